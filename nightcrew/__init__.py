@@ -1,0 +1,1 @@
+"""An overnight coding team that can be left alone."""

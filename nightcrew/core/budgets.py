@@ -1,0 +1,110 @@
+"""Budgets: how much each scope may spend, and whether one more step fits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from nightcrew.core.events import Scope, Shortfall
+from nightcrew.core.settings import Allowance
+from nightcrew.core.spend import MEASURES, Measure, Spend, format_amount
+from nightcrew.core.state import Run, Task
+
+RUN_DEFAULTS: dict[Measure, float] = {
+    "usd": 20,
+    "tokens": 200_000_000,
+    "turns": 5_000,
+    "tool_calls": 15_000,
+    "time": 12 * 3600,
+}
+TASK_TURNS = 300
+"""A task's turns, unless the settings give a number of turns to the task or the run."""
+RUNS_PER_DAY = 5
+_ROUNDING = 1e-9
+
+
+def account(scope: Scope, task: str, day: str) -> str:
+    """The name under which a scope's top-ups are kept."""
+    return {"task": f"task:{task}", "day": f"day:{day}"}.get(scope, scope)
+
+
+def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "") -> float:
+    budget = run.settings.budget
+    own: Allowance = budget if scope == "run" else getattr(budget, scope)
+    extra = run.top_ups.get(account(scope, task, day), {}).get(measure, 0)
+    if measure in own.given:
+        return own.given[measure] + extra
+    if scope == "run":
+        return RUN_DEFAULTS[measure] + extra
+    whole = limit(run, "run", measure)
+    match scope:
+        case "day":
+            return RUNS_PER_DAY * max(whole, RUN_DEFAULTS[measure]) + extra
+        case "task":
+            # Three equal shares, and half at most: one runaway leaves the others their night.
+            tasks = len(run.tasks)
+            share = whole if tasks == 1 or measure == "time" else whole * min(1 / 2, 3 / tasks)
+            if measure == "turns" and budget.turns is None:
+                share = min(share, TASK_TURNS)
+            return share + extra
+        case "coder" | "reviewer":
+            return float("inf")  # The run's budget bounds it.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where one scope stands."""
+
+    scope: Scope
+    spent: Spend
+    reserved: Mapping[Measure, float]
+    """The worst cases of its calls in flight."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    shortfalls: tuple[Shortfall, ...] = ()
+    """Where settled spend leaves no room: a person must decide."""
+    crowded: Scope | None = None
+    """Where only calls in flight are in the way: they will settle for less."""
+
+
+def fit(run: Run, task: Task, day: str, standings: Sequence[Standing], wanted: Spend) -> Fit:
+    shortfalls, crowded = [], None
+    for standing in standings:
+        for measure in MEASURES:
+            if not (needed := wanted.of(measure)):
+                continue
+            most = limit(run, standing.scope, measure, task.id, day)
+            spent = standing.spent.of(measure)
+            if spent + needed > most + _ROUNDING:
+                shortfalls.append(
+                    Shortfall(
+                        scope=standing.scope,
+                        measure=measure,
+                        limit=most,
+                        spent=spent,
+                        needed=needed,
+                    )
+                )
+            elif spent + standing.reserved.get(measure, 0) + needed > most + _ROUNDING:
+                crowded = standing.scope
+    return Fit(tuple(shortfalls), crowded)
+
+
+def describe_shortfall(short: Shortfall) -> str:
+    spent, most = (format_amount(short.measure, amount) for amount in (short.spent, short.limit))
+    key = f"budget.{short.scope}.{short.measure}".replace(".run.", ".")
+    text = f"The {short.scope}'s budget has run out: {spent} spent of {most} ({key})"
+    if short.measure in ("usd", "tokens"):
+        text += f", and the next call may take up to {format_amount(short.measure, short.needed)}"
+    return f"{text}."
+
+
+def suggested_top_up(shortfalls: Sequence[Shortfall]) -> Allowance:
+    """Half as much again, or what the next call needs if that is more."""
+    amounts: dict[str, float] = {}
+    for short in shortfalls:
+        enough = max(short.limit / 2, 2 * (short.spent + short.needed - short.limit))
+        rounded = ceil(enough * 100) / 100 if short.measure == "usd" else ceil(enough)
+        amounts[short.measure] = max(amounts.get(short.measure, 0), rounded)
+    return Allowance.model_validate(amounts)

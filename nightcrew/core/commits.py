@@ -1,0 +1,38 @@
+"""The message of a delivered commit."""
+
+import textwrap
+
+from nightcrew.core.state import Run, Task
+from nightcrew.core.text import clip, count, one_line, printable
+
+_SUBJECT_WIDTH = 72
+
+
+def commit_message(run: Run, task: Task) -> str:
+    summary = printable(task.rounds[-1].summary).strip()
+    first, _, rest = summary.partition("\n")
+    subject = one_line(first, _SUBJECT_WIDTH)
+    body = rest.strip() if len(first) <= _SUBJECT_WIDTH else summary
+    evidence = (
+        f"`{one_line(run.test_command(task), 200)}` passed, and the reviewer accepted the change "
+        f"after {count(len(task.rounds), 'submission')}."
+    )
+    return _message(run, task, subject, body, evidence, *task.flags)
+
+
+def partial_commit_message(run: Run, task: Task) -> str:
+    subject = one_line(f"PARTIAL: {task.spec.brief}", _SUBJECT_WIDTH)
+    warning = "This work is unfinished. It has not passed the tests and the review."
+    return _message(run, task, subject, "", warning, task.ending or "")
+
+
+def _message(run: Run, task: Task, subject: str, body: str, *remarks: str) -> str:
+    brief = textwrap.indent(printable(clip(task.spec.brief.strip(), 2_000)), "> ", lambda _: True)
+    trailers = (
+        f"Nightcrew-Run: {one_line(run.id, 200)}\n"
+        f"Nightcrew-Task: {task.id}\n"
+        f"Nightcrew-Model: {one_line(run.pins.models['coder'][0].label, 200)}"
+    )
+    wrapped = [textwrap.fill(printable(remark), _SUBJECT_WIDTH) for remark in remarks]
+    paragraphs = [subject, body, f"The brief:\n{brief}", *wrapped, trailers]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"

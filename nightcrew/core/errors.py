@@ -1,0 +1,17 @@
+"""The errors that reach a person. Each says what happened, where, and what to do next."""
+
+
+class Problem(Exception):
+    """Something that a person must mend. The CLI prints it and exits 2."""
+
+
+class BadInput(Problem):
+    """Settings, a command or a signal that cannot be acted on. Nothing was changed."""
+
+
+class Unavailable(Problem):
+    """This machine lacks something: a program, a sandbox, a server."""
+
+
+class UnreadableJournal(Problem):
+    """The journal is damaged, or a newer nightcrew wrote it."""

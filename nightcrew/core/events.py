@@ -1,0 +1,386 @@
+"""Every fact that the journal can hold.
+
+This file is a storage format. A field at its default is not stored, so a default never changes.
+A new field with a default is compatible. Any other change takes a new `v` for that kind, and an
+entry in `UPGRADES` that turns the old version's fields into the new one's.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal, get_args
+
+from pydantic import JsonValue, ValidationError
+
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.pins import Pins
+from nightcrew.core.settings import Allowance
+from nightcrew.core.spend import Measure, Spend
+from nightcrew.core.tools import Verdict
+from nightcrew.core.values import BlobId, GitId, Role, Value
+
+StepKind = Literal["prepare", "model", "compact", "tool", "test", "deliver", "bank"]
+Scope = Literal["task", "coder", "reviewer", "run", "day"]
+RequestKind = Literal["budget", "provider"]
+Fault = Literal[
+    "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
+    "rate_limit",
+    "account",  # A bad key, spent credit or an unknown model: a person must act.
+    "overflow",
+    "permanent",  # The same attempt would fail in the same way.
+    "error",  # The harness or its machine failed.
+    "lost",  # The worker died or froze.
+    "cut",  # The attempt was told to stop.
+]
+
+
+class Fact(Value):
+    kind: ClassVar[str]
+    v: ClassVar[int] = 1
+
+
+# --- The run
+
+
+class RunStarted(Fact):
+    kind = "run.started"
+    pins: Pins
+
+
+class RunReconfigured(Fact):
+    kind = "run.reconfigured"
+    pins: Pins
+    changes: tuple[str, ...]
+
+
+class RunPaused(Fact):
+    kind = "run.paused"
+    reason: str
+
+
+class RunResumed(Fact):
+    kind = "run.resumed"
+
+
+class RunFinished(Fact):
+    kind = "run.finished"
+
+
+# --- People
+
+
+class WordHeard(Fact):
+    """A person's word was accepted. What it changed follows in the same transaction."""
+
+    kind = "word.heard"
+    name: str
+    by: str | None
+    via: str
+    word: JsonValue
+    keys: tuple[str, ...]
+
+
+class WordIgnored(Fact):
+    kind = "word.ignored"
+    name: str
+    by: str | None
+    via: str
+    payload: str
+    reason: str
+    keys: tuple[str, ...]
+
+
+class Shortfall(Value):
+    scope: Scope
+    measure: Measure
+    limit: float
+    spent: float
+    needed: float
+
+
+class RequestOpened(Fact):
+    kind = "request.opened"
+    id: str
+    about: RequestKind
+    task: str | None
+    subject: str
+    """Tasks that need the same thing share one request."""
+    summary: str
+    shortfalls: tuple[Shortfall, ...] = ()
+
+
+class RequestClosed(Fact):
+    kind = "request.closed"
+    id: str
+    answer: Literal["approved", "rejected", "withdrawn"]
+    by: str | None = None
+    reason: str = ""
+
+
+class ToppedUp(Fact):
+    kind = "budget.topped_up"
+    account: str
+    """See `core.budgets.account`."""
+    amount: Allowance
+
+
+# --- A task
+
+
+class TaskFact(Fact):
+    task: str
+
+
+class TaskHeld(TaskFact):
+    """Admission said to wait. Recorded once for each new cause, not for each look."""
+
+    kind = "task.held"
+    cause: Literal["budget", "in_flight", "rate", "breaker"]
+    detail: str
+
+
+class TaskBlocked(TaskFact):
+    kind = "task.blocked"
+    request: str
+
+
+class TaskWarned(TaskFact):
+    kind = "task.warned"
+    role: Role
+    detector: str
+    detail: str
+
+
+class TaskFlagged(TaskFact):
+    kind = "task.flagged"
+    flag: str
+
+
+class TaskDeclined(TaskFact):
+    """A person would not pay for more. The work is banked, then the task is shelved."""
+
+    kind = "task.declined"
+    reason: str
+
+
+class TaskShelved(TaskFact):
+    kind = "task.shelved"
+    reason: str
+    output: BlobId | None = None
+
+
+class TaskRetried(TaskFact):
+    kind = "task.retried"
+
+
+class Briefed(TaskFact):
+    """The harness opened a conversation, or added the notes that it owed to one."""
+
+    kind = "conversation.briefed"
+    role: Role
+    messages: tuple[BlobId, ...]
+    size: int
+
+
+class Change(Value):
+    """A snapshot as it would be delivered."""
+
+    snapshot: GitId
+    tree: GitId
+    pack: BlobId
+    diff: BlobId
+    files: tuple[str, ...]
+    added: int
+    removed: int
+
+
+class Submitted(TaskFact):
+    kind = "change.submitted"
+    change: Change
+    summary: str
+    revised: int
+    """Lines changed since the submission before."""
+
+
+class GaveUp(TaskFact):
+    kind = "change.given_up"
+    reason: str
+
+
+class Reviewed(TaskFact):
+    kind = "change.reviewed"
+    verdict: Verdict
+
+
+# --- A step: its intent, then one outcome or failure for each attempt
+
+
+class StepFact(TaskFact):
+    step: str = ""
+    attempt: int = 0
+    """The fencing number. It rises through the whole task."""
+    role: Role | None = None
+    spend: Spend = Spend()
+
+
+class StepStarted(StepFact):
+    kind = "step.started"
+    does: StepKind
+    model: str | None = None
+    fallback: bool = False
+    reserved: Spend = Spend()
+
+
+class ModelSent(StepFact):
+    kind = "model.sent"
+    request: BlobId
+
+
+class StepFailed(StepFact):
+    kind = "step.failed"
+    fault: Fault
+    error: str
+    counted: bool = False
+    """Whether it uses up one of the step's `retry.attempts`."""
+    retry_at: float | None = None
+
+
+class Prepared(StepFact):
+    kind = "workspace.prepared"
+    commit: GitId
+    snapshot: GitId
+    pack: BlobId | None
+    guide: BlobId | None
+    """AGENTS.md or CLAUDE.md."""
+    listing: BlobId
+
+
+class ModelReplied(StepFact):
+    kind = "model.replied"
+    message: BlobId
+    calls: tuple[str, ...] = ()
+    """A line about each, for people."""
+    ending: Literal["complete", "cut_off", "refused"] = "complete"
+    estimated: bool = False
+    """The provider gave no token counts."""
+
+
+class Compacted(StepFact):
+    kind = "conversation.compacted"
+    summary: BlobId
+    messages: tuple[BlobId, ...]
+    size: int
+    estimated: bool = False
+
+
+class ToolFinished(StepFact):
+    kind = "tool.finished"
+    tool: str
+    message: BlobId
+    size: int
+    call_print: str
+    result_print: str
+    invalid: bool = False
+    snapshot: GitId | None = None
+    """Set when the files changed."""
+    pack: BlobId | None = None
+    left_out: tuple[str, ...] | None = None
+    """Set when the list of files that no snapshot can hold changed."""
+
+
+class TestResult(Value):
+    command: str
+    outcome: Literal["passed", "failed", "timed_out"]
+    ending: str
+    output: BlobId
+
+
+class Tested(StepFact):
+    kind = "change.tested"
+    result: TestResult
+
+
+class Delivered(StepFact):
+    kind = "change.delivered"
+    branch: str
+    commit: GitId
+
+
+class Banked(StepFact):
+    kind = "change.banked"
+    branch: str | None
+    """None if there was nothing to bank."""
+    commit: GitId | None
+
+
+Outcome = Prepared | ModelReplied | Compacted | ToolFinished | Tested | Delivered | Banked
+StepEvent = StepStarted | ModelSent | StepFailed | Outcome
+TaskEvent = (
+    TaskHeld
+    | TaskBlocked
+    | TaskWarned
+    | TaskFlagged
+    | TaskDeclined
+    | TaskShelved
+    | TaskRetried
+    | Briefed
+    | Submitted
+    | GaveUp
+    | Reviewed
+    | StepEvent
+)
+RunEvent = (
+    RunStarted
+    | RunReconfigured
+    | RunPaused
+    | RunResumed
+    | RunFinished
+    | WordHeard
+    | WordIgnored
+    | RequestOpened
+    | RequestClosed
+    | ToppedUp
+)
+Event = RunEvent | TaskEvent
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """An event in its place in a run's journal."""
+
+    run: str
+    seq: int
+    t: float
+    event: Event
+
+
+Fields = dict[str, JsonValue]
+KINDS: dict[str, type[Event]] = {event.kind: event for event in get_args(Event)}
+UPGRADES: dict[tuple[str, int], Callable[[Fields], Fields]] = {}
+"""For a kind and a version, how its fields become those of the next version."""
+
+
+def encode_event(event: Event) -> str:
+    # The defaults of settings may change between releases, so pins are stored in full.
+    return event.model_dump_json(exclude_defaults=not hasattr(event, "pins"))
+
+
+def check_known(kind: str, v: int) -> None:
+    if kind not in KINDS or not (v == KINDS[kind].v or (kind, v) in UPGRADES):
+        raise UnreadableJournal(
+            f"The journal holds an event `{kind}` of version {v}, which this nightcrew does not "
+            "know. A newer nightcrew wrote it: upgrade this one."
+        )
+
+
+def decode_event(kind: str, v: int, body: str) -> Event:
+    check_known(kind, v)
+    try:
+        for older in range(v, KINDS[kind].v):
+            body = json.dumps(UPGRADES[kind, older](json.loads(body)))
+        return KINDS[kind].model_validate_json(body)
+    except ValidationError as error:
+        raise UnreadableJournal(
+            f"The journal holds an event `{kind}` that this nightcrew cannot read. "
+            f"It is damaged, or a newer nightcrew wrote it: {error}"
+        ) from None

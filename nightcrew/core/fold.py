@@ -1,0 +1,100 @@
+"""State is a fold: `apply` turns a run's events, one at a time, into what is true now.
+
+Activities and views both use it, so they cannot disagree. It decides nothing: whether a task
+is shelved, warned or retried is chosen elsewhere and arrives here as an event.
+"""
+
+from nightcrew.core import events as e
+from nightcrew.core.durations import next_occurrence
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.fold_task import apply_to_task, with_note
+from nightcrew.core.pins import Pins
+from nightcrew.core.state import Note, Request, Run, Task
+
+_IGNORED_KEPT = 10
+
+
+def apply(run: Run | None, record: e.Record) -> Run:
+    event = record.event
+    if run is None:
+        if not isinstance(event, e.RunStarted):
+            raise UnreadableJournal(f"The journal of run {record.run} has lost its first event.")
+        run = Run(id=record.run, seq=0, started=record.t, updated=0, pins=event.pins, tasks={})
+    if record.seq != run.seq + 1:
+        raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
+    run = run.but(seq=record.seq, updated=record.t)
+    if isinstance(event, e.TaskEvent):
+        return _apply_task_event(run, event, record.t)
+    return _apply_run_event(run, event, record.t)
+
+
+def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
+    task = apply_to_task(run.tasks[event.task], event, t)
+    run = run.but(tasks=run.tasks | {task.id: task}, finished=run.finished and task.ended)
+    if isinstance(event, e.TaskRetried):
+        return run.but(declined=())
+    if not isinstance(event, e.StepFact):
+        return run
+    by_role = run.by_role
+    if role := event.role:
+        by_role = by_role | {role: by_role[role] + event.spend if role in by_role else event.spend}
+    clock = run.clock.with_work(event.spend.time, until=t)
+    return run.but(total=run.total + event.spend, clock=clock, by_role=by_role)
+
+
+def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
+    match event:
+        case e.RunStarted() | e.RunReconfigured():
+            return _pinned(run, event.pins, t)
+        case e.RunPaused():
+            return run.but(paused=event.reason)
+        case e.RunResumed():
+            return run.but(paused=None, curfew=_next_curfew(run.pins, t))
+        case e.RunFinished():
+            return run.but(finished=True, paused=None, curfew=None)
+        case e.WordHeard():
+            return run.but(keys=run.keys + event.keys)
+        case e.WordIgnored():
+            ignored = (*run.ignored, event)[-_IGNORED_KEPT:]
+            return run.but(keys=run.keys + event.keys, ignored=ignored)
+        case e.RequestOpened():
+            return run.but(requests=run.requests | {event.id: Request(opened=event, at=t)})
+        case e.RequestClosed():
+            return _closed(run, event)
+        case e.ToppedUp():
+            had = run.top_ups.get(event.account, {})
+            more = {m: had.get(m, 0) + amount for m, amount in event.amount.given.items()}
+            return run.but(top_ups=run.top_ups | {event.account: had | more}, declined=())
+
+
+def _next_curfew(pins: Pins, after: float) -> float | None:
+    curfew = pins.settings.timeouts.curfew
+    return None if curfew is None else next_occurrence(curfew, after)
+
+
+def _pinned(run: Run, pins: Pins, t: float) -> Run:
+    tasks = dict(run.tasks)
+    if pins.models != run.pins.models:  # Another model need not sit out this one's Retry-After.
+        tasks = {id: task.but(tries=task.tries.but(retry_at=0)) for id, task in tasks.items()}
+    for spec in pins.settings.tasks:
+        task = tasks.get(spec.id, Task(spec=spec))
+        if spec.brief != task.spec.brief and task.coder.number:
+            task = with_note(task, "coder", Note(prompt="new_brief"))
+        tasks[spec.id] = task if task.status == "done" else task.but(spec=spec)
+    finished = run.finished and len(tasks) == len(run.tasks)
+    return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
+
+
+def _closed(run: Run, event: e.RequestClosed) -> Run:
+    request = run.requests[event.id].but(closed=event)
+    freed = {
+        task.id: task.but(status="working", request=None, reason=None)
+        for task in run.tasks.values()
+        if task.request == event.id
+    }
+    declined = run.declined
+    if event.answer == "rejected":
+        declined += (request.opened.subject,)
+    return run.but(
+        requests=run.requests | {event.id: request}, tasks=run.tasks | freed, declined=declined
+    )

@@ -1,0 +1,232 @@
+"""The part of the fold that follows one task.
+
+    setup -> coding -> testing -> reviewing -> delivering -> done
+               ^          |           |
+               +----------+-----------+   red tests, or findings
+
+The phase outlasts a stay on the shelf, so a retry carries on where the task stood.
+"""
+
+from nightcrew.core import events as e
+from nightcrew.core.detectors import after_call, after_reply
+from nightcrew.core.state import Conversation, Note, Round, Shift, Task, Tries, Watch
+from nightcrew.core.values import BlobId, Role
+
+_FLAGS_KEPT = 20
+
+
+def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
+    if isinstance(event, e.StepEvent):
+        return _apply_step_event(_charged(task, event), event)
+    match event:
+        case e.TaskHeld():
+            return task.but(status="working", held=event.cause, reason=event.detail)
+        case e.TaskBlocked():
+            return task.but(status="waiting", request=event.request, held=None, reason=None)
+        case e.TaskWarned():
+            return _warned(task, event)
+        case e.TaskFlagged():
+            return task.but(flags=(*task.flags, event.flag)[-_FLAGS_KEPT:])
+        case e.TaskDeclined():
+            return task.but(status="working", declined=True, ending=event.reason, tries=Tries())
+        case e.TaskShelved():
+            cleared = task.but(ending=None, declined=False, request=None, held=None)
+            return cleared.but(status="shelved", reason=event.reason, output=event.output)
+        case e.TaskRetried():
+            return _retried(task)
+        case e.Briefed():
+            return _briefed(task, event)
+        case e.Submitted():
+            return _submitted(task, event, t)
+        case e.GaveUp():
+            return task.but(phase="coding", ending=f"The coder gave up: {event.reason}")
+        case e.Reviewed():
+            task = _with_round(task, verdict=event.verdict)
+            if event.verdict.accept:
+                return task.but(phase="delivering")
+            return with_note(task.but(phase="coding"), "coder", Note(prompt="findings"))
+
+
+def _apply_step_event(task: Task, event: e.StepEvent) -> Task:
+    match event:
+        case e.StepStarted():
+            return task.but(
+                status="working",
+                attempt=event,
+                attempts=event.attempt,
+                sent=False,
+                held=None,
+                reason=None,
+                tries=task.tries.but(begun=True),
+            )
+        case e.ModelSent():
+            if task.attempt and task.attempt.does == "model":
+                task = _with_conversation(task, task.role, request=event.request)
+            return task.but(sent=True)
+        case e.StepFailed():
+            return _failed(task.but(attempt=None), event)
+        case _:
+            return _apply_outcome(task.but(attempt=None, tries=Tries()), event)
+
+
+def _apply_outcome(task: Task, event: e.Outcome) -> Task:
+    match event:
+        case e.Prepared():
+            packs = _with_pack(task, event.pack)
+            return task.but(phase="coding", start=event, snapshot=event.snapshot, packs=packs)
+        case e.ModelReplied():
+            return _replied(task, event)
+        case e.Compacted():
+            old, number = task.conversation, task.conversations + 1
+            new = Conversation(number=number, messages=event.messages, unmeasured=event.size)
+            kept = new.but(notes=old.notes, watch=old.watch)
+            return task.but(**{task.role: kept}, conversations=number, turns=task.turns + 1)
+        case e.ToolFinished():
+            return _tool_finished(task, event)
+        case e.Tested():
+            return _tested(task, event.result)
+        case e.Delivered():
+            return task.but(status="done", branch=event.branch, commit=event.commit)
+        case e.Banked():
+            return task.but(declined=False, branch=event.branch, commit=event.commit)
+
+
+def with_note(task: Task, role: Role, note: Note) -> Task:
+    return _with_conversation(task, role, notes=(*task.conversation_of(role).notes, note))
+
+
+def _with_conversation(task: Task, role: Role, **changes: object) -> Task:
+    return task.but(**{role: task.conversation_of(role).but(**changes)})
+
+
+def _with_round(task: Task, **changes: object) -> Task:
+    return task.but(rounds=(*task.rounds[:-1], task.rounds[-1].but(**changes)))
+
+
+def _with_pack(task: Task, pack: BlobId | None) -> tuple[BlobId, ...]:
+    return (*task.packs, pack) if pack else task.packs
+
+
+def _charged(task: Task, event: e.StepEvent) -> Task:
+    return task.but(
+        spent=task.spent + event.spend,
+        shift=task.shift.but(seconds=task.shift.seconds + event.spend.time),
+    )
+
+
+def _failed(task: Task, event: e.StepFailed) -> Task:
+    tries = task.tries.but(
+        failures=task.tries.failures + (event.retry_at is not None),
+        counted=task.tries.counted + event.counted,
+        lost=task.tries.lost + (event.fault == "lost"),
+        retry_at=event.retry_at or 0,
+    )
+    if event.fault == "overflow":
+        task = _with_conversation(task, task.role, overflows=task.conversation.overflows + 1)
+    return task.but(
+        tries=tries,
+        shift=task.shift.but(retries=task.shift.retries + (event.fault in ("outage", "error"))),
+        failed_attempts=task.failed_attempts + 1,
+        reason=f"Will retry after: {event.error}" if event.retry_at else None,
+    )
+
+
+def _briefed(task: Task, event: e.Briefed) -> Task:
+    old = task.conversation_of(event.role)
+    number = old.number or task.conversations + 1
+    return _with_conversation(
+        task.but(conversations=max(number, task.conversations)),
+        event.role,
+        number=number,
+        messages=old.messages + event.messages,
+        unmeasured=old.unmeasured + event.size,
+        notes=(),
+    )
+
+
+def _replied(task: Task, event: e.ModelReplied) -> Task:
+    role, old = task.role, task.conversation
+    task = task.but(replies=task.replies | {role: task.replies.get(role, 0) + 1})
+    if event.ending == "refused":  # It stays out of the conversation, which a retry sends again.
+        return task.but(turns=task.turns + 1, ending=f"The {role}'s model refused to answer.")
+    task = _with_conversation(
+        task.but(turn_seconds=event.spend.time),
+        role,
+        messages=(*old.messages, event.message),
+        measured=event.spend.tokens,
+        unmeasured=0,
+        reply=event.message,
+        calls=event.calls,
+        answered=0,
+        cut_off=event.ending == "cut_off",
+        watch=after_reply(old.watch, silent=not event.calls),
+    )
+    if event.calls:
+        return task
+    nudge = Note(prompt="cut_off" if event.ending == "cut_off" else "no_call")
+    return with_note(task.but(turns=task.turns + 1), role, nudge)
+
+
+def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
+    role, old = task.role, task.conversation
+    snapshot = event.snapshot or task.snapshot
+    task = _with_conversation(
+        task,
+        role,
+        messages=(*old.messages, event.message),
+        unmeasured=old.unmeasured + event.size,
+        answered=old.answered + 1,
+        watch=after_call(old.watch, event, str(snapshot)),
+    )
+    return task.but(
+        snapshot=snapshot,
+        packs=_with_pack(task, event.pack),
+        left_out=task.left_out if event.left_out is None else event.left_out,
+        turn_seconds=task.turn_seconds + event.spend.time,
+        turns=task.turns + (not task.conversation_of(role).mid_turn),
+    )
+
+
+def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
+    untested = bool(task.rounds) and task.rounds[-1].tests is None
+    earlier = task.rounds[:-1] if untested else task.rounds
+    latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
+    return task.but(phase="testing", ending=None, rounds=(*earlier, latest))
+
+
+def _tested(task: Task, result: e.TestResult) -> Task:
+    timeouts = task.shift.test_timeouts + 1 if result.outcome == "timed_out" else 0
+    task = _with_round(task, tests=result).but(
+        test_runs=task.test_runs + 1, shift=task.shift.but(test_timeouts=timeouts)
+    )
+    match result.outcome:
+        case "passed":
+            return task.but(phase="reviewing", reviewer=Conversation())
+        case "failed":
+            return with_note(task.but(phase="coding"), "coder", Note(prompt="tests_failed"))
+        case "timed_out":
+            return task
+
+
+def _warned(task: Task, event: e.TaskWarned) -> Task:
+    task = with_note(task, event.role, Note(prompt="stall", text=event.detail))
+    if event.detector == "polish":
+        return task.but(shift=task.shift.but(polish_warned_at=len(task.rounds)))
+    watch = task.conversation_of(event.role).watch
+    warned = (*watch.warned, event.detector)
+    return _with_conversation(task, event.role, watch=watch.but(warned=warned))
+
+
+def _retried(task: Task) -> Task:
+    if task.phase == "coding" and task.coder.number:
+        task = with_note(task, "coder", Note(prompt="retried", text=task.reason or ""))
+    task = _with_conversation(task, task.role, watch=Watch(), overflows=0)
+    if task.conversation.reply is None and (task.role == "reviewer" or not task.turns):
+        task = task.but(**{task.role: Conversation()})  # It is opened anew, to today's settings.
+    return task.but(
+        status="queued",
+        reason=None,
+        output=None,
+        tries=Tries(),
+        shift=Shift(first_round=len(task.rounds) - (task.phase in ("testing", "reviewing"))),
+    )

@@ -1,0 +1,80 @@
+"""The messages of a conversation, as the journal stores them for any provider."""
+
+from functools import cache
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, TypeAdapter
+
+from nightcrew.core.values import Value
+
+BYTES_PER_TOKEN = 3
+"""For text that no provider has counted yet. Code and prose are nearer 4, so this errs high."""
+
+
+class ToolDefinition(Value):
+    name: str
+    description: str
+    parameters: dict[str, JsonValue]
+
+
+class System(Value):
+    """Opens every conversation. It holds the tools too, since neither may change afterwards."""
+
+    kind: Literal["system"] = "system"
+    text: str
+    tools: tuple[ToolDefinition, ...] = ()
+
+
+class User(Value):
+    kind: Literal["user"] = "user"
+    text: str
+
+
+class Call(Value):
+    id: str
+    tool: str
+    arguments: str
+    """As the model wrote them, which may not be JSON at all."""
+
+
+class Reply(Value):
+    kind: Literal["reply"] = "reply"
+    text: str
+    calls: tuple[Call, ...] = ()
+    native: JsonValue = None
+    """The provider library's own form, which keeps thinking blocks and their signatures."""
+
+
+class Result(Value):
+    kind: Literal["result"] = "result"
+    call: str
+    tool: str
+    text: str
+
+
+Message = System | User | Reply | Result
+
+
+@cache
+def _adapter() -> TypeAdapter[Message]:
+    return TypeAdapter(Annotated[Message, Field(discriminator="kind")])
+
+
+def decode_message(stored: bytes) -> Message:
+    return _adapter().validate_json(stored)
+
+
+def encode_message(message: Message) -> bytes:
+    return message.model_dump_json().encode()
+
+
+def as_text(message: Message) -> str:
+    """A message as it reads in a transcript."""
+    match message:
+        case System() | User():
+            return f"[{message.kind}]\n{message.text}"
+        case Reply():
+            calls = [f"-> {call.tool} {call.arguments}" for call in message.calls]
+            return "\n".join(filter(None, ["[assistant]", message.text, *calls]))
+        case Result():
+            return f"[result of {message.tool}]\n{message.text}"

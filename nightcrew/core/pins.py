@@ -1,0 +1,77 @@
+"""What a run fixes when it starts, so that later edits and deploys cannot move it."""
+
+from datetime import UTC, datetime
+
+from nightcrew.core.settings import Price, Settings
+from nightcrew.core.values import BlobId, GitId, Role, Value
+
+CONTEXT_SHARE = 0.75
+
+
+class Model(Value):
+    """A model's settings with every gap filled."""
+
+    name: str
+    endpoint: str
+    """Its URL. Rate limits hold per endpoint."""
+    circuit: str
+    """The breaker that guards it: the endpoint, unless a fallback shares that with its model."""
+    api_key_env: str | None
+    needs_key: bool
+    context_window: int
+    max_output_tokens: int
+    price: Price | None
+    price_list: str | None
+    """The provider whose published prices apply, where `price` is not set."""
+    script: BlobId | None
+
+    @property
+    def provider(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def model(self) -> str:
+        return self.name.partition(":")[2]
+
+    @property
+    def label(self) -> str:
+        return "scripted (fixed replies, not a real model)" if self.script else self.name
+
+    @property
+    def priced(self) -> bool:
+        return self.price is not None or self.price_list is not None
+
+
+class Pins(Value):
+    settings: Settings
+    written: BlobId
+    """The settings as JSON without their defaults, to compare with a second start."""
+    source: str | None
+    """The file that `--reload-config` reads."""
+    base: str
+    commit: GitId
+    models: dict[Role, tuple[Model, ...]]
+    """Each role's model, then its fallback."""
+    prompts: BlobId
+    utc_offset: int
+
+    @property
+    def all_models(self) -> list[Model]:
+        return [model for models in self.models.values() for model in models]
+
+    @property
+    def variables(self) -> set[str]:
+        """The environment variables that the worker needs for this run."""
+        return {model.api_key_env for model in self.all_models if model.api_key_env}
+
+    def context_cap(self, role: Role) -> int:
+        """The most tokens that one of the role's requests may hold."""
+        fitting = min(
+            min(int(m.context_window * CONTEXT_SHARE), m.context_window - m.max_output_tokens)
+            for m in self.models[role]
+        )
+        return min(fitting, self.settings.limits.context_tokens or fitting)
+
+    def day_of(self, moment: float) -> str:
+        """The date that the person who started the run would give to `moment`."""
+        return datetime.fromtimestamp(moment + self.utc_offset, UTC).date().isoformat()

@@ -1,0 +1,114 @@
+"""What falls due between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
+
+from nightcrew.core.detectors import find_stall, is_narrow_rejection, is_polishing
+from nightcrew.core.durations import format_duration
+from nightcrew.core.events import (
+    Event,
+    RunFinished,
+    RunPaused,
+    TaskFlagged,
+    TaskShelved,
+    TaskWarned,
+)
+from nightcrew.core.state import Run, Task
+from nightcrew.core.steps import is_full
+from nightcrew.core.text import count, one_line
+
+
+def due_for_run(run: Run, now: float) -> list[Event]:
+    if not run.finished and all(task.ended for task in run.tasks.values()):
+        return [RunFinished()]
+    return curfew_bell(run, now)
+
+
+def curfew_bell(run: Run, now: float) -> list[Event]:
+    if run.curfew is None or now < run.curfew or run.paused or run.finished:
+        return []
+    return [RunPaused(reason="the curfew has passed (timeouts.curfew)")]
+
+
+def due_for_task(run: Run, task: Task) -> list[Event]:
+    """What is due at a turn boundary. Asking again once it is recorded gives nothing more."""
+    if not task.active or task.attempt or task.declined or task.conversation.mid_turn:
+        return []
+    if task.phase == "delivering":
+        return [
+            TaskFlagged(task=task.id, flag=f) for f in _doubts(run, task) if f not in task.flags
+        ]
+    if shelved := _out_of_rope(run, task):
+        return [shelved]
+    if task.phase in ("coding", "reviewing"):
+        return _polish_loop(run, task) or _stall(run, task)
+    return []
+
+
+def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
+    timeouts, rounds = run.settings.timeouts, task.shift_rounds
+    tests = task.rounds[-1].tests if task.rounds else None
+    output = None
+    if task.ending:
+        reason = task.ending
+    elif tests and task.shift.test_timeouts >= len(timeouts.test):
+        limits = ", then ".join(map(format_duration, timeouts.test))
+        reason, output = f"The tests timed out after {limits} (timeouts.test).", tests.output
+    elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
+        verdict = rounds[-1].verdict
+        last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."
+        reason = (
+            f"Not accepted in {count(len(rounds), 'round')} (limits.review_rounds). "
+            f"The last submission {one_line(last, 300)}"
+        )
+        output = tests.output if tests and not verdict else None
+    elif task.shift.seconds >= timeouts.task:
+        reason = f"The task timed out after {format_duration(timeouts.task)} (timeouts.task)."
+    elif task.phase != "testing" and task.conversation.reply is None and is_full(run, task):
+        reason = (
+            f"The brief and the system prompt alone (about {task.conversation.tokens:,} tokens) "
+            f"overflow the {task.role}'s context window. Shorten the brief, or mend "
+            "model.context_window or limits.context_tokens."
+        )
+    else:
+        return None
+    return TaskShelved(task=task.id, reason=reason, output=output)
+
+
+def _stall(run: Run, task: Task) -> list[Event]:
+    stall = find_stall(task.conversation.watch, run.settings.detectors)
+    if stall is None:
+        return []
+    if stall.hopeless:
+        reason = f"The {task.role} stalled: {stall.detail} (detectors.{stall.detector})."
+        return [TaskShelved(task=task.id, reason=reason)]
+    return [TaskWarned(task=task.id, role=task.role, detector=stall.detector, detail=stall.detail)]
+
+
+def _polish_loop(run: Run, task: Task) -> list[Event]:
+    reviewed = [round for round in task.shift_rounds if round.verdict]
+    warned_at = task.shift.polish_warned_at
+    if task.phase != "coding" or not reviewed or warned_at == len(task.rounds):
+        return []
+    if not is_narrow_rejection(task.rounds[-1]):
+        return []
+    sizes = ", ".join(str(r.revised) for r in reviewed[-run.settings.detectors.polish_rounds :])
+    detail = f"revisions of {sizes} lines were each rejected over one file at most"
+    if warned_at and all(is_narrow_rejection(r) for r in task.rounds[warned_at:] if r.verdict):
+        reason = f"The review stalled in a polish loop: {detail} (detectors.polish_rounds)."
+        return [TaskShelved(task=task.id, reason=reason)]
+    if is_polishing(reviewed, run.settings.detectors):
+        return [TaskWarned(task=task.id, role="coder", detector="polish", detail=detail)]
+    return []
+
+
+def _doubts(run: Run, task: Task) -> list[str]:
+    """What a person should know about a change that was accepted."""
+    earlier = [round for round in task.rounds[:-1] if round.verdict]
+    doubts = []
+    if is_polishing(earlier, run.settings.detectors):
+        doubts.append(
+            "Possible placation: the reviewer accepted after a slide of ever smaller revisions."
+        )
+    if task.snapshot != task.rounds[-1].change.snapshot:
+        doubts.append("The coder changed files after it submitted; those edits are not delivered.")
+    if task.left_out:
+        doubts.append(f"Not delivered: {one_line('; '.join(task.left_out), 300)}")
+    return doubts

@@ -1,0 +1,50 @@
+"""Making text from users, models and tools safe to store, send and show."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def encodable(text: str) -> str:
+    """`text` without the lone surrogates that UTF-8 cannot hold."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def decode_output(output: bytes) -> str:
+    """What a command printed, without its colours."""
+    return _ESCAPE_SEQUENCE.sub("", output.decode(errors="replace")).replace("\0", "\ufffd")
+
+
+def printable(text: str) -> str:
+    """`text` with each character that would steer a terminal written out."""
+    lines = encodable(text).replace("\r\n", "\n")
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], lines)
+
+
+def clip(text: str, limit: int) -> str:
+    """The start and the end of `text`, saying how much is missing between them."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2, 1)
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = printable(" ".join(text[: limit * 20].split()))
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that helps someone who wrote `word` where one of `choices` belongs."""
+    known = list(choices)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Known: {', '.join(known[:20])}." if known else "There are none."

@@ -1,0 +1,30 @@
+"""The base of every value that crosses a module's edge, and the names they share."""
+
+import hashlib
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+BlobId = str
+"""The hash of a large thing that the journal stores once."""
+
+GitId = str
+"""A commit, or the tree that is a snapshot."""
+
+Role = Literal["coder", "reviewer"]
+ROLES: tuple[Role, ...] = ("coder", "reviewer")
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    def but(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
+        if unknown := changes.keys() - self.__dict__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown}")
+        return self.model_copy(update=changes)
+
+
+def digest(*parts: object, length: int = 12) -> str:
+    """A short, stable name for these values together."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]
