@@ -1,0 +1,1 @@
+"""This machine: the home folder, locks, programs and time."""

@@ -1,0 +1,67 @@
+"""File operations that hold up against crashes and against what an agent leaves behind."""
+
+import fcntl
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+class Halted(Exception):
+    """The work was told to stop."""
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock until every process that has it is gone, or None."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+@contextmanager
+def locked(path: Path, halt: threading.Event | None = None) -> Iterator[int]:
+    halt = halt or threading.Event()
+    while (descriptor := try_lock(path)) is None:
+        if halt.wait(0.02):
+            raise Halted
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.{os.getpid()}.new")
+    draft.write_text(text)
+    draft.replace(path)
+
+
+def walk_opening(root: Path) -> Iterator[os.DirEntry[str]]:
+    """Everything under `root` but folders, giving their owner back any folder on the way."""
+    folders = [str(root)]
+    while folders:
+        folder = Path(folders.pop())
+        with suppress(OSError):
+            if (mode := folder.stat().st_mode) & stat.S_IRWXU != stat.S_IRWXU:
+                folder.chmod(mode | stat.S_IRWXU)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    yield entry
+
+
+def remove_tree(root: Path) -> None:
+    with suppress(RecursionError):
+        shutil.rmtree(root, ignore_errors=True)
+        if root.exists():
+            for _ in walk_opening(root):
+                pass
+            shutil.rmtree(root, ignore_errors=True)

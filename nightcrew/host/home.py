@@ -1,0 +1,59 @@
+"""Where nightcrew keeps its state."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from nightcrew.core.errors import BadInput, Unavailable
+
+_LOW_DISK_BYTES = 64 * 2**20
+
+
+def default_home() -> Path:
+    return platformdirs.user_data_path("nightcrew").resolve()
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        if os.environ.get("NIGHTCREW_JOURNAL"):
+            raise BadInput(
+                "NIGHTCREW_JOURNAL is set, but this version keeps its journal only in SQLite, "
+                "under NIGHTCREW_HOME. Unset it."
+            )
+        written = os.environ.get("NIGHTCREW_HOME")
+        path = Path(written).expanduser().resolve() if written else default_home()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Unavailable(f"Cannot use {path} as NIGHTCREW_HOME: {error.strerror}.") from None
+        return cls(path)
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.db"
+
+    def folder(self, name: str) -> Path:
+        """One of `temporal`, `workspaces`, `mirrors`, `service` and `logs`. All may be deleted."""
+        path = self.path / name
+        path.mkdir(mode=0o700, exist_ok=True)
+        return path
+
+    def disk_trouble(self) -> str | None:
+        """Why work must wait, if the disk is all but full.
+
+        Waiting early keeps a failed write from passing for a failed test or a model's mistake.
+        """
+        free = shutil.disk_usage(self.path).free
+        if free >= _LOW_DISK_BYTES:
+            return None
+        return (
+            f"The disk that holds {self.path} is full ({free // 2**20} MB free). "
+            "Work waits, and goes on by itself once there is room."
+        )

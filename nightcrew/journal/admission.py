@@ -1,0 +1,103 @@
+"""May this step go now? One transaction checks the breaker, the budgets and the rate limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nightcrew.core import budgets
+from nightcrew.core.events import Event, Scope, TaskShelved
+from nightcrew.core.pins import Model
+from nightcrew.core.rates import POLL, Hold, hold_for_rates
+from nightcrew.core.requests import ask_for_budget
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Run, Task
+from nightcrew.journal.ledger import LEASE, Reservation
+from nightcrew.journal.store import Transaction
+
+_A_MOMENT = 0.001
+_BREAKER_POLL = 30.0
+
+
+@dataclass(frozen=True)
+class Bid:
+    """A call that a step could make."""
+
+    model: Model
+    worst: Spend
+    likely_tokens: int
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Waiting will not help. These events ask a person, or shelve the task."""
+
+    events: list[Event]
+
+
+def admit_call(tx: Transaction, run: Run, task: Task, bids: Sequence[Bid]) -> Bid | Hold | Refused:
+    """The first bid whose breaker lets it through, with its worst case reserved, or why not."""
+    waits = [tx.ledger.breaker(bid.model.circuit).wait(tx.now) for bid in bids]
+    if all(waits):
+        detail = f"Waiting for {bids[0].model.endpoint} to recover: its circuit breaker is open."
+        return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
+    bid, limits = bids[waits.index(0)], run.settings.limits
+
+    # A turn is of no use unless it can go on to call a tool, and has time to.
+    if no := _check_budgets(tx, run, task, bid.worst.but(tool_calls=1, time=_A_MOMENT)):
+        return no
+    if bid.likely_tokens > limits.tokens_per_minute:
+        reason = (
+            f"One request holds about {bid.likely_tokens:,} tokens, more than "
+            "limits.tokens_per_minute allows. Raise that, or lower limits.context_tokens."
+        )
+        return Refused([TaskShelved(task=task.id, reason=reason)])
+    traffic = tx.ledger.traffic(bid.model.endpoint)
+    if hold := hold_for_rates(traffic, limits, bid.worst.tokens, tx.now):
+        return hold
+    _reserve(tx, run, task, bid)
+    return bid
+
+
+def admit_tool(tx: Transaction, run: Run, task: Task) -> Hold | Refused | None:
+    return _check_budgets(tx, run, task, Spend(tool_calls=1))
+
+
+def _check_budgets(tx: Transaction, run: Run, task: Task, wanted: Spend) -> Hold | Refused | None:
+    day, role = run.pins.day_of(tx.now), task.role
+    everyone = tx.ledger.reservations() if wanted.tokens else []
+    ours = [call for call in everyone if call.run == run.id]
+    standings = [
+        _standing("task", task.spent, []),
+        _standing(role, run.by_role.get(role, Spend()), [c for c in ours if c.role == role]),
+        _standing("run", run.spent, ours),
+        _standing("day", tx.ledger.day(day), everyone),
+    ]
+    fit = budgets.fit(run, task, day, standings, wanted)
+    if fit.shortfalls:
+        return Refused(ask_for_budget(run, task, day, fit.shortfalls))
+    if fit.crowded:
+        detail = f"Waiting for calls in flight, which hold the rest of the {fit.crowded}'s budget."
+        return Hold("budget", detail, POLL)
+    return None
+
+
+def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.Standing:
+    tokens, usd = sum(call.tokens for call in calls), sum(call.usd for call in calls)
+    return budgets.Standing(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
+
+
+def _reserve(tx: Transaction, run: Run, task: Task, bid: Bid) -> None:
+    reservation = Reservation(
+        run=run.id,
+        task=task.id,
+        attempt=task.attempts + 1,
+        role=task.role,
+        endpoint=bid.model.endpoint,
+        circuit=bid.model.circuit,
+        admitted=tx.now,
+        lease=tx.now + LEASE,
+        tokens=bid.worst.tokens,
+        usd=bid.worst.usd,
+    )
+    tx.ledger.reserve(reservation)
+    breaker = tx.ledger.breaker(reservation.circuit)
+    tx.ledger.set_breaker(reservation.circuit, breaker.admitting(reservation.name))

@@ -1,0 +1,173 @@
+"""How a step comes to have one outcome, however often it is delivered.
+
+`begin` records the intent under a new fencing number, unless the task has moved on. The caller
+acts. `finish` records what came of it, unless a newer attempt has begun since.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nightcrew.core.breaker import Signal
+from nightcrew.core.events import (
+    Event,
+    Outcome,
+    StepFact,
+    StepStarted,
+    TaskHeld,
+)
+from nightcrew.core.failures import Failure, answer_failure
+from nightcrew.core.pins import Model
+from nightcrew.core.rates import Hold
+from nightcrew.core.rules import curfew_bell, due_for_task
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Run, Task
+from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
+from nightcrew.journal.admission import Bid, Refused, admit_call, admit_tool
+from nightcrew.journal.store import Transaction
+
+Bidder = Callable[[Run, Task], Sequence[Bid]]
+F = TypeVar("F", bound=StepFact)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run: Run
+    """As it stood with the intent recorded, which pins the attempt's inputs."""
+    task: Task
+    intent: StepStarted
+    model: Model | None
+
+    def is_newest(self, run: Run) -> bool:
+        current = run.tasks[self.task.id].attempt
+        return current is not None and current.attempt == self.intent.attempt
+
+
+@dataclass(frozen=True)
+class Done:
+    outcome: Outcome
+    also: Sequence[Event] = ()
+
+
+def begin(tx: Transaction, step: Step, bidder: Bidder | None = None) -> Attempt | TaskPicture:
+    task = tx.run(step.run).tasks[step.task]
+    if task.attempt and task.attempt.step == step.key:
+        _lose(tx, step.run, task.id)
+    if bidder:
+        _reap(tx)
+    run, task = settle_dues(tx, step.run, step.task)
+    due = next_step(run, task)
+    if due is None or due.key != step.key or task.attempt or task.tries.retry_at > tx.now:
+        return task_picture(run, task, tx.now)
+
+    charge = Spend(tool_calls=int(step.does == "tool" and not task.tries.begun))
+    answer: Bid | Hold | Refused | None = None
+    if bidder:
+        answer = admit_call(tx, run, task, bidder(run, task))
+    elif charge.tool_calls:
+        answer = admit_tool(tx, run, task)
+    if isinstance(answer, Hold | Refused):
+        return _turn_away(tx, run, task, answer)
+
+    intent = StepStarted(
+        task=task.id,
+        step=step.key,
+        attempt=task.attempts + 1,
+        role=task.role if bidder or step.does == "tool" else None,
+        does=step.does,
+        spend=charge,
+    )
+    if answer:
+        fallback = answer.model != run.pins.models[task.role][0]
+        intent = intent.but(model=answer.model.name, fallback=fallback, reserved=answer.worst)
+    run = tx.append(run.id, [intent])
+    return Attempt(run, run.tasks[task.id], intent, answer.model if answer else None)
+
+
+def finish(
+    tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: float
+) -> TaskPicture:
+    id, name = attempt.run.id, attempt.task.id
+    if attempt.is_newest(tx.run(id)):
+        if isinstance(result, Failure):
+            _fail(tx, id, name, result.but(spend=result.spend.but(time=round(seconds, 3))))
+        else:
+            outcome = result.outcome.but(spend=result.outcome.spend.but(time=round(seconds, 3)))
+            _settle_call(tx, id, name, outcome.spend, "answered")
+            tx.append(id, [under(attempt.intent, outcome), *result.also])
+    run, task = settle_dues(tx, id, name)
+    return task_picture(run, task, tx.now)
+
+
+def under(intent: StepStarted, fact: F) -> F:
+    """`fact`, filed under the key and fencing number of its attempt."""
+    return fact.but(step=intent.step, attempt=intent.attempt, role=intent.role)
+
+
+def settle_dues(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
+    run = tx.run(id)
+    run = tx.append(id, [*curfew_bell(run, tx.now), *due_for_task(run, run.tasks[name])])
+    return run, run.tasks[name]
+
+
+def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPicture:
+    wait = 0.0
+    if isinstance(answer, Refused):
+        run = tx.append(run.id, answer.events)
+    else:
+        wait = answer.seconds
+        if task.held != answer.cause:
+            held = TaskHeld(task=task.id, cause=answer.cause, detail=answer.detail)
+            run = tx.append(run.id, [held])
+    return task_picture(run, run.tasks[task.id], tx.now, wait)
+
+
+def _reap(tx: Transaction) -> None:
+    for reservation in tx.ledger.reservations():
+        if reservation.lease < tx.now:
+            _lose(tx, reservation.run, reservation.task)
+
+
+def _lose(tx: Transaction, id: str, name: str) -> None:
+    """Close an attempt that never reported. A request that it sent costs its worst case."""
+    task = tx.run(id).tasks[name]
+    spend = task.attempt.reserved.but(turns=0) if task.attempt and task.sent else Spend()
+    _fail(tx, id, name, Failure(fault="lost", error="The worker died or froze.", spend=spend))
+
+
+_SIGNALS: dict[str, Signal] = {
+    "outage": "outage",
+    "error": "unknown",
+    "lost": "unknown",
+    "cut": "unknown",
+}
+
+
+def _fail(tx: Transaction, id: str, name: str, failure: Failure) -> None:
+    run = tx.run(id)
+    task = run.tasks[name]
+    assert task.attempt, "only an attempt that has begun can fail"
+    is_open = _settle_call(tx, id, name, failure.spend, _SIGNALS.get(failure.fault, "answered"))
+    failed, also = answer_failure(
+        run,
+        task,
+        failure,
+        breaker_open=is_open and failure.fault == "outage",
+        now=tx.now,
+        luck=random.random(),
+    )
+    tx.append(id, [under(task.attempt, failed), *also])
+
+
+def _settle_call(tx: Transaction, id: str, name: str, spend: Spend, signal: Signal) -> bool:
+    """Release the task's reservation, if it has one. Returns whether its breaker is open."""
+    for call in tx.ledger.reservations():
+        if (call.run, call.task) == (id, name):
+            tx.ledger.settle(id, name, spend)
+            retry = tx.run(id).settings.retry
+            before = tx.ledger.breaker(call.circuit)
+            breaker = before.after(call.name, call.admitted, signal, tx.now, retry)
+            tx.ledger.set_breaker(call.circuit, breaker)
+            return breaker.is_open
+    return False

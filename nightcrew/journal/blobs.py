@@ -1,0 +1,83 @@
+"""Large things, stored once: compressed, and named by their hash.
+
+Each request repeats the one before it, so a blob may be stored as its difference from another:
+the lengths of the head and tail that they share, and the bytes between. That keeps the exact
+bytes of every request in space that grows with the conversation, not with its square.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+import zstandard
+from sqlalchemy import Connection, bindparam, insert, select
+
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.values import BlobId
+from nightcrew.journal.schema import blobs
+
+_EXISTS = select(blobs.c.id).where(blobs.c.id == bindparam("id"))
+_READ = select(blobs).where(blobs.c.id == bindparam("id"))
+_BLOCK = 2**16
+
+
+def blob_id(data: bytes) -> BlobId:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Ready to store. The work of making one is done outside the journal's write lock."""
+
+    id: BlobId
+    data: bytes
+    base: BlobId | None = None
+    head: int | None = None
+    tail: int | None = None
+
+    @classmethod
+    def of(cls, content: bytes | str) -> "Blob":
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        return cls(blob_id(data), zstandard.compress(data))
+
+    @classmethod
+    def after(cls, base: BlobId, earlier: bytes, data: bytes) -> "Blob":
+        head = _shared_head(earlier, data)
+        tail = _shared_head(earlier[head:][::-1], data[head:][::-1])
+        middle = zstandard.compress(data[head : len(data) - tail])
+        return cls(blob_id(data), middle, base, head, tail)
+
+
+def _shared_head(a: bytes, b: bytes) -> int:
+    shared, step, most = 0, _BLOCK, min(len(a), len(b))
+    while step:
+        if shared + step <= most and a[shared : shared + step] == b[shared : shared + step]:
+            shared += step
+        else:
+            step //= 2
+    return shared
+
+
+def write_blob(connection: Connection, blob: Blob) -> BlobId:
+    if connection.scalar(_EXISTS, {"id": blob.id}) is None:
+        connection.execute(insert(blobs), vars(blob))
+    return blob.id
+
+
+def read_blob(connection: Connection, id: BlobId) -> bytes:
+    chain = []
+    wanted: BlobId | None = id
+    while wanted:
+        row = connection.execute(_READ, {"id": wanted}).first()
+        if row is None:
+            raise UnreadableJournal(f"The journal has lost the blob {wanted}.")
+        chain.append(row)
+        wanted = row.base
+    data = bytearray()
+    try:
+        for row in reversed(chain):
+            data[row.head or 0 : len(data) - (row.tail or 0)] = zstandard.decompress(row.data)
+    except zstandard.ZstdError:
+        data.clear()
+    if blob_id(content := bytes(data)) != id:
+        raise UnreadableJournal(f"The blob {id} in the journal is damaged.")
+    return content

@@ -1,0 +1,65 @@
+"""Opening the journal's database, at today's schema."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import DatabaseError
+
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.host.files import locked
+from nightcrew.journal.schema import REVISION
+
+_LOCK_WAIT = 60
+
+
+def open_database(path: Path) -> Engine:
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT}, max_overflow=-1)
+    event.listen(engine, "connect", _configure)
+    try:
+        # SQLite does not wait for a rival when it turns a new file to WAL mode.
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                path.touch(mode=0o600)
+            with engine.connect() as connection:
+                if _revision(connection) != REVISION:
+                    _migrate(connection)
+    except DatabaseError as error:
+        raise UnreadableJournal(f"Cannot open the journal {path}: {error.orig}.") from None
+    return engine
+
+
+def begin_writing(connection: Connection) -> None:
+    """Take the journal's one write lock before reading, so that what is read stays true."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")  # NORMAL would skip the fsync at each commit.
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    scripts = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    begin_writing(connection)
+    try:
+        command.upgrade(settings, REVISION)
+    except util.CommandError:
+        raise UnreadableJournal(
+            f"The journal has format {_revision(connection)}, and this nightcrew knows formats up "
+            f"to {REVISION}. A newer nightcrew wrote it: upgrade this one."
+        ) from None
+    connection.commit()

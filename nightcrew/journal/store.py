@@ -1,0 +1,172 @@
+"""The journal: append events, read them back, and keep each run's fold up to date."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import (
+    Event,
+    Record,
+    RequestOpened,
+    StepFact,
+    check_known,
+    decode_event,
+    encode_event,
+)
+from nightcrew.core.fold import apply
+from nightcrew.core.state import Run
+from nightcrew.core.text import one_line, suggest
+from nightcrew.core.values import BlobId
+from nightcrew.journal import states
+from nightcrew.journal.blobs import Blob, read_blob, write_blob
+from nightcrew.journal.database import begin_writing, open_database
+from nightcrew.journal.ledger import Ledger
+from nightcrew.journal.schema import events, requests, runs
+
+_FOLDS_KEPT = 64
+_SINCE = (
+    select(events)
+    .where(events.c.run == bindparam("run"), events.c.seq > bindparam("seq"))
+    .order_by(events.c.seq)
+)
+
+
+class Journal:
+    """Safe to share between threads, and to open from many processes."""
+
+    def __init__(self, path: Path) -> None:
+        self._engine = open_database(path)
+        self._folds: OrderedDict[str, Run] = OrderedDict()
+        self._folds_lock = threading.Lock()
+        self._write_lock = threading.Lock()  # Threads queue here, not in SQLite's polling.
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def write(self, now: float | None = None) -> Iterator["Transaction"]:
+        """All or nothing, alone among writers, and on disk by the time that it returns."""
+        with self._write_lock, self._engine.connect() as connection:
+            begin_writing(connection)
+            transaction = Transaction(self, connection, time.time() if now is None else now)
+            yield transaction
+            connection.commit()
+            for run in transaction.folds.values():
+                self._remember(run)
+
+    def find(self, id: str) -> Run | None:
+        with self._engine.connect() as connection:
+            return self.fold(connection, id)
+
+    def run(self, id: str) -> Run:
+        if run := self.find(id):
+            return run
+        raise BadInput(f"There is no run `{one_line(id)}`. {suggest(id, self.run_ids(200))}")
+
+    def run_ids(self, finished: int | None = None) -> list[str]:
+        """Newest first: every unfinished run, and the latest `finished` of the others."""
+        newest = select(runs.c.started, runs.c.id).order_by(runs.c.started.desc())
+        with self._engine.connect() as connection:
+            rows = [
+                *connection.execute(newest.where(runs.c.finished == False)),  # noqa: E712
+                *connection.execute(newest.where(runs.c.finished).limit(finished)),
+            ]
+        return [id for _, id in sorted(map(tuple, rows), reverse=True)]
+
+    def run_of_request(self, request: str) -> Run:
+        with self._engine.connect() as connection:
+            id = connection.scalar(select(requests.c.run).where(requests.c.id == request))
+        if id is None:
+            raise BadInput(
+                f"There is no request `{one_line(request)}`. `nightcrew inbox` lists the open ones."
+            )
+        return self.run(id)
+
+    def records(self, run: str, after: int = 0) -> Iterator[Record]:
+        with self._engine.connect() as connection:
+            yield from _records(connection, run, after)
+
+    def blob(self, id: BlobId) -> bytes:
+        with self._engine.connect() as connection:
+            return read_blob(connection, id)
+
+    def text(self, id: BlobId) -> str:
+        return self.blob(id).decode(errors="replace")
+
+    def fold(self, connection: Connection, id: str) -> Run | None:
+        """The run as committed. Only the events since this process last looked are read."""
+        run = self._folds.get(id)
+        if run is None:
+            # A stored fold must not hide an event that this code does not know.
+            kinds = select(events.c.kind, events.c.v).where(events.c.run == id).distinct()
+            for kind, v in connection.execute(kinds).all():
+                check_known(kind, v)
+            run = states.load_state(connection, id)
+        for record in _records(connection, id, run.seq if run else 0):
+            run = apply(run, record)
+        if run:
+            self._remember(run)
+        return run
+
+    def _remember(self, run: Run) -> None:
+        with self._folds_lock:
+            known = self._folds.pop(run.id, run)
+            self._folds[run.id] = run if run.seq >= known.seq else known
+            if len(self._folds) > _FOLDS_KEPT:
+                self._folds.popitem(last=False)
+
+
+def _records(connection: Connection, run: str, after: int) -> Iterator[Record]:
+    with connection.execute(_SINCE, {"run": run, "seq": after}) as rows:
+        for _, seq, t, kind, v, body in rows:
+            yield Record(run, seq, t, decode_event(kind, v, body))
+
+
+class Transaction:
+    def __init__(self, journal: Journal, connection: Connection, now: float) -> None:
+        self.now = now
+        self.ledger = Ledger(connection, now)
+        self.folds: dict[str, Run] = {}
+        self._journal = journal
+        self._connection = connection
+
+    def find(self, id: str) -> Run | None:
+        if id not in self.folds and (run := self._journal.fold(self._connection, id)):
+            self.folds[id] = run
+        return self.folds.get(id)
+
+    def run(self, id: str) -> Run:
+        return self.find(id) or self._journal.run(id)
+
+    def put(self, blob: Blob) -> BlobId:
+        return write_blob(self._connection, blob)
+
+    def append(self, id: str, new: Iterable[Event]) -> Run:
+        for event in new:
+            before = self.find(id)
+            record = Record(id, before.seq + 1 if before else 1, self.now, event)
+            self.folds[id] = after = apply(before, record)
+            row = {"run": id, "seq": record.seq, "t": record.t, "kind": event.kind, "v": event.v}
+            self._connection.execute(insert(events), row | {"body": encode_event(event)})
+            self._derive(before, after, event)
+        return self.run(id)
+
+    def _derive(self, before: Run | None, run: Run, event: Event) -> None:
+        execute = self._connection.execute
+        if before is None:
+            execute(insert(runs), {"id": run.id, "started": run.started, "finished": False})
+        elif before.finished != run.finished:
+            execute(update(runs).where(runs.c.id == run.id).values(finished=run.finished))
+        if isinstance(event, RequestOpened):
+            execute(insert(requests), {"id": event.id, "run": run.id})
+        if before and isinstance(event, StepFact):
+            worked = run.clock.seconds - before.clock.seconds
+            self.ledger.charge_day(run.pins.day_of(self.now), event.spend.but(time=worked))
+        if states.is_due(run):
+            states.save_state(self._connection, run)
