@@ -1,0 +1,146 @@
+"""A workspace is a cache of a snapshot. One that is missing, stale or in use is made again.
+
+Each has a folder of numbered generations. A sandbox holds its generation's lock for as long as
+any of its processes lives, so a lock that can be had proves that the last attempt is dead. If
+it cannot be had, that ghost keeps its folder and the work moves to a new one.
+"""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightcrew.core.values import GitId
+from nightcrew.host.files import locked, remove_tree, try_lock
+from nightcrew.workspace.building import Recipe, build
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.packs import unpack
+from nightcrew.workspace.sandbox import MOUNTS
+from nightcrew.workspace.workspace import Marker, Workspace
+
+Packs = Callable[[], Sequence[bytes]]
+
+
+@dataclass(frozen=True)
+class Workspaces:
+    """The workspaces of one run."""
+
+    root: Path
+    recipe: Recipe
+    halt: threading.Event
+
+    @contextmanager
+    def open(self, name: str, snapshot: GitId | None, packs: Packs) -> Iterator[Workspace]:
+        """The named workspace, holding `snapshot`, or else the files as `setup` left them."""
+        folder = self.root / name
+        with _latest(folder) as latest:
+            workspace = self._reuse(*latest, snapshot, packs) if latest else None
+            if workspace:
+                yield workspace
+                return
+        with _new_generation(folder) as (path, lock):
+            workspace = self._create(path, lock)
+            if snapshot and not self._restore(workspace, snapshot, packs):
+                raise GitError(f"snapshot {snapshot} cannot be restored on this file system")
+            workspace.rebuilt = True
+            yield workspace
+
+    def discard(self, name: str) -> None:
+        sweep(self.root / name)
+
+    def _reuse(
+        self, path: Path, lock: int, snapshot: GitId | None, packs: Packs
+    ) -> Workspace | None:
+        marker = Marker.read(path, self.recipe.name)
+        if marker is None or not (path / "files").is_dir():
+            return None
+        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
+        with suppress(GitError, OSError):
+            if self._restore(workspace, snapshot or marker.index.origin, packs):
+                return workspace
+        return None
+
+    def _restore(self, workspace: Workspace, snapshot: GitId, packs: Packs) -> bool:
+        marker = workspace.marker
+        if marker.clean and marker.index.tree == snapshot:
+            return True
+        marker.clean = False
+        marker.write(workspace.path)
+        _clear_git_locks(workspace.path)
+        unpack(workspace.git, packs(), like=snapshot)
+        marker.clean = workspace.snapshots.restore(snapshot)
+        marker.write(workspace.path)
+        return marker.clean
+
+    def _create(self, path: Path, lock: int) -> Workspace:
+        if not self.recipe.sandbox.sealed:
+            # With no fixed mount, a copy of a virtualenv would still point to the original.
+            return build(path, lock, self.recipe, self.halt)
+        pristine, marker = self._pristine()
+        parts = [pristine / part for part in (*MOUNTS, "git")]
+        copy = subprocess.run(
+            ["cp", "-a", "--reflink=auto", "--", *parts, path], capture_output=True, pass_fds=[lock]
+        )
+        if copy.returncode:
+            raise OSError(copy.stderr.decode(errors="replace")[:500])
+        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
+        workspace.snapshots.adopt_copy()
+        marker.write(path)
+        return workspace
+
+    def _pristine(self) -> tuple[Path, Marker]:
+        """What `setup` made. It is built once for the run, and only ever copied."""
+        folder = self.root / f".pristine-{self.recipe.name}"
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / "lock", self.halt):
+            for path in _generations(folder)[-1:]:
+                if marker := Marker.read(path, self.recipe.name):
+                    return path, marker
+            with _new_generation(folder) as (path, lock):
+                return path, build(path, lock, self.recipe, self.halt).marker
+
+
+def _generations(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*"), key=lambda path: int(path.name))
+
+
+@contextmanager
+def _latest(folder: Path) -> Iterator[tuple[Path, int] | None]:
+    paths = _generations(folder)
+    lock = try_lock(paths[-1] / "lock") if paths else None
+    try:
+        yield None if lock is None else (paths[-1], lock)
+    finally:
+        if lock is not None:
+            os.close(lock)
+
+
+@contextmanager
+def _new_generation(folder: Path) -> Iterator[tuple[Path, int]]:
+    older = _generations(folder)
+    path = folder / str(int(older[-1].name) + 1 if older else 1)
+    path.mkdir(parents=True)
+    with locked(path / "lock") as lock:
+        sweep(folder)
+        yield path, lock
+
+
+def sweep(folder: Path) -> None:
+    """Remove each generation of a workspace that no process holds."""
+    for path in _generations(folder):
+        with suppress(FileNotFoundError):
+            if (lock := try_lock(path / "lock")) is not None:
+                (path / "marker").unlink(missing_ok=True)
+                remove_tree(path)
+                os.close(lock)
+
+
+def _clear_git_locks(workspace: Path) -> None:
+    """Their holders are dead, or the workspace's own lock could not have been had."""
+    for git_dir in (workspace / "git", workspace / "files/.git"):
+        if git_dir.is_dir() and not git_dir.is_symlink():
+            for lock in git_dir.glob("*.lock"):
+                lock.unlink()

@@ -1,0 +1,76 @@
+"""Turning a snapshot into what is delivered: a tree, a diff, a commit."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git import Git, nul_joined
+from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.packs import pack_between, unpack
+from nightcrew.workspace.snapshots import EXACT_BYTES
+
+
+@dataclass(frozen=True)
+class Stat:
+    files: list[str]
+    added: int
+    removed: int
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A scratch git directory that holds the base commit and a task's snapshots."""
+
+    git: Git
+    base: GitId
+
+    def deliverable(self, origin: GitId, snapshot: GitId) -> GitId:
+        """The base plus only the paths that changed, added as `git add` would add them.
+
+        The snapshot itself would not do: it holds CRLF where the repository stores LF, and
+        whatever `setup` did to tracked files.
+        """
+        git, attributes = self.git, Path(str(self.git.git_dir), "info/attributes")
+        written = nul_joined(git.changed(origin, snapshot, "AMT"))
+        removed = nul_joined(git.changed(origin, snapshot, "D"))
+        attributes.write_text(EXACT_BYTES)
+        git("read-tree", snapshot)
+        git("checkout-index", "--force", "-z", "--stdin", input=written)
+        attributes.unlink()
+        git("read-tree", self.base)
+        git("update-index", "--force-remove", "-z", "--stdin", input=removed)
+        git("update-index", "--add", "--replace", "-z", "--stdin", input=written)
+        return git.line("write-tree")
+
+    def diff(self, tree: GitId) -> bytes:
+        return self.git("diff-tree", "-p", "-M", "--binary", self.base, tree)
+
+    def stat(self, old: GitId, new: GitId) -> Stat:
+        listing = self.git("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new)
+        rows = [row.split("\t", 2) for row in listing.decode(errors="replace").split("\0")[:-1]]
+        added, removed = (sum(int(row[i]) for row in rows if row[i] != "-") for i in (0, 1))
+        return Stat([row[2] for row in rows], added, removed)
+
+    def pack(self, tree: GitId) -> bytes:
+        return pack_between(self.git, self.git.tree_of(self.base), tree)
+
+    def commit(self, tree: GitId, parent: GitId, message: str, at: float) -> GitId:
+        """The same arguments give the same commit, so delivering twice delivers once."""
+        date = f"{int(at)} +0000"
+        dated = replace(
+            self.git, env={**self.git.env, "GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
+        )
+        return dated.line("commit-tree", "-p", parent, tree, input=message.encode())
+
+
+@contextmanager
+def open_bench(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory(prefix="nightcrew-") as scratch:
+        files = Path(scratch, "files")
+        files.mkdir()
+        git = mirror.lend(Path(scratch, "git"), files)
+        unpack(git, packs, like=mirror.commit)
+        yield Bench(git, mirror.commit)

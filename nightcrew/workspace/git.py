@@ -1,0 +1,100 @@
+"""Running git so that nobody's config, hooks or environment has a say."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightcrew.core.errors import Unavailable
+
+NAME, EMAIL = "nightcrew", "nightcrew@localhost"
+_TIMEOUT = 20 * 60
+_SEALED = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_AUTHOR_NAME": NAME,
+    "GIT_AUTHOR_EMAIL": EMAIL,
+    "GIT_COMMITTER_NAME": NAME,
+    "GIT_COMMITTER_EMAIL": EMAIL,
+    "LC_ALL": "C",
+}
+_TRANSPORT = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_", "GIT_PROXY", "GIT_HTTP_")
+
+
+class GitError(Exception):
+    """Git failed. The message is what it said."""
+
+
+def user_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """What git needs to reach a repository as the user would, but nothing that names one."""
+    kept = {
+        k: v for k, v in variables.items() if not k.startswith("GIT_") or k.startswith(_TRANSPORT)
+    }
+    return kept | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+
+
+def nul_joined(paths: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def nul_split(output: bytes) -> list[str]:
+    return [os.fsdecode(part) for part in output.split(b"\0")[:-1]]
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    git_dir: Path | None = None
+    env: Mapping[str, str] = field(
+        default_factory=lambda: _SEALED | {"PATH": os.environ.get("PATH", os.defpath)}
+    )
+    holding: tuple[int, ...] = ()
+    """Locks that git keeps too, so that they outlast this process for as long as git does."""
+
+    def attempt(
+        self, *args: str | Path, input: bytes = b"", timeout: float = _TIMEOUT
+    ) -> subprocess.CompletedProcess[bytes]:
+        where = [] if self.git_dir is None else [f"--git-dir={self.git_dir}", "--work-tree=."]
+        try:
+            return subprocess.run(
+                ["git", *where, *args],
+                cwd=self.cwd,
+                env=self.env,
+                input=input,
+                capture_output=True,
+                timeout=timeout,
+                pass_fds=self.holding,
+                start_new_session=True,  # With no terminal, ssh cannot stop to ask for anything.
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {args[0]} did not end within {timeout:g} seconds") from None
+        except FileNotFoundError as error:
+            if error.filename == "git":
+                raise Unavailable("`git` is not on PATH. Install it.") from None
+            raise
+
+    def __call__(self, *args: str | Path, input: bytes = b"", timeout: float = _TIMEOUT) -> bytes:
+        done = self.attempt(*args, input=input, timeout=timeout)
+        if done.returncode:
+            said = (done.stderr or done.stdout).decode(errors="replace").strip()
+            raise GitError(said or f"git {args[0]} exited with {done.returncode}")
+        return done.stdout
+
+    def line(self, *args: str | Path, input: bytes = b"") -> str:
+        return os.fsdecode(self(*args, input=input)).removesuffix("\n")
+
+    def changed(self, old: str, new: str, kinds: str = "ADMT") -> list[str]:
+        """The paths that were added, deleted, modified or changed type between two trees."""
+        diff = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}")
+        return nul_split(self(*diff, old, new))
+
+    def tree_of(self, commit: str) -> str:
+        return self.line("rev-parse", f"{commit}^{{tree}}")
+
+    def ask(self, *args: str | Path) -> str | None:
+        """The answer, or None if git has none."""
+        done = self.attempt(*args)
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")

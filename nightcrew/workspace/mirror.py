@@ -1,0 +1,82 @@
+"""The harness's own copy of a repository's history, from which every workspace borrows."""
+
+import shutil
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightcrew.core.values import GitId, digest
+from nightcrew.host.files import locked
+from nightcrew.host.home import Home
+from nightcrew.workspace.git import Git, GitError
+from nightcrew.workspace.repository import Repository
+
+_CONFIG = """\
+[core]
+    excludesFile = /dev/null
+    attributesFile = /dev/null
+    quotePath = false
+[gc]
+    auto = 0
+"""
+
+
+def _object_format(commit: GitId) -> str:
+    return f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}"
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """It holds `commit`, and keeps holding it whatever becomes of the user's branches."""
+
+    path: Path
+    commit: GitId
+
+    @classmethod
+    def fetch(
+        cls, home: Home, repository: Repository, commit: GitId, halt: threading.Event | None = None
+    ) -> "Mirror":
+        mirror = cls(home.folder("mirrors") / digest(repository.location, len(commit)), commit)
+        kept = f"refs/kept/{commit}"
+        if not (mirror.path / kept).exists():
+            mirror.path.mkdir(exist_ok=True)
+            with locked(mirror.path / "fetching", halt) as lock:
+                if not (mirror.path / kept).exists():
+                    mirror._fetch(repository, kept, Git(mirror.path, holding=(lock,)))
+        return mirror
+
+    def _fetch(self, repository: Repository, kept: str, git: Git) -> None:
+        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
+            stale.unlink()
+        git("init", "--quiet", "--bare", "--template=", _object_format(self.commit))
+        fetch = ("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet")
+        options = ("--no-auto-gc", "--no-recurse-submodules", "--update-shallow")
+        source = ("--", repository.location, f"{self.commit}:{kept}")
+        try:
+            repository.reaching(git)(*fetch, *options, *source)
+        except GitError:  # A partial clone has the files of its checkout, but not their history.
+            repository.reaching(git)(*fetch, *options, "--depth=1", *source)
+
+    @property
+    def objects(self) -> Path:
+        return self.path / "objects"
+
+    @property
+    def git(self) -> Git:
+        return Git(self.path)
+
+    def lend(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
+        """A new git directory that can read the mirror's objects, and writes only its own."""
+        git_dir.mkdir()
+        Git(git_dir)("init", "--quiet", "--bare", "--template=", _object_format(self.commit))
+        (git_dir / "info").mkdir()
+        (git_dir / "objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
+        if (self.path / "shallow").exists():
+            shutil.copy(self.path / "shallow", git_dir)
+        config = git_dir / "config"
+        config.write_text(config.read_text().replace("bare = true", "bare = false") + _CONFIG)
+        return Git(work_tree, git_dir, holding=holding)
+
+    def submodules(self) -> list[str]:
+        entries = self.git("ls-tree", "-r", "-d", "-z", self.commit).decode(errors="replace")
+        return [e.partition("\t")[2] for e in entries.split("\0") if e.startswith("160000")]

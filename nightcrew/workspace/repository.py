@@ -1,0 +1,111 @@
+"""The user's repository. Nightcrew reads its commits and adds branches, and does nothing else."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.text import suggest
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git import Git, GitError, user_environment
+
+_STALE_LOCK = 2.0
+
+
+def is_url(location: str) -> bool:
+    return re.match(r"[a-z][a-z0-9+.-]*://|[\w.-]+(@[\w.-]+)?:", location) is not None
+
+
+@dataclass(frozen=True)
+class Repository:
+    location: str
+    variables: Mapping[str, str]
+
+    @property
+    def path(self) -> Path | None:
+        return None if is_url(self.location) else Path(self.location)
+
+    def reaching(self, git: Git) -> Git:
+        """`git`, with the user's credentials and config."""
+        return replace(git, env=user_environment(self.variables))
+
+    @property
+    def git(self) -> Git:
+        return self.reaching(Git(self.path or Path("/")))
+
+    def root(self) -> str:
+        """The location of the whole repository, given any folder in it."""
+        if self.path is None:
+            return self.location
+        if not self.path.is_dir():
+            raise BadInput(f"`repo`: {self.path} is not a folder.")
+        try:
+            if self.git.line("rev-parse", "--is-bare-repository") == "true":
+                return self.git.line("rev-parse", "--absolute-git-dir")
+            return self.git.line("rev-parse", "--show-toplevel")
+        except GitError as error:
+            raise BadInput(f"`repo`: {self.path} is not a git repository ({error}).") from None
+
+    def resolve(self, base: str | None) -> tuple[str, GitId]:
+        """The name of the base, and the commit at which it stands."""
+        if self.path is None:
+            return self._resolve_remote(base)
+        name = base or self.git.ask("symbolic-ref", "--short", "-q", "HEAD") or "HEAD"
+        for revision in (f"refs/heads/{name}", name):
+            verify = ("rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
+            if commit := self.git.ask(*verify):
+                return name, commit
+        branches = self.git.line("for-each-ref", "--format=%(refname:short)", "refs/heads").split()
+        if base is None or not branches:
+            raise BadInput(f"`repo`: {self.path} has no commit yet on {name}. Commit something.")
+        raise self._unknown(base, branches)
+
+    def _resolve_remote(self, base: str | None) -> tuple[str, GitId]:
+        try:
+            listing = self.git("ls-remote", "--symref", "--", self.location, timeout=60).decode()
+        except GitError as error:
+            raise BadInput(f"`repo`: cannot reach {self.location}: {error}") from None
+        refs = {ref: id for id, ref in re.findall(r"(?m)^([0-9a-f]+)\t(.+)$", listing)}
+        if not refs:
+            raise BadInput(f"`repo`: {self.location} has no commit yet.")
+        head = re.search(r"(?m)^ref: refs/heads/(.+)\tHEAD$", listing)
+        name = base or (head[1] if head else "HEAD")
+        for ref in (f"refs/heads/{name}", f"refs/tags/{name}^{{}}", f"refs/tags/{name}", name):
+            if ref in refs:
+                return name, refs[ref]
+        if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name):
+            return name, name
+        raise self._unknown(name, [r[11:] for r in refs if r.startswith("refs/heads/")])
+
+    def _unknown(self, base: str, branches: list[str]) -> BadInput:
+        hint = suggest(base, branches)
+        return BadInput(f"`base`: {self.location} has no branch or commit `{base}`. {hint}")
+
+    def has_uncommitted_work(self) -> bool:
+        status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+        return self.path is not None and bool(self.git.ask(*status))
+
+    def branches(self, *patterns: str) -> dict[str, GitId]:
+        refs = [f"refs/heads/{pattern}" for pattern in patterns]
+        listing = self.git.line("ls-remote", "--", self.location, *refs)
+        return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+
+    def push(self, source: Git, commit: GitId, branch: str) -> None:
+        """Move `branch` forward to `commit`, never by force. The repository's hooks run."""
+        self._clear_stale_lock(branch)
+        self.reaching(source)(
+            *("-c", "core.hooksPath=/dev/null", "-c", "advice.pushUpdateRejected=false"),
+            *("push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", "--"),
+            *(self.location, f"{commit}:refs/heads/{branch}"),
+        )
+
+    def _clear_stale_lock(self, branch: str) -> None:
+        if self.path is None or not branch.startswith("nightcrew/"):
+            return
+        lock = self.path / self.git.line("rev-parse", "--git-path", f"refs/heads/{branch}.lock")
+        deadline = time.monotonic() + _STALE_LOCK
+        while lock.exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        lock.unlink(missing_ok=True)

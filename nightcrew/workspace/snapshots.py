@@ -1,0 +1,201 @@
+"""Byte-exact snapshots of a folder that an agent has had its way with.
+
+A snapshot is a git tree, made with the harness's own git directory. `git add -A` is neither exact
+nor safe, so the index is driven by hand. Each guard below names the case that it is for.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightcrew.core.text import one_line
+from nightcrew.core.values import GitId
+from nightcrew.host.files import walk_opening
+from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
+
+MAX_FILE_BYTES = 20 * 2**20
+MAX_STEP_BYTES = 200 * 2**20
+MAX_STEP_FILES = 20_000
+EXACT_BYTES = "* -text !eol !filter !ident !working-tree-encoding\n"
+_LITTER = (
+    *("__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
+    *(".tox/", ".nox/", ".coverage", ".coverage.*", "*.egg-info/", "node_modules/", ".nyc_output/"),
+    *(".venv/", ".DS_Store"),
+)
+_PLACEHOLDER = ".nightcrew-placeholder"
+_RULE_FILES = (".gitignore", ".gitattributes")
+_PATIENCE = 5.0
+_LISTED = 20
+
+
+def exclusions(setup_outputs: Iterable[str]) -> bytes:
+    """Ignore rules that hold even if the agent empties `.gitignore`."""
+    literal = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", p).replace("\n", "?") for p in setup_outputs]
+    return os.fsencode("".join(f"{rule}\n" for rule in [*_LITTER, *literal]))
+
+
+@dataclass
+class Index:
+    """What must be remembered between snapshots, beside git's own index."""
+
+    origin: GitId
+    """The files as `setup` left them."""
+    tree: GitId
+    missing: list[str] = field(default_factory=list)
+    """Paths of the origin that are gone. They count again if they return, ignored or not."""
+    fresh: dict[str, int] = field(default_factory=dict)
+    """The exact ctime of files that changed in the second in which they were indexed."""
+    left_out: list[str] = field(default_factory=list)
+
+
+class Snapshots:
+    def __init__(self, git: Git, index: Index) -> None:
+        self._git = git
+        self._index = index
+        self._timeout = _PATIENCE
+
+    def take(self) -> GitId:
+        try:
+            self._timeout = _PATIENCE
+            return self._take(rescan=False)
+        except GitError:
+            _mend(self._git.cwd)
+            Path(str(self._git.git_dir), "index.lock").unlink(missing_ok=True)
+            self._timeout = 20 * 60
+            return self._take(rescan=True)
+
+    def restore(self, tree: GitId) -> bool:
+        """Make the files those of `tree`, keeping ignored ones. False if that did not work."""
+        for _ in range(3):  # Restoring a `.gitignore` can bring strays to light.
+            if self.take() == tree:
+                return True
+            started = time.time()
+            self._git("read-tree", "--reset", "-u", tree)
+            self._note_fresh(self._git.changed(self._index.tree, tree, "AMT"), started)
+            self._index.tree = tree
+            self._index.missing = self._git.changed(self._index.origin, tree, "D")
+        return False
+
+    def adopt_copy(self) -> None:
+        """Take in that the files were copied, so that each has a new inode and ctime."""
+        started = time.time()
+        self._git.attempt("update-index", "-q", "--refresh")
+        self._index.fresh = {}
+        self._note_fresh(nul_split(self._git("ls-files", "-z")), started)
+
+    def _take(self, rescan: bool) -> GitId:
+        index, started = self._index, time.time()
+        status = self._list("diff-files", "-z", "--name-status", "--ignore-submodules")
+        touched = dict(zip(status[1::2], status[0::2], strict=True))
+        # Git compares whole seconds, so it misses `cp -p` of a same-sized file in that second.
+        unseen = [
+            p for p, ctime in index.fresh.items() if p not in touched and self._ctime(p) != ctime
+        ]
+        gone = [p for p, change in touched.items() if change == "D" or not self._is_file(p)]
+        self._forget([*gone, *unseen])
+        index.missing += unseen
+
+        returned = [path for path in index.missing if self._is_file(path)]
+        changed = sorted({*touched.keys() - set(gone), *returned, *self._untracked()})
+        taken, index.left_out = self._within_limits(changed)
+        if taken:
+            self._add(taken)
+        self._note_fresh([*index.fresh, *taken], started)
+        if gone or unseen or taken or rescan:
+            if any(path.rpartition("/")[2] == ".gitignore" for path in [*taken, *gone]):
+                self._forget_newly_ignored()
+            index.tree = self._git.line("write-tree")
+        if gone or unseen or returned or rescan:
+            index.missing = self._git.changed(index.origin, index.tree, "D")
+        return index.tree
+
+    def _list(self, *args: str) -> list[str]:
+        done = self._git.attempt(*args, timeout=self._timeout)
+        # For a folder that it cannot open, git only warns, and the content would go stale.
+        if done.returncode or b"Permission denied" in done.stderr:
+            raise GitError(done.stderr.decode(errors="replace"))
+        return nul_split(done.stdout)
+
+    def _untracked(self) -> list[str]:
+        """New files, those in nested repositories too.
+
+        Git would index a nested repository as a link, miss its edits, and run its filters and
+        fsmonitor. It takes one for a plain folder once the index has an entry inside it.
+        """
+        placeholders: list[str] = []
+        while True:
+            found = self._list("ls-files", "-z", "--others", "--exclude-standard")
+            nested = [f"{path}{_PLACEHOLDER}" for path in found if path.endswith("/")]
+            if set(nested) <= set(placeholders):
+                self._forget(placeholders)
+                return [path for path in found if not path.endswith("/")]
+            empty = self._git.line("hash-object", "-w", "--stdin")
+            entries = nul_joined(f"100644 {empty}\t{path}" for path in nested)
+            self._git("update-index", "-z", "--index-info", input=entries)
+            placeholders += nested
+
+    def _add(self, paths: Sequence[str]) -> None:
+        add = ("update-index", "--add", "--replace", "-z", "--stdin")
+        done = self._git.attempt(*add, input=nul_joined(paths), timeout=self._timeout)
+        if done.returncode:
+            raise GitError(done.stderr.decode(errors="replace"))
+        refused = re.findall(r"Ignoring path (.*)", done.stderr.decode(errors="replace"))
+        self._index.left_out += [f"{one_line(p)} (git refuses the name)" for p in refused[:_LISTED]]
+
+    def _forget(self, paths: Sequence[str]) -> None:
+        if paths:
+            self._git("update-index", "--force-remove", "-z", "--stdin", input=nul_joined(paths))
+
+    def _forget_newly_ignored(self) -> None:
+        added = self._git.changed(self._index.origin, self._git.line("write-tree"), "A")
+        ignored = self._list("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        self._forget(sorted(set(added) & set(ignored)))
+
+    def _within_limits(self, paths: Sequence[str]) -> tuple[list[str], list[str]]:
+        sizes = {path: found.st_size for path in paths if (found := self._stat(path))}
+        taken: list[str] = []
+        left_out, total = [], 0
+        # Shallow paths first, so that a flood of generated files cannot crowd out an edit.
+        for path in sorted(sizes, key=lambda path: path.count("/")):
+            if sizes[path] > MAX_FILE_BYTES:
+                left_out.append(f"{one_line(path)} (over {MAX_FILE_BYTES // 2**20} MB)")
+            elif len(taken) >= MAX_STEP_FILES or total + sizes[path] > MAX_STEP_BYTES:
+                left_out.append(f"{one_line(path)} (too much was added at once)")
+            else:
+                taken.append(path)
+                total += sizes[path]
+        more = [f"and {len(left_out) - _LISTED:,} more"] if len(left_out) > _LISTED else []
+        return taken, left_out[:_LISTED] + more
+
+    def _note_fresh(self, paths: Iterable[str], since: float) -> None:
+        threshold = int(since - 0.05) * 10**9  # File times come from a clock that lags a little.
+        self._index.fresh = {p: ctime for p in paths if (ctime := self._ctime(p)) >= threshold}
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        try:
+            return os.lstat(f"{self._git.cwd}/{path}")
+        except OSError:
+            return None
+
+    def _ctime(self, path: str) -> int:
+        return found.st_ctime_ns if (found := self._stat(path)) else 0
+
+    def _is_file(self, path: str) -> bool:
+        """Whether git can hold it: a file or a link, and not itself behind a link."""
+        found, folder = self._stat(path), (self._git.cwd / path).parent
+        holdable = found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+        return holdable and os.path.realpath(folder) == str(folder)
+
+
+def _mend(root: Path) -> None:
+    """Undo what stops git: things that cannot be read, and a FIFO where it expects rules."""
+    for entry in walk_opening(root):
+        mode = entry.stat(follow_symlinks=False).st_mode
+        if stat.S_ISREG(mode) and not mode & stat.S_IRUSR:
+            Path(entry).chmod(mode | stat.S_IRUSR)
+        elif stat.S_ISFIFO(mode) and entry.name in _RULE_FILES:
+            Path(entry).unlink()

@@ -1,0 +1,129 @@
+"""One open workspace: commands run in it, and its files are read, written and snapshotted."""
+
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.values import GitId, digest
+from nightcrew.workspace import processes
+from nightcrew.workspace.git import Git
+from nightcrew.workspace.packs import pack_between
+from nightcrew.workspace.processes import Finished
+from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.snapshots import Index, Snapshots
+
+_FILE_TIMEOUT = 60
+_OUTPUTS_KEPT = 30
+# File tools run in the sandbox too, so no path or link can lead out of its view.
+_READ = """
+[ -d "$1" ] && { echo "it is a folder"; exit 1; }
+[ -e "$1" ] || { echo "no such file"; exit 1; }
+[ -f "$1" ] && [ -r "$1" ] || { echo "it is not a readable file"; exit 1; }
+tail -n "+$2" -- "$1" 2>/dev/null | head -c "$3"
+"""
+_WRITE = """
+[ -e "$1" ] && [ ! -f "$1" ] && { echo "it is not a regular file"; exit 1; }
+mkdir -p -- "$(dirname -- "$1")" && cat > "$1"
+"""
+
+
+@cache
+def _boot() -> str:
+    """Files are not synced to disk, so a workspace is trusted only until the machine restarts."""
+    id = Path("/proc/sys/kernel/random/boot_id")
+    return id.read_text().strip() if id.exists() else str(psutil.boot_time())
+
+
+@dataclass
+class Marker:
+    """What a workspace on disk holds."""
+
+    recipe: str
+    index: Index
+    clean: bool = True
+    """False from the start of a command until its snapshot."""
+    boot: str = ""
+
+    @classmethod
+    def read(cls, path: Path, recipe: str) -> "Marker | None":
+        try:
+            stored = json.loads((path / "marker").read_bytes())
+            marker = cls(**stored | {"index": Index(**stored["index"])})
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+        return marker if (marker.recipe, marker.boot) == (recipe, _boot()) else None
+
+    def write(self, path: Path) -> None:
+        (path / "marker").write_text(json.dumps(asdict(self) | {"boot": _boot()}))
+
+
+class Workspace:
+    def __init__(
+        self, path: Path, lock: int, sandbox: Sandbox, marker: Marker, halt: threading.Event
+    ) -> None:
+        self.path = path
+        self.marker = marker
+        self.git = Git(path / "files", path / "git", holding=(lock,))
+        self.snapshots = Snapshots(self.git, marker.index)
+        self.rebuilt = False
+        """Whether it was made anew just now, without earlier commands' ignored files."""
+        self._lock, self._sandbox, self._halt = lock, sandbox, halt
+
+    def bash(self, command: str, limit: float, network: bool = False) -> Finished:
+        self._mark(clean=False)
+        with self._sandbox.launch(
+            self.path, self._lock, ["bash", "-c", "--", command], network
+        ) as launch:
+            return processes.run(launch, limit, self._halt)
+
+    def read(self, path: str, limit: int, start: int = 1) -> bytes:
+        """Up to `limit` bytes, from line `start` on."""
+        return self._file_tool(
+            "read", _READ, [path, str(start), str(limit)], keep=2 * limit + 2_000
+        )
+
+    def write(self, path: str, content: bytes) -> None:
+        self._mark(clean=False)
+        self._file_tool("write", _WRITE, [path], stdin=content)
+
+    def snapshot(self) -> tuple[GitId, bytes | None]:
+        """The files as they lie, and a pack of what is new since the last snapshot."""
+        before = self.marker.index.tree
+        after = before if self.marker.clean else self.snapshots.take()
+        self._mark(clean=True)
+        return after, None if after == before else pack_between(self.git, before, after)
+
+    def keep(self) -> None:
+        """Let the next call find this throwaway copy as the last one left it."""
+        self._mark(clean=True)
+
+    def save_output(self, output: str) -> str:
+        """Keep a long output where commands can read it, and return its path there."""
+        folder, name = self.path / "outputs", f"{digest(output, length=8)}.txt"
+        for old in sorted(folder.iterdir(), key=lambda p: -p.stat().st_mtime)[_OUTPUTS_KEPT:]:
+            old.unlink()
+        (folder / name).write_text(output, encoding="utf-8")
+        return f"{self._sandbox.inside(self.path, 'outputs')}/{name}"
+
+    def _mark(self, clean: bool) -> None:
+        if self.marker.clean != clean:
+            self.marker.clean = clean
+            self.marker.write(self.path)
+
+    def _file_tool(
+        self, verb: str, script: str, args: Sequence[str], stdin: bytes = b"", keep: int = 2_000
+    ) -> bytes:
+        with self._sandbox.launch(
+            self.path, self._lock, ["sh", "-c", script, verb, *args]
+        ) as launch:
+            done = processes.run(launch, _FILE_TIMEOUT, self._halt, stdin, keep)
+        if done.end != 0:
+            said = done.output[-500:].decode(errors="replace").strip().rpartition(": ")[2]
+            raise BadInput(f"Cannot {verb} {args[0]}: {said or done.ending}.")
+        return done.output
