@@ -22,6 +22,7 @@ from nightcrew.core.values import BlobId, GitId, Role, Value
 StepKind = Literal["prepare", "model", "compact", "tool", "test", "deliver", "bank"]
 Scope = Literal["task", "coder", "reviewer", "run", "day"]
 RequestKind = Literal["budget", "provider"]
+Ending = Literal["complete", "cut_off", "refused"]
 Fault = Literal[
     "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
     "rate_limit",
@@ -190,6 +191,8 @@ class Change(Value):
     pack: BlobId
     diff: BlobId
     files: tuple[str, ...]
+    """The first of them, if there are very many."""
+    file_count: int
     added: int
     removed: int
 
@@ -260,7 +263,7 @@ class ModelReplied(StepFact):
     message: BlobId
     calls: tuple[str, ...] = ()
     """A line about each, for people."""
-    ending: Literal["complete", "cut_off", "refused"] = "complete"
+    ending: Ending = "complete"
     estimated: bool = False
     """The provider gave no token counts."""
 

@@ -28,9 +28,9 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskFlagged():
             return task.but(flags=(*task.flags, event.flag)[-_FLAGS_KEPT:])
         case e.TaskDeclined():
-            return task.but(status="working", declined=True, ending=event.reason, tries=Tries())
+            return task.but(status="working", declined_at=t, ending=event.reason, tries=Tries())
         case e.TaskShelved():
-            cleared = task.but(ending=None, declined=False, request=None, held=None)
+            cleared = task.but(ending=None, declined_at=0, request=None, held=None)
             return cleared.but(status="shelved", reason=event.reason, output=event.output)
         case e.TaskRetried():
             return _retried(task)
@@ -88,7 +88,7 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
         case e.Delivered():
             return task.but(status="done", branch=event.branch, commit=event.commit)
         case e.Banked():
-            return task.but(declined=False, branch=event.branch, commit=event.commit)
+            return task.but(declined_at=0, branch=event.branch, commit=event.commit)
 
 
 def with_note(task: Task, role: Role, note: Note) -> Task:

@@ -29,7 +29,7 @@ def curfew_bell(run: Run, now: float) -> list[Event]:
 
 def due_for_task(run: Run, task: Task) -> list[Event]:
     """What is due at a turn boundary. Asking again once it is recorded gives nothing more."""
-    if not task.active or task.attempt or task.declined or task.conversation.mid_turn:
+    if not task.active or task.attempt or task.declined_at or task.conversation.mid_turn:
         return []
     if task.phase == "delivering":
         return [

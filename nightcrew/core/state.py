@@ -9,7 +9,6 @@ from nightcrew.core.events import (
     Prepared,
     RequestClosed,
     RequestOpened,
-    StepKind,
     StepStarted,
     TestResult,
     WordIgnored,
@@ -115,7 +114,8 @@ class Task(Value):
     """What a command printed, where that is why it is on the shelf."""
     ending: str | None = None
     """Why it goes on the shelf as soon as this turn is over."""
-    declined: bool = False
+    declined_at: float = 0
+    """Set while its work is still to be banked."""
     request: str | None = None
 
     start: Prepared | None = None
@@ -226,6 +226,3 @@ class Run(Value):
 
     def test_command(self, task: Task) -> str:
         return task.spec.test or self.settings.test
-
-
-CALLS_MODEL: tuple[StepKind, ...] = ("model", "compact")

@@ -74,7 +74,7 @@ def next_step(run: Run, task: Task) -> Step | None:
 def _next_kind(run: Run, task: Task) -> StepKind | None:
     if not task.active:
         return None
-    if task.declined:
+    if task.declined_at:
         return "bank"
     if task.conversation.mid_turn:
         return "tool"

@@ -43,6 +43,9 @@ class Attempt:
         current = run.tasks[self.task.id].attempt
         return current is not None and current.attempt == self.intent.attempt
 
+    def may_go_on(self, run: Run) -> bool:
+        return self.is_newest(run)
+
 
 @dataclass(frozen=True)
 class Done:

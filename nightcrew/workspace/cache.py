@@ -26,18 +26,22 @@ Packs = Callable[[], Sequence[bytes]]
 
 @dataclass(frozen=True)
 class Workspaces:
-    """The workspaces of one run."""
+    """The workspaces of one task: the coder's, and throwaway copies for tests and review."""
 
     root: Path
+    """The run's folder."""
+    task: str
     recipe: Recipe
     halt: threading.Event
 
     @contextmanager
-    def open(self, name: str, snapshot: GitId | None, packs: Packs) -> Iterator[Workspace]:
+    def open(
+        self, name: str, snapshot: GitId | None, packs: Packs, fresh: bool = False
+    ) -> Iterator[Workspace]:
         """The named workspace, holding `snapshot`, or else the files as `setup` left them."""
-        folder = self.root / name
+        folder = self.root / self.task / name
         with _latest(folder) as latest:
-            workspace = self._reuse(*latest, snapshot, packs) if latest else None
+            workspace = self._reuse(*latest, snapshot, packs) if latest and not fresh else None
             if workspace:
                 yield workspace
                 return
@@ -49,7 +53,7 @@ class Workspaces:
             yield workspace
 
     def discard(self, name: str) -> None:
-        sweep(self.root / name)
+        sweep(self.root / self.task / name)
 
     def _reuse(
         self, path: Path, lock: int, snapshot: GitId | None, packs: Packs
@@ -136,6 +140,11 @@ def sweep(folder: Path) -> None:
                 (path / "marker").unlink(missing_ok=True)
                 remove_tree(path)
                 os.close(lock)
+
+
+def discard_all(task: Path) -> None:
+    for folder in task.glob("*"):
+        sweep(folder)
 
 
 def _clear_git_locks(workspace: Path) -> None:

@@ -1,5 +1,6 @@
 """Turning a snapshot into what is delivered: a tree, a diff, a commit."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -48,6 +49,9 @@ class Bench:
     def diff(self, tree: GitId) -> bytes:
         return self.git("diff-tree", "-p", "-M", "--binary", self.base, tree)
 
+    def readable_diff(self, tree: GitId) -> str:
+        return readable(self.diff(tree))
+
     def stat(self, old: GitId, new: GitId) -> Stat:
         listing = self.git("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new)
         rows = [row.split("\t", 2) for row in listing.decode(errors="replace").split("\0")[:-1]]
@@ -64,6 +68,12 @@ class Bench:
             self.git, env={**self.git.env, "GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         )
         return dated.line("commit-tree", "-p", parent, tree, input=message.encode())
+
+
+def readable(diff: bytes) -> str:
+    """A diff without the encoded content of its binary files."""
+    text = diff.decode(errors="replace")
+    return re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(a binary file)\n", text)
 
 
 @contextmanager

@@ -92,6 +92,13 @@ class Repository:
         listing = self.git.line("ls-remote", "--", self.location, *refs)
         return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
 
+    def fetch(self, into: Git, commit: GitId) -> GitId | None:
+        """`commit`, if the repository still has it."""
+        fetched = self.reaching(into).ask(
+            "fetch", "--quiet", "--no-tags", "--", self.location, commit
+        )
+        return None if fetched is None else commit
+
     def push(self, source: Git, commit: GitId, branch: str) -> None:
         """Move `branch` forward to `commit`, never by force. The repository's hooks run."""
         self._clear_stale_lock(branch)

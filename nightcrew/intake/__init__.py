@@ -1,0 +1,1 @@
+"""From what a person wrote to a run in the journal."""

@@ -1,0 +1,73 @@
+"""Reading the files that people write, however their editor saved them."""
+
+import codecs
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import MAX_SETTINGS_BYTES
+from nightcrew.core.text import one_line
+
+Document = dict[str, Any]
+"""Parsed, and not yet checked."""
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_LOOKALIKES = {
+    "\u201c\u201d\u2018\u2019": "a curly quote",
+    "\u00a0\u200b": "an invisible special space",
+}
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(4 * MAX_SETTINGS_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_document(content, str(path))
+
+
+def parse_document(content: bytes, source: str) -> Document:
+    """TOML, or JSON if the source's name says so."""
+    if len(content) > 4 * MAX_SETTINGS_BYTES:
+        raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
+    text = decode(content, source)
+    try:
+        document = json.loads(text) if source.lower().endswith(".json") else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
+    if not isinstance(document, dict):
+        raise BadInput(f"{source} must hold a JSON object.")
+    return document
+
+
+def decode(content: bytes, source: str) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in content[:2]:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        return re.sub(r"\r+\n|\r", "\n", content.decode(encoding)).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            f"{source}: line {line} is neither UTF-8 nor UTF-16. Save the file as UTF-8."
+        ) from None
+
+
+def _offending_line(text: str, error: str) -> str:
+    found, lines = re.search(r"line (\d+)", error), text.split("\n")
+    if not found or int(found[1]) > len(lines):
+        return ""
+    line = lines[int(found[1]) - 1]
+    hints = [f"It holds {name}." for chars, name in _LOOKALIKES.items() if set(chars) & set(line)]
+    if "\\" in line:
+        hints.append("In double quotes a backslash starts an escape; single quotes keep it.")
+    return "\n  ".join(["", one_line(line), *hints])

@@ -1,0 +1,130 @@
+"""Entering a run in the journal, once, and changing its settings afterwards."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import RunReconfigured, RunStarted
+from nightcrew.core.names import branch_name
+from nightcrew.core.pins import Pins
+from nightcrew.core.settings import Settings
+from nightcrew.core.state import Run
+from nightcrew.core.text import printable
+from nightcrew.intake.pinning import Pinned, pin
+from nightcrew.intake.written import Written, differences, from_file
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.store import Journal, Transaction
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.sandbox import bubblewrap
+
+_LONGEST_ID = 800  # Temporal allows 1,000 bytes, and a stint's id adds to the run's.
+
+
+def check_id(id: str) -> None:
+    if not id.strip() or printable(id) != id or "\n" in id or len(id.encode()) > _LONGEST_ID:
+        raise BadInput(f"A run's id must be one line of text, of up to {_LONGEST_ID} bytes.")
+
+
+def prepare_run(id: str, written: Written, variables: Mapping[str, str]) -> Pinned:
+    check_id(id)
+    pinned = pin(written, variables)
+    repository = Repository(pinned.pins.settings.repo, variables)
+    folder = branch_name(id, "").removesuffix("/")
+    try:
+        taken = repository.branches("nightcrew", folder, f"{folder}/*")
+    except GitError as error:
+        raise BadInput(f"Cannot list the branches of {repository.location}: {error}") from None
+    wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in written.settings.tasks)}
+    for branch in sorted(wanted & taken.keys()):
+        way_on = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
+        raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {way_on}.")
+    return pinned
+
+
+def check_sandbox(pins: Pins) -> None:
+    """Run this where the work will run."""
+    sandbox = pins.settings.sandbox
+    if sandbox.kind == "bubblewrap":
+        bubblewrap()
+    for path in sandbox.read:
+        if not Path(path).exists():
+            raise BadInput(f"`sandbox.read`: {path} does not exist.")
+
+
+def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
+    for model in pins.all_models:
+        if model.needs_key and not variables.get(str(model.api_key_env)):
+            raise BadInput(
+                f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
+                "name another variable in `api_key_env`."
+            )
+
+
+def open_run(journal: Journal, id: str, written: Written, pinned: Pinned) -> Run:
+    with journal.write() as tx:
+        if tx.find(id) is None:
+            for blob in pinned.blobs:
+                tx.put(blob)
+            return tx.append(id, [RunStarted(pins=pinned.pins)])
+    run = journal.run(id)
+    check_same(journal, run, written)
+    return run
+
+
+def _as_written(journal: Journal, run: Run) -> Settings:
+    return Settings.model_validate_json(journal.blob(run.pins.written))
+
+
+def check_same(journal: Journal, run: Run, written: Written) -> None:
+    """Settings that name no task are taken to mean the run's own."""
+    old, new = _as_written(journal, run), written.settings
+    if changes := differences(old, new if new.tasks else new.but(tasks=old.tasks)):
+        id = shlex.quote(run.id)
+        reload = f"retry {id} TASK" if run.finished else f"resume {id}"
+        raise BadInput(
+            "\n  ".join([f"Run {run.id} exists, with other settings:", *changes[:10]])
+            + f"\n`nightcrew {reload} --reload-config` takes up the new ones, "
+            f"`nightcrew wait {id}` keeps the old, and another --id starts afresh."
+        )
+
+
+def reload_settings(
+    journal: Journal, run: Run, config: Path | None, variables: Mapping[str, str]
+) -> Pinned:
+    """Pin the settings file anew. The run keeps every task that it has."""
+    source = config or (Path(run.pins.source) if run.pins.source else None)
+    if source is None:
+        raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
+    written, old = from_file(source), _as_written(journal, run)
+    if written.settings.repo != old.repo:
+        raise BadInput(f"{source}: `repo` cannot change within a run. Start a new one.")
+    tasks = {task.id: task for task in old.tasks}
+    for task in written.settings.tasks:
+        if task.id in tasks:
+            tasks[task.id] = task
+    settings = written.settings.but(tasks=tuple(tasks.values()))
+    # Left unwritten, the base is the branch that was out at the start, not the one that is now.
+    base = settings.base or run.pins.base
+    pinned = pin(Written(settings.but(base=base), written.source), variables)
+    as_written = Blob.of(Written(settings, written.source).json)
+    pins = pinned.pins.but(
+        written=as_written.id, settings=pinned.pins.settings.but(base=settings.base)
+    )
+    return Pinned(pins, [*pinned.blobs, as_written])
+
+
+def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
+    old, new = tx.run(id).pins, pinned.pins
+    changes = differences(old.settings, new.settings)
+    if old.commit != new.commit:
+        changes.append(f"tasks not yet begun start from {new.commit[:10]}, not {old.commit[:10]}")
+    if [m.script for m in old.all_models] != [m.script for m in new.all_models]:
+        changes.append("the scripted replies")
+    if old.prompts != new.prompts:
+        changes.append("the prompts, for conversations not yet begun")
+    for blob in pinned.blobs:
+        tx.put(blob)
+    tx.append(id, [RunReconfigured(pins=new, changes=tuple(changes))])
+    return changes

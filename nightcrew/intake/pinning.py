@@ -1,0 +1,112 @@
+"""Filling every gap in the settings, and refusing what would only fail later in the night."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.pins import Model, Pins
+from nightcrew.core.prices import look_up
+from nightcrew.core.script import Script
+from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
+from nightcrew.core.validation import validate
+from nightcrew.core.values import ROLES, Role
+from nightcrew.intake.documents import read_document
+from nightcrew.intake.written import Written
+from nightcrew.journal.blobs import Blob
+from nightcrew.prompts import shipped_prompts
+from nightcrew.workspace.repository import Repository
+
+_OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY")
+HOSTED = {
+    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "openai": _OPENAI,
+    "openai-responses": _OPENAI,
+    "openai-chat": _OPENAI,
+}
+"""Each provider's usual endpoint, and the usual name of its key."""
+_UNKNOWN_WINDOW = 128_000
+_OUTPUT_TOKENS = 16_000
+
+
+@dataclass(frozen=True)
+class Pinned:
+    pins: Pins
+    blobs: list[Blob]
+
+
+def pin(written: Written, variables: Mapping[str, str]) -> Pinned:
+    try:
+        return _pin(written, variables)
+    except BadInput as error:
+        raise BadInput(f"{written.name}: {error}") from None
+
+
+def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
+    settings = written.settings
+    if not settings.tasks:
+        raise BadInput('there is no task. Add [[tasks]], or give a brief: nightcrew run "fix X".')
+    repository = Repository(Repository(settings.repo, variables).root(), variables)
+    base, commit = repository.resolve(settings.base)
+    blobs = [Blob.of(written.json), Blob.of(shipped_prompts())]
+    models = {role: _pin_role(settings, role, blobs) for role in ROLES}
+    pins = Pins(
+        settings=settings.but(repo=repository.location),
+        written=blobs[0].id,
+        prompts=blobs[1].id,
+        source=str(written.source) if written.source else None,
+        base=base,
+        commit=commit,
+        models=models,
+        utc_offset=time.localtime().tm_gmtoff,
+    )
+    return Pinned(pins, blobs)
+
+
+def _pin_role(settings: Settings, role: Role, blobs: list[Blob]) -> tuple[Model, ...]:
+    first, *fallbacks = (_pin_model(model, blobs) for model in settings.models_for(role))
+    own_circuit = [
+        m.but(circuit=f"{m.endpoint} {m.name}") if m.circuit == first.circuit else m
+        for m in fallbacks
+    ]
+    budget = settings.budget
+    scopes: list[Allowance] = [budget, budget.task, budget.day, getattr(budget, role)]
+    for model in (first, *fallbacks):
+        if not model.priced and any(scope.usd is not None for scope in scopes):
+            raise BadInput(
+                f"a `usd` budget cannot hold, because the price of {model.name} is unknown. Set "
+                "`price = { input = 3.0, output = 15.0 }` for it "
+                "(USD per million tokens; 0 is fine)."
+            )
+    return first, *own_circuit
+
+
+def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
+    provider, _, name = str(model.name).partition(":")
+    script, listing, key, price = None, None, None, model.price
+    if provider == "scripted":
+        replies = validate(Script, read_document(Path(name)), name)
+        blobs.append(Blob.of(replies.model_dump_json()))
+        script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)
+    else:
+        usual_endpoint, usual_key = HOSTED[provider]
+        endpoint, key = model.base_url or usual_endpoint, model.api_key_env or usual_key
+        seller = None if provider == "openai-chat" else provider.partition("-")[0]
+        listing = look_up(name, seller, endpoint)
+    window = model.context_window or (listing and listing.context_window) or _UNKNOWN_WINDOW
+    output = model.max_output_tokens or max(min(_OUTPUT_TOKENS, window // 4), 1)
+    if output >= window:
+        raise BadInput(f"`max_output_tokens` ({output:,}) fills `context_window` ({window:,}).")
+    return Model(
+        name=str(model.name),
+        endpoint=endpoint,
+        circuit=endpoint,
+        api_key_env=key,
+        needs_key=key is not None and (model.api_key_env is not None or model.base_url is None),
+        context_window=window,
+        max_output_tokens=output,
+        price=price,
+        price_list=listing.provider if listing and not price else None,
+        script=script,
+    )
