@@ -1,0 +1,1 @@
+"""The embedded Temporal server, its supervisor, and the way to speak to a run."""

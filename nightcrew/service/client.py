@@ -1,0 +1,89 @@
+"""Speaking to the `Run` workflow by its public names, as the `temporal` CLI does."""
+
+import asyncio
+from dataclasses import dataclass
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.words import WAKE
+from nightcrew.host.home import Home
+from nightcrew.service import control
+from nightcrew.service.record import read_record, task_queue
+
+_CONNECT_WAIT = 15
+
+
+def external_address(home: Home) -> str | None:
+    """The server that Temporal's own settings name, unless that is this home's embedded one."""
+    try:
+        address = ClientConfig.load_client_connect_config().get("target_host")
+    except Exception as error:
+        raise Unavailable(f"Temporal's connection settings cannot be used: {error}") from None
+    record = read_record(home)
+    ours = (record.address, f"localhost:{record.port}") if record and record.supervisor else ()
+    return address if address and address not in ours else None
+
+
+async def connect_embedded(address: str) -> Client:
+    return await Client.connect(address, data_converter=pydantic_data_converter)
+
+
+@dataclass(frozen=True)
+class Temporal:
+    client: Client
+    queue: str
+    ui: str | None
+
+    @classmethod
+    async def connect(cls, home: Home) -> "Temporal":
+        """Starts the embedded service if that is the one to use."""
+        address = external_address(home)
+        try:
+            if address is None:
+                service = await asyncio.to_thread(control.up, home)
+                return cls(await connect_embedded(service.address), service.queue, service.ui)
+            config = ClientConfig.load_client_connect_config()
+            connecting = Client.connect(**config, data_converter=pydantic_data_converter)
+            return cls(await asyncio.wait_for(connecting, _CONNECT_WAIT), task_queue(), None)
+        except (RuntimeError, TimeoutError) as error:
+            where = f"{address} (TEMPORAL_ADDRESS)" if address else "the embedded service"
+            raise Unavailable(f"Cannot reach Temporal at {where}: {error}") from None
+
+    async def wake(self, run: str) -> None:
+        """Tell the run that its journal has news. A workflow that is gone starts again."""
+        try:
+            await self.client.start_workflow(
+                "Run", id=run, task_queue=self.queue, start_signal=WAKE
+            )
+        except RPCError as error:
+            raise Unavailable(f"Temporal would not take run {run}: {error.message}") from None
+
+    async def state_of(self, run: str) -> WorkflowExecutionStatus | None:
+        """None if this server does not know the run."""
+        try:
+            return (await self.client.get_workflow_handle(run).describe()).status
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return None
+            raise Unavailable(f"Temporal does not answer: {error.message}") from None
+
+    async def failure_of(self, run: str) -> str:
+        """Why a workflow that has closed did not complete."""
+        try:
+            await self.client.get_workflow_handle(run).result()
+        except WorkflowFailureError as error:
+            return str(error.cause)
+        return "it has completed"
+
+    async def has_worker(self) -> bool:
+        from temporalio.api.taskqueue.v1 import TaskQueue
+        from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+        request = DescribeTaskQueueRequest(
+            namespace=self.client.namespace, task_queue=TaskQueue(name=self.queue)
+        )
+        return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)

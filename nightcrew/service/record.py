@@ -1,0 +1,99 @@
+"""Which processes make up a home's embedded service, and how to reach them."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from pydantic import Field, ValidationError
+
+from nightcrew.core.values import Value
+from nightcrew.host.home import Home
+
+_LONGEST_SOCKET_PATH = 100
+
+
+def task_queue() -> str:
+    return os.environ.get("NIGHTCREW_TASK_QUEUE") or "nightcrew"
+
+
+class Process(Value):
+    pid: int
+    born: float
+    """Seconds after boot. It tells this process from a later one with the same id."""
+
+    @classmethod
+    def of(cls, pid: int) -> "Process":
+        return cls(pid=pid, born=psutil.Process(pid).create_time() - psutil.boot_time())
+
+    @property
+    def alive(self) -> bool:
+        try:
+            same = abs(Process.of(self.pid).born - self.born) < 0.5
+            return same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    def kill(self) -> None:
+        if self.alive:
+            with suppress(psutil.Error):
+                psutil.Process(self.pid).kill()
+
+
+class Service(Value):
+    port: int
+    ui_port: int
+    queue: str = Field(default_factory=task_queue)
+    supervisor: Process | None = None
+    """None once `nightcrew down` has ended it. A crash leaves it standing."""
+    server: Process | None = None
+    worker: Process | None = None
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def ui(self) -> str:
+        return f"http://127.0.0.1:{self.ui_port}"
+
+
+def record_path(home: Home) -> Path:
+    return home.folder("service") / "service.json"
+
+
+def read_record(home: Home) -> Service | None:
+    try:
+        return Service.model_validate_json(record_path(home).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+@contextmanager
+def supervisor_socket(home: Home) -> Iterator[tuple[socket.socket, str]]:
+    """A new socket, and the supervisor's address, by a short way round if its path is too long."""
+    folder = home.folder("service")
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        short = len(bytes(folder / "socket")) <= _LONGEST_SOCKET_PATH
+        with socket.socket(socket.AF_UNIX) as endpoint:
+            yield endpoint, f"{folder if short else f'/proc/self/fd/{descriptor}'}/socket"
+    finally:
+        os.close(descriptor)
+
+
+class Question(Value):
+    """What a command or the worker says to the supervisor."""
+
+    run: str = ""
+    """The run whose variables are meant; empty for those of every run."""
+    hand: dict[str, str] | None = None
+    offer: dict[str, str] | None = None
+    """Taken only where the run has no value yet."""
+
+
+class Answer(Value):
+    ready: Service | None
+    variables: dict[str, str]

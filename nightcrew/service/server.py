@@ -1,0 +1,91 @@
+"""Starting Temporal's development server on loopback, tuned for short turns and safe for kills."""
+
+import os
+import random
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from nightcrew.host.home import Home, default_home
+from nightcrew.service.record import Service
+
+_USUAL_PORTS = (7233, 8233)
+_RETENTION = "720h"
+_TUNING = {
+    # The stock polling rates hold a workflow to about five activities a second.
+    "history.transferProcessorMaxPollRPS": "1000",
+    "history.timerProcessorMaxPollRPS": "1000",
+    "system.enableActivityEagerExecution": "true",
+    "matching.numTaskqueueReadPartitions": "1",
+    "matching.numTaskqueueWritePartitions": "1",
+}
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
+def choose_ports(home: Home, last: Service | None) -> tuple[int, int]:
+    """The ports of last time, if they are free.
+
+    Only the default home asks for Temporal's usual ones, so that another home's server is never
+    found where a client expects its own.
+    """
+    usual = _USUAL_PORTS if home.path == default_home() else (0, 0)
+    chosen: list[int] = []
+    for port in (last.port, last.ui_port) if last else usual:
+        while not port or port in chosen or not _is_free(port):
+            port = random.randrange(20_000, 32_000)  # Below the ports that the kernel hands out.
+        chosen.append(port)
+    return chosen[0], chosen[1]
+
+
+def server_environment(home: Home) -> dict[str, str]:
+    """No key, and none of the user's Temporal profiles."""
+    return {
+        "PATH": os.defpath,
+        "HOME": str(home.folder("temporal")),
+        "TEMPORAL_VERSION_CHECK_DISABLED": "1",
+    }
+
+
+def server_command(temporal: Path, service: Service) -> list[str]:
+    return [
+        *(str(temporal), "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"),
+        *("--port", str(service.port), "--ui-port", str(service.ui_port)),
+        # The name is relative to the server's own folder, since it is spliced into a URL.
+        *("--db-filename", "temporal.db"),
+        *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
+        *(f"--dynamic-config-value={key}={value}" for key, value in _TUNING.items()),
+    ]
+
+
+def finish_starting(temporal: Path, home: Home, service: Service, pid: int) -> bool:
+    """Whether the server answers. It must be this very process, not a rival for the port."""
+    try:
+        sockets = psutil.Process(pid).net_connections("tcp")
+    except psutil.Error:
+        return False
+    listening = {s.laddr[1] for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr}
+    if not {service.port, service.ui_port} <= listening:
+        return False
+    # No flag sets this for a database that exists, and the stock retention is one day.
+    update = (
+        "operator",
+        "namespace",
+        "update",
+        "--namespace",
+        "default",
+        "--retention",
+        _RETENTION,
+    )
+    command = [str(temporal), *update, "--address", service.address, "--command-timeout", "5s"]
+    return not subprocess.run(command, env=server_environment(home), capture_output=True).returncode

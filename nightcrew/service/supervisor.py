@@ -1,0 +1,139 @@
+"""Keeps one home's server and worker alive, and holds the variables handed to them.
+
+Run as `python -m nightcrew.service.supervisor TEMPORAL` by `service.control`. It has no way to
+shut down but being killed, and its successor clears up after it.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from nightcrew.host.files import try_lock, write_atomically
+from nightcrew.host.home import Home
+from nightcrew.service import server
+from nightcrew.service.control import end_processes, worker_command
+from nightcrew.service.record import (
+    Answer,
+    Process,
+    Question,
+    Service,
+    read_record,
+    record_path,
+    supervisor_socket,
+)
+
+_LOG_BYTES = 10 * 2**20
+_FIRST_START_TRIES = 3
+
+
+class Supervisor:
+    def __init__(self, home: Home, temporal: Path) -> None:
+        self._home, self._temporal = home, temporal
+        self._server: subprocess.Popen[bytes] | None = None
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._ready = False
+        self._variables: dict[str, dict[str, str]] = {}  # In memory only: these are keys.
+        last = read_record(home)
+        if last:
+            end_processes(last)
+        port, ui_port = server.choose_ports(home, last)
+        self._service = Service(port=port, ui_port=ui_port, supervisor=Process.of(os.getpid()))
+        self._record()
+
+    def supervise(self) -> None:
+        if not any(self._start_server() for _ in range(_FIRST_START_TRIES)):
+            sys.exit("The Temporal server would not start.")
+        while self._home.path.exists():
+            if _is_dead(self._server):
+                self._ready = False
+                if not self._start_server():
+                    time.sleep(1)
+            elif _is_dead(self._worker):
+                self._ready = False
+                self._start_worker()
+            else:
+                self._ready = True
+                time.sleep(0.05)
+        end_processes(self._service.but(supervisor=None))
+
+    def answer(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError, ValidationError), listener.accept()[0] as caller:
+                caller.settimeout(2)
+                question = Question.model_validate_json(caller.makefile("rb").readline())
+                held = self._variables.get(question.run, {})
+                if question.hand or question.offer:
+                    held = (question.offer or {}) | held | (question.hand or {})
+                    self._variables[question.run] = held
+                ready = self._ready and not _is_dead(self._server) and not _is_dead(self._worker)
+                answer = Answer(
+                    ready=self._service if ready else None,
+                    variables=self._variables.get("", {}) | held,
+                )
+                caller.sendall(answer.model_dump_json().encode() + b"\n")
+
+    def _start_server(self) -> bool:
+        port, ui_port = server.choose_ports(self._home, self._service)
+        if port != self._service.port and self._worker:
+            self._worker.kill()  # It would poll whatever took the old port.
+        self._service = self._service.but(port=port, ui_port=ui_port)
+        command = server.server_command(self._temporal, self._service)
+        self._server = self._spawn("temporal", command, server.server_environment(self._home))
+        self._record(server=Process.of(self._server.pid))
+        while not _is_dead(self._server):
+            if server.finish_starting(self._temporal, self._home, self._service, self._server.pid):
+                return True
+            time.sleep(0.05)
+        return False
+
+    def _start_worker(self) -> None:
+        if self._worker and self._worker.returncode > 0:
+            time.sleep(1)  # It failed by itself, and may well do so again.
+        self._worker = self._spawn(
+            "worker", worker_command("--embedded", self._service.address), os.environ
+        )
+        self._record(worker=Process.of(self._worker.pid))
+
+    def _spawn(
+        self, name: str, command: Sequence[str], env: Mapping[str, str]
+    ) -> subprocess.Popen[bytes]:
+        path = self._home.folder("logs") / f"{name}.log"
+        if path.exists() and path.stat().st_size > _LOG_BYTES:
+            path.replace(path.with_suffix(".old.log"))
+        folder = self._home.folder("temporal") if name == "temporal" else self._home.path
+        with path.open("ab") as log:
+            return subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
+
+    def _record(self, **processes: Process) -> None:
+        self._service = self._service.but(**processes)
+        with suppress(OSError):  # A full disk must not end the supervision.
+            write_atomically(record_path(self._home), self._service.model_dump_json())
+
+
+def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
+    return process is None or process.poll() is not None
+
+
+def main() -> None:
+    home = Home.from_environment()
+    if try_lock(home.folder("service") / "supervisor.lock") is None:
+        sys.exit("This home has a supervisor already.")
+    supervisor = Supervisor(home, Path(sys.argv[1]))
+    with supervisor_socket(home) as (listener, address):
+        Path(address).unlink(missing_ok=True)
+        listener.bind(address)
+        listener.listen(128)
+        threading.Thread(target=supervisor.answer, args=[listener], daemon=True).start()
+        supervisor.supervise()
+
+
+if __name__ == "__main__":
+    main()
