@@ -1,0 +1,1 @@
+"""What workflows do to the world. Each is thin: `nightcrew.core` makes the decisions."""

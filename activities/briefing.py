@@ -1,0 +1,98 @@
+"""Everything that the harness says to an agent: openings, notes, and the ask for a summary."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from activities.context import context
+from nightcrew.core.durations import format_duration
+from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
+from nightcrew.core.state import Run, Task
+from nightcrew.core.text import clip, count
+from nightcrew.core.values import BlobId
+from nightcrew.prompts import Prompts, load_prompts
+from nightcrew.workspace.changes import readable
+
+_TEST_OUTPUT = 12_000
+_GUIDE = 40_000
+_DIFF = 200_000
+
+
+@dataclass(frozen=True)
+class Briefing:
+    run: Run
+    task: Task
+
+    def owed(self) -> list[Message]:
+        """What must be added to the conversation before its next turn."""
+        conversation = self.task.conversation
+        opening = [] if conversation.number else self.opening()
+        notes = [self._render(note.prompt, text=note.text) for note in conversation.notes]
+        return [*opening, User(text="\n\n".join(notes))] if notes else opening
+
+    def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
+        role, task, settings = self.task.role, self.task, self.run.settings
+        assert task.start
+        system = self._prompts.render(
+            role,
+            sealed=settings.sandbox.kind == "bubblewrap",
+            setup=settings.setup,
+            command_limit=format_duration(settings.timeouts.command),
+            guide=self._read(task.start.guide, min(_GUIDE, self._room // 2)),
+        )
+        diff, size = work_so_far, ""
+        if role == "reviewer":
+            change = task.rounds[-1].change
+            diff = readable(context().journal.blob(change.diff))
+            size = f"{count(change.file_count, 'file')}, +{change.added} -{change.removed}"
+        limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
+        user = self._render(
+            f"{role}_task",
+            listing=self._read(task.start.listing, self._room // 8),
+            summary=None if summary is None else clip(summary, self._room // 3),
+            diff=clip(diff, limit).rstrip("\n"),
+            diff_is_cut=len(diff) > limit,
+            size=size,
+        )
+        return [System(text=system, tools=self._prompts.tools(role)), User(text=user)]
+
+    def summary_request(self, messages: list[Message]) -> list[Message]:
+        """A conversation of its own, so that it can be sent when the old one no longer can."""
+        transcript = "\n\n".join(map(as_text, messages[1:]))
+        limit = self._room * 3 // 2 // 2**self.task.conversation.overflows
+        words = min(max(self._room // 25, 100), 1_500)
+        return [
+            System(text=self._prompts.render("summariser", words=words)),
+            User(text=self._render("summariser_task", transcript=clip(transcript, limit))),
+        ]
+
+    @cached_property
+    def _room(self) -> int:
+        """Half of what the context holds beside the brief, in characters."""
+        conversation, tokens = self.task.conversation, self.run.pins.context_cap(self.task.role)
+        if conversation.overflows:  # The real window is smaller than the settings say.
+            tokens = min(tokens, conversation.tokens)
+        return max((tokens * BYTES_PER_TOKEN - len(self.task.spec.brief)) // 2, 2_000)
+
+    @cached_property
+    def _prompts(self) -> Prompts:
+        return load_prompts(context().journal.text(self.run.pins.prompts))
+
+    def _read(self, blob: BlobId | None, limit: int) -> str:
+        return clip(context().journal.text(blob).strip(), limit) if blob else ""
+
+    def _render(self, prompt: str, **values: object) -> str:
+        task = self.task
+        tests = task.rounds[-1].tests if task.rounds else None
+        verdicts = [round.verdict for round in task.rounds if round.verdict]
+        output = self._read(tests.output if tests else None, min(_TEST_OUTPUT, self._room // 4))
+        return self._prompts.render(
+            prompt,
+            role=task.role,
+            brief=task.spec.brief,
+            test=self.run.test_command(task),
+            tests=tests,
+            test_output=output or "(no output)",
+            findings=verdicts[-1].findings if verdicts and not verdicts[-1].accept else (),
+            rounds_left=self.run.settings.limits.review_rounds - len(task.shift_rounds),
+            **values,
+        )

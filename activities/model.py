@@ -1,0 +1,197 @@
+"""The steps that call a model: a turn, and the summary that starts a new conversation."""
+
+import asyncio
+from dataclasses import dataclass
+
+from temporalio import activity
+
+from activities import transcripts
+from activities.briefing import Briefing
+from activities.context import context
+from activities.job import Job
+from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.stepping import take_step, wait_for_disk
+from activities.transcripts import Transcript
+from nightcrew.core.durations import format_duration
+from nightcrew.core.events import Briefed, Compacted, ModelReplied, ModelSent
+from nightcrew.core.failures import Failure
+from nightcrew.core.messages import BYTES_PER_TOKEN, Message, encode_message
+from nightcrew.core.prices import priced, worst_case
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Run, Task
+from nightcrew.core.steps import Step, TaskPicture, next_step
+from nightcrew.core.tools import describe
+from nightcrew.core.values import digest
+from nightcrew.host.files import Halted
+from nightcrew.journal.admission import Bid
+from nightcrew.journal.attempts import Done, under
+from nightcrew.journal.blobs import Blob
+from nightcrew.workspace.changes import open_bench
+
+_FRAMING_TOKENS = 600
+"""What a provider may add around the messages, such as its instructions on calling tools."""
+
+
+@activity.defn
+async def call_model(step: Step) -> TaskPicture:
+    wait_for_disk()
+    await asyncio.to_thread(_get_ready, step)
+    return await take_step(step, _take_turn, _bids_for_turn)
+
+
+@activity.defn
+async def compact(step: Step) -> TaskPicture:
+    run = await asyncio.to_thread(_get_ready, step)
+    task = run.tasks[step.task]
+    old = await asyncio.to_thread(transcripts.load, run.id, task.id, task.role, task.conversation)
+    messages = await asyncio.to_thread(Briefing(run, task).summary_request, old.messages)
+    size = _size(messages)
+
+    async def summarise(job: Job) -> Done | Failure:
+        diff = await asyncio.to_thread(_work_so_far, job)
+        called = await _call(job, Transcript(messages=messages), size // BYTES_PER_TOKEN)
+        if isinstance(called, Failure):
+            return called
+        summary = called.answer.reply.text.strip() or "(The summary came back empty.)"
+        opening = await asyncio.to_thread(Briefing(job.run, job.task).opening, summary, diff)
+        return Done(
+            Compacted(
+                task=task.id,
+                spend=called.spend,
+                estimated=called.answer.usage is None,
+                summary=job.keep(encode_message(called.answer.reply)),
+                messages=tuple(job.keep(encode_message(message)) for message in opening),
+                size=_size(opening),
+            )
+        )
+
+    return await take_step(step, summarise, lambda run, task: _bids(run, task, 0, size))
+
+
+def _get_ready(step: Step) -> Run:
+    """Load the providers, which is slow, and say what the harness owes, before admission."""
+    journal = context().journal
+    run = journal.run(step.run)
+    task = run.tasks[step.task]
+    for model in run.pins.models[task.role]:
+        load_provider(model.provider)
+    if step.does == "model" and (task.conversation.notes or not task.conversation.number):
+        with journal.write() as tx:
+            run = tx.run(step.run)
+            task = run.tasks[step.task]
+            due = next_step(run, task)
+            if due and due.key == step.key and (owed := Briefing(run, task).owed()):
+                ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
+                tx.append(
+                    run.id, [Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))]
+                )
+    return run
+
+
+def _size(messages: list[Message]) -> int:
+    return sum(len(encode_message(message)) for message in messages)
+
+
+def _bids_for_turn(run: Run, task: Task) -> list[Bid]:
+    return _bids(run, task, task.conversation.measured, task.conversation.unmeasured)
+
+
+def _bids(run: Run, task: Task, measured: int, unmeasured: int) -> list[Bid]:
+    most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
+    likely = measured + unmeasured // BYTES_PER_TOKEN
+    return [Bid(m, worst_case(m, most), likely) for m in run.pins.models[task.role]]
+
+
+async def _take_turn(job: Job) -> Done | Failure:
+    task, role = job.task, job.task.role
+    transcript = await asyncio.to_thread(
+        transcripts.load, job.run.id, task.id, role, task.conversation
+    )
+    called = await _call(job, transcript, task.conversation.tokens)
+    if isinstance(called, Failure):
+        return called
+    reply = called.answer.reply
+    return Done(
+        ModelReplied(
+            task=task.id,
+            spend=called.spend,
+            estimated=called.answer.usage is None,
+            message=job.keep(encode_message(reply)),
+            calls=tuple(describe(role, call) for call in reply.calls),
+            ending=called.answer.ending,
+        )
+    )
+
+
+def _work_so_far(job: Job) -> str:
+    task = job.task
+    if task.role != "coder" or not task.start or not task.snapshot:
+        return ""
+    with open_bench(job.mirror, job.packs()) as bench:
+        return bench.readable_diff(bench.deliverable(task.start.snapshot, task.snapshot))
+
+
+@dataclass(frozen=True)
+class _Called:
+    answer: Answer
+    spend: Spend
+
+
+async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called | Failure:
+    model, timeouts = job.attempt.model, job.run.settings.timeouts
+    assert model
+    key = job.variables.get(model.api_key_env or "", "").strip()
+    if model.needs_key and not key:
+        return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
+
+    def estimate(output_bytes: int) -> Spend:
+        output = min(-(-output_bytes // BYTES_PER_TOKEN), model.max_output_tokens)
+        return Spend(input_tokens=likely_tokens, output_tokens=output)
+
+    async def sending(body: bytes) -> None:
+        await asyncio.to_thread(_record_request, job, transcript, body)
+        receiving(0)
+
+    def receiving(so_far: int) -> None:
+        job.owed = priced(model, estimate(so_far))
+
+    question = Question(
+        model=model,
+        key=key,
+        transcript=transcript,
+        task=job.task,
+        cache_key=digest(job.run.id, job.task.id, job.task.role),
+        summary=job.attempt.intent.does == "compact",
+        idle_limit=timeouts.model_idle,
+        sending=sending,
+        receiving=receiving,
+    )
+    limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
+    try:
+        async with asyncio.timeout(limit):
+            answer = await load_provider(model.provider)(question)
+    except TimeoutError:
+        error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
+        return Failure(fault="outage", error=error, spend=job.owed)
+    except CallFailed as failed:
+        said = str(failed).replace(key, "[the key]") if len(key) > 3 else str(failed)
+        spend = job.owed if failed.billed else Spend()
+        return Failure(
+            fault=failed.fault,
+            error=f"{model.name}: {said}",
+            spend=spend,
+            retry_after=failed.retry_after,
+        )
+    reply = answer.reply
+    size = len(reply.text) + sum(len(call.tool + call.arguments) for call in reply.calls)
+    return _Called(answer, priced(model, answer.usage or estimate(size)).but(turns=1))
+
+
+def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:
+    blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
+    with context().journal.write() as tx:
+        if not job.attempt.may_go_on(tx.run(job.run.id)):
+            raise Halted
+        sent = ModelSent(task=job.task.id, request=tx.put(blob))
+        tx.append(job.run.id, [under(job.attempt.intent, sent)])
+    transcript.request = (blob.id, body)

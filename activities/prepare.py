@@ -1,0 +1,62 @@
+"""The first step of a task: its workspace, as `setup` leaves it."""
+
+from contextlib import suppress
+
+from temporalio import activity
+
+from activities.job import Job
+from activities.stepping import in_thread, take_step
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import Prepared
+from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import one_line
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.git import nul_split
+from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.packs import pack_between
+from nightcrew.workspace.workspace import Workspace
+
+_GUIDES = ("AGENTS.md", "CLAUDE.md")
+_GUIDE_BYTES = 100_000
+_LISTED = 80
+
+
+@activity.defn
+async def prepare(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_prepare))
+
+
+def _prepare(job: Job) -> Done:
+    commit = job.mirror.commit
+    with job.workspaces.open("coder", None, list) as workspace:
+        base, snapshot = workspace.git.tree_of(commit), workspace.marker.index.origin
+        pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
+        guide = _guide(workspace)
+    return Done(
+        Prepared(
+            task=job.task.id,
+            commit=commit,
+            snapshot=snapshot,
+            pack=job.keep(pack) if pack else None,
+            guide=job.keep(guide) if guide else None,
+            listing=job.keep(_listing(job.mirror)),
+        )
+    )
+
+
+def _guide(workspace: Workspace) -> bytes | None:
+    for name in _GUIDES:
+        with suppress(BadInput):
+            return workspace.read(name, _GUIDE_BYTES)
+    return None
+
+
+def _listing(mirror: Mirror) -> str:
+    """Every file of a small repository, or the top of a large one. It saves the first turn."""
+    paths = nul_split(mirror.git("ls-tree", "-r", "-z", "--name-only", mirror.commit))
+    heading = "The repository's files:"
+    if len(paths) > _LISTED:
+        heading = f"The repository has {len(paths):,} files. At its top:"
+        paths = list(dict.fromkeys("".join(path.partition("/")[:2]) for path in paths))
+    more = ["..."] if len(paths) > _LISTED else []
+    return "\n".join([heading, *map(one_line, paths[:_LISTED]), *more])

@@ -1,0 +1,65 @@
+"""What a provider is asked and answers. Each is one module with an `ask`, loaded when used."""
+
+import importlib
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cache
+
+from activities.transcripts import Transcript
+from nightcrew.core.events import Ending, Fault
+from nightcrew.core.messages import Reply
+from nightcrew.core.pins import Model
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Task
+
+_MODULES = {
+    "anthropic": "anthropic_messages",
+    "openai": "openai_responses",
+    "openai-responses": "openai_responses",
+    "openai-chat": "openai_chat",
+    "scripted": "scripted",
+}
+
+
+@dataclass(frozen=True)
+class Question:
+    model: Model
+    key: str
+    transcript: Transcript
+    task: Task
+    cache_key: str
+    summary: bool
+    idle_limit: float
+    sending: Callable[[bytes], Awaitable[None]]
+    """Given the exact body of the request, before it leaves."""
+    receiving: Callable[[int], None]
+    """Given how many characters of the reply have come."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    usage: Spend | None
+    ending: Ending = "complete"
+
+
+class CallFailed(Exception):
+    def __init__(
+        self, fault: Fault, message: str, *, billed: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.billed = billed
+        self.retry_after = retry_after
+
+
+Provider = Callable[[Question], Awaitable[Answer]]
+_importing = threading.Lock()  # Two threads in one large import can each see the other's half.
+
+
+@cache
+def load_provider(name: str) -> Provider:
+    with _importing:
+        ask: Provider = importlib.import_module(f"{__name__}.{_MODULES[name]}").ask
+    return ask

@@ -1,0 +1,108 @@
+"""Between the journal's messages and pydantic-ai's.
+
+Whatever a model replies, the conversation that is sent next must be valid for a strict server.
+"""
+
+import json
+import re
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+from pydantic_ai import messages as library
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
+
+from activities.transcripts import Transcript
+from nightcrew.core.messages import Call, Reply, Result, System, User
+from nightcrew.core.text import encodable
+
+_RESPONSE = TypeAdapter(library.ModelResponse)
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_NOTHING_SAID = "(no reply)"
+
+
+def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
+    system = transcript.messages[0]
+    assert isinstance(system, System)
+    return ModelRequestParameters(
+        function_tools=[
+            ToolDefinition(
+                name=t.name,
+                description=t.description,
+                parameters_json_schema=t.parameters,
+                strict=False,
+            )
+            for t in system.tools
+        ]
+    )
+
+
+def to_library(transcript: Transcript) -> list[library.ModelMessage]:
+    """All that lies between two replies goes in one request, as Anthropic requires of results."""
+    converted: list[library.ModelMessage] = []
+    parts: list[library.ModelRequestPart] = []
+    for position, message in enumerate(transcript.messages):
+        match message:
+            case System():
+                parts.append(library.SystemPromptPart(message.text))
+            case User():
+                parts.append(library.UserPromptPart(message.text))
+            case Result():
+                parts.append(library.ToolReturnPart(message.tool, message.text, message.call))
+            case Reply():
+                response = transcript.converted.get(position)
+                if not isinstance(response, library.ModelResponse):
+                    response = transcript.converted[position] = _response(message)
+                converted += [library.ModelRequest(parts), response]
+                parts = []
+    return [*converted, library.ModelRequest(parts)]
+
+
+def _response(reply: Reply) -> library.ModelResponse:
+    if reply.native is not None:
+        response = _RESPONSE.validate_python(reply.native)
+    else:  # A scripted model gave it, before the run was moved to a real one.
+        calls = [library.ToolCallPart(_wire_name(c.tool), c.arguments, c.id) for c in reply.calls]
+        response = library.ModelResponse([library.TextPart(reply.text), *calls])
+    parts = [p for p in response.parts if not isinstance(p, library.TextPart) or p.content.strip()]
+    if not reply.calls and not reply.text.strip():
+        parts.append(library.TextPart(_NOTHING_SAID))
+    return replace(response, parts=parts)
+
+
+def from_library(response: library.ModelResponse, transcript: Transcript) -> Reply:
+    taken = {c.id for m in transcript.messages if isinstance(m, Reply) for c in m.calls}
+    parts: list[library.ModelResponsePart] = []
+    calls: list[Call] = []
+    part: library.ModelResponsePart
+    for part in response.parts:
+        if isinstance(part, library.ToolCallPart):
+            id = part.tool_call_id
+            if id in taken or not id.isprintable() or not id:  # Some servers reuse one id.
+                id = f"call_{len(transcript.messages)}_{len(calls)}"
+            taken.add(id)
+            arguments = _clean_arguments(part.args)
+            calls.append(Call(id=id, tool=encodable(part.tool_name), arguments=arguments))
+            part = copy(part)
+            part.tool_call_id, part.args = id, arguments
+            part.tool_name = _wire_name(part.tool_name)
+        elif isinstance(part, library.TextPart | library.ThinkingPart):
+            part = replace(part, content=encodable(part.content))
+        parts.append(part)
+    text = "\n".join(part.content for part in parts if isinstance(part, library.TextPart))
+    native = _RESPONSE.dump_python(replace(response, parts=parts), mode="json", exclude_none=True)
+    return Reply(text=text, calls=tuple(calls), native=native)
+
+
+def _wire_name(tool: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:64] or "unnamed"
+
+
+def _clean_arguments(arguments: object) -> str:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    if _ESCAPED_SURROGATE.search(text):
+        with suppress(ValueError):
+            text = json.dumps(json.loads(text), ensure_ascii=False)
+    return encodable(text)

@@ -1,0 +1,24 @@
+"""Which activity takes which kind of step."""
+
+from collections.abc import Awaitable, Callable
+
+from activities import delivery, model, prepare, runs, testing, tools
+from nightcrew.core.events import StepKind
+from nightcrew.core.steps import Step, TaskPicture
+
+STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
+    "prepare": prepare.prepare,
+    "model": model.call_model,
+    "compact": model.compact,
+    "tool": tools.call_tool,
+    "test": testing.run_tests,
+    "deliver": delivery.deliver,
+    "bank": delivery.bank,
+}
+ACTIVITIES: list[Callable[..., object]] = [
+    *STEPS.values(),
+    runs.open_run,
+    runs.look_at_run,
+    runs.look_at_task,
+    runs.close_run,
+]

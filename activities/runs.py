@@ -1,0 +1,130 @@
+"""The bookkeeping of the `Run` and `Task` workflows."""
+
+import asyncio
+import json
+import time
+
+from pydantic import JsonValue
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from activities.context import context
+from activities.job import workspaces_folder
+from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.rules import due_for_run
+from nightcrew.core.state import Run
+from nightcrew.core.steps import RunPicture, TaskPicture, TaskRef, ready_tasks, task_picture
+from nightcrew.core.values import Value
+from nightcrew.host.files import remove_tree
+from nightcrew.intake import opening
+from nightcrew.intake.written import from_input
+from nightcrew.journal.attempts import settle_dues
+from nightcrew.journal.hearing import hear
+from nightcrew.views.status import RunView, view_run
+from nightcrew.views.temporal_ui import details
+
+
+class Opening(Value):
+    run: str
+    input: str | None
+    """As it came, which may not be JSON."""
+
+
+class Signal(Value):
+    name: str
+    payload: str | None
+    key: str
+    """Names this delivery, so that recording it twice records it once."""
+
+
+class Look(Value):
+    run: str
+    signals: tuple[Signal, ...] = ()
+
+
+@activity.defn
+async def open_run(request: Opening) -> None:
+    try:
+        await asyncio.to_thread(_open_run, request)
+    except Problem as problem:
+        raise ApplicationError(
+            str(problem), type=type(problem).__name__, non_retryable=True
+        ) from None
+
+
+@activity.defn
+async def look_at_run(look: Look) -> RunPicture:
+    """Record the signals and whatever has fallen due, and say what should be at work."""
+    return await asyncio.to_thread(_look_at_run, look)
+
+
+@activity.defn
+async def close_run(run: str) -> RunView:
+    await asyncio.to_thread(remove_tree, workspaces_folder(run))
+    return await asyncio.to_thread(current_status, run)
+
+
+@activity.defn
+async def look_at_task(ref: TaskRef) -> TaskPicture:
+    def look() -> TaskPicture:
+        with context().journal.write() as tx:
+            return task_picture(*settle_dues(tx, ref.run, ref.task), tx.now)
+
+    return await asyncio.to_thread(look)
+
+
+def current_status(run: str) -> RunView:
+    return view_run(context().journal.run(run), context().home)
+
+
+def _open_run(request: Opening) -> None:
+    home, journal, id = context().home, context().journal, request.run
+    run = journal.find(id)
+    if request.input in (None, "null"):
+        if run is None:
+            raise BadInput(
+                f"The journal in {home.path} has no run `{id}`, and the workflow has no input. "
+                "Start it with the JSON from `nightcrew spec`, or give this worker the "
+                "NIGHTCREW_HOME of the command that started it."
+            )
+        return
+    variables = context().variables(id)
+    written = from_input(_parsed(request.input), home, variables)
+    if run:
+        opening.check_same(journal, run, written)
+        return
+    pinned = opening.prepare_run(id, written, variables)
+    opening.check_sandbox(pinned.pins)
+    opening.open_run(journal, id, written, pinned)
+
+
+def _parsed(payload: str | None) -> JsonValue:
+    """Text that is not JSON stays text, which every check then refuses with its reason."""
+    try:
+        parsed: JsonValue = json.loads(payload or "null")
+    except (ValueError, RecursionError):
+        return payload
+    return parsed
+
+
+def _look_at_run(look: Look) -> RunPicture:
+    with context().journal.write() as tx:
+        for signal in look.signals:
+            if signal.key not in tx.run(look.run).keys:
+                hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
+        run = tx.append(look.run, due_for_run(tx.run(look.run), tx.now))
+    return _picture(run)
+
+
+def _picture(run: Run) -> RunPicture:
+    limits = run.settings.limits
+    counting = run.curfew is not None and run.status != "paused"
+    return RunPicture(
+        seq=run.seq,
+        ready=ready_tasks(run),
+        concurrency=limits.concurrency,
+        curfew_in=max((run.curfew or 0) - time.time(), 0.1) if counting else None,
+        finished=run.finished,
+        history_events=limits.history_events,
+        details=details(run),
+    )

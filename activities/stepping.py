@@ -1,0 +1,121 @@
+"""What every step has in common: record the intent, act under watch, record what came of it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy.exc import OperationalError
+from temporalio.exceptions import ApplicationError
+
+from activities import transcripts
+from activities.context import context
+from activities.job import Job, workspaces_folder
+from nightcrew.core.errors import Problem
+from nightcrew.core.failures import Failure
+from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import decode_output, one_line
+from nightcrew.host.awake import awake
+from nightcrew.host.files import Halted
+from nightcrew.journal import attempts
+from nightcrew.journal.attempts import Attempt, Bidder, Done
+from nightcrew.journal.ledger import LEASE
+from nightcrew.workspace.building import SetupFailed
+from nightcrew.workspace.cache import discard_all
+
+Work = Callable[[Job], Awaitable[Done | Failure]]
+_WATCH = 0.5
+_log = logging.getLogger(__name__)
+
+
+def in_thread(work: Callable[[Job], Done | Failure]) -> Work:
+    """Work that blocks. When it is cancelled, it is told to halt and waited for."""
+
+    async def threaded(job: Job) -> Done | Failure:
+        thread = asyncio.ensure_future(asyncio.to_thread(work, job))
+        try:
+            return await asyncio.shield(thread)
+        except asyncio.CancelledError:
+            job.halt.set()
+            return await thread
+
+    return threaded
+
+
+async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> TaskPicture:
+    wait_for_disk()
+    begun = await asyncio.to_thread(_begin, step, bidder)
+    if isinstance(begun, TaskPicture):
+        return begun
+    job, started = Job(begun), awake()
+    working = asyncio.create_task(_failing_softly(work, job))
+    try:
+        await _watch(job, working)
+    finally:
+        working.cancel()
+        await asyncio.wait([working])
+        cut = Failure(fault="cut", error="The attempt was told to stop.", spend=job.owed)
+        result = cut if working.cancelled() else working.result() or cut
+        picture = await asyncio.to_thread(_finish, job, result, awake() - started)
+    return picture
+
+
+def wait_for_disk() -> None:
+    if trouble := context().home.disk_trouble():
+        raise ApplicationError(trouble, type="DiskFull", next_retry_delay=timedelta(seconds=3))
+
+
+def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
+    with context().journal.write() as tx:
+        return attempts.begin(tx, step, bidder)
+
+
+def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
+    with context().journal.write() as tx:
+        for blob in job.blobs:
+            tx.put(blob)
+        picture = attempts.finish(tx, job.attempt, result, seconds)
+        task = tx.run(job.run.id).tasks[job.task.id]
+    if picture.step is None:
+        transcripts.forget(job.run.id, task.id)
+    if task.ended:
+        discard_all(workspaces_folder(job.run.id) / task.id)
+    return picture
+
+
+async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None:
+    """Return when the work ends, or when the journal says that it must."""
+    journal, renewed = context().journal, awake()
+
+    def renew() -> None:
+        with journal.write() as tx:
+            if job.attempt.is_newest(tx.run(job.run.id)):
+                tx.ledger.renew(job.run.id, job.task.id)
+
+    while not (await asyncio.wait([working], timeout=_WATCH))[0]:
+        with suppress(OperationalError):  # A busy or full journal is no reason to drop paid work.
+            if not job.attempt.may_go_on(await asyncio.to_thread(journal.run, job.run.id)):
+                return
+            if job.attempt.model and awake() - renewed > LEASE / 4:
+                await asyncio.to_thread(renew)
+                renewed = awake()
+
+
+async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
+    """Every way in which work can fail becomes a value. None means that it was cut short."""
+    try:
+        result = await work(job)
+    except Halted:
+        return None
+    except SetupFailed as failed:
+        output = decode_output(failed.finished.output)
+        error = f"`setup` {failed.finished.ending}. {one_line(output.strip()[-300:], 300)}"
+        result = Failure(fault="permanent", error=error.strip(), output=job.keep(output))
+    except Problem as problem:
+        result = Failure(fault="permanent", error=str(problem), spend=job.owed)
+    except Exception as error:
+        _log.exception("Step %s of %s failed", job.attempt.intent.step, job.task.id)
+        result = Failure(fault="error", error=f"{type(error).__name__}: {error}", spend=job.owed)
+    # What a command made of a full disk says nothing about the task, so it is run again later.
+    return None if job.attempt.model is None and context().home.disk_trouble() else result

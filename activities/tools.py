@@ -1,0 +1,178 @@
+"""The step that runs one of the model's tool calls, and gives it exactly one result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from temporalio import activity
+
+from activities import file_tools
+from activities.context import context
+from activities.delivery import submit
+from activities.job import Job
+from activities.stepping import in_thread, take_step
+from activities.testing import test_snapshot
+from nightcrew.core import tools
+from nightcrew.core.detectors import result_fingerprint
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import Event, GaveUp, Reviewed, ToolFinished
+from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
+from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import clip, decode_output, encodable
+from nightcrew.core.values import GitId
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.processes import Finished
+from nightcrew.workspace.workspace import Workspace
+
+_RESULT_CHARACTERS = 20_000
+_LONGEST_COMMAND = 120_000  # Linux refuses one argument of 128 KB.
+_CUT_OFF = (
+    "Not run: your reply was cut off at the output limit, so none of its calls ran. "
+    "Make them again in smaller pieces."
+)
+_REBUILT = (
+    "The workspace was rebuilt before this call. Your changes are all there, but ignored files, "
+    "temporary files and `.git` are as `setup` left them."
+)
+
+
+@activity.defn
+async def call_tool(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(lambda job: _ToolCall(job).answer()))
+
+
+@dataclass
+class _ToolCall:
+    job: Job
+    remarks: list[str] = field(default_factory=list)
+    """What the harness adds to the tool's own result."""
+    events: list[Event] = field(default_factory=list)
+    snapshot: GitId | None = None
+    pack: bytes | None = None
+    left_out: tuple[str, ...] | None = None
+
+    def answer(self) -> Done:
+        job, conversation = self.job, self.job.task.conversation
+        reply = decode_message(context().journal.blob(str(conversation.reply)))
+        assert isinstance(reply, Reply)
+        call = reply.calls[conversation.answered]
+        text, invalid = self._result_of(call)
+        whole = encodable("\n\n".join([text, *(f"[{remark}]" for remark in self.remarks)]))
+        message = encode_message(Result(call=call.id, tool=call.tool, text=whole))
+        finished = ToolFinished(
+            task=job.task.id,
+            tool=call.tool[:100],
+            message=job.keep(message),
+            size=len(message),
+            call_print=tools.fingerprint(job.task.role, call),
+            result_print=result_fingerprint(encodable(text)),
+            invalid=invalid,
+            snapshot=self.snapshot,
+            pack=job.keep(self.pack) if self.pack else None,
+            left_out=self.left_out,
+        )
+        return Done(finished, self.events)
+
+    def _result_of(self, call: Call) -> tuple[str, bool]:
+        """The result, and whether the call was one that could not have run."""
+        if self.job.task.conversation.cut_off:
+            return _CUT_OFF, True
+        try:
+            tool = tools.parse_call(self.job.task.role, call)
+        except BadInput as error:
+            return f"Error: {error}\nNothing was run.", True
+        try:
+            return self._use(tool), False
+        except BadInput as error:
+            return f"Error: {error}", False
+
+    def _use(self, tool: tools.Tool) -> str:
+        job, task, timeouts = self.job, self.job.task, self.job.run.settings.timeouts
+        time_left = timeouts.turn - task.turn_seconds
+        if time_left <= 0:
+            limit = format_duration(timeouts.turn)
+            raise BadInput(f"Not run: this turn timed out after {limit}. Call it in the next.")
+        match tool:
+            case tools.Bash():
+                if len(tool.command.encode()) > _LONGEST_COMMAND:
+                    raise BadInput("The command is too long. Write it to a file and run that.")
+                with self._workspace() as workspace:
+                    finished = workspace.bash(tool.command, min(timeouts.command, time_left))
+                    return self._report(finished, workspace, "The command")
+            case tools.ReadFile():
+                with self._workspace() as workspace:
+                    return file_tools.read_file(workspace, tool, 2 * self._limit)
+            case tools.WriteFile() | tools.EditFile():
+                return self._change_file(tool)
+            case tools.RunTests():
+                finished = test_snapshot(
+                    job, str(task.snapshot), min(max(timeouts.test), time_left)
+                )
+                with self._workspace() as workspace:
+                    verdict = "The tests passed" if finished.end == 0 else "The tests did not pass"
+                    return self._report(finished, workspace, f"{verdict}: the command")
+            case tools.Submit():
+                self.events.append(submit(job, tool.summary))
+                return "Submitted. It will now be tested and reviewed."
+            case tools.GiveUp():
+                self.events.append(GaveUp(task=task.id, reason=tool.reason))
+                return "Noted. The task goes to the maintainer, with your work so far."
+            case tools.Verdict():
+                if task.phase != "reviewing":
+                    raise BadInput("You have given your verdict already, and it stands.")
+                self.events.append(Reviewed(task=task.id, verdict=tool))
+                return "Your verdict is recorded."
+
+    def _change_file(self, tool: tools.WriteFile | tools.EditFile) -> str:
+        with self._workspace() as workspace:
+            if isinstance(tool, tools.WriteFile):
+                result = file_tools.write_file(workspace, tool)
+            else:
+                result = clip(file_tools.edit_file(workspace, tool), self._limit)
+        if self.snapshot is None and not self.left_out:
+            self.remarks.append(
+                "This changed nothing that will be delivered: the file is as it was, or ignored "
+                "by git, or made by `setup`, or outside the repository."
+            )
+        return result
+
+    @property
+    def _limit(self) -> int:
+        """A result must leave room in a small context for the work to go on."""
+        return min(_RESULT_CHARACTERS, self.job.run.pins.context_cap(self.job.task.role) // 2)
+
+    def _report(self, finished: Finished, workspace: Workspace, subject: str) -> str:
+        output = decode_output(finished.output)
+        ending = f"{subject} {finished.ending}."
+        if len(output) > self._limit:
+            self.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
+        return f"{clip(output, self._limit).rstrip() or '(no output)'}\n[{ending}]"
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Workspace]:
+        job, task = self.job, self.job.task
+        if task.role == "reviewer":
+            name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
+            job.workspaces.discard(f"review-{task.test_runs - 1}")
+            with job.workspaces.open(name, snapshot, job.packs) as workspace:
+                yield workspace
+                workspace.keep()
+            return
+        with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
+            if workspace.rebuilt:
+                self.remarks.append(_REBUILT)
+            yield workspace
+            self._take_snapshot(workspace)
+
+    def _take_snapshot(self, workspace: Workspace) -> None:
+        task = self.job.task
+        snapshot, self.pack = workspace.snapshot()
+        if snapshot != task.snapshot:
+            self.snapshot = snapshot
+            if task.phase == "testing":
+                self.remarks.append("This came after `submit`, so it is not in the submission.")
+        if (left_out := tuple(workspace.marker.index.left_out)) != task.left_out:
+            self.left_out = left_out
+            if left_out:
+                self.remarks.append(f"These cannot be saved or delivered: {'; '.join(left_out)}")

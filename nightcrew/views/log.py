@@ -1,0 +1,62 @@
+"""A run's events, as JSON lines or as lines for people."""
+
+import json
+from datetime import UTC, datetime
+
+from nightcrew.core import events as e
+from nightcrew.core.spend import format_usd
+from nightcrew.core.text import count, one_line
+
+
+def as_json(record: e.Record) -> str:
+    event = record.event
+    t = datetime.fromtimestamp(record.t, UTC).isoformat(timespec="microseconds")
+    head = {"v": event.v, "t": t, "kind": event.kind, "run": record.run, "seq": record.seq}
+    return json.dumps(head | event.model_dump(mode="json"))
+
+
+def as_line(record: e.Record) -> str | None:
+    """None for the bookkeeping that only the JSON shows."""
+    event = record.event
+    if isinstance(event, e.StepStarted | e.ModelSent | e.Briefed):
+        return None
+    when = datetime.fromtimestamp(record.t).strftime("%m-%d %H:%M:%S")
+    task = f"{event.task}: " if isinstance(event, e.TaskFact) else ""
+    return f"{when}  {event.kind:<18} {task}{one_line(_detail(event), 400)}".rstrip()
+
+
+def _detail(event: e.Event) -> str:
+    match event:
+        case e.RunStarted():
+            return f"{event.pins.settings.repo} at {event.pins.commit[:10]}"
+        case e.RunReconfigured():
+            return "; ".join(event.changes) or "nothing changed"
+        case e.WordHeard():
+            return f"{event.name} by {event.by or 'someone unnamed'} ({event.via})"
+        case e.RequestOpened():
+            return f"{event.id} {event.summary}"
+        case e.RequestClosed():
+            return f"{event.id} {event.answer} {event.reason}"
+        case e.ToppedUp():
+            return f"{event.account} {event.amount.given}"
+        case e.ModelReplied():
+            usd = "" if event.spend.unpriced else f", {format_usd(event.spend.usd)}"
+            calls = "; ".join(event.calls) or "no call"
+            return f"{event.role}: {calls} ({count(event.spend.tokens, 'token')}{usd})"
+        case e.ToolFinished():
+            how = (
+                ", could not run" if event.invalid else ", changed files" if event.snapshot else ""
+            )
+            return f"{event.tool} ({event.spend.time:.1f}s{how})"
+        case e.StepFailed():
+            return f"{event.fault}: {event.error}"
+        case e.Submitted():
+            return event.summary.strip().splitlines()[0]
+        case e.Tested():
+            return f"{event.result.outcome}: {event.result.command} {event.result.ending}"
+        case e.Reviewed():
+            findings = " ".join(finding.comment for finding in event.verdict.findings)
+            return f"{'accepted' if event.verdict.accept else 'rejected'}. {findings}"
+        case _:
+            fields = ("reason", "detail", "flag", "request", "branch")
+            return next((str(vars(event)[name]) for name in fields if vars(event).get(name)), "")

@@ -1,0 +1,146 @@
+"""The morning page: what is done, what is not and why, what it cost, and what to do next."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from nightcrew.core import events as e
+from nightcrew.core.spend import format_usd
+from nightcrew.core.state import Run, Task
+from nightcrew.core.text import clip, count, one_line
+from nightcrew.journal.store import Journal
+from nightcrew.views.bill import cost, invoice
+from nightcrew.views.cards import answers, run_argument
+from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph
+from nightcrew.views.status import view_spend, view_task
+
+_OUTPUT_LINES = 15
+
+
+def headline(run: Run) -> str:
+    tally = Counter(task.status for task in run.tasks.values())
+    rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
+    spent = view_spend(run, run.spent)
+    return (
+        f"Run {run.id} is {run.status}: {tally['done']} of {count(len(run.tasks), 'task')} done"
+        f"{rest}. {count(spent.tokens, 'token')}, {cost(spent)}."
+    )
+
+
+def report(journal: Journal, run: Run) -> list[Block]:
+    pins, remarks = run.pins, _remarks(journal.records(run.id))
+    models = dict.fromkeys(models[0].label for models in pins.models.values())
+    page: list[Block] = [
+        Heading(headline(run), 1),
+        Paragraph(
+            f"{run.settings.repo}, from {pins.base} at {pins.commit[:10]}.\n"
+            f"Model: {', reviewed by '.join(models)}."
+            + ("" if run.settings.sandbox.kind == "bubblewrap" else "\nIt ran with no sandbox.")
+        ),
+        *_decisions(run),
+    ]
+    sections = {
+        "Done": ["done"],
+        "On the shelf": ["shelved"],
+        "Unfinished": ["working", "waiting", "queued"],
+    }
+    for title, statuses in sections.items():
+        tasks = [task for task in run.tasks.values() if task.status in statuses]
+        page += [Heading(title)] if tasks else []
+        for task in tasks:
+            page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
+            page += map(Paragraph, remarks[task.id])
+            page += [Commands(commands)] if (commands := _next_steps(run, task)) else []
+    page += [Heading("The bill"), invoice(run)]
+    if run.total.unpriced and run.total.usd:
+        page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
+    return page
+
+
+def _decisions(run: Run) -> Iterator[Block]:
+    if run.paused or run.open_requests:
+        yield Heading("Needs you")
+    if run.paused:
+        yield Paragraph(f"The run rests: {run.paused}.")
+        yield Commands([(f"nightcrew resume {run_argument(run)}", "carry on")])
+    for request in run.open_requests:
+        yield Paragraph(f"{request.about.capitalize()} request {request.id}: {request.summary}")
+        yield answers(run, request)
+
+
+def _done(run: Run, task: Task) -> Iterator[Block]:
+    last = task.rounds[-1]
+    change = last.change
+    yield Heading(f"{task.id}: {one_line(last.summary.strip().splitlines()[0])}", 3)
+    yield Paragraph(
+        f"On {task.branch}: {count(change.file_count, 'file')}, +{change.added} -{change.removed}. "
+        f"It passed the tests and the review after {count(len(task.rounds), 'submission')}."
+    )
+    yield from (Paragraph(f"Flagged: {flag}") for flag in task.flags)
+    for finding in last.verdict.findings if last.verdict else ():
+        where = f" on {finding.file}" if finding.file else ""
+        yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")
+
+
+def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
+    yield Heading(f"{task.id}: {one_line(task.spec.brief)}", 3)
+    state = (
+        "Queued."
+        if task.status == "queued"
+        else f"At {task.phase}, after {count(task.turns, 'turn')}."
+    )
+    yield Paragraph(view_task(run, task).reason or state)
+    if task.output and (lines := journal.text(task.output).strip().splitlines()):
+        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
+    if task.branch:
+        yield Paragraph(f"Its partial work is on {task.branch}.")
+
+
+def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
+    both, commands = f"{run_argument(run)} {task.id}", []
+    if task.start and task.snapshot != task.start.snapshot:
+        commands.append((f"nightcrew diff {both}", "read the change"))
+    if task.status == "done":
+        local = run.settings.repo.startswith("/")
+        take = f"git -C {shlex.quote(run.settings.repo)} merge" if local else "git pull origin"
+        commands.append((f"{take} {task.branch}", "take it"))
+    if task.status == "shelved":
+        commands.append(
+            (f"nightcrew log {run_argument(run)} --task {task.id}", "see what happened")
+        )
+        commands.append(
+            (f"nightcrew retry {both}", "carry on; add --reload-config after mending a setting")
+        )
+    return commands
+
+
+def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
+    """For each task, what went other than smoothly."""
+    remarks: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        match event := record.event:
+            case e.StepFailed(fault="lost"):
+                remarks[event.task]["Took a step again after its worker died"] += 1
+            case e.StepFailed(fault="outage" | "rate_limit" | "error"):
+                remarks[event.task][f"An attempt failed ({event.fault.replace('_', ' ')})"] += 1
+            case e.StepStarted(fallback=True):
+                remarks[event.task][
+                    f"The {event.role} called the fallback model {event.model}"
+                ] += 1
+            case e.TaskHeld(cause="breaker"):
+                remarks[event.task]["Waited out an outage while the circuit breaker was open"] += 1
+            case e.TaskWarned():
+                remarks[event.task][
+                    f"The {event.role} was warned of a stall ({event.detector})"
+                ] += 1
+            case e.Compacted():
+                remarks[event.task][f"The {event.role}'s conversation was compacted"] += 1
+            case e.Tested() if event.result.outcome == "timed_out":
+                remarks[event.task]["The tests timed out"] += 1
+            case _:
+                pass
+    lines = {
+        task: [" ".join(f"{what}{f', {n:,} times' if n > 1 else ''}." for what, n in seen.items())]
+        for task, seen in remarks.items()
+    }
+    return defaultdict(list, lines)

@@ -1,0 +1,124 @@
+"""Where a run stands: the JSON of `status`, of the `status` query, and of the workflow's result."""
+
+from datetime import UTC, datetime
+
+from nightcrew.core.events import RequestKind, RequestOpened
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Phase, Run, RunStatus, Task, TaskStatus
+from nightcrew.core.text import clip
+from nightcrew.core.values import Value
+from nightcrew.host.home import Home
+
+_REASONS = 600_000  # All together, so that a run of many tasks fits in one Temporal payload.
+
+
+class SpendView(Value):
+    tokens: int
+    usd: float | None
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    turns: int
+    tool_calls: int
+    seconds: float
+
+
+class TaskView(Value):
+    id: str
+    status: TaskStatus
+    phase: Phase | None
+    reason: str | None
+    branch: str | None
+    commit: str | None
+    turns: int
+    spent: SpendView
+
+
+class RequestView(Value):
+    id: str
+    run: str
+    task: str | None
+    kind: RequestKind
+    summary: str
+
+
+class IgnoredView(Value):
+    signal: str
+    by: str | None
+    reason: str
+
+
+class RunView(Value):
+    id: str
+    status: RunStatus
+    reason: str | None
+    repo: str
+    base: str
+    commit: str
+    model: str
+    started: datetime
+    spent: SpendView
+    tasks: tuple[TaskView, ...]
+    requests: tuple[RequestView, ...]
+    ignored: tuple[IgnoredView, ...]
+
+
+def view_spend(run: Run, spend: Spend) -> SpendView:
+    unknown = spend.unpriced or not any(model.priced for model in run.pins.all_models)
+    return SpendView(
+        tokens=spend.tokens,
+        usd=None if unknown else round(spend.usd, 9),
+        input_tokens=spend.input_tokens,
+        cached_tokens=spend.cache_read_tokens,
+        output_tokens=spend.output_tokens,
+        turns=spend.turns,
+        tool_calls=spend.tool_calls,
+        seconds=round(spend.time, 1),
+    )
+
+
+def view_task(run: Run, task: Task) -> TaskView:
+    reason = run.requests[task.request].opened.summary if task.request else task.reason
+    return TaskView(
+        id=task.id,
+        status=task.status,
+        phase=None if task.status in ("queued", "done") else task.phase,
+        reason=reason and clip(reason, _REASONS // len(run.tasks)),
+        branch=task.branch,
+        commit=task.commit,
+        turns=task.turns,
+        spent=view_spend(run, task.spent),
+    )
+
+
+def view_request(run: Run, asked: RequestOpened) -> RequestView:
+    return RequestView(
+        id=asked.id, run=run.id, task=asked.task, kind=asked.about, summary=asked.summary
+    )
+
+
+def view_requests(run: Run) -> tuple[RequestView, ...]:
+    return tuple(view_request(run, request) for request in run.open_requests)
+
+
+def view_run(run: Run, home: Home) -> RunView:
+    return RunView(
+        id=run.id,
+        status=run.status,
+        reason=home.disk_trouble() if run.status == "running" else run.paused,
+        repo=run.settings.repo,
+        base=run.pins.base,
+        commit=run.pins.commit,
+        model=run.pins.models["coder"][0].label,
+        started=datetime.fromtimestamp(int(run.started), UTC),
+        spent=view_spend(run, run.spent),
+        tasks=tuple(view_task(run, task) for task in run.tasks.values()),
+        requests=view_requests(run),
+        ignored=tuple(IgnoredView(signal=w.name, by=w.by, reason=w.reason) for w in run.ignored),
+    )
+
+
+def exit_code(run: Run) -> int:
+    if not run.finished:
+        return 3
+    return 0 if all(task.status == "done" for task in run.tasks.values()) else 1

@@ -1,0 +1,75 @@
+"""The nightcrew worker: connect to Temporal, register the workflows and activities, and run.
+
+It has no way to shut down but being killed, which is always safe.
+"""
+
+import argparse
+import asyncio
+import logging
+import os
+import resource
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from activities.context import context
+from activities.liveness import BEAT, Liveness
+from activities.registry import ACTIVITIES
+from nightcrew.core.errors import Problem
+from nightcrew.service.client import Temporal, connect_embedded
+from nightcrew.service.record import task_queue
+from workflows.run import Run
+from workflows.task import Task
+
+_SLOTS = 400
+_PASSED_THROUGH = ("activities", "nightcrew", "pydantic")
+
+
+async def serve(embedded: str | None) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * _SLOTS))
+    if embedded:
+        temporal = Temporal(await connect_embedded(embedded), task_queue(), None)
+    else:
+        temporal = await Temporal.connect(context().home)
+    context().embedded = bool(embedded or temporal.ui)
+    liveness = Liveness(context().home)
+    restrictions = SandboxRestrictions.default.with_passthrough_modules(*_PASSED_THROUGH)
+    worker = Worker(
+        temporal.client,
+        task_queue=temporal.queue,
+        workflows=[Run, Task],
+        activities=ACTIVITIES,
+        interceptors=[liveness],
+        workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
+        max_concurrent_activities=_SLOTS,
+        max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
+        # A dead worker's workflows would otherwise wait ten seconds for it.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+    )
+    logging.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
+    await asyncio.gather(worker.run(), liveness.fail_attempts_of_dead_workers(temporal.client))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--embedded", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
+    os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10 * _SLOTS)), hard))
+    try:
+        asyncio.run(serve(arguments.embedded))
+    except Problem as problem:
+        print(f"nightcrew worker: {problem}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Deterministic code only. It branches on the pictures that activities return."""

@@ -1,0 +1,41 @@
+"""A stint of work on one task."""
+
+from temporalio import workflow
+
+from activities.runs import look_at_task
+from nightcrew.core.steps import TaskRef
+from workflows.policies import history_is_long, keep_books, take, until
+
+
+@workflow.defn(name="Task")
+class Task:
+    """Takes steps until the task ends, needs a person or must rest, or its history is long.
+
+    It keeps nothing of its own, so the next stint carries on from the journal.
+    """
+
+    def __init__(self) -> None:
+        self._nudged = False
+        self._winding_down = False
+
+    @workflow.run
+    async def run(self, task: TaskRef) -> None:
+        picture = await keep_books(look_at_task, task)
+        while picture.step:
+            if picture.wait:
+                await until(lambda: self._nudged or self._winding_down, picture.wait)
+                if self._winding_down:
+                    return
+            self._nudged = False
+            picture = await take(picture.step)
+            if self._winding_down or history_is_long(picture.history_events):
+                return
+
+    @workflow.signal
+    def nudge(self) -> None:
+        """The journal has news, which may make a wait pointless."""
+        self._nudged = True
+
+    @workflow.signal
+    def wind_down(self) -> None:
+        self._winding_down = True
