@@ -1,0 +1,38 @@
+"""The `nightcrew` command. Commands import what they need when they run, so that it starts fast."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import typer
+
+from nightcrew.cli import decide, look, operate, start
+from nightcrew.cli.terminal import say
+from nightcrew.core.errors import Problem
+
+app = typer.Typer(
+    help="An overnight coding team: a backlog in, tested and reviewed branches out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, and so keys.
+)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Start": [start.run, start.spec, start.demo],
+    "Follow": [start.wait, look.status, look.report, look.diff, look.log],
+    "Decide": [look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry],
+    "Interrupt": [decide.pause, decide.resume],
+    "Operate": [operate.up, operate.down, operate.worker],
+}
+for panel, group in _PANELS.items():
+    for command in group:
+        app.command(rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="nightcrew")
+    except Problem as problem:
+        say(f"nightcrew: {problem}", "red")
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

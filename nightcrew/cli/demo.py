@@ -1,0 +1,66 @@
+"""The demo: an ordinary run in a scratch home, whose worker is killed on the way."""
+
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from nightcrew.cli.following import follow
+from nightcrew.cli.session import Session
+from nightcrew.cli.start import begin_run
+from nightcrew.cli.terminal import say, show
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.state import Run
+from nightcrew.demo import EXPECTED, create_project
+from nightcrew.intake.written import from_file
+from nightcrew.service import control
+from nightcrew.views.report import report
+from nightcrew.workspace.sandbox import bubblewrap
+
+
+def run_demo() -> int:
+    scratch = Path(tempfile.mkdtemp(prefix="nightcrew-demo-")).resolve()
+    _keep_to(scratch)
+    try:
+        bubblewrap()
+        sandbox = "bubblewrap"
+    except Unavailable:
+        say("No sandbox can be had here. The demo's commands are fixed, so it runs without one.")
+        sandbox = "none"
+    session = Session()
+    killed: list[int] = []
+
+    def kill_the_worker_once(run: Run) -> None:
+        task = run.tasks["slugs"]
+        busy = task.attempt and task.attempt.does == "tool" and "sleep" in task.coder.calls[-1]
+        if busy and not killed and (worker := control.up(session.home).worker):
+            say(f"kill -9 {worker.pid}: the worker dies in the middle of a command.", "bold red")
+            worker.kill()
+            killed.append(worker.pid)
+
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda *_: sys.exit(1))
+    try:
+        begin_run(session, "demo", from_file(create_project(scratch / "textkit", sandbox)))
+        temporal = session.wake("demo")
+        say(f"Temporal's web UI, while the demo lasts: {temporal.ui}", "dim")
+        run = follow(session, "demo", temporal, kill_the_worker_once)
+    finally:
+        control.down(session.home)
+    show(report(session.journal, run))
+    say(f"\nTo try those commands: export NIGHTCREW_HOME={session.home.path}")
+    if killed and {task.id: task.status for task in run.tasks.values()} == EXPECTED:
+        return 0
+    say("The demo did not go as it should. Its logs are in that folder.", "red")
+    return 1
+
+
+def _keep_to(scratch: Path) -> None:
+    """Whatever the environment names, the demo touches no server or journal but its own."""
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "NIGHTCREW_"))]:
+        del os.environ[name]
+    os.environ["NIGHTCREW_HOME"] = str(scratch / "home")
+    os.environ["TEMPORAL_CONFIG_FILE"] = str(scratch / "no-profiles.toml")
+    # The project's tests need a Python, and this one is known to work.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"

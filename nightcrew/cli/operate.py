@@ -1,0 +1,59 @@
+"""Commands that run the service."""
+
+import asyncio
+import os
+
+from nightcrew.cli.arguments import Json
+from nightcrew.cli.terminal import print_json, say
+from nightcrew.core.errors import BadInput
+
+
+def up(as_json: Json = False) -> None:
+    """Start the embedded Temporal server and its worker in the background."""
+    from nightcrew.cli.session import Session, toolchain_variables
+    from nightcrew.intake.pinning import HOSTED
+    from nightcrew.service import control
+    from nightcrew.service.client import Temporal, external_address
+    from nightcrew.service.record import Question
+
+    session = Session()
+    if address := external_address(session.home):
+        raise BadInput(
+            f"Temporal's settings (TEMPORAL_ADDRESS) name the server {address}, so there is no "
+            "embedded service to start. `nightcrew worker` runs a worker for that server."
+        )
+    service = control.up(session.home)
+    keys = {name: os.environ[name] for _, name in HOSTED.values() if os.environ.get(name)}
+    control.ask(session.home, Question(hand=keys | toolchain_variables()))
+
+    async def revive_forgotten_runs() -> None:
+        temporal = await Temporal.connect(session.home)
+        for id in session.journal.run_ids(finished=0):
+            if await temporal.state_of(id) is None:
+                await temporal.wake(id)
+
+    asyncio.run(revive_forgotten_runs())
+    pids = {
+        f"{name}_pid": getattr(service, name).pid for name in ("supervisor", "server", "worker")
+    }
+    if as_json:
+        print_json({"address": service.address, "ui": service.ui} | pids)
+    else:
+        print(f"Temporal: {service.address}\nWeb UI:   {service.ui}")
+
+
+def down() -> None:
+    """End the embedded service. Runs lose nothing, and carry on when it is next up."""
+    from nightcrew.host.home import Home
+    from nightcrew.service import control
+
+    ended = control.down(Home.from_environment())
+    say("The service is down." if ended else "The service was not running.")
+
+
+def worker() -> None:
+    """Run one worker in the foreground."""
+    from nightcrew.service.control import worker_command
+
+    command = worker_command()
+    os.execv(command[0], command)

@@ -1,0 +1,63 @@
+"""Printing. Data goes to stdout and progress to stderr, and neither is ever read as markup."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from nightcrew.core.text import printable
+from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph, Table
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+progress = Console(stderr=True, highlight=False)
+_COLOURS = {
+    "done": "green",
+    "shelved": "red",
+    "waiting": "yellow",
+    "parked": "yellow",
+    "paused": "yellow",
+}
+
+
+def say(message: str, style: str = "") -> None:
+    progress.print(Text(printable(message), style), soft_wrap=True)
+
+
+def print_json(data: "BaseModel | Sequence[BaseModel] | dict[str, object]") -> None:
+    print(json.dumps(data, default=lambda model: model.model_dump(mode="json")))
+
+
+def grid(table: Table) -> Grid:
+    drawn = Grid(*table.header, box=None, pad_edge=False, header_style="dim")
+    for column in drawn.columns:
+        column.overflow = "fold"
+    for row in table.rows:
+        drawn.add_row(*(Text(printable(cell), _COLOURS.get(cell, "")) for cell in row))
+    return drawn
+
+
+def show(page: Sequence[Block]) -> None:
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 10_000)
+    for block in page:
+        match block:
+            case Heading():
+                style = {1: "bold", 2: "bold underline", 3: "bold cyan"}[block.level]
+                gap = "\n" if block.level > 1 else ""
+                console.print(Text(gap + printable(block.text), style))
+            case Paragraph():
+                console.print(Text(printable(block.text)))
+            case Output():
+                for line in printable(block.text).split("\n"):
+                    console.print(Text(f"  | {line}", "dim"), soft_wrap=True)
+            case Commands():
+                for command, purpose in block.lines:
+                    line_shown = Text.assemble(f"  {printable(command)}", (f"  # {purpose}", "dim"))
+                    console.print(line_shown, soft_wrap=True)
+            case Table():
+                console.print(grid(block))

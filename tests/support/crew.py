@@ -1,0 +1,146 @@
+"""Driving nightcrew as a user does: through its command, in a real repository."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from nightcrew.host.programs import find_program
+
+NIGHTCREW = str(Path(sys.executable).with_name("nightcrew"))
+_IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def write_toml(path, document):
+    path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in document.items()))
+    return path
+
+
+def tasks(*ids):
+    """Tasks whose brief is their id."""
+    return [{"id": id, "brief": id} for id in ids]
+
+
+class Repo:
+    def __init__(self, path, files=None):
+        self.path = path
+        path.mkdir(parents=True)
+        self.git("init", "-q", "-b", "main")
+        self.commit(files or {"app.py": "VALUE = 1\n"})
+
+    def git(self, *args):
+        done = subprocess.run(["git", *_IDENTITY, *args], cwd=self.path, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode(errors="surrogateescape")
+
+    def commit(self, files):
+        for name, content in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+        self.git("add", "-f", "--", *files)
+        self.git("commit", "-q", "-m", "A commit")
+
+    def show(self, branch, name):
+        return self.git("show", f"{branch}:{name}")
+
+    def files(self, branch):
+        return self.git("ls-tree", "-r", "-z", "--name-only", branch).split("\0")[:-1]
+
+
+class Crew:
+    """One NIGHTCREW_HOME. Its service starts when a command needs it."""
+
+    def __init__(self, home):
+        self.home = home
+        theirs = ("TEMPORAL_", "NIGHTCREW_", "ANTHROPIC_", "OPENAI_", "GIT_")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
+        self.env |= {"NIGHTCREW_HOME": str(home), "TEMPORAL_CONFIG_FILE": f"{home}.no-profiles"}
+
+    def __call__(self, *args, code=0, cwd=None, env=None):
+        """Run a command, and require this exit code unless it is None."""
+        done = subprocess.run(
+            [NIGHTCREW, *map(str, args)],
+            cwd=cwd or self.home.parent,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=280,
+        )
+        assert code in (None, done.returncode), (
+            f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+        )
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def events(self, run, kind=None):
+        events = map(json.loads, self("log", run, "--json").stdout.splitlines())
+        return [event for event in events if kind in (None, event["kind"])]
+
+    def temporal(self, *args):
+        """The `temporal` CLI, aimed at this home's server."""
+        command = [find_program("temporal"), *args, "--address", self.json("up")["address"]]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
+
+
+class Night:
+    """One run: a repository, a model, and a settings file outside the repository."""
+
+    def __init__(self, crew, repo, model):
+        self.crew, self.repo, self.model = crew, repo, model
+        self.id = f"night-{uuid.uuid4().hex[:8]}"
+        self.config = repo.path.parent / f"{self.id}.toml"
+        self.settings = {"repo": str(repo.path), "test": "true", "model": model.settings()}
+        self.settings |= {"retry": {"backoff": "0.1s"}, "tasks": tasks("job")}
+
+    def configure(self, **settings):
+        self.settings |= settings
+        return write_toml(self.config, self.settings)
+
+    def run(self, code=0, env=None, **settings):
+        config = self.configure(**settings)
+        return self.crew.json("run", "--config", config, "--id", self.id, code=code, env=env)
+
+    def start(self, env=None, **settings):
+        config = self.configure(**settings)
+        self.crew("run", "--config", config, "--id", self.id, "--detach", env=env)
+
+    def wait(self, code=0):
+        return self.crew.json("wait", self.id, code=code)
+
+    def status(self):
+        return self.crew.json("status", self.id)
+
+    def events(self, kind=None):
+        return self.crew.events(self.id, kind)
+
+    def report(self):
+        return self.crew("report", self.id).stdout
+
+    def branch(self, task="job"):
+        return f"nightcrew/{self.id}/{task}"
+
+    def delivered(self, name, task="job"):
+        return self.repo.show(self.branch(task), name)

@@ -1,0 +1,188 @@
+"""A model on loopback that speaks three wire protocols and refuses a malformed conversation."""
+
+import itertools
+import json
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.protocols import PROTOCOLS, Malformed
+
+
+@dataclass
+class Say:
+    """One answer of the server."""
+
+    calls: list = field(default_factory=list)  # (tool, arguments as a dict or as raw text)
+    text: str = ""
+    thinking: str = ""
+    finish: str = "stop"  # or "length", or "refusal"
+    usage: bool = True
+    delay: float = 0
+    fault: str | None = None  # "silence" after the headers, or a stream that ends "early"
+    status: int = 200
+    error: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)
+
+
+def call(tool, **arguments):
+    return Say([(tool, arguments)])
+
+
+def bash(command):
+    return call("bash", command=command)
+
+
+def refuse(status, message="It failed.", headers=None, **error):
+    return Say(status=status, error={"message": message, **error}, headers=headers or {})
+
+
+SUBMIT = call("submit", summary="Do the task")
+ACCEPT = call("verdict", accept=True, findings=[])
+
+
+def reject(comment, file="app.py"):
+    return call("verdict", accept=False, findings=[{"file": file, "comment": comment}])
+
+
+@dataclass
+class Request:
+    body: bytes
+    headers: dict
+    tools: list
+    system: str
+    messages: list  # (kind, text), where kind is "user", "assistant" or "result"
+    arrived: float
+    ended: float | None = None
+    answer: Say | None = None
+
+    @property
+    def role(self):
+        return "coder" if "submit" in self.tools else "reviewer" if self.tools else "summary"
+
+    @property
+    def brief(self):
+        return self.messages[0][1].partition("<brief>\n")[2].partition("\n</brief>")[0]
+
+    @property
+    def turn(self):
+        """How many replies the conversation holds."""
+        return sum(kind == "assistant" for kind, _ in self.messages)
+
+    @property
+    def results(self):
+        return [text for kind, text in self.messages if kind == "result"]
+
+    @property
+    def text(self):
+        return "\n".join(text for _, text in self.messages)
+
+    @property
+    def input_tokens(self):
+        return len(self.body) // 4
+
+
+def plays(*coder, reviews=(ACCEPT,)):
+    """A model that goes by the turn it is at, so a request that is repeated is answered alike."""
+    reviewed = Counter()
+
+    def respond(request):
+        if request.role == "summary":
+            return Say(text="The work is under way.")
+        if request.role == "coder":
+            return coder[min(request.turn, len(coder) - 1)]
+        reviewed[request.brief] += 1
+        return reviews[min(reviewed[request.brief], len(reviews)) - 1]
+
+    return respond
+
+
+class ModelServer:
+    """Set `respond` to a function from a `Request` to a `Say`. It may block."""
+
+    OUTPUT_TOKENS = 20
+
+    def __init__(self):
+        self.respond = plays(bash("echo new > new.txt"), SUBMIT)
+        self.requests = []
+        self.refused = []
+        self.closing = threading.Event()
+        self._ids = itertools.count(1)
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                with suppress(ConnectionError):
+                    outer._serve(self)
+
+            def log_message(self, *_):
+                pass
+
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 128
+
+        self._server = Server(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+
+    def settings(self, provider="openai-chat", **more):
+        """The `[model]` table that leads here."""
+        name = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-5", "openai-chat": "local"}
+        url = self.url if provider == "anthropic" else f"{self.url}/v1"
+        return {"name": f"{provider}:{name[provider]}", "base_url": url, **more}
+
+    def of(self, role, brief=None):
+        return [r for r in self.requests if r.role == role and brief in (None, r.brief)]
+
+    def close(self):
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _serve(self, http):
+        arrived = time.time()
+        body = http.rfile.read(length := int(http.headers["Content-Length"]))
+        if len(body) < length:
+            return
+        protocol = PROTOCOLS[http.path.partition("?")[0]]
+        try:
+            parsed = protocol.parse(json.loads(body.decode()))
+        except (Malformed, ValueError, KeyError) as error:
+            self.refused.append(repr(error))
+            self._send_error(http, refuse(400, repr(error), type="invalid_request_error"))
+            return
+        headers = {name.lower(): value for name, value in http.headers.items()}
+        self.requests.append(request := Request(body, headers, *parsed, arrived))
+        request.answer = say = self.respond(request)
+        self.closing.wait(say.delay)
+        request.ended = time.time()
+        if say.status != 200:
+            self._send_error(http, say)
+            return
+        http.send_response(200)
+        http.send_header("Content-Type", "text/event-stream")
+        http.end_headers()
+        if say.fault == "silence":
+            self.closing.wait(120)
+            return
+        calls = [
+            (f"call_{next(self._ids)}", tool, args if isinstance(args, str) else json.dumps(args))
+            for tool, args in say.calls
+        ]
+        events = list(protocol.stream(say, calls, request.input_tokens, self.OUTPUT_TOKENS))
+        for event in events[:2] if say.fault == "early" else events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            data = event if isinstance(event, str) else json.dumps(event)
+            http.wfile.write(f"{name}data: {data}\n\n".encode())
+
+    def _send_error(self, http, say):
+        body = json.dumps({"type": "error", "error": say.error}).encode()
+        http.send_response(say.status)
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), **say.headers}
+        for name, value in headers.items():
+            http.send_header(name, str(value))
+        http.end_headers()
+        http.wfile.write(body)

@@ -1,0 +1,227 @@
+"""The three wire protocols: what each accepts as a conversation, and how each streams a reply."""
+
+import json
+import re
+
+
+class Malformed(Exception):
+    pass
+
+
+def require(condition, why):
+    if not condition:
+        raise Malformed(why)
+
+
+def text_of(content):
+    return (
+        content if isinstance(content, str) else "".join(p.get("text", "") for p in content or [])
+    )
+
+
+class Conversation:
+    """The rules that all three share."""
+
+    def __init__(self, body, *limits):
+        require(body.get("stream") is True, "the request must stream")
+        require(any(body.get(name) for name in limits), "the output must be limited")
+        self.messages, self.open, self.ids = [], [], set()
+
+    def user(self, text):
+        require(not self.open, f"calls {self.open} have no result")
+        require(text.strip(), "an empty user message")
+        self.messages.append(("user", text))
+
+    def assistant(self, text, calls):
+        require(not self.open, f"calls {self.open} have no result")
+        require(self.messages and self.messages[-1][0] != "assistant", "two replies in a row")
+        require(text.strip() or calls, "an empty assistant message")
+        for id, name, arguments in calls:
+            require(id not in self.ids, f"the call id {id} is used twice")
+            require(re.fullmatch(r"[\w-]{1,64}", name), f"the tool name {name!r}")
+            require(isinstance(arguments, dict), "arguments that are not an object")
+            self.ids.add(id)
+            self.open.append(id)
+        self.messages.append(("assistant", text))
+
+    def result(self, id, text):
+        require(id in self.open, f"a result for {id}, which is not an open call")
+        require(text, "an empty result")
+        self.open.remove(id)
+        self.messages.append(("result", text))
+
+    def close(self):
+        require(not self.open, f"calls {self.open} have no result")
+        require(self.messages and self.messages[-1][0] != "assistant", "nothing to answer")
+        json.dumps(self.messages, ensure_ascii=False).encode()
+        return self.messages
+
+
+def halves(text):
+    return filter(None, [text[: len(text) // 2], text[len(text) // 2 :]])
+
+
+class Chat:
+    @staticmethod
+    def parse(body):
+        talk = Conversation(body, "max_tokens", "max_completion_tokens")
+        system, *rest = body["messages"]
+        require(system["role"] in ("system", "developer"), "no system prompt")
+        for message in rest:
+            text = text_of(message.get("content"))
+            if message["role"] == "assistant":
+                calls = [(c["id"], c["function"]) for c in message.get("tool_calls") or []]
+                talk.assistant(text, [(i, f["name"], json.loads(f["arguments"])) for i, f in calls])
+            elif message["role"] == "tool":
+                talk.result(message["tool_call_id"], text)
+            else:
+                talk.user(text)
+        tools = [tool["function"]["name"] for tool in body.get("tools", [])]
+        return tools, text_of(system["content"]), talk.close()
+
+    @staticmethod
+    def stream(say, calls, input_tokens, output_tokens):
+        head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "local"}
+
+        def chunk(finish=None, **delta):
+            return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+        yield chunk(role="assistant")
+        yield from (chunk(content=piece) for piece in halves(say.text))
+        for index, (id, name, arguments) in enumerate(calls):
+            start = {"index": index, "id": id, "type": "function", "function": {"name": name}}
+            yield chunk(tool_calls=[start])
+            for piece in halves(arguments):
+                yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+        endings = {"length": "length", "refusal": "content_filter"}
+        yield chunk(endings.get(say.finish, "tool_calls" if calls else "stop"))
+        if say.usage:
+            usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+            usage["total_tokens"] = input_tokens + output_tokens
+            yield head | {"choices": [], "usage": usage}
+        yield "[DONE]"
+
+
+class Anthropic:
+    @staticmethod
+    def parse(body):
+        talk = Conversation(body, "max_tokens")
+        for index, message in enumerate(body["messages"]):
+            require(message["role"] == ("user", "assistant")[index % 2], "roles must alternate")
+            blocks = message["content"]
+            blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
+            for block in blocks:
+                require(block["type"] != "text" or block["text"].strip(), "an empty text block")
+                require(block["type"] != "thinking" or block["signature"], "unsigned thinking")
+                if block["type"] == "tool_result":
+                    talk.result(block["tool_use_id"], text_of(block["content"]))
+                elif message["role"] == "user":
+                    talk.user(block["text"])
+            if message["role"] == "assistant":
+                uses = [block for block in blocks if block["type"] == "tool_use"]
+                talk.assistant(text_of(blocks), [(u["id"], u["name"], u["input"]) for u in uses])
+        tools = [tool["name"] for tool in body.get("tools", [])]
+        return tools, text_of(body["system"]), talk.close()
+
+    @staticmethod
+    def stream(say, calls, input_tokens, output_tokens):
+        cached = input_tokens // 2
+        usage = {"input_tokens": input_tokens - cached, "cache_read_input_tokens": cached}
+        usage = usage if say.usage else {"input_tokens": 0}
+        message = {"id": "m", "type": "message", "role": "assistant", "content": []}
+        message |= {"model": "claude-sonnet-4-6", "usage": usage | {"output_tokens": 0}}
+        yield {"type": "message_start", "message": message}
+        blocks = []
+        if say.thinking:
+            thought = {"type": "thinking_delta", "thinking": say.thinking}
+            signed = {"type": "signature_delta", "signature": "signed"}
+            blocks.append(
+                ({"type": "thinking", "thinking": "", "signature": ""}, [thought, signed])
+            )
+        if say.text:
+            deltas = [{"type": "text_delta", "text": piece} for piece in halves(say.text)]
+            blocks.append(({"type": "text", "text": ""}, deltas))
+        for id, name, arguments in calls:
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in halves(arguments)]
+            blocks.append(({"type": "tool_use", "id": id, "name": name, "input": {}}, deltas))
+        for index, (block, deltas) in enumerate(blocks):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        endings = {"length": "max_tokens", "refusal": "refusal"}
+        delta = {"stop_reason": endings.get(say.finish, "tool_use" if calls else "end_turn")}
+        usage = {"output_tokens": output_tokens if say.usage else 0}
+        yield {"type": "message_delta", "delta": delta, "usage": usage}
+        yield {"type": "message_stop"}
+
+
+class Responses:
+    @staticmethod
+    def parse(body):
+        talk, system, reply = Conversation(body, "max_output_tokens"), body.get("instructions"), []
+        require(not body.get("previous_response_id"), "this server stores nothing")
+        for item in body["input"]:
+            kind = item.get("role") or item["type"]
+            if kind in ("assistant", "function_call", "reasoning"):
+                reply.append(item)
+                continue
+            if reply:
+                calls = [i for i in reply if i.get("type") == "function_call"]
+                text = "".join(text_of(i["content"]) for i in reply if i.get("role"))
+                talk.assistant(
+                    text, [(c["call_id"], c["name"], json.loads(c["arguments"])) for c in calls]
+                )
+                reply = []
+            if kind in ("system", "developer"):
+                system = text_of(item["content"])
+            elif kind == "function_call_output":
+                talk.result(item["call_id"], text_of(item["output"]))
+            else:
+                talk.user(text_of(item["content"]))
+        require(not reply, "nothing to answer")
+        return [tool["name"] for tool in body.get("tools", [])], system, talk.close()
+
+    @staticmethod
+    def stream(say, calls, input_tokens, output_tokens):
+        def event(kind, **fields):
+            return {"type": f"response.{kind}", "sequence_number": 0, **fields}
+
+        response = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5"}
+        yield event("created", response=response | {"status": "in_progress", "output": []})
+        output = []
+        if say.text:
+            item = {"type": "message", "id": "msg_1", "role": "assistant", "content": []}
+            yield event("output_item.added", output_index=0, item=item)
+            for piece in halves(say.text):
+                where = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+                yield event("output_text.delta", delta=piece, logprobs=[], **where)
+            content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            output.append(item | {"content": content, "status": "completed"})
+            yield event("output_item.done", output_index=0, item=output[-1])
+        for id, name, arguments in calls:
+            item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
+            where = {"output_index": len(output)}
+            yield event("output_item.added", item=item | {"arguments": ""}, **where)
+            for piece in halves(arguments):
+                yield event(
+                    "function_call_arguments.delta", item_id=item["id"], delta=piece, **where
+                )
+            output.append(item | {"arguments": arguments, "status": "completed"})
+            yield event("output_item.done", item=output[-1], **where)
+        response["output"] = output
+        if say.usage:
+            response["usage"] = {
+                "input_tokens": input_tokens,
+                "input_tokens_details": {"cached_tokens": input_tokens // 2},
+                "output_tokens": output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": input_tokens + output_tokens,
+            }
+        if reason := {"length": "max_output_tokens", "refusal": "content_filter"}.get(say.finish):
+            ending = {"status": "incomplete", "incomplete_details": {"reason": reason}}
+            yield event("incomplete", response=response | ending)
+        else:
+            yield event("completed", response=response | {"status": "completed"})
+
+
+PROTOCOLS = {"/v1/chat/completions": Chat, "/v1/messages": Anthropic, "/v1/responses": Responses}
