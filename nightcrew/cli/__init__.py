@@ -16,16 +16,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, and so keys.
 )
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start": [start.run, start.spec, start.demo],
-    "Follow": [start.wait, look.status, look.report, look.diff, look.log],
-    "Decide": [look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry],
-    "Interrupt": [decide.pause, decide.resume],
-    "Operate": [operate.up, operate.down, operate.worker],
-}
-for panel, group in _PANELS.items():
-    for command in group:
-        app.command(rich_help_panel=panel)(command)
+
+
+def _panel(title: str, *commands: Callable[..., object]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=title)(command)
+
+
+_panel("Start", start.run, start.spec, start.demo)
+_panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
+_panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
+_panel("Interrupt", decide.pause, decide.resume)
+_panel("Operate", operate.up, operate.down, operate.worker)
 
 
 def main() -> None:
