@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, FailureError
 
@@ -16,6 +17,7 @@ from nightcrew.views.status import RunView
 from workflows.policies import history_is_long, keep_books, until
 from workflows.task import Task
 
+_NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
 _LONGEST_SIGNAL = 150_000
 _SIGNALS_AT_ONCE = 5  # So that they fit in one payload.
 
@@ -30,7 +32,7 @@ class Run:
         self._stints: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
 
     @workflow.run
-    async def run(self, settings: RawValue | None = None) -> RunView:
+    async def run(self, settings: RawValue = _NOTHING) -> RunView:
         await self._open(settings)
         while True:
             picture = await self._look()
@@ -60,11 +62,11 @@ class Run:
         with workflow.unsafe.sandbox_unrestricted():
             return current_status(self._id)
 
-    async def _open(self, settings: RawValue | None) -> None:
-        if settings and len(settings.payload.data) > MAX_SETTINGS_BYTES:
+    async def _open(self, settings: RawValue) -> None:
+        if len(settings.payload.data) > MAX_SETTINGS_BYTES:
             raise ApplicationError(f"The input is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
         try:
-            await keep_books(open_run, Opening(run=self._id, input=settings and _text(settings)))
+            await keep_books(open_run, Opening(run=self._id, input=_text(settings)))
         except ActivityError as error:
             raise error.cause or error from None
 
@@ -88,7 +90,7 @@ class Run:
                 self._stints[task] = await workflow.start_child_workflow(
                     Task.run,
                     TaskRef(run=self._id, task=task),
-                    id=f"{self._id}/{task}/{workflow.uuid4().hex[:8]}",
+                    id=f"{self._id[:200]}/{task}/{workflow.uuid4().hex[:8]}",
                     static_summary=task,
                 )
 
