@@ -7,7 +7,7 @@ from activities.context import context
 from nightcrew.core.durations import format_duration
 from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
 from nightcrew.core.state import Run, Task
-from nightcrew.core.text import clip, count
+from nightcrew.core.text import count
 from nightcrew.core.values import BlobId
 from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.workspace.changes import readable
@@ -48,9 +48,9 @@ class Briefing:
         user = self._render(
             f"{role}_task",
             listing=self._read(task.start.listing, self._room // 8),
-            summary=None if summary is None else clip(summary, self._room // 3),
-            diff=clip(diff, limit).rstrip("\n"),
-            diff_is_cut=len(diff) > limit,
+            summary=None if summary is None else _clip(summary, self._room // 3),
+            diff=_clip(diff, limit).rstrip("\n"),
+            diff_is_cut=_clip(diff, limit) != diff,
             size=size,
         )
         return [System(text=system, tools=self._prompts.tools(role)), User(text=user)]
@@ -58,27 +58,27 @@ class Briefing:
     def summary_request(self, messages: list[Message]) -> list[Message]:
         """A conversation of its own, so that it can be sent when the old one no longer can."""
         transcript = "\n\n".join(map(as_text, messages[1:]))
-        limit = self._room * 3 // 2 // 2**self.task.conversation.overflows
+        limit = self._room * 3 // (4 if self.task.conversation.overflows else 2)
         words = min(max(self._room // 25, 100), 1_500)
         return [
             System(text=self._prompts.render("summariser", words=words)),
-            User(text=self._render("summariser_task", transcript=clip(transcript, limit))),
+            User(text=self._render("summariser_task", transcript=_clip(transcript, limit))),
         ]
 
     @cached_property
     def _room(self) -> int:
-        """Half of what the context holds beside the brief, in characters."""
+        """Half of what the context holds beside the brief, in bytes."""
         conversation, tokens = self.task.conversation, self.run.pins.context_cap(self.task.role)
         if conversation.overflows:  # The real window is smaller than the settings say.
-            tokens = min(tokens, conversation.tokens)
-        return max((tokens * BYTES_PER_TOKEN - len(self.task.spec.brief)) // 2, 2_000)
+            tokens = min(tokens, conversation.tokens) // 2 ** (conversation.overflows - 1)
+        return max((tokens * BYTES_PER_TOKEN - len(self.task.spec.brief.encode())) // 2, 2_000)
 
     @cached_property
     def _prompts(self) -> Prompts:
         return load_prompts(context().journal.text(self.run.pins.prompts))
 
     def _read(self, blob: BlobId | None, limit: int) -> str:
-        return clip(context().journal.text(blob).strip(), limit) if blob else ""
+        return _clip(context().journal.text(blob).strip(), limit) if blob else ""
 
     def _render(self, prompt: str, **values: object) -> str:
         task = self.task
@@ -96,3 +96,13 @@ class Briefing:
             rounds_left=self.run.settings.limits.review_rounds - len(task.shift_rounds),
             **values,
         )
+
+
+def _clip(text: str, size: int) -> str:
+    """To a size in bytes, which is what tokens follow."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= size:
+        return text
+    half = max(size // 2, 1)
+    head, tail = (part.decode(errors="ignore") for part in (encoded[:half], encoded[-half:]))
+    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
