@@ -57,7 +57,7 @@ async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> Tas
         await asyncio.wait([working])
         cut = Failure(fault="cut", error="The attempt was told to stop.", spend=job.owed)
         result = cut if working.cancelled() else working.result() or cut
-        picture = await asyncio.to_thread(_finish, job, result, awake() - started)
+        picture = await _record(job, result, awake() - started)
     return picture
 
 
@@ -69,6 +69,17 @@ def wait_for_disk() -> None:
 def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
     with context().journal.write() as tx:
         return attempts.begin(tx, step, bidder)
+
+
+async def _record(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
+    """A reply has been paid for, so it is held until the disk has room for it."""
+    while True:
+        try:
+            return await asyncio.to_thread(_finish, job, result, seconds)
+        except OperationalError:
+            if not context().home.disk_trouble():
+                raise
+            await asyncio.sleep(_WATCH)
 
 
 def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
