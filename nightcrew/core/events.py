@@ -29,7 +29,7 @@ Fault = Literal[
     "account",  # A bad key, spent credit or an unknown model: a person must act.
     "overflow",
     "permanent",  # The same attempt would fail in the same way.
-    "error",  # The harness or its machine failed.
+    "error",  # The harness or its machine failed, or a reply outlasted its timeout.
     "lost",  # The worker died or froze.
     "cut",  # The attempt was told to stop.
 ]

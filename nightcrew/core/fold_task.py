@@ -125,7 +125,7 @@ def _failed(task: Task, event: e.StepFailed) -> Task:
         task = _with_conversation(task, task.role, overflows=task.conversation.overflows + 1)
     return task.but(
         tries=tries,
-        shift=task.shift.but(retries=task.shift.retries + (event.fault in ("outage", "error"))),
+        shift=task.shift.but(retries=task.shift.retries + event.counted),
         failed_attempts=task.failed_attempts + 1,
         reason=f"Will retry after: {event.error}" if event.retry_at else None,
     )

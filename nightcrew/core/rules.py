@@ -91,7 +91,13 @@ def _polish_loop(run: Run, task: Task) -> list[Event]:
         return []
     sizes = ", ".join(str(r.revised) for r in reviewed[-run.settings.detectors.polish_rounds :])
     detail = f"revisions of {sizes} lines were each rejected over one file at most"
-    if warned_at and all(is_narrow_rejection(r) for r in task.rounds[warned_at:] if r.verdict):
+    before = reviewed[-run.settings.detectors.polish_rounds - 1 : -1]
+    small = any(reviewed[-1].revised <= round.revised for round in before)
+    if (
+        warned_at
+        and small
+        and all(is_narrow_rejection(r) for r in task.rounds[warned_at:] if r.verdict)
+    ):
         reason = f"The review stalled in a polish loop: {detail} (detectors.polish_rounds)."
         return [TaskShelved(task=task.id, reason=reason)]
     if is_polishing(reviewed, run.settings.detectors):

@@ -37,7 +37,8 @@ def _check_variable(name: str) -> str:
 def _check_task_id(name: str) -> str:
     if not is_safe(name):
         raise ValueError(
-            f"{name[:100]!r} cannot name a branch; use up to 80 letters, digits, `-`, `_` and `.`"
+            f"{name[:100]!r} cannot name a branch; use up to 80 ASCII letters, digits, `-`, `_` "
+            "and `.`, with no `-` or `.` first, no `..`, and no `.`, `.lock` or `.partial` last"
         )
     return name
 

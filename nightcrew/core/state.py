@@ -43,6 +43,8 @@ class Watch(Value):
     bad_calls: int = 0
     silent_turns: int = 0
     warned: tuple[str, ...] = ()
+    heard: dict[str, int] = Field(default={})
+    """For each warning that the agent has replied to, how far it had gone by then."""
 
 
 class Conversation(Value):

@@ -11,15 +11,16 @@ from nightcrew.core.pins import Pins
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import Run
 from nightcrew.core.text import printable
+from nightcrew.host.home import Home
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.written import Written, differences, from_file
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal, Transaction
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import bubblewrap
+from nightcrew.workspace.sandbox import bubblewrap, check_readable
 
-_LONGEST_ID = 800  # Temporal allows 1,000 bytes, and a stint's id adds to the run's.
+_LONGEST_ID = 1_000  # Temporal's own limit.
 
 
 def check_id(id: str) -> None:
@@ -49,8 +50,7 @@ def check_sandbox(pins: Pins) -> None:
     if sandbox.kind == "bubblewrap":
         bubblewrap()
     for path in sandbox.read:
-        if not Path(path).exists():
-            raise BadInput(f"`sandbox.read`: {path} does not exist.")
+        check_readable(Path(path), Home.from_environment().path)
 
 
 def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:

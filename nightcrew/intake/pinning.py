@@ -87,6 +87,8 @@ def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
     script, listing, key, price = None, None, None, model.price
     if provider == "scripted":
         replies = validate(Script, read_document(Path(name)), name)
+        if not (replies.coder or replies.reviewer):
+            raise BadInput(f"{name} holds no reply. Add [[coder]] and [[reviewer]] tables.")
         blobs.append(Blob.of(replies.model_dump_json()))
         script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)
     else:
