@@ -143,6 +143,10 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
     key = job.variables.get(model.api_key_env or "", "").strip()
     if model.needs_key and not key:
         return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
+    if not (key.isascii() and key.isprintable()):
+        error = f"{model.api_key_env} holds a line break or another character that no key has."
+        return Failure(fault="account", error=error)
+    received = 0
 
     def estimate(output_bytes: int) -> Spend:
         output = min(-(-output_bytes // BYTES_PER_TOKEN), model.max_output_tokens)
@@ -153,6 +157,8 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
         receiving(0)
 
     def receiving(so_far: int) -> None:
+        nonlocal received
+        received = so_far
         job.owed = priced(model, estimate(so_far))
 
     question = Question(
@@ -172,7 +178,8 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
             answer = await load_provider(model.provider)(question)
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
-        return Failure(fault="outage", error=error, spend=job.owed)
+        # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
+        return Failure(fault="error" if received else "outage", error=error, spend=job.owed)
     except CallFailed as failed:
         said = str(failed).replace(key, "[the key]") if len(key) > 3 else str(failed)
         spend = job.owed if failed.billed else Spend()
@@ -183,8 +190,11 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
             retry_after=failed.retry_after,
         )
     reply = answer.reply
-    size = len(reply.text) + sum(len(call.tool + call.arguments) for call in reply.calls)
-    return _Called(answer, priced(model, answer.usage or estimate(size)).but(turns=1))
+    written = reply.text + "".join(call.tool + call.arguments for call in reply.calls)
+    guess = estimate(max(len(written.encode()), received))  # Only `received` counts thinking.
+    usage = answer.usage or guess
+    usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
+    return _Called(answer, priced(model, usage).but(turns=1))
 
 
 def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:

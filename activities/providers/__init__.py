@@ -34,7 +34,7 @@ class Question:
     sending: Callable[[bytes], Awaitable[None]]
     """Given the exact body of the request, before it leaves."""
     receiving: Callable[[int], None]
-    """Given how many characters of the reply have come."""
+    """Given how many bytes of the reply have come."""
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def from_library(response: library.ModelResponse, transcript: Transcript) -> Rep
             arguments = _clean_arguments(part.args)
             calls.append(Call(id=id, tool=encodable(part.tool_name), arguments=arguments))
             part = copy(part)
-            part.tool_call_id, part.args = id, arguments
+            part.tool_call_id, part.args = id, _wire_arguments(arguments)
             part.tool_name = _wire_name(part.tool_name)
         elif isinstance(part, library.TextPart | library.ThinkingPart):
             part = replace(part, content=encodable(part.content))
@@ -100,9 +100,18 @@ def _wire_name(tool: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:64] or "unnamed"
 
 
+def _wire_arguments(arguments: str) -> str:
+    """Python reads NaN and 1e999 as JSON, but no later request could then be written."""
+    try:
+        json.dumps(json.loads(arguments.strip() or "{}"), allow_nan=False)
+    except (ValueError, RecursionError):
+        return json.dumps({library.INVALID_JSON_KEY: arguments})
+    return arguments.strip()
+
+
 def _clean_arguments(arguments: object) -> str:
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
     if _ESCAPED_SURROGATE.search(text):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             text = json.dumps(json.loads(text), ensure_ascii=False)
     return encodable(text)

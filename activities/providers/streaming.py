@@ -1,5 +1,6 @@
 """One streamed request through pydantic-ai, and the sorting of all that can go wrong with it."""
 
+import re
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -29,6 +30,19 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (errors.ModelContextWindowExceededError, "overflow"),
     (errors.ModelRequestRejectedError, "permanent"),
 )
+# The library knows each provider's wording only on that provider's protocol. Gateways and local
+# servers pass it on over any, and under any status.
+_WORDINGS: dict[Fault, re.Pattern[str]] = {
+    "overflow": re.compile(
+        r"context_length_exceeded|maximum context length|exceeds the context window"
+        r"|prompt is too long"
+        r"|exceed_context_size_error|context size has been exceeded"  # llama-server
+        r"|request too large for",  # Over OpenAI's tokens per minute: a 429 that no wait mends.
+        re.IGNORECASE,
+    ),
+    "account": re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE),
+}
+_STATUSES: dict[int, Fault] = {413: "overflow", 501: "permanent"}
 
 
 @dataclass
@@ -100,13 +114,18 @@ def _length(event: object) -> int:
         piece = getattr(event.delta, "content_delta", None) or getattr(
             event.delta, "args_delta", None
         )
-    return len(piece) if isinstance(piece, str) else 0
+    return len(piece.encode(errors="replace")) if isinstance(piece, str) else 0
 
 
 def _sorted(error: Exception, opened: bool, question: Question) -> CallFailed:
     fault: Fault = next((fault for kind, fault in _FAULTS if isinstance(error, kind)), "outage")
     message, billed = str(error) or type(error).__name__, True
+    if 300 <= (status := getattr(error.__cause__, "status_code", 0)) < 400:
+        # Following it would hand the key and the code to a host that the user did not name.
+        where = question.model.endpoint
+        return CallFailed("account", f"HTTP {status}: {where} redirects. Mend `base_url`.")
     if isinstance(error, errors.ModelHTTPError):
+        fault = _STATUSES.get(error.status_code, fault)
         body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
         said = body.get("message", body) if isinstance(body, dict) else body
         message, billed = f"HTTP {error.status_code}: {said}", opened or error.in_stream
@@ -117,8 +136,9 @@ def _sorted(error: Exception, opened: bool, question: Question) -> CallFailed:
         elif isinstance(error, errors.ModelTimeoutError):
             idle = format_duration(question.idle_limit)
             message = f"the stream was idle for {idle} (timeouts.model_idle)."
-    if getattr(error, "provider_error_type", None) == "exceed_context_size_error":  # llama-server
-        fault = "overflow"
+    if isinstance(error, errors.ModelAPIError):
+        told = f"{error.provider_error_type} {error.provider_error_code} {message}"
+        fault = next((fault for fault, words in _WORDINGS.items() if words.search(told)), fault)
     return CallFailed(
         fault, message, billed=billed, retry_after=getattr(error, "retry_after", None)
     )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.protocols import PROTOCOLS, Malformed
+from tests.support.protocols import PROTOCOLS, Malformed, error_event
 
 
 @dataclass
@@ -22,10 +22,13 @@ class Say:
     finish: str = "stop"  # or "length", or "refusal"
     usage: bool = True
     delay: float = 0
-    fault: str | None = None  # "silence" after the headers, or a stream that ends "early"
+    # "silence" after the headers, a "hangup" before them, or a stream that ends "early", that
+    # ends in an "error", or that is "endless".
+    fault: str | None = None
     status: int = 200
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
+    call_id: str | None = None  # For every call, in place of a new id for each.
 
 
 def call(tool, **arguments):
@@ -162,6 +165,8 @@ class ModelServer:
         if say.status != 200:
             self._send_error(http, say)
             return
+        if say.fault == "hangup":
+            return
         http.send_response(200)
         http.send_header("Content-Type", "text/event-stream")
         http.end_headers()
@@ -169,14 +174,31 @@ class ModelServer:
             self.closing.wait(120)
             return
         calls = [
-            (f"call_{next(self._ids)}", tool, args if isinstance(args, str) else json.dumps(args))
+            (
+                say.call_id or f"call_{next(self._ids)}",
+                tool,
+                args if isinstance(args, str) else json.dumps(args),
+            )
             for tool, args in say.calls
         ]
         events = list(protocol.stream(say, calls, request.input_tokens, self.OUTPUT_TOKENS))
+        if say.fault == "error":
+            events = [*events[:2], error_event(protocol, say.error)]
+        if say.fault == "endless":
+            events = self._without_end(events, say.text)
         for event in events[:2] if say.fault == "early" else events:
             name = f"event: {event['type']}\n" if "type" in event else ""
             data = event if isinstance(event, str) else json.dumps(event)
             http.wfile.write(f"{name}data: {data}\n\n".encode())
+
+    def _without_end(self, events, text):
+        """The stream as far as its first piece of text, then that piece again and again."""
+        for event in events:
+            yield event
+            if text[: len(text) // 2] in json.dumps(event):
+                while not self.closing.wait(0.05):
+                    yield event
+                return
 
     def _send_error(self, http, say):
         body = json.dumps({"type": "error", "error": say.error}).encode()

@@ -13,6 +13,13 @@ def require(condition, why):
         raise Malformed(why)
 
 
+def error_event(protocol, error):
+    """How a failure is told once the stream is open."""
+    if protocol is Responses:
+        return error | {"type": "error", "sequence_number": 0, "code": error.get("type")}
+    return {"type": "error", "error": error} if protocol is Anthropic else {"error": error}
+
+
 def text_of(content):
     return (
         content if isinstance(content, str) else "".join(p.get("text", "") for p in content or [])
@@ -87,6 +94,7 @@ class Chat:
             return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
         yield chunk(role="assistant")
+        yield from (chunk(reasoning_content=piece) for piece in halves(say.thinking))
         yield from (chunk(content=piece) for piece in halves(say.text))
         for index, (id, name, arguments) in enumerate(calls):
             start = {"index": index, "id": id, "type": "function", "function": {"name": name}}
@@ -119,6 +127,7 @@ class Anthropic:
                     talk.user(block["text"])
             if message["role"] == "assistant":
                 uses = [block for block in blocks if block["type"] == "tool_use"]
+                require(all(re.fullmatch(r"[\w-]+", u["id"]) for u in uses), "a bad call id")
                 talk.assistant(text_of(blocks), [(u["id"], u["name"], u["input"]) for u in uses])
         tools = [tool["name"] for tool in body.get("tools", [])]
         return tools, text_of(body["system"]), talk.close()
@@ -189,17 +198,29 @@ class Responses:
         response = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5"}
         yield event("created", response=response | {"status": "in_progress", "output": []})
         output = []
+        if say.thinking:
+            item = {"type": "reasoning", "id": f"rs_{input_tokens}", "summary": []}
+            yield event("output_item.added", output_index=0, item=item)
+            where = {"item_id": item["id"], "output_index": 0, "summary_index": 0}
+            part = {"type": "summary_text", "text": ""}
+            yield event("reasoning_summary_part.added", part=part, **where)
+            yield event("reasoning_summary_text.delta", delta=say.thinking, **where)
+            summary = [part | {"text": say.thinking}]
+            output.append(item | {"summary": summary, "encrypted_content": "signed"})
+            yield event("output_item.done", output_index=0, item=output[-1])
         if say.text:
             item = {"type": "message", "id": "msg_1", "role": "assistant", "content": []}
-            yield event("output_item.added", output_index=0, item=item)
+            index = len(output)
+            yield event("output_item.added", output_index=index, item=item)
             for piece in halves(say.text):
-                where = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+                where = {"item_id": "msg_1", "output_index": index, "content_index": 0}
                 yield event("output_text.delta", delta=piece, logprobs=[], **where)
             content = [{"type": "output_text", "text": say.text, "annotations": []}]
             output.append(item | {"content": content, "status": "completed"})
-            yield event("output_item.done", output_index=0, item=output[-1])
+            yield event("output_item.done", output_index=index, item=output[-1])
         for id, name, arguments in calls:
-            item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
+            item = {"type": "function_call", "call_id": id, "name": name}
+            item["id"] = f"fc_{id}_{len(output)}"
             where = {"output_index": len(output)}
             yield event("output_item.added", item=item | {"arguments": ""}, **where)
             for piece in halves(arguments):
