@@ -3,11 +3,17 @@
 import difflib
 import re
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 from nightcrew.core.errors import BadInput
 
 _BOM = "\ufeff"
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_AFTER_LINE = re.compile(r"(?<=\n)")
+_COUNTED = 1_000
+# A byte that is not UTF-8 was shown to the model as U+FFFD, and comes back as that.
+_MARKS = re.compile("\ufffd+")
+_MARKED = re.compile("[\ufffd\udc80-\udcff]+")
 
 
 @dataclass(frozen=True)
@@ -33,32 +39,43 @@ def edit(content: bytes, old: str, new: str) -> Edited:
         raise BadInput(f"`old` was not found; nothing changed. {_nearest(text, old)}")
     lines = [text.count("\n", 0, start) + 1 for start, _ in matches[:10]]
     if len(matches) > 1:
+        times = len(matches) if len(matches) <= _COUNTED else f"over {_COUNTED:,}"
         raise BadInput(
-            f"`old` matches {len(matches)} times, at lines {', '.join(map(str, lines))}; "
+            f"`old` matches {times} times, at lines {', '.join(map(str, lines))}; "
             "nothing changed. Include more of the surrounding lines so that it matches once."
         )
     start, end = matches[0]
-    if not exact:
-        new = _reindent(new, old, found=text[start:end], line=lines[0])
-    new = new.replace("\n", _line_end_at(text, start))
+    found = text[start:end]
+    indented = new if exact else _reindent(new, old, found, lines[0])
+    written = _with_real_bytes(indented, found)
+    new = _with_real_lines(written, new, old, found, _line_end_at(text, start))
     edited = bom + text[:start] + new + text[end:]
     return Edited(edited.encode(errors="surrogateescape"), lines[0], bool(exact))
 
 
+def _literal(text: str) -> str:
+    run = _MARKED.pattern
+    return _MARKS.sub(lambda _: f"(?<!{run[:-1]}){run}+", re.escape(text))
+
+
+def _spans(pattern: str, text: str) -> list[tuple[int, int]]:
+    """Where `pattern` matches, overlaps included."""
+    return [
+        found.span(1) for found in islice(re.finditer(f"(?m)(?=({pattern}))", text), _COUNTED + 1)
+    ]
+
+
 def _exact_matches(text: str, old: str) -> list[tuple[int, int]]:
-    # A byte that is not UTF-8 was shown to the model as U+FFFD, and comes back as that.
-    pattern = re.escape(old).replace("\\\n", r"(?:\r\n|(?<!\r)\n)")
-    pattern = pattern.replace("\ufffd", "[\ufffd\udc80-\udcff]+")
-    return [found.span(1) for found in re.finditer(f"(?=({pattern}))", text)]
+    return _spans(_literal(old).replace("\\\n", r"(?:\r\n|(?<!\r)\n)"), text)
 
 
 def _matches_apart_from_indentation(text: str, old: str) -> list[tuple[int, int]]:
     if not old.strip():
         return []
-    lines = [re.escape(line.strip()) for line in old.removesuffix("\n").split("\n")]
+    lines = [_literal(line.strip()) for line in old.removesuffix("\n").split("\n")]
     body = r"\r?\n".join(rf"[ \t]*+{line}[ \t]*+" for line in lines)
     end = r"(?:\r?\n|\Z)" if old.endswith("\n") else r"(?=\r?\n|\Z)"
-    return [found.span(1) for found in re.finditer(f"(?m)^(?=({body}{end}))", text)]
+    return _spans(f"^{body}{end}", text)
 
 
 def _indent(line: str) -> str:
@@ -79,13 +96,47 @@ def _reindent(new: str, old: str, found: str, line: int) -> str:
         given = max(known, key=len, default="")
         deeper = _indent(text).removeprefix(given)
         mixes = " " in deeper and "\t" in found
-        if len(real_for) < len(pairs) or (text.strip() and (mixes or (deeper and not known))):
+        # Only where tabs were given as spaces is the margin known to be the same margin.
+        unknown = not known and (deeper or "\t" not in found)
+        if len(real_for) < len(pairs) or (text.strip() and (mixes or unknown)):
             raise BadInput(
                 "`old` is indented differently from the file; nothing changed. "
                 f"Copy the indentation from the real lines:\n{_show(_LINE.findall(found), line)}"
             )
         result.append(real_for.get(given, "") + text.removeprefix(given) if text.strip() else "")
     return "\n".join(result)
+
+
+def _with_real_bytes(new: str, found: str) -> str:
+    """`new`, with each mark turned back into the bytes that it stands for."""
+    real, marks = _MARKED.findall(found), len(_MARKS.findall(new))
+    if not marks or all(_MARKS.fullmatch(run) for run in real):
+        return new
+    if marks != len(real) and len(set(real)) > 1:
+        raise BadInput(
+            "The passage has bytes that are not UTF-8, shown as \ufffd, and it is not clear which "
+            "of them `new` keeps; nothing changed. Edit a smaller passage, or use bash."
+        )
+    runs = cycle(real)
+    return _MARKS.sub(lambda _: next(runs), new)
+
+
+def _with_real_lines(written: str, new: str, old: str, found: str, usual_end: str) -> str:
+    """`written`, each line ending as the one that it replaces, even where a file mixes ends.
+
+    A line that `new` only repeats from `old` stays exactly as it was.
+    """
+    lines, real = _AFTER_LINE.split(written), _AFTER_LINE.split(found)
+    quoted = _AFTER_LINE.split(old)[: len(real)]
+    blocks = difflib.SequenceMatcher(None, quoted, _AFTER_LINE.split(new)).get_opcodes()
+    for kind, source, source_end, target, target_end in blocks:
+        for offset, line in enumerate(lines[target:target_end]):
+            was = real[max(min(source + offset, source_end - 1), 0)]
+            end = _line_end_at(was, 0) if was.endswith("\n") else usual_end
+            # The file's last line may lack the end that `old` gave it.
+            kept = kind == "equal" and was.endswith("\n") == line.endswith("\n")
+            lines[target + offset] = was if kept else line.replace("\n", end)
+    return "".join(lines)
 
 
 def _line_end_at(text: str, position: int) -> str:
