@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.core.values import digest
-from nightcrew.workspace.git import EMAIL, NAME, Git, nul_joined, nul_split
+from nightcrew.workspace.git import EMAIL, NAME, Git, nul_split
 from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.sandbox import HISTORY, MOUNTS, Sandbox
-from nightcrew.workspace.snapshots import EXACT_BYTES, Index, exclusions
+from nightcrew.workspace.snapshots import Index
 from nightcrew.workspace.workspace import Marker, Workspace
 
 
@@ -35,7 +35,7 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
     for part in MOUNTS:
         (path / part).mkdir()
     mirror, files = recipe.mirror, path / "files"
-    git = mirror.lend(path / "git", files, holding=(lock,))
+    mirror.lend(path / "git", files, holding=(lock,))
     tracked = _check_out(mirror, files, recipe.sandbox)
     marker = Marker(recipe="", index=Index(origin="", tree=""))
     workspace = Workspace(path, lock, recipe.sandbox, marker, halt)
@@ -44,25 +44,13 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
         if finished.end != 0:
             raise SetupFailed(finished)
 
-    (path / "git/info/attributes").write_text(EXACT_BYTES)
-    present = [name for name in tracked if _is_file(files / name)]
-    git("update-index", "--add", "-z", "--stdin", input=nul_joined(present))
-    made = nul_split(git("ls-files", "-z", "--others", "--directory", "--no-empty-directory"))
-    rules = exclusions(made)
-    (path / "git/info/exclude").write_bytes(rules)
-    own = files / ".git/info/exclude"
+    rules = workspace.snapshots.begin(tracked, mirror.submodules())
+    own = files.resolve() / ".git/info/exclude"
     if os.path.realpath(own) == str(own) and own.parent.is_dir():  # `setup` may have left a link.
         own.write_bytes(rules)
-
-    marker.index.origin = marker.index.tree = git.line("write-tree")
     marker.recipe, marker.clean = recipe.name, True
-    workspace.snapshots.adopt_copy()
     marker.write(path)
     return workspace
-
-
-def _is_file(path: Path) -> bool:
-    return path.is_symlink() or path.is_file()
 
 
 def _check_out(mirror: Mirror, files: Path, sandbox: Sandbox) -> list[str]:

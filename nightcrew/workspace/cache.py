@@ -8,13 +8,14 @@ it cannot be had, that ghost keeps its folder and the work moves to a new one.
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.core.values import GitId
-from nightcrew.host.files import locked, remove_tree, try_lock
+from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
 from nightcrew.workspace.building import Recipe, build
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.packs import unpack
@@ -22,6 +23,7 @@ from nightcrew.workspace.sandbox import MOUNTS
 from nightcrew.workspace.workspace import Marker, Workspace
 
 Packs = Callable[[], Sequence[bytes]]
+_LOCK_TRIES, _LOCK_PAUSE = 25, 0.02
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Workspaces:
             return None
         workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
         with suppress(GitError, OSError):
+            if not marker.clean:
+                workspace.snapshots.mend()
             if self._restore(workspace, snapshot or marker.index.origin, packs):
                 return workspace
         return None
@@ -111,10 +115,19 @@ def _generations(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*"), key=lambda path: int(path.name))
 
 
+def _lock_soon(path: Path) -> int | None:
+    """A process that was just killed, or that another thread just forked, holds it a moment."""
+    for _ in range(_LOCK_TRIES):
+        if (lock := try_lock(path)) is not None:
+            return lock
+        time.sleep(_LOCK_PAUSE)
+    return None
+
+
 @contextmanager
 def _latest(folder: Path) -> Iterator[tuple[Path, int] | None]:
     paths = _generations(folder)
-    lock = try_lock(paths[-1] / "lock") if paths else None
+    lock = _lock_soon(paths[-1] / "lock") if paths else None
     try:
         yield None if lock is None else (paths[-1], lock)
     finally:
@@ -153,3 +166,8 @@ def _clear_git_locks(workspace: Path) -> None:
         if git_dir.is_dir() and not git_dir.is_symlink():
             for lock in git_dir.glob("*.lock"):
                 lock.unlink()
+    refs = workspace.resolve() / "files/.git/refs"
+    if os.path.realpath(refs) == str(refs):
+        for entry in walk_opening(refs):
+            if entry.name.endswith(".lock"):
+                Path(entry).unlink()

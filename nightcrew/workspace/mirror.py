@@ -8,7 +8,7 @@ from pathlib import Path
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
-from nightcrew.workspace.git import Git, GitError
+from nightcrew.workspace.git import Git, GitError, nul_split
 from nightcrew.workspace.repository import Repository
 
 _CONFIG = """\
@@ -78,5 +78,5 @@ class Mirror:
         return Git(work_tree, git_dir, holding=holding)
 
     def submodules(self) -> list[str]:
-        entries = self.git("ls-tree", "-r", "-d", "-z", self.commit).decode(errors="replace")
-        return [e.partition("\t")[2] for e in entries.split("\0") if e.startswith("160000")]
+        entries = self.git("ls-tree", "-r", "-d", "-z", self.commit)
+        return [e.partition("\t")[2] for e in nul_split(entries) if e.startswith("160000")]

@@ -12,12 +12,12 @@ _HEADER = struct.Struct(">4sII")
 
 def pack_between(git: Git, old: GitId, new: GitId) -> bytes:
     """What tree `new` adds to tree `old`, as deltas: a line added to a file costs a line."""
-    fields = git("diff-tree", "-r", "-t", "-z", "--no-renames", "--diff-filter=d", old, new)
-    parts = fields.split(b"\0")
+    parts = git("diff-tree", "-r", "-t", "-z", "--no-renames", old, new).split(b"\0")
+    changes = [change.split() for change in parts[0:-1:2]]
+    known = {before for _, _, before, _, _ in changes}  # So a file that only moved costs nothing.
     wanted = [f"-{old}".encode(), new.encode()]
-    for change, path in zip(parts[0:-1:2], parts[1::2], strict=True):
-        _, mode, _, id, _ = change.split()
-        if mode != b"160000":
+    for (_, mode, _, id, _), path in zip(changes, parts[1::2], strict=True):
+        if mode not in (b"160000", b"000000") and id not in known:
             wanted.append(id + b" " + path.replace(b"\n", b"?")[:1_000])
     return git("pack-objects", "--stdout", "-q", "--threads=1", input=b"\n".join(wanted) + b"\n")
 

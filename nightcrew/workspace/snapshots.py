@@ -8,8 +8,12 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from nightcrew.core.text import one_line
@@ -29,11 +33,12 @@ _LITTER = (
 _PLACEHOLDER = ".nightcrew-placeholder"
 _RULE_FILES = (".gitignore", ".gitattributes")
 _PATIENCE = 5.0
+"""How long git may take before it is suspected of waiting on a FIFO."""
+_LAST_PATIENCE = 20 * 60
 _LISTED = 20
 
 
-def exclusions(setup_outputs: Iterable[str]) -> bytes:
-    """Ignore rules that hold even if the agent empties `.gitignore`."""
+def _exclusions(setup_outputs: Iterable[str]) -> bytes:
     literal = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", p).replace("\n", "?") for p in setup_outputs]
     return os.fsencode("".join(f"{rule}\n" for rule in [*_LITTER, *literal]))
 
@@ -56,28 +61,60 @@ class Snapshots:
     def __init__(self, git: Git, index: Index) -> None:
         self._git = git
         self._index = index
-        self._timeout = _PATIENCE
+        self._timeout: float = _LAST_PATIENCE
+        self._made = Path(str(git.git_dir), "info/made")
 
-    def take(self) -> GitId:
+    def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> bytes:
+        """Take the files that `setup` left as the origin. Returns rules to ignore what it made."""
+        info, git = self._made.parent, self._git
+        (info / "attributes").write_text(EXACT_BYTES)
+        (info / "exclude").write_bytes(_exclusions([]))
+        self._add([path for path in tracked if self._is_file(path)])
+        if inside := tuple(f"{path}/" for path in submodules):
+            # Were these ignored with the rest, an edit to one would be dropped in silence.
+            found = [path for path in self._untracked() if path.startswith(inside)]
+            self._add(self._within_limits(found, ())[0])
+        made = git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
+        self._made.write_bytes(made)
+        (info / "exclude").write_bytes(rules := _exclusions(nul_split(made)))
+        self._index.origin = self._index.tree = git.line("write-tree")
+        self.adopt_copy()
+        return rules
+
+    def take(self, rescan: bool = False) -> GitId:
+        """With `rescan`, do not assume that git's index is as the last snapshot left it."""
         try:
             self._timeout = _PATIENCE
-            return self._take(rescan=False)
+            return self._take(rescan)
         except GitError:
-            _mend(self._git.cwd)
-            Path(str(self._git.git_dir), "index.lock").unlink(missing_ok=True)
-            self._timeout = 20 * 60
+            self.mend()
+            self._timeout = _LAST_PATIENCE
             return self._take(rescan=True)
+
+    def mend(self) -> None:
+        """Undo what stops git: things that cannot be read, and a FIFO where it expects a file."""
+        Path(str(self._git.git_dir), "index.lock").unlink(missing_ok=True)
+        for entry in walk_opening(self._git.cwd):
+            with suppress(OSError):
+                path, mode = Path(entry), entry.stat(follow_symlinks=False).st_mode
+                nested = ".git" in path.relative_to(self._git.cwd).parts
+                if stat.S_ISREG(mode) and not mode & stat.S_IRUSR:
+                    path.chmod(mode | stat.S_IRUSR)
+                elif stat.S_ISFIFO(mode) and (path.name in _RULE_FILES or nested):
+                    path.unlink()
 
     def restore(self, tree: GitId) -> bool:
         """Make the files those of `tree`, keeping ignored ones. False if that did not work."""
-        for _ in range(3):  # Restoring a `.gitignore` can bring strays to light.
-            if self.take() == tree:
+        index = self._index
+        for round in range(4):  # Restoring a `.gitignore` can bring strays to light.
+            # An attempt that died during its snapshot left git's index ahead of `index.tree`.
+            if self.take(rescan=round == 0) == tree:
                 return True
             started = time.time()
             self._git("read-tree", "--reset", "-u", tree)
-            self._note_fresh(self._git.changed(self._index.tree, tree, "AMT"), started)
-            self._index.tree = tree
-            self._index.missing = self._git.changed(self._index.origin, tree, "D")
+            self._note_fresh([*index.fresh, *self._git.changed(index.tree, tree, "AMT")], started)
+            index.tree = tree
+            index.missing = self._git.changed(index.origin, tree, "D")
         return False
 
     def adopt_copy(self) -> None:
@@ -89,29 +126,55 @@ class Snapshots:
 
     def _take(self, rescan: bool) -> GitId:
         index, started = self._index, time.time()
-        status = self._list("diff-files", "-z", "--name-status", "--ignore-submodules")
-        touched = dict(zip(status[1::2], status[0::2], strict=True))
+        touched = self._touched()
+        if large := [path for path in touched if self._is_large(path)]:
+            # These will not be added, so one that was only touched must be told apart here.
+            self._git.attempt("update-index", "-q", "--refresh", timeout=self._timeout)
+            for path in set(large) - self._touched().keys():
+                del touched[path]
         # Git compares whole seconds, so it misses `cp -p` of a same-sized file in that second.
         unseen = [
-            p for p, ctime in index.fresh.items() if p not in touched and self._ctime(p) != ctime
+            path
+            for path, ctime in index.fresh.items()
+            if path not in touched and self._ctime(path) != ctime and not self._is_large(path)
         ]
         gone = [p for p, change in touched.items() if change == "D" or not self._is_file(p)]
         self._forget([*gone, *unseen])
         index.missing += unseen
 
         returned = [path for path in index.missing if self._is_file(path)]
-        changed = sorted({*touched.keys() - set(gone), *returned, *self._untracked()})
-        taken, index.left_out = self._within_limits(changed)
+        edited = {*touched.keys() - set(gone), *returned, *filter(self._is_file, unseen)}
+        changed = sorted({*edited, *self._not_made_by_setup(self._untracked())})
+        taken, index.left_out = self._within_limits(changed, edited)
         if taken:
             self._add(taken)
         self._note_fresh([*index.fresh, *taken], started)
         if gone or unseen or taken or rescan:
             if any(path.rpartition("/")[2] == ".gitignore" for path in [*taken, *gone]):
                 self._forget_newly_ignored()
-            index.tree = self._git.line("write-tree")
+            index.tree = self._write_tree()
         if gone or unseen or returned or rescan:
             index.missing = self._git.changed(index.origin, index.tree, "D")
         return index.tree
+
+    def _touched(self) -> dict[str, str]:
+        status = self._list("diff-files", "-z", "--name-status", "--ignore-submodules")
+        return dict(zip(status[1::2], status[0::2], strict=True))
+
+    def _write_tree(self) -> GitId:
+        return self._git("write-tree", timeout=self._timeout).decode().strip()
+
+    def _update_index(self, *options: str, entries: Iterable[str]) -> None:
+        self._git("update-index", "-z", *options, input=nul_joined(entries), timeout=self._timeout)
+
+    def _not_made_by_setup(self, paths: list[str]) -> list[str]:
+        """A `!` rule in a `.gitignore` outranks the harness's own ignore rules."""
+        made = set(nul_split(self._made.read_bytes())) if paths else set()
+        return [
+            path
+            for path in paths
+            if path not in made and made.isdisjoint(accumulate(f"{p}/" for p in path.split("/")))
+        ]
 
     def _list(self, *args: str) -> list[str]:
         done = self._git.attempt(*args, timeout=self._timeout)
@@ -134,8 +197,7 @@ class Snapshots:
                 self._forget(placeholders)
                 return [path for path in found if not path.endswith("/")]
             empty = self._git.line("hash-object", "-w", "--stdin")
-            entries = nul_joined(f"100644 {empty}\t{path}" for path in nested)
-            self._git("update-index", "-z", "--index-info", input=entries)
+            self._update_index("--index-info", entries=(f"100644 {empty}\t{p}" for p in nested))
             placeholders += nested
 
     def _add(self, paths: Sequence[str]) -> None:
@@ -148,26 +210,36 @@ class Snapshots:
 
     def _forget(self, paths: Sequence[str]) -> None:
         if paths:
-            self._git("update-index", "--force-remove", "-z", "--stdin", input=nul_joined(paths))
+            self._update_index("--force-remove", "--stdin", entries=paths)
 
     def _forget_newly_ignored(self) -> None:
-        added = self._git.changed(self._index.origin, self._git.line("write-tree"), "A")
+        added = self._git.changed(self._index.origin, self._write_tree(), "A")
         ignored = self._list("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
         self._forget(sorted(set(added) & set(ignored)))
 
-    def _within_limits(self, paths: Sequence[str]) -> tuple[list[str], list[str]]:
-        sizes = {path: found.st_size for path in paths if (found := self._stat(path))}
+    def _within_limits(
+        self, paths: Sequence[str], edited: Collection[str]
+    ) -> tuple[list[str], list[str]]:
         taken: list[str] = []
         left_out, total = [], 0
-        # Shallow paths first, so that a flood of generated files cannot crowd out an edit.
-        for path in sorted(sizes, key=lambda path: path.count("/")):
-            if sizes[path] > MAX_FILE_BYTES:
+        # Edits and quiet folders first, so that a flood of generated files cannot crowd them out.
+        crowd = Counter(path.partition("/")[0] for path in paths)
+        for path in sorted(
+            paths, key=lambda p: (p not in edited, crowd[p.partition("/")[0]], p.count("/"))
+        ):
+            if (found := self._stat(path)) is None:
+                if (
+                    self._timeout != _LAST_PATIENCE
+                ):  # Its folder may be one that can only be listed.
+                    raise GitError(f"cannot examine {path}")
+                left_out.append(f"{one_line(path)} (it cannot be read)")
+            elif found.st_size > MAX_FILE_BYTES:
                 left_out.append(f"{one_line(path)} (over {MAX_FILE_BYTES // 2**20} MB)")
-            elif len(taken) >= MAX_STEP_FILES or total + sizes[path] > MAX_STEP_BYTES:
+            elif len(taken) >= MAX_STEP_FILES or total + found.st_size > MAX_STEP_BYTES:
                 left_out.append(f"{one_line(path)} (too much was added at once)")
             else:
                 taken.append(path)
-                total += sizes[path]
+                total += found.st_size
         more = [f"and {len(left_out) - _LISTED:,} more"] if len(left_out) > _LISTED else []
         return taken, left_out[:_LISTED] + more
 
@@ -184,18 +256,15 @@ class Snapshots:
     def _ctime(self, path: str) -> int:
         return found.st_ctime_ns if (found := self._stat(path)) else 0
 
+    def _is_large(self, path: str) -> bool:
+        return (found := self._stat(path)) is not None and found.st_size > MAX_FILE_BYTES
+
     def _is_file(self, path: str) -> bool:
         """Whether git can hold it: a file or a link, and not itself behind a link."""
-        found, folder = self._stat(path), (self._git.cwd / path).parent
+        found, folder = self._stat(path), (self._real_root / path).parent
         holdable = found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
         return holdable and os.path.realpath(folder) == str(folder)
 
-
-def _mend(root: Path) -> None:
-    """Undo what stops git: things that cannot be read, and a FIFO where it expects rules."""
-    for entry in walk_opening(root):
-        mode = entry.stat(follow_symlinks=False).st_mode
-        if stat.S_ISREG(mode) and not mode & stat.S_IRUSR:
-            Path(entry).chmod(mode | stat.S_IRUSR)
-        elif stat.S_ISFIFO(mode) and entry.name in _RULE_FILES:
-            Path(entry).unlink()
+    @cached_property
+    def _real_root(self) -> Path:
+        return self._git.cwd.resolve()

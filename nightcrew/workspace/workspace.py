@@ -1,6 +1,7 @@
 """One open workspace: commands run in it, and its files are read, written and snapshotted."""
 
 import json
+import stat
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,7 +26,7 @@ _READ = """
 [ -d "$1" ] && { echo "it is a folder"; exit 1; }
 [ -e "$1" ] || { echo "no such file"; exit 1; }
 [ -f "$1" ] && [ -r "$1" ] || { echo "it is not a readable file"; exit 1; }
-tail -n "+$2" -- "$1" 2>/dev/null | head -c "$3"
+tail -n "+$2" < "$1" 2>/dev/null | head -c "$3"
 """
 _WRITE = """
 [ -e "$1" ] && [ ! -f "$1" ] && { echo "it is not a regular file"; exit 1; }
@@ -80,7 +81,11 @@ class Workspace:
         with self._sandbox.launch(
             self.path, self._lock, ["bash", "-c", "--", command], network
         ) as launch:
-            return processes.run(launch, limit, self._halt)
+            finished = processes.run(launch, limit, self._halt)
+        # Without its root, neither git nor the next command could start.
+        (files := self.path / "files").mkdir(exist_ok=True)
+        files.chmod(files.stat().st_mode | stat.S_IRWXU)
+        return finished
 
     def read(self, path: str, limit: int, start: int = 1) -> bytes:
         """Up to `limit` bytes, from line `start` on."""
