@@ -138,3 +138,16 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+def kill_marked(name: str, value: str) -> None:
+    """Kill each process that has this in its environment, and any that it starts meanwhile."""
+    for _ in range(10):
+        marked = False
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if (process := psutil.Process(pid)).environ().get(name) == value:
+                    process.kill()
+                    marked = True
+        if not marked:
+            return

@@ -5,16 +5,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from nightcrew.core.errors import Unavailable
+from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.programs import find_program
-from nightcrew.workspace.processes import Launch
+from nightcrew.workspace.processes import Launch, kill_marked
 from nightcrew.workspace.toolchains import rustup_home, search_path, toolchain_folders
 
 MOUNTS = {"files": "/workspace", "home": "/home/nightcrew", "tmp": "/tmp", "outputs": "/outputs"}
@@ -36,7 +37,8 @@ _CERTIFICATES = (
 NETWORK_VARIABLES = (
     *_CERTIFICATES,
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
-    *("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY"),
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_DEFAULT_INDEX"),
+    *("UV_INDEX_URL", "NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY"),
 )
 """What `setup` is given of the user's environment, so that it can download as they can."""
 _QUIET = {
@@ -54,6 +56,7 @@ _QUIET = {
     "PYTHONUNBUFFERED": "1",  # So that a command that is killed has shown its output.
 }
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_MARK = "NIGHTCREW_COMMAND"
 _WAYS_ON = (
     "Ways on: run nightcrew on Linux, in a VM or container if need be, with unprivileged user "
     "namespaces allowed (on Ubuntu: install the bubblewrap package with its AppArmor profile); or "
@@ -70,11 +73,32 @@ def bubblewrap() -> Path:
         program = find_program("bwrap")
     except Unavailable as error:
         raise Unavailable(f"No sandbox can be had: {error} {_WAYS_ON}") from None
-    trial = [str(program), *_ISOLATION, *_system(), "--proc", "/proc", "/bin/sh", "-c", ":"]
-    done = subprocess.run(trial, capture_output=True, text=True, timeout=60)
+    options = [*_ISOLATION, "--as-pid-1", *_system(), "--proc", "/proc", "--dev", "/dev"]
+    try:
+        trial = [str(program), *options, "/bin/sh", "-c", ":"]
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        why = error.strerror if isinstance(error, OSError) else "it did not answer"
+        raise Unavailable(f"No sandbox can be had: {program}: {why}.\n{_WAYS_ON}") from None
     if done.returncode:
-        raise Unavailable(f"No sandbox can be had: {done.stderr.strip()}\n{_WAYS_ON}")
+        said = done.stderr.decode(errors="replace").strip()
+        why = said or f"{program} exited with code {done.returncode}."
+        raise Unavailable(f"No sandbox can be had: {why}\n{_WAYS_ON}")
     return program
+
+
+def check_readable(path: Path, state: Path) -> None:
+    """Raises `BadInput` if `sandbox.read` cannot show this path."""
+    if not path.exists():
+        raise BadInput(f"`sandbox.read`: {path} does not exist.")
+    if path.resolve().is_relative_to(state):
+        raise BadInput(f"`sandbox.read`: {path} is in NIGHTCREW_HOME, which is never shown.")
+    for own in (*MOUNTS.values(), HISTORY, "/proc", "/dev"):
+        if Path(own).is_relative_to(path):
+            raise BadInput(
+                f"`sandbox.read`: {path} would cover the sandbox's own {own}. "
+                "Name the folders in it that are needed."
+            )
 
 
 def _system() -> Iterator[str]:
@@ -121,6 +145,7 @@ class Sandbox:
         # This process holds the other end, so its death closes the pipe and ends the group.
         lifeline, held = os.pipe()
         watch = f'(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & "$@"; exit $?'
+        env[_MARK] = uuid.uuid4().hex  # For what leaves the group, as a daemon or `timeout` does.
         try:
             yield Launch(
                 [bash, "-c", watch, "shell", *argv], env, workspace / "files", (lock, lifeline)
@@ -128,6 +153,7 @@ class Sandbox:
         finally:
             os.close(lifeline)
             os.close(held)
+            kill_marked(_MARK, env[_MARK])
 
     def _environment(self, workspace: Path, network: bool) -> dict[str, str]:
         folders = dict.fromkeys([*map(str, search_path(self.variables)), "/usr/bin", "/bin"])
@@ -164,7 +190,7 @@ class Sandbox:
 
     @cached_property
     def _shown(self) -> list[str]:
-        """Read-only binds for toolchains and `sandbox.read`, then covers for what stays hidden."""
+        """Read-only binds for toolchains and `sandbox.read`, and covers for what stays hidden."""
         user = Path(self.variables.get("HOME") or Path.home()).resolve()
         # A socket can be reached through a read-only bind, so nothing wide is shown unasked.
         private = [user / ".local", self.state, Path("/run"), Path("/var/run"), Path("/etc")]
@@ -174,15 +200,27 @@ class Sandbox:
             for folder in toolchain_folders(self.variables)
             if not any(path.is_relative_to(folder) for path in private)
         }
-        shown, options = list(map(Path, _SYSTEM)), []
-        for folder in sorted(found | set(map(Path, self.settings.read))):
-            if not any(folder.is_relative_to(other) for other in shown):
-                shown.append(folder)
-                options += ["--ro-bind-try", str(folder), str(folder)]
-        hidden = [self.state] if str(user) in self.settings.read else [user, self.state]
-        for folder in shown:
-            real = folder.resolve()
-            inner = [path for path in hidden if path.is_relative_to(real) and path.is_dir()]
-            if inner and not (folder.is_symlink() and str(folder) in _SYSTEM):
-                options += ["--tmpfs", str(folder / inner[0].relative_to(real))]
-        return options
+        asked = set(map(Path, self.settings.read))
+        for path in asked:
+            check_readable(path, self.state)
+        found = {folder for folder in found if not folder.resolve().is_relative_to(self.state)}
+        system = {path for path in map(Path, _SYSTEM) if not path.is_symlink()}
+        hidden = [self.state] if user in map(Path.resolve, asked) else [user, self.state]
+        covers = {
+            folder / path.relative_to(folder.resolve())
+            for folder in system | found | asked
+            for path in hidden
+            if path.is_relative_to(folder.resolve()) and path.is_dir()
+        }
+        visible = dict.fromkeys(map(Path, _SYSTEM), True)
+        options, sealing = [], []
+        # Outer paths come first, so that a toolchain shows through the cover on a home.
+        for path in sorted(found | asked | covers):
+            seen = next((visible[p] for p in (path, *path.parents) if p in visible), False)
+            if path in covers and seen:
+                options += ["--tmpfs", str(path)]
+                sealing += ["--remount-ro", str(path)]
+            elif path not in covers and not seen:
+                options += ["--ro-bind-try", str(path), str(path)]
+            visible[path] = path not in covers
+        return options + sealing
