@@ -23,14 +23,16 @@ def read_file(workspace: Workspace, tool: ReadFile, limit: int) -> str:
         return f"{tool.path} is a binary file, so it is not shown."
     if not content:
         return f"{tool.path} is empty." if start == 1 else f"{tool.path} has no line {start}."
-    lines = _lines(content)
+    lines, more = _lines(content), len(content) == 8 * limit
+    if more and len(lines) > 1:
+        lines.pop()  # It may be only the start of a line.
     shown: list[str] = []
     room = limit
     for line in _numbered(lines[: tool.lines], start):
         if (room := room - len(line) - 1) < 0 and shown:
             break
         shown.append(line)
-    if len(shown) < len(lines) or len(content) == 8 * limit:
+    if len(shown) < len(lines) or more:
         shown.append(f"[The file goes on. To read on, give start={start + len(shown)}.]")
     return "\n".join(shown)
 

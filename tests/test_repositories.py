@@ -1,0 +1,166 @@
+"""The kinds of repository that a user may point a run at."""
+
+import copy
+
+import pytest
+
+from tests.support.crew import Night, Repo, tasks
+from tests.support.model_server import SUBMIT, bash, plays
+from tests.support.workspaces import Desk
+
+LOCAL = ("-c", "protocol.file.allow=always")
+
+
+def at(repo, path):
+    """A repository that git has made at `path`."""
+    other = copy.copy(repo)
+    other.path = path
+    return other
+
+
+def delivers_on(night, commit):
+    assert night.delivered("new.txt") == "new\n"
+    assert night.repo.git("rev-parse", f"{night.branch()}~") == commit
+    night.repo.git("fsck", "--strict")
+
+
+def refusal(night, **settings):
+    done = night.crew("run", "--config", night.configure(**settings), code=2)
+    assert not night.model.requests
+    return " ".join(done.stderr.split())
+
+
+def test_a_detached_head_is_the_base_and_stays_where_it_is(night, repo):
+    repo.git("checkout", "-q", "--detach")
+    repo.commit({"only-here": "x"})
+    head = repo.git("rev-parse", "HEAD")
+    night.run(test="test -e only-here")
+    delivers_on(night, head)
+    assert repo.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") == f"{head}HEAD\n"
+
+
+def test_a_shallow_clone_gets_its_branch(crew, repo, model, tmp_path):
+    repo.commit({"second": "x"})
+    repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), tmp_path / "shallow")
+    night = Night(crew, at(repo, tmp_path / "shallow"), model)
+    night.run(test="git log")
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+
+
+def test_a_linked_worktree_with_spaces_and_accents_in_its_path(crew, repo, model, tmp_path):
+    linked = at(repo, tmp_path / "mes projets/été: l'arbre")
+    repo.git("worktree", "add", "-q", "-b", "side", linked.path)
+    linked.commit({"only-here": "x"})
+    night = Night(crew, linked, model)
+    night.run(test="test -e only-here")
+    delivers_on(night, repo.git("rev-parse", "side"))
+    assert linked.git("status", "--porcelain") == ""
+
+
+def test_state_may_lie_in_a_path_with_spaces_and_accents(repo, tmp_path):
+    desk = Desk(repo, state=tmp_path / "état: à moi")
+    assert desk.bash("git log --format=%s; touch new") == "A commit\n"
+    assert "new" in desk.delivered()
+
+
+def test_a_file_url_is_fetched_from_and_pushed_to(crew, repo, model, tmp_path):
+    bare = at(repo, tmp_path / "far away.git")
+    repo.git("clone", "-q", "--bare", ".", bare.path)
+    night = Night(crew, bare, model)
+    night.run(repo=bare.path.as_uri())
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+
+
+def test_a_sha256_repository_is_restored_from_its_packs(repo, tmp_path):
+    repo.git("init", "-q", "--object-format=sha256", tmp_path / "long")
+    (long := at(repo, tmp_path / "long")).commit({"a": "1\n"})
+    desk = Desk(long)
+    for _ in range(2):
+        desk.bash("echo 2 >> a")
+    desk.lose_workspaces()
+    assert desk.bash("cat a") == "1\n2\n2\n"
+
+
+def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo):
+    repo.git("tag", "-a", "-m", "One", "v1")
+    repo.commit({"second": "x"})
+    desk = Desk(repo, setup="touch made")
+    assert desk.bash("git status --short; git describe --abbrev=0") == "v1\n"
+
+
+def test_a_repository_with_no_commit_is_refused(night, repo, tmp_path):
+    repo.git("init", "-q", tmp_path / "empty")
+    assert "no commit yet" in refusal(night, repo=str(tmp_path / "empty"))
+
+
+def test_a_folder_that_is_no_repository_is_refused(night, tmp_path):
+    (tmp_path / "plain").mkdir()
+    assert "not a git repository" in refusal(night, repo=str(tmp_path / "plain"))
+
+
+def test_an_unknown_base_is_refused_with_a_suggestion(night):
+    assert "no branch or commit `mian`. Did you mean `main`?" in refusal(night, base="mian")
+
+
+def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(night, repo, model):
+    hook = repo.path / ".git/hooks/pre-receive"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho 'No branches on Fridays' >&2; exit 1\n")
+    hook.chmod(0o755)
+    night.run(code=1)
+    assert "No branches on Fridays" in " ".join(night.report().split())
+    assert repo.git("branch", "--list", "nightcrew/*") == ""
+    asked = len(model.requests)
+
+    hook.unlink()
+    night.crew("retry", night.id, "job")
+    night.wait()
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    assert len(model.requests) == asked
+
+
+def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(night, repo):
+    lock = repo.path / f".git/refs/heads/{night.branch('c')}.lock"
+    lock.parent.mkdir(parents=True)
+    lock.touch()
+    (users := repo.path / ".git/index.lock").touch()
+    night.run(tasks=tasks(*"abcde"), limits={"concurrency": 5})
+    assert [night.delivered("new.txt", task) for task in "abcde"] == ["new\n"] * 5
+    assert (lock.exists(), users.exists()) == (False, True)
+
+
+def test_no_git_identity_is_needed_or_written(night, repo, model):
+    repo.git("config", "user.useConfigOnly", "true")
+    repo.git("config", "user.name", "")
+    repo.git("config", "user.email", "")
+    config = (repo.path / ".git/config").read_bytes()
+    model.respond = plays(bash("echo new > new.txt; git add -A; git commit -qm Mine"), SUBMIT)
+    night.run()
+    assert model.of("coder")[1].results[0].endswith("code 0.]")
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    assert (repo.path / ".git/config").read_bytes() == config
+
+
+def test_a_failing_setup_shelves_the_task_with_its_output_before_any_spending(night, model):
+    night.run(code=1, setup="echo 'no such package' | tr a-z A-Z; exit 7")
+    report = " ".join(night.report().split())
+    assert "`setup` exited with code 7. NO SUCH PACKAGE" in report
+    assert not model.requests
+
+
+@pytest.mark.parametrize("filled", [False, True], ids=["empty", "filled by setup"])
+def test_an_edit_in_a_submodule_is_refused_at_submit(night, repo, model, tmp_path, filled):
+    library = Repo(tmp_path / "library", {"code": "theirs\n"})
+    repo.git(*LOCAL, "submodule", "add", "-q", library.path, "lib")
+    repo.git("commit", "-q", "-m", "Add the library")
+    if filled:
+        night.configure(
+            setup=f"git {' '.join(LOCAL)} submodule update --init",
+            test="grep theirs lib/code",
+            sandbox={"read": [str(library.path)]},
+        )
+    undo = "git -C lib checkout code" if filled else "rm lib/code"
+    model.respond = plays(bash("echo new | tee new.txt lib/code"), SUBMIT, bash(undo), SUBMIT)
+    night.run()
+    assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
+    assert repo.git("diff", "--name-only", "main", night.branch()) == "new.txt\n"
