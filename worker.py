@@ -13,7 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.context import context
@@ -47,6 +47,8 @@ async def serve(embedded: str | None) -> None:
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
         max_concurrent_activities=_SLOTS,
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
+        # Each open poll of a frozen worker swallows one retry for a whole heartbeat timeout.
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         # A dead worker's workflows would otherwise wait ten seconds for it.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )

@@ -35,6 +35,8 @@ def follow(
     with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
         while True:
             run, trouble = session.journal.run(id), session.home.disk_trouble()
+            if temporal.ui:
+                trouble = trouble or control.worker_trouble(session.home)
             if live:
                 top = Text(printable(trouble or headline(run)), "red" if trouble else "bold")
                 live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))
@@ -45,10 +47,11 @@ def follow(
             if on_look:
                 on_look(run)
             if time.monotonic() - checked > _CHECK_UP:
-                if why := _check_up(session, id, temporal):
-                    say(f"{why} `nightcrew wait {run_argument(run)}` carries on.", "yellow")
+                found = _check_up(session, id, temporal)
+                if isinstance(found, str):
+                    say(f"{found} `nightcrew wait {run_argument(run)}` carries on.", "yellow")
                     return run
-                checked = time.monotonic()
+                temporal, checked = found, time.monotonic()
             time.sleep(_POLL)
 
 
@@ -60,22 +63,22 @@ def conclude(session: Session, run: Run, as_json: bool) -> int:
     return exit_code(run)
 
 
-def _check_up(session: Session, id: str, temporal: Temporal) -> str | None:
+def _check_up(session: Session, id: str, temporal: Temporal) -> Temporal | str:
     """Revive what crashed. What a person ended stays ended, and is the reason returned."""
     with suppress(Unavailable):
         if temporal.ui:
-            record = read_record(session.home)
-            if record and record.supervisor is None:
+            supervised = control.is_supervised(session.home)
+            if control.was_taken_down(session.home):
                 return "The service was taken down."
-            if not control.is_supervised(session.home):
-                session.wake(id)
-                return None
+            record = read_record(session.home)
+            if not (supervised and record and record.address == temporal.address):
+                return session.wake(id)
         state = asyncio.run(temporal.state_of(id))
         if state in (None, WorkflowExecutionStatus.COMPLETED):
-            session.wake(id)
-        elif state and state != WorkflowExecutionStatus.RUNNING:
+            return session.wake(id)
+        if state != WorkflowExecutionStatus.RUNNING:
             return f"The workflow has ended ({asyncio.run(temporal.failure_of(id))})."
-    return None
+    return temporal
 
 
 class _Lines:

@@ -39,8 +39,11 @@ def locked(path: Path, halt: threading.Event | None = None) -> Iterator[int]:
 
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
-    draft.write_text(text)
-    draft.replace(path)
+    try:
+        draft.write_text(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def walk_opening(root: Path) -> Iterator[os.DirEntry[str]]:

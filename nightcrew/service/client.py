@@ -2,7 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass
+from datetime import timedelta
 
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
@@ -15,6 +18,7 @@ from nightcrew.service import control
 from nightcrew.service.record import read_record, task_queue
 
 _CONNECT_WAIT = 15
+_LOOK_WAIT = timedelta(seconds=10)
 
 
 def external_address(home: Home) -> str | None:
@@ -53,6 +57,10 @@ class Temporal:
             where = f"{address} (TEMPORAL_ADDRESS)" if address else "the embedded service"
             raise Unavailable(f"Cannot reach Temporal at {where}: {error}") from None
 
+    @property
+    def address(self) -> str:
+        return self.client.service_client.config.target_host
+
     async def wake(self, run: str) -> None:
         """Tell the run that its journal has news. A workflow that is gone starts again."""
         try:
@@ -65,7 +73,8 @@ class Temporal:
     async def state_of(self, run: str) -> WorkflowExecutionStatus | None:
         """None if this server does not know the run."""
         try:
-            return (await self.client.get_workflow_handle(run).describe()).status
+            handle = self.client.get_workflow_handle(run)
+            return (await handle.describe(rpc_timeout=_LOOK_WAIT)).status
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return None
@@ -77,12 +86,11 @@ class Temporal:
             await self.client.get_workflow_handle(run).result()
         except WorkflowFailureError as error:
             return str(error.cause)
+        except RPCError as error:
+            raise Unavailable(f"Temporal does not answer: {error.message}") from None
         return "it has completed"
 
     async def has_worker(self) -> bool:
-        from temporalio.api.taskqueue.v1 import TaskQueue
-        from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-
         request = DescribeTaskQueueRequest(
             namespace=self.client.namespace, task_queue=TaskQueue(name=self.queue)
         )

@@ -4,23 +4,28 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 from pydantic import ValidationError
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.host.files import locked, write_atomically
+from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.service.record import (
     Answer,
+    Process,
     Question,
     Service,
     read_record,
-    record_path,
     supervisor_socket,
+    write_record,
 )
 
 _START_WAIT = 90
+_WORKER_FAILURES = 2
 # -P and -E keep a `worker.py` or `workflows/` in the user's folder from shadowing ours.
 _PYTHON = (sys.executable, "-P", "-E", "-m")
 
@@ -51,6 +56,13 @@ def is_supervised(home: Home) -> bool:
     return bool(record and record.supervisor and record.supervisor.alive)
 
 
+def was_taken_down(home: Home) -> bool:
+    """Whether a person ended the service. The lock waits out a `down` that is halfway."""
+    with locked(home.folder("service") / "control.lock"):
+        record = read_record(home)
+        return record is not None and record.supervisor is None
+
+
 def up(home: Home) -> Service:
     """The running service, started in the background if need be."""
     if service := _ready(home):
@@ -58,9 +70,11 @@ def up(home: Home) -> Service:
     with locked(home.folder("service") / "control.lock"):
         supervisor, deadline = None, time.monotonic() + _START_WAIT
         while not (service := _ready(home)):
+            if supervisor and supervisor.poll() == 0:
+                supervisor = None  # It gave way to one that a killed command had just started.
             if supervisor is None and not is_supervised(home):
-                supervisor, deadline = _start_supervisor(home), time.monotonic() + _START_WAIT
-            if time.monotonic() > deadline or (supervisor and supervisor.poll() is not None):
+                supervisor = _start_supervisor(home)
+            if time.monotonic() > deadline or (supervisor and supervisor.returncode):
                 raise Unavailable(_why_it_did_not_start(home))
             time.sleep(0.05)
         return service
@@ -83,14 +97,31 @@ def _start_supervisor(home: Home) -> subprocess.Popen[bytes]:
 def _why_it_did_not_start(home: Home) -> str:
     lines = ["The embedded service did not start.", home.disk_trouble() or ""]
     for name in ("supervisor", "temporal", "worker"):
-        if (log := home.folder("logs") / f"{name}.log").exists():
-            last = log.read_text(errors="replace").strip().splitlines()[-2:]
-            lines += [f"{log}: {line[:400]}" for line in last]
+        lines += _end_of_log(home, name, 2)
     lines.append(
         f"If Temporal's database is damaged, delete {home.path / 'temporal'}: "
         "the journal holds every run."
     )
     return "\n".join(filter(None, lines))
+
+
+def worker_trouble(home: Home) -> str | None:
+    """Why nothing is being done, if the embedded worker keeps failing."""
+    record = read_record(home)
+    if record is None or record.worker_failures < _WORKER_FAILURES:
+        return None
+    return " ".join(
+        ["The worker keeps failing, and is restarted.", *_end_of_log(home, "worker", 1)]
+    )
+
+
+def _end_of_log(home: Home, name: str, lines: int) -> list[str]:
+    if not (log := home.folder("logs") / f"{name}.log").exists():
+        return []
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - 2**14, 0))
+        last = file.read().decode(errors="replace").strip().splitlines()[-lines:]
+    return [f"{log}: {line[:400]}" for line in last]
 
 
 def down(home: Home) -> bool:
@@ -99,15 +130,33 @@ def down(home: Home) -> bool:
         record = read_record(home)
         if record is None or record.supervisor is None:
             return False
-        end_processes(record.but(server=None, worker=None))
-        end_processes(read_record(home) or record)  # It may have restarted one at the last moment.
-        ended = Service(port=record.port, ui_port=record.ui_port)
-        write_atomically(record_path(home), ended.model_dump_json())
+        end_processes(home, record)
+        write_record(home, Service(port=record.port, ui_port=record.ui_port))
         return True
 
 
-def end_processes(service: Service) -> None:
-    processes = list(filter(None, [service.supervisor, service.worker, service.server]))
+def end_processes(home: Home, service: Service) -> None:
+    """The supervisor goes first, so that it restarts nothing."""
+    if service.supervisor:
+        _end([service.supervisor])
+        _end([*filter(None, [service.worker, service.server]), *_group(home, service.supervisor)])
+
+
+def _group(home: Home, supervisor: Process) -> list[Process]:
+    """What it started, though it may have died, or found the disk full, before recording that.
+
+    The folder tells them from the group of a later process with the same id.
+    """
+    members = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            grouped = os.getpgid(process.pid) == supervisor.pid
+            if grouped and Path(process.cwd()).is_relative_to(home.path):
+                members.append(Process.of(process.pid))
+    return members
+
+
+def _end(processes: list[Process]) -> None:
     for process in processes:
         process.kill()
     deadline = time.monotonic() + 10

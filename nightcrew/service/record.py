@@ -10,6 +10,7 @@ import psutil
 from pydantic import Field, ValidationError
 
 from nightcrew.core.values import Value
+from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
 
 _LONGEST_SOCKET_PATH = 100
@@ -31,8 +32,9 @@ class Process(Value):
     @property
     def alive(self) -> bool:
         try:
-            same = abs(Process.of(self.pid).born - self.born) < 0.5
-            return same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+            process, same = psutil.Process(self.pid), abs(self.of(self.pid).born - self.born) < 0.5
+            # A zombie keeps its ports and locks until the last of its threads has gone.
+            return same and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
         except psutil.Error:
             return False
 
@@ -50,6 +52,8 @@ class Service(Value):
     """None once `nightcrew down` has ended it. A crash leaves it standing."""
     server: Process | None = None
     worker: Process | None = None
+    worker_failures: int = 0
+    """How many workers in a row have failed by themselves, soon after their start."""
 
     @property
     def address(self) -> str:
@@ -60,15 +64,25 @@ class Service(Value):
         return f"http://127.0.0.1:{self.ui_port}"
 
 
-def record_path(home: Home) -> Path:
+def _record_path(home: Home) -> Path:
     return home.folder("service") / "service.json"
 
 
 def read_record(home: Home) -> Service | None:
     try:
-        return Service.model_validate_json(record_path(home).read_bytes())
+        return Service.model_validate_json(_record_path(home).read_bytes())
     except (OSError, ValidationError):
         return None
+
+
+def write_record(home: Home, service: Service) -> None:
+    text = service.model_dump_json()
+    try:
+        write_atomically(_record_path(home), text)
+    except OSError:  # Even a full disk has room where the old record lies.
+        with _record_path(home).open("r+") as old:
+            old.write(text)
+            old.truncate()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ shut down but being killed, and its successor clears up after it.
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from nightcrew.host.files import try_lock, write_atomically
+from nightcrew.host.files import try_lock
 from nightcrew.host.home import Home
 from nightcrew.service import server
 from nightcrew.service.control import end_processes, worker_command
@@ -26,12 +27,13 @@ from nightcrew.service.record import (
     Question,
     Service,
     read_record,
-    record_path,
     supervisor_socket,
+    write_record,
 )
 
 _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
+_SETTLED = 30  # Seconds that a worker must live to count as having started.
 
 
 class Supervisor:
@@ -39,30 +41,25 @@ class Supervisor:
         self._home, self._temporal = home, temporal
         self._server: subprocess.Popen[bytes] | None = None
         self._worker: subprocess.Popen[bytes] | None = None
+        self._worker_started = 0.0
         self._ready = False
         self._variables: dict[str, dict[str, str]] = {}  # In memory only: these are keys.
         last = read_record(home)
         if last:
-            end_processes(last)
+            end_processes(home, last)
         port, ui_port = server.choose_ports(home, last)
         self._service = Service(port=port, ui_port=ui_port, supervisor=Process.of(os.getpid()))
-        self._record()
+        write_record(home, self._service)  # If this fails, `down` could not find the service.
 
     def supervise(self) -> None:
         if not any(self._start_server() for _ in range(_FIRST_START_TRIES)):
             sys.exit("The Temporal server would not start.")
         while self._home.path.exists():
-            if _is_dead(self._server):
-                self._ready = False
-                if not self._start_server():
-                    time.sleep(1)
-            elif _is_dead(self._worker):
-                self._ready = False
-                self._start_worker()
-            else:
-                self._ready = True
-                time.sleep(0.05)
-        end_processes(self._service.but(supervisor=None))
+            try:
+                self._tend()
+            except OSError:  # Out of memory or of disk, which may pass.
+                time.sleep(1)
+        os.killpg(os.getpid(), signal.SIGKILL)  # The home was deleted.
 
     def answer(self, listener: socket.socket) -> None:
         while True:
@@ -80,6 +77,20 @@ class Supervisor:
                 )
                 caller.sendall(answer.model_dump_json().encode() + b"\n")
 
+    def _tend(self) -> None:
+        if _is_dead(self._server):
+            self._ready = False
+            if not self._start_server():
+                time.sleep(1)
+        elif _is_dead(self._worker):
+            self._ready = False
+            self._start_worker()
+        else:
+            self._ready = True
+            if self._service.worker_failures and time.monotonic() - self._worker_started > _SETTLED:
+                self._record(worker_failures=0)
+            time.sleep(0.05)
+
     def _start_server(self) -> bool:
         port, ui_port = server.choose_ports(self._home, self._service)
         if port != self._service.port and self._worker:
@@ -96,10 +107,12 @@ class Supervisor:
 
     def _start_worker(self) -> None:
         if self._worker and self._worker.returncode > 0:
+            self._record(worker_failures=self._service.worker_failures + 1)
             time.sleep(1)  # It failed by itself, and may well do so again.
         self._worker = self._spawn(
             "worker", worker_command("--embedded", self._service.address), os.environ
         )
+        self._worker_started = time.monotonic()
         self._record(worker=Process.of(self._worker.pid))
 
     def _spawn(
@@ -112,10 +125,10 @@ class Supervisor:
         with path.open("ab") as log:
             return subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
 
-    def _record(self, **processes: Process) -> None:
-        self._service = self._service.but(**processes)
+    def _record(self, **news: Process | int) -> None:
+        self._service = self._service.but(**news)
         with suppress(OSError):  # A full disk must not end the supervision.
-            write_atomically(record_path(self._home), self._service.model_dump_json())
+            write_record(self._home, self._service)
 
 
 def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
@@ -125,7 +138,7 @@ def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
 def main() -> None:
     home = Home.from_environment()
     if try_lock(home.folder("service") / "supervisor.lock") is None:
-        sys.exit("This home has a supervisor already.")
+        return  # This home has a supervisor already.
     supervisor = Supervisor(home, Path(sys.argv[1]))
     with supervisor_socket(home) as (listener, address):
         Path(address).unlink(missing_ok=True)
