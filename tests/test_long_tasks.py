@@ -1,0 +1,102 @@
+"""A task may outgrow any one of Temporal's histories, and its transcript is in none of them."""
+
+import asyncio
+import base64
+import json
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus
+
+from nightcrew.service.client import connect_embedded
+from tests.support.model_server import SUBMIT, Say, plays
+from tests.support.processes import Service, running
+
+SAID, PRINTED = "words-of-the-model", "output-of-the-command"
+OUTPUT_BYTES = 4096
+
+
+def turns_of_4_kb(count):
+    """The output is random, so that the journal cannot owe its size to compression."""
+    noise = f"base64 /dev/urandom | head -c {OUTPUT_BYTES}"
+    commands = (f"echo {n} >> count.txt; cat mark.txt; {noise}" for n in range(count))
+    return plays(*(Say([("bash", {"command": c})], text=SAID) for c in commands), SUBMIT)
+
+
+async def histories_of(address, run):
+    """Every execution of the run and of its stints, found by the links between them."""
+    client = await connect_embedded(address)
+    await client.get_workflow_handle(run).result()
+    runs, stints, run_id = [], [], None
+    while run_id != "":
+        runs.append(await client.get_workflow_handle(run, run_id=run_id).fetch_history())
+        started = runs[-1].events[0].workflow_execution_started_event_attributes
+        run_id = started.continued_execution_run_id
+        for event in runs[-1].events:
+            child = event.child_workflow_execution_started_event_attributes.workflow_execution
+            if child.workflow_id:
+                stint = client.get_workflow_handle(child.workflow_id)
+                assert (await stint.describe()).status == WorkflowExecutionStatus.COMPLETED
+                stints.append(await stint.fetch_history())
+    return runs, stints
+
+
+def payloads_of(history):
+    found = []
+
+    def collect(node):
+        if "metadata" in node and "data" in node:
+            found.append(base64.b64decode(node["data"]))
+        return node
+
+    json.loads(history.to_json(), object_hook=collect)
+    return found
+
+
+def work_a_long_task(night, turns, history_events):
+    model = night.model
+    night.repo.commit({"mark.txt": f"{PRINTED}\n"})
+    script, asked = turns_of_4_kb(turns), []
+
+    def respond(request):
+        del model.requests[:-2]  # A thousand of them would take gigabytes.
+        asked.append((request.role, request.turn))
+        return script(request)
+
+    model.respond = respond
+    config = night.configure(
+        model=model.settings(context_window=10**7),
+        limits={
+            "history_events": history_events,
+            "context_tokens": 10**7,
+            "tokens_per_minute": 10**12,
+        },
+        budget={"turns": 2 * turns, "tokens": 10**10},
+    )
+
+    with running(night.crew, "run", "--config", config, "--id", night.id, "--json") as command:
+        assert command.wait() == 0
+
+    assert night.delivered("count.txt").split() == [str(n) for n in range(turns)]
+    assert asked == [*(("coder", turn) for turn in range(turns + 1)), ("reviewer", 0)]
+    assert model.of("coder")[-1].text.count(PRINTED) == turns
+    runs, stints = asyncio.run(histories_of(Service(night.crew).address, night.id))
+    assert len(runs) > 1, "Run never continued as new"
+    assert len(stints) > 1
+    payloads = [payload for history in runs + stints for payload in payloads_of(history)]
+    assert len(payloads) > 4 * turns
+    assert max(map(len, payloads)) < OUTPUT_BYTES / 2
+    assert not [p for p in payloads if SAID.encode() in p or PRINTED.encode() in p]
+
+
+def test_a_task_carries_on_across_continue_as_new(night):
+    work_a_long_task(night, turns=16, history_events=40)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_a_task_of_a_thousand_turns_finishes_with_a_journal_in_proportion(own_night):
+    work_a_long_task(own_night, turns=1000, history_events=200)
+
+    stored = sum(path.stat().st_size for path in own_night.crew.home.glob("journal.db*"))
+    print(f"The journal takes {stored / 2**20:.1f} MB.")
+    assert stored < 10 * 1000 * OUTPUT_BYTES  # Every request stored whole would take 2 GB.
