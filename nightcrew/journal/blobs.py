@@ -64,19 +64,19 @@ def write_blob(connection: Connection, blob: Blob) -> BlobId:
 
 
 def read_blob(connection: Connection, id: BlobId) -> bytes:
-    chain = []
+    chain = {}
     wanted: BlobId | None = id
-    while wanted:
+    while wanted and wanted not in chain:  # Damage could close the chain into a ring.
         row = connection.execute(_READ, {"id": wanted}).first()
         if row is None:
             raise UnreadableJournal(f"The journal has lost the blob {wanted}.")
-        chain.append(row)
+        chain[wanted] = row
         wanted = row.base
     data = bytearray()
     try:
-        for row in reversed(chain):
+        for row in reversed(chain.values()):
             data[row.head or 0 : len(data) - (row.tail or 0)] = zstandard.decompress(row.data)
-    except zstandard.ZstdError:
+    except (zstandard.ZstdError, TypeError):
         data.clear()
     if blob_id(content := bytes(data)) != id:
         raise UnreadableJournal(f"The blob {id} in the journal is damaged.")

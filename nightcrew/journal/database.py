@@ -1,9 +1,11 @@
 """Opening the journal's database, at today's schema."""
 
 import sqlite3
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from nightcrew.core.errors import UnreadableJournal
@@ -17,6 +19,7 @@ def open_database(path: Path) -> Engine:
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT}, max_overflow=-1)
     event.listen(engine, "connect", _configure)
+    event.listen(engine, "handle_error", partial(_name_damage, path))
     try:
         # SQLite does not wait for a rival when it turns a new file to WAL mode.
         with locked(path.with_suffix(".lock")):
@@ -39,6 +42,15 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")  # NORMAL would skip the fsync at each commit.
+
+
+def _name_damage(path: Path, context: ExceptionContext) -> None:
+    error = context.original_exception
+    if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+        raise UnreadableJournal(
+            f"The journal {path} is damaged: {error}. Restore it from a backup, or move it aside "
+            "to start afresh. Branches that were delivered do not depend on it."
+        )
 
 
 def _revision(connection: Connection) -> str | None:

@@ -1,32 +1,33 @@
 """Stored folds, which spare a reader the whole history. They are a cache and nothing more."""
 
 import hashlib
-from functools import cache
 from pathlib import Path
 
 import zstandard
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, LargeBinary, cast, delete, insert, select
 
 from nightcrew import core
 from nightcrew.core.state import Run
 from nightcrew.journal.schema import states
 
+_SOURCES = sorted(Path(core.__file__).parent.glob("*.py"))
+_FOLD_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
+"""Changes with the code of `core`, so that no one has to remember to change it.
 
-@cache
-def _fold_version() -> bytes:
-    """Changes with the code of `core`, so that no one has to remember to change it."""
-    sources = sorted(Path(core.__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+It is read on import: later, an upgrade may have put other code there than this process runs.
+"""
 
 
 def _checksum(run: str, body: bytes) -> str:
-    return hashlib.sha256(_fold_version() + run.encode() + body).hexdigest()
+    return hashlib.sha256(_FOLD_VERSION + run.encode() + body).hexdigest()
 
 
 def load_state(connection: Connection, run: str) -> Run | None:
     """The stored fold, unless it is damaged or other code made it."""
-    row = connection.execute(select(states).where(states.c.run == run)).first()
-    if row is None or not isinstance(row.body, bytes) or row.checksum != _checksum(run, row.body):
+    # As bytes, because the driver raises on damaged text.
+    columns = (cast(column, LargeBinary) for column in (states.c.checksum, states.c.body))
+    row = connection.execute(select(*columns).where(states.c.run == run)).first()
+    if row is None or row.checksum != _checksum(run, row.body).encode():
         return None
     return Run.model_validate_json(zstandard.decompress(row.body))
 

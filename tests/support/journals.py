@@ -1,0 +1,254 @@
+"""Playing the activities' part on a real journal, with no Temporal and a clock that is set."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from nightcrew.core import events as e
+from nightcrew.core.detectors import result_fingerprint
+from nightcrew.core.fold import apply
+from nightcrew.core.messages import Call
+from nightcrew.core.prices import priced, worst_case
+from nightcrew.core.settings import Settings
+from nightcrew.core.spend import Spend
+from nightcrew.core.steps import next_step
+from nightcrew.core.tools import Finding, Verdict, fingerprint
+from nightcrew.intake.pinning import pin
+from nightcrew.intake.written import Written
+from nightcrew.journal import attempts, states
+from nightcrew.journal.admission import Bid
+from nightcrew.journal.attempts import Attempt, Done
+from nightcrew.journal.database import open_database
+from nightcrew.journal.hearing import hear
+from nightcrew.journal.store import Journal
+from tests.support.crew import Repo, tasks
+
+MORNING = 1_800_000_000.0
+DAY = 86_400
+REQUIRED = {
+    "test": "true",
+    "model": {
+        "name": "openai-chat:local",
+        "base_url": "http://127.0.0.1:9/v1",
+        "max_output_tokens": 100,
+        "price": {"input": 1_000, "output": 1_000},
+    },
+}
+# With those settings, a call reserves 200 tokens and $0.20, and uses 100 tokens and $0.10.
+MOST_INPUT = 100
+USAGE = Spend(input_tokens=80, output_tokens=20)
+
+
+@cache
+def _pins():
+    with tempfile.TemporaryDirectory() as folder:
+        repo = Repo(Path(folder, "repo"))
+        settings = Settings(**REQUIRED, repo=str(repo.path), tasks=tasks("job"))
+        return pin(Written(settings, None), {}).pins.but(utc_offset=0)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A tool call, and what comes of it."""
+
+    arguments: str = '{"command": "ls"}'
+    tool: str = "bash"
+    result: str = "app.py"
+    snapshot: str | None = None
+    invalid: bool = False
+    also: e.Event | None = None
+
+
+def shell(command, result="", **more):
+    return Use(json.dumps({"command": command}), result=result, **more)
+
+
+def submission(snapshot, revised=1):
+    ids = {"snapshot": snapshot, "tree": snapshot, "pack": "pack", "diff": "diff"}
+    change = e.Change(**ids, files=("app.py",), file_count=1, added=revised, removed=0)
+    event = e.Submitted(task="", change=change, summary="Do it", revised=revised)
+    return Use('{"summary": "Do it"}', "submit", "Submitted.", snapshot, also=event)
+
+
+def verdict(files):
+    """A rejection that names this many files, or an acceptance if none."""
+    findings = [Finding(file=f"{n}.py", comment="Mend it.") for n in range(files)]
+    event = e.Reviewed(task="", verdict=Verdict(accept=not files, findings=findings))
+    return Use(event.verdict.model_dump_json(), "verdict", "Recorded.", also=event)
+
+
+def replied(attempt, calls=1, usage=USAGE):
+    spend = priced(attempt.model, usage).but(turns=1)
+    return Done(
+        e.ModelReplied(task=attempt.task.id, message="m", calls=("c",) * calls, spend=spend)
+    )
+
+
+def used(attempt, use):
+    task = attempt.task
+    finished = e.ToolFinished(
+        task=task.id,
+        tool=use.tool,
+        message="m",
+        size=10,
+        call_print=fingerprint(task.role, Call(id="1", tool=use.tool, arguments=use.arguments)),
+        result_print=result_fingerprint(use.result),
+        invalid=use.invalid,
+        snapshot=use.snapshot,
+    )
+    return Done(finished, [use.also.but(task=task.id)] if use.also else [])
+
+
+def outcome(attempt, tests="passed"):
+    """Success, for a step that is neither a turn's call nor a tool's."""
+    task = attempt.task.id
+    match attempt.intent.does:
+        case "prepare":
+            ids = {"commit": "base", "snapshot": "start", "listing": "listing"}
+            return Done(e.Prepared(task=task, pack=None, guide=None, **ids))
+        case "compact":
+            spend = replied(attempt).outcome.spend
+            return Done(e.Compacted(task=task, summary="s", messages=("m",), size=10, spend=spend))
+        case "test":
+            result = e.TestResult(command="true", outcome=tests, ending="ended", output="output")
+            return Done(e.Tested(task=task, result=result))
+        case "deliver":
+            return Done(e.Delivered(task=task, branch="branch", commit="commit"))
+        case "bank":
+            shelved = e.TaskShelved(task=task, reason=attempt.task.ending)
+            return Done(e.Banked(task=task, branch="partial", commit="commit"), [shelved])
+    raise NotImplementedError(attempt.intent.does)
+
+
+def _bids(run, task):
+    return [Bid(m, worst_case(m, MOST_INPUT), MOST_INPUT) for m in run.pins.models[task.role]]
+
+
+class Desk:
+    """One journal, and the time."""
+
+    def __init__(self, path):
+        self.path, self.journal, self.now = path, Journal(path), MORNING
+
+    def write(self):
+        return self.journal.write(self.now)
+
+    def start(self, id="night", names=("job",), **settings):
+        """Open a run, and give a `Hand` for each task."""
+        pins = _pins().but(settings=Settings(**REQUIRED, tasks=tasks(*names), **settings))
+        with self.write() as tx:
+            tx.append(id, [e.RunStarted(pins=pins)])
+        return [Hand(self, id, name) for name in names]
+
+    def prepared(self, *args, **settings):
+        hands = self.start(*args, **settings)
+        for hand in hands:
+            hand.take_step()
+        return hands
+
+    def reservations(self):
+        with self.write() as tx:
+            return tx.ledger.reservations()
+
+    def store_state(self, id="night"):
+        engine = open_database(self.path)
+        with engine.begin() as connection:
+            states.save_state(connection, self.journal.run(id))
+        engine.dispose()
+
+    def refolded(self, id="night"):
+        run = None
+        for record in self.journal.records(id):
+            run = apply(run, record)
+        return run
+
+    def reopened(self, id="night"):
+        """The run as a new process finds it."""
+        journal = Journal(self.path)
+        try:
+            return journal.run(id)
+        finally:
+            journal.close()
+
+
+class Hand:
+    """Takes the steps of one task."""
+
+    def __init__(self, desk, id, name):
+        self.desk, self.id, self.name = desk, id, name
+        self.told = []
+
+    @property
+    def run(self):
+        return self.desk.journal.run(self.id)
+
+    @property
+    def task(self):
+        return self.run.tasks[self.name]
+
+    @property
+    def step(self):
+        return next_step(self.run, self.task)
+
+    def events(self, kind):
+        events = (record.event for record in self.desk.journal.records(self.id))
+        return [event for event in events if isinstance(event, kind)]
+
+    def say(self, word, **payload):
+        """Returns why the word was ignored, if it was."""
+        with self.desk.write() as tx:
+            return hear(tx, self.id, word, {"by": "Ada", **payload}, "cli")
+
+    def begin(self, step=None):
+        step = step or self.step
+        calls_model = step.does in ("model", "compact")
+        task = self.task
+        owed = task.conversation.notes or not task.conversation.number
+        with self.desk.write() as tx:
+            if step == self.step and step.does == "model" and owed:
+                self.told += [note.text for note in task.conversation.notes if note.text]
+                briefed = e.Briefed(task=task.id, role=task.role, messages=("m",), size=10)
+                tx.append(self.id, [briefed])
+            return attempts.begin(tx, step, _bids if calls_model else None)
+
+    def send(self, attempt):
+        with self.desk.write() as tx:
+            sent = e.ModelSent(task=self.name, request="request")
+            tx.append(self.id, [attempts.under(attempt.intent, sent)])
+
+    def finish(self, attempt, result, seconds=1):
+        self.desk.now += seconds
+        with self.desk.write() as tx:
+            return attempts.finish(tx, attempt, result, seconds)
+
+    def take_step(self, **options):
+        attempt = self.begin()
+        self.finish(attempt, outcome(attempt, **options))
+
+    def turn(self, *uses):
+        """Returns whether all of it was let through."""
+        if not self.step or not isinstance(attempt := self.begin(), Attempt):
+            return False
+        self.finish(attempt, replied(attempt, len(uses)))
+        return all(map(self.use, uses))
+
+    def use(self, use):
+        if not isinstance(attempt := self.begin(), Attempt):
+            return False
+        self.finish(attempt, used(attempt, use))
+        return True
+
+    def work(self, most=50):
+        """Take fruitful turns until one is refused. Returns how many were taken."""
+        for taken in range(most):
+            if not self.turn(shell("make", result=f"{self.desk.now}")):
+                return taken
+        return most
+
+    def round(self, revised, files):
+        """A submission of this many lines that passes the tests, and a verdict on it."""
+        assert self.turn(submission(f"{len(self.task.rounds)}-snapshot", revised))
+        self.take_step()
+        assert self.turn(verdict(files))
