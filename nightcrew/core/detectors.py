@@ -27,8 +27,11 @@ def result_fingerprint(text: str) -> str:
 
 
 def after_reply(watch: Watch, silent: bool) -> Watch:
+    told = {d.name: d.extent(watch) for d in DETECTORS if d.name in watch.warned}
     return watch.but(
-        idle_turns=watch.idle_turns + 1, silent_turns=watch.silent_turns + 1 if silent else 0
+        idle_turns=watch.idle_turns + 1,
+        silent_turns=watch.silent_turns + 1 if silent else 0,
+        heard=told | watch.heard,
     )
 
 
@@ -43,6 +46,7 @@ def after_call(watch: Watch, call: ToolFinished, snapshot: str) -> Watch:
         idle_turns=0 if progress else watch.idle_turns,
         bad_calls=watch.bad_calls + 1 if call.invalid else 0,
         warned=() if progress else watch.warned,
+        heard={} if progress else watch.heard,
     )
 
 
@@ -107,10 +111,13 @@ class Stall:
 
 def find_stall(watch: Watch, limits: Detectors) -> Stall | None:
     """A stall that the agent must be told of, or that it has ignored for too long."""
+    if len(watch.heard) < len(watch.warned):
+        return None  # The agent has yet to read the last warning.
     for detector in DETECTORS:
         extent, threshold = detector.extent(watch), detector.threshold(limits)
-        told = detector.name in watch.warned
-        if extent >= threshold + (limits.grace if told else 0):
+        # One reply of many calls can go far past the threshold, so grace counts from the warning.
+        told = detector.name in watch.heard
+        if extent >= (watch.heard[detector.name] + limits.grace if told else threshold):
             return Stall(detector.name, detector.detail.format(extent), hopeless=told)
     return None
 
