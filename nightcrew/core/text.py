@@ -42,9 +42,15 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=likeness)
+    return folded[close[0]] if close else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that helps someone who wrote `word` where one of `choices` belongs."""
     known = list(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
-        return f"Did you mean `{close[0]}`?"
+    if close := closest(word, known):
+        return f"Did you mean `{close}`?"
     return f"Known: {', '.join(known[:20])}." if known else "There are none."

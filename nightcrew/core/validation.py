@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.text import one_line, suggest
+from nightcrew.core.text import closest, one_line, suggest
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[int | str, ...]
@@ -27,6 +27,9 @@ def validate(model: type[M], written: object, source: str) -> M:
     except ValidationError as error:
         # A misspelt key comes first, as it is often why another one is missing.
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        # A list whose only entry is wrong is not also too short.
+        parents = {detail["loc"][:-1] for detail in details}
+        details = [d for d in details if not (d["type"] == "too_short" and d["loc"] in parents)]
         lines = [f"{source}: {_explain(model, detail)}" for detail in details[:10]]
         raise BadInput("\n".join(lines)) from None
 
@@ -49,9 +52,11 @@ def _hint(model: type[BaseModel], location: Location) -> str:
             table = _model_in(table.model_fields[part].annotation) or table
     if table is not model and name in model.model_fields:
         return f"`{name}` belongs at the top level, above the first [table]."
-    for key, field in table.model_fields.items():
-        if (inner := _model_in(field.annotation)) and name in inner.model_fields:
-            return f"Did you mean `{key}.{name}`?"
+    # A slip of one letter is likelier than a key in the wrong table: [[task]] is not budget.task.
+    if not closest(name, table.model_fields, likeness=0.8):
+        for key, field in (*table.model_fields.items(), *model.model_fields.items()):
+            if (inner := _model_in(field.annotation)) and name in inner.model_fields:
+                return f"Did you mean `{key}.{name}`?"
     return suggest(name, table.model_fields)
 
 

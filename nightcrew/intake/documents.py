@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,23 @@ def parse_document(content: bytes, source: str) -> Document:
         raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
     text = decode(content, source)
     try:
-        document = json.loads(text) if source.lower().endswith(".json") else tomllib.loads(text)
+        if source.lower().endswith(".json"):
+            document = json.loads(text, object_pairs_hook=_with_distinct_keys)
+        else:
+            document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
     if not isinstance(document, dict):
         raise BadInput(f"{source} must hold a JSON object.")
     return document
+
+
+def _with_distinct_keys(pairs: list[tuple[str, object]]) -> Document:
+    """Left to itself, JSON keeps the last of two, and a limit could vanish in silence."""
+    for key, uses in Counter(key for key, _ in pairs).items():
+        if uses > 1:
+            raise ValueError(f"the key `{one_line(key)}` is given twice.")
+    return dict(pairs)
 
 
 def decode(content: bytes, source: str) -> str:

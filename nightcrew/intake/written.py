@@ -127,10 +127,17 @@ def differences(old: Settings, new: Settings) -> list[str]:
     """A line for each setting that differs."""
     before, after = (dict(_flattened("", _comparable(settings))) for settings in (old, new))
     return [
-        f"{key}: " + " -> ".join(one_line(side.get(key, "unset"), 60) for side in (before, after))
+        f"{key}: {_contrast(before.get(key, 'unset'), after.get(key, 'unset'))}"
         for key in before | after
         if before.get(key) != after.get(key)
     ]
+
+
+def _contrast(old: str, new: str) -> str:
+    """Both values, from shortly before the place where they part."""
+    shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071 - these are not paths.
+    sides = (f"…{side[shared - 20 :]}" if shared > 40 else side for side in (old, new))
+    return " -> ".join(one_line(side, 60) for side in sides)
 
 
 def _comparable(settings: Settings) -> Document:
