@@ -1,6 +1,7 @@
 """What work costs."""
 
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from nightcrew.core.durations import format_duration
 from nightcrew.core.text import count
@@ -50,29 +51,51 @@ def format_amount(measure: Measure, amount: float) -> str:
             return count(int(amount), measure.removesuffix("s").replace("_", " "))
 
 
+class Span(NamedTuple):
+    start: float
+    end: float
+    idle: float = 0
+    """The gaps within it, where it stands for several stretches of work."""
+
+
 class Clock(Value):
     """Working time. Steps that run side by side count once, and idle stretches not at all."""
 
-    earlier: float = 0
-    spans: tuple[tuple[float, float], ...] = ()
-    """The latest stretches of work, kept because a long step may yet overlap them."""
+    spans: tuple[Span, ...] = ()
+    """Kept, not summed, because a long step may yet overlap them."""
 
     @property
     def seconds(self) -> float:
-        return self.earlier + sum(end - start for start, end in self.spans)
+        return sum(end - start - idle for start, end, idle in self.spans)
 
     def with_work(self, seconds: float, until: float) -> "Clock":
         if not seconds:
             return self
-        start, end, apart = until - seconds, until, []
-        for span in reversed(self.spans):
-            if span[1] >= start - _HANDOVER and span[0] <= end + _HANDOVER:
-                start, end = min(start, span[0]), max(end, span[1])
-            else:
+        since = until - seconds
+        joined, apart = Span(since, until), []
+        for span in self.spans:
+            if span.end < since - _HANDOVER or span.start > until + _HANDOVER:
                 apart.append(span)
-        spans = sorted([*apart, (start, end)])
-        dropped = sum(end - start for start, end in spans[:-_SPANS_KEPT])
-        return Clock(earlier=self.earlier + dropped, spans=tuple(spans[-_SPANS_KEPT:]))
+                continue
+            # Where in a span its gaps lie is forgotten, so they are taken to be spread evenly.
+            overlap = max(min(span.end, until) - max(span.start, since), 0)
+            idle = span.idle and span.idle * (1 - overlap / (span.end - span.start))
+            joined = Span(
+                min(joined.start, span.start), max(joined.end, span.end), joined.idle + idle
+            )
+        return Clock(spans=_bounded(sorted([*apart, joined])))
+
+
+def _bounded(spans: list[Span]) -> tuple[Span, ...]:
+    """Past the limit, the two old neighbours that hide the least idle time become one."""
+    if len(spans) <= _SPANS_KEPT:
+        return tuple(spans)
+    pairs = [
+        Span(a.start, b.end, a.idle + b.start - a.end + b.idle)
+        for a, b in pairwise(spans[: _SPANS_KEPT // 2])
+    ]
+    at = min(range(len(pairs)), key=lambda n: pairs[n].idle)
+    return (*spans[:at], pairs[at], *spans[at + 2 :])
 
 
 _HANDOVER = 0.5  # A shorter gap is Temporal scheduling the next step, which is work too.
