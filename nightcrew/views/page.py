@@ -41,6 +41,9 @@ class Table:
 
 Block = Heading | Paragraph | Output | Commands | Table
 
+# An underscore between two letters is never markup, and stays as it is so that names read well.
+_MARKUP = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|^[#>=+-]|#$")
+
 
 def as_markdown(page: list[Block]) -> str:
     return "\n\n".join(map(_markdown, page)) + "\n"
@@ -64,4 +67,5 @@ def _markdown(block: Block) -> str:
 
 def _escaped(text: str) -> str:
     line = " ".join(printable(text).split()).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"[\\`*\[\]|~]|(?<!\w)_|_(?!\w)|^[#>=+-]", r"\\\g<0>", line)
+    line = _MARKUP.sub(r"\\\g<0>", line)
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # It would open a numbered list.
