@@ -76,6 +76,8 @@ def fit(run: Run, task: Task, day: str, standings: Sequence[Standing], wanted: S
                 continue
             most = limit(run, standing.scope, measure, task.id, day)
             spent = standing.spent.of(measure)
+            if spent < most and _is_default_share(run, standing.scope, measure):
+                continue
             if spent + needed > most + _ROUNDING:
                 shortfalls.append(
                     Shortfall(
@@ -89,6 +91,15 @@ def fit(run: Run, task: Task, day: str, standings: Sequence[Standing], wanted: S
             elif spent + standing.reserved.get(measure, 0) + needed > most + _ROUNDING:
                 crowded = standing.scope
     return Fit(tuple(shortfalls), crowded)
+
+
+def _is_default_share(run: Run, scope: Scope, measure: Measure) -> bool:
+    """A share that nobody set may be passed by one call, which the run's budget still bounds.
+
+    In a long backlog a share can be less than one call's worst case, and no task would start.
+    """
+    unset = measure not in run.settings.budget.task.given
+    return scope == "task" and measure in ("usd", "tokens") and unset
 
 
 def describe_shortfall(short: Shortfall) -> str:
