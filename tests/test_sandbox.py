@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import Unavailable
 from tests.support.crew import wait_for
 from tests.support.model_server import SUBMIT, Say, bash, plays
 from tests.support.workspaces import Desk, Sleepers
@@ -155,7 +155,7 @@ def test_a_home_on_path_is_not_shown(repo, tmp_path):
 
 @pytest.mark.parametrize(("path", "why"), [("/tmp", "would cover"), ("state", "never shown")])
 def test_a_path_that_cannot_be_shown_is_refused(repo, tmp_path, path, why):
-    with pytest.raises(BadInput, match=why):
+    with pytest.raises(Unavailable, match=why):
         Desk(repo, read=(str(tmp_path / path),)).bash(":")
 
 

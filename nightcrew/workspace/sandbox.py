@@ -201,8 +201,11 @@ class Sandbox:
             if not any(path.is_relative_to(folder) for path in private)
         }
         asked = set(map(Path, self.settings.read))
-        for path in asked:
-            check_readable(path, self.state)
+        try:
+            for path in asked:
+                check_readable(path, self.state)
+        except BadInput as error:  # By now it is for a person to mend, not for the model.
+            raise Unavailable(str(error)) from None
         found = {folder for folder in found if not folder.resolve().is_relative_to(self.state)}
         system = {path for path in map(Path, _SYSTEM) if not path.is_symlink()}
         hidden = [self.state] if user in map(Path.resolve, asked) else [user, self.state]
