@@ -1,4 +1,4 @@
-"""The circuit breaker, under any order of calls and outcomes."""
+"""The circuit breaker and the answers to failures, under any order of calls and outcomes."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +11,11 @@ from hypothesis.stateful import (
 )
 
 from nightcrew.core.breaker import Breaker, backoff
-from nightcrew.core.settings import Retry
+from nightcrew.core.failures import Failure, answer_failure
+from nightcrew.core.fold_task import apply_to_task
+from nightcrew.core.pins import Pins
+from nightcrew.core.settings import Retry, Settings
+from nightcrew.core.state import Run, Task
 
 retries = st.builds(
     Retry,
@@ -129,3 +133,49 @@ def test_an_answer_to_a_call_from_before_the_outage_does_not_hide_it():
 def test_backoff_doubles_up_to_its_cap(retry, failures):
     assert backoff(retry, 1) == retry.backoff
     assert backoff(retry, failures + 1) == min(2 * backoff(retry, failures), longest_wait(retry))
+
+
+def fail_until_answered(retry, failure, breaker_open=False, luck=0.5):
+    """One step fails in the same way until something comes of it: the waits, and what came."""
+    model, tasks = {"name": "openai-chat:local"}, [{"id": "job", "brief": "job"}]
+    settings = Settings(test="true", model=model, tasks=tasks, retry=retry)
+    pins = Pins.model_construct(settings=settings)
+    task, waits = Task(spec=settings.tasks[0]), []
+    run = Run(id="run", seq=1, started=START, updated=START, pins=pins, tasks={"job": task})
+    for _ in range(200):
+        failed, also = answer_failure(
+            run, task, failure, breaker_open=breaker_open, now=START, luck=luck
+        )
+        if also:
+            return waits, also[0]
+        waits.append(failed.retry_at - START)
+        task = apply_to_task(task, failed, START)
+    raise AssertionError("it would go on for ever")
+
+
+@given(retries, st.sampled_from(["outage", "error"]), st.floats(0, 1))
+def test_a_step_gets_its_attempts_with_growing_waits_and_no_more(retry, fault, luck):
+    waits, answer = fail_until_answered(retry, Failure(fault=fault, error="No."), luck=luck)
+
+    assert len(waits) + 1 == retry.attempts and waits == sorted(waits)
+    assert answer.kind == "task.shelved" and "retry.attempts" in answer.reason
+
+
+@given(retries, st.floats(0, 3_600), st.floats(0, 1))
+def test_a_rate_limit_is_waited_out_and_one_that_never_lifts_asks_a_person(retry, after, luck):
+    limited = Failure(fault="rate_limit", error="Slow down.", retry_after=after)
+
+    waits, answer = fail_until_answered(retry.but(per_task=1), limited, luck=luck)
+
+    assert len(waits) == 99 and min(waits) >= after - 1e-6
+    assert (answer.kind, answer.about) == ("request.opened", "provider")
+
+
+@given(retries)
+def test_an_open_breaker_spares_a_task_for_hours_but_not_for_ever(retry):
+    down = Failure(fault="outage", error="Down.")
+
+    waits, answer = fail_until_answered(retry.but(per_task=1), down, breaker_open=True)
+
+    assert sum(backoff(Retry(), probe + 3) for probe in range(len(waits))) > 4 * 3600
+    assert answer.kind == "task.shelved"

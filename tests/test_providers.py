@@ -170,6 +170,9 @@ AWKWARD = {
     "prose": Say(text="All done."),
     "cut off": Say([append("whole"), ("bash", '{"command": "echo ha')], finish="length"),
     "cut off prose": Say(text="Let me explain", finish="length"),
+    "cut off thinking": Say(thinking="Let me see", finish="length"),
+    # The padding puts the end of the stream's first piece between the two halves.
+    "split pair": Say([("write_file", '{"path":"pair.txt","content":"\ud83d\ude00"}'.ljust(62))]),
     "surrogates": Say(
         [("write_file", {"path": "odd.txt", "content": "a\ud800b \U0001f600"})],
         text="\udc00 text",
@@ -216,9 +219,9 @@ def test_a_reply_with_no_call_gets_a_nudge(awkward):
 
 
 def test_a_reply_that_was_cut_off_is_told_so(awkward):
-    answers = told(awkward, "cut off") + told(awkward, "cut off prose")
+    answers = [said for reply in AWKWARD if "cut off" in reply for said in told(awkward, reply)]
 
-    assert [kind for kind, _ in answers] == ["result", "result", "user"]
+    assert [kind for kind, _ in answers] == ["result", "result", "user", "user"]
     assert all("cut off" in text for _, text in answers)
 
 
@@ -231,6 +234,7 @@ def test_only_sound_calls_run_and_they_run_in_order(awkward):
 
 def test_text_that_utf8_cannot_hold_is_cleaned(awkward):
     assert awkward.delivered("odd.txt") == "a\ufffdb \U0001f600"
+    assert awkward.delivered("pair.txt") == "\U0001f600"
     assert "\ufffd text" in awkward.model.of("coder")[-1].text
 
 

@@ -9,17 +9,18 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 from pydantic_ai import messages as library
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from activities.transcripts import Transcript
 from nightcrew.core.messages import Call, Reply, Result, System, User
-from nightcrew.core.text import encodable
+from nightcrew.core.values import digest
 
 _RESPONSE = TypeAdapter(library.ModelResponse)
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+")
 _NOTHING_SAID = "(no reply)"
 
 
@@ -39,7 +40,7 @@ def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
     )
 
 
-def to_library(transcript: Transcript) -> list[library.ModelMessage]:
+def to_library(transcript: Transcript, provider: str) -> list[library.ModelMessage]:
     """All that lies between two replies goes in one request, as Anthropic requires of results."""
     converted: list[library.ModelMessage] = []
     parts: list[library.ModelRequestPart] = []
@@ -50,14 +51,38 @@ def to_library(transcript: Transcript) -> list[library.ModelMessage]:
             case User():
                 parts.append(library.UserPromptPart(message.text))
             case Result():
-                parts.append(library.ToolReturnPart(message.tool, message.text, message.call))
+                id = _wire_id(message.call, provider)
+                parts.append(library.ToolReturnPart(message.tool, message.text, id))
             case Reply():
                 response = transcript.converted.get(position)
                 if not isinstance(response, library.ModelResponse):
                     response = transcript.converted[position] = _response(message)
-                converted += [library.ModelRequest(parts), response]
+                converted += [library.ModelRequest(parts), _for_provider(response, provider)]
                 parts = []
     return [*converted, library.ModelRequest(parts)]
+
+
+def _for_provider(response: library.ModelResponse, provider: str) -> library.ModelResponse:
+    """A fallback or a reloaded setting can hand one provider what another has said."""
+    parts: list[library.ModelResponsePart] = []
+    part: library.ModelResponsePart
+    for part in response.parts:
+        if isinstance(part, library.ThinkingPart):
+            unsigned = provider == "anthropic" and not part.signature
+            if unsigned or part.provider_name != provider:
+                continue  # It would be sent as the user's words.
+        elif isinstance(part, library.ToolCallPart):
+            id = _wire_id(part.tool_call_id, provider)
+            if id != part.tool_call_id:
+                part = copy(part)
+                part.tool_call_id = id
+        parts.append(part)
+    return response if parts == response.parts else replace(response, parts=parts)
+
+
+def _wire_id(id: str, provider: str) -> str:
+    """Anthropic rejects an id such as `functions.bash:0`, which the model that made it needs."""
+    return id if provider != "anthropic" or _PLAIN_ID.fullmatch(id) else f"call_{digest(id)}"
 
 
 def _response(reply: Reply) -> library.ModelResponse:
@@ -84,16 +109,14 @@ def from_library(response: library.ModelResponse, transcript: Transcript) -> Rep
                 id = f"call_{len(transcript.messages)}_{len(calls)}"
             taken.add(id)
             arguments = _clean_arguments(part.args)
-            calls.append(Call(id=id, tool=encodable(part.tool_name), arguments=arguments))
+            calls.append(Call(id=id, tool=_encodable(part.tool_name), arguments=arguments))
             part = copy(part)
             part.tool_call_id, part.args = id, _wire_arguments(arguments)
             part.tool_name = _wire_name(part.tool_name)
-        elif isinstance(part, library.TextPart | library.ThinkingPart):
-            part = replace(part, content=encodable(part.content))
         parts.append(part)
     text = "\n".join(part.content for part in parts if isinstance(part, library.TextPart))
     native = _RESPONSE.dump_python(replace(response, parts=parts), mode="json", exclude_none=True)
-    return Reply(text=text, calls=tuple(calls), native=native)
+    return Reply(text=_encodable(text), calls=tuple(calls), native=_encodable_json(native))
 
 
 def _wire_name(tool: str) -> str:
@@ -114,4 +137,17 @@ def _clean_arguments(arguments: object) -> str:
     if _ESCAPED_SURROGATE.search(text):
         with suppress(ValueError, RecursionError):
             text = json.dumps(json.loads(text), ensure_ascii=False)
-    return encodable(text)
+    return _encodable(text)
+
+
+def _encodable(text: str) -> str:
+    """Join the surrogate pairs that a stream split in two, and replace those that stay alone."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _encodable_json(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _encodable_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable_json(item) for item in value]
+    return _encodable(value) if isinstance(value, str) else value

@@ -22,6 +22,7 @@ NO_KEY = "none"
 """The SDKs insist on a key, and a local server ignores it."""
 _LONGEST_REPLY = 8 * 2**20
 _ENDINGS: dict[str, Ending] = {"length": "cut_off", "content_filter": "refused"}
+_BROKEN_OFF = {"error", "abort"}  # As gateways and vLLM end a chat stream that has failed.
 _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (errors.ModelRateLimitError, "rate_limit"),
     (errors.ModelQuotaExceededError, "account"),
@@ -41,6 +42,7 @@ _WORDINGS: dict[Fault, re.Pattern[str]] = {
         re.IGNORECASE,
     ),
     "account": re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE),
+    "permanent": re.compile(r"\binvalid_prompt\b"),
 }
 _STATUSES: dict[int, Fault] = {413: "overflow", 501: "permanent"}
 
@@ -79,7 +81,8 @@ async def stream(model: Model, question: Question, settings: ModelSettings) -> A
         "max_tokens": question.model.max_output_tokens,
         "timeout": question.idle_limit,
     }
-    messages, parameters = to_library(question.transcript), tool_parameters(question.transcript)
+    messages = to_library(question.transcript, model.system)
+    parameters = tool_parameters(question.transcript)
     opened, received = False, 0
     try:
         async with model_request_stream(
@@ -101,7 +104,8 @@ async def stream(model: Model, question: Question, settings: ModelSettings) -> A
         if not exchange.sent:
             raise CallFailed("permanent", f"the request could not be built: {error}") from error
         raise _sorted(error, opened, question) from error
-    if response.state != "complete" or response.finish_reason == "error":
+    told = (response.provider_details or {}).get("finish_reason")
+    if response.state != "complete" or {response.finish_reason, told} & _BROKEN_OFF:
         raise CallFailed("outage", "the stream ended before the reply did.", billed=True)
     return _answer(response, question)
 

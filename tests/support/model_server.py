@@ -19,7 +19,7 @@ class Say:
     calls: list = field(default_factory=list)  # (tool, arguments as a dict or as raw text)
     text: str = ""
     thinking: str = ""
-    finish: str = "stop"  # or "length", or "refusal"
+    finish: str = "stop"  # or "length", or "refusal", or for chat "abort"
     usage: bool = True
     delay: float = 0
     # "silence" after the headers, a "hangup" before them, or a stream that ends "early", that

@@ -101,7 +101,7 @@ class Chat:
             yield chunk(tool_calls=[start])
             for piece in halves(arguments):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
-        endings = {"length": "length", "refusal": "content_filter"}
+        endings = {"length": "length", "refusal": "content_filter", "abort": "abort"}
         yield chunk(endings.get(say.finish, "tool_calls" if calls else "stop"))
         if say.usage:
             usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
@@ -144,9 +144,9 @@ class Anthropic:
         if say.thinking:
             thought = {"type": "thinking_delta", "thinking": say.thinking}
             signed = {"type": "signature_delta", "signature": "signed"}
-            blocks.append(
-                ({"type": "thinking", "thinking": "", "signature": ""}, [thought, signed])
-            )
+            unfinished = say.finish == "length" and not (say.text or calls)
+            deltas = [thought] if unfinished else [thought, signed]
+            blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
         if say.text:
             deltas = [{"type": "text_delta", "text": piece} for piece in halves(say.text)]
             blocks.append(({"type": "text", "text": ""}, deltas))
@@ -205,6 +205,8 @@ class Responses:
             part = {"type": "summary_text", "text": ""}
             yield event("reasoning_summary_part.added", part=part, **where)
             yield event("reasoning_summary_text.delta", delta=say.thinking, **where)
+            raw = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+            yield event("reasoning_text.delta", delta=say.thinking, **raw)
             summary = [part | {"text": say.thinking}]
             output.append(item | {"summary": summary, "encrypted_content": "signed"})
             yield event("output_item.done", output_index=0, item=output[-1])
