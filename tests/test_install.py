@@ -61,6 +61,8 @@ def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path
     settings = {"test": "test -f new.txt", "model": {"name": "scripted:replies.toml"}}
     write_toml(repo.path / "nightcrew.toml", settings)
 
+    own_crew.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile it all again.
+
     def installed(program, *args):
         command = [environment / "bin" / program, *args]
         done = subprocess.run(command, cwd=repo.path, env=own_crew.env, stdout=subprocess.PIPE)

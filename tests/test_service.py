@@ -35,6 +35,7 @@ from tests.support.processes import (
 )
 
 WORKER = Path(__file__).parents[1] / "worker.py"
+SUPERVISOR = "nightcrew.service.supervisor"
 
 
 def port_of(address):
@@ -75,6 +76,7 @@ def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(nigh
 
     assert Service(night.crew).processes == service.processes
     stored = {"branch": night.delivered("new.txt").encode()}
+    stored["conversations"] = b"".join(request.body for request in model.requests)
     stored["log"] = night.crew("log", night.id, "--json").stdout.encode()
     for file in filter(Path.is_file, night.crew.home.rglob("*")):
         with suppress(FileNotFoundError):
@@ -138,12 +140,19 @@ def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_crew
 
 
 def test_a_command_killed_while_it_starts_the_service_does_not_fail_the_next(own_crew):
+    def supervisors():
+        with suppress(psutil.NoSuchProcess):
+            return [p for p in processes_in(own_crew.home) if SUPERVISOR in p.cmdline()]
+        return []
+
     with running(own_crew, "up"):
-        [supervisor] = wait_for(lambda: processes_in(own_crew.home))
-        supervisor.suspend()
+        early = wait_for(supervisors)[0]
+        early.suspend()
     with running(own_crew, "up") as second:
-        wait_for(lambda: processes_in(own_crew.home) - {supervisor} or second.poll() is not None)
-        supervisor.resume()
+        wait_for(
+            lambda: len(supervisors()) > 1 or (own_crew.home / "service/service.json").exists()
+        )
+        early.resume()
         assert second.wait() == 0
 
     own_crew("down")
