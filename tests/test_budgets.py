@@ -301,6 +301,7 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_night, model):
     assert all(b.arrived - a.arrived >= WINDOW for a, b in zip(calls, calls[rate:], strict=False))
 
 
+@pytest.mark.timeout(900)  # Eleven workers start, one after another.
 def test_ten_kills_during_model_calls_leak_no_reservation_and_no_slot(own_night, model):
     night, held = own_night, HeldReply(model, turn=0)
     night.start(limits={"in_flight": 1}, retry={"attempts": 1, "per_task": 1})

@@ -95,6 +95,13 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(path, content, sai
         from_file(path)
 
 
+def test_an_empty_file_of_replies_is_refused(read, repo, path):
+    path.with_name("replies.toml").touch()
+
+    with pytest.raises(BadInput, match="holds no reply"):
+        pin(read(repo=str(repo.path), model={"name": "scripted:replies.toml"}), {})
+
+
 def test_a_key_that_json_gives_twice_is_refused(tmp_path):
     (path := tmp_path / "spec.json").write_text('{"budget": {"usd": 1}, "budget": {"turns": 9}}')
 
