@@ -204,3 +204,11 @@ def test_where_bubblewrap_fails_a_run_refuses_and_names_the_ways_on(
     for words in (cause, "user namespaces", 'kind = "none"'):
         assert words in said
     assert not model.requests
+
+
+def test_a_bare_command_finds_the_projects_own_tools_first(night, model):
+    model.respond = plays(bash("command -v python3 > found.txt"), SUBMIT)
+
+    night.run(setup="python3 -m venv --without-pip .venv")
+
+    assert night.delivered("found.txt") == "/workspace/.venv/bin/python3\n"

@@ -55,6 +55,7 @@ _QUIET = {
     "TQDM_DISABLE": "1",
     "PYTHONUNBUFFERED": "1",  # So that a command that is killed has shown its output.
 }
+_PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _MARK = "NIGHTCREW_COMMAND"
 _WAYS_ON = (
@@ -156,7 +157,9 @@ class Sandbox:
             kill_marked(_MARK, env[_MARK])
 
     def _environment(self, workspace: Path, network: bool) -> dict[str, str]:
-        folders = dict.fromkeys([*map(str, search_path(self.variables)), "/usr/bin", "/bin"])
+        # The project's own tools first, or a bare `pytest` would be the host's and mislead.
+        own = [f"{self.inside(workspace, 'files')}/{folder}" for folder in _PROJECT_TOOLS]
+        folders = dict.fromkeys([*own, *map(str, search_path(self.variables)), "/usr/bin", "/bin"])
         env = _QUIET | {
             "PATH": os.pathsep.join(folders),
             "HOME": self.inside(workspace, "home"),
