@@ -43,7 +43,7 @@ class Briefing:
         if role == "reviewer":
             change = task.rounds[-1].change
             diff = readable(context().journal.blob(change.diff))
-            size = f"{count(change.file_count, 'file')}, +{change.added} -{change.removed}"
+            size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
         limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
         user = self._render(
             f"{role}_task",
@@ -90,6 +90,8 @@ class Briefing:
             role=task.role,
             brief=task.spec.brief,
             test=self.run.test_command(task),
+            steering=task.steering,
+            conflicts=task.conflicts,
             tests=tests,
             test_output=output or "(no output)",
             findings=verdicts[-1].findings if verdicts and not verdicts[-1].accept else (),

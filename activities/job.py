@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import zstandard
+
 from activities.context import context
 from nightcrew.core.names import safe_name
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
-from nightcrew.core.values import BlobId
+from nightcrew.core.values import BlobId, GitId
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.building import Recipe
@@ -23,8 +25,10 @@ def workspaces_folder(run: str) -> Path:
     return context().home.folder("workspaces") / safe_name(run)
 
 
-def packs_of(task: Task) -> list[bytes]:
-    return [context().journal.blob(pack) for pack in task.packs]
+def repository_of(run: Run) -> Repository:
+    """Git runs the repository's hooks, so it is not given the run's secrets."""
+    variables, secrets = context().variables(run.id), run.pins.variables
+    return Repository(run.settings.repo, {k: v for k, v in variables.items() if k not in secrets})
 
 
 @dataclass
@@ -49,8 +53,14 @@ class Job:
         self.blobs.append(Blob.of(content))
         return self.blobs[-1].id
 
+    def kept(self, id: BlobId) -> bytes:
+        return zstandard.decompress(next(blob.data for blob in self.blobs if blob.id == id))
+
+    def may_go_on(self) -> bool:
+        return self.attempt.may_go_on(context().journal.run(self.run.id))
+
     def packs(self) -> list[bytes]:
-        return packs_of(self.task)
+        return [context().journal.blob(pack) for pack in self.task.packs]
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -58,18 +68,21 @@ class Job:
 
     @cached_property
     def repository(self) -> Repository:
-        return Repository(self.run.settings.repo, self.variables)
+        return repository_of(self.run)
 
-    @cached_property
-    def mirror(self) -> Mirror:
-        commit = self.task.start.commit if self.task.start else self.run.pins.commit
+    def mirror_at(self, commit: GitId) -> Mirror:
         return Mirror.fetch(context().home, self.repository, commit, self.halt)
 
     @cached_property
-    def workspaces(self) -> Workspaces:
+    def mirror(self) -> Mirror:
+        return self.mirror_at(self.task.start.commit if self.task.start else self.run.pins.commit)
+
+    def workspaces_on(self, mirror: Mirror) -> Workspaces:
         settings = self.run.settings
-        sandbox = Sandbox(
-            settings.sandbox, self.variables, context().home.path, self.mirror.objects
-        )
-        recipe = Recipe(self.mirror, sandbox, settings.setup, settings.timeouts.setup)
+        sandbox = Sandbox(settings.sandbox, self.variables, context().home.path, mirror.objects)
+        recipe = Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup)
         return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt)
+
+    @cached_property
+    def workspaces(self) -> Workspaces:
+        return self.workspaces_on(self.mirror)

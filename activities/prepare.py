@@ -23,24 +23,21 @@ _LISTED = 80
 
 @activity.defn
 async def prepare(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_prepare))
+    return await take_step(step, in_thread(lambda job: Done(prepare_on(job, job.mirror))))
 
 
-def _prepare(job: Job) -> Done:
-    commit = job.mirror.commit
-    with job.workspaces.open("coder", None, list) as workspace:
-        base, snapshot = workspace.git.tree_of(commit), workspace.marker.index.origin
+def prepare_on(job: Job, mirror: Mirror) -> Prepared:
+    with job.workspaces_on(mirror).open("coder", None, list) as workspace:
+        base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
         guide = _guide(workspace)
-    return Done(
-        Prepared(
-            task=job.task.id,
-            commit=commit,
-            snapshot=snapshot,
-            pack=job.keep(pack) if pack else None,
-            guide=job.keep(guide) if guide else None,
-            listing=job.keep(_listing(job.mirror)),
-        )
+    return Prepared(
+        task=job.task.id,
+        commit=mirror.commit,
+        snapshot=snapshot,
+        pack=job.keep(pack) if pack else None,
+        guide=job.keep(guide) if guide else None,
+        listing=job.keep(_listing(mirror)),
     )
 
 

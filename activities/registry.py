@@ -2,7 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 
-from activities import delivery, model, prepare, runs, testing, tools
+from activities import (
+    delivery,
+    effects,
+    merging,
+    model,
+    notifications,
+    prepare,
+    runs,
+    testing,
+    tools,
+)
 from nightcrew.core.events import StepKind
 from nightcrew.core.steps import Step, TaskPicture
 
@@ -14,11 +24,16 @@ STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
     "test": testing.run_tests,
     "deliver": delivery.deliver,
     "bank": delivery.bank,
+    "sync": merging.sync,
+    "merge": merging.merge,
 }
 ACTIVITIES: list[Callable[..., object]] = [
     *STEPS.values(),
     runs.open_run,
     runs.look_at_run,
     runs.look_at_task,
+    runs.hear_update,
     runs.close_run,
+    effects.perform_effect,
+    notifications.notify,
 ]

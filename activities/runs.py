@@ -11,14 +11,21 @@ from temporalio.exceptions import ApplicationError
 from activities.context import context
 from activities.job import workspaces_folder
 from nightcrew.core.errors import BadInput, Problem
-from nightcrew.core.rules import due_for_run
 from nightcrew.core.state import Run
-from nightcrew.core.steps import RunPicture, TaskPicture, TaskRef, ready_tasks, task_picture
+from nightcrew.core.steps import (
+    RunPicture,
+    TaskPicture,
+    TaskRef,
+    ready_effect,
+    ready_merge,
+    ready_tasks,
+    task_picture,
+)
 from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
-from nightcrew.journal.attempts import settle_dues
+from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.hearing import hear
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details
@@ -56,6 +63,20 @@ async def open_run(request: Opening) -> None:
 async def look_at_run(look: Look) -> RunPicture:
     """Record the signals and whatever has fallen due, and say what should be at work."""
     return await asyncio.to_thread(_look_at_run, look)
+
+
+@activity.defn
+async def hear_update(look: Look) -> str | None:
+    """Why the word was ignored, if it was."""
+
+    def record(word: Signal) -> str | None:
+        with context().journal.write() as tx:
+            run = tx.run(look.run)
+            if word.key in run.keys:
+                return next((i.reason for i in run.ignored if word.key in i.keys), None)
+            return hear(tx, run.id, word.name, _parsed(word.payload), "update", [word.key])
+
+    return await asyncio.to_thread(record, *look.signals)
 
 
 @activity.defn
@@ -112,17 +133,20 @@ def _look_at_run(look: Look) -> RunPicture:
         for signal in look.signals:
             if signal.key not in tx.run(look.run).keys:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
-        run = tx.append(look.run, due_for_run(tx.run(look.run), tx.now))
+        run = settle_run(tx, look.run)
     return _picture(run)
 
 
 def _picture(run: Run) -> RunPicture:
     limits = run.settings.limits
-    counting = run.curfew is not None and run.status != "paused"
+    counting = run.curfew is not None and not run.paused
     return RunPicture(
         seq=run.seq,
         ready=ready_tasks(run),
         concurrency=limits.concurrency,
+        merging=ready_merge(run),
+        effect=ready_effect(run),
+        notices=bool(run.notices),
         curfew_in=max((run.curfew or 0) - time.time(), 0.1) if counting else None,
         finished=run.finished,
         history_events=limits.history_events,

@@ -95,7 +95,7 @@ async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None
 
     while not (await asyncio.wait([working], timeout=_WATCH))[0]:
         with suppress(OperationalError):  # A busy or full journal is no reason to drop paid work.
-            if not job.attempt.may_go_on(await asyncio.to_thread(journal.run, job.run.id)):
+            if not await asyncio.to_thread(job.may_go_on):
                 return
             if job.attempt.model and awake() - renewed > LEASE / 4:
                 await asyncio.to_thread(renew)

@@ -4,7 +4,8 @@ from temporalio import activity
 
 from activities.job import Job
 from activities.stepping import in_thread, take_step
-from nightcrew.core.events import Tested, TestResult
+from nightcrew.core.events import Tested
+from nightcrew.core.evidence import TestResult
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import decode_output
 from nightcrew.core.values import GitId

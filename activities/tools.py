@@ -8,9 +8,9 @@ from temporalio import activity
 
 from activities import file_tools
 from activities.context import context
-from activities.delivery import submit
 from activities.job import Job
 from activities.stepping import in_thread, take_step
+from activities.submitting import submit
 from activities.testing import test_snapshot
 from nightcrew.core import tools
 from nightcrew.core.detectors import result_fingerprint

@@ -33,6 +33,12 @@ async def keep_books(activity: Callable[[In], Awaitable[Out]], argument: In) -> 
     return await _execute(activity, argument, None, timedelta())
 
 
+async def run_errand(activity: Callable[[str], Awaitable[float]], run: str, summary: str) -> None:
+    """An errand keeps to its own timeouts, and says how long to leave it before the next."""
+    if wait := await _execute(activity, run, summary, timedelta(days=1)):
+        await workflow.sleep(wait)
+
+
 async def _execute(
     activity: Callable[[In], Awaitable[Out]], argument: In, summary: str | None, limit: timedelta
 ) -> Out:

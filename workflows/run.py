@@ -1,58 +1,91 @@
-"""A run: it schedules the tasks, and is the only workflow that waits for people."""
+"""A run: it schedules the tasks and the effects, and is the only workflow that waits for people."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, FailureError
 
-from activities.runs import Look, Opening, Signal, close_run, current_status, look_at_run, open_run
+from activities.effects import perform_effect
+from activities.notifications import notify
+from activities.runs import (
+    Look,
+    Opening,
+    Signal,
+    close_run,
+    current_status,
+    hear_update,
+    look_at_run,
+    open_run,
+)
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.steps import RunPicture, TaskRef
 from nightcrew.core.words import WAKE
 from nightcrew.views.status import RunView
-from workflows.policies import history_is_long, keep_books, until
+from workflows.policies import history_is_long, keep_books, run_errand, until
 from workflows.task import Task
 
 _LONGEST_SIGNAL = 150_000
 _SIGNALS_AT_ONCE = 5  # So that they fit in one payload.
+_CANCEL = '{"by": "temporal workflow cancel"}'
 
 
 @workflow.defn(name="Run")
 class Run:
     def __init__(self) -> None:
         self._id = workflow.info().workflow_id
-        self._signals: list[Signal] = []
-        self._received = 0
+        self._opened = False
+        self._cancelled = False
         self._news = False
+        self._received = 0
+        self._signals: list[Signal] = []
         self._stints: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
+        self._errands: dict[str, asyncio.Task[None]] = {}
 
     @workflow.run
     async def run(self, settings: RawValue | None = None) -> RunView:
+        """Cancelling the workflow is the kill switch: it stops the run, which stays open."""
+        night = asyncio.create_task(self._night(settings))
+        try:
+            await asyncio.shield(night)
+        except asyncio.CancelledError:
+            self._cancelled = True
+            self._signals.append(self._word("stop", _CANCEL))
+        return await night or workflow.continue_as_new()
+
+    async def _night(self, settings: RawValue | None) -> RunView | None:
+        """The run's last status, or None if it must go on with a new history."""
         await self._open(settings)
         while True:
             picture = await self._look()
-            if picture.finished and not self._stints:
+            if picture.finished and not picture.notices and not self._busy():
                 status = await keep_books(close_run, self._id)
-                if not self._has_word():
+                if not self._has_word() and not self._busy():
                     return status
-            elif history_is_long(picture.history_events) and not picture.finished:
-                await self._start_afresh()
-            else:
-                await self._start_stints(picture)
-                await until(self._something_happened, picture.curfew_in)
+                continue
+            await self._start_work(picture)
+            # An execution can be cancelled only once, so a cancelled one makes way for another.
+            if self._cancelled or history_is_long(picture.history_events):
+                await self._wind_down()
+                return None
+            await until(self._something_happened, picture.curfew_in)
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
         """Takes any name and payload: a typed handler would drop a wrong one without a trace."""
         self._news = True
         if name != WAKE:
-            self._received += 1
-            payload = _text(arguments[0])[:_LONGEST_SIGNAL] if arguments else None
-            key = f"{workflow.info().run_id}/{self._received}"
-            self._signals.append(Signal(name=name[:200], payload=payload, key=key))
+            self._signals.append(self._word(name, _text(arguments[0]) if arguments else None))
+
+    @workflow.update
+    async def approve(self, word: RawValue | None = None) -> str:
+        return await self._answer("approve", word)
+
+    @workflow.update
+    async def reject(self, word: RawValue | None = None) -> str:
+        return await self._answer("reject", word)
 
     @workflow.query
     def status(self) -> RunView:
@@ -60,45 +93,79 @@ class Run:
         with workflow.unsafe.sandbox_unrestricted():
             return current_status(self._id)
 
+    async def _answer(self, name: str, payload: RawValue | None) -> str:
+        word = self._word(name, _text(payload) if payload else None)
+        await workflow.wait_condition(lambda: self._opened)
+        refusal = await keep_books(hear_update, Look(run=self._id, signals=(word,)))
+        self._news = True
+        if refusal:
+            raise ApplicationError(refusal, type="Refused")
+        return "recorded"
+
+    def _word(self, name: str, payload: str | None) -> Signal:
+        self._received += 1
+        key = f"{workflow.info().run_id}/{self._received}"
+        return Signal(name=name[:200], payload=payload and payload[:_LONGEST_SIGNAL], key=key)
+
     async def _open(self, settings: RawValue | None) -> None:
         if settings and len(settings.payload.data) > MAX_SETTINGS_BYTES:
             raise ApplicationError(f"The input is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
         try:
-            await keep_books(open_run, Opening(run=self._id, input=settings and _text(settings)))
+            await keep_books(
+                open_run, Opening(run=self._id, input=_text(settings) if settings else None)
+            )
         except ActivityError as error:
             raise error.cause or error from None
+        self._opened = True
 
     async def _look(self) -> RunPicture:
         """Journal the signals, then learn what should be at work."""
         for task in [task for task, stint in self._stints.items() if stint.done()]:
             with suppress(ChildWorkflowError):  # Someone ended it, and the next one carries on.
                 await self._stints.pop(task)
-        had_news, self._news = self._news, False
+        for name in [name for name, errand in self._errands.items() if errand.done()]:
+            await self._errands.pop(name)
+        had_news, self._news = self._news or bool(self._signals), False
         signals = self._signals[:_SIGNALS_AT_ONCE]
         del self._signals[:_SIGNALS_AT_ONCE]
         picture = await keep_books(look_at_run, Look(run=self._id, signals=tuple(signals)))
         workflow.set_current_details(picture.details)
-        if had_news or not self._stints.keys() <= set(picture.ready):
+        if had_news or not self._stints.keys() <= {*picture.ready, picture.merging}:
             await self._tell_stints(Task.nudge)
         return picture
 
-    async def _start_stints(self, picture: RunPicture) -> None:
+    async def _start_work(self, picture: RunPicture) -> None:
+        if picture.effect:
+            self._send_errand(perform_effect, f"effect {picture.effect}")
+        if picture.notices:
+            self._send_errand(notify, "notify")
+        if picture.merging:
+            await self._start_stint(picture.merging)
         for task in picture.ready:
-            if task not in self._stints and len(self._stints) < picture.concurrency:
-                self._stints[task] = await workflow.start_child_workflow(
-                    Task.run,
-                    TaskRef(run=self._id, task=task),
-                    id=f"{self._id}/{task}/{workflow.uuid4().hex[:8]}",
-                    static_summary=task,
-                )
+            if len(self._stints.keys() - {picture.merging}) < picture.concurrency:
+                await self._start_stint(task)
 
-    async def _start_afresh(self) -> None:
-        """Continue as new, which would end live stints and forget signals not yet journalled."""
+    def _send_errand(self, activity: Callable[[str], Awaitable[float]], summary: str) -> None:
+        """One of each kind at a time, beside the main loop, so that none holds up a signal."""
+        if activity.__name__ not in self._errands:
+            errand = run_errand(activity, self._id, summary)
+            self._errands[activity.__name__] = asyncio.create_task(errand)
+
+    async def _start_stint(self, task: str) -> None:
+        if task not in self._stints:
+            self._stints[task] = await workflow.start_child_workflow(
+                Task.run,
+                TaskRef(run=self._id, task=task),
+                id=f"{self._id}/{task}/{workflow.uuid4().hex[:8]}",
+                static_summary=task,
+            )
+
+    async def _wind_down(self) -> None:
+        """Continuing as new would end live stints, and forget words not yet journalled."""
         await self._tell_stints(Task.wind_down)
-        while self._stints or self._signals:
+        while self._busy() or self._signals:
             await until(self._something_happened, None)
             await self._look()
-        workflow.continue_as_new()
 
     async def _tell_stints(self, signal: Callable[[Task], None]) -> None:
         async def tell(stint: workflow.ChildWorkflowHandle[Task, None]) -> None:
@@ -107,11 +174,15 @@ class Run:
 
         await asyncio.gather(*(tell(stint) for stint in self._stints.values() if not stint.done()))
 
+    def _busy(self) -> bool:
+        return bool(self._stints or self._errands) or not workflow.all_handlers_finished()
+
     def _has_word(self) -> bool:
         return self._news or bool(self._signals)
 
     def _something_happened(self) -> bool:
-        return self._has_word() or any(stint.done() for stint in self._stints.values())
+        ended = (work.done() for work in (*self._stints.values(), *self._errands.values()))
+        return self._has_word() or any(ended)
 
 
 def _text(value: RawValue) -> str:

@@ -26,7 +26,8 @@ def _panel(title: str, *commands: Callable[..., object]) -> None:
 _panel("Start", start.run, start.spec, start.demo)
 _panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
 _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
-_panel("Interrupt", decide.pause, decide.resume)
+_panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
+_panel("Investigate", look.audit)
 _panel("Operate", operate.up, operate.down, operate.worker)
 
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from nightcrew.cli.arguments import By, Config, Json, Reload, RunId, TaskId
 from nightcrew.cli.terminal import print_json, say
-from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.errors import BadInput, Problem, Unavailable
 
 if TYPE_CHECKING:
     from nightcrew.cli.session import Session
@@ -19,19 +19,40 @@ RequestId = Annotated[str, Argument(metavar="REQUEST", help="An id from `nightcr
 _SETS_WORK_GOING = ("resume", "retry")
 
 
-def approve(request: RequestId, by: By = None, as_json: Json = False) -> None:
-    """Say yes to a request."""
-    _command(None, "approve", as_json, request=request, by=by)
+def approve(
+    requests: Annotated[
+        list[str], Argument(metavar="REQUEST...", help="Ids from `nightcrew inbox`.")
+    ],
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Say yes to requests. One that is refused does not hold back the others."""
+    from nightcrew.cli.session import Session
+
+    session, runs, refusals = Session(), [], []
+    for request in requests:
+        try:
+            id = session.journal.run_of_request(request).id
+            speak(session, id, "approve", request=request, by=by)
+            say(f"Approved {request}.")
+            runs.append(id)
+        except BadInput as refusal:
+            refusals.append(str(refusal))
+    for id in dict.fromkeys(runs):
+        _pass_on(session, id, "approve", as_json)
+    if refusals:
+        raise BadInput("\n".join(refusals))
 
 
 def reject(
     request: RequestId,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why not.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why not. The coder is told.")],
+    final: Annotated[bool, Option("--final", help="For good: nobody tries again.")] = False,
     by: By = None,
     as_json: Json = False,
 ) -> None:
     """Say no to a request."""
-    _command(None, "reject", as_json, request=request, reason=reason, by=by)
+    _command(None, "reject", as_json, request=request, reason=reason, final=final, by=by)
 
 
 def top_up(
@@ -57,7 +78,7 @@ def retry(
     by: By = None,
     as_json: Json = False,
 ) -> None:
-    """Take a task off the shelf, to carry on where it stood."""
+    """Take a task off the shelf, to carry on where it stood. TASK may name a failed effect."""
     _command(run, "retry", as_json, reload, config, task=task, by=by)
 
 
@@ -69,22 +90,80 @@ def pause(run: RunId, by: By = None, as_json: Json = False) -> None:
 def resume(
     run: RunId, reload: Reload = False, config: Config = None, by: By = None, as_json: Json = False
 ) -> None:
-    """Carry on with a paused run, and let its waiting tasks try again."""
+    """Carry on with a paused or stopped run, and let its waiting tasks try again."""
     _command(run, "resume", as_json, reload, config, by=by)
+
+
+def steer(
+    run: RunId,
+    task: TaskId,
+    text: Annotated[str, Argument(help="What to tell the coder.")],
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Add your message to a task's conversation. A done or shelved task is reopened."""
+    _command(run, "steer", as_json, task=task, message=text, by=by)
+
+
+def add(
+    run: RunId,
+    brief: Annotated[str, Argument(help="What to do.")],
+    id: Annotated[
+        str | None, Option(metavar="TASK", help="Default: the brief's first words.")
+    ] = None,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Add a task to a run, even one that has finished."""
+    _command(run, "add", as_json, id=id, brief=brief, by=by)
+
+
+def drop(run: RunId, task: TaskId, by: By = None, as_json: Json = False) -> None:
+    """Skip a task. Its work is kept, and `retry` brings it back."""
+    _command(run, "drop", as_json, task=task, by=by)
+
+
+def stop(
+    run: Annotated[str | None, Argument(help="The run's id.")] = None,
+    every: Annotated[bool, Option("--all", help="Every unfinished run.")] = False,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """The kill switch: cut what is in flight. It needs no Temporal, and `resume` carries on."""
+    from nightcrew.cli.session import Session
+    from nightcrew.views.status import view_run
+
+    if every == (run is not None):
+        raise BadInput("Name one run, or give --all.")
+    session, stopped, problems = Session(), [], []
+    for id in session.journal.run_ids(finished=0) if run is None else [run]:
+        try:
+            speak(session, id, "stop", by=by)  # Workers read this in the journal, twice a second.
+            stopped.append(view_run(session.journal.run(id), session.home))
+            say(f"Stopped {id}.")
+        except Problem as problem:
+            problems.append(str(problem))
+    if as_json and (every or stopped):
+        print_json(stopped if every else stopped[0])
+    if problems:
+        raise BadInput("\n".join(problems))
+    say("`nightcrew resume RUN` carries on." if stopped else "No run is unfinished.")
 
 
 def speak(
     session: "Session", id: str, name: str, pinned: "Pinned | None" = None, /, **fields: object
 ) -> None:
     """Record a word, with new settings if there are any, or refuse it and record only that."""
-    from nightcrew.core.words import decide, parse_word
+    from nightcrew.core.decisions import decide
+    from nightcrew.core.words import parse_word
     from nightcrew.intake.opening import reconfigure
     from nightcrew.journal.hearing import hear
 
     payload = {"by": _login()} | {key: value for key, value in fields.items() if value is not None}
     word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
     # A worker may act on the word at once, so it must have the key first.
-    session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
+    if name != "stop":
+        session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
     changes = None
     with session.journal.write() as tx:
         if pinned:
@@ -108,8 +187,6 @@ def _command(
 ) -> None:
     from nightcrew.cli.session import Session
     from nightcrew.intake import opening
-    from nightcrew.views.cards import run_argument
-    from nightcrew.views.status import view_run
 
     if config and not reload:
         raise BadInput("--config is read only together with --reload-config.")
@@ -120,13 +197,21 @@ def _command(
     if pinned and session.embedded:
         opening.check_sandbox(pinned.pins)
     speak(session, run.id, name, pinned, **fields)
+    _pass_on(session, run.id, name, as_json)
+
+
+def _pass_on(session: "Session", id: str, name: str, as_json: bool) -> None:
+    from nightcrew.views.cards import run_argument
+    from nightcrew.views.status import view_run
+
     try:
-        session.wake(run.id, path=name in _SETS_WORK_GOING)
+        session.wake(id, path=name in _SETS_WORK_GOING)
     except Unavailable as error:
         say(f"{error}\nYour word is recorded all the same.", "yellow")
+    run = session.journal.run(id)
     say(f"Recorded. `nightcrew wait {run_argument(run)}` follows what comes of it.")
     if as_json:
-        print_json(view_run(journal.run(run.id), session.home))
+        print_json(view_run(run, session.home))
 
 
 def _login() -> str:

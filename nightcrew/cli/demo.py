@@ -1,9 +1,13 @@
-"""The demo: an ordinary run in a scratch home, whose worker is killed on the way."""
+"""The demo: an ordinary run in a scratch home, with a killed worker and a parked merge."""
 
+import json
 import os
+import shlex
 import signal
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from nightcrew.cli.following import follow
@@ -13,6 +17,7 @@ from nightcrew.cli.terminal import say, show
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.state import Run
 from nightcrew.demo import EXPECTED, create_project
+from nightcrew.host.programs import find_program
 from nightcrew.intake.written import from_file
 from nightcrew.service import control
 from nightcrew.views.report import report
@@ -45,7 +50,8 @@ def run_demo() -> int:
         begin_run(session, "demo", from_file(create_project(scratch / "textkit", sandbox)))
         temporal = session.wake("demo")
         say(f"Temporal's web UI, while the demo lasts: {temporal.ui}", "dim")
-        run = follow(session, "demo", temporal, kill_the_worker_once)
+        while (run := follow(session, "demo", temporal, kill_the_worker_once)).open_requests:
+            _approve_by_signal(session, run)
     finally:
         control.down(session.home)
     show(report(session.journal, run))
@@ -54,6 +60,18 @@ def run_demo() -> int:
         return 0
     say("The demo did not go as it should. Its logs are in that folder.", "red")
     return 1
+
+
+def _approve_by_signal(session: Session, run: Run) -> None:
+    request = run.open_requests[0]
+    say(f"Parked: {request.summary}. It would wait for days; the demo answers for you:", "yellow")
+    word = json.dumps({"request": request.id, "by": "the demo"})
+    signal = ["workflow", "signal", "-w", run.id, "--name", "approve", "--input", word]
+    say(f"  temporal {shlex.join(signal)}", "bold")
+    address = ["--address", control.up(session.home).address]
+    subprocess.run([find_program("temporal"), *signal, *address], check=True, capture_output=True)
+    while not session.journal.run(run.id).requests[request.id].closed:
+        time.sleep(0.1)
 
 
 def _keep_to(scratch: Path) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from nightcrew.cli.arguments import Json, RunId, TaskId
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.text import printable
-from nightcrew.views.page import Heading, Paragraph, Table, as_markdown
+from nightcrew.views.page import Heading, Output, Paragraph, Table, as_markdown
 
 _FINISHED_SHOWN = 20
 
@@ -78,11 +78,9 @@ def report(
 
 def diff(run: RunId, task: TaskId, as_json: Json = False) -> None:
     """Show a task's change, finished or not. Piped, it is a patch for `git apply`."""
-    from rich.console import Console
-    from rich.text import Text
 
     from nightcrew.cli.session import Session
-    from nightcrew.core.words import find_task
+    from nightcrew.core.decisions import find_task
     from nightcrew.views.diff import task_diff
     from nightcrew.workspace.changes import readable
 
@@ -94,10 +92,7 @@ def diff(run: RunId, task: TaskId, as_json: Json = False) -> None:
     elif not patch:
         say(f"Task {task} has changed no file.")
     elif sys.stdout.isatty():
-        text = Text(printable(readable(patch)))
-        for start, style in {r"\+": "green", "-": "red", "@@": "cyan", "diff ": "bold"}.items():
-            text.highlight_regex(f"(?m)^{start}.*", style)
-        Console().print(text, soft_wrap=True, end="")
+        show([Output(readable(patch), diff=True)])
     else:
         sys.stdout.buffer.write(patch)
 
@@ -109,7 +104,7 @@ def log(
 ) -> None:
     """Print a run's events, one a line."""
     from nightcrew.cli.session import Session
-    from nightcrew.core.words import find_task
+    from nightcrew.core.decisions import find_task
     from nightcrew.views import log
 
     journal = Session().journal
@@ -136,10 +131,10 @@ def inbox(
         run = journal.run_of_request(request)
         asked = run.requests[request]
         if not as_json:
-            return show(card(run, asked))
+            return show(card(journal, run, asked))
         view = view_request(run, asked.opened).model_dump(mode="json")
         answer = asked.closed.answer if asked.closed else None
-        return print_json(view | {"answer": answer, "card": as_markdown(card(run, asked))})
+        return print_json(view | {"answer": answer, "card": as_markdown(card(journal, run, asked))})
     views = [view for id in journal.run_ids(0) for view in view_requests(journal.run(id))]
     if as_json:
         return print_json(views)
@@ -147,3 +142,21 @@ def inbox(
         return say("Nothing waits for you.")
     rows = [[view.id, view.run, view.task or "", view.kind, view.summary] for view in views]
     return show([Table(["Request", "Run", "Task", "Kind", ""], rows)])
+
+
+def audit(
+    run: Annotated[str | None, Argument(help="Default: every run.")] = None, as_json: Json = False
+) -> None:
+    """Show who decided what, when, and on which evidence."""
+    from nightcrew.cli.session import Session
+    from nightcrew.views.audit import audit, describe_entry
+
+    journal = Session().journal
+    ids = journal.run_ids() if run is None else [run]
+    entries = sorted((e for id in ids for e in audit(journal, journal.run(id))), key=lambda e: e.t)
+    if as_json:
+        print_json(entries)
+    elif entries:
+        print(printable("\n".join(map(describe_entry, entries))))
+    else:
+        say("Nobody has decided anything.")

@@ -48,7 +48,7 @@ def run(
         assert written
         current = begin_run(session, id, written)
     try:
-        if current.paused:
+        if current.paused and not current.stopped:  # Only `resume` undoes the kill switch.
             speak(session, id, "resume")
         temporal = None if current.finished else session.wake(id, path=True)
         if temporal and temporal.ui:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 progress = Console(stderr=True, highlight=False)
+_DIFF_COLOURS = {r"\+": "green", "-": "red", "@@": "cyan", "diff ": "bold"}
 _COLOURS = {
     "done": "green",
     "shelved": "red",
@@ -52,6 +53,11 @@ def show(page: Sequence[Block]) -> None:
                 console.print(Text(gap + printable(block.text), style))
             case Paragraph():
                 console.print(Text(printable(block.text)))
+            case Output(diff=True):
+                text = Text(printable(block.text).rstrip("\n"))
+                for start, style in _DIFF_COLOURS.items():
+                    text.highlight_regex(f"(?m)^{start}.*", style)
+                console.print(text, soft_wrap=True)
             case Output():
                 for line in printable(block.text).split("\n"):
                     console.print(Text(f"  | {line}", "dim"), soft_wrap=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from nightcrew.core.events import Scope, Shortfall
+from nightcrew.core.evidence import Scope, Shortfall
 from nightcrew.core.settings import Allowance
 from nightcrew.core.spend import MEASURES, Measure, Spend, format_amount
 from nightcrew.core.state import Run, Task

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from nightcrew.core.events import ToolFinished
+from nightcrew.core.evidence import Round
 from nightcrew.core.settings import Detectors
-from nightcrew.core.state import Round, Watch
+from nightcrew.core.state import Watch
 from nightcrew.core.values import digest
 
 _RECENT_KEPT = 150  # Enough for the highest threshold and grace that the settings allow.

@@ -13,16 +13,19 @@ from typing import ClassVar, Literal, get_args
 from pydantic import JsonValue, ValidationError
 
 from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.evidence import Change, Round, Shortfall, TestResult
 from nightcrew.core.pins import Pins
-from nightcrew.core.settings import Allowance
-from nightcrew.core.spend import Measure, Spend
+from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
+from nightcrew.core.spend import Spend
 from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
-StepKind = Literal["prepare", "model", "compact", "tool", "test", "deliver", "bank"]
-Scope = Literal["task", "coder", "reviewer", "run", "day"]
-RequestKind = Literal["budget", "provider"]
+StepKind = Literal[
+    "prepare", "model", "compact", "tool", "test", "deliver", "bank", "sync", "merge"
+]
+RequestKind = Literal["budget", "provider", "merge", "paths", "effect", "undo", "in-doubt"]
 Ending = Literal["complete", "cut_off", "refused"]
+EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
 Fault = Literal[
     "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
     "rate_limit",
@@ -59,12 +62,28 @@ class RunPaused(Fact):
     reason: str
 
 
+class RunStopped(Fact):
+    kind = "run.stopped"
+    reason: str
+
+
 class RunResumed(Fact):
     kind = "run.resumed"
 
 
 class RunFinished(Fact):
     kind = "run.finished"
+
+
+class TaskAdded(Fact):
+    kind = "run.task_added"
+    spec: TaskSettings
+
+
+class Notified(Fact):
+    kind = "run.notified"
+    notices: int
+    error: str | None = None
 
 
 # --- People
@@ -91,14 +110,6 @@ class WordIgnored(Fact):
     keys: tuple[str, ...]
 
 
-class Shortfall(Value):
-    scope: Scope
-    measure: Measure
-    limit: float
-    spent: float
-    needed: float
-
-
 class RequestOpened(Fact):
     kind = "request.opened"
     id: str
@@ -108,6 +119,12 @@ class RequestOpened(Fact):
     """Tasks that need the same thing share one request."""
     summary: str
     shortfalls: tuple[Shortfall, ...] = ()
+    round: Round | None = None
+    """The change that is to be approved, with its tests and its review."""
+    effect: EffectSettings | None = None
+    commit: GitId | None = None
+    """What the change is made on, or the effect is run on."""
+    flags: tuple[str, ...] = ()
 
 
 class RequestClosed(Fact):
@@ -116,6 +133,7 @@ class RequestClosed(Fact):
     answer: Literal["approved", "rejected", "withdrawn"]
     by: str | None = None
     reason: str = ""
+    final: bool = False
 
 
 class ToppedUp(Fact):
@@ -123,6 +141,35 @@ class ToppedUp(Fact):
     account: str
     """See `core.budgets.account`."""
     amount: Allowance
+
+
+# --- An effect: its intent, then its outcome
+
+
+class EffectsPlanned(Fact):
+    kind = "effects.planned"
+    commit: GitId
+    effects: tuple[EffectSettings, ...]
+
+
+class EffectStarted(Fact):
+    kind = "effect.started"
+    effect: str
+    undo: bool = False
+    key: str
+
+
+class EffectEnded(Fact):
+    kind = "effect.ended"
+    effect: str
+    undo: bool = False
+    outcome: EffectOutcome
+    detail: str
+    output: BlobId | None = None
+
+
+class EffectsRetried(Fact):
+    kind = "effects.retried"
 
 
 # --- A task
@@ -174,6 +221,28 @@ class TaskRetried(TaskFact):
     kind = "task.retried"
 
 
+class Steered(TaskFact):
+    kind = "task.steered"
+    message: str
+    rejection: bool = False
+
+
+class TaskReopened(TaskFact):
+    """A person's message takes the task back to the coder."""
+
+    kind = "task.reopened"
+
+
+class TaskDropped(TaskFact):
+    kind = "task.dropped"
+    reason: str
+
+
+class TaskSkipped(TaskFact):
+    kind = "task.skipped"
+    reason: str
+
+
 class Briefed(TaskFact):
     """The harness opened a conversation, or added the notes that it owed to one."""
 
@@ -181,20 +250,6 @@ class Briefed(TaskFact):
     role: Role
     messages: tuple[BlobId, ...]
     size: int
-
-
-class Change(Value):
-    """A snapshot as it would be delivered."""
-
-    snapshot: GitId
-    tree: GitId
-    pack: BlobId
-    diff: BlobId
-    files: tuple[str, ...]
-    """The first of them, if there are very many."""
-    file_count: int
-    added: int
-    removed: int
 
 
 class Submitted(TaskFact):
@@ -291,13 +346,6 @@ class ToolFinished(StepFact):
     """Set when the list of files that no snapshot can hold changed."""
 
 
-class TestResult(Value):
-    command: str
-    outcome: Literal["passed", "failed", "timed_out"]
-    ending: str
-    output: BlobId
-
-
 class Tested(StepFact):
     kind = "change.tested"
     result: TestResult
@@ -306,6 +354,32 @@ class Tested(StepFact):
 class Delivered(StepFact):
     kind = "change.delivered"
     branch: str
+    commit: GitId
+    to_merge: bool = False
+
+
+class Outdated(StepFact):
+    """The base or the task's branch has moved, so the change cannot go in as it is."""
+
+    kind = "change.outdated"
+
+
+class Synced(StepFact):
+    """The task's files now hold what has reached its base and its branch since it began."""
+
+    kind = "workspace.synced"
+    start: Prepared
+    snapshot: GitId
+    pack: BlobId | None
+    tip: GitId | None
+    conflicts: tuple[str, ...] = ()
+    change: Change | None = None
+    """Set if the change goes on to its tests without the coder."""
+
+
+class Merged(StepFact):
+    kind = "change.merged"
+    base: str
     commit: GitId
 
 
@@ -316,7 +390,18 @@ class Banked(StepFact):
     commit: GitId | None
 
 
-Outcome = Prepared | ModelReplied | Compacted | ToolFinished | Tested | Delivered | Banked
+Outcome = (
+    Prepared
+    | ModelReplied
+    | Compacted
+    | ToolFinished
+    | Tested
+    | Delivered
+    | Banked
+    | Outdated
+    | Synced
+    | Merged
+)
 StepEvent = StepStarted | ModelSent | StepFailed | Outcome
 TaskEvent = (
     TaskHeld
@@ -326,17 +411,26 @@ TaskEvent = (
     | TaskDeclined
     | TaskShelved
     | TaskRetried
+    | Steered
+    | TaskReopened
+    | TaskDropped
+    | TaskSkipped
     | Briefed
     | Submitted
     | GaveUp
     | Reviewed
     | StepEvent
 )
+EffectEvent = EffectsPlanned | EffectStarted | EffectEnded | EffectsRetried
 RunEvent = (
     RunStarted
     | RunReconfigured
     | RunPaused
+    | RunStopped
     | RunResumed
+    | TaskAdded
+    | Notified
+    | EffectEvent
     | RunFinished
     | WordHeard
     | WordIgnored

@@ -7,9 +7,10 @@ is shelved, warned or retried is chosen elsewhere and arrives here as an event.
 from nightcrew.core import events as e
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.fold_effects import apply_to_effects
 from nightcrew.core.fold_task import apply_to_task, with_note
 from nightcrew.core.pins import Pins
-from nightcrew.core.state import Note, Request, Run, Task
+from nightcrew.core.state import Approval, Note, Notice, Request, Run, Task
 
 _IGNORED_KEPT = 10
 
@@ -24,15 +25,37 @@ def apply(run: Run | None, record: e.Record) -> Run:
         raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
     run = run.but(seq=record.seq, updated=record.t)
     if isinstance(event, e.TaskEvent):
-        return _apply_task_event(run, event, record.t)
-    return _apply_run_event(run, event, record.t)
+        run = _apply_task_event(run, event, record.t)
+    else:
+        run = apply_to_effects(_apply_run_event(run, event, record.t), event, record.t)
+    if run.settings.notify and (notice := _notice_of(event)):
+        run = run.but(notices=(*run.notices, notice))
+    return run
+
+
+def _notice_of(event: e.Event) -> Notice | None:
+    match event:
+        case e.RequestOpened():
+            return Notice(about="request", subject=event.id)
+        case e.TaskShelved():
+            return Notice(about="shelf", subject=event.task)
+        case e.RunFinished():
+            return Notice(about="end")
+        case _:
+            return None
+
+
+def _unfinished(run: Run, t: float) -> Run:
+    return run.but(finished=False, curfew=_next_curfew(run.pins, t)) if run.finished else run
 
 
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     task = apply_to_task(run.tasks[event.task], event, t)
-    run = run.but(tasks=run.tasks | {task.id: task}, finished=run.finished and task.ended)
-    if isinstance(event, e.TaskRetried):
-        return run.but(declined=())
+    run = run.but(tasks=run.tasks | {task.id: task})
+    if isinstance(event, e.TaskRetried | e.TaskReopened):
+        return _unfinished(run, t).but(declined=())
+    if isinstance(event, e.Merged):
+        run = run.but(landed=event.commit)
     if not isinstance(event, e.StepFact):
         return run
     by_role = run.by_role
@@ -48,10 +71,20 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             return _pinned(run, event.pins, t)
         case e.RunPaused():
             return run.but(paused=event.reason)
+        case e.RunStopped():
+            return run.but(paused=event.reason, stopped=True)
+        case e.TaskAdded():
+            return _unfinished(run, t).but(tasks=run.tasks | {event.spec.id: Task(spec=event.spec)})
+        case e.Notified():
+            return run.but(notices=run.notices[event.notices :])
+        case e.EffectsRetried():
+            return _unfinished(run, t)
+        case e.EffectsPlanned() | e.EffectStarted() | e.EffectEnded():
+            return run
         case e.RunResumed():
-            return run.but(paused=None, curfew=_next_curfew(run.pins, t))
+            return run.but(paused=None, stopped=False, curfew=_next_curfew(run.pins, t))
         case e.RunFinished():
-            return run.but(finished=True, paused=None, curfew=None)
+            return run.but(finished=True, paused=None, stopped=False, curfew=None)
         case e.WordHeard():
             return run.but(keys=run.keys + event.keys)
         case e.WordIgnored():
@@ -92,8 +125,11 @@ def _closed(run: Run, event: e.RequestClosed) -> Run:
         for task in run.tasks.values()
         if task.request == event.id
     }
+    if (round := request.opened.round) and event.answer == "approved":
+        approval = Approval(patch_id=round.change.patch_id, seq=run.seq)
+        freed = {id: task.but(approval=approval) for id, task in freed.items()}
     declined = run.declined
-    if event.answer == "rejected":
+    if event.answer == "rejected" and request.opened.about == "budget":
         declined += (request.opened.subject,)
     return run.but(
         requests=run.requests | {event.id: request}, tasks=run.tasks | freed, declined=declined

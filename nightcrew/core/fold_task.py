@@ -1,15 +1,18 @@
 """The part of the fold that follows one task.
 
     setup -> coding -> testing -> reviewing -> delivering -> done
-               ^          |           |
-               +----------+-----------+   red tests, or findings
+               ^        |   ^         |          |    |        |
+               +--------+---|---------+----------+    |        |   red tests, findings, a person
+               |            |                         v        |
+               +------------+--------------------- syncing <---+   the base or the branch moved
 
 The phase outlasts a stay on the shelf, so a retry carries on where the task stood.
 """
 
 from nightcrew.core import events as e
 from nightcrew.core.detectors import after_call, after_reply
-from nightcrew.core.state import Conversation, Note, Round, Shift, Task, Tries, Watch
+from nightcrew.core.evidence import Round, TestResult
+from nightcrew.core.state import Conversation, Note, Shift, Task, Tries, Watch
 from nightcrew.core.values import BlobId, Role
 
 _FLAGS_KEPT = 20
@@ -34,6 +37,18 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
             return cleared.but(status="shelved", reason=event.reason, output=event.output)
         case e.TaskRetried():
             return _retried(task)
+        case e.Steered():
+            note = Note(prompt="rejected" if event.rejection else "steered", text=event.message)
+            steering = (*task.steering, event.message)
+            return with_note(task, "coder", note).but(steering=steering, steered=True)
+        case e.TaskReopened():
+            return _reopened(task)
+        case e.TaskDropped():
+            return task.but(dropped=event.reason)
+        case e.TaskSkipped():
+            return task.but(
+                status="skipped", reason=event.reason, dropped=None, steered=False, held=None
+            )
         case e.Briefed():
             return _briefed(task, event)
         case e.Submitted():
@@ -86,9 +101,23 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
         case e.Tested():
             return _tested(task, event.result)
         case e.Delivered():
-            return task.but(status="done", branch=event.branch, commit=event.commit)
+            on_branch = task.rounds[-1].change.patch_id
+            task = task.but(
+                branch=event.branch, commit=event.commit, tip=event.commit, on_branch=on_branch
+            )
+            return task if event.to_merge else task.but(status="done", dropped=None)
+        case e.Outdated():
+            return task.but(phase="syncing")
+        case e.Synced():
+            return _synced(task, event)
+        case e.Merged():
+            files = tuple(dict.fromkeys(task.merged_files + task.rounds[-1].change.files))
+            task = task.but(merged=event.commit, commit=event.commit, merged_files=files)
+            return task.but(status="done", dropped=None)
         case e.Banked():
-            return task.but(declined_at=0, branch=event.branch, commit=event.commit)
+            return task.but(
+                declined_at=0, branch=event.branch, commit=event.commit, banked=event.commit
+            )
 
 
 def with_note(task: Task, role: Role, note: Note) -> Task:
@@ -191,19 +220,24 @@ def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
     untested = bool(task.rounds) and task.rounds[-1].tests is None
     earlier = task.rounds[:-1] if untested else task.rounds
     latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
-    return task.but(phase="testing", ending=None, rounds=(*earlier, latest))
+    return task.but(
+        phase="testing", ending=None, conflicts=(), revising=False, rounds=(*earlier, latest)
+    )
 
 
-def _tested(task: Task, result: e.TestResult) -> Task:
+def _tested(task: Task, result: TestResult) -> Task:
     timeouts = task.shift.test_timeouts + 1 if result.outcome == "timed_out" else 0
     task = _with_round(task, tests=result).but(
         test_runs=task.test_runs + 1, shift=task.shift.but(test_timeouts=timeouts)
     )
     match result.outcome:
+        case "passed" if task.rounds[-1].verdict:  # It was only moved to a newer base.
+            return task.but(phase="delivering")
         case "passed":
             return task.but(phase="reviewing", reviewer=Conversation())
         case "failed":
-            return with_note(task.but(phase="coding"), "coder", Note(prompt="tests_failed"))
+            task = _with_round(task, verdict=None).but(phase="coding")
+            return with_note(task, "coder", Note(prompt="tests_failed"))
         case "timed_out":
             return task
 
@@ -217,12 +251,49 @@ def _warned(task: Task, event: e.TaskWarned) -> Task:
     return _with_conversation(task, event.role, watch=watch.but(warned=warned))
 
 
+def _synced(task: Task, event: e.Synced) -> Task:
+    moved = task.but(
+        start=event.start,
+        snapshot=event.snapshot,
+        packs=tuple(filter(None, [event.start.pack, event.pack])),
+        tip=event.tip,
+        merged=None,
+        conflicts=event.conflicts,
+        shift=Shift(first_round=len(task.rounds) - bool(event.change)),
+    )
+    if event.snapshot != task.snapshot:
+        notes = [note for note in task.coder.notes if note.prompt != "synced"]
+        moved = _with_conversation(moved, "coder", notes=(Note(prompt="synced"), *notes))
+    if event.change is None:
+        return moved.but(phase="coding", approval=None)
+    last = task.rounds[-1]
+    verdict = last.verdict if event.change.patch_id == last.change.patch_id else None
+    return _with_round(moved, change=event.change, tests=None, verdict=verdict).but(phase="testing")
+
+
+def _reopened(task: Task) -> Task:
+    """Work that was delivered may have been built on since, so it is brought up to date first."""
+    delivered = task.phase in ("delivering", "syncing") and (task.tip or task.merged)
+    phase = "setup" if task.start is None else "syncing" if delivered else "coding"
+    task = task.but(
+        phase=phase, steered=False, revising=True, approval=None, on_branch=None, ending=None
+    )
+    if not task.ended:
+        return task.but(shift=task.shift.but(first_round=len(task.rounds), test_timeouts=0))
+    return _fresh_shift(task)
+
+
 def _retried(task: Task) -> Task:
     if task.phase == "coding" and task.coder.number:
         task = with_note(task, "coder", Note(prompt="retried", text=task.reason or ""))
+    return _fresh_shift(task)
+
+
+def _fresh_shift(task: Task) -> Task:
     task = _with_conversation(task, task.role, watch=Watch(), overflows=0)
     if task.conversation.reply is None and (task.role == "reviewer" or not task.turns):
-        task = task.but(**{task.role: Conversation()})  # It is opened anew, to today's settings.
+        # It is opened anew, to today's settings.
+        task = task.but(**{task.role: Conversation(notes=task.conversation.notes)})
     return task.but(
         status="queued",
         reason=None,

@@ -61,8 +61,10 @@ class Pins(Value):
 
     @property
     def variables(self) -> set[str]:
-        """The environment variables that the worker needs for this run."""
-        return {model.api_key_env for model in self.all_models if model.api_key_env}
+        """The secrets that the worker needs for this run, by name."""
+        keys = {model.api_key_env for model in self.all_models if model.api_key_env}
+        secrets = {name for effect in self.settings.effects for name in effect.secrets}
+        return keys | secrets | ({self.settings.notify.urls_env} if self.settings.notify else set())
 
     def context_cap(self, role: Role) -> int:
         """The most tokens that one of the role's requests may hold."""

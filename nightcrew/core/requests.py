@@ -1,20 +1,23 @@
 """Asking a person."""
 
+from collections.abc import Iterable
+
 from nightcrew.core.budgets import account, describe_shortfall
 from nightcrew.core.events import (
     Event,
+    RequestClosed,
     RequestKind,
     RequestOpened,
-    Shortfall,
     TaskBlocked,
     TaskDeclined,
 )
+from nightcrew.core.evidence import Shortfall
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import digest
 
 
 def ask_about_provider(run: Run, task: Task, error: str) -> list[Event]:
-    return _block(run, task, _request(run, "provider", None, "provider", error))
+    return block(run, task, new_request(run, "provider", None, "provider", error))
 
 
 def ask_for_budget(
@@ -28,18 +31,23 @@ def ask_for_budget(
     if subject in run.declined:
         return [TaskDeclined(task=task.id, reason=f"{summary} More was declined.")]
     owner = task.id if widest.scope == "task" else None
-    request = _request(run, "budget", owner, subject, summary)
-    return _block(run, task, request.but(shortfalls=shared))
+    request = new_request(run, "budget", owner, subject, summary)
+    return block(run, task, request.but(shortfalls=shared))
 
 
-def _request(
-    run: Run, about: RequestKind, task: str | None, subject: str, summary: str
+def new_request(
+    run: Run, about: RequestKind, task: str | None, subject: str, summary: str, content: object = ""
 ) -> RequestOpened:
-    id = digest(run.id, run.started, task, about, summary, len(run.requests), length=10)
+    """Its id covers the run, the task, the kind, the content and its place among the requests."""
+    id = digest(run.id, run.started, task, about, summary, content, len(run.requests), length=10)
     return RequestOpened(id=id, about=about, task=task, subject=subject, summary=summary)
 
 
-def _block(run: Run, task: Task, request: RequestOpened) -> list[Event]:
+def withdrawn(requests: Iterable[RequestOpened], reason: str, by: str | None = None) -> list[Event]:
+    return [RequestClosed(id=r.id, answer="withdrawn", by=by, reason=reason) for r in requests]
+
+
+def block(run: Run, task: Task, request: RequestOpened) -> list[Event]:
     for other in run.open_requests:
         if other.subject == request.subject:
             return [TaskBlocked(task=task.id, request=other.id)]

@@ -2,21 +2,32 @@
 
 from nightcrew.core.detectors import find_stall, is_narrow_rejection, is_polishing
 from nightcrew.core.durations import format_duration
+from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import (
     Event,
     RunFinished,
     RunPaused,
     TaskFlagged,
+    TaskReopened,
     TaskShelved,
+    TaskSkipped,
     TaskWarned,
 )
+from nightcrew.core.gate import ask_at_gate
+from nightcrew.core.requests import withdrawn
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import is_full
 from nightcrew.core.text import count, one_line
 
 
 def due_for_run(run: Run, now: float) -> list[Event]:
-    if not run.finished and all(task.ended for task in run.tasks.values()):
+    """Ask again once these are recorded, until there is nothing."""
+    if run.finished:
+        return []
+    if due := due_for_effects(run):
+        return due
+    settled = all(effect.stage == "idle" for effect in run.effects)
+    if settled and all(task.ended for task in run.tasks.values()):
         return [RunFinished()]
     return curfew_bell(run, now)
 
@@ -28,13 +39,23 @@ def curfew_bell(run: Run, now: float) -> list[Event]:
 
 
 def due_for_task(run: Run, task: Task) -> list[Event]:
-    """What is due at a turn boundary. Asking again once it is recorded gives nothing more."""
-    if not task.active or task.attempt or task.declined_at or task.conversation.mid_turn:
+    """What is due between steps. Ask again once these are recorded, until there is nothing."""
+    if task.attempt or task.declined_at:
+        return []
+    own = [r for r in run.open_requests if r.task == task.id] if task.request else []
+    if task.dropped:
+        return [
+            *withdrawn(own, "the task was dropped"),
+            TaskSkipped(task=task.id, reason=task.dropped),
+        ]
+    if task.steered and (task.ended or not task.conversation.mid_turn):
+        stale = withdrawn([r for r in own if r.round], "the change is being revised")
+        return [*stale, TaskReopened(task=task.id)]
+    if not task.active or task.conversation.mid_turn:
         return []
     if task.phase == "delivering":
-        return [
-            TaskFlagged(task=task.id, flag=f) for f in _doubts(run, task) if f not in task.flags
-        ]
+        doubts = [flag for flag in _doubts(run, task) if flag not in task.flags]
+        return [TaskFlagged(task=task.id, flag=flag) for flag in doubts] or ask_at_gate(run, task)
     if shelved := _out_of_rope(run, task):
         return [shelved]
     if task.phase in ("coding", "reviewing"):
@@ -61,7 +82,11 @@ def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
         output = tests.output if tests and not verdict else None
     elif task.shift.seconds >= timeouts.task:
         reason = f"The task timed out after {format_duration(timeouts.task)} (timeouts.task)."
-    elif task.phase != "testing" and task.conversation.reply is None and is_full(run, task):
+    elif (
+        task.phase in ("coding", "reviewing")
+        and task.conversation.reply is None
+        and is_full(run, task)
+    ):
         reason = (
             f"The brief and the system prompt alone (about {task.conversation.tokens:,} tokens) "
             f"overflow the {task.role}'s context window. Shorten the brief, or mend "

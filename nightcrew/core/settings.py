@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -170,6 +171,7 @@ class Timeouts(Value):
     model_idle: Duration = 3 * 60
     command: Duration = 5 * 60
     test: Annotated[tuple[Duration, ...], Field(min_length=1, max_length=10)] = (5 * 60, 20 * 60)
+    effect: Duration = 20 * 60
     turn: Duration = 30 * 60
     task: Duration = 2 * 3600
     curfew: TimeOfDay | None = None
@@ -208,12 +210,48 @@ class TaskSettings(Value):
     test: Text | None = None
 
 
+class Gate(Value):
+    paths: tuple[Text, ...] = ()
+
+    @field_validator("paths")
+    @classmethod
+    def _are_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            if pattern.startswith(("./", "../", "#")) or re.search(r"\\[\w*]", pattern):
+                raise ValueError(f"{pattern!r} would match nothing; write it as in a .gitignore")
+        if patterns:
+            _matcher(patterns)
+        return patterns
+
+    def among(self, files: Iterable[str]) -> list[str]:
+        return list(filter(_matcher(self.paths), files)) if self.paths else []
+
+
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(patterns).match_file
+
+
+class EffectSettings(Value):
+    name: Annotated[Text, Field(max_length=80)]
+    run: Text
+    query: Text | None = None
+    undo: Text | None = None
+    secrets: tuple[Variable, ...] = ()
+
+
+class Notify(Value):
+    urls_env: Variable
+    """Apprise URLs hold tokens, so the settings only name the variable that holds them."""
+
+
 class Settings(Value):
     repo: Text = "."
     base: Text | None = None
     setup: Text | None = None
     test: Text
-    deliver: Literal["branch"] = "branch"
+    deliver: Literal["branch", "merge"] = "branch"
     model: MainModel
     roles: Roles = Roles()
     sandbox: SandboxSettings = SandboxSettings()
@@ -222,6 +260,9 @@ class Settings(Value):
     timeouts: Timeouts = Timeouts()
     retry: Retry = Retry()
     detectors: Detectors = Detectors()
+    gate: Gate = Gate()
+    notify: Notify | None = None
+    effects: Annotated[tuple[EffectSettings, ...], Field(max_length=50)] = ()
     tasks: Annotated[tuple[TaskSettings, ...], Field(max_length=MAX_TASKS)] = ()
 
     @field_validator("setup", mode="before")
@@ -235,6 +276,14 @@ class Settings(Value):
         for name, uses in Counter(task.id.lower() for task in self.tasks).items():
             if uses > 1:
                 raise ValueError(f"`tasks` has the duplicate id `{name}`; give each its own `id`")
+        return self
+
+    @model_validator(mode="after")
+    def _effects_can_run(self) -> Self:
+        if self.effects and self.deliver != "merge":
+            raise ValueError('`effects` run on the merged work, so they need `deliver = "merge"`')
+        if len({effect.name for effect in self.effects}) < len(self.effects):
+            raise ValueError("`effects` has a duplicate name; give each its own `name`")
         return self
 
     def models_for(self, role: Role) -> tuple[ModelSettings, ...]:

@@ -5,24 +5,22 @@ from typing import Literal
 from pydantic import Field
 
 from nightcrew.core.events import (
-    Change,
     Prepared,
     RequestClosed,
     RequestOpened,
     StepStarted,
-    TestResult,
     WordIgnored,
 )
+from nightcrew.core.evidence import Round
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
-from nightcrew.core.settings import Settings, TaskSettings
+from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
 from nightcrew.core.spend import Clock, Measure, Spend
-from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
-RunStatus = Literal["running", "parked", "paused", "finished"]
-TaskStatus = Literal["queued", "working", "waiting", "done", "shelved"]
-Phase = Literal["setup", "coding", "testing", "reviewing", "delivering"]
+RunStatus = Literal["running", "parked", "paused", "stopped", "finished"]
+TaskStatus = Literal["queued", "working", "waiting", "done", "shelved", "skipped"]
+Phase = Literal["setup", "coding", "testing", "reviewing", "delivering", "syncing"]
 
 
 class Note(Value):
@@ -72,17 +70,6 @@ class Conversation(Value):
         return self.measured + self.unmeasured // BYTES_PER_TOKEN
 
 
-class Round(Value):
-    """One submission and what came of it."""
-
-    change: Change
-    summary: str
-    revised: int
-    at: float
-    tests: TestResult | None = None
-    verdict: Verdict | None = None
-
-
 class Tries(Value):
     """How the current step has fared."""
 
@@ -102,6 +89,11 @@ class Shift(Value):
     test_timeouts: int = 0
     polish_warned_at: int = 0
     """The round at which the coder was told of a polish loop."""
+
+
+class Approval(Value):
+    patch_id: str
+    seq: int
 
 
 class Task(Value):
@@ -134,6 +126,23 @@ class Task(Value):
     branch: str | None = None
     commit: GitId | None = None
 
+    steering: tuple[str, ...] = ()
+    """All that people have said to it, rejections included."""
+    steered: bool = False
+    """The latest of that has yet to take it back to the coder."""
+    revising: bool = False
+    """A person has asked for more, and the coder has not submitted it yet."""
+    dropped: str | None = None
+    approval: Approval | None = None
+    tip: GitId | None = None
+    """Where its branch stood when the task last wrote or read it."""
+    on_branch: str | None = None
+    """The patch id of the change on its branch."""
+    banked: GitId | None = None
+    merged: GitId | None = None
+    merged_files: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
     attempt: StepStarted | None = None
     """The intent that has no outcome yet."""
     attempts: int = 0
@@ -155,7 +164,7 @@ class Task(Value):
 
     @property
     def ended(self) -> bool:
-        return self.status in ("done", "shelved")
+        return self.status in ("done", "shelved", "skipped")
 
     @property
     def role(self) -> Role:
@@ -172,6 +181,11 @@ class Task(Value):
         return self.coder if role == "coder" else self.reviewer
 
     @property
+    def approved(self) -> bool:
+        """Whether a person has approved the very change that it last submitted."""
+        return bool(self.approval and self.approval.patch_id == self.rounds[-1].change.patch_id)
+
+    @property
     def shift_rounds(self) -> tuple[Round, ...]:
         return self.rounds[self.shift.first_round :]
 
@@ -182,6 +196,33 @@ class Request(Value):
     closed: RequestClosed | None = None
 
 
+class Effect(Value):
+    spec: EffectSettings
+    result: Literal["pending", "confirmed", "failed", "declined", "undone", "kept"] = "pending"
+    """`kept` is confirmed, with an undo that was declined or that failed."""
+    stage: Literal["idle", "asked", "approved", "running", "unknown", "in_doubt"] = "idle"
+    """Of the command that comes next: `run` while it is pending, `undo` once it is confirmed."""
+    generation: int = 0
+    """Rises when it is undone, so that doing it again has a new key."""
+    starts: int = 0
+    started_at: float = 0
+    detail: str = ""
+    output: BlobId | None = None
+
+    @property
+    def undoing(self) -> bool:
+        return self.result == "confirmed"
+
+    @property
+    def stands(self) -> bool:
+        return self.result in ("confirmed", "kept")
+
+
+class Notice(Value):
+    about: Literal["request", "shelf", "end"]
+    subject: str = ""
+
+
 class Run(Value):
     id: str
     seq: int
@@ -190,6 +231,8 @@ class Run(Value):
     pins: Pins
     tasks: dict[str, Task]
     paused: str | None = None
+    """Why it rests, whether paused or stopped."""
+    stopped: bool = False
     curfew: float | None = None
     finished: bool = False
     requests: dict[str, Request] = Field(default={})
@@ -200,6 +243,12 @@ class Run(Value):
     """Its `time` adds up the tasks'; see `spent`."""
     clock: Clock = Clock()
     by_role: dict[Role, Spend] = Field(default={})
+    landed: GitId | None = None
+    """The base commit that holds every merged task."""
+    effects: tuple[Effect, ...] = ()
+    effects_on: GitId | None = None
+    notices: tuple[Notice, ...] = ()
+    """Notifications that are still to be sent."""
     keys: tuple[str, ...] = ()
     ignored: tuple[WordIgnored, ...] = ()
 
@@ -220,9 +269,14 @@ class Run(Value):
         if self.finished:
             return "finished"
         if self.paused:
-            return "paused"
-        idle = not any(task.active for task in self.tasks.values())
+            return "stopped" if self.stopped else "paused"
+        idle = not self.effect_in_hand and not any(task.active for task in self.tasks.values())
         return "parked" if idle and self.open_requests else "running"
+
+    @property
+    def effect_in_hand(self) -> Effect | None:
+        """The one that is approved and has no outcome yet."""
+        return next((e for e in self.effects if e.stage in ("approved", "running")), None)
 
     def test_command(self, task: Task) -> str:
         return task.spec.test or self.settings.test

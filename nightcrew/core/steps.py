@@ -5,7 +5,9 @@ Workflows branch on these pictures alone, so a change to the fold never breaks a
 
 from itertools import islice
 
+from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import StepKind
+from nightcrew.core.gate import next_delivery
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import Value
 
@@ -36,6 +38,10 @@ class RunPicture(Value):
     ready: tuple[str, ...]
     """The tasks that should be at work now."""
     concurrency: int
+    merging: str | None
+    """The one approved task whose turn it is to be merged. It needs no slot."""
+    effect: str | None
+    notices: bool
     curfew_in: float | None
     finished: bool
     history_events: int
@@ -63,7 +69,7 @@ def next_step(run: Run, task: Task) -> Step | None:
                 f"test{task.test_runs + 1}",
                 seconds + max(timeouts.test),
             )
-        case "prepare" | "deliver" | "bank":
+        case "prepare" | "deliver" | "bank" | "sync" | "merge":
             turn = task.turns
     number = conversation.number or task.conversations + 1
     key = task.attempt.step if task.attempt else f"{number}.{turn}.{name}"
@@ -72,13 +78,16 @@ def next_step(run: Run, task: Task) -> Step | None:
 
 
 def _next_kind(run: Run, task: Task) -> StepKind | None:
-    if not task.active:
+    if not task.active or run.stopped or task.dropped:
         return None
     if task.declined_at:
         return "bank"
     if task.conversation.mid_turn:
         return "tool"
-    if run.paused:
+    if _is_merging(run, task):
+        if merging_task(run) != task.id:
+            return None
+    elif run.paused and not (task.approved and task.phase == "delivering"):
         return None
     match task.phase:
         case "setup":
@@ -87,8 +96,23 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
             return "compact" if is_full(run, task) and task.conversation.reply else "model"
         case "testing":
             return "test"
+        case "syncing":
+            return "sync"
         case "delivering":
-            return "deliver"
+            return next_delivery(run, task)
+
+
+def _is_merging(run: Run, task: Task) -> bool:
+    on_its_way = task.active and task.phase in ("delivering", "syncing", "testing")
+    return on_its_way and task.approved and run.settings.deliver == "merge"
+
+
+def merging_task(run: Run) -> str | None:
+    """Merges go one at a time, in order of approval, each through its rebase and tests."""
+    queue = [
+        (t.approval.seq, t.id) for t in run.tasks.values() if t.approval and _is_merging(run, t)
+    ]
+    return min(queue)[1] if queue else None
 
 
 def is_full(run: Run, task: Task) -> bool:
@@ -110,11 +134,23 @@ def _has_work(run: Run, task: Task) -> bool:
 
 def ready_tasks(run: Run) -> tuple[str, ...]:
     """Up to `concurrency` tasks with work to do, those that have begun first."""
+    merging = merging_task(run)
     tasks = sorted(run.tasks.values(), key=lambda task: task.status != "working")
-    ready = (task.id for task in tasks if _has_work(run, task))
+    ready = (task.id for task in tasks if _has_work(run, task) and task.id != merging)
     return tuple(islice(ready, run.settings.limits.concurrency))
+
+
+def ready_merge(run: Run) -> str | None:
+    merging = merging_task(run)
+    return merging if merging and _has_work(run, run.tasks[merging]) else None
+
+
+def ready_effect(run: Run) -> str | None:
+    """An approved effect goes ahead in a paused run, but not in a stopped one."""
+    return effect.spec.name if (effect := run.effect_in_hand) and not run.stopped else None
 
 
 def at_rest(run: Run) -> bool:
     """Whether nothing more will happen unless a person says so."""
-    return run.status != "running" and not ready_tasks(run)
+    busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
+    return run.status != "running" and not busy and not due_for_effects(run)

@@ -1,5 +1,6 @@
 """Entering a run in the journal, once, and changing its settings afterwards."""
 
+import importlib.util
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -60,6 +61,11 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
                 f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
                 "name another variable in `api_key_env`."
             )
+    if notify := pins.settings.notify:
+        if not importlib.util.find_spec("apprise"):
+            raise BadInput("`notify` needs apprise. Install nightcrew with its `notify` extra.")
+        if not variables.get(notify.urls_env):
+            raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
 
 
 def open_run(journal: Journal, id: str, written: Written, pinned: Pinned) -> Run:
@@ -100,6 +106,11 @@ def reload_settings(
     written, old = from_file(source), _as_written(journal, run)
     if written.settings.repo != old.repo:
         raise BadInput(f"{source}: `repo` cannot change within a run. Start a new one.")
+    if any(task.rounds for task in run.tasks.values()) and (
+        written.settings.deliver,
+        written.settings.base,
+    ) != (old.deliver, old.base):
+        raise BadInput(f"{source}: `deliver` and `base` cannot change once work was submitted.")
     tasks = {task.id: task for task in old.tasks}
     for task in written.settings.tasks:
         if task.id in tasks:

@@ -16,6 +16,7 @@ from nightcrew.intake.documents import read_document
 from nightcrew.intake.written import Written
 from nightcrew.journal.blobs import Blob
 from nightcrew.prompts import shipped_prompts
+from nightcrew.workspace.landing import check_can_merge
 from nightcrew.workspace.repository import Repository
 
 _OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY")
@@ -49,6 +50,8 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
         raise BadInput('there is no task. Add [[tasks]], or give a brief: nightcrew run "fix X".')
     repository = Repository(Repository(settings.repo, variables).root(), variables)
     base, commit = repository.resolve(settings.base)
+    if settings.deliver == "merge":
+        check_can_merge(repository, base)
     blobs = [Blob.of(written.json), Blob.of(shipped_prompts())]
     models = {role: _pin_role(settings, role, blobs) for role in ROLES}
     pins = Pins(

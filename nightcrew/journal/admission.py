@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightcrew.core import budgets
-from nightcrew.core.events import Event, Scope, TaskShelved
+from nightcrew.core.events import Event, TaskShelved
+from nightcrew.core.evidence import Scope
 from nightcrew.core.pins import Model
 from nightcrew.core.rates import POLL, Hold, hold_for_rates
 from nightcrew.core.requests import ask_for_budget

@@ -20,7 +20,7 @@ from nightcrew.core.events import (
 from nightcrew.core.failures import Failure, answer_failure
 from nightcrew.core.pins import Model
 from nightcrew.core.rates import Hold
-from nightcrew.core.rules import curfew_bell, due_for_task
+from nightcrew.core.rules import curfew_bell, due_for_run, due_for_task
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
@@ -44,7 +44,7 @@ class Attempt:
         return current is not None and current.attempt == self.intent.attempt
 
     def may_go_on(self, run: Run) -> bool:
-        return self.is_newest(run)
+        return self.is_newest(run) and not run.stopped and not run.tasks[self.task.id].dropped
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,16 @@ def under(intent: StepStarted, fact: F) -> F:
 
 
 def settle_dues(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
-    run = tx.run(id)
-    run = tx.append(id, [*curfew_bell(run, tx.now), *due_for_task(run, run.tasks[name])])
+    run = tx.append(id, curfew_bell(tx.run(id), tx.now))
+    while due := due_for_task(run, run.tasks[name]):
+        run = tx.append(id, due)
     return run, run.tasks[name]
+
+
+def settle_run(tx: Transaction, id: str) -> Run:
+    while due := due_for_run(tx.run(id), tx.now):
+        tx.append(id, due)
+    return tx.run(id)
 
 
 def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPicture:

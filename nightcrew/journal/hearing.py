@@ -3,10 +3,12 @@
 import json
 from collections.abc import Sequence
 
+from nightcrew.core.decisions import decide
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import WordHeard, WordIgnored
+from nightcrew.core.events import TaskFact, WordHeard, WordIgnored
 from nightcrew.core.text import one_line
-from nightcrew.core.words import decide, parse_word
+from nightcrew.core.words import parse_word
+from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.store import Transaction
 
 
@@ -37,4 +39,7 @@ def hear(
         keys=(*keys, word.key) if word.key else tuple(keys),
     )
     tx.append(id, [heard, *changes])
+    for task in dict.fromkeys(change.task for change in changes if isinstance(change, TaskFact)):
+        settle_dues(tx, id, task)
+    settle_run(tx, id)
     return None

@@ -1,13 +1,24 @@
 """A request as a person sees it: what is asked, what it has cost, and what each answer does."""
 
+import json
 import shlex
+from collections.abc import Iterator
 
 from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.effects import effect_key, tally
 from nightcrew.core.events import RequestOpened
+from nightcrew.core.evidence import Round
+from nightcrew.core.names import branch_name
 from nightcrew.core.spend import format_amount
 from nightcrew.core.state import Request, Run
+from nightcrew.core.text import clip, count, one_line
+from nightcrew.core.values import BlobId
+from nightcrew.journal.store import Journal
 from nightcrew.views.bill import invoice
-from nightcrew.views.page import Block, Commands, Heading, Paragraph
+from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph
+from nightcrew.workspace.changes import readable
+
+_OUTPUT_LINES = 15
 
 
 def run_argument(run: Run) -> str:
@@ -16,10 +27,9 @@ def run_argument(run: Run) -> str:
 
 def answers(run: Run, request: RequestOpened) -> Commands:
     id = run_argument(run)
-    decline = (
-        f'nightcrew reject {request.id} --reason "..."',
-        "keep the work on a partial branch, and shelve",
-    )
+    approve = f"nightcrew approve {request.id}"
+    reject = f'nightcrew reject {request.id} --reason "..."'
+    decline = (reject, "keep the work on a partial branch, and shelve")
     reload = f"nightcrew resume {id} --reload-config"
     match request.about:
         case "budget":
@@ -29,7 +39,7 @@ def answers(run: Run, request: RequestOpened) -> Commands:
             return Commands(
                 [
                     (f"nightcrew top-up {id} {flags}", "go on, with this much more or any other"),
-                    (f"nightcrew approve {request.id}", f"go on, with {adds} more"),
+                    (approve, f"go on, with {adds} more"),
                     (reload, "go on with a cheaper model, or a new budget"),
                     decline,
                 ]
@@ -42,23 +52,114 @@ def answers(run: Run, request: RequestOpened) -> Commands:
                     decline,
                 ]
             )
+        case "merge" | "paths":
+            return Commands(
+                [
+                    (f"nightcrew inbox {request.id}", "read the diff and the evidence"),
+                    (approve, "go ahead"),
+                    (reject, "the coder gets your reason and tries again"),
+                    (f"{reject} --final", "shelve it; the work is kept"),
+                ]
+            )
+        case "effect":
+            declined = "skip it and those after it; undoing earlier ones is then offered"
+            return Commands([(approve, "run it, once"), (reject, declined)])
+        case "undo":
+            return Commands([(approve, "undo it"), (reject, "keep it and those before it")])
+        case "in-doubt":
+            return Commands(
+                [
+                    (approve, "it happened"),
+                    (reject, "it did not happen: run it again"),
+                    (f"{reject} --final", "it did not happen: leave it"),
+                ]
+            )
 
 
-def card(run: Run, request: Request) -> list[Block]:
+def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
+    payload = shlex.quote(json.dumps({"request": request.id, "by": "NAME"}))
+    signal = f"temporal workflow signal -w {run_argument(run)} --name approve --input {payload}"
+    return signal, "approve through Temporal"
+
+
+def card(journal: Journal, run: Run, request: Request) -> list[Block]:
     opened, closed = request.opened, request.closed
     page: list[Block] = [
         Heading(f"Request {opened.id}: {opened.about}, in run {run.id}", 1),
         Paragraph(opened.summary),
+        *(Paragraph(f"Flagged: {flag}") for flag in opened.flags),
     ]
     if closed:
         how = f"{closed.answer} by {closed.by}" if closed.by else closed.answer
-        return [*page, Paragraph(f"It was {how}. {closed.reason}")]
-    waiting = [task.id for task in run.tasks.values() if task.request == opened.id]
-    return [
-        *page,
-        Paragraph(f"Waiting: {', '.join(waiting)}. Nothing is lost, and waiting costs nothing."),
-        Heading("Spent so far"),
-        invoice(run),
-        Heading("Answers"),
-        answers(run, opened),
-    ]
+        page.append(Paragraph(f"It was {how}. {closed.reason}"))
+    elif waiting := [task.id for task in run.tasks.values() if task.request == opened.id]:
+        page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
+    page += [*_change(journal, run, opened), *_effect(journal, run, opened)]
+    if closed:
+        return page
+    others = [line for line in answers(run, opened).lines if " inbox " not in line[0]]
+    commands = Commands([*others, signal_line(run, opened)])
+    return [*page, Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
+
+
+def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if not (round := request.round) or not request.task:
+        return
+    change, repo, base = round.change, run.settings.repo, run.pins.base
+    size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+    yield Heading("What approving does")
+    if request.about == "merge":
+        yield Paragraph(
+            f"One commit ({size}) goes onto {base} in {repo}, by fast-forward. If {base} has moved "
+            f"from {str(request.commit)[:10]}, the change is rebased and tested again, and you are "
+            "asked anew unless it is the same change. No model is called unless it needs rework."
+        )
+    else:
+        branch = branch_name(run.id, request.task)
+        yield Paragraph(f"The change ({size}) is written to {branch} in {repo}. It is not merged.")
+    yield Heading("Why")
+    yield Paragraph(f"The brief: {clip(run.tasks[request.task].spec.brief, 2_000)}")
+    yield Paragraph(f"The coder: {round.summary.strip()}")
+    yield Heading("Evidence")
+    if round.tests:
+        yield Paragraph(f"The tests {round.tests.outcome}: {round.tests.command}")
+        yield from last_lines(journal, round.tests.output)
+    yield Paragraph("The reviewer accepted this change.")
+    yield from reviewer_remarks(round)
+    yield Heading("The diff")
+    yield Output(readable(journal.blob(change.diff)), diff=True)
+
+
+def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if not (spec := request.effect):
+        return
+    state = next((effect for effect in run.effects if effect.spec == spec), None)
+    undo = request.about == "undo" or bool(request.about == "in-doubt" and state and state.undoing)
+    yield Heading("The command in doubt" if request.about == "in-doubt" else "What approving runs")
+    yield Output(str(spec.undo) if undo else spec.run)
+    yield Paragraph(
+        f"It runs with no sandbox, in a fresh checkout of {run.pins.base} at "
+        f"{str(request.commit)[:10]}. Its secrets: {', '.join(spec.secrets) or 'none'}.\n"
+        f"After any doubt: {spec.query or 'you are asked whether it happened'}\n"
+        f"To undo it: {spec.undo or 'there is no command for that'}"
+    )
+    if request.about == "in-doubt" and state:
+        yield Paragraph(f"NIGHTCREW_EFFECT_KEY was {effect_key(run, state)}.")
+        yield from last_lines(journal, state.output)
+    merged = [task.id for task in run.tasks.values() if task.merged]
+    yield Heading("Why")
+    yield Paragraph(
+        f"The settings list it under [[effects]], and there are {tally(run)}. "
+        f"Tested, reviewed, approved and merged: {one_line(', '.join(merged), 1_000)}."
+    )
+
+
+def last_lines(journal: Journal, output: BlobId | None) -> Iterator[Block]:
+    if output and (lines := journal.text(output).strip().splitlines()):
+        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
+
+
+def reviewer_remarks(round: Round) -> Iterator[Block]:
+    for finding in round.verdict.findings if round.verdict else ():
+        where = f" on {finding.file}" if finding.file else ""
+        yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")

@@ -57,6 +57,16 @@ def _detail(event: e.Event) -> str:
         case e.Reviewed():
             findings = " ".join(finding.comment for finding in event.verdict.findings)
             return f"{'accepted' if event.verdict.accept else 'rejected'}. {findings}"
+        case e.EffectEnded():
+            return f"{event.effect}: {event.outcome.replace('_', ' ')}. {event.detail}"
+        case e.TaskAdded():
+            return f"{event.spec.id}: {event.spec.brief}"
+        case e.Synced():
+            return (
+                f"onto {event.start.commit[:10]}; conflicts: {', '.join(event.conflicts) or 'none'}"
+            )
+        case e.Steered():
+            return event.message
         case _:
-            fields = ("reason", "detail", "flag", "request", "branch")
+            fields = ("reason", "detail", "flag", "request", "branch", "effect", "commit", "error")
             return next((str(vars(event)[name]) for name in fields if vars(event).get(name)), "")

@@ -20,6 +20,7 @@ class Paragraph:
 @dataclass(frozen=True)
 class Output:
     text: str
+    diff: bool = False
 
 
 @dataclass(frozen=True)

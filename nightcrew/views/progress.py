@@ -11,7 +11,7 @@ def task_row(run: Run, task: Task) -> list[str]:
     view, conversation = view_task(run, task), task.conversation
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
     state = task.phase if task.status == "working" and not run.paused else task.status
-    note = one_line(view.reason or view.branch or doing, 300)
+    note = one_line(view.reason or (task.ended and view.branch) or doing, 300)
     return [task.id, state, str(task.turns), f"{view.spent.tokens:,}", cost(view.spent), note]
 
 

@@ -5,21 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from nightcrew.core import events as e
+from nightcrew.core.effects import tally as effects_tally
+from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import Run, Task
-from nightcrew.core.text import clip, count, one_line
+from nightcrew.core.text import count, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.bill import cost, invoice
-from nightcrew.views.cards import answers, run_argument
-from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph
-from nightcrew.views.status import view_spend, view_task
-
-_OUTPUT_LINES = 15
+from nightcrew.views.cards import answers, last_lines, reviewer_remarks, run_argument
+from nightcrew.views.page import Block, Commands, Heading, Paragraph, Table
+from nightcrew.views.status import view_effects, view_spend, view_task
 
 
 def headline(run: Run) -> str:
     tally = Counter(task.status for task in run.tasks.values())
     rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
+    rest += f", {effects_tally(run)}" if run.settings.effects else ""
     spent = view_spend(run, run.spent)
     return (
         f"Run {run.id} is {run.status}: {tally['done']} of {count(len(run.tasks), 'task')} done"
@@ -42,6 +43,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
     sections = {
         "Done": ["done"],
         "On the shelf": ["shelved"],
+        "Skipped": ["skipped"],
         "Unfinished": ["working", "waiting", "queued"],
     }
     for title, statuses in sections.items():
@@ -51,6 +53,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
             page += map(Paragraph, remarks[task.id])
             page += [Commands(commands)] if (commands := _next_steps(run, task)) else []
+    page += [*_effects(journal, run), *map(Paragraph, remarks[""])]
     page += [Heading("The bill"), invoice(run)]
     if run.total.unpriced and run.total.usd:
         page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
@@ -68,18 +71,33 @@ def _decisions(run: Run) -> Iterator[Block]:
         yield answers(run, request)
 
 
+def _effects(journal: Journal, run: Run) -> Iterator[Block]:
+    if not (views := view_effects(run)):
+        return
+    yield Heading("Effects")
+    yield Table(["Effect", "Status", ""], [[v.name, v.status, v.detail] for v in views])
+    if not run.effects:
+        yield Paragraph("They are offered once every task is merged.")
+    for effect in run.effects:
+        if effect.result in ("failed", "declined"):
+            yield from last_lines(journal, effect.output)
+            retry = f"nightcrew retry {run_argument(run)} {shlex.quote(effect.spec.name)}"
+            yield Commands([(retry, "be asked again")])
+
+
 def _done(run: Run, task: Task) -> Iterator[Block]:
     last = task.rounds[-1]
     change = last.change
+    where = (
+        f"Merged into {run.pins.base} as {task.merged[:10]}" if task.merged else f"On {task.branch}"
+    )
     yield Heading(f"{task.id}: {one_line(last.summary.strip().splitlines()[0])}", 3)
     yield Paragraph(
-        f"On {task.branch}: {count(change.file_count, 'file')}, +{change.added} -{change.removed}. "
+        f"{where}: {count(len(change.files), 'file')}, +{change.added} -{change.removed}. "
         f"It passed the tests and the review after {count(len(task.rounds), 'submission')}."
     )
     yield from (Paragraph(f"Flagged: {flag}") for flag in task.flags)
-    for finding in last.verdict.findings if last.verdict else ():
-        where = f" on {finding.file}" if finding.file else ""
-        yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")
+    yield from reviewer_remarks(last)
 
 
 def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
@@ -90,10 +108,11 @@ def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
         else f"At {task.phase}, after {count(task.turns, 'turn')}."
     )
     yield Paragraph(view_task(run, task).reason or state)
-    if task.output and (lines := journal.text(task.output).strip().splitlines()):
-        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
+    yield from last_lines(journal, task.output)
     if task.branch:
-        yield Paragraph(f"Its partial work is on {task.branch}.")
+        yield Paragraph(
+            f"Its {'partial ' * task.branch.endswith(PARTIAL_SUFFIX)}work is on {task.branch}."
+        )
 
 
 def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
@@ -101,6 +120,8 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
     if task.start and task.snapshot != task.start.snapshot:
         commands.append((f"nightcrew diff {both}", "read the change"))
     if task.status == "done":
+        commands.append((f'nightcrew steer {both} "..."', "have it revised"))
+    if task.status == "done" and not task.merged:
         local = run.settings.repo.startswith("/")
         take = f"git -C {shlex.quote(run.settings.repo)} merge" if local else "git pull origin"
         commands.append((f"{take} {task.branch}", "take it"))
@@ -133,6 +154,12 @@ def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
                 remarks[event.task][
                     f"The {event.role} was warned of a stall ({event.detector})"
                 ] += 1
+            case e.Synced() if event.conflicts:
+                remarks[event.task]["A conflict with newer commits went back to the coder"] += 1
+            case e.Synced():
+                remarks[event.task]["Took in newer commits"] += 1
+            case e.Notified() if event.error:
+                remarks[""][f"Not notified: {event.error.rstrip('.')}"] += 1
             case e.Compacted():
                 remarks[event.task][f"The {event.role}'s conversation was compacted"] += 1
             case e.Tested() if event.result.outcome == "timed_out":

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from nightcrew.core.events import RequestKind, RequestOpened
 from nightcrew.core.spend import Spend
-from nightcrew.core.state import Phase, Run, RunStatus, Task, TaskStatus
+from nightcrew.core.state import Effect, Phase, Run, RunStatus, Task, TaskStatus
 from nightcrew.core.text import clip
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
@@ -30,6 +30,7 @@ class TaskView(Value):
     reason: str | None
     branch: str | None
     commit: str | None
+    merged: bool
     turns: int
     spent: SpendView
 
@@ -40,6 +41,12 @@ class RequestView(Value):
     task: str | None
     kind: RequestKind
     summary: str
+
+
+class EffectView(Value):
+    name: str
+    status: str
+    detail: str
 
 
 class IgnoredView(Value):
@@ -59,6 +66,8 @@ class RunView(Value):
     started: datetime
     spent: SpendView
     tasks: tuple[TaskView, ...]
+    effects: tuple[EffectView, ...]
+    effects_confirmed: int
     requests: tuple[RequestView, ...]
     ignored: tuple[IgnoredView, ...]
 
@@ -86,6 +95,7 @@ def view_task(run: Run, task: Task) -> TaskView:
         reason=reason and clip(reason, _REASONS // len(run.tasks)),
         branch=task.branch,
         commit=task.commit,
+        merged=task.merged is not None,
         turns=task.turns,
         spent=view_spend(run, task.spent),
     )
@@ -101,6 +111,23 @@ def view_requests(run: Run) -> tuple[RequestView, ...]:
     return tuple(view_request(run, request) for request in run.open_requests)
 
 
+def view_effects(run: Run) -> tuple[EffectView, ...]:
+    stages = {
+        "asked": "waiting",
+        "approved": "running",
+        "running": "running",
+        "in_doubt": "in-doubt",
+    }
+
+    def view(effect: Effect) -> EffectView:
+        result = "confirmed" if effect.stands else effect.result
+        underway = effect.result == "pending" or effect.stage == "in_doubt"
+        status = stages.get(effect.stage, result) if underway else result
+        return EffectView(name=effect.spec.name, status=status, detail=effect.detail)
+
+    return tuple(map(view, run.effects or [Effect(spec=spec) for spec in run.settings.effects]))
+
+
 def view_run(run: Run, home: Home) -> RunView:
     return RunView(
         id=run.id,
@@ -113,6 +140,8 @@ def view_run(run: Run, home: Home) -> RunView:
         started=datetime.fromtimestamp(int(run.started), UTC),
         spent=view_spend(run, run.spent),
         tasks=tuple(view_task(run, task) for task in run.tasks.values()),
+        effects=view_effects(run),
+        effects_confirmed=sum(effect.stands for effect in run.effects),
         requests=view_requests(run),
         ignored=tuple(IgnoredView(signal=w.name, by=w.by, reason=w.reason) for w in run.ignored),
     )
@@ -121,4 +150,5 @@ def view_run(run: Run, home: Home) -> RunView:
 def exit_code(run: Run) -> int:
     if not run.finished:
         return 3
-    return 0 if all(task.status == "done" for task in run.tasks.values()) else 1
+    effects_done = sum(effect.stands for effect in run.effects) == len(run.settings.effects)
+    return 0 if effects_done and all(task.status == "done" for task in run.tasks.values()) else 1

@@ -1,15 +1,22 @@
 """What the Temporal web UI shows of a run, under User Metadata."""
 
 from nightcrew.core.state import Run
-from nightcrew.views.cards import answers
-from nightcrew.views.page import Block, Paragraph, as_markdown
+from nightcrew.core.text import one_line
+from nightcrew.views.cards import signal_line
+from nightcrew.views.page import Block, Commands, Paragraph, as_markdown
 from nightcrew.views.report import headline
 
-_REQUESTS_SHOWN = 5
+_REQUESTS_SHOWN = 20
 
 
 def details(run: Run) -> str:
     page: list[Block] = [Paragraph(headline(run))]
     for request in run.open_requests[:_REQUESTS_SHOWN]:
-        page += [Paragraph(f"Request {request.id}: {request.summary}"), answers(run, request)]
+        page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))
+        page += [Paragraph(f"Flagged: {one_line(flag, 200)}") for flag in request.flags[:3]]
+        page.append(
+            Commands([signal_line(run, request), (f"nightcrew inbox {request.id}", "its card")])
+        )
+    if more := len(run.open_requests[_REQUESTS_SHOWN:]):
+        page.append(Paragraph(f"{more} more are listed by the `status` query."))
     return as_markdown(page)

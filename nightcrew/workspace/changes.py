@@ -1,5 +1,6 @@
 """Turning a snapshot into what is delivered: a tree, a diff, a commit."""
 
+import hashlib
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, nul_joined
+from nightcrew.host.files import remove_tree
+from nightcrew.workspace.git import Git, GitError, nul_joined
 from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.packs import pack_between, unpack
 from nightcrew.workspace.snapshots import EXACT_BYTES
@@ -34,17 +36,52 @@ class Bench:
         The snapshot itself would not do: it holds CRLF where the repository stores LF, and
         whatever `setup` did to tracked files.
         """
+        return self._carry(origin, snapshot, onto=self.base, exact=True)
+
+    def as_snapshot(self, origin: GitId, tree: GitId) -> GitId:
+        """The reverse: the files that a workspace would hold with `tree` checked out in it."""
+        return self._carry(self.base, tree, onto=origin, exact=False)
+
+    def _carry(self, old: GitId, new: GitId, onto: GitId, exact: bool) -> GitId:
+        """Apply what `new` changes to `onto`. One side is byte-exact, the other as git stores."""
         git, attributes = self.git, Path(str(self.git.git_dir), "info/attributes")
-        written = nul_joined(git.changed(origin, snapshot, "AMT"))
-        removed = nul_joined(git.changed(origin, snapshot, "D"))
-        attributes.write_text(EXACT_BYTES)
-        git("read-tree", snapshot)
+        written = nul_joined(git.changed(old, new, "AMT"))
+        removed = nul_joined(git.changed(old, new, "D"))
+        remove_tree(git.cwd)
+        git.cwd.mkdir()
+        attributes.write_text(EXACT_BYTES if exact else "")
+        git("read-tree", new)
         git("checkout-index", "--force", "-z", "--stdin", input=written)
-        attributes.unlink()
-        git("read-tree", self.base)
+        attributes.write_text("" if exact else EXACT_BYTES)
+        git("read-tree", onto)
         git("update-index", "--force-remove", "-z", "--stdin", input=removed)
         git("update-index", "--add", "--replace", "-z", "--stdin", input=written)
+        attributes.unlink()
         return git.line("write-tree")
+
+    def three_way(self, ancestor: GitId, ours: GitId, theirs: GitId) -> tuple[GitId, list[str]]:
+        """The merged tree, with markers in the files that are returned as conflicts."""
+        root = self.commit(self.git.tree_of(ancestor), [], "ancestor", at=1)
+        for name, side in {"yours": ours, "theirs": theirs}.items():
+            self.git(
+                "update-ref",
+                f"refs/heads/{name}",
+                self.commit(self.git.tree_of(side), [root], name, at=1),
+            )
+        merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z")
+        done = self.git.attempt(*merge, "yours", "theirs")
+        if done.returncode not in (0, 1) or not done.stdout:
+            raise GitError(done.stderr.decode(errors="replace"))
+        tree, *conflicts = filter(None, done.stdout.decode(errors="replace").split("\0"))
+        return tree, conflicts or ["(git names no file)"] * done.returncode
+
+    def holds(self, commit: GitId, ancestor: GitId) -> bool:
+        return self.git.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
+
+    def patch_id(self, diff: bytes) -> str:
+        """Git before 2.39 has no `--verbatim`. The diff's own hash is stricter, so it is safe."""
+        found = self.git.attempt("patch-id", "--verbatim", input=diff).stdout.split()
+        return found[0].decode() if found else hashlib.sha256(diff).hexdigest()
 
     def diff(self, tree: GitId) -> bytes:
         return self.git("diff-tree", "-p", "-M", "--binary", self.base, tree)
@@ -61,13 +98,18 @@ class Bench:
     def pack(self, tree: GitId) -> bytes:
         return pack_between(self.git, self.git.tree_of(self.base), tree)
 
-    def commit(self, tree: GitId, parent: GitId, message: str, at: float) -> GitId:
+    def commit(self, tree: GitId, parents: Sequence[GitId], message: str, at: float) -> GitId:
         """The same arguments give the same commit, so delivering twice delivers once."""
         date = f"{int(at)} +0000"
         dated = replace(
             self.git, env={**self.git.env, "GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         )
-        return dated.line("commit-tree", "-p", parent, tree, input=message.encode())
+        return dated.line(
+            "commit-tree",
+            *(arg for parent in parents for arg in ("-p", parent)),
+            tree,
+            input=message.encode(),
+        )
 
 
 def readable(diff: bytes) -> str:

@@ -1,4 +1,4 @@
-"""The user's repository. Nightcrew reads its commits and adds branches, and does nothing else."""
+"""The user's repository. Nightcrew reads its commits and moves branches forward, nothing more."""
 
 import re
 import time
@@ -99,12 +99,15 @@ class Repository:
         )
         return None if fetched is None else commit
 
-    def push(self, source: Git, commit: GitId, branch: str) -> None:
+    def tip(self, branch: str) -> GitId | None:
+        return self.branches(branch).get(branch)
+
+    def push(self, source: Git, commit: GitId, branch: str, *options: str) -> None:
         """Move `branch` forward to `commit`, never by force. The repository's hooks run."""
         self._clear_stale_lock(branch)
         self.reaching(source)(
             *("-c", "core.hooksPath=/dev/null", "-c", "advice.pushUpdateRejected=false"),
-            *("push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", "--"),
+            *("push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", *options, "--"),
             *(self.location, f"{commit}:refs/heads/{branch}"),
         )
 

@@ -1,0 +1,147 @@
+"""Performing a command effect exactly once: record the intent, act, record the outcome.
+
+After any doubt, `query` or a person is asked before anything is done again. The command holds a
+lock for as long as it lives, so an attempt that Temporal has given up on is never doubled.
+"""
+
+import asyncio
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from temporalio import activity
+
+from activities.context import context
+from activities.job import repository_of
+from activities.stepping import wait_for_disk
+from nightcrew.core.effects import effect_key
+from nightcrew.core.errors import Problem
+from nightcrew.core.events import EffectEnded, EffectOutcome, EffectStarted
+from nightcrew.core.state import Effect, Run
+from nightcrew.core.text import decode_output
+from nightcrew.host.files import Halted, try_lock
+from nightcrew.journal.attempts import settle_run
+from nightcrew.journal.blobs import Blob
+from nightcrew.workspace.effect_shell import EffectShell, effect_shell
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.mirror import Mirror
+
+_LOOK_AGAIN = 3.0
+
+
+@activity.defn
+async def perform_effect(id: str) -> float:
+    """Take the effect in hand one step on. Returns how long to wait before the next."""
+    wait_for_disk()
+    journal = context().journal
+    run = await asyncio.to_thread(journal.run, id)
+    if run.stopped or run.effect_in_hand is None:
+        return 0
+    attempt = _Attempt(run, run.effect_in_hand)
+    # If Temporal gives up on this activity, the command still runs to its end and is recorded.
+    working = asyncio.ensure_future(asyncio.to_thread(attempt.perform))
+    watching = asyncio.create_task(_halt_on_stop(id, attempt.halt))
+    working.add_done_callback(lambda _: watching.cancel())
+    return await asyncio.shield(working)
+
+
+async def _halt_on_stop(id: str, halt: threading.Event) -> None:
+    while not (await asyncio.to_thread(context().journal.run, id)).stopped:
+        await asyncio.sleep(0.5)
+    halt.set()
+
+
+@dataclass
+class _Attempt:
+    run: Run
+    effect: Effect
+    """As this attempt last saw it. Nothing is recorded if it has moved on since."""
+    halt: threading.Event = field(default_factory=threading.Event)
+    output: str = ""
+
+    def perform(self) -> float:
+        run, spec, key = self.run, self.effect.spec, effect_key(self.run, self.effect)
+        variables, approved = context().variables(run.id), self.effect.stage == "approved"
+        if missing := [name for name in spec.secrets if not variables.get(name)]:
+            return self._cannot(f"{', '.join(missing)} is not set: export it before you answer.")
+        lock = try_lock(context().home.folder("service") / f"effect-{key}.lock")
+        if approved and lock is None:
+            return _LOOK_AGAIN
+        try:
+            mirror = Mirror.fetch(context().home, repository_of(run), str(run.effects_on))
+            with suppress(Halted), effect_shell(mirror, variables, spec.secrets, key) as shell:
+                return self._act(shell, key, lock) if approved else self._settle(shell, lock)
+            return 0
+        except (GitError, OSError, Problem) as error:
+            return self._cannot(f"Its checkout or its shell could not be had: {error}")
+        finally:
+            if lock is not None:
+                os.close(lock)
+
+    def _cannot(self, why: str) -> float:
+        if self.effect.stage == "approved":
+            return self._end("not_started", f"It was approved before, and did not start. {why}")
+        return self._end("unknown", f"It was cut off, and `query` cannot be asked. {why}")
+
+    def _act(self, shell: EffectShell, key: str, lock: int | None) -> float:
+        spec, undo = self.effect.spec, self.effect.undoing
+        if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):
+            return 0
+        command = str(spec.undo) if undo else spec.run
+        finished = shell.run(command, self.run.settings.timeouts.effect, self.halt, lock)
+        self.output, ending = decode_output(finished.output), f"The command {finished.ending}."
+        if finished.end == 0:
+            return self._end("happened", ending)
+        happened = self._ask(shell)
+        if happened is not None:
+            said = f"{ending} `query` says that it {'happened' if happened else 'did not happen'}."
+            return self._end("happened" if happened else "failed", said)
+        # A command that reports its own failure is believed, unless `query` casts doubt on that.
+        reported = isinstance(finished.end, int) and 0 < finished.end < 128 and not spec.query
+        return self._end("failed" if reported else "unknown", ending)
+
+    def _settle(self, shell: EffectShell, lock: int | None) -> float:
+        """An earlier attempt recorded its intent and no outcome."""
+        happened, settings = self._ask(shell), self.run.settings
+        if happened:
+            return self._end("happened", "It was cut off, and `query` says that it happened.")
+        if lock is None:
+            if time.time() < self.effect.started_at + settings.timeouts.effect:
+                return _LOOK_AGAIN
+            return self._end(
+                "unknown", "Its worker stopped answering, and it may still be running."
+            )
+        if happened is None:
+            why = "`query` could not tell" if self.effect.spec.query else "it has no `query`"
+            return self._end("unknown", f"It was cut off before it could report, and {why}.")
+        hopeless = self.effect.starts >= settings.retry.crashes
+        detail = "It was cut off, and `query` says that it did not happen."
+        return self._end("failed" if hopeless else "did_not_happen", detail)
+
+    def _ask(self, shell: EffectShell) -> bool | None:
+        """Whether the command in hand, `run` or `undo`, has had its effect."""
+        if not (query := self.effect.spec.query):
+            return None
+        end = shell.run(query, self.run.settings.timeouts.command, self.halt, None).end
+        return None if end not in (0, 1) else (end == 0) != self.effect.undoing
+
+    def _end(self, outcome: EffectOutcome, detail: str) -> float:
+        output, name = Blob.of(self.output), self.effect.spec.name
+        ended = EffectEnded(effect=name, undo=self.effect.undoing, outcome=outcome, detail=detail)
+        self._record(ended.but(output=output.id) if self.output else ended, output)
+        return 0
+
+    def _record(self, event: EffectStarted | EffectEnded, blob: Blob | None = None) -> bool:
+        with context().journal.write() as tx:
+            run = tx.run(self.run.id)
+            if run.effect_in_hand != self.effect or (
+                run.stopped and isinstance(event, EffectStarted)
+            ):
+                return False
+            if blob:
+                tx.put(blob)
+            tx.append(run.id, [event])
+            self.effect = settle_run(tx, run.id).effect_in_hand or self.effect
+        return True

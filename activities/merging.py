@@ -1,0 +1,115 @@
+"""Merging an approved change into the base, and catching up with what moved meanwhile."""
+
+from temporalio import activity
+
+from activities.delivery import bench_with_change, commit_change, push_failure
+from activities.job import Job
+from activities.prepare import prepare_on
+from activities.stepping import in_thread, take_step
+from activities.submitting import describe_change
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import Merged, Outdated, Synced
+from nightcrew.core.failures import Failure
+from nightcrew.core.names import branch_name
+from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.values import GitId
+from nightcrew.host.files import Halted
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.changes import Bench, open_bench
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.landing import land
+from nightcrew.workspace.packs import pack_between, unpack
+
+
+@activity.defn
+async def merge(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_merge))
+
+
+@activity.defn
+async def sync(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_sync))
+
+
+def _base_tip(job: Job) -> GitId:
+    base = job.run.pins.base
+    tip = job.repository.tip(base)
+    if tip is None and job.run.settings.deliver == "merge":
+        raise BadInput(f"The base branch {base} is gone from {job.repository.location}.")
+    return job.mirror_at(tip).commit if tip else job.mirror.commit
+
+
+def _merge(job: Job) -> Done | Failure:
+    """Every attempt makes the same commit, and asks the ref before it acts.
+
+    So does a ghost, and its push can only be that same fast-forward or be refused.
+    """
+    task, base, tip = job.task, job.run.pins.base, _base_tip(job)
+    with bench_with_change(job) as bench:
+        commit = commit_change(job, bench, [bench.base])
+        if not bench.holds(tip, commit):
+            branch = job.repository.tip(branch_name(job.run.id, task.id))
+            if tip != bench.base or branch not in (task.tip, None):
+                return Done(Outdated(task=task.id))
+            if not job.may_go_on():
+                raise Halted
+            try:
+                land(job.repository, bench.git, tip, commit, base)
+            except GitError as error:
+                if _base_tip(job) != tip:
+                    return Done(Outdated(task=task.id))
+                return push_failure(job, f"The approved change could not go into {base}.", error)
+    return Done(Merged(task=task.id, base=base, commit=commit))
+
+
+def _sync(job: Job) -> Done:
+    task, base_tip = job.task, _base_tip(job)
+    tip = job.repository.tip(branch_name(job.run.id, task.id))
+    with open_bench(job.mirror, job.packs()) as old:
+        base, tree, conflicts = _catch_up(job, old, base_tip, tip)
+        for_the_coder = task.revising or bool(conflicts)
+        if not for_the_coder and tree == old.git.tree_of(base_tip):  # It is in the base already.
+            return Done(Merged(task=task.id, base=job.run.pins.base, commit=base_tip))
+        # `setup` has the network, so it runs on the base alone and never on the agents' work.
+        start = prepare_on(job, job.mirror_at(base))
+        bench = Bench(old.git, base)
+        unpack(bench.git, [job.kept(start.pack)] if start.pack else [], like=base)
+        snapshot = bench.as_snapshot(start.snapshot, tree)
+        changed = snapshot != start.snapshot
+        return Done(
+            Synced(
+                task=task.id,
+                start=start,
+                snapshot=snapshot,
+                pack=job.keep(pack_between(bench.git, start.snapshot, snapshot))
+                if changed
+                else None,
+                tip=tip,
+                conflicts=tuple(conflicts[:50]),
+                change=None if for_the_coder else describe_change(job, bench, snapshot, tree),
+            )
+        )
+
+
+def _catch_up(
+    job: Job, bench: Bench, base_tip: GitId, tip: GitId | None
+) -> tuple[GitId, GitId, list[str]]:
+    """The task's new base, its work on that base, and the files in conflict."""
+    task = job.task
+    assert task.start and task.snapshot
+    snapshot = task.snapshot if task.revising else task.rounds[-1].change.snapshot
+    tree, base = bench.deliverable(task.start.snapshot, snapshot), task.merged or bench.base
+    conflicts: list[str] = []
+    if tip and task.tip:
+        if not job.repository.fetch(bench.git, tip):
+            raise GitError(f"cannot fetch {tip} from {job.repository.location}")
+        if tip != task.tip:
+            seen = job.repository.fetch(bench.git, task.tip) or base
+            tree, conflicts = bench.three_way(seen, tree, tip)
+        shared = bench.git.ask("merge-base", tip, base_tip)
+        if shared and bench.holds(shared, base):
+            base = shared
+    if job.run.settings.deliver == "branch" and tip:
+        return base, tree, conflicts
+    tree, more = bench.three_way(base, tree, base_tip)
+    return base_tip, tree, sorted({*conflicts, *more})

@@ -1,0 +1,50 @@
+"""Telling people, through apprise. A notification that fails is journalled, and that is all."""
+
+import asyncio
+
+from temporalio import activity
+
+from activities.context import context
+from nightcrew.core.events import Notified
+from nightcrew.core.state import Run
+from nightcrew.views.notices import compose
+
+_PATIENCE = 30
+
+
+@activity.defn
+async def notify(id: str) -> float:
+    journal = context().journal
+    run = await asyncio.to_thread(journal.run, id)
+    if not run.notices:
+        return 0
+    try:
+        error = await asyncio.wait_for(asyncio.to_thread(_send, run), _PATIENCE)
+    except Exception as failure:  # Its text could hold the URL, and so the token.
+        error = f"apprise failed with {type(failure).__name__}."
+
+    def record() -> None:
+        with journal.write() as tx:
+            if tx.run(id).notices[:1] == run.notices[:1]:
+                tx.append(id, [Notified(notices=1, error=error)])
+
+    await asyncio.to_thread(record)
+    return 0
+
+
+def _send(run: Run) -> str | None:
+    """Send the oldest notice. Returns what went wrong, if anything did."""
+    if run.settings.notify is None:
+        return "`notify` has been taken out of the settings."
+    import apprise
+
+    name, sender = run.settings.notify.urls_env, apprise.Apprise()
+    urls = context().variables(run.id).get(name, "").split()
+    added = [sender.add(url) for url in urls]
+    title, body = compose(run, run.notices[0])
+    sent = any(added) and sender.notify(
+        title=title, body=body, body_format=apprise.NotifyFormat.TEXT
+    )
+    if not added or not all(added):
+        return f"{name} is not set, or holds a URL that apprise does not know."
+    return None if sent else "A notification could not be delivered."

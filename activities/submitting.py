@@ -1,0 +1,56 @@
+"""Turning a snapshot into the change that is tested, reviewed and delivered."""
+
+import re
+
+from activities.job import Job
+from nightcrew.core.errors import BadInput
+from nightcrew.core.events import Submitted
+from nightcrew.core.evidence import Change
+from nightcrew.core.text import one_line
+from nightcrew.core.values import GitId
+from nightcrew.workspace.changes import Bench, open_bench
+
+
+def submit(job: Job, summary: str) -> Submitted:
+    """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
+    task = job.task
+    assert task.start and task.snapshot
+    with open_bench(job.mirror, job.packs()) as bench:
+        _check_no_submodule_is_edited(job, bench.git.changed(task.start.snapshot, task.snapshot))
+        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        if tree == bench.git.tree_of(bench.base):
+            raise BadInput(
+                "There is nothing to submit: no file that would be delivered has changed. "
+                "If no change is needed, call `give_up` and say why."
+            )
+        if task.conflicts and re.search(rb"(?m)^\+(<{7} yours|>{7} theirs)", bench.diff(tree)):
+            raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
+        earlier = task.shift_rounds[-1].change.snapshot if task.shift_rounds else None
+        revision = bench.stat(earlier or task.start.snapshot, task.snapshot)
+        change = describe_change(job, bench, task.snapshot, tree)
+    revised = revision.added + revision.removed
+    return Submitted(task=task.id, change=change, summary=summary, revised=revised)
+
+
+def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
+    stat, diff = bench.stat(bench.base, tree), bench.diff(tree)
+    return Change(
+        snapshot=snapshot,
+        tree=tree,
+        pack=job.keep(bench.pack(tree)),
+        diff=job.keep(diff),
+        patch_id=bench.patch_id(diff),
+        files=tuple(stat.files),
+        added=stat.added,
+        removed=stat.removed,
+    )
+
+
+def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
+    for submodule in job.mirror.submodules():
+        for path in changed:
+            if f"{path}/".startswith(f"{submodule}/"):
+                raise BadInput(
+                    f"{one_line(path)} is in the submodule {submodule}, so it cannot be delivered. "
+                    "Undo that change, or call `give_up` and say what the submodule needs."
+                )

@@ -1,0 +1,155 @@
+"""What a person's word changes. The CLI, signals and updates all come here, so they agree."""
+
+from itertools import count
+
+from nightcrew.core import events as e
+from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.errors import BadInput
+from nightcrew.core.names import task_id_for
+from nightcrew.core.requests import withdrawn
+from nightcrew.core.settings import MAX_TASKS, Allowance, TaskSettings
+from nightcrew.core.state import Run, Task
+from nightcrew.core.text import one_line, suggest
+from nightcrew.core.words import (
+    Add,
+    Approve,
+    Drop,
+    Pause,
+    Reject,
+    Resume,
+    Retry,
+    Steer,
+    Stop,
+    TopUp,
+    Word,
+)
+
+
+def decide(run: Run, word: Word) -> list[e.Event]:
+    """What the word changes. Raises `BadInput` with the reason if it cannot be acted on."""
+    if word.key in run.keys:
+        raise BadInput(f"A word with the key `{word.key}` was heard before.")
+    match word:
+        case Pause():
+            _check_unfinished(run)
+            return [] if run.paused else [e.RunPaused(reason=f"paused by {word.by or 'a signal'}")]
+        case Resume():
+            _check_unfinished(run)
+            # The waiting tasks try again, and ask anew if the cause still stands.
+            passing = [r for r in run.open_requests if r.about in ("budget", "provider")]
+            return [e.RunResumed(), *withdrawn(passing, "the run was resumed", word.by)]
+        case Stop():
+            _check_unfinished(run)
+            return [e.RunStopped(reason=f"stopped by {word.by or 'a signal'}")]
+        case Steer():
+            return [e.Steered(task=find_task(run, word.task).id, message=word.message)]
+        case Add():
+            return _add(run, word)
+        case Drop():
+            return _drop(find_task(run, word.task), word)
+        case Retry():
+            return _retry(run, word)
+        case TopUp():
+            _check_unfinished(run)
+            return _top_up(run, Allowance.model_validate(word.given), word)
+        case Approve():
+            return _approve(_open_request(run, word.request), word)
+        case Reject():
+            return _reject(run, _open_request(run, word.request), word)
+
+
+def find_task(run: Run, name: str) -> Task:
+    if name not in run.tasks:
+        raise BadInput(f"Run {run.id} has no task `{one_line(name)}`. {suggest(name, run.tasks)}")
+    return run.tasks[name]
+
+
+def _check_unfinished(run: Run) -> None:
+    if run.finished:
+        raise BadInput(f"Run {run.id} has finished. `retry` takes a task off its shelf.")
+
+
+def _open_request(run: Run, id: str) -> e.RequestOpened:
+    if id not in run.requests:
+        raise BadInput(
+            f"Run {run.id} has no request `{id}`. `nightcrew inbox` lists the open ones."
+        )
+    if closed := run.requests[id].closed:
+        by = f" by {closed.by}" if closed.by else ""
+        why = f": {closed.reason}" if closed.reason else ""
+        state = "is stale: it was" if closed.answer == "withdrawn" else "was already"
+        raise BadInput(f"Request {id} {state} {closed.answer}{by}{why}.")
+    return run.requests[id].opened
+
+
+def _add(run: Run, word: Add) -> list[e.Event]:
+    if len(run.tasks) >= MAX_TASKS:
+        raise BadInput(f"Run {run.id} has {MAX_TASKS:,} tasks, which is the limit.")
+    taken, stem = {id.lower() for id in run.tasks}, task_id_for(word.brief)
+    if word.id and word.id.lower() in taken:
+        raise BadInput(f"Run {run.id} has a task `{word.id}` already.")
+    ids = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
+    id = word.id or next(id for id in ids if id not in taken)
+    return [e.TaskAdded(spec=TaskSettings(id=id, brief=word.brief))]
+
+
+def _drop(task: Task, word: Drop) -> list[e.Event]:
+    if task.status in ("done", "skipped"):
+        raise BadInput(f"Task {task.id} is {task.status}, so there is nothing to drop.")
+    if task.active and task.phase == "delivering" and task.tries.begun:
+        raise BadInput(f"Task {task.id} is being delivered, which may already have happened.")
+    return [e.TaskDropped(task=task.id, reason=f"Dropped by {word.by or 'a signal'}.")]
+
+
+def _retry(run: Run, word: Retry) -> list[e.Event]:
+    stuck = [effect.spec.name for effect in run.effects if effect.result in ("failed", "declined")]
+    if word.task in stuck:
+        if any(effect.stage not in ("idle", "asked") for effect in run.effects):
+            raise BadInput("An undo is under way or in doubt. Let it end, or answer it, first.")
+        undos = [request for request in run.open_requests if request.about == "undo"]
+        return [*withdrawn(undos, f"{word.task} is tried again", word.by), e.EffectsRetried()]
+    task = find_task(run, word.task)
+    if task.status not in ("shelved", "skipped"):
+        raise BadInput(f"Task {task.id} is {task.status}; only a shelved task can be retried.")
+    return [e.TaskRetried(task=task.id)]
+
+
+def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
+    """Raise the run's budget, and each narrower or wider one that has run out of the same."""
+    asking = [request for request in run.open_requests if request.about == "budget"]
+    helped = [r for r in asking if any(short.measure in amount.given for short in r.shortfalls)]
+    if asking and not helped:
+        raise BadInput(f"That would not help. {asking[0].summary}")
+    accounts = dict.fromkeys(["run", *(request.subject for request in helped)])
+    return [
+        *(e.ToppedUp(account=account, amount=amount) for account in accounts),
+        *(e.RequestClosed(id=r.id, answer="approved", by=word.by) for r in helped),
+    ]
+
+
+def _approve(request: e.RequestOpened, word: Approve) -> list[e.Event]:
+    closed = e.RequestClosed(id=request.id, answer="approved", by=word.by)
+    if request.about != "budget":
+        return [closed]
+    return [
+        e.ToppedUp(account=request.subject, amount=suggested_top_up(request.shortfalls)),
+        closed,
+    ]
+
+
+def _reject(run: Run, request: e.RequestOpened, word: Reject) -> list[e.Event]:
+    closed = e.RequestClosed(
+        id=request.id, answer="rejected", by=word.by, reason=word.reason, final=word.final
+    )
+    waiting = [task.id for task in run.tasks.values() if task.request == request.id]
+    match request.about:
+        case "budget" | "provider":
+            reason = f"{request.summary} {word.by} declined to go on: {word.reason}"
+            return [closed, *(e.TaskDeclined(task=task, reason=reason) for task in waiting)]
+        case "merge" | "paths" if word.final:
+            reason = f"Rejected for good by {word.by}: {word.reason}"
+            return [closed, e.TaskShelved(task=waiting[0], reason=reason)]
+        case "merge" | "paths":
+            return [closed, e.Steered(task=waiting[0], message=word.reason, rejection=True)]
+        case "effect" | "undo" | "in-doubt":
+            return [closed]

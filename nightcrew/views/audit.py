@@ -1,0 +1,84 @@
+"""Who decided what, when, and on which evidence."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pydantic import JsonValue
+
+from nightcrew.core import events as e
+from nightcrew.core.state import Run
+from nightcrew.core.values import Value
+from nightcrew.journal.store import Journal
+
+
+class Evidence(Value):
+    request: str
+    kind: str
+    task: str | None
+    summary: str
+    commit: str | None
+    patch_id: str | None
+    tests: str | None
+    review: str | None
+    command: str | None
+    flags: tuple[str, ...]
+
+
+class Entry(Value):
+    t: datetime
+    run: str
+    by: str | None
+    via: str
+    word: str
+    said: JsonValue
+    ignored: str | None = None
+    """Why nothing came of it."""
+    evidence: Evidence | None = None
+
+
+def audit(journal: Journal, run: Run) -> Iterator[Entry]:
+    for record in journal.records(run.id):
+        event = record.event
+        if not isinstance(event, e.WordHeard | e.WordIgnored):
+            continue
+        t = datetime.fromtimestamp(record.t, UTC)
+        entry = Entry(t=t, run=run.id, by=event.by, via=event.via, word=event.name, said=None)
+        if isinstance(event, e.WordIgnored):
+            yield entry.but(said=event.payload, ignored=event.reason)
+            continue
+        id = event.word.get("request") if isinstance(event.word, dict) else None
+        evidence = _evidence(run.requests[id].opened) if isinstance(id, str) else None
+        yield entry.but(said=event.word, evidence=evidence)
+
+
+def _evidence(asked: e.RequestOpened) -> Evidence:
+    round, effect = asked.round, asked.effect
+    return Evidence(
+        request=asked.id,
+        kind=asked.about,
+        task=asked.task,
+        summary=asked.summary,
+        commit=asked.commit,
+        patch_id=round.change.patch_id if round else None,
+        tests=f"{round.tests.command}: {round.tests.outcome}" if round and round.tests else None,
+        review="accepted" if round and round.verdict and round.verdict.accept else None,
+        command=(effect.undo if asked.about == "undo" else effect.run) if effect else None,
+        flags=asked.flags,
+    )
+
+
+def describe_entry(entry: Entry) -> str:
+    when = entry.t.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    said = entry.said
+    detail = " ".join(f"{k}={v}" for k, v in said.items()) if isinstance(said, dict) else said
+    lines = [f"{when}  {entry.run}  {entry.by or 'unnamed'} ({entry.via}): {entry.word} {detail}"]
+    if entry.ignored:
+        lines.append(f"ignored: {entry.ignored}")
+    if seen := entry.evidence:
+        facts = seen.model_dump(include={"commit", "patch_id", "tests", "review", "command"})
+        shown = "; ".join(
+            f"{name.replace('_', ' ')} {fact}" for name, fact in facts.items() if fact
+        )
+        lines += filter(None, [seen.summary, shown, *(f"flagged: {flag}" for flag in seen.flags)])
+    # Each on one line, so that no name or reason can pass for another entry.
+    return "\n    ".join(" ".join(line.split()) for line in lines)

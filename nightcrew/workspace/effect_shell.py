@@ -1,0 +1,88 @@
+"""Running one of the user's effect commands: on the host, with its secrets, in a fresh checkout."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from nightcrew.host.awake import awake
+from nightcrew.host.files import Halted
+from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.processes import KEPT_BYTES, Finished
+from nightcrew.workspace.sandbox import NETWORK_VARIABLES
+
+_PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
+# The worker holds the other end of the lifeline, so its death ends the command. A command that
+# ends by itself may leave a server running, which must not keep the lock.
+_WRAPPER = """
+(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & watcher=$!
+bash -c -- "$1" {closed}; code=$?
+{{ kill -9 $watcher; wait $watcher; }} 2>/dev/null; exit $code
+"""
+
+
+@dataclass(frozen=True)
+class EffectShell:
+    checkout: Path
+    env: Mapping[str, str]
+    secrets: Mapping[str, str]
+
+    def run(self, command: str, limit: float, halt: threading.Event, lock: int | None) -> Finished:
+        """`lock` stays held for as long as the command runs, even if this process is gone."""
+        lifeline, held = os.pipe()
+        fds = [lifeline] if lock is None else [lifeline, lock]
+        wrapper = _WRAPPER.format(lifeline=lifeline, closed=" ".join(f"{fd}>&-" for fd in fds))
+        with os.fdopen(lifeline), os.fdopen(held, "w"), tempfile.TemporaryFile() as output:
+            process = subprocess.Popen(
+                ["bash", "-c", wrapper, "effect", command],
+                cwd=self.checkout,
+                env={**self.env, **self.secrets},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=fds,
+                start_new_session=True,
+            )
+            deadline = awake() + limit
+            while (code := process.poll()) is None and awake() < deadline and not halt.wait(0.02):
+                pass
+            if code is None:
+                _kill(process)
+                if halt.is_set():
+                    raise Halted
+            output.seek(max(output.seek(0, os.SEEK_END) - KEPT_BYTES, 0))
+            printed = output.read(KEPT_BYTES)
+        for name, value in sorted(self.secrets.items(), key=lambda secret: -len(secret[1])):
+            printed = printed.replace(os.fsencode(value), f"[{name}]".encode())
+        return Finished("timed_out" if code is None else code, printed, limit)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    descendants = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, signal.SIGKILL)
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+    process.wait()
+
+
+@contextmanager
+def effect_shell(
+    mirror: Mirror, variables: Mapping[str, str], secrets: tuple[str, ...], key: str
+) -> Iterator[EffectShell]:
+    with tempfile.TemporaryDirectory(prefix="nightcrew-", ignore_cleanup_errors=True) as scratch:
+        checkout = Path(scratch).resolve()
+        git = mirror.lend(checkout / ".git", checkout)
+        git("checkout", "--quiet", "--force", "--detach", mirror.commit)
+        env = {
+            name: variables[name] for name in (*_PASSED_ON, *NETWORK_VARIABLES) if name in variables
+        }
+        given = {name: variables[name] for name in secrets if variables.get(name)}
+        yield EffectShell(checkout, env | {"NIGHTCREW_EFFECT_KEY": key}, given)
