@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, FailureError
 
@@ -27,6 +28,7 @@ from nightcrew.views.status import RunView
 from workflows.policies import history_is_long, keep_books, run_errand, until
 from workflows.task import Task
 
+_NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
 _LONGEST_SIGNAL = 150_000
 _SIGNALS_AT_ONCE = 5  # So that they fit in one payload.
 _CANCEL = '{"by": "temporal workflow cancel"}'
@@ -45,7 +47,7 @@ class Run:
         self._errands: dict[str, asyncio.Task[None]] = {}
 
     @workflow.run
-    async def run(self, settings: RawValue | None = None) -> RunView:
+    async def run(self, settings: RawValue = _NOTHING) -> RunView:
         """Cancelling the workflow is the kill switch: it stops the run, which stays open."""
         night = asyncio.create_task(self._night(settings))
         try:
@@ -55,7 +57,7 @@ class Run:
             self._signals.append(self._word("stop", _CANCEL))
         return await night or workflow.continue_as_new()
 
-    async def _night(self, settings: RawValue | None) -> RunView | None:
+    async def _night(self, settings: RawValue) -> RunView | None:
         """The run's last status, or None if it must go on with a new history."""
         await self._open(settings)
         while True:
@@ -80,11 +82,11 @@ class Run:
             self._signals.append(self._word(name, _text(arguments[0]) if arguments else None))
 
     @workflow.update
-    async def approve(self, word: RawValue | None = None) -> str:
+    async def approve(self, word: RawValue = _NOTHING) -> str:
         return await self._answer("approve", word)
 
     @workflow.update
-    async def reject(self, word: RawValue | None = None) -> str:
+    async def reject(self, word: RawValue = _NOTHING) -> str:
         return await self._answer("reject", word)
 
     @workflow.query
@@ -93,8 +95,8 @@ class Run:
         with workflow.unsafe.sandbox_unrestricted():
             return current_status(self._id)
 
-    async def _answer(self, name: str, payload: RawValue | None) -> str:
-        word = self._word(name, _text(payload) if payload else None)
+    async def _answer(self, name: str, payload: RawValue) -> str:
+        word = self._word(name, _text(payload))
         await workflow.wait_condition(lambda: self._opened)
         refusal = await keep_books(hear_update, Look(run=self._id, signals=(word,)))
         self._news = True
@@ -107,13 +109,11 @@ class Run:
         key = f"{workflow.info().run_id}/{self._received}"
         return Signal(name=name[:200], payload=payload and payload[:_LONGEST_SIGNAL], key=key)
 
-    async def _open(self, settings: RawValue | None) -> None:
-        if settings and len(settings.payload.data) > MAX_SETTINGS_BYTES:
+    async def _open(self, settings: RawValue) -> None:
+        if len(settings.payload.data) > MAX_SETTINGS_BYTES:
             raise ApplicationError(f"The input is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
         try:
-            await keep_books(
-                open_run, Opening(run=self._id, input=_text(settings) if settings else None)
-            )
+            await keep_books(open_run, Opening(run=self._id, input=_text(settings)))
         except ActivityError as error:
             raise error.cause or error from None
         self._opened = True
@@ -156,7 +156,7 @@ class Run:
             self._stints[task] = await workflow.start_child_workflow(
                 Task.run,
                 TaskRef(run=self._id, task=task),
-                id=f"{self._id}/{task}/{workflow.uuid4().hex[:8]}",
+                id=f"{self._id[:200]}/{task}/{workflow.uuid4().hex[:8]}",
                 static_summary=task,
             )
 
