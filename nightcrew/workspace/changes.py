@@ -100,7 +100,7 @@ class Bench:
 
     def commit(self, tree: GitId, parents: Sequence[GitId], message: str, at: float) -> GitId:
         """The same arguments give the same commit, so delivering twice delivers once."""
-        date = f"{int(at)} +0000"
+        date = f"@{int(at)} +0000"
         dated = replace(
             self.git, env={**self.git.env, "GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         )
