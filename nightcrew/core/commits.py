@@ -17,13 +17,19 @@ def commit_message(run: Run, task: Task) -> str:
         f"`{one_line(run.test_command(task), 200)}` passed, and the reviewer accepted the change "
         f"after {count(len(task.rounds), 'submission')}."
     )
-    return _message(run, task, subject, body, evidence, *task.flags)
+    return _message(run, task, subject, _wrapped(body), evidence, *task.flags)
 
 
 def partial_commit_message(run: Run, task: Task) -> str:
     subject = one_line(f"PARTIAL: {task.spec.brief}", _SUBJECT_WIDTH)
     warning = "This work is unfinished. It has not passed the tests and the review."
     return _message(run, task, subject, "", warning, task.ending or "")
+
+
+def _wrapped(body: str) -> str:
+    """Models write a paragraph as one line. Indented lines are code, and stay as they are."""
+    wrap = textwrap.TextWrapper(_SUBJECT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(line if line[:1].isspace() else wrap.fill(line) for line in body.split("\n"))
 
 
 def _message(run: Run, task: Task, subject: str, body: str, *remarks: str) -> str:
