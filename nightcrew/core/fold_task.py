@@ -46,9 +46,8 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskDropped():
             return task.but(dropped=event.reason)
         case e.TaskSkipped():
-            return task.but(
-                status="skipped", reason=event.reason, dropped=None, steered=False, held=None
-            )
+            cleared = task.but(dropped=None, steered=False, held=None, request=None, approval=None)
+            return cleared.but(status="skipped", reason=event.reason)
         case e.Briefed():
             return _briefed(task, event)
         case e.Submitted():

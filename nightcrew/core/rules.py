@@ -5,6 +5,7 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import (
     Event,
+    RequestOpened,
     RunFinished,
     RunPaused,
     TaskFlagged,
@@ -40,15 +41,17 @@ def curfew_bell(run: Run, now: float) -> list[Event]:
 
 def due_for_task(run: Run, task: Task) -> list[Event]:
     """What is due between steps. Ask again once these are recorded, until there is nothing."""
-    if task.attempt or task.declined_at:
+    if task.attempt or (task.declined_at and not task.dropped):
         return []
-    own = [r for r in run.open_requests if r.task == task.id] if task.request else []
+    own = _own_request(run, task)
     if task.dropped:
         return [
             *withdrawn(own, "the task was dropped"),
             TaskSkipped(task=task.id, reason=task.dropped),
         ]
-    if task.steered and (task.ended or not task.conversation.mid_turn):
+    # A delivery that was cut off may have happened. Its next attempt finds that out first.
+    in_doubt = task.active and task.phase == "delivering" and task.tries.begun
+    if task.steered and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
     if not task.active or task.conversation.mid_turn:
@@ -61,6 +64,13 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
     if task.phase in ("coding", "reviewing"):
         return _polish_loop(run, task) or _stall(run, task)
     return []
+
+
+def _own_request(run: Run, task: Task) -> list[RequestOpened]:
+    """The request that the task waits for, unless another task waits for it too."""
+    if not task.request or sum(t.request == task.request for t in run.tasks.values()) > 1:
+        return []
+    return [run.requests[task.request].opened]
 
 
 def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
