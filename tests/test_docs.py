@@ -1,0 +1,45 @@
+"""The manual names every setting and command, and its examples load."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import typer
+from pydantic import BaseModel
+
+from nightcrew.cli import app
+from nightcrew.core.settings import Settings
+from nightcrew.core.words import WORDS
+from nightcrew.intake.written import from_file
+
+ROOT = Path(__file__).parent.parent
+
+
+def words_in_code(page):
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text())
+    return set(re.findall(r"[\w-]+", " ".join(spans)))
+
+
+def keys_of(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for key, field in annotation.model_fields.items():
+            yield from (key, *keys_of(field.annotation))
+    for inner in get_args(annotation):
+        yield from keys_of(inner)
+
+
+def test_every_setting_is_documented():
+    assert set(keys_of(Settings)) - words_in_code("settings.md") == set()
+
+
+def test_every_command_and_signal_is_documented():
+    assert set(typer.main.get_command(app).commands) - words_in_code("commands.md") == set()
+    assert set(WORDS) - words_in_code("temporal.md") == set()
+
+
+def test_the_example_settings_load(tmp_path):
+    readme = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    (tmp_path / "nightcrew.toml").write_text(readme)
+
+    assert from_file(tmp_path / "nightcrew.toml").settings.setup
+    assert from_file(ROOT / "examples/nightcrew.toml").settings.tasks
