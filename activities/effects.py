@@ -8,23 +8,26 @@ import asyncio
 import os
 import threading
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from sqlalchemy.exc import OperationalError
 from temporalio import activity
 
 from activities.context import context
 from activities.job import repository_of
 from activities.stepping import wait_for_disk
-from nightcrew.core.effects import effect_key
+from nightcrew.core.effects import NOT_STARTED, awaiting_outcome, effect_key
 from nightcrew.core.errors import Problem
 from nightcrew.core.events import EffectEnded, EffectOutcome, EffectStarted
+from nightcrew.core.requests import withdrawn
 from nightcrew.core.state import Effect, Run
 from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
 from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.blobs import Blob
-from nightcrew.workspace.effect_shell import EffectShell, effect_shell
+from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
 
@@ -48,16 +51,18 @@ async def perform_effect(id: str) -> float:
 
 
 async def _halt_on_stop(id: str, halt: threading.Event) -> None:
-    while not (await asyncio.to_thread(context().journal.run, id)).stopped:
+    while not halt.is_set():
         await asyncio.sleep(0.5)
-    halt.set()
+        with suppress(OperationalError):  # A busy journal must not disarm the kill switch.
+            if (await asyncio.to_thread(context().journal.run, id)).stopped:
+                halt.set()
 
 
 @dataclass
 class _Attempt:
     run: Run
     effect: Effect
-    """As this attempt last saw it. Nothing is recorded if it has moved on since."""
+    """As this attempt last saw it. If it has moved on since, only a success is recorded."""
     halt: threading.Event = field(default_factory=threading.Event)
     output: str = ""
 
@@ -70,9 +75,11 @@ class _Attempt:
         if approved and lock is None:
             return _LOOK_AGAIN
         try:
-            mirror = Mirror.fetch(context().home, repository_of(run), str(run.effects_on))
-            with suppress(Halted), effect_shell(mirror, variables, spec.secrets, key) as shell:
+            commit = str(run.effects_on)
+            mirror = Mirror.fetch(context().home, repository_of(run), commit, self.halt)
+            with effect_shell(mirror, variables, spec.secrets, key) as shell:
                 return self._act(shell, key, lock) if approved else self._settle(shell, lock)
+        except Halted:
             return 0
         except (GitError, OSError, Problem) as error:
             return self._cannot(f"Its checkout or its shell could not be had: {error}")
@@ -80,17 +87,26 @@ class _Attempt:
             if lock is not None:
                 os.close(lock)
 
+    @property
+    def _mark(self) -> str:
+        """Names the processes of the latest start, apart from a server that an earlier one left."""
+        return f"{effect_key(self.run, self.effect)}@{self.effect.started_at}"
+
     def _cannot(self, why: str) -> float:
         if self.effect.stage == "approved":
-            return self._end("not_started", f"It was approved before, and did not start. {why}")
+            return self._end("not_started", f"{NOT_STARTED} {why}")
         return self._end("unknown", f"It was cut off, and `query` cannot be asked. {why}")
 
     def _act(self, shell: EffectShell, key: str, lock: int | None) -> float:
         spec, undo = self.effect.spec, self.effect.undoing
+        if self.effect.starts and self._ask(shell):  # It may have got through since the last word.
+            return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):
             return 0
         command = str(spec.undo) if undo else spec.run
-        finished = shell.run(command, self.run.settings.timeouts.effect, self.halt, lock)
+        finished = shell.run(
+            command, self.run.settings.timeouts.effect, self.halt, lock, self._mark
+        )
         self.output, ending = decode_output(finished.output), f"The command {finished.ending}."
         if finished.end == 0:
             return self._end("happened", ending)
@@ -104,10 +120,11 @@ class _Attempt:
 
     def _settle(self, shell: EffectShell, lock: int | None) -> float:
         """An earlier attempt recorded its intent and no outcome."""
+        alive = still_runs(self._mark)  # Before `query`, whose "no" holds only if nothing runs.
         happened, settings = self._ask(shell), self.run.settings
         if happened:
             return self._end("happened", "It was cut off, and `query` says that it happened.")
-        if lock is None:
+        if lock is None or (alive and self.effect.spec.query):
             if time.time() < self.effect.started_at + settings.timeouts.effect:
                 return _LOOK_AGAIN
             return self._end(
@@ -115,7 +132,8 @@ class _Attempt:
             )
         if happened is None:
             why = "`query` could not tell" if self.effect.spec.query else "it has no `query`"
-            return self._end("unknown", f"It was cut off before it could report, and {why}.")
+            left = " Something that it started is still running." * alive
+            return self._end("unknown", f"It was cut off before it could report, and {why}.{left}")
         hopeless = self.effect.starts >= settings.retry.crashes
         detail = "It was cut off, and `query` says that it did not happen."
         return self._end("failed" if hopeless else "did_not_happen", detail)
@@ -124,7 +142,8 @@ class _Attempt:
         """Whether the command in hand, `run` or `undo`, has had its effect."""
         if not (query := self.effect.spec.query):
             return None
-        end = shell.run(query, self.run.settings.timeouts.command, self.halt, None).end
+        limit = self.run.settings.timeouts.command
+        end = shell.run(query, limit, self.halt, None, uuid.uuid4().hex).end
         return None if end not in (0, 1) else (end == 0) != self.effect.undoing
 
     def _end(self, outcome: EffectOutcome, detail: str) -> float:
@@ -136,12 +155,17 @@ class _Attempt:
     def _record(self, event: EffectStarted | EffectEnded, blob: Blob | None = None) -> bool:
         with context().journal.write() as tx:
             run = tx.run(self.run.id)
-            if run.effect_in_hand != self.effect or (
-                run.stopped and isinstance(event, EffectStarted)
+            if run.stopped and isinstance(event, EffectStarted):
+                return False
+            # An attempt that was given up on may yet learn that it worked, which ends the doubt.
+            worked = isinstance(event, EffectEnded) and event.outcome == "happened"
+            if run.effect_in_hand != self.effect and not (
+                worked and awaiting_outcome(run, self.effect)
             ):
                 return False
             if blob:
                 tx.put(blob)
-            tx.append(run.id, [event])
+            doubts = [request for request in run.open_requests if request.about == "in-doubt"]
+            tx.append(run.id, [*withdrawn(doubts, "its worker has reported after all"), event])
             self.effect = settle_run(tx, run.id).effect_in_hand or self.effect
         return True

@@ -5,6 +5,7 @@ written. It does so without limit, since a limit would turn crashes into failure
 fails is an event instead, and `core.failures` answers it with a wait, a request or the shelf.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TypeVar
@@ -63,3 +64,7 @@ async def until(condition: Callable[[], bool], seconds: float | None) -> None:
         await workflow.wait_condition(condition, timeout=seconds)
     except TimeoutError:
         return
+    except asyncio.CancelledError:
+        # The SDK may raise a workflow's cancellation in every wait, even in a shielded task.
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
@@ -29,8 +30,8 @@ from workflows.policies import history_is_long, keep_books, run_errand, until
 from workflows.task import Task
 
 _NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
-_LONGEST_SIGNAL = 150_000
-_SIGNALS_AT_ONCE = 5  # So that they fit in one payload.
+_LONGEST_SIGNAL = 150_000  # Characters. At up to six bytes each, they fit in one payload.
+_SIGNALS_AT_ONCE = 50
 _CANCEL = '{"by": "temporal workflow cancel"}'
 
 
@@ -55,7 +56,10 @@ class Run:
         except asyncio.CancelledError:
             self._cancelled = True
             self._signals.append(self._word("stop", _CANCEL))
-        return await night or workflow.continue_as_new()
+        if (status := await night) is None:
+            await self._wind_down()  # The cancellation may have come as the last wind-down ended.
+            workflow.continue_as_new()
+        return status
 
     async def _night(self, settings: RawValue) -> RunView | None:
         """The run's last status, or None if it must go on with a new history."""
@@ -97,7 +101,7 @@ class Run:
 
     async def _answer(self, name: str, payload: RawValue) -> str:
         word = self._word(name, _text(payload))
-        await workflow.wait_condition(lambda: self._opened)
+        await until(lambda: self._opened, None)
         refusal = await keep_books(hear_update, Look(run=self._id, signals=(word,)))
         self._news = True
         if refusal:
@@ -126,13 +130,18 @@ class Run:
         for name in [name for name, errand in self._errands.items() if errand.done()]:
             await self._errands.pop(name)
         had_news, self._news = self._news or bool(self._signals), False
-        signals = self._signals[:_SIGNALS_AT_ONCE]
-        del self._signals[:_SIGNALS_AT_ONCE]
-        picture = await keep_books(look_at_run, Look(run=self._id, signals=tuple(signals)))
+        picture = await keep_books(look_at_run, Look(run=self._id, signals=self._take_signals()))
         workflow.set_current_details(picture.details)
         if had_news or not self._stints.keys() <= {*picture.ready, picture.merging}:
             await self._tell_stints(Task.nudge)
         return picture
+
+    def _take_signals(self) -> tuple[Signal, ...]:
+        """The oldest, as many as one payload holds."""
+        sizes = accumulate(len(word.payload or "") for word in self._signals[:_SIGNALS_AT_ONCE])
+        fitting = sum(size <= _LONGEST_SIGNAL for size in sizes)
+        taken, self._signals = self._signals[:fitting], self._signals[fitting:]
+        return tuple(taken)
 
     async def _start_work(self, picture: RunPicture) -> None:
         if picture.effect:

@@ -108,6 +108,9 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
             raise BadInput("An undo is under way or in doubt. Let it end, or answer it, first.")
         undos = [request for request in run.open_requests if request.about == "undo"]
         return [*withdrawn(undos, f"{word.task} is tried again", word.by), e.EffectsRetried()]
+    if word.task not in run.tasks and word.task in (spec.name for spec in run.settings.effects):
+        others = f" Name {stuck[0]}, which brings the others back too." if stuck else ""
+        raise BadInput(f"Effect {word.task} has neither failed nor been declined.{others}")
     task = find_task(run, word.task)
     if task.status not in ("shelved", "skipped"):
         raise BadInput(f"Task {task.id} is {task.status}; only a shelved task can be retried.")

@@ -9,6 +9,7 @@ from nightcrew.core.state import Effect, Run
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import digest
 
+NOT_STARTED = "It was approved before, and did not start."
 _READ_BY = {
     "make": ("Makefile", "GNUmakefile", "makefile"),
     "just": ("justfile", "Justfile"),
@@ -21,6 +22,12 @@ def effect_key(run: Run, effect: Effect) -> str:
     """The same on every attempt, and for the undo of what those attempts did."""
     parts = (run.id, run.started, run.effects_on, effect.spec.name, effect.generation)
     return digest(*parts, length=32)
+
+
+def awaiting_outcome(run: Run, seen: Effect) -> bool:
+    """Whether the start that `seen` knows of is still the latest, and is not settled."""
+    start = (seen.spec.name, seen.starts, seen.started_at)
+    return any(e.starts and (e.spec.name, e.starts, e.started_at) == start for e in run.effects)
 
 
 def due_for_effects(run: Run) -> list[Event]:
@@ -67,11 +74,7 @@ def _ask(run: Run, effect: Effect, about: RequestKind) -> RequestOpened:
         summary = f"Only {tally(run)}. Undo {spec.name}: {command}"
     else:
         summary = f"Run {spec.name}: {command}"
-    again = (
-        (effect.detail,)
-        if effect.detail and effect.result == "pending" and about == "effect"
-        else ()
-    )
+    again = [effect.detail] if effect.detail.startswith(NOT_STARTED) else []
     request = new_request(run, about, None, f"effect:{spec.name}", summary, (spec, run.effects_on))
     return request.but(
         effect=spec, commit=run.effects_on, flags=(*again, *_agents_files(run, spec))
@@ -90,7 +93,8 @@ def _agents_files(run: Run, spec: EffectSettings) -> list[str]:
     def is_named(file: str) -> bool:
         module = file.removesuffix(".py").replace("/", ".")
         inside = any(f"/{word}/" in f"/{file}/" for word in words)
-        return inside or module in words or (" " in file and file in commands)
+        by_path = any(word.endswith(f"/{file}") for word in words)  # As in $PWD/deploy.sh.
+        return inside or by_path or module in words or (" " in file and file in commands)
 
     named = sorted(filter(is_named, changed))
     flags = [

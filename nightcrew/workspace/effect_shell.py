@@ -9,16 +9,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import psutil
 
 from nightcrew.host.awake import awake
 from nightcrew.host.files import Halted
 from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.processes import KEPT_BYTES, Finished
+from nightcrew.workspace.processes import KEPT_BYTES, Finished, kill_marked
 from nightcrew.workspace.sandbox import NETWORK_VARIABLES
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
+_MARK = "NIGHTCREW_COMMAND"
 # The worker holds the other end of the lifeline, so its death ends the command. A command that
 # ends by itself may leave a server running, which must not keep the lock.
 _WRAPPER = """
@@ -34,8 +36,13 @@ class EffectShell:
     env: Mapping[str, str]
     secrets: Mapping[str, str]
 
-    def run(self, command: str, limit: float, halt: threading.Event, lock: int | None) -> Finished:
-        """`lock` stays held for as long as the command runs, even if this process is gone."""
+    def run(
+        self, command: str, limit: float, halt: threading.Event, lock: int | None, mark: str
+    ) -> Finished:
+        """`lock` stays held for as long as the command runs, even if this process is gone.
+
+        `mark` is for finding what leaves the command's group, as anything under `timeout` does.
+        """
         lifeline, held = os.pipe()
         fds = [lifeline] if lock is None else [lifeline, lock]
         wrapper = _WRAPPER.format(lifeline=lifeline, closed=" ".join(f"{fd}>&-" for fd in fds))
@@ -43,7 +50,7 @@ class EffectShell:
             process = subprocess.Popen(
                 ["bash", "-c", wrapper, "effect", command],
                 cwd=self.checkout,
-                env={**self.env, **self.secrets},
+                env={**self.env, **self.secrets, _MARK: mark},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -55,18 +62,34 @@ class EffectShell:
                 pass
             if code is None:
                 _kill(process)
-                if halt.is_set():
-                    raise Halted
-            output.seek(max(output.seek(0, os.SEEK_END) - KEPT_BYTES, 0))
-            printed = output.read(KEPT_BYTES)
-        for name, value in sorted(self.secrets.items(), key=lambda secret: -len(secret[1])):
-            printed = printed.replace(os.fsencode(value), f"[{name}]".encode())
-        return Finished("timed_out" if code is None else code, printed, limit)
+            if code is None or code < 0:
+                kill_marked(_MARK, mark)
+            if code is None and halt.is_set():
+                raise Halted
+            return Finished("timed_out" if code is None else code, self._tail(output), limit)
+
+    def _tail(self, output: IO[bytes]) -> bytes:
+        """The end of what was printed, with each secret replaced by its name."""
+        start = output.seek(max(output.seek(0, os.SEEK_END) - KEPT_BYTES, 0))
+        printed = output.read(KEPT_BYTES)
+        # A shell drops the line break that a secret read from a file ends with.
+        hidden = {os.fsencode(v.strip()): name for name, v in self.secrets.items() if v.strip()}
+        for value in sorted(hidden, key=len, reverse=True):
+            printed = printed.replace(value, f"[{hidden[value]}]".encode())
+        # The cut may have gone through a secret, whose rest would not be recognised.
+        return printed[max(map(len, hidden), default=0) :] if start else printed
+
+
+def still_runs(mark: str) -> bool:
+    """Whether anything that a command started is alive, though its worker and its shell are not."""
+    everyone = psutil.process_iter(["environ"])
+    return any((process.info["environ"] or {}).get(_MARK) == mark for process in everyone)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
     descendants = psutil.Process(process.pid).children(recursive=True)
-    os.killpg(process.pid, signal.SIGKILL)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
     for descendant in descendants:
         with suppress(psutil.Error):
             descendant.kill()
