@@ -12,10 +12,12 @@ from nightcrew.core.events import Banked, Delivered, Outdated, TaskShelved
 from nightcrew.core.failures import Failure
 from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import GitError
+from nightcrew.workspace.landing import InTheWay
 
 
 @activity.defn
@@ -38,8 +40,9 @@ def commit_change(job: Job, bench: Bench, parents: list[GitId]) -> GitId:
 
 
 def push_failure(job: Job, what: str, error: GitError) -> Failure:
-    """A refusal will come again. Only a remote that could not be reached is worth another try."""
-    refused = "rejected]" in str(error) or job.repository.path is not None
+    """A refusal will come again. A lock, or a remote out of reach, is worth another try."""
+    local = job.repository.path is not None or isinstance(error, InTheWay)
+    refused = (local or "rejected]" in str(error)) and ".lock': File exists" not in str(error)
     return Failure(fault="permanent" if refused else "error", error=f"{what} {error}")
 
 
@@ -51,12 +54,14 @@ def _deliver(job: Job) -> Done | Failure:
         if known and not job.repository.fetch(bench.git, known):
             return Done(Outdated(task=task.id))
         commit = _next_commit(job, bench, known)
-        if known and tip not in (known, commit):  # A person has added to it.
-            return Done(Outdated(task=task.id))
-        try:
-            job.repository.push(bench.git, commit, branch)
-        except GitError as error:
-            return push_failure(job, f"The branch {branch} could not be written.", error)
+        written = tip and job.repository.fetch(bench.git, tip) and bench.holds(tip, commit)
+        if not written:
+            if known and tip != known:  # A person has added to it.
+                return Done(Outdated(task=task.id))
+            try:
+                job.repository.push(bench.git, commit, branch)
+            except GitError as error:
+                return push_failure(job, f"The branch {branch} could not be written.", error)
     to_merge = job.run.settings.deliver == "merge"
     return Done(Delivered(task=task.id, branch=branch, commit=commit, to_merge=to_merge))
 
@@ -79,6 +84,10 @@ def _bank(job: Job) -> Done | Failure:
     branch = branch_name(job.run.id, task.id) + PARTIAL_SUFFIX
     with open_bench(job.mirror, job.packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        if gated := job.run.settings.gate.among(bench.git.changed(bench.base, tree)):
+            tree = bench.without(tree, gated)
+            left_out = f"Gated paths are left off {branch}: {one_line(', '.join(gated), 300)}"
+            shelved = [TaskShelved(task=task.id, reason=f"{task.ending} {left_out}")]
         # Work that is banked again goes on top of what was banked before.
         parent = job.repository.fetch(bench.git, task.banked) if task.banked else None
         message = partial_commit_message(job.run, task)

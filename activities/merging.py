@@ -49,16 +49,18 @@ def _merge(job: Job) -> Done | Failure:
         commit = commit_change(job, bench, [bench.base])
         if not bench.holds(tip, commit):
             branch = job.repository.tip(branch_name(job.run.id, task.id))
-            if tip != bench.base or branch not in (task.tip, None):
+            if tip != bench.base or branch not in (task.tip, None) or task.steered:
                 return Done(Outdated(task=task.id))
             if not job.may_go_on():
                 raise Halted
             try:
                 land(job.repository, bench.git, tip, commit, base)
             except GitError as error:
-                if _base_tip(job) != tip:
+                if (now := _base_tip(job)) == tip:
+                    what = f"The approved change could not go into {base}."
+                    return push_failure(job, what, error)
+                if not bench.holds(now, commit):
                     return Done(Outdated(task=task.id))
-                return push_failure(job, f"The approved change could not go into {base}.", error)
     return Done(Merged(task=task.id, base=base, commit=commit))
 
 
@@ -97,16 +99,19 @@ def _catch_up(
     """The task's new base, its work on that base, and the files in conflict."""
     task = job.task
     assert task.start and task.snapshot
-    snapshot = task.snapshot if task.revising else task.rounds[-1].change.snapshot
-    tree, base = bench.deliverable(task.start.snapshot, snapshot), task.merged or bench.base
+    if task.merged:  # The base holds its work, and has the last word on what became of that.
+        base, tree = base_tip, bench.git.tree_of(base_tip)
+    else:
+        snapshot = task.snapshot if task.revising else task.rounds[-1].change.snapshot
+        base, tree = bench.base, bench.deliverable(task.start.snapshot, snapshot)
     conflicts: list[str] = []
-    if tip and task.tip:
+    if tip:
         if not job.repository.fetch(bench.git, tip):
             raise GitError(f"cannot fetch {tip} from {job.repository.location}")
-        if tip != task.tip:
-            seen = job.repository.fetch(bench.git, task.tip) or base
-            tree, conflicts = bench.three_way(seen, tree, tip)
         shared = bench.git.ask("merge-base", tip, base_tip)
+        if tip != task.tip:
+            seen = task.tip and job.repository.fetch(bench.git, task.tip)
+            tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
         if shared and bench.holds(shared, base):
             base = shared
     if job.run.settings.deliver == "branch" and tip:

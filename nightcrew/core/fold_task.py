@@ -46,8 +46,7 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskDropped():
             return task.but(dropped=event.reason)
         case e.TaskSkipped():
-            cleared = task.but(dropped=None, steered=False, held=None, request=None, approval=None)
-            return cleared.but(status="skipped", reason=event.reason)
+            return _skipped(task, event.reason)
         case e.Briefed():
             return _briefed(task, event)
         case e.Submitted():
@@ -264,7 +263,7 @@ def _synced(task: Task, event: e.Synced) -> Task:
         notes = [note for note in task.coder.notes if note.prompt != "synced"]
         moved = _with_conversation(moved, "coder", notes=(Note(prompt="synced"), *notes))
     if event.change is None:
-        return moved.but(phase="coding", approval=None)
+        return moved.but(phase="coding")
     last = task.rounds[-1]
     verdict = last.verdict if event.change.patch_id == last.change.patch_id else None
     return _with_round(moved, change=event.change, tests=None, verdict=verdict).but(phase="testing")
@@ -280,6 +279,12 @@ def _reopened(task: Task) -> Task:
     if not task.ended:
         return task.but(shift=task.shift.but(first_round=len(task.rounds), test_timeouts=0))
     return _fresh_shift(task)
+
+
+def _skipped(task: Task, reason: str) -> Task:
+    """Dropping a task takes back its approval, so a retry asks again."""
+    task = task.but(request=None, held=None, ending=None, declined_at=0, approval=None)
+    return task.but(status="skipped", reason=reason, dropped=None, steered=False)
 
 
 def _retried(task: Task) -> Task:

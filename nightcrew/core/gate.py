@@ -26,10 +26,12 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
     if next_delivery(run, task) or not task.start:
         return []
     round, base = task.rounds[-1], run.pins.base
-    subject, gated = one_line(round.summary.strip().splitlines()[0]), gated_paths(run, task)
+    subject, gated = one_line(round.summary.strip().partition("\n")[0]), gated_paths(run, task)
     flags = task.flags
     if gated:
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
+    if task.approval:
+        flags += ("An earlier version was approved. This is no longer the same change.",)
     if run.settings.deliver == "merge":
         summary = f"Merge {task.id} into {base}: {subject}"
         request = new_request(run, "merge", task.id, f"gate:{task.id}", summary, round.change.diff)

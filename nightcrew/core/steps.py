@@ -30,6 +30,8 @@ class TaskPicture(Value):
     step: Step | None
     """None when the task has ended, needs a person, or must rest."""
     wait: float = 0
+    merging: bool = False
+    """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
     history_events: int
 
 
@@ -108,11 +110,16 @@ def _is_merging(run: Run, task: Task) -> bool:
 
 
 def merging_task(run: Run) -> str | None:
-    """Merges go one at a time, in order of approval, each through its rebase and tests."""
+    """Merges go one at a time, in order of approval, each through its rebase and tests.
+
+    One that comes back from the shelf with an older approval waits for the step in flight.
+    """
     queue = [
-        (t.approval.seq, t.id) for t in run.tasks.values() if t.approval and _is_merging(run, t)
+        (task.attempt is None, task.approval.seq, task.id)
+        for task in run.tasks.values()
+        if task.approval and _is_merging(run, task)
     ]
-    return min(queue)[1] if queue else None
+    return min(queue)[-1] if queue else None
 
 
 def is_full(run: Run, task: Task) -> bool:
@@ -124,6 +131,7 @@ def task_picture(run: Run, task: Task, now: float, wait: float = 0) -> TaskPictu
     return TaskPicture(
         step=next_step(run, task),
         wait=max(wait, task.tries.retry_at - now, 0),
+        merging=_is_merging(run, task),
         history_events=run.settings.limits.history_events,
     )
 

@@ -39,6 +39,8 @@ class Entry(Value):
 def audit(journal: Journal, run: Run) -> Iterator[Entry]:
     for record in journal.records(run.id):
         event = record.event
+        if record.seq > run.seq:  # It may answer a request that `run` does not hold yet.
+            return
         if not isinstance(event, e.WordHeard | e.WordIgnored):
             continue
         t = datetime.fromtimestamp(record.t, UTC)

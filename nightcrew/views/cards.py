@@ -112,7 +112,8 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
         yield Paragraph(
             f"One commit ({size}) goes onto {base} in {repo}, by fast-forward. If {base} has moved "
             f"from {str(request.commit)[:10]}, the change is rebased and tested again, and you are "
-            "asked anew unless it is the same change. No model is called unless it needs rework."
+            "asked anew unless it is the same change. The same change calls no model, and so "
+            "costs nothing more."
         )
     else:
         branch = branch_name(run.id, request.task)

@@ -15,6 +15,9 @@ from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.packs import pack_between, unpack
 from nightcrew.workspace.snapshots import EXACT_BYTES
 
+# A `-diff` or `binary` in .gitattributes would hide a text file's change from those who judge it.
+_DIFF_BY_CONTENT = "* !diff\n"
+
 
 @dataclass(frozen=True)
 class Stat:
@@ -56,8 +59,15 @@ class Bench:
         git("read-tree", onto)
         git("update-index", "--force-remove", "-z", "--stdin", input=removed)
         git("update-index", "--add", "--replace", "-z", "--stdin", input=written)
-        attributes.unlink()
+        attributes.write_text(_DIFF_BY_CONTENT)
         return git.line("write-tree")
+
+    def without(self, tree: GitId, paths: Sequence[str]) -> GitId:
+        """`tree`, with these paths as the base has them."""
+        self.git("read-tree", tree)
+        only = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        self.git("reset", "--quiet", self.base, *only, input=nul_joined(paths))
+        return self.git.line("write-tree")
 
     def three_way(self, ancestor: GitId, ours: GitId, theirs: GitId) -> tuple[GitId, list[str]]:
         """The merged tree, with markers in the files that are returned as conflicts."""

@@ -2,8 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.values import GitId
@@ -13,6 +15,10 @@ from nightcrew.workspace.repository import Repository
 _OLDEST_GIT = (2, 39)
 _CHECKOUT_IS_READY = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
 _BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+
+class InTheWay(GitError):
+    """A person's unfinished work in a checkout stands in the way of a merge."""
 
 
 def check_can_merge(repository: Repository, base: str) -> None:
@@ -38,23 +44,30 @@ def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str)
     checkout(*fetch, "--no-recurse-submodules", "--", str(source.git_dir), new)
     try:
         _check_nothing_untracked_is_lost(checkout, old, new)
-        checkout.attempt("update-index", "-q", "--refresh")
-        checkout("read-tree", "-m", "-u", old, new)
+        _switch_files(checkout, old, new)
     except GitError as error:
-        raise GitError(
+        if "index.lock" in str(error):
+            raise
+        raise InTheWay(
             f"Uncommitted work in {checkout.cwd} is in the way, and was left alone. "
             f"Commit or stash it. {error}"
         ) from None
     try:
         repository.push(source, new, base, _CHECKOUT_IS_READY)
     except GitError:
-        if repository.tip(base) != new:
-            checkout.attempt("read-tree", "-m", "-u", new, old)
+        # Not back to `old`: the branch may have moved meanwhile, and may even hold the change.
+        with suppress(GitError):
+            _switch_files(checkout, new, "HEAD")
         raise
 
 
+def _switch_files(checkout: Git, old: GitId, new: GitId) -> None:
+    checkout.attempt("update-index", "-q", "--refresh")
+    checkout("read-tree", "-m", "-u", "--no-recurse-submodules", old, new)
+
+
 def _checkout_of(repository: Repository, base: str) -> Git | None:
-    location = repository.location.removeprefix("file://")
+    location = str(repository.path or unquote(repository.location.removeprefix("file://")))
     if not location.startswith("/"):
         return None
     git, ref, found = replace(repository.git, cwd=Path(location)), f"refs/heads/{base}", None
@@ -66,7 +79,7 @@ def _checkout_of(repository: Repository, base: str) -> Git | None:
             rebasing = any(f.read_text().strip() == ref for f in own.glob("rebase-*/head-name"))
             merging = line != "detached" and any((own / name).exists() for name in _BUSY)
             if rebasing or merging:
-                raise GitError(f"A rebase or merge of {base} is under way in {checkout.cwd}.")
+                raise InTheWay(f"A rebase or merge of {base} is under way in {checkout.cwd}.")
             if line != "detached":
                 found = checkout
     return found
@@ -75,10 +88,19 @@ def _checkout_of(repository: Repository, base: str) -> Git | None:
 def _check_nothing_untracked_is_lost(checkout: Git, old: GitId, new: GitId) -> None:
     """Git refuses to overwrite an untracked file, unless it is ignored, as `.env` would be."""
     tracked = set(nul_split(checkout("ls-files", "-z")))
-    folders = {str(folder) for path in tracked for folder in Path(path).parents}
-    for added in checkout.changed(old, new, "A"):
-        for path in (Path(added), *Path(added).parents[:-1]):
-            full = checkout.cwd / path
-            in_the_way = os.path.lexists(full) if str(path) == added else full.is_file()
-            if in_the_way and str(path) not in tracked and str(path) not in folders:
+    for added in map(Path, checkout.changed(old, new, "A")):
+        for path in _displaced_by(checkout.cwd, added):
+            if str(path) not in tracked:
                 raise GitError(f"The change would overwrite {path}.")
+
+
+def _displaced_by(root: Path, added: Path) -> list[Path]:
+    """The files and links that must go for there to be a file at `added`."""
+    for path in (*reversed(added.parents[:-1]), added):
+        if not _is_folder(root / path):
+            return [path] if os.path.lexists(root / path) else []
+    return [path.relative_to(root) for path in (root / added).rglob("*") if not _is_folder(path)]
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
