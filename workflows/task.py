@@ -21,6 +21,7 @@ class Task:
     @workflow.run
     async def run(self, task: TaskRef) -> None:
         picture = await keep_books(look_at_task, task)
+        merging = picture.merging
         while picture.step:
             if picture.wait:
                 await until(lambda: self._nudged or self._winding_down, picture.wait)
@@ -28,7 +29,9 @@ class Task:
                     return
             self._nudged = False
             picture = await take(picture.step)
-            if self._winding_down or history_is_long(picture.history_events):
+            # `Run` hands on the turn to merge, and a slot for any rework, only when a stint ends.
+            turned = picture.merging != merging
+            if turned or self._winding_down or history_is_long(picture.history_events):
                 return
 
     @workflow.signal
