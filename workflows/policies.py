@@ -5,6 +5,7 @@ written. It does so without limit, since a limit would turn crashes into failure
 fails is an event instead, and `core.failures` answers it with a wait, a request or the shelf.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import TypeVar
@@ -33,6 +34,12 @@ async def keep_books(activity: Callable[[In], Awaitable[Out]], argument: In) -> 
     return await _execute(activity, argument, None, timedelta())
 
 
+async def run_errand(activity: Callable[[str], Awaitable[float]], run: str, summary: str) -> None:
+    """An errand keeps to its own timeouts, and says how long to leave it before the next."""
+    if wait := await _execute(activity, run, summary, timedelta(days=1)):
+        await workflow.sleep(wait)
+
+
 async def _execute(
     activity: Callable[[In], Awaitable[Out]], argument: In, summary: str | None, limit: timedelta
 ) -> Out:
@@ -57,3 +64,7 @@ async def until(condition: Callable[[], bool], seconds: float | None) -> None:
         await workflow.wait_condition(condition, timeout=seconds)
     except TimeoutError:
         return
+    except asyncio.CancelledError:
+        # The SDK may raise a workflow's cancellation in every wait, even in a shielded task.
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
