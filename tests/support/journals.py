@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nightcrew.core import events as e
 from nightcrew.core.detectors import result_fingerprint
+from nightcrew.core.evidence import Change, TestResult
 from nightcrew.core.fold import apply
 from nightcrew.core.messages import Call
 from nightcrew.core.prices import priced, worst_case
@@ -67,7 +68,7 @@ def shell(command, result="", **more):
 
 def submission(snapshot, revised=1):
     ids = {"snapshot": snapshot, "tree": snapshot, "pack": "pack", "diff": "diff"}
-    change = e.Change(**ids, files=("app.py",), file_count=1, added=revised, removed=0)
+    change = Change(**ids, files=("app.py",), patch_id=str(ids), added=revised, removed=0)
     event = e.Submitted(task="", change=change, summary="Do it", revised=revised)
     return Use('{"summary": "Do it"}', "submit", "Submitted.", snapshot, also=event)
 
@@ -112,7 +113,7 @@ def outcome(attempt, tests="passed"):
             spend = replied(attempt).outcome.spend
             return Done(e.Compacted(task=task, summary="s", messages=("m",), size=10, spend=spend))
         case "test":
-            result = e.TestResult(command="true", outcome=tests, ending="ended", output="output")
+            result = TestResult(command="true", outcome=tests, ending="ended", output="output")
             return Done(e.Tested(task=task, result=result))
         case "deliver":
             return Done(e.Delivered(task=task, branch="branch", commit="commit"))
