@@ -14,6 +14,7 @@ from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
+from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import GitError
@@ -46,6 +47,12 @@ def push_failure(job: Job, what: str, error: GitError) -> Failure:
     return Failure(fault="permanent" if refused else "error", error=f"{what} {error}")
 
 
+def _push(job: Job, bench: Bench, commit: GitId, branch: str) -> None:
+    if not job.may_go_on():
+        raise Halted
+    job.repository.push(bench.git, commit, branch)
+
+
 def _deliver(job: Job) -> Done | Failure:
     task, branch = job.task, branch_name(job.run.id, job.task.id)
     tip = job.repository.tip(branch)
@@ -59,7 +66,7 @@ def _deliver(job: Job) -> Done | Failure:
             if known and tip != known:  # A person has added to it.
                 return Done(Outdated(task=task.id))
             try:
-                job.repository.push(bench.git, commit, branch)
+                _push(job, bench, commit, branch)
             except GitError as error:
                 return push_failure(job, f"The branch {branch} could not be written.", error)
     to_merge = job.run.settings.deliver == "merge"
@@ -93,7 +100,7 @@ def _bank(job: Job) -> Done | Failure:
         message = partial_commit_message(job.run, task)
         commit = bench.commit(tree, [parent or bench.base], message, task.declined_at)
         try:
-            job.repository.push(bench.git, commit, branch)
+            _push(job, bench, commit, branch)
         except GitError as error:
             return push_failure(job, f"The branch {branch} could not be written.", error)
     return Done(Banked(task=task.id, branch=branch, commit=commit), shelved)

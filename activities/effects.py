@@ -27,7 +27,7 @@ from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
 from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.blobs import Blob
-from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
+from nightcrew.workspace.effect_shell import EffectShell, effect_shell, end_leftovers, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
 
@@ -99,6 +99,8 @@ class _Attempt:
 
     def _act(self, shell: EffectShell, key: str, lock: int | None) -> float:
         spec, undo = self.effect.spec, self.effect.undoing
+        if self.effect.starts:
+            end_leftovers(self._mark)
         if self.effect.starts and self._ask(shell):  # It may have got through since the last word.
             return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):

@@ -29,6 +29,7 @@ from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.hearing import hear
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details
+from nightcrew.workspace.cache import discard_pristine
 
 
 class Opening(Value):
@@ -134,14 +135,16 @@ def _look_at_run(look: Look) -> RunPicture:
             if signal.key not in tx.run(look.run).keys:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
         run = settle_run(tx, look.run)
+    if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
+        bases = {task.start.commit for task in run.tasks.values() if task.start and not task.ended}
+        discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
     return _picture(run)
 
 
 def _picture(run: Run) -> RunPicture:
     limits = run.settings.limits
-    counting = run.curfew is not None and not run.paused
+    counting = run.curfew is not None and run.status == "running"
     return RunPicture(
-        seq=run.seq,
         ready=ready_tasks(run),
         concurrency=limits.concurrency,
         merging=ready_merge(run),

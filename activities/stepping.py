@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -120,7 +121,8 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
     except Halted:
         return None
     except SetupFailed as failed:
-        output = decode_output(failed.finished.output)
+        # `setup` is given proxy and index URLs, which may hold passwords.
+        output = re.sub(r"://[^/\s]+@", "://****@", decode_output(failed.finished.output))
         error = f"`setup` {failed.finished.ending}. {one_line(output.strip()[-300:], 300)}"
         result = Failure(fault="permanent", error=error.strip(), output=job.keep(output))
     except Problem as problem:
@@ -128,5 +130,14 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
     except Exception as error:
         _log.exception("Step %s of %s failed", job.attempt.intent.step, job.task.id)
         result = Failure(fault="error", error=f"{type(error).__name__}: {error}", spend=job.owed)
-    # What a command made of a full disk says nothing about the task, so it is run again later.
-    return None if job.attempt.model is None and context().home.disk_trouble() else result
+    if job.attempt.model is None and context().home.disk_trouble():
+        return await asyncio.to_thread(_after_full_disk, job)
+    return result
+
+
+def _after_full_disk(job: Job) -> Failure | None:
+    """What a step made of a full disk is void. If the task itself filled it, that is a failure."""
+    discard_all(workspaces_folder(job.run.id) / job.task.id)
+    if context().home.disk_trouble():
+        return None
+    return Failure(fault="error", error="The task's own files filled the disk.")

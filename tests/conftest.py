@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.crew import Crew, Night, Repo
+from tests.support.journals import Desk
 from tests.support.model_server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -44,3 +45,8 @@ def night(crew, repo, model):
 @pytest.fixture
 def own_night(own_crew, repo, model):
     return Night(own_crew, repo, model)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path / "journal.db")

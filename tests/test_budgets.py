@@ -17,18 +17,13 @@ from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.store import Journal
 from nightcrew.service.record import read_record
 from tests.support.crew import Night, tasks, wait_for
-from tests.support.journals import DAY, Desk, Use, replied, shell, submission
+from tests.support.journals import DAY, Use, replied, shell, submission
 from tests.support.model_server import SUBMIT, Say, bash, plays
 from tests.support.processes import HeldReply, Service, kill, running
 
 # Each leaves room for exactly three of a `Hand`'s turns.
 THREE_TURNS = {"usd": 0.45, "tokens": 450, "turns": 3, "tool_calls": 3, "time": 6}
 THREE_LINES = plays(*(bash(f"echo {n} >> lines.txt") for n in range(3)), SUBMIT)
-
-
-@pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path / "journal.db")
 
 
 def journal_of(night):

@@ -6,15 +6,10 @@ import pytest
 
 from nightcrew.core.events import TaskWarned
 from tests.support.crew import tasks
-from tests.support.journals import Desk, Use, shell, submission, verdict
+from tests.support.journals import Use, shell, submission, verdict
 from tests.support.model_server import SUBMIT, bash, plays
 
 SLIDE = [(420, 5), (380, 4), (130, 2), (55, 1), (41, 1), (36, 1)]
-
-
-@pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path / "journal.db")
 
 
 @pytest.fixture

@@ -23,12 +23,7 @@ from nightcrew.journal.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
 from tests.support.crew import Crew
-from tests.support.journals import Desk, Use, replied, used
-
-
-@pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path / "journal.db")
+from tests.support.journals import Use, replied, used
 
 
 @pytest.fixture

@@ -386,6 +386,15 @@ def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
         assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+def test_an_agent_that_fills_the_disk_is_shelved_and_holds_nobody_up(cramped, model):
+    model.respond = plays(bash("yes > big"), SUBMIT)
+
+    [task] = cramped.run(code=1, retry={"attempts": 2, "backoff": "0.1s"})["tasks"]
+
+    assert task["status"] == "shelved"
+    assert "filled the disk" in task["reason"]
+
+
 def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(cramped, model):
     night, crew, reply = cramped, cramped.crew, HeldReply(model, turn=1)
     night.start()

@@ -9,7 +9,8 @@ import pytest
 from nightcrew.core.durations import format_duration, next_occurrence
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name, task_id_for
-from nightcrew.core.settings import MAX_BRIEF_CHARACTERS, MAX_TASKS
+from nightcrew.core.settings import MAX_BRIEF_CHARACTERS, MAX_TASKS, Settings
+from nightcrew.core.validation import validate
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.written import differences, from_file
 from tests.support.crew import Crew, tasks, write_toml
@@ -283,3 +284,16 @@ def test_bad_settings_exit_2_before_anything_starts(own_night, model):
 
     assert f"{config}: unknown key `limits.concurency`. Did you mean `concurrency`?" in done.stderr
     assert (done.stdout, own_night.crew.json("status"), model.requests) == ("", [], [])
+
+
+@pytest.mark.parametrize(
+    "repo", ["https://ada:token@host.invalid/r", "https://token@host.invalid/r"]
+)
+def test_a_credential_in_the_repositorys_url_is_refused_and_not_repeated(repo):
+    with pytest.raises(BadInput, match="credential helper") as refusal:
+        validate(
+            Settings,
+            {"test": "true", "model": {"name": "openai:gpt-5"}, "repo": repo},
+            "nightcrew.toml",
+        )
+    assert "token" not in str(refusal.value)

@@ -209,7 +209,12 @@ def _pass_on(session: "Session", id: str, name: str, as_json: bool) -> None:
     except Unavailable as error:
         say(f"{error}\nYour word is recorded all the same.", "yellow")
     run = session.journal.run(id)
-    say(f"Recorded. `nightcrew wait {run_argument(run)}` follows what comes of it.")
+    if run.paused:
+        say(
+            f"Recorded. The run is {run.status}: `nightcrew resume {run_argument(run)}` carries on."
+        )
+    else:
+        say(f"Recorded. `nightcrew wait {run_argument(run)}` follows what comes of it.")
     if as_json:
         print_json(view_run(run, session.home))
 

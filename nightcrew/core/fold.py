@@ -54,6 +54,8 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     run = run.but(tasks=run.tasks | {task.id: task})
     if isinstance(event, e.TaskRetried | e.TaskReopened):
         return _unfinished(run, t).but(declined=())
+    if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
+        return _unfinished(run, t)
     if isinstance(event, e.Merged):
         run = run.but(landed=event.commit)
     if not isinstance(event, e.StepFact):

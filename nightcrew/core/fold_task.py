@@ -257,7 +257,10 @@ def _synced(task: Task, event: e.Synced) -> Task:
         tip=event.tip,
         merged=None,
         conflicts=event.conflicts,
-        shift=Shift(first_round=len(task.rounds) - bool(event.change)),
+        shift=task.shift.but(
+            first_round=len(task.rounds) - bool(event.change),
+            rebases=task.shift.rebases + 1 if event.change else 0,
+        ),
     )
     if event.snapshot != task.snapshot:
         notes = [note for note in task.coder.notes if note.prompt != "synced"]
@@ -273,11 +276,19 @@ def _reopened(task: Task) -> Task:
     """Work that was delivered may have been built on since, so it is brought up to date first."""
     delivered = task.phase in ("delivering", "syncing") and (task.tip or task.merged)
     phase = "setup" if task.start is None else "syncing" if delivered else "coding"
+    # The calls of an unfinished turn come first, and one of them may be `submit`.
     task = task.but(
-        phase=phase, steered=False, revising=True, approval=None, on_branch=None, ending=None
+        phase=phase,
+        steered=task.conversation.mid_turn,
+        revising=True,
+        approval=None,
+        on_branch=None,
+        ending=None,
     )
     if not task.ended:
-        return task.but(shift=task.shift.but(first_round=len(task.rounds), test_timeouts=0))
+        return task.but(
+            shift=task.shift.but(first_round=len(task.rounds), test_timeouts=0, rebases=0)
+        )
     return _fresh_shift(task)
 
 

@@ -8,6 +8,7 @@ from nightcrew.core.events import (
     RequestOpened,
     RunFinished,
     RunPaused,
+    RunResumed,
     TaskFlagged,
     TaskReopened,
     TaskShelved,
@@ -34,9 +35,15 @@ def due_for_run(run: Run, now: float) -> list[Event]:
 
 
 def curfew_bell(run: Run, now: float) -> list[Event]:
-    if run.curfew is None or now < run.curfew or run.paused or run.finished:
+    if run.curfew is None or now < run.curfew or run.status != "running":
         return []
     return [RunPaused(reason="the curfew has passed (timeouts.curfew)")]
+
+
+def next_curfew(run: Run, now: float) -> list[Event]:
+    """A run that sat out its curfew parked must not be paused by it when a person answers."""
+    passed = run.curfew is not None and now >= run.curfew
+    return [RunResumed()] if passed and run.status == "parked" else []
 
 
 def due_for_task(run: Run, task: Task) -> list[Event]:
@@ -90,6 +97,9 @@ def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
             f"The last submission {one_line(last, 300)}"
         )
         output = tests.output if tests and not verdict else None
+    elif task.phase == "syncing" and task.shift.rebases >= run.settings.retry.attempts:
+        rebases = count(task.shift.rebases, "rebase")
+        reason = f"The base moved again during each of {rebases} (retry.attempts)."
     elif task.shift.seconds >= timeouts.task:
         reason = f"The task timed out after {format_duration(timeouts.task)} (timeouts.task)."
     elif (

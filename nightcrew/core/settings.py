@@ -266,6 +266,13 @@ class Settings(Value):
     effects: Annotated[tuple[EffectSettings, ...], Field(max_length=50)] = ()
     tasks: Annotated[tuple[TaskSettings, ...], Field(max_length=MAX_TASKS)] = ()
 
+    @field_validator("repo")
+    @classmethod
+    def _holds_no_credential(cls, repo: str) -> str:
+        if re.match(r"(?i)https?://[^/]*@|[a-z+]+://[^/]*:[^/]*@", repo):
+            raise ValueError("must not hold a credential; let git's credential helper supply it")
+        return repo
+
     @field_validator("setup", mode="before")
     @classmethod
     def _blank_is_no_setup(cls, command: object) -> object:

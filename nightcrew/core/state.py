@@ -89,6 +89,7 @@ class Shift(Value):
     retries: int = 0
     first_round: int = 0
     test_timeouts: int = 0
+    rebases: int = 0
     polish_warned_at: int = 0
     """The round at which the coder was told of a polish loop."""
 

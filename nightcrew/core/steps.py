@@ -36,7 +36,6 @@ class TaskPicture(Value):
 
 
 class RunPicture(Value):
-    seq: int
     ready: tuple[str, ...]
     """The tasks that should be at work now."""
     concurrency: int

@@ -116,6 +116,10 @@ def settle_dues(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
 
 
 def settle_run(tx: Transaction, id: str) -> Run:
+    """Record all that is due. A task with no step to take has no stint to do that for it."""
+    for task in tx.run(id).tasks.values():
+        if due_for_task(tx.run(id), task):
+            settle_dues(tx, id, task.id)
     while due := due_for_run(tx.run(id), tx.now):
         tx.append(id, due)
     return tx.run(id)

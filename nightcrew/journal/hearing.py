@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from nightcrew.core.decisions import decide
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import TaskFact, WordHeard, WordIgnored
+from nightcrew.core.events import WordHeard, WordIgnored
+from nightcrew.core.rules import next_curfew
 from nightcrew.core.text import one_line
 from nightcrew.core.words import parse_word
-from nightcrew.journal.attempts import settle_dues, settle_run
+from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.store import Transaction
 
 
@@ -38,8 +39,6 @@ def hear(
         word=word.model_dump(mode="json", exclude_none=True, exclude={"by", "key"}),
         keys=(*keys, word.key) if word.key else tuple(keys),
     )
-    tx.append(id, [heard, *changes])
-    for task in dict.fromkeys(change.task for change in changes if isinstance(change, TaskFact)):
-        settle_dues(tx, id, task)
+    tx.append(id, [heard, *next_curfew(tx.run(id), tx.now), *changes])
     settle_run(tx, id)
     return None

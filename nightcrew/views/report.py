@@ -77,7 +77,7 @@ def _effects(journal: Journal, run: Run) -> Iterator[Block]:
     yield Heading("Effects")
     yield Table(["Effect", "Status", ""], [[v.name, v.status, v.detail] for v in views])
     if not run.effects:
-        yield Paragraph("They are offered once every task is merged.")
+        yield Paragraph("They are offered once every task is merged, or dropped: nightcrew drop.")
     for effect in run.effects:
         if effect.result in ("failed", "declined"):
             yield from last_lines(journal, effect.output)

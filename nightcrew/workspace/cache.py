@@ -9,7 +9,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +101,7 @@ class Workspaces:
 
     def _pristine(self) -> tuple[Path, Marker]:
         """What `setup` made. It is built once for the run, and only ever copied."""
-        folder = self.root / f".pristine-{self.recipe.name}"
+        folder = self.root / f".pristine-{self.recipe.mirror.commit}-{self.recipe.name}"
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / "lock", self.halt):
             for path in _generations(folder)[-1:]:
@@ -153,6 +153,13 @@ def sweep(folder: Path) -> None:
                 (path / "marker").unlink(missing_ok=True)
                 remove_tree(path)
                 os.close(lock)
+
+
+def discard_pristine(root: Path, keep: Collection[GitId]) -> None:
+    """Each merge makes a new base, and `setup`'s result on an old one can be large."""
+    for folder in root.glob(".pristine-*"):
+        if folder.name.split("-")[1] not in keep:
+            sweep(folder)
 
 
 def discard_all(task: Path) -> None:

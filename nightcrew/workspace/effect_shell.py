@@ -63,7 +63,7 @@ class EffectShell:
             if code is None:
                 _kill(process)
             if code is None or code < 0:
-                kill_marked(_MARK, mark)
+                end_leftovers(mark)
             if code is None and halt.is_set():
                 raise Halted
             return Finished("timed_out" if code is None else code, self._tail(output), limit)
@@ -84,6 +84,10 @@ def still_runs(mark: str) -> bool:
     """Whether anything that a command started is alive, though its worker and its shell are not."""
     everyone = psutil.process_iter(["environ"])
     return any((process.info["environ"] or {}).get(_MARK) == mark for process in everyone)
+
+
+def end_leftovers(mark: str) -> None:
+    kill_marked(_MARK, mark)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

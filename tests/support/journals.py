@@ -116,11 +116,14 @@ def outcome(attempt, tests="passed"):
             result = TestResult(command="true", outcome=tests, ending="ended", output="output")
             return Done(e.Tested(task=task, result=result))
         case "deliver":
-            return Done(e.Delivered(task=task, branch="branch", commit="commit"))
+            to_merge = attempt.run.settings.deliver == "merge"
+            return Done(e.Delivered(task=task, branch="branch", commit="commit", to_merge=to_merge))
+        case "merge":
+            return Done(e.Merged(task=task, base="main", commit="merged"))
         case "bank":
             shelved = e.TaskShelved(task=task, reason=attempt.task.ending)
             return Done(e.Banked(task=task, branch="partial", commit="commit"), [shelved])
-    raise NotImplementedError(attempt.intent.does)
+    raise AssertionError(f"no outcome is scripted for {attempt.intent.does}")
 
 
 def _bids(run, task):
