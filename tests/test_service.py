@@ -339,6 +339,13 @@ class CrewOnASmallDisk(Crew):
         assert code in (None, done.returncode), done.stdout + done.stderr
         return done
 
+    def status(self, run):
+        return self.json("status", run)
+
+    def events(self, run, kind=None):
+        events = map(json.loads, self("log", run, "--json").stdout.splitlines())
+        return [event for event in events if kind in (None, event["kind"])]
+
     def fill(self):
         with (self.disk / "filler").open("ab", buffering=0) as filler, suppress(OSError):
             while filler.write(bytes(2**20)):

@@ -1,5 +1,6 @@
 """The `nightcrew` command. Commands import what they need when they run, so that it starts fast."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -39,3 +40,5 @@ def main() -> None:
         sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        gc.freeze()  # Spares the exit a last walk over everything that was imported.

@@ -6,9 +6,16 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import closing
 from pathlib import Path
 
+from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.journal.store import Journal
+from nightcrew.service.control import ask
+from nightcrew.service.record import Question
+from nightcrew.views.log import as_json
+from nightcrew.views.status import view_run
 
 NIGHTCREW = str(Path(sys.executable).with_name("nightcrew"))
 _IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
@@ -73,7 +80,7 @@ class Crew:
 
     def __init__(self, home):
         self.home = home
-        theirs = ("TEMPORAL_", "NIGHTCREW_", "ANTHROPIC_", "OPENAI_", "GIT_")
+        theirs = ("TEMPORAL_", "NIGHTCREW_", "ANTHROPIC_", "OPENAI_", "GIT_", "PYTHON")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         self.env |= {"NIGHTCREW_HOME": str(home), "TEMPORAL_CONFIG_FILE": f"{home}.no-profiles"}
 
@@ -96,12 +103,24 @@ class Crew:
         return json.loads(self(*args, "--json", **options).stdout)
 
     def events(self, run, kind=None):
-        events = map(json.loads, self("log", run, "--json").stdout.splitlines())
-        return [event for event in events if kind in (None, event["kind"])]
+        """What `log --json` prints, without the second that a command takes to start."""
+        with self.journal() as journal:
+            records = [r for r in journal.records(run) if kind in (None, r.event.kind)]
+        return [json.loads(as_json(record)) for record in records]
+
+    def status(self, run):
+        """Likewise, what `status --json` prints."""
+        with self.journal() as journal:
+            return view_run(journal.run(run), Home(self.home)).model_dump(mode="json")
+
+    def journal(self):
+        return closing(Journal(self.home / "journal.db"))
 
     def temporal(self, *args):
         """The `temporal` CLI, aimed at this home's server."""
-        command = [find_program("temporal"), *args, "--address", self.json("up")["address"]]
+        answer = ask(Home(self.home), Question()) if self.home.exists() else None
+        address = answer.ready.address if answer and answer.ready else self.json("up")["address"]
+        command = [find_program("temporal"), *args, "--address", address]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
 
 
@@ -131,7 +150,7 @@ class Night:
         return self.crew.json("wait", self.id, code=code)
 
     def status(self):
-        return self.crew.json("status", self.id)
+        return self.crew.status(self.id)
 
     def events(self, kind=None):
         return self.crew.events(self.id, kind)
