@@ -1,6 +1,7 @@
 """A night as its user sees it: tasks in, branches out, and the morning's commands."""
 
 import html
+import json
 import re
 import shlex
 import subprocess
@@ -153,6 +154,9 @@ def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service
         assert printed(morning, *shlex.split(command, comments=True))
     assert morning.wait(code=1)["status"] == "finished"
     assert [run["id"] for run in morning.crew.json("status")] == [morning.id]
+    assert morning.crew.json("status", morning.id) == morning.status()
+    logged = morning.crew("log", morning.id, "--json").stdout.splitlines()
+    assert list(map(json.loads, logged)) == morning.events()
     assert read_record(Home(morning.crew.home)).supervisor is None
 
 
