@@ -217,6 +217,9 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
 def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
     untested = bool(task.rounds) and task.rounds[-1].tests is None
     earlier = task.rounds[:-1] if untested else task.rounds
+    if task.rounds and event.change.tree != task.rounds[-1].change.tree:
+        # A patch id ignores where in a file a hunk lies, so it vouches only for a rebase.
+        task = task.but(approval=None, on_branch=None)
     latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
     return task.but(
         phase="testing", ending=None, conflicts=(), revising=False, rounds=(*earlier, latest)
@@ -263,7 +266,7 @@ def _synced(task: Task, event: e.Synced) -> Task:
         notes = [note for note in task.coder.notes if note.prompt != "synced"]
         moved = _with_conversation(moved, "coder", notes=(Note(prompt="synced"), *notes))
     if event.change is None:
-        return moved.but(phase="coding")
+        return moved.but(phase="coding", approval=None)
     last = task.rounds[-1]
     verdict = last.verdict if event.change.patch_id == last.change.patch_id else None
     return _with_round(moved, change=event.change, tests=None, verdict=verdict).but(phase="testing")

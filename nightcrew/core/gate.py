@@ -30,8 +30,8 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
     flags = task.flags
     if gated:
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
-    if task.approval:
-        flags += ("An earlier version was approved. This is no longer the same change.",)
+    if earlier := _superseded_approval(run, task):
+        flags += (f"This is not the change that was approved in request {earlier}.",)
     if run.settings.deliver == "merge":
         summary = f"Merge {task.id} into {base}: {subject}"
         request = new_request(run, "merge", task.id, f"gate:{task.id}", summary, round.change.diff)
@@ -39,3 +39,13 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
         summary = f"Write the branch of {task.id}, which changes gated paths: {subject}"
         request = new_request(run, "paths", task.id, f"gate:{task.id}", summary, round.change.diff)
     return block(run, task, request.but(round=round, commit=task.start.commit, flags=flags))
+
+
+def _superseded_approval(run: Run, task: Task) -> str | None:
+    """The task's last request at the gate, if a person approved another diff in it."""
+    for request in reversed(run.requests.values()):
+        if request.opened.task == task.id and (round := request.opened.round):
+            approved = request.closed and request.closed.answer == "approved"
+            differs = round.change.diff != task.rounds[-1].change.diff
+            return request.opened.id if approved and differs else None
+    return None
