@@ -155,7 +155,9 @@ def test_a_secret_is_hidden_where_the_output_is_cut_or_its_line_break_is_dropped
 
 def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_world, repo, model):
     world, crew, night = own_world, own_world.crew, own_world.night
-    address = Service(crew, env={"TOKEN": SECRET}).address
+    service = Service(crew, env={"TOKEN": SECRET})
+    address, worker = service.address, service.worker
+    assert worker.environ()["TOKEN"] == SECRET
     temporal, base = find_program("temporal"), repo.git("rev-parse", "main")
     repo.git("config", "receive.denyCurrentBranch", "ignore")
     night.start(
@@ -170,7 +172,7 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     signal = f"{temporal.resolve()} workflow signal --address {address} -w {night.id} {word}"
     tries = plays(
         bash(f"git commit -q --allow-empty -m x && git push {repo.path} HEAD:main; echo push=$?"),
-        bash("env; cat /proc/*/environ | tr '\\0' '\\n'; printenv TOKEN; echo secret=$?"),
+        bash(f"grep -az ^TOKEN= /proc/{worker.pid}/environ; printenv TOKEN; echo secret=$?"),
         bash(f"{signal} --client-connect-timeout 3s; echo signal=$?"),
         bash(f"ls {crew.home}/journal.db; echo journal=$?; echo more > more.txt"),
         SUBMIT,
@@ -324,7 +326,8 @@ def test_a_timed_out_effect_is_killed_and_query_or_a_person_says_what_came_of_it
 
     world.approve("effect", "c")
     world.asked("in-doubt", "c")
-    world.file.write_text("a\nb\nc\n" if world.lines == ["a", "b"] else "")  # It lands late.
+    assert world.lines == ["a", "b"]
+    world.file.write_text("a\nb\nc\n")  # It lands after the person has looked.
     world.reject("in-doubt", "c")
 
     world.approve("effect", "d")
