@@ -26,7 +26,8 @@ from workflows.run import Run
 from workflows.task import Task
 
 _SLOTS = 400
-_PASSED_THROUGH = ("activities", "nightcrew", "pydantic")
+# Imported afresh for each run, `workflows` would come from disk, and so from any upgrade since.
+_PASSED_THROUGH = ("activities", "nightcrew", "pydantic", "workflows")
 
 
 async def serve(embedded: str | None) -> None:
