@@ -7,7 +7,17 @@ from collections.abc import Callable
 
 import typer
 
-from nightcrew.cli import decide, look, operate, start
+from nightcrew.cli import (
+    decide,
+    first_steps,
+    investigate,
+    look,
+    operate,
+    retention,
+    rewind,
+    start,
+    web,
+)
 from nightcrew.cli.terminal import say
 from nightcrew.core.errors import Problem
 
@@ -24,12 +34,13 @@ def _panel(title: str, *commands: Callable[..., object]) -> None:
         app.command(rich_help_panel=title)(command)
 
 
-_panel("Start", start.run, start.spec, start.demo)
-_panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
+_panel("Start", first_steps.init, first_steps.doctor, start.run, start.spec, start.demo)
+_panel("Follow", start.wait, look.status, look.report, look.diff, look.log, web.web)
 _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
 _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
-_panel("Investigate", look.audit)
-_panel("Operate", operate.up, operate.down, operate.worker)
+_panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
+_panel("Rewind", rewind.checkout, rewind.fork, rewind.replay, rewind.bottle)
+_panel("Operate", operate.up, operate.down, operate.worker, retention.prune)
 
 
 def main() -> None:

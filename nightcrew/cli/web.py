@@ -1,0 +1,5 @@
+"""The command that serves the morning page."""
+
+
+def web() -> None:
+    raise NotImplementedError
