@@ -1,6 +1,5 @@
 """Commands that carry a person's word. Each returns once the word is in the journal."""
 
-import getpass
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,14 +8,13 @@ from typer import Argument, Option
 
 from nightcrew.cli.arguments import By, Config, Json, Reload, RunId, TaskId
 from nightcrew.cli.terminal import print_json, say
-from nightcrew.core.errors import BadInput, Problem, Unavailable
+from nightcrew.core.errors import BadInput, Problem
 
 if TYPE_CHECKING:
     from nightcrew.cli.session import Session
     from nightcrew.intake.pinning import Pinned
 
 RequestId = Annotated[str, Argument(metavar="REQUEST", help="An id from `nightcrew inbox`.")]
-_SETS_WORK_GOING = ("resume", "retry")
 
 
 def approve(
@@ -153,25 +151,9 @@ def stop(
 def speak(
     session: "Session", id: str, name: str, pinned: "Pinned | None" = None, /, **fields: object
 ) -> None:
-    """Record a word, with new settings if there are any, or refuse it and record only that."""
-    from nightcrew.core.decisions import decide
-    from nightcrew.core.words import parse_word
-    from nightcrew.intake.opening import reconfigure
-    from nightcrew.journal.hearing import hear
+    from nightcrew.intake.speaking import record_word
 
-    payload = {"by": _login()} | {key: value for key, value in fields.items() if value is not None}
-    word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
-    # A worker may act on the word at once, so it must have the key first.
-    if name != "stop":
-        session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
-    changes = None
-    with session.journal.write() as tx:
-        if pinned:
-            decide(tx.run(id), word)
-            changes = reconfigure(tx, id, pinned)
-        refusal = hear(tx, id, name, payload, via="cli")
-    if refusal:
-        raise BadInput(refusal)
+    changes = record_word(session, id, name, fields, pinned)
     if changes is not None:
         say("\n  ".join(["Reloaded the settings:", *(changes or ["nothing changed"])]))
 
@@ -201,13 +183,11 @@ def _command(
 
 
 def _pass_on(session: "Session", id: str, name: str, as_json: bool) -> None:
+    from nightcrew.intake.speaking import pass_on
     from nightcrew.views.cards import run_argument
     from nightcrew.views.status import view_run
 
-    try:
-        session.wake(id, path=name in _SETS_WORK_GOING)
-    except Unavailable as error:
-        say(f"{error}\nYour word is recorded all the same.", "yellow")
+    pass_on(session, id, name)
     run = session.journal.run(id)
     if run.paused:
         say(
@@ -217,10 +197,3 @@ def _pass_on(session: "Session", id: str, name: str, as_json: bool) -> None:
         say(f"Recorded. `nightcrew wait {run_argument(run)}` follows what comes of it.")
     if as_json:
         print_json(view_run(run, session.home))
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"

@@ -1,67 +1,14 @@
-"""What a command holds while it runs: the home, the journal, and a way to reach Temporal."""
+"""What a command holds while it runs."""
 
-import asyncio
-import os
-from typing import TYPE_CHECKING
+from nightcrew.cli.terminal import say
+from nightcrew.service.session import BaseSession, toolchain_variables
 
-from nightcrew.core.pins import Pins
-from nightcrew.host.home import Home
-from nightcrew.journal.store import Journal
-
-if TYPE_CHECKING:
-    from nightcrew.service.client import Temporal
+__all__ = ["Session", "toolchain_variables"]
 
 
-class Session:
-    def __init__(self, home: Home | None = None) -> None:
-        self.home = home or Home.from_environment()
-        self.journal = Journal(self.home.journal)
+class Session(BaseSession):
+    via = "cli"
+    fresh = True
 
-    @property
-    def embedded(self) -> bool:
-        from nightcrew.service.client import external_address
-
-        return external_address(self.home) is None
-
-    def hand_over(self, id: str, pins: Pins, *, path: bool) -> dict[str, str]:
-        """Give the embedded service this shell's variables for the run, and learn all it holds.
-
-        Only a command that sets work going replaces PATH. One that merely looks or answers may
-        come from a shell without the project's toolchain.
-        """
-        from nightcrew.service.control import ask
-        from nightcrew.service.record import Question
-
-        keys, tools = _present(pins.variables), toolchain_variables()
-        question = Question(run=id, hand=keys | tools if path else keys, offer=tools)
-        answer = ask(self.home, question)
-        return answer.variables if answer else {}
-
-    def wake(self, id: str, *, path: bool = False) -> "Temporal":
-        """Make sure that the run has a workflow, and that the workflow looks at the journal."""
-        from nightcrew.cli.terminal import say
-        from nightcrew.service.client import Temporal
-
-        async def wake() -> Temporal:
-            temporal = await Temporal.connect(self.home)
-            if temporal.ui:
-                self.hand_over(id, self.journal.run(id).pins, path=path)
-            await temporal.wake(id)
-            if not temporal.ui and not await temporal.has_worker():
-                say(
-                    f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.",
-                    "yellow",
-                )
-            return temporal
-
-        return asyncio.run(wake())
-
-
-def toolchain_variables() -> dict[str, str]:
-    from nightcrew.workspace.sandbox import NETWORK_VARIABLES
-
-    return _present({"PATH", "RUSTUP_HOME", "SSH_AUTH_SOCK", *NETWORK_VARIABLES})
-
-
-def _present(names: set[str]) -> dict[str, str]:
-    return {name: value for name in names if (value := os.environ.get(name))}
+    def warn(self, message: str) -> None:
+        say(message, "yellow")

@@ -1,0 +1,82 @@
+"""What a command or the page holds: the home, the journal, and a way to reach Temporal."""
+
+import asyncio
+import getpass
+import os
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+from nightcrew.core.pins import Pins
+from nightcrew.host.home import Home
+from nightcrew.journal.store import Journal
+
+if TYPE_CHECKING:
+    from nightcrew.service.client import Temporal
+
+
+class BaseSession(ABC):
+    via: ClassVar[str]
+    """How the audit says that a word came."""
+    fresh: ClassVar[bool]
+    """Whether its variables are a person's latest, and so replace those that the service holds."""
+
+    def __init__(self, home: Home | None = None) -> None:
+        self.home = home or Home.from_environment()
+        self.journal = Journal(self.home.journal)
+
+    @abstractmethod
+    def warn(self, message: str) -> None: ...
+
+    @property
+    def embedded(self) -> bool:
+        from nightcrew.service.client import external_address
+
+        return external_address(self.home) is None
+
+    def hand_over(self, id: str, pins: Pins, *, path: bool) -> dict[str, str]:
+        """Give the embedded service this process's variables for the run, and learn all it holds.
+
+        Only a command that sets work going replaces PATH. One that merely looks or answers may
+        come from a shell without the project's toolchain.
+        """
+        from nightcrew.service.control import ask
+        from nightcrew.service.record import Question
+
+        keys, tools = _present(pins.variables), toolchain_variables()
+        hand = keys | tools if path else keys
+        answer = ask(
+            self.home, Question(run=id, hand=hand if self.fresh else {}, offer=keys | tools)
+        )
+        return answer.variables if answer else {}
+
+    def wake(self, id: str, *, path: bool = False) -> "Temporal":
+        """Make sure that the run has a workflow, and that the workflow looks at the journal."""
+        from nightcrew.service.client import Temporal
+
+        async def wake() -> Temporal:
+            temporal = await Temporal.connect(self.home)
+            if temporal.ui:
+                self.hand_over(id, self.journal.run(id).pins, path=path)
+            await temporal.wake(id)
+            if not temporal.ui and not await temporal.has_worker():
+                self.warn(f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.")
+            return temporal
+
+        return asyncio.run(wake())
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+def toolchain_variables() -> dict[str, str]:
+    from nightcrew.workspace.sandbox import NETWORK_VARIABLES
+
+    return _present({"PATH", "RUSTUP_HOME", "SSH_AUTH_SOCK", *NETWORK_VARIABLES})
+
+
+def _present(names: set[str]) -> dict[str, str]:
+    return {name: value for name in names if (value := os.environ.get(name))}
