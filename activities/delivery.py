@@ -69,8 +69,8 @@ def _deliver(job: Job) -> Done | Failure:
                 _push(job, bench, commit, branch)
             except GitError as error:
                 return push_failure(job, f"The branch {branch} could not be written.", error)
-    to_merge = job.run.settings.deliver == "merge"
-    return Done(Delivered(task=task.id, branch=branch, commit=commit, to_merge=to_merge))
+    onward = job.run.settings.deliver != "branch"
+    return Done(Delivered(task=task.id, branch=branch, commit=commit, onward=onward))
 
 
 def _next_commit(job: Job, bench: Bench, tip: GitId | None) -> GitId:

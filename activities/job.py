@@ -16,7 +16,7 @@ from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.mirror import Mirror, mirror_of
 from nightcrew.workspace.repository import Repository
 from nightcrew.workspace.sandbox import Sandbox
 
@@ -70,12 +70,18 @@ class Job:
     def repository(self) -> Repository:
         return repository_of(self.run)
 
+    def redact(self, text: str) -> str:
+        return text
+
     def mirror_at(self, commit: GitId) -> Mirror:
         return Mirror.fetch(context().home, self.repository, commit, self.halt)
 
     @cached_property
     def mirror(self) -> Mirror:
-        return self.mirror_at(self.task.start.commit if self.task.start else self.run.pins.commit)
+        if self.task.start is None:
+            return self.mirror_at(self.run.pins.commit)
+        home, journal = context().home, context().journal
+        return mirror_of(home, self.repository, self.task.start, journal.blob, self.halt)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
         settings = self.run.settings

@@ -9,6 +9,7 @@ from activities import (
     model,
     notifications,
     prepare,
+    proposing,
     runs,
     testing,
     tools,
@@ -26,6 +27,7 @@ STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
     "bank": delivery.bank,
     "sync": merging.sync,
     "merge": merging.merge,
+    "propose": proposing.propose,
 }
 ACTIVITIES: list[Callable[..., object]] = [
     *STEPS.values(),

@@ -4,6 +4,7 @@ from itertools import count
 
 from nightcrew.core import events as e
 from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.chains import failed_predecessor
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
 from nightcrew.core.requests import withdrawn
@@ -90,7 +91,8 @@ def _add(run: Run, word: Add) -> list[e.Event]:
         raise BadInput(f"Run {run.id} has a task `{word.id}` already.")
     ids = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
     id = word.id or next(id for id in ids if id not in taken)
-    return [e.TaskAdded(spec=TaskSettings(id=id, brief=word.brief))]
+    after = tuple(find_task(run, name).id for name in word.after)
+    return [e.TaskAdded(spec=TaskSettings(id=id, brief=word.brief, after=after))]
 
 
 def _drop(task: Task, word: Drop) -> list[e.Event]:
@@ -114,6 +116,12 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
     task = find_task(run, word.task)
     if task.status not in ("shelved", "skipped"):
         raise BadInput(f"Task {task.id} is {task.status}; only a shelved task can be retried.")
+    if failed := failed_predecessor(run, task):
+        follows = "it comes back with that one" if task.skipped_for else "then this one"
+        raise BadInput(
+            f"Task {task.id} is after {failed.id}, which is {failed.status}. "
+            f"Retry {failed.id} first; {follows}."
+        )
     return [e.TaskRetried(task=task.id)]
 
 
@@ -149,10 +157,10 @@ def _reject(run: Run, request: e.RequestOpened, word: Reject) -> list[e.Event]:
         case "budget" | "provider":
             reason = f"{request.summary} {word.by} declined to go on: {word.reason}"
             return [closed, *(e.TaskDeclined(task=task, reason=reason) for task in waiting)]
-        case "merge" | "paths" if word.final:
+        case "merge" | "pull-request" | "paths" | "tests" if word.final:
             reason = f"Rejected for good by {word.by}: {word.reason}"
             return [closed, e.TaskShelved(task=waiting[0], reason=reason)]
-        case "merge" | "paths":
+        case "merge" | "pull-request" | "paths" | "tests":
             return [closed, e.Steered(task=waiting[0], message=word.reason, rejection=True)]
         case "effect" | "undo" | "in-doubt":
             return [closed]

@@ -13,7 +13,15 @@ from typing import ClassVar, Literal, get_args
 from pydantic import JsonValue, ValidationError
 
 from nightcrew.core.errors import UnreadableJournal
-from nightcrew.core.evidence import Change, Round, Shortfall, TestResult
+from nightcrew.core.evidence import (
+    Change,
+    Footing,
+    PullRequest,
+    Round,
+    Scrutiny,
+    Shortfall,
+    TestResult,
+)
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
 from nightcrew.core.spend import Spend
@@ -21,9 +29,11 @@ from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
 StepKind = Literal[
-    "prepare", "model", "compact", "tool", "test", "deliver", "bank", "sync", "merge"
+    "prepare", "model", "compact", "tool", "test", "deliver", "bank", "sync", "merge", "propose"
 ]
-RequestKind = Literal["budget", "provider", "merge", "paths", "effect", "undo", "in-doubt"]
+RequestKind = Literal[
+    "budget", "provider", "merge", "pull-request", "paths", "tests", "effect", "undo", "in-doubt"
+]
 Ending = Literal["complete", "cut_off", "refused"]
 EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
 Fault = Literal[
@@ -241,6 +251,15 @@ class TaskDropped(TaskFact):
 class TaskSkipped(TaskFact):
     kind = "task.skipped"
     reason: str
+    follows: str | None = None
+    """The task whose failure is the cause. If that one comes back, so does this."""
+
+
+class LeftBehind(TaskFact):
+    """A task that it follows has changed since, so it must be brought up to date."""
+
+    kind = "task.left_behind"
+    reason: str
 
 
 class Briefed(TaskFact):
@@ -258,6 +277,14 @@ class Submitted(TaskFact):
     summary: str
     revised: int
     """Lines changed since the submission before."""
+
+
+class TestsTried(TaskFact):
+    """The coder had the harness run the tests, before it submitted."""
+
+    kind = "change.tried"
+    snapshot: GitId
+    passed: bool
 
 
 class GaveUp(TaskFact):
@@ -311,6 +338,11 @@ class Prepared(StepFact):
     guide: BlobId | None
     """AGENTS.md or CLAUDE.md."""
     listing: BlobId
+    footing: Footing | None = None
+    baseline: TestResult | None = None
+    """The tests on `commit`. After a rebase, they are run only if there is need."""
+    litter: tuple[str, ...] = ()
+    """What running the tests leaves behind, which snapshots leave out."""
 
 
 class ModelReplied(StepFact):
@@ -349,13 +381,21 @@ class ToolFinished(StepFact):
 class Tested(StepFact):
     kind = "change.tested"
     result: TestResult
+    flaky: bool = False
+    scrutiny: Scrutiny | None = None
 
 
 class Delivered(StepFact):
     kind = "change.delivered"
     branch: str
     commit: GitId
-    to_merge: bool = False
+    onward: bool = False
+    """A merge or a pull request is still to come."""
+
+
+class Proposed(StepFact):
+    kind = "change.proposed"
+    pull_request: PullRequest
 
 
 class Outdated(StepFact):
@@ -401,6 +441,7 @@ Outcome = (
     | Outdated
     | Synced
     | Merged
+    | Proposed
 )
 StepEvent = StepStarted | ModelSent | StepFailed | Outcome
 TaskEvent = (
@@ -415,6 +456,8 @@ TaskEvent = (
     | TaskReopened
     | TaskDropped
     | TaskSkipped
+    | LeftBehind
+    | TestsTried
     | Briefed
     | Submitted
     | GaveUp

@@ -23,11 +23,62 @@ class Change(Value):
     removed: int
 
 
+class Cases(Value):
+    """What a JUnit report says."""
+
+    outcomes: BlobId
+    """JSON: for each test's name, `passed`, `failed` or `skipped`."""
+    passed: int
+    failed: int
+    skipped: int
+    failing: tuple[str, ...] = ()
+    """The first few that fail, and did not on the base commit."""
+    known: tuple[str, ...] = ()
+    """The first few that fail on the base commit too."""
+
+
 class TestResult(Value):
     command: str
     outcome: Literal["passed", "failed", "timed_out"]
     ending: str
     output: BlobId
+    cases: Cases | None = None
+
+
+class Scrutiny(Value):
+    """What lies behind a pass."""
+
+    test_files: tuple[str, ...] = ()
+    """The files of the change that are tests, or that configure their runner."""
+    tampering: tuple[str, ...] = ()
+    """Each way in which it gets round the tests that were there before it."""
+    base_tests: TestResult | None = None
+    """Those tests, run against the change, if they did not pass."""
+    without: Literal["fail", "pass", "unknown"] | None = None
+    """What its tests do without the rest of it. None unless it has both."""
+
+
+class Followed(Value):
+    """The work of an earlier task, as a task that is `after` it found it."""
+
+    patch_id: str
+    commit: GitId
+
+
+class Footing(Value):
+    """What a chained task stands on: a commit of the user's, then the work of other tasks."""
+
+    trusted: GitId
+    """The commit on which `setup` may have the network."""
+    pack: BlobId | None
+    """The commits after that one."""
+    follows: dict[str, Followed]
+
+
+class PullRequest(Value):
+    number: int
+    url: str
+    base: str
 
 
 class Round(Value):
@@ -38,7 +89,17 @@ class Round(Value):
     revised: int
     at: float
     tests: TestResult | None = None
+    flaky: bool = False
+    scrutiny: Scrutiny | None = None
     verdict: Verdict | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.summary.strip().partition("\n")[0]
+
+    @property
+    def tampering(self) -> tuple[str, ...]:
+        return self.scrutiny.tampering if self.scrutiny else ()
 
 
 class Shortfall(Value):

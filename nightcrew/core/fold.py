@@ -52,7 +52,7 @@ def _unfinished(run: Run, t: float) -> Run:
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     task = apply_to_task(run.tasks[event.task], event, t)
     run = run.but(tasks=run.tasks | {task.id: task})
-    if isinstance(event, e.TaskRetried | e.TaskReopened):
+    if isinstance(event, e.TaskRetried | e.TaskReopened | e.LeftBehind):
         return _unfinished(run, t).but(declined=())
     if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
         return _unfinished(run, t)
@@ -129,7 +129,11 @@ def _closed(run: Run, event: e.RequestClosed) -> Run:
     }
     if (round := request.opened.round) and event.answer == "approved":
         approval = Approval(patch_id=round.change.patch_id, seq=run.seq)
-        freed = {id: task.but(approval=approval) for id, task in freed.items()}
+        excused = request.opened.about == "tests"
+        freed = {
+            id: task.but(excused=approval.patch_id) if excused else task.but(approval=approval)
+            for id, task in freed.items()
+        }
     declined = run.declined
     if event.answer == "rejected" and request.opened.about == "budget":
         declined += (request.opened.subject,)

@@ -11,11 +11,12 @@ The phase outlasts a stay on the shelf, so a retry carries on where the task sto
 
 from nightcrew.core import events as e
 from nightcrew.core.detectors import after_call, after_reply
-from nightcrew.core.evidence import Round, TestResult
+from nightcrew.core.evidence import Round
 from nightcrew.core.state import Conversation, Note, Shift, Task, Tries, Watch
-from nightcrew.core.values import BlobId, Role
+from nightcrew.core.values import BlobId, GitId, Role
 
 _FLAGS_KEPT = 20
+_FAILURES_KEPT = 20
 
 
 def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
@@ -46,7 +47,12 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskDropped():
             return task.but(dropped=event.reason)
         case e.TaskSkipped():
-            return _skipped(task, event.reason)
+            return _skipped(task, event.reason).but(skipped_for=event.follows)
+        case e.LeftBehind():
+            task = task.but(phase="syncing", on_branch=None)
+            return _fresh_shift(task) if task.ended else task
+        case e.TestsTried():
+            return task if event.passed else _failed_on(task, event.snapshot)
         case e.Briefed():
             return _briefed(task, event)
         case e.Submitted():
@@ -97,13 +103,15 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
         case e.ToolFinished():
             return _tool_finished(task, event)
         case e.Tested():
-            return _tested(task, event.result)
+            return _tested(task, event)
         case e.Delivered():
             on_branch = task.rounds[-1].change.patch_id
             task = task.but(
                 branch=event.branch, commit=event.commit, tip=event.commit, on_branch=on_branch
             )
-            return task if event.to_merge else task.but(status="done", dropped=None)
+            return task if event.onward else task.but(status="done", dropped=None)
+        case e.Proposed():
+            return task.but(status="done", dropped=None, pull_request=event.pull_request)
         case e.Outdated():
             return task.but(phase="syncing")
         case e.Synced():
@@ -203,6 +211,7 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
         messages=(*old.messages, event.message),
         unmeasured=old.unmeasured + event.size,
         answered=old.answered + 1,
+        verdicts=old.verdicts + (event.tool == "verdict"),
         watch=after_call(old.watch, event, str(snapshot)),
     )
     return task.but(
@@ -219,25 +228,34 @@ def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
     earlier = task.rounds[:-1] if untested else task.rounds
     if task.rounds and event.change.tree != task.rounds[-1].change.tree:
         # A patch id ignores where in a file a hunk lies, so it vouches only for a rebase.
-        task = task.but(approval=None, on_branch=None)
+        task = task.but(approval=None, excused=None, on_branch=None)
     latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
     return task.but(
         phase="testing", ending=None, conflicts=(), revising=False, rounds=(*earlier, latest)
     )
 
 
-def _tested(task: Task, result: TestResult) -> Task:
+def _failed_on(task: Task, snapshot: GitId) -> Task:
+    return task.but(failed_on=(*task.failed_on, snapshot)[-_FAILURES_KEPT:])
+
+
+def _tested(task: Task, event: e.Tested) -> Task:
+    result, scrutiny = event.result, event.scrutiny or task.rounds[-1].scrutiny
     timeouts = task.shift.test_timeouts + 1 if result.outcome == "timed_out" else 0
-    task = _with_round(task, tests=result).but(
+    task = _with_round(task, tests=result, flaky=event.flaky, scrutiny=scrutiny).but(
         test_runs=task.test_runs + 1, shift=task.shift.but(test_timeouts=timeouts)
     )
     match result.outcome:
         case "passed" if task.rounds[-1].verdict:  # It was only moved to a newer base.
             return task.but(phase="delivering")
+        case "passed" if new := [t for t in task.rounds[-1].tampering if t not in task.challenged]:
+            task = task.but(phase="coding", challenged=(*task.challenged, *new))
+            return with_note(task, "coder", Note(prompt="tampered"))
         case "passed":
             return task.but(phase="reviewing", reviewer=Conversation())
         case "failed":
-            task = _with_round(task, verdict=None).but(phase="coding")
+            task = _with_round(task, verdict=None, scrutiny=None).but(phase="coding")
+            task = _failed_on(task, task.rounds[-1].change.snapshot)
             return with_note(task, "coder", Note(prompt="tests_failed"))
         case "timed_out":
             return task
@@ -271,8 +289,16 @@ def _synced(task: Task, event: e.Synced) -> Task:
     if event.change is None:
         return moved.but(phase="coding", approval=None)
     last = task.rounds[-1]
-    verdict = last.verdict if event.change.patch_id == last.change.patch_id else None
-    return _with_round(moved, change=event.change, tests=None, verdict=verdict).but(phase="testing")
+    if _followed(event.start) != _followed(task.start):
+        moved = _with_round(moved, verdict=None, scrutiny=None).but(approval=None)
+    elif event.change.patch_id != last.change.patch_id:
+        moved = _with_round(moved, verdict=None, scrutiny=None)
+    return _with_round(moved, change=event.change, tests=None).but(phase="testing")
+
+
+def _followed(start: e.Prepared | None) -> set[str]:
+    follows = start.footing.follows if start and start.footing else {}
+    return {work.patch_id for work in follows.values()}
 
 
 def _reopened(task: Task) -> Task:
@@ -302,7 +328,7 @@ def _skipped(task: Task, reason: str) -> Task:
 
 
 def _retried(task: Task) -> Task:
-    if task.phase == "coding" and task.coder.number:
+    if task.phase == "coding" and task.coder.number and not task.skipped_for:
         task = with_note(task, "coder", Note(prompt="retried", text=task.reason or ""))
     return _fresh_shift(task)
 
@@ -316,6 +342,7 @@ def _fresh_shift(task: Task) -> Task:
         status="queued",
         reason=None,
         output=None,
+        skipped_for=None,
         tries=Tries(),
         shift=Shift(first_round=len(task.rounds) - (task.phase in ("testing", "reviewing"))),
     )

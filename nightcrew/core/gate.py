@@ -1,6 +1,7 @@
 """Which accepted changes need a person's word, and the request that asks for it."""
 
-from nightcrew.core.events import Event, StepKind
+from nightcrew.core.doubts import doubts
+from nightcrew.core.events import Event, RequestKind, StepKind
 from nightcrew.core.requests import block, new_request
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import one_line
@@ -10,34 +11,51 @@ def gated_paths(run: Run, task: Task) -> list[str]:
     return run.settings.gate.among(task.rounds[-1].change.files)
 
 
-def next_delivery(run: Run, task: Task) -> StepKind | None:
-    """None while the change stands at the gate.
+def needed_word(run: Run, task: Task) -> RequestKind | None:
+    """What a person must approve before the change goes any further.
 
-    A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not: CI
-    may act on it as soon as it exists.
+    A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not, since
+    CI may act on it as soon as it exists. Nor is one that a pull request already shows.
     """
-    to_merge = run.settings.deliver == "merge"
-    if to_merge and task.on_branch == task.rounds[-1].change.patch_id:
-        return "merge" if task.approved else None
-    return "deliver" if task.approved or not gated_paths(run, task) else None
+    round, settings = task.rounds[-1], run.settings
+    if round.tampering and task.excused != round.change.patch_id:
+        return "tests"
+    if task.approved:
+        return None
+    gated = bool(gated_paths(run, task))
+    if settings.deliver == "merge":
+        return "merge" if gated or task.written else None
+    if settings.deliver == "pull-request" and settings.gate.pull_requests:
+        return "pull-request" if gated or task.written or task.pull_request else None
+    return "paths" if gated else None
+
+
+def next_delivery(run: Run, task: Task) -> StepKind | None:
+    """None while the change stands at the gate."""
+    if needed_word(run, task):
+        return None
+    if not task.written or run.settings.deliver == "branch":
+        return "deliver"
+    return "merge" if run.settings.deliver == "merge" else "propose"
 
 
 def ask_at_gate(run: Run, task: Task) -> list[Event]:
-    if next_delivery(run, task) or not task.start:
+    if not (about := needed_word(run, task)) or not task.start:
         return []
-    round, base = task.rounds[-1], run.pins.base
-    subject, gated = one_line(round.summary.strip().partition("\n")[0]), gated_paths(run, task)
-    flags = task.flags
-    if gated:
+    round, flags = task.rounds[-1], doubts(task)
+    if gated := gated_paths(run, task):
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
     if earlier := _superseded_approval(run, task):
         flags += (f"This is not the change that was approved in request {earlier}.",)
-    if run.settings.deliver == "merge":
-        summary = f"Merge {task.id} into {base}: {subject}"
-        request = new_request(run, "merge", task.id, f"gate:{task.id}", summary, round.change.diff)
-    else:
-        summary = f"Write the branch of {task.id}, which changes gated paths: {subject}"
-        request = new_request(run, "paths", task.id, f"gate:{task.id}", summary, round.change.diff)
+    pull = f"Update pull request #{task.pull_request.number} of" if task.pull_request else None
+    asked = {
+        "merge": f"Merge {task.id} into {run.pins.base}",
+        "pull-request": f"{pull or 'Open a draft pull request for'} {task.id}",
+        "paths": f"Write the branch of {task.id}, which changes gated paths",
+        "tests": f"Let {task.id} alter, remove or skip existing tests",
+    }
+    summary = f"{asked[about]}: {one_line(round.subject)}"
+    request = new_request(run, about, task.id, f"gate:{task.id}", summary, round.change.diff)
     return block(run, task, request.but(round=round, commit=task.start.commit, flags=flags))
 
 

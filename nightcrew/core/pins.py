@@ -64,6 +64,9 @@ class Pins(Value):
         """The secrets that the worker needs for this run, by name."""
         keys = {model.api_key_env for model in self.all_models if model.api_key_env}
         secrets = {name for effect in self.settings.effects for name in effect.secrets}
+        secrets |= set(self.settings.sandbox.setup_secrets)
+        if self.settings.deliver == "pull-request":
+            secrets.add(self.settings.github.token_env)
         return keys | secrets | ({self.settings.notify.urls_env} if self.settings.notify else set())
 
     def context_cap(self, role: Role) -> int:

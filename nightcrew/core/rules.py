@@ -1,5 +1,6 @@
 """What falls due between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
 
+from nightcrew.core.chains import due_in_chain
 from nightcrew.core.detectors import find_stall, is_narrow_rejection, is_polishing
 from nightcrew.core.durations import format_duration
 from nightcrew.core.effects import due_for_effects
@@ -61,7 +62,11 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
     if task.steered and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
-    if not task.active or task.conversation.mid_turn:
+    if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
+        chained := due_in_chain(run, task)
+    ):
+        return [*withdrawn(own, "a task that it is after has changed"), chained]
+    if not task.active or task.conversation.mid_turn or run.awaited(task):
         return []
     if task.phase == "delivering":
         doubts = [flag for flag in _doubts(run, task) if flag not in task.flags]
@@ -92,6 +97,8 @@ def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
     elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
         verdict = rounds[-1].verdict
         last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."
+        if rounds[-1].tampering and not verdict:
+            last = f"got round existing tests: {rounds[-1].tampering[0]}"
         reason = (
             f"Not accepted in {count(len(rounds), 'round')} (limits.review_rounds). "
             f"The last submission {one_line(last, 300)}"

@@ -11,7 +11,7 @@ from nightcrew.core.events import (
     StepStarted,
     WordIgnored,
 )
-from nightcrew.core.evidence import Round
+from nightcrew.core.evidence import PullRequest, Round
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
@@ -61,6 +61,8 @@ class Conversation(Value):
     """The calls of the last reply."""
     answered: int = 0
     cut_off: bool = False
+    verdicts: int = 0
+    """Calls of `verdict`, whether they stood or not."""
     watch: Watch = Watch()
 
     @property
@@ -126,8 +128,15 @@ class Task(Value):
     turn_seconds: float = 0
     rounds: tuple[Round, ...] = ()
     test_runs: int = 0
+    failed_on: tuple[GitId, ...] = ()
+    """The latest snapshots on which the harness saw the tests fail."""
+    challenged: tuple[str, ...] = ()
+    """The tampering for which the coder has been sent back."""
+    excused: str | None = None
+    """The patch id of a change whose tampering a person has accepted."""
     branch: str | None = None
     commit: GitId | None = None
+    pull_request: PullRequest | None = None
 
     steering: tuple[str, ...] = ()
     """All that people have said to it, rejections included."""
@@ -136,6 +145,7 @@ class Task(Value):
     revising: bool = False
     """A person has asked for more, and the coder has not submitted it yet."""
     dropped: str | None = None
+    skipped_for: str | None = None
     approval: Approval | None = None
     tip: GitId | None = None
     """Where its branch stood when the task last wrote or read it."""
@@ -187,6 +197,18 @@ class Task(Value):
     def approved(self) -> bool:
         """Whether a person has approved the very change that it last submitted."""
         return bool(self.approval and self.approval.patch_id == self.rounds[-1].change.patch_id)
+
+    @property
+    def accepted(self) -> bool:
+        """Whether its latest work has passed the tests and the review, and is still wanted."""
+        return self.status == "done" or (self.phase == "delivering" and not self.ended)
+
+    @property
+    def written(self) -> bool:
+        """Whether that work is on its branch."""
+        return self.status == "done" or (
+            self.accepted and self.on_branch == self.rounds[-1].change.patch_id
+        )
 
     @property
     def shift_rounds(self) -> tuple[Round, ...]:
@@ -273,7 +295,8 @@ class Run(Value):
             return "finished"
         if self.paused:
             return "stopped" if self.stopped else "paused"
-        idle = not self.effect_in_hand and not any(task.active for task in self.tasks.values())
+        working = any(task.active and not self.awaited(task) for task in self.tasks.values())
+        idle = not self.effect_in_hand and not working
         return "parked" if idle and self.open_requests else "running"
 
     @property
@@ -283,3 +306,21 @@ class Run(Value):
 
     def test_command(self, task: Task) -> str:
         return task.spec.test or self.settings.test
+
+    def followed(self, task: Task) -> list[Task]:
+        return [self.tasks[id] for id in task.spec.after]
+
+    def awaited(self, task: Task) -> list[Task]:
+        """The tasks that it follows, and that must get further before it can."""
+        if not (task.spec.after and task.active) or task.attempt or task.conversation.mid_turn:
+            return []
+        earlier, settings = self.followed(task), self.settings
+        if task.phase in ("setup", "syncing"):
+            return [other for other in earlier if not other.accepted]
+        if task.phase != "delivering":
+            return []
+        # A pull request may be asked for at once. A merge may not, since its card promises a diff.
+        cleared = task.approved or not settings.gate.pull_requests
+        if task.written and (settings.deliver == "merge" or cleared):
+            return [other for other in earlier if other.status != "done"]
+        return [other for other in earlier if not other.written]

@@ -11,6 +11,9 @@ from nightcrew.core.gate import next_delivery
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import Value
 
+_SUITES = 4
+"""The change, the base, the base's tests on the change, and the change's tests on the base."""
+
 
 class TaskRef(Value):
     run: str
@@ -65,12 +68,11 @@ def next_step(run: Run, task: Task) -> Step | None:
             label = f"{task.role}: {conversation.calls[conversation.answered]}"
             seconds += timeouts.setup + timeouts.turn
         case "test":
-            turn, name, seconds = (
-                task.turns,
-                f"test{task.test_runs + 1}",
-                seconds + max(timeouts.test),
-            )
-        case "prepare" | "deliver" | "bank" | "sync" | "merge":
+            turn, name = task.turns, f"test{task.test_runs + 1}"
+            seconds += _SUITES * (timeouts.setup + max(timeouts.test))
+        case "prepare" | "sync":
+            turn, seconds = task.turns, 3 * timeouts.setup + max(timeouts.test)
+        case "deliver" | "bank" | "merge" | "propose":
             turn = task.turns
     number = conversation.number or task.conversations + 1
     key = task.attempt.step if task.attempt else f"{number}.{turn}.{name}"
@@ -85,6 +87,8 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
         return "bank"
     if task.conversation.mid_turn:
         return "tool"
+    if run.awaited(task):
+        return None
     if _is_merging(run, task):
         if merging_task(run) != task.id:
             return None
@@ -105,7 +109,8 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
 
 def _is_merging(run: Run, task: Task) -> bool:
     on_its_way = task.active and task.phase in ("delivering", "syncing", "testing")
-    return on_its_way and task.approved and run.settings.deliver == "merge"
+    merges = run.settings.deliver == "merge"
+    return on_its_way and task.approved and merges and not run.awaited(task)
 
 
 def merging_task(run: Run) -> str | None:

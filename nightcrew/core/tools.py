@@ -4,7 +4,7 @@ What each tool is for is told to the model in `prompts/tools.toml`.
 """
 
 import json
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -58,14 +58,26 @@ class Finding(Value):
     comment: Prose
 
 
+class Judgement(Value):
+    """On one of the acceptance criteria that the brief lists."""
+
+    criterion: Annotated[int, Field(ge=1)]
+    met: Annotated[bool, Field(strict=True)]
+    confidence: Literal["low", "medium", "high"]
+    comment: Annotated[str, Field(max_length=2_000)] = ""
+
+
 class Verdict(Value):
     accept: Annotated[bool, Field(strict=True)]
     findings: Annotated[tuple[Finding, ...], Field(max_length=50)] = ()
+    criteria: Annotated[tuple[Judgement, ...], Field(max_length=100)] = ()
 
     @model_validator(mode="after")
     def _a_rejection_says_why(self) -> Self:
         if not self.accept and not self.findings:
             raise ValueError("a rejection needs at least one entry in `findings`")
+        if self.accept and not all(judgement.met for judgement in self.criteria):
+            raise ValueError("a change that leaves a criterion unmet cannot be accepted")
         return self
 
 

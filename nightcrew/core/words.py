@@ -42,6 +42,7 @@ class Add(Spoken):
     name = "add"
     id: TaskId | None = None
     brief: Text
+    after: Annotated[tuple[Name, ...], Field(max_length=50)] = ()
 
 
 class Drop(Spoken):

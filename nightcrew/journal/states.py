@@ -10,7 +10,7 @@ from nightcrew import core
 from nightcrew.core.state import Run
 from nightcrew.journal.schema import states
 
-_SOURCES = sorted(Path(core.__file__).parent.glob("*.py"))
+_SOURCES = sorted(Path(core.__file__).parent.rglob("*.py"))
 _FOLD_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
 """Changes with the code of `core`, so that no one has to remember to change it.
 

@@ -52,7 +52,7 @@ def answers(run: Run, request: RequestOpened) -> Commands:
                     decline,
                 ]
             )
-        case "merge" | "paths":
+        case "merge" | "pull-request" | "paths" | "tests":
             return Commands(
                 [
                     (f"nightcrew inbox {request.id}", "read the diff and the evidence"),

@@ -8,7 +8,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.changes import open_bench
 from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.mirror import mirror_of
 from nightcrew.workspace.repository import Repository
 
 
@@ -20,7 +20,9 @@ def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
     if change and (task.status == "done" or change.snapshot == task.snapshot):
         return journal.blob(change.diff)
     try:
-        mirror = Mirror.fetch(home, Repository(run.settings.repo, os.environ), task.start.commit)
+        mirror = mirror_of(
+            home, Repository(run.settings.repo, os.environ), task.start, journal.blob
+        )
     except GitError as error:
         raise Unavailable(
             f"The base commit cannot be had from {run.settings.repo}: {error}"

@@ -2,10 +2,12 @@
 
 import shutil
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nightcrew.core.values import GitId, digest
+from nightcrew.core.events import Prepared
+from nightcrew.core.values import BlobId, GitId, digest
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.workspace.git import Git, GitError, nul_split
@@ -31,6 +33,8 @@ class Mirror:
 
     path: Path
     commit: GitId
+    trusted: GitId | None = None
+    """Where `commit` holds other tasks' work: the last commit before that which is the user's."""
 
     @classmethod
     def fetch(
@@ -57,6 +61,17 @@ class Mirror:
         except GitError:  # A partial clone has the files of its checkout, but not their history.
             repository.reaching(git)(*fetch, *options, "--depth=1", *source)
 
+    def extended(self, commit: GitId, pack: Callable[[], bytes]) -> "Mirror":
+        """This mirror, at a commit that `pack` leads on to."""
+        kept = f"refs/kept/{commit}"
+        if not (self.path / kept).exists():
+            with locked(self.path / "fetching") as lock:
+                git = Git(self.path, holding=(lock,))
+                (self.path / f"{kept}.lock").unlink(missing_ok=True)
+                git("unpack-objects", "-q", input=pack())
+                git("update-ref", kept, commit)
+        return replace(self, commit=commit, trusted=self.commit)
+
     @property
     def objects(self) -> Path:
         return self.path / "objects"
@@ -80,3 +95,18 @@ class Mirror:
     def submodules(self) -> list[str]:
         entries = self.git("ls-tree", "-r", "-d", "-z", self.commit)
         return [e.partition("\t")[2] for e in nul_split(entries) if e.startswith("160000")]
+
+
+def mirror_of(
+    home: Home,
+    repository: Repository,
+    start: Prepared,
+    blob: Callable[[BlobId], bytes],
+    halt: threading.Event | None = None,
+) -> Mirror:
+    """The mirror at the commit from which a task starts."""
+    footing = start.footing
+    mirror = Mirror.fetch(home, repository, footing.trusted if footing else start.commit, halt)
+    if footing and (pack := footing.pack):
+        return mirror.extended(start.commit, lambda: blob(pack))
+    return mirror

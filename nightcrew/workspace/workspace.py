@@ -74,6 +74,8 @@ class Workspace:
         self.snapshots = Snapshots(self.git, marker.index)
         self.rebuilt = False
         """Whether it was made anew just now, without earlier commands' ignored files."""
+        self.failed_setup: Finished | None = None
+        """Set if `setup` had to run again, for a changed manifest, and failed."""
         self._lock, self._sandbox, self._halt = lock, sandbox, halt
 
     def bash(self, command: str, limit: float, network: bool = False) -> Finished:

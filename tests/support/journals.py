@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nightcrew.core import events as e
 from nightcrew.core.detectors import result_fingerprint
-from nightcrew.core.evidence import Change, TestResult
+from nightcrew.core.evidence import Change, PullRequest, TestResult
 from nightcrew.core.fold import apply
 from nightcrew.core.messages import Call
 from nightcrew.core.prices import priced, worst_case
@@ -116,8 +116,11 @@ def outcome(attempt, tests="passed"):
             result = TestResult(command="true", outcome=tests, ending="ended", output="output")
             return Done(e.Tested(task=task, result=result))
         case "deliver":
-            to_merge = attempt.run.settings.deliver == "merge"
-            return Done(e.Delivered(task=task, branch="branch", commit="commit", to_merge=to_merge))
+            onward = attempt.run.settings.deliver != "branch"
+            return Done(e.Delivered(task=task, branch="branch", commit="commit", onward=onward))
+        case "propose":
+            pull = PullRequest(number=1, url="http://127.0.0.1:9/pull/1", base="main")
+            return Done(e.Proposed(task=task, pull_request=pull))
         case "merge":
             return Done(e.Merged(task=task, base="main", commit="merged"))
         case "bank":

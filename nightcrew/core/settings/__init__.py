@@ -1,0 +1,38 @@
+"""The settings of a run: `nightcrew.toml`, and the input of the `Run` workflow."""
+
+from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
+from nightcrew.core.settings.github import GitHubSettings
+from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry, Timeouts
+from nightcrew.core.settings.models import MainModel, ModelChoice, ModelSettings, Price, Roles
+from nightcrew.core.settings.sandbox import SandboxSettings
+from nightcrew.core.settings.tasks import MAX_TASKS, Issue, TaskSettings, check_backlog
+from nightcrew.core.settings.whole import MAX_SETTINGS_BYTES, EffectSettings, Gate, Settings
+
+__all__ = [
+    "MAX_BRIEF_CHARACTERS",
+    "MAX_SETTINGS_BYTES",
+    "MAX_TASKS",
+    "Allowance",
+    "Budget",
+    "Count",
+    "Detectors",
+    "EffectSettings",
+    "Gate",
+    "GitHubSettings",
+    "Issue",
+    "Limits",
+    "MainModel",
+    "ModelChoice",
+    "ModelSettings",
+    "Price",
+    "Retry",
+    "Roles",
+    "SandboxSettings",
+    "Settings",
+    "TaskId",
+    "TaskSettings",
+    "Text",
+    "Timeouts",
+    "Variable",
+    "check_backlog",
+]

@@ -1,0 +1,113 @@
+"""The top level, and the tables too small for a file of their own."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nightcrew.core.durations import Duration
+from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
+from nightcrew.core.settings.github import GitHubSettings
+from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
+from nightcrew.core.settings.models import MainModel, ModelChoice, ModelSettings, Roles
+from nightcrew.core.settings.sandbox import SandboxSettings
+from nightcrew.core.settings.tasks import MAX_TASKS, TaskSettings, check_backlog
+from nightcrew.core.values import Role, Value
+
+MAX_SETTINGS_BYTES = 1_000_000
+
+
+class Gate(Value):
+    paths: Patterns = ()
+    pull_requests: Annotated[bool, Field(strict=True)] = True
+
+    def among(self, files: Iterable[str]) -> list[str]:
+        return list(filter(matcher(self.paths), files)) if self.paths else []
+
+
+class Tests(Value):
+    junit: Text | None = None
+    paths: Patterns = ()
+
+    @field_validator("junit")
+    @classmethod
+    def _lies_in_the_repository(cls, pattern: str | None) -> str | None:
+        if pattern and (pattern.startswith(("/", "~")) or ".." in pattern.split("/")):
+            raise ValueError('must be relative to the top of the repository, such as "junit.xml"')
+        return pattern and pattern.removeprefix("./")
+
+
+class Retention(Value):
+    bodies: Duration | None = None
+
+
+class EffectSettings(Value):
+    name: Annotated[Text, Field(max_length=80)]
+    run: Text
+    query: Text | None = None
+    undo: Text | None = None
+    secrets: tuple[Variable, ...] = ()
+
+
+class Notify(Value):
+    urls_env: Variable
+    """Apprise URLs hold tokens, so the settings only name the variable that holds them."""
+
+
+class Settings(Value):
+    repo: Text = "."
+    base: Text | None = None
+    setup: Text | None = None
+    test: Text
+    deliver: Literal["branch", "merge", "pull-request"] = "branch"
+    model: MainModel
+    roles: Roles = Roles()
+    sandbox: SandboxSettings = SandboxSettings()
+    budget: Budget = Budget()
+    limits: Limits = Limits()
+    timeouts: Timeouts = Timeouts()
+    retry: Retry = Retry()
+    detectors: Detectors = Detectors()
+    gate: Gate = Gate()
+    tests: Tests = Tests()
+    github: GitHubSettings = GitHubSettings()
+    retention: Retention = Retention()
+    notify: Notify | None = None
+    effects: Annotated[tuple[EffectSettings, ...], Field(max_length=50)] = ()
+    tasks: Annotated[tuple[TaskSettings, ...], Field(max_length=MAX_TASKS)] = ()
+
+    @field_validator("repo")
+    @classmethod
+    def _holds_no_credential(cls, repo: str) -> str:
+        if re.match(r"(?i)https?://[^/]*@|[a-z+]+://[^/]*:[^/]*@", repo):
+            raise ValueError("must not hold a credential; let git's credential helper supply it")
+        return repo
+
+    @field_validator("setup", mode="before")
+    @classmethod
+    def _blank_is_no_setup(cls, command: object) -> object:
+        return None if command == "" else command
+
+    @model_validator(mode="after")
+    def _tasks_can_be_ordered(self) -> Self:
+        check_backlog(self.tasks)
+        return self
+
+    @model_validator(mode="after")
+    def _effects_can_run(self) -> Self:
+        if self.effects and self.deliver != "merge":
+            raise ValueError('`effects` run on the merged work, so they need `deliver = "merge"`')
+        if len({effect.name for effect in self.effects}) < len(self.effects):
+            raise ValueError("`effects` has a duplicate name; give each its own `name`")
+        return self
+
+    def models_for(self, role: Role) -> tuple[ModelSettings, ...]:
+        """The role's model, then its fallback if it has one."""
+        own: ModelChoice = getattr(self.roles, role).model
+        first = own.over(self.model)
+        if own.fallback:
+            return first, own.fallback.over(first)
+        if role == "coder" and self.model.fallback:
+            return first, self.model.fallback.over(self.model)
+        return (first,)
