@@ -62,6 +62,7 @@ async def compact(step: Step) -> TaskPicture:
                 summary=job.keep(encode_message(called.answer.reply)),
                 messages=tuple(job.keep(encode_message(message)) for message in opening),
                 size=_size(opening),
+                diff=job.keep(diff) if diff else None,
             )
         )
 

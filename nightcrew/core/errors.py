@@ -9,6 +9,10 @@ class BadInput(Problem):
     """Settings, a command or a signal that cannot be acted on. Nothing was changed."""
 
 
+class Pruned(BadInput):
+    """What was asked for needs a body that `prune` has dropped."""
+
+
 class Unavailable(Problem):
     """This machine lacks something: a program, a sandbox, a server."""
 

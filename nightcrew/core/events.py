@@ -90,6 +90,12 @@ class TaskAdded(Fact):
     spec: TaskSettings
 
 
+class RunPruned(Fact):
+    """The run's blobs are gone, but for those that another run needs. Its events stay."""
+
+    kind = "run.pruned"
+
+
 class Notified(Fact):
     kind = "run.notified"
     notices: int
@@ -151,6 +157,57 @@ class ToppedUp(Fact):
     account: str
     """See `core.budgets.account`."""
     amount: Allowance
+
+
+# --- A fork: `RunStarted`, what it inherits, what is amended, then `RunForked`
+
+
+class Inherited(Fact):
+    """An event of the task that was forked. It is wrapped, so that nothing counts it twice."""
+
+    kind = "fork.inherited"
+    task: str
+    at: float
+    of: str
+    version: int
+    body: JsonValue
+
+    @classmethod
+    def wrap(cls, event: "TaskEvent | Amendment | RunForked", at: float) -> "Inherited":
+        body = json.loads(encode_event(event))
+        return cls(task=event.task, at=at, of=event.kind, version=event.v, body=body)
+
+    @property
+    def event(self) -> "Event":
+        return decode_event(self.of, self.version, json.dumps(self.body))
+
+
+class MessageAmended(Fact):
+    kind = "fork.message_amended"
+    task: str
+    role: Role
+    position: int
+    message: BlobId
+    growth: int = 0
+    """In bytes."""
+
+
+class BriefAmended(Fact):
+    """The coder is to be told of its new brief, where its conversation cannot be amended."""
+
+    kind = "fork.brief_amended"
+    task: str
+
+
+class RunForked(Fact):
+    kind = "run.forked"
+    origin: str
+    task: str
+    turn: int
+    amended: Literal["message", "brief", "result", "model"] | None = None
+    detail: str = ""
+    before: Spend = Spend()
+    """What the origin had spent on the task by then. It is on the origin's bill alone."""
 
 
 # --- An effect: its intent, then its outcome
@@ -361,6 +418,8 @@ class Compacted(StepFact):
     messages: tuple[BlobId, ...]
     size: int
     estimated: bool = False
+    diff: BlobId | None = None
+    """The coder's work so far, which the new conversation shows."""
 
 
 class ToolFinished(StepFact):
@@ -472,6 +531,7 @@ RunEvent = (
     | RunStopped
     | RunResumed
     | TaskAdded
+    | RunPruned
     | Notified
     | EffectEvent
     | RunFinished
@@ -481,7 +541,9 @@ RunEvent = (
     | RequestClosed
     | ToppedUp
 )
-Event = RunEvent | TaskEvent
+Amendment = MessageAmended | BriefAmended
+ForkEvent = Inherited | Amendment | RunForked
+Event = RunEvent | TaskEvent | ForkEvent
 
 
 @dataclass(frozen=True, slots=True)

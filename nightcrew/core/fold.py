@@ -8,6 +8,7 @@ from nightcrew.core import events as e
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import UnreadableJournal
 from nightcrew.core.fold_effects import apply_to_effects
+from nightcrew.core.fold_fork import apply_to_fork
 from nightcrew.core.fold_task import apply_to_task, with_note
 from nightcrew.core.pins import Pins
 from nightcrew.core.state import Approval, Note, Notice, Request, Run, Task
@@ -26,6 +27,8 @@ def apply(run: Run | None, record: e.Record) -> Run:
     run = run.but(seq=record.seq, updated=record.t)
     if isinstance(event, e.TaskEvent):
         run = _apply_task_event(run, event, record.t)
+    elif isinstance(event, e.ForkEvent):
+        run = apply_to_fork(run, event)
     else:
         run = apply_to_effects(_apply_run_event(run, event, record.t), event, record.t)
     if run.settings.notify and (notice := _notice_of(event)):
@@ -87,6 +90,10 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             return run.but(paused=None, stopped=False, curfew=_next_curfew(run.pins, t))
         case e.RunFinished():
             return run.but(finished=True, paused=None, stopped=False, curfew=None)
+        case e.RunPruned():
+            tasks = {id: task.but(output=None) for id, task in run.tasks.items()}
+            effects = tuple(effect.but(output=None) for effect in run.effects)
+            return run.but(pruned=t, tasks=tasks, effects=effects)
         case e.WordHeard():
             return run.but(keys=run.keys + event.keys)
         case e.WordIgnored():

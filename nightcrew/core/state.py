@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from nightcrew.core.errors import Pruned
 from nightcrew.core.events import (
     Prepared,
     RequestClosed,
     RequestOpened,
+    RunForked,
     StepStarted,
     WordIgnored,
 )
@@ -276,6 +278,9 @@ class Run(Value):
     """Notifications that are still to be sent."""
     keys: tuple[str, ...] = ()
     ignored: tuple[WordIgnored, ...] = ()
+    fork: RunForked | None = None
+    pruned: float | None = None
+    """When its bodies were dropped."""
 
     @property
     def settings(self) -> Settings:
@@ -298,6 +303,24 @@ class Run(Value):
         working = any(task.active and not self.awaited(task) for task in self.tasks.values())
         idle = not self.effect_in_hand and not working
         return "parked" if idle and self.open_requests else "running"
+
+    @property
+    def prunable(self) -> bool:
+        return self.finished and not self.notices and not self.pruned
+
+    @property
+    def expires(self) -> float | None:
+        """When its own settings have it pruned."""
+        kept = self.settings.retention.bodies
+        return self.updated + kept if kept and self.prunable else None
+
+    def check_unpruned(self, doing: str) -> None:
+        if self.pruned:
+            raise Pruned(
+                f"Run {self.id} was pruned on {self.pins.day_of(self.pruned)}, so it cannot be "
+                f"{doing}: its conversations and files are gone. Its status, report and audit "
+                "remain, and so do the branches that it delivered."
+            )
 
     @property
     def effect_in_hand(self) -> Effect | None:

@@ -3,19 +3,22 @@
 Each request repeats the one before it, so a blob may be stored as its difference from another:
 the lengths of the head and tail that they share, and the bytes between. That keeps the exact
 bytes of every request in space that grows with the conversation, not with its square.
+
+A blob that was pruned leaves a row with no data, which tells it from one that was lost.
 """
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import zstandard
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.errors import Pruned, UnreadableJournal
 from nightcrew.core.values import BlobId
 from nightcrew.journal.schema import blobs
 
-_EXISTS = select(blobs.c.id).where(blobs.c.id == bindparam("id"))
+_SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
 _READ = select(blobs).where(blobs.c.id == bindparam("id"))
 _BLOCK = 2**16
 
@@ -58,21 +61,30 @@ def _shared_head(a: bytes, b: bytes) -> int:
 
 
 def write_blob(connection: Connection, blob: Blob) -> BlobId:
-    if connection.scalar(_EXISTS, {"id": blob.id}) is None:
+    size = connection.scalar(_SIZE, {"id": blob.id})
+    if size == 0:
+        connection.execute(delete(blobs).where(blobs.c.id == blob.id))
+    if not size:
         connection.execute(insert(blobs), vars(blob))
     return blob.id
 
 
-def read_blob(connection: Connection, id: BlobId) -> bytes:
+def read_blob(connection: Connection, id: BlobId, known: Mapping[BlobId, bytes]) -> bytes:
     chain = {}
     wanted: BlobId | None = id
-    while wanted and wanted not in chain:  # Damage could close the chain into a ring.
+    # Damage could close the chain into a ring.
+    while wanted and wanted not in chain and wanted not in known:
         row = connection.execute(_READ, {"id": wanted}).first()
         if row is None:
             raise UnreadableJournal(f"The journal has lost the blob {wanted}.")
+        if row.data == b"":
+            raise Pruned(
+                "That was pruned: the conversations, output and files of its run are gone. "
+                "The run's status, report and audit remain."
+            )
         chain[wanted] = row
         wanted = row.base
-    data = bytearray()
+    data = bytearray(known.get(wanted or "", b""))
     try:
         for row in reversed(chain.values()):
             data[row.head or 0 : len(data) - (row.tail or 0)] = zstandard.decompress(row.data)

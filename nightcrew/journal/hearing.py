@@ -19,6 +19,7 @@ def hear(
     """Act on the word, or record that it was ignored and return why."""
     try:
         word = parse_word(name, payload)
+        tx.run(id).check_unpruned("changed")
         changes = decide(tx.run(id), word)
     except BadInput as refusal:
         by = payload.get("by") if isinstance(payload, dict) else None

@@ -13,7 +13,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "1"
+REVISION = "2"
 metadata = MetaData()
 
 # The record itself.
@@ -46,6 +46,9 @@ runs = Table(
     Column("id", Text, primary_key=True),
     Column("started", Double, nullable=False, index=True),
     Column("finished", Boolean, nullable=False, index=True),
+    Column("origin", Text, index=True),
+    Column("expires", Double, index=True),
+    Column("pruned", Double),
 )
 states = Table(
     "states",

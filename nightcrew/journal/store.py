@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,6 +79,12 @@ class Journal:
             ]
         return [id for _, id in sorted(map(tuple, rows), reverse=True)]
 
+    def forks_of(self, run: str) -> list[str]:
+        """Oldest first."""
+        forks = select(runs.c.id).where(runs.c.origin == run).order_by(runs.c.started)
+        with self._engine.connect() as connection:
+            return list(connection.scalars(forks))
+
     def run_of_request(self, request: str) -> Run:
         with self._engine.connect() as connection:
             id = connection.scalar(select(requests.c.run).where(requests.c.id == request))
@@ -92,9 +98,10 @@ class Journal:
         with self._engine.connect() as connection:
             yield from _records(connection, run, after)
 
-    def blob(self, id: BlobId) -> bytes:
+    def blob(self, id: BlobId, known: Mapping[BlobId, bytes] | None = None) -> bytes:
+        """A request is read much faster if the one before it is `known`."""
         with self._engine.connect() as connection:
-            return read_blob(connection, id)
+            return read_blob(connection, id, known or {})
 
     def text(self, id: BlobId) -> str:
         return self.blob(id).decode(errors="replace")
@@ -126,6 +133,16 @@ def _records(connection: Connection, run: str, after: int) -> Iterator[Record]:
     with connection.execute(_SINCE, {"run": run, "seq": after}) as rows:
         for _, seq, t, kind, v, body in rows:
             yield Record(run, seq, t, decode_event(kind, v, body))
+
+
+def _listing(run: Run) -> dict[str, object]:
+    origin = run.fork.origin if run.fork else None
+    return {
+        "finished": run.finished,
+        "origin": origin,
+        "expires": run.expires,
+        "pruned": run.pruned,
+    }
 
 
 class Transaction:
@@ -161,8 +178,8 @@ class Transaction:
         execute = self._connection.execute
         if before is None:
             execute(insert(runs), {"id": run.id, "started": run.started, "finished": False})
-        elif before.finished != run.finished:
-            execute(update(runs).where(runs.c.id == run.id).values(finished=run.finished))
+        elif (listed := _listing(run)) != _listing(before):
+            execute(update(runs).where(runs.c.id == run.id).values(listed))
         if isinstance(event, RequestOpened):
             execute(insert(requests), {"id": event.id, "run": run.id})
         if before and isinstance(event, StepFact):

@@ -18,7 +18,7 @@ def as_json(record: e.Record) -> str:
 def as_line(record: e.Record) -> str | None:
     """None for the bookkeeping that only the JSON shows."""
     event = record.event
-    if isinstance(event, e.StepStarted | e.ModelSent | e.Briefed):
+    if isinstance(event, e.StepStarted | e.ModelSent | e.Briefed | e.Inherited | e.Amendment):
         return None
     when = datetime.fromtimestamp(record.t).strftime("%m-%d %H:%M:%S")
     task = f"{event.task}: " if isinstance(event, e.TaskFact) else ""
@@ -31,6 +31,9 @@ def _detail(event: e.Event) -> str:
             return f"{event.pins.settings.repo} at {event.pins.commit[:10]}"
         case e.RunReconfigured():
             return "; ".join(event.changes) or "nothing changed"
+        case e.RunForked():
+            amended = f"; {event.amended}: {event.detail}" if event.amended else ""
+            return f"from {event.origin} {event.task}@{event.turn}{amended}"
         case e.WordHeard():
             return f"{event.name} by {event.by or 'someone unnamed'} ({event.via})"
         case e.RequestOpened():
