@@ -4,6 +4,7 @@ import re
 
 from nightcrew.core.decisions import find_task
 from nightcrew.core.errors import BadInput
+from nightcrew.core.events import RunForked
 from nightcrew.core.state import Run
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import Value
@@ -45,7 +46,15 @@ def find_checkpoint(run: Run, written: str) -> Checkpoint:
             f"There is no `{checkpoint}` in run {run.id}: the task has finished "
             f"{count(task.turns, 'turn')}."
         )
+    if run.fork and checkpoint.turn < run.fork.turn:
+        raise inherited(run.fork, checkpoint)
     return checkpoint
+
+
+def inherited(fork: RunForked, checkpoint: Checkpoint) -> BadInput:
+    return BadInput(
+        f"`{checkpoint}` is in the run that this was forked from: {fork.origin} {checkpoint}"
+    )
 
 
 def turn_of(step: str) -> int:

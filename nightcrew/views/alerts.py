@@ -1,7 +1,7 @@
 """Noticing that a job which is run again and again has begun to cost much more.
 
 A job is a brief in a repository. Only runs that got it done say what it usually takes, since one
-that failed early would make every later one look dear.
+that failed early would make every later one look dear. A fork is an experiment, not a repeat.
 """
 
 from collections import defaultdict
@@ -34,7 +34,7 @@ def find_alerts(runs: Iterable[Run]) -> list[Alert]:
     """Newest first."""
     done: dict[tuple[str, str], list[tuple[Run, Task]]] = defaultdict(list)
     found: list[tuple[tuple[str, str], Run, Alert]] = []
-    for run in sorted(runs, key=lambda run: run.started):
+    for run in sorted((run for run in runs if not run.fork), key=lambda run: run.started):
         jobs = [((run.settings.repo, task.spec.brief), task) for task in run.tasks.values()]
         for job, task in jobs:
             if alert := _alert(run, task, done[job][-_RUNS_REMEMBERED:]):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nightcrew.core import events as e
-from nightcrew.core.checkpoints import Checkpoint, turn_of
+from nightcrew.core.checkpoints import Checkpoint, inherited, turn_of
 from nightcrew.core.decisions import find_task
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state import Run
@@ -61,6 +61,8 @@ def find_call(run: Run, calls: list[ModelCall], checkpoint: Checkpoint) -> Model
     turn = checkpoint.but(attempt=None)
     tried = [call for call in calls if call.turn == turn.turn]
     if not tried:
+        if run.fork and 0 < turn.turn <= run.fork.turn:
+            raise inherited(run.fork, turn)
         if turn.turn == 0:
             raise BadInput(f"Turns count from 1: the first call is `{turn.but(turn=1)}`.")
         last = f"Its last is `{turn.but(turn=calls[-1].turn)}`." if calls else "It has had none."

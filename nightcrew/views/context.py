@@ -9,7 +9,6 @@ from typing import Literal
 
 from nightcrew.core import events as e
 from nightcrew.core.checkpoints import Checkpoint
-from nightcrew.core.errors import BadInput
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.state import Run
 from nightcrew.core.text import encodable, one_line
@@ -129,11 +128,7 @@ def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextV
 
 
 def _body(journal: Journal, run: Run, call: ModelCall) -> bytes:
-    if getattr(run, "pruned", False):
-        raise BadInput(
-            f"The bodies of run {run.id} were pruned, so what the model saw is gone. "
-            "`nightcrew trace` still shows each turn's tokens."
-        )
+    run.check_unpruned("shown as the model saw it")
     assert call.request
     return journal.blob(call.request)
 
@@ -154,9 +149,9 @@ def _weighed(said: list[Said], calls: list[ModelCall]) -> tuple[MessageView, ...
     """Providers count whole requests. What each call added is shared out among its new messages."""
     sizes = [len(encodable(message.text).encode()) + _FRAMING_BYTES for message in said]
     replies = [n for n, message in enumerate(said) if message.speaker == "assistant"]
-    aligned = len(replies) == len(calls) - 1
-    if not aligned:
-        replies, calls = [], calls[-1:]
+    inherited = len(replies) - (len(calls) - 1)  # A fork's first call carries its origin's replies.
+    aligned = inherited >= 0
+    replies, calls = (replies[inherited:], calls) if aligned else ([], calls[-1:])
     spans = list(pairwise([0, *replies, len(said)]))
     tokens: list[int] = []
     total = 0

@@ -91,7 +91,7 @@ def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:
         commit=task.commit,
         start=task.start.commit,
         round=last,
-        diff=lambda: None if getattr(run, "pruned", False) else journal.blob(last.change.diff),
+        diff=lambda: None if run.pruned else journal.blob(last.change.diff),
     )
 
 

@@ -80,6 +80,9 @@ class RunMetrics(Measures):
     status: RunStatus
     repo: str
     started: datetime
+    forked_from: str | None
+    """A fork's measures hold only what it did itself."""
+    pruned: bool
     budget: dict[Measure, BudgetUse]
     """It has no `usd` where the price is unknown."""
     by_task: tuple[TaskMetrics, ...]
@@ -121,7 +124,13 @@ class Meter:
         shown = {run.id for run in runs}
         return Metrics(
             total=total,
-            trend=_trend([run.tokens_per_turn for run in reversed(each) if run.tokens_per_turn]),
+            trend=_trend(
+                [
+                    run.tokens_per_turn
+                    for run in reversed(each)
+                    if run.tokens_per_turn and not run.forked_from
+                ]
+            ),
             alerts=tuple(alert for alert in find_alerts(every) if alert.run in shown),
             runs=each,
         )
@@ -171,6 +180,8 @@ class Meter:
             status=run.status,
             repo=run.settings.repo,
             started=datetime.fromtimestamp(int(run.started), UTC),
+            forked_from=run.fork.origin if run.fork else None,
+            pruned=run.pruned is not None,
             budget=budget,
             by_task=tuple(map(of_task, run.tasks.values())),
         )

@@ -42,8 +42,6 @@ class Node(Value):
     added: int | None = None
     """Of a turn: the tokens by which its request outgrew its conversation's one before."""
     jump: bool = False
-    inherited: bool = False
-    """It happened in the run that this one was forked from, which paid for it."""
     children: tuple["Node", ...] = ()
 
     def walk(self) -> Iterator["Node"]:

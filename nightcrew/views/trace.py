@@ -69,6 +69,7 @@ class _TaskTracer:
         self.turn: _Draft | None = None
         self.step: _Draft | None = None
         self.key = ""
+        self.inherited = 0
         self.growth = Growth()
         self.tries = 0
         """The current turn's attempts to call the model."""
@@ -77,10 +78,12 @@ class _TaskTracer:
 
     @property
     def turns(self) -> int:
-        return self.turn.facts["turn"] if self.turn else 0
+        return self.turn.facts["turn"] if self.turn else self.inherited
 
     def take(self, record: e.Record) -> None:
         event, self.latest = record.event, record.t
+        if isinstance(event, e.RunForked):
+            self.inherited = event.turn
         if isinstance(event, e.StepStarted):
             self._begin(record, event)
         elif isinstance(event, e.StepFact) and self.step:
@@ -169,6 +172,9 @@ def _note(event: e.Event) -> tuple[str, str] | None:
             return "review accepted" if event.verdict.accept else "review rejected", findings
         case e.TaskShelved() | e.TaskSkipped() | e.TaskDropped():
             return event.kind.removeprefix("task."), event.reason
+        case e.RunForked():
+            amended = f", with the {event.amended} amended: {event.detail}" if event.amended else ""
+            return "forked", f"from {event.origin} {event.task}@{event.turn}{amended}"
         case e.TaskRetried():
             return "retried", ""
         case _:
@@ -194,7 +200,7 @@ class _Tracer:
 
     def take(self, record: e.Record) -> None:
         match event := record.event:
-            case e.TaskFact():
+            case e.TaskFact() | e.RunForked():
                 self._task(record, event.task).take(record)
             case e.RequestOpened():
                 self._ask(record, event)
