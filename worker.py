@@ -22,6 +22,7 @@ from activities.registry import ACTIVITIES
 from nightcrew.core.errors import Problem
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.record import task_queue
+from workflows.doctor import Doctor
 from workflows.run import Run
 from workflows.task import Task
 
@@ -42,7 +43,7 @@ async def serve(embedded: str | None) -> None:
     worker = Worker(
         temporal.client,
         task_queue=temporal.queue,
-        workflows=[Run, Task],
+        workflows=[Run, Task, Doctor],
         activities=ACTIVITIES,
         interceptors=[liveness],
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),

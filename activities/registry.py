@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from activities import (
+    checkup,
     delivery,
     effects,
     merging,
     model,
+    model_checkup,
     notifications,
     prepare,
     proposing,
@@ -38,4 +40,9 @@ ACTIVITIES: list[Callable[..., object]] = [
     runs.close_run,
     effects.perform_effect,
     notifications.notify,
+    checkup.check_machine,
+    model_checkup.check_model,
+    checkup.check_setup,
+    checkup.check_tests,
+    checkup.end_checkup,
 ]

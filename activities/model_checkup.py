@@ -1,0 +1,102 @@
+"""`doctor`'s check of a model: one real call, with the coder's real tools. No tool is run."""
+
+import asyncio
+
+from temporalio import activity
+
+from activities.context import context
+from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.transcripts import Transcript
+from nightcrew.core.checkup import (
+    Check,
+    Checkup,
+    Findings,
+    failed,
+    fix_for_model,
+    found,
+    passed,
+    skipped,
+)
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput
+from nightcrew.core.messages import BYTES_PER_TOKEN, System, User
+from nightcrew.core.pins import Model
+from nightcrew.core.prices import priced
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Task
+from nightcrew.core.text import one_line
+from nightcrew.core.tools import parse_call
+from nightcrew.prompts import Prompts, shipped_prompts
+
+_NEEDS_TOOLS = (
+    "Choose a model that calls tools. A local server may need them turned on: `--jinja` for "
+    "llama-server, `--enable-auto-tool-choice` for vLLM."
+)
+
+
+@activity.defn
+async def check_model(checkup: Checkup, model: Model) -> Findings:
+    if model.script:
+        return found(skipped("model", "It is scripted: fixed replies, not a real model."))
+    variables = await asyncio.to_thread(context().variables, checkup.id)
+    key = variables.get(model.api_key_env or "", "").strip()
+    if model.needs_key and not key:
+        return found(skipped("model", f"{model.name} has no key."))
+    if not (key.isascii() and key.isprintable()):
+        what = f"{model.api_key_env} holds a line break or another character that no key has."
+        return found(failed("model", what, "Copy the key again."))
+    check, usage = await _call(checkup, model, key)
+    if len(key) > 3:
+        check = check.but(detail=check.detail.replace(key, "[the key]"))
+    return Findings(checks=(check,), spent=priced(model, usage))
+
+
+async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]:
+    settings, prompts, estimate = checkup.pins.settings, Prompts(shipped_prompts()), Spend()
+
+    async def sending(body: bytes) -> None:
+        nonlocal estimate
+        estimate = estimate.but(input_tokens=len(body) // BYTES_PER_TOKEN)
+
+    def receiving(so_far: int) -> None:
+        nonlocal estimate
+        estimate = estimate.but(output_tokens=-(-so_far // BYTES_PER_TOKEN))
+
+    ask, text = await asyncio.to_thread(load_provider, model.provider), prompts.render("checkup")
+    question = Question(
+        model=model,
+        key=key,
+        transcript=Transcript(
+            messages=[System(text=text, tools=prompts.tools("coder")), User(text=text)]
+        ),
+        task=Task(spec=settings.tasks[0]),
+        cache_key=checkup.id,
+        summary=False,
+        idle_limit=settings.timeouts.model_idle,
+        sending=sending,
+        receiving=receiving,
+    )
+    try:
+        async with asyncio.timeout(settings.timeouts.model):
+            answer = await ask(question)
+    except TimeoutError:
+        what = f"{model.name} timed out after {format_duration(settings.timeouts.model)}."
+        return failed("model", what, "Check the server, or raise `timeouts.model`."), estimate
+    except CallFailed as error:
+        check = failed("model", f"{model.name}: {str(error)[:1_500]}", fix_for_model(error.fault))
+        return check, estimate if error.billed else Spend()
+    return _judge(model, answer), answer.usage or estimate
+
+
+def _judge(model: Model, answer: Answer) -> Check:
+    reply = answer.reply
+    if answer.ending == "cut_off":
+        return failed("model", f"{model.name} was cut off.", "Raise `max_output_tokens`.")
+    if not reply.calls:
+        said = f"It said: {one_line(reply.text)}" if reply.text.strip() else "Its reply was empty."
+        return failed("model", f"{model.name} did not call a tool. {said}", _NEEDS_TOOLS)
+    try:
+        parse_call("coder", reply.calls[0])
+    except BadInput as error:
+        return failed("model", f"{model.name} made a malformed tool call. {error}", _NEEDS_TOOLS)
+    return passed("model", f"{model.name} calls tools.")

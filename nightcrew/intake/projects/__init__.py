@@ -1,0 +1,37 @@
+"""Telling how a repository is set up and tested. Each tool has a recogniser: a plan, or None."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nightcrew.intake.projects import compiled, node, python
+from nightcrew.intake.projects.project import Plan, Project
+
+__all__ = ["Plan", "Project", "recognise"]
+
+
+class _Language(NamedTuple):
+    suffixes: tuple[str, ...]
+    recognisers: tuple[Callable[[Project], Plan | None], ...]
+    """The first to answer is taken."""
+
+
+_LANGUAGES = (
+    _Language((".py",), (python.uv, python.poetry, python.pip)),
+    _Language((".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx"), (node.pnpm, node.npm)),
+    _Language((".go",), (compiled.go,)),
+    _Language((".rs",), (compiled.cargo,)),
+)
+
+
+def recognise(project: Project) -> list[Plan]:
+    """A plan for each language, that with the most files first. With no manifest, a fallback."""
+
+    def size(language: _Language) -> int:
+        return sum(path.endswith(language.suffixes) for path in project.files)
+
+    def first(*recognisers: Callable[[Project], Plan | None]) -> list[Plan]:
+        return next(([plan] for each in recognisers if (plan := each(project))), [])
+
+    languages = sorted(_LANGUAGES, key=size, reverse=True)
+    plans = [plan for language in languages for plan in first(*language.recognisers)]
+    return plans or first(compiled.make, python.loose_tests, node.loose_tests)

@@ -1,0 +1,71 @@
+"""What a recogniser reads, and what it answers."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nightcrew.core.settings.fields import matcher
+from nightcrew.core.values import GitId
+from nightcrew.intake.documents import Document, parse_document
+from nightcrew.workspace.git import Git, nul_split
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to set a project up and test it."""
+
+    tool: str
+    setup: str | None
+    test: str
+    junit: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """What the user should know before trusting it."""
+
+
+@dataclass(frozen=True)
+class Project:
+    """The files of a commit. A run sees no others, so a lock file that is ignored is no use."""
+
+    git: Git
+    commit: GitId
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        return frozenset(nul_split(self.git("ls-tree", "-r", "-z", "--name-only", self.commit)))
+
+    def has(self, *paths: str) -> bool:
+        return not self.files.isdisjoint(paths)
+
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        return os.fsdecode(self._content(path)).removeprefix("\ufeff")
+
+    def document(self, path: str) -> Document:
+        return parse_document(self._content(path), path) if self.has(path) else {}
+
+    def _content(self, path: str) -> bytes:
+        return self.git("cat-file", "blob", f"{self.commit}:{path}") if self.has(path) else b""
+
+    def members(self, patterns: list[str], manifest: str) -> list[Document]:
+        """The manifests of a workspace's members. A pattern that starts with `!` excludes."""
+        rules = [
+            f"{'!' * pattern.startswith('!')}/{os.path.normpath(pattern.lstrip('!'))}/{manifest}"
+            for pattern in patterns
+        ]
+        candidates = sorted(path for path in self.files if path.endswith(f"/{manifest}"))
+        return [self.document(path) for path in filter(matcher(tuple(rules)), candidates)]
+
+
+def table(document: Document, *keys: str) -> Document:
+    """The table under these keys, or an empty one where a manifest has something else there."""
+    found: Any = document
+    for key in keys:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def strings(document: Document, key: str) -> list[str]:
+    found = document.get(key)
+    return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []

@@ -1,0 +1,148 @@
+"""`doctor`, through a real worker."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from nightcrew.core.checkup import fix_for_setup, fix_for_tests
+from tests.support.crew import NIGHTCREW, wait_for
+from tests.support.model_server import Say, bash, refuse
+
+KEY = "sk-a-key-for-the-doctor"
+
+
+def doctor(night, code, env=None, **settings):
+    config = night.configure(**settings)
+    return night.crew.json("doctor", "--config", config, code=code, env=env)
+
+
+def of(findings, name):
+    return [check for check in findings["checks"] if check["name"] == name]
+
+
+def workspaces(crew):
+    return list(crew.home.glob("workspaces/doctor-*"))
+
+
+def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
+    model = night.model.settings(api_key_env="DOCTORS_KEY", price={"input": 2, "output": 10})
+    night.model.respond = lambda request: bash("echo ready")
+
+    findings = doctor(
+        night,
+        0,
+        env={"DOCTORS_KEY": KEY},
+        model=model,
+        tasks=[],
+        setup="echo made > made.txt",
+        test='test -f made.txt -a -f app.py -a "$PWD" = /workspace',
+    )
+
+    assert [(check["name"], check["status"]) for check in findings["checks"]] == [
+        (name, "ok") for name in ("worker", "sandbox", "key", "price", "model", "setup", "tests")
+    ]
+    (request,) = night.model.requests  # Both roles have the one model.
+    assert request.headers["authorization"] == f"Bearer {KEY}"
+    assert findings["spent"] == {
+        "tokens": request.input_tokens + 20,
+        "usd": pytest.approx((request.input_tokens * 2 + 20 * 10) / 1e6),
+    }
+    assert not workspaces(night.crew)
+    assert night.repo.git("status", "--porcelain", "--branch") == "## main\n"
+    assert night.repo.git("branch") == "* main\n"
+    with night.crew.journal() as journal:
+        assert not [id for id in journal.run_ids() if id.startswith("doctor")]
+
+
+def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
+    answers = {
+        "talker": Say(text="I would run \x1b[31mecho."),
+        "mumbler": Say([("bash", "{")]),
+        "locked": refuse(401, f"Bad key {KEY}"),
+    }
+    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = night.model.settings(
+        name="openai-chat:talker",
+        fallback={"name": "openai-chat:mumbler"},
+        api_key_env="DOCTORS_KEY",
+    )
+    reviewer = {"name": "openai-chat:locked", "fallback": {"api_key_env": "NO_SUCH_KEY"}}
+
+    findings = doctor(
+        night,
+        1,
+        env={"DOCTORS_KEY": KEY},
+        model=model,
+        roles={"reviewer": {"model": reviewer}},
+        test="true && pytset",
+    )
+
+    talker, mumbler, locked, keyless = of(findings, "model")
+    assert "did not call a tool" in talker["detail"] and "--jinja" in talker["fix"]
+    assert "not valid JSON" in mumbler["detail"]
+    assert "401" in locked["detail"] and KEY not in json.dumps(findings)
+    assert keyless["status"] == "skipped"
+    assert [check["status"] for check in of(findings, "key")] == ["ok", "failed"]
+    assert {check["status"] for check in of(findings, "price")} == {"warning"}
+    (tests,) = of(findings, "tests")
+    assert "pytset: command not found" in tests["output"] and "`setup` install" in tests["fix"]
+    assert all(c["fix"] for c in findings["checks"] if c["status"] in ("failed", "warning"))
+    assert findings["spent"]["tokens"] > 0 and findings["spent"]["usd"] is None
+
+
+def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(night):
+    config = night.configure(
+        setup=r'printf "[bold]\033]0;x\a %s" "$INDEX_TOKEN"; exit 7',
+        sandbox={"setup_secrets": ["INDEX_TOKEN"]},
+    )
+
+    said = night.crew("doctor", "--config", config, code=1, env={"INDEX_TOKEN": KEY}).stdout
+
+    assert "failed   setup    It exited with code 7." in said
+    assert "skipped  tests" in said and "1 check failed. Spent" in said
+    assert r"[bold]\x1b]0;x" in said and KEY not in said
+    assert not workspaces(night.crew)
+
+
+def test_ctrl_c_ends_the_tests_and_clears_up(night):
+    crew, config = night.crew, night.configure(test="touch begun; sleep 600")
+    command = [NIGHTCREW, "doctor", "--config", config]
+    with subprocess.Popen(command, env=crew.env, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: list(crew.home.glob("workspaces/doctor-*/doctor/*/*/files/begun")))
+        finally:
+            process.send_signal(signal.SIGINT)
+
+    assert process.returncode == 130
+    assert not workspaces(crew)
+
+
+def test_it_does_not_wait_for_a_worker_that_is_not_there(night, tmp_path):
+    elsewhere = {
+        "TEMPORAL_ADDRESS": night.crew.json("up")["address"],
+        "NIGHTCREW_TASK_QUEUE": "unserved",
+        "NIGHTCREW_HOME": str(tmp_path / "other"),
+    }
+
+    (check,) = doctor(night, 1, env=elsewhere)["checks"]
+
+    assert (check["name"], check["status"]) == ("worker", "failed")
+    assert "nightcrew worker" in check["fix"]
+
+
+@pytest.mark.parametrize(
+    ("fix_for", "output", "named"),
+    [
+        (fix_for_setup, "npm error code E401", "setup_secrets"),
+        (fix_for_setup, "sh: 1: cmake: not found\n", "missing program"),
+        (fix_for_tests, "ModuleNotFoundError: No module named 'yaml'", "missing package"),
+        (fix_for_tests, "connect ECONNREFUSED 127.0.0.1:5432", "forward_ports"),
+        (fix_for_tests, "Temporary failure in name resolution", "allow_hosts"),
+        (fix_for_tests, "assert 1 == 2", "tests.junit"),
+    ],
+)
+def test_the_fix_goes_by_what_the_command_printed(fix_for, output, named):
+    assert named in fix_for(output, timed_out=False)
+    assert "`timeouts." in fix_for(output, timed_out=True)

@@ -1,0 +1,92 @@
+"""The cheap checks: what is refused or warned of before a run starts."""
+
+import json
+import os
+import venv
+
+import pytest
+
+from nightcrew.core.errors import BadInput
+from nightcrew.intake.pinning import pin
+from nightcrew.intake.preflight import check_cheaply, first_program
+from nightcrew.intake.written import from_file
+from tests.support.crew import tasks, write_toml
+
+
+@pytest.fixture
+def check(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIGHTCREW_HOME", str(tmp_path / "home"))
+
+    def check(first_on_path=None, **settings):
+        model = {"name": "openai-chat:local", "base_url": "http://127.0.0.1:1/v1"}
+        usual = {"repo": str(repo.path), "model": model, "tasks": tasks("job")}
+        written = from_file(write_toml(tmp_path / "settings.toml", usual | settings))
+        path = os.pathsep.join(map(str, filter(None, [first_on_path, os.environ["PATH"]])))
+        variables = os.environ | {"PATH": path}
+        return "\n".join(check_cheaply(pin(written, variables).pins, variables))
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("command", "program"),
+    [
+        ("pytest -q && ruff check", "pytest"),
+        ("CI=1 A=b/c ./run.sh", "./run.sh"),
+        ("PATH=bin tool", None),
+        ("A=$(x) tool", None),
+        ("tool || other", None),
+        ("tool; other", None),
+        ("check () { true\n}", None),
+        ("$RUNNER -q", None),
+        ("(cd a && make)", None),
+    ],
+)
+def test_only_a_program_that_is_plainly_needed_is_looked_for(command, program):
+    assert first_program(command) == program
+
+
+def test_a_program_that_the_sandbox_will_not_find_is_refused(check, tmp_path):
+    (hidden := tmp_path / "private/runner").parent.mkdir()
+    hidden.touch(mode=0o755)
+
+    with pytest.raises(BadInput, match="`test` needs `pytset`, which is not on PATH"):
+        check(test="pytset -q")
+    with pytest.raises(BadInput, match="`setup` needs `pnmp`"):
+        check(setup="pnmp install", test="true")
+    with pytest.raises(BadInput, match="`test` of task `a` needs `pytset`"):
+        check(test="true", tasks=[{"id": "a", "brief": "a", "test": "pytset"}])
+    with pytest.raises(BadInput, match=f"hides. Add {hidden.parent} to `sandbox.read`"):
+        check(test=str(hidden))
+    assert check(test=str(hidden), sandbox={"read": [str(hidden.parent)]}) == ""
+    assert check(setup="cd .", test="made-by-setup") == ""
+
+
+def test_a_script_that_is_not_committed_is_warned_of(check, repo):
+    assert "./check.sh, which is not in the base commit" in check(test="./check.sh")
+    repo.commit({"check.sh": ""})
+    assert check(test="./check.sh") == ""
+
+
+@pytest.mark.parametrize("record", ["app.pth", "app-1.dist-info/direct_url.json"])
+def test_a_package_installed_from_the_checkout_is_warned_of(check, repo, record):
+    repo.commit({"pyproject.toml": "", "src/app.py": ""})
+    venv.create(repo.path / ".venv", symlinks=True)
+    active, (site,) = repo.path / ".venv/bin", repo.path.glob(".venv/lib/*/site-packages")
+    assert check(active, test="python -m unittest") == ""
+
+    origin = json.dumps({"url": repo.path.as_uri(), "dir_info": {"editable": True}})
+    (site / record).parent.mkdir(exist_ok=True)
+    (site / record).write_text(origin if record.endswith("json") else f"{repo.path}/src\n")
+
+    assert "installed from your checkout" in check(active, test="python -m unittest")
+    assert check(active, test="PYTHONPATH=src python -m unittest") == ""
+    assert check(active, setup="python -m venv .venv", test="python -m unittest") == ""
+
+
+def test_a_setup_that_installs_a_copy_is_warned_of(check, repo):
+    repo.commit({"pyproject.toml": ""})
+    install = "python3 -m venv .venv && .venv/bin/pip install"
+
+    assert "Install it editable" in check(setup=f"{install} '.[test]'", test="pytest")
+    assert check(setup=f"{install} -r ./dev.txt -e '.[test]'", test="pytest") == ""
