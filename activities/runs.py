@@ -21,14 +21,16 @@ from nightcrew.core.steps import (
     ready_tasks,
     task_picture,
 )
+from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
 from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.hearing import hear
+from nightcrew.service.search import has_search_attributes
 from nightcrew.views.status import RunView, view_run
-from nightcrew.views.temporal_ui import details
+from nightcrew.views.temporal_ui import details, searchable
 from nightcrew.workspace.cache import discard_pristine
 
 
@@ -49,6 +51,11 @@ class Look(Value):
     run: str
     signals: tuple[Signal, ...] = ()
 
+    @property
+    def summary(self) -> str:
+        names = ", ".join(signal.name for signal in self.signals)
+        return f"hear {one_line(names, 60)}" if names else "look at run"
+
 
 @activity.defn
 async def open_run(request: Opening) -> None:
@@ -63,7 +70,9 @@ async def open_run(request: Opening) -> None:
 @activity.defn
 async def look_at_run(look: Look) -> RunPicture:
     """Record the signals and whatever has fallen due, and say what should be at work."""
-    return await asyncio.to_thread(_look_at_run, look)
+    # To set an attribute that the server lacks would wedge the workflow.
+    can_be_searched = await has_search_attributes(activity.client())
+    return await asyncio.to_thread(lambda: _picture(_look_at_run(look), can_be_searched))
 
 
 @activity.defn
@@ -129,7 +138,7 @@ def _parsed(payload: str | None) -> JsonValue:
     return parsed
 
 
-def _look_at_run(look: Look) -> RunPicture:
+def _look_at_run(look: Look) -> Run:
     with context().journal.write() as tx:
         for signal in look.signals:
             if signal.key not in tx.run(look.run).keys:
@@ -138,10 +147,10 @@ def _look_at_run(look: Look) -> RunPicture:
     if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
         bases = {task.start.commit for task in run.tasks.values() if task.start and not task.ended}
         discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
-    return _picture(run)
+    return run
 
 
-def _picture(run: Run) -> RunPicture:
+def _picture(run: Run, can_be_searched: bool) -> RunPicture:
     limits = run.settings.limits
     counting = run.curfew is not None and run.status == "running"
     return RunPicture(
@@ -154,4 +163,5 @@ def _picture(run: Run) -> RunPicture:
         finished=run.finished,
         history_events=limits.history_events,
         details=details(run),
+        searchable=searchable(run) if can_be_searched else None,
     )

@@ -30,8 +30,11 @@ async def take(step: Step) -> TaskPicture:
     return await _execute(STEPS[step.does], step, step.label, timedelta(seconds=step.seconds))
 
 
-async def keep_books(activity: Callable[[In], Awaitable[Out]], argument: In) -> Out:
-    return await _execute(activity, argument, None, timedelta())
+async def keep_books(
+    activity: Callable[[In], Awaitable[Out]], argument: In, summary: str | None = None
+) -> Out:
+    summary = summary or activity.__name__.replace("_", " ")
+    return await _execute(activity, argument, summary, timedelta())
 
 
 async def run_errand(activity: Callable[[str], Awaitable[float]], run: str, summary: str) -> None:
@@ -41,7 +44,7 @@ async def run_errand(activity: Callable[[str], Awaitable[float]], run: str, summ
 
 
 async def _execute(
-    activity: Callable[[In], Awaitable[Out]], argument: In, summary: str | None, limit: timedelta
+    activity: Callable[[In], Awaitable[Out]], argument: In, summary: str, limit: timedelta
 ) -> Out:
     return await workflow.execute_activity(
         activity,

@@ -23,8 +23,9 @@ from activities.runs import (
     open_run,
 )
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
-from nightcrew.core.steps import RunPicture, TaskRef
+from nightcrew.core.steps import RunPicture, Searchable, TaskRef
 from nightcrew.core.words import WAKE
+from nightcrew.service import search
 from nightcrew.views.status import RunView
 from workflows.policies import history_is_long, keep_books, run_errand, until
 from workflows.task import Task
@@ -43,6 +44,7 @@ class Run:
         self._cancelled = False
         self._news = False
         self._received = 0
+        self._searchable: Searchable | None = None
         self._signals: list[Signal] = []
         self._stints: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
         self._errands: dict[str, asyncio.Task[None]] = {}
@@ -102,7 +104,8 @@ class Run:
     async def _answer(self, name: str, payload: RawValue) -> str:
         word = self._word(name, _text(payload))
         await until(lambda: self._opened, None)
-        refusal = await keep_books(hear_update, Look(run=self._id, signals=(word,)))
+        look = Look(run=self._id, signals=(word,))
+        refusal = await keep_books(hear_update, look, look.summary)
         self._news = True
         if refusal:
             raise ApplicationError(refusal, type="Refused")
@@ -130,11 +133,24 @@ class Run:
         for name in [name for name, errand in self._errands.items() if errand.done()]:
             await self._errands.pop(name)
         had_news, self._news = self._news or bool(self._signals), False
-        picture = await keep_books(look_at_run, Look(run=self._id, signals=self._take_signals()))
-        workflow.set_current_details(picture.details)
+        look = Look(run=self._id, signals=self._take_signals())
+        picture = await keep_books(look_at_run, look, look.summary)
+        self._show(picture)
         if had_news or not self._stints.keys() <= {*picture.ready, picture.merging}:
             await self._tell_stints(Task.nudge)
         return picture
+
+    def _show(self, picture: RunPicture) -> None:
+        workflow.set_current_details(picture.details)
+        if (new := picture.searchable) and new != self._searchable:
+            self._searchable = new
+            workflow.upsert_search_attributes(
+                [
+                    search.REPOSITORY.value_set(new.repository),
+                    search.STATUS.value_set(new.status),
+                    search.NEEDS_PERSON.value_set(new.needs_person),
+                ]
+            )
 
     def _take_signals(self) -> tuple[Signal, ...]:
         """The oldest, as many as one payload holds."""

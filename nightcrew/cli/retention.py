@@ -1,5 +1,65 @@
 """The command that drops the bodies of old runs."""
 
+import time
+from typing import Annotated
 
-def prune() -> None:
-    raise NotImplementedError
+from typer import Argument, Option
+
+from nightcrew.cli.arguments import Json
+from nightcrew.cli.terminal import print_json, say
+from nightcrew.core.errors import BadInput
+from nightcrew.core.text import count
+
+
+def prune(
+    runs: Annotated[
+        list[str] | None, Argument(metavar="[RUN]...", help="These runs, whatever their age.")
+    ] = None,
+    older_than: Annotated[
+        str | None, Option(metavar="DURATION", help='Runs that ended this long ago, such as "30d".')
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Drop the conversations, output and files of ended runs. Their audit and totals stay.
+
+    Alone, it prunes the runs whose own `retention.bodies` has passed.
+    """
+    from rich.filesize import decimal
+
+    from nightcrew.cli.session import Session
+    from nightcrew.journal import pruning
+
+    if runs and older_than is not None:
+        raise BadInput("Name runs, or give --older-than, but not both.")
+    journal = Session().journal
+    if runs:
+        named = [journal.run(id) for id in dict.fromkeys(runs)]
+        if live := next((run for run in named if not (run.prunable or run.pruned)), None):
+            state = "still sending notifications" if live.finished else live.status
+            raise BadInput(f"Run {live.id} is {state}, and only a finished run can be pruned.")
+        ids = [run.id for run in named if not run.pruned]
+    elif older_than is not None:
+        ids = pruning.ended_before(journal, time.time() - _seconds(older_than))
+    else:
+        ids = pruning.expired(journal, time.time())
+    done = (pruning.foresee if dry_run else pruning.prune)(journal, ids)
+    if as_json:
+        print_json({"runs": done.runs, "bodies": done.bodies, "bytes": done.size})
+    elif done.runs:
+        print("\n".join(done.runs))
+        verb = "Would prune" if dry_run else "Pruned"
+        say(f"{verb} {count(len(done.runs), 'run')}: {decimal(done.size)} that no other run needs.")
+    elif runs or older_than:
+        say("There is nothing to prune.")
+    else:
+        say("No run's `retention.bodies` has passed. Name runs, or give --older-than 30d.")
+
+
+def _seconds(written: str) -> float:
+    from nightcrew.core.durations import parse_duration
+
+    try:
+        return parse_duration(written)
+    except ValueError as error:
+        raise BadInput(f"--older-than: {error}.") from None

@@ -1,12 +1,109 @@
 """Commands that go back to a checkpoint, or live a run again."""
 
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def checkout() -> None:
-    raise NotImplementedError
+from typer import Argument, Option
+
+from nightcrew.cli.arguments import By, Json, RunId
+from nightcrew.cli.terminal import print_json, say, show
+from nightcrew.core.text import count
+
+if TYPE_CHECKING:
+    from nightcrew.core.past import Past
+    from nightcrew.journal.store import Journal
+
+Checkpoint = Annotated[
+    str, Argument(metavar="TASK@N", help="The end of the task's turn N. 0 is its start.")
+]
 
 
-def fork() -> None:
-    raise NotImplementedError
+def checkout(
+    run: RunId,
+    checkpoint: Checkpoint,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write out a task's files as they stood at a checkpoint."""
+    from nightcrew.cli.session import Session
+    from nightcrew.views.checkout import check_out
+
+    session = Session()
+    past = _rewind(session.journal, run, checkpoint, "checked out")
+    files = check_out(session.home, session.journal, past, folder := folder.absolute())
+    say(f"{folder} holds the {count(files, 'file')} of {past.checkpoint}.")
+    if past.task.left_out:
+        say(f"No snapshot could hold: {'; '.join(past.task.left_out)}", "yellow")
+    if as_json:
+        where = {"run": run, "checkpoint": str(past.checkpoint), "folder": str(folder)}
+        print_json({**where, "files": files})
+
+
+def fork(
+    run: RunId,
+    checkpoint: Checkpoint,
+    id: Annotated[str | None, Option(metavar="NEW", help="Default: RUN-fork-1.")] = None,
+    message: Annotated[str | None, Option(metavar="TEXT", help="Tell the coder this.")] = None,
+    brief: Annotated[str | None, Option(metavar="TEXT", help="Replace the brief.")] = None,
+    result: Annotated[
+        str | None, Option(metavar="TEXT", help="Replace the result of turn N's tool call.")
+    ] = None,
+    call: Annotated[
+        int | None, Option(metavar="K", help="Which call, if the turn made several.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="Use this model, or those of this settings file."),
+    ] = None,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Start a new run from a checkpoint, with one thing amended. The original is untouched."""
+    from nightcrew.cli.session import Session
+    from nightcrew.core.validation import validate
+    from nightcrew.core.words import Spoken
+    from nightcrew.intake import forking, opening
+    from nightcrew.intake.speaking import pass_on
+    from nightcrew.service.session import login
+    from nightcrew.views.cards import run_argument
+    from nightcrew.views.status import view_run
+
+    given = {"message": message, "brief": brief, "result": result, "call": call, "model": model}
+    amendment = validate(forking.Amendment, given, "fork")
+    by = validate(Spoken, {"by": by}, "fork").by or login()
+    session = Session()
+    journal = session.journal
+    past = _rewind(journal, run, checkpoint, "forked")
+    planned = forking.plan_fork(journal, past, amendment, os.environ)
+    id = forking.free_id(journal, past.run) if id is None else id
+    forking.check_room(journal, planned, id, os.environ)
+    if session.embedded:
+        opening.check_sandbox(planned.pins)
+        held = session.hand_over(id, planned.pins, path=True)
+        opening.check_keys(planned.pins, {**held, **os.environ})
+    forked = forking.open_fork(journal, id, planned, by, session.via)
+    say(f"Run {id} carries on from {past.checkpoint} of {run}.")
+    if past.run.settings.effects:
+        say("A fork performs no effects.", "yellow")
+    if forked.settings.deliver != past.run.settings.deliver:
+        say("It stands on other tasks' work, so it is delivered as a branch.", "yellow")
+    pass_on(session, id, "resume")
+    name = run_argument(forked)
+    say(f"`nightcrew wait {name}` follows it, and `nightcrew futures {name}` compares.", "dim")
+    print_json(view_run(journal.run(id), session.home)) if as_json else print(id)
+
+
+def futures(
+    run: Annotated[str, Argument(metavar="FORK", help="The fork's id.")], as_json: Json = False
+) -> None:
+    """Show a fork beside its original: turns, spend, outcome and diff."""
+    from nightcrew.cli.session import Session
+    from nightcrew.views.futures import futures, side_by_side
+
+    session = Session()
+    view = futures(session.home, session.journal, session.journal.run(run))
+    print_json(view) if as_json else show(side_by_side(view))
 
 
 def replay() -> None:
@@ -15,3 +112,12 @@ def replay() -> None:
 
 def bottle() -> None:
     raise NotImplementedError
+
+
+def _rewind(journal: "Journal", id: str, checkpoint: str, to_be: str) -> "Past":
+    from nightcrew.core.checkpoints import find_checkpoint
+    from nightcrew.core.past import rewind
+
+    run = journal.run(id)
+    run.check_unpruned(to_be)
+    return rewind(run, journal.records(id), find_checkpoint(run, checkpoint))

@@ -8,7 +8,7 @@ from itertools import islice
 from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import StepKind
 from nightcrew.core.gate import next_delivery
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import Run, RunStatus, Task
 from nightcrew.core.values import Value
 
 _SUITES = 4
@@ -29,13 +29,28 @@ class Step(TaskRef):
     """The longest that it may take by its own timeouts."""
 
 
+class Preview(Value):
+    command: str
+    result: str
+
+
 class TaskPicture(Value):
+    did: Preview | None = None
+    """The step that has just ended, for whoever reads the history."""
     step: Step | None
     """None when the task has ended, needs a person, or must rest."""
     wait: float = 0
     merging: bool = False
     """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
     history_events: int
+
+
+class Searchable(Value):
+    """What a run can be found by in Temporal."""
+
+    repository: str
+    status: RunStatus
+    needs_person: bool
 
 
 class RunPicture(Value):
@@ -51,6 +66,8 @@ class RunPicture(Value):
     history_events: int
     details: str
     """Markdown for the Temporal web UI."""
+    searchable: Searchable | None = None
+    """None if the server lacks the search attributes."""
 
 
 def next_step(run: Run, task: Task) -> Step | None:

@@ -13,6 +13,7 @@ from nightcrew.host.files import locked
 from nightcrew.journal.schema import REVISION
 
 _LOCK_WAIT = 60
+_PAGES_AT_ONCE = 2_000
 
 
 def open_database(path: Path) -> Engine:
@@ -26,7 +27,9 @@ def open_database(path: Path) -> Engine:
             if not path.exists():
                 path.touch(mode=0o600)
             with engine.connect() as connection:
-                if _revision(connection) != REVISION:
+                if (revision := _revision(connection)) is None:
+                    _allow_shrinking(connection)
+                if revision != REVISION:
                     _migrate(connection)
     except DatabaseError as error:
         raise UnreadableJournal(f"Cannot open the journal {path}: {error.orig}.") from None
@@ -38,10 +41,31 @@ def begin_writing(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
+def give_back_space(connection: Connection) -> None:
+    """Shrink the files, a little at a time so that no writer waits long."""
+    _allow_shrinking(connection)
+    driver = connection.connection.driver_connection
+    assert driver
+    while connection.scalar(text("PRAGMA freelist_count")):
+        driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one.
+    # This holds up writers while it waits for readers. If it gives up, a later write does it.
+    driver.execute("PRAGMA busy_timeout=2000")
+    driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}")
+
+
+def _allow_shrinking(connection: Connection) -> None:
+    if not connection.scalar(text("PRAGMA auto_vacuum")):
+        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+        connection.exec_driver_sql("VACUUM")
+
+
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")  # NORMAL would skip the fsync at each commit.
+    connection.execute("PRAGMA secure_delete=FAST")  # What is pruned must not linger in a page.
+    connection.execute(f"PRAGMA journal_size_limit={8 * 2**20}")
 
 
 def _name_damage(path: Path, context: ExceptionContext) -> None:

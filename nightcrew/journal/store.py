@@ -49,6 +49,9 @@ class Journal:
     def close(self) -> None:
         self._engine.dispose()
 
+    def read(self) -> Connection:
+        return self._engine.connect()
+
     @contextmanager
     def write(self, now: float | None = None) -> Iterator["Transaction"]:
         """All or nothing, alone among writers, and on disk by the time that it returns."""
@@ -61,7 +64,7 @@ class Journal:
                 self._remember(run)
 
     def find(self, id: str) -> Run | None:
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             return self.fold(connection, id)
 
     def run(self, id: str) -> Run:
@@ -72,7 +75,7 @@ class Journal:
     def run_ids(self, finished: int | None = None) -> list[str]:
         """Newest first: every unfinished run, and the latest `finished` of the others."""
         newest = select(runs.c.started, runs.c.id).order_by(runs.c.started.desc())
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             rows = [
                 *connection.execute(newest.where(runs.c.finished == False)),  # noqa: E712
                 *connection.execute(newest.where(runs.c.finished).limit(finished)),
@@ -82,11 +85,11 @@ class Journal:
     def forks_of(self, run: str) -> list[str]:
         """Oldest first."""
         forks = select(runs.c.id).where(runs.c.origin == run).order_by(runs.c.started)
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             return list(connection.scalars(forks))
 
     def run_of_request(self, request: str) -> Run:
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             id = connection.scalar(select(requests.c.run).where(requests.c.id == request))
         if id is None:
             raise BadInput(
@@ -95,12 +98,12 @@ class Journal:
         return self.run(id)
 
     def records(self, run: str, after: int = 0) -> Iterator[Record]:
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             yield from _records(connection, run, after)
 
     def blob(self, id: BlobId, known: Mapping[BlobId, bytes] | None = None) -> bytes:
         """A request is read much faster if the one before it is `known`."""
-        with self._engine.connect() as connection:
+        with self.read() as connection:
             return read_blob(connection, id, known or {})
 
     def text(self, id: BlobId) -> str:
@@ -151,10 +154,10 @@ class Transaction:
         self.ledger = Ledger(connection, now)
         self.folds: dict[str, Run] = {}
         self._journal = journal
-        self._connection = connection
+        self.connection = connection
 
     def find(self, id: str) -> Run | None:
-        if id not in self.folds and (run := self._journal.fold(self._connection, id)):
+        if id not in self.folds and (run := self._journal.fold(self.connection, id)):
             self.folds[id] = run
         return self.folds.get(id)
 
@@ -162,7 +165,7 @@ class Transaction:
         return self.find(id) or self._journal.run(id)
 
     def put(self, blob: Blob) -> BlobId:
-        return write_blob(self._connection, blob)
+        return write_blob(self.connection, blob)
 
     def append(self, id: str, new: Iterable[Event]) -> Run:
         for event in new:
@@ -170,12 +173,12 @@ class Transaction:
             record = Record(id, before.seq + 1 if before else 1, self.now, event)
             self.folds[id] = after = apply(before, record)
             row = {"run": id, "seq": record.seq, "t": record.t, "kind": event.kind, "v": event.v}
-            self._connection.execute(insert(events), row | {"body": encode_event(event)})
+            self.connection.execute(insert(events), row | {"body": encode_event(event)})
             self._derive(before, after, event)
         return self.run(id)
 
     def _derive(self, before: Run | None, run: Run, event: Event) -> None:
-        execute = self._connection.execute
+        execute = self.connection.execute
         if before is None:
             execute(insert(runs), {"id": run.id, "started": run.started, "finished": False})
         elif (listed := _listing(run)) != _listing(before):
@@ -186,4 +189,4 @@ class Transaction:
             worked = run.clock.seconds - before.clock.seconds
             self.ledger.charge_day(run.pins.day_of(self.now), event.spend.but(time=worked))
         if states.is_due(run):
-            states.save_state(self._connection, run)
+            states.save_state(self.connection, run)

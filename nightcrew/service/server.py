@@ -13,6 +13,11 @@ from nightcrew.service.record import Service
 
 _USUAL_PORTS = (7233, 8233)
 _RETENTION = "720h"
+SEARCH_ATTRIBUTES = {
+    "NightcrewRepository": "Keyword",
+    "NightcrewStatus": "Keyword",
+    "NightcrewNeedsPerson": "Bool",
+}
 _TUNING = {
     # The stock polling rates hold a workflow to about five activities a second.
     "history.transferProcessorMaxPollRPS": "1000",
@@ -77,15 +82,16 @@ def finish_starting(temporal: Path, home: Home, service: Service, pid: int) -> b
     listening = {s.laddr[1] for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr}
     if not {service.port, service.ui_port} <= listening:
         return False
-    # No flag sets this for a database that exists, and the stock retention is one day.
-    update = (
-        "operator",
-        "namespace",
-        "update",
-        "--namespace",
-        "default",
-        "--retention",
-        _RETENTION,
+    # No flag sets these for a database that exists, and the stock retention is one day.
+    attributes = (f"--name={name} --type={kind}" for name, kind in SEARCH_ATTRIBUTES.items())
+    orders = [
+        f"namespace update --retention {_RETENTION}",
+        f"search-attribute create {' '.join(attributes)}",
+    ]
+    where = ("--namespace", "default", "--address", service.address, "--command-timeout", "5s")
+    commands = ([str(temporal), "operator", *order.split(), *where] for order in orders)
+    environment = server_environment(home)
+    return not any(
+        subprocess.run(command, env=environment, capture_output=True).returncode
+        for command in commands
     )
-    command = [str(temporal), *update, "--address", service.address, "--command-timeout", "5s"]
-    return not subprocess.run(command, env=server_environment(home), capture_output=True).returncode

@@ -22,10 +22,10 @@ def as_line(record: e.Record) -> str | None:
         return None
     when = datetime.fromtimestamp(record.t).strftime("%m-%d %H:%M:%S")
     task = f"{event.task}: " if isinstance(event, e.TaskFact) else ""
-    return f"{when}  {event.kind:<18} {task}{one_line(_detail(event), 400)}".rstrip()
+    return f"{when}  {event.kind:<18} {task}{one_line(describe_event(event), 400)}".rstrip()
 
 
-def _detail(event: e.Event) -> str:
+def describe_event(event: e.Event) -> str:
     match event:
         case e.RunStarted():
             return f"{event.pins.settings.repo} at {event.pins.commit[:10]}"

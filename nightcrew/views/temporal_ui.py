@@ -1,12 +1,14 @@
-"""What the Temporal web UI shows of a run, under User Metadata."""
+"""What the Temporal web UI shows of a run under User Metadata, and what it finds one by."""
 
 from nightcrew.core.state import Run
+from nightcrew.core.steps import Searchable
 from nightcrew.core.text import one_line
 from nightcrew.views.cards import signal_line
 from nightcrew.views.page import Block, Commands, Paragraph, as_markdown
 from nightcrew.views.report import headline
 
 _REQUESTS_SHOWN = 20
+_LONGEST_KEYWORD = 255  # What a server on Postgres or MySQL can store.
 
 
 def details(run: Run) -> str:
@@ -20,3 +22,11 @@ def details(run: Run) -> str:
     if more := len(run.open_requests[_REQUESTS_SHOWN:]):
         page.append(Paragraph(f"{more} more are listed by the `status` query."))
     return as_markdown(page)
+
+
+def searchable(run: Run) -> Searchable:
+    return Searchable(
+        repository=run.settings.repo[-_LONGEST_KEYWORD:],
+        status=run.status,
+        needs_person=bool(run.open_requests or run.paused),
+    )

@@ -1,0 +1,60 @@
+"""What a step did, in a few redacted lines, so that Temporal's history alone tells the story."""
+
+from activities.context import context
+from activities.job import Job
+from nightcrew.core import events as e
+from nightcrew.core.failures import Failure
+from nightcrew.core.messages import Message, Reply, decode_message
+from nightcrew.core.steps import Preview
+from nightcrew.core.text import clip, printable
+from nightcrew.core.values import BlobId
+from nightcrew.journal.attempts import Done
+from nightcrew.views.log import describe_event
+
+_CHARACTERS = 300
+
+
+def preview(job: Job, result: Done | Failure) -> Preview:
+    def short(text: str) -> str:
+        # Redacted first: a secret that was cut in two would no longer be known for one.
+        return clip(printable(job.redact(text)).strip(), _CHARACTERS)
+
+    return Preview(command=short(_command(job)), result=short(_result(job, result)))
+
+
+def _command(job: Job) -> str:
+    task, intent = job.task, job.attempt.intent
+    match intent.does:
+        case "model" | "compact":
+            return f"{intent.model}, as the {task.role}: about {task.conversation.tokens:,} tokens"
+        case "tool":
+            reply = _message(str(task.conversation.reply))
+            assert isinstance(reply, Reply)
+            call = reply.calls[task.conversation.answered]
+            return f"{call.tool} {call.arguments}"
+        case "test":
+            return job.run.test_command(task)
+        case "prepare":
+            return job.run.settings.setup or "check out"
+        case _:
+            return intent.does
+
+
+def _result(job: Job, result: Done | Failure) -> str:
+    if isinstance(result, Failure):
+        return f"failed ({result.fault}): {result.error}"
+    match outcome := result.outcome:
+        case e.ModelReplied():
+            return "\n".join([_message(outcome.message).text, *(f"-> {c}" for c in outcome.calls)])
+        case e.ToolFinished():
+            return _message(outcome.message).text
+        case e.Compacted():
+            return _message(outcome.summary).text
+        case e.Tested():
+            return f"{outcome.result.outcome}\n{context().journal.text(outcome.result.output)}"
+        case _:
+            return f"{outcome.kind} {describe_event(outcome)}"
+
+
+def _message(id: BlobId) -> Message:
+    return decode_message(context().journal.blob(id))

@@ -1,0 +1,47 @@
+"""A task as it stood at a checkpoint, and the events that brought it there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nightcrew.core import events as e
+from nightcrew.core.checkpoints import Checkpoint
+from nightcrew.core.errors import BadInput
+from nightcrew.core.fold import apply
+from nightcrew.core.state import Run, Task
+
+_PART_OF_A_CALL = e.Submitted | e.GaveUp | e.Reviewed | e.TestsTried
+"""These follow the result of the call that caused them, and belong to its turn."""
+
+
+@dataclass(frozen=True)
+class Past:
+    checkpoint: Checkpoint
+    run: Run
+    records: list[e.Record]
+    """The task's own."""
+
+    @property
+    def task(self) -> Task:
+        return self.run.tasks[self.checkpoint.task]
+
+
+def rewind(now: Run, records: Iterable[e.Record], checkpoint: Checkpoint) -> Past:
+    if now.fork and checkpoint.task == now.fork.task and checkpoint.turn < now.fork.turn:
+        raise BadInput(
+            f"Run {now.id} was forked at turn {now.fork.turn}. Find `{checkpoint}` in the run "
+            f"that it was forked from, {now.fork.origin}."
+        )
+    run, own, reached = None, [], False
+    for record in records:
+        if reached and not isinstance(record.event, _PART_OF_A_CALL):
+            break
+        run = apply(run, record)
+        if getattr(record.event, "task", None) == checkpoint.task:
+            own.append(record)
+            task = run.tasks[checkpoint.task]
+            reached = bool(task.start) and task.turns == checkpoint.turn and run.fork == now.fork
+    if not (run and reached):
+        raise BadInput(
+            f"There is no `{checkpoint}` in run {now.id}: the task's workspace was never set up."
+        )
+    return Past(checkpoint, run, own)

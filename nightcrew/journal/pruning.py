@@ -1,0 +1,102 @@
+"""Dropping the bodies of ended runs. Their events stay, and with them the audit and the totals.
+
+Blobs are shared between runs, and one may be stored as its difference from another. So what goes
+is all that no unpruned run can reach, whichever run wrote it.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
+
+from nightcrew.core.events import RunPruned
+from nightcrew.core.values import BlobId
+from nightcrew.journal.database import give_back_space
+from nightcrew.journal.schema import blobs, events, runs
+from nightcrew.journal.store import Journal
+
+BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
+"""In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
+
+
+@dataclass(frozen=True)
+class Pruning:
+    runs: list[str]
+    bodies: int
+    size: int
+    """Their bytes, as stored."""
+
+
+def ended_before(journal: Journal, moment: float) -> list[str]:
+    """The runs that may be pruned, and have had no event since `moment`."""
+    old = select(runs.c.id).where(runs.c.finished, runs.c.pruned.is_(None), runs.c.started < moment)
+    with journal.read() as connection:
+        ids = list(connection.scalars(old.order_by(runs.c.started)))
+    return [id for id in ids if (run := journal.run(id)).prunable and run.updated <= moment]
+
+
+def expired(journal: Journal, now: float) -> list[str]:
+    """The runs whose own `retention.bodies` has passed."""
+    with journal.read() as connection:
+        return list(connection.scalars(select(runs.c.id).where(runs.c.expires <= now)))
+
+
+def foresee(journal: Journal, ids: list[str]) -> Pruning:
+    with journal.read() as connection:
+        sizes = _Needs(ids).spare(connection) if ids else {}
+    return Pruning(ids, len(sizes), sum(sizes.values()))
+
+
+def prune(journal: Journal, ids: list[str]) -> Pruning:
+    """Runs that have come back to life since they were chosen are left alone."""
+    if not ids:
+        return Pruning([], 0, 0)
+    seen, needs = {id: journal.run(id).seq for id in ids}, _Needs(ids)
+    with journal.read() as connection:
+        needs.catch_up(connection)  # The long part, done before any writer has to wait.
+    with journal.write() as tx:
+        needs.going = [id for id in ids if tx.run(id).prunable and tx.run(id).seq == seen[id]]
+        sizes = needs.spare(tx.connection)
+        for id in needs.going:
+            tx.append(id, [RunPruned()])
+        _hollow(tx.connection, sizes)
+    with journal.read() as connection:
+        give_back_space(connection)
+    return Pruning(needs.going, len(sizes), sum(sizes.values()))
+
+
+@dataclass
+class _Needs:
+    """The blobs that the events name, of all unpruned runs but those that are going."""
+
+    going: list[str]
+    named: set[BlobId] = field(default_factory=set)
+    read_to: dict[str, int] = field(default_factory=dict)
+
+    def catch_up(self, connection: Connection) -> None:
+        staying = set(connection.scalars(select(runs.c.id).where(runs.c.pruned.is_(None))))
+        for id in staying - set(self.going):
+            new = (events.c.run == id) & (events.c.seq > self.read_to.get(id, 0))
+            rows = select(events.c.seq, events.c.body).where(new).order_by(events.c.seq)
+            for seq, body in connection.execute(rows):
+                self.named.update(BLOB_ID.findall(body))
+                self.read_to[id] = seq
+
+    def spare(self, connection: Connection) -> dict[BlobId, int]:
+        """The size of each blob that is neither named nor the base of one that is needed."""
+        self.catch_up(connection)
+        size = func.length(blobs.c.data)
+        rows = connection.execute(select(blobs.c.id, blobs.c.base, size).where(size > 0))
+        spare = {id: (base, stored) for id, base, stored in rows}
+        for id in self.named:
+            while id in spare:
+                id = spare.pop(id)[0]
+        return {id: stored for id, (_, stored) in spare.items()}
+
+
+def _hollow(connection: Connection, ids: Iterable[BlobId]) -> None:
+    """A row that only shrank would keep its page, so each is deleted and written anew."""
+    if rows := [{"id": id} for id in ids]:
+        connection.execute(delete(blobs).where(blobs.c.id == bindparam("id")), rows)
+        connection.execute(insert(blobs).values(data=b""), rows)
