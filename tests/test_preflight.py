@@ -7,7 +7,10 @@ import venv
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.intake.pinning import pin
+from nightcrew.core.events import TaskAdded
+from nightcrew.core.settings import TaskSettings
+from nightcrew.intake.opening import reconfigure
+from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.preflight import check_cheaply, first_program
 from nightcrew.intake.written import from_file
 from tests.support.crew import tasks, write_toml
@@ -90,3 +93,14 @@ def test_a_setup_that_installs_a_copy_is_warned_of(check, repo):
 
     assert "Install it editable" in check(setup=f"{install} '.[test]'", test="pytest")
     assert check(setup=f"{install} -r ./dev.txt -e '.[test]'", test="pytest") == ""
+
+
+def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(desk):
+    (hand,) = desk.start()
+    pins = hand.run.pins
+    with desk.write() as tx:
+        tx.append("night", [TaskAdded(spec=TaskSettings(id="late", brief="late", after="job"))])
+    circular = pins.settings.but(tasks=(TaskSettings(id="job", brief="job", after="late"),))
+
+    with pytest.raises(BadInput, match="makes a cycle"), desk.write() as tx:
+        reconfigure(tx, "night", Pinned(pins.but(settings=circular), []))

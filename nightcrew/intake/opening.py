@@ -9,7 +9,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.events import RunReconfigured, RunStarted
 from nightcrew.core.names import branch_name
 from nightcrew.core.pins import Pins
-from nightcrew.core.settings import Settings
+from nightcrew.core.settings import Settings, check_backlog
 from nightcrew.core.state import Run
 from nightcrew.core.text import printable
 from nightcrew.host.home import Home
@@ -100,6 +100,12 @@ def reload_settings(
     journal: Journal, run: Run, config: Path | None, variables: Mapping[str, str]
 ) -> Pinned:
     """Pin the settings file anew. The run keeps every task that it has."""
+    run.check_unpruned("changed")
+    if run.fork:  # A reload would bring its origin's effects back.
+        raise BadInput(
+            f"Run {run.id} is a fork, and keeps its settings. Fork it again with --model, or top "
+            "it up."
+        )
     source = config or (Path(run.pins.source) if run.pins.source else None)
     if source is None:
         raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
@@ -128,6 +134,7 @@ def reload_settings(
 
 def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
     old, new = tx.run(id).pins, pinned.pins
+    _check_order(tx.run(id), new.settings)
     changes = differences(old.settings, new.settings)
     if old.commit != new.commit:
         changes.append(f"tasks not yet begun start from {new.commit[:10]}, not {old.commit[:10]}")
@@ -139,3 +146,13 @@ def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
         tx.put(blob)
     tx.append(id, [RunReconfigured(pins=new, changes=tuple(changes))])
     return changes
+
+
+def _check_order(run: Run, settings: Settings) -> None:
+    """Of the tasks as the run would hold them: added ones count, and done ones do not change."""
+    held = {id: task.spec for id, task in run.tasks.items()}
+    done = {id: task.spec for id, task in run.tasks.items() if task.status == "done"}
+    try:
+        check_backlog(list((held | {task.id: task for task in settings.tasks} | done).values()))
+    except ValueError as error:
+        raise BadInput(f"With the tasks that run {run.id} has, {error}.") from None
