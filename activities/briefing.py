@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from activities.context import context
+from nightcrew.core.criteria import criteria_in
 from nightcrew.core.durations import format_duration
 from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
 from nightcrew.core.state import Run, Task
-from nightcrew.core.text import count
-from nightcrew.core.values import BlobId
+from nightcrew.core.text import count, one_line
+from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.workspace.changes import readable
 
 _TEST_OUTPUT = 12_000
+_BASE_OUTPUT = 3_000
 _GUIDE = 40_000
 _DIFF = 200_000
 
@@ -39,7 +41,8 @@ class Briefing:
             command_limit=format_duration(settings.timeouts.command),
             guide=self._read(task.start.guide, min(_GUIDE, self._room // 2)),
         )
-        diff, size = work_so_far, ""
+        diff, size, baseline = work_so_far, "", task.start.baseline
+        red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
             change = task.rounds[-1].change
             diff = readable(context().journal.blob(change.diff))
@@ -52,6 +55,12 @@ class Briefing:
             diff=_clip(diff, limit).rstrip("\n"),
             diff_is_cut=_clip(diff, limit) != diff,
             size=size,
+            baseline=baseline if red else None,
+            baseline_output=self._read(baseline.output, min(_BASE_OUTPUT, self._room // 8))
+            if baseline and red
+            else "",
+            litter=task.start.litter[:20],
+            follows=[one_line(t.rounds[-1].subject) for t in self.run.followed(task) if t.rounds],
         )
         return [System(text=system, tools=self._prompts.tools(role)), User(text=user)]
 
@@ -84,17 +93,28 @@ class Briefing:
         task = self.task
         tests = task.rounds[-1].tests if task.rounds else None
         verdicts = [round.verdict for round in task.rounds if round.verdict]
-        output = self._read(tests.output if tests else None, min(_TEST_OUTPUT, self._room // 4))
+        scrutiny = task.rounds[-1].scrutiny if task.rounds else None
+        base_tests = scrutiny.base_tests if scrutiny else None
+        room = min(_TEST_OUTPUT, self._room // 4)
+        output = self._read(tests.output if tests else None, room)
+        rejection = verdicts[-1] if verdicts and not verdicts[-1].accept else None
         return self._prompts.render(
             prompt,
             role=task.role,
             brief=task.spec.brief,
+            issue=task.spec.issue,
+            seal=digest(task.spec.brief, length=8),
+            criteria=criteria_in(task.spec.brief),
             test=self.run.test_command(task),
             steering=task.steering,
             conflicts=task.conflicts,
             tests=tests,
             test_output=output or "(no output)",
-            findings=verdicts[-1].findings if verdicts and not verdicts[-1].accept else (),
+            flaky=task.flaky,
+            scrutiny=scrutiny,
+            base_output=self._read(base_tests.output if base_tests else None, room),
+            findings=rejection.findings if rejection else (),
+            unmet=[j for j in rejection.criteria if not j.met] if rejection else (),
             rounds_left=self.run.settings.limits.review_rounds - len(task.shift_rounds),
             **values,
         )

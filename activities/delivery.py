@@ -92,7 +92,7 @@ def _bank(job: Job) -> Done | Failure:
     with open_bench(job.mirror, job.packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         if gated := job.run.settings.gate.among(bench.git.changed(bench.base, tree)):
-            tree = bench.without(tree, gated)
+            tree = bench.mixed(tree, bench.base, gated)
             left_out = f"Gated paths are left off {branch}: {one_line(', '.join(gated), 300)}"
             shelved = [TaskShelved(task=task.id, reason=f"{task.ending} {left_out}")]
         # Work that is banked again goes on top of what was banked before.

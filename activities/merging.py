@@ -3,11 +3,11 @@
 from temporalio import activity
 
 from activities.delivery import bench_with_change, commit_change, push_failure
+from activities.footing import base_tip, find_footing
 from activities.job import Job
 from activities.prepare import prepare_on
 from activities.stepping import in_thread, take_step
 from activities.submitting import describe_change
-from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Merged, Outdated, Synced
 from nightcrew.core.failures import Failure
 from nightcrew.core.names import branch_name
@@ -31,20 +31,12 @@ async def sync(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_sync))
 
 
-def _base_tip(job: Job) -> GitId:
-    base = job.run.pins.base
-    tip = job.repository.tip(base)
-    if tip is None and job.run.settings.deliver == "merge":
-        raise BadInput(f"The base branch {base} is gone from {job.repository.location}.")
-    return job.mirror_at(tip).commit if tip else job.mirror.commit
-
-
 def _merge(job: Job) -> Done | Failure:
     """Every attempt makes the same commit, and asks the ref before it acts.
 
     So does a ghost, and its push can only be that same fast-forward or be refused.
     """
-    task, base, tip = job.task, job.run.pins.base, _base_tip(job)
+    task, base, tip = job.task, job.run.pins.base, base_tip(job)
     with bench_with_change(job) as bench:
         commit = commit_change(job, bench, [bench.base])
         if not bench.holds(tip, commit):
@@ -56,7 +48,7 @@ def _merge(job: Job) -> Done | Failure:
             try:
                 land(job.repository, bench.git, tip, commit, base)
             except GitError as error:
-                if (now := _base_tip(job)) == tip:
+                if (now := base_tip(job)) == tip:
                     what = f"The approved change could not go into {base}."
                     return push_failure(job, what, error)
                 if not bench.holds(now, commit):
@@ -65,15 +57,17 @@ def _merge(job: Job) -> Done | Failure:
 
 
 def _sync(job: Job) -> Done:
-    task, base_tip = job.task, _base_tip(job)
+    task, newest = job.task, base_tip(job)
+    footed, footing = find_footing(job) if task.spec.after else (None, None)
     tip = job.repository.tip(branch_name(job.run.id, task.id))
     with open_bench(job.mirror, job.packs()) as old:
-        base, tree, conflicts = _catch_up(job, old, base_tip, tip)
+        base, tree, conflicts = _catch_up(job, old, footed.commit if footed else newest, tip)
         for_the_coder = task.revising or bool(conflicts)
-        if not for_the_coder and tree == old.git.tree_of(base_tip):  # It is in the base already.
-            return Done(Merged(task=task.id, base=job.run.pins.base, commit=base_tip))
+        if not for_the_coder and tree == old.git.tree_of(newest):  # It is in the base already.
+            return Done(Merged(task=task.id, base=job.run.pins.base, commit=newest))
+        for_the_coder |= tree == old.git.tree_of(base)  # A task that it follows has done its work.
         # `setup` has the network, so it runs on the base alone and never on the agents' work.
-        start = prepare_on(job, job.mirror_at(base))
+        start = prepare_on(job, footed or job.mirror_at(base), footing)
         bench = Bench(old.git, base)
         unpack(bench.git, [job.kept(start.pack)] if start.pack else [], like=base)
         snapshot = bench.as_snapshot(start.snapshot, tree)
@@ -94,13 +88,13 @@ def _sync(job: Job) -> Done:
 
 
 def _catch_up(
-    job: Job, bench: Bench, base_tip: GitId, tip: GitId | None
+    job: Job, bench: Bench, onto: GitId, tip: GitId | None
 ) -> tuple[GitId, GitId, list[str]]:
     """The task's new base, its work on that base, and the files in conflict."""
     task = job.task
     assert task.start and task.snapshot
     if task.merged:  # The base holds its work, and has the last word on what became of that.
-        base, tree = base_tip, bench.git.tree_of(base_tip)
+        base, tree = onto, bench.git.tree_of(onto)
     else:
         snapshot = task.snapshot if task.revising else task.rounds[-1].change.snapshot
         base, tree = bench.base, bench.deliverable(task.start.snapshot, snapshot)
@@ -108,13 +102,14 @@ def _catch_up(
     if tip:
         if not job.repository.fetch(bench.git, tip):
             raise GitError(f"cannot fetch {tip} from {job.repository.location}")
-        shared = bench.git.ask("merge-base", tip, base_tip)
+        shared = bench.git.ask("merge-base", tip, onto)
         if tip != task.tip:
             seen = task.tip and job.repository.fetch(bench.git, task.tip)
             tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
         if shared and bench.holds(shared, base):
             base = shared
-    if job.run.settings.deliver == "branch" and tip:
+    chained = task.spec.after or task.start.footing
+    if job.run.settings.deliver == "branch" and tip and not chained:
         return base, tree, conflicts
-    tree, more = bench.three_way(base, tree, base_tip)
-    return base_tip, tree, sorted({*conflicts, *more})
+    tree, more = bench.three_way(base, tree, onto)
+    return onto, tree, sorted({*conflicts, *more})

@@ -1,13 +1,17 @@
-"""The first step of a task: its workspace, as `setup` leaves it."""
+"""The first step of a task: its workspace, as `setup` leaves it, and how its tests stand."""
 
 from contextlib import suppress
 
 from temporalio import activity
 
+from activities.baseline import baseline_at
+from activities.footing import find_footing
 from activities.job import Job
 from activities.stepping import in_thread, take_step
+from activities.suite import judged
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Prepared
+from nightcrew.core.evidence import Footing
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import one_line
 from nightcrew.journal.attempts import Done
@@ -23,10 +27,16 @@ _LISTED = 80
 
 @activity.defn
 async def prepare(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(lambda job: Done(prepare_on(job, job.mirror))))
+    return await take_step(step, in_thread(_prepare))
 
 
-def prepare_on(job: Job, mirror: Mirror) -> Prepared:
+def _prepare(job: Job) -> Done:
+    mirror, footing = find_footing(job) if job.task.spec.after else (job.mirror, None)
+    start, baseline = prepare_on(job, mirror, footing), baseline_at(job, mirror)
+    return Done(start.but(baseline=judged(job, baseline.ran, None), litter=tuple(baseline.litter)))
+
+
+def prepare_on(job: Job, mirror: Mirror, footing: Footing | None) -> Prepared:
     with job.workspaces_on(mirror).open("coder", None, list) as workspace:
         base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
@@ -38,6 +48,8 @@ def prepare_on(job: Job, mirror: Mirror) -> Prepared:
         pack=job.keep(pack) if pack else None,
         guide=job.keep(guide) if guide else None,
         listing=job.keep(_listing(mirror)),
+        footing=footing,
+        litter=job.task.start.litter if job.task.start else (),
     )
 
 

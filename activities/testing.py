@@ -1,16 +1,20 @@
-"""The harness's own run of the test command, on what would be delivered and nothing else."""
+"""The step that tests a submission."""
+
+from contextlib import suppress
 
 from temporalio import activity
 
+from activities.baseline import known_failures
 from activities.job import Job
+from activities.scrutiny import scrutinise
 from activities.stepping import in_thread, take_step
+from activities.suite import fresh_copy, judged, run_in
 from nightcrew.core.events import Tested
-from nightcrew.core.evidence import TestResult
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import decode_output
-from nightcrew.core.values import GitId
+from nightcrew.core.text import encodable
+from nightcrew.host.awake import awake
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.processes import Finished
+from nightcrew.workspace.workspace import Workspace
 
 
 @activity.defn
@@ -18,26 +22,26 @@ async def run_tests(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_test_submission))
 
 
-def test_snapshot(job: Job, snapshot: GitId, limit: float) -> Finished:
-    try:
-        with job.workspaces.open("test", snapshot, job.packs, fresh=True) as workspace:
-            return workspace.bash(job.run.test_command(job.task), limit)
-    finally:
-        job.workspaces.discard("test")
-
-
 def _test_submission(job: Job) -> Done:
     task, limits = job.task, job.run.settings.timeouts.test
-    limit = limits[min(task.shift.test_timeouts, len(limits) - 1)]
-    finished = test_snapshot(job, task.rounds[-1].change.snapshot, limit)
-    result = TestResult(
-        command=job.run.test_command(task),
-        outcome="passed"
-        if finished.end == 0
-        else "timed_out"
-        if finished.end == "timed_out"
-        else "failed",
-        ending=finished.ending,
-        output=job.keep(decode_output(finished.output)),
-    )
-    return Done(Tested(task=task.id, result=result))
+    round, overruns = task.rounds[-1], min(task.shift.test_timeouts, len(limits) - 1)
+    with fresh_copy(job, job.workspaces, round.change.snapshot) as workspace:
+        before, started = _added_files(workspace), awake()
+        ran = run_in(job, workspace, limits[overruns])
+        quick = overruns > 0 and awake() - started < limits[overruns - 1]
+        rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
+    result = judged(job, ran, known_failures(job, ran))
+    if result.outcome != "passed":
+        return Done(Tested(task=task.id, result=result))
+    # A round keeps its scrutiny through a rebase that leaves its patch the same.
+    scrutiny = None if round.scrutiny else scrutinise(job, ran.trial, rewritten)
+    return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=scrutiny))
+
+
+def _added_files(workspace: Workspace) -> dict[str, int]:
+    """When each file that the change adds was last written."""
+    index, times = workspace.marker.index, {}
+    for path in workspace.git.changed(index.origin, index.tree, "A"):
+        with suppress(OSError):
+            times[encodable(path)] = (workspace.git.cwd / path).lstat().st_mtime_ns
+    return times

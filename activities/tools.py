@@ -7,22 +7,23 @@ from dataclasses import dataclass, field
 from temporalio import activity
 
 from activities import file_tools
+from activities.baseline import known_failures
 from activities.context import context
 from activities.job import Job
 from activities.stepping import in_thread, take_step
 from activities.submitting import submit
-from activities.testing import test_snapshot
+from activities.suite import run_on
 from nightcrew.core import tools
+from nightcrew.core.criteria import with_criteria
 from nightcrew.core.detectors import result_fingerprint
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import Event, GaveUp, Reviewed, ToolFinished
+from nightcrew.core.events import Event, GaveUp, Reviewed, TestsTried, ToolFinished
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import clip, decode_output, encodable
+from nightcrew.core.text import clip, decode_output, encodable, listed
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
 _RESULT_CHARACTERS = 20_000
@@ -58,6 +59,7 @@ class _ToolCall:
         assert isinstance(reply, Reply)
         call = reply.calls[conversation.answered]
         text, invalid = self._result_of(call)
+        text = job.redact(text)
         whole = encodable("\n\n".join([text, *(f"[{remark}]" for remark in self.remarks)]))
         message = encode_message(Result(call=call.id, tool=call.tool, text=whole))
         finished = ToolFinished(
@@ -99,19 +101,15 @@ class _ToolCall:
                     raise BadInput("The command is too long. Write it to a file and run that.")
                 with self._workspace() as workspace:
                     finished = workspace.bash(tool.command, min(timeouts.command, time_left))
-                    return self._report(finished, workspace, "The command")
+                    output = job.redact(decode_output(finished.output))
+                    return self._report(output, workspace, f"The command {finished.ending}")
             case tools.ReadFile():
                 with self._workspace() as workspace:
                     return file_tools.read_file(workspace, tool, 2 * self._limit)
             case tools.WriteFile() | tools.EditFile():
                 return self._change_file(tool)
             case tools.RunTests():
-                finished = test_snapshot(
-                    job, str(task.snapshot), min(max(timeouts.test), time_left)
-                )
-                with self._workspace() as workspace:
-                    verdict = "The tests passed" if finished.end == 0 else "The tests did not pass"
-                    return self._report(finished, workspace, f"{verdict}: the command")
+                return self._run_tests(min(max(timeouts.test), time_left))
             case tools.Submit():
                 self.events.append(submit(job, tool.summary))
                 return "Submitted. It will now be tested and reviewed."
@@ -121,8 +119,34 @@ class _ToolCall:
             case tools.Verdict():
                 if task.phase != "reviewing":
                     raise BadInput("You have given your verdict already, and it stands.")
-                self.events.append(Reviewed(task=task.id, verdict=tool))
+                # It is asked once: a model that cannot do it is flagged rather than shelved.
+                insist = (
+                    not task.reviewer.verdicts and not job.run.pins.models["reviewer"][0].script
+                )
+                verdict = with_criteria(task.spec.brief, tool, insist)
+                self.events.append(Reviewed(task=task.id, verdict=verdict))
                 return "Your verdict is recorded."
+
+    def _run_tests(self, limit: float) -> str:
+        job, task = self.job, self.job.task
+        ran = run_on(job, str(task.snapshot), limit)
+        base = known_failures(job, ran)
+        passed = ran.trial.passes(base)
+        if not ran.timed_out:
+            self.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))
+            if task.trials.get(ran.on, passed) != passed:
+                self.remarks.append(
+                    "On these same files they ended otherwise before: they are flaky."
+                )
+        if base and (failing := ran.trial.new_failures(base)):
+            self.remarks.append(
+                f"These fail, and did not on the base commit: {listed(failing, 20)}"
+            )
+        elif base:
+            self.remarks.append("Each test that failed also fails on the base commit.")
+        verdict = "The tests passed" if passed else "The tests did not pass"
+        with self._workspace() as workspace:
+            return self._report(ran.output, workspace, f"{verdict}: the command {ran.ending}")
 
     def _change_file(self, tool: tools.WriteFile | tools.EditFile) -> str:
         with self._workspace() as workspace:
@@ -133,7 +157,7 @@ class _ToolCall:
         if self.snapshot is None and not self.left_out:
             self.remarks.append(
                 "This changed nothing that will be delivered: the file is as it was, or ignored "
-                "by git, or made by `setup`, or outside the repository."
+                "by git, or made by `setup` or the tests, or outside the repository."
             )
         return result
 
@@ -142,12 +166,10 @@ class _ToolCall:
         """A result must leave room in a small context for the work to go on."""
         return min(_RESULT_CHARACTERS, self.job.run.pins.context_cap(self.job.task.role) // 2)
 
-    def _report(self, finished: Finished, workspace: Workspace, subject: str) -> str:
-        output = decode_output(finished.output)
-        ending = f"{subject} {finished.ending}."
+    def _report(self, output: str, workspace: Workspace, ending: str) -> str:
         if len(output) > self._limit:
             self.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
-        return f"{clip(output, self._limit).rstrip() or '(no output)'}\n[{ending}]"
+        return f"{clip(output, self._limit).rstrip() or '(no output)'}\n[{ending}.]"
 
     @contextmanager
     def _workspace(self) -> Iterator[Workspace]:
@@ -162,6 +184,9 @@ class _ToolCall:
         with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
             if workspace.rebuilt:
                 self.remarks.append(_REBUILT)
+            assert task.start
+            junit = job.run.settings.tests.junit
+            workspace.snapshots.leave_out(task.start.litter, [f"/{junit}"] if junit else [])
             yield workspace
             self._take_snapshot(workspace)
 

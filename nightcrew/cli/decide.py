@@ -109,11 +109,14 @@ def add(
     id: Annotated[
         str | None, Option(metavar="TASK", help="Default: the brief's first words.")
     ] = None,
+    after: Annotated[
+        list[str] | None, Option(metavar="TASK", help="A task whose work it builds on.")
+    ] = None,
     by: By = None,
     as_json: Json = False,
 ) -> None:
     """Add a task to a run, even one that has finished."""
-    _command(run, "add", as_json, id=id, brief=brief, by=by)
+    _command(run, "add", as_json, id=id, brief=brief, after=after, by=by)
 
 
 def drop(run: RunId, task: TaskId, by: By = None, as_json: Json = False) -> None:

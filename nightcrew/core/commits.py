@@ -2,6 +2,7 @@
 
 import textwrap
 
+from nightcrew.core.doubts import doubts
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import clip, count, one_line, printable
 
@@ -17,7 +18,7 @@ def commit_message(run: Run, task: Task) -> str:
         f"`{one_line(run.test_command(task), 200)}` passed, and the reviewer accepted the change "
         f"after {count(len(task.rounds), 'submission')}."
     )
-    return _message(run, task, subject, _wrapped(body), evidence, *task.flags)
+    return _message(run, task, subject, _wrapped(body), evidence, *doubts(task))
 
 
 def partial_commit_message(run: Run, task: Task) -> str:

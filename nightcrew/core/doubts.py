@@ -1,7 +1,48 @@
 """What a person should know before they trust a task's latest submission."""
 
+from collections.abc import Iterator
+
+from nightcrew.core.claims import contradictions
+from nightcrew.core.criteria import unjudged
+from nightcrew.core.evidence import Round
 from nightcrew.core.state import Task
+from nightcrew.core.text import count, listed
 
 
 def doubts(task: Task) -> tuple[str, ...]:
-    return task.flags
+    flaky = ["The tests are flaky: they both failed and passed on the same files."] * task.flaky
+    if not task.rounds:
+        return (*task.flags, *flaky)
+    last = task.rounds[-1]
+    found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
+    return (*task.flags, *found)
+
+
+def _of_tests(task: Task, round: Round) -> Iterator[str]:
+    excused = " A person accepted that." if task.excused == round.change.patch_id else ""
+    yield from (way + excused for way in round.tampering)
+    if round.tests and (cases := round.tests.cases) and cases.known:
+        still = count(cases.failed - len(cases.failing), "test")
+        yield f"It leaves {still} failing, as on the base commit: {listed(cases.known)}."
+    if round.scrutiny and round.scrutiny.without == "pass":
+        yield "Its tests pass without the rest of the change, so they do not show that it works."
+    if round.scrutiny and (rewritten := round.scrutiny.rewritten):
+        yield f"It adds files that running the tests writes: {listed(rewritten)}."
+
+
+def _of_summaries(task: Task) -> Iterator[str]:
+    *earlier, last = task.rounds
+    yield from (f"The summary {claim}." for claim in contradictions(last, task.ran_commands))
+    for number, round in list(enumerate(earlier, 1))[-5:]:
+        if round.tests and round.tests.outcome == "failed":
+            yield from (f"The summary of submission {number} {c}." for c in contradictions(round))
+
+
+def _of_review(task: Task, round: Round) -> Iterator[str]:
+    if not (round.verdict and round.verdict.accept):
+        return
+    if missing := unjudged(task.spec.brief, round.verdict):
+        yield f"The reviewer gave no verdict on criterion {', '.join(map(str, missing))}."
+    for judgement in round.verdict.criteria:
+        if judgement.confidence == "low":
+            yield f"The reviewer has low confidence in criterion {judgement.criterion}."

@@ -340,7 +340,7 @@ class TestsTried(TaskFact):
     """The coder had the harness run the tests, before it submitted."""
 
     kind = "change.tried"
-    snapshot: GitId
+    on: str
     passed: bool
 
 
@@ -441,6 +441,7 @@ class Tested(StepFact):
     kind = "change.tested"
     result: TestResult
     flaky: bool = False
+    """It passed within the very limit that it had overrun."""
     scrutiny: Scrutiny | None = None
 
 

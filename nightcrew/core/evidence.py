@@ -43,6 +43,9 @@ class TestResult(Value):
     ending: str
     output: BlobId
     cases: Cases | None = None
+    code: int | None = None
+    on: str = ""
+    """Names the files, command and settings, so that two runs of the same can be compared."""
 
 
 class Scrutiny(Value):
@@ -56,6 +59,8 @@ class Scrutiny(Value):
     """Those tests, run against the change, if they did not pass."""
     without: Literal["fail", "pass", "unknown"] | None = None
     """What its tests do without the rest of it. None unless it has both."""
+    rewritten: tuple[str, ...] = ()
+    """Files that it adds, and that running the tests writes."""
 
 
 class Followed(Value):
@@ -89,7 +94,6 @@ class Round(Value):
     revised: int
     at: float
     tests: TestResult | None = None
-    flaky: bool = False
     scrutiny: Scrutiny | None = None
     verdict: Verdict | None = None
 

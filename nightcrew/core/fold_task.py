@@ -11,12 +11,12 @@ The phase outlasts a stay on the shelf, so a retry carries on where the task sto
 
 from nightcrew.core import events as e
 from nightcrew.core.detectors import after_call, after_reply
-from nightcrew.core.evidence import Round
+from nightcrew.core.evidence import Round, TestResult
 from nightcrew.core.state import Conversation, Note, Shift, Task, Tries, Watch
-from nightcrew.core.values import BlobId, GitId, Role
+from nightcrew.core.values import BlobId, Role
 
 _FLAGS_KEPT = 20
-_FAILURES_KEPT = 20
+_TRIALS_KEPT = 20
 
 
 def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
@@ -52,7 +52,7 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
             task = task.but(phase="syncing", on_branch=None)
             return _fresh_shift(task) if task.ended else task
         case e.TestsTried():
-            return task if event.passed else _failed_on(task, event.snapshot)
+            return _tried(task, event.on, event.passed)
         case e.Briefed():
             return _briefed(task, event)
         case e.Submitted():
@@ -91,6 +91,7 @@ def _apply_step_event(task: Task, event: e.StepEvent) -> Task:
 def _apply_outcome(task: Task, event: e.Outcome) -> Task:
     match event:
         case e.Prepared():
+            task = _with_result(task, event.baseline).but(baseline=event.baseline)
             packs = _with_pack(task, event.pack)
             return task.but(phase="coding", start=event, snapshot=event.snapshot, packs=packs)
         case e.ModelReplied():
@@ -218,6 +219,7 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
         snapshot=snapshot,
         packs=_with_pack(task, event.pack),
         left_out=task.left_out if event.left_out is None else event.left_out,
+        ran_commands=task.ran_commands or (role == "coder" and event.tool in ("bash", "run_tests")),
         turn_seconds=task.turn_seconds + event.spend.time,
         turns=task.turns + (not task.conversation_of(role).mid_turn),
     )
@@ -235,14 +237,22 @@ def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
     )
 
 
-def _failed_on(task: Task, snapshot: GitId) -> Task:
-    return task.but(failed_on=(*task.failed_on, snapshot)[-_FAILURES_KEPT:])
+def _tried(task: Task, on: str, passed: bool) -> Task:
+    trials = dict([*task.trials.items(), (on, passed)][-_TRIALS_KEPT:]) if on else task.trials
+    return task.but(trials=trials, flaky=task.flaky or task.trials.get(on, passed) != passed)
+
+
+def _with_result(task: Task, result: TestResult | None) -> Task:
+    if result is None or result.outcome == "timed_out":
+        return task
+    return _tried(task, result.on, result.outcome == "passed")
 
 
 def _tested(task: Task, event: e.Tested) -> Task:
     result, scrutiny = event.result, event.scrutiny or task.rounds[-1].scrutiny
     timeouts = task.shift.test_timeouts + 1 if result.outcome == "timed_out" else 0
-    task = _with_round(task, tests=result, flaky=event.flaky, scrutiny=scrutiny).but(
+    task = _with_result(task.but(flaky=task.flaky or event.flaky), result)
+    task = _with_round(task, tests=result, scrutiny=scrutiny).but(
         test_runs=task.test_runs + 1, shift=task.shift.but(test_timeouts=timeouts)
     )
     match result.outcome:
@@ -255,7 +265,6 @@ def _tested(task: Task, event: e.Tested) -> Task:
             return task.but(phase="reviewing", reviewer=Conversation())
         case "failed":
             task = _with_round(task, verdict=None, scrutiny=None).but(phase="coding")
-            task = _failed_on(task, task.rounds[-1].change.snapshot)
             return with_note(task, "coder", Note(prompt="tests_failed"))
         case "timed_out":
             return task

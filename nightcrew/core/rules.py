@@ -167,6 +167,9 @@ def _doubts(run: Run, task: Task) -> list[str]:
         )
     if task.snapshot != task.rounds[-1].change.snapshot:
         doubts.append("The coder changed files after it submitted; those edits are not delivered.")
+    tests, junit = task.rounds[-1].tests, run.settings.tests.junit
+    if junit and tests and not tests.cases and not task.spec.test:
+        doubts.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
     if task.left_out:
         doubts.append(f"Not delivered: {one_line('; '.join(task.left_out), 300)}")
     return doubts

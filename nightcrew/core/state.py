@@ -13,7 +13,7 @@ from nightcrew.core.events import (
     StepStarted,
     WordIgnored,
 )
-from nightcrew.core.evidence import PullRequest, Round
+from nightcrew.core.evidence import PullRequest, Round, TestResult
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
@@ -130,8 +130,12 @@ class Task(Value):
     turn_seconds: float = 0
     rounds: tuple[Round, ...] = ()
     test_runs: int = 0
-    failed_on: tuple[GitId, ...] = ()
-    """The latest snapshots on which the harness saw the tests fail."""
+    baseline: TestResult | None = None
+    """The tests on the commit from which it first started."""
+    trials: dict[str, bool] = Field(default={})
+    """Whether each of the harness's latest runs of the tests passed, by `TestResult.on`."""
+    flaky: bool = False
+    ran_commands: bool = False
     challenged: tuple[str, ...] = ()
     """The tampering for which the coder has been sent back."""
     excused: str | None = None

@@ -65,6 +65,8 @@ class Judgement(Value):
     met: Annotated[bool, Field(strict=True)]
     confidence: Literal["low", "medium", "high"]
     comment: Annotated[str, Field(max_length=2_000)] = ""
+    text: str = ""
+    """The criterion itself, which the harness fills in."""
 
 
 class Verdict(Value):

@@ -7,18 +7,16 @@ from collections.abc import Iterator
 from nightcrew.core.budgets import suggested_top_up
 from nightcrew.core.effects import effect_key, tally
 from nightcrew.core.events import RequestOpened
-from nightcrew.core.evidence import Round
+from nightcrew.core.evidence import Change
 from nightcrew.core.names import branch_name
 from nightcrew.core.spend import format_amount
-from nightcrew.core.state import Request, Run
+from nightcrew.core.state import Request, Run, Task
 from nightcrew.core.text import clip, count, one_line
-from nightcrew.core.values import BlobId
 from nightcrew.journal.store import Journal
 from nightcrew.views.bill import invoice
+from nightcrew.views.evidence import evidence, last_lines
 from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph
 from nightcrew.workspace.changes import readable
-
-_OUTPUT_LINES = 15
 
 
 def run_argument(run: Run) -> str:
@@ -105,30 +103,42 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
 def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
     if not (round := request.round) or not request.task:
         return
-    change, repo, base = round.change, run.settings.repo, run.pins.base
-    size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+    task, change = run.tasks[request.task], round.change
     yield Heading("What approving does")
-    if request.about == "merge":
-        yield Paragraph(
-            f"One commit ({size}) goes onto {base} in {repo}, by fast-forward. If {base} has moved "
-            f"from {str(request.commit)[:10]}, the change is rebased and tested again, and you are "
-            "asked anew unless it is the same change. The same change calls no model, and so "
-            "costs nothing more."
-        )
-    else:
-        branch = branch_name(run.id, request.task)
-        yield Paragraph(f"The change ({size}) is written to {branch} in {repo}. It is not merged.")
+    yield Paragraph(_consequence(run, task, request, change))
     yield Heading("Why")
-    yield Paragraph(f"The brief: {clip(run.tasks[request.task].spec.brief, 2_000)}")
+    yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
     yield Paragraph(f"The coder: {round.summary.strip()}")
     yield Heading("Evidence")
-    if round.tests:
-        yield Paragraph(f"The tests {round.tests.outcome}: {round.tests.command}")
-        yield from last_lines(journal, round.tests.output)
-    yield Paragraph("The reviewer accepted this change.")
-    yield from reviewer_remarks(round)
+    yield from evidence(journal, task, round)
     yield Heading("The diff")
     yield Output(readable(journal.blob(change.diff)), diff=True)
+
+
+def _consequence(run: Run, task: Task, request: RequestOpened, change: Change) -> str:
+    repo, base, branch = run.settings.repo, run.pins.base, branch_name(run.id, task.id)
+    size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+    match request.about:
+        case "merge":
+            return (
+                f"One commit ({size}) goes onto {base} in {repo}, by fast-forward. If {base} has "
+                f"moved from {str(request.commit)[:10]}, the change is rebased and tested again, "
+                "and you are asked anew unless it is the same change. The same change calls no "
+                "model, and so costs nothing more."
+            )
+        case "pull-request":
+            shown = f"its pull request {task.pull_request.url}" if task.pull_request else None
+            return (
+                f"The change ({size}) is pushed to {branch} on GitHub, where CI may run it. It "
+                f"appears in {shown or 'a new draft pull request'}, and is not merged."
+            )
+        case "tests":
+            return (
+                f"You accept what this change ({size}) does to the existing tests. It then goes on "
+                "like any other, so a merge or a pull request is still asked for."
+            )
+        case _:
+            return f"The change ({size}) is written to {branch} in {repo}. It is not merged."
 
 
 def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
@@ -153,14 +163,3 @@ def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
         f"The settings list it under [[effects]], and there are {tally(run)}. "
         f"Tested, reviewed, approved and merged: {one_line(', '.join(merged), 1_000)}."
     )
-
-
-def last_lines(journal: Journal, output: BlobId | None) -> Iterator[Block]:
-    if output and (lines := journal.text(output).strip().splitlines()):
-        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
-
-
-def reviewer_remarks(round: Round) -> Iterator[Block]:
-    for finding in round.verdict.findings if round.verdict else ():
-        where = f" on {finding.file}" if finding.file else ""
-        yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")

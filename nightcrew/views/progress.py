@@ -1,7 +1,7 @@
 """A run's tasks, a line each."""
 
 from nightcrew.core.state import Run, Task
-from nightcrew.core.text import one_line
+from nightcrew.core.text import count, one_line
 from nightcrew.views.bill import cost
 from nightcrew.views.page import Table
 from nightcrew.views.status import view_task
@@ -10,8 +10,12 @@ from nightcrew.views.status import view_task
 def task_row(run: Run, task: Task) -> list[str]:
     view, conversation = view_task(run, task), task.conversation
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
-    state = task.phase if task.status == "working" and not run.paused else task.status
-    note = one_line(view.reason or (task.ended and view.branch) or doing, 300)
+    state = task.phase if view.status == "working" and not run.paused else view.status
+    note = one_line(
+        view.reason or (task.ended and (view.pull_request or view.branch)) or doing, 300
+    )
+    if task.status == "done" and view.flags:
+        note += f" ({count(len(view.flags), 'flag')}: see the report)"
     return [task.id, state, str(task.turns), f"{view.spent.tokens:,}", cost(view.spent), note]
 
 

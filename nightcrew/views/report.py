@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from nightcrew.core import events as e
+from nightcrew.core.doubts import doubts
 from nightcrew.core.effects import tally as effects_tally
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.spend import format_usd
@@ -12,7 +13,8 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.bill import cost, invoice
-from nightcrew.views.cards import answers, last_lines, reviewer_remarks, run_argument
+from nightcrew.views.cards import answers, run_argument
+from nightcrew.views.evidence import base_state, last_lines, new_tests, review
 from nightcrew.views.page import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.status import view_effects, view_spend, view_task
 
@@ -51,6 +53,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
         page += [Heading(title)] if tasks else []
         for task in tasks:
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
+            page += [*base_state(task), *(Paragraph(f"Flagged: {flag}") for flag in doubts(task))]
             page += map(Paragraph, remarks[task.id])
             page += [Commands(commands)] if (commands := _next_steps(run, task)) else []
     page += [*_effects(journal, run), *map(Paragraph, remarks[""])]
@@ -91,13 +94,17 @@ def _done(run: Run, task: Task) -> Iterator[Block]:
     where = (
         f"Merged into {run.pins.base} as {task.merged[:10]}" if task.merged else f"On {task.branch}"
     )
-    yield Heading(f"{task.id}: {one_line(last.summary.strip().splitlines()[0])}", 3)
+    yield Heading(f"{task.id}: {one_line(last.subject)}", 3)
     yield Paragraph(
         f"{where}: {count(len(change.files), 'file')}, +{change.added} -{change.removed}. "
         f"It passed the tests and the review after {count(len(task.rounds), 'submission')}."
     )
-    yield from (Paragraph(f"Flagged: {flag}") for flag in task.flags)
-    yield from reviewer_remarks(last)
+    if task.pull_request:
+        yield Paragraph(f"Its pull request: {task.pull_request.url}")
+    if task.spec.after and not task.merged:
+        yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
+    yield from new_tests(last)
+    yield from review(last)
 
 
 def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
@@ -121,7 +128,9 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         commands.append((f"nightcrew diff {both}", "read the change"))
     if task.status == "done":
         commands.append((f'nightcrew steer {both} "..."', "have it revised"))
-    if task.status == "done" and not task.merged:
+    if task.status == "done" and task.pull_request:
+        commands.append((f"nightcrew steer {both} --from-pr", "have its review comments met"))
+    elif task.status == "done" and not task.merged:
         local = run.settings.repo.startswith("/")
         take = f"git -C {shlex.quote(run.settings.repo)} merge" if local else "git pull origin"
         commands.append((f"{take} {task.branch}", "take it"))
@@ -154,6 +163,12 @@ def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
                 remarks[event.task][
                     f"The {event.role} was warned of a stall ({event.detector})"
                 ] += 1
+            case e.LeftBehind():
+                remarks[event.task][
+                    "Caught up with the changed work of a task that it follows"
+                ] += 1
+            case e.Tested() if event.scrutiny and event.scrutiny.tampering:
+                remarks[event.task]["A submission got round existing tests"] += 1
             case e.Synced() if event.conflicts:
                 remarks[event.task]["A conflict with newer commits went back to the coder"] += 1
             case e.Synced():

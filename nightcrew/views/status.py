@@ -2,14 +2,16 @@
 
 from datetime import UTC, datetime
 
+from nightcrew.core.doubts import doubts
 from nightcrew.core.events import RequestKind, RequestOpened
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Effect, Phase, Run, RunStatus, Task, TaskStatus
-from nightcrew.core.text import clip
+from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
 
-_REASONS = 600_000  # All together, so that a run of many tasks fits in one Temporal payload.
+_REASONS = 400_000
+"""For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""
 
 
 class SpendView(Value):
@@ -31,6 +33,9 @@ class TaskView(Value):
     branch: str | None
     commit: str | None
     merged: bool
+    pull_request: str | None
+    after: tuple[str, ...]
+    flags: tuple[str, ...]
     turns: int
     spent: SpendView
 
@@ -88,14 +93,20 @@ def view_spend(run: Run, spend: Spend) -> SpendView:
 
 def view_task(run: Run, task: Task) -> TaskView:
     reason = run.requests[task.request].opened.summary if task.request else task.reason
+    if awaited := run.awaited(task):
+        reason = f"It waits for {listed([other.id for other in awaited])}."
+    room, flags = _REASONS // len(run.tasks), doubts(task)
     return TaskView(
         id=task.id,
-        status=task.status,
+        status="waiting" if awaited and task.status == "working" else task.status,
         phase=None if task.status in ("queued", "done") else task.phase,
-        reason=reason and clip(reason, _REASONS // len(run.tasks)),
+        reason=reason and clip(reason, room),
         branch=task.branch,
         commit=task.commit,
         merged=task.merged is not None,
+        pull_request=task.pull_request.url if task.pull_request else None,
+        after=task.spec.after,
+        flags=tuple(one_line(flag, max(room // len(flags), 20)) for flag in flags),
         turns=task.turns,
         spent=view_spend(run, task.spent),
     )

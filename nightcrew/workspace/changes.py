@@ -1,16 +1,18 @@
 """Turning a snapshot into what is delivered: a tree, a diff, a commit."""
 
 import hashlib
+import io
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nightcrew.core.scrutiny.tampering import Edit
 from nightcrew.core.values import GitId
 from nightcrew.host.files import remove_tree
-from nightcrew.workspace.git import Git, GitError, nul_joined
+from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.packs import pack_between, unpack
 from nightcrew.workspace.snapshots import EXACT_BYTES
@@ -62,12 +64,34 @@ class Bench:
         attributes.write_text(_DIFF_BY_CONTENT)
         return git.line("write-tree")
 
-    def without(self, tree: GitId, paths: Sequence[str]) -> GitId:
-        """`tree`, with these paths as the base has them."""
+    def mixed(
+        self,
+        tree: GitId,
+        other: GitId,
+        paths: Sequence[str],
+        texts: Mapping[str, str] | None = None,
+    ) -> GitId:
+        """`tree`, with these paths as `other` has them, and these files rewritten."""
         self.git("read-tree", tree)
-        only = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        self.git("reset", "--quiet", self.base, *only, input=nul_joined(paths))
+        if paths:
+            only = ("--pathspec-from-file=-", "--pathspec-file-nul")
+            self.git("reset", "--quiet", other, *only, input=nul_joined(paths))
+        for path, text in (texts or {}).items():
+            id = self.git.line("hash-object", "-w", "--stdin", input=text.encode(errors="replace"))
+            self.git("update-index", "--add", "--cacheinfo", "100644", id, path)
         return self.git.line("write-tree")
+
+    def edits(self, old: GitId, new: GitId, wanted: Callable[[str], bool]) -> list[Edit]:
+        """The text, before and after, of those changed files that are wanted."""
+        parts = nul_split(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        changes = zip(parts[1::2], parts[0::2], strict=True)
+        sides = {path: change.split()[2:4] for path, change in changes if wanted(path)}
+        ids = {id for both in sides.values() for id in both if id.strip("0")}
+        listing = io.BytesIO(self.git("cat-file", "--batch", input="\n".join(ids).encode()))
+        texts = {}
+        for id, _, size in map(bytes.split, iter(listing.readline, b"")):
+            texts[id.decode()] = listing.read(int(size) + 1)[:-1].decode(errors="replace")
+        return [Edit(path, texts.get(a), texts.get(b)) for path, (a, b) in sides.items()]
 
     def three_way(self, ancestor: GitId, ours: GitId, theirs: GitId) -> tuple[GitId, list[str]]:
         """The merged tree, with markers in the files that are returned as conflicts."""
@@ -78,8 +102,12 @@ class Bench:
                 f"refs/heads/{name}",
                 self.commit(self.git.tree_of(side), [root], name, at=1),
             )
+        return self.merged("yours", "theirs")
+
+    def merged(self, ours: GitId, theirs: GitId) -> tuple[GitId, list[str]]:
+        """The same for two commits, by their own history."""
         merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z")
-        done = self.git.attempt(*merge, "yours", "theirs")
+        done = self.git.attempt(*merge, ours, theirs)
         if done.returncode not in (0, 1) or not done.stdout:
             raise GitError(done.stderr.decode(errors="replace"))
         tree, *conflicts = filter(None, done.stdout.decode(errors="replace").split("\0"))

@@ -20,27 +20,18 @@ from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
 from nightcrew.host.files import walk_opening
 from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
+from nightcrew.workspace.litter import exclusions, is_compiled
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_STEP_BYTES = 200 * 2**20
 MAX_STEP_FILES = 20_000
 EXACT_BYTES = "* -text !eol !filter !ident !working-tree-encoding\n"
-_LITTER = (
-    *("__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
-    *(".tox/", ".nox/", ".coverage", ".coverage.*", "*.egg-info/", "node_modules/", ".nyc_output/"),
-    *(".venv/", ".DS_Store"),
-)
 _PLACEHOLDER = ".nightcrew-placeholder"
 _RULE_FILES = (".gitignore", ".gitattributes")
 _PATIENCE = 5.0
 """How long git may take before it is suspected of waiting on a FIFO."""
 _LAST_PATIENCE = 20 * 60
 _LISTED = 20
-
-
-def _exclusions(setup_outputs: Iterable[str]) -> bytes:
-    literal = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", p).replace("\n", "?") for p in setup_outputs]
-    return os.fsencode("".join(f"{rule}\n" for rule in [*_LITTER, *literal]))
 
 
 @dataclass
@@ -68,7 +59,7 @@ class Snapshots:
         """Take the files that `setup` left as the origin. Returns rules to ignore what it made."""
         info, git = self._made.parent, self._git
         (info / "attributes").write_text(EXACT_BYTES)
-        (info / "exclude").write_bytes(_exclusions([]))
+        (info / "exclude").write_bytes(exclusions([]))
         self._add([path for path in tracked if self._is_file(path)])
         if inside := tuple(f"{path}/" for path in submodules):
             # Were these ignored with the rest, an edit to one would be dropped in silence.
@@ -76,10 +67,21 @@ class Snapshots:
             self._add(self._within_limits(found, ())[0])
         made = git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
         self._made.write_bytes(made)
-        (info / "exclude").write_bytes(rules := _exclusions(nul_split(made)))
+        (info / "exclude").write_bytes(rules := exclusions(nul_split(made)))
         self._index.origin = self._index.tree = git.line("write-tree")
         self.adopt_copy()
         return rules
+
+    def litter(self) -> list[str]:
+        """The files and whole folders that are new since the last snapshot, and not ignored."""
+        self.mend()
+        new = ("--others", "--exclude-standard", "--directory", "--no-empty-directory")
+        return self._list("ls-files", "-z", *new)
+
+    def leave_out(self, paths: Sequence[str], rules: Sequence[str]) -> None:
+        """Ignore these too, from now on."""
+        made = nul_split(self._made.read_bytes())
+        self._made.with_name("exclude").write_bytes(exclusions([*made, *paths], rules))
 
     def take(self, rescan: bool = False) -> GitId:
         """With `rescan`, do not assume that git's index is as the last snapshot left it."""
@@ -235,6 +237,8 @@ class Snapshots:
                 left_out.append(f"{one_line(path)} (it cannot be read)")
             elif found.st_size > MAX_FILE_BYTES:
                 left_out.append(f"{one_line(path)} (over {MAX_FILE_BYTES // 2**20} MB)")
+            elif path not in edited and self._was_just_built(path, found):
+                left_out.append(f"{one_line(path)} (a compiled program)")
             elif len(taken) >= MAX_STEP_FILES or total + found.st_size > MAX_STEP_BYTES:
                 left_out.append(f"{one_line(path)} (too much was added at once)")
             else:
@@ -242,6 +246,13 @@ class Snapshots:
                 total += found.st_size
         more = [f"and {len(left_out) - _LISTED:,} more"] if len(left_out) > _LISTED else []
         return taken, left_out[:_LISTED] + more
+
+    def _was_just_built(self, path: str, found: os.stat_result) -> bool:
+        """A program that git knows has only been moved."""
+        if not (found.st_mode & stat.S_IXUSR and is_compiled(f"{self._git.cwd}/{path}")):
+            return False
+        id = self._git.line("hash-object", "--no-filters", "--", path)
+        return self._git.ask("cat-file", "-e", id) is None
 
     def _note_fresh(self, paths: Iterable[str], since: float) -> None:
         threshold = int(since - 0.05) * 10**9  # File times come from a clock that lags a little.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -39,6 +40,7 @@ def number_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+@lru_cache(32)
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Whether a path matches these patterns, read as in a `.gitignore`."""
     from pathspec import GitIgnoreSpec

@@ -1,0 +1,105 @@
+"""Looking behind a pass: the old tests against the new code, and the new tests against the old."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+from activities.baseline import base_trial
+from activities.job import Job
+from activities.suite import Ran, judged, run_on
+from nightcrew.core.evidence import Scrutiny, TestResult
+from nightcrew.core.scrutiny.junit import Trial, having, lost_tests
+from nightcrew.core.scrutiny.layout import Layout
+from nightcrew.core.scrutiny.tampering import Reading, concerns_tests
+from nightcrew.core.text import encodable, listed
+from nightcrew.core.values import GitId
+from nightcrew.workspace.changes import Bench, open_bench
+from nightcrew.workspace.git import nul_split
+from nightcrew.workspace.packs import pack_between
+
+_KEPT = 20
+
+
+def scrutinise(job: Job, passed: Trial, rewritten: list[str]) -> Scrutiny:
+    task = job.task
+    assert task.start
+    with open_bench(job.mirror, job.packs()) as bench:
+        inquiry = _Inquiry(job, bench, task.start.snapshot, task.rounds[-1].change.snapshot, passed)
+        tampering, base_tests = inquiry.tampering()
+        return Scrutiny(
+            test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
+            tampering=tuple(tampering[:_KEPT]),
+            base_tests=base_tests,
+            without=inquiry.without_the_rest(),
+            rewritten=tuple(rewritten[:_KEPT]),
+        )
+
+
+@dataclass(frozen=True)
+class _Inquiry:
+    job: Job
+    bench: Bench
+    origin: GitId
+    snapshot: GitId
+    passed: Trial
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.job.run.test_command(self.job.task), self.job.run.settings.tests.paths)
+
+    @cached_property
+    def reading(self) -> Reading:
+        wanted = partial(concerns_tests, self.layout)
+        return Reading(self.layout, self.bench.edits(self.origin, self.snapshot, wanted))
+
+    def tampering(self) -> tuple[list[str], TestResult | None]:
+        """Each way in which it gets round the base's tests, and their run if that failed."""
+        found = list(self.reading.tampering()) if self._base_has_tests else []
+        if self.job.run.settings.tests.junit:
+            found += lost_tests(base_trial(self.job).outcomes, self.passed.outcomes)
+        if self.reading.only_adds_tests or not self._base_has_tests:
+            return found, None
+        # A new file stays if the command names it, since the command could not run without it.
+        edits = [e for e in self.reading.apart if e.before or e.path not in self.layout.words]
+        put_back = [edit.path for edit in edits]
+        tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
+        if tree == self.snapshot or (tree == self.origin and base_trial(self.job).code == 0):
+            return found, None
+        ran = self._run(tree)
+        if ran.trial.passes(self.passed):
+            return found, None
+        failing = ran.trial.new_failures(self.passed)
+        which = f": {listed(failing)}" if failing else ""
+        found.append(f"The tests as they stood before the change fail against it{which}.")
+        return found, judged(self.job, ran, self.passed)
+
+    def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:
+        tests = [edit.path for edit in self.reading.apart]
+        written = (e for e in self.reading.apart if e.after and self.layout.kind(e.path) == "test")
+        if not any(written):
+            return None
+        tree = self.bench.mixed(self.origin, self.snapshot, tests)
+        if tree == self.snapshot:
+            return None
+        trial = self._run(tree).trial
+        if trial.code == 0 and not having(trial.outcomes, "failed"):
+            return "pass"
+        base = base_trial(self.job)
+        if trial.passes(base):
+            mended = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
+            return "fail" if mended else "pass"
+        return "fail" if trial.code != base.code or trial.new_failures(base) else "unknown"
+
+    @cached_property
+    def _base_has_tests(self) -> bool:
+        """A change that brings the first tests, and sets up their runner, gets round nothing."""
+        if not self.reading.edits:
+            return False
+        paths = nul_split(self.bench.git("ls-tree", "-r", "-z", "--name-only", self.origin))
+        edits = self.reading.edits
+        had = (e.old.tests or (e.before and e.path in self.reading.grafts) for e in edits)
+        return any(had) or any(self.layout.kind(path) in ("test", "script") for path in paths)
+
+    def _run(self, tree: GitId) -> Ran:
+        pack = pack_between(self.bench.git, self.snapshot, tree)
+        return run_on(self.job, tree, max(self.job.run.settings.timeouts.test), pack)

@@ -1,0 +1,1 @@
+"""Telling an honest pass of the tests from one that got round them."""

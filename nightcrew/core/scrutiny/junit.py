@@ -1,0 +1,85 @@
+"""Per-test results, which let a repository with known failures be worked on."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree import ElementTree
+
+from nightcrew.core.text import listed
+
+Outcome = Literal["skipped", "passed", "failed"]
+Outcomes = dict[str, Outcome]
+
+_WORST_LAST: tuple[Outcome, ...] = ("skipped", "passed", "failed")
+
+
+def read_reports(reports: Iterable[bytes]) -> Outcomes | None:
+    """None if there is no report, or one is not JUnit XML."""
+    outcomes: Outcomes = {}
+    try:
+        roots = [ElementTree.fromstring(report) for report in reports]
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return None
+    if not roots or any(root.tag not in ("testsuites", "testsuite") for root in roots):
+        return None
+    for case in (case for root in roots for case in root.iter("testcase")):
+        name = "::".join(filter(None, [case.get("classname"), case.get("name")]))
+        tags = {child.tag for child in case}
+        outcome: Outcome = (
+            "failed"
+            if tags & {"failure", "error"}
+            else "skipped"
+            if "skipped" in tags
+            else "passed"
+        )
+        outcomes[name] = max(outcome, outcomes.get(name, outcome), key=_WORST_LAST.index)
+    return outcomes
+
+
+def having(outcomes: Outcomes | None, outcome: Outcome) -> list[str]:
+    return [name for name, own in (outcomes or {}).items() if own == outcome]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of the test command."""
+
+    code: int | None
+    """None if it did not exit by itself."""
+    outcomes: Outcomes | None
+
+    def new_failures(self, base: "Trial | None") -> list[str]:
+        known = set(having(base.outcomes if base else None, "failed"))
+        return [name for name in having(self.outcomes, "failed") if name not in known]
+
+    def passes(self, base: "Trial | None") -> bool:
+        """A command that fails passes only if it fails just as it did on the base commit."""
+        if self.code is None or self.new_failures(base):
+            return False
+        ran = having(self.outcomes, "failed") and having(self.outcomes, "passed")
+        return self.code == 0 or bool(ran and base and base.code == self.code)
+
+
+def lost_tests(base: Outcomes | None, now: Outcomes | None) -> Iterator[str]:
+    """What the runner's own report shows of tests that ran before the change, and no longer do."""
+    if not base:
+        return
+    if now is None:
+        yield "The tests wrote no JUnit report, which they do on the base commit."
+        return
+    # The parameters in a test's name may come from the code under test.
+    running = {_stem(name) for name, outcome in now.items() if outcome != "skipped"}
+    ran = [name for name, outcome in base.items() if outcome != "skipped"]
+    # A file that could not be loaded is reported in place of its tests.
+    loaded = {name for name in having(base, "failed") if _holds_any(name, running)}
+    if gone := [name for name in ran if _stem(name) not in running and name not in loaded]:
+        yield f"These ran on the base commit, and no longer do: {listed(gone)}."
+
+
+def _stem(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def _holds_any(file: str, tests: Iterable[str]) -> bool:
+    prefix = file.partition("::")[0] if file.endswith(("js", "ts", "sx")) else file
+    return any(test.startswith((f"{prefix}::", f"{prefix}.")) for test in tests)

@@ -1,0 +1,78 @@
+"""Which of a repository's files are tests, and which decide what the test command runs."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from nightcrew.core.settings.fields import matcher
+
+Kind = Literal[
+    "test",
+    "config",  # All of it configures the runner.
+    "shared",  # A part of it does. See `runners`.
+    "script",  # The test command runs it.
+]
+
+_NAMED_AS_TESTS = (
+    *("test_*.*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*", "*_spec.rb", "*.bats"),
+    *("test.*", "tests.*", "*Test.java", "*Tests.java", "*Test.kt", "*Tests.cs", "*Test.php"),
+)
+_FOLDERS = ("test/", "tests/", "__tests__/", "testdata/", "__snapshots__/", "/spec/", "/t/")
+_CONFIGS = (
+    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
+    *("noxfile.py", "jest.config.*", "vitest.config.*", "vitest.workspace.*", ".mocharc*"),
+    *("ava.config.*", "karma.conf.*", "playwright.config.*", "nextest.toml", "phpunit.xml*"),
+    ".rspec",
+    # Python would import these in place of the runner, or before it.
+    *("/pytest.py", "/pytest/", "/unittest.py", "/unittest/", "sitecustomize.py"),
+)
+_SHARED = ("pyproject.toml", "setup.cfg", "package.json", "Cargo.toml")
+MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
+
+_LAUNCHERS = re.compile(
+    r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|env|exec|time|uv|poetry|run|source|\.)"
+    r"|-.*|\w+=.*"
+)
+_SCRIPT_NAME = re.compile(r"(?i)(^|/)[^./]+$|\.(ba)?sh$|(test|check|verify)[^/]*$")
+
+
+def is_named_as_test(path: str) -> bool:
+    """Whether a runner would pick it up by its name."""
+    return matcher(_NAMED_AS_TESTS)(path.rpartition("/")[2])
+
+
+@dataclass(frozen=True)
+class Layout:
+    command: str
+    paths: tuple[str, ...] = ()
+    """`tests.paths`, which has the last word."""
+
+    def kind(self, path: str) -> Kind | None:
+        name = path.rpartition("/")[2]
+        if matcher((*_CONFIGS, *(p for p in self.paths if p.startswith("!"))))(path):
+            return "config"
+        if name in _SHARED or (name in MAKEFILES and {"make", "just"} & set(self.words)):
+            return "shared"
+        is_test = matcher((*_NAMED_AS_TESTS, *_FOLDERS, *self.paths))(path)
+        if path in self._scripts and not (is_test and path.endswith((".py", "js", ".ts", ".rb"))):
+            return "script"
+        return "test" if is_test else None
+
+    @cached_property
+    def words(self) -> list[str]:
+        return _words(self.command)
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        """Not the command's arguments: `grep -q x app.py` does not make a test of `app.py`."""
+        programs = (
+            next((word for word in _words(part) if not _LAUNCHERS.fullmatch(word)), "")
+            for part in re.split(r"[;&|\n()]", self.command)
+        )
+        return set(filter(_SCRIPT_NAME.search, programs))
+
+
+def _words(command: str) -> list[str]:
+    words = re.findall(r"""[^\s;&|()<>"']+""", command)
+    return [word.removeprefix("./").partition("::")[0] for word in words]
