@@ -122,7 +122,9 @@ def _pinned(run: Run, pins: Pins, t: float) -> Run:
         task = tasks.get(spec.id, Task(spec=spec))
         if spec.brief != task.spec.brief and task.coder.number:
             task = with_note(task, "coder", Note(prompt="new_brief"))
-        tasks[spec.id] = task if task.status == "done" else task.but(spec=spec)
+        # Finished work can still be put in another order, which it then catches up with.
+        done = task.status == "done"
+        tasks[spec.id] = task.but(spec=task.spec.but(after=spec.after) if done else spec)
     finished = run.finished and len(tasks) == len(run.tasks)
     return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
 
