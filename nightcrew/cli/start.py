@@ -11,18 +11,33 @@ from typer import Argument, Exit, Option
 from nightcrew.cli.arguments import Config, Json, RunId
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput
+from nightcrew.core.text import count, one_line
 
 if TYPE_CHECKING:
     from nightcrew.cli.session import Session
+    from nightcrew.core.pins import Backlog
     from nightcrew.core.state import Run
     from nightcrew.intake.written import Written
 
 Brief = Annotated[str | None, Argument(help="One task, in place of those in the settings.")]
+Tasks = Annotated[
+    Path | None, Option(metavar="FILE", help="Take the tasks from Markdown, TOML or JSON.")
+]
+Issues = Annotated[
+    list[int] | None, Option(metavar="N", min=1, help="Take a GitHub issue. Repeat it for more.")
+]
+Labels = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Take the open issues that have this label.")
+]
+_TASKS_SHOWN = 30
 
 
 def run(
     brief: Brief = None,
     config: Config = None,
+    tasks: Tasks = None,
+    issue: Issues = None,
+    label: Labels = None,
     id: Annotated[str | None, Option(metavar="RUN", help="Name the run, or continue one.")] = None,
     detach: Annotated[bool, Option("--detach", help="Return once it has started.")] = False,
     as_json: Json = False,
@@ -36,17 +51,14 @@ def run(
     from nightcrew.views.cards import run_argument
     from nightcrew.views.status import view_run
 
-    session = Session()
+    session, backlog = Session(), _backlog(brief, tasks, issue, label)
     id = id if id is not None else f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}"
     opening.check_id(id)
     if current := session.journal.find(id):
-        if written := _read_settings(config, brief, needed=brief is not None):
-            opening.check_same(session.journal, current, written)
+        _check_unchanged(session, current, config, brief, backlog)
         say(f"Continuing run {id}.")
     else:
-        written = _read_settings(config, brief, needed=True)
-        assert written
-        current = begin_run(session, id, written)
+        current = begin_run(session, id, _read_settings(config, brief, backlog))
     try:
         if current.paused and not current.stopped:  # Only `resume` undoes the kill switch.
             speak(session, id, "resume")
@@ -75,18 +87,23 @@ def run(
 
 
 def begin_run(session: "Session", id: str, written: "Written") -> "Run":
-    from nightcrew.intake import opening
+    from nightcrew.intake import hosting, opening
+    from nightcrew.intake.preflight import check_cheaply
     from nightcrew.workspace.repository import Repository
 
     if trouble := session.home.disk_trouble():
         raise BadInput(f"{trouble.partition('Work waits')[0]}Make room, then start the run.")
     pinned = opening.prepare_run(id, written, os.environ)
     pins = pinned.pins
+    hosting.check_branches_are_free(id, pins, os.environ)
     if session.embedded:
-        opening.check_sandbox(pins)
-        opening.check_keys(pins, {**session.hand_over(id, pins, path=True), **os.environ})
+        variables = {**session.hand_over(id, pins, path=True), **os.environ}
+        for warning in check_cheaply(pins, variables) + hosting.check_github(pins, variables):
+            say(warning, "yellow")
     started = opening.open_run(session.journal, id, written, pinned)
     say(f"Run {id} starts from {pins.base} at {pins.commit[:10]}, in {pins.settings.repo}.")
+    if pins.backlog:
+        _list_tasks(written)
     if Repository(pins.settings.repo, os.environ).has_uncommitted_work():
         say("Your uncommitted work is left alone, and is not part of the run.", "yellow")
     if any(model.script for model in pins.all_models):
@@ -109,11 +126,16 @@ def wait(run: RunId, as_json: Json = False) -> None:
     raise Exit(conclude(session, current, as_json))
 
 
-def spec(brief: Brief = None, config: Config = None, as_json: Json = True) -> None:
+def spec(
+    brief: Brief = None,
+    config: Config = None,
+    tasks: Tasks = None,
+    issue: Issues = None,
+    label: Labels = None,
+    as_json: Json = True,
+) -> None:
     """Check the settings, and print them as the input of the `Run` workflow. Always JSON."""
-    written = _read_settings(config, brief, needed=True)
-    assert written
-    print(written.json)
+    print(_read_settings(config, brief, _backlog(brief, tasks, issue, label)).json)
 
 
 def demo() -> None:
@@ -123,10 +145,58 @@ def demo() -> None:
     raise Exit(run_demo())
 
 
-def _read_settings(config: Path | None, brief: str | None, needed: bool) -> "Written | None":
+def _backlog(
+    brief: str | None, file: Path | None, issues: list[int] | None, labels: list[str] | None
+) -> "Backlog | None":
+    from nightcrew.core.pins import Backlog
+
+    if not (file or issues or labels):
+        return None
+    if brief is not None:
+        raise BadInput(
+            f"`{one_line(brief, 40)}` is read as a brief, which cannot go with a backlog. Give "
+            "--issue before each number, and put a name that has spaces in quotes."
+        )
+    if not all(label.strip() for label in labels or ()):
+        raise BadInput("--label needs a name. An empty one would take every open issue.")
+    return Backlog(
+        file=os.path.abspath(file) if file else None,  # noqa: PTH100 - a link is not followed.
+        issues=tuple(dict.fromkeys(issues or ())),
+        labels=tuple(dict.fromkeys(labels or ())),
+    )
+
+
+def _read_settings(config: Path | None, brief: str | None, backlog: "Backlog | None") -> "Written":
+    from nightcrew.intake.backlogs import with_backlog
     from nightcrew.intake.written import NO_SETTINGS, find_settings, from_file
 
-    path = config or find_settings(Path.cwd())
-    if path is None and needed:
+    if (path := config or find_settings(Path.cwd())) is None:
         raise BadInput(NO_SETTINGS)
-    return from_file(path, brief) if path else None
+    written = from_file(path, brief)
+    if backlog is None:
+        return written
+    return with_backlog(written, backlog, os.environ, lambda remark: say(remark, "yellow"))
+
+
+def _check_unchanged(
+    session: "Session", run: "Run", config: Path | None, brief: str | None, given: "Backlog | None"
+) -> None:
+    from nightcrew.intake import backlogs, opening
+    from nightcrew.intake.written import find_settings
+
+    backlogs.check_same_backlog(run, given)
+    if config or brief is not None or find_settings(Path.cwd()):
+        written = _read_settings(config, brief, None)
+        written = backlogs.reloaded(written, run) if brief is None else written
+        opening.check_same(session.journal, run, written)
+
+
+def _list_tasks(written: "Written") -> None:
+    """So that a backlog that was misread shows at once."""
+    tasks = written.settings.tasks
+    say(f"It has {count(len(tasks), 'task')}:")
+    for task in tasks[:_TASKS_SHOWN]:
+        after = f" (after {', '.join(task.after)})" if task.after else ""
+        say(f"  {task.id}{after}: {one_line(task.brief.strip().splitlines()[0], 60)}", "dim")
+    if len(tasks) > _TASKS_SHOWN:
+        say(f"  and {len(tasks) - _TASKS_SHOWN:,} more", "dim")

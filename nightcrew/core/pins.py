@@ -42,6 +42,14 @@ class Model(Value):
         return self.price is not None or self.price_list is not None
 
 
+class Backlog(Value):
+    """Where a run's tasks came from, if not from its settings."""
+
+    file: str | None = None
+    issues: tuple[int, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
 class Pins(Value):
     settings: Settings
     written: BlobId
@@ -54,6 +62,12 @@ class Pins(Value):
     """Each role's model, then its fallback."""
     prompts: BlobId
     utc_offset: int
+    backlog: Backlog | None = None
+
+    @property
+    def pull_base(self) -> str:
+        """The branch that pull requests target: `main`, even if the base is `origin/main`."""
+        return self.base.removeprefix(f"{self.settings.github.remote}/")
 
     @property
     def all_models(self) -> list[Model]:

@@ -15,6 +15,7 @@ from nightcrew.core.text import one_line
 Document = dict[str, Any]
 """Parsed, and not yet checked."""
 
+_MOST_BYTES = 4 * MAX_SETTINGS_BYTES + 4
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -28,29 +29,33 @@ _LOOKALIKES = {
 
 
 def read_document(path: Path) -> Document:
+    return parse_document(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """Enough to tell that a file is too large in any encoding, and no more."""
     try:
         with path.open("rb") as file:
-            content = file.read(4 * MAX_SETTINGS_BYTES + 1)
+            return file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    return parse_document(content, str(path))
 
 
 def parse_document(content: bytes, source: str) -> Document:
-    """TOML, or JSON if the source's name says so."""
-    if len(content) > 4 * MAX_SETTINGS_BYTES:
-        raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
-    text = decode(content, source)
-    try:
-        if source.lower().endswith(".json"):
-            document = json.loads(text, object_pairs_hook=_with_distinct_keys)
-        else:
-            document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
+    document = parse(decode(content, source), source)
     if not isinstance(document, dict):
         raise BadInput(f"{source} must hold a JSON object.")
     return document
+
+
+def parse(text: str, source: str) -> object:
+    """TOML, or JSON if the source's name says so."""
+    try:
+        if source.lower().endswith(".json"):
+            return json.loads(text, object_pairs_hook=_with_distinct_keys)
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
 
 
 def _with_distinct_keys(pairs: list[tuple[str, object]]) -> Document:
@@ -62,6 +67,8 @@ def _with_distinct_keys(pairs: list[tuple[str, object]]) -> Document:
 
 
 def decode(content: bytes, source: str) -> str:
+    if len(content) > _MOST_BYTES:
+        raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in content[:2]:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"

@@ -12,6 +12,7 @@ from nightcrew.core.script import Script
 from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
 from nightcrew.core.validation import validate
 from nightcrew.core.values import ROLES, Role
+from nightcrew.intake import hosting
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.written import Written
 from nightcrew.journal.blobs import Blob
@@ -47,11 +48,16 @@ def pin(written: Written, variables: Mapping[str, str]) -> Pinned:
 def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
     settings = written.settings
     if not settings.tasks:
-        raise BadInput('there is no task. Add [[tasks]], or give a brief: nightcrew run "fix X".')
+        raise BadInput(
+            "there is no task. Add [[tasks]], name a backlog with --tasks, --issue or --label, or "
+            'give a brief: nightcrew run "fix X".'
+        )
     repository = Repository(Repository(settings.repo, variables).root(), variables)
     base, commit = repository.resolve(settings.base)
     if settings.deliver == "merge":
         check_can_merge(repository, base)
+    if settings.deliver == "pull-request":
+        settings = settings.but(github=hosting.named(settings, variables))
     blobs = [Blob.of(written.json), Blob.of(shipped_prompts())]
     models = {role: _pin_role(settings, role, blobs) for role in ROLES}
     pins = Pins(
@@ -63,7 +69,10 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
         commit=commit,
         models=models,
         utc_offset=time.localtime().tm_gmtoff,
+        backlog=written.backlog,
     )
+    if settings.deliver == "pull-request":
+        hosting.check_base_is_published(pins, variables)
     return Pinned(pins, blobs)
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +11,14 @@ from pathlib import Path
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
-from nightcrew.core.settings import MAX_SETTINGS_BYTES, Settings
+from nightcrew.core.pins import Backlog
+from nightcrew.core.settings import (
+    MAX_SETTINGS_BYTES,
+    MAX_TASKS,
+    Settings,
+    TaskSettings,
+    check_backlog,
+)
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
 from nightcrew.host.home import Home
@@ -21,20 +28,16 @@ from nightcrew.workspace.repository import Repository, is_url
 
 FILE_NAME = "nightcrew.toml"
 _INPUT = "the workflow's input"
-NO_SETTINGS = f"""\
-There is no {FILE_NAME} here. Write one like this, or name one with --config:
-
-    test = "pytest -q"
-
-    [model]
-    name = "anthropic:claude-sonnet-4-6"
-"""
+NO_SETTINGS = (
+    f"There is no {FILE_NAME} here. `nightcrew init` writes one, or name one with --config."
+)
 
 
 @dataclass(frozen=True)
 class Written:
     settings: Settings
     source: Path | None
+    backlog: Backlog | None = None
 
     @property
     def json(self) -> str:
@@ -63,6 +66,19 @@ def from_file(path: Path, brief: str | None = None) -> Written:
     if brief is not None:
         document["tasks"] = [{"id": task_id_for(brief), "brief": brief}]
     return _checked(document, path)
+
+
+def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog) -> Written:
+    """These tasks take the place of the file's."""
+    settings = written.settings.but(tasks=tuple(tasks))
+    name = backlog.file or "The backlog"
+    if len(settings.tasks) > MAX_TASKS:
+        raise BadInput(f"{name} is over the limit of {MAX_TASKS:,} tasks. Split it between runs.")
+    try:
+        check_backlog(settings.tasks)
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}.") from None
+    return _within_size(Written(settings, written.source, backlog), name)
 
 
 def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Written:
@@ -95,9 +111,15 @@ def _checked(document: Document, source: Path | None) -> Written:
     if (curfew := settings.timeouts.curfew) and curfew.tzinfo is None:
         zone = datetime.fromtimestamp(next_occurrence(curfew, time.time())).astimezone().tzinfo
         settings = settings.but(timeouts=settings.timeouts.but(curfew=curfew.replace(tzinfo=zone)))
-    written = Written(settings, source)
+    return _within_size(Written(settings, source), name)
+
+
+def _within_size(written: Written, name: str) -> Written:
     if len(written.json.encode()) > MAX_SETTINGS_BYTES:
-        raise BadInput(f"{name}: the settings are over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
+        raise BadInput(
+            f"{name}: the settings are over the limit of {MAX_SETTINGS_BYTES:,} bytes, with "
+            "their tasks."
+        )
     return written
 
 

@@ -1,0 +1,67 @@
+"""The repository on GitHub as git reaches it, which is where a pull request's branch must be."""
+
+import re
+from dataclasses import dataclass
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.text import suggest
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git import Git, GitError
+from nightcrew.workspace.repository import Repository
+
+_TIMEOUT = 5 * 60
+
+
+@dataclass(frozen=True)
+class Remote:
+    git: Git
+    name: str
+    """A remote of the repository that `git` is in, or a URL."""
+
+    @classmethod
+    def of(cls, repository: Repository, name: str, scratch: Git | None = None) -> "Remote":
+        """A local repository goes by its own config, so its keys, rewrites and hooks all apply.
+
+        One that is a URL is its own remote, and needs `scratch` for all but listing.
+        """
+        if repository.path:
+            return cls(repository.git, name)
+        return cls(repository.reaching(scratch) if scratch else repository.git, repository.location)
+
+    def addresses(self) -> list[str]:
+        """As written, and as `insteadOf` rewrites that. They may hold a password."""
+        written = self.git.ask("config", "--get", f"remote.{self.name}.url")
+        if written is None:
+            hint = suggest(self.name, self.git.line("remote").split())
+            raise BadInput(f"`github.remote`: {self.git.cwd} has no remote `{self.name}`. {hint}")
+        return [written, self._run("ls-remote", "--get-url", "--", self.name).strip()]
+
+    def branches(self, pattern: str) -> dict[str, GitId]:
+        listing = self._run("ls-remote", "--", self.name, f"refs/heads/{pattern}")
+        return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+
+    def tip(self, branch: str) -> GitId | None:
+        return self.branches(branch).get(branch)
+
+    def fetch(self, commit: GitId) -> None:
+        """Only objects arrive. No ref of the user's moves."""
+        quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-prune")
+        self._run("fetch", *quietly, "--no-recurse-submodules", "--", self.name, commit)
+
+    def holds(self, tip: GitId, commit: GitId) -> bool:
+        if tip == commit:
+            return True
+        self.fetch(tip)
+        return self.git.ask("merge-base", "--is-ancestor", commit, tip) is not None
+
+    def push(self, commit: GitId, branch: str) -> None:
+        """Never by force."""
+        alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+        push = ("-c", "advice.pushUpdateRejected=false", "push", *alone)
+        self._run(*push, "--", self.name, f"{commit}:refs/heads/{branch}")
+
+    def _run(self, *args: str) -> str:
+        try:
+            return self.git(*args, timeout=_TIMEOUT).decode(errors="replace")
+        except GitError as error:
+            raise GitError(re.sub(r"://[^/\s]+@", "://", str(error))) from None
