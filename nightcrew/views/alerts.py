@@ -11,9 +11,11 @@ from statistics import median
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count
 from nightcrew.core.values import Value
+from nightcrew.journal.store import Journal
 
 _TIMES_USUAL = 2
 _RUNS_REMEMBERED = 10
+_RUNS_SEARCHED = 50
 
 
 class Alert(Value):
@@ -24,10 +26,17 @@ class Alert(Value):
     """The median of the job's latest runs."""
     earlier_runs: int
     compare_with: str
-    """The one of those runs that is nearest the median."""
+    compare_task: str
+    """The one of those runs that is nearest the median, and the job's id there."""
     latest: bool
     """The job has not been done since, so the cause may still be there."""
     summary: str
+
+
+def alerts_of(journal: Journal, run: Run) -> list[Alert]:
+    """One run's, judged by the journal's latest runs. It is cheap enough for a report."""
+    others = (journal.run(id) for id in journal.run_ids(_RUNS_SEARCHED) if id != run.id)
+    return [alert for alert in find_alerts([*others, run]) if alert.run == run.id]
 
 
 def find_alerts(runs: Iterable[Run]) -> list[Alert]:
@@ -61,6 +70,7 @@ def _alert(run: Run, task: Task, earlier: list[tuple[Run, Task]]) -> Alert | Non
         usual_tokens=usual,
         earlier_runs=len(earlier),
         compare_with=typical.id,
+        compare_task=old.id,
         latest=True,
         summary=(
             f"{task.id} took {tokens:,} tokens in run {run.id}, {tokens / usual:.1f} times the "

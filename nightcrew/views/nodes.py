@@ -34,6 +34,8 @@ class Node(Value):
     does: str | None = None
     role: str | None = None
     model: str | None = None
+    conversation: int | None = None
+    """Of a call to a model. It counts the task's conversations from 1."""
     tool: str | None = None
     outcome: str | None = None
     """In a word: a fault, how a reply ended, how the tests went, or how a person answered."""

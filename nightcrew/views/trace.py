@@ -100,7 +100,9 @@ class _TaskTracer:
             self.turn, self.tries = _draft("turn", name, record, turn=number, role=event.role), 0
             self.root.children.append(self.turn)
         facts = {"turn": self.turns, "does": event.does, "role": event.role, "model": event.model}
-        if self.step is None or self.step.status == "ok" or event.step != self.key:
+        if event.model:
+            facts["conversation"] = int(event.step.partition(".")[0])
+        if self.step is None or event.step != self.key:
             self.step, self.key = _draft("step", event.does, record, **facts), event.step
             if event.does == "tool" and self.calls:
                 self.step.name = self.calls.pop(0)
@@ -109,7 +111,7 @@ class _TaskTracer:
         self.tries += bool(event.model)
         number = self.tries if event.model else len(self.step.children) + 1
         attempt = _draft("attempt", f"attempt {number}", record, **facts)
-        attempt.spend = event.spend
+        attempt.spend, attempt.facts["tool"] = event.spend, self.step.facts.get("tool")
         self.step.children.append(attempt)
         self.step.facts |= facts | {"outcome": None, "detail": ""}
         self.step.status, self.step.ended = "running", None
