@@ -107,7 +107,7 @@ def send(spans: Sequence[Span], url: str) -> None:
                 )
             sent += len(batch)
     finally:
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
         log.removeHandler(said)
 
 
