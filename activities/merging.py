@@ -59,6 +59,8 @@ def _merge(job: Job) -> Done | Failure:
 def _sync(job: Job) -> Done:
     task, newest = job.task, base_tip(job)
     footed, footing = find_footing(job) if task.spec.after else (None, None)
+    if job.run.fork and task.start and task.start.footing:  # It stays on the work that it found.
+        footed, footing = job.mirror, task.start.footing
     tip = job.repository.tip(branch_name(job.run.id, task.id))
     with open_bench(job.mirror, job.packs()) as old:
         base, tree, conflicts = _catch_up(job, old, footed.commit if footed else newest, tip)

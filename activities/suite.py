@@ -9,10 +9,11 @@ from pathlib import Path
 
 from activities.job import Job
 from nightcrew.core.evidence import Cases, TestResult
-from nightcrew.core.scrutiny.junit import Trial, having, read_reports
+from nightcrew.core.scrutiny.junit import Outcomes, Trial, having, read_reports
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.core.values import GitId, digest
 from nightcrew.workspace.cache import Workspaces
+from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
 _REPORT_BYTES = 100 * 2**20
@@ -44,16 +45,22 @@ def fresh_copy(
         workspaces.discard("test")
 
 
+def run_suite(
+    workspace: Workspace, command: str, limit: float, junit: str | None
+) -> tuple[Finished, Outcomes | None]:
+    for stale in _reports(workspace, junit):
+        stale.unlink()
+    finished = workspace.failed_setup or workspace.bash(command, limit)
+    return finished, read_reports(path.read_bytes() for path in _reports(workspace, junit))
+
+
 def run_in(job: Job, workspace: Workspace, limit: float) -> Ran:
     settings, command = job.run.settings, job.run.test_command(job.task)
     on = digest(workspace.marker.index.tree, command, settings.setup, settings.sandbox)
-    for stale in _reports(workspace, settings.tests.junit):
-        stale.unlink()
-    finished = workspace.failed_setup or workspace.bash(command, limit)
+    finished, outcomes = run_suite(workspace, command, limit, settings.tests.junit)
     ending = finished.ending
     if workspace.failed_setup:
         ending = f"could not run, because `setup` {ending} with the changed manifests"
-    outcomes = read_reports(path.read_bytes() for path in _reports(workspace, settings.tests.junit))
     trial = Trial(
         code=finished.end if isinstance(finished.end, int) else None,
         outcomes=outcomes and {job.redact(name): outcome for name, outcome in outcomes.items()},

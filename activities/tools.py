@@ -40,7 +40,11 @@ _REBUILT = (
 
 @activity.defn
 async def call_tool(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(lambda job: _ToolCall(job).answer()))
+    return await take_step(step, in_thread(answer_call))
+
+
+def answer_call(job: Job) -> Done:
+    return _ToolCall(job).answer()
 
 
 @dataclass

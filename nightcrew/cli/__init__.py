@@ -35,11 +35,12 @@ def _panel(title: str, *commands: Callable[..., object]) -> None:
 
 
 _panel("Start", first_steps.init, first_steps.doctor, start.run, start.spec, start.demo)
-_panel("Follow", start.wait, look.status, look.report, look.diff, look.log, web.web)
+_panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
+app.add_typer(web.app, name="web", rich_help_panel="Follow")
 _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
 _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
-_panel("Rewind", rewind.checkout, rewind.fork, rewind.replay, rewind.bottle)
+_panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
 _panel("Operate", operate.up, operate.down, operate.worker, retention.prune)
 
 

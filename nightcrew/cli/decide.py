@@ -95,11 +95,18 @@ def resume(
 def steer(
     run: RunId,
     task: TaskId,
-    text: Annotated[str, Argument(help="What to tell the coder.")],
+    text: Annotated[str | None, Argument(help="What to tell the coder.")] = None,
+    from_pr: Annotated[
+        bool, Option("--from-pr", help="Pass on the new review comments of its pull request.")
+    ] = False,
     by: By = None,
     as_json: Json = False,
 ) -> None:
     """Add your message to a task's conversation. A done or shelved task is reopened."""
+    if from_pr:
+        text = "\n\n".join(filter(None, [_review_of(run, task), text]))
+    elif text is None:
+        raise BadInput("Give your message as TEXT, or --from-pr.")
     _command(run, "steer", as_json, task=task, message=text, by=by)
 
 
@@ -159,6 +166,16 @@ def speak(
     changes = record_word(session, id, name, fields, pinned)
     if changes is not None:
         say("\n  ".join(["Reloaded the settings:", *(changes or ["nothing changed"])]))
+
+
+def _review_of(id: str, task: str) -> str:
+    from nightcrew.cli.session import Session
+    from nightcrew.core.decisions import find_task
+    from nightcrew.github.reviews import review_message
+
+    run = Session().journal.run(id)
+    say(message := review_message(run, find_task(run, task), os.environ), "dim")
+    return message
 
 
 def _command(

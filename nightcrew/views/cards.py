@@ -92,6 +92,8 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
         page.append(Paragraph(f"It was {how}. {closed.reason}"))
     elif waiting := [task.id for task in run.tasks.values() if task.request == opened.id]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
+    if run.pruned:
+        return [*page, Paragraph("Its diff and its output were pruned.")]
     page += [*_change(journal, run, opened), *_effect(journal, run, opened)]
     if closed:
         return page

@@ -14,6 +14,7 @@ from nightcrew.workspace.repository import Repository
 
 def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
     """A patch that `git apply` takes on the task's base commit."""
+    run.check_unpruned("shown in full")
     if not task.start or not task.snapshot or task.snapshot == task.start.snapshot:
         return journal.blob(task.rounds[-1].change.diff) if task.status == "done" else b""
     change = task.rounds[-1].change if task.rounds else None

@@ -40,6 +40,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
             f"Model: {', reviewed by '.join(models)}."
             + ("" if run.settings.sandbox.kind == "bubblewrap" else "\nIt ran with no sandbox.")
         ),
+        *_standing(run),
         *_decisions(run),
     ]
     sections = {
@@ -61,6 +62,14 @@ def report(journal: Journal, run: Run) -> list[Block]:
     if run.total.unpriced and run.total.usd:
         page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
     return page
+
+
+def _standing(run: Run) -> Iterator[Block]:
+    if fork := run.fork:
+        yield Paragraph(f"Forked from {fork.origin} at {fork.task}@{fork.turn}.")
+        yield Commands([(f"nightcrew futures {run_argument(run)}", "see the two side by side")])
+    if run.pruned:
+        yield Paragraph("Its conversations, output and files were pruned.")
 
 
 def _decisions(run: Run) -> Iterator[Block]:
@@ -124,6 +133,8 @@ def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
 
 def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
     both, commands = f"{run_argument(run)} {task.id}", []
+    if run.pruned:
+        return []
     if task.start and task.snapshot != task.start.snapshot:
         commands.append((f"nightcrew diff {both}", "read the change"))
     if task.status == "done":
@@ -141,6 +152,9 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         commands.append(
             (f"nightcrew retry {both}", "carry on; add --reload-config after mending a setting")
         )
+    if task.status == "shelved" and task.turns:
+        fork = f'nightcrew fork {both}@{max(task.turns - 3, 0)} --message "..."'
+        commands.append((fork, "try again from three turns back, as a new run"))
     return commands
 
 

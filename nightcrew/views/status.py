@@ -69,6 +69,8 @@ class RunView(Value):
     commit: str
     model: str
     started: datetime
+    forked_from: str | None
+    pruned: bool
     spent: SpendView
     tasks: tuple[TaskView, ...]
     effects: tuple[EffectView, ...]
@@ -149,6 +151,8 @@ def view_run(run: Run, home: Home) -> RunView:
         commit=run.pins.commit,
         model=run.pins.models["coder"][0].label,
         started=datetime.fromtimestamp(int(run.started), UTC),
+        forked_from=run.fork.origin if run.fork else None,
+        pruned=bool(run.pruned),
         spent=view_spend(run, run.spent),
         tasks=tuple(view_task(run, task) for task in run.tasks.values()),
         effects=view_effects(run),
