@@ -1,9 +1,11 @@
 """read_file, write_file and edit_file."""
 
 import codecs
+from contextlib import suppress
 
 from nightcrew.core.edits import edit
 from nightcrew.core.errors import BadInput
+from nightcrew.core.redaction import MARKER
 from nightcrew.core.text import count
 from nightcrew.core.tools import EditFile, ReadFile, WriteFile
 from nightcrew.workspace.snapshots import MAX_FILE_BYTES
@@ -23,7 +25,7 @@ def read_file(workspace: Workspace, tool: ReadFile, limit: int) -> str:
         return f"{tool.path} is a binary file, so it is not shown."
     if not content:
         return f"{tool.path} is empty." if start == 1 else f"{tool.path} has no line {start}."
-    lines, more = _lines(content), len(content) == 8 * limit
+    lines, more = _lines(workspace.redact(content)), len(content) == 8 * limit
     if more and len(lines) > 1:
         lines.pop()  # It may be only the start of a line.
     shown: list[str] = []
@@ -38,7 +40,11 @@ def read_file(workspace: Workspace, tool: ReadFile, limit: int) -> str:
 
 
 def write_file(workspace: Workspace, tool: WriteFile) -> str:
-    content = tool.content.encode()
+    text = tool.content
+    if MARKER.search(text):  # The model has only seen the file's secrets as markers.
+        with suppress(BadInput):
+            text = _unredacted(workspace, text, workspace.read(tool.path, MAX_FILE_BYTES))
+    content = text.encode()
     workspace.write(tool.path, content)
     return f"Wrote {count(len(content.splitlines()), 'line')} to {tool.path}."
 
@@ -47,17 +53,23 @@ def edit_file(workspace: Workspace, tool: EditFile) -> str:
     content = workspace.read(tool.path, MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise BadInput(f"{tool.path} is over {MAX_FILE_BYTES // 2**20} MB, too large to edit.")
-    edited = edit(content, tool.old, tool.new)
+    old, new = (_unredacted(workspace, text, content) for text in (tool.old, tool.new))
+    edited = edit(content, old, new)
     workspace.write(tool.path, edited.content)
     first = max(edited.line - _AROUND_AN_EDIT, 1)
     length = min(tool.new.count("\n") + 1, _EDITED_LINES_SHOWN)
-    lines = _lines(edited.content)[first - 1 : edited.line - 1 + length + _AROUND_AN_EDIT]
+    lines = _lines(workspace.redact(edited.content))
+    lines = lines[first - 1 : edited.line - 1 + length + _AROUND_AN_EDIT]
     how = (
         ""
         if edited.exact
         else " `old` matched apart from indentation, and the file's own was kept."
     )
     return "\n".join([f"Edited {tool.path}.{how} It now reads:", *_numbered(lines, first)])
+
+
+def _unredacted(workspace: Workspace, text: str, file: bytes) -> str:
+    return workspace.secrets.restore(text, file.decode(errors="replace"))
 
 
 def _lines(content: bytes) -> list[str]:

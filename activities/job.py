@@ -1,24 +1,30 @@
 """One attempt at a step, as the code that does the work sees it."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import zstandard
 
 from activities.context import context
 from nightcrew.core.names import safe_name
+from nightcrew.core.pins import Pins
+from nightcrew.core.redaction import Secrets
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import BlobId, GitId
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
+from nightcrew.service.guarded import guarded_hosts
 from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
+from nightcrew.workspace.copied import read_copied
 from nightcrew.workspace.mirror import Mirror, mirror_of
 from nightcrew.workspace.repository import Repository
 from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.secrets import secrets_of
 
 
 def workspaces_folder(run: str) -> Path:
@@ -29,6 +35,14 @@ def repository_of(run: Run) -> Repository:
     """Git runs the repository's hooks, so it is not given the run's secrets."""
     variables, secrets = context().variables(run.id), run.pins.variables
     return Repository(run.settings.repo, {k: v for k, v in variables.items() if k not in secrets})
+
+
+def recipe_for(pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:
+    settings, home = pins.settings, context().home
+    secrets, guarded = secrets_of(pins, variables), partial(guarded_hosts, home)
+    sandbox = Sandbox(settings.sandbox, variables, home.path, mirror.objects, secrets, guarded)
+    copied = read_copied(mirror.source.path, settings.sandbox.copy_files)
+    return Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup, copied)
 
 
 @dataclass
@@ -70,8 +84,12 @@ class Job:
     def repository(self) -> Repository:
         return repository_of(self.run)
 
+    @cached_property
+    def secrets(self) -> Secrets:
+        return secrets_of(self.run.pins, self.variables)
+
     def redact(self, text: str) -> str:
-        return text
+        return self.secrets.redact(text)
 
     def mirror_at(self, commit: GitId) -> Mirror:
         return Mirror.fetch(context().home, self.repository, commit, self.halt)
@@ -84,9 +102,7 @@ class Job:
         return mirror_of(home, self.repository, self.task.start, journal.blob, self.halt)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
-        settings = self.run.settings
-        sandbox = Sandbox(settings.sandbox, self.variables, context().home.path, mirror.objects)
-        recipe = Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup)
+        recipe = recipe_for(self.run.pins, self.variables, mirror)
         return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt)
 
     @cached_property

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -121,15 +120,15 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
     except Halted:
         return None
     except SetupFailed as failed:
-        # `setup` is given proxy and index URLs, which may hold passwords.
-        output = re.sub(r"://[^/\s]+@", "://****@", decode_output(failed.finished.output))
+        output = job.redact(decode_output(failed.finished.output))
         error = f"`setup` {failed.finished.ending}. {one_line(output.strip()[-300:], 300)}"
         result = Failure(fault="permanent", error=error.strip(), output=job.keep(output))
     except Problem as problem:
-        result = Failure(fault="permanent", error=str(problem), spend=job.owed)
+        result = Failure(fault="permanent", error=job.redact(str(problem)), spend=job.owed)
     except Exception as error:
         _log.exception("Step %s of %s failed", job.attempt.intent.step, job.task.id)
-        result = Failure(fault="error", error=f"{type(error).__name__}: {error}", spend=job.owed)
+        said = job.redact(f"{type(error).__name__}: {error}")
+        result = Failure(fault="error", error=said, spend=job.owed)
     if job.attempt.model is None and context().home.disk_trouble():
         return await asyncio.to_thread(_after_full_disk, job)
     return result

@@ -1,17 +1,29 @@
 """Making a workspace from nothing: check out the base commit, run `setup`, note what it made."""
 
 import os
+import subprocess
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from nightcrew.core.values import digest
+from nightcrew.workspace.copied import Copied, place_copied
+from nightcrew.workspace.environment import check_setup_secrets
 from nightcrew.workspace.git import EMAIL, NAME, Git, nul_split
+from nightcrew.workspace.lfs import fill_large_files, hold_as_pointers
 from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.mounts import HISTORY, MOUNTS
 from nightcrew.workspace.processes import Finished
-from nightcrew.workspace.sandbox import HISTORY, MOUNTS, Sandbox
+from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.scrubbing import scrub
 from nightcrew.workspace.snapshots import Index
+from nightcrew.workspace.submodules import fill_submodules
 from nightcrew.workspace.workspace import Marker, Workspace
+
+PARTS = (*MOUNTS, "git", "cache")
+"""The folders that make up a workspace."""
 
 
 class SetupFailed(Exception):
@@ -25,36 +37,73 @@ class Recipe:
     sandbox: Sandbox
     setup: str | None
     setup_limit: float
+    copied: Mapping[str, Copied] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return digest(self.mirror.commit, self.setup, self.sandbox.settings, self.mirror.path)
+        """It changes whenever a workspace made by this recipe would."""
+        mirror, sandbox = self.mirror, self.sandbox
+        copied = [file.content for file in self.copied.values()]
+        made_of = (mirror.commit, mirror.trusted, mirror.path, self.setup, sandbox.settings, copied)
+        return digest(*made_of, sandbox.downloads.stamp())
 
 
 def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Workspace:
-    for part in MOUNTS:
-        (path / part).mkdir()
-    mirror, files = recipe.mirror, path / "files"
+    """`setup` gets the host's network and secrets here, so the commit must be the user's own."""
+    mirror, sandbox, files = recipe.mirror, recipe.sandbox, path / "files"
+    assert mirror.trusted is None
+    for part in (*MOUNTS, "cache/packages"):
+        (path / part).mkdir(parents=True)
+    sandbox.downloads.furnish(path / "home")
     mirror.lend(path / "git", files, holding=(lock,))
-    tracked = _check_out(mirror, files, recipe.sandbox)
-    marker = Marker(recipe="", index=Index(origin="", tree=""))
-    workspace = Workspace(path, lock, recipe.sandbox, marker, halt)
-    if recipe.setup:
-        finished = workspace.bash(recipe.setup, recipe.setup_limit, network=True)
-        if finished.end != 0:
-            raise SetupFailed(finished)
+    own = _check_out(mirror, files)
+    tracked = nul_split(own("ls-files", "-z"))
+    large, absent = fill_large_files(mirror, own)
+    absent += fill_submodules(mirror, files, halt)
+    place_copied(recipe.copied, files, tracked)
+    if sandbox.sealed:
+        (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
 
-    rules = workspace.snapshots.begin(tracked, mirror.submodules())
-    own = files.resolve() / ".git/info/exclude"
-    if os.path.realpath(own) == str(own) and own.parent.is_dir():  # `setup` may have left a link.
-        own.write_bytes(rules)
+    marker = Marker(recipe="", index=Index(origin="", tree=""), absent=absent)
+    workspace = Workspace(path, lock, sandbox, marker, halt)
+    if recipe.setup:
+        _set_up(workspace, recipe)
+    if sandbox.settings.allow_hosts:  # To add a module, a command needs a cache that it can write.
+        copy_trees([sandbox.downloads.path / "modules"], path / "cache", (lock,))
+
+    hold_as_pointers(workspace.git, mirror.commit, large)
+    rules = workspace.snapshots.begin([p for p in tracked if p not in large], mirror.submodules())
+    exclude = files.resolve() / ".git/info/exclude"
+    # `setup` may have left a link.
+    if os.path.realpath(exclude) == str(exclude) and exclude.parent.is_dir():
+        exclude.write_bytes(rules)
     marker.recipe, marker.clean = recipe.name, True
     marker.write(path)
     return workspace
 
 
-def _check_out(mirror: Mirror, files: Path, sandbox: Sandbox) -> list[str]:
-    """Lay out the files with a `.git` for the agent, which the harness never uses again."""
+def copy_trees(folders: Sequence[Path], into: Path, holding: Sequence[int]) -> None:
+    command = ["cp", "-a", "--reflink=auto", "--", *map(str, folders), str(into)]
+    if (copy := subprocess.run(command, capture_output=True, pass_fds=holding)).returncode:
+        raise OSError(copy.stderr.decode(errors="replace")[:500])
+
+
+def _set_up(workspace: Workspace, recipe: Recipe) -> None:
+    sandbox = recipe.sandbox
+    check_setup_secrets(sandbox.settings, sandbox.variables)
+    finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup")
+    left = [*(workspace.path / part for part in MOUNTS), sandbox.downloads.path / "modules"]
+    # What the user has copied in is meant to be seen.
+    copied = b"\0".join(file.content for file in recipe.copied.values())
+    scrub(
+        left, [value for value in sandbox.setup_secrets.values if os.fsencode(value) not in copied]
+    )
+    if finished.end != 0:
+        raise SetupFailed(finished)
+
+
+def _check_out(mirror: Mirror, files: Path) -> Git:
+    """Lay out the files with a `.git` for the agent, which the harness leaves alone from `setup` on."""
     own = mirror.lend(files / ".git", files)
     own("symbolic-ref", "HEAD", "refs/heads/work")
     tags = mirror.git(
@@ -65,10 +114,7 @@ def _check_out(mirror: Mirror, files: Path, sandbox: Sandbox) -> list[str]:
     )
     own("update-ref", "--stdin", input=f"create refs/heads/work {mirror.commit}\n".encode() + tags)
     own("read-tree", "--reset", "-u", mirror.commit)
-    tracked = nul_split(own("ls-files", "-z"))
     config = Git(files)
     config("config", "--file", ".git/config", "user.name", NAME)
     config("config", "--file", ".git/config", "user.email", EMAIL)
-    if sandbox.sealed:
-        (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
-    return tracked
+    return own

@@ -5,21 +5,21 @@ any of its processes lives, so a lock that can be had proves that the last attem
 it cannot be had, that ghost keeps its folder and the work moves to a new one.
 """
 
+import fcntl
 import os
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightcrew.core.values import GitId
 from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
-from nightcrew.workspace.building import Recipe, build
+from nightcrew.workspace.building import PARTS, Recipe, build, copy_trees
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.packs import unpack
-from nightcrew.workspace.sandbox import MOUNTS
+from nightcrew.workspace.updating import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 
 Packs = Callable[[], Sequence[bytes]]
@@ -41,16 +41,17 @@ class Workspaces:
         self, name: str, snapshot: GitId | None, packs: Packs, fresh: bool = False
     ) -> Iterator[Workspace]:
         """The named workspace, holding `snapshot`, or else the files as `setup` left them."""
-        folder = self.root / self.task / name
+        folder, delivers = self.root / self.task / name, name == "coder"
         with _latest(folder) as latest:
             workspace = self._reuse(*latest, snapshot, packs) if latest and not fresh else None
-            if workspace:
+            if workspace and catch_up(workspace, self.recipe, delivers):
                 yield workspace
                 return
         with _new_generation(folder) as (path, lock):
             workspace = self._create(path, lock)
             if snapshot and not self._restore(workspace, snapshot, packs):
                 raise GitError(f"snapshot {snapshot} cannot be restored on this file system")
+            catch_up(workspace, self.recipe, delivers)
             workspace.rebuilt = True
             yield workspace
 
@@ -79,36 +80,45 @@ class Workspaces:
         marker.write(workspace.path)
         _clear_git_locks(workspace.path)
         unpack(workspace.git, packs(), like=snapshot)
-        marker.clean = workspace.snapshots.restore(snapshot)
+        marker.clean = workspace.restore(snapshot)
         marker.write(workspace.path)
         return marker.clean
 
     def _create(self, path: Path, lock: int) -> Workspace:
         if not self.recipe.sandbox.sealed:
             # With no fixed mount, a copy of a virtualenv would still point to the original.
-            return build(path, lock, self.recipe, self.halt)
-        pristine, marker = self._pristine()
-        parts = [pristine / part for part in (*MOUNTS, "git")]
-        copy = subprocess.run(
-            ["cp", "-a", "--reflink=auto", "--", *parts, path], capture_output=True, pass_fds=[lock]
-        )
-        if copy.returncode:
-            raise OSError(copy.stderr.decode(errors="replace")[:500])
+            return self._build(path, lock)
+        with self._pristine() as (pristine, marker):
+            copy_trees([pristine / part for part in PARTS], path, [lock])
         workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
         workspace.snapshots.adopt_copy()
         marker.write(path)
         return workspace
 
-    def _pristine(self) -> tuple[Path, Marker]:
+    def _build(self, path: Path, lock: int) -> Workspace:
+        """All the tasks of a chain share the `setup` of the user's commit, and go on from there."""
+        recipe = self.recipe
+        if recipe.mirror.trusted is None:
+            return build(path, lock, recipe, self.halt)
+        untouched = replace(self, recipe=replace(recipe, mirror=recipe.mirror.untouched))
+        return advance(untouched._create(path, lock), recipe)
+
+    @contextmanager
+    def _pristine(self) -> Iterator[tuple[Path, Marker]]:
         """What `setup` made. It is built once for the run, and only ever copied."""
         folder = self.root / f".pristine-{self.recipe.mirror.commit}-{self.recipe.name}"
         folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "in-use").open("w") as in_use:
+            fcntl.flock(in_use, fcntl.LOCK_SH)
+            yield self._built(folder)
+
+    def _built(self, folder: Path) -> tuple[Path, Marker]:
         with locked(folder / "lock", self.halt):
             for path in _generations(folder)[-1:]:
                 if marker := Marker.read(path, self.recipe.name):
                     return path, marker
             with _new_generation(folder) as (path, lock):
-                return path, build(path, lock, self.recipe, self.halt).marker
+                return path, self._build(path, lock).marker
 
 
 def _generations(folder: Path) -> list[Path]:
@@ -158,8 +168,11 @@ def sweep(folder: Path) -> None:
 def discard_pristine(root: Path, keep: Collection[GitId]) -> None:
     """Each merge makes a new base, and `setup`'s result on an old one can be large."""
     for folder in root.glob(".pristine-*"):
-        if folder.name.split("-")[1] not in keep:
+        if folder.name.split("-")[1] in keep:
+            continue
+        if (unused := try_lock(folder / "in-use")) is not None:
             sweep(folder)
+            os.close(unused)
 
 
 def discard_all(task: Path) -> None:

@@ -3,7 +3,8 @@
 import shutil
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from nightcrew.core.events import Prepared
@@ -23,15 +24,12 @@ _CONFIG = """\
 """
 
 
-def _object_format(commit: GitId) -> str:
-    return f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}"
-
-
 @dataclass(frozen=True)
 class Mirror:
     """It holds `commit`, and keeps holding it whatever becomes of the user's branches."""
 
-    path: Path
+    home: Home
+    source: Repository = field(repr=False)
     commit: GitId
     trusted: GitId | None = None
     """Where `commit` holds other tasks' work: the last commit before that which is the user's."""
@@ -40,7 +38,7 @@ class Mirror:
     def fetch(
         cls, home: Home, repository: Repository, commit: GitId, halt: threading.Event | None = None
     ) -> "Mirror":
-        mirror = cls(home.folder("mirrors") / digest(repository.location, len(commit)), commit)
+        mirror = cls(home, repository, commit)
         kept = f"refs/kept/{commit}"
         if not (mirror.path / kept).exists():
             mirror.path.mkdir(exist_ok=True)
@@ -52,7 +50,7 @@ class Mirror:
     def _fetch(self, repository: Repository, kept: str, git: Git) -> None:
         for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
             stale.unlink()
-        git("init", "--quiet", "--bare", "--template=", _object_format(self.commit))
+        git("init", "--quiet", "--bare", "--template=", self.object_format)
         fetch = ("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet")
         options = ("--no-auto-gc", "--no-recurse-submodules", "--update-shallow")
         source = ("--", repository.location, f"{self.commit}:{kept}")
@@ -70,7 +68,20 @@ class Mirror:
                 (self.path / f"{kept}.lock").unlink(missing_ok=True)
                 git("unpack-objects", "-q", input=pack())
                 git("update-ref", kept, commit)
-        return replace(self, commit=commit, trusted=self.commit)
+        return replace(self, commit=commit, trusted=self.trusted or self.commit)
+
+    @property
+    def untouched(self) -> "Mirror":
+        """This mirror, at the last commit that holds no agent's work."""
+        return replace(self, commit=self.trusted or self.commit, trusted=None)
+
+    @cached_property
+    def path(self) -> Path:
+        return self.home.folder("mirrors") / digest(self.source.location, len(self.commit))
+
+    @property
+    def object_format(self) -> str:
+        return f"--object-format={'sha256' if len(self.commit) == 64 else 'sha1'}"
 
     @property
     def objects(self) -> Path:
@@ -83,7 +94,7 @@ class Mirror:
     def lend(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
         """A new git directory that can read the mirror's objects, and writes only its own."""
         git_dir.mkdir()
-        Git(git_dir)("init", "--quiet", "--bare", "--template=", _object_format(self.commit))
+        Git(git_dir)("init", "--quiet", "--bare", "--template=", self.object_format)
         (git_dir / "info").mkdir()
         (git_dir / "objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
         if (self.path / "shallow").exists():
@@ -93,8 +104,13 @@ class Mirror:
         return Git(work_tree, git_dir, holding=holding)
 
     def submodules(self) -> list[str]:
-        entries = self.git("ls-tree", "-r", "-d", "-z", self.commit)
-        return [e.partition("\t")[2] for e in nul_split(entries) if e.startswith("160000")]
+        return list(self.gitlinks())
+
+    def gitlinks(self) -> dict[str, GitId]:
+        """The commit at which each submodule stands."""
+        entries = nul_split(self.git("ls-tree", "-r", "-d", "-z", self.commit))
+        links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
+        return {path: about.split()[2] for about, _, path in links}
 
 
 def mirror_of(

@@ -20,6 +20,7 @@ from nightcrew.host.files import Halted
 
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
+_LONGEST_SECRET = 8_192
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Launch:
     env: Mapping[str, str]
     cwd: Path
     fds: tuple[int, ...]
+    remarks: Sequence[str] = ()
+    """What the sandbox has to say of the command. It grows while that runs."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,14 @@ class _Capture:
 
     def kept(self) -> bytes:
         missing = self.total - len(self._head) - len(self._tail)
-        gap = f"\n[... {missing:,} bytes left out ...]\n".encode() if missing else b""
-        return bytes(self._head + gap + self._tail)
+        if not missing:
+            return bytes(self._head + self._tail)
+        # Half of a secret would not be recognised, so the line that is cut goes too.
+        reach = min(_LONGEST_SECRET, self._half // 4)
+        head = self._head[:-reach] + self._head[-reach:].rpartition(b"\n")[0]
+        tail = self._tail[:reach].partition(b"\n")[2] + self._tail[reach:]
+        missing = self.total - len(head) - len(tail)
+        return bytes(head + f"\n[... {missing:,} bytes left out ...]\n".encode() + tail)
 
 
 def run(

@@ -1,60 +1,44 @@
 """Where an agent's commands run: under bubblewrap, or bare if the user wrote `kind = "none"`."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.hosts import Host
+from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.programs import find_program
+from nightcrew.workspace.downloads import PARTS, Downloads
+from nightcrew.workspace.environment import (
+    CERTIFICATES,
+    NETWORK_VARIABLES,
+    Purpose,
+    environment_for,
+    logins,
+)
+from nightcrew.workspace.gateway import INTERPRETER, Gateway
+from nightcrew.workspace.mounts import CACHE, HISTORY, MOUNTS, check_readable, shown, system
 from nightcrew.workspace.processes import Launch, kill_marked
-from nightcrew.workspace.toolchains import rustup_home, search_path, toolchain_folders
-
-MOUNTS = {"files": "/workspace", "home": "/home/nightcrew", "tmp": "/tmp", "outputs": "/outputs"}
-"""The parts of a workspace, and where each appears. Fixed paths let a virtualenv be copied."""
-HISTORY = "/history"
-
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-_ETC = (
-    *("passwd", "group", "hosts", "nsswitch.conf", "alternatives", "ld.so.cache", "localtime"),
-    *("os-release", "services", "protocols", "mime.types", "fonts", "maven", "perl"),
-    *("ssl/certs", "ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates", "pki/ca-trust"),
-    *("pki/tls/certs", "crypto-policies"),
+from nightcrew.workspace.proxy import Guarded, Proxy
+from nightcrew.workspace.toolchains import (
+    search_path,
+    toolchain_environment,
+    toolchain_paths,
+    user_home,
 )
+
+__all__ = ["NETWORK_VARIABLES", "Sandbox", "bubblewrap", "check_readable"]
+
 _NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
-_CERTIFICATES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
-    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
-)
-NETWORK_VARIABLES = (
-    *_CERTIFICATES,
-    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
-    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_DEFAULT_INDEX"),
-    *("UV_INDEX_URL", "NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY"),
-)
-"""What `setup` is given of the user's environment, so that it can download as they can."""
-_QUIET = {
-    "LANG": "C.UTF-8",
-    "TERM": "dumb",
-    "NO_COLOR": "1",
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "EDITOR": "false",
-    "GIT_EDITOR": "false",
-    "GIT_TERMINAL_PROMPT": "0",
-    "PIP_PROGRESS_BAR": "off",
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "TQDM_DISABLE": "1",
-    "PYTHONUNBUFFERED": "1",  # So that a command that is killed has shown its output.
-}
 _PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _MARK = "NIGHTCREW_COMMAND"
@@ -74,7 +58,7 @@ def bubblewrap() -> Path:
         program = find_program("bwrap")
     except Unavailable as error:
         raise Unavailable(f"No sandbox can be had: {error} {_WAYS_ON}") from None
-    options = [*_ISOLATION, "--as-pid-1", *_system(), "--proc", "/proc", "--dev", "/dev"]
+    options = [*_ISOLATION, "--as-pid-1", *system()]
     try:
         trial = [str(program), *options, "/bin/sh", "-c", ":"]
         done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
@@ -88,145 +72,133 @@ def bubblewrap() -> Path:
     return program
 
 
-def check_readable(path: Path, state: Path) -> None:
-    """Raises `BadInput` if `sandbox.read` cannot show this path."""
-    if not path.exists():
-        raise BadInput(f"`sandbox.read`: {path} does not exist.")
-    if path.resolve().is_relative_to(state):
-        raise BadInput(f"`sandbox.read`: {path} is in NIGHTCREW_HOME, which is never shown.")
-    for own in (*MOUNTS.values(), HISTORY, "/proc", "/dev"):
-        if Path(own).is_relative_to(path):
-            raise BadInput(
-                f"`sandbox.read`: {path} would cover the sandbox's own {own}. "
-                "Name the folders in it that are needed."
-            )
-
-
-def _system() -> Iterator[str]:
-    for path in map(Path, _SYSTEM):
-        if path.is_symlink():
-            yield from ("--symlink", str(path.readlink()), str(path))
-        elif path.exists():
-            yield from ("--ro-bind", str(path), str(path))
-    versioned = [*Path("/etc").glob("java*"), *Path("/etc").glob("python3*")]
-    for path in [*(Path("/etc", name) for name in _ETC), *versioned]:
-        yield from ("--ro-bind-try", str(path), str(path))
-
-
 @dataclass(frozen=True)
 class Sandbox:
     settings: SandboxSettings
-    variables: Mapping[str, str]
-    """The user's environment. Only PATH and, for `setup`, `NETWORK_VARIABLES` get through."""
+    variables: Mapping[str, str] = field(repr=False)
+    """The user's environment, of which very little gets through."""
     state: Path
     """NIGHTCREW_HOME, which stays hidden even under a folder that is shown."""
     history: Path
-    """The git objects that the agent's own `.git` borrows."""
+    """The mirror's git objects, which the agent's own `.git` borrows."""
+    secrets: Secrets = field(default_factory=Secrets)
+    """What is redacted from output."""
+    guarded: Guarded = tuple
 
     @property
     def sealed(self) -> bool:
         return self.settings.kind == "bubblewrap"
+
+    @property
+    def downloads(self) -> Downloads:
+        """Bare commands can write to their cache, so they never share one with sealed ones."""
+        path = self.state / "caches" / f"{self.history.parent.name}-{self.settings.kind}"
+        return Downloads(path, CACHE if self.sealed else str(path))
+
+    @property
+    def setup_secrets(self) -> Secrets:
+        """What `setup` is given and no later command may find."""
+        named = in_variables(self.variables, self.settings.setup_secrets)
+        return Secrets([*named, *logins(self.variables)])
 
     def inside(self, workspace: Path, part: str) -> str:
         return MOUNTS[part] if self.sealed else str(workspace / part)
 
     @contextmanager
     def launch(
-        self, workspace: Path, lock: int, argv: Sequence[str], network: bool = False
+        self, workspace: Path, lock: int, argv: Sequence[str], purpose: Purpose = "command"
     ) -> Iterator[Launch]:
         """How to run `argv` so that `lock` is held until the last of its processes is gone."""
-        env = self._environment(workspace, network)
+        gateway = self._gateway(purpose)
+        env = self._environment(workspace, purpose, gateway)
         bash = shutil.which("bash", path=env["PATH"]) or "/bin/bash"
-        if self.sealed:
+        with ExitStack() as stack:
+            if not self.sealed:
+                yield stack.enter_context(_bare(bash, argv, env, workspace / "files", lock))
+                return
+            first, fds = "", [lock]
+            if gateway:
+                listen, channel = stack.enter_context(gateway.open())
+                first, fds = f"{shlex.join(listen)} || exit; exec {channel}>&-; ", [lock, channel]
             # As process 1, this shell cannot be killed from inside, and its exit ends all others.
-            init = [bash, "-c", f'"$@" {lock}>&-; exit $?', "sandbox", *argv]
-            options = [*_ISOLATION, "--as-pid-1", *self._mounts(workspace, network)]
-            yield Launch([str(bubblewrap()), *options, *init], env, Path("/"), (lock,))
-            return
-        # This process holds the other end, so its death closes the pipe and ends the group.
-        lifeline, held = os.pipe()
-        watch = f'(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & "$@"; exit $?'
-        env[_MARK] = uuid.uuid4().hex  # For what leaves the group, as a daemon or `timeout` does.
-        try:
-            yield Launch(
-                [bash, "-c", watch, "shell", *argv], env, workspace / "files", (lock, lifeline)
-            )
-        finally:
-            os.close(lifeline)
-            os.close(held)
-            kill_marked(_MARK, env[_MARK])
+            init = [bash, "-c", f'{first}"$@" {lock}>&-; exit $?', "sandbox", *argv]
+            options = [*_ISOLATION, "--as-pid-1", *self._mounts(workspace, purpose)]
+            remarks = gateway.proxy.remarks if gateway else []
+            yield Launch([str(bubblewrap()), *options, *init], env, Path("/"), tuple(fds), remarks)
 
-    def _environment(self, workspace: Path, network: bool) -> dict[str, str]:
+    def _gateway(self, purpose: Purpose) -> Gateway | None:
+        hosts, ports = self.settings.allow_hosts, self.settings.forward_ports
+        if purpose in ("setup", "file tool") or not (hosts or ports):
+            return None
+        return Gateway(Proxy(list(map(Host.parse, hosts)), self.guarded, self.variables), ports)
+
+    def _environment(
+        self, workspace: Path, purpose: Purpose, gateway: Gateway | None
+    ) -> dict[str, str]:
         # The project's own tools first, or a bare `pytest` would be the host's and mislead.
         own = [f"{self.inside(workspace, 'files')}/{folder}" for folder in _PROJECT_TOOLS]
-        folders = dict.fromkeys([*own, *map(str, search_path(self.variables)), "/usr/bin", "/bin"])
-        env = _QUIET | {
-            "PATH": os.pathsep.join(folders),
-            "HOME": self.inside(workspace, "home"),
+        home = self.inside(workspace, "home")
+        return {
+            **environment_for(purpose, self.settings, self.variables),
+            **toolchain_environment(self.variables),
+            **self.downloads.environment(home),
+            **(gateway.environment() if gateway else {}),
+            "PATH": os.pathsep.join([*own, *map(str, search_path(self.variables))]),
+            "HOME": home,
             "TMPDIR": self.inside(workspace, "tmp"),
             "USER": "nightcrew",
+            **self.settings.env,
         }
-        if rustup := rustup_home(self.variables):
-            env["RUSTUP_HOME"] = str(rustup)
-        if network:
-            env |= {
-                name: self.variables[name] for name in NETWORK_VARIABLES if name in self.variables
-            }
-        return env | self.settings.env
 
-    def _mounts(self, workspace: Path, network: bool) -> Iterator[str]:
-        yield from (*_system(), "--proc", "/proc", "--dev", "/dev")
+    def _mounts(self, workspace: Path, purpose: Purpose) -> Iterator[str]:
+        yield from system()
         for part, mount in MOUNTS.items():
-            yield from (
-                "--ro-bind" if part == "outputs" else "--bind",
-                str(workspace / part),
-                mount,
-            )
+            bind = "--ro-bind" if part == "outputs" else "--bind"
+            yield from (bind, str(workspace / part), mount)
+        for part in PARTS:
+            own, shared = workspace / "cache" / part, self.downloads.path / part
+            if purpose == "setup" or own.exists():
+                yield from ("--bind", str(shared if purpose == "setup" else own), f"{CACHE}/{part}")
+            else:
+                yield from ("--ro-bind-try", str(shared), f"{CACHE}/{part}")
         yield from ("--ro-bind", str(self.history), HISTORY, *self._shown)
-        if network:
-            yield "--share-net"
-            certificates = [self.variables.get(name, "") for name in _CERTIFICATES]
-            for path in {*_NETWORK_FILES, *certificates}:
+        if purpose == "setup" or self.settings.allow_hosts:
+            certificates = [self.variables.get(name, "") for name in CERTIFICATES]
+            for path in {*certificates, *(_NETWORK_FILES if purpose == "setup" else ())}:
                 if path.startswith("/") and not path.startswith(("/etc/ssl/certs", "/usr/")):
                     yield from ("--ro-bind-try", path, path)
+        if purpose == "setup":
+            yield "--share-net"
         yield from ("--remount-ro", "/", "--chdir", MOUNTS["files"])
 
     @cached_property
     def _shown(self) -> list[str]:
-        """Read-only binds for toolchains and `sandbox.read`, and covers for what stays hidden."""
-        user = Path(self.variables.get("HOME") or Path.home()).resolve()
-        # A socket can be reached through a read-only bind, so nothing wide is shown unasked.
-        private = [user / ".local", self.state, Path("/run"), Path("/var/run"), Path("/etc")]
-        private += map(Path, [tempfile.gettempdir(), *MOUNTS.values()])
-        found = {
-            folder
-            for folder in toolchain_folders(self.variables)
-            if not any(path.is_relative_to(folder) for path in private)
-        }
         asked = set(map(Path, self.settings.read))
         try:
             for path in asked:
                 check_readable(path, self.state)
         except BadInput as error:  # By now it is for a person to mend, not for the model.
             raise Unavailable(str(error)) from None
-        found = {folder for folder in found if not folder.resolve().is_relative_to(self.state)}
-        system = {path for path in map(Path, _SYSTEM) if not path.is_symlink()}
-        hidden = [self.state] if user in map(Path.resolve, asked) else [user, self.state]
-        covers = {
-            folder / path.relative_to(folder.resolve())
-            for folder in system | found | asked
-            for path in hidden
-            if path.is_relative_to(folder.resolve()) and path.is_dir()
-        }
-        visible = dict.fromkeys(map(Path, _SYSTEM), True)
-        options, sealing = [], []
-        # Outer paths come first, so that a toolchain shows through the cover on a home.
-        for path in sorted(found | asked | covers):
-            seen = next((visible[p] for p in (path, *path.parents) if p in visible), False)
-            if path in covers and seen:
-                options += ["--tmpfs", str(path)]
-                sealing += ["--remount-ro", str(path)]
-            elif path not in covers and not seen:
-                options += ["--ro-bind-try", str(path), str(path)]
-            visible[path] = path not in covers
-        return options + sealing
+        needed = [
+            *toolchain_paths(self.variables),
+            *(INTERPRETER if self._gateway("command") else ()),
+        ]
+        return shown(needed, asked, user_home(self.variables).resolve(), self.state)
+
+
+@contextmanager
+def _bare(
+    bash: str, argv: Sequence[str], env: dict[str, str], cwd: Path, lock: int
+) -> Iterator[Launch]:
+    # This process holds the other end, so its death closes the pipe and ends the group.
+    lifeline, held = os.pipe()
+    watch = f'(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & "$@"; exit $?'
+    mark = uuid.uuid4().hex  # For what leaves the group, as a daemon or `timeout` does.
+    try:
+        yield Launch(
+            [bash, "-c", watch, "shell", *argv], env | {_MARK: mark}, cwd, (lock, lifeline)
+        )
+    finally:
+        os.close(lifeline)
+        os.close(held)
+        kill_marked(_MARK, mark)

@@ -1,10 +1,11 @@
 """One open workspace: commands run in it, and its files are read, written and snapshotted."""
 
 import json
+import os
 import stat
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,9 @@ import psutil
 from nightcrew.core.errors import BadInput
 from nightcrew.core.values import GitId, digest
 from nightcrew.workspace import processes
+from nightcrew.workspace.environment import Purpose
 from nightcrew.workspace.git import Git
+from nightcrew.workspace.lfs import notice_edits
 from nightcrew.workspace.packs import pack_between
 from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.sandbox import Sandbox
@@ -50,6 +53,12 @@ class Marker:
     clean: bool = True
     """False from the start of a command until its snapshot."""
     boot: str = ""
+    demands: str = ""
+    """The changes to manifests for which `setup` last ran here. Empty for none."""
+    examined: GitId = ""
+    """The last snapshot whose manifests were compared with that."""
+    absent: list[str] = field(default_factory=list)
+    """Submodules and large files whose content could not be had, each with the reason."""
 
     @classmethod
     def read(cls, path: Path, recipe: str) -> "Marker | None":
@@ -74,20 +83,28 @@ class Workspace:
         self.snapshots = Snapshots(self.git, marker.index)
         self.rebuilt = False
         """Whether it was made anew just now, without earlier commands' ignored files."""
+        self.set_up_again = False
+        """Whether `setup` ran again just now, for a changed manifest."""
         self.failed_setup: Finished | None = None
-        """Set if `setup` had to run again, for a changed manifest, and failed."""
+        """How that ended, if it failed."""
+        self.secrets = sandbox.secrets
         self._lock, self._sandbox, self._halt = lock, sandbox, halt
 
-    def bash(self, command: str, limit: float, network: bool = False) -> Finished:
+    def bash(self, command: str, limit: float, purpose: Purpose = "command") -> Finished:
+        """Its output is redacted here, before anything can cut a secret in two."""
         self._mark(clean=False)
         with self._sandbox.launch(
-            self.path, self._lock, ["bash", "-c", "--", command], network
+            self.path, self._lock, ["bash", "-c", "--", command], purpose
         ) as launch:
             finished = processes.run(launch, limit, self._halt)
         # Without its root, neither git nor the next command could start.
         (files := self.path / "files").mkdir(exist_ok=True)
         files.chmod(files.stat().st_mode | stat.S_IRWXU)
-        return finished
+        remarks = "".join(f"\n[sandbox: {remark}]" for remark in launch.remarks)
+        return replace(finished, output=self.redact(finished.output + remarks.encode()))
+
+    def redact(self, content: bytes) -> bytes:
+        return os.fsencode(self.secrets.redact(os.fsdecode(content)))
 
     def read(self, path: str, limit: int, start: int = 1) -> bytes:
         """Up to `limit` bytes, from line `start` on."""
@@ -102,9 +119,17 @@ class Workspace:
     def snapshot(self) -> tuple[GitId, bytes | None]:
         """The files as they lie, and a pack of what is new since the last snapshot."""
         before = self.marker.index.tree
-        after = before if self.marker.clean else self.snapshots.take()
+        after = before if self.marker.clean else self.take()
         self._mark(clean=True)
         return after, None if after == before else pack_between(self.git, before, after)
+
+    def take(self, rescan: bool = False) -> GitId:
+        notice_edits(self.git)
+        return self.snapshots.take(rescan)
+
+    def restore(self, snapshot: GitId) -> bool:
+        notice_edits(self.git)
+        return self.snapshots.restore(snapshot)
 
     def keep(self) -> None:
         """Let the next call find this throwaway copy as the last one left it."""
@@ -112,6 +137,7 @@ class Workspace:
 
     def save_output(self, output: str) -> str:
         """Keep a long output where commands can read it, and return its path there."""
+        output = self.secrets.redact(output)
         folder, name = self.path / "outputs", f"{digest(output, length=8)}.txt"
         for old in sorted(folder.iterdir(), key=lambda p: -p.stat().st_mtime)[_OUTPUTS_KEPT:]:
             old.unlink()
@@ -127,7 +153,7 @@ class Workspace:
         self, verb: str, script: str, args: Sequence[str], stdin: bytes = b"", keep: int = 2_000
     ) -> bytes:
         with self._sandbox.launch(
-            self.path, self._lock, ["sh", "-c", script, verb, *args]
+            self.path, self._lock, ["sh", "-c", script, verb, *args], "file tool"
         ) as launch:
             done = processes.run(launch, _FILE_TIMEOUT, self._halt, stdin, keep)
         if done.end != 0:

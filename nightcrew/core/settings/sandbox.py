@@ -1,18 +1,52 @@
 """`[sandbox]`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from nightcrew.core.hosts import Host
 from nightcrew.core.settings.fields import Text, Variable, number_as_text
 from nightcrew.core.values import Value
+
+
+def _check_port(port: int) -> int:
+    if not 1024 <= port < 2**16:
+        raise ValueError("must be from 1024 to 65535, since a sandbox cannot listen on a lower one")
+    return port
+
+
+def _check_copied(path: str) -> str:
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith(("/", "~")) or not parts or {"..", ".git"} & set(parts):
+        raise ValueError('must be a file under the top of the repository, such as ".env.test"')
+    return "/".join(parts)
+
+
+_Host = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
+_Port = Annotated[int, Field(strict=True), AfterValidator(_check_port)]
+_Copied = Annotated[Text, AfterValidator(_check_copied)]
 
 
 class SandboxSettings(Value):
     kind: Literal["bubblewrap", "none"] = "bubblewrap"
     read: tuple[Text, ...] = ()
     env: dict[Variable, Annotated[str, BeforeValidator(number_as_text)]] = Field(default={})
-    allow_hosts: tuple[Text, ...] = ()
-    forward_ports: tuple[int, ...] = ()
+    allow_hosts: Annotated[tuple[_Host, ...], Field(max_length=100)] = ()
+    forward_ports: Annotated[tuple[_Port, ...], Field(max_length=50)] = ()
     setup_secrets: tuple[Variable, ...] = ()
-    copy_files: tuple[Text, ...] = ()
+    copy_files: Annotated[tuple[_Copied, ...], Field(max_length=50)] = ()
+
+    @model_validator(mode="after")
+    def _can_be_enforced(self) -> Self:
+        for name in ("allow_hosts", "forward_ports"):
+            if self.kind == "none" and getattr(self, name):
+                raise ValueError(
+                    f'`{name}` cannot be enforced with `kind = "none"`, where commands reach '
+                    "all that you can; remove one of the two"
+                )
+        if both := sorted(self.env.keys() & set(self.setup_secrets)):
+            raise ValueError(
+                f"{both[0]} is in `setup_secrets` and in `env`, which every command sees; "
+                "remove it from one"
+            )
+        return self

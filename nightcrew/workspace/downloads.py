@@ -1,0 +1,58 @@
+"""What package managers have downloaded for a repository, kept from one run to the next.
+
+Only `setup` on the user's own commit writes to it. Other commands need `modules`, since Go and
+Cargo build straight from there, and see it read-only or as a copy. `packages` are done with once
+they are installed.
+"""
+
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightcrew.host.files import locked
+
+PARTS = ("packages", "modules")
+_VARIABLES = {
+    "PIP_CACHE_DIR": "packages/pip",
+    "UV_CACHE_DIR": "packages/uv",
+    "POETRY_CACHE_DIR": "packages/poetry",
+    "npm_config_cache": "packages/npm",
+    "pnpm_config_store_dir": "packages/pnpm",
+    "GOMODCACHE": "modules/go",
+    "COREPACK_HOME": "modules/corepack",
+    "UV_PYTHON_INSTALL_DIR": "modules/python",
+}
+_CARGO_FOLDERS = ("registry", "git")
+_CARGO_LOCKS = (".package-cache", ".package-cache-mutate")
+
+
+@dataclass(frozen=True)
+class Downloads:
+    path: Path
+    inside: str
+    """Where commands see it. That never changes, since what was installed may point there."""
+
+    def stamp(self) -> str:
+        """Makes the cache if need be, and tells it from one that was deleted."""
+        stamp = self.path / "stamp"
+        if not stamp.is_symlink():
+            for folder in ("packages", *(f"modules/cargo/{name}" for name in _CARGO_FOLDERS)):
+                (self.path / folder).mkdir(parents=True, exist_ok=True)
+            with locked(self.path / "lock"):
+                if not stamp.is_symlink():
+                    stamp.symlink_to(uuid.uuid4().hex)
+        return str(stamp.readlink())
+
+    def environment(self, home: str) -> dict[str, str]:
+        return {name: f"{self.inside}/{folder}" for name, folder in _VARIABLES.items()} | {
+            "POETRY_VIRTUALENVS_PATH": f"{home}/.virtualenvs",  # Or they would lie in its cache.
+            "UV_LINK_MODE": "copy",
+        }
+
+    def furnish(self, home: Path) -> None:
+        """Point out the cache, in a new home, to the tools that no variable can tell."""
+        (home / ".cargo").mkdir()  # CARGO_HOME would move its credentials too.
+        for name in (*_CARGO_FOLDERS, *_CARGO_LOCKS):
+            (home / ".cargo" / name).symlink_to(f"{self.inside}/modules/cargo/{name}")
+        (home / ".config/pnpm").mkdir(parents=True)  # Until version 11.
+        (home / ".config/pnpm/rc").write_text(f"store-dir={self.inside}/packages/pnpm\n")

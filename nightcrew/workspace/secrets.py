@@ -1,0 +1,21 @@
+"""The secrets that a run's commands could come across on this machine."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.pins import Pins
+from nightcrew.core.redaction import Secrets, in_file, in_variables
+from nightcrew.workspace.copied import read_copied
+from nightcrew.workspace.environment import logins
+from nightcrew.workspace.repository import Repository
+
+
+def secrets_of(pins: Pins, variables: Mapping[str, str]) -> Secrets:
+    found = [*in_variables(variables, pins.variables), *logins(variables)]
+    checkout = Repository(pins.settings.repo, variables).path
+    for name in pins.settings.sandbox.copy_files:
+        with suppress(BadInput):  # Then no workspace has it either.
+            content = read_copied(checkout, [name])[name].content
+            found += in_file(content.decode(errors="replace"))
+    return Secrets(found)
