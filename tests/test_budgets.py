@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import time
+from contextlib import closing
 from datetime import datetime
 
 import psutil
@@ -18,7 +19,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.service.record import read_record
 from tests.support.crew import Night, tasks, wait_for
 from tests.support.journals import DAY, Use, replied, shell, submission
-from tests.support.model_server import SUBMIT, Say, bash, plays
+from tests.support.model_server import SUBMIT, ModelServer, Say, bash, plays
 from tests.support.processes import HeldReply, Service, kill, running
 
 # Each leaves room for exactly three of a `Hand`'s turns.
@@ -264,6 +265,13 @@ def test_time_that_a_frozen_worker_lost_is_not_working_time(night, model):
     assert steps[-1]["spend"]["time"] < (ended - began).total_seconds() - frozen / 2
 
 
+def warm_up(crew, repo):
+    """A worker that has yet to load its provider would find the money gone when it had."""
+    with closing(ModelServer()) as other:
+        while len({call.headers.get("openai-organization") for call in other.requests}) < 2:
+            Night(crew, repo, other).run(tasks=tasks(*"abcd"), limits={"concurrency": 4})
+
+
 def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_night, model):
     nights = [own_night, Night(own_night.crew, own_night.repo, model)]
     crew, rate, in_flight = own_night.crew, 16, 3
@@ -280,6 +288,7 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_night, model):
     # The client library sends this variable as a header, which tells the workers apart.
     with running(crew, "worker", env={"OPENAI_ORG_ID": "second"}, stderr=subprocess.PIPE) as second:
         next(line for line in second.stderr if "Working on task queue" in line)
+        warm_up(crew, own_night.repo)
         for night, name in zip(nights, "xy", strict=True):
             night.start(tasks=tasks(*(f"{name}{n}" for n in range(4))), **settings)
         statuses = [night.wait(code=3) for night in nights]

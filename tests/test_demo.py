@@ -37,7 +37,7 @@ def assert_it_went_as_told(demo, scratch):
     failures = {(event["task"], event["fault"]) for event in crew.events("demo", "step.failed")}
     assert ("slugs", "lost") in failures
     assert crew("diff", "demo", "slugs").stdout.count("+- slugify() keeps accented letters.") == 1
-    assert "nightcrew/demo/slugs" in demo.stdout
+    assert demo.stdout.count("Merged into main as") == 2
     assert not processes_in(home)
 
 

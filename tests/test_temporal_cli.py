@@ -34,7 +34,7 @@ def spec(night, **settings):
 
 def mended(status):
     """The `temporal` CLI prints an empty list as null."""
-    return status | {key: status[key] or [] for key in ("requests", "ignored")}
+    return status | {key: status[key] or [] for key in ("requests", "ignored", "effects")}
 
 
 def execute(night, input):
