@@ -34,7 +34,9 @@ def spec(night, **settings):
 
 def mended(status):
     """The `temporal` CLI prints an empty list as null."""
-    return status | {key: status[key] or [] for key in ("requests", "ignored", "effects")}
+    lists = {"requests", "ignored", "effects", "after", "flags"}
+    whole = status | {key: status[key] or [] for key in lists & status.keys()}
+    return whole | ({"tasks": list(map(mended, status["tasks"]))} if "tasks" in status else {})
 
 
 def execute(night, input):
