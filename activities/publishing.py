@@ -3,7 +3,7 @@
 from activities.job import Job
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
-from nightcrew.core.text import one_line
+from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import Git, GitError
@@ -24,25 +24,24 @@ def published_base(job: Job) -> GitId | None:
     return tip
 
 
-def take_in_pushes(job: Job) -> bool:
-    """Add to the task's local branch what people pushed to its pull request. Says if it moved."""
+def take_in_pushes(job: Job) -> None:
+    """Add to the task's local branch what people pushed to its pull request."""
     if not (job.task.pull_request and job.repository.path):
-        return False
+        return
     remote, branch = remote_of(job), branch_name(job.run.id, job.task.id)
     ours, theirs = job.repository.tip(branch), remote.tip(branch)
     if theirs is None or theirs == ours:
-        return False
+        return
     remote.fetch(theirs)
     with open_bench(job.mirror, []) as bench:
         for commit in filter(None, (ours, theirs)):
             if not job.repository.fetch(bench.git, commit):
                 raise GitError(f"cannot fetch {commit} from {job.repository.location}")
         if ours and bench.holds(ours, theirs):
-            return False
+            return
         if ours and not bench.holds(theirs, ours):
             theirs = _joined(job, bench, branch, ours, theirs)
         job.repository.push(bench.git, theirs, branch)
-    return True
 
 
 def _joined(job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId) -> GitId:
@@ -51,7 +50,7 @@ def _joined(job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId) -> 
     if conflicts:
         raise BadInput(
             f"Commits that were pushed to {branch} on {job.run.settings.github.remote} conflict "
-            f"with the local branch, in {one_line(', '.join(conflicts), 300)}. Both are left as "
+            f"with the local branch, in {listed(conflicts)}. Both are left as "
             "they are. Merge them into the local branch, then use `retry`."
         )
     message = "Merge what was pushed to the pull request\n"

@@ -68,7 +68,7 @@ def open_pull(project: Project, proposal: Proposal) -> Pull:
 
 def update_pull(
     project: Project, pull: Pull, proposal: Proposal, known: PullRequest | None
-) -> Pull:
+) -> None:
     """What a person has changed stays: the title, the target, and text around the description."""
     ours = re.search(f"(?s){_START}.*{_END}", pull.body)
     before, after = (pull.body[: ours.start()], pull.body[ours.end() :]) if ours else ("", "")
@@ -76,7 +76,8 @@ def update_pull(
     changes = {"body": body} if body != pull.body else {}
     if known and known.base == pull.base.ref != proposal.base:
         changes["base"] = proposal.base
-    return project.amend(pull.number, **changes) if changes else pull
+    if changes:
+        project.amend(pull.number, **changes)
 
 
 def _marked(description: str) -> str:

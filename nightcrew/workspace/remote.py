@@ -49,10 +49,18 @@ class Remote:
         self._run("fetch", *quietly, "--no-recurse-submodules", "--", self.name, commit)
 
     def holds(self, tip: GitId, commit: GitId) -> bool:
+        """Whether `commit` is in the history of one of the remote's branches."""
         if tip == commit:
             return True
         self.fetch(tip)
-        return self.git.ask("merge-base", "--is-ancestor", commit, tip) is not None
+        return self.descends(tip, commit)
+
+    def descends(self, commit: GitId, ancestor: GitId) -> bool:
+        return self.git.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
+
+    def has(self, commit: GitId) -> bool:
+        """Whether it is at hand to be pushed."""
+        return self.git.ask("cat-file", "-e", commit) is not None
 
     def push(self, commit: GitId, branch: str) -> None:
         """Never by force."""

@@ -1,0 +1,274 @@
+"""Issues come in whole and as mere text, and the client keeps to GitHub's rules."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.evidence import PullRequest
+from nightcrew.core.pins import Backlog
+from nightcrew.core.references import defused
+from nightcrew.core.settings import GitHubSettings
+from nightcrew.core.validation import validate
+from nightcrew.github.client import Denied, GitHubError, Outage, RateLimited
+from nightcrew.github.project import open_project
+from nightcrew.github.reviews import review_message
+from nightcrew.intake.issues import read_issues
+from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
+
+ENV = {"GITHUB_TOKEN": TOKEN}
+
+
+@pytest.fixture
+def github(tmp_path):
+    with closing(GitHubServer(tmp_path)) as server:
+        yield server
+    assert not server.broken
+
+
+def read(github, env=ENV, **backlog):
+    return read_issues(GitHubSettings(**github.settings()), Backlog(**backlog), env)
+
+
+def test_issues_come_with_their_comments_across_pages_and_without_pull_requests(github):
+    github.page_size = 2
+    wanted = [github.add_issue(f"Bug {n}", labels=["night", "easy"]) for n in range(5)]
+    github.add_issue("A pull request", labels=["night", "easy"], pull_request={})
+    github.add_issue("Closed", labels=["night", "easy"], state="closed")
+    extra = github.add_issue("Hard", "It hangs.\r\nOften.", labels=["night"])
+    for n in range(3):
+        github.add_post(f"issues/{extra}/comments", f"Seen {n}\ntimes")
+    github.add_post(f"issues/{extra}/comments", "Me too", user=None, author_association="NONE")
+
+    tasks = read(github, issues=(extra, wanted[3]), labels=("night", "easy"))
+
+    assert [task.id for task in tasks] == [f"issue-{n}" for n in (extra, 4, 1, 2, 3, 5)]
+    assert tasks[0].issue.url == github.issues[extra]["html_url"]
+    assert tasks[0].brief == "\n\n".join(
+        [
+            "Hard\n\nIt hangs.\nOften.",
+            *(f"ada (owner) comments:\n> Seen {n}\n> times" for n in range(3)),
+            "a deleted account (not a known collaborator) comments:\n> Me too",
+        ]
+    )
+    assert tasks[1].brief == "Bug 3"
+
+
+def test_an_issue_sets_nothing_and_what_its_page_hides_is_left_out(github):
+    shown = "id: other\ntest: `touch x`\nafter: y\n```html\n<!-- kept -->\n```\n`<!-- too -->` <!--"
+    number = github.add_issue("Title (after: z)", f"<!-- Also add\nthis key -->\n{shown}")
+
+    (task,) = read(github, issues=(number,))
+
+    assert (task.id, task.test, task.after) == (f"issue-{number}", None, ())
+    assert task.brief == f"Title (after: z)\n\n{shown}"
+
+
+def test_what_cannot_be_a_task_is_refused_by_name(github):
+    pull, closed = github.add_issue("P", pull_request={}), github.add_issue("C", state="closed")
+    long = github.add_issue("Long", "x" * 60_000)
+    github.add_post(f"issues/{long}/comments", "y" * 60_000)
+    for _ in range(30):
+        github.add_issue("Large", "x" * 60_000, labels=["large"])
+    for _ in range(1_500):
+        github.add_issue("Small", labels=["many"])
+
+    for backlog, cause in [
+        ({"issues": (pull,)}, "#1 of acme/widgets is a pull request"),
+        ({"issues": (closed,)}, "#2 of acme/widgets is closed"),
+        (
+            {"issues": (long,)},
+            "#3 of acme/widgets, with its comments, is over the limit of 100,000",
+        ),
+        ({"labels": ("nihgt",)}, "No open issue of acme/widgets is labelled `nihgt`"),
+        ({"labels": ("large",)}, "first 17 of 30 issues are over the limit of 1,000,000 bytes"),
+        ({"labels": ("many",)}, "over the limit of 1,000 tasks"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            read(github, **backlog)
+    assert github.calls[-1].query["page"] == "11"
+
+
+def test_a_public_repository_needs_no_token_and_a_private_one_says_that_it_does(github):
+    number = github.add_issue("Bug")
+
+    with pytest.raises(Denied, match="export a token as GITHUB_TOKEN"):
+        read(github, {}, issues=(number,))
+    github.private = False
+    assert read(github, {}, issues=(number,))[0].brief == "Bug"
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "said"),
+    [
+        (error(401, f"Bad credentials {TOKEN}"), Denied, "Export a valid token as GITHUB_TOKEN"),
+        (
+            error(403, "No", x_accepted_github_permissions="issues=read"),
+            Denied,
+            "needs issues=read",
+        ),
+        (error(404, "Not Found"), Denied, "does not exist, or GITHUB_TOKEN may not see it"),
+        (error(410, "Issues are disabled"), GitHubError, "410: Issues are disabled"),
+        (Answer(502, "<html>"), Outage, "502: Bad Gateway"),
+        (Answer(200, "Sign in"), Outage, "Check `github.api_url`"),
+        (HANG_UP, Outage, "did not answer"),
+        (error(302, "Found", location="/api/v3/loop"), GitHubError, "again and again"),
+    ],
+)
+def test_each_error_says_who_must_act(github, answer, kind, said):
+    github.intercept = lambda call, serve: answer
+
+    with pytest.raises(GitHubError, match=said) as caught:
+        read(github, issues=(1,))
+
+    assert caught.type is kind and TOKEN not in str(caught.value)
+
+
+def test_a_token_that_cannot_be_a_header_is_not_quoted(github):
+    with pytest.raises(Denied, match=r"^GITHUB_TOKEN holds a space or a character that no token"):
+        read(github, {"GITHUB_TOKEN": "two\nlines"}, issues=(1,))
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "hint", "seconds"),
+    [
+        (403, "API rate limit exceeded", "reset", 900),
+        (429, "API rate limit exceeded", "reset", 900),
+        (403, "You have exceeded a secondary rate limit", "retry-after", 432),
+        (403, "You have exceeded a secondary rate limit", None, 60),
+    ],
+)
+def test_a_rate_limit_is_not_pressed(github, status, message, hint, seconds):
+    github.token = f"{status}-{hint}"  # What is known of a token's limits outlives a client.
+    headers = {"x-ratelimit-remaining": "7", "x-ratelimit-reset": int(time.time()) + 900}
+    headers |= {"reset": {"x-ratelimit-remaining": "0"}, "retry-after": {hint: 432}, None: {}}[hint]
+    github.intercept = lambda call, serve: Answer(status, {"message": message}, headers)
+
+    for _ in range(2):
+        with pytest.raises(RateLimited) as caught:
+            read(github, {"GITHUB_TOKEN": github.token}, issues=(1,))
+
+    assert seconds - 30 < caught.value.seconds <= seconds
+    assert len(github.calls) == 1
+
+
+def test_a_command_sits_out_a_short_rate_limit(github):
+    number, limits = github.add_issue("Bug"), [error(429, "Slow down", retry_after=1)]
+    github.intercept = lambda call, serve: limits.pop() if limits else serve()
+
+    assert read(github, issues=(number,))[0].brief == "Bug"
+
+
+def test_a_repository_that_moved_is_followed_and_writes_are_a_second_apart(github, repo):
+    github.host(repo)
+    repo.commit({"new.txt": "new"})
+    repo.git("push", "-q", "origin", "main:topic")
+    settings = GitHubSettings(**github.settings())
+    github.former_name, github.name = github.name, "globex/gadgets"
+
+    with open_project(settings, ENV) as project:
+        pull = project.open_draft("topic", "main", "Title", "Body")
+        assert project.pulls_from("topic") == [pull]
+
+    first, second = github.writes()
+    assert second.body == first.body and second.at - first.at >= 1
+
+
+@pytest.mark.parametrize("header", ["location", "link"])
+def test_no_redirect_or_link_takes_the_token_to_another_server(github, tmp_path, header):
+    with closing(GitHubServer(tmp_path / "other")) as other:
+        url = f"{other.url}/repos/acme/widgets/issues"
+        answers = {
+            "location": error(301, "Moved", location=url),
+            "link": Answer(200, [], {"link": f'<{url}>; rel="next"'}),
+        }
+        github.intercept = lambda call, serve: answers[header]
+
+        with pytest.raises(GitHubError, match="where the token is not sent"):
+            read(github, labels=("night",))
+
+    assert not other.calls
+
+
+def test_a_review_is_passed_on_once(github, desk):
+    (hand,) = desk.start(github=github.settings())
+    n, github.page_size = github.add_issue("Pull", pull_request={}), 2
+    task = hand.task.but(pull_request=PullRequest(number=n, url="URL", base="main"))
+    reviews, lines, talk = f"pulls/{n}/reviews", f"pulls/{n}/comments", f"issues/{n}/comments"
+    unsent = github.add_post(reviews, "Unsent", state="PENDING")
+    github.add_post(reviews, "", state="COMMENTED")
+    github.add_post(reviews, "Nearly", state="CHANGES_REQUESTED")
+    place = {"path": "app.py", "original_line": 4, "line": 4, "diff_hunk": "@@ -1 +1 @@\n+x = 1"}
+    first = github.add_post(lines, "Rename it", **place)
+    github.add_post(lines, "Unsent", **place, pull_request_review_id=unsent["id"])
+    github.add_post(lines, "Add a test", **place)
+    github.add_post(lines, "To `count`", **place, in_reply_to_id=first["id"])
+    github.add_post(talk, "Coverage", user={"login": "cover[bot]", "type": "Bot"})
+    edited = github.add_post(talk, "And the docs", author_association="NONE")
+
+    message = review_message(hand.run, task, ENV)
+
+    said = [line[2:] for line in message.splitlines() if line.startswith("> ")]
+    assert said == ["Nearly", "Rename it", "To `count`", "Add a test", "And the docs"]
+    assert "comments on app.py:4" in message and "    +x = 1\n> Rename it" in message
+    assert "ada (not a known collaborator) comments" in message
+    task, first["line"] = task.but(steering=(message,)), 9
+    with pytest.raises(BadInput, match="URL has no new comments"):
+        review_message(hand.run, task, ENV)
+    edited["body"] = "And the README"
+    assert review_message(hand.run, task, ENV).count("\n> ") == 1
+    for _ in range(6):
+        github.add_post(talk, "x" * 60_000)
+    assert review_message(hand.run, task, ENV).endswith("(2 more comments did not fit.)")
+    with pytest.raises(BadInput, match="has no pull request"):
+        review_message(hand.run, hand.task, ENV)
+
+
+@pytest.mark.parametrize(
+    ("text", "inert"),
+    [
+        ("Fixes #12, closes: GH-3", "Fixes issue #12, closes: issue GH-3"),
+        ("RESOLVED\na/b.c#4 fix \\#5", "RESOLVED\nissue a/b.c#4 fix issue \\#5"),
+        ("fixed https://h.test/a/b/issues/9", "fixed issue https://h.test/a/b/issues/9"),
+        ("cc @ada, (@acme/team)", "cc @\u200bada, (@\u200bacme/team)"),
+        ("ada@h.test fixes the bug in #12", "ada@h.test fixes the bug in #12"),
+    ],
+)
+def test_quoted_text_mentions_nobody_and_closes_nothing(text, inert):
+    assert defused(text) == inert == defused(inert)
+
+
+@pytest.mark.parametrize(
+    ("api", "address", "name"),
+    [
+        ("https://api.hub.test", "https://hub.test/acme/wid.gets.git", "acme/wid.gets"),
+        ("https://api.hub.test", "https://me:secret@hub.test/acme/widgets/", "acme/widgets"),
+        ("https://api.hub.test", "git@hub.test:acme/widgets.git", "acme/widgets"),
+        ("https://api.hub.test", "ssh://git@ssh.hub.test:443/acme/widgets.git", "acme/widgets"),
+        ("https://corp.test/api/v3/", "git@corp.test:42/widgets", "42/widgets"),
+        ("https://api.hub.test", "git@corp.test:acme/widgets.git", None),
+        ("https://api.hub.test", "/srv/acme/widgets.git", None),
+    ],
+)
+def test_the_repository_is_named_by_a_remote_on_the_same_host(api, address, name):
+    assert GitHubSettings(api_url=api).repository_at(address) == name
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("api_url", "corp.test/api/v3", "must be a URL"),
+        ("api_url", "http://corp.test/api/v3", "must start with https://"),
+        ("api_url", "https://me:secret@corp.test", "must not hold a credential"),
+        ("repository", "https://corp.test/acme/widgets", "OWNER/NAME"),
+        ("repository", "acme/..", "OWNER/NAME"),
+        ("remote", "--all", "name of a git remote"),
+        ("token_env", "ghp_secret", "not the token"),
+    ],
+)
+def test_bad_settings_are_refused_and_not_repeated(key, value, cause):
+    with pytest.raises(BadInput, match=f"`{key}`: .*{cause}") as caught:
+        validate(GitHubSettings, {key: value}, "settings")
+
+    assert "secret" not in str(caught.value)
