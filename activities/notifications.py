@@ -7,6 +7,7 @@ from temporalio import activity
 from activities.context import context
 from nightcrew.core.events import Notified
 from nightcrew.core.state import Run
+from nightcrew.host.web import public_url
 from nightcrew.views.notices import compose
 
 _PATIENCE = 30
@@ -41,7 +42,7 @@ def _send(run: Run) -> str | None:
     name, sender = run.settings.notify.urls_env, apprise.Apprise()
     urls = context().variables(run.id).get(name, "").split()
     added = [sender.add(url) for url in urls]
-    title, body = compose(run, run.notices[0])
+    title, body = compose(context().journal, run, run.notices[0], public_url(context().home))
     sent = any(added) and sender.notify(
         title=title, body=body, body_format=apprise.NotifyFormat.TEXT
     )

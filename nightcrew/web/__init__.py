@@ -1,1 +1,1 @@
-"""The morning page."""
+"""The morning page: the journal's views in a browser, and a way for a person to answer."""

@@ -1,0 +1,53 @@
+"""Laying out a request's card. What it says, and which answers it offers, is `views.cards`'s."""
+
+import shlex
+from dataclasses import dataclass, field
+
+from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.events import RequestOpened
+from nightcrew.core.spend import Measure
+from nightcrew.core.state import Run
+from nightcrew.views.cards import answers
+from nightcrew.views.page import Block, Heading, Output
+
+
+@dataclass
+class Section:
+    title: str = ""
+    blocks: list[Block] = field(default_factory=list)
+
+    @property
+    def is_diff(self) -> bool:
+        return any(isinstance(block, Output) and block.diff for block in self.blocks)
+
+
+@dataclass
+class Choices:
+    """What each answer on offer does."""
+
+    buttons: dict[str, str] = field(default_factory=dict)
+    commands: list[tuple[str, str]] = field(default_factory=list)
+    """Those that read a file, and so need a terminal."""
+    top_up: dict[Measure, float] = field(default_factory=dict)
+
+
+def sections(card: list[Block]) -> list[Section]:
+    """The first has no title. The page has its own title, and its own way to answer."""
+    found = [Section()]
+    for block in card:
+        if isinstance(block, Heading) and block.level == 2:
+            found.append(Section(block.text))
+        elif not (isinstance(block, Heading) and block.level == 1):
+            found[-1].blocks.append(block)
+    return [section for section in found if section.title != "Answers"]
+
+
+def choices(run: Run, request: RequestOpened) -> Choices:
+    offered = Choices(top_up=suggested_top_up(request.shortfalls).given)
+    for command, purpose in answers(run, request).lines:
+        _, word, *flags = shlex.split(command)
+        if word in ("approve", "reject", "top-up", "resume") and "--reload-config" not in flags:
+            offered.buttons["final" if "--final" in flags else word] = purpose
+        elif word != "inbox":
+            offered.commands.append((command, purpose))
+    return offered

@@ -1,0 +1,96 @@
+"""How a run went over time: who worked when, and what it had cost by then. It reads no body."""
+
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from nightcrew.core import events as e
+from nightcrew.core.spend import Spend
+from nightcrew.core.state import Run
+from nightcrew.journal.store import Journal
+
+Work = Literal["coding", "testing", "reviewing", "harness", "waiting"]
+_HANDOVER = 2.0  # A shorter gap between like steps is only the scheduling of the next.
+_RUNS_KEPT = 32
+
+
+class Stretch(NamedTuple):
+    work: Work
+    start: float
+    end: float | None
+    """None while it goes on."""
+
+
+class Reading(NamedTuple):
+    t: float
+    tokens: int
+    usd: float
+
+
+@dataclass
+class History:
+    seq: int = 0
+    lanes: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
+    """By task."""
+    spent: list[Reading] = field(default_factory=list)
+    """The run's totals after each model call."""
+    _waiting: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def take(self, record: e.Record) -> None:
+        self.seq = record.seq
+        match event := record.event:
+            case e.StepStarted():
+                self._begin(event.task, _work(event), record.t)
+            case e.ModelSent():
+                pass
+            case e.StepFact():
+                self._end(event.task, record.t)
+                self._charge(event.spend, record.t)
+            case e.TaskBlocked():
+                self._waiting[event.request].append(event.task)
+                self._begin(event.task, "waiting", record.t)
+            case e.RequestClosed():
+                for task in self._waiting.pop(event.id, []):
+                    self._end(task, record.t)
+            case _:
+                pass
+
+    def _begin(self, task: str, work: Work, t: float) -> None:
+        self._end(task, t)
+        lane = self.lanes[task]
+        goes_on = lane and lane[-1].work == work and t - (lane[-1].end or t) < _HANDOVER
+        lane.append(Stretch(work, lane.pop().start if goes_on else t, None))
+
+    def _end(self, task: str, t: float) -> None:
+        if (lane := self.lanes[task]) and lane[-1].end is None:
+            lane[-1] = lane[-1]._replace(end=t)
+
+    def _charge(self, spend: Spend, t: float) -> None:
+        if spend.tokens:
+            last = self.spent[-1] if self.spent else Reading(t, 0, 0)
+            self.spent.append(Reading(t, last.tokens + spend.tokens, last.usd + spend.usd))
+
+
+def _work(step: e.StepStarted) -> Work:
+    if step.does in ("model", "compact", "tool"):
+        return "reviewing" if step.role == "reviewer" else "coding"
+    return "testing" if step.does == "test" else "harness"
+
+
+class Histories:
+    """Each look reads only the events since the last, so a long run is cheap to follow."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._known = lru_cache(_RUNS_KEPT)(lambda id: History())
+        self._lock = threading.Lock()
+
+    def of(self, run: Run) -> History:
+        with self._lock:
+            known = self._known(run.id)
+            for record in self._journal.records(run.id, after=known.seq):
+                known.take(record)
+            lanes = {task: list(lane) for task, lane in known.lanes.items()}
+            return History(known.seq, lanes, list(known.spent))

@@ -1,0 +1,109 @@
+"""The templates, and what they may call."""
+
+import re
+import secrets
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from markupsafe import Markup
+
+from nightcrew.core.budgets import limit
+from nightcrew.core.doubts import doubts
+from nightcrew.core.durations import format_duration
+from nightcrew.core.spend import format_amount, format_usd
+from nightcrew.core.state import Run
+from nightcrew.core.text import clip, count, one_line, printable
+from nightcrew.core.values import digest
+from nightcrew.views.bill import cost
+from nightcrew.views.links import run_path
+from nightcrew.views.metrics import BudgetUse
+from nightcrew.views.progress import task_row
+from nightcrew.views.status import view_spend, view_task
+from nightcrew.web.charts import compact
+from nightcrew.web.diffs import highlight
+
+STATIC = Path(__file__).with_name("static")
+ASSETS = digest(*(path.read_bytes() for path in sorted(STATIC.iterdir())), length=8)
+"""In each asset's URL, so that no browser keeps an old one."""
+
+
+def _as_text(value: object) -> object:
+    """Escaping keeps text from being markup. This keeps it from hiding or reordering itself."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _moment(t: float | datetime) -> datetime:
+    return t if isinstance(t, datetime) else datetime.fromtimestamp(t, UTC)
+
+
+def _project(run: Run) -> str:
+    return re.split("[/:]", run.settings.repo.rstrip("/"))[-1].removesuffix(".git")
+
+
+def _share(use: BudgetUse) -> float:
+    return use.spent / use.limit if use.limit else 0
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("nightcrew.web"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "clip": clip,
+    "compact": compact,
+    "cost": cost,
+    "counted": count,
+    "duration": format_duration,
+    "highlight": highlight,
+    "kind": lambda block: type(block).__name__,
+    "moment": _moment,
+    "number": "{:,}".format,
+    "one_line": one_line,
+    "path": lambda run: run_path(run if isinstance(run, str) else run.id),
+    "project": _project,
+    "row": lambda task, run: task_row(run, task),
+    "tightest": lambda uses: max(uses.items(), key=lambda use: _share(use[1])),
+    "web_address": lambda url: url if re.match("https?://", url) else "",
+    "tally": lambda tasks: Counter(task.status for task in tasks),
+    "usd": format_usd,
+}
+_templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|price unknown$").match
+_templates.globals |= {
+    "ASSETS": ASSETS,
+    "doubts": doubts,
+    "format_amount": format_amount,
+    "limit": limit,
+    "new_key": lambda: f"web-{secrets.token_hex(8)}",
+    "view_spend": view_spend,
+    "view_task": view_task,
+}
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(values)
+
+
+def accepts(request: Request, kind: str) -> bool:
+    return kind in request.headers.get("accept", "")
+
+
+def refusal(request: Request, status: int, message: str, **values: object) -> Response:
+    """Why not, in the form that the client reads. It needs no journal."""
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if accepts(request, "application/json"):
+        return JSONResponse({"error": printable(message)}, status, headers)
+    if not accepts(request, "text/html"):
+        return PlainTextResponse(f"{printable(message)}\n", status, headers)
+    template = "sign_in.html" if status == 401 else "refusal.html"
+    who = getattr(request.state, "who", None)
+    html = render(template, frame=None, who=who, status=status, message=message, **values)
+    return HTMLResponse(html, status, headers)

@@ -1,0 +1,144 @@
+// Every page works without this. It keeps one up to date, and sends forms without leaving it.
+
+const POLL = 1500;
+const PATIENCE = 60_000;
+const TIMES = {
+  day: { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" },
+  minute: { hour: "2-digit", minute: "2-digit" },
+  second: { hour: "2-digit", minute: "2-digit", second: "2-digit" },
+};
+const said = document.getElementById("said");
+const lost = document.getElementById("lost");
+let stamp = document.body.dataset.stamp;
+let asked = 0;
+let fading;
+
+function localise(root) {
+  for (const time of root.querySelectorAll("time")) {
+    const style = { ...TIMES[time.dataset.style], hourCycle: "h23" };
+    time.textContent = new Date(time.dateTime).toLocaleString([], style);
+  }
+}
+
+function holdsTyping(node) {
+  const fields = node.querySelectorAll?.("textarea, input:not([type=hidden])") ?? [];
+  return [...fields].some((field) => field.value !== field.defaultValue);
+}
+
+// A form that is in use stays exactly as it is, its key included: sent twice, it counts once.
+function morph(old, next) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== next.data) old.data = next.data;
+    return;
+  }
+  if (old.isEqualNode(next)) return;
+  if (old.matches("form") && (holdsTyping(old) || old.ariaBusy)) return;
+  for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
+    const value = next.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  morphChildren(old, next);
+}
+
+// Nodes that stay are never moved, since a move would take the focus from them.
+function morphChildren(old, next) {
+  const key = (node) => `${node.nodeName}#${node.id ?? ""}`;
+  const before = [...old.childNodes];
+  const ids = new Set([...next.children].map((node) => node.id).filter(Boolean));
+  const drop = (node) => holdsTyping(node) || node.remove();
+  let at = 0;
+  for (const node of [...next.childNodes]) {
+    let found = at;
+    while (found < before.length && key(before[found]) !== key(node)) {
+      found = !node.id && ids.has(before[found].id) ? before.length : found + 1;
+    }
+    if (found === before.length) {
+      old.insertBefore(node, before[at] ?? null);
+      continue;
+    }
+    before.slice(at, found).forEach(drop);
+    morph(before[found], node);
+    at = found + 1;
+  }
+  before.slice(at).forEach(drop);
+}
+
+// Unlike `fetch`, this parses a page without passing it through a string, which the CSP forbids.
+function load() {
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open("GET", location.href);
+    request.responseType = "document";
+    request.timeout = PATIENCE;
+    request.setRequestHeader("Accept", "text/html");
+    request.setRequestHeader("If-None-Match", stamp);
+    request.onloadend = () => resolve(request);
+    request.send();
+  });
+}
+
+async function refresh() {
+  const mine = ++asked;
+  const request = await load();
+  const { status } = request;
+  if (mine !== asked) return;
+  lost.hidden = status === 200 || status === 304;
+  lost.textContent = {
+    0: "Out of touch, so this may be stale. Is nightcrew web running?",
+    401: "You are signed out, so this may be stale. Reload to sign in.",
+  }[status] ?? "This could not be brought up to date. Reload to see why.";
+  const response = status === 200 ? request.response : null;
+  if (!response?.getElementById("page")) return;
+  stamp = response.body.dataset.stamp;
+  document.title = response.title;
+  localise(response);
+  morph(document.getElementById("page"), response.getElementById("page"));
+}
+
+// A page that is slow to make is asked for less often.
+async function follow() {
+  const began = performance.now();
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(follow, Math.max(POLL, 4 * (performance.now() - began)));
+  }
+}
+
+function tell(message, ok) {
+  Object.assign(said, { textContent: message, hidden: false });
+  said.classList.toggle("bad", !ok);
+  clearTimeout(fading);
+  if (ok) fading = setTimeout(() => (said.hidden = true), 5000);
+}
+
+async function send(form, submitter) {
+  const body = new URLSearchParams(new FormData(form, submitter));
+  form.ariaBusy = "true";
+  try {
+    const headers = { Accept: "application/json" };
+    const signal = AbortSignal.timeout(PATIENCE);
+    const response = await fetch(form.action, { method: "POST", body, headers, signal });
+    const answer = await response.json();
+    if (response.ok) form.reset();
+    tell(answer.message ?? answer.error, response.ok);
+  } catch {
+    const stop = form.action.endsWith("/stop") ? " In a terminal: nightcrew stop --all" : "";
+    tell(`No answer came, so your word may not be recorded.${stop}`, false);
+  }
+  form.ariaBusy = null;
+  if (stamp) await refresh();
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post" || "leaves" in form.dataset) return;
+  event.preventDefault();
+  if (!form.ariaBusy) send(form, event.submitter);
+});
+document.addEventListener("visibilitychange", () => stamp && !document.hidden && refresh());
+said.addEventListener("click", () => (said.hidden = true));
+localise(document);
+if (stamp) setTimeout(follow, POLL);
