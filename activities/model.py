@@ -1,6 +1,7 @@
 """The steps that call a model: a turn, and the summary that starts a new conversation."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from temporalio import activity
@@ -15,7 +16,7 @@ from activities.transcripts import Transcript
 from nightcrew.core.durations import format_duration
 from nightcrew.core.events import Briefed, Compacted, ModelReplied, ModelSent
 from nightcrew.core.failures import Failure
-from nightcrew.core.messages import BYTES_PER_TOKEN, Message, encode_message
+from nightcrew.core.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
 from nightcrew.core.prices import priced, worst_case
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
@@ -24,8 +25,9 @@ from nightcrew.core.tools import describe
 from nightcrew.core.values import digest
 from nightcrew.host.files import Halted
 from nightcrew.journal.admission import Bid
-from nightcrew.journal.attempts import Done, under
+from nightcrew.journal.attempts import Attempt, Bidder, Done, under
 from nightcrew.journal.blobs import Blob
+from nightcrew.journal.store import Transaction
 from nightcrew.workspace.changes import open_bench
 
 _FRAMING_TOKENS = 600
@@ -36,37 +38,23 @@ _FRAMING_TOKENS = 600
 async def call_model(step: Step) -> TaskPicture:
     wait_for_disk()
     await asyncio.to_thread(_get_ready, step)
-    return await take_step(step, _take_turn, _bids_for_turn)
+    return await take_step(step, _take_turn, bids_for_turn)
 
 
 @activity.defn
 async def compact(step: Step) -> TaskPicture:
     run = await asyncio.to_thread(_get_ready, step)
-    task = run.tasks[step.task]
-    old = await asyncio.to_thread(transcripts.load, run.id, task.id, task.role, task.conversation)
-    messages = await asyncio.to_thread(Briefing(run, task).summary_request, old.messages)
-    size = _size(messages)
+    asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
 
     async def summarise(job: Job) -> Done | Failure:
         diff = await asyncio.to_thread(_work_so_far, job)
-        called = await _call(job, Transcript(messages=messages), size // BYTES_PER_TOKEN)
+        called = await _call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
         if isinstance(called, Failure):
             return called
-        summary = called.answer.reply.text.strip() or "(The summary came back empty.)"
-        opening = await asyncio.to_thread(Briefing(job.run, job.task).opening, summary, diff)
-        return Done(
-            Compacted(
-                task=task.id,
-                spend=called.spend,
-                estimated=called.answer.usage is None,
-                summary=job.keep(encode_message(called.answer.reply)),
-                messages=tuple(job.keep(encode_message(message)) for message in opening),
-                size=_size(opening),
-                diff=job.keep(diff) if diff else None,
-            )
-        )
+        new = await asyncio.to_thread(compacted, job, called.answer.reply, diff)
+        return Done(new.but(spend=called.spend, estimated=called.answer.usage is None))
 
-    return await take_step(step, summarise, lambda run, task: _bids(run, task, 0, size))
+    return await take_step(step, summarise, bidder_for_summary(asking))
 
 
 def _get_ready(step: Step) -> Run:
@@ -78,23 +66,49 @@ def _get_ready(step: Step) -> Run:
         load_provider(model.provider)
     if step.does == "model" and (task.conversation.notes or not task.conversation.number):
         with journal.write() as tx:
-            run = tx.run(step.run)
-            task = run.tasks[step.task]
-            due = next_step(run, task)
-            if due and due.key == step.key and (owed := Briefing(run, task).owed()):
-                ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
-                tx.append(
-                    run.id, [Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))]
-                )
+            return brief(tx, step)
     return run
+
+
+def brief(tx: Transaction, step: Step) -> Run:
+    run = tx.run(step.run)
+    task = run.tasks[step.task]
+    due = next_step(run, task)
+    if due and due.key == step.key and (owed := Briefing(run, task).owed()):
+        ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
+        briefed = Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))
+        return tx.append(run.id, [briefed])
+    return run
+
+
+def summary_request(run: Run, task: Task) -> Transcript:
+    old = transcripts.load(run.id, task.id, task.role, task.conversation)
+    return Transcript(messages=Briefing(run, task).summary_request(old.messages))
+
+
+def compacted(job: Job, reply: Reply, diff: str) -> Compacted:
+    summary = reply.text.strip() or "(The summary came back empty.)"
+    opening = Briefing(job.run, job.task).opening(summary, diff)
+    return Compacted(
+        task=job.task.id,
+        summary=job.keep(encode_message(reply)),
+        messages=tuple(job.keep(encode_message(message)) for message in opening),
+        size=_size(opening),
+        diff=job.keep(diff) if diff else None,
+    )
 
 
 def _size(messages: list[Message]) -> int:
     return sum(len(encode_message(message)) for message in messages)
 
 
-def _bids_for_turn(run: Run, task: Task) -> list[Bid]:
+def bids_for_turn(run: Run, task: Task) -> list[Bid]:
     return _bids(run, task, task.conversation.measured, task.conversation.unmeasured)
+
+
+def bidder_for_summary(asking: Transcript) -> Bidder:
+    size = _size(asking.messages)
+    return lambda run, task: _bids(run, task, 0, size)
 
 
 def _bids(run: Run, task: Task, measured: int, unmeasured: int) -> list[Bid]:
@@ -118,10 +132,15 @@ async def _take_turn(job: Job) -> Done | Failure:
             spend=called.spend,
             estimated=called.answer.usage is None,
             message=job.keep(encode_message(reply)),
-            calls=tuple(describe(role, call) for call in reply.calls),
+            calls=tuple(_describe(job, call) for call in reply.calls),
             ending=called.answer.ending,
         )
     )
+
+
+def _describe(job: Job, call: Call) -> str:
+    """The line goes to Temporal as the call's summary."""
+    return describe(job.task.role, call.but(arguments=job.redact(call.arguments)))
 
 
 def _work_so_far(job: Job) -> str:
@@ -129,7 +148,8 @@ def _work_so_far(job: Job) -> str:
     if task.role != "coder" or not task.start or not task.snapshot:
         return ""
     with open_bench(job.mirror, job.packs()) as bench:
-        return bench.readable_diff(bench.deliverable(task.start.snapshot, task.snapshot))
+        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        return job.redact(bench.readable_diff(tree))
 
 
 @dataclass(frozen=True)
@@ -162,21 +182,10 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
         received = so_far
         job.owed = priced(model, estimate(so_far))
 
-    question = Question(
-        model=model,
-        key=key,
-        transcript=transcript,
-        task=job.task,
-        cache_key=digest(job.run.id, job.task.id, job.task.role),
-        summary=job.attempt.intent.does == "compact",
-        idle_limit=timeouts.model_idle,
-        sending=sending,
-        receiving=receiving,
-    )
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
     try:
         async with asyncio.timeout(limit):
-            answer = await load_provider(model.provider)(question)
+            answer = await ask(job.attempt, transcript, key, sending, receiving)
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
         # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
@@ -196,6 +205,28 @@ async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called
     usage = answer.usage or guess
     usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
     return _Called(answer, priced(model, usage).but(turns=1))
+
+
+async def ask(
+    attempt: Attempt,
+    transcript: Transcript,
+    key: str,
+    sending: Callable[[bytes], Awaitable[None]],
+    receiving: Callable[[int], None],
+) -> Answer:
+    assert attempt.model
+    question = Question(
+        model=attempt.model,
+        key=key,
+        transcript=transcript,
+        task=attempt.task,
+        cache_key=digest(attempt.run.id, attempt.task.id, attempt.task.role),
+        summary=attempt.intent.does == "compact",
+        idle_limit=attempt.run.settings.timeouts.model_idle,
+        sending=sending,
+        receiving=receiving,
+    )
+    return await load_provider(attempt.model.provider)(question)
 
 
 def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:

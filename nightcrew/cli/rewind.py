@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from nightcrew.cli.arguments import By, Json, RunId
+from nightcrew.cli.arguments import By, Json, RunId, TaskId
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.text import count
 
@@ -106,12 +106,59 @@ def futures(
     print_json(view) if as_json else show(side_by_side(view))
 
 
-def replay() -> None:
-    raise NotImplementedError
+def replay(
+    run: Annotated[str, Argument(metavar="RUN|FILE", help="A run's id, or a bottle.")],
+    pinned_prompts: Annotated[
+        bool, Option("--pinned-prompts", help="Use the run's own prompts, not today's.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Live a run again from its record, with no provider and no effects. Exit 1 if it differs."""
+    from nightcrew.cli.replaying import replay_apart
+    from nightcrew.cli.session import Session
+    from nightcrew.views.replayed import Replaying, replayed_page
+
+    session = Session()
+    looks_like_a_path = os.path.lexists(run) or "/" in run or run.endswith((".json", ".bottle"))
+    if looks_like_a_path and not session.journal.find(run):
+        asked = Replaying(file=run)
+    else:
+        session.journal.run(run).check_unpruned("replayed")
+        asked = Replaying(file=str(session.home.journal), run=run)
+    found = replay_apart(asked.but(pinned_prompts=pinned_prompts))
+    print_json(found) if as_json else show(replayed_page(found))
+    raise Exit(0 if found.same else 1)
 
 
-def bottle() -> None:
-    raise NotImplementedError
+def bottle(
+    run: RunId,
+    task: TaskId,
+    file: Annotated[Path, Argument(metavar="FILE", help="Where to write it, as JSON.")],
+    as_json: Json = False,
+) -> None:
+    """Write one task's incident to a file that `replay` can run on any machine."""
+    from nightcrew.cli.session import Session
+    from nightcrew.core.decisions import find_task
+    from nightcrew.core.redaction import Secrets, in_variables
+    from nightcrew.journal.bottles import write_bottle
+    from nightcrew.journal.bottling import fill_bottle
+    from nightcrew.service.control import ask
+    from nightcrew.service.record import Question
+
+    session = Session()
+    current = session.journal.run(run)
+    current.check_unpruned("bottled")
+    held = ask(session.home, Question(run=run))
+    variables = os.environ | (held.variables if held else {})
+    secrets = Secrets(in_variables(variables, current.pins.variables))
+    filled = fill_bottle(session.journal, current, find_task(current, task), secrets)
+    size = write_bottle(file, filled)
+    say(f"Wrote {file}, in which {filled.ending}")
+    say(
+        "Secrets are masked. It holds the code that the agents read, so look before sharing.", "dim"
+    )
+    if as_json:
+        print_json({"run": run, "task": task, "file": str(file.absolute()), "bytes": size})
 
 
 def _rewind(journal: "Journal", id: str, checkpoint: str, to_be: str) -> "Past":

@@ -10,7 +10,7 @@ from nightcrew.core.values import BlobId, Value
 
 _LONGEST_RETRY_AFTER = 24 * 3600
 _RATE_LIMITS_IN_A_ROW = 100  # Eight hours or more, at the default waits.
-_PROBES_IN_A_ROW = 60  # Over four hours, likewise.
+PROBES_IN_A_ROW = 60  # Over four hours, likewise.
 _HALVINGS = 6  # Each overflow halves what the next summary is made from.
 
 
@@ -66,7 +66,7 @@ def answer_failure(
         case "outage" if breaker_open:
             # The breaker sets the pace now, and the fault is not this task's. Unless it is: one
             # request that always crashes the server looks like an outage while it is alone.
-            if in_a_row >= _PROBES_IN_A_ROW:
+            if in_a_row >= PROBES_IN_A_ROW:
                 return shelve(f"The provider failed {in_a_row} times in one step. Last: {error}")
             return failed.but(retry_at=now + wait if failure.retry_after else now), []
         case "outage" | "error":

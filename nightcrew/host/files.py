@@ -40,7 +40,8 @@ def locked(path: Path, halt: threading.Event | None = None) -> Iterator[int]:
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
     try:
-        draft.write_text(text)
+        draft.touch(mode=0o600)
+        draft.write_text(text, encoding="utf-8")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

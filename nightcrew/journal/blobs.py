@@ -8,8 +8,10 @@ A blob that was pruned leaves a row with no data, which tells it from one that w
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import AnyStr
 
 import zstandard
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
@@ -18,6 +20,8 @@ from nightcrew.core.errors import Pruned, UnreadableJournal
 from nightcrew.core.values import BlobId
 from nightcrew.journal.schema import blobs
 
+BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
+"""In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
 _SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
 _READ = select(blobs).where(blobs.c.id == bindparam("id"))
 _BLOCK = 2**16
@@ -44,13 +48,17 @@ class Blob:
 
     @classmethod
     def after(cls, base: BlobId, earlier: bytes, data: bytes) -> "Blob":
-        head = _shared_head(earlier, data)
-        tail = _shared_head(earlier[head:][::-1], data[head:][::-1])
+        head, tail = shared_ends(earlier, data)
         middle = zstandard.compress(data[head : len(data) - tail])
         return cls(blob_id(data), middle, base, head, tail)
 
 
-def _shared_head(a: bytes, b: bytes) -> int:
+def shared_ends(a: AnyStr, b: AnyStr) -> tuple[int, int]:
+    head = _shared_head(a, b)
+    return head, _shared_head(a[head:][::-1], b[head:][::-1])
+
+
+def _shared_head(a: AnyStr, b: AnyStr) -> int:
     shared, step, most = 0, _BLOCK, min(len(a), len(b))
     while step:
         if shared + step <= most and a[shared : shared + step] == b[shared : shared + step]:

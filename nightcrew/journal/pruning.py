@@ -4,7 +4,6 @@ Blobs are shared between runs, and one may be stored as its difference from anot
 is all that no unpruned run can reach, whichever run wrote it.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -12,12 +11,10 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from nightcrew.core.events import RunPruned
 from nightcrew.core.values import BlobId
+from nightcrew.journal.blobs import BLOB_ID
 from nightcrew.journal.database import give_back_space
 from nightcrew.journal.schema import blobs, events, runs
 from nightcrew.journal.store import Journal
-
-BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
-"""In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,12 @@ _WORKER_FAILURES = 2
 _PYTHON = (sys.executable, "-P", "-E", "-m")
 
 
+def module_command(module: str, *arguments: str) -> list[str]:
+    return [*_PYTHON, module, *arguments]
+
+
 def worker_command(*arguments: str) -> list[str]:
-    return [*_PYTHON, "worker", *arguments]
+    return module_command("worker", *arguments)
 
 
 def ask(home: Home, question: Question) -> Answer | None:

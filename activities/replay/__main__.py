@@ -1,0 +1,34 @@
+"""Started by `nightcrew replay`, in a scratch home, as `nightcrew` imports no activity.
+
+It reads a `Replaying` from its argument, and prints a `Replayed` or exits 2 with the cause.
+"""
+
+import sys
+from pathlib import Path
+
+from activities.context import context
+from activities.replay.comparing import Comparison
+from activities.replay.stage import Bodies
+from nightcrew.core.errors import Problem
+from nightcrew.journal.bottles import open_bottle
+from nightcrew.journal.recordings import recording_of
+from nightcrew.journal.store import Journal
+from nightcrew.views.replayed import Replayed, Replaying
+
+
+def replay(asked: Replaying) -> Replayed:
+    if asked.run is None:
+        recording = open_bottle(Path(asked.file))
+    else:
+        journal = Journal(Path(asked.file))
+        recording = recording_of(journal, journal.run(asked.run))
+    context().journal = bodies = Bodies(recording)
+    return Comparison(recording, bodies, asked.pinned_prompts).result()
+
+
+if __name__ == "__main__":
+    try:
+        print(replay(Replaying.model_validate_json(sys.argv[1])).model_dump_json())
+    except Problem as problem:
+        print(problem)
+        sys.exit(2)

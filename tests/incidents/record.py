@@ -1,0 +1,106 @@
+"""Record the incidents in this folder again: `python -m tests.incidents.record`.
+
+Each is a real run, on a real service, against the tests' model server. The replies below are
+model-written. Record again when a change to what the harness says or decides is intended.
+"""
+
+import tempfile
+from pathlib import Path
+
+from tests.support.crew import Crew, Night, Repo
+from tests.support.model_server import (
+    ACCEPT,
+    ModelServer,
+    Say,
+    bash,
+    call,
+    plays,
+    refuse,
+    reject,
+)
+
+FOLDER = Path(__file__).parent
+PROJECT = {
+    "slugs.sh": "#!/bin/sh\necho \"$1\" | tr 'A-Z' 'a-z'\n",
+    "tests/test_slugs.sh": '[ "$(sh slugs.sh Hello)" = hello ]\n',
+    "AGENTS.md": "Keep to POSIX sh.\n",
+}
+SETTINGS = {
+    "test": "sh tests/test_slugs.sh",
+    "tasks": [{"id": "slugs", "brief": "slugs.sh must turn spaces into hyphens."}],
+}
+FIX = call("edit_file", path="slugs.sh", old="'A-Z' 'a-z'", new="'A-Z ' 'a-z-'")
+SUBMIT = call("submit", summary="Turn spaces into hyphens")
+PRICE = {"input": 3, "output": 15}
+
+
+def stall(night):
+    """The coder makes the fix, then checks it for ever. It is warned, and shelved."""
+    night.model.respond = plays(FIX, bash("sh slugs.sh 'Hello World'"))
+    night.run(code=1, model=night.model.settings(price=PRICE))
+
+
+def rough_night(night):
+    """An outage, a rate limit, a reply cut off, a bad call, and an overflow that is compacted."""
+    coder = iter(
+        [
+            refuse(529, "Overloaded", type="overloaded_error"),
+            refuse(429, "Slow down", {"Retry-After": "0"}, type="rate_limit_error"),
+            Say([("bash", {"command": "cat slugs.sh"})], finish="length"),
+            call("edit_file", path="slugs.sh"),
+            Say(FIX.calls, thinking="`tr` can map the space in the same pass."),
+            refuse(400, "prompt is too long", type="invalid_request_error"),
+            call("run_tests"),
+            SUBMIT,
+        ]
+    )
+    others = {"summary": Say(text="slugs.sh is mended, and not yet tested."), "reviewer": ACCEPT}
+    night.model.respond = lambda request: others.get(request.role) or next(coder)
+    night.run(model=night.model.settings("anthropic", price=PRICE))
+
+
+def second_thoughts(night):
+    """The reviewer sends it back, its budget runs out, and a person rejects the first merge."""
+    test = """echo '[ "$(sh slugs.sh "A b")" = a-b ]' >> tests/test_slugs.sh"""
+    night.model.respond = plays(
+        *(FIX, SUBMIT, bash(test), SUBMIT, bash("echo 'Spaces become hyphens.' > NEWS"), SUBMIT),
+        reviews=(reject("No test covers a space.", "tests/test_slugs.sh"), ACCEPT),
+    )
+
+    def answer(verb, status, *more, code):
+        night.crew(verb, status["requests"][0]["id"], "--by", "maintainer", *more)
+        return night.wait(code)
+
+    night.run(
+        code=3,
+        model=night.model.settings("openai", price=PRICE),
+        deliver="merge",
+        budget={"turns": 4},
+        effects=[{"name": "announce", "run": "cat NEWS"}],
+    )
+    night.crew("top-up", night.id, "--turns", 10, "--by", "maintainer")
+    status = answer("reject", night.wait(3), "--reason", "Add a line to NEWS.", code=3)
+    status = answer("approve", status, code=3)
+    answer("approve", status, code=0)
+
+
+def record(incident, crew, folder):
+    name, model = incident.__name__.replace("_", "-"), ModelServer()
+    try:
+        night = Night(crew, Repo(folder / name, PROJECT), model)
+        night.id = name
+        night.settings |= SETTINGS
+        incident(night)
+        crew("bottle", name, "slugs", FOLDER / f"{name}.json")
+    finally:
+        model.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="incidents-") as scratch:
+        crew = Crew(Path(scratch, "home"))
+        try:
+            for incident in (stall, rough_night, second_thoughts):
+                record(incident, crew, Path(scratch))
+        finally:
+            crew("down")
