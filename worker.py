@@ -19,6 +19,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.context import context
 from activities.liveness import BEAT, Liveness
 from activities.registry import ACTIVITIES
+from activities.retention import keep_pruning
 from nightcrew.core.errors import Problem
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.record import task_queue
@@ -55,7 +56,9 @@ async def serve(embedded: str | None) -> None:
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )
     logging.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
-    await asyncio.gather(worker.run(), liveness.fail_attempts_of_dead_workers(temporal.client))
+    await asyncio.gather(
+        worker.run(), liveness.fail_attempts_of_dead_workers(temporal.client), keep_pruning()
+    )
 
 
 def main() -> None:

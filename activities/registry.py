@@ -42,6 +42,7 @@ ACTIVITIES: list[Callable[..., object]] = [
     notifications.notify,
     checkup.check_machine,
     model_checkup.check_model,
+    checkup.check_github,
     checkup.check_setup,
     checkup.check_tests,
     checkup.end_checkup,

@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
-from activities.checkup import check_machine, check_setup, check_tests, end_checkup
+from activities.checkup import check_github, check_machine, check_setup, check_tests, end_checkup
 from activities.model_checkup import check_model
 from nightcrew.core.checkup import (
     Checkup,
@@ -35,6 +35,8 @@ class Doctor:
         await self._check("worker", check_machine, checkup)
         for model in distinct_models(checkup.pins):
             await self._check("model", check_model, checkup, model)
+        if checkup.pins.settings.deliver == "pull-request":
+            await self._check("github", check_github, checkup)
         try:
             if self._can_check("setup", after=("worker", "sandbox")):
                 await self._check("setup", check_setup, checkup)

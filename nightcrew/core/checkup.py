@@ -149,13 +149,15 @@ def fix_for_setup(output: str, timed_out: bool) -> str:
     )
 
 
-def fix_for_tests(output: str, timed_out: bool) -> str:
+def fix_for_tests(output: str, timed_out: bool, junit: bool = False) -> str:
     if timed_out:
         return "Raise `timeouts.test`, run fewer tests, or turn off the runner's watch mode."
-    return _by_symptom(_TEST_SYMPTOMS, output) or (
-        "Mend the tests or leave them out of `test`. Or have the runner write a JUnit report and "
-        "name it in `tests.junit`, so that only new failures count."
+    tolerated = (
+        "Known failures are tolerated only in a report at `tests.junit` that shows passes too."
+        if junit
+        else "Or name a JUnit report of theirs in `tests.junit`, so that only new failures count."
     )
+    return _by_symptom(_TEST_SYMPTOMS, output) or f"Mend the tests, or narrow `test`. {tolerated}"
 
 
 def _by_symptom(fixes: dict[str, str], output: str) -> str | None:

@@ -13,6 +13,8 @@ from nightcrew.core.settings import Settings, check_backlog
 from nightcrew.core.state import Run
 from nightcrew.core.text import printable
 from nightcrew.host.home import Home
+from nightcrew.intake import hosting
+from nightcrew.intake.backlogs import reloaded
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.written import Written, differences, from_file
 from nightcrew.journal.blobs import Blob
@@ -42,6 +44,7 @@ def prepare_run(id: str, written: Written, variables: Mapping[str, str]) -> Pinn
     for branch in sorted(wanted & taken.keys()):
         way_on = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
         raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {way_on}.")
+    hosting.check_branches_are_free(id, pinned.pins, variables)
     return pinned
 
 
@@ -109,7 +112,7 @@ def reload_settings(
     source = config or (Path(run.pins.source) if run.pins.source else None)
     if source is None:
         raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
-    written, old = from_file(source), _as_written(journal, run)
+    written, old = reloaded(from_file(source), run), _as_written(journal, run)
     if written.settings.repo != old.repo:
         raise BadInput(f"{source}: `repo` cannot change within a run. Start a new one.")
     if any(task.rounds for task in run.tasks.values()) and (
@@ -119,12 +122,17 @@ def reload_settings(
         raise BadInput(f"{source}: `deliver` and `base` cannot change once work was submitted.")
     tasks = {task.id: task for task in old.tasks}
     for task in written.settings.tasks:
-        if task.id in tasks:
+        if task.id in tasks or written.backlog:
             tasks[task.id] = task
     settings = written.settings.but(tasks=tuple(tasks.values()))
     # Left unwritten, the base is the branch that was out at the start, not the one that is now.
     base = settings.base or run.pins.base
-    pinned = pin(Written(settings.but(base=base), written.source), variables)
+    pinned = pin(Written(settings.but(base=base), written.source, written.backlog), variables)
+    moved = pinned.pins.settings.github.repository != run.settings.github.repository
+    if moved and any(task.pull_request for task in run.tasks.values()):
+        raise BadInput(
+            f"{source}: `github.repository` cannot change once a pull request was opened."
+        )
     as_written = Blob.of(Written(settings, written.source).json)
     pins = pinned.pins.but(
         written=as_written.id, settings=pinned.pins.settings.but(base=settings.base)

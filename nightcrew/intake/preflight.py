@@ -17,8 +17,11 @@ from nightcrew.intake import opening
 from nightcrew.intake.installs import stale_imports
 from nightcrew.intake.projects import Project
 from nightcrew.workspace import processes
+from nightcrew.workspace.copied import read_copied
+from nightcrew.workspace.environment import check_setup_secrets
+from nightcrew.workspace.mounts import MOUNTS
 from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import MOUNTS, Sandbox
+from nightcrew.workspace.sandbox import Sandbox
 
 _PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
 _LOOK_UP_LIMIT = 30
@@ -31,6 +34,8 @@ def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     """
     opening.check_sandbox(pins)
     opening.check_keys(pins, variables)
+    check_setup_secrets(pins.settings.sandbox, variables)
+    read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
     found = list(mistakes(pins, variables))
     if certain := [mistake for mistake in found if mistake.certain]:
         raise BadInput("\n".join(map(str, certain)))
