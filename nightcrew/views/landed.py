@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nightcrew.core.errors import Problem
 from nightcrew.core.state import Run, Task
@@ -16,7 +16,8 @@ from nightcrew.workspace.arrivals import Delivery, History
 from nightcrew.workspace.changes import open_bench
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.remote import Remote
+from nightcrew.workspace.repository import Repository, is_url
 
 Outcome = Literal["landed", "reverted", "open", "closed", "unknown"]
 
@@ -33,17 +34,26 @@ Landings = dict[str, Landing]
 """Of one run, by task."""
 
 
+class _Base(NamedTuple):
+    """Where work is meant to land."""
+
+    repo: str
+    branch: str
+    remote: str | None
+    """Set for pull requests from a local repository, which may not have heard of a merge yet."""
+
+
 def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str, Landings]:
     """For each run's done tasks. The history of each base is read once."""
-    bases: dict[tuple[str, str], list[tuple[Run, Task]]] = defaultdict(list)
+    bases: dict[_Base, list[tuple[Run, Task]]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.started):
         for task in run.tasks.values():
             if task.status == "done":
-                bases[run.settings.repo, run.pins.base].append((run, task))
+                bases[_base_of(run)].append((run, task))
     found: dict[str, Landings] = defaultdict(dict)
-    for (repo, base), done in bases.items():
+    for base, done in bases.items():
         try:
-            landings = list(_in_base(home, journal, Repository(repo, os.environ), base, done))
+            landings = list(_in_base(home, journal, base, done))
         except (GitError, Problem, OSError) as error:
             landings = [Landing(outcome="unknown", detail=one_line(str(error), 300))] * len(done)
         for (run, task), landing in zip(done, landings, strict=True):
@@ -51,11 +61,24 @@ def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str
     return found
 
 
+def _base_of(run: Run) -> _Base:
+    settings = run.settings
+    if settings.deliver == "pull-request" and not is_url(settings.repo):
+        return _Base(settings.repo, run.pins.pull_base, settings.github.remote)
+    return _Base(settings.repo, run.pins.base, None)
+
+
 def _in_base(
-    home: Home, journal: Journal, repository: Repository, base: str, done: list[tuple[Run, Task]]
+    home: Home, journal: Journal, base: _Base, done: list[tuple[Run, Task]]
 ) -> Iterator[Landing]:
-    repository.root()
-    tips, branches = _tips(repository, base), repository.branches("nightcrew/*")
+    repository = Repository(base.repo, os.environ)
+    repository.root()  # It says so in plain words if the folder is gone.
+    remote = Remote.of(repository, base.remote) if base.remote else None
+    branches = (remote or repository).branches("nightcrew/*")
+    tips = _tips(repository, base.branch)
+    if remote and (published := remote.tip(base.branch)) and published not in tips.values():
+        remote.fetch(published)
+        tips = {f"{remote.name}/{base.branch}": published} | tips
     with ExitStack() as stack:
         histories = {}
         for name, tip in tips.items():
@@ -65,22 +88,22 @@ def _in_base(
             if landing := _landing(histories, _delivery(journal, run, task)):
                 yield landing
             elif task.branch in branches:
-                yield Landing(outcome="open", detail=f"{task.branch} is not in {' or '.join(tips)}")
+                yield Landing(outcome="open", detail=f"{task.branch} is not in {next(iter(tips))}")
             else:
                 yield Landing(outcome="closed", detail=f"{task.branch} was deleted")
 
 
 def _tips(repository: Repository, base: str) -> dict[str, GitId]:
-    """The base, and in a clone its upstream too, which is where a pull request lands.
+    """The base, and in a clone its upstream as it was last fetched.
 
     Work that began on a tag, or on a branch that is gone, is looked for on the default branch.
     """
     name, tip = repository.resolve(None) if (at := repository.tip(base)) is None else (base, at)
     if repository.path is None:
         return {name: tip}
-    upstream = ("rev-parse", "--verify", "-q", "--end-of-options", f"{name}@{{upstream}}")
-    ahead = repository.git.ask(*upstream)
-    return {name: tip} | ({f"{name}@{{upstream}}": ahead} if ahead and ahead != tip else {})
+    upstream = f"{name}@{{upstream}}"
+    ahead = repository.git.ask("rev-parse", "--verify", "-q", "--end-of-options", upstream)
+    return {name: tip} | ({upstream: ahead} if ahead and ahead != tip else {})
 
 
 def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:
@@ -96,12 +119,12 @@ def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:
 
 
 def _landing(histories: dict[str, History], delivery: Delivery) -> Landing | None:
-    arrivals = {name: found for name, h in histories.items() if (found := h.arrival(delivery))}
-    for name, arrival in arrivals.items():
-        if undone := arrival.reverted_by:
-            detail = f"by {undone[:10]} in {name}"
-            return Landing(outcome="reverted", commit=arrival.commit, detail=detail)
-    for name, arrival in arrivals.items():
-        detail = f"in {name} with {arrival.commit[:10]}: {arrival.how}"
-        return Landing(outcome="landed", commit=arrival.commit, detail=detail)
-    return None
+    arrivals = [(name, found) for name, h in histories.items() if (found := h.arrival(delivery))]
+    if not arrivals:
+        return None
+    name, arrival = max(arrivals, key=lambda pair: pair[1].reverted_by is not None)
+    if undone := arrival.reverted_by:
+        detail = f"by {undone[:10]} in {name}"
+        return Landing(outcome="reverted", commit=arrival.commit, detail=detail)
+    detail = f"in {name} with {arrival.commit[:10]}: {arrival.how}"
+    return Landing(outcome="landed", commit=arrival.commit, detail=detail)

@@ -20,6 +20,7 @@ from nightcrew.views.landed import Landing, Landings, Outcome, find_landings
 from nightcrew.views.status import SpendView, view_spend
 from nightcrew.views.tally import Tally, pooled
 
+_TREND_RUNS = 20
 _LANDINGS_KEPT = 60
 """Seconds. A scrape every few seconds must not be a fetch every few seconds."""
 
@@ -91,7 +92,7 @@ class RunMetrics(Measures):
 class Metrics(Value):
     total: Measures
     trend: float | None
-    """How tokens per turn change from one run to the next, as a share of their mean."""
+    """How tokens per turn change from run to run of late, as a share of their mean."""
     alerts: tuple[Alert, ...]
     runs: tuple[RunMetrics, ...]
     """Newest first."""
@@ -102,10 +103,12 @@ class Meter:
 
     def __init__(self, journal: Journal, home: Home) -> None:
         self._journal, self._home = journal, home
+        self._runs: dict[str, Run] = {}
         self._tallies: dict[str, Tally] = defaultdict(Tally)
         self._landings: dict[str, tuple[float, list[str | None], Landings]] = {}
         """For each run: when its repository was asked, about which commits, and the answers."""
-        self._lock = threading.Lock()
+        self._counting = threading.Lock()
+        self._asking = threading.Lock()  # Its own, so that a slow remote holds up no other reading.
 
     def read(self, ids: Sequence[str] = (), *, since: float = 0, landed: bool = True) -> Metrics:
         """Of these runs, or else of all that started from `since` on.
@@ -113,27 +116,24 @@ class Meter:
         Only `landed` looks beyond the journal, at the repositories.
         """
         wanted = {self._journal.run(id).id for id in ids}
-        every = [self._journal.run(id) for id in self._journal.run_ids()]
+        every = [self._run(id) for id in self._journal.run_ids()]
         runs = [run for run in every if (run.id in wanted if ids else run.started >= since)]
-        with self._lock:
+        landings = self._ask_repositories(runs) if landed else {}
+        with self._counting:
             for run in runs:
                 self._count(run)
-            landings = self._ask_repositories(runs) if landed else {}
             each = tuple(self._of_run(run, landings) for run in runs)
             total = self._measures(runs, landings)
         shown = {run.id for run in runs}
-        return Metrics(
-            total=total,
-            trend=_trend(
-                [
-                    run.tokens_per_turn
-                    for run in reversed(each)
-                    if run.tokens_per_turn and not run.forked_from
-                ]
-            ),
-            alerts=tuple(alert for alert in find_alerts(every) if alert.run in shown),
-            runs=each,
-        )
+        alerts = tuple(alert for alert in find_alerts(every) if alert.run in shown)
+        return Metrics(total=total, trend=_trend(each), alerts=alerts, runs=each)
+
+    def _run(self, id: str) -> Run:
+        """The journal remembers only its latest few folds, and every reading needs them all."""
+        known = self._runs.get(id)
+        if known is None or list(self._journal.records(id, after=known.seq)):
+            self._runs[id] = known = self._journal.run(id)
+        return known
 
     def _count(self, run: Run) -> None:
         tally = self._tallies[run.id]
@@ -142,23 +142,22 @@ class Meter:
                 tally.take(record)
 
     def _ask_repositories(self, runs: list[Run]) -> dict[str, Landings]:
-        now = time.monotonic()
-
         def is_fresh(run: Run) -> bool:
             asked, commits, _ = self._landings.get(run.id, (0, None, None))
-            return commits == _done_commits(run) and now - asked < _LANDINGS_KEPT
+            return commits == _done_commits(run) and time.monotonic() - asked < _LANDINGS_KEPT
 
-        stale = [run for run in runs if not is_fresh(run)]
-        found = find_landings(self._home, self._journal, stale)
-        for run in stale:
-            self._landings[run.id] = (now, _done_commits(run), found[run.id])
-        return {run.id: self._landings[run.id][2] for run in runs}
+        with self._asking:
+            stale = [run for run in runs if not is_fresh(run)]
+            found = find_landings(self._home, self._journal, stale)
+            for run in stale:
+                self._landings[run.id] = (time.monotonic(), _done_commits(run), found[run.id])
+            return {run.id: self._landings[run.id][2] for run in runs}
 
     def _of_run(self, run: Run, landings: dict[str, Landings]) -> RunMetrics:
         measures = self._measures([run], landings)
         budget = {
             measure: BudgetUse(
-                spent=round(run.spent.of(measure), 9), limit=limit(run, "run", measure)
+                spent=round(run.spent.of(measure), 6), limit=limit(run, "run", measure)
             )
             for measure in MEASURES
             if measure != "usd" or measures.spent.usd is not None
@@ -252,7 +251,10 @@ def _timings(seconds: dict[str, list[float]]) -> tuple[Timing, ...]:
     return tuple(sorted(timings, key=lambda timing: (-timing.calls, timing.name)))
 
 
-def _trend(values: list[int]) -> float | None:
+def _trend(runs: Sequence[RunMetrics]) -> float | None:
+    """A fork starts with a full context, so it would skew the line."""
+    own = (run for run in reversed(runs) if not run.forked_from)
+    values = [run.tokens_per_turn for run in own if run.tokens_per_turn][-_TREND_RUNS:]
     if len(values) < 2:
         return None
     return _ratio(linear_regression(range(len(values)), values).slope, fmean(values))

@@ -46,7 +46,7 @@ def _sentences(total: Measures, trend: float | None) -> Iterator[str]:
     if any(total.landed.values()):
         yield f"Done tasks, in the repository: {_counts(total.landed)}."
     if total.tokens_per_turn is not None:
-        drift = "" if trend is None else f", trending {trend:+.0%} a run"
+        drift = "" if trend is None else f", trending {trend:+z.0%} a run"
         yield f"Tokens per turn: {total.tokens_per_turn:,}{drift}."
         yield f"Cache hit rate: {_percent(total.cache_hit_rate)} of input tokens."
     if total.added_per_turn is not None:

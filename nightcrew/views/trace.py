@@ -18,7 +18,6 @@ from nightcrew.views.growth import Growth
 from nightcrew.views.nodes import Node, NodeKind
 from nightcrew.views.status import view_spend
 
-_NOTHING = Spend()
 _DETAIL = 300
 
 
@@ -50,7 +49,8 @@ class _Draft:
     """The node's other fields."""
     status: str = "running"
     ended: float | None = None
-    spend: Spend = _NOTHING
+    spends: list[Spend] = field(default_factory=list)
+    """Added up only if the node is shown."""
     children: list["_Draft"] = field(default_factory=list)
 
     def end(self, t: float, ok: bool, **facts: object) -> None:
@@ -100,7 +100,8 @@ class _TaskTracer:
             self.turn, self.tries = _draft("turn", name, record, turn=number, role=event.role), 0
             self.root.children.append(self.turn)
         facts = {"turn": self.turns, "does": event.does, "role": event.role, "model": event.model}
-        if event.model:
+        if event.model and self.turn:
+            self.turn.facts["role"] = event.role  # A steer can take an unanswered turn over.
             facts["conversation"] = int(event.step.partition(".")[0])
         if self.step is None or event.step != self.key:
             self.step, self.key = _draft("step", event.does, record, **facts), event.step
@@ -111,7 +112,8 @@ class _TaskTracer:
         self.tries += bool(event.model)
         number = self.tries if event.model else len(self.step.children) + 1
         attempt = _draft("attempt", f"attempt {number}", record, **facts)
-        attempt.spend, attempt.facts["tool"] = event.spend, self.step.facts.get("tool")
+        attempt.spends.append(event.spend)
+        attempt.facts["tool"] = self.step.facts.get("tool")
         self.step.children.append(attempt)
         self.step.facts |= facts | {"outcome": None, "detail": ""}
         self.step.status, self.step.ended = "running", None
@@ -125,10 +127,10 @@ class _TaskTracer:
                     earlier.facts["checkpoint"] = earlier.children[-1].facts.get("checkpoint")
             step.facts["checkpoint"] = self.turn.facts["checkpoint"] = self.turn.name
             return
-        attempt.spend = _sum([attempt.spend, event.spend])
+        attempt.spends.append(event.spend)
         ok, outcome, detail = _result(event)
         for draft in (attempt, step):
-            draft.end(record.t, ok, outcome=outcome, detail=one_line(detail, _DETAIL))
+            draft.end(record.t, ok, outcome=outcome, detail=detail and one_line(detail, _DETAIL))
         if isinstance(event, e.ModelReplied) and self.turn:
             self.calls = list(event.calls)
             added, jump = self.growth.take(event.step, event.spend.input_tokens)
@@ -184,8 +186,7 @@ def _note(event: e.Event) -> tuple[str, str] | None:
 
 
 def _sum(spends: list[Spend]) -> Spend:
-    some = [spend for spend in spends if spend is not _NOTHING]
-    return sum(some[1:], some[0]) if some else _NOTHING
+    return sum(spends[1:], spends[0]) if spends else Spend()
 
 
 def _moment(t: float) -> datetime:
@@ -283,9 +284,9 @@ class _Tracer:
             draft.ended = parts[-1].ended
             draft.status = "ok" if parts[-1].facts.get("outcome") == "invalid" else parts[-1].status
         if draft.kind == "step" and len(parts) == 1:
-            draft.spend, parts = parts[0].spend, []
+            draft.spends, parts = parts[0].spends, []
         built = [self._node(part) for part in parts]
-        spend = _sum([draft.spend, *(spend for _, spend in built)])
+        spend = _sum([*draft.spends, *(spend for _, spend in built)])
         return Node(
             kind=draft.kind,
             name=draft.name,

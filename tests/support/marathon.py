@@ -1,0 +1,71 @@
+"""A very long run, written straight into a journal.
+
+`python -m tests.support.marathon HOME` makes one to try the commands and the page on.
+"""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import insert
+
+from nightcrew.core import events as e
+from nightcrew.core.spend import Spend
+from nightcrew.journal import schema
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.database import open_database
+from tests.support.journals import Desk
+
+TURNS_PER_CONVERSATION = 100
+
+
+def write_marathon(home, turns=10_000):
+    """The run `night`, whose task `job` is compacted at every hundredth turn."""
+    desk = Desk(home / "journal.db")
+    with closing(desk.journal):
+        [hand] = desk.prepared()
+        seq, blobs = hand.run.seq, {}
+        rows = [
+            {"run": "night", "seq": seq + n, "t": desk.now + n, "kind": event.kind, "v": event.v}
+            | {"body": e.encode_event(event)}
+            for n, event in enumerate(_events(turns, blobs), 1)
+        ]
+        engine = open_database(desk.path)
+        with engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN")
+            connection.execute(insert(schema.events), rows)
+            connection.execute(insert(schema.blobs), list(map(vars, blobs.values())))
+        engine.dispose()
+        desk.store_state()
+
+
+def _events(turns, blobs):
+    yield e.Briefed(task="job", role="coder", messages=("m",), size=10)
+    for turn in range(1, turns + 1):
+        conversation, age = divmod(turn - 1, TURNS_PER_CONVERSATION)
+        if age == 0:
+            messages, last = [json.dumps({"role": "user", "content": f"From {turn}."})], None
+        body = f'{{"messages":[{",".join(messages)}]}}'.encode()
+        blob = Blob.after(*last, body) if last else Blob.of(body)
+        blobs[blob.id], last = blob, (blob.id, body)
+        does = "compact" if age == TURNS_PER_CONVERSATION - 1 else "model"
+        key = f"{conversation + 1}.{turn}"
+        call = {"task": "job", "role": "coder", "step": f"{key}.{does}", "attempt": 2 * turn}
+        spend = Spend(input_tokens=len(body) // 4, output_tokens=20, usd=0.001, turns=1, time=1)
+        yield e.StepStarted(**call, does=does, model="openai-chat:local")
+        yield e.ModelSent(**call, request=blob.id)
+        if does == "compact":
+            yield e.Compacted(**call, spend=spend, summary="s", messages=("m",), size=10)
+            continue
+        yield e.ModelReplied(**call, spend=spend, message="m", calls=(f"bash echo {turn}",))
+        use = call | {"step": f"{key}.tool1", "attempt": 2 * turn + 1}
+        prints = {"call_print": str(turn), "result_print": str(turn)}
+        yield e.StepStarted(**use, does="tool", spend=Spend(tool_calls=1))
+        yield e.ToolFinished(**use, **prints, tool="bash", message="m", size=9, spend=Spend(time=1))
+        result = {"role": "tool", "tool_call_id": str(turn), "content": f"Output {turn}. " * 20}
+        messages += map(json.dumps, [{"role": "assistant", "content": f"Turn {turn}."}, result])
+
+
+if __name__ == "__main__":
+    write_marathon(Path(sys.argv[1]))

@@ -1,0 +1,44 @@
+"""Looking at a run of 10,000 turns reads no body that was not asked for."""
+
+import pytest
+from sqlalchemy import Engine, event
+
+from tests.support.looking import Reader, nodes
+from tests.support.marathon import write_marathon
+
+
+@pytest.fixture(scope="module")
+def look(tmp_path_factory):
+    write_marathon(home := tmp_path_factory.mktemp("marathon"))
+    return Reader(home)
+
+
+@pytest.fixture
+def blobs_read():
+    """Counted at the database, so that no other way to a blob can go unseen."""
+    statements = []
+
+    def note(connection, cursor, statement, *_):
+        statements.extend([statement] * ("blobs" in statement))
+
+    event.listen(Engine, "before_cursor_execute", note)
+    yield statements
+    event.remove(Engine, "before_cursor_execute", note)
+
+
+def test_the_trace_and_the_metrics_read_no_body(look, blobs_read):
+    shown = look("trace", "night")
+    page = look.json("trace", "night", "--turns", "5000-5001")
+
+    assert "Of job's 10,000 turns, this shows turns 9901 to 10000" in shown
+    assert len(shown.splitlines()) < 310
+    assert [turn["name"] for turn in nodes(page, kind="turn")] == ["job@5000", "job@5001"]
+    assert look.json("metrics")["total"]["spent"]["turns"] == page["spent"]["turns"] == 10_000
+    assert not blobs_read
+
+
+def test_a_context_reads_only_the_requests_that_it_is_made_from(look, blobs_read):
+    view = look.json("context", "night", "job@9950")
+
+    assert view["messages"][-1]["text"].startswith("Output 9949.")
+    assert len(blobs_read) == 50

@@ -1,0 +1,193 @@
+"""The measures, on journals whose every figure is known."""
+
+import time
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from nightcrew.core import events as e
+from nightcrew.core.spend import Spend
+from nightcrew.host.home import Home
+from nightcrew.views.alerts import alerts_of
+from nightcrew.views.growth import Growth
+from nightcrew.views.metrics import Meter
+from tests.support.journals import DAY, Hand, Use, replied, shell, submission, used, verdict
+from tests.support.looking import Reader, nodes
+
+ROOMY = {"budget": {"usd": 1_000}, "detectors": {"repeats": 3}}
+
+
+@pytest.fixture
+def look(desk):
+    return Reader(desk.path.parent)
+
+
+def turn(hand, use, tokens=80, cached=0, seconds=1):
+    usage = Spend(input_tokens=tokens, cache_read_tokens=cached, output_tokens=20)
+    attempt = hand.begin()
+    hand.send(attempt)
+    hand.finish(attempt, replied(attempt, usage=usage), 2)
+    attempt = hand.begin()
+    hand.finish(attempt, used(attempt, use), seconds)
+
+
+def night(desk, id, tokens, name="job"):
+    """A run whose one task is done in two turns, which take this many tokens together."""
+    desk.now += DAY
+    [hand] = desk.prepared(id, [name], **ROOMY)
+    turn(hand, submission("snapshot"), tokens - 120)
+    hand.take_step()
+    turn(hand, verdict(0))
+    hand.take_step()
+    assert (hand.task.status, hand.task.spent.tokens) == ("done", tokens)
+    return hand
+
+
+def samples(text):
+    families = text_string_to_metric_families(text)
+    return {
+        (sample.name.removeprefix("nightcrew_"), *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_every_measure_of_a_run(desk, look):
+    good, stuck, dropped = desk.prepared(names=("good", "stuck", "dropped"), **ROOMY)
+    assert not good.say("top_up", usd=5)
+    for seconds in (1, 2, 9):
+        turn(good, shell("make", result=str(seconds)), cached=40, seconds=seconds)
+    turn(good, Use(tool="<made up>", invalid=True))
+    good.round(revised=5, files=2)
+    good.round(revised=9, files=0)
+    good.take_step()
+    while stuck.task.status != "shelved":
+        stuck.turn(Use(tool="read_file")) if stuck.step.does == "model" else stuck.take_step()
+    dropped.say("drop", task="dropped")
+    turns = 8 + stuck.task.turns
+
+    [run] = look.json("metrics", "--offline")["runs"]
+    tools = {tool.pop("name"): tool for tool in run["tools"]}
+
+    assert {k: n for k, n in run["tasks"].items() if n} == {"done": 1, "shelved": 1, "skipped": 1}
+    assert run["budget"]["usd"] == {"spent": pytest.approx(good.run.spent.usd), "limit": 1_005}
+    assert run["budget"]["tokens"]["spent"] == 100 * turns
+    assert run["tokens_per_turn"] == 100
+    assert run["cache_hit_rate"] == round(120 / (80 * turns), 4)
+    assert [tools["bash"][figure] for figure in ("calls", "seconds", "p50", "p95")] == [3, 12, 2, 9]
+    assert tools["bash"]["share"] == round(3 / turns, 4)
+    assert set(tools) == {"bash", "read_file", "submit", "verdict", "invalid"}
+    assert [(m["name"], m["calls"]) for m in run["models"]] == [("openai-chat:local", turns)]
+    assert (run["review_rounds"], run["rounds_per_task"], run["rejections"]) == (2, 2, 1)
+    assert (run["shelvings"], run["detector_hits"]) == (1, {"repeats": 1})
+    assert "1 of 3 tasks done" in look("metrics", "--offline")
+
+    scraped = samples(look("metrics", "--offline", "--prometheus"))
+    assert scraped["turns_total",] == turns
+    assert scraped["tasks", "done"] == scraped["tasks", "skipped"] == 1
+    assert scraped["run_budget", "usd", "night"] == 1_005
+    assert scraped["detector_hits_total", "repeats"] == 1
+    assert scraped["tool_seconds", "0.95", "bash"] == 9
+    assert ("done_tasks", "landed") not in scraped
+
+
+def test_a_job_that_doubles_raises_an_alert_until_it_is_back_to_usual(desk, look):
+    for id, tokens in {"mon": 1_000, "tue": 1_900, "wed": 1_100}.items():
+        night(desk, id, tokens)
+    night(desk, "another", 9_000, name="another-job")
+    assert not look.json("metrics", "--offline")["alerts"]
+
+    thu = night(desk, 'thu "\\\n', 3_300)
+    [alert] = look.json("metrics", thu.id, "--offline")["alerts"]
+
+    assert (alert["usual_tokens"], alert["compare_with"], alert["latest"]) == (1_100, "wed", True)
+    assert "3.0 times the usual 1,100" in look("metrics", "--offline")
+    assert [found.summary for found in alerts_of(desk.journal, thu.run)] == [alert["summary"]]
+    assert not look.json("metrics", "wed", "--offline")["alerts"]
+    firing = ("job_token_jump_ratio", thu.id, "job")
+    assert samples(look("metrics", "--offline", "--prometheus"))[firing] == 3
+
+    night(desk, "fri", 1_000)
+    assert firing not in samples(look("metrics", "--offline", "--prometheus"))
+    assert [alert["latest"] for alert in look.json("metrics", "--offline")["alerts"]] == [False]
+
+
+def test_a_run_that_failed_early_sets_no_standard(desk, look):
+    [hand] = desk.prepared("mon")
+    hand.turn(shell("ls"))
+    night(desk, "tue", 5_000)
+
+    assert not look.json("metrics", "--offline")["alerts"]
+
+
+def test_the_trend_and_the_choice_of_runs(desk, look):
+    desk.now = time.time() - 3.5 * DAY
+    for id, tokens in {"mon": 800, "tue": 1_000, "wed": 1_200}.items():
+        night(desk, id, tokens)
+    found = look.json("metrics", "--offline")
+
+    assert [run["tokens_per_turn"] for run in found["runs"]] == [600, 500, 400]
+    assert (found["trend"], found["total"]["spent"]["tokens"]) == (0.2, 3_000)
+    assert "trending +20% a run" in look("metrics", "--offline")
+    recent = look.json("metrics", "--since", "2d", "--offline")["runs"]
+    assert [run["id"] for run in recent] == ["wed", "tue"]
+    assert "Did you mean `wed`?" in look.refusal("metrics", "weds")
+    assert "is not a duration" in look.refusal("metrics", "--since", "lately")
+
+
+def test_an_empty_journal_has_metrics(look):
+    assert look.json("metrics")["runs"] == []
+    assert samples(look("metrics", "--prometheus"))["cost_usd_total",] == 0
+
+
+def test_a_meter_that_is_kept_agrees_with_a_new_one(desk):
+    home = Home(desk.path.parent)
+    kept = Meter(desk.journal, home)
+    [hand] = desk.prepared()
+    for n in range(1, 4):
+        turn(hand, shell("ls", result=str(n)), tokens=80 * n)
+        reading = kept.read()
+
+    assert reading == Meter(desk.journal, home).read()
+    assert (reading.total.tools[0].calls, reading.total.added_per_turn) == (3, 80)
+
+
+def test_a_fork_counts_only_what_it_did_itself(desk, look):
+    night(desk, "mon", 1_000)
+    origin = night(desk, "tue", 1_000)
+    records = [r for r in desk.journal.records("tue") if isinstance(r.event, e.TaskFact)]
+    submitted = next(n for n, r in enumerate(records) if isinstance(r.event, e.Submitted))
+    desk.now += 1
+    with desk.write() as tx:
+        inherited = [e.Inherited.wrap(r.event, r.t) for r in records[: submitted + 1]]
+        forked = e.RunForked(origin="tue", task="job", turn=1)
+        tx.append("fork", [e.RunStarted(pins=origin.run.pins), *inherited, forked])
+    fork = Hand(desk, "fork", "job")
+    fork.take_step()
+    turn(fork, verdict(0), tokens=4_980)
+
+    found = look.json("metrics", "--offline")
+    tree = look.json("trace", "fork")
+
+    assert (found["total"]["spent"]["tokens"], found["total"]["review_rounds"]) == (7_000, 3)
+    assert {tool["name"]: tool["calls"] for tool in found["total"]["tools"]}["submit"] == 2
+    assert (found["alerts"], found["trend"]) == ([], 0)
+    assert [node["name"] for node in nodes(tree, kind="turn")] == ["job@2"]
+    assert nodes(tree, name="forked")[0]["detail"] == "from tue job@1"
+    assert "forked from: tue job@1" in look.refusal("context", "fork", "job@1")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "jumps"),
+    [
+        ([2_000, 2_100, 2_200, 9_000, 9_100, 16_000], [9_000, 16_000]),
+        ([8_000, 10_000, 12_500, 14_000, 17_000], []),
+        ([2_000, 2_010, 2_020, 2_900], []),
+        ([2_000, 9_000], [9_000]),
+    ],
+)
+def test_a_jump_is_growth_that_is_large_and_unusual(sizes, jumps):
+    growth = Growth()
+
+    assert [size for size in sizes if growth.take("1.1.model", size)[1]] == jumps
+    assert growth.take("1.2.compact", 99_000) == growth.take("2.3.model", 99_000) == (None, False)
