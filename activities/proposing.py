@@ -110,7 +110,8 @@ def _target(job: Job, remote: Remote, below: list[Task]) -> str:
 
 
 def _check_base_is_published(job: Job, remote: Remote) -> None:
-    assert (start := job.task.start)
+    start = job.task.start
+    assert start
     base, commit = job.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
     if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):
         raise _Unready(

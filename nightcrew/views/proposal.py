@@ -56,7 +56,8 @@ def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     yield Paragraph(
         f"Written by {coder} and reviewed by {reviewer}, as task {task.id} of the nightcrew run "
         f"{one_line(run.id)}. It took {count(len(task.rounds), 'submission')}, "
-        f"{count(spent.turns, 'turn')} and {count(task.spent.tokens, 'token')}. Cost: {cost(spent)}."
+        f"{count(spent.turns, 'turn')} and {count(task.spent.tokens, 'token')}. "
+        f"Cost: {cost(spent)}."
     )
     steer = f"nightcrew steer {run_argument(run)} {task.id} --from-pr"
     yield Commands([(steer, "have the coder address the comments here")])

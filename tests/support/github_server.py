@@ -110,7 +110,7 @@ class GitHubServer:
         }
         return number
 
-    def add_post(self, path, body, **more):
+    def add_post(self, path, body, /, **more):
         """A comment or a review, for the list at `path`, such as `pulls/3/reviews`."""
         id = next(self._ids)
         post = self._post(body, f"{path}#{id}") | {"id": id, **more}
