@@ -16,7 +16,7 @@ from nightcrew.intake.checklists import read_markdown
 from nightcrew.intake.written import Written
 from tests.support.approvals import coders, statuses
 from tests.support.journals import REQUIRED
-from tests.support.model_server import call, plays
+from tests.support.model_server import SUBMIT, bash, call, plays
 
 CHECKLIST = """\
 ---
@@ -236,8 +236,9 @@ def test_the_examples_in_the_manual_give_the_same_tasks(read):
 
 
 def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(night, model, tmp_path):
-    todo, work, give_up = tmp_path / "TODO.md", coders(), plays(call("give_up", reason="Vague."))
-    model.respond = lambda r: (give_up if "vague" in r.text and "clear" not in r.text else work)(r)
+    todo, work = tmp_path / "TODO.md", coders()
+    hesitate = plays(call("give_up", reason="It is vague."), bash("echo > clear.txt"), SUBMIT)
+    model.respond = lambda request: (hesitate if request.brief == "vague" else work)(request)
     run = ("run", "--config", night.configure(), "--id", night.id)
 
     def refusal(*args):

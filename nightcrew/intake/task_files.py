@@ -19,6 +19,8 @@ from nightcrew.intake.documents import Document, decode, parse, read_bytes
 
 _MARKDOWN = ("", ".md", ".markdown", ".txt")
 _LONGEST_ID = 40
+_NOT_WORDS = re.compile(r"^\d+[.)] |\]\([^()\s]*\)|['\u2019]")
+"""A heading's number, a link's address, an apostrophe."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def _with_ids(tables: list[Document]) -> list[Document]:
 
 
 def _id_for(title: str) -> str:
-    title = re.sub(r"\]\([^()\s]*\)|['\u2019]", "", title[:1_000])
+    title = _NOT_WORDS.sub("", title[:1_000])
     letters = "".join(
         c for c in unicodedata.normalize("NFKD", title) if not unicodedata.combining(c)
     )
