@@ -161,14 +161,14 @@ def spend_over_time(run: Run, history: History) -> Curve:
     near = most <= 3 * total
     axis = Axis.reaching(max(most, total) if near else total, _dollars if priced else compact)
     thinned = readings[:: ceil(len(readings) / _MOST_POINTS) or 1]
-    corners = [(run.started, 0), *thinned, *readings[-1:], (run.updated, total)]
+    corners = [(history.start, 0), *thinned, *readings[-1:], (history.end, total)]
     points = [
         (t, value) for (_, before), (t, after) in pairwise(corners) for value in (before, after)
     ]
     return Curve(
         axis,
         " ".join(
-            f"{_across(run, t)},{100 - axis.height(value):.2f}"
+            f"{_across(history, t)},{100 - axis.height(value):.2f}"
             for t, value in [corners[0], *points]
         ),
         100 - axis.height(most) if near else None,
@@ -179,14 +179,14 @@ def spend_over_time(run: Run, history: History) -> Curve:
 def timeline(run: Run, history: History) -> list[tuple[Task, list[Bar]]]:
     """The tasks that were last at work, if not all fit."""
     begun = {id: lane for id in run.tasks if (lane := history.lanes.get(id))}
-    latest = sorted(begun, key=lambda id: begun[id][-1].end or run.updated)[-_MOST_LANES:]
-    return [(run.tasks[id], _lane(run, lane)) for id, lane in begun.items() if id in latest]
+    latest = sorted(begun, key=lambda id: begun[id][-1].end or history.end)[-_MOST_LANES:]
+    return [(run.tasks[id], _lane(history, lane)) for id, lane in begun.items() if id in latest]
 
 
-def _lane(run: Run, stretches: list[Stretch]) -> list[Bar]:
+def _lane(history: History, stretches: list[Stretch]) -> list[Bar]:
     bars, reached = [], 0.0
     for work, began, ended in stretches:
-        start, end = max(_across(run, began), reached), _across(run, ended or run.updated)
+        start, end = max(_across(history, began), reached), _across(history, ended or history.end)
         if end > reached or ended is None:
             start = min(start, 100 - _FINEST)
             reached = max(end, start + _FINEST)
@@ -194,5 +194,5 @@ def _lane(run: Run, stretches: list[Stretch]) -> list[Bar]:
     return bars
 
 
-def _across(run: Run, t: float) -> float:
-    return round(min(100 * (t - run.started) / max(run.updated - run.started, 1), 100), 2)
+def _across(history: History, t: float) -> float:
+    return round(min(100 * (t - history.start) / max(history.end - history.start, 1), 100), 2)

@@ -59,6 +59,7 @@ class Line:
     text: str
     old: int | None = None
     new: int | None = None
+    crlf: bool = False
     styles: list[Span] = field(default_factory=list)
     changed: tuple[int, int] = (0, 0)
     """The part that differs from the line that it replaces, or that replaces it."""
@@ -119,10 +120,8 @@ def _parse(lines: list[str]) -> list[File]:
             files[-1].lines.append(Line("hunk", text))
         elif in_hunk and (kind := _KINDS.get(text[:1])):
             before, after = kind != "added", kind != "removed"
-            body = text[1:].removesuffix("\r")
-            files[-1].lines.append(
-                Line(kind, body, old if before else None, new if after else None)
-            )
+            numbers = old if before else None, new if after else None
+            files[-1].lines.append(Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r"))
             old, new = old + before, new + after
         elif not text.startswith(_UNREMARKABLE):
             files[-1].lines.append(Line("note", text))

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -32,6 +32,9 @@ class Reading(NamedTuple):
 @dataclass
 class History:
     seq: int = 0
+    start: float = 0
+    end: float = 0
+    """Of its work. A run may be pruned, or spoken to in vain, weeks later."""
     lanes: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
     """By task."""
     spent: list[Reading] = field(default_factory=list)
@@ -39,7 +42,9 @@ class History:
     _waiting: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def take(self, record: e.Record) -> None:
-        self.seq = record.seq
+        self.seq, self.start = record.seq, self.start or record.t
+        if not isinstance(record.event, e.RunPruned | e.WordIgnored):
+            self.end = record.t
         match event := record.event:
             case e.StepStarted():
                 self._begin(event.task, _work(event), record.t)
@@ -93,4 +98,4 @@ class Histories:
             for record in self._journal.records(run.id, after=known.seq):
                 known.take(record)
             lanes = {task: list(lane) for task, lane in known.lanes.items()}
-            return History(known.seq, lanes, list(known.spent))
+            return replace(known, lanes=lanes, spent=list(known.spent))

@@ -29,6 +29,7 @@ def morning(frame: Framed, session: Session) -> Response:
         "morning.html",
         run=latest,
         shelf=_shelved(frame.runs),
+        history=history,
         lanes=charts.timeline(latest, history),
         curve=charts.spend_over_time(latest, history),
     )
@@ -67,10 +68,8 @@ def patch(session: Session, id: str) -> Response:
 
 @router.get("/shelf")
 def shelf(frame: Framed, session: Session, page: int = 1) -> Response:
-    runs, unreadable = session.runs(session.journal.run_ids())
-    frame.troubles += [trouble for trouble in unreadable if trouble not in frame.troubles]
-    frame.follows(*runs)
-    shown = page_of(_shelved(runs), page, _ITEMS)
+    frame.follows(*frame.runs)
+    shown = page_of(_shelved(frame.runs), page, _ITEMS)
     items = [(run, t, list(last_lines(session.journal, t.output))) for run, t in shown.items]
     return frame.show("shelf.html", page=shown, items=items)
 

@@ -19,6 +19,7 @@ from nightcrew.core.state import Run
 from nightcrew.core.text import clip, count, one_line, printable
 from nightcrew.core.values import digest
 from nightcrew.views.bill import cost
+from nightcrew.views.cards import run_argument
 from nightcrew.views.links import run_path
 from nightcrew.views.metrics import BudgetUse
 from nightcrew.views.progress import task_row
@@ -58,6 +59,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters |= {
+    "argument": run_argument,
     "clip": clip,
     "compact": compact,
     "cost": cost,

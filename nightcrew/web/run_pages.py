@@ -11,7 +11,7 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.state import Run, Task
 from nightcrew.views.audit import audit
 from nightcrew.views.bill import invoice
-from nightcrew.views.context import compare, raw_request, view_context
+from nightcrew.views.context import ContextView, compare, raw_request, view_context
 from nightcrew.views.diff import task_diff
 from nightcrew.views.evidence import last_lines, review
 from nightcrew.views.futures import futures
@@ -40,6 +40,7 @@ def overview(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> R
         "run.html",
         run=run,
         page=page_of(list(run.tasks.values()), page, _TASKS),
+        history=history,
         lanes=charts.timeline(run, history),
         curve=charts.spend_over_time(run, history),
         effects=view_effects(run),
@@ -110,8 +111,7 @@ def context(
     changes, refused = None, None
     try:
         if against:
-            other = parse_checkpoint(against.strip(), attempts=True)
-            changes = compare(view_context(session.journal, run, other), view)
+            changes = compare(_other_context(session, run, against), view)
     except BadInput as refusal:
         refused = str(refusal)
     shown = page_of(changes.changes, page or 1, _MESSAGES) if changes else None
@@ -126,6 +126,13 @@ def context(
         refused=refused,
         page=shown or page_of(view.messages, page, _MESSAGES),
     )
+
+
+def _other_context(session: PageSession, run: Run, written: str) -> ContextView:
+    """Of `TASK@N` in this run, or of `RUN TASK@N`."""
+    id, _, at = written.strip().rpartition(" ")
+    other = session.journal.run(id.strip()) if id else run
+    return view_context(session.journal, other, parse_checkpoint(at, attempts=True))
 
 
 @router.get("/context/{at}/raw")

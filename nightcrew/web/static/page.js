@@ -122,7 +122,8 @@ async function send(form, submitter) {
     const signal = AbortSignal.timeout(PATIENCE);
     const response = await fetch(form.action, { method: "POST", body, headers, signal });
     const answer = await response.json();
-    if (response.ok) form.reset();
+    const answered = form.closest(".answers")?.querySelectorAll("form") ?? [form];
+    if (response.ok) answered.forEach((each) => each.reset());
     tell(answer.message ?? answer.error, response.ok);
   } catch {
     const stop = form.action.endsWith("/stop") ? " In a terminal: nightcrew stop --all" : "";
