@@ -73,9 +73,10 @@ def login() -> str:
 
 
 def toolchain_variables() -> dict[str, str]:
-    from nightcrew.workspace.sandbox import NETWORK_VARIABLES
+    from nightcrew.workspace.environment import NETWORK_VARIABLES
+    from nightcrew.workspace.toolchains import TOOLCHAIN_VARIABLES
 
-    return _present({"PATH", "RUSTUP_HOME", "SSH_AUTH_SOCK", *NETWORK_VARIABLES})
+    return _present({"SSH_AUTH_SOCK", *TOOLCHAIN_VARIABLES, *NETWORK_VARIABLES})
 
 
 def _present(names: set[str]) -> dict[str, str]:

@@ -121,7 +121,9 @@ def _parse(lines: list[str]) -> list[File]:
         elif in_hunk and (kind := _KINDS.get(text[:1])):
             before, after = kind != "added", kind != "removed"
             numbers = old if before else None, new if after else None
-            files[-1].lines.append(Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r"))
+            files[-1].lines.append(
+                Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r")
+            )
             old, new = old + before, new + after
         elif not text.startswith(_UNREMARKABLE):
             files[-1].lines.append(Line("note", text))

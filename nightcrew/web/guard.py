@@ -1,5 +1,6 @@
 """What every request must pass: a known Host, no other site behind it, and a token."""
 
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -48,6 +49,9 @@ class Guard:
             response = refusal(request, error.status_code, error.detail)
         except Problem as problem:
             response = refusal(request, 503, str(problem))
+        except Exception:  # Even this page has the kill switch, and the headers below.
+            logging.exception("Could not answer %r", request.scope["path"])
+            response = refusal(request, 500, "That failed. `nightcrew web` has printed why.")
         response.headers.update(_HEADERS)
         kept = request.scope["path"].startswith("/static/") and response.status_code == 200
         response.headers["Cache-Control"] = "max-age=86400" if kept else "no-store"
