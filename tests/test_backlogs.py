@@ -120,6 +120,7 @@ def test_however_it_was_saved(read, saved):
         "# One\nText.\n\n# Two\nText.\n## Steps\n1. Run it",
         "One\n===\nText.\n\nTwo\n===\nText.",
         "##One\n##Two\n",
+        "\x1b[1m## One\x1b[0m\n\u200b## Two\n",
         "# Plans\n## Parser\n### One\nText.\n## Lexer\n### Two\nText.\n## Done\n### Gone\n",
         "## One\n### Acceptance criteria\n- [ ] Fast\n## Two\n**Done when:**\n- [ ] Small\n",
         "## [ ] One\n- [ ] a step\n## [x] Gone\n## [ ] Two\n- a detail",
@@ -203,12 +204,17 @@ def test_toml_and_json_say_the_same(read):
         ("a.yaml", "- One", "a backlog is Markdown"),
         ("a.toml", '[[task]]\nbrief = "One"', "Did you mean `tasks`"),
         ("a.json", '["One", {"brief": "Two", "aftr": []}]', "task 2: unknown key `aftr`"),
+        ("a.md", "## A\n" + "x" * 90_000 + "\n" + "- [ ] a\n" * 99 + "## B", "briefs so far"),
+        ("a.json", '["One",\n]', "(?i:comma)"),
+        ("a.json", '```json\n["One"]\n```', "Take out the code fence"),
+        ("a.json", "", "The file is empty"),
+        ("a.json", '["\\ud800"]', "task 1: `brief`"),
         ("a.json", "[3]", "task 1: must be a brief"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_backlog_is_refused_with_its_cause(read, name, content, cause):
-    with pytest.raises(BadInput, match=f"{name}.*{cause}"):
+    with pytest.raises(BadInput, match=f"(?s){name}.*{cause}"):
         read(content, name)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
 from nightcrew.intake.documents import Document
 from nightcrew.intake.outlines import BOX, Part, outline
@@ -77,6 +78,7 @@ class _Reader:
             for kind in ("code", "comment")
         )
         self.taken: set[int] = set()
+        self.size = 0
 
     def entries(self) -> list[Entry]:
         top = self._below_the_title()
@@ -177,6 +179,12 @@ class _Reader:
         gap = "\n" if part.kind == "item" and kept and kept[0] else "\n\n"
         own = f"{title}{gap}{body}".strip()
         brief = "\n\n".join([own, *self._context(place)]) if own else ""
+        self.size += len(brief)
+        if self.size > MAX_SETTINGS_BYTES:  # A section's text is repeated in each of its tasks.
+            raise BadInput(
+                f"line {part.start + 1}: the briefs so far are over the limit of "
+                f"{MAX_SETTINGS_BYTES:,} bytes."
+            )
         return Entry(part.start + 1, ticked, {"brief": brief} | fields)
 
     def _context(self, place: _Place) -> Iterator[str]:
@@ -253,7 +261,7 @@ def _split_title(title: str) -> tuple[str, Document]:
     """`[ ] Title (id: a, after: b, c)`."""
     title = _unboxed(title)
     fields: Document = {}
-    while found := _IN_TITLE.search(title):
+    while (found := _IN_TITLE.search(title, max(len(title) - 600, 0))) and len(fields) < 2:
         title = title[: found.start()].rstrip()
         fields |= dict(filter(None, map(_field, re.split(r"[,;] *(?=\w+: )", found[1]))))
     return title, fields

@@ -26,6 +26,10 @@ _LOOKALIKES = {
     "\u201c\u201d\u2018\u2019": "a curly quote",
     "\u00a0\u200b": "an invisible special space",
 }
+_STRAYS = {
+    "```": "Take out the code fence around the file.",
+    "//": "Take out this comment. JSON has none, and in TOML one starts with #.",
+}
 
 
 def read_document(path: Path) -> Document:
@@ -82,11 +86,17 @@ def decode(content: bytes, source: str) -> str:
 
 
 def _offending_line(text: str, error: str) -> str:
-    found, lines = re.search(r"line (\d+)", error), text.split("\n")
+    found, lines = re.search(r"line (\d+),? column (\d+)", error), text.split("\n")
+    if not text.strip():
+        return ". The file is empty."
     if not found or int(found[1]) > len(lines):
         return ""
-    line = lines[int(found[1]) - 1]
+    line, column = lines[int(found[1]) - 1], int(found[2]) - 1
     hints = [f"It holds {name}." for chars, name in _LOOKALIKES.items() if set(chars) & set(line)]
     if "\\" in line:
         hints.append("In double quotes a backslash starts an escape; single quotes keep it.")
-    return "\n  ".join(["", one_line(line), *hints])
+    hints += [hint for start, hint in _STRAYS.items() if line.startswith(start, column)]
+    before = "\n".join([*lines[: int(found[1]) - 1], line[:column]])
+    if before.rstrip().endswith(",") and line.startswith(("]", "}"), column):
+        hints.append("Take out the comma before this bracket.")
+    return "\n  ".join(["", one_line(line[column - 60 :] if column > 90 else line), *hints])

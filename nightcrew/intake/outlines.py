@@ -12,12 +12,13 @@ from markdown_it.tree import SyntaxTreeNode
 from nightcrew.core.errors import BadInput
 
 MAX_LINES = 50_000
-BOX = r"(?:\[(?P<mark>[ \t]*[xX✓✔~/-]?[ \t]*)\](?![(\[])|(?P<sign>[☐☑☒✅]))"
+BOX = r"(?:\[(?P<mark>[ \t]*+[xX✓✔~/-]?[ \t]*)\](?![(\[])|(?P<sign>[☐☑☒✅]))"
 _DEEPEST = 60
 _FRONT_MATTER = re.compile(r"\A\n*---\n(?:[\w-]+:.*\n)(?:(?:[\w-]+:|[ -] ).*\n)*---$", re.M)
-_LOOSE_BOX = re.compile(rf"^([ \t]*)(?:([-*+]|\d+[.)])|[•\u2013\u2014])?[ \t]*(?={BOX})")
+_LOOSE_BOX = re.compile(rf"^([ \t]*+)(?:([-*+]|\d+[.)])|[•\u2013\u2014])?[ \t]*(?={BOX})")
 _LOOSE_BULLET = re.compile(r"^([ \t]*)•[ \t]*")
 _LOOSE_HEADING = re.compile(r"^(#{2,6})(?=[^\W\d])")
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")
 _MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 
 
@@ -60,7 +61,7 @@ def outline(text: str) -> tuple[Part, list[str]]:
 
 def _mended(line: str) -> str:
     """People write `-[ ]`, a box with no bullet and `##Title`, which Markdown takes for prose."""
-    line = line.replace("\u00a0", " ").replace("\u200b", "").replace("\ufeff", "").rstrip()
+    line = _INVISIBLE.sub("", line).replace("\u00a0", " ").rstrip()
     line = _LOOSE_BOX.sub(lambda found: f"{found[1]}{found[2] or '-'} ", line)
     return _LOOSE_HEADING.sub(r"\1 ", _LOOSE_BULLET.sub(r"\1- ", line))
 

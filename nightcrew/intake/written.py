@@ -77,7 +77,7 @@ def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog
     try:
         check_backlog(settings.tasks)
     except ValueError as error:
-        raise BadInput(f"{name}: {error}.") from None
+        raise BadInput(f"{name}: {error}.".replace("?.", "?")) from None
     return _within_size(Written(settings, written.source, backlog), name)
 
 
