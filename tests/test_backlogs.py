@@ -95,7 +95,9 @@ def test_a_checklist_as_people_write_one(read):
         CHECKLIST.encode("utf-8-sig"),
         CHECKLIST.replace("\n", "\r\n").encode("utf-16"),
         CHECKLIST.replace("\n", "\r").encode(),
-        CHECKLIST.replace("- [ ] D", "-\u00a0[\u00a0]\u00a0D").replace("Document it", "Document it  "),
+        CHECKLIST.replace("- [ ] D", "-\u00a0[\u00a0]\u00a0D").replace(
+            "Document it", "Document it  "
+        ),
     ],
     ids=["bom", "utf-16", "cr", "spaces"],
 )
@@ -148,7 +150,10 @@ def test_a_heading_keeps_all_that_is_under_it(read):
         ("- [ ] One\n## Other\nText.", "line 2: `Other` has no checkbox under it"),
         ("- [ ] One\n- [x] Gone\n  - [ ] Open", "line 2: this is ticked off"),
         ("> - [ ] Quoted\n\n- [ ] One", "line 1: this box is in a quote"),
-        ("## [ ] One\n## Ideas\n### Two\n- [x] Gone\n## Notes\nHm.", "line 5: `Notes` is taken for"),
+        (
+            "## [ ] One\n## Ideas\n### Two\n- [x] Gone\n## Notes\nHm.",
+            "line 5: `Notes` is taken for",
+        ),
     ],
 )
 def test_what_looks_like_work_is_not_left_out_in_silence(read, text, remark):
@@ -172,7 +177,9 @@ def test_an_id_outlasts_edits_elsewhere(read):
 
 def test_toml_and_json_say_the_same(read):
     tables = [{"brief": "One"}, {"id": 2, "brief": "Two", "after": "one", "test": "make"}]
-    toml = '[[tasks]]\nbrief = "One"\n[[tasks]]\nid = 2\nbrief = "Two"\nafter = "one"\ntest = "make"'
+    toml = (
+        '[[tasks]]\nbrief = "One"\n[[tasks]]\nid = 2\nbrief = "Two"\nafter = "one"\ntest = "make"'
+    )
 
     tasks = read(toml, "tasks.toml")
 
@@ -187,7 +194,11 @@ def test_toml_and_json_say_the_same(read):
         ("a.md", "Just prose.", "there is no task in it"),
         ("a.md", "- [x] One", "every task is ticked off"),
         ("a.md", "- [ ] One\n- [ ]\n", "line 2: `brief`: must not be empty"),
-        ("a.md", "- [ ] One\n- [ ] One", "line 2: the id `one-.*` is a duplicate of that at line 1"),
+        (
+            "a.md",
+            "- [ ] One\n- [ ] One",
+            "line 2: the id `one-.*` is a duplicate of that at line 1",
+        ),
         ("a.md", "- [ ] One\n  id: a b", "line 1: `id`: 'a b' cannot name a branch"),
         ("a.md", "- [ ] One\n  test: a\n  test: b", "line 3: the task has `test` already"),
         ("a.md", "- [ ] One\n- [ ] Two (after: onr)", "names no task `onr`. Did you mean `one`"),
@@ -199,7 +210,7 @@ def test_toml_and_json_say_the_same(read):
         ("a.md", "- [ ] Caf\xe9".encode("latin-1"), "line 1 is neither UTF-8 nor UTF-16"),
         ("a.md", "- [ ] " + "x" * 100_001, "line 1: the brief has 100,001 characters"),
         ("a.md", "- [ ] x\n" * 1_001, "1,001 tasks, which is over the limit of 1,000"),
-        ("a.md", "x\n" * 50_001, "past the limit"),
+        ("a.md", "x\n" * 20_001, "past the limit"),
         ("a.md", "x" * 1_000_001, "over the limit of 1,000,000 bytes"),
         ("a.yaml", "- One", "a backlog is Markdown"),
         ("a.toml", '[[task]]\nbrief = "One"', "Did you mean `tasks`"),
@@ -221,7 +232,9 @@ def test_a_bad_backlog_is_refused_with_its_cause(read, name, content, cause):
 LINES = ["- [ ] a", "  - [x] b", "- c", "# d", "## [ ] e", "### Done", "```", "  id: f", "", "---"]
 
 
-@given(st.lists(st.sampled_from([*LINES, "g:", "-", "#", "> h", "<!-- i -->", "\tj", "Done when:"])))
+@given(
+    st.lists(st.sampled_from([*LINES, "g:", "-", "#", "> h", "<!-- i -->", "\tj", "Done when:"]))
+)
 def test_no_mix_of_lines_crashes_the_reader(lines):
     try:
         entries, _ = read_markdown("\n".join(lines))
@@ -238,7 +251,10 @@ def test_the_examples_in_the_manual_give_the_same_tasks(read):
     assert len(examples) == 4
     for kind, text in examples:
         tasks = read(text, f"example.{kind}")
-        assert (list(tasks), tasks["document-slugs"].after) == (["slugs", "document-slugs"], ("slugs",))
+        assert (list(tasks), tasks["document-slugs"].after) == (
+            ["slugs", "document-slugs"],
+            ("slugs",),
+        )
 
 
 def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(night, model, tmp_path):

@@ -162,6 +162,7 @@ def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_ni
         assert pushes.to(night.branch(id)) == 1
 
 
+@pytest.mark.slow
 def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     night, repo, model, github
 ):
@@ -199,6 +200,7 @@ def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     assert len(github.pulls) == 3
 
 
+@pytest.mark.slow
 def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(night, model, github):
     model.respond = plays(bash("echo one > job.txt"), SUBMIT, bash("echo 2 > more.txt"), SUBMIT)
     night.run(env=ENV, **proposing(github, gate=UNGATED))

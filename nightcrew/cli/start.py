@@ -95,7 +95,6 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
         raise BadInput(f"{trouble.partition('Work waits')[0]}Make room, then start the run.")
     pinned = opening.prepare_run(id, written, os.environ)
     pins = pinned.pins
-    hosting.check_branches_are_free(id, pins, os.environ)
     if session.embedded:
         variables = {**session.hand_over(id, pins, path=True), **os.environ}
         for warning in check_cheaply(pins, variables) + hosting.check_github(pins, variables):

@@ -261,9 +261,10 @@ def _split_title(title: str) -> tuple[str, Document]:
     """`[ ] Title (id: a, after: b, c)`."""
     title = _unboxed(title)
     fields: Document = {}
-    while (found := _IN_TITLE.search(title, max(len(title) - 600, 0))) and len(fields) < 2:
-        title = title[: found.start()].rstrip()
-        fields |= dict(filter(None, map(_field, re.split(r"[,;] *(?=\w+: )", found[1]))))
+    for _ in ("id", "after"):  # Each may have parentheses of its own.
+        if found := _IN_TITLE.search(title):
+            title = title[: found.start()].rstrip()
+            fields |= dict(filter(None, map(_field, re.split(r"[,;] *(?=\w+: )", found[1]))))
     return title, fields
 
 

@@ -11,7 +11,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 from nightcrew.core.errors import BadInput
 
-MAX_LINES = 50_000
+MAX_LINES = 20_000
 BOX = r"(?:\[(?P<mark>[ \t]*+[xX✓✔~/-]?[ \t]*)\](?![(\[])|(?P<sign>[☐☑☒✅]))"
 _DEEPEST = 60
 _FRONT_MATTER = re.compile(r"\A\n*---\n(?:[\w-]+:.*\n)(?:(?:[\w-]+:|[ -] ).*\n)*---$", re.M)
@@ -49,14 +49,15 @@ def outline(text: str) -> tuple[Part, list[str]]:
     lines = textwrap.dedent(text).split("\n")
     if len(lines) > MAX_LINES:
         raise BadInput(f"line {MAX_LINES:,}: the file goes on past the limit of that many lines.")
+    whole = _sections(lines)
     verbatim = {
         number
-        for part in _sections(lines).walk()
+        for part in whole.walk()
         if part.kind in ("code", "comment")
         for number in range(part.start, part.end)
     }
-    lines = [line if n in verbatim else _mended(line) for n, line in enumerate(lines)]
-    return _sections(lines), lines
+    mended = [line if n in verbatim else _mended(line) for n, line in enumerate(lines)]
+    return whole if mended == lines else _sections(mended), mended
 
 
 def _mended(line: str) -> str:
