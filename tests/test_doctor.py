@@ -3,11 +3,13 @@
 import json
 import signal
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from nightcrew.core.checkup import fix_for_setup, fix_for_tests
 from tests.support.crew import NIGHTCREW, wait_for
+from tests.support.github_server import TOKEN, GitHubServer
 from tests.support.model_server import Say, bash, refuse
 
 KEY = "sk-a-key-for-the-doctor"
@@ -94,7 +96,7 @@ def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
 
 def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(night):
     config = night.configure(
-        setup=r'printf "[bold]\033]0;x\a %s" "$INDEX_TOKEN"; exit 7',
+        setup=r'printf "[bold]\033]0;x\a %s" "${INDEX_TOKEN:?}"; exit 7',
         sandbox={"setup_secrets": ["INDEX_TOKEN"]},
     )
 
@@ -104,6 +106,24 @@ def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(night):
     assert "skipped  tests" in said and "1 check failed. Spent" in said
     assert r"[bold]\x1b]0;x" in said and KEY not in said
     assert not workspaces(night.crew)
+
+
+def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(night, tmp_path):
+    cases = '<testcase name="old"><failure/></testcase><testcase name="fine"/>'
+    night.repo.commit({"report.txt": f"<testsuite>{cases}</testsuite>"})
+    with closing(GitHubServer(tmp_path)) as github:
+        github.host(night.repo)
+        night.configure(deliver="pull-request", github=github.settings())
+        night.configure(test="cp report.txt junit.xml; exit 1", tests={"junit": "junit.xml"})
+
+        good = doctor(night, 0, env={"GITHUB_TOKEN": TOKEN})
+        bad = doctor(night, 1, env={"GITHUB_TOKEN": "expired"})
+
+    (tests,) = of(good, "tests")
+    assert tests["status"] == "warning" and "1 of 2 fail" in tests["detail"]
+    assert [check["status"] for check in of(good, "github")] == ["ok"]
+    assert "401" in of(bad, "github")[0]["detail"]
+    assert {call.method for call in github.calls} == {"GET"}
 
 
 def test_ctrl_c_ends_the_tests_and_clears_up(night):

@@ -109,10 +109,14 @@ PROJECTS = {
         None,
         "node --test",
     ),
-    "Go": ({"go.mod": "", "Makefile": "test:"}, "go mod download", "go test ./..."),
+    "Go": (
+        {"go.mod": "", "Makefile": "test:"},
+        "go mod download && (go test -exec true ./... || true)",
+        "go test ./...",
+    ),
     "Cargo workspace": (
         {"Cargo.toml": "[workspace]", "Cargo.lock": ""},
-        "cargo fetch --locked",
+        "cargo fetch --locked && (cargo test --offline --workspace --no-run || true)",
         "cargo test --offline --workspace",
     ),
     "Make": (TESTED | {"Makefile": "test := 1\nlint check: all\n"}, None, "make check"),

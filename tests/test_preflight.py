@@ -39,6 +39,7 @@ def check(repo, tmp_path, monkeypatch):
         ("PATH=bin tool", None),
         ("A=$(x) tool", None),
         ("tool || other", None),
+        ("tool && (other || true)", "tool"),
         ("tool; other", None),
         ("check () { true\n}", None),
         ("$RUNNER -q", None),

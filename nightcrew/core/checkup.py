@@ -115,6 +115,9 @@ _NOT_FOUND = r"command not found|: not found$|^\S*sh: .*No such file or director
 _SETUP_SYMPTOMS = {
     _NOT_FOUND: "Install the missing program, and run this from a shell that has it on PATH.",
     r"ensurepip is not available": "Install Python's venv module: on Debian, python3-venv.",
+    r"manage-package-manager-versions": (
+        "pnpm could not switch to the version in `packageManager`. Install that version."
+    ),
     r"\b(401|403|E401|E403)\b|Unauthorized": (
         "If the package index needs a token, name its variable in `sandbox.setup_secrets`."
     ),

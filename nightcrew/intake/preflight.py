@@ -61,8 +61,8 @@ def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
 
 def first_program(command: str) -> str | None:
     """The program that a shell command cannot do without, where that is plain to see."""
-    found = _PLAIN_START.match(command)
-    return found[1] if found and not re.search(r"\|\||;|\n", command.strip()) else None
+    found, outer = _PLAIN_START.match(command), re.sub(r"\([^()]*\)", "", command.strip())
+    return found[1] if found and not re.search(r"\|\||;|\n", outer) else None
 
 
 def _first_programs(pins: Pins) -> Iterator[tuple[str, str]]:

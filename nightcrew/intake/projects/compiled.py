@@ -1,4 +1,8 @@
-"""Go, Cargo and Make. `setup` only downloads, so that `test` compiles the code as it stands."""
+"""Go, Cargo and Make.
+
+Each test run starts from a copy of what `setup` left, so `setup` compiles too, or every run would
+build all dependencies anew. A base that does not compile is for the tests to report.
+"""
 
 import re
 
@@ -6,9 +10,12 @@ from nightcrew.intake.projects.project import Plan, Project
 
 
 def go(project: Project) -> Plan | None:
-    if project.has("go.work"):  # There, `./...` stops at the edge of the first module.
-        return Plan("Go", "go mod download", "go test $(go list -m -f '{{.Path}}/...')")
-    return Plan("Go", "go mod download", "go test ./...") if project.has("go.mod") else None
+    if not project.has("go.mod", "go.work"):
+        return None
+    # In a workspace, `./...` stops at the edge of a module.
+    packages = "$(go list -m -f '{{.Path}}/...')" if project.has("go.work") else "./..."
+    setup = f"go mod download && (go test -exec true {packages} || true)"
+    return Plan("Go", setup, f"go test {packages}")
 
 
 def cargo(project: Project) -> Plan | None:
@@ -16,7 +23,8 @@ def cargo(project: Project) -> Plan | None:
         return None
     locked = " --locked" if project.has("Cargo.lock") else ""
     members = " --workspace" if "workspace" in project.document("Cargo.toml") else ""
-    return Plan("Cargo", f"cargo fetch{locked}", f"cargo test --offline{members}")
+    test = f"cargo test --offline{members}"
+    return Plan("Cargo", f"cargo fetch{locked} && ({test} --no-run || true)", test)
 
 
 def make(project: Project) -> Plan | None:
