@@ -17,12 +17,14 @@ from temporalio import activity
 
 from activities.context import context
 from activities.job import repository_of
+from activities.previews import short_preview
 from activities.stepping import wait_for_disk
 from nightcrew.core.effects import NOT_STARTED, awaiting_outcome, effect_key
 from nightcrew.core.errors import Problem
 from nightcrew.core.events import EffectEnded, EffectOutcome, EffectStarted
 from nightcrew.core.requests import withdrawn
 from nightcrew.core.state import Effect, Run
+from nightcrew.core.steps import ErrandPicture, Preview
 from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
 from nightcrew.journal.attempts import settle_run
@@ -30,24 +32,26 @@ from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.effect_shell import EffectShell, effect_shell, end_leftovers, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.secrets import secrets_of
 
 _LOOK_AGAIN = 3.0
 
 
 @activity.defn
-async def perform_effect(id: str) -> float:
-    """Take the effect in hand one step on. Returns how long to wait before the next."""
+async def perform_effect(id: str) -> ErrandPicture:
+    """Take the effect in hand one step on."""
     wait_for_disk()
     journal = context().journal
     run = await asyncio.to_thread(journal.run, id)
     if run.stopped or run.effect_in_hand is None:
-        return 0
+        return ErrandPicture()
     attempt = _Attempt(run, run.effect_in_hand)
     # If Temporal gives up on this activity, the command still runs to its end and is recorded.
     working = asyncio.ensure_future(asyncio.to_thread(attempt.perform))
     watching = asyncio.create_task(_halt_on_stop(id, attempt.halt))
     working.add_done_callback(lambda _: watching.cancel())
-    return await asyncio.shield(working)
+    wait = await asyncio.shield(working)
+    return ErrandPicture(did=attempt.did, wait=wait)
 
 
 async def _halt_on_stop(id: str, halt: threading.Event) -> None:
@@ -65,6 +69,7 @@ class _Attempt:
     """As this attempt last saw it. If it has moved on since, only a success is recorded."""
     halt: threading.Event = field(default_factory=threading.Event)
     output: str = ""
+    did: Preview | None = None
 
     def perform(self) -> float:
         run, spec, key = self.run, self.effect.spec, effect_key(self.run, self.effect)
@@ -150,8 +155,11 @@ class _Attempt:
 
     def _end(self, outcome: EffectOutcome, detail: str) -> float:
         output, name = Blob.of(self.output), self.effect.spec.name
+        command = str(self.effect.spec.undo) if self.effect.undoing else self.effect.spec.run
         ended = EffectEnded(effect=name, undo=self.effect.undoing, outcome=outcome, detail=detail)
         self._record(ended.but(output=output.id) if self.output else ended, output)
+        secrets = secrets_of(self.run.pins, context().variables(self.run.id))
+        self.did = short_preview(secrets.redact, command, f"{outcome}: {detail}\n{self.output}")
         return 0
 
     def _record(self, event: EffectStarted | EffectEnded, blob: Blob | None = None) -> bool:

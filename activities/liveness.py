@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from nightcrew.host.files import remove_tree, try_lock
+from nightcrew.host.files import private_opener, remove_tree, try_lock
 from nightcrew.host.home import Home
 
 BEAT = 1.0
@@ -30,7 +30,8 @@ class Liveness(Interceptor):
         self._tokens = self._workers / uuid.uuid4().hex
         # Locked under another name first, so that no rival takes this worker for a dead one.
         draft = self._tokens.with_suffix(".new")
-        draft.mkdir(parents=True)
+        self._workers.mkdir(mode=0o700, exist_ok=True)
+        draft.mkdir(mode=0o700)
         self._lock = try_lock(draft / "lock")
         draft.rename(self._tokens)
 
@@ -59,8 +60,9 @@ class _Attempts(ActivityInboundInterceptor):
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         token = self._tokens / f"{uuid.uuid4().hex}.token"
-        with suppress(OSError):  # Without it, recovery is only slower.
-            token.write_bytes(activity.info().task_token)
+        # Without it, recovery is only slower.
+        with suppress(OSError), open(token, "wb", opener=private_opener) as file:
+            file.write(activity.info().task_token)
         beating = asyncio.create_task(_beat())
         try:
             return await super().execute_activity(input)

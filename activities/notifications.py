@@ -7,6 +7,7 @@ from temporalio import activity
 from activities.context import context
 from nightcrew.core.events import Notified
 from nightcrew.core.state import Run
+from nightcrew.core.steps import ErrandPicture, Preview
 from nightcrew.host.web import public_url
 from nightcrew.views.notices import compose
 
@@ -14,11 +15,11 @@ _PATIENCE = 30
 
 
 @activity.defn
-async def notify(id: str) -> float:
+async def notify(id: str) -> ErrandPicture:
     journal = context().journal
     run = await asyncio.to_thread(journal.run, id)
     if not run.notices:
-        return 0
+        return ErrandPicture()
     try:
         error = await asyncio.wait_for(asyncio.to_thread(_send, run), _PATIENCE)
     except Exception as failure:  # Its text could hold the URL, and so the token.
@@ -30,7 +31,8 @@ async def notify(id: str) -> float:
                 tx.append(id, [Notified(notices=1, error=error)])
 
     await asyncio.to_thread(record)
-    return 0
+    about = f"{run.notices[0].about} {run.notices[0].subject}".strip()
+    return ErrandPicture(did=Preview(command=f"notify: {about}", result=error or "sent"))
 
 
 def _send(run: Run) -> str | None:

@@ -1,12 +1,15 @@
 """What a step did, in a few redacted lines, so that Temporal's history alone tells the story."""
 
+from collections.abc import Callable
+
 from activities.context import context
 from activities.job import Job
 from nightcrew.core import events as e
+from nightcrew.core.errors import Problem
 from nightcrew.core.failures import Failure
 from nightcrew.core.messages import Message, Reply, decode_message
 from nightcrew.core.steps import Preview
-from nightcrew.core.text import clip, printable
+from nightcrew.core.text import clip, one_line, printable
 from nightcrew.core.values import BlobId
 from nightcrew.journal.attempts import Done
 from nightcrew.views.log import describe_event
@@ -15,11 +18,18 @@ _CHARACTERS = 300
 
 
 def preview(job: Job, result: Done | Failure) -> Preview:
+    try:
+        return short_preview(job.redact, _command(job), _result(job, result))
+    except Problem as problem:  # The step is recorded, and must not be taken again for this.
+        return Preview(command=job.attempt.intent.does, result=one_line(str(problem)))
+
+
+def short_preview(redact: Callable[[str], str], command: str, result: str) -> Preview:
     def short(text: str) -> str:
         # Redacted first: a secret that was cut in two would no longer be known for one.
-        return clip(printable(job.redact(text)).strip(), _CHARACTERS)
+        return printable(clip(redact(text).strip(), _CHARACTERS))
 
-    return Preview(command=short(_command(job)), result=short(_result(job, result)))
+    return Preview(command=short(command), result=short(result))
 
 
 def _command(job: Job) -> str:

@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 from activities.context import context
 from activities.job import workspaces_folder
 from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.redaction import Secrets
 from nightcrew.core.state import Run
 from nightcrew.core.steps import (
     RunPicture,
@@ -28,10 +29,12 @@ from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
 from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.hearing import hear
-from nightcrew.service.search import has_search_attributes
+from nightcrew.service.search import Search
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details, searchable
 from nightcrew.workspace.cache import discard_pristine
+
+_search = Search()
 
 
 class Opening(Value):
@@ -70,8 +73,7 @@ async def open_run(request: Opening) -> None:
 @activity.defn
 async def look_at_run(look: Look) -> RunPicture:
     """Record the signals and whatever has fallen due, and say what should be at work."""
-    # To set an attribute that the server lacks would wedge the workflow.
-    can_be_searched = await has_search_attributes(activity.client())
+    can_be_searched = await _search.is_possible(activity.client())
     return await asyncio.to_thread(lambda: _picture(_look_at_run(look), can_be_searched))
 
 
@@ -145,7 +147,8 @@ def _look_at_run(look: Look) -> Run:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
         run = settle_run(tx, look.run)
     if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
-        bases = {task.start.commit for task in run.tasks.values() if task.start and not task.ended}
+        starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
+        bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
         discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
     return run
 
@@ -162,6 +165,6 @@ def _picture(run: Run, can_be_searched: bool) -> RunPicture:
         curfew_in=max((run.curfew or 0) - time.time(), 0.1) if counting else None,
         finished=run.finished,
         history_events=limits.history_events,
-        details=details(run),
+        details=Secrets().redact(details(run)),
         searchable=searchable(run) if can_be_searched else None,
     )

@@ -14,10 +14,11 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from activities.registry import STEPS
-from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.steps import ErrandPicture, Step, TaskPicture
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+Errand = Callable[[str], Awaitable[ErrandPicture]]
 
 _UNTIL_IT_IS_RECORDED = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5)
@@ -37,9 +38,9 @@ async def keep_books(
     return await _execute(activity, argument, summary, timedelta())
 
 
-async def run_errand(activity: Callable[[str], Awaitable[float]], run: str, summary: str) -> None:
-    """An errand keeps to its own timeouts, and says how long to leave it before the next."""
-    if wait := await _execute(activity, run, summary, timedelta(days=1)):
+async def run_errand(errand: Errand, run: str, summary: str) -> None:
+    """An errand keeps to its own timeouts."""
+    if wait := (await _execute(errand, run, summary, timedelta(days=1))).wait:
         await workflow.sleep(wait)
 
 

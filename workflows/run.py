@@ -1,7 +1,7 @@
 """A run: it schedules the tasks and the effects, and is the only workflow that waits for people."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
@@ -27,7 +27,7 @@ from nightcrew.core.steps import RunPicture, Searchable, TaskRef
 from nightcrew.core.words import WAKE
 from nightcrew.service import search
 from nightcrew.views.status import RunView
-from workflows.policies import history_is_long, keep_books, run_errand, until
+from workflows.policies import Errand, history_is_long, keep_books, run_errand, until
 from workflows.task import Task
 
 _NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
@@ -170,7 +170,7 @@ class Run:
             if len(self._stints.keys() - {picture.merging}) < picture.concurrency:
                 await self._start_stint(task)
 
-    def _send_errand(self, activity: Callable[[str], Awaitable[float]], summary: str) -> None:
+    def _send_errand(self, activity: Errand, summary: str) -> None:
         """One of each kind at a time, beside the main loop, so that none holds up a signal."""
         if activity.__name__ not in self._errands:
             errand = run_errand(activity, self._id, summary)

@@ -93,6 +93,4 @@ class OfflineJob(Job):
         raise ReachedOut
 
     variables = repository = mirror = workspaces = property(_reach_out)
-
-    def redact(self, text: str) -> str:
-        return Secrets().redact(text)
+    secrets = Secrets()

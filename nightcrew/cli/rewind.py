@@ -139,18 +139,18 @@ def bottle(
     """Write one task's incident to a file that `replay` can run on any machine."""
     from nightcrew.cli.session import Session
     from nightcrew.core.decisions import find_task
-    from nightcrew.core.redaction import Secrets, in_variables
     from nightcrew.journal.bottles import write_bottle
     from nightcrew.journal.bottling import fill_bottle
     from nightcrew.service.control import ask
     from nightcrew.service.record import Question
+    from nightcrew.workspace.secrets import secrets_of
 
     session = Session()
     current = session.journal.run(run)
     current.check_unpruned("bottled")
     held = ask(session.home, Question(run=run))
     variables = os.environ | (held.variables if held else {})
-    secrets = Secrets(in_variables(variables, current.pins.variables))
+    secrets = secrets_of(current.pins, variables)
     filled = fill_bottle(session.journal, current, find_task(current, task), secrets)
     size = write_bottle(file, filled)
     say(f"Wrote {file}, in which {filled.ending}")

@@ -34,6 +34,12 @@ class Preview(Value):
     result: str
 
 
+class ErrandPicture(Value):
+    did: Preview | None = None
+    wait: float = 0
+    """How long to leave it before the next errand of its kind."""
+
+
 class TaskPicture(Value):
     did: Preview | None = None
     """The step that has just ended, for whoever reads the history."""

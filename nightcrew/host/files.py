@@ -37,6 +37,18 @@ def locked(path: Path, halt: threading.Event | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
+def keep_private(path: Path) -> None:
+    """Take back what a copy or a restored backup has let others read."""
+    with suppress(OSError):  # It is missing, or on a file system that has no modes.
+        if (mode := path.stat().st_mode) & 0o077:
+            path.chmod(stat.S_IMODE(mode) & ~0o077)
+
+
+def private_opener(path: str, flags: int) -> int:
+    """For `open`: a file that it makes is its owner's alone."""
+    return os.open(path, flags, 0o600)
+
+
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}.new")
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.host.files import keep_private
 
 _LOW_DISK_BYTES = 64 * 2**20
 
@@ -40,9 +41,10 @@ class Home:
         return self.path / "journal.db"
 
     def folder(self, name: str) -> Path:
-        """One of `temporal`, `workspaces`, `mirrors`, `service` and `logs`. All may be deleted."""
+        """Such as `temporal`, `workspaces`, `mirrors`, `caches`, `service` or `logs`."""
         path = self.path / name
         path.mkdir(mode=0o700, exist_ok=True)
+        keep_private(path)
         return path
 
     def disk_trouble(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from nightcrew.core import events as e
 from nightcrew.core.pins import Pins
-from nightcrew.core.redaction import Secrets
+from nightcrew.core.redaction import Secrets, in_file
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import BlobId
 from nightcrew.journal.blobs import BLOB_ID, blob_id, shared_ends
@@ -33,7 +33,10 @@ _BODIES = (
 
 
 def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bottle:
-    recording, mask = recording_of(journal, run), _Mask(secrets)
+    env = "\n".join(f"{name}={value}" for name, value in run.settings.sandbox.env.items())
+    in_env = Secrets(in_file(env))
+    mask = _Mask(lambda text: in_env.redact(secrets.redact(text)))
+    recording = recording_of(journal, run)
     whole, kept = len(run.tasks) == 1, _with_those_followed(run, task)
     bodies: dict[BlobId, Body] = {}
     renamed: dict[BlobId, BlobId] = {}
@@ -122,8 +125,8 @@ def _after(base: BlobId, earlier: str, text: str) -> Body:
 class _Mask:
     """A secret gets one marker wherever it lies, so that messages and requests still agree."""
 
-    def __init__(self, secrets: Secrets) -> None:
-        self._redact = cache(secrets.redact)
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact = cache(redact)
 
     def text(self, text: str) -> str:
         """JSON is masked string by string, where no escape can hide a secret."""

@@ -9,7 +9,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from nightcrew.core.errors import UnreadableJournal
-from nightcrew.host.files import locked
+from nightcrew.host.files import keep_private, locked
 from nightcrew.journal.schema import REVISION
 
 _LOCK_WAIT = 60
@@ -26,6 +26,8 @@ def open_database(path: Path) -> Engine:
         with locked(path.with_suffix(".lock")):
             if not path.exists():
                 path.touch(mode=0o600)
+            for suffix in ("", "-wal", "-shm"):
+                keep_private(path.with_name(path.name + suffix))
             with engine.connect() as connection:
                 if (revision := _revision(connection)) is None:
                     _allow_shrinking(connection)

@@ -11,7 +11,7 @@ import psutil
 from pydantic import ValidationError
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.host.files import locked
+from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.service.record import (
@@ -86,7 +86,7 @@ def up(home: Home) -> Service:
 
 def _start_supervisor(home: Home) -> subprocess.Popen[bytes]:
     temporal = find_program("temporal")
-    with (home.folder("logs") / "supervisor.log").open("wb") as log:
+    with open(home.folder("logs") / "supervisor.log", "wb", opener=private_opener) as log:
         return subprocess.Popen(
             [*_PYTHON, "nightcrew.service.supervisor", str(temporal)],
             env=os.environ | {"NIGHTCREW_HOME": str(home.path)},

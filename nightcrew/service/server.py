@@ -92,6 +92,6 @@ def finish_starting(temporal: Path, home: Home, service: Service, pid: int) -> b
     commands = ([str(temporal), "operator", *order.split(), *where] for order in orders)
     environment = server_environment(home)
     return not any(
-        subprocess.run(command, env=environment, capture_output=True).returncode
+        subprocess.run(command, env=environment, capture_output=True, umask=0o077).returncode
         for command in commands
     )

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from nightcrew.host.files import try_lock
+from nightcrew.host.files import keep_private, private_opener, try_lock
 from nightcrew.host.home import Home
 from nightcrew.service import server
 from nightcrew.service.control import end_processes, worker_command
@@ -121,9 +121,13 @@ class Supervisor:
         path = self._home.folder("logs") / f"{name}.log"
         if path.exists() and path.stat().st_size > _LOG_BYTES:
             path.replace(path.with_suffix(".old.log"))
-        folder = self._home.folder("temporal") if name == "temporal" else self._home.path
-        with path.open("ab") as log:
-            return subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
+        # The worker keeps the user's umask, since it writes to the user's repository.
+        is_server = name == "temporal"
+        folder, umask = (self._home.folder(name), 0o077) if is_server else (self._home.path, -1)
+        with open(path, "ab", opener=private_opener) as log:
+            return subprocess.Popen(
+                command, env=env, cwd=folder, stdout=log, stderr=log, umask=umask
+            )
 
     def _record(self, **news: Process | int) -> None:
         self._service = self._service.but(**news)
@@ -143,6 +147,7 @@ def main() -> None:
     with supervisor_socket(home) as (listener, address):
         Path(address).unlink(missing_ok=True)
         listener.bind(address)
+        keep_private(Path(address))
         listener.listen(128)
         threading.Thread(target=supervisor.answer, args=[listener], daemon=True).start()
         supervisor.supervise()

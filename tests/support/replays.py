@@ -1,0 +1,29 @@
+"""Replaying in the test's own process, where the code can be altered and is imported once."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+from activities import context
+from activities.replay.comparing import Comparison
+from activities.replay.stage import Bodies
+from nightcrew.journal.bottles import open_bottle
+from nightcrew.journal.recordings import recording_of
+
+
+def replay(recording, pinned_prompts=False):
+    """`recording` may be the path of a bottle."""
+    recording = open_bottle(recording) if isinstance(recording, Path) else recording
+    bodies = Bodies(recording)
+    context.context.cache_clear()
+    try:
+        with patch.object(context, "Home"), patch.object(context, "Journal", lambda _: bodies):
+            return Comparison(recording, bodies, pinned_prompts).result()
+    finally:
+        context.context.cache_clear()
+
+
+def assert_replays(crew, run):
+    with crew.journal() as journal:
+        found = replay(recording_of(journal, journal.run(run)))
+    assert found.same, found.difference
+    return found
