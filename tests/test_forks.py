@@ -177,6 +177,6 @@ def test_a_chained_task_is_checked_out_and_forked_on_the_work_that_it_follows(
     night.crew("steer", status["id"], "b", "Once more")
     (task,) = night.crew.json("wait", status["id"])["tasks"]
 
-    assert sorted(os.listdir(tmp_path / "files")) == ["a.txt", "app.py", "b.txt"]
+    assert {path.name for path in tmp_path.glob("files/*")} == {"a.txt", "app.py", "b.txt"}
     assert repo.files(task["branch"]) == ["a.txt", "app.py", "c-again.txt", "c.txt"]
     assert repo.git("rev-parse", f"{task['branch']}~2") == repo.git("rev-parse", night.branch("a"))

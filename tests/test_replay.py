@@ -12,9 +12,12 @@ from nightcrew import prompts
 from nightcrew.core import decisions, detectors, failures, fold_task, gate, rules
 from nightcrew.core import events as e
 from nightcrew.core.errors import BadInput
+from nightcrew.core.redaction import Secrets
 from nightcrew.journal import admission, bottles
-from tests.support.crew import Crew
-from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
+from nightcrew.journal.bottling import fill_bottle
+from tests.support.crew import Crew, tasks, wait_for
+from tests.support.model_server import ACCEPT, SUBMIT, bash, plays, refuse
+from tests.support.processes import Service, kill
 from tests.support.replays import assert_replays, replay
 
 INCIDENTS = Path(__file__).with_name("incidents")
@@ -29,11 +32,12 @@ def altered(module, name, change):
     return module, name, lambda *args, **more: change(real(*args, **more), *args)
 
 
+HOPELESS = detectors.Stall("strict", "one call was bad", hopeless=True)
 CHANGES = {
     "a detector is lost": (STALL, (detectors, "DETECTORS", ()), "slugs@4", "task.warned"),
     "a detector is added": (
         ROUGH,
-        (rules, "find_stall", lambda watch, _: watch.bad_calls and detectors.Stall("x", "y", True)),
+        (rules, "find_stall", lambda watch, _: HOPELESS if watch.bad_calls else None),
         "slugs@",
         "Today: task.shelved",
     ),
@@ -70,7 +74,7 @@ CHANGES = {
     "the budget does not hold": (
         SECOND,
         (admission, "_check_budgets", lambda *_: None),
-        "slugs@4",
+        "slugs@5",
         "Recorded: request.opened",
     ),
     "the gate lets a merge through": (
@@ -167,6 +171,68 @@ def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(nig
     assert found["endings"] == [{"task": "second", "status": "done", "reason": None, "turns": 3}]
     assert len(night.model.requests) == asked
     assert "is not a bottle" in night.crew("bottle", night.id, "first", night.config, code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_task(
+    own_night, model, tmp_path
+):
+    night, crew = own_night, own_night.crew
+    troubles = {
+        "outage": [refuse(500, "x" * 3_000)] * 4,
+        "unpaid": [refuse(401, "Bad key", code="invalid_api_key")],
+        "broken": [refuse(400, "y" * 3_000)],
+    }
+
+    def respond(request):
+        if trouble := troubles.get(request.brief):
+            return trouble.pop()
+        wait = "; sleep 6" * (request.brief == "slow")
+        return plays(bash(f"echo 1 >> {request.brief}.txt{wait}"), SUBMIT)(request)
+
+    def slow_tool(attempts):
+        started = night.events("step.started")
+        return sum((s["task"], s["does"]) == ("slow", "tool") for s in started) >= attempts
+
+    model.respond = respond
+    night.start(
+        tasks=[
+            *tasks("slow", *troubles, "dropped"),
+            {"id": "late", "brief": "late", "after": "broken"},
+        ],
+        model=model.settings(fallback={"name": "openai-chat:spare"}),
+        retry={"backoff": "0.1s", "breaker_failures": 2},
+        limits={"concurrency": 3},
+        budget={"turns": 12, "task": {"turns": 10}},
+        deliver="merge",
+    )
+    wait_for(lambda: slow_tool(1))
+    kill(Service(crew).worker)
+    wait_for(lambda: slow_tool(2))
+    for word in (("steer", "slow", "Hurry"), ("stop",), ("drop", "dropped"), ("resume",)):
+        crew(word[0], night.id, *word[1:])
+    crew("add", night.id, "added")
+    crew("retry", night.id, "slow", code=2)
+    kinds, retried = set(), False
+    while (status := night.wait(code=None))["status"] != "finished" or not retried:
+        if not status["requests"]:
+            retried = crew("retry", night.id, "broken", "--reload-config")
+            continue
+        kinds |= {request["kind"] for request in status["requests"]}
+        crew("approve", *(request["id"] for request in status["requests"]), code=None)
+
+    assert {"budget", "merge"} <= kinds
+    assert {"lost", "outage", "account", "permanent"} <= {
+        failure["fault"] for failure in night.events("step.failed")
+    }
+    assert night.events("workspace.synced") and night.events("task.skipped")
+    assert_replays(crew, night.id)
+    with crew.journal() as journal:
+        run = journal.run(night.id)
+        for task in run.tasks.values():
+            file = tmp_path / f"{task.id}.json"
+            bottles.write_bottle(file, fill_bottle(journal, run, task, Secrets()))
+            assert replay(file).difference is None, task.id
 
 
 def test_the_command_exits_1_and_names_the_step(own_crew, tmp_path):

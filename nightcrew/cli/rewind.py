@@ -88,7 +88,7 @@ def fork(
         say("A fork performs no effects.", "yellow")
     if forked.settings.deliver != past.run.settings.deliver:
         say("It stands on other tasks' work, so it is delivered as a branch.", "yellow")
-    pass_on(session, id, "resume")
+    pass_on(session, id, "resume")  # Like `resume`, it hands the service this PATH.
     name = run_argument(forked)
     say(f"`nightcrew wait {name}` follows it, and `nightcrew futures {name}` compares.", "dim")
     print_json(view_run(journal.run(id), session.home)) if as_json else print(id)

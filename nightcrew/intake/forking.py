@@ -26,7 +26,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.repository import Repository
 
-_NOT_INHERITED = e.TaskHeld | e.TaskBlocked | e.TaskDropped
+_NOT_INHERITED = e.StepStarted | e.ModelSent | e.TaskHeld | e.TaskBlocked | e.TaskDropped
 _ACTED_ON = ("submit", "give_up", "verdict")
 
 

@@ -49,7 +49,7 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
         if isinstance(event, e.RunStarted | e.RunReconfigured):
             event = event.but(pins=_narrowed(event.pins, None if whole else kept))
         fields = json.loads(e.encode_event(event))
-        needed = getattr(event, "task", None) in (None, task.id) and not _is_old_request(event)
+        needed = getattr(event, "task", None) in (None, task.id)
         for id in _bodies_named(fields) if needed else ():
             if id in renamed:
                 continue
@@ -100,10 +100,6 @@ def _narrowed(pins: Pins, kept: set[str] | None) -> Pins:
     if kept:
         settings = settings.but(tasks=tuple(t for t in settings.tasks if t.id in kept), effects=())
     return pins.but(settings=settings, source=None)
-
-
-def _is_old_request(event: e.Event) -> bool:
-    return isinstance(event, e.Inherited) and event.of == e.ModelSent.kind
 
 
 def _bodies_named(value: JsonValue, field: str = "") -> Iterator[BlobId]:

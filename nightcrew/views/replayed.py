@@ -79,9 +79,8 @@ def contrast(
     today: e.Event | None,
     text: Callable[[BlobId], str],
 ) -> Difference:
-    first = recorded or today
-    assert first
-    at = place(run, first)
+    both = [event for event in (recorded, today) if event]
+    at = place(run, next((event for event in both if getattr(event, "task", None)), both[0]))
     if not (recorded and today and recorded.kind == today.kind):
         return Difference(
             at=at, seq=seq, what=f"Recorded: {_gist(recorded)}\nToday: {_gist(today)}"
