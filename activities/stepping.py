@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 from activities import transcripts
 from activities.context import context
 from activities.job import Job, workspaces_folder
+from activities.previews import preview
 from nightcrew.core.errors import Problem
 from nightcrew.core.failures import Failure
 from nightcrew.core.steps import Step, TaskPicture
@@ -92,7 +93,7 @@ def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
         transcripts.forget(job.run.id, task.id)
     if task.ended:
         discard_all(workspaces_folder(job.run.id) / task.id)
-    return picture
+    return picture.but(did=preview(job, result))
 
 
 async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None:

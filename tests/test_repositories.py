@@ -1,9 +1,9 @@
 """The kinds of repository that a user may point a run at."""
 
 import copy
+import hashlib
 
-import pytest
-
+from nightcrew.host.files import remove_tree
 from tests.support.crew import Night, Repo, tasks
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import Desk
@@ -148,19 +148,61 @@ def test_a_failing_setup_shelves_the_task_with_its_output_before_any_spending(ni
     assert not model.requests
 
 
-@pytest.mark.parametrize("filled", [False, True], ids=["empty", "filled by setup"])
-def test_an_edit_in_a_submodule_is_refused_at_submit(night, repo, model, tmp_path, filled):
-    library = Repo(tmp_path / "library", {"code": "theirs\n"})
-    repo.git(*LOCAL, "submodule", "add", "-q", library.path, "lib")
-    repo.git("commit", "-q", "-m", "Add the library")
-    if filled:
-        night.configure(
-            setup=f"git {' '.join(LOCAL)} submodule update --init",
-            test="grep theirs lib/code",
-            sandbox={"read": [str(library.path)]},
-        )
-    undo = "git -C lib checkout code" if filled else "rm lib/code"
-    model.respond = plays(bash("echo new | tee new.txt lib/code"), SUBMIT, bash(undo), SUBMIT)
-    night.run()
+def add_submodule(repo, library, path):
+    repo.git(*LOCAL, "submodule", "add", "-q", library, path)
+    repo.git("commit", "-q", "-m", "Add a library")
+
+
+def test_tests_see_a_submodule_and_an_edit_in_it_is_refused_at_submit(night, repo, model, tmp_path):
+    add_submodule(repo, Repo(tmp_path / "library", {"code": "theirs\n"}).path, "lib")
+    (repo.path / "lib/code").write_text("not committed\n")
+    undo = bash("git -C lib checkout code")
+    model.respond = plays(bash("echo new | tee new.txt lib/code"), SUBMIT, undo, SUBMIT)
+    night.run(setup="git submodule update --init", test="grep theirs lib/code")
     assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
     assert repo.git("diff", "--name-only", "main", night.branch()) == "new.txt\n"
+
+
+def test_submodules_that_the_checkout_lacks_are_fetched_or_else_named(repo, tmp_path):
+    library, gone = Repo(tmp_path / "library"), Repo(tmp_path / "gone")
+    add_submodule(library, Repo(tmp_path / "inner", {"deep": "nested\n"}).path, "inner")
+    add_submodule(repo, "../library", "third party/lib")
+    add_submodule(repo, gone.path, "optional")
+    remove_tree(gone.path)
+    repo.git("clone", "-q", ".", clone := tmp_path / "elsewhere/clone")
+    desk = Desk(at(repo, clone))
+    assert desk.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
+    with desk.open() as workspace:
+        assert workspace.marker.absent == ["optional (a submodule that could not be fetched)"]
+
+
+def add_large_files(repo, files):
+    repo.git("lfs", "install", "--local", "--skip-repo")
+    repo.commit({".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", **files})
+    assert all(repo.show("main", name).startswith("version https") for name in files)
+
+
+def test_tests_see_lfs_content_and_an_edit_to_it_is_refused_at_submit(night, repo, model):
+    add_large_files(repo, {"data/a.bin": "content\n"})
+    edit = bash("echo new | tee data/new.txt data/a.bin")
+    model.respond = plays(edit, SUBMIT, bash("git checkout data/a.bin"), SUBMIT)
+    night.run(test="grep content data/a.bin")
+    assert "data/a.bin belongs in Git LFS" in model.of("coder")[2].results[-1]
+    assert repo.git("diff", "--name-only", "main", night.branch()) == "data/new.txt\n"
+
+
+def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edited(repo, tmp_path):
+    add_large_files(repo, {"a.bin": "first\n", "b.bin": "second\n", "lost.bin": "lost\n"})
+    lost = hashlib.sha256(b"lost\n").hexdigest()
+    next(repo.path.glob(f".git/lfs/objects/*/*/{lost}")).unlink()
+    bare = at(repo, tmp_path / "clone.git")
+    repo.git("clone", "-q", "--bare", repo.path.as_uri(), bare.path)
+    desk = Desk(bare)
+    with desk.open() as workspace:
+        assert workspace.marker.absent == ["lost.bin (only its Git LFS pointer could be had)"]
+        workspace.marker.index.fresh = {}  # As once the copy is a second old.
+        workspace.marker.write(workspace.path)
+    assert desk.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
+    assert (desk.snapshot, desk.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
+    desk.bash("echo other > a.bin; rm b.bin")
+    assert (desk.saved()["a.bin"], "b.bin" in desk.saved()) == (b"other\n", False)

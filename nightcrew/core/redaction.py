@@ -33,7 +33,7 @@ _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY.{0,13000}?(?:
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{60,}={0,2}|(?<!\\)[A-Za-z0-9+/]{16,}={1,2}")
 _SECRET_NAME = re.compile(r"(?i)secret|token|passw|pwd|pass$|key$|credential|auth$|salt$|dsn$")
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])([\w.-]{1,100})["']?[ \t]*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|([^\s,]+))"""
+    r"""(?<![\w.-])([\w.-]{1,100})["']?[ \t]*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|([^\s,{\[][^\s,]*))"""
 )
 
 
@@ -65,6 +65,14 @@ class Secrets:
             self._redact(original, hidden)
         return MARKER.sub(lambda marker: hidden.get(marker[0], marker[0]), text)
 
+    def added_by(self, diff: str) -> str | None:
+        """The marker of a known secret that this diff adds, if there is one."""
+        added, removed = (
+            "\n".join(line for line in diff.split("\n") if line.startswith(sign)) for sign in "+-"
+        )
+        more = (value for value in self.values if added.count(value) > removed.count(value))
+        return next((self._markers[value] for value in more), None)
+
     @cached_property
     def _known(self) -> re.Pattern[str]:
         return re.compile("|".join([MARKER.pattern, *map(re.escape, self.values)]))
@@ -92,7 +100,8 @@ class Secrets:
 def in_variables(variables: Mapping[str, str], names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """The named variables, whole, and the credentials of any URL in them."""
     for name in sorted(names):
-        if value := variables.get(name):
+        # A login such as `oauth2` is no secret, and is found in many a library's code.
+        if (value := variables.get(name)) and not name.upper().endswith(("USER", "USERNAME")):
             yield name, value
             yield from in_urls(name, value)
 

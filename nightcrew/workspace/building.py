@@ -47,6 +47,15 @@ class Recipe:
         made_of = (mirror.commit, mirror.trusted, mirror.path, self.setup, sandbox.settings, copied)
         return digest(*made_of, sandbox.downloads.stamp())
 
+    def withheld(self) -> list[bytes]:
+        """The secrets of `setup`, but for any that the commit or a copied file shows anyway."""
+        if not (values := list(map(os.fsencode, self.sandbox.setup_secrets.values))):
+            return []
+        search = ("grep", "-hIF", "-f", "-", self.mirror.untouched.commit)
+        shown = self.mirror.git.attempt(*search, input=b"\n".join(values)).stdout
+        shown += b"\n".join(file.content for file in self.copied.values())
+        return [value for value in values if value not in shown]
+
 
 def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Workspace:
     """`setup` gets the host's network and secrets here, so the commit must be the user's own."""
@@ -93,17 +102,13 @@ def _set_up(workspace: Workspace, recipe: Recipe) -> None:
     check_setup_secrets(sandbox.settings, sandbox.variables)
     finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup")
     left = [*(workspace.path / part for part in MOUNTS), sandbox.downloads.path / "modules"]
-    # What the user has copied in is meant to be seen.
-    copied = b"\0".join(file.content for file in recipe.copied.values())
-    scrub(
-        left, [value for value in sandbox.setup_secrets.values if os.fsencode(value) not in copied]
-    )
+    scrub(left, recipe.withheld())
     if finished.end != 0:
         raise SetupFailed(finished)
 
 
 def _check_out(mirror: Mirror, files: Path) -> Git:
-    """Lay out the files with a `.git` for the agent, which the harness leaves alone from `setup` on."""
+    """Lay out the files with a `.git` for the agent, which only sandboxes use after `setup`."""
     own = mirror.lend(files / ".git", files)
     own("symbolic-ref", "HEAD", "refs/heads/work")
     tags = mirror.git(

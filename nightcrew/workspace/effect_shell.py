@@ -15,9 +15,9 @@ import psutil
 
 from nightcrew.host.awake import awake
 from nightcrew.host.files import Halted
+from nightcrew.workspace.environment import NETWORK_VARIABLES
 from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.processes import KEPT_BYTES, Finished, kill_marked
-from nightcrew.workspace.sandbox import NETWORK_VARIABLES
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
 _MARK = "NIGHTCREW_COMMAND"

@@ -12,6 +12,7 @@ from pathlib import Path
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
+from nightcrew.host.files import write_atomically
 from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.mirror import Mirror
 
@@ -48,19 +49,23 @@ def hold_as_pointers(git: Git, commit: GitId, filled: Mapping[str, str]) -> None
     _record(git).write_text(json.dumps(watched))
 
 
-def notice_edits(git: Git) -> None:
-    """Let the next snapshot see each large file that has changed."""
+def notice_edits(git: Git, towards: GitId | None = None) -> None:
+    """Let git see each large file that has changed, or that restoring `towards` will change."""
     if not _record(git).exists():
         return
     watched = json.loads(_record(git).read_text())
-    touched = [path for path, (_, look) in watched.items() if _look(git.cwd / path) != look]
+    touched = {path for path, (_, look) in watched.items() if _look(git.cwd / path) != look}
+    edited = {path for path in touched if _hash(git.cwd / path) != watched[path][0]}
+    if towards:
+        changing = git("diff-index", "--cached", "-z", "--name-only", towards)
+        edited |= watched.keys() & set(nul_split(changing))
     for path in touched:
-        if _hash(git.cwd / path) != (hash := watched.pop(path)[0]):
-            git.attempt("update-index", "--no-skip-worktree", "--", path)
-        else:
-            watched[path] = [hash, _look(git.cwd / path)]
-    if touched:
-        _record(git).write_text(json.dumps(watched))
+        watched[path][1] = _look(git.cwd / path)
+    for path in edited:
+        git.attempt("update-index", "--no-skip-worktree", "--", path)
+        del watched[path]
+    if touched or edited:
+        write_atomically(_record(git), json.dumps(watched))
 
 
 def check_none_in_lfs(git: Git, commit: GitId, changed: Sequence[str]) -> None:
@@ -101,14 +106,16 @@ def _find(stores: Sequence[Path], hash: str) -> Path | None:
 
 
 def _fetch(mirror: Mirror) -> None:
-    """Into the mirror, by the user's own `git lfs`, which knows their server and their login."""
-    source, into = mirror.source, ("-c", f"lfs.storage={mirror.path / 'lfs'}")
-    with suppress(GitError):
-        if source.path:
-            source.git(*into, "lfs", "fetch", "origin", mirror.commit)
-        else:
-            remote = ("--git-dir=.", "-c", f"remote.origin.url={source.location}")
-            source.reaching(mirror.git)(*into, *remote, "lfs", "fetch", "origin", mirror.commit)
+    """With the user's login, but in the mirror: `git lfs` writes to the config where it runs."""
+    source, own = mirror.source, mirror.git
+    origin = source.git.ask("config", "remote.origin.url") if source.path else source.location
+    server = source.git.ask("config", "lfs.url") if source.path else None
+    server = server or own.ask("config", f"--blob={mirror.commit}:.lfsconfig", "lfs.url")
+    if origin or server:
+        where = ["-c", f"remote.origin.url={origin or server}"]
+        where += ["-c", f"lfs.url={server}"] if server else []
+        with suppress(GitError):
+            source.reaching(own)(*where, "lfs", "fetch", "origin", mirror.commit)
 
 
 def _record(git: Git) -> Path:

@@ -5,11 +5,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
@@ -30,6 +31,7 @@ from nightcrew.workspace.mounts import CACHE, HISTORY, MOUNTS, check_readable, s
 from nightcrew.workspace.processes import Launch, kill_marked
 from nightcrew.workspace.proxy import Guarded, Proxy
 from nightcrew.workspace.toolchains import (
+    TOOLCHAIN_VARIABLES,
     search_path,
     toolchain_environment,
     toolchain_paths,
@@ -42,6 +44,8 @@ _NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
 _PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _MARK = "NIGHTCREW_COMMAND"
+_LOOK_AGAIN = 60
+"""Seconds after which a toolchain that was installed meanwhile is seen."""
 _WAYS_ON = (
     "Ways on: run nightcrew on Linux, in a VM or container if need be, with unprivileged user "
     "namespaces allowed (on Ubuntu: install the bubblewrap package with its AppArmor profile); or "
@@ -173,17 +177,29 @@ class Sandbox:
 
     @cached_property
     def _shown(self) -> list[str]:
-        asked = set(map(Path, self.settings.read))
+        asked = frozenset(map(Path, self.settings.read))
         try:
             for path in asked:
                 check_readable(path, self.state)
         except BadInput as error:  # By now it is for a person to mend, not for the model.
             raise Unavailable(str(error)) from None
-        needed = [
-            *toolchain_paths(self.variables),
-            *(INTERPRETER if self._gateway("command") else ()),
-        ]
-        return shown(needed, asked, user_home(self.variables).resolve(), self.state)
+        also = INTERPRETER if self._gateway("command") else ()
+        names = ("HOME", *TOOLCHAIN_VARIABLES)
+        variables = tuple((name, self.variables[name]) for name in names if name in self.variables)
+        return _look_around(variables, asked, also, self.state, time.monotonic() // _LOOK_AGAIN)
+
+
+@lru_cache(maxsize=32)
+def _look_around(
+    variables: tuple[tuple[str, str], ...],
+    asked: frozenset[Path],
+    also: tuple[Path, ...],
+    state: Path,
+    period: float,
+) -> list[str]:
+    """It takes longer than most commands do, so one `period` looks only once."""
+    user = user_home(dict(variables)).resolve()
+    return shown([*toolchain_paths(dict(variables)), *also], asked, user, state)
 
 
 @contextmanager

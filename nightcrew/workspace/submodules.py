@@ -53,7 +53,7 @@ def _locations(outer: Mirror, path: str) -> Iterator[str]:
 
 def _beside(source: Repository, relative: str) -> str:
     origin = source.git.ask("config", "remote.origin.url") if source.path else None
-    base = (origin or source.location).rstrip("/")
+    base = (origin or source.location).removesuffix("/.").rstrip("/")
     for part in posixpath.normpath(relative).split("/"):
         if part == "..":
             base = base.rpartition("/")[0] or base.rpartition(":")[0] + ":"

@@ -41,6 +41,7 @@ def catch_up(workspace: Workspace, recipe: Recipe, delivers: bool) -> bool:
         workspace.failed_setup = finished if finished.end != 0 else None
         marker.demands = _new_demands(git, origin, marker.index.tree, setup) if delivers else wanted
         marker.clean = marker.index.tree == snapshot
+        workspace.unsaved_since = None if marker.clean else snapshot
     marker.examined = marker.index.tree
     marker.write(workspace.path)
     return True
@@ -111,7 +112,7 @@ def _borrow_downloads(workspace: Workspace, recipe: Recipe, packages: Path) -> N
     remove_tree(staging)
     staging.mkdir()
     copy_trees([shared / part for part in lent], staging, workspace.git.holding)
-    scrub([staging], recipe.sandbox.setup_secrets.values)
+    scrub([staging], recipe.withheld())
     remove_tree(packages)
     for part in lent:
         (staging / part).rename(own / part)

@@ -87,6 +87,8 @@ class Workspace:
         """Whether `setup` ran again just now, for a changed manifest."""
         self.failed_setup: Finished | None = None
         """How that ended, if it failed."""
+        self.unsaved_since: GitId | None = None
+        """The last snapshot, if the harness itself has changed the files since."""
         self.secrets = sandbox.secrets
         self._lock, self._sandbox, self._halt = lock, sandbox, halt
 
@@ -118,7 +120,7 @@ class Workspace:
 
     def snapshot(self) -> tuple[GitId, bytes | None]:
         """The files as they lie, and a pack of what is new since the last snapshot."""
-        before = self.marker.index.tree
+        before, self.unsaved_since = self.unsaved_since or self.marker.index.tree, None
         after = before if self.marker.clean else self.take()
         self._mark(clean=True)
         return after, None if after == before else pack_between(self.git, before, after)
@@ -128,7 +130,7 @@ class Workspace:
         return self.snapshots.take(rescan)
 
     def restore(self, snapshot: GitId) -> bool:
-        notice_edits(self.git)
+        notice_edits(self.git, towards=snapshot)
         return self.snapshots.restore(snapshot)
 
     def keep(self) -> None:

@@ -1,0 +1,148 @@
+"""Secrets stay out of what the model and the journal see. Every value here is made up."""
+
+import base64
+import random
+import string
+from contextlib import suppress
+
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+from sqlalchemy import create_engine, select
+
+from nightcrew.core.redaction import Secrets, in_file, in_variables
+from nightcrew.journal import schema
+from tests.support.model_server import SUBMIT, Say, plays
+from tests.support.workspaces import Desk
+
+
+def noise(length, alphabet=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+GITHUB = "ghp_" + noise(36)
+KEY = "\n".join(["-----BEGIN RSA " + "PRIVATE KEY-----", noise(64), noise(22) + "==", "-----END"])
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        ("token=", GITHUB, "\n"),
+        ('"a\\n', "github_pat_" + noise(82), '"'),
+        ("", "sk-ant-api03-" + noise(90), ""),
+        ("id ", "AKIA" + noise(16, string.ascii_uppercase), ","),
+        ("aws_secret_access_key = ", noise(40), ""),
+        ("", "xoxb-" + noise(40), ""),
+        ("_authToken=", "npm_" + noise(36), ""),
+        ("", f"eyJ{noise(20)}.eyJ{noise(30)}.{noise(43)}", " "),
+        ("> Authorization: Bearer ", noise(30), "\r\n"),
+        ("amqp://guest:", "p4ss-w0rd", "@queue/"),
+        (KEY[:32], noise(64), "\n-----END"),
+    ],
+)
+def test_a_token_is_known_by_its_shape_and_the_text_round_it_stays(before, secret, after):
+    redacted = Secrets().redact(before + secret + after)
+    marker = redacted.removeprefix(before).removesuffix(after)
+    assert (marker[:10], len(marker)) == ("[redacted:", 17)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task-" + noise(40),
+        "commit " + noise(40, "0123456789abcdef"),
+        "postgres://postgres:postgres@db/ and http://user:${PASSWORD}@host and http://host:8080/a@b",
+        "Authorization: Bearer {token}",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert Secrets(in_file("DB_PASSWORD=postgres\nHOST=user:${PASSWORD}")).redact(text) == text
+
+
+def test_a_known_value_is_found_however_it_is_encoded():
+    variables = {"KEY": 'a/b "c" 12', "INDEX": "https://me:p%40ss-1@host/", "INDEX_USER": "oauth2"}
+    secrets = Secrets(in_variables(variables, variables))
+    forms = ['a/b "c" 12', "a%2Fb%20%22c%22%2012", 'a/b \\"c\\" 12', "p@ss-1", "p%40ss-1"]
+    forms += [base64.b64encode(raw).decode() for raw in (b'a/b "c" 12', b"me:p@ss-1")]
+    assert [secrets.redact(form)[:10] for form in forms] == ["[redacted:"] * len(forms)
+    assert secrets.redact("import oauth2") == "import oauth2"
+
+
+def test_what_looks_secret_in_a_copied_file_is_known():
+    text = f"""export API_KEY="two words 1" # Ours.\r\nPORT=543210\nKEY_FILE=/etc/ssl/a.pem
+        {{"db": {{"password": "json-pw-1"}}}}\nauth:\n  token: yaml-token-1\n{KEY}"""
+    found = {value for _, value in in_file(text)}
+    assert found == {"two words 1", "json-pw-1", "yaml-token-1", noise(64), noise(22) + "=="}
+
+
+PIECES = [GITHUB, KEY, "known-1", "known-12", "://u:", "s3cr3t-pw", "@", "\n", " ", "redacted", "]"]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join))
+def test_redaction_keeps_lines_can_be_repeated_and_can_be_undone_with_the_original(text):
+    secrets = Secrets([("A", "known-1"), ("B", "known-12"), ("C", "redacted:A")])
+    redacted = secrets.redact(text)
+    assert "known-1" not in redacted
+    assert redacted.count("\n") == text.count("\n")
+    assert secrets.redact(redacted) == redacted
+    assert secrets.restore(redacted, text) == text
+
+
+def test_a_diff_that_adds_a_known_secret_is_told_from_one_that_moves_it():
+    secrets = Secrets([("PW", "known-1")])
+    assert secrets.added_by("+a = known-1\n") == "[redacted:PW]"
+    assert secrets.added_by("-a = known-1\n+b = known-1\n c = known-1\n") is None
+
+
+def test_no_part_of_a_secret_is_left_where_a_flood_is_cut(repo):
+    output = Desk(repo).bash(f"yes {GITHUB} | head -n 30000")
+    assert len({line for line in output.splitlines() if "left out" not in line}) == 1
+
+
+def stored(crew):
+    engine = create_engine(f"sqlite:///{crew.home / 'journal.db'}")
+    with engine.connect() as connection:
+        for data in connection.scalars(select(schema.blobs.c.data)):
+            with suppress(zstandard.ZstdError):  # A request is stored as a difference.
+                yield zstandard.decompress(data)
+    engine.dispose()
+
+
+def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, model):
+    copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
+    repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
+    (repo.path / ".env.test").write_text(f"APP_SECRET={copied}\n")
+    marker = Secrets().redact(GITHUB)
+    calls = [
+        ("bash", {"command": "for i in $(seq 2000); do cat .env.test; done"}),
+        (
+            "bash",
+            {"command": "grep -c redacted:APP_SECRET /outputs/*; grep --color=always 0p .env*"},
+        ),
+        ("run_tests", {}),
+        *(("read_file", {"path": path}) for path in (".env.test", "a.py", "b.py")),
+        ("edit_file", {"path": "a.py", "old": f'N = "{marker}"', "new": f'N = b"{marker}"'}),
+        ("write_file", {"path": "b.py", "content": f"# {marker}\n"}),
+    ]
+    model.respond = plays(Say(calls), SUBMIT)
+    sandbox = {"copy_files": [".env.test"], "setup_secrets": ["INDEX_TOKEN"]}
+    setup = 'test -n "$INDEX_TOKEN" && grep -q APP .env.test'
+    night.run(setup=setup, test="cat .env.test", sandbox=sandbox, env={"INDEX_TOKEN": index})
+
+    results = model.of("coder")[1].results
+    assert results[1].startswith("2000\nAPP_SECRET=[redacted:APP_SECRET]\n")
+    assert results[4] == f'1\tTOKEN = "{marker}"'
+    assert GITHUB[:8] not in "".join(results)
+    assert night.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
+    assert night.delivered("b.py") == f"# {GITHUB}\n"
+    assert ".env.test" not in repo.files(night.branch())
+
+    night.id += "-failing"
+    night.run(code=1, setup="echo denied: $INDEX_TOKEN; exit 1", env={"INDEX_TOKEN": index})
+    assert "denied: [redacted:INDEX_TOKEN]" in str(night.status())
+    seen = b"".join([*stored(night.crew), *(request.text.encode() for request in model.requests)])
+    assert b"[redacted:APP_SECRET]" in b"".join(stored(night.crew))
+    for secret in (copied, index):
+        assert secret[:8].encode() not in seen
+        assert secret[-8:].encode() not in seen

@@ -1,0 +1,206 @@
+"""What `setup` is trusted with, what it leaves, and when it runs again."""
+
+import os
+import socket
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.manifests import demands, is_manifest
+from nightcrew.workspace.building import SetupFailed
+from nightcrew.workspace.cache import discard_pristine
+from nightcrew.workspace.copied import place_copied, read_copied
+from nightcrew.workspace.git import Git
+from tests.support.model_server import SUBMIT, bash, plays
+from tests.support.workspaces import PATIENCE, Desk
+
+TOKEN = "made-up-1ndex-token"
+INSTALL = "mkdir -p .venv; cp requirements.txt .venv/installed"
+
+
+@pytest.fixture
+def spying():
+    """A `setup` that installs, and notes in `.venv/log` what it was trusted with."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"""{INSTALL}
+            (: <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2>/dev/null && had=network
+            echo "[$had${{INDEX_TOKEN:+ secret}}]" >> .venv/log
+            mkdir -p $PIP_CACHE_DIR $GOMODCACHE
+            cat requirements.txt | tee -a $PIP_CACHE_DIR/seen >> $GOMODCACHE/seen
+            cp $PIP_CACHE_DIR/seen .venv/cached
+        """
+
+
+def trusted_desk(repo, setup, **sandbox):
+    repo.commit({"requirements.txt": "one\n"})
+    variables = {"INDEX_TOKEN": TOKEN}
+    return Desk(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
+
+
+def in_copy(desk, command):
+    with desk.open("test", fresh=True) as workspace:
+        assert not workspace.failed_setup
+        return workspace.bash(command, PATIENCE).output.decode()
+
+
+def cached(desk):
+    return [path.read_text() for path in desk.home.path.glob("caches/*/*/*/seen")]
+
+
+@pytest.mark.parametrize("hosts", [(), ("localhost:1",)], ids=["offline", "with hosts"])
+def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts):
+    desk = trusted_desk(repo, spying, allow_hosts=hosts)
+    assert desk.bash("cat $GOMODCACHE/seen") == "one\n"
+    desk.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
+    assert (desk.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
+    assert in_copy(desk, "cat $GOMODCACHE/seen") == "one\n"
+    desk.lose_workspaces()
+    assert desk.bash("cat .venv/cached") == "one\none\n"
+
+
+def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(repo, spying):
+    desk = trusted_desk(repo, spying)
+    desk.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
+    assert desk.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
+    expected = "[network secret]\n[]\ntwo\none\ntwo\n"
+    look = "cat .venv/log .venv/installed .venv/cached"
+    assert [desk.bash(look), desk.bash(look), in_copy(desk, look)] == [expected] * 3
+    assert cached(desk) == ["one\n"] * 2
+    desk.bash("git checkout -q requirements.txt")
+    assert desk.bash("cat .venv/log .venv/installed app.py") == "[network secret]\none\n2\n"
+
+
+def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_tested(repo):
+    repo.commit({"uv.lock": "one\n"})
+    setup = "grep -q one requirements.txt || tee uv.lock app.py stray < requirements.txt"
+    desk = trusted_desk(repo, setup)
+    desk.bash("echo two > requirements.txt")
+    assert in_copy(desk, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
+    desk.bash(":")
+    two = b"two\n"
+    assert desk.delivered() == {"app.py": b"VALUE = 1\n", "requirements.txt": two, "uv.lock": two}
+
+
+def test_a_manifest_that_cannot_be_installed_goes_back_to_the_coder(night, repo, model):
+    repo.commit({"requirements.txt": "one\n"})
+    setup = f"! grep missing requirements.txt | tr a-z A-Z | grep . || exit 1; {INSTALL}"
+    bad, good = (bash(f"echo {name} > requirements.txt") for name in ("missing", "two"))
+    model.respond = plays(bad, SUBMIT, good, SUBMIT)
+    night.run(setup=setup, test="cmp requirements.txt .venv/installed")
+    assert "MISSING" in model.of("coder")[2].text
+    assert night.delivered("requirements.txt") == "two\n"
+
+
+def followed(desk, repo, task, files):
+    """Workspaces for a task that stands on these changes, as earlier tasks' work."""
+    repo.commit(files)
+    commit = repo.git("rev-parse", "HEAD").strip()
+    pack = Git(repo.path)("pack-objects", "--revs", "--stdout", input=f"{commit}\n".encode())
+    recipe = replace(desk.workspaces.recipe, mirror=desk.mirror.extended(commit, lambda: pack))
+    return replace(desk.workspaces, task=task, recipe=recipe)
+
+
+def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
+    desk = trusted_desk(repo, spying + "\n! grep -q three requirements.txt")
+    look = "cat .venv/log .venv/installed app.py; git status --short; git rev-list --count HEAD"
+    links = [
+        ({"app.py": "2\n"}, "[network secret]\none\n2\n3\n"),
+        ({"requirements.txt": "two\n"}, "[network secret]\n[]\ntwo\n2\n4\n"),
+    ]
+    for number, (files, expected) in enumerate(links):
+        workspaces = followed(desk, repo, f"task-{number}", files)
+        for name in ("coder", "test"):
+            with workspaces.open(name, None, list) as workspace:
+                assert workspace.bash(look, PATIENCE).output.decode() == expected
+                assert workspace.snapshot() == (repo.git("rev-parse", "HEAD^{tree}").strip(), None)
+        discard_pristine(workspaces.root, keep={desk.mirror.commit})
+    broken = followed(desk, repo, "last", {"requirements.txt": "three\n"})
+    with pytest.raises(SetupFailed), broken.open("coder", None, list):
+        pass
+    assert cached(desk) == ["one\n"] * 2
+
+
+def test_a_secret_that_setup_writes_down_is_not_left_for_the_agent(repo):
+    places = "~/.netrc .npmrc app.py /tmp/log /cache/modules/origin"
+    desk = trusted_desk(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
+    assert desk.bash(f"cat {places}; echo $INDEX_TOKEN") == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
+    assert TOKEN.encode() not in desk.saved()["app.py"]
+
+
+def test_a_setup_secret_that_is_not_set_is_named(repo):
+    with pytest.raises(BadInput, match="NOT_SET is not set"):
+        Desk(repo, ":", setup_secrets=("NOT_SET",))
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [("absent", "not a file"), ("app.py", "is tracked"), ("big", "over 1 MB"), ("link/x", "link")],
+)
+def test_a_file_that_cannot_be_copied_is_refused(repo, tmp_path, name, why):
+    (repo.path / "big").write_bytes(bytes(2**20 + 1))
+    (repo.path / "link").symlink_to(tmp_path)
+    (tmp_path / "x").touch()
+    with pytest.raises(BadInput, match=why):
+        place_copied(read_copied(repo.path, [name]), repo.path, tracked=["app.py"])
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "matters"),
+    [
+        ("pyproject.toml", "[project]\nversion='1'", "[project]\nversion='2'\n[tool.ruff]", False),
+        ("pyproject.toml", "", "[dependency-groups]\ndev=['a']", True),
+        ("pyproject.toml", "", "[broken", True),
+        ("web/package.json", "{}", '{"scripts": {"lint": "x"}}', False),
+        ("web/package.json", "[]", '{"devDependencies": {"a": "1"}}', True),
+        ("setup.cfg", "", "[flake8]\nmax=1", False),
+        ("setup.cfg", "", "[options]\ninstall_requires=a", True),
+        ("requirements/dev.txt", "a", "b", True),
+        ("named.txt", "a", "b", True),
+        ("notes.txt", "a", "b", False),
+        ("tests/fixtures/app/go.mod", "a", "b", False),
+        ("crates/a/Cargo.toml", "a", "b", True),
+    ],
+)
+def test_only_a_change_to_what_is_installed_calls_for_setup(path, old, new, matters):
+    differs = demands(path, old.encode()) != demands(path, new.encode())
+    assert (is_manifest(path, "pip install -r named.txt") and differs) == matters
+
+
+def test_toolchains_in_the_home_run_and_the_credentials_beside_them_stay_hidden(repo, tmp_path):
+    user, node = tmp_path / "user", ".nvm/versions/node/v22"
+    python, venv = ".local/share/uv/python/cpython-3.99", ".local/share/uv/tools/poetry"
+    pnpm = ".npm-global/lib/node_modules/pnpm"
+    programs = {  # Each prints a file that lies elsewhere in its installation.
+        ".pyenv/shims/pypy": ".pyenv/versions/9/name",
+        f"{node}/bin/node": f"{node}/lib/name",
+        f"{python}/bin/python3.99": f"{python}/lib/name",
+        f"{venv}/bin/poetry": f"{venv}/lib/name",
+        f"{pnpm}/bin/pnpm": f"{pnpm}/dist/name",
+        "sdk/go/bin/go": "sdk/go/lib/name",
+        ".cargo/bin/cargo": ".rustup/toolchains/stable/name",
+    }
+    secrets = [".cargo/credentials.toml", f"{node}/etc/npmrc", f"{venv}/pip.conf", ".npmrc"]
+    secrets += [".local/share/uv/credentials/credentials.toml", ".npm-global/etc/npmrc"]
+    files = {f"{venv}/pyvenv.cfg": "", f"{python}/bin/python3": ""} | dict.fromkeys(secrets, TOKEN)
+    for program, data in programs.items():
+        files |= {program: f"#!/bin/sh\ncat {user / data}\n", data: f"{program}\n"}
+    for name, text in files.items():
+        (user / name).parent.mkdir(parents=True, exist_ok=True)
+        (user / name).write_text(text)
+        (user / name).chmod(0o755)
+    links = {".local/bin/poetry": f"{user / venv}/bin/poetry"}
+    for link, target in (
+        links | {".npm-global/bin/pnpm": "../lib/node_modules/pnpm/bin/pnpm"}
+    ).items():
+        (user / link).parent.mkdir()
+        (user / link).symlink_to(target)
+    on_path = [".pyenv/shims", f"{node}/bin", ".local/bin", ".npm-global/bin", "sdk/go/bin"]
+    path = os.pathsep.join(str(user / folder) for folder in [*on_path, ".cargo/bin"])
+    unset = dict.fromkeys(("RUSTUP_HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR"), "")
+    desk = Desk(repo, variables={"HOME": str(user), "PATH": path} | unset)
+
+    assert desk.bash("; ".join(p.rpartition("/")[2] for p in programs)).split() == list(programs)
+    assert desk.attempt(f"grep -rs {TOKEN} {user}").output == b""
+    assert len(subprocess.check_output(["grep", "-rl", TOKEN, user]).split()) == len(secrets)
