@@ -37,6 +37,8 @@ class Briefing:
         system = self._prompts.render(
             role,
             sealed=settings.sandbox.kind == "bubblewrap",
+            hosts=settings.sandbox.allow_hosts,
+            ports=settings.sandbox.forward_ports,
             setup=settings.setup,
             command_limit=format_duration(settings.timeouts.command),
             guide=self._read(task.start.guide, min(_GUIDE, self._room // 2)),

@@ -6,6 +6,7 @@ from temporalio import activity
 
 from activities.context import context
 from activities.job import Job
+from activities.publishing import take_in_pushes
 from activities.stepping import in_thread, take_step
 from nightcrew.core.commits import commit_message, partial_commit_message
 from nightcrew.core.events import Banked, Delivered, Outdated, TaskShelved
@@ -54,6 +55,7 @@ def _push(job: Job, bench: Bench, commit: GitId, branch: str) -> None:
 
 
 def _deliver(job: Job) -> Done | Failure:
+    take_in_pushes(job)
     task, branch = job.task, branch_name(job.run.id, job.task.id)
     tip = job.repository.tip(branch)
     known = task.tip if tip else None

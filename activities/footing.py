@@ -2,6 +2,7 @@
 
 from activities.context import context
 from activities.job import Job
+from activities.publishing import published_base
 from nightcrew.core.commits import commit_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.evidence import Followed, Footing
@@ -15,7 +16,7 @@ from nightcrew.workspace.packs import unpack
 
 def base_tip(job: Job) -> GitId:
     base = job.run.pins.base
-    tip = job.repository.tip(base)
+    tip = published_base(job) or job.repository.tip(base)
     if tip is None and job.run.settings.deliver == "merge":
         raise BadInput(f"The base branch {base} is gone from {job.repository.location}.")
     return job.mirror_at(tip).commit if tip else _trusted(job.mirror)

@@ -6,6 +6,7 @@ from activities.delivery import bench_with_change, commit_change, push_failure
 from activities.footing import base_tip, find_footing
 from activities.job import Job
 from activities.prepare import prepare_on
+from activities.publishing import take_in_pushes
 from activities.stepping import in_thread, take_step
 from activities.submitting import describe_change
 from nightcrew.core.events import Merged, Outdated, Synced
@@ -57,6 +58,7 @@ def _merge(job: Job) -> Done | Failure:
 
 
 def _sync(job: Job) -> Done:
+    take_in_pushes(job)
     task, newest = job.task, base_tip(job)
     footed, footing = find_footing(job) if task.spec.after else (None, None)
     if job.run.fork and task.start and task.start.footing:  # It stays on the work that it found.

@@ -13,7 +13,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Prepared
 from nightcrew.core.evidence import Footing
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import one_line
+from nightcrew.core.text import listed, one_line
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git import nul_split
 from nightcrew.workspace.mirror import Mirror
@@ -40,14 +40,15 @@ def prepare_on(job: Job, mirror: Mirror, footing: Footing | None) -> Prepared:
     with job.workspaces_on(mirror).open("coder", None, list) as workspace:
         base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
-        guide = _guide(workspace)
+        guide, absent = _guide(workspace), workspace.marker.absent
+    missing = f"\nMissing here: {listed(absent, 20)}" if absent else ""
     return Prepared(
         task=job.task.id,
         commit=mirror.commit,
         snapshot=snapshot,
         pack=job.keep(pack) if pack else None,
         guide=job.keep(guide) if guide else None,
-        listing=job.keep(_listing(mirror)),
+        listing=job.keep(_listing(mirror) + missing),
         footing=footing,
         litter=job.task.start.litter if job.task.start else (),
     )

@@ -9,6 +9,7 @@ from nightcrew.core.evidence import Change
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench
+from nightcrew.workspace.lfs import check_none_in_lfs
 
 
 def submit(job: Job, summary: str) -> Submitted:
@@ -16,14 +17,19 @@ def submit(job: Job, summary: str) -> Submitted:
     task = job.task
     assert task.start and task.snapshot
     with open_bench(job.mirror, job.packs()) as bench:
-        _check_no_submodule_is_edited(job, bench.git.changed(task.start.snapshot, task.snapshot))
+        changed = bench.git.changed(task.start.snapshot, task.snapshot)
+        _check_no_submodule_is_edited(job, changed)
+        check_none_in_lfs(bench.git, bench.base, changed)
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         if tree == bench.git.tree_of(bench.base):
             raise BadInput(
                 "There is nothing to submit: no file that would be delivered has changed. "
                 "If no change is needed, call `give_up` and say why."
             )
-        if task.conflicts and re.search(rb"(?m)^\+(<{7} yours|>{7} theirs)", bench.diff(tree)):
+        diff = bench.readable_diff(tree)
+        if secret := job.secrets.added_by(diff):
+            raise BadInput(f"The change holds the secret {secret}. Take it out.")
+        if task.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
             raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
         earlier = task.shift_rounds[-1].change.snapshot if task.shift_rounds else None
         revision = bench.stat(earlier or task.start.snapshot, task.snapshot)

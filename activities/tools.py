@@ -24,6 +24,7 @@ from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, decode_output, encodable, listed
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
+from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
 _RESULT_CHARACTERS = 20_000
@@ -188,6 +189,8 @@ class _ToolCall:
         with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
             if workspace.rebuilt:
                 self.remarks.append(_REBUILT)
+            if workspace.set_up_again:
+                self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.start
             junit = job.run.settings.tests.junit
             workspace.snapshots.leave_out(task.start.litter, [f"/{junit}"] if junit else [])
@@ -205,3 +208,11 @@ class _ToolCall:
             self.left_out = left_out
             if left_out:
                 self.remarks.append(f"These cannot be saved or delivered: {'; '.join(left_out)}")
+
+
+def _after_setup(failed: Finished | None) -> str:
+    said = "A manifest changed, so `setup` ran again before this call"
+    if not failed:
+        return f"{said}."
+    output = decode_output(failed.output).strip()[-2_000:]
+    return f"{said}, and it {failed.ending}. The tests fail until it works:\n{output}"

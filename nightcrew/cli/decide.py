@@ -173,8 +173,9 @@ def _review_of(id: str, task: str) -> str:
     from nightcrew.core.decisions import find_task
     from nightcrew.github.reviews import review_message
 
-    run = Session().journal.run(id)
-    say(message := review_message(run, find_task(run, task), os.environ), "dim")
+    run = (session := Session()).journal.run(id)
+    variables = {**session.hand_over(id, run.pins, path=False), **os.environ}
+    say(message := review_message(run, find_task(run, task), variables), "dim")
     return message
 
 

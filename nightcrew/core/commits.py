@@ -3,6 +3,7 @@
 import textwrap
 
 from nightcrew.core.doubts import doubts
+from nightcrew.core.references import defused
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import clip, count, one_line, printable
 
@@ -42,4 +43,7 @@ def _message(run: Run, task: Task, subject: str, body: str, *remarks: str) -> st
     )
     wrapped = [textwrap.fill(printable(remark), _SUBJECT_WIDTH) for remark in remarks]
     paragraphs = [subject, body, f"The brief:\n{brief}", *wrapped, trailers]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
+    message = "\n\n".join(filter(None, paragraphs)) + "\n"
+    # On GitHub, a commit that quotes "fixes #7" closes that issue.
+    on_github = run.settings.deliver == "pull-request" or task.spec.issue
+    return defused(message) if on_github else message

@@ -84,6 +84,8 @@ class PullRequest(Value):
     number: int
     url: str
     base: str
+    commit: GitId | None = None
+    """What was pushed for it."""
 
 
 class Round(Value):

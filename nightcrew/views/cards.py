@@ -45,8 +45,8 @@ def answers(run: Run, request: RequestOpened) -> Commands:
         case "provider":
             return Commands(
                 [
-                    (f"nightcrew resume {id}", "once the key or the credit is mended"),
-                    (reload, "go on with another model"),
+                    (f"nightcrew resume {id}", "once the cause is mended"),
+                    (reload, "go on with other settings, such as another model"),
                     decline,
                 ]
             )

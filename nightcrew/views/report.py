@@ -12,6 +12,7 @@ from nightcrew.core.spend import format_usd
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
 from nightcrew.journal.store import Journal
+from nightcrew.views.alerts import alerts_of
 from nightcrew.views.bill import cost, invoice
 from nightcrew.views.cards import answers, run_argument
 from nightcrew.views.evidence import base_state, last_lines, new_tests, review
@@ -61,7 +62,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
     page += [Heading("The bill"), invoice(run)]
     if run.total.unpriced and run.total.usd:
         page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
-    return page
+    return page + [Paragraph(f"Flagged: {alert.summary}") for alert in alerts_of(journal, run)]
 
 
 def _standing(run: Run) -> Iterator[Block]:
@@ -147,7 +148,7 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         commands.append((f"{take} {task.branch}", "take it"))
     if task.status == "shelved":
         commands.append(
-            (f"nightcrew log {run_argument(run)} --task {task.id}", "see what happened")
+            (f"nightcrew trace {run_argument(run)} --task {task.id}", "see what happened")
         )
         commands.append(
             (f"nightcrew retry {both}", "carry on; add --reload-config after mending a setting")
