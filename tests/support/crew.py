@@ -16,16 +16,18 @@ from nightcrew.service.control import ask
 from nightcrew.service.record import Question
 from nightcrew.views.log import as_json
 from nightcrew.views.status import view_run
+from tests.support.launcher import launch
 
 NIGHTCREW = str(Path(sys.executable).with_name("nightcrew"))
 _IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
 
 
 def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    deadline, cost = time.monotonic() + seconds, time.thread_time()
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(min(0.05 + 4 * (time.thread_time() - cost), 0.5))  # Leave the cores to the work.
+        cost = time.thread_time()
     return result
 
 
@@ -86,14 +88,7 @@ class Crew:
 
     def __call__(self, *args, code=0, cwd=None, env=None):
         """Run a command, and require this exit code unless it is None."""
-        done = subprocess.run(
-            [NIGHTCREW, *map(str, args)],
-            cwd=cwd or self.home.parent,
-            env=self.env | (env or {}),
-            capture_output=True,
-            text=True,
-            timeout=280,
-        )
+        done = launch([*map(str, args)], cwd or self.home.parent, self.env | (env or {}))
         assert code in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout}{done.stderr}"
         )
