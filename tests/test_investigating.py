@@ -16,6 +16,8 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from nightcrew.core.events import RunPruned
+from nightcrew.core.messages import Call, Reply, Result, System, ToolDefinition
+from nightcrew.views.wire import Said, read_body
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo
 from tests.support.looking import Reader, nodes
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, refuse
@@ -133,6 +135,26 @@ def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, loo
     )
     assert messages[9]["tokens"] > 0.95 * grown
     assert not look.json("context", night.id, "job@3")["jumps"]
+
+
+def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole():
+    tool = ToolDefinition(name="bash", description="Run it.", parameters={})
+    call = Call(id="1", tool="bash", arguments='{"command": "ls"}')
+    conversation = [
+        System(text="Be brief.", tools=(tool,)),
+        Reply(text="Looking.", calls=(call,)),
+        Result(call="1", tool="bash", text="app.py"),
+    ]
+    messages = [message.model_dump() for message in conversation]
+    messages.append({"role": "user", "content": [{"type": "hologram"}]})
+
+    assert read_body(json.dumps({"messages": messages}).encode()).messages == [
+        Said("tools", json.dumps(tool.model_dump())),
+        Said("system", "Be brief."),
+        Said("assistant", 'Looking.\n-> bash {"command": "ls"}'),
+        Said("result", "app.py", about="bash ls"),
+        Said("user", '{"type": "hologram"}'),
+    ]
 
 
 def test_a_diff_puts_the_message_that_grew_first(look, one):

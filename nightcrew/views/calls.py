@@ -30,10 +30,13 @@ class ModelCall:
         return self.intent.step.partition(".")[0]
 
     @property
+    def answer(self) -> e.ModelReplied | e.Compacted | None:
+        return self.outcome if isinstance(self.outcome, e.ModelReplied | e.Compacted) else None
+
+    @property
     def input_tokens(self) -> int | None:
-        """As the provider counted them."""
-        counted = isinstance(self.outcome, e.ModelReplied | e.Compacted) and self.outcome
-        return counted.spend.input_tokens if counted and not counted.estimated else None
+        """As they stand on the bill, if the call was answered."""
+        return self.answer.spend.input_tokens if self.answer else None
 
 
 def model_calls(journal: Journal, run: Run, task: str, last_turn: int) -> list[ModelCall]:

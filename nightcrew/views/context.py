@@ -118,7 +118,7 @@ def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextV
         model=call.intent.model,
         error=call.outcome.error if isinstance(call.outcome, e.StepFailed) else None,
         tokens=sum(message.tokens for message in messages),
-        estimated=call.input_tokens is None,
+        estimated=call.answer is None or call.answer.estimated,
         size=len(raw),
         sha256=hashlib.sha256(raw).hexdigest(),
         settings=body.settings,
@@ -183,9 +183,7 @@ def _jumps(calls: list[ModelCall], messages: Sequence[MessageView]) -> Iterator[
     growth = Growth()
     for call in calls:
         new = by_turn.get(call.turn, [])
-        replied = isinstance(call.outcome, e.ModelReplied) and call.outcome
-        size = replied.spend.input_tokens if replied else messages[-1].total
-        added, sudden = growth.take(call.intent.step, size)
+        added, sudden = growth.take(call.intent.step, call.input_tokens or messages[-1].total)
         if added and sudden and new:
             largest = max(new, key=lambda message: message.tokens)
             yield Jump(turn=call.turn, tokens=added, message=largest.number)
