@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from nightcrew.core.hosts import Host, may_lead_to
@@ -18,7 +19,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.web import serving, set_public_url
 from nightcrew.service.guarded import guarded_hosts
 from nightcrew.service.record import read_record
-from tests.support.crew import Night, Repo
+from tests.support.crew import Night, Repo, wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.postgres import postgres, postgres_programs
 from tests.support.workspaces import Desk
@@ -125,6 +126,15 @@ def test_only_the_listed_ports_are_forwarded_and_a_dead_one_is_explained(repo, s
     assert results == ["got /", "got /", "failed", "failed", "failed"]
     assert remark.endswith(f"cannot reach localhost:{dead.port}: nothing listens there.]")
     assert not other.seen
+
+
+def test_a_commands_last_words_get_through_and_nothing_stays_open(repo, site):
+    port = (ours := site()).port
+    desk = Desk(repo, variables={"PATH": "/usr/bin"}, forward_ports=(port,))
+    send = f"printf 'GET / HTTP/1.0\\r\\n\\r\\n' > /dev/tcp/127.0.0.1/{port}"
+    desk.bash(f"for i in 1 2 3 4; do {send}; done")
+    wait_for(lambda: len(ours.seen) == 4)
+    assert not [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port]
 
 
 def test_the_hosts_own_proxy_is_used_with_a_login_that_commands_never_see(repo, site, monkeypatch):

@@ -39,6 +39,7 @@ KEY = "\n".join(["-----BEGIN RSA " + "PRIVATE KEY-----", noise(64), noise(22) + 
         ("> Authorization: Bearer ", noise(30), "\r\n"),
         ("amqp://guest:", "p4ss-w0rd", "@queue/"),
         (KEY[:32], noise(64), "\n-----END"),
+        (KEY[:31] + "\\n", noise(28), "\\n-----END"),
     ],
 )
 def test_a_token_is_known_by_its_shape_and_the_text_round_it_stays(before, secret, after):

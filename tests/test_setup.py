@@ -90,6 +90,7 @@ def test_a_manifest_that_cannot_be_installed_goes_back_to_the_coder(night, repo,
     model.respond = plays(bad, SUBMIT, good, SUBMIT)
     night.run(setup=setup, test="cmp requirements.txt .venv/installed")
     assert "MISSING" in model.of("coder")[2].text
+    assert "sandbox.allow_hosts, which lists none" in model.of("coder")[2].text
     assert night.delivered("requirements.txt") == "two\n"
 
 

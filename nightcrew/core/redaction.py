@@ -20,7 +20,7 @@ _TOKENS = (
     r"(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|ya29\.[\w-]{30,}",
     r"xox[abeprs]-[A-Za-z0-9-]{20,}|[sr]k_(?:live|test)_[A-Za-z0-9]{20,}",
     r"npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|SG\.[\w-]{20,99}\.[\w-]{40,}",
-    r"eyJ[\w-]{10,2000}\.eyJ[\w-]{10,20000}\.[\w-]{10,}",
+    r"(?<![_-])eyJ[\w-]{10,2000}\.eyJ[\w-]{10,20000}\.[\w-]{10,}",
 )
 _SHAPES = (
     # A token may also follow an escape, as it does in a quoted string or a URL.
@@ -29,8 +29,10 @@ _SHAPES = (
     re.compile(r"(?i)authorization[\"']?: *[\"']?(?:bearer|basic|token) ([\w.~+/=-]{20,})"),
     re.compile(r"(?i)secret_access_key[\"']? *[=:] *[\"']?([A-Za-z0-9/+]{40})"),
 )
-_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY.{0,13000}?(?:-----END|\Z)")
-_KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{60,}={0,2}|(?<!\\)[A-Za-z0-9+/]{16,}={1,2}")
+_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?:(?!-----END).){0,13000}-?")
+_KEY_LINE = re.compile(
+    r"(?<!\\)[A-Za-z0-9+/]{60,}={0,2}|(?<!\\)[A-Za-z0-9+/]{16,}(?:={1,2}|(?=(?:\s|\\n)+-\Z))"
+)
 _SECRET_NAME = re.compile(r"(?i)secret|token|passw|pwd|pass$|key$|credential|auth$|salt$|dsn$")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100})["']?[ \t]*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|([^\s,{\[][^\s,]*))"""

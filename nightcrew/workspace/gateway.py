@@ -7,6 +7,7 @@ nothing that decides runs where the agent does.
 
 import asyncio
 import os
+import select
 import socket
 import sys
 import threading
@@ -35,6 +36,10 @@ socket.send_fds(socket.socket(fileno=channel), [b"."], [server.fileno() for serv
 _FIRST_PROXY_PORT = 61_080  # Above those that the kernel hands out.
 _MOST_CONNECTIONS = 128
 """Each costs the worker two descriptors. More wait their turn."""
+_MOST_LISTENERS = 253  # What Linux lets one message carry.
+_LAST_WORDS = 2.0
+"""Seconds for which what a command sent just before its end is still passed on."""
+_PAUSE = 0.005
 
 
 @dataclass(frozen=True)
@@ -66,43 +71,44 @@ class Gateway:
         """The command that the sandbox must run first, and the descriptor that it needs."""
         ports = [*self._forwarded, *([self._proxy_port] if self.proxy.allowed else [])]
         ours, theirs = socket.socketpair()
-        with ours, theirs, closing(asyncio.new_event_loop()) as loop:
-            serving = loop.create_task(self._serve(ours))
-            thread = threading.Thread(target=_run_out, args=(loop, serving), daemon=True)
+        with ours, theirs:
+            thread = threading.Thread(target=asyncio.run, args=[self._serve(ours)], daemon=True)
             thread.start()
             try:
                 arguments = map(str, [theirs.fileno(), *ports])
                 yield [str(_PYTHON), "-IS", "-c", _LISTEN, *arguments], theirs.fileno()
             finally:
-                loop.call_soon_threadsafe(serving.cancel)
+                theirs.shutdown(socket.SHUT_WR)
                 thread.join()
 
     async def _serve(self, channel: socket.socket) -> None:
-        loop, handed = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(channel, handed.set)
-        await handed.wait()
-        loop.remove_reader(channel)
-        room = asyncio.Semaphore(_MOST_CONNECTIONS)
+        """The channel brings the listeners, and ends when the command has."""
+        await _readable(channel)
+        answering: set[asyncio.Task[None]] = set()
         with ExitStack() as stack:
-            descriptors = socket.recv_fds(channel, 1, 250)[1]
+            descriptors = socket.recv_fds(channel, 1, _MOST_LISTENERS)[1]
             listeners = [stack.enter_context(socket.socket(fileno=fd)) for fd in descriptors]
-            async with asyncio.TaskGroup() as tasks:
-                for listener in listeners:
-                    tasks.create_task(self._accept(listener, room, tasks))
+            accepting = [asyncio.create_task(self._accept(each, answering)) for each in listeners]
+            await _readable(channel)
+            for _ in range(int(_LAST_WORDS / _PAUSE)):
+                if not answering and not any(map(_is_awaited, listeners)):
+                    break
+                await asyncio.sleep(_PAUSE)
+            for task in [*accepting, *answering]:
+                task.cancel()
+            await asyncio.gather(*accepting, *answering, return_exceptions=True)
 
-    async def _accept(
-        self, listener: socket.socket, room: asyncio.Semaphore, tasks: asyncio.TaskGroup
-    ) -> None:
+    async def _accept(self, listener: socket.socket, answering: set[asyncio.Task[None]]) -> None:
         listener.setblocking(False)
         while True:
-            connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-            try:
-                await room.acquire()
-            except asyncio.CancelledError:
-                connection.close()
-                raise
-            answering = tasks.create_task(self._answer(connection, listener.getsockname()[1]))
-            answering.add_done_callback(lambda _: room.release())
+            await _readable(listener)
+            if len(answering) < _MOST_CONNECTIONS:
+                with suppress(OSError):
+                    connection, port = listener.accept()[0], listener.getsockname()[1]
+                    answering.add(task := asyncio.create_task(self._answer(connection, port)))
+                    task.add_done_callback(answering.discard)
+                    continue
+            await asyncio.sleep(_PAUSE)
 
     async def _answer(self, connection: socket.socket, port: int) -> None:
         with suppress(OSError):
@@ -114,7 +120,16 @@ class Gateway:
                     await self.proxy.serve(client)
 
 
-def _run_out(loop: asyncio.AbstractEventLoop, serving: asyncio.Task[None]) -> None:
-    with suppress(asyncio.CancelledError):
-        loop.run_until_complete(serving)
-    loop.run_until_complete(asyncio.sleep(0))  # Closed connections let go on the next turn.
+async def _readable(source: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(source, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(source)
+
+
+def _is_awaited(listener: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(listener, select.POLLIN)
+    return bool(poll.poll(0))

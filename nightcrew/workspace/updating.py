@@ -5,6 +5,7 @@ an agent does: no host network, no secret, and only a copy of the download cache
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from nightcrew.core.manifests import demands, is_manifest
@@ -17,6 +18,11 @@ from nightcrew.workspace.packs import pack_between, unpack
 from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.scrubbing import scrub
 from nightcrew.workspace.workspace import Workspace
+
+_NO_NETWORK = (
+    b"\n[sandbox: After a change to a manifest, `setup` reaches only the hosts in "
+    b"sandbox.allow_hosts, which lists none.]"
+)
 
 
 def catch_up(workspace: Workspace, recipe: Recipe, delivers: bool) -> bool:
@@ -94,6 +100,8 @@ def _set_up_again(
     if recipe.sandbox.sealed:
         remove_tree(packages)
         packages.mkdir(exist_ok=True)
+        if finished.end != 0 and not recipe.sandbox.settings.allow_hosts:
+            finished = replace(finished, output=finished.output + _NO_NETWORK)
 
     after = workspace.take()
     new = set(git.changed(before, after, "A"))

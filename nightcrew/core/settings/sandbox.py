@@ -31,7 +31,7 @@ class SandboxSettings(Value):
     kind: Literal["bubblewrap", "none"] = "bubblewrap"
     read: tuple[Text, ...] = ()
     env: dict[Variable, Annotated[str, BeforeValidator(number_as_text)]] = Field(default={})
-    allow_hosts: Annotated[tuple[_Host, ...], Field(max_length=100)] = ()
+    allow_hosts: Annotated[tuple[_Host, ...], Field(max_length=75)] = ()
     forward_ports: Annotated[tuple[_Port, ...], Field(max_length=50)] = ()
     setup_secrets: tuple[Variable, ...] = ()
     copy_files: Annotated[tuple[_Copied, ...], Field(max_length=50)] = ()
