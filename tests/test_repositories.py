@@ -153,16 +153,6 @@ def add_submodule(repo, library, path):
     repo.git("commit", "-q", "-m", "Add a library")
 
 
-def test_tests_see_a_submodule_and_an_edit_in_it_is_refused_at_submit(night, repo, model, tmp_path):
-    add_submodule(repo, Repo(tmp_path / "library", {"code": "theirs\n"}).path, "lib")
-    (repo.path / "lib/code").write_text("not committed\n")
-    undo = bash("git -C lib checkout code")
-    model.respond = plays(bash("echo new | tee new.txt lib/code"), SUBMIT, undo, SUBMIT)
-    night.run(setup="git submodule update --init", test="grep theirs lib/code")
-    assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
-    assert repo.git("diff", "--name-only", "main", night.branch()) == "new.txt\n"
-
-
 def test_submodules_that_the_checkout_lacks_are_fetched_or_else_named(repo, tmp_path):
     library, gone = Repo(tmp_path / "library"), Repo(tmp_path / "gone")
     add_submodule(library, Repo(tmp_path / "inner", {"deep": "nested\n"}).path, "inner")
@@ -182,15 +172,6 @@ def add_large_files(repo, files):
     assert all(repo.show("main", name).startswith("version https") for name in files)
 
 
-def test_tests_see_lfs_content_and_an_edit_to_it_is_refused_at_submit(night, repo, model):
-    add_large_files(repo, {"data/a.bin": "content\n"})
-    edit = bash("echo new | tee data/new.txt data/a.bin")
-    model.respond = plays(edit, SUBMIT, bash("git checkout data/a.bin"), SUBMIT)
-    night.run(test="grep content data/a.bin")
-    assert "data/a.bin belongs in Git LFS" in model.of("coder")[2].results[-1]
-    assert repo.git("diff", "--name-only", "main", night.branch()) == "data/new.txt\n"
-
-
 def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edited(repo, tmp_path):
     add_large_files(repo, {"a.bin": "first\n", "b.bin": "second\n", "lost.bin": "lost\n"})
     lost = hashlib.sha256(b"lost\n").hexdigest()
@@ -205,4 +186,22 @@ def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edit
     assert desk.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
     assert (desk.snapshot, desk.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
     desk.bash("echo other > a.bin; rm b.bin")
+    desk.lose_workspaces()
+    assert desk.bash("cat a.bin") == "other\n"
     assert (desk.saved()["a.bin"], "b.bin" in desk.saved()) == (b"other\n", False)
+
+
+def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(
+    night, repo, model, tmp_path
+):
+    add_submodule(repo, Repo(tmp_path / "library", {"code": "theirs\n"}).path, "lib")
+    add_large_files(repo, {"data/a.bin": "content\n"})
+    (repo.path / "lib/code").write_text("not committed\n")
+    edit = bash("echo new | tee data/new.txt data/a.bin lib/code")
+    undo = [bash("git -C lib checkout code"), SUBMIT, bash("git checkout data/a.bin"), SUBMIT]
+    model.respond = plays(edit, SUBMIT, *undo)
+    test = "grep theirs lib/code && grep content data/a.bin"
+    night.run(setup="git submodule update --init", test=test)
+    assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
+    assert "data/a.bin belongs in Git LFS" in model.of("coder")[4].results[-1]
+    assert repo.git("diff", "--name-only", "main", night.branch()) == "data/new.txt\n"

@@ -17,6 +17,7 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.hosts import Host
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.settings import SandboxSettings
+from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.workspace.downloads import PARTS, Downloads
 from nightcrew.workspace.environment import (
@@ -93,10 +94,11 @@ class Sandbox:
     def sealed(self) -> bool:
         return self.settings.kind == "bubblewrap"
 
-    @property
+    @cached_property
     def downloads(self) -> Downloads:
         """Bare commands can write to their cache, so they never share one with sealed ones."""
-        path = self.state / "caches" / f"{self.history.parent.name}-{self.settings.kind}"
+        name = f"{self.history.parent.name}-{self.settings.kind}"
+        path = Home(self.state).folder("caches") / name
         return Downloads(path, CACHE if self.sealed else str(path))
 
     @property
