@@ -35,11 +35,9 @@ async def activities_of(client, id):
             ended = event.activity_task_completed_event_attributes
             result = ended.result.payloads[0].data.decode()
             told.append((summaries[ended.scheduled_event_id], json.loads(result or "null")))
-        elif (
-            child
-            := event.child_workflow_execution_started_event_attributes.workflow_execution.workflow_id
-        ):
-            told += await activities_of(client, child)
+        elif event.HasField("child_workflow_execution_started_event_attributes"):
+            child = event.child_workflow_execution_started_event_attributes.workflow_execution
+            told += await activities_of(client, child.workflow_id)
     return told
 
 
