@@ -80,7 +80,8 @@ def test_a_checklist_as_people_write_one(read):
         "slugs": 'Fix the `slugify()` crash\non empty input.\n- [ ] return ""\n- [x] add a test\n\n'
         "```toml\nid: not-a-field\n- [ ] not a task\n```",
         "document-it": "Document it\nTest: open the page and read it",
-        "reject-tabs": "Reject tabs\n```\na\tb\n```\n\nListed under: Parser\n\nKeep it pure Python.",
+        "reject-tabs": "Reject tabs\n```\na\tb\n```\n\nListed under: Parser\n\n"
+        "Keep it pure Python.",
     }
     assert [task.test for task in tasks.values()] == ["pytest -q tests/text", None, None]
     assert tasks["document-it"].after == ("slugs",)
@@ -116,6 +117,7 @@ def test_however_it_was_saved(read, saved):
         "Urgent:\n- [ ] One\n\nLater:\n- [ ] Two\n\n---\n\nThanks!",
         "- [ ] One\n\nAcceptance criteria:\n- [ ] It works\n\n## More\n- [ ] Two",
         "# TODO\n\nPlease do these.\n\n1. One\n2. ~~Gone~~\n3. Two\n",
+        "# Plans\n- One\n- Two\n## Notes\nBe careful.",
         "• One\n• Two\n",
         "## Bugs\n- One\n\n## Features\n- Two\n\n## Done\n- Gone\n\n## Notes\n- Be brief\n",
         "# Plans\nA preamble.\n## One\nText.\n- a detail\n## Two\n```\n## code\n```\n## Notes\nHm.",
@@ -205,7 +207,9 @@ def test_toml_and_json_say_the_same(read):
         ("a.md", "- [ ] A (after: b)\n- [ ] B (after: a)", "makes a cycle"),
         ("a.md", "- [ ] One\n```\n- [ ] Two", "line 2: this code block is never closed"),
         ("a.md", "- [ ] One\n<!--\n- [ ] Two", "line 2: this comment is never closed"),
-        ("a.md", "## Login\n- a\n## Search\n- b", "line 1: is `Login` one task, or is each bullet"),
+        ("a.md", "## Login\n- a\n## Search\n- b", "line 1: is `Login` one task, or is each item"),
+        ("a.md", "# Fix login\nIt fails if:\n- a\n- b", "line 1: is `Fix login` one task"),
+        ("a.md", "## A\nText.\n## B\n- [ ] b\n## C\nText.", "line 3: is `B` one task"),
         ("a.md", "- " * 200 + "a\n- [ ] One", "line 1: lists or quotes are nested too deeply"),
         ("a.md", "- [ ] Caf\xe9".encode("latin-1"), "line 1 is neither UTF-8 nor UTF-16"),
         ("a.md", "- [ ] " + "x" * 100_001, "line 1: the brief has 100,001 characters"),

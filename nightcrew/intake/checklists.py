@@ -35,6 +35,7 @@ _ASIDE = _named(
     "notes?|context|background|overview|introduction|conventions|(?:table of )?contents"
 )
 _GROUP = _named("to.?do|backlog|tasks|bugs|features|chores|in progress|doing|next|tonight")
+_LIST = re.compile(r"(?i)\b(to.?dos?|backlog|tasks|tonight|plans?|roadmap|sprint)\b")
 _DONE = _named("done|completed?|finished|shipped|archived?")
 
 
@@ -84,11 +85,14 @@ class _Reader:
         top = self._below_the_title()
         sections = [part for part in self.whole.walk() if part.kind == "section"]
         if not any(map(self._is_marked, sections)) and any(map(_has_box, _loose_items(self.whole))):
+            _check_boxes_are_not_steps(top)
             entries = list(self._items(top, _Place(), boxed=True))
         elif self._is_marked(top) or (top.title and not self._is_group(top, titled=True)):
             entries = [self._entry(top, _Place())]
         elif top.of("section") and not self._is_one_list(top):
             entries = list(self._headings(top, _Place()))
+        elif top.title and top.of("text") and top.of("item") and not _LIST.search(top.title):
+            raise _ambiguous(top)
         else:
             entries = list(self._items(top, _Place(), boxed=False))
         self._remark_on_stray_boxes()
@@ -126,11 +130,8 @@ class _Reader:
         if any(map(self._is_marked, sections)) or len(bare) < sum(bool(s.parts) for s in sections):
             return False
         if unclear := [section for section in bare if not self._is_group(section)]:
-            raise BadInput(
-                f"line {unclear[0].start + 1}: is `{one_line(unclear[0].title)}` one task, or is "
-                "each bullet under it one? Put `[ ]` before each heading or bullet that is a task."
-            )
-        return bool(bare)
+            raise _ambiguous(unclear[0])
+        return bool(bare) or not sections
 
     def _headings(self, group: Part, place: _Place) -> Iterator[Entry]:
         if (place.titles or _GROUP.fullmatch(group.title)) and not group.of("section"):
@@ -202,6 +203,24 @@ class _Reader:
                 self.remarks[number] = (
                     "this box is in a quote, a table or indented code, not a task."
                 )
+
+
+def _ambiguous(section: Part) -> BadInput:
+    return BadInput(
+        f"line {section.start + 1}: is `{one_line(section.title)}` one task, or is each item under "
+        "it one? If it is a task, put `[ ]` before its title. If the items are, give each a `[ ]` "
+        "and put them under a heading such as `Tasks`."
+    )
+
+
+def _check_boxes_are_not_steps(top: Part) -> None:
+    """Where most sections get by without boxes, the sections may well be the tasks."""
+    named = (_ASIDE, _DONE)
+    sections = [s for s in top.of("section") if not any(n.fullmatch(s.title) for n in named)]
+    boxed = [section for section in sections if _has_box(section)]
+    clear = top.of("item") or any(_GROUP.fullmatch(s.title) or _LIST.search(s.title) for s in boxed)
+    if boxed and len(sections) > 2 * len(boxed) and not clear:
+        raise _ambiguous(boxed[0])
 
 
 def _has_box(part: Part, nested: bool = True) -> bool:
