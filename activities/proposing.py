@@ -93,7 +93,9 @@ def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:
         if pull:
             update_pull(project, pull, proposal, task.pull_request)
         pull = pull or open_pull(project, proposal)
-    return PullRequest(number=pull.number, url=pull.html_url, base=proposal.base, commit=proposal.commit)
+    return PullRequest(
+        number=pull.number, url=pull.html_url, base=proposal.base, commit=proposal.commit
+    )
 
 
 def _target(job: Job, remote: Remote, below: list[Task]) -> str:

@@ -47,8 +47,8 @@ def take_in_pushes(job: Job) -> None:
 def _joined(job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId) -> GitId:
     shared = bench.git.ask("merge-base", ours, theirs) or bench.base
     pushed = job.task.pull_request and job.task.pull_request.commit
-    if pushed and bench.holds(ours, pushed) and not bench.holds(theirs, pushed):
-        shared = pushed  # They rewrote it, so theirs is a change to that and no rival of it.
+    if pushed and bench.holds(ours, pushed) and bench.holds(pushed, shared):
+        shared = pushed  # If they rewrote it, theirs is a change to that and no rival of it.
     tree, conflicts = bench.three_way(shared, ours, theirs)
     if conflicts:
         raise BadInput(
