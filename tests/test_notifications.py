@@ -6,6 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from nightcrew.host.home import Home
+from nightcrew.host.web import set_public_url
 from tests.support.crew import tasks
 from tests.support.model_server import call, plays
 
@@ -34,7 +36,15 @@ def phone():
         server.shutdown()
 
 
-def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(night, model, phone):
+@pytest.fixture
+def page(crew):
+    crew.home.mkdir(mode=0o700, exist_ok=True)
+    set_public_url(Home(crew.home), url := "https://crew.example")
+    yield url
+    set_public_url(Home(crew.home), None)
+
+
+def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(night, model, phone, page):
     quitter, steady = plays(call("give_up", reason="Too hard.")), model.respond
     model.respond = lambda request: (quitter if request.brief == "quits" else steady)(request)
 
@@ -55,6 +65,7 @@ def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(night, mod
     assert "Too hard." in shelf["message"]
     assert "merge request" in asking["title"]
     assert f"nightcrew inbox {request['id']}" in asking["message"]
+    assert asking["message"].endswith(f"\n{page}/inbox/{request['id']}")
     assert "has finished" in end["title"]
     assert "1 of 2 tasks done, 1 shelved" in end["message"]
     assert [event["error"] for event in night.events("run.notified")] == [None] * 3
