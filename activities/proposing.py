@@ -47,10 +47,10 @@ def _propose(job: Job) -> Done | Failure:
         return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
     except (Outage, GitError) as error:
         if _may_try_again(job):
-            return Failure(fault="outage", error=str(error))
-        return _needs_a_person(error)
+            return Failure(fault="outage", error=job.redact(str(error)))
+        return _needs_a_person(job, error)
     except (Denied, _Unready) as error:
-        return _needs_a_person(error)
+        return _needs_a_person(job, error)
     if pull is None:
         return Done(Outdated(task=job.task.id))
     return Done(Proposed(task=job.task.id, pull_request=pull))
@@ -62,8 +62,8 @@ def _may_try_again(job: Job) -> bool:
     return task.tries.counted + 1 < retry.attempts and task.shift.retries < retry.per_task
 
 
-def _needs_a_person(error: Exception) -> Failure:
-    return Failure(fault="account", error=f"Pull requests cannot be opened. {error}")
+def _needs_a_person(job: Job, error: Exception) -> Failure:
+    return Failure(fault="account", error=job.redact(f"Pull requests cannot be opened. {error}"))
 
 
 def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:

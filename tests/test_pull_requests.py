@@ -261,3 +261,39 @@ def test_what_would_fail_in_the_morning_is_refused_at_the_start(night, repo, git
     assert "could not be tried" in start()[0][0]
     github.git("branch", night.branch(), "main")
     assert "Choose another --id" in refusal()
+
+
+@pytest.mark.slow
+def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(night, repo, model, github):
+    model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"], b=["touch b", "touch more"])
+    backlog = [{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": "a"}]
+    a, b, github.drafts = night.branch("a"), night.branch("b"), False
+    guard = hook(repo.path / ".git", "pre-push", "echo Run the linter; exit 1")
+
+    status = night.run(code=1, env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    assert "Run the linter" in status["tasks"][0]["reason"] and github.tip(a) is None
+    guard.unlink()
+    night.crew("retry", night.id, "a")
+    assert "Draft pull requests are not supported" in night.wait(code=1)["tasks"][0]["reason"]
+    github.drafts = True
+    night.crew("retry", night.id, "a")
+    night.wait()
+
+    night.crew("steer", night.id, "a", "Add a line")
+    night.wait()
+
+    assert len(github.pulls) == 2 and github.git("show", f"{b}:a.txt") == "1\n2"
+    assert github.git("diff", "--name-only", f"{a}...{b}") == "b"
+
+    person = Clone(github)
+    with person.on("main"):
+        person.git("merge", "-q", "--squash", f"origin/{b}")
+        person.git("commit", "-q", "-m", "Squashed")
+    for branch in (a, b):
+        github.pull_from(branch).update(state="closed", merged_at="2026-01-01T00:00:00Z")
+        github.git("branch", "-D", branch)
+    night.crew("steer", night.id, "b", "One more thing")
+    night.wait()
+
+    assert (github.pulls[3]["head"]["ref"], github.pulls[3]["base"]["ref"]) == (b, "main")
+    assert "more" in files(github, b)

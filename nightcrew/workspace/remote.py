@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.text import suggest
+from nightcrew.core.text import decode_output, suggest
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git import Git, GitError
 from nightcrew.workspace.repository import Repository
@@ -69,7 +69,8 @@ class Remote:
         self._run(*push, "--", self.name, f"{commit}:refs/heads/{branch}")
 
     def _run(self, *args: str) -> str:
-        try:
-            return self.git(*args, timeout=_TIMEOUT).decode(errors="replace")
-        except GitError as error:
-            raise GitError(re.sub(r"://[^/\s]+@", "://", str(error))) from None
+        done = self.git.attempt(*args, timeout=_TIMEOUT)
+        if done.returncode:  # A hook may give its reason on either stream.
+            said = decode_output(done.stdout + done.stderr).strip()
+            raise GitError(re.sub(r"://[^/\s]+@", "://", said))
+        return done.stdout.decode(errors="replace")
