@@ -22,7 +22,6 @@ from nightcrew.host.programs import find_program
 from nightcrew.workspace.downloads import PARTS, Downloads
 from nightcrew.workspace.environment import (
     CERTIFICATES,
-    NETWORK_VARIABLES,
     Purpose,
     environment_for,
     logins,
@@ -39,7 +38,7 @@ from nightcrew.workspace.toolchains import (
     user_home,
 )
 
-__all__ = ["NETWORK_VARIABLES", "Sandbox", "bubblewrap", "check_readable"]
+__all__ = ["Sandbox", "bubblewrap", "check_readable"]
 
 _NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
 _PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
