@@ -27,7 +27,6 @@ NETWORK_VARIABLES = (*CERTIFICATES, *_PROXIES, *_INDEXES)
 
 _QUIET = {
     "LANG": "C.UTF-8",
-    "TERM": "dumb",
     "NO_COLOR": "1",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
