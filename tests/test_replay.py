@@ -16,7 +16,7 @@ from nightcrew.core.redaction import Secrets
 from nightcrew.journal import admission, bottles
 from nightcrew.journal.bottling import fill_bottle
 from tests.support.crew import Crew, tasks, wait_for
-from tests.support.model_server import ACCEPT, SUBMIT, bash, plays, refuse
+from tests.support.model_server import SUBMIT, bash, plays, refuse
 from tests.support.processes import Service, kill
 from tests.support.replays import assert_replays, replay
 
@@ -135,18 +135,18 @@ def test_a_replay_opens_no_connection_and_starts_no_program(monkeypatch):
 def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(night, tmp_path):
     key, token, password = "sk-live-0123456789", "ghp_" + "a1B2" * 9, "hunter2-hunter2"
     secrets = (key, token, password)
-    coders = {
-        "first": plays(bash("echo 1 > first.txt"), SUBMIT),
-        "other": plays(bash("echo confidential > other.txt"), SUBMIT),
-        "second": plays(bash(f"echo $DB_PASSWORD; echo '\"{token}\"' > second.txt"), SUBMIT),
-    }
-    night.model.respond = lambda r: (
-        ACCEPT if r.role == "reviewer" else coders[r.brief.split()[0]](r)
-    )
+    brief = f"second with {key} and\n{token}"
+
+    def respond(request):
+        name = "second" if brief in request.text else request.brief
+        command = f"""echo $DB_PASSWORD; echo '"{token}"' > {name}.txt"""
+        return plays(bash(command), SUBMIT)(request)
+
+    night.model.respond = respond
+    issue = {"number": 1, "url": "https://example.invalid/issues/1"}
     backlog = [
-        {"id": "first", "brief": "first"},
-        {"id": "other", "brief": "other and confidential"},
-        {"id": "second", "brief": f"second with {key} and\n{token}", "after": ["first"]},
+        *tasks("first", "confidential"),
+        {"id": "second", "brief": brief, "after": ["first"], "issue": issue},
     ]
     night.run(
         env={"MY_KEY": key},
@@ -154,10 +154,7 @@ def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(nig
         sandbox={"env": {"DB_PASSWORD": password}},
         tasks=backlog,
     )
-    assert all(
-        secret in night.model.of("coder", backlog[2]["brief"])[-1].body.decode()
-        for secret in secrets
-    )
+    assert any(all(s in request.text for s in secrets) for request in night.model.requests)
     asked, file = len(night.model.requests), tmp_path / "second.json"
     assert assert_replays(night.crew, night.id).requests == asked
 

@@ -26,11 +26,7 @@ class Past:
 
 
 def rewind(now: Run, records: Iterable[e.Record], checkpoint: Checkpoint) -> Past:
-    if now.fork and checkpoint.task == now.fork.task and checkpoint.turn < now.fork.turn:
-        raise BadInput(
-            f"Run {now.id} was forked at turn {now.fork.turn}. Find `{checkpoint}` in the run "
-            f"that it was forked from, {now.fork.origin}."
-        )
+    """`checkpoint` is one that `find_checkpoint` has found in the run as it is `now`."""
     run, own, reached = None, [], False
     for record in records:
         if reached and not isinstance(record.event, _PART_OF_A_CALL):

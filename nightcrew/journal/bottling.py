@@ -12,7 +12,7 @@ from nightcrew.core import events as e
 from nightcrew.core.pins import Pins
 from nightcrew.core.redaction import Secrets, in_file
 from nightcrew.core.state import Run, Task
-from nightcrew.core.values import BlobId
+from nightcrew.core.values import BlobId, digest
 from nightcrew.journal.blobs import BLOB_ID, blob_id, shared_ends
 from nightcrew.journal.bottles import Body, Bottle, Entry
 from nightcrew.journal.recordings import Ending, recording_of
@@ -33,10 +33,7 @@ _BODIES = (
 
 
 def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bottle:
-    env = "\n".join(f"{name}={value}" for name, value in run.settings.sandbox.env.items())
-    in_env = Secrets(in_file(env))
-    mask = _Mask(lambda text: in_env.redact(secrets.redact(text)))
-    recording = recording_of(journal, run)
+    recording, mask = recording_of(journal, run), _Mask(_redactor(run, task, secrets))
     whole, kept = len(run.tasks) == 1, _with_those_followed(run, task)
     bodies: dict[BlobId, Body] = {}
     renamed: dict[BlobId, BlobId] = {}
@@ -64,6 +61,18 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
         entries.append(Entry(t=record.t, kind=event.kind, v=event.v, body=body))
     ending = Ending.of(task).but(reason=task.reason and mask.text(task.reason))
     return Bottle(run=run.id, ending=ending, whole=whole, events=entries, bodies=bodies)
+
+
+def _redactor(run: Run, task: Task, secrets: Secrets) -> Callable[[str], str]:
+    env = "\n".join(f"{name}={value}" for name, value in run.settings.sandbox.env.items())
+    in_env = Secrets(in_file(env))
+
+    def redact(text: str) -> str:
+        return in_env.redact(secrets.redact(text))
+
+    # A briefing fences an issue's text with a digest of it, which must follow the masking.
+    seal, new_seal = (digest(b, length=8) for b in (task.spec.brief, redact(task.spec.brief)))
+    return lambda text: redact(text).replace(seal, new_seal)
 
 
 def _with_those_followed(run: Run, task: Task) -> set[str]:

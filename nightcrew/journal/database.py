@@ -1,6 +1,8 @@
 """Opening the journal's database, at today's schema."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -51,9 +53,17 @@ def give_back_space(connection: Connection) -> None:
     while connection.scalar(text("PRAGMA freelist_count")):
         driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one.
     # This holds up writers while it waits for readers. If it gives up, a later write does it.
-    driver.execute("PRAGMA busy_timeout=2000")
-    driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}")
+    with waiting_at_most(connection, 2):
+        driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+@contextmanager
+def waiting_at_most(connection: Connection, seconds: int) -> Iterator[None]:
+    connection.exec_driver_sql(f"PRAGMA busy_timeout={seconds * 1000}").close()
+    try:
+        yield
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
 
 
 def _allow_shrinking(connection: Connection) -> None:

@@ -4,10 +4,11 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy.exc import OperationalError
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import (
@@ -25,11 +26,12 @@ from nightcrew.core.text import one_line, suggest
 from nightcrew.core.values import BlobId
 from nightcrew.journal import states
 from nightcrew.journal.blobs import Blob, read_blob, write_blob
-from nightcrew.journal.database import begin_writing, open_database
+from nightcrew.journal.database import begin_writing, open_database, waiting_at_most
 from nightcrew.journal.ledger import Ledger
 from nightcrew.journal.schema import events, requests, runs
 
 _FOLDS_KEPT = 64
+_WORTH_STORING = 500
 _SINCE = (
     select(events)
     .where(events.c.run == bindparam("run"), events.c.seq > bindparam("seq"))
@@ -65,7 +67,10 @@ class Journal:
 
     def find(self, id: str) -> Run | None:
         with self.read() as connection:
-            return self.fold(connection, id)
+            run, applied = self._fold(connection, id)
+            if run and applied >= _WORTH_STORING:
+                _offer_state(connection, run)
+        return run
 
     def run(self, id: str) -> Run:
         if run := self.find(id):
@@ -111,6 +116,10 @@ class Journal:
 
     def fold(self, connection: Connection, id: str) -> Run | None:
         """The run as committed. Only the events since this process last looked are read."""
+        return self._fold(connection, id)[0]
+
+    def _fold(self, connection: Connection, id: str) -> tuple[Run | None, int]:
+        """With how many events had to be applied because no stored fold would serve."""
         run = self._folds.get(id)
         if run is None:
             # A stored fold must not hide an event that this code does not know.
@@ -118,11 +127,12 @@ class Journal:
             for kind, v in connection.execute(kinds).all():
                 check_known(kind, v)
             run = states.load_state(connection, id)
+        from_nothing = run is None
         for record in _records(connection, id, run.seq if run else 0):
             run = apply(run, record)
         if run:
             self._remember(run)
-        return run
+        return run, run.seq if run and from_nothing else 0
 
     def _remember(self, run: Run) -> None:
         with self._folds_lock:
@@ -130,6 +140,14 @@ class Journal:
             self._folds[run.id] = run if run.seq >= known.seq else known
             if len(self._folds) > _FOLDS_KEPT:
                 self._folds.popitem(last=False)
+
+
+def _offer_state(connection: Connection, run: Run) -> None:
+    """After an upgrade, no event may ever come to store a fold again. A reader never waits."""
+    with suppress(OperationalError), waiting_at_most(connection, 0):
+        begin_writing(connection)
+        states.save_state(connection, run)
+        connection.commit()
 
 
 def _records(connection: Connection, run: str, after: int) -> Iterator[Record]:

@@ -1,0 +1,33 @@
+"""A long run that had to be folded from its first event is stored for the next reader."""
+
+import pytest
+
+from nightcrew.core import events as e
+from nightcrew.journal import states
+
+
+@pytest.fixture
+def upgraded(desk, monkeypatch):
+    desk.start()
+    with desk.write() as tx:
+        tx.append("night", [e.TaskFlagged(task="job", flag="x")] * 600 + [e.RunFinished()])
+    monkeypatch.setattr(states, "_FOLD_VERSION", b"newer")
+    return desk
+
+
+def stored(desk):
+    with desk.journal.read() as connection:
+        return states.load_state(connection, "night")
+
+
+def test_a_reader_replaces_a_stale_fold(upgraded):
+    assert stored(upgraded) is None
+
+    assert upgraded.reopened() == stored(upgraded) == upgraded.refolded()
+
+
+def test_a_reader_does_not_wait_for_a_writer_to_do_so(upgraded):
+    with upgraded.write():
+        assert upgraded.reopened().finished
+
+    assert stored(upgraded) is None
