@@ -1,6 +1,7 @@
 """`doctor`, through a real worker."""
 
 import json
+import os
 import signal
 import subprocess
 from contextlib import closing
@@ -26,6 +27,10 @@ def of(findings, name):
 
 def workspaces(crew):
     return list(crew.home.glob("workspaces/doctor-*"))
+
+
+def suite_has_begun(crew):
+    return any(crew.home.glob("workspaces/doctor-*/doctor/*/*/files/begun"))
 
 
 def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
@@ -131,11 +136,27 @@ def test_ctrl_c_ends_the_tests_and_clears_up(night):
     command = [NIGHTCREW, "doctor", "--config", config]
     with subprocess.Popen(command, env=crew.env, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_for(lambda: list(crew.home.glob("workspaces/doctor-*/doctor/*/*/files/begun")))
+            wait_for(lambda: suite_has_begun(crew))
         finally:
             process.send_signal(signal.SIGINT)
 
     assert process.returncode == 130
+    assert not workspaces(crew)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("blow", "said"), [(signal.SIGKILL, "broke off"), (signal.SIGSTOP, "No worker has answered")]
+)
+def test_a_worker_that_dies_or_freezes_fails_the_check(own_night, blow, said):
+    crew, config = own_night.crew, own_night.configure(test="touch begun; sleep 600")
+    worker, command = crew.json("up")["worker_pid"], [NIGHTCREW, "doctor", "--config", config]
+    with subprocess.Popen(command, env=crew.env, stdout=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: suite_has_begun(crew))
+        os.kill(worker, blow)
+        assert said in process.communicate()[0]
+
+    assert process.returncode == 1
     assert not workspaces(crew)
 
 

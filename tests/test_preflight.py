@@ -66,6 +66,16 @@ def test_a_program_that_the_sandbox_will_not_find_is_refused(check, tmp_path):
     assert check(setup="cd .", test="made-by-setup") == ""
 
 
+def test_run_refuses_before_it_records_or_spends_anything(night):
+    config = night.configure(test="pytset")
+
+    said = night.crew("run", "--config", config, "--id", night.id, code=2).stderr
+
+    assert "`pytset`, which is not on PATH" in said
+    with night.crew.journal() as journal:
+        assert journal.find(night.id) is None
+
+
 def test_a_script_that_is_not_committed_is_warned_of(check, repo):
     assert "./check.sh, which is not in the base commit" in check(test="./check.sh")
     repo.commit({"check.sh": ""})

@@ -121,6 +121,10 @@ _SETUP_SYMPTOMS = {
     r"\b(401|403|E401|E403)\b|Unauthorized": (
         "If the package index needs a token, name its variable in `sandbox.setup_secrets`."
     ),
+    r"\bE404\b|FETCH_404|No matching distribution": (
+        "The package index lacks what is named. For another index, export its variable, such as "
+        "PIP_INDEX_URL or NPM_CONFIG_REGISTRY."
+    ),
     _OFFLINE: "Check the network. `setup` gets your proxy and package-index variables.",
     r"Read-only file system|EROFS": "Install into the workspace, such as into a `.venv`.",
     r"requires a different Python|EBADENGINE|UNSUPPORTED_ENGINE|requires go >=|requires rustc": (

@@ -20,8 +20,9 @@ from nightcrew.intake.written import Written, differences, from_file
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal, Transaction
 from nightcrew.workspace.git import GitError
+from nightcrew.workspace.mounts import check_readable
 from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import bubblewrap, check_readable
+from nightcrew.workspace.sandbox import bubblewrap
 
 _LONGEST_ID = 1_000  # Temporal's own limit.
 

@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 
 from nightcrew.core.checkup import Check, Checkup, Findings, failed, found
 from nightcrew.core.errors import Unavailable
+from nightcrew.host.files import remove_tree
 from nightcrew.service.client import Temporal
 from nightcrew.service.control import worker_trouble
 from nightcrew.service.session import BaseSession
@@ -97,5 +98,6 @@ async def _follow(
         if not result.done():  # A worker that comes later must not spend on it.
             with suppress(RPCError):
                 await handle.terminate(reason="Nobody waits for it.", rpc_timeout=_RPC_WAIT)
+            remove_tree(session.home.folder("workspaces") / handle.id)
         result.cancel()
         await asyncio.gather(result, return_exceptions=True)
