@@ -1,6 +1,7 @@
 """Commands that serve the morning page, and say who may open it and where."""
 
 import json
+import signal
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -40,6 +41,8 @@ def web(
     from nightcrew.web.server import open_site
 
     home = Home.from_environment()
+    # Ended either way, it first wakes the runs that it has taken a word for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_site(home, host or "127.0.0.1", port) as site, suppress(KeyboardInterrupt):
         link, public = f"{site.url}/?token={site.token}", public_url(home)
         if as_json:

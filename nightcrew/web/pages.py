@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
+from nightcrew.core.doubts import doubts
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state import Run, Task
 from nightcrew.views.cards import card
@@ -25,10 +26,12 @@ def morning(frame: Framed, session: Session) -> Response:
         return frame.show("no_runs.html")
     latest = next((run for run in frame.runs if run.status == "running"), frame.runs[0])
     history = session.history(latest)
+    done = [task for task in latest.tasks.values() if task.status == "done"]
     return frame.show(
         "morning.html",
         run=latest,
         shelf=_shelved(frame.runs),
+        done=sorted(done, key=lambda task: not doubts(task)),
         history=history,
         lanes=charts.timeline(latest, history),
         curve=charts.spend_over_time(latest, history),

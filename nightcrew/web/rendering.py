@@ -22,7 +22,6 @@ from nightcrew.views.bill import cost
 from nightcrew.views.cards import run_argument
 from nightcrew.views.links import run_path
 from nightcrew.views.metrics import BudgetUse
-from nightcrew.views.progress import task_row
 from nightcrew.views.status import view_spend, view_task
 from nightcrew.web.charts import compact
 from nightcrew.web.diffs import highlight
@@ -72,7 +71,6 @@ _templates.filters |= {
     "one_line": one_line,
     "path": lambda run: run_path(run if isinstance(run, str) else run.id),
     "project": _project,
-    "row": lambda task, run: task_row(run, task),
     "tightest": lambda uses: max(uses.items(), key=lambda use: _share(use[1])),
     "web_address": lambda url: url if re.match("https?://", url) else "",
     "tally": lambda tasks: Counter(task.status for task in tasks),

@@ -1,7 +1,7 @@
 """What the page holds while it is served."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -31,11 +31,12 @@ class PageSession(BaseSession):
         self.meter = Meter(self.journal, home)
         self._waker = ThreadPoolExecutor(1)
         self._waking = ""
+        self._latest: Future[None] | None = None
         self._warnings: dict[str, tuple[int, str]] = {}
 
     def pass_on_soon(self, id: str, name: str) -> None:
         """Waking a run may mean starting Temporal, or waiting for it. No answer waits for that."""
-        self._waker.submit(self._pass_on, id, name)
+        self._latest = self._waker.submit(self._pass_on, id, name)
 
     def _pass_on(self, id: str, name: str) -> None:
         self._waking = id
@@ -66,9 +67,10 @@ class PageSession(BaseSession):
         for run in runs:
             seq, warning = self._warnings.get(run.id, (0, ""))
             found.append(f"Run {run.id}: {warning}" if seq == run.seq else None)
+        starting = self._latest and not self._latest.done()
         try:
-            if any(run.status == "running" for run in runs) and self.embedded:
-                down = "The service is down, so no run is at work. `nightcrew up` starts it."
+            if any(run.status == "running" for run in runs) and not starting and self.embedded:
+                down = "The service is down, so no run is at work. To start it: nightcrew up"
                 supervised = control.is_supervised(self.home)
                 found.append(control.worker_trouble(self.home) if supervised else down)
         except Problem as problem:
