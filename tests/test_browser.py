@@ -38,7 +38,8 @@ def site(crew):
 
 @pytest.fixture(scope="module")
 def browser():
-    assert (chromium := shutil.which("chromium")), "these tests need `chromium` on PATH"
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need `chromium` on PATH"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
