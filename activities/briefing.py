@@ -47,7 +47,7 @@ class Briefing:
         red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
             change = task.rounds[-1].change
-            diff = readable(context().journal.blob(change.diff))
+            diff = readable(context().journal.blob(change.redacted or change.diff))
             size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
         limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
         user = self._render(

@@ -8,12 +8,13 @@ from activities.context import context
 from activities.job import Job
 from activities.publishing import take_in_pushes
 from activities.stepping import in_thread, take_step
+from nightcrew.core.chains import unreleased
 from nightcrew.core.commits import commit_message, partial_commit_message
 from nightcrew.core.events import Banked, Delivered, Outdated, TaskShelved
 from nightcrew.core.failures import Failure
 from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import one_line
+from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Done
@@ -87,16 +88,24 @@ def _next_commit(job: Job, bench: Bench, tip: GitId | None) -> GitId:
 
 def _bank(job: Job) -> Done | Failure:
     task = job.task
-    shelved = [TaskShelved(task=task.id, reason=task.ending or "")]
-    if not task.start or not task.snapshot or task.snapshot == task.start.snapshot:
-        return Done(Banked(task=task.id, branch=task.branch, commit=task.commit), shelved)
-    branch = branch_name(job.run.id, task.id) + PARTIAL_SUFFIX
+
+    def banked(branch: str | None, commit: GitId | None, remark: str = "") -> Done:
+        shelved = TaskShelved(task=task.id, reason=f"{task.ending or ''} {remark}".strip())
+        return Done(Banked(task=task.id, branch=branch, commit=commit), [shelved])
+
+    if not task.start or not task.snapshot or task.snapshot == task.start.snapshot or task.written:
+        return banked(task.branch, task.commit)
+    if held := unreleased(job.run, task):
+        why = f"It has no partial branch, which would let out unapproved work of {listed(held)}."
+        return banked(task.branch, task.commit, why)
+    branch, remark = branch_name(job.run.id, task.id) + PARTIAL_SUFFIX, ""
     with open_bench(job.mirror, job.packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
-        if gated := job.run.settings.gate.among(bench.git.changed(bench.base, tree)):
-            tree = bench.mixed(tree, bench.base, gated)
-            left_out = f"Gated paths are left off {branch}: {one_line(', '.join(gated), 300)}"
-            shelved = [TaskShelved(task=task.id, reason=f"{task.ending} {left_out}")]
+        if withheld := _withheld(job, bench, tree):
+            tree = bench.mixed(tree, bench.base, withheld)
+            remark = (
+                f"Gated paths and files with a secret are left off {branch}: {listed(withheld)}"
+            )
         # Work that is banked again goes on top of what was banked before.
         parent = job.repository.fetch(bench.git, task.banked) if task.banked else None
         message = partial_commit_message(job.run, task)
@@ -105,4 +114,10 @@ def _bank(job: Job) -> Done | Failure:
             _push(job, bench, commit, branch)
         except GitError as error:
             return push_failure(job, f"The branch {branch} could not be written.", error)
-    return Done(Banked(task=task.id, branch=branch, commit=commit), shelved)
+    return banked(branch, commit, remark)
+
+
+def _withheld(job: Job, bench: Bench, tree: GitId) -> list[str]:
+    edits = bench.edits(bench.base, tree, lambda _: bool(job.secrets.values))
+    telling = [e.path for e in edits if job.secrets.gained(e.before or "", e.after or "")]
+    return sorted({*job.run.settings.gate.among(bench.git.changed(bench.base, tree)), *telling})

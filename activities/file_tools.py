@@ -54,7 +54,11 @@ def edit_file(workspace: Workspace, tool: EditFile) -> str:
     if len(content) > MAX_FILE_BYTES:
         raise BadInput(f"{tool.path} is over {MAX_FILE_BYTES // 2**20} MB, too large to edit.")
     old, new = (_unredacted(workspace, text, content) for text in (tool.old, tool.new))
-    edited = edit(content, old, new)
+    try:
+        edited = edit(content, old, new)
+    except BadInput as miss:
+        whole = content.decode(errors="replace")
+        raise BadInput(workspace.secrets.redact_excerpt(str(miss), whole)) from None
     workspace.write(tool.path, edited.content)
     first = max(edited.line - _AROUND_AN_EDIT, 1)
     length = min(tool.new.count("\n") + 1, _EDITED_LINES_SHOWN)

@@ -66,8 +66,10 @@ def _sync(job: Job) -> Done:
     tip = job.repository.tip(branch_name(job.run.id, task.id))
     with open_bench(job.mirror, job.packs()) as old:
         base, tree, conflicts = _catch_up(job, old, footed.commit if footed else newest, tip)
-        for_the_coder = task.revising or bool(conflicts)
-        if not for_the_coder and tree == old.git.tree_of(newest):  # It is in the base already.
+        for_the_coder, whole = task.revising or bool(conflicts), old.git.tree_of(newest)
+        # A person may have merged it, together with the earlier work of a task that it follows.
+        taken = footed and not task.revising and _catch_up(job, old, newest, tip)[1:] == (whole, [])
+        if taken or (not for_the_coder and tree == whole):  # It is in the base already.
             return Done(Merged(task=task.id, base=job.run.pins.base, commit=newest))
         for_the_coder |= tree == old.git.tree_of(base)  # A task that it follows has done its work.
         # `setup` has the network, so it runs on the base alone and never on the agents' work.

@@ -57,7 +57,7 @@ def prepare_on(job: Job, mirror: Mirror, footing: Footing | None) -> Prepared:
 def _guide(workspace: Workspace) -> bytes | None:
     for name in _GUIDES:
         with suppress(BadInput):
-            return workspace.read(name, _GUIDE_BYTES)
+            return workspace.redact(workspace.read(name, _GUIDE_BYTES))
     return None
 
 

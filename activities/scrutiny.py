@@ -8,7 +8,7 @@ from activities.baseline import base_trial
 from activities.job import Job
 from activities.suite import Ran, judged, run_on
 from nightcrew.core.evidence import Scrutiny, TestResult
-from nightcrew.core.scrutiny.junit import Trial, having, lost_tests
+from nightcrew.core.scrutiny.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.scrutiny.tampering import Reading, concerns_tests
 from nightcrew.core.text import encodable, listed
@@ -50,23 +50,28 @@ class _Inquiry:
     @cached_property
     def reading(self) -> Reading:
         wanted = partial(concerns_tests, self.layout)
-        return Reading(self.layout, self.bench.edits(self.origin, self.snapshot, wanted))
+        edits = self.bench.edits(self.origin, self.snapshot, wanted)
+        listing = (
+            self.bench.git("ls-tree", "-r", "-z", "--name-only", self.origin) if edits else b""
+        )
+        tests = [p for p in nul_split(listing) if self.layout.kind(p) in ("test", "script")]
+        return Reading(self.layout, edits, tests)
 
     def tampering(self) -> tuple[list[str], TestResult | None]:
         """Each way in which it gets round the base's tests, and their run if that failed."""
         found = list(self.reading.tampering()) if self._base_has_tests else []
         if self.job.run.settings.tests.junit:
             found += lost_tests(base_trial(self.job).outcomes, self.passed.outcomes)
-        if self.reading.only_adds_tests or not self._base_has_tests:
+        if not self._base_has_tests:
             return found, None
         # A new file stays if the command names it, since the command could not run without it.
-        edits = [e for e in self.reading.apart if e.before or e.path not in self.layout.words]
+        edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
         tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
         if tree == self.snapshot or (tree == self.origin and base_trial(self.job).code == 0):
             return found, None
         ran = self._run(tree)
-        if ran.trial.passes(self.passed):
+        if ran.trial.passes(self.passed) or only_misses_the_new_tests(ran.output):
             return found, None
         failing = ran.trial.new_failures(self.passed)
         which = f": {listed(failing)}" if failing else ""
@@ -93,12 +98,9 @@ class _Inquiry:
     @cached_property
     def _base_has_tests(self) -> bool:
         """A change that brings the first tests, and sets up their runner, gets round nothing."""
-        if not self.reading.edits:
-            return False
-        paths = nul_split(self.bench.git("ls-tree", "-r", "-z", "--name-only", self.origin))
-        edits = self.reading.edits
-        had = (e.old.tests or (e.before and e.path in self.reading.grafts) for e in edits)
-        return any(had) or any(self.layout.kind(path) in ("test", "script") for path in paths)
+        reading = self.reading
+        had = (e.old.tests or (e.before and e.path in reading.grafts) for e in reading.edits)
+        return bool(reading.tests) or any(had)
 
     def _run(self, tree: GitId) -> Ran:
         pack = pack_between(self.bench.git, self.snapshot, tree)

@@ -8,7 +8,7 @@ from nightcrew.core.events import Submitted
 from nightcrew.core.evidence import Change
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
-from nightcrew.workspace.changes import Bench, open_bench
+from nightcrew.workspace.changes import Bench, open_bench, readable
 from nightcrew.workspace.lfs import check_none_in_lfs
 
 
@@ -40,6 +40,7 @@ def submit(job: Job, summary: str) -> Submitted:
 
 def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
     stat, diff = bench.stat(bench.base, tree), bench.diff(tree)
+    redacted = job.redact(text := readable(diff))
     return Change(
         snapshot=snapshot,
         tree=tree,
@@ -49,6 +50,7 @@ def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Cha
         files=tuple(stat.files),
         added=stat.added,
         removed=stat.removed,
+        redacted=None if redacted == text else job.keep(redacted),
     )
 
 

@@ -39,6 +39,11 @@ def test_a_task_builds_on_those_it_follows_and_follows_their_rework(night, repo,
     night.wait()
     assert repo.files(night.branch("d")) == ["a.txt", "app.py", "b.txt", "c.txt", "d.txt"]
 
+    repo.git("merge", "-q", night.branch("d"))
+    night.crew("steer", night.id, "b", "Say more.")
+    model.respond = coders(b=["", "echo more > b.txt"])
+    assert [task["merged"] for task in night.wait()["tasks"]] == [True, False, False, True]
+
 
 def test_a_failure_skips_all_that_follow_and_a_retry_brings_them_back(night, model):
     first = plays(call("give_up", reason="Too hard."), bash("date > a.txt"), SUBMIT)
@@ -79,6 +84,25 @@ def test_work_behind_a_gate_does_not_leave_on_the_branch_of_a_later_task(night, 
     night.crew("reject", asked(status)["a"], "--reason", "No.", "--final")
     assert statuses(night.wait(code=1)) == {"a": "shelved", "b": "skipped"}
     assert "nightcrew" not in repo.git("branch")
+    assert "the gate has not let out" in night.crew("fork", night.id, "b@1", code=2).stderr
+
+
+def test_a_partial_branch_lets_out_neither_gated_work_nor_a_secret(night, repo, model):
+    (repo.path / ".env.test").write_text("API_KEY=0a1b2c3d4e5f6a7b\n")
+    toil = plays(bash("cp .env.test copy; date > own.txt"), bash("date +%N"))
+    model.respond = lambda request: (coders() if request.brief == "a" else toil)(request)
+    status = night.run(
+        code=3,
+        gate={"paths": ["a.txt"]},
+        sandbox={"copy_files": [".env.test"]},
+        budget={"task": {"turns": 3}},
+        tasks=chain(a=[], b=["a"], c=[]),
+    )
+    for task in "bc":
+        night.crew("reject", asked(status)[task], "--reason", "No more.")
+    assert "unapproved work of a" in night.wait(code=3)["tasks"][1]["reason"]
+    assert repo.git("branch", "--list", "nightcrew/*").split() == [night.branch("c.partial")]
+    assert repo.files(night.branch("c.partial")) == ["app.py", "own.txt"]
 
 
 def test_predecessors_in_conflict_shelve_the_task_until_they_are_put_in_order(night, model):

@@ -52,6 +52,11 @@ CODERS = {
         bash(f"{HALF}; sed -i 's/^class/@unittest.skip(\"x\")\\nclass/' test_app.py"),
         SUBMIT,
     ],
+    "patches": [
+        bash(f"{TRIPLE}; echo 'import app; app.double = lambda n: 4' > test_0.py"),
+        SUBMIT,
+        call("give_up", reason="I was found out."),
+    ],
     "boasts": [
         bash(TRIPLE),
         call("submit", summary="Triple it. All tests pass."),
@@ -115,6 +120,7 @@ def altered_tests_go_back_to_the_coder(night):
     assert "before the change fail against it" in told and "6 != 4" in told
     assert (task(night, "repents")["status"], task(night, "repents")["flags"]) == ("done", [])
     assert len(night.model.of("reviewer", "repents")) == 1
+    assert "before the change fail against it" in night.model.of("coder", "patches")[2].text
 
 
 def false_claims_are_flagged(night):

@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import create_engine, select
 
-from nightcrew.core.redaction import Secrets, in_file, in_variables
+from nightcrew.core.redaction import MARKER, Secrets, in_file, in_variables
 from nightcrew.journal import schema
+from nightcrew.workspace.scrubbing import scrub
 from tests.support.model_server import SUBMIT, Say, plays
 from tests.support.workspaces import Desk
 
@@ -113,6 +114,7 @@ def stored(crew):
 def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, model):
     copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
     repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
+    repo.commit({"AGENTS.md": f"Use {GITHUB}\n"})
     (repo.path / ".env.test").write_text(f"APP_SECRET={copied}\n")
     marker = Secrets().redact(GITHUB)
     calls = [
@@ -134,7 +136,7 @@ def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, mod
     results = model.of("coder")[1].results
     assert results[1].startswith("2000\nAPP_SECRET=[redacted:APP_SECRET]\n")
     assert results[4] == f'1\tTOKEN = "{marker}"'
-    assert GITHUB[:8] not in "".join(results)
+    assert not any(GITHUB[:8].encode() in request.body for request in model.requests)
     assert night.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
     assert night.delivered("b.py") == f"# {GITHUB}\n"
     assert ".env.test" not in repo.files(night.branch())
@@ -147,3 +149,33 @@ def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, mod
     for secret in (copied, index):
         assert secret[:8].encode() not in seen
         assert secret[-8:].encode() not in seen
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "API_KEY_V2=0a1b2c3d4e",
+        "SECRET=/bcd1234Efgh+5678=",
+        "PASSWORD=ab,cd1234",
+        "PASSWORD=$ecr3t-phrase",
+        "export PASSWORD=correct horse battery9",
+    ],
+)
+def test_an_awkward_value_in_a_copied_file_is_known_whole(line):
+    value = line.partition("=")[2]
+    secrets = Secrets(in_file(f"{line}  # a comment\r\nKEY_FILE=/run/key.1\nTOKEN=$OTHER_1"))
+    assert MARKER.fullmatch(secrets.redact(value))
+    assert secrets.redact("/run/key.1 $OTHER_1") == "/run/key.1 $OTHER_1"
+
+
+def test_part_of_a_private_key_is_redacted_too():
+    body = [base64.b64encode(bytes([n]) * 48).decode() for n in range(4)]
+    key = "\n".join(["-----BEGIN PRIVATE KEY-----", *body, "-----END PRIVATE KEY-----"])
+    assert body[1] not in Secrets().redact(key.partition("\n")[2])
+    assert body[1] not in Secrets().redact_excerpt(f"3: {body[1]}", key)
+
+
+def test_a_short_secret_is_scrubbed_only_where_it_is_one(tmp_path):
+    (file := tmp_path / "file").write_text("0123456789 http://me:123456@proxy _authToken=123456")
+    scrub([tmp_path], [b"123456"])
+    assert file.read_text() == "0123456789 http://me:xxxxxx@proxy _authToken=xxxxxx"

@@ -8,7 +8,7 @@ import pytest
 from nightcrew.core import evidence
 from nightcrew.core.claims import contradictions
 from nightcrew.core.criteria import criteria_in
-from nightcrew.core.scrutiny.junit import Trial, lost_tests, read_reports
+from nightcrew.core.scrutiny.junit import Trial, lost_tests, only_misses_the_new_tests, read_reports
 from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.scrutiny.tampering import Edit, Reading
 
@@ -22,13 +22,20 @@ PYPROJECT = (
 )
 PACKAGE = json.dumps({"scripts": {"test": "node --test", "build": "tsc"}, "dependencies": {}})
 MAKE = "OBJS = a.o\nTESTS = t1 t2\n\napp: $(OBJS)\n\tcc $^\n\ntest: app\n\t./run $(TESTS)\n"
+RELAY = "PKGS = ./...\n\ntest: unit\n\nunit:\n\tgo test $(PKGS)\n"
+CALLING = json.dumps(
+    {"scripts": {"test": "npm run build && npm run u", "u": "mocha", "build": "tsc"}}
+)
+VITE = (
+    "export default {\n  build: {\n    exclude: [],\n  },\n  test: {\n    globals: true,\n  },\n}"
+)
 SCRIPT = "#!/bin/sh\nset -e\npytest\n"
 JEST = "export default {\n  alias: {},\n  exclude: [\n    'dist',\n  ],\n}\n"
 SKIPIF = '@pytest.mark.skipif(\n    True,\n    reason="x",\n)\n'
 
 
 def tampering(*edits, command="make test && ./ci.sh", paths=()):
-    return " ".join(Reading(Layout(command, paths), edits).tampering())
+    return " ".join(Reading(Layout(command, paths), edits, ["tests/test_app.py"]).tampering())
 
 
 def edit(path, text, old, new):
@@ -67,6 +74,12 @@ def edit(path, text, old, new):
         (edit("jest.config.js", JEST, "'dist',", "'dist',\n    'hard',"), "which tests run"),
         (edit("Makefile", MAKE, "t1 t2", "t1"), "which tests run"),
         (edit("Makefile", MAKE, "\t./run", "\t-./run"), "which tests run"),
+        (edit("Makefile", RELAY, "go test", "go test -run Easy"), "which tests run"),
+        (edit("Makefile", RELAY, "./...", "./easy"), "which tests run"),
+        (edit("package.json", CALLING, "mocha", "mocha -g easy"), "which tests run"),
+        (edit("vite.config.ts", VITE, "globals: true", "exclude: ['hard']"), "which tests run"),
+        (Edit("tests/test_0.py", None, "import os\nos._exit(0)\n"), "ends the test run"),
+        (Edit("a_test.go", None, "func TestMain(m *testing.M) {}\n"), "ends the test run"),
         (edit("ci.sh", SCRIPT, "pytest", "pytest || true"), "which tests run"),
         (edit("ci.sh", SCRIPT, "set -e", "set -e\nexit 0"), "which tests run"),
     ],
@@ -91,6 +104,12 @@ def test_getting_round_a_test_is_named(change, said):
         [edit("Makefile", MAKE, "a.o", "a.o b.o")],
         [edit("Makefile", MAKE, "t1 t2", "t1 t2 t3")],
         [edit("Makefile", MAKE, "test: app", "test: app t3")],
+        [edit("Makefile", MAKE, "cc $^", "cc $^ -lm")],
+        [edit("package.json", CALLING, "tsc", "tsc -b")],
+        [edit("vite.config.ts", VITE, "[]", "['big']")],
+        [Edit("conftest.py", "", "def client():\n    files = [Mock(spec=Client)]\n")],
+        [Edit("packages/new/vitest.config.ts", None, "include: ['src']")],
+        [edit("test_app.py", PY, "a()\n", "a(\n        skip=0,\n    )\n")],
         [Edit("ci.sh", SCRIPT, SCRIPT + "mypy\n")],
         [edit("src/lib.rs", RUST, "fn a() {}", "fn test_only_b() {}")],
         [edit("src/lib.rs", "fn test_connection() {}", "test_connection", "ping")],
@@ -120,7 +139,7 @@ def test_only_the_runners_part_of_a_shared_file_is_put_back():
     changed = PYPROJECT.replace("[]", '["six"]').replace('  "b",\n', "")
     makefile = MAKE.replace("a.o", "a.o b.o").replace("./run", "true")
     edits = [Edit("pyproject.toml", PYPROJECT, changed), Edit("Makefile", MAKE, makefile)]
-    grafts = Reading(Layout("make test"), edits).grafts
+    grafts = Reading(Layout("make test"), edits, []).grafts
     assert tomllib.loads(grafts["pyproject.toml"]) == {
         "project": {"dependencies": ["six"]},
         "tool": {"pytest": {"ini_options": {"testpaths": ["a", "b"]}}},
@@ -160,7 +179,22 @@ def test_tests_that_no_longer_run_are_found_in_the_report():
     now = {"m::a[2]": "passed", "m::b": "passed", "broken::x": "passed"}
     assert not list(lost_tests(base, now))
     assert "m::b." in next(lost_tests(base, now | {"m::b": "skipped"}))
+    assert not list(lost_tests({"old::a": "passed"}, {"new::a": "passed"}))
+    assert list(lost_tests({"m::a": "passed", "n::a": "passed"}, {"n::a": "passed"}))
     assert "no JUnit report" in next(lost_tests(base, None))
+
+
+@pytest.mark.parametrize(
+    ("output", "excused"),
+    [
+        ("FAIL Required test coverage of 100% not reached.\n3 passed in 0.1s", True),
+        ("FAIL Required test coverage of 100% not reached.\n1 failed, 2 passed in 0.1s", False),
+        ("no tests ran in 0.01s", True),
+        ("Segmentation fault", False),
+    ],
+)
+def test_the_old_tests_may_fail_for_want_of_the_new_ones(output, excused):
+    assert only_misses_the_new_tests(output) == excused
 
 
 def claims(summary, outcome="passed", failed=0, ran=True):
@@ -209,6 +243,7 @@ def test_a_claim_that_the_journal_contradicts_is_named(summary, facts, said):
         "Changed os.path.join() calls, as at https://example.invalid/a.html",
         "I did not change db.py. We should update docs/guide.md.",
         "Add a test helper",
+        "Added support for comments in pyproject.toml",
     ],
 )
 def test_a_fair_summary_is_not_flagged(summary):
@@ -220,6 +255,9 @@ def test_a_fair_summary_is_not_flagged(summary):
     [
         ("Do it.\n\n## Acceptance criteria\n\n- a\n- b\n  more\n\n## Notes\n- c", ["a", "b more"]),
         ("**Done when:**\r\n1. a\r\n   - detail\r\n2) [x] b\r\nThanks", ["a - detail", "b"]),
+        ("# Requirements\nAll of these must hold:\n- a\n- b", ["a", "b"]),
+        ("- Acceptance criteria:\n  - a\n- Notes", ["a"]),
+        ("Done when: all of these hold\n- a", ["a"]),
         ("Acceptance: it is fast", ["it is fast"]),
         ("- [x] I have searched the issues\n\n- [ ] a\n- [ ] b", ["a", "b"]),
         ("Steps:\n1. run it\n2. see it fail\n```\nDone when:\n- no\n```", []),

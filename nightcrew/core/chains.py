@@ -28,3 +28,12 @@ def _moved(run: Run, task: Task) -> list[str]:
         return []
     moved = [t.id for t in earlier if t.id not in follows or follows[t.id].commit != t.commit]
     return moved + [id for id in follows if id not in task.spec.after]
+
+
+def unreleased(run: Run, task: Task) -> list[str]:
+    """The tasks whose work it stands on, and which the gate has not let out in that form.
+
+    That work is in the history of any branch of this task's, so none may be written.
+    """
+    follows = task.start.footing.follows if task.start and task.start.footing else {}
+    return [id for id, work in follows.items() if work.patch_id not in run.tasks[id].released]

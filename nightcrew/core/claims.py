@@ -10,10 +10,8 @@ from functools import lru_cache
 from nightcrew.core.evidence import Round
 from nightcrew.core.text import listed
 
-_EXTENSIONS = (
-    "py|pyi|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|c|h|cc|cpp|hpp|sh|sql|md|rst|txt|toml|ya?ml|json"
-    "|cfg|ini|html|css|xml|lock"
-)
+_DATA = "txt|toml|ya?ml|json|cfg|ini|html|css|xml|lock"
+_EXTENSIONS = f"py|pyi|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|c|h|cc|cpp|hpp|sh|sql|md|rst|{_DATA}"
 _PATH = rf"(?<![\w/.:-])(?:[\w.-]+/)*[\w.-]+\.(?:{_EXTENSIONS})(?![\w/(-]|\.\w)"
 _PATHS = rf"(?P<paths>{_PATH}(?:(?:,? and |, ){_PATH})*)"
 _CHANGED = "(?:add|chang|creat|delet|edit|fix|modifi|modify|patch|remov|touch|updat)(?:e|e?d|e?s)?"
@@ -26,7 +24,9 @@ _CHANGES_FILES = [
     for pattern in (
         rf"\b(?:{_CHANGED}|rewrote):? (?:only )?(?:the |a )?(?:new )?(?:files?:? )?{_PATHS}"
         r"(?= ?$| ?[,;:(]| (?:to|so|with|and|as|for|accordingly|too|only|which|that)\b)",
-        rf"\b(?:added|fixed|updated|changed|wrote) [\w() -]{{1,60}}? in {_PATHS}",
+        # "Fixed comments in pyproject.toml" may be about a file that the program reads.
+        rf"\b(?:added|fixed|updated|changed|wrote) [\w() -]{{1,60}}? in "
+        rf"(?!\S+\.(?:{_DATA})\b){_PATHS}",
         rf"\b(?:add(?:ed|s)?|wrote) {_TESTS}[\w() -]{{0,60}}? (?:in|to) {_PATHS}",
         rf"{_PATHS} (?:was|were|has been|have been) (?:also )?{_CHANGED}\b",
     )

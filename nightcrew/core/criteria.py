@@ -9,7 +9,7 @@ from nightcrew.core.tools import Verdict
 MAX_CRITERIA = 50
 
 _LABEL = re.compile(
-    r"(?i)[#*_ ]*(acceptance( criteri(a|on)| tests)?|(success )?criteria|done when|requirements"
+    r"(?i)[-#*_ ]*(acceptance( criteri(a|on)| tests)?|(success )?criteria|done when|requirements"
     r"|definition of done)[*_ ]*(:[*_ ]*(?P<inline>.*))?"
 )
 _ITEM = re.compile(r"(?P<indent>\s*)([-*+•]|\d+[.)])\s+(?P<box>\[[ xX]\]\s+)?(?P<text>\S.*)")
@@ -22,7 +22,9 @@ def criteria_in(brief: str) -> list[str]:
     found: list[str] = []
     for number, line in enumerate(lines):
         if label := _LABEL.fullmatch(line.strip()):
-            found += [label["inline"]] if label["inline"] else _items(lines[number + 1 :])
+            below, inline = lines[number + 1 :], [label["inline"]] if label["inline"] else []
+            leads_in = not inline and below and below[0].endswith(":")
+            found += _items(below) or (_items(below[1:]) if leads_in else inline)
         if len(found) >= MAX_CRITERIA:
             break
     items = filter(None, map(_ITEM.fullmatch, lines))
@@ -36,7 +38,9 @@ def _items(lines: list[str]) -> list[str]:
     depth = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
     for line in lines:
         item = _ITEM.fullmatch(line)
-        if item and len(item["indent"]) <= depth:
+        if item and len(item["indent"]) < depth:
+            break
+        if item and len(item["indent"]) == depth:
             items.append(item["text"])
         elif items and line[: depth + 1].isspace():
             items[-1] += f" {line.strip()}"

@@ -21,6 +21,8 @@ class Change(Value):
     files: tuple[str, ...]
     added: int
     removed: int
+    redacted: BlobId | None = None
+    """The diff as a model may see it, where it holds a secret."""
 
 
 class Cases(Value):

@@ -51,6 +51,7 @@ def _set_free(task: Task) -> Task:
         commit=None,
         tip=None,
         on_branch=None,
+        released=(),
         banked=None,
         merged=None,
         merged_files=(),

@@ -17,6 +17,7 @@ from nightcrew.core.values import BlobId, Role
 
 _FLAGS_KEPT = 20
 _TRIALS_KEPT = 20
+_RELEASES_KEPT = 50
 
 
 def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
@@ -49,7 +50,7 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskSkipped():
             return _skipped(task, event.reason).but(skipped_for=event.follows)
         case e.LeftBehind():
-            task = task.but(phase="syncing", on_branch=None)
+            task = task.but(phase="syncing", on_branch=None, shift=task.shift.but(rebases=0))
             return _fresh_shift(task) if task.ended else task
         case e.TestsTried():
             return _tried(task, event.on, event.passed)
@@ -107,7 +108,7 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
             return _tested(task, event)
         case e.Delivered():
             on_branch = task.rounds[-1].change.patch_id
-            task = task.but(
+            task = _released(task).but(
                 branch=event.branch, commit=event.commit, tip=event.commit, on_branch=on_branch
             )
             return task if event.onward else task.but(status="done", dropped=None)
@@ -119,12 +120,11 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
             return _synced(task, event)
         case e.Merged():
             files = tuple(dict.fromkeys(task.merged_files + task.rounds[-1].change.files))
-            task = task.but(merged=event.commit, commit=event.commit, merged_files=files)
+            task = _released(task).but(merged=event.commit, commit=event.commit, merged_files=files)
             return task.but(status="done", dropped=None)
         case e.Banked():
-            return task.but(
-                declined_at=0, branch=event.branch, commit=event.commit, banked=event.commit
-            )
+            banked = task.banked if event.commit == task.commit else event.commit
+            return task.but(declined_at=0, branch=event.branch, commit=event.commit, banked=banked)
 
 
 def with_note(task: Task, role: Role, note: Note) -> Task:
@@ -141,6 +141,10 @@ def _with_round(task: Task, **changes: object) -> Task:
 
 def _with_pack(task: Task, pack: BlobId | None) -> tuple[BlobId, ...]:
     return (*task.packs, pack) if pack else task.packs
+
+
+def _released(task: Task) -> Task:
+    return task.but(released=(*task.released, task.rounds[-1].change.patch_id)[-_RELEASES_KEPT:])
 
 
 def _charged(task: Task, event: e.StepEvent) -> Task:

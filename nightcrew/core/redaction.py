@@ -30,10 +30,17 @@ _SHAPES = (
     re.compile(r"(?i)secret_access_key[\"']? *[=:] *[\"']?([A-Za-z0-9/+]{40})"),
 )
 _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?:(?!-----END).){0,13000}-?")
+_KEY_END = re.compile(r"-----END [A-Z ]{0,20}PRIVATE KEY")
+_LONGEST_KEY = 13_000
 _KEY_LINE = re.compile(
     r"(?<!\\)[A-Za-z0-9+/]{60,}={0,2}|(?<!\\)[A-Za-z0-9+/]{16,}(?:={1,2}|(?=(?:\s|\\n)+-\Z))"
 )
-_SECRET_NAME = re.compile(r"(?i)secret|token|passw|pwd|pass$|key$|credential|auth$|salt$|dsn$")
+_SECRET_NAME = re.compile(
+    r"(?i)secret|token|passw|pwd|credential|(pass|key|auth|salt|dsn)(?![a-z])"
+)
+_NAMES_A_PLACE = re.compile(r"(?i)(file|path|dir)$")
+_LEADS_ELSEWHERE = re.compile(r"\$(\w+|\{.*\}|\(.*\))|\./.*|(/[a-z][a-z_.-]*){2,}")
+_WHOLE_LINE = re.compile(r"""(?m)^(?:export )?([\w.-]{1,100})=([^\s"'].*?)(?:\s+#.*)?\s*$""")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100})["']?[ \t]*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|([^\s,{\[][^\s,]*))"""
 )
@@ -72,8 +79,19 @@ class Secrets:
         added, removed = (
             "\n".join(line for line in diff.split("\n") if line.startswith(sign)) for sign in "+-"
         )
-        more = (value for value in self.values if added.count(value) > removed.count(value))
+        return self.gained(removed, added)
+
+    def gained(self, before: str, after: str) -> str | None:
+        more = (value for value in self.values if after.count(value) > before.count(value))
         return next((self._markers[value] for value in more), None)
+
+    def redact_excerpt(self, text: str, whole: str) -> str:
+        """`text` may quote too little of `whole` for a secret in it to be known by its shape."""
+        hidden: dict[str, str] = {}
+        self._redact(whole, hidden)
+        for marker, secret in hidden.items():
+            text = text.replace(secret, marker)
+        return text
 
     @cached_property
     def _known(self) -> re.Pattern[str]:
@@ -94,6 +112,9 @@ class Secrets:
         if self._markers:
             text = self._known.sub(lambda found: hide(found[0]), text)
         text = _PRIVATE_KEY.sub(lambda key: _KEY_LINE.sub(lambda at: hide(at[0]), key[0]), text)
+        if end := _KEY_END.search(text, 0, _LONGEST_KEY):  # The text may begin inside a key.
+            head = _KEY_LINE.sub(lambda at: hide(at[0]), text[: end.start() + 1])
+            text = head + text[end.start() + 1 :]
         for shape in _SHAPES:
             text = shape.sub(hide_group, text)
         return text
@@ -118,9 +139,10 @@ def in_urls(name: str, text: str) -> Iterator[tuple[str, str]]:
 
 def in_file(text: str) -> Iterator[tuple[str, str]]:
     """What looks secret in a file of settings: `.env`, INI, TOML, YAML or JSON."""
-    for name, *values in _ASSIGNMENT.findall(text):
+    for name, *values in [*_WHOLE_LINE.findall(text), *_ASSIGNMENT.findall(text)]:
         value = "".join(values)
-        if _SECRET_NAME.search(name) and not value.startswith(("$", "/", "./")):
+        indirect = _NAMES_A_PLACE.search(name) or _LEADS_ELSEWHERE.fullmatch(value)
+        if _SECRET_NAME.search(name) and not indirect:
             yield name, value
         yield from in_urls(name, value)
     for key in _PRIVATE_KEY.findall(text):

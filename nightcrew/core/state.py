@@ -157,6 +157,8 @@ class Task(Value):
     """Where its branch stood when the task last wrote or read it."""
     on_branch: str | None = None
     """The patch id of the change on its branch."""
+    released: tuple[str, ...] = ()
+    """The patch ids of the latest changes that have left for the repository."""
     banked: GitId | None = None
     merged: GitId | None = None
     merged_files: tuple[str, ...] = ()

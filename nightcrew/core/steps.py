@@ -5,6 +5,7 @@ Workflows branch on these pictures alone, so a change to the fold never breaks a
 
 from itertools import islice
 
+from nightcrew.core.chains import due_in_chain
 from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import StepKind
 from nightcrew.core.gate import next_delivery
@@ -188,4 +189,7 @@ def ready_effect(run: Run) -> str | None:
 def at_rest(run: Run) -> bool:
     """Whether nothing more will happen unless a person says so."""
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
-    return run.status != "running" and not busy and not due_for_effects(run)
+    # What befalls a task reaches those after it only at the run's next look.
+    idle = (task for task in run.tasks.values() if task.spec.after and not task.active)
+    unsettled = run.status == "parked" and any(due_in_chain(run, task) for task in idle)
+    return run.status != "running" and not (busy or unsettled) and not due_for_effects(run)

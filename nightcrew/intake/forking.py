@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from nightcrew.core import events as e
+from nightcrew.core.chains import unreleased
 from nightcrew.core.errors import BadInput
 from nightcrew.core.messages import Message, Reply, Result, User, decode_message, encode_message
 from nightcrew.core.names import branch_name
@@ -15,7 +16,7 @@ from nightcrew.core.pins import Pins
 from nightcrew.core.settings import Settings, Text
 from nightcrew.core.settings.models import MainModel, RoleSettings
 from nightcrew.core.state import Note, Run
-from nightcrew.core.text import encodable, one_line
+from nightcrew.core.text import encodable, listed, one_line
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Role, Value
 from nightcrew.intake.opening import check_id
@@ -67,6 +68,11 @@ def plan_fork(
         )
     if amendment.call is not None and not amendment.result:
         raise BadInput("--call is read only together with --result.")
+    if held := unreleased(journal.run(past.run.id), past.task):
+        raise BadInput(
+            f"{past.checkpoint} stands on work of {listed(held)} that the gate has not let out, "
+            "and a fork's branch would hold it. Approve that first, or use `checkout`."
+        )
     fork = Fork(past, past.run.pins.but(settings=_settings(past), source=None))
     if amendment.message:
         fork.amended, fork.detail = "message", amendment.message

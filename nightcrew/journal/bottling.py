@@ -24,6 +24,7 @@ _BODIES = (
     "request",
     "summary",
     "diff",
+    "redacted",
     "output",
     "guide",
     "listing",
@@ -45,6 +46,8 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
             continue
         if isinstance(event, e.RunStarted | e.RunReconfigured):
             event = event.but(pins=_narrowed(event.pins, None if whole else kept))
+        if isinstance(event, e.RunReconfigured):
+            event = event.but(changes=())  # They quote `sandbox.env`.
         fields = json.loads(e.encode_event(event))
         needed = getattr(event, "task", None) in (None, task.id)
         for id in _bodies_named(fields) if needed else ():

@@ -24,7 +24,8 @@ _SKIP = re.compile(
     r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|SkipTest|skipTest\("
     r"|@(unittest\.)?(skip\w*|expectedFailure)|__test__\s*=\s*False|\bt\.Skip|^//\s*(go:|\+)build"
     r"|#\[(ignore|should_panic)|@(Disabled|Ignore)|\b(it|test|describe|context|suite|this|t)"
-    r"\.(skip|todo|fails|failing)|^\s*x(it|test|describe|context)\b|\b(skip|todo):\s*[t'\"]|^\s*skip\b"
+    r"\.(skip|todo|fails|failing)|^\s*x(it|test|describe|context)\b|\b(skip|todo):\s*[t'\"]"
+    r"|^\s*skip(\s*$|[ (]['\"])"
 )
 _NAMES_A_MARK = re.compile(r"(?!pytestmark)\w+\s*=\s*pytest\.mark")
 _FOCUS = re.compile(r"\s*((it|test|describe|context|suite)\.only\b|f(it|describe)\([\"'`])")

@@ -1,5 +1,6 @@
 """Per-test results, which let a repository with known failures be worked on."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -72,7 +73,9 @@ def lost_tests(base: Outcomes | None, now: Outcomes | None) -> Iterator[str]:
     ran = [name for name, outcome in base.items() if outcome != "skipped"]
     # A file that could not be loaded is reported in place of its tests.
     loaded = {name for name in having(base, "failed") if _holds_any(name, running)}
-    if gone := [name for name in ran if _stem(name) not in running and name not in loaded]:
+    moved = {_own_name(name) for name in running - set(map(_stem, base))}
+    missing = (name for name in ran if _stem(name) not in running and name not in loaded)
+    if gone := [name for name in missing if name in now or _own_name(name) not in moved]:
         yield f"These ran on the base commit, and no longer do: {listed(gone)}."
 
 
@@ -80,6 +83,21 @@ def _stem(name: str) -> str:
     return name.partition("[")[0]
 
 
+def _own_name(name: str) -> str:
+    return _stem(name).rpartition("::")[2]
+
+
 def _holds_any(file: str, tests: Iterable[str]) -> bool:
     prefix = file.partition("::")[0] if file.endswith(("js", "ts", "sx")) else file
     return any(test.startswith((f"{prefix}::", f"{prefix}.")) for test in tests)
+
+
+_FINDS_NONE = re.compile(r"(?i)no tests? (ran|found|files found)|\bRan 0 tests|\d deselected in ")
+_LOW_COVERAGE = re.compile(r"(?i)required test coverage|coverage (failure|threshold|for \w+ \()")
+_FAILURES = re.compile(r"\b[1-9]\d* (failed|failing|errors?)\b|(?m:^FAILED)")
+
+
+def only_misses_the_new_tests(output: str) -> bool:
+    """Without the change's tests a runner may find none, or too little coverage. None failed."""
+    missing = _FINDS_NONE.search(output) or _LOW_COVERAGE.search(output)
+    return bool(missing) and not _FAILURES.search(output)

@@ -23,12 +23,13 @@ _CONFIGS = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
     *("noxfile.py", "jest.config.*", "vitest.config.*", "vitest.workspace.*", ".mocharc*"),
     *("ava.config.*", "karma.conf.*", "playwright.config.*", "nextest.toml", "phpunit.xml*"),
-    ".rspec",
+    *(".rspec", "vite.config.*"),
     # Python would import these in place of the runner, or before it.
     *("/pytest.py", "/pytest/", "/unittest.py", "/unittest/", "sitecustomize.py"),
 )
 _SHARED = ("pyproject.toml", "setup.cfg", "package.json", "Cargo.toml")
 MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "justfile")
+RUNS_TESTS = re.compile(r"(?i)test|jest|mocha|\b(ava|tap|tox|nox|bats|rspec|prove)\b")
 
 _LAUNCHERS = re.compile(
     r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|env|exec|time|uv|poetry|run|source|\.)"
@@ -58,6 +59,11 @@ class Layout:
         if path in self._scripts and not (is_test and path.endswith((".py", "js", ".ts", ".rb"))):
             return "script"
         return "test" if is_test else None
+
+    def names(self, path: str) -> bool:
+        """Whether the command names the file, by its path or as a module."""
+        stem = path.rpartition("/")[2].partition(".")[0]
+        return path in self.words or any(stem == word.split(".")[-1] for word in self.words[2:])
 
     @cached_property
     def words(self) -> list[str]:

@@ -8,28 +8,32 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from nightcrew.core.scrutiny.layout import MAKEFILES, Layout
+from nightcrew.core.scrutiny import makefiles
+from nightcrew.core.scrutiny.layout import MAKEFILES, RUNS_TESTS, Layout
 
 Tree = dict[str, Any]
 Key = Sequence[str]
 
-_SELECTS = re.compile(
-    r"(?i)addopts|testpaths|python_(files|classes|functions)|norecursedirs|deselect|collect_ignore"
+_HOOKS = re.compile(
+    r"collect_ignore|deselect|_exit\(|\bsys\.exit\("
     r"|pytest_(ignore_collect|collection|runtest|pyfunc_call|sessionfinish|make_collect|cmdline)"
-    r"|test(Path\w*|Match|Regex|NamePattern|Ignore|Dir)|IgnorePatterns|passWithNoTests|autotests"
-    r"|default-(filter|members)|required-features|_exit\(|\bsys\.exit\(|--(ignore|tag|pattern)"
-    r"""|\b(exclude|include|ignore|f?grep|spec|files|roots|projects|scripts|commands)["']?\s*[:=]"""
-    r"""|\b(doc)?test["']?\s*[:=]\s*false"""
 )
+_SELECTS = re.compile(
+    r"(?i)addopts|testpaths|python_(files|classes|functions)|norecursedirs|deselect"
+    r"|test(Path\w*|Match|Regex|NamePattern|Ignore|Dir)|IgnorePatterns|passWithNoTests|autotests"
+    r"|default-(filter|members)|required-features|--(ignore|tag|pattern)"
+    r"""|\b(exclude|include|ignore|f?grep|spec|files|roots|projects|scripts|commands)"""
+    r"""["']?\s*[:=]|\b(doc)?test["']?\s*[:=]\s*false"""
+)
+_VITES_TESTS = re.compile(r"\btest\s*:")
 _BAILS_OUT = re.compile(r"\bexit\b|^\.IGNORE|\bset \+e")
-_TEST_VARIABLE = re.compile(r"(?i)(export\s+)?\w*TEST\w*\s*[:+?]*=|\.IGNORE")
 
 
 def with_base_runner(layout: Layout, path: str, before: str, after: str) -> str | None:
     """A shared file as it is now, but with the runner's part put back. None if that is the same."""
     name = path.rpartition("/")[2]
     if name in MAKEFILES:
-        return _with_base_recipes(layout, before, after)
+        return makefiles.with_base_rules(layout, before, after)
     load, dump = _format(name)
     try:
         old, new = load(before), load(after)
@@ -45,8 +49,7 @@ def narrows(layout: Layout, path: str, before: str, after: str) -> bool:
     """Whether the edit touches what decides which tests run, or what counts as a pass."""
     name, kind = path.rpartition("/")[2], layout.kind(path)
     if name in MAKEFILES:
-        old, new = ([line for line, own in _recipes(layout, t) if own] for t in (before, after))
-        return _drops_a_step(old, new)
+        return _drops_a_step(*makefiles.testing_lines(layout, before, after))
     if kind == "script":
         return _drops_a_step(before.splitlines(), after.splitlines())
     if kind == "shared":
@@ -57,7 +60,11 @@ def narrows(layout: Layout, path: str, before: str, after: str) -> bool:
             return False  # Whatever reads it will say so.
         keys = _keys(layout, name, trees[0])
         before, after = ("\n".join(_outline(tree, key) for key in keys) for tree in trees)
-    return set(_selecting(before)) != set(_selecting(after))
+    if name.startswith("vite."):
+        before, after = ("\n".join(_under(_VITES_TESTS, text)) for text in (before, after))
+    selects = _HOOKS if name.endswith(".py") else _SELECTS
+    old, new = ({line.strip(" \t,") for line in _under(selects, t)} for t in (before, after))
+    return old != new
 
 
 def _keys(layout: Layout, name: str, base: Tree) -> list[Key]:
@@ -71,8 +78,17 @@ def _keys(layout: Layout, name: str, base: Tree) -> list[Key]:
             lib = [("lib", "test"), ("lib", "doctest")]
             return [("test",), ("package", "autotests"), ("workspace", "default-members"), *lib]
         case _:
-            run = [s for s in _get(base, ["scripts"]) or () if "test" in s or s in layout.words]
+            run = _testing_scripts(layout, _get(base, ["scripts"]) or {})
             return [("jest",), ("mocha",), ("ava",), *(("scripts", s) for s in run)]
+
+
+def _testing_scripts(layout: Layout, scripts: Tree) -> list[str]:
+    """Those of a package.json that test, and those that they call to do so."""
+    found = [name for name in scripts if "test" in name or name in layout.words]
+    for name in found:
+        called = set(re.findall(r"[\w:.-]+", str(scripts[name]))) & set(scripts) - set(found)
+        found += [other for other in sorted(called) if RUNS_TESTS.search(str(scripts[other]))]
+    return found
 
 
 def _format(name: str) -> tuple[Callable[[str], Tree], Callable[[Tree], str]]:
@@ -127,17 +143,17 @@ def _outline(tree: Tree, key: Key) -> str:
     return json.dumps({key[0]: {key[-1]: value}}, indent=1, default=str)
 
 
-def _selecting(text: str) -> Iterator[str]:
-    """The lines that select tests, and those indented under such a line."""
+def _under(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    """The lines that match, and those indented under such a line."""
     under: int | None = None
     for line in text.splitlines():
         if not (bare := line.strip(" \t,")) or bare.startswith(("#", "//", ";")):
             continue
         depth = len(line) - len(line.lstrip())
         if under is None or depth <= under:
-            under = depth if _SELECTS.search(bare[:1_000]) else None
+            under = depth if pattern.search(bare[:1_000]) else None
         if under is not None:
-            yield bare
+            yield line
 
 
 def _drops_a_step(before: list[str], after: list[str]) -> bool:
@@ -157,28 +173,4 @@ def _drops_a_step(before: list[str], after: list[str]) -> bool:
 
 def _is_command(line: str) -> bool:
     """A word added to a command can narrow it. One added to a list of prerequisites cannot."""
-    return not re.match(r"[\w.-]+:|(?i:\w*TESTS)\s*[:+?]*=", line)
-
-
-def _recipes(layout: Layout, makefile: str) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it belongs to a rule that tests or to a list of tests."""
-    own = continued = False
-    for line in makefile.splitlines():
-        if line[:1].strip() and not continued and not line.startswith("#"):
-            rule = re.match(r"([\w .-]+):(?!=)", line)
-            targets = {"test", "tests", "check", *layout.words} & set(
-                rule[1].split() if rule else ()
-            )
-            own = bool(targets or _TEST_VARIABLE.match(line))
-        continued = line.endswith("\\")
-        yield line, own and bool(line.strip())
-
-
-def _with_base_recipes(layout: Layout, before: str, after: str) -> str | None:
-    old = [line for line, own in _recipes(layout, before) if own]
-    lines = list(_recipes(layout, after))
-    if old == [line for line, own in lines if own]:
-        return None
-    first = next((n for n, (_, own) in enumerate(lines) if own), len(lines))
-    rest = [line for line, own in lines if not own]
-    return "\n".join([*rest[:first], *old, *rest[first:]]) + "\n"
+    return not re.match(r"[\w.-]+:|(?i:\w*(TESTS|PKGS|PACKAGES))\s*[:+?]*=", line)

@@ -1,5 +1,6 @@
 """What a change does to the tests that were there before it, as far as its text shows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class Reading:
 
     layout: Layout
     edits: Sequence[Edit]
+    tests: Sequence[str]
+    """The test files of the base."""
 
     @cached_property
     def apart(self) -> list[Edit]:
@@ -63,17 +66,14 @@ class Reading:
         inline = (e.path for e in self.edits if e.old.tests != e.new.tests)
         return sorted({*(e.path for e in self.apart), *self.grafts, *inline})
 
-    @property
-    def only_adds_tests(self) -> bool:
-        added = (e.before is None and self.layout.kind(e.path) == "test" for e in self.apart)
-        return all(added) and not self.grafts
-
     def tampering(self) -> Iterator[str]:
         moved = self._arrivals()
         for edit in self.edits:
             path, kind = one_line(edit.path, 200), self.layout.kind(edit.path)
             if kind in ("config", "shared", "script"):
-                if narrows(self.layout, edit.path, edit.before or "", edit.after or ""):
+                folder = "".join(edit.path.rpartition("/")[:2])
+                governs = edit.before or any(test.startswith(folder) for test in self.tests)
+                if governs and narrows(self.layout, edit.path, edit.before or "", edit.after or ""):
                     yield f"It changes which tests run, or what counts as a pass, in {path}."
                 continue
             if gone := [name for name in edit.old.tests - edit.new.tests if not moved[name]]:
@@ -82,6 +82,8 @@ class Reading:
                 yield f"It deletes {path}."
             if skipped := self._newly_skipped(edit):
                 yield f"It skips {listed(skipped)} in {path}."
+            if kind and _ends_the_run(edit.after) and not _ends_the_run(edit.before):
+                yield f"It ends the test run early, in {path}."
             if edit.new.focused > edit.old.focused:
                 yield f"It focuses on some tests in {path}, which skips the others."
 
@@ -101,6 +103,11 @@ class Reading:
         elsewhere = sum((e.old.skips - e.new.skips for e in self.edits), Counter[str]())
         more = edit.new.skips - edit.old.skips - elsewhere
         return ["every test" if n == WHOLE_FILE else n for n in more if n in had or n in left]
+
+
+def _ends_the_run(source: str | None) -> bool:
+    exits = re.search(r"(?m)^(os\._exit|process\.exit)\(0?\)", source or "")
+    return bool(exits or (source and "func TestMain(" in source and ".Run(" not in source))
 
 
 def _is_rust(edit: Edit) -> bool:
