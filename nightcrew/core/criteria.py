@@ -29,7 +29,7 @@ def criteria_in(brief: str) -> list[str]:
             break
     items = filter(None, map(_ITEM.fullmatch, lines))
     found = found or [item["text"] for item in items if (item["box"] or "").startswith("[ ]")]
-    return [one_line(text, 500) for text in found[:MAX_CRITERIA]]
+    return list(dict.fromkeys(one_line(text, 500) for text in found[:MAX_CRITERIA]))
 
 
 def _items(lines: list[str]) -> list[str]:

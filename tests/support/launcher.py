@@ -30,7 +30,7 @@ def launch(args, cwd, env):
         connection.connect(_address())
         order = {"args": args, "cwd": str(cwd), "env": env, "folder": folder}
         connection.sendall(json.dumps(order, default=str).encode() + b"\n")
-        code = int(connection.makefile().read() or -signal.SIGALRM)
+        code = int(connection.makefile().read())
         out, err = (Path(folder, name).read_text() for name in "12")
     return subprocess.CompletedProcess(args, code, out, err)
 
@@ -51,25 +51,32 @@ def _address():
 class _Command(socketserver.StreamRequestHandler):
     def handle(self):
         order = json.loads(self.rfile.readline())
-        signal.alarm(_SECONDS)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        for stream in (1, 2):
-            os.dup2(os.open(f"{order['folder']}/{stream}", os.O_WRONLY | os.O_CREAT), stream)
-        os.chdir(order["cwd"])
-        os.environ.clear()
-        os.environ.update(order["env"])
-        time.tzset()
-        sys.argv, code = ["nightcrew", *order["args"]], 0
-        try:
-            importlib.import_module("nightcrew.cli").main()
-        except SystemExit as exit:
-            code = int(exit.code or 0)
-        except Exception:
-            traceback.print_exc()
-            code = 1
+        if not (pid := os.fork()):
+            os._exit(_obey(**order))
+        self.wfile.write(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
+
+
+def _obey(args, cwd, env, folder):
+    signal.alarm(_SECONDS)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for stream in (1, 2):
+        os.dup2(os.open(f"{folder}/{stream}", os.O_WRONLY | os.O_CREAT), stream)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    time.tzset()
+    sys.argv = ["nightcrew", *args]
+    try:
+        importlib.import_module("nightcrew.cli").main()
+    except SystemExit as exit:
+        return int(exit.code or 0)
+    except Exception:
+        traceback.print_exc()
+        return 1
+    finally:
         sys.stdout.flush()
         sys.stderr.flush()
-        self.wfile.write(str(code).encode())
+    return 0
 
 
 class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
