@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
+from jinja2 import TemplateError
 from temporalio import activity
 
 from activities import transcripts
@@ -37,7 +39,10 @@ _FRAMING_TOKENS = 600
 @activity.defn
 async def call_model(step: Step) -> TaskPicture:
     wait_for_disk()
-    await asyncio.to_thread(_get_ready, step)
+    try:
+        await asyncio.to_thread(_get_ready, step)
+    except (TemplateError, ImportError) as error:  # Temporal would retry it for ever, unseen.
+        return await take_step(step, partial(_cannot_begin, error))
     return await take_step(step, _take_turn, bids_for_turn)
 
 
@@ -68,6 +73,14 @@ def _get_ready(step: Step) -> Run:
         with journal.write() as tx:
             return brief(tx, step)
     return run
+
+
+async def _cannot_begin(error: Exception, job: Job) -> Failure:
+    return Failure(
+        fault="permanent",
+        error=f"This worker cannot make the run's request ({error}). If nightcrew was upgraded "
+        "under it, run `nightcrew down`, or restart your own workers, then use `retry`.",
+    )
 
 
 def brief(tx: Transaction, step: Step) -> Run:

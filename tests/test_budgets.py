@@ -305,13 +305,14 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_night, model):
     assert all(b.arrived - a.arrived >= WINDOW for a, b in zip(calls, calls[rate:], strict=False))
 
 
-@pytest.mark.timeout(900)  # Eleven workers start, one after another.
-def test_ten_kills_during_model_calls_leak_no_reservation_and_no_slot(own_night, model):
+@pytest.mark.timeout(900)  # A worker starts for each, one after another.
+@pytest.mark.parametrize("times", [3, pytest.param(10, marks=pytest.mark.slow)])
+def test_kills_during_model_calls_leak_no_reservation_and_no_slot(own_night, model, times):
     night, held = own_night, HeldReply(model, turn=0)
     night.start(limits={"in_flight": 1}, retry={"attempts": 1, "per_task": 1})
     journal, home = journal_of(night), Home(night.crew.home)
 
-    for kills in range(10):
+    for kills in range(times):
         wait_for(lambda kills=kills: len(model.requests) > kills, seconds=150)
         assert len(reservations(journal)) == 1
         kill(psutil.Process(read_record(home).worker.pid))
@@ -324,7 +325,7 @@ def test_ten_kills_during_model_calls_leak_no_reservation_and_no_slot(own_night,
     sent = {e["attempt"] for e in events if e["kind"] == "model.sent"}
     lost = [reserved[n] for n in sent & {e["attempt"] for e in events if e.get("fault") == "lost"}]
     answered = [e["spend"] for e in events if e["kind"] == "model.replied"]
-    assert len(lost) >= 10
+    assert len(lost) >= times
     assert len(answered) == 3
     owed = sum(spend["input_tokens"] + spend["output_tokens"] for spend in lost + answered)
     assert status["spent"]["tokens"] == owed

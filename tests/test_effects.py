@@ -4,9 +4,11 @@ import asyncio
 import os
 import shutil
 import threading
+from contextlib import suppress
 
 import pytest
 
+from nightcrew.core.errors import Pruned
 from nightcrew.host.programs import find_program
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.effect_shell import EffectShell
@@ -101,7 +103,9 @@ def all_that_is_kept(crew):
     journal = Journal(crew.home / "journal.db")
     with journal._engine.connect() as connection:
         ids = connection.exec_driver_sql("select id from blobs").scalars().all()
-    yield from map(journal.blob, ids)
+    for id in ids:
+        with suppress(Pruned):  # By another test that shares the home.
+            yield journal.blob(id)
     for folder in ("temporal", "logs"):
         yield from (p.read_bytes() for p in (crew.home / folder).rglob("*") if p.is_file())
     yield from (path.read_bytes() for path in crew.home.glob("journal.db*"))

@@ -13,6 +13,8 @@ from itertools import pairwise
 
 import pytest
 
+from nightcrew.core.events import RunReconfigured
+from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from tests.support.crew import tasks, wait_for
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays, refuse
@@ -494,3 +496,16 @@ def test_the_reviewer_falls_back_when_it_is_given_a_fallback(night, model):
 
     assert [request.role for request in spare.requests] == ["reviewer"]
     assert "The reviewer called the fallback model" in " ".join(night.report().split())
+
+
+def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_way_on(night):
+    night.run()
+    with night.crew.journal() as journal, journal.write() as tx:
+        prompts = tx.put(Blob.of('{"steered.md": "{{ from_a_later_release }}"}'))
+        pins = tx.run(night.id).pins.but(prompts=prompts)
+        tx.append(night.id, [RunReconfigured(pins=pins, changes=())])
+
+    night.crew("steer", night.id, "job", "More.")
+
+    reason = night.wait(code=1)["tasks"][0]["reason"]
+    assert "from_a_later_release" in reason and "nightcrew down" in reason

@@ -147,7 +147,7 @@ def test_the_report_says_what_is_done_what_is_not_and_what_it_cost(morning):
 
 
 def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service(morning):
-    commands = re.findall(r"nightcrew ((?:diff|log) .*)", morning.report())
+    commands = re.findall(r"nightcrew ((?:diff|trace) .*)", morning.report())
 
     assert len(commands) == 4
     for command in commands:

@@ -67,7 +67,7 @@ def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(nigh
         if request.headers["authorization"] == f"Bearer {fresh}"
         else refuse(401, f"Incorrect API key provided: {stale}", code="invalid_api_key")
     )
-    night.configure(model=model.settings(api_key_env="LATE_KEY"), test="project-tests")
+    night.configure(model=model.settings(api_key_env="LATE_KEY"), test="true && project-tests")
 
     assert night.run(code=3, env={"LATE_KEY": stale})["requests"][0]["kind"] == "provider"
     assert model.requests[0].headers["authorization"] == f"Bearer {stale}"
@@ -388,7 +388,7 @@ def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
     assert night.delivered("log.txt") + night.delivered("new.txt") == "before\nafter\nafter\n"
     assert "No space" not in model.of("coder")[-1].text
     crew("down")
-    shutil.copytree(crew.disk / "home", tmp_path / "copy", ignore=lambda *_: ["service"])
+    shutil.copytree(crew.disk / "home", tmp_path / "copy", ignore=lambda *_: ["service", "caches"])
     with closing(sqlite3.connect(tmp_path / "copy/journal.db")) as journal:
         assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 

@@ -29,8 +29,7 @@ def due_for_run(run: Run, now: float) -> list[Event]:
         return []
     if due := due_for_effects(run):
         return due
-    settled = all(effect.stage == "idle" for effect in run.effects)
-    if settled and all(task.ended for task in run.tasks.values()):
+    if run.over:
         return [RunFinished()]
     return curfew_bell(run, now)
 

@@ -311,6 +311,12 @@ class Run(Value):
         return "parked" if idle and self.open_requests else "running"
 
     @property
+    def over(self) -> bool:
+        """Whether no task or effect is under way or waits for anyone."""
+        settled = all(effect.stage == "idle" for effect in self.effects)
+        return settled and all(task.ended for task in self.tasks.values())
+
+    @property
     def prunable(self) -> bool:
         return self.finished and not self.notices and not self.pruned
 

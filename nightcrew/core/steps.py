@@ -192,4 +192,5 @@ def at_rest(run: Run) -> bool:
     # What befalls a task reaches those after it only at the run's next look.
     idle = (task for task in run.tasks.values() if task.spec.after and not task.active)
     unsettled = run.status == "parked" and any(due_in_chain(run, task) for task in idle)
+    unsettled |= run.over and not run.finished and not run.stopped
     return run.status != "running" and not (busy or unsettled) and not due_for_effects(run)
