@@ -17,6 +17,8 @@ from nightcrew.host.home import Home
 from nightcrew.service import control
 from nightcrew.service.record import read_record, task_queue
 
+JOURNAL = "nightcrew-journal"
+"""The memo, and the header, that hold the id of the journal which a run is in."""
 _CONNECT_WAIT = 15
 _LOOK_WAIT = timedelta(seconds=10)
 
@@ -61,11 +63,12 @@ class Temporal:
     def address(self) -> str:
         return self.client.service_client.config.target_host
 
-    async def wake(self, run: str) -> None:
+    async def wake(self, run: str, journal: str | None = None) -> None:
         """Tell the run that its journal has news. A workflow that is gone starts again."""
+        memo = {JOURNAL: journal} if journal else None
         try:
             await self.client.start_workflow(
-                "Run", id=run, task_queue=self.queue, start_signal=WAKE
+                "Run", id=run, task_queue=self.queue, start_signal=WAKE, memo=memo
             )
         except RPCError as error:
             raise Unavailable(f"Temporal would not take run {run}: {error.message}") from None
