@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from activities import limiting
 from activities.context import context
 from activities.job import workspaces_folder
 from nightcrew.core.errors import BadInput, Problem
@@ -121,12 +122,16 @@ def _open_run(request: Opening) -> None:
                 "NIGHTCREW_HOME of the command that started it."
             )
         return
-    variables = context().variables(id)
-    written = from_input(_parsed(request.input), home, variables)
+    variables, given = context().variables(id), _parsed(request.input)
+    if isinstance(given, dict) and isinstance(repo := given.get("repo"), str):
+        limiting.check_repository(repo)
+    written = from_input(given, home, variables)
     if run:
         opening.check_same(journal, run, written)
         return
+    limiting.check_settings(id, written.settings)
     pinned = opening.prepare_run(id, written, variables)
+    limiting.check_pins(id, pinned.pins)
     opening.check_sandbox(pinned.pins)
     opening.open_run(journal, id, written, pinned)
 
@@ -145,6 +150,7 @@ def _look_at_run(look: Look) -> Run:
         for signal in look.signals:
             if signal.key not in tx.run(look.run).keys:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
+        limiting.stop_if_refused(tx, look.run)
         run = settle_run(tx, look.run)
     if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
         starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
