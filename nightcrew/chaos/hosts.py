@@ -1,0 +1,141 @@
+"""A small fleet on loopback, for the storm to hurt: Postgres, a Temporal server and two workers."""
+
+import os
+import pwd
+import secrets
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from nightcrew.chaos import processes
+from nightcrew.chaos.stage import Stage, expect, wait_for
+from nightcrew.core.errors import Unavailable
+from nightcrew.host.home import Home
+from nightcrew.host.programs import find_program
+from nightcrew.service import server
+from nightcrew.service.record import Service
+
+WORKERS = ("worker 1", "worker 2")
+
+
+@dataclass
+class Host:
+    """One program, which the storm kills and starts again, or freezes and thaws."""
+
+    folder: Path
+    command: Sequence[str]
+    env: Mapping[str, str]
+    port: int
+    """It is up once it listens there or, for a worker, has connected there."""
+    family: bool = False
+    """Whether its children are part of it. A worker's are left to be orphans."""
+    process: psutil.Popen | None = None
+    frozen: Sequence[psutil.Process] = ()
+
+    @property
+    def running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    @property
+    def up(self) -> bool:
+        with suppress(psutil.Error):
+            if self.process and self.running and not self.frozen:
+                sockets = self.process.net_connections("tcp")
+                return any(self.port in (*s.laddr[1:], *s.raddr[1:]) for s in sockets)
+        return False
+
+    def heal(self) -> None:
+        processes.each(psutil.Process.resume, self.frozen)
+        self.frozen = ()
+        if not self.running:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            with self.folder.with_suffix(".log").open("ab") as log:
+                self.process = psutil.Popen(
+                    self.command,
+                    cwd=self.folder,
+                    env=self.env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+
+    def freeze(self) -> None:
+        assert self.process
+        self.process.suspend()  # First, so that it has no more children.
+        self.frozen = [self.process, *(self.process.children() if self.family else [])]
+        processes.each(psutil.Process.suspend, self.frozen)
+
+    def kill(self) -> None:
+        self.freeze()
+        processes.kill(*self.frozen)
+        self.frozen = ()
+
+
+def start_hosts(stage: Stage) -> dict[str, Host]:
+    """Also points the stage's commands at them."""
+    hosts = {"Postgres": _postgres(stage), "server": _temporal(stage)}
+    stage.env |= {"NIGHTCREW_JOURNAL": stage.journal, "TEMPORAL_ADDRESS": stage.address}
+    for name in WORKERS:
+        home = stage.host(name.replace(" ", "-"))
+        env = stage.env | {"NIGHTCREW_HOME": str(home)}
+        hosts[name] = Host(home, stage.command("worker"), env, hosts["server"].port)
+        hosts[name].heal()
+    return hosts
+
+
+def postgres_programs() -> Path:
+    on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
+    installed = [*on_path, *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    if not installed:
+        raise Unavailable("--faults starts a Postgres of its own. Put its `initdb` on PATH.")
+    if not find_spec("psycopg"):
+        raise Unavailable("--faults needs the `postgres` extra: pipx install '.[postgres]'")
+    return installed[0].parent
+
+
+def _postgres(stage: Stage) -> Host:
+    programs, data = postgres_programs(), stage.host("postgres")
+    # Postgres will not run as root, and `nobody` could not enter the scratch folder.
+    nobody = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
+    first = [] if nobody is None else ["unshare", "--user", f"--map-user={nobody}"]
+    (secret := stage.folder / "password").write_text(password := secrets.token_hex())
+    options = ["-N", "-U", "chaos", "-A", "password", "-E", "UTF8", "--no-locale"]
+    init = [*first, str(programs / "initdb"), *options, f"--pwfile={secret}", str(data)]
+    done = subprocess.run(init, cwd=stage.folder, env=stage.env, capture_output=True, text=True)
+    if done.returncode:
+        raise Unavailable(f"Cannot make a Postgres to hurt: {done.stderr.strip()}")
+    port = server.choose_ports(Home(data), None)[0]
+    where = ["-h", "127.0.0.1", "-p", str(port)]
+    command = [*first, str(programs / "postgres"), "-D", str(data), "-k", "", *where]
+    host = Host(data, command, stage.env, port, family=True)
+    host.heal()
+    ready = [str(programs / "pg_isready"), "-q", "-U", "chaos", "-d", "postgres", *where]
+    wait_for("Postgres", lambda: not host.running or not subprocess.call(ready, env=stage.env))
+    expect(host.running, f"Postgres did not start: see {data}.log")
+    stage.journal = f"postgresql://chaos:{password}@127.0.0.1:{port}/postgres"
+    return host
+
+
+def _temporal(stage: Stage) -> Host:
+    program, home = find_program("temporal"), Home(stage.folder / "hosts")
+    port, ui_port = server.choose_ports(home, None)
+    service = Service(port=port, ui_port=ui_port)
+    command = server.server_command(program, service)
+    host = Host(home.folder("temporal"), command, server.server_environment(home), port)
+    host.heal()
+    process = host.process
+    assert process
+    wait_for(
+        "the Temporal server",
+        lambda: not host.running or server.finish_starting(program, home, service, process.pid),
+    )
+    expect(host.running, f"the Temporal server did not start: see {host.folder}.log")
+    stage.address = service.address
+    return host
