@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from nightcrew.chaos.evidence import Evidence, Json
 
 _ROUNDING = 1e-6
-_OUTCOMES = (
-    *("workspace.prepared", "model.replied", "tool.finished", "change.tested"),
-    *("change.delivered", "change.outdated", "workspace.synced", "change.merged"),
-)
+_FINAL = ("workspace.prepared", "model.replied", "tool.finished", "change.tested", "change.merged")
+# Each time that the base moves, a task takes these again under the same key.
+_OUTCOMES = (*_FINAL, "change.delivered", "change.outdated", "workspace.synced")
 
 
 def nothing_doubled(seen: Evidence) -> Iterator[str]:
@@ -24,7 +23,7 @@ def nothing_doubled(seen: Evidence) -> Iterator[str]:
             if times > 1:
                 yield f"{what} {name} happened {times} times"
     settled = set()
-    for event in seen.of("model.sent", *_OUTCOMES):
+    for event in seen.of("model.sent", *_FINAL):
         if (step := (event["task"], event["step"])) in settled:
             yield f"event {event['seq']} repeats step {' '.join(step)}, which had its outcome"
         if event["kind"] != "model.sent":
