@@ -17,6 +17,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.context import context
+from activities.fleet import keep_clearing, with_host_queue
 from activities.liveness import BEAT, Liveness
 from activities.registry import ACTIVITIES
 from activities.retention import keep_pruning
@@ -57,7 +58,10 @@ async def serve(embedded: str | None) -> None:
     )
     logging.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
     await asyncio.gather(
-        worker.run(), liveness.fail_attempts_of_dead_workers(temporal.client), keep_pruning()
+        *(each.run() for each in with_host_queue(worker)),
+        liveness.fail_attempts_of_dead_workers(temporal.client),
+        keep_pruning(),
+        keep_clearing(),
     )
 
 

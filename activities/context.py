@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from nightcrew.host.home import Home
+from nightcrew.host.journal_url import VARIABLE
 from nightcrew.journal.store import Journal
 from nightcrew.service.control import ask
 from nightcrew.service.record import Question
@@ -14,17 +15,24 @@ from nightcrew.service.record import Question
 class Context:
     home: Home
     journal: Journal
+    host: str | None = None
+    """This host's name, if others may share the journal."""
     embedded: bool = False
     _handed: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def variables(self, run: str) -> dict[str, str]:
-        """This worker's environment, under what commands have handed to the service since."""
+        """This worker's environment, under what commands have handed to the service since.
+
+        Whoever has the journal's URL can approve anything, so no run may have it, even by name.
+        """
         if self.embedded and (answer := ask(self.home, Question(run=run))):
             self._handed[run] = answer.variables
-        return os.environ | self._handed.get(run, {})
+        variables = os.environ | self._handed.get(run, {})
+        variables.pop(VARIABLE, None)
+        return variables
 
 
 @cache
 def context() -> Context:
     home = Home.from_environment()
-    return Context(home, Journal(home.journal))
+    return Context(home, Journal(home.journal), home.host() if home.shared else None)

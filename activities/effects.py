@@ -1,7 +1,8 @@
 """Performing a command effect exactly once: record the intent, act, record the outcome.
 
 After any doubt, `query` or a person is asked before anything is done again. The command holds a
-lock for as long as it lives, so an attempt that Temporal has given up on is never doubled.
+lock for as long as it lives, so an attempt that Temporal has given up on is never doubled. No
+other host can see that lock, so to them a command that has not reported may always be running.
 """
 
 import asyncio
@@ -12,11 +13,12 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sqlalchemy.exc import OperationalError
 from temporalio import activity
 
 from activities.context import context
+from activities.hosts import leave_if_out_of_reach
 from activities.job import repository_of
+from activities.limiting import checked_run
 from activities.previews import short_preview
 from activities.stepping import wait_for_disk
 from nightcrew.core.effects import NOT_STARTED, awaiting_outcome, effect_key
@@ -29,6 +31,9 @@ from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
 from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.blobs import Blob
+from nightcrew.journal.database import NOT_NOW
+from nightcrew.journal.places import host_of, place
+from nightcrew.journal.postgres import JournalAway
 from nightcrew.workspace.effect_shell import EffectShell, effect_shell, end_leftovers, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
@@ -41,10 +46,10 @@ _LOOK_AGAIN = 3.0
 async def perform_effect(id: str) -> ErrandPicture:
     """Take the effect in hand one step on."""
     wait_for_disk()
-    journal = context().journal
-    run = await asyncio.to_thread(journal.run, id)
+    run = await asyncio.to_thread(checked_run, id)
     if run.stopped or run.effect_in_hand is None:
         return ErrandPicture()
+    leave_if_out_of_reach(run)
     attempt = _Attempt(run, run.effect_in_hand)
     # If Temporal gives up on this activity, the command still runs to its end and is recorded.
     working = asyncio.ensure_future(asyncio.to_thread(attempt.perform))
@@ -57,7 +62,7 @@ async def perform_effect(id: str) -> ErrandPicture:
 async def _halt_on_stop(id: str, halt: threading.Event) -> None:
     while not halt.is_set():
         await asyncio.sleep(0.5)
-        with suppress(OperationalError):  # A busy journal must not disarm the kill switch.
+        with suppress(*NOT_NOW):  # A busy journal must not disarm the kill switch.
             if (await asyncio.to_thread(context().journal.run, id)).stopped:
                 halt.set()
 
@@ -84,7 +89,7 @@ class _Attempt:
             mirror = Mirror.fetch(context().home, repository_of(run), commit, self.halt)
             with effect_shell(mirror, variables, spec.secrets, key) as shell:
                 return self._act(shell, key, lock) if approved else self._settle(shell, lock)
-        except Halted:
+        except (Halted, JournalAway):
             return 0
         except (GitError, OSError, Problem) as error:
             return self._cannot(f"Its checkout or its shell could not be had: {error}")
@@ -96,6 +101,14 @@ class _Attempt:
     def _mark(self) -> str:
         """Names the processes of the latest start, apart from a server that an earlier one left."""
         return f"{effect_key(self.run, self.effect)}@{self.effect.started_at}"
+
+    @property
+    def _work(self) -> str:
+        return f"effect {self.effect.spec.name}"
+
+    def _began_elsewhere(self) -> bool:
+        host = context().journal.ask(lambda read: host_of(read, self.run.id, self._work))
+        return host not in (None, context().host)
 
     def _cannot(self, why: str) -> float:
         if self.effect.stage == "approved":
@@ -131,8 +144,8 @@ class _Attempt:
         happened, settings = self._ask(shell), self.run.settings
         if happened:
             return self._end("happened", "It was cut off, and `query` says that it happened.")
-        if lock is None or (alive and self.effect.spec.query):
-            if time.time() < self.effect.started_at + settings.timeouts.effect:
+        if lock is None or (alive and self.effect.spec.query) or self._began_elsewhere():
+            if context().journal.now() < self.effect.started_at + settings.timeouts.effect:
                 return _LOOK_AGAIN
             return self._end(
                 "unknown", "Its worker stopped answering, and it may still be running."
@@ -157,7 +170,11 @@ class _Attempt:
         output, name = Blob.of(self.output), self.effect.spec.name
         command = str(self.effect.spec.undo) if self.effect.undoing else self.effect.spec.run
         ended = EffectEnded(effect=name, undo=self.effect.undoing, outcome=outcome, detail=detail)
-        self._record(ended.but(output=output.id) if self.output else ended, output)
+        while True:
+            with suppress(JournalAway):  # Only this attempt knows the outcome, so it holds on.
+                self._record(ended.but(output=output.id) if self.output else ended, output)
+                break
+            time.sleep(_LOOK_AGAIN)
         secrets = secrets_of(self.run.pins, context().variables(self.run.id))
         self.did = short_preview(secrets.redact, command, f"{outcome}: {detail}\n{self.output}")
         return 0
@@ -175,6 +192,8 @@ class _Attempt:
                 return False
             if blob:
                 tx.put(blob)
+            if isinstance(event, EffectStarted) and (host := context().host):
+                place(tx.connection, run.id, self._work, host)
             doubts = [request for request in run.open_requests if request.about == "in-doubt"]
             tx.append(run.id, [*withdrawn(doubts, "its worker has reported after all"), event])
             self.effect = settle_run(tx, run.id).effect_in_hand or self.effect

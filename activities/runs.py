@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 
 from pydantic import JsonValue
 from temporalio import activity
@@ -30,6 +29,7 @@ from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
 from nightcrew.journal.attempts import settle_dues, settle_run
 from nightcrew.journal.hearing import hear
+from nightcrew.journal.postgres import JournalAway
 from nightcrew.service.search import Search
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details, searchable
@@ -65,6 +65,8 @@ class Look(Value):
 async def open_run(request: Opening) -> None:
     try:
         await asyncio.to_thread(_open_run, request)
+    except JournalAway:
+        raise
     except Problem as problem:
         raise ApplicationError(
             str(problem), type=type(problem).__name__, non_retryable=True
@@ -168,7 +170,7 @@ def _picture(run: Run, can_be_searched: bool) -> RunPicture:
         merging=ready_merge(run),
         effect=ready_effect(run),
         notices=bool(run.notices),
-        curfew_in=max((run.curfew or 0) - time.time(), 0.1) if counting else None,
+        curfew_in=max((run.curfew or 0) - context().journal.now(), 0.1) if counting else None,
         finished=run.finished,
         history_events=limits.history_events,
         details=Secrets().redact(details(run)),

@@ -11,17 +11,21 @@ from temporalio.exceptions import ApplicationError
 
 from activities import transcripts
 from activities.context import context
+from activities.hosts import claim
 from activities.job import Job, workspaces_folder
+from activities.limiting import ceiling, stop_if_refused
 from activities.previews import preview
 from nightcrew.core.errors import Problem
 from nightcrew.core.failures import Failure
-from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.steps import Step, TaskPicture, task_picture
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.host.awake import awake
 from nightcrew.host.files import Halted
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Bidder, Done
+from nightcrew.journal.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
+from nightcrew.journal.postgres import JournalAway
 from nightcrew.workspace.building import SetupFailed
 from nightcrew.workspace.cache import discard_all
 
@@ -69,18 +73,25 @@ def wait_for_disk() -> None:
 
 def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
     with context().journal.write() as tx:
-        return attempts.begin(tx, step, bidder)
+        if (host := claim(tx, step)) != context().host:
+            run = tx.run(step.run)
+            return task_picture(run, run.tasks[step.task], tx.now).on(host)
+        stop_if_refused(tx, step.run)
+        begun = attempts.begin(tx, step, bidder, ceiling())
+    return begun.on(host) if isinstance(begun, TaskPicture) else begun
 
 
 async def _record(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
-    """A reply has been paid for, so it is held until the disk has room for it."""
+    """A reply has been paid for, so it is held until the journal can take it."""
     while True:
         try:
             return await asyncio.to_thread(_finish, job, result, seconds)
         except OperationalError:
             if not context().home.disk_trouble():
                 raise
-            await asyncio.sleep(_WATCH)
+        except JournalAway as away:
+            _log.warning("%s", away)
+        await asyncio.sleep(_WATCH)
 
 
 def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
@@ -93,7 +104,7 @@ def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
         transcripts.forget(job.run.id, task.id)
     if task.ended:
         discard_all(workspaces_folder(job.run.id) / task.id)
-    return picture.but(did=preview(job, result))
+    return picture.on(context().host).but(did=preview(job, result))
 
 
 async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None:
@@ -106,7 +117,7 @@ async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None
                 tx.ledger.renew(job.run.id, job.task.id)
 
     while not (await asyncio.wait([working], timeout=_WATCH))[0]:
-        with suppress(OperationalError):  # A busy or full journal is no reason to drop paid work.
+        with suppress(*NOT_NOW):  # That is no reason to drop paid work.
             if not await asyncio.to_thread(job.may_go_on):
                 return
             if job.attempt.model and awake() - renewed > LEASE / 4:
@@ -118,7 +129,7 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
     """Every way in which work can fail becomes a value. None means that it was cut short."""
     try:
         result = await work(job)
-    except Halted:
+    except (Halted, JournalAway):
         return None
     except SetupFailed as failed:
         output = job.redact(decode_output(failed.finished.output))

@@ -1,11 +1,12 @@
-"""The journal keeps what it was given, and is loud about what it cannot read."""
+"""On SQLite and on Postgres, the journal keeps what it is given, and is loud about damage."""
 
 import json
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import pairwise
+from itertools import pairwise, product
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -14,16 +15,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightcrew.core import events as e
-from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.errors import BadInput, Pruned, UnreadableJournal
 from nightcrew.core.failures import Failure
-from nightcrew.journal import schema
+from nightcrew.journal import pruning, schema
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
+from tests.support import shared
 from tests.support.crew import Crew
-from tests.support.journals import Use, replied, used
+from tests.support.journals import Desk, Use, replied, used
+
+only_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    return tmp_path / "journal.db" if request.param == "sqlite" else shared.new_database()
+
+
+@pytest.fixture
+def desk(place):
+    with closing((desk := Desk(place)).journal):
+        yield desk
 
 
 @pytest.fixture
@@ -31,9 +46,11 @@ def job(desk):
     return desk.prepared()[0]
 
 
-def sql(desk, statement, *values):
+def sql(desk, statement):
+    if not isinstance(desk.path, Path):
+        return shared.execute(desk.path, statement)
     with closing(sqlite3.connect(desk.path)) as connection, connection:
-        return connection.execute(statement, values).fetchall()
+        return connection.execute(statement).fetchall()
 
 
 def put(desk, *blobs):
@@ -56,7 +73,7 @@ def test_an_unknown_event_is_loud(desk, job, change, stored):
     "damage",
     [
         "UPDATE events SET body = '{' WHERE seq = 2",
-        "UPDATE events SET body = json_set(body, '$.novelty', 1) WHERE seq = 2",
+        """UPDATE events SET body = '{"novelty": 1, ' || substr(body, 2) WHERE seq = 2""",
         "DELETE FROM events WHERE seq = 2",
         "DELETE FROM events WHERE seq = 1",
     ],
@@ -68,18 +85,19 @@ def test_a_damaged_or_missing_event_is_loud(desk, job, damage):
         desk.reopened()
 
 
-def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(desk, job):
+def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(desk, job, tmp_path):
     sql(desk, "UPDATE events SET v = 99 WHERE seq = 2")
+    env = {} if isinstance(desk.path, Path) else {"NIGHTCREW_JOURNAL": desk.path.secret}
 
     for command in ("status", "log", "report"):
-        done = Crew(desk.path.parent)(command, "night", "--json", code=2)
+        done = Crew(tmp_path)(command, "night", "--json", code=2, env=env)
         assert "version 99" in done.stderr
         assert done.stdout == ""
 
 
 def test_an_older_version_of_an_event_is_upgraded(desk, job, monkeypatch):
     job.say("pause")
-    sql(desk, "UPDATE events SET v = 0, body = ? WHERE kind = 'run.paused'", '{"why": "tea"}')
+    sql(desk, """UPDATE events SET v = 0, body = '{"why": "tea"}' WHERE kind = 'run.paused'""")
     monkeypatch.setitem(e.UPGRADES, ("run.paused", 0), lambda old: {"reason": old["why"]})
 
     assert desk.reopened().paused == "tea"
@@ -101,14 +119,16 @@ def test_a_long_run_stores_its_state_by_itself(desk, job):
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("place", "damage"),
     [
-        "body = substr(body, 1, 40)",
-        "body = 'text'",
-        "body = CAST(x'ff00fe' AS TEXT)",
-        "checksum = 'wrong'",
-        "checksum = CAST(x'ff00fe' AS TEXT)",
+        *product(
+            ["sqlite", "postgres"],
+            ["body = substr(body, 1, 40)", "body = 'text'", "checksum = 'wrong'"],
+        ),
+        ("sqlite", "body = CAST(x'ff00fe' AS TEXT)"),
+        ("sqlite", "checksum = CAST(x'ff00fe' AS TEXT)"),
     ],
+    indirect=["place"],
 )
 def test_a_damaged_stored_state_is_refolded(desk, job, damage):
     job.work(2)
@@ -142,6 +162,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):
     assert path.read_text() == "a diary\n" * 100
 
 
+@only_sqlite
 def test_a_damaged_page_of_the_database_is_named_as_damage(desk, job):
     [(page,)] = sql(desk, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
     [(size,)] = sql(desk, "PRAGMA page_size")
@@ -154,17 +175,59 @@ def test_a_damaged_page_of_the_database_is_named_as_damage(desk, job):
         desk.reopened()
 
 
-def test_the_migrations_build_the_schema(tmp_path):
-    with open_database(tmp_path / "journal.db").connect() as connection:
+def test_the_migrations_build_the_schema(place):
+    with open_database(place).connect() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
 
 
+@only_sqlite
 def test_only_its_owner_can_read_the_journal(desk, job):
     files = list(desk.path.parent.glob("journal.db*"))
 
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
+
+
+def test_a_journal_has_one_id_of_its_own_however_many_open_it_at_once(place, tmp_path):
+    def id_of(place):
+        with closing(Journal(place)) as journal:
+            return journal.id
+
+    with ThreadPoolExecutor(3) as pool:
+        [id] = set(pool.map(id_of, [place] * 3))
+
+    assert id_of(place) == id != id_of(tmp_path / "other.db")
+
+
+def test_any_text_and_a_huge_value_come_back_as_they_were(desk):
+    odd, huge = "a\0b %00 \\ ' é \U0001f319", random.Random(1).randbytes(20 * 2**20)
+    [job] = desk.prepared(odd)
+    with desk.write() as tx:
+        tx.append(odd, [e.RunPaused(reason=odd * 100_000)])
+        blob = tx.put(Blob.of(huge))
+
+    assert desk.journal.run_ids() == [odd]
+    assert desk.reopened(odd) == job.run
+    assert job.run.paused == odd * 100_000
+    assert desk.journal.blob(blob) == huge
+    with pytest.raises(BadInput, match="no request"):
+        desk.journal.run_of_request(odd)
+
+
+def test_pruning_drops_only_what_no_other_run_needs(desk):
+    own, both = put(desk, Blob.of("own"), Blob.of("both"))
+    for id, blobs in {"old": [own, both], "live": [both]}.items():
+        desk.start(id)
+        with desk.write() as tx:
+            tx.append(id, [e.TaskShelved(task="job", reason="No.", output=b) for b in blobs])
+    with desk.write() as tx:
+        tx.append("old", [e.RunFinished()])
+
+    assert pruning.prune(desk.journal, pruning.ended_before(desk.journal, desk.now + 1)).bodies == 1
+    assert desk.journal.blob(both) == b"both"
+    with pytest.raises(Pruned):
+        desk.journal.blob(own)
 
 
 def test_a_write_that_fails_leaves_nothing(desk, job):
@@ -222,7 +285,7 @@ def test_requests_take_space_in_line_with_the_conversation(desk):
     "damage",
     [
         "DELETE FROM blobs WHERE base IS NULL",
-        "UPDATE blobs SET data = x'00' WHERE base IS NULL",
+        "UPDATE blobs SET data = substr(data, 1, 1) WHERE base IS NULL",
         "UPDATE blobs SET data = 'text' WHERE base IS NULL",
         "UPDATE blobs SET head = head - 1",
         "UPDATE blobs SET base = id",

@@ -12,9 +12,11 @@ from typing import TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+from temporalio.exceptions import TimeoutError as TimedOut
 
 from activities.registry import STEPS
-from nightcrew.core.steps import ErrandPicture, Step, TaskPicture
+from nightcrew.core.steps import ErrandPicture, Step, TaskPicture, host_queue
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -24,11 +26,20 @@ _UNTIL_IT_IS_RECORDED = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5)
 )
 _HEARTBEAT = timedelta(seconds=15)  # Long enough for healthy work to sit out a server's restart.
+_HOST_WAIT = timedelta(seconds=10)  # Long enough for a worker that was killed to be restarted.
 _SLACK = timedelta(minutes=30)  # For git and for copying, beyond a step's own timeouts.
 
 
 async def take(step: Step) -> TaskPicture:
-    return await _execute(STEPS[step.does], step, step.label, timedelta(seconds=step.seconds))
+    """On the host that has the task's workspace or, if that does not come for it, on any."""
+    activity, limit = STEPS[step.does], timedelta(seconds=step.seconds)
+    if step.host:
+        try:
+            return await _execute(activity, step, step.label, limit, step.host)
+        except ActivityError as error:
+            if not isinstance(error.cause, TimedOut):
+                raise
+    return await _execute(activity, step, step.label, limit)
 
 
 async def keep_books(
@@ -45,12 +56,18 @@ async def run_errand(errand: Errand, run: str, summary: str) -> None:
 
 
 async def _execute(
-    activity: Callable[[In], Awaitable[Out]], argument: In, summary: str, limit: timedelta
+    activity: Callable[[In], Awaitable[Out]],
+    argument: In,
+    summary: str,
+    limit: timedelta,
+    host: str | None = None,
 ) -> Out:
     return await workflow.execute_activity(
         activity,
         argument,
         summary=summary,
+        task_queue=host and host_queue(workflow.info().task_queue, host),
+        schedule_to_start_timeout=_HOST_WAIT if host else None,
         start_to_close_timeout=limit + _SLACK,
         heartbeat_timeout=_HEARTBEAT,
         retry_policy=_UNTIL_IT_IS_RECORDED,

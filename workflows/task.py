@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from activities.runs import look_at_task
-from nightcrew.core.steps import TaskRef
+from nightcrew.core.steps import TaskPicture, TaskRef
 from workflows.policies import history_is_long, keep_books, take, until
 
 
@@ -31,8 +31,13 @@ class Task:
             picture = await take(picture.step)
             # `Run` hands on the turn to merge, and a slot for any rework, only when a stint ends.
             turned = picture.merging != merging
-            if turned or self._winding_down or history_is_long(picture.history_events):
+            if turned or self._may_wind_down(picture) or history_is_long(picture.history_events):
                 return
+
+    def _may_wind_down(self, picture: TaskPicture) -> bool:
+        """A turn's tool calls are finished by the code that began the turn."""
+        mid_turn = picture.step is not None and picture.step.does == "tool"
+        return self._winding_down and not (mid_turn and workflow.patched("whole-turns"))
 
     @workflow.signal
     def nudge(self) -> None:

@@ -28,6 +28,8 @@ class Step(TaskRef):
     label: str
     seconds: float
     """The longest that it may take by its own timeouts."""
+    host: str | None = None
+    """Where the task's workspace is, if hosts share the journal."""
 
 
 class Preview(Value):
@@ -50,6 +52,9 @@ class TaskPicture(Value):
     merging: bool = False
     """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
     history_events: int
+
+    def on(self, host: str | None) -> "TaskPicture":
+        return self.but(step=self.step.but(host=host)) if self.step else self
 
 
 class Searchable(Value):
@@ -75,6 +80,10 @@ class RunPicture(Value):
     """Markdown for the Temporal web UI."""
     searchable: Searchable | None = None
     """None if the server lacks the search attributes."""
+
+
+def host_queue(queue: str, host: str) -> str:
+    return f"{queue}@{host}"
 
 
 def next_step(run: Run, task: Task) -> Step | None:

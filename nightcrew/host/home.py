@@ -1,14 +1,18 @@
 """Where nightcrew keeps its state."""
 
 import os
+import secrets
 import shutil
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
-from nightcrew.core.errors import BadInput, Unavailable
-from nightcrew.host.files import keep_private
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.names import safe_name
+from nightcrew.host.files import keep_private, locked, write_atomically
+from nightcrew.host.journal_url import VARIABLE, JournalUrl
 
 _LOW_DISK_BYTES = 64 * 2**20
 
@@ -20,25 +24,31 @@ def default_home() -> Path:
 @dataclass(frozen=True)
 class Home:
     path: Path
+    shared: JournalUrl | None = None
+    """The journal, where that is not the home's own."""
 
     @classmethod
     def from_environment(cls) -> "Home":
-        if os.environ.get("NIGHTCREW_JOURNAL"):
-            raise BadInput(
-                "NIGHTCREW_JOURNAL is set, but this version keeps its journal only in SQLite, "
-                "under NIGHTCREW_HOME. Unset it."
-            )
+        shared = JournalUrl(url) if (url := os.environ.get(VARIABLE, "").strip()) else None
         written = os.environ.get("NIGHTCREW_HOME")
         path = Path(written).expanduser().resolve() if written else default_home()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Unavailable(f"Cannot use {path} as NIGHTCREW_HOME: {error.strerror}.") from None
-        return cls(path)
+        return cls(path, shared)
 
     @property
-    def journal(self) -> Path:
-        return self.path / "journal.db"
+    def journal(self) -> Path | JournalUrl:
+        return self.shared or self.path / "journal.db"
+
+    def host(self) -> str:
+        """A name for this home on this machine. A copy on another machine gets its own."""
+        mark = self.folder("service") / "host"
+        with locked(mark.with_suffix(".lock")):
+            if not mark.exists():
+                write_atomically(mark, secrets.token_hex(4))
+            return safe_name(f"{socket.gethostname()}-{mark.read_text()}")
 
     def folder(self, name: str) -> Path:
         """Such as `temporal`, `workspaces`, `mirrors`, `caches`, `service` or `logs`."""

@@ -8,9 +8,10 @@ from nightcrew.core.events import Event, TaskShelved
 from nightcrew.core.evidence import Scope
 from nightcrew.core.pins import Model
 from nightcrew.core.rates import POLL, Hold, hold_for_rates
-from nightcrew.core.requests import ask_for_budget
+from nightcrew.core.requests import ask_about_provider, ask_for_budget
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
+from nightcrew.journal.ceiling import check_ceiling
 from nightcrew.journal.ledger import LEASE, Reservation
 from nightcrew.journal.store import Transaction
 
@@ -34,7 +35,9 @@ class Refused:
     events: list[Event]
 
 
-def admit_call(tx: Transaction, run: Run, task: Task, bids: Sequence[Bid]) -> Bid | Hold | Refused:
+def admit_call(
+    tx: Transaction, run: Run, task: Task, bids: Sequence[Bid], ceiling: float | None = None
+) -> Bid | Hold | Refused:
     """The first bid whose breaker lets it through, with its worst case reserved, or why not."""
     waits = [tx.ledger.breaker(bid.model.circuit).wait(tx.now) for bid in bids]
     if all(waits):
@@ -42,6 +45,8 @@ def admit_call(tx: Transaction, run: Run, task: Task, bids: Sequence[Bid]) -> Bi
         return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
     bid, limits = bids[waits.index(0)], run.settings.limits
 
+    if over := check_ceiling(tx.ledger, tx.now, ceiling, bid.worst):
+        return over if isinstance(over, Hold) else Refused(ask_about_provider(run, task, over))
     # A turn is of no use unless it can go on to call a tool, and has time to.
     if no := _check_budgets(tx, run, task, bid.worst.but(tool_calls=1, time=_A_MOMENT)):
         return no

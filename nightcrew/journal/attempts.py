@@ -53,7 +53,9 @@ class Done:
     also: Sequence[Event] = ()
 
 
-def begin(tx: Transaction, step: Step, bidder: Bidder | None = None) -> Attempt | TaskPicture:
+def begin(
+    tx: Transaction, step: Step, bidder: Bidder | None = None, ceiling: float | None = None
+) -> Attempt | TaskPicture:
     task = tx.run(step.run).tasks[step.task]
     if task.attempt and task.attempt.step == step.key:
         _lose(tx, step.run, task.id)
@@ -67,7 +69,7 @@ def begin(tx: Transaction, step: Step, bidder: Bidder | None = None) -> Attempt 
     charge = Spend(tool_calls=int(step.does == "tool" and not task.tries.begun))
     answer: Bid | Hold | Refused | None = None
     if bidder:
-        answer = admit_call(tx, run, task, bidder(run, task))
+        answer = admit_call(tx, run, task, bidder(run, task), ceiling)
     elif charge.tool_calls:
         answer = admit_tool(tx, run, task)
     if isinstance(answer, Hold | Refused):

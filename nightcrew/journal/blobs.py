@@ -23,7 +23,7 @@ from nightcrew.journal.schema import blobs
 BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
 """In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
 _SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
-_READ = select(blobs).where(blobs.c.id == bindparam("id"))
+_READ = select(blobs).where(blobs.c.id == bindparam("id")).execution_options(binary=True)
 _BLOCK = 2**16
 
 

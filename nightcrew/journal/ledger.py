@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, cast, delete, func, insert, select, update
 
 from nightcrew.core.breaker import Breaker
 from nightcrew.core.rates import WINDOW, Traffic
@@ -20,7 +20,7 @@ _FORGET_CALLS = delete(calls).where(calls.c.ended <= bindparam("before"))
 _TRAFFIC = select(
     func.count() - func.count(calls.c.ended),
     func.count(),
-    func.coalesce(func.sum(calls.c.tokens), 0),
+    cast(func.coalesce(func.sum(calls.c.tokens), 0), BigInteger),
     func.min(calls.c.ended),
 ).where(calls.c.endpoint == bindparam("endpoint"))
 _DAY = select(days.c.spend).where(days.c.day == bindparam("of_day"))

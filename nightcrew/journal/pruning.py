@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from nightcrew.core.events import RunPruned
 from nightcrew.core.values import BlobId
 from nightcrew.journal.blobs import BLOB_ID
-from nightcrew.journal.database import give_back_space
+from nightcrew.journal.database import dialect
 from nightcrew.journal.schema import blobs, events, runs
 from nightcrew.journal.store import Journal
 
@@ -59,7 +59,7 @@ def prune(journal: Journal, ids: list[str]) -> Pruning:
             tx.append(id, [RunPruned()])
         _hollow(tx.connection, sizes)
     with journal.read() as connection:
-        give_back_space(connection)
+        dialect(connection).give_back_space(connection)
     return Pruning(needs.going, len(sizes), sum(sizes.values()))
 
 

@@ -1,9 +1,12 @@
 """The journal's tables. A change here comes with a migration and a new `REVISION`."""
 
+from urllib.parse import unquote
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     Index,
     Integer,
@@ -11,17 +14,34 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
 )
 
-REVISION = "2"
+REVISION = "3"
 metadata = MetaData()
+
+
+class _Escaped(TypeDecorator[str]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("%", "%25").replace("\0", "%00")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and unquote(value)
+
+
+_Name = Text().with_variant(_Escaped(), "postgresql")
+"""Text that a user chose. It may hold NUL, which Postgres refuses. JSON escapes its own."""
 
 # The record itself.
 
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
 events = Table(
     "events",
     metadata,
-    Column("run", Text, primary_key=True),
+    Column("run", _Name, primary_key=True),
     Column("seq", Integer, primary_key=True),
     Column("t", Double, nullable=False),
     Column("kind", Text, nullable=False),
@@ -43,25 +63,25 @@ blobs = Table(
 runs = Table(
     "runs",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", _Name, primary_key=True),
     Column("started", Double, nullable=False, index=True),
     Column("finished", Boolean, nullable=False, index=True),
-    Column("origin", Text, index=True),
+    Column("origin", _Name, index=True),
     Column("expires", Double, index=True),
     Column("pruned", Double),
 )
 states = Table(
     "states",
     metadata,
-    Column("run", Text, primary_key=True),
+    Column("run", _Name, primary_key=True),
     Column("checksum", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
 requests = Table(
     "requests",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("run", Text, nullable=False),
+    Column("id", _Name, primary_key=True),
+    Column("run", _Name, nullable=False),
 )
 days = Table(
     "days",
@@ -75,12 +95,12 @@ days = Table(
 calls = Table(
     "calls",
     metadata,
-    Column("run", Text, primary_key=True),
+    Column("run", _Name, primary_key=True),
     Column("task", Text, primary_key=True),
     Column("attempt", Integer, primary_key=True),
     Column("role", Text, nullable=False),
-    Column("endpoint", Text, nullable=False),
-    Column("circuit", Text, nullable=False),
+    Column("endpoint", _Name, nullable=False),
+    Column("circuit", _Name, nullable=False),
     Column("admitted", Double, nullable=False),
     Column("lease", Double, nullable=False),
     Column("ended", Double),
@@ -91,6 +111,16 @@ calls = Table(
 breakers = Table(
     "breakers",
     metadata,
-    Column("circuit", Text, primary_key=True),
+    Column("circuit", _Name, primary_key=True),
     Column("state", Text, nullable=False),
+)
+
+# What hosts know of each other.
+
+places = Table(
+    "places",
+    metadata,
+    Column("run", _Name, primary_key=True),
+    Column("work", Text, primary_key=True),
+    Column("host", Text, nullable=False),
 )

@@ -1,14 +1,14 @@
 """The journal: append events, read them back, and keep each run's fold up to date."""
 
 import threading
-import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, insert, select, update
-from sqlalchemy.exc import OperationalError
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import (
@@ -21,15 +21,20 @@ from nightcrew.core.events import (
     encode_event,
 )
 from nightcrew.core.fold import apply
+from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run
 from nightcrew.core.text import one_line, suggest
 from nightcrew.core.values import BlobId
+from nightcrew.host.journal_url import JournalUrl
 from nightcrew.journal import states
 from nightcrew.journal.blobs import Blob, read_blob, write_blob
-from nightcrew.journal.database import begin_writing, open_database, waiting_at_most
+from nightcrew.journal.ceiling import utc_day
+from nightcrew.journal.database import NOT_NOW, dialect, open_database
 from nightcrew.journal.ledger import Ledger
-from nightcrew.journal.schema import events, requests, runs
+from nightcrew.journal.postgres import ConnectionLost
+from nightcrew.journal.schema import events, identity, requests, runs
 
+T = TypeVar("T")
 _FOLDS_KEPT = 64
 _WORTH_STORING = 500
 _SINCE = (
@@ -42,8 +47,8 @@ _SINCE = (
 class Journal:
     """Safe to share between threads, and to open from many processes."""
 
-    def __init__(self, path: Path) -> None:
-        self._engine = open_database(path)
+    def __init__(self, place: Path | JournalUrl) -> None:
+        self._engine = open_database(place)
         self._folds: OrderedDict[str, Run] = OrderedDict()
         self._folds_lock = threading.Lock()
         self._write_lock = threading.Lock()  # Threads queue here, not in SQLite's polling.
@@ -51,25 +56,41 @@ class Journal:
     def close(self) -> None:
         self._engine.dispose()
 
+    @cached_property
+    def id(self) -> str:
+        """Tells this journal from any other, however each is reached. A backup keeps it."""
+        return str(self.ask(lambda connection: connection.scalar(select(identity.c.id))))
+
+    def now(self) -> float:
+        """The time by the clock that stamps the events, which may not be this host's."""
+        return self.ask(lambda connection: dialect(connection).now(connection))
+
     def read(self) -> Connection:
         return self._engine.connect()
+
+    def ask(self, question: Callable[[Connection], T]) -> T:
+        """A read, which is made again if the connection is lost under it."""
+        with suppress(ConnectionLost), self.read() as connection:
+            return question(connection)
+        with self.read() as connection:
+            return question(connection)
 
     @contextmanager
     def write(self, now: float | None = None) -> Iterator["Transaction"]:
         """All or nothing, alone among writers, and on disk by the time that it returns."""
         with self._write_lock, self._engine.connect() as connection:
-            begin_writing(connection)
-            transaction = Transaction(self, connection, time.time() if now is None else now)
+            dialect(connection).begin_writing(connection)
+            now = dialect(connection).now(connection) if now is None else now
+            transaction = Transaction(self, connection, now)
             yield transaction
             connection.commit()
             for run in transaction.folds.values():
                 self._remember(run)
 
     def find(self, id: str) -> Run | None:
-        with self.read() as connection:
-            run, applied = self._fold(connection, id)
-            if run and applied >= _WORTH_STORING:
-                _offer_state(connection, run)
+        run, applied = self.ask(lambda connection: self._fold(connection, id))
+        if run and applied >= _WORTH_STORING:
+            self._offer_state(run)
         return run
 
     def run(self, id: str) -> Run:
@@ -80,36 +101,37 @@ class Journal:
     def run_ids(self, finished: int | None = None) -> list[str]:
         """Newest first: every unfinished run, and the latest `finished` of the others."""
         newest = select(runs.c.started, runs.c.id).order_by(runs.c.started.desc())
-        with self.read() as connection:
-            rows = [
+        rows = self.ask(
+            lambda connection: [
                 *connection.execute(newest.where(runs.c.finished == False)),  # noqa: E712
                 *connection.execute(newest.where(runs.c.finished).limit(finished)),
             ]
+        )
         return [id for _, id in sorted(map(tuple, rows), reverse=True)]
 
     def forks_of(self, run: str) -> list[str]:
         """Oldest first."""
         forks = select(runs.c.id).where(runs.c.origin == run).order_by(runs.c.started)
-        with self.read() as connection:
-            return list(connection.scalars(forks))
+        return self.ask(lambda connection: list(connection.scalars(forks)))
 
     def run_of_request(self, request: str) -> Run:
-        with self.read() as connection:
-            id = connection.scalar(select(requests.c.run).where(requests.c.id == request))
-        if id is None:
+        owner = select(requests.c.run).where(requests.c.id == request)
+        if (id := self.ask(lambda connection: connection.scalar(owner))) is None:
             raise BadInput(
                 f"There is no request `{one_line(request)}`. `nightcrew inbox` lists the open ones."
             )
         return self.run(id)
 
     def records(self, run: str, after: int = 0) -> Iterator[Record]:
+        with suppress(ConnectionLost), self.read() as connection:
+            yield from _records(connection, run, after)  # Postgres sends all before the first.
+            return
         with self.read() as connection:
             yield from _records(connection, run, after)
 
     def blob(self, id: BlobId, known: Mapping[BlobId, bytes] | None = None) -> bytes:
         """A request is read much faster if the one before it is `known`."""
-        with self.read() as connection:
-            return read_blob(connection, id, known or {})
+        return self.ask(lambda connection: read_blob(connection, id, known or {}))
 
     def text(self, id: BlobId) -> str:
         return self.blob(id).decode(errors="replace")
@@ -141,13 +163,12 @@ class Journal:
             if len(self._folds) > _FOLDS_KEPT:
                 self._folds.popitem(last=False)
 
-
-def _offer_state(connection: Connection, run: Run) -> None:
-    """After an upgrade, no event may ever come to store a fold again. A reader never waits."""
-    with suppress(OperationalError), waiting_at_most(connection, 0):
-        begin_writing(connection)
-        states.save_state(connection, run)
-        connection.commit()
+    def _offer_state(self, run: Run) -> None:
+        """After an upgrade, no event may ever come to store a fold again. A reader never waits."""
+        with suppress(*NOT_NOW), self.read() as connection:
+            dialect(connection).begin_writing(connection, wait=False)
+            states.save_state(connection, run)
+            connection.commit()
 
 
 def _records(connection: Connection, run: str, after: int) -> Iterator[Record]:
@@ -206,5 +227,6 @@ class Transaction:
         if before and isinstance(event, StepFact):
             worked = run.clock.seconds - before.clock.seconds
             self.ledger.charge_day(run.pins.day_of(self.now), event.spend.but(time=worked))
+            self.ledger.charge_day(utc_day(self.now), Spend(usd=event.spend.usd))
         if states.is_due(run):
             states.save_state(self.connection, run)

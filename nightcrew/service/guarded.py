@@ -21,6 +21,8 @@ def guarded_hosts(home: Home) -> set[Host]:
     from nightcrew.service.client import external_address
 
     hosts = {Host("localhost", port) for port in (*page_ports(home), *_service_ports(home))}
+    if home.shared:
+        hosts |= home.shared.hosts()
     if page := public_url(home):
         hosts.add(_host(page))
     if address := external_address(home):

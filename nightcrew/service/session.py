@@ -57,7 +57,7 @@ class BaseSession(ABC):
             temporal = await Temporal.connect(self.home)
             if temporal.ui:
                 self.hand_over(id, self.journal.run(id).pins, path=path)
-            await temporal.wake(id)
+            await temporal.wake(id, self.journal.id)
             if not temporal.ui and not await temporal.has_worker():
                 self.warn(f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.")
             return temporal

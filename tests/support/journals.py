@@ -134,7 +134,7 @@ def _bids(run, task):
 
 
 class Desk:
-    """One journal, and the time."""
+    """One journal, at a path or a `JournalUrl`, and the time."""
 
     def __init__(self, path):
         self.path, self.journal, self.now = path, Journal(path), MORNING

@@ -1,0 +1,95 @@
+"""What the journal needs of SQLite, the store of a single host."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DatabaseError
+
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.host.files import keep_private, locked
+
+_LOCK_WAIT = 60
+_PAGES_AT_ONCE = 2_000
+
+
+def open_engine(path: Path, migrate: Callable[[Connection], None]) -> Engine:
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT}, max_overflow=-1)
+    event.listen(engine, "connect", _configure)
+    event.listen(engine, "handle_error", partial(_name_damage, path))
+    try:
+        # SQLite does not wait for a rival when it turns a new file to WAL mode.
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                path.touch(mode=0o600)
+            for suffix in ("", "-wal", "-shm"):
+                keep_private(path.with_name(path.name + suffix))
+            with engine.connect() as connection:
+                if not inspect(connection).has_table("alembic_version"):
+                    _allow_shrinking(connection)
+                migrate(connection)
+    except DatabaseError as error:
+        raise UnreadableJournal(f"Cannot open the journal {path}: {error.orig}.") from None
+    return engine
+
+
+def begin_writing(connection: Connection, wait: bool = True) -> None:
+    if wait:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        with _waiting_at_most(connection, 0):
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def now(connection: Connection) -> float:
+    return time.time()
+
+
+def give_back_space(connection: Connection) -> None:
+    """Shrink the files, a little at a time so that no writer waits long."""
+    _allow_shrinking(connection)
+    driver = connection.connection.driver_connection
+    assert driver
+    while connection.scalar(text("PRAGMA freelist_count")):
+        driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one.
+    # This holds up writers while it waits for readers. If it gives up, a later write does it.
+    with _waiting_at_most(connection, 2):
+        driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+@contextmanager
+def _waiting_at_most(connection: Connection, seconds: int) -> Iterator[None]:
+    connection.exec_driver_sql(f"PRAGMA busy_timeout={seconds * 1000}").close()
+    try:
+        yield
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
+
+
+def _allow_shrinking(connection: Connection) -> None:
+    if not connection.scalar(text("PRAGMA auto_vacuum")):
+        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+        connection.exec_driver_sql("VACUUM")
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")  # NORMAL would skip the fsync at each commit.
+    connection.execute("PRAGMA secure_delete=FAST")  # What is pruned must not linger in a page.
+    connection.execute(f"PRAGMA journal_size_limit={8 * 2**20}")
+
+
+def _name_damage(path: Path, context: ExceptionContext) -> None:
+    error = context.original_exception
+    if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+        raise UnreadableJournal(
+            f"The journal {path} is damaged: {error}. Restore it from a backup, or move it aside "
+            "to start afresh. Branches that were delivered do not depend on it."
+        )
