@@ -38,6 +38,11 @@ class JournalUrl:
         user = f"{parts['user']}@" if parts["user"] else ""
         return f"postgresql://{user}{parts['servers']}{parts['database']}"
 
+    def variables(self) -> dict[str, str]:
+        """What another process of nightcrew's needs to log in as this one does."""
+        libpq = {k: v for k, v in os.environ.items() if k == "HOME" or k.startswith("PG")}
+        return libpq | {VARIABLE: self.secret}
+
     def hosts(self) -> set[Host]:
         """Wherever its server may listen. One that is reached by a socket has a port too."""
         parts = self._parts()
