@@ -29,8 +29,11 @@ _log = logging.getLogger(__name__)
 
 @cache
 def limits() -> WorkerLimits | None:
-    path = os.environ.get("NIGHTCREW_LIMITS")
-    return validate(WorkerLimits, read_document(Path(path)), path) if path else None
+    if (path := os.environ.get("NIGHTCREW_LIMITS")) is None:
+        return None
+    if not path.strip():  # As from a variable that was not set, which must not lift the limits.
+        raise BadInput("--limits (NIGHTCREW_LIMITS) is empty. Name a file, or leave it out.")
+    return validate(WorkerLimits, read_document(Path(path)), path)
 
 
 def ceiling() -> float | None:
@@ -41,7 +44,7 @@ def refusal_of(id: str, pins: Pins, effects: Iterable[EffectSettings] = ()) -> s
     if not (allowed := limits()):
         return None
     variables = [name for name, value in context().variables(id).items() if value.strip()]
-    asked = breaches.in_pins(allowed, pins, _resolved, variables)
+    asked = breaches.in_pins(allowed, pins, resolved, variables)
     return refusal(chain(asked, breaches.in_effects(allowed, effects)))
 
 
@@ -64,13 +67,13 @@ def checked_run(id: str) -> Run:
 
 def check_repository(repo: str) -> None:
     if allowed := limits():
-        _refuse(refusal(breaches.in_repository(allowed, repo, _resolved)))
+        _refuse(refusal(breaches.in_repository(allowed, repo, resolved)))
 
 
 def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -> None:
     """Call this before the worker reads or reaches anything that the settings name."""
     if allowed := limits():
-        _refuse(refusal(breaches.in_settings(allowed, settings, _resolved)))
+        _refuse(refusal(breaches.in_settings(allowed, settings, resolved)))
         if reads_issues or settings.deliver == "pull-request":
             github = hosting.named(settings, context().variables(id))
             _refuse(refusal(breaches.in_github(allowed, settings.but(github=github))))
@@ -85,5 +88,5 @@ def _refuse(reason: str | None) -> None:
         raise BadInput(f"{reason}.")
 
 
-def _resolved(location: str) -> str:
+def resolved(location: str) -> str:
     return os.path.realpath(location) if location.startswith("/") else location

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from activities import limiting
+from activities import limiting, vigil
 from activities.context import context
 from activities.job import workspaces_folder
 from nightcrew.core.errors import BadInput, Problem
@@ -154,6 +154,7 @@ def _look_at_run(look: Look) -> Run:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
         limiting.stop_if_refused(tx, look.run)
         run = settle_run(tx, look.run)
+    vigil.stir(run.id)
     if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
         starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}

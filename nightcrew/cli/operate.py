@@ -2,10 +2,14 @@
 
 import asyncio
 import os
+from typing import Annotated, Any
+
+from typer import Option
 
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput
+from nightcrew.service import options
 
 
 def up(as_json: Json = False) -> None:
@@ -51,9 +55,20 @@ def down() -> None:
     say("The service is down." if ended else "The service was not running.")
 
 
-def worker() -> None:
-    """Run one worker in the foreground."""
+def _option(name: str) -> Any:
+    text = options.HELP[name]
+    return Option(metavar=options.metavar(name), envvar=options.variable(name), help=text)
+
+
+def worker(
+    limits: Annotated[str | None, _option("limits")] = None,
+    health: Annotated[str | None, _option("health")] = None,
+    metrics: Annotated[str | None, _option("metrics")] = None,
+    log_format: Annotated[str | None, _option("log-format")] = None,
+) -> None:
+    """Run one worker in the foreground. SIGTERM or Ctrl-C hands its work on."""
     from nightcrew.service.control import worker_command
 
-    command = worker_command()
+    given = {"limits": limits, "health": health, "metrics": metrics, "log-format": log_format}
+    command = worker_command(*(f"--{k}={v}" for k, v in given.items() if v is not None))
     os.execv(command[0], command)

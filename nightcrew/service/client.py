@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
@@ -62,6 +62,16 @@ class Temporal:
     @property
     def address(self) -> str:
         return self.client.service_client.config.target_host
+
+    async def check_namespace(self) -> None:
+        request = DescribeNamespaceRequest(namespace=self.client.namespace)
+        try:
+            await self.client.workflow_service.describe_namespace(request, timeout=_LOOK_WAIT)
+        except RPCError as error:
+            raise Unavailable(
+                f"Temporal at {self.address} will not serve the namespace `{request.namespace}`: "
+                f"{error.message}\nCheck TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
+            ) from None
 
     async def wake(self, run: str, journal: str | None = None) -> None:
         """Tell the run that its journal has news. A workflow that is gone starts again."""
