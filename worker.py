@@ -33,6 +33,7 @@ from nightcrew.service.health import Health
 from nightcrew.service.logs import log_to_stderr
 from nightcrew.service.record import task_queue
 from nightcrew.service.telemetry import start_telemetry
+from workflows.belonging import Belonging
 from workflows.doctor import Doctor
 from workflows.run import Run
 from workflows.task import Task
@@ -60,7 +61,7 @@ async def serve(embedded: str | None) -> None:
         task_queue=temporal.queue,
         workflows=[Run, Task, Doctor],
         activities=ACTIVITIES,
-        interceptors=[liveness, handover, StepLog(), DoctorLimits()],
+        interceptors=[Belonging(), liveness, handover, StepLog(), DoctorLimits()],
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
         max_concurrent_activities=_SLOTS,
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT),

@@ -62,9 +62,11 @@ class Look(Value):
 
 
 @activity.defn
-async def open_run(request: Opening) -> None:
+async def open_run(request: Opening) -> str | None:
+    """Returns the journal's id, which older histories lack."""
     try:
         await asyncio.to_thread(_open_run, request)
+        return context().journal.id
     except JournalAway:
         raise
     except Problem as problem:
@@ -119,9 +121,9 @@ def _open_run(request: Opening) -> None:
     if request.input in (None, "null"):
         if run is None:
             raise BadInput(
-                f"The journal in {home.path} has no run `{id}`, and the workflow has no input. "
+                f"The journal {home.journal} has no run `{id}`, and the workflow has no input. "
                 "Start it with the JSON from `nightcrew spec`, or give this worker the "
-                "NIGHTCREW_HOME of the command that started it."
+                "NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started it."
             )
         return
     variables, given = context().variables(id), _parsed(request.input)

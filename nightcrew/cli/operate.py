@@ -34,7 +34,7 @@ def up(as_json: Json = False) -> None:
         temporal = await Temporal.connect(session.home)
         for id in session.journal.run_ids(finished=0):
             if await temporal.state_of(id) is None:
-                await temporal.wake(id)
+                await temporal.wake(id, session.journal.id)
 
     asyncio.run(revive_forgotten_runs())
     pids = {

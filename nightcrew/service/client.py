@@ -1,6 +1,7 @@
 """Speaking to the `Run` workflow by its public names, as the `temporal` CLI does."""
 
 import asyncio
+import shlex
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -77,11 +78,18 @@ class Temporal:
         """Tell the run that its journal has news. A workflow that is gone starts again."""
         memo = {JOURNAL: journal} if journal else None
         try:
-            await self.client.start_workflow(
+            handle = await self.client.start_workflow(
                 "Run", id=run, task_queue=self.queue, start_signal=WAKE, memo=memo
             )
+            theirs = await (await handle.describe()).memo_value(JOURNAL, journal)
         except RPCError as error:
             raise Unavailable(f"Temporal would not take run {run}: {error.message}") from None
+        if journal and theirs != journal:
+            raise Unavailable(
+                f"Temporal's workflow `{run}` belongs to another journal ({theirs}) than this one "
+                f"({journal}). Choose another --id or, if that journal is gone, end the workflow: "
+                f"temporal workflow terminate --address {self.address} -w {shlex.quote(run)}"
+            )
 
     async def state_of(self, run: str) -> WorkflowExecutionStatus | None:
         """None if this server does not know the run."""
