@@ -17,7 +17,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import Alert, find_alerts
 from nightcrew.views.landed import Landing, Landings, Outcome, find_landings
-from nightcrew.views.status import SpendView, view_spend
+from nightcrew.views.status import SpendView, spend_as_shown, view_spend
 from nightcrew.views.tally import Tally, pooled
 
 _TREND_RUNS = 20
@@ -222,16 +222,7 @@ def _done_commits(run: Run) -> list[str | None]:
 def _view(runs: list[Run], spend: Spend) -> SpendView:
     """One run keeps its own word on whether a cost of nothing is known."""
     unknown = spend.unpriced or (len(runs) == 1 and view_spend(runs[0], spend).usd is None)
-    return SpendView(
-        tokens=spend.tokens,
-        usd=None if unknown else round(spend.usd, 9),
-        input_tokens=spend.input_tokens,
-        cached_tokens=spend.cache_read_tokens,
-        output_tokens=spend.output_tokens,
-        turns=spend.turns,
-        tool_calls=spend.tool_calls,
-        seconds=round(spend.time, 1),
-    )
+    return spend_as_shown(spend, known=not unknown)
 
 
 def _ratio(part: float, whole: float) -> float | None:

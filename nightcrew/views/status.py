@@ -80,10 +80,14 @@ class RunView(Value):
 
 
 def view_spend(run: Run, spend: Spend) -> SpendView:
-    unknown = spend.unpriced or not any(model.priced for model in run.pins.all_models)
+    priced = any(model.priced for model in run.pins.all_models)
+    return spend_as_shown(spend, known=priced and not spend.unpriced)
+
+
+def spend_as_shown(spend: Spend, known: bool) -> SpendView:
     return SpendView(
         tokens=spend.tokens,
-        usd=None if unknown else round(spend.usd, 9),
+        usd=round(spend.usd, 9) if known else None,
         input_tokens=spend.input_tokens,
         cached_tokens=spend.cache_read_tokens,
         output_tokens=spend.output_tokens,
