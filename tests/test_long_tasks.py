@@ -85,8 +85,8 @@ def work_a_long_task(night, turns, history_events):
     payloads = [payload for history in runs + stints for payload in payloads_of(history)]
     assert len(payloads) > 4 * turns
     assert max(map(len, payloads)) < OUTPUT_BYTES / 2
-    assert not [p for p in payloads if SAID.encode() in p]
-    assert all(b"left out" in p for p in payloads if PRINTED.encode() in p)  # Only a preview.
+    told = [json.loads(p) for p in payloads if SAID.encode() in p or PRINTED.encode() in p]
+    assert max(len(picture["did"]["result"]) for picture in told) < 400  # Only a preview.
 
 
 def test_a_task_carries_on_across_continue_as_new(night):
