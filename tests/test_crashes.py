@@ -137,6 +137,7 @@ def test_everything_dies_at_once_and_the_same_command_finishes_the_run(night, mo
     assert calls(model) == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_a_command_that_follows_replaces_a_dead_supervisor_and_its_orphans(night, model, gate):
     args = ("run", "--config", night.config, "--id", night.id, "--json")
     with running(night.crew, *args) as command:
@@ -191,6 +192,7 @@ def test_a_frozen_workers_shell_cannot_touch_the_work_of_the_one_that_took_over(
     assert calls(model) == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_a_step_that_keeps_killing_the_worker_is_shelved_and_the_next_task_runs(night, model, gate):
     deadly, harmless = model.respond, plays(bash("echo new > new.txt"), SUBMIT)
     model.respond = lambda request: (deadly if request.brief == "job" else harmless)(request)

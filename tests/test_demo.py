@@ -52,6 +52,7 @@ def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_cre
     assert not own_crew.home.exists()
 
 
+@pytest.mark.slow
 def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_crew, scratch, no_bubblewrap):
     demo = own_crew("demo", env={"TMPDIR": str(scratch)} | no_bubblewrap)
 

@@ -263,6 +263,7 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
     assert (len(keys), len(set(keys)), keys[1]) == (5, 4, keys[2])
 
 
+@pytest.mark.slow
 def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
     """`timeout` moves its command to another process group, which the worker's death spares."""
     world, asks = own_world, tmp_path / "asks"
@@ -402,6 +403,7 @@ def test_an_approved_effect_goes_ahead_when_paused_waits_when_stopped_and_is_cut
     assert world.outcomes("b") == ["did_not_happen", "happened"]
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_that_wakes_with_a_success_ends_the_doubt(own_world):
     world, gate = own_world, own_world.gate("deploy")
     effect = {"name": "deploy", "run": f"{gate.command}; {world.mark('deployed')}"}

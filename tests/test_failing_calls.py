@@ -134,6 +134,7 @@ def test_waits_grow_and_honour_retry_after(night, model):
         assert again.arrived - failed.ended >= wait
 
 
+@pytest.mark.slow
 def test_twenty_tasks_finish_with_three_calls_in_ten_failing(night, model):
     faults = [refuse(500), refuse(529), refuse(429), Say(text="So", fault="early")]
     usual, asked = plays(AT_ONCE), Counter()

@@ -55,6 +55,10 @@ def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path
     environment = tmp_path / "installed"
     venv.create(environment, symlinks=True)
     install = ("install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt")
+    [packages] = environment.glob("lib/python*/site-packages")
+    if package is wheel:  # Installing the dependencies too takes a minute, so this borrows them.
+        (packages / "borrowed.pth").write_text(str(Path(psutil.__file__).parents[1]))
+        install += ("--no-deps", "--ignore-installed")
     pip("--python", environment / "bin/python", *install, package(source))
     shutil.rmtree(source.path)
     write_toml(repo.path / "replies.toml", REPLIES)
@@ -74,7 +78,6 @@ def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path
     assert repo.show(task["branch"], "new.txt") == "new\n"
     worker = psutil.Process(json.loads(installed("nightcrew", "up", "--json"))["worker_pid"])
     assert Path(worker.cmdline()[0]).is_relative_to(environment)
-    [packages] = environment.glob("lib/python*/site-packages")
     demo = CHECKOUT / "nightcrew/demo/project"
     for path in demo.rglob("*"):
         assert "__pycache__" in path.parts or (packages / path.relative_to(CHECKOUT)).exists()

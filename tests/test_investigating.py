@@ -95,7 +95,9 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize(
+    "provider", [PROVIDERS[0], *(pytest.param(p, marks=pytest.mark.slow) for p in PROVIDERS[1:])]
+)
 def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
     night = seen.nights[provider]
     received = [sha256(request.body) for request in night.model.requests]

@@ -83,6 +83,7 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(night, repo, model, pushe
     assert len(model.of("reviewer")) == 11
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_night, repo, model, holds):
     night, (before, after, pushes) = own_night, holds
     model.respond = coders()

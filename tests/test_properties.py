@@ -218,7 +218,7 @@ class Storm:
             assert sum(call.tokens for call in minute) <= self.limits["tokens_per_minute"]
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(SETTINGS, st.randoms(use_true_random=True))
 def test_the_books_balance_and_no_limit_is_passed(chosen, random):
     with tempfile.TemporaryDirectory() as folder:

@@ -145,6 +145,11 @@ def test_a_home_that_is_asked_for_is_shown_without_the_journal(repo, tmp_path):
     assert desk.bash(f"cd {user}; find . -type f") == "./note\n"
 
 
+def test_the_loaders_variables_act_only_inside_the_sandbox(repo):
+    output = Desk(repo, env={"LD_DEBUG": "files"}).bash("echo $LD_DEBUG")
+    assert "\nfiles\n" in output and "bwrap" not in output
+
+
 def test_a_home_on_path_is_not_shown(repo, tmp_path):
     note = write(tmp_path / "user/note", PRIVATE)
     (tmp_path / "bin").symlink_to(note.parent)

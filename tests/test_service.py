@@ -202,6 +202,7 @@ def test_the_default_home_leaves_port_7233_to_whoever_has_it(own_crew, tmp_path)
         assert not any(map(was_called, listeners))
 
 
+@pytest.mark.slow
 def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_night, model):
     reply = HeldReply(model, turn=1)
     with running(own_night.crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
@@ -226,6 +227,7 @@ def test_a_damaged_temporal_database_is_named_with_the_way_on(own_crew):
     assert not processes_in(own_crew.home)
 
 
+@pytest.mark.slow
 def test_a_follower_says_why_the_worker_cannot_start(own_night):
     obstacle = own_night.crew.home / "service/workers"
     obstacle.parent.mkdir(parents=True)
@@ -402,6 +404,7 @@ def test_an_agent_that_fills_the_disk_is_shelved_and_holds_nobody_up(cramped, mo
     assert "filled the disk" in task["reason"]
 
 
+@pytest.mark.slow
 def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(cramped, model):
     night, crew, reply = cramped, cramped.crew, HeldReply(model, turn=1)
     night.start()
@@ -419,6 +422,7 @@ def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(cramped, model)
     assert len(model.of("coder")) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, model):
     night, crew, reply = cramped, cramped.crew, HeldReply(model, turn=1)
     night.start()

@@ -6,6 +6,7 @@ starts, or that send it signals, run the installed script instead.
 """
 
 import atexit
+import gc
 import importlib
 import json
 import os
@@ -97,6 +98,7 @@ def _serve(address):
     for model in models:
         model.model_rebuild()
         models += model.__subclasses__()
+    gc.freeze()
     with _Server(address, _Command) as server:
         server.parent = os.getppid()
         print("ready", flush=True)
