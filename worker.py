@@ -22,6 +22,7 @@ from activities.handover import GRACE, Handover
 from activities.limiting import limits
 from activities.limiting_doctor import DoctorLimits
 from activities.liveness import BEAT, Liveness
+from activities.nights import keep_schedules
 from activities.registry import ACTIVITIES
 from activities.retention import keep_pruning
 from activities.vigil import keep_awake
@@ -35,6 +36,7 @@ from nightcrew.service.record import task_queue
 from nightcrew.service.telemetry import start_telemetry
 from workflows.belonging import Belonging
 from workflows.doctor import Doctor
+from workflows.nightly import Nightly
 from workflows.run import Run
 from workflows.task import Task
 
@@ -59,7 +61,7 @@ async def serve(embedded: str | None) -> None:
     worker = Worker(
         temporal.client,
         task_queue=temporal.queue,
-        workflows=[Run, Task, Doctor],
+        workflows=[Run, Task, Doctor, Nightly],
         activities=ACTIVITIES,
         interceptors=[Belonging(), liveness, handover, StepLog(), DoctorLimits()],
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
@@ -79,6 +81,7 @@ async def serve(embedded: str | None) -> None:
         *(each.run() for each in with_host_queue(worker)),
         liveness.fail_attempts_of_dead_workers(temporal.client),
         keep_pruning(),
+        keep_schedules(temporal.client),
         keep_clearing(),
         keep_awake(),
     ]

@@ -26,6 +26,7 @@ from nightcrew.journal.attempts import Attempt, Bidder, Done
 from nightcrew.journal.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.postgres import JournalAway
+from nightcrew.journal.schedules import give_way
 from nightcrew.workspace.building import SetupFailed
 from nightcrew.workspace.cache import discard_all
 
@@ -77,7 +78,7 @@ def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
             run = tx.run(step.run)
             return task_picture(run, run.tasks[step.task], tx.now).on(host)
         stop_if_refused(tx, step.run)
-        begun = attempts.begin(tx, step, bidder, ceiling())
+        begun = give_way(tx, step) or attempts.begin(tx, step, bidder, ceiling())
     return begun.on(host) if isinstance(begun, TaskPicture) else begun
 
 

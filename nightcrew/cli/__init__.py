@@ -8,6 +8,7 @@ from collections.abc import Callable
 import typer
 
 from nightcrew.cli import (
+    chaos,
     decide,
     first_steps,
     investigate,
@@ -15,6 +16,7 @@ from nightcrew.cli import (
     operate,
     retention,
     rewind,
+    schedule,
     start,
     web,
 )
@@ -41,7 +43,8 @@ _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decid
 _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
 _panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
-_panel("Operate", operate.up, operate.down, operate.worker, retention.prune)
+_panel("Operate", operate.up, operate.down, operate.worker, retention.prune, chaos.chaos)
+app.add_typer(schedule.app, name="schedule", rich_help_panel="Operate")
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ def status(
     from nightcrew.views.bill import cost
     from nightcrew.views.progress import task_table
     from nightcrew.views.report import headline
+    from nightcrew.views.schedules import schedule_troubles
     from nightcrew.views.status import view_run
 
     session = Session()
@@ -35,6 +36,8 @@ def status(
         notes += [f"Request {r.id}: {r.summary} See: nightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{word.signal}`: {word.reason}" for word in view.ignored]
         return show([Heading(headline(current), 1), task_table(current), *map(Paragraph, notes)])
+    for trouble in schedule_troubles(session):
+        say(trouble, "yellow")
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     views = [view_run(session.journal.run(id), session.home) for id in ids]
     if as_json:

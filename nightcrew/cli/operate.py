@@ -18,6 +18,7 @@ def up(as_json: Json = False) -> None:
     from nightcrew.intake.pinning import HOSTED
     from nightcrew.service import control
     from nightcrew.service.client import Temporal, external_address
+    from nightcrew.service.night_keys import hand_over_all
     from nightcrew.service.record import Question
 
     session = Session()
@@ -29,6 +30,7 @@ def up(as_json: Json = False) -> None:
     service = control.up(session.home)
     keys = {name: os.environ[name] for _, name in HOSTED.values() if os.environ.get(name)}
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
+    hand_over_all(session)
 
     async def revive_forgotten_runs() -> None:
         temporal = await Temporal.connect(session.home)

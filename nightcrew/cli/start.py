@@ -51,7 +51,7 @@ def run(
     from nightcrew.views.cards import run_argument
     from nightcrew.views.status import view_run
 
-    session, backlog = Session(), _backlog(brief, tasks, issue, label)
+    session, backlog = Session(), backlog_of(brief, tasks, issue, label)
     id = id if id is not None else f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}"
     opening.check_id(id)
     if current := session.journal.find(id):
@@ -134,7 +134,7 @@ def spec(
     as_json: Json = True,
 ) -> None:
     """Check the settings, and print them as the input of the `Run` workflow. Always JSON."""
-    print(_read_settings(config, brief, _backlog(brief, tasks, issue, label)).json)
+    print(_read_settings(config, brief, backlog_of(brief, tasks, issue, label)).json)
 
 
 def demo() -> None:
@@ -144,7 +144,7 @@ def demo() -> None:
     raise Exit(run_demo())
 
 
-def _backlog(
+def backlog_of(
     brief: str | None, file: Path | None, issues: list[int] | None, labels: list[str] | None
 ) -> "Backlog | None":
     from nightcrew.core.pins import Backlog

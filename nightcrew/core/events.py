@@ -61,6 +61,13 @@ class RunStarted(Fact):
     pins: Pins
 
 
+class RunScheduled(Fact):
+    """The run is a night of this schedule."""
+
+    kind = "run.scheduled"
+    schedule: str
+
+
 class RunReconfigured(Fact):
     kind = "run.reconfigured"
     pins: Pins
@@ -250,7 +257,7 @@ class TaskHeld(TaskFact):
     """Admission said to wait. Recorded once for each new cause, not for each look."""
 
     kind = "task.held"
-    cause: Literal["budget", "in_flight", "rate", "breaker"]
+    cause: Literal["budget", "in_flight", "rate", "breaker", "night"]
     detail: str
 
 
@@ -527,6 +534,7 @@ TaskEvent = (
 EffectEvent = EffectsPlanned | EffectStarted | EffectEnded | EffectsRetried
 RunEvent = (
     RunStarted
+    | RunScheduled
     | RunReconfigured
     | RunPaused
     | RunStopped

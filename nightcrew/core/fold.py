@@ -74,6 +74,8 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
     match event:
         case e.RunStarted() | e.RunReconfigured():
             return _pinned(run, event.pins, t)
+        case e.RunScheduled():
+            return run.but(schedule=event.schedule)
         case e.RunPaused():
             return run.but(paused=event.reason)
         case e.RunStopped():

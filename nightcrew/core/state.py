@@ -285,6 +285,8 @@ class Run(Value):
     keys: tuple[str, ...] = ()
     ignored: tuple[WordIgnored, ...] = ()
     fork: RunForked | None = None
+    schedule: str | None = None
+    """Set if it is a night of one."""
     pruned: float | None = None
     """When its bodies were dropped."""
 

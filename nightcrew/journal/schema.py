@@ -17,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "3"
+REVISION = "4"
 metadata = MetaData()
 
 
@@ -56,6 +56,23 @@ blobs = Table(
     Column("head", BigInteger),
     Column("tail", BigInteger),
     Column("data", LargeBinary, nullable=False),
+)
+
+# Nightly runs. A night may have no run, and so no events.
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+nights = Table(
+    "nights",
+    metadata,
+    Column("schedule", Text, primary_key=True),
+    Column("due", Double, primary_key=True),
+    Column("run", _Name),
+    Column("body", Text, nullable=False),
 )
 
 # Derived from the events, to answer questions quickly or across runs.

@@ -70,6 +70,7 @@ class RunView(Value):
     model: str
     started: datetime
     forked_from: str | None
+    schedule: str | None = None
     pruned: bool
     spent: SpendView
     tasks: tuple[TaskView, ...]
@@ -156,6 +157,7 @@ def view_run(run: Run, home: Home) -> RunView:
         model=run.pins.models["coder"][0].label,
         started=datetime.fromtimestamp(int(run.started), UTC),
         forked_from=run.fork.origin if run.fork else None,
+        schedule=run.schedule,
         pruned=bool(run.pruned),
         spent=view_spend(run, run.spent),
         tasks=tuple(view_task(run, task) for task in run.tasks.values()),

@@ -1,0 +1,83 @@
+"""Which tasks a night takes, given the runs before it, and which of two nights may work."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+
+from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state import Run, Task
+from nightcrew.core.text import listed
+
+
+@dataclass
+class Choice:
+    tasks: list[TaskSettings] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    taken_over: list[tuple[str, str]] = field(default_factory=list)
+    """The run and the id of each task that a paused night never began, and must now drop."""
+
+
+def choose(
+    backlog: Sequence[TaskSettings], earlier: Iterable[Run], in_base: Callable[[Run, Task], bool]
+) -> Choice:
+    """A task is known by its brief, and the latest of the `earlier` runs to hold it decides."""
+    briefs, specs = {spec.brief for spec in backlog}, {spec.id: spec for spec in backlog}
+    latest: dict[str, tuple[Run, Task]] = {}
+    for run in earlier:  # Newest first.
+        for task in run.tasks.values():
+            if task.spec.brief in briefs:
+                latest.setdefault(task.spec.brief, (run, task))
+
+    choice, landed = Choice(), dict[str, bool]()
+
+    def is_lacking(id: str) -> bool:
+        if id in choice.left_out and id not in landed:
+            past = latest.get(specs[id].brief)
+            landed[id] = past is not None and past[1].status == "done" and in_base(*past)
+        return id in choice.left_out and not landed[id]
+
+    for id in TopologicalSorter({spec.id: spec.after for spec in backlog}).static_order():
+        past = latest.get(specs[id].brief)
+        if past and not _is_free(*past):
+            choice.left_out[id] = f"It is {_standing(past[1])} in run {past[0].id}."
+        elif lacking := list(filter(is_lacking, specs[id].after)):
+            choice.left_out[id] = f"It is after {listed(lacking)}, whose work is not in the base."
+        elif past and not past[1].ended:
+            choice.taken_over.append((past[0].id, past[1].id))
+    for spec in backlog:
+        if spec.id not in choice.left_out:
+            after = tuple(id for id in spec.after if id not in choice.left_out)
+            choice.tasks.append(spec.but(after=after) if spec.after else spec)
+    return choice
+
+
+def _is_free(run: Run, task: Task) -> bool:
+    """Whether no run will get to the task, though nobody has decided against it."""
+    if task.status == "queued":
+        return run.schedule is not None and run.status == "paused"
+    return task.status == "skipped" and task.skipped_for is not None
+
+
+def _standing(task: Task) -> str:
+    return {"working": "under way", "skipped": "dropped"}.get(task.status, task.status)
+
+
+def is_in_flight(run: Run) -> bool:
+    return not run.stopped and any(task.attempt for task in run.tasks.values())
+
+
+def at_work(nights: Iterable[Run]) -> Run | None:
+    return next((run for run in nights if run.status == "running" or is_in_flight(run)), None)
+
+
+def has_the_floor(run: Run, nights: Iterable[Run]) -> Run | None:
+    """The other night that `run` must wait for.
+
+    An earlier one works again only on a person's word, so it goes first, once the steps that are
+    in flight have ended.
+    """
+    for other in nights:
+        earlier = other.started < run.started and other.status == "running"
+        if other.id != run.id and (earlier or is_in_flight(other)):
+            return other
+    return None

@@ -1,0 +1,71 @@
+"""A schedule's settings and backlog, as they stand tonight."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import timedelta, timezone
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from nightcrew.core.durations import TimeOfDay, next_occurrence
+from nightcrew.core.pins import Backlog, Pins
+from nightcrew.core.schedules import Schedule
+from nightcrew.core.settings import Settings
+from nightcrew.intake import hosting
+from nightcrew.intake.backlogs import with_backlog
+from nightcrew.intake.documents import read_document
+from nightcrew.intake.task_files import read_listing
+from nightcrew.intake.written import Written, from_file
+
+
+def read_settings(schedule: Schedule, now: float) -> Written:
+    written = from_file(Path(schedule.config))
+    settings = _with_curfew_in_zone(written.settings, schedule, now)
+    return replace(written, settings=settings.but(base=settings.base or schedule.base))
+
+
+def read_backlog(
+    written: Written,
+    backlog: Backlog | None,
+    variables: Mapping[str, str],
+    remark: Callable[[str], None],
+) -> Written:
+    """Unlike a run's, a night's backlog may be empty."""
+    if backlog is None:
+        return written
+    if backlog.labels and not _is_any_labelled(written.settings, backlog, variables):
+        remark(f"No open issue is labelled {' and '.join(backlog.labels)} now.")
+        backlog = backlog.but(labels=())
+    if backlog.labels or (backlog.file and read_listing(Path(backlog.file)).tasks):
+        return with_backlog(written, backlog, variables, remark)
+    return replace(written, settings=written.settings.but(tasks=()))
+
+
+def _with_curfew_in_zone(settings: Settings, schedule: Schedule, now: float) -> Settings:
+    """`from_file` takes a bare time of day to be in this machine's zone."""
+    if settings.timeouts.curfew is None:
+        return settings
+    as_written = read_document(Path(schedule.config))["timeouts"]["curfew"]
+    if (curfew := TypeAdapter(TimeOfDay).validate_python(as_written)).tzinfo:
+        return settings
+    bell = next_occurrence(curfew.replace(tzinfo=schedule.clock(now).tzinfo), now)
+    fixed = curfew.replace(tzinfo=timezone(schedule.clock(bell).utcoffset() or timedelta()))
+    return settings.but(timeouts=settings.timeouts.but(curfew=fixed))
+
+
+def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[str, str]) -> bool:
+    from nightcrew.github.project import AT_THE_KEYBOARD, open_project
+
+    with open_project(hosting.named(settings, variables), variables, AT_THE_KEYBOARD) as project:
+        return next(project.labelled(backlog.labels), None) is not None
+
+
+def with_secrets_named(schedule: Schedule, pins: Pins) -> Schedule:
+    settings, labels = pins.settings, schedule.backlog and schedule.backlog.labels
+    names = pins.variables | ({settings.github.token_env} if labels else set())
+    urls_env = settings.notify.urls_env if settings.notify else None
+    needs = {model.api_key_env for model in pins.all_models if model.needs_key} | {urls_env}
+    needs |= {settings.github.token_env} if settings.deliver == "pull-request" else set()
+    return schedule.but(
+        variables=tuple(sorted(names)), needs=tuple(sorted(filter(None, needs))), urls_env=urls_env
+    )

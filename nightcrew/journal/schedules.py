@@ -1,0 +1,122 @@
+"""The schedules and their nights. Temporal holds only a copy of when each is due."""
+
+from typing import TypeVar
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, delete, insert, select
+
+from nightcrew.core.errors import BadInput, UnreadableJournal
+from nightcrew.core.events import TaskHeld
+from nightcrew.core.nights import has_the_floor
+from nightcrew.core.schedules import REMEMBERED, Night, Schedule, unrecorded
+from nightcrew.core.state import Run
+from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.text import one_line, suggest
+from nightcrew.journal.schema import nights, runs, schedules
+from nightcrew.journal.store import Journal, Transaction
+
+Kept = TypeVar("Kept", Schedule, Night)
+_GIVING_WAY = 2.0
+
+
+class Timetable:
+    """Change it only through the connection of a `Transaction`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def schedules(self) -> list[Schedule]:
+        bodies = self._connection.scalars(select(schedules.c.body).order_by(schedules.c.name))
+        return [_decoded(Schedule, body) for body in bodies.all()]
+
+    def find(self, name: str) -> Schedule | None:
+        return next((schedule for schedule in self.schedules() if schedule.name == name), None)
+
+    def schedule(self, name: str) -> Schedule:
+        if schedule := self.find(name):
+            return schedule
+        names = (schedule.name for schedule in self.schedules())
+        raise BadInput(f"There is no schedule `{one_line(name)}`. {suggest(name, names)}")
+
+    def save(self, schedule: Schedule) -> None:
+        self.remove(schedule.name)
+        row = {"name": schedule.name, "body": schedule.model_dump_json()}
+        self._connection.execute(insert(schedules), row)
+
+    def set_paused(self, schedule: Schedule, paused: str | None, now: float) -> None:
+        """Nights that were missed before a pause stay missed, and none is owed for the pause."""
+        self.record_missed(schedule, now)
+        self.save(schedule.but(paused=paused, since=now))
+
+    def remove(self, name: str) -> None:
+        """Its nights stay, so a schedule that takes its name does not work beside them."""
+        self._connection.execute(delete(schedules).where(schedules.c.name == name))
+
+    def nights(self, name: str, now: float) -> list[Night]:
+        """The recent ones, oldest first."""
+        recent = (nights.c.schedule == name) & (nights.c.due > now - REMEMBERED)
+        bodies = select(nights.c.body).where(recent).order_by(nights.c.due)
+        return [_decoded(Night, body) for body in self._connection.scalars(bodies).all()]
+
+    def night(self, name: str, due: float) -> Night | None:
+        body = select(nights.c.body).where(nights.c.schedule == name, nights.c.due == due)
+        return _decoded(Night, found) if (found := self._connection.scalar(body)) else None
+
+    def record(self, night: Night) -> None:
+        same = (nights.c.schedule == night.schedule) & (nights.c.due == night.due)
+        self._connection.execute(delete(nights).where(same))
+        row = {"schedule": night.schedule, "due": night.due, "run": night.run}
+        self._connection.execute(insert(nights), row | {"body": night.model_dump_json()})
+
+    def record_missed(self, schedule: Schedule, now: float) -> None:
+        for night in unrecorded(schedule, self.nights(schedule.name, now), now):
+            self.record(night.but(tell_at=now))
+
+
+def all_schedules(journal: Journal) -> list[Schedule]:
+    return journal.ask(lambda connection: Timetable(connection).schedules())
+
+
+def recent_nights(journal: Journal, name: str) -> list[Night]:
+    now = journal.now()
+    return journal.ask(lambda connection: Timetable(connection).nights(name, now))
+
+
+def pause_all(journal: Journal, by: str) -> list[str]:
+    """The kill switch's part. It comes first, so that no night starts behind the stopped runs."""
+    with journal.write() as tx:
+        timetable = Timetable(tx.connection)
+        active = [schedule for schedule in timetable.schedules() if not schedule.paused]
+        for schedule in active:
+            timetable.set_paused(schedule, f"paused by {one_line(by)} with `stop --all`", tx.now)
+    return [schedule.name for schedule in active]
+
+
+def unfinished_nights(tx: Transaction, name: str) -> list[Run]:
+    theirs = select(nights.c.run).where(nights.c.schedule == name)
+    ids = select(runs.c.id).where(~runs.c.finished, runs.c.id.in_(theirs))
+    return [tx.run(id) for id in tx.connection.scalars(ids).all()]
+
+
+def give_way(tx: Transaction, step: Step) -> TaskPicture | None:
+    """A wait in place of the step, while another night of the run's schedule has the floor."""
+    run = tx.run(step.run)
+    task = run.tasks[step.task]
+    if run.schedule is None or task.attempt or next_step(run, task) is None:
+        return None
+    if (other := has_the_floor(run, unfinished_nights(tx, run.schedule))) is None:
+        return None
+    if task.held != "night":
+        detail = f"Waiting for run {other.id}: two nights never work at once."
+        run = tx.append(run.id, [TaskHeld(task=task.id, cause="night", detail=detail)])
+    return task_picture(run, run.tasks[task.id], tx.now, _GIVING_WAY)
+
+
+def _decoded(model: type[Kept], body: str) -> Kept:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise UnreadableJournal(
+            "The journal holds a schedule that this nightcrew cannot read. It is damaged, or a "
+            f"newer nightcrew wrote it: {error}"
+        ) from None

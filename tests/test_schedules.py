@@ -1,0 +1,255 @@
+"""Nightly runs: what a night takes, when it falls, and a schedule's life on the real service."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+from datetime import time as time_of_day
+
+import pytest
+
+from nightcrew.core import events as e
+from nightcrew.core.nights import choose
+from nightcrew.core.pins import Backlog
+from nightcrew.core.schedules import DAY, Night, Schedule, unrecorded
+from nightcrew.core.settings import TaskSettings
+from nightcrew.intake.nightly import read_backlog, read_settings
+from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_nights
+from tests.support.crew import tasks, wait_for, write_toml
+from tests.support.github_server import GitHubServer
+from tests.support.journals import REQUIRED, outcome
+from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.test_notifications import NOTIFY, phone  # noqa: F401
+
+PARIS = Schedule(
+    name="nightly",
+    at=time_of_day(2, 30),
+    zone="Europe/Paris",
+    catch_up=1_800,
+    config="nightcrew.toml",
+    backlog=None,
+    base="main",
+    queue="nightcrew",
+    since=0,
+)
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC).timestamp()
+
+
+def spec(id, *after, brief=None):
+    return TaskSettings(id=id, brief=brief or id, after=after)
+
+
+def as_night(desk, id, names=("job",)):
+    desk.now += 1
+    hands = desk.start(id, names)
+    with desk.write() as tx:
+        tx.append(id, [e.RunScheduled(schedule="nightly")])
+        night = Night(schedule="nightly", due=desk.now, outcome="started", detail="", run=id)
+        Timetable(tx.connection).record(night)
+    return hands
+
+
+def with_statuses(run, **statuses):
+    return run.but(tasks={id: t.but(status=statuses[id]) for id, t in run.tasks.items()})
+
+
+def test_nights_follow_the_clocks_of_their_zone():
+    spring = PARIS.due_between(utc(2027, 3, 27), utc(2027, 3, 29, 12))
+    autumn = PARIS.due_between(utc(2027, 10, 31), utc(2027, 10, 31, 12))
+
+    assert spring == [utc(2027, 3, 27, 1, 30), utc(2027, 3, 29, 0, 30)]
+    assert autumn == [utc(2027, 10, 31, 0, 30), utc(2027, 10, 31, 1, 30)]
+
+
+def test_a_night_is_missed_once_its_window_has_closed_with_no_record():
+    schedule, dues = (
+        PARIS.but(since=utc(2027, 1, 1, 12)),
+        [utc(2027, 1, d, 1, 30) for d in (2, 3, 4)],
+    )
+    ran = [Night(schedule="nightly", due=dues[1], outcome="skipped", detail="")]
+
+    assert [night.due for night in unrecorded(schedule, ran, dues[2] + 1_800)] == dues[:1]
+    assert [night.due for night in unrecorded(schedule, ran, dues[2] + 3_600)] == dues[::2]
+    assert unrecorded(schedule.but(paused="paused by Ada"), ran, dues[2] + 3_600) == []
+
+
+def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(desk):
+    past = {"landed": "done", "open": "done", "gate": "waiting", "shelf": "shelved"}
+    past |= {"dropped": "skipped", "begun": "working", "queued": "queued", "reworded": "shelved"}
+    run = with_statuses(desk.start(names=past)[0].run, **past)
+    backlog = [spec(id) for id in past if id != "reworded"] + [spec("reworded", brief="Anew")]
+    backlog += [
+        spec("last", "blocked"),
+        spec("blocked", "open"),
+        spec("free", "landed", "reworded"),
+    ]
+
+    choice = choose(backlog, [run], lambda _, task: task.id == "landed")
+
+    assert choice.tasks == [spec("reworded", brief="Anew"), spec("free", "reworded")]
+    assert choice.left_out["gate"] == "It is waiting in run night."
+    assert choice.left_out["last"] == "It is after blocked, whose work is not in the base."
+    assert not choice.taken_over
+
+
+@pytest.mark.parametrize(("word", "taken"), [("pause", ["later"]), ("stop", [])])
+def test_a_paused_night_gives_up_the_tasks_that_it_never_began(desk, word, taken):
+    begun, _ = as_night(desk, "monday", ["begun", "later"])
+    begun.take_step()
+    begun.say(word)
+
+    choice = choose([spec("begun"), spec("later")], [begun.run], lambda *_: False)
+
+    assert [task.id for task in choice.tasks] == taken
+    assert choice.taken_over == [("monday", id) for id in taken]
+
+
+def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(desk):
+    def waits(hand):
+        with desk.write() as tx:
+            return give_way(tx, hand.step) is not None
+
+    [monday] = as_night(desk, "monday")
+    monday.say("pause")
+    [tuesday] = as_night(desk, "tuesday")
+    assert not waits(tuesday)
+    in_flight = tuesday.begin()
+
+    monday.say("resume")
+    assert waits(monday)
+    tuesday.finish(in_flight, outcome(in_flight))
+    assert (waits(monday), waits(tuesday)) == (False, True)
+    assert "Waiting for run monday" in tuesday.task.reason
+
+    monday.say("pause")
+    assert not waits(tuesday)
+
+
+def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_path, repo):
+    github, remarks = GitHubServer(tmp_path), []
+    settings = {
+        "repo": str(repo.path),
+        "timeouts": {"curfew": "07:00"},
+        "github": github.settings(),
+    }
+    config = write_toml(tmp_path / "nightcrew.toml", REQUIRED | settings)
+    written = read_settings(PARIS.but(config=str(config)), utc(2027, 3, 27, 22))
+
+    def backlog():
+        token = {"GITHUB_TOKEN": github.token}
+        found = read_backlog(written, Backlog(labels=("night",)), token, remarks.append)
+        return [task.id for task in found.settings.tasks]
+
+    try:
+        assert backlog() == []
+        github.add_issue("Mend it", labels=["night"])
+        assert backlog() == ["issue-1"]
+    finally:
+        github.close()
+    assert remarks == ["No open issue is labelled night now."]
+    assert written.settings.timeouts.curfew.isoformat() == "07:00:00+02:00"
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "cause"),
+    [
+        (["--at", "25:00"], {}, "not a time of day"),
+        (["--time-zone", "Europe/Pariss"], {}, "Did you mean `Europe/Paris`?"),
+        (["--catch-up", "2d"], {}, "from 1m to 12h"),
+        (["--tasks", "absent.md"], {}, "Cannot read"),
+        ([], {"tasks": []}, "Name a backlog"),
+        ([], {"notify": NOTIFY}, "NIGHT_URLS is not set"),
+    ],
+)
+def test_a_mistake_shows_when_the_schedule_is_created(own_night, flags, settings, cause):
+    crew, config = own_night.crew, own_night.configure(**settings)
+    create = ["schedule", "create", "nightly", "--at", "22:00", "--time-zone", "UTC"]
+
+    assert cause in crew(*create, "--config", config, *flags, code=2).stderr
+    with crew.journal() as journal:
+        assert all_schedules(journal) == []
+
+
+def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, model, phone):  # noqa: F811
+    crew, repo = own_night.crew, own_night.repo
+    keys = {"NIGHT_KEY": "sk-for-the-night", "NIGHT_URLS": phone.url}
+    model.respond = lambda request: (
+        plays(call("give_up", reason="Too hard."))
+        if request.brief == "quits"
+        else plays(bash(f"touch {request.brief}"), SUBMIT)
+    )(request)
+    backlog = [*tasks("first", "quits"), {"id": "second", "brief": "second", "after": ["first"]}]
+    settings = {"model": model.settings(api_key_env="NIGHT_KEY"), "notify": NOTIFY}
+    config = own_night.configure(**settings, deliver="merge", tasks=backlog[:2])
+    at = f"{datetime.now(UTC) + timedelta(hours=15):%H:%M}"  # Six hours from now, in Tokyo.
+    flags = ["--at", at, "--time-zone", "Asia/Tokyo", "--config", config]
+
+    def in_temporal(*args):
+        return crew.temporal("schedule", *args, "--schedule-id", "nightcrew/nightly")
+
+    def nights():
+        with crew.journal() as journal:
+            return recent_nights(journal, "nightly")
+
+    def now(**options):
+        return crew.json("schedule", "now", "nightly", **options)
+
+    def mishaps():
+        return [sent["message"] for sent in phone.got if "did not run" in sent["title"]]
+
+    created = crew.json("schedule", "create", "nightly", *flags, env=keys)
+    described = json.loads(in_temporal("describe", "--output", "json").stdout)
+    upcoming = datetime.fromisoformat(described["info"]["futureActionTimes"][0])
+    assert upcoming == datetime.fromisoformat(created["next"])
+    assert "exists" in crew("schedule", "create", "nightly", *flags, env=keys, code=2).stderr
+
+    # Temporal starts the first night, which parks at the gate.
+    in_temporal("trigger")
+    monday = wait_for(nights)[0].run
+    [request] = crew.json("wait", monday, code=3)["requests"]
+    own_night.configure(tasks=backlog)
+    idle, paid = now(), len(model.requests)
+    assert (idle["outcome"], set(idle["left_out"])) == ("skipped", {"first", "quits", "second"})
+
+    # Broken settings fail a night, and a person hears of it.
+    config.write_text("tset = 1")
+    assert "unknown key `tset`" in now(code=1)["detail"]
+    assert "unknown key `tset`" in mishaps()[0]
+    assert "could not start" in crew("status").stderr
+    own_night.configure()
+    crew("approve", request["id"])
+    crew("wait", monday, code=1)
+
+    # The machine is off for a night, and comes back without Temporal's database.
+    crew("down")
+    shutil.rmtree(crew.home / "temporal")
+    with crew.journal() as journal, journal.write() as tx:
+        timetable = Timetable(tx.connection)
+        timetable.save(timetable.schedule("nightly").but(since=tx.now - DAY))
+    listed = crew("schedule", "list", "nightly", "--json")
+    assert json.loads(listed.stdout)["nights"][-1]["outcome"] == "missed"
+    assert "The service is down" in listed.stderr
+    crew("prune", monday)
+    crew("up", env=keys)
+    wait_for(lambda: in_temporal("describe").returncode == 0)
+
+    # The next night has its key, and takes only the task whose way is now clear.
+    repo.git("switch", "-q", "-c", "elsewhere", "main~")
+    tuesday = now()["run"]
+    status = crew.json("wait", tuesday, code=3)
+    assert (status["schedule"], status["commit"]) == (
+        "nightly",
+        repo.git("rev-parse", "main").strip(),
+    )
+    assert {request.brief for request in model.requests[paid:]} == {"second"}
+    assert keys["NIGHT_KEY"] in str(model.requests[-1].headers)
+    assert [message.count("never ran") for message in mishaps()] == [0, 1]
+
+    crew("schedule", "pause", "nightly", "--by", "Ada")
+    assert now()["detail"] == "The schedule is paused by Ada."
+    assert crew.json("schedule", "resume", "nightly")["next"] == created["next"]
+    crew("schedule", "remove", "nightly")
+    assert crew.json("schedule", "list") == []
+    assert in_temporal("describe").returncode
