@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 
 from activities.context import context
 from nightcrew.journal import pruning
@@ -24,5 +23,5 @@ async def keep_pruning() -> None:
 
 def _prune_expired() -> None:
     journal = context().journal
-    for id in pruning.prune(journal, pruning.expired(journal, time.time())).runs:
+    for id in pruning.prune(journal, pruning.expired(journal, journal.now())).runs:
         _log.info("Pruned run %s (retention.bodies)", id)

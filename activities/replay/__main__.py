@@ -20,7 +20,7 @@ def replay(asked: Replaying) -> Replayed:
     if asked.run is None:
         recording = open_bottle(Path(asked.file))
     else:
-        journal = Journal(Path(asked.file))
+        journal = context().journal if context().home.shared else Journal(Path(asked.file))
         recording = recording_of(journal, journal.run(asked.run))
     context().journal = bodies = Bodies(recording)
     return Comparison(recording, bodies, asked.pinned_prompts).result()

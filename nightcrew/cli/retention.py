@@ -1,6 +1,5 @@
 """The command that drops the bodies of old runs."""
 
-import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -40,9 +39,9 @@ def prune(
             raise BadInput(f"Run {live.id} is {state}, and only a finished run can be pruned.")
         ids = [run.id for run in named if not run.pruned]
     elif older_than is not None:
-        ids = pruning.ended_before(journal, time.time() - _seconds(older_than))
+        ids = pruning.ended_before(journal, journal.now() - _seconds(older_than))
     else:
-        ids = pruning.expired(journal, time.time())
+        ids = pruning.expired(journal, journal.now())
     done = (pruning.foresee if dry_run else pruning.prune)(journal, ids)
     if as_json:
         print_json({"runs": done.runs, "bodies": done.bodies, "bytes": done.size})

@@ -125,7 +125,7 @@ def replay(
     else:
         session.journal.run(run).check_unpruned("replayed")
         asked = Replaying(file=str(session.home.journal), run=run)
-    found = replay_apart(asked.but(pinned_prompts=pinned_prompts))
+    found = replay_apart(asked.but(pinned_prompts=pinned_prompts), session.home.shared)
     print_json(found) if as_json else show(replayed_page(found))
     raise Exit(0 if found.same else 1)
 
