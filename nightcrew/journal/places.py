@@ -16,3 +16,9 @@ def host_of(connection: Connection, run: str, work: str) -> str | None:
 def place(connection: Connection, run: str, work: str, host: str) -> None:
     connection.execute(delete(places).where(_OF_WORK), {"run": run, "work": work})
     connection.execute(insert(places), {"run": run, "work": work, "host": host})
+
+
+def unplace(connection: Connection, run: str, work: str, host: str) -> None:
+    """Leave the work to any host, if this one still has it."""
+    gone = delete(places).where(_OF_WORK, places.c.host == host)
+    connection.execute(gone, {"run": run, "work": work})
