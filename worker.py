@@ -17,6 +17,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.context import context
+from activities.deployment import Deployment
 from activities.fleet import keep_clearing, with_host_queue
 from activities.handover import GRACE, Handover
 from activities.limiting import limits
@@ -37,6 +38,7 @@ from nightcrew.service.telemetry import start_telemetry
 from workflows.belonging import Belonging
 from workflows.doctor import Doctor
 from workflows.nightly import Nightly
+from workflows.pinned import PinnedTask
 from workflows.run import Run
 from workflows.task import Task
 
@@ -57,13 +59,15 @@ async def serve(embedded: str | None) -> None:
         await temporal.check_namespace()
     context().embedded = bool(embedded or temporal.ui)
     liveness, handover = Liveness(context().home), Handover()
+    deployment = Deployment(temporal, embedded=context().embedded)
     restrictions = SandboxRestrictions.default.with_passthrough_modules(*_PASSED_THROUGH)
     worker = Worker(
         temporal.client,
         task_queue=temporal.queue,
-        workflows=[Run, Task, Doctor, Nightly],
+        workflows=[Run, PinnedTask if deployment.config else Task, Doctor, Nightly],
         activities=ACTIVITIES,
-        interceptors=[Belonging(), liveness, handover, StepLog(), DoctorLimits()],
+        interceptors=[Belonging(), liveness, handover, deployment, StepLog(), DoctorLimits()],
+        deployment_config=deployment.config,
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
         max_concurrent_activities=_SLOTS,
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
@@ -77,8 +81,10 @@ async def serve(embedded: str | None) -> None:
         checks = health_checks(temporal, lambda: worker.is_running and not handover.leaving)
         Health(checks).serve(address)
     _log.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
+    workers = with_host_queue(worker)
     chores = [
-        *(each.run() for each in with_host_queue(worker)),
+        *(each.run() for each in workers),
+        deployment.attend(*workers),
         liveness.fail_attempts_of_dead_workers(temporal.client),
         keep_pruning(),
         keep_schedules(temporal.client),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import typer
 
 from nightcrew.cli import (
+    builds,
     chaos,
     decide,
     first_steps,
@@ -43,7 +44,9 @@ _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decid
 _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
 _panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
-_panel("Operate", operate.up, operate.down, operate.worker, retention.prune, chaos.chaos)
+_panel(
+    "Operate", operate.up, operate.down, operate.worker, builds.builds, retention.prune, chaos.chaos
+)
 app.add_typer(schedule.app, name="schedule", rich_help_panel="Operate")
 
 

@@ -14,6 +14,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.service.build import Build, read_build
 from nightcrew.service.record import (
     Answer,
     Process,
@@ -50,9 +51,10 @@ def ask(home: Home, question: Question) -> Answer | None:
         return None
 
 
-def _ready(home: Home) -> Service | None:
+def _ready(home: Home, build: Build) -> Service | None:
     answer = ask(home, Question())
-    return answer.ready if answer else None
+    service = answer.ready if answer else None
+    return service if service and not build.supersedes(service.build) else None
 
 
 def is_supervised(home: Home) -> bool:
@@ -68,28 +70,51 @@ def was_taken_down(home: Home) -> bool:
 
 
 def up(home: Home) -> Service:
-    """The running service, started in the background if need be."""
-    if service := _ready(home):
+    """The running service, started in the background or moved to this code if need be."""
+    build = read_build()
+    if service := _ready(home, build):
         return service
     with locked(home.folder("service") / "control.lock"):
         supervisor, deadline = None, time.monotonic() + _START_WAIT
-        while not (service := _ready(home)):
+        while not (service := _ready(home, build)):
             if supervisor and supervisor.poll() == 0:
                 supervisor = None  # It gave way to one that a killed command had just started.
-            if supervisor is None and not is_supervised(home):
-                supervisor = _start_supervisor(home)
+            if supervisor is None and (variables := _vacancy(home, build)):
+                supervisor = _start_supervisor(home, variables)
             if time.monotonic() > deadline or (supervisor and supervisor.returncode):
                 raise Unavailable(_why_it_did_not_start(home))
             time.sleep(0.05)
         return service
 
 
-def _start_supervisor(home: Home) -> subprocess.Popen[bytes]:
+def catch_up(home: Home) -> None:
+    """Move a running service to this code, before it is given what only this code can read."""
+    if _is_behind(home):
+        up(home)
+
+
+def _is_behind(home: Home) -> bool:
+    record = read_record(home)
+    return bool(record and is_supervised(home) and read_build().supersedes(record.build))
+
+
+def _vacancy(home: Home, build: Build) -> dict[str, str] | None:
+    """The environment for a new supervisor, if one is needed. A successor keeps the old one's."""
+    record = read_record(home)
+    if record and record.supervisor and record.supervisor.alive:
+        if not build.supersedes(record.build):
+            return None
+        with suppress(psutil.Error):
+            return psutil.Process(record.supervisor.pid).environ() or dict(os.environ)
+    return dict(os.environ)
+
+
+def _start_supervisor(home: Home, variables: dict[str, str]) -> subprocess.Popen[bytes]:
     temporal = find_program("temporal")
     with open(home.folder("logs") / "supervisor.log", "wb", opener=private_opener) as log:
         return subprocess.Popen(
             [*_PYTHON, "nightcrew.service.supervisor", str(temporal)],
-            env=os.environ | {"NIGHTCREW_HOME": str(home.path)},
+            env=variables | {"NIGHTCREW_HOME": str(home.path)},
             cwd=home.path,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -99,6 +124,9 @@ def _start_supervisor(home: Home) -> subprocess.Popen[bytes]:
 
 
 def _why_it_did_not_start(home: Home) -> str:
+    if _is_behind(home):
+        failed = "The embedded service could not move to this install's code."
+        return "\n".join([failed, *_end_of_log(home, "supervisor", 2)])
     lines = ["The embedded service did not start.", home.disk_trouble() or ""]
     for name in ("supervisor", "temporal", "worker"):
         lines += _end_of_log(home, name, 2)
@@ -142,8 +170,9 @@ def down(home: Home) -> bool:
 def end_processes(home: Home, service: Service) -> None:
     """The supervisor goes first, so that it restarts nothing."""
     if service.supervisor:
-        _end([service.supervisor])
-        _end([*filter(None, [service.worker, service.server]), *_group(home, service.supervisor)])
+        end([service.supervisor])
+        recorded = filter(None, [service.worker, service.server, *service.retiring])
+        end([*recorded, *_group(home, service.supervisor)])
 
 
 def _group(home: Home, supervisor: Process) -> list[Process]:
@@ -160,7 +189,7 @@ def _group(home: Home, supervisor: Process) -> list[Process]:
     return members
 
 
-def _end(processes: list[Process]) -> None:
+def end(processes: list[Process]) -> None:
     for process in processes:
         process.kill()
     deadline = time.monotonic() + 10

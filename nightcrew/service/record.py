@@ -1,17 +1,19 @@
 """Which processes make up a home's embedded service, and how to reach them."""
 
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from nightcrew.core.values import Value
 from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
+from nightcrew.service.build import Build
 
 _LONGEST_SOCKET_PATH = 100
 
@@ -20,7 +22,13 @@ def task_queue() -> str:
     return os.environ.get("NIGHTCREW_TASK_QUEUE") or "nightcrew"
 
 
-class Process(Value):
+class _Shared(Value):
+    """Two installs may share a home, so a field is only ever added, and an unknown one ignored."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Process(_Shared):
     pid: int
     born: float
     """Seconds after boot. It tells this process from a later one with the same id."""
@@ -39,12 +47,15 @@ class Process(Value):
             return False
 
     def kill(self) -> None:
+        self.send(signal.SIGKILL)
+
+    def send(self, number: signal.Signals) -> None:
         if self.alive:
             with suppress(psutil.Error):
-                psutil.Process(self.pid).kill()
+                psutil.Process(self.pid).send_signal(number)
 
 
-class Service(Value):
+class Service(_Shared):
     port: int
     ui_port: int
     queue: str = Field(default_factory=task_queue)
@@ -54,6 +65,9 @@ class Service(Value):
     worker: Process | None = None
     worker_failures: int = 0
     """How many workers in a row have failed by themselves, soon after their start."""
+    build: Build | None = None
+    retiring: tuple[Process, ...] = ()
+    """Workers of earlier builds, which exit once they have finished their steps."""
 
     @property
     def address(self) -> str:
@@ -98,7 +112,7 @@ def supervisor_socket(home: Home) -> Iterator[tuple[socket.socket, str]]:
         os.close(descriptor)
 
 
-class Question(Value):
+class Question(_Shared):
     """What a command or the worker says to the supervisor."""
 
     run: str = ""
@@ -108,6 +122,6 @@ class Question(Value):
     """Taken only where the run has no value yet."""
 
 
-class Answer(Value):
+class Answer(_Shared):
     ready: Service | None
     variables: dict[str, str]

@@ -20,6 +20,7 @@ from pydantic import ValidationError
 from nightcrew.host.files import keep_private, private_opener, try_lock
 from nightcrew.host.home import Home
 from nightcrew.service import server
+from nightcrew.service.build import this_build
 from nightcrew.service.control import end_processes, worker_command
 from nightcrew.service.record import (
     Answer,
@@ -30,6 +31,7 @@ from nightcrew.service.record import (
     supervisor_socket,
     write_record,
 )
+from nightcrew.service.succession import Inheritance, take_over, watch_install
 
 _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
@@ -37,18 +39,24 @@ _SETTLED = 30  # Seconds that a worker must live to count as having started.
 
 
 class Supervisor:
-    def __init__(self, home: Home, temporal: Path) -> None:
+    def __init__(self, home: Home, temporal: Path, inherited: Inheritance | None) -> None:
         self._home, self._temporal = home, temporal
         self._server: subprocess.Popen[bytes] | None = None
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_started = 0.0
         self._ready = False
-        self._variables: dict[str, dict[str, str]] = {}  # In memory only: these are keys.
+        self._variables = inherited.variables if inherited else {}  # Keys: in memory only.
         last = read_record(home)
-        if last:
+        if last and not inherited:
             end_processes(home, last)
         port, ui_port = server.choose_ports(home, last)
-        self._service = Service(port=port, ui_port=ui_port, supervisor=Process.of(os.getpid()))
+        self._service = Service(
+            port=port,
+            ui_port=ui_port,
+            supervisor=Process.of(os.getpid()),
+            build=this_build(),
+            retiring=inherited.retiring if inherited else (),
+        )
         write_record(home, self._service)  # If this fails, `down` could not find the service.
 
     def supervise(self) -> None:
@@ -59,7 +67,9 @@ class Supervisor:
                 self._tend()
             except OSError:  # Out of memory or of disk, which may pass.
                 time.sleep(1)
-        os.killpg(os.getpid(), signal.SIGKILL)  # The home was deleted.
+        for worker in self._service.retiring:  # The home was deleted.
+            worker.kill()
+        os.killpg(os.getpid(), signal.SIGKILL)
 
     def answer(self, listener: socket.socket) -> None:
         while True:
@@ -141,15 +151,17 @@ def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
 
 def main() -> None:
     home = Home.from_environment()
-    if try_lock(home.folder("service") / "supervisor.lock") is None:
+    lock, inherited = home.folder("service") / "supervisor.lock", None
+    if try_lock(lock) is None and not ((inherited := take_over(home)) and try_lock(lock)):
         return  # This home has a supervisor already.
-    supervisor = Supervisor(home, Path(sys.argv[1]))
+    supervisor = Supervisor(home, Path(sys.argv[1]), inherited)
     with supervisor_socket(home) as (listener, address):
         Path(address).unlink(missing_ok=True)
         listener.bind(address)
         keep_private(Path(address))
         listener.listen(128)
         threading.Thread(target=supervisor.answer, args=[listener], daemon=True).start()
+        threading.Thread(target=watch_install, args=[home], daemon=True).start()
         supervisor.supervise()
 
 

@@ -1,0 +1,124 @@
+"""A worker's part in a deploy: taking the work over from older builds, and making way for newer."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+    Interceptor,
+    Worker,
+    WorkerDeploymentConfig,
+)
+
+from nightcrew.core.deploys import Roll
+from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.service.build import this_build
+from nightcrew.service.client import Temporal
+from nightcrew.service.rollout import Rollout, Work
+from nightcrew.service.succession import RETIRE
+
+_POLICIES = ("drain", "migrate", "off")
+_LOOK = 5.0
+_FIRST_LOOKS = 0.25
+_SILENCES = 2
+_log = logging.getLogger(__name__)
+
+
+class Deployment(Interceptor):
+    def __init__(self, temporal: Temporal, *, embedded: bool) -> None:
+        self._policy = os.environ.get("NIGHTCREW_DEPLOY") or "drain"
+        if self._policy not in _POLICIES:
+            raise BadInput(f"NIGHTCREW_DEPLOY must be drain, migrate or off, not `{self._policy}`.")
+        self._build, self._rollout = this_build().id, Rollout(temporal.client, temporal.queue)
+        self._retiring = asyncio.Event()
+        self._roll = Roll()
+        self._silences: Counter[str] = Counter()
+        self._told: set[str] = set()
+        self.config: WorkerDeploymentConfig | None = None
+        if not embedded and self._policy != "off":  # The embedded service has one build at a time.
+            version = WorkerDeploymentVersion(self._rollout.name, self._build)
+            self.config = WorkerDeploymentConfig(version, True, VersioningBehavior.AUTO_UPGRADE)
+
+    async def attend(self, *workers: Worker) -> None:
+        asyncio.get_running_loop().add_signal_handler(RETIRE, self._retiring.set)
+        while not self._retiring.is_set():
+            wait = await self._look() if self.config else None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._retiring.wait(), wait)
+        _log.info("Retiring: this worker exits once its steps have ended")
+        await asyncio.gather(*(worker.shutdown() for worker in workers))
+        signal.raise_signal(signal.SIGTERM)
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Finishing(next, self._retiring)
+
+    async def _look(self) -> float:
+        """Returns how long to leave it before the next look."""
+        try:
+            builds = await self._rollout.builds()
+            if self._build not in builds.known:  # The server learns of it from its first poll.
+                return _FIRST_LOOKS
+            polls, now = await self._rollout.last_polls(), time.monotonic()
+            if self._roll.newest_alive(self._build, builds.known, polls, now) != self._build:
+                return _LOOK
+            if builds.current != self._build:
+                await self._rollout.make_current(self._build, builds)
+                _log.info("Build %s now takes new work", self._build)
+            if len(builds.known) > 1:
+                await self._tend_other_builds()
+        except RPCError as error:
+            if error.status in (RPCStatusCode.UNIMPLEMENTED, RPCStatusCode.PERMISSION_DENIED):
+                raise Unavailable(
+                    f"Temporal refuses worker versioning: {error.message}. Set "
+                    "NIGHTCREW_DEPLOY=off to work without it."
+                ) from None
+            _log.warning("Cannot tend the deployment yet: %s", error.message)
+        return _LOOK
+
+    async def _tend_other_builds(self) -> None:
+        others: defaultdict[str, list[Work]] = defaultdict(list)
+        async for stint in self._rollout.work(stints_only=True):
+            if stint.build != self._build:
+                others[stint.build].append(stint)
+        await asyncio.gather(*(self._tend(build, stints) for build, stints in others.items()))
+
+    async def _tend(self, build: str, stints: list[Work]) -> None:
+        """However a stint ends, its run starts the next on the current build."""
+        self._silences[build] = 0 if await stints[0].is_served() else self._silences[build] + 1
+        for stint in stints:
+            if stint.outgrown or self._silences[build] >= _SILENCES:
+                reason = f"No worker of build {build} can carry on with it."
+                _log.info("Moving %s. %s", stint.workflow.id, reason)
+                await stint.workflow.terminate(reason=reason)
+            elif self._policy == "migrate" and stint.workflow.id not in self._told:
+                await stint.workflow.signal("wind_down")
+                self._told.add(stint.workflow.id)
+
+
+class _Finishing(ActivityInboundInterceptor):
+    """A worker that shuts down cancels its activities. One that retires lets them finish."""
+
+    def __init__(self, next: ActivityInboundInterceptor, retiring: asyncio.Event) -> None:
+        super().__init__(next)
+        self._retiring = retiring
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        working = asyncio.ensure_future(super().execute_activity(input))
+        while not working.done():
+            try:
+                await asyncio.wait([working])
+            except asyncio.CancelledError:
+                why = activity.cancellation_details()
+                if not (self._retiring.is_set() and why and why.worker_shutdown):
+                    working.cancel()
+        return working.result()
