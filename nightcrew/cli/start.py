@@ -87,6 +87,7 @@ def run(
 
 
 def begin_run(session: "Session", id: str, written: "Written") -> "Run":
+    from nightcrew.core.aliases import alias_warnings
     from nightcrew.intake import hosting, opening
     from nightcrew.intake.preflight import check_cheaply
     from nightcrew.workspace.repository import Repository
@@ -107,6 +108,8 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
         say("Your uncommitted work is left alone, and is not part of the run.", "yellow")
     if any(model.script for model in pins.all_models):
         say("The model is scripted: it gives fixed replies, and is not a real model.", "yellow")
+    for warning in alias_warnings(pins):
+        say(warning, "yellow")
     if pins.settings.sandbox.kind == "none":
         say("There is no sandbox: the agent's commands can do anything that you can.", "yellow")
     return started
