@@ -5,6 +5,7 @@ import asyncio
 from temporalio import activity
 
 from activities.context import context
+from activities.limiting import refusal_of
 from nightcrew.core.events import Notified
 from nightcrew.core.state import Run
 from nightcrew.core.steps import ErrandPicture, Preview
@@ -39,6 +40,8 @@ def _send(run: Run) -> str | None:
     """Send the oldest notice. Returns what went wrong, if anything did."""
     if run.settings.notify is None:
         return "`notify` has been taken out of the settings."
+    if refused := refusal_of(run.id, run.pins):
+        return f"{refused}."
     import apprise
 
     name, sender = run.settings.notify.urls_env, apprise.Apprise()

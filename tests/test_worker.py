@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
@@ -93,8 +94,8 @@ def test_a_worker_from_its_start_to_its_sigterm(site, repo):
     night = holds_runs_to_its_limits(site, repo)
     shows_its_work(site, night)
     is_unhealthy_without_its_server(site)
-    refuses_a_run_from_another_journal(site, repo, night)
-    hands_a_command_and_a_call_to_another(site, repo)
+    with ExitStack() as stack, refusing_a_run_from_another_journal(site, repo, night):
+        hands_its_work_on(site, repo, lambda: stack.enter_context(worker(site, "second")))
 
 
 def holds_runs_to_its_limits(site, repo):
@@ -146,20 +147,22 @@ def is_unhealthy_without_its_server(site):
     wait_for(lambda: get(site.worker.health, "/health")[0] == 200)
 
 
-def refuses_a_run_from_another_journal(site, repo, ours):
+@contextmanager
+def refusing_a_run_from_another_journal(site, repo, ours):
     """Even one with the name of a run that it has."""
     stranger = Crew(site.folder / "stranger")
     stranger.env = site.crew.env | {"NIGHTCREW_HOME": str(stranger.home)}
     night, before = Night(stranger, Repo(repo.path.with_name("theirs")), site.model), ours.events()
 
-    said = stranger("run", "--config", night.configure(), "--id", ours.id, code=None).stderr
-
-    assert "belongs to another journal" in " ".join(said.split())
-    assert any("another journal" in line.get("exception", "") for line in site.worker.lines())
+    run = ("run", "--config", night.configure(), "--id", ours.id)
+    with running(stranger, *run, stderr=subprocess.PIPE) as command:
+        wait_for(lambda: any("another journal" in x.get("error", "") for x in site.worker.lines()))
+        yield
+        assert "belongs to another journal" in " ".join(command.communicate()[1].split())
     assert ours.events() == before
 
 
-def hands_a_command_and_a_call_to_another(site, repo):
+def hands_its_work_on(site, repo, start_another):
     night, gate = night_at(site, repo), Gate(site.folder / "gates", "command")
     quick = plays(bash("echo once >> f"), SUBMIT)
     slow = plays(bash(f"echo once >> f; {gate.command}"), SUBMIT)
@@ -169,16 +172,16 @@ def hands_a_command_and_a_call_to_another(site, repo):
     commands = gate.reached()
     held.reached()
     wait_for(site.worker.awake.exists)
+    second = start_another()
 
-    with worker(site, "second") as second:
-        site.worker.send_signal(signal.SIGTERM)
-        assert site.worker.wait() == 0
-        gate.reached(but=commands)
-        gate.open()
-        held.release()
-        night.wait()
-        assert {line["task"] for line in second.lines() if "task" in line} == {"slow", "quick"}
+    site.worker.send_signal(signal.SIGTERM)
+    assert site.worker.wait() == 0
+    gate.reached(but=commands)
+    gate.open()
+    held.release()
+    night.wait()
 
+    assert {line["task"] for line in second.lines() if "task" in line} == {"slow", "quick"}
     assert [event["fault"] for event in night.events("step.failed")] == ["cut", "cut"]
     assert [night.delivered("f", task) for task in ("slow", "quick")] == ["once\n", "once\n"]
     assert not site.worker.awake.exists()

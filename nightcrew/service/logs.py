@@ -40,6 +40,7 @@ class _Json(_Text):
             line |= {"workflow": info.workflow_id, "activity": info.activity_type}
         line |= {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
         if record.exc_info:
+            line["error"] = self._secrets.redact(str(record.exc_info[1]))
             line["exception"] = self._secrets.redact(self.formatException(record.exc_info))
         return json.dumps(line)
 
