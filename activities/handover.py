@@ -20,7 +20,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from activities.context import context
 from activities.effects import perform_effect
+from nightcrew.core.steps import Step, TaskPicture, task_picture
+from nightcrew.journal.places import unplace
 
 GRACE = timedelta(seconds=2)
 _LONGEST = 6.0  # Seconds to wait for a step that will not stop, or a server that is away.
@@ -94,10 +97,12 @@ class _Attempts(ActivityInboundInterceptor):
         token, handover = activity.info().task_token, self._handover
         handover.attempts.add(token)
         try:
-            if input.fn is not perform_effect:
-                return await super().execute_activity(input)
-            handover.effects.add(token)
-            return await _to_its_end(super().execute_activity(input))
+            if input.fn is perform_effect:
+                handover.effects.add(token)
+                return await _to_its_end(super().execute_activity(input))
+            if context().host and input.args and isinstance(step := input.args[0], Step):
+                return await self._on_this_host(step, super().execute_activity(input))
+            return await super().execute_activity(input)
         except asyncio.CancelledError:
             if activity.is_worker_shutdown():
                 raise _left() from None
@@ -105,6 +110,26 @@ class _Attempts(ActivityInboundInterceptor):
         finally:
             handover.attempts.discard(token)
             handover.effects.discard(token)
+
+    async def _on_this_host(self, step: Step, work: Awaitable[TaskPicture]) -> TaskPicture:
+        """A retry, or the next step, would wait on the queue of a host that has left."""
+        try:
+            picture = await work
+        except asyncio.CancelledError:
+            if not activity.is_worker_shutdown():
+                raise
+            return await asyncio.to_thread(_leave_to_any_host, step)
+        if self._handover.leaving:
+            await asyncio.to_thread(_leave_to_any_host, step)
+            return picture.on(None)
+        return picture
+
+
+def _leave_to_any_host(step: Step) -> TaskPicture:
+    with context().journal.write() as tx:
+        unplace(tx.connection, step.run, step.task, str(context().host))
+        run = tx.run(step.run)
+        return task_picture(run, run.tasks[step.task], tx.now)
 
 
 async def _to_its_end(effect: Awaitable[object]) -> object:

@@ -18,7 +18,7 @@ SEARCH_ATTRIBUTES = {
     "NightcrewStatus": "Keyword",
     "NightcrewNeedsPerson": "Bool",
 }
-_TUNING = {
+TUNING = {
     # The stock polling rates hold a workflow to about five activities a second.
     "history.transferProcessorMaxPollRPS": "1000",
     "history.timerProcessorMaxPollRPS": "1000",
@@ -69,7 +69,7 @@ def server_command(temporal: Path, service: Service) -> list[str]:
         # The name is relative to the server's own folder, since it is spliced into a URL.
         *("--db-filename", "temporal.db"),
         *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
-        *(f"--dynamic-config-value={key}={value}" for key, value in _TUNING.items()),
+        *(f"--dynamic-config-value={key}={value}" for key, value in TUNING.items()),
     ]
 
 
