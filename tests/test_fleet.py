@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
@@ -11,11 +11,12 @@ import pytest
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
+from nightcrew.journal.postgres import JournalAway
 from nightcrew.journal.store import Journal
 from tests.support import shared
 from tests.support.crew import NIGHTCREW, Crew, Night, tasks, wait_for
-from tests.support.model_server import ACCEPT, SUBMIT, bash
-from tests.support.processes import Gate, Service, kill, running
+from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
+from tests.support.processes import Gate, HeldReply, Service, kill, running
 from tests.support.shared import PASSWORD
 
 
@@ -201,3 +202,33 @@ def test_an_effect_that_may_be_running_on_another_host_is_never_started_again(
     first.worker.resume()
     wait_for(lambda: night.status()["status"] == "finished")
     assert world.read_text() == "start\nend\n"
+
+
+@pytest.mark.slow
+def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kill(
+    repo, model, tmp_path
+):
+    url, gate = shared.new_database(), Gate(tmp_path / "gates", "go")
+    night = Night(Member(tmp_path / "home", {"NIGHTCREW_JOURNAL": url.secret}), repo, model)
+    model.respond = plays(bash(f"echo x >> f; {gate.command}"), SUBMIT)
+    held = HeldReply(model, turn=1)
+    try:
+        night.start(sandbox={"read": [str(tmp_path / "gates")]})
+        cut_off = gate.reached()
+        Service(night.crew).worker.kill()
+        gate.reached(but=cut_off)
+        gate.open()
+        held.reached()
+        with night.crew.journal() as journal, suppress(JournalAway), journal.write():
+            held.release()
+            wait_for(lambda: model.requests[-1].ended)
+            wait_for(lambda: shared.execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            shared.cut_connections(url)
+        night.wait()
+    finally:
+        night.crew("down")
+
+    assert night.delivered("f") == "x\n"
+    assert [request.turn for request in model.of("coder")] == [0, 1]
+    assert [event["fault"] for event in night.events("step.failed")] == ["lost"]
+    assert not (night.crew.home / "journal.db").exists()

@@ -49,7 +49,8 @@ def _name(url):
 
 
 def cut_connections(url):
-    wait_for(lambda: not admin(_CUT_OFF.format(f"datname = '{_name(url)}'")))
+    cut = admin(f"SELECT pid FROM pg_stat_activity WHERE datname = '{_name(url)}'")
+    wait_for(lambda: not admin(_CUT_OFF.format(f"pid = ANY(ARRAY{[p for (p,) in cut]}::int[])")))
 
 
 @contextmanager
@@ -60,7 +61,3 @@ def outage(url):
         yield
     finally:
         admin(f"ALTER DATABASE {_name(url)} ALLOW_CONNECTIONS true")
-
-
-def drop_database(url):
-    admin(f"DROP DATABASE {_name(url)} WITH (FORCE)")
