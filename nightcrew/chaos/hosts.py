@@ -37,6 +37,7 @@ class Host:
     """Whether its children are part of it. A worker's are left to be orphans."""
     process: psutil.Popen | None = None
     frozen: Sequence[psutil.Process] = ()
+    _seen_up: bool = False
 
     @property
     def running(self) -> bool:
@@ -44,16 +45,18 @@ class Host:
 
     @property
     def up(self) -> bool:
+        if not self.process or not self.running or self.frozen:
+            return False
         with suppress(psutil.Error):
-            if self.process and self.running and not self.frozen:
-                sockets = self.process.net_connections("tcp")
-                return any(self.port in (*s.laddr[1:], *s.raddr[1:]) for s in sockets)
-        return False
+            sockets = [] if self._seen_up else self.process.net_connections("tcp")
+            self._seen_up |= any(self.port in (*s.laddr[1:], *s.raddr[1:]) for s in sockets)
+        return self._seen_up
 
     def heal(self) -> None:
         processes.each(psutil.Process.resume, self.frozen)
         self.frozen = ()
         if not self.running:
+            self._seen_up = False
             self.folder.mkdir(mode=0o700, exist_ok=True)
             with self.folder.with_suffix(".log").open("ab") as log:
                 self.process = psutil.Popen(
