@@ -9,9 +9,9 @@ from random import Random
 import pytest
 
 from nightcrew.chaos import day
-from nightcrew.chaos.builds import copy_installation
 from nightcrew.chaos.processes import kill
 from nightcrew.chaos.stage import open_stage
+from nightcrew.service.build import copy_install
 from tests.support.crew import wait_for
 from tests.support.postgres import postgres_programs
 from tests.support.processes import processes_in, running, taken_port, wait_until_gone
@@ -85,11 +85,11 @@ def test_a_short_storm_ends_well(own_crew, scratch):
 def without(guard, folder):
     """A Python that runs a copy of the code, from which the guard is gone."""
     file, old, new = guard
-    build = copy_installation(folder)
-    source = (build.code / file).read_text()
+    python = copy_install(folder)
+    source = (folder / "code" / file).read_text()
     assert source.count(old) == 1
-    (build.code / file).write_text(source.replace(old, new))
-    return build.python
+    (folder / "code" / file).write_text(source.replace(old, new))
+    return str(python)
 
 
 def kill_the_worker_in_an_effect(scene):

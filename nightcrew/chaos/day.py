@@ -4,18 +4,19 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from random import Random
 
 import psutil
 
 from nightcrew.chaos import sources
-from nightcrew.chaos.builds import copy_installation
 from nightcrew.chaos.checkers import CHECKERS, open_requests
 from nightcrew.chaos.model import USD_A_REPLY, Hold
 from nightcrew.chaos.night import Night
 from nightcrew.chaos.processes import alive, kill
 from nightcrew.chaos.stage import PATIENCE, Stage, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
+from nightcrew.service.build import copy_install
 
 _TURNS = 2
 _NEW_PROMPT = "This sentence came with the deploy."
@@ -116,20 +117,21 @@ def exhaust_the_budget(scene: Scene) -> str:
 
 
 def deploy_new_code(scene: Scene) -> str:
-    stage, night = scene.stage, scene.night("deploy", "job")
-    trap, loaded = night.trap("job", scene.turn()), stage.folder / "new-code-ran"
+    stage, old, night = scene.stage, scene.service()["worker"], scene.night("deploy", "job")
+    trap = night.trap("job", scene.turn())
+    last_reply = stage.model.hold(night.id, "job", _TURNS + 1)
     night.start()
-    build = copy_installation(stage.folder / "new-build")
-    with (build.code / "nightcrew/prompts/coder.md").open("a") as prompt:
-        prompt.write(f"\n{_NEW_PROMPT}\n")
-    with (build.code / "workflows/__init__.py").open("a") as code:
-        code.write(f"\nopen({str(loaded)!a}, 'w').close()\n")
-    old, command = scene.service()["worker"], trap.sprung()
-    stage.nightcrew("down")
-    stage.python = build.python
-    scene.service()
-    wait_for("the old worker to go", lambda: not alive(old))
+    python = copy_install(build := stage.folder / "new-build")
+    loaded = build / "loaded"
+    _append(build / "code/nightcrew/prompts/coder.md", _NEW_PROMPT)
+    _append(build / "code/workflows/__init__.py", f"open({str(loaded)!a}, 'w').close()")
+    command = trap.sprung()
+    stage.python = str(python)
+    expect(scene.service()["worker"] != old, "`nightcrew up` of the new code kept the old worker")
+    expect(alive(command), "the deploy cut a command short")
     kill(command)
+    wait_for("the old worker to go", lambda: not alive(old))
+    last_reply.released.set()
     night.finish()
     expect(loaded.exists(), "no worker ran the new code")
     prompts = {c.system for c in stage.model.calls if (c.run, c.role) == (night.id, "coder")}
@@ -184,3 +186,8 @@ def inject(scene: Scene, name: str, injection: Callable[[Scene], str]) -> Verdic
 
 def _reached(hold: Hold) -> None:
     wait_for("a model call to begin", hold.reached.is_set)
+
+
+def _append(file: Path, line: str) -> None:
+    file.chmod(0o600)  # The installation may be read-only.
+    file.write_text(f"{file.read_text(encoding='utf-8')}\n{line}\n", encoding="utf-8")
