@@ -24,7 +24,7 @@ from nightcrew.core.deploys import Roll
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.service.build import this_build
 from nightcrew.service.client import Temporal
-from nightcrew.service.rollout import Rollout, Work
+from nightcrew.service.rollout import UNVERSIONED, Builds, Rollout, Work
 from nightcrew.service.succession import RETIRE
 
 _POLICIES = ("drain", "migrate", "off")
@@ -39,20 +39,21 @@ class Deployment(Interceptor):
         self._policy = os.environ.get("NIGHTCREW_DEPLOY") or "drain"
         if self._policy not in _POLICIES:
             raise BadInput(f"NIGHTCREW_DEPLOY must be drain, migrate or off, not `{self._policy}`.")
-        self._build, self._rollout = this_build().id, Rollout(temporal.client, temporal.queue)
+        self._build, self._rollout = UNVERSIONED, Rollout(temporal.client, temporal.queue)
         self._retiring = asyncio.Event()
         self._roll = Roll()
         self._silences: Counter[str] = Counter()
         self._told: set[str] = set()
         self.config: WorkerDeploymentConfig | None = None
         if not embedded and self._policy != "off":  # The embedded service has one build at a time.
+            self._build = this_build().id
             version = WorkerDeploymentVersion(self._rollout.name, self._build)
             self.config = WorkerDeploymentConfig(version, True, VersioningBehavior.AUTO_UPGRADE)
 
     async def attend(self, *workers: Worker) -> None:
         asyncio.get_running_loop().add_signal_handler(RETIRE, self._retiring.set)
         while not self._retiring.is_set():
-            wait = await self._look() if self.config else None
+            wait = await self._look()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._retiring.wait(), wait)
         _log.info("Retiring: this worker exits once its steps have ended")
@@ -62,41 +63,45 @@ class Deployment(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Finishing(next, self._retiring)
 
-    async def _look(self) -> float:
-        """Returns how long to leave it before the next look."""
+    async def _look(self) -> float | None:
+        """Returns how long to leave it before the next look, if there is to be one."""
         try:
             builds = await self._rollout.builds()
-            if self._build not in builds.known:  # The server learns of it from its first poll.
-                return _FIRST_LOOKS
-            polls, now = await self._rollout.last_polls(), time.monotonic()
-            if self._roll.newest_alive(self._build, builds.known, polls, now) != self._build:
-                return _LOOK
-            if builds.current != self._build:
-                await self._rollout.make_current(self._build, builds)
-                _log.info("Build %s now takes new work", self._build)
-            if len(builds.known) > 1:
-                await self._tend_other_builds()
+            if self.config and self._build not in builds.known:
+                return _FIRST_LOOKS  # The server learns of a build from its first poll.
+            if builds.known and await self._is_in_charge(builds):
+                await self._take_charge(builds)
         except RPCError as error:
-            if error.status in (RPCStatusCode.UNIMPLEMENTED, RPCStatusCode.PERMISSION_DENIED):
+            if error.status not in (RPCStatusCode.UNIMPLEMENTED, RPCStatusCode.PERMISSION_DENIED):
+                _log.warning("Cannot tend the deployment for now: %s", error.message)
+            elif not self.config:
+                return None
+            else:
                 raise Unavailable(
-                    f"Temporal refuses worker versioning: {error.message}. Set "
-                    "NIGHTCREW_DEPLOY=off to work without it."
+                    f"Temporal refuses worker versioning: {error.message}\n"
+                    "Set NIGHTCREW_DEPLOY=off to work without it."
                 ) from None
-            _log.warning("Cannot tend the deployment yet: %s", error.message)
         return _LOOK
 
-    async def _tend_other_builds(self) -> None:
+    async def _is_in_charge(self, builds: Builds) -> bool:
+        """A worker with no version ranks last, so a build that is gone cannot starve it."""
+        polls, ranks = await self._rollout.last_polls(), (*builds.known, UNVERSIONED)
+        return self._roll.newest_alive(self._build, ranks, polls, time.monotonic()) == self._build
+
+    async def _take_charge(self, builds: Builds) -> None:
+        if builds.current != self._build:
+            await self._rollout.make_current(self._build, builds)
+            _log.info("Build %s now takes new work", this_build().id)
         others: defaultdict[str, list[Work]] = defaultdict(list)
-        async for stint in self._rollout.work(stints_only=True):
-            if stint.build != self._build:
-                others[stint.build].append(stint)
+        for stint in await self._rollout.stints_beyond(self._build):
+            others[stint.build].append(stint)
         await asyncio.gather(*(self._tend(build, stints) for build, stints in others.items()))
 
     async def _tend(self, build: str, stints: list[Work]) -> None:
         """However a stint ends, its run starts the next on the current build."""
         self._silences[build] = 0 if await stints[0].is_served() else self._silences[build] + 1
         for stint in stints:
-            if stint.outgrown or self._silences[build] >= _SILENCES:
+            if stint.outgrown or (self._silences[build] >= _SILENCES and not stint.mid_step):
                 reason = f"No worker of build {build} can carry on with it."
                 _log.info("Moving %s. %s", stint.workflow.id, reason)
                 await stint.workflow.terminate(reason=reason)

@@ -78,8 +78,8 @@ def _get_ready(step: Step) -> Run:
 async def _cannot_begin(error: Exception, job: Job) -> Failure:
     return Failure(
         fault="permanent",
-        error=f"This worker cannot make the run's request ({error}). If nightcrew was upgraded "
-        "under it, run `nightcrew down`, or restart your own workers, then use `retry`.",
+        error=f"This worker cannot make the run's request ({error}). If a newer nightcrew "
+        "started the run, upgrade the workers, then use `retry`.",
     )
 
 

@@ -107,7 +107,7 @@ def test_a_task_migrates_at_the_end_of_its_turn(fleet, crew):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_lone_worker_is_replaced_mid_task_and_then_rolled_back(fleet):
-    night, later = fleet.night("job"), fleet.night("later")
+    night, later, last = map(fleet.night, ("job", "later", "last"))
     with fleet.worker("old"):
         held = fleet.hold(night)
     held.release()
@@ -115,10 +115,13 @@ def test_a_lone_worker_is_replaced_mid_task_and_then_rolled_back(fleet):
         night.wait()
     with fleet.worker("old"):
         later.run()
+    with fleet.worker("plain", NIGHTCREW_DEPLOY="off"):
+        last.run()
 
     assert fleet.callers("job") == "old old new new new"
     assert night.delivered("log.txt") == "a\nb\n"
     assert fleet.callers("later") == "old old old old"
+    assert fleet.callers("last") == "plain plain plain plain"
 
 
 def test_an_older_build_takes_over_only_when_the_newer_has_stopped_asking_for_work():

@@ -509,4 +509,4 @@ def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_
     night.crew("steer", night.id, "job", "More.")
 
     reason = night.wait(code=1)["tasks"][0]["reason"]
-    assert "from_a_later_release" in reason and "nightcrew down" in reason
+    assert "from_a_later_release" in reason and "upgrade the workers" in reason

@@ -35,7 +35,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     new = Install(tmp_path / "new", crew)
     new.append("nightcrew/prompts/reviewer.md", "A later release says this.")
     new.replace("nightcrew/prompts/tools.toml", "Give your decision", "Rule")
-    night.configure(model=model.settings(name="openai-chat:later"))
+    night.configure(model=model.settings(name="openai-chat:latest"))
 
     new("up")
 
@@ -55,7 +55,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     assert [pinned(request) for request in after] == [pinned(request) for request in before]
     assert {request.headers["authorization"] for request in after} == {f"Bearer {KEY}"}
 
-    new("run", "--config", night.config, "Another")
+    assert "is an alias" in new("run", "--config", night.config, "Another").stderr
 
     assert all(a != b for a, b in zip(pinned(model.requests[-1]), pinned(after[-1]), strict=True))
     assert Service(crew).processes == moved.processes

@@ -8,6 +8,7 @@ from nightcrew.core.words import parse_word
 from nightcrew.intake.opening import reconfigure
 from nightcrew.intake.pinning import Pinned
 from nightcrew.journal.hearing import hear
+from nightcrew.service.control import catch_up
 from nightcrew.service.session import BaseSession, login
 
 _SETS_WORK_GOING = ("resume", "retry")
@@ -23,6 +24,8 @@ def record_word(
     """Record a word, or refuse it and record only that. Returns what new settings changed."""
     payload = {"by": login()} | {key: value for key, value in fields.items() if value is not None}
     word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
+    if pinned:
+        catch_up(session.home)
     # A worker may act on the word at once, so it must have the key first.
     if name != "stop":
         session.hand_over(id, pins, path=name in _SETS_WORK_GOING)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.api.workflowservice.v1 import (
@@ -23,6 +24,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from nightcrew.core.values import Value, digest
 
+UNVERSIONED = ""
+"""Temporal's name for the build of workers that give none."""
+_STARTED = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
 _ANSWER_WAIT = timedelta(seconds=8)
 
 
@@ -30,7 +34,7 @@ _ANSWER_WAIT = timedelta(seconds=8)
 class Builds:
     known: tuple[str, ...] = ()
     """Newest first, by when the server first saw each."""
-    current: str | None = None
+    current: str = UNVERSIONED
     token: bytes = b""
 
 
@@ -50,7 +54,7 @@ class Work:
 
     build: str
     workflow: WorkflowHandle[object, object]
-    is_stint: bool
+    mid_step: bool = True
     outgrown: bool = False
     """Its build cannot read what a newer one has written in the journal."""
 
@@ -89,7 +93,7 @@ class Rollout:
         versions = sorted(info.version_summaries, key=lambda v: -v.create_time.ToNanoseconds())
         return Builds(
             known=tuple(version.deployment_version.build_id for version in versions),
-            current=info.routing_config.current_deployment_version.build_id or None,
+            current=info.routing_config.current_deployment_version.build_id,
             token=found.conflict_token,
         )
 
@@ -115,7 +119,7 @@ class Rollout:
 
     async def survey(self) -> Survey:
         """Temporal's own drainage status is minutes behind, and overlooks an effect under way."""
-        builds, busy = await self.builds(), Counter([work.build async for work in self.work()])
+        builds, busy = await self.builds(), Counter([work.build async for work in self._work()])
 
         def standing(id: str) -> Standing:
             if id == builds.current:
@@ -124,21 +128,28 @@ class Rollout:
 
         return Survey(builds=tuple(map(standing, builds.known)))
 
-    async def work(self, *, stints_only: bool = False) -> AsyncIterator[Work]:
+    async def stints_beyond(self, build: str) -> list[Work]:
+        """Those that are pinned to any other build."""
+        others = (
+            f"WorkflowType = 'Task' AND TemporalWorkerDeploymentVersion != '{self.name}:{build}'"
+        )
+        return [stint async for stint in self._work(others) if stint.build != build]
+
+    async def _work(self, *conditions: str) -> AsyncIterator[Work]:
         queue = self.queue.replace("\\", "\\\\").replace("'", "\\'")
-        query = f"TaskQueue = '{queue}' AND ExecutionStatus = 'Running'"
-        query += " AND WorkflowType = 'Task'" * stints_only
+        query = " AND ".join([f"TaskQueue = '{queue}'", "ExecutionStatus = 'Running'", *conditions])
         async for found in self.client.list_workflows(query):
             handle = self.client.get_workflow_handle(found.id, run_id=found.run_id)
             described = await handle.describe()
             if described.close_time:
                 continue
             pending = described.raw_description.pending_activities
+            started = [activity for activity in pending if activity.state == _STARTED]
             if found.workflow_type != "Task":
-                for activity in filter(lambda a: a.HasField("last_started_time"), pending):
-                    yield Work(activity.last_deployment_version.build_id, handle, is_stint=False)
+                for activity in started:
+                    yield Work(activity.last_deployment_version.build_id, handle)
             elif build := described.raw_info.versioning_info.deployment_version.build_id:
-                yield Work(build, handle, is_stint=True, outgrown=any(map(_cannot_read, pending)))
+                yield Work(build, handle, bool(started), any(map(_cannot_read, pending)))
 
 
 def _cannot_read(activity: PendingActivityInfo) -> bool:
