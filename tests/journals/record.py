@@ -1,0 +1,108 @@
+"""Freeze a journal of today's format in this folder: `python -m tests.journals.record`.
+
+Its runs are real. The replies below are model-written. Once a format is released, its folder is
+never recorded again.
+"""
+
+import getpass
+import json
+import re
+import shutil
+import socket
+import sqlite3
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from nightcrew.journal.schema import REVISION
+from tests.support.crew import Crew, Repo, write_toml
+
+FOLDER = Path(__file__).parent
+STAGE = Path("/tmp/nightcrew-frozen")
+"""Paths are pinned, so this one is the same wherever a recording is made."""
+
+
+def _reply(tool, **arguments):
+    return {"calls": [{"tool": tool, **arguments}]}
+
+
+REPLIES = {
+    "coder": [
+        _reply("bash", command="echo first > notes.txt"),
+        _reply("submit", summary="Add notes"),
+        _reply("bash", command="echo second >> notes.txt"),
+        _reply("submit", summary="Add more notes"),
+    ],
+    "reviewer": [_reply("verdict", accept=True, findings=[])] * 2,
+}
+SETTINGS = {
+    "repo": "repo",
+    "test": "test -f notes.txt",
+    "model": {"name": "scripted:replies.toml", "price": {"input": 3, "output": 15}},
+    "tasks": [{"id": "notes", "brief": "Add notes.txt."}],
+}
+GATED = {"deliver": "merge", "effects": [{"name": "announce", "run": "cat notes.txt"}]}
+
+
+@contextmanager
+def stage():
+    STAGE.mkdir()
+    crew = Crew(STAGE / "home")
+    crew.env["LOGNAME"] = "maintainer"
+    write_toml(STAGE / "replies.toml", REPLIES)
+    try:
+        yield crew, Repo(STAGE / "repo")
+    finally:
+        crew("down")
+        shutil.rmtree(STAGE)
+
+
+def run(crew, id, code, **settings):
+    config = write_toml(STAGE / "nightcrew.toml", SETTINGS | settings)
+    return crew.json("run", "--config", config, "--id", id, code=code)
+
+
+def schedule(crew):
+    crew("schedule", "create", "nightly", "--at", "22:00", "--time-zone", "UTC")
+    crew("schedule", "now", "nightly")
+    crew("schedule", "pause", "nightly")
+
+
+def check_anonymous(text):
+    for own in (socket.gethostname(), str(Path.home()), str(FOLDER.parents[1])):
+        assert not re.search(rf"(?<![\w+]){re.escape(own)}\b", text), (
+            f"The recording holds `{own}`."
+        )
+    assert f'"{getpass.getuser()}"' not in text, "The recording holds your login."
+
+
+def record(crew, repo):
+    run(crew, "finished", 0)
+    crew("steer", "finished", "notes", "Add a second line.")
+    crew("wait", "finished")
+    crew("fork", "finished", "notes@1", "--id", "forked")
+    crew("wait", "forked")
+    run(crew, "parked", 3, **GATED)
+    schedule(crew)
+    crew("down")
+    seen = {
+        "schedules": ["nightly"],
+        "status": {id: crew.status(id) for id in ("finished", "forked", "parked")},
+        "request": crew("context", "finished", "notes@3", "--raw").stdout,
+    }
+    with closing(sqlite3.connect(crew.home / "journal.db")) as database, crew.journal() as journal:
+        dump = "\n".join(database.iterdump()) + "\n"
+        blobs = [journal.text(id) for [id] in database.execute("SELECT id FROM blobs")]
+    files = {
+        "journal.sql": dump,
+        "repository.export": repo.git("fast-export", "--all"),
+        "seen.json": json.dumps(seen, indent=1) + "\n",
+    }
+    check_anonymous("".join([*blobs, *files.values()]))
+    (FOLDER / REVISION).mkdir(exist_ok=True)
+    for name, text in files.items():
+        (FOLDER / REVISION / name).write_text(text)
+
+
+if __name__ == "__main__":
+    with stage() as staged:
+        record(*staged)
