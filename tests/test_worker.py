@@ -124,6 +124,10 @@ def holds_runs_to_its_limits(site, repo):
     crew("resume", night.id, "--reload-config")
     night.wait()
     assert night.delivered("new.txt") == "new\n"
+
+    free = night.configure(model=dear | {"price": {"input": 0, "output": 0}})
+    crew("fork", night.id, "job@1", "--id", "fork", "--model", free)
+    assert "(limit `usd_per_day`)" in crew.json("wait", "fork", code=3)["reason"]
     return night
 
 

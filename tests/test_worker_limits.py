@@ -6,12 +6,16 @@ import pytest
 
 from activities.limiting import resolved
 from nightcrew.core.errors import BadInput
+from nightcrew.core.events import RunStarted
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
 from nightcrew.core.worker_limits import WorkerLimits, in_pins, in_repository, refusal
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.written import Written
+from nightcrew.journal import attempts
+from nightcrew.journal.attempts import Attempt
+from tests.support import journals
 from tests.support.crew import Repo, tasks
 
 CLAUDE = {"name": "anthropic:claude-sonnet-4-6"}
@@ -160,3 +164,28 @@ def test_a_mistake_in_the_file_is_named(written, said):
 
     with pytest.raises(BadInput, match=said):
         validate(WorkerLimits, shipped | written, "limits.toml")
+
+
+def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(desk):
+    """Each call reserves $0.20 and uses $0.10."""
+
+    def call(hand):
+        with desk.write() as tx:
+            return attempts.begin(tx, hand.step, journals._bids, ceiling=0.25)
+
+    [home] = desk.prepared()
+    with desk.write() as tx:
+        tx.append("abroad", [RunStarted(pins=home.run.pins.but(utc_offset=-12 * 3600))])
+    abroad = journals.Hand(desk, "abroad", "job")
+    abroad.take_step()
+
+    in_flight = call(home)
+    assert call(abroad).wait and abroad.task.held == "budget"
+    home.finish(in_flight, journals.replied(in_flight))
+    assert call(abroad).step is None
+    [request] = abroad.run.open_requests
+    assert "$0.10 is spent" in request.summary
+
+    desk.now += journals.DAY
+    abroad.say("resume")
+    assert isinstance(call(abroad), Attempt)

@@ -13,6 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from nightcrew.core.errors import Unavailable
+from nightcrew.core.text import one_line
 from nightcrew.core.words import WAKE
 from nightcrew.host.home import Home
 from nightcrew.service import control
@@ -58,7 +59,9 @@ class Temporal:
             return cls(await asyncio.wait_for(connecting, _CONNECT_WAIT), task_queue(), None)
         except (RuntimeError, TimeoutError) as error:
             where = f"{address} (TEMPORAL_ADDRESS)" if address else "the embedded service"
-            raise Unavailable(f"Cannot reach Temporal at {where}: {error}") from None
+            said = one_line(str(error), 400) or f"no answer within {_CONNECT_WAIT} seconds"
+            hint = "\nCheck the address, the TLS settings and TEMPORAL_API_KEY." if address else ""
+            raise Unavailable(f"Cannot reach Temporal at {where}: {said}{hint}") from None
 
     @property
     def address(self) -> str:
