@@ -42,7 +42,8 @@ def test_the_example_settings_load(tmp_path):
     (tmp_path / "nightcrew.toml").write_text(readme)
 
     assert from_file(tmp_path / "nightcrew.toml").settings.setup
-    assert from_file(ROOT / "examples/nightcrew.toml").settings.tasks
+    for name in ("nightcrew", "canary"):
+        assert from_file(ROOT / f"examples/{name}.toml").settings.tasks
 
 
 def test_every_link_leads_somewhere():

@@ -45,7 +45,14 @@ _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decid
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
 _panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
 _panel(
-    "Operate", operate.up, operate.down, operate.worker, builds.builds, retention.prune, chaos.chaos
+    "Operate",
+    operate.up,
+    operate.down,
+    operate.worker,
+    builds.builds,
+    retention.prune,
+    retention.backup,
+    chaos.chaos,
 )
 app.add_typer(schedule.app, name="schedule", rich_help_panel="Operate")
 

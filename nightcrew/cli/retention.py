@@ -1,5 +1,6 @@
-"""The command that drops the bodies of old runs."""
+"""The commands that look after the journal: copying it, and dropping the bodies of old runs."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -8,6 +9,19 @@ from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count
+
+
+def backup(file: Annotated[Path, Argument(metavar="FILE", help="A new file.")]) -> None:
+    """Copy the journal as it stands, even while runs work."""
+    from nightcrew.cli.session import Session
+    from nightcrew.journal.sqlite import copy_to
+
+    session = Session()
+    if session.home.shared:
+        raise BadInput("The journal is on Postgres (NIGHTCREW_JOURNAL). Back it up with pg_dump.")
+    with session.journal.read() as connection:
+        copy_to(connection, file)
+    say(f"Wrote {file}, with {count(len(session.journal.run_ids()), 'run')}.")
 
 
 def prune(

@@ -1,9 +1,10 @@
 """What the journal needs of SQLite, the store of a single host."""
 
 import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
-from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.errors import BadInput, UnreadableJournal
 from nightcrew.host.files import keep_private, locked
 
 _LOCK_WAIT = 60
@@ -49,6 +50,22 @@ def begin_writing(connection: Connection, wait: bool = True) -> None:
 
 def now(connection: Connection) -> float:
     return time.time()
+
+
+def copy_to(connection: Connection, file: Path) -> None:
+    """The file gets its name only once it is whole and on disk."""
+    driver = connection.connection.driver_connection
+    assert driver
+    if file.exists():
+        raise BadInput(f"{file} exists. Name a new file.")
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".nightcrew-") as folder:
+            (copy := Path(folder, "copy")).touch(mode=0o600)
+            with closing(sqlite3.connect(copy)) as target:
+                driver.backup(target)
+            copy.rename(file)
+    except (OSError, sqlite3.Error) as error:
+        raise BadInput(f"Cannot write {file}: {getattr(error, 'strerror', error)}.") from None
 
 
 def give_back_space(connection: Connection) -> None:
