@@ -221,6 +221,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     own_night.configure()
     crew("approve", request["id"])
     crew("wait", monday, code=1)
+    assert crew.json("replay", monday)["same"]
 
     # The machine is off for a night, and comes back without Temporal's database.
     crew("down")
@@ -247,9 +248,12 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     assert keys["NIGHT_KEY"] in str(model.requests[-1].headers)
     assert [message.count("never ran") for message in mishaps()] == [0, 1]
 
-    crew("schedule", "pause", "nightly", "--by", "Ada")
-    assert now()["detail"] == "The schedule is paused by Ada."
+    assert "nothing changed" in crew("resume", tuesday, "--reload-config").stderr
+
+    crew("stop", "--all", "--by", "Ada")
+    assert now()["detail"] == "The schedule is paused by Ada with `stop --all`."
     assert crew.json("schedule", "resume", "nightly")["next"] == created["next"]
+    assert crew.json("schedule", "pause", "nightly")["next"] is None
     crew("schedule", "remove", "nightly")
     assert crew.json("schedule", "list") == []
     assert in_temporal("describe").returncode

@@ -15,7 +15,9 @@ from nightcrew.core.state import Run
 from nightcrew.journal.recordings import Ending, Recording
 from nightcrew.views.replayed import Difference, Replayed, contrast, place
 
-_FROM_OUTSIDE = e.RunReconfigured | e.Notified | e.WordIgnored | e.TaskHeld | e.EffectEnded
+_FROM_OUTSIDE = (
+    e.RunReconfigured | e.RunScheduled | e.Notified | e.WordIgnored | e.TaskHeld | e.EffectEnded
+)
 _INCIDENTAL: dict[type[e.Event], set[str]] = {
     e.StepStarted: {"reserved"},  # It follows the price list.
     e.StepFailed: {"retry_at"},  # It has jitter.

@@ -133,17 +133,24 @@ def drop(run: RunId, task: TaskId, by: By = None, as_json: Json = False) -> None
 
 def stop(
     run: Annotated[str | None, Argument(help="The run's id.")] = None,
-    every: Annotated[bool, Option("--all", help="Every unfinished run.")] = False,
+    every: Annotated[bool, Option("--all", help="Every unfinished run and schedule.")] = False,
     by: By = None,
     as_json: Json = False,
 ) -> None:
     """The kill switch: cut what is in flight. It needs no Temporal, and `resume` carries on."""
     from nightcrew.cli.session import Session
+    from nightcrew.journal.schedules import pause_all
+    from nightcrew.service.session import login
     from nightcrew.views.status import view_run
 
     if every == (run is not None):
         raise BadInput("Name one run, or give --all.")
     session, stopped, problems = Session(), [], []
+    try:
+        for name in pause_all(session.journal, by or login()) if every else ():
+            say(f"Paused schedule {name}. `nightcrew schedule resume {name}` undoes that.")
+    except Problem as problem:
+        problems.append(str(problem))
     for id in session.journal.run_ids(finished=0) if run is None else [run]:
         try:
             speak(session, id, "stop", by=by)  # Workers read this in the journal, twice a second.

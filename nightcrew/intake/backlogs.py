@@ -38,6 +38,10 @@ def reloaded(written: Written, run: Run) -> Written:
 
     Issues are not read again: what strangers have written since was chosen by nobody.
     """
+    if run.schedule:  # What a night left out must stay out, and the next one takes what is new.
+        base = written.settings.base or run.settings.base
+        own = written.settings.but(tasks=run.settings.tasks, base=base)
+        return Written(own, written.source, run.pins.backlog)
     if not (backlog := run.pins.backlog):
         return written
     tasks = {task.id: task for task in run.settings.tasks}

@@ -31,6 +31,8 @@ def describe_event(event: e.Event) -> str:
             return f"{event.pins.settings.repo} at {event.pins.commit[:10]}"
         case e.RunReconfigured():
             return "; ".join(event.changes) or "nothing changed"
+        case e.RunScheduled():
+            return event.schedule
         case e.RunForked():
             amended = f"; {event.amended}: {event.detail}" if event.amended else ""
             return f"from {event.origin} {event.task}@{event.turn}{amended}"

@@ -15,6 +15,7 @@ from nightcrew.intake.speaking import pass_on
 from nightcrew.service import control
 from nightcrew.service.session import BaseSession
 from nightcrew.views.metrics import Meter
+from nightcrew.views.schedules import schedule_troubles
 from nightcrew.web.history import Histories
 
 RECENT = 20
@@ -73,6 +74,7 @@ class PageSession(BaseSession):
                 down = "The service is down, so no run is at work. To start it: nightcrew up"
                 supervised = control.is_supervised(self.home)
                 found.append(control.worker_trouble(self.home) if supervised else down)
+            found += schedule_troubles(self)
         except Problem as problem:
             found.append(str(problem))
         return [trouble for trouble in found if trouble]

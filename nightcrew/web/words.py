@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.text import count, one_line
 from nightcrew.intake.speaking import record_word
+from nightcrew.journal.schedules import pause_all
 from nightcrew.web.guard import local_path, read_form
 from nightcrew.web.rendering import accepts
 from nightcrew.web.session import NamedRun, Session
@@ -49,7 +50,11 @@ def speak(
 
 @router.post("/stop")
 def stop_all(request: Request, session: Session) -> Response:
-    stopped, problems = 0, []
+    stopped, paused, problems = 0, [], []
+    try:
+        paused = pause_all(session.journal, request.state.who)
+    except Problem as problem:
+        problems.append(str(problem))
     for id in session.journal.run_ids(finished=0):
         try:
             record_word(session, id, "stop", {"by": request.state.who})
@@ -57,9 +62,10 @@ def stop_all(request: Request, session: Session) -> Response:
         except Problem as problem:
             problems.append(f"Run {id}: {problem}")
     said = f"Stopped {count(stopped, 'run')}."
+    said += f" Paused {count(len(paused), 'schedule')}." if paused else ""
     if problems:
         raise BadInput("\n".join([said, *problems]))
-    return _done(request, said if stopped else "No run is unfinished.")
+    return _done(request, said if stopped or paused else "No run is unfinished.")
 
 
 def _typed(field: str, text: str) -> object:
