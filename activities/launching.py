@@ -77,7 +77,7 @@ class Launch:
         journal = context().journal
         if trouble := context().home.disk_trouble():
             raise Unavailable(trouble.partition(" Work waits")[0])
-        written = _read(schedule, self._due, variables)
+        written = _read(schedule, variables)
         ids = journal.run_ids()
         choice = _choose(schedule, written, ids, variables)
         left_out = tuple(choice.left_out.items())
@@ -114,8 +114,8 @@ def _names(schedule: Schedule, due: float) -> Iterator[str]:
     yield from (f"{stem}-{n}" for n in count_from(2))
 
 
-def _read(schedule: Schedule, due: float, variables: Mapping[str, str]) -> Written:
-    written, backlog = read_settings(schedule, due), schedule.backlog
+def _read(schedule: Schedule, variables: Mapping[str, str]) -> Written:
+    written, backlog = read_settings(schedule), schedule.backlog
     reads_issues = bool(backlog and backlog.labels)
     limiting.check_settings(holder(schedule.name), written.settings, reads_issues=reads_issues)
     return read_backlog(written, backlog, variables, _log.warning)

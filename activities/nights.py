@@ -11,18 +11,18 @@ from temporalio.exceptions import ApplicationError
 from activities.context import context
 from activities.launching import Launch
 from activities.limiting import limits
+from activities.notifications import UNDELIVERED, send
 from nightcrew.core.errors import BadInput
-from nightcrew.core.schedules import Night, Schedule
+from nightcrew.core.schedules import Night
 from nightcrew.core.values import Value
 from nightcrew.journal.schedules import Timetable, all_schedules, recent_nights
 from nightcrew.service import night_keys, schedules
 from nightcrew.service.client import Temporal
-from nightcrew.views.schedules import describe_mishap
+from nightcrew.views.notices import compose_mishaps
 
 _TRY_AGAIN = 60.0
 _ROUND = 60.0
 _TELL_AGAIN = 300.0
-_NIGHTS_NAMED = 7
 _log = logging.getLogger(__name__)
 
 
@@ -86,34 +86,25 @@ def _tell(name: str) -> None:
         if (schedule := timetable.find(name)) is None:
             return
         timetable.record_missed(schedule, tx.now)
-        urls = _urls(schedule, variables)
-        recent = timetable.nights(name, tx.now) if urls else []
-        owed = [night for night in recent if night.tell_at and night.tell_at <= tx.now]
+        urls_env, allowed = schedule.urls_env or "", limits()
+        if not variables.get(urls_env) or (allowed and urls_env not in allowed.secrets):
+            return
+        owed = [n for n in timetable.nights(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
         for night in owed:  # So that no other worker sends it meanwhile.
             timetable.record(night.but(tell_at=tx.now + _TELL_AGAIN))
-    if owed and _send(schedule, owed, urls):
+    if owed and _send(urls_env, variables, *compose_mishaps(schedule, owed)):
         with journal.write() as tx:
             timetable = Timetable(tx.connection)
             for night in owed:
                 timetable.record((timetable.night(name, night.due) or night).but(tell_at=None))
 
 
-def _urls(schedule: Schedule, variables: Mapping[str, str]) -> list[str]:
-    name, allowed = schedule.urls_env or "", limits()
-    return [] if allowed and name not in allowed.secrets else variables.get(name, "").split()
-
-
-def _send(schedule: Schedule, nights: list[Night], urls: list[str]) -> bool:
-    lines = [describe_mishap(schedule, night) for night in nights[-_NIGHTS_NAMED:]]
-    body = "\n".join([*lines, f"nightcrew schedule list {schedule.name}"])
+def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> bool:
+    """Whether that is the end of it. Only a failure to deliver may pass by itself."""
     try:
-        import apprise
-
-        title = f"nightcrew: schedule {schedule.name} did not run"
-        if apprise.Apprise(urls).notify(body, title, body_format=apprise.NotifyFormat.TEXT):
-            return True
-        why = "it could not be delivered"
+        error = send(urls_env, variables, title, body)
     except Exception as failure:  # Its text could hold the URL, and so the token.
-        why = f"apprise failed with {type(failure).__name__}"
-    _log.warning("Schedule %s has a notification that is not sent yet: %s.", schedule.name, why)
-    return False
+        error = f"apprise failed with {type(failure).__name__}."
+    if error:
+        _log.warning("Not notified (%s): %s", title, error)
+    return error != UNDELIVERED

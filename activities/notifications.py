@@ -1,6 +1,7 @@
 """Telling people, through apprise. A notification that fails is journalled, and that is all."""
 
 import asyncio
+from collections.abc import Mapping
 
 from temporalio import activity
 
@@ -13,6 +14,7 @@ from nightcrew.host.web import public_url
 from nightcrew.views.notices import compose
 
 _PATIENCE = 30
+UNDELIVERED = "A notification could not be delivered."
 
 
 @activity.defn
@@ -42,15 +44,19 @@ def _send(run: Run) -> str | None:
         return "`notify` has been taken out of the settings."
     if refused := refusal_of(run.id, run.pins):
         return f"{refused}."
+    title, body = compose(context().journal, run, run.notices[0], public_url(context().home))
+    return send(run.settings.notify.urls_env, context().variables(run.id), title, body)
+
+
+def send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> str | None:
+    """Returns what went wrong, if anything did."""
     import apprise
 
-    name, sender = run.settings.notify.urls_env, apprise.Apprise()
-    urls = context().variables(run.id).get(name, "").split()
-    added = [sender.add(url) for url in urls]
-    title, body = compose(context().journal, run, run.notices[0], public_url(context().home))
+    sender = apprise.Apprise()
+    added = [sender.add(url) for url in variables.get(urls_env, "").split()]
     sent = any(added) and sender.notify(
         title=title, body=body, body_format=apprise.NotifyFormat.TEXT
     )
     if not added or not all(added):
-        return f"{name} is not set, or holds a URL that apprise does not know."
-    return None if sent else "A notification could not be delivered."
+        return f"{urls_env} is not set, or holds a URL that apprise does not know."
+    return None if sent else UNDELIVERED

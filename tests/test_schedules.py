@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from datetime import UTC, datetime, timedelta
 from datetime import time as time_of_day
 
@@ -18,6 +19,7 @@ from tests.support.crew import tasks, wait_for, write_toml
 from tests.support.github_server import GitHubServer
 from tests.support.journals import REQUIRED, outcome
 from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.shared import new_database
 from tests.test_notifications import NOTIFY, phone  # noqa: F401
 
 PARIS = Schedule(
@@ -31,6 +33,12 @@ PARIS = Schedule(
     queue="nightcrew",
     since=0,
 )
+TOKYO = ("--time-zone", "Asia/Tokyo")
+
+
+def far_from_now():
+    """In six hours, by the clocks of Tokyo."""
+    return f"{datetime.now(UTC) + timedelta(hours=9 + 6):%H:%M}"
 
 
 def utc(*parts):
@@ -135,7 +143,7 @@ def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_pat
         "github": github.settings(),
     }
     config = write_toml(tmp_path / "nightcrew.toml", REQUIRED | settings)
-    written = read_settings(PARIS.but(config=str(config)), utc(2027, 3, 27, 22))
+    written = read_settings(PARIS.but(config=str(config), zone="Asia/Tokyo"))
 
     def backlog():
         token = {"GITHUB_TOKEN": github.token}
@@ -149,7 +157,7 @@ def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_pat
     finally:
         github.close()
     assert remarks == ["No open issue is labelled night now."]
-    assert written.settings.timeouts.curfew.isoformat() == "07:00:00+02:00"
+    assert written.settings.timeouts.curfew.isoformat() == "07:00:00+09:00"
 
 
 @pytest.mark.parametrize(
@@ -183,8 +191,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     backlog = [*tasks("first", "quits"), {"id": "second", "brief": "second", "after": ["first"]}]
     settings = {"model": model.settings(api_key_env="NIGHT_KEY"), "notify": NOTIFY}
     config = own_night.configure(**settings, deliver="merge", tasks=backlog[:2])
-    at = f"{datetime.now(UTC) + timedelta(hours=15):%H:%M}"  # Six hours from now, in Tokyo.
-    flags = ["--at", at, "--time-zone", "Asia/Tokyo", "--config", config]
+    flags = ["--at", far_from_now(), *TOKYO, "--config", config]
 
     def in_temporal(*args):
         return crew.temporal("schedule", *args, "--schedule-id", "nightcrew/nightly")
@@ -257,3 +264,62 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     crew("schedule", "remove", "nightly")
     assert crew.json("schedule", "list") == []
     assert in_temporal("describe").returncode
+
+
+@pytest.mark.slow
+def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_night, model):
+    crew, repo = own_night.crew, own_night.repo
+    crew.env["NIGHTCREW_JOURNAL"] = new_database().secret
+    gates = {"begun": threading.Event(), "later": threading.Event()}
+
+    def respond(request):
+        if gate := gates.get(request.brief):
+            gate.wait(200)
+        return plays(bash(f"touch {request.brief}"), SUBMIT)(request)
+
+    def reason(run, task):
+        return {t["id"]: t["reason"] for t in crew.json("status", run)["tasks"]}[task] or ""
+
+    model.respond = respond
+    config, todo = own_night.configure(limits={"concurrency": 1}), repo.path.parent / "TODO.md"
+    todo.write_text("- [ ] begun\n- [ ] later\n")
+    crew(
+        "schedule",
+        "create",
+        "n",
+        "--at",
+        far_from_now(),
+        *TOKYO,
+        "--config",
+        config,
+        "--tasks",
+        todo,
+    )
+
+    monday = crew.json("schedule", "now", "n")["run"]
+    wait_for(lambda: model.of("coder", "begun"))
+    assert crew.json("schedule", "now", "n")["detail"] == f"Run {monday} was still at work."
+    crew("pause", monday)
+    gates["begun"].set()
+    crew("wait", monday, code=3)
+
+    tuesday = crew.json("schedule", "now", "n")["run"]
+    assert reason(monday, "later") == f"Dropped by run {tuesday}."
+    wait_for(lambda: model.of("coder", "later"))
+    crew("resume", monday)
+    wait_for(lambda: f"Waiting for run {tuesday}" in reason(monday, "begun"))
+    gates["later"].set()
+    crew("wait", tuesday)
+    assert [request.brief for request in model.requests] == [
+        *("begun", "later"),
+        *("begun", "begun"),
+        *("later", "later"),
+    ]
+
+    todo.write_text("- [ ] begun\n- [ ] later\n- [ ] last (after: later)\n")
+    assert "not in the base" in crew.json("schedule", "now", "n")["left_out"]["last"]
+    repo.git("merge", "--squash", f"nightcrew/{tuesday}/later")
+    repo.git("commit", "-m", "Squashed")
+    wednesday = crew.json("schedule", "now", "n")["run"]
+    crew("wait", wednesday)
+    assert repo.files(f"nightcrew/{wednesday}/last") == ["app.py", "last", "later"]

@@ -2,25 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from datetime import timedelta, timezone
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
-from pydantic import TypeAdapter
-
-from nightcrew.core.durations import TimeOfDay, next_occurrence
 from nightcrew.core.pins import Backlog, Pins
 from nightcrew.core.schedules import Schedule
 from nightcrew.core.settings import Settings
 from nightcrew.intake import hosting
 from nightcrew.intake.backlogs import with_backlog
-from nightcrew.intake.documents import read_document
 from nightcrew.intake.task_files import read_listing
 from nightcrew.intake.written import Written, from_file
 
 
-def read_settings(schedule: Schedule, now: float) -> Written:
-    written = from_file(Path(schedule.config))
-    settings = _with_curfew_in_zone(written.settings, schedule, now)
+def read_settings(schedule: Schedule) -> Written:
+    written = from_file(Path(schedule.config), zone=ZoneInfo(schedule.zone))
+    settings = written.settings
     return replace(written, settings=settings.but(base=settings.base or schedule.base))
 
 
@@ -39,18 +35,6 @@ def read_backlog(
     if backlog.labels or (backlog.file and read_listing(Path(backlog.file)).tasks):
         return with_backlog(written, backlog, variables, remark)
     return replace(written, settings=written.settings.but(tasks=()))
-
-
-def _with_curfew_in_zone(settings: Settings, schedule: Schedule, now: float) -> Settings:
-    """`from_file` takes a bare time of day to be in this machine's zone."""
-    if settings.timeouts.curfew is None:
-        return settings
-    as_written = read_document(Path(schedule.config))["timeouts"]["curfew"]
-    if (curfew := TypeAdapter(TimeOfDay).validate_python(as_written)).tzinfo:
-        return settings
-    bell = next_occurrence(curfew.replace(tzinfo=schedule.clock(now).tzinfo), now)
-    fixed = curfew.replace(tzinfo=timezone(schedule.clock(bell).utcoffset() or timedelta()))
-    return settings.but(timeouts=settings.timeouts.but(curfew=fixed))
 
 
 def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[str, str]) -> bool:

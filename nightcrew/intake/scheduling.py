@@ -42,7 +42,7 @@ def draw_up(session: BaseSession, wish: Wish) -> tuple[Schedule, int]:
     """The schedule, and how many tasks its backlog holds now."""
     schedule, now = _as_wished(wish), time.time()
     variables = {**(held(session.home, wish.name) or {}), **os.environ}
-    written = read_backlog(read_settings(schedule, now), wish.backlog, variables, session.warn)
+    written = read_backlog(read_settings(schedule), wish.backlog, variables, session.warn)
     if not (tasks := written.settings.tasks) and wish.backlog is None:
         raise BadInput(f"{written.name} has no [[tasks]]. Name a backlog with --tasks or --label.")
     # A backlog may be empty for now, and the rest must still be checked.

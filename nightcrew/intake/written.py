@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 
 from nightcrew.core.durations import next_occurrence
@@ -59,13 +59,13 @@ def find_settings(start: Path) -> Path | None:
     return None
 
 
-def from_file(path: Path, brief: str | None = None) -> Written:
-    """A brief takes the place of the file's tasks."""
+def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> Written:
+    """A brief takes the place of the file's tasks. The curfew's `zone` is by default the local."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a linked file.
     document = _anchored(read_document(path), path.parent)
     if brief is not None:
         document["tasks"] = [{"id": task_id_for(brief), "brief": brief}]
-    return _checked(document, path)
+    return _checked(document, path, zone)
 
 
 def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog) -> Written:
@@ -105,12 +105,13 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Writt
     return _checked(_anchored(read_document(path) | given, path.parent), path)
 
 
-def _checked(document: Document, source: Path | None) -> Written:
+def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> Written:
     name = str(source or _INPUT)
     settings = validate(Settings, document, name)
     if (curfew := settings.timeouts.curfew) and curfew.tzinfo is None:
-        zone = datetime.fromtimestamp(next_occurrence(curfew, time.time())).astimezone().tzinfo
-        settings = settings.but(timeouts=settings.timeouts.but(curfew=curfew.replace(tzinfo=zone)))
+        bell = datetime.fromtimestamp(next_occurrence(curfew.replace(tzinfo=zone), time.time()))
+        fixed = curfew.replace(tzinfo=timezone(bell.astimezone(zone).utcoffset() or timedelta()))
+        settings = settings.but(timeouts=settings.timeouts.but(curfew=fixed))
     return _within_size(Written(settings, source), name)
 
 

@@ -1,5 +1,6 @@
 """What a notification says."""
 
+from nightcrew.core.schedules import Night, Schedule
 from nightcrew.core.state import Notice, Run
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
@@ -7,9 +8,11 @@ from nightcrew.views.alerts import alerts_of
 from nightcrew.views.cards import run_argument
 from nightcrew.views.links import request_path, run_path, task_path
 from nightcrew.views.report import headline
+from nightcrew.views.schedules import describe_mishap
 
 _TASKS_NAMED = 20
 _ALERTS_NAMED = 3
+_NIGHTS_NAMED = 7
 
 
 def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tuple[str, str]:
@@ -30,3 +33,9 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
             news, path = "has finished", run_path(run.id)
             lines = [headline(run), *tasks, *alerts, see]
     return f"{title} {news}", "\n".join([*lines, page + path] if page else lines)
+
+
+def compose_mishaps(schedule: Schedule, nights: list[Night]) -> tuple[str, str]:
+    lines = [describe_mishap(schedule, night) for night in nights[-_NIGHTS_NAMED:]]
+    see = f"nightcrew schedule list {schedule.name}"
+    return f"nightcrew: schedule {schedule.name} did not run", "\n".join([*lines, see])
