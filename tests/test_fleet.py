@@ -128,7 +128,6 @@ def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
     moved = {event["task"] for event in night.events("step.failed") if event["fault"] == "lost"}
     assert moved == {task for task in before if before[task] != survivor.name}
     assert set(Counter((r.brief, r.role, r.turn) for r in night.model.requests).values()) == {1}
-    assert night.crew.json("replay", night.id)["same"]
     wait_for(lambda: not any(survivor.home.glob("workspaces/*")))
     said = [survivor.log, victim.log, tmp_path / "hook.env"]
     said = [*(file.read_text() for file in said), *(r.text for r in night.model.requests)]
@@ -231,4 +230,5 @@ def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kil
     assert night.delivered("f") == "x\n"
     assert [request.turn for request in model.of("coder")] == [0, 1]
     assert [event["fault"] for event in night.events("step.failed")] == ["lost"]
+    assert night.crew.json("replay", night.id)["same"]
     assert not (night.crew.home / "journal.db").exists()

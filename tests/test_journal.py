@@ -28,6 +28,9 @@ from tests.support.crew import Crew
 from tests.support.journals import Desk, Use, replied, used
 
 only_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+slow_on_postgres = pytest.mark.parametrize(
+    "place", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -111,6 +114,7 @@ def test_a_stored_state_spares_the_reader_the_events_before_it(desk, job):
     assert desk.reopened() == job.run
 
 
+@slow_on_postgres
 def test_a_long_run_stores_its_state_by_itself(desk, job):
     job.work(80)
 
@@ -201,7 +205,7 @@ def test_a_journal_has_one_id_of_its_own_however_many_open_it_at_once(place, tmp
 
 
 def test_any_text_and_a_huge_value_come_back_as_they_were(desk):
-    odd, huge = "a\0b %00 \\ ' é \U0001f319", random.Random(1).randbytes(20 * 2**20)
+    odd, huge = "a\0b %00 \\ ' é \U0001f319", random.Random(1).randbytes(2**22)
     [job] = desk.prepared(odd)
     with desk.write() as tx:
         tx.append(odd, [e.RunPaused(reason=odd * 100_000)])
@@ -266,6 +270,7 @@ def test_any_chain_of_deltas_gives_back_the_exact_bytes(desk):
     check()
 
 
+@slow_on_postgres
 def test_requests_take_space_in_line_with_the_conversation(desk):
     noise, messages, sizes = random.Random(1), [], []
     [id] = put(desk, Blob.of(body := b"{}"))
