@@ -12,19 +12,20 @@ from tests.support.crew import Crew, Night, wait_for
 from tests.support.installs import Install
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import HeldReply, Service, running
+from tests.support.shared import new_database
+from tests.test_fleet import Member
 
 
 class Fleet:
     """Workers on the shared server, with a queue of their own. Each has a key that names it."""
 
-    def __init__(self, shared, folder, repo, model):
-        self.crew, self._folder, self._repo, self._model = (
-            Crew(folder / "home"),
-            folder,
-            repo,
-            model,
-        )
-        self.crew.env["TEMPORAL_ADDRESS"] = Service(shared).address
+    def __init__(self, address, folder, repo, model, postgres):
+        self._folder, self._repo, self._model, self._postgres = folder, repo, model, postgres
+        if postgres:
+            self.crew = Member(folder / "home", {"NIGHTCREW_JOURNAL": new_database().secret})
+        else:
+            self.crew = Crew(folder / "home")
+        self.crew.env["TEMPORAL_ADDRESS"] = address
         self.crew.env["NIGHTCREW_TASK_QUEUE"] = f"fleet's.{uuid4().hex[:8]}"
         self._installs = {}
         model.respond = plays(bash("echo a >> log.txt"), bash("echo b >> log.txt"), SUBMIT)
@@ -35,6 +36,8 @@ class Fleet:
             self._installs[build] = Install(self._folder / build, self.crew)
             self._installs[build].append("worker.py", f"# {build}")
         python, env = self._installs[build].python, env | {"WORKER": f"key-of-{build}"}
+        if self._postgres:
+            env["NIGHTCREW_HOME"] = str(self._folder / f"{build}-home")
         with running(self.crew, "-P", "-m", "worker", program=python, env=env) as worker:
             yield worker
 
@@ -59,10 +62,14 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(crew, tmp_path, repo, model):
-    return Fleet(crew, tmp_path, repo, model)
+def fleet(request, crew, tmp_path, repo, model):
+    postgres = getattr(request, "param", None) == "postgres"
+    return Fleet(Service(crew).address, tmp_path, repo, model, postgres)
 
 
+@pytest.mark.parametrize(
+    "fleet", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_task_drains_on_the_old_build_and_a_parked_run_outlives_it(fleet):
     parked, working = fleet.night("parked"), fleet.night("working")
     with fleet.worker("old") as old:
@@ -84,6 +91,7 @@ def test_a_task_drains_on_the_old_build_and_a_parked_run_outlives_it(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fleet", ["postgres"], indirect=True)
 def test_a_task_migrates_at_the_end_of_its_turn(fleet, crew):
     night = fleet.night("job")
 

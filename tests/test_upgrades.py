@@ -9,6 +9,7 @@ import venv
 import psutil
 import pytest
 
+from nightcrew import prompts
 from nightcrew.core.aliases import can_move
 from nightcrew.host.home import Home
 from nightcrew.service.build import Build
@@ -22,6 +23,7 @@ from tests.test_install import CHECKOUT, pip
 KEY = "sk-handed-0123456789"
 
 
+@pytest.mark.slow
 def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     own_night, model, tmp_path
 ):
@@ -59,6 +61,22 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
 
     assert all(a != b for a, b in zip(pinned(model.requests[-1]), pinned(after[-1]), strict=True))
     assert Service(crew).processes == moved.processes
+
+
+def test_pinned_prompts_and_tools_win_over_those_of_a_later_release(monkeypatch):
+    pins = prompts.shipped_prompts()
+    then = prompts.Prompts(pins)
+    later = {name: text.replace("the ", "THE ") for name, text in json.loads(pins).items()}
+    later["tools.toml"] += "\n[search]\ndescription = 'New.'"
+    monkeypatch.setattr(prompts, "_shipped", lambda: later)
+    said = [then.render("summariser", words=9), then.tools("coder")]
+    monkeypatch.setitem(prompts.TOOLS, "coder", [*prompts.TOOLS["coder"], "search"])
+
+    kept, fresh = prompts.Prompts(pins), prompts.Prompts(prompts.shipped_prompts())
+
+    assert [kept.render("summariser", words=9), kept.tools("coder")] == said
+    assert fresh.render("summariser", words=9) != said[0]
+    assert fresh.tools("coder")[-1].name == "search"
 
 
 def word(request):
