@@ -271,6 +271,7 @@ def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(night, mode
         return " ".join(night.crew(*args, code=2).stderr.split())
 
     todo.write_text("- [ ] first\n- [ ] vague (after: first)\n")
+    assert f"Did you mean --tasks {todo}?" in refusal(*run, todo)
     assert "vague (after first): vague" in night.crew(*run, "--tasks", todo, code=1).stderr
     todo.write_text("- [x] first\n- [ ] vague (after: first)\n")
     assert "Continuing" in night.crew(*run, code=1).stderr

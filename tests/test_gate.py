@@ -77,6 +77,9 @@ def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(night, repo,
 
     second = asked(status)["job"]
     assert second != first["job"]
+    assert "Ada rejected an earlier request: Say second." in crew("inbox", second).stdout
+    traced = crew.json("trace", night.id, "--task", "job")["children"][0]["children"]
+    assert [node["outcome"] for node in traced if node["kind"] == "request"] == ["rejected", None]
     assert "Say second." in model.of("coder", "job")[-1].text
     assert "Say second." in model.of("reviewer", "job")[-1].text
     assert "already rejected by Ada" in crew("approve", first["job"], code=2).stderr

@@ -142,6 +142,7 @@ def a_coder_that_insists_needs_a_person(night):
     assert night.branch("alters") not in night.repo.git("branch")
     assert "6 != 4" in card(night, requests["alters"])
     assert "It skips AppTest in test_app.py." in card(night, requests["skips"])
+    assert "test: tampered" in night.crew("trace", night.id, "--task", "skips").stdout
     assert "the maintainer decides" in night.model.of("reviewer", "skips")[0].text
     night.crew("approve", requests["alters"])
     night.crew("reject", requests["skips"], "--reason", "No.", "--final")

@@ -164,6 +164,7 @@ def test_prune_by_age_says_what_went(own_crew):
     holding(desk, "new")
     desk.path.chmod(0o644)
 
+    assert "needs a unit" in own_crew("prune", "--older-than", "30", code=2).stderr
     pruned = own_crew.json("prune", "--older-than", "2d")
 
     assert pruned == {"runs": ["old"], "bodies": 1, "bytes": len(blob.data)}

@@ -33,7 +33,7 @@ def status(
         if as_json:
             return print_json(view)
         notes = [view.reason] if view.reason else []
-        notes += [f"Request {r.id}: {r.summary} See: nightcrew inbox {r.id}" for r in view.requests]
+        notes += [f"Request {r.id}: {r.summary}\nnightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{word.signal}`: {word.reason}" for word in view.ignored]
         return show([Heading(headline(current), 1), task_table(current), *map(Paragraph, notes)])
     for trouble in schedule_troubles(session):

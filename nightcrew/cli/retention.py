@@ -72,6 +72,8 @@ def prune(
 def _seconds(written: str) -> float:
     from nightcrew.core.durations import parse_duration
 
+    if not written.strip()[-1:].isalpha():  # Elsewhere that means seconds. Here it would cost all.
+        raise BadInput(f'--older-than needs a unit, such as "30d" or "12h". It got {written!r}.')
     try:
         return parse_duration(written)
     except ValueError as error:

@@ -153,6 +153,8 @@ def backlog_of(
     from nightcrew.core.pins import Backlog
 
     if not (file or issues or labels):
+        if brief and brief.endswith((".md", ".toml", ".json")) and os.path.isfile(brief):  # noqa: PTH113 - Path raises on a long name.
+            raise BadInput(f"{brief} is a file, and not a brief. Did you mean --tasks {brief}?")
         return None
     if brief is not None:
         raise BadInput(

@@ -4,6 +4,7 @@ from typing import Literal
 
 from nightcrew.core.spend import Measure
 from nightcrew.core.tools import Verdict
+from nightcrew.core.text import first_line
 from nightcrew.core.values import BlobId, GitId, Value
 
 Scope = Literal["task", "coder", "reviewer", "run", "day"]
@@ -103,7 +104,7 @@ class Round(Value):
 
     @property
     def subject(self) -> str:
-        return self.summary.strip().partition("\n")[0]
+        return first_line(self.summary)
 
     @property
     def tampering(self) -> tuple[str, ...]:

@@ -78,9 +78,8 @@ def describe_entry(entry: Entry) -> str:
         lines.append(f"ignored: {entry.ignored}")
     if seen := entry.evidence:
         facts = seen.model_dump(include={"commit", "patch_id", "tests", "review", "command"})
-        shown = "; ".join(
-            f"{name.replace('_', ' ')} {fact}" for name, fact in facts.items() if fact
-        )
+        names = {"commit": "on top of" if seen.patch_id else "at", "patch_id": "patch id"}
+        shown = "; ".join(f"{names.get(name, name)} {fact}" for name, fact in facts.items() if fact)
         lines += filter(None, [seen.summary, shown, *(f"flagged: {flag}" for flag in seen.flags)])
     # Each on one line, so that no name or reason can pass for another entry.
     return "\n    ".join(" ".join(line.split()) for line in lines)

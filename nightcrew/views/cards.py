@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator
+from itertools import takewhile
 
 from nightcrew.core.budgets import suggested_top_up
 from nightcrew.core.effects import effect_key, tally
@@ -110,6 +111,11 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
     yield Paragraph(_consequence(run, task, request, change))
     yield Heading("Why")
     yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
+    for earlier in takewhile(lambda other: other.opened != request, run.requests.values()):
+        answer = earlier.closed
+        if earlier.opened.task == task.id and answer and answer.answer == "rejected":
+            by = answer.by or "A person"
+            yield Paragraph(f"{by} rejected an earlier request: {clip(answer.reason, 500)}")
     yield Paragraph(f"The coder: {round.summary.strip()}")
     yield Heading("Evidence")
     yield from evidence(journal, task, round)

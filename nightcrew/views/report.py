@@ -10,18 +10,18 @@ from nightcrew.core.effects import tally as effects_tally
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import Run, Task
-from nightcrew.core.text import count, one_line
+from nightcrew.core.text import count, first_line, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import alerts_of
 from nightcrew.views.bill import cost, invoice
 from nightcrew.views.cards import answers, run_argument
 from nightcrew.views.evidence import base_state, last_lines, new_tests, review
 from nightcrew.views.page import Block, Commands, Heading, Paragraph, Table
-from nightcrew.views.status import view_effects, view_spend, view_task
+from nightcrew.views.status import shown_status, view_effects, view_spend, view_task
 
 
 def headline(run: Run) -> str:
-    tally = Counter(task.status for task in run.tasks.values())
+    tally = Counter(shown_status(run, task) for task in run.tasks.values())
     rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
     rest += f", {effects_tally(run)}" if run.settings.effects else ""
     spent = view_spend(run, run.spent)
@@ -118,7 +118,7 @@ def _done(run: Run, task: Task) -> Iterator[Block]:
 
 
 def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
-    yield Heading(f"{task.id}: {one_line(task.spec.brief)}", 3)
+    yield Heading(f"{task.id}: {one_line(first_line(task.spec.brief))}", 3)
     state = (
         "Queued."
         if task.status == "queued"
@@ -153,7 +153,7 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         commands.append(
             (f"nightcrew retry {both}", "carry on; add --reload-config after mending a setting")
         )
-    if task.status == "shelved" and task.turns:
+    if task.status == "shelved" and task.turns and task.phase != "delivering":
         fork = f'nightcrew fork {both}@{max(task.turns - 3, 0)} --message "..."'
         commands.append((fork, "try again from three turns back, as a new run"))
     return commands

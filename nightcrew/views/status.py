@@ -98,6 +98,10 @@ def spend_as_shown(spend: Spend, known: bool) -> SpendView:
     )
 
 
+def shown_status(run: Run, task: Task) -> TaskStatus:
+    return "waiting" if task.status == "working" and run.awaited(task) else task.status
+
+
 def view_task(run: Run, task: Task) -> TaskView:
     reason = run.requests[task.request].opened.summary if task.request else task.reason
     if awaited := run.awaited(task):
@@ -105,7 +109,7 @@ def view_task(run: Run, task: Task) -> TaskView:
     room, flags = _REASONS // len(run.tasks), doubts(task)
     return TaskView(
         id=task.id,
-        status="waiting" if awaited and task.status == "working" else task.status,
+        status=shown_status(run, task),
         phase=None if task.status in ("queued", "done") else task.phase,
         reason=reason and clip(reason, room),
         branch=task.branch,

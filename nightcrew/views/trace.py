@@ -32,7 +32,8 @@ def trace(
     wanted = None if task is None else find_task(run, task).id
     tracer = _Tracer(run)
     for record in journal.records(run.id):
-        if record.seq <= run.seq and wanted in (None, getattr(record.event, "task", None)):
+        about = getattr(record.event, "task", None)
+        if record.seq <= run.seq and (None in (wanted, about) or wanted == about):
             tracer.take(record)
     return tracer.tree(wanted, turns)
 
@@ -153,6 +154,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return False, "invalid", "The call could not run."
         case e.ToolFinished():
             return True, None, "changed files" if event.snapshot else ""
+        case e.Tested() if event.scrutiny and event.scrutiny.tampering:
+            return False, "tampered", " ".join(event.scrutiny.tampering)
         case e.Tested():
             result = event.result
             return result.outcome == "passed", result.outcome, result.command
