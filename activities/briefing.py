@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from activities.context import context
+from activities.remote_tools import remote_tools
 from nightcrew.core.criteria import criteria_in
 from nightcrew.core.durations import format_duration
+from nightcrew.core.evidence import Toolkit
+from nightcrew.core.mcp import runs_free, servers_for
 from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
+from nightcrew.core.tools import offered
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.workspace.changes import readable
@@ -62,9 +66,20 @@ class Briefing:
             if baseline and red
             else "",
             litter=task.start.litter[:20],
+            question=task.delegates[task.delegate_at_work].question if role == "subagent" else "",
             follows=[one_line(t.rounds[-1].subject) for t in self.run.followed(task) if t.rounds],
         )
-        return [System(text=system, tools=self._prompts.tools(role)), User(text=user)]
+        return [self._with_tools(system), User(text=user)]
+
+    def _with_tools(self, system: str) -> System:
+        run, task = self.run, self.task
+        own = self._prompts.tools(offered(task.role, run.may_delegate(task)))
+        remote = remote_tools(run, task).values()
+        if servers := servers_for(run, task.role):
+            gated = [tool.definition.name for tool in remote if not runs_free(run, tool)]
+            absent = [name for name in servers if not task.toolkits.get(name, Toolkit()).tools]
+            system += f"\n\n{self._prompts.render('servers', gated=gated, absent=absent)}"
+        return System(text=system, tools=(*own, *(tool.definition for tool in remote)))
 
     def summary_request(self, messages: list[Message]) -> list[Message]:
         """A conversation of its own, so that it can be sent when the old one no longer can."""
@@ -113,6 +128,7 @@ class Briefing:
             tests=tests,
             test_output=output or "(no output)",
             flaky=task.flaky,
+            tester=task.tester_work,
             scrutiny=scrutiny,
             base_output=self._read(base_tests.output if base_tests else None, room),
             findings=rejection.findings if rejection else (),

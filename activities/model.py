@@ -67,7 +67,7 @@ def _get_ready(step: Step) -> Run:
     journal = context().journal
     run = journal.run(step.run)
     task = run.tasks[step.task]
-    for model in run.pins.models[task.role]:
+    for model in run.pins.models_of(task.role):
         load_provider(model.provider)
     if step.does == "model" and (task.conversation.notes or not task.conversation.number):
         with journal.write() as tx:
@@ -127,7 +127,7 @@ def bidder_for_summary(asking: Transcript) -> Bidder:
 def _bids(run: Run, task: Task, measured: int, unmeasured: int) -> list[Bid]:
     most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
     likely = measured + unmeasured // BYTES_PER_TOKEN
-    return [Bid(m, worst_case(m, most), likely) for m in run.pins.models[task.role]]
+    return [Bid(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
 
 
 async def _take_turn(job: Job) -> Done | Failure:
@@ -158,7 +158,7 @@ def _describe(job: Job, call: Call) -> str:
 
 def _work_so_far(job: Job) -> str:
     task = job.task
-    if task.role != "coder" or not task.start or not task.snapshot:
+    if task.role not in ("coder", "tester") or not task.start or not task.snapshot:
         return ""
     with open_bench(job.mirror, job.packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)

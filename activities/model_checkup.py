@@ -25,7 +25,7 @@ from nightcrew.core.prices import priced
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Task
 from nightcrew.core.text import one_line
-from nightcrew.core.tools import parse_call
+from nightcrew.core.tools import offered, parse_call
 from nightcrew.prompts import Prompts, shipped_prompts
 
 _NEEDS_TOOLS = (
@@ -67,7 +67,7 @@ async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]
         model=model,
         key=key,
         transcript=Transcript(
-            messages=[System(text=text, tools=prompts.tools("coder")), User(text=text)]
+            messages=[System(text=text, tools=prompts.tools(offered("coder"))), User(text=text)]
         ),
         task=Task(spec=settings.tasks[0]),
         cache_key=checkup.id,

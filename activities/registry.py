@@ -6,6 +6,7 @@ from activities import (
     checkup,
     delivery,
     effects,
+    joining,
     merging,
     model,
     model_checkup,
@@ -13,6 +14,7 @@ from activities import (
     notifications,
     prepare,
     proposing,
+    remote_tools,
     runs,
     testing,
     tools,
@@ -31,6 +33,8 @@ STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
     "sync": merging.sync,
     "merge": merging.merge,
     "propose": proposing.propose,
+    "join": joining.join,
+    "connect": remote_tools.connect,
 }
 ACTIVITIES: list[Callable[..., object]] = [
     *STEPS.values(),

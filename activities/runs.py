@@ -165,11 +165,11 @@ def _look_at_run(look: Look) -> Run:
 
 
 def _picture(run: Run, can_be_searched: bool) -> RunPicture:
-    limits = run.settings.limits
+    limits, ready = run.settings.limits, ready_tasks(run)
     counting = run.curfew is not None and run.status == "running"
     return RunPicture(
-        ready=ready_tasks(run),
-        concurrency=limits.concurrency,
+        ready=ready,
+        concurrency=max(limits.concurrency, len(ready)),  # A tester needs no slot of its own.
         merging=ready_merge(run),
         effect=ready_effect(run),
         notices=bool(run.notices),

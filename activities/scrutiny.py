@@ -1,13 +1,14 @@
 """Looking behind a pass: the old tests against the new code, and the new tests against the old."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
 from activities.baseline import base_trial
+from activities.context import context
 from activities.job import Job
 from activities.suite import Ran, judged, run_on
-from nightcrew.core.evidence import Scrutiny, TestResult
+from nightcrew.core.evidence import Scrutiny, TesterWork, TestResult
 from nightcrew.core.scrutiny.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.scrutiny.tampering import Reading, concerns_tests
@@ -15,7 +16,7 @@ from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import nul_split
-from nightcrew.workspace.packs import pack_between
+from nightcrew.workspace.packs import pack_between, unpack
 
 _KEPT = 20
 
@@ -26,6 +27,10 @@ def scrutinise(job: Job, passed: Trial, rewritten: list[str]) -> Scrutiny:
     with open_bench(job.mirror, job.packs()) as bench:
         inquiry = _Inquiry(job, bench, task.start.snapshot, task.rounds[-1].change.snapshot, passed)
         tampering, base_tests = inquiry.tampering()
+        if work := task.tester_work:
+            ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
+            tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
+            base_tests = base_tests or failed
         return Scrutiny(
             test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
@@ -35,6 +40,15 @@ def scrutinise(job: Job, passed: Trial, rewritten: list[str]) -> Scrutiny:
         )
 
 
+def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
+    """The same inquiry, as though the base had had the tester's tests."""
+    bench = inquiry.bench
+    unpack(bench.git, [context().journal.blob(work.pack)], like=work.tree)
+    return replace(
+        inquiry, origin=bench.mixed(inquiry.origin, work.tree, work.files), of_base=False
+    )
+
+
 @dataclass(frozen=True)
 class _Inquiry:
     job: Job
@@ -42,6 +56,7 @@ class _Inquiry:
     origin: GitId
     snapshot: GitId
     passed: Trial
+    of_base: bool = True
 
     @cached_property
     def layout(self) -> Layout:
@@ -68,14 +83,18 @@ class _Inquiry:
         edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
         tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
-        if tree == self.snapshot or (tree == self.origin and base_trial(self.job).code == 0):
+        known = self.of_base and tree == self.origin and base_trial(self.job).code == 0
+        if tree == self.snapshot or known:
             return found, None
         ran = self._run(tree)
         if ran.trial.passes(self.passed) or only_misses_the_new_tests(ran.output):
             return found, None
         failing = ran.trial.new_failures(self.passed)
         which = f": {listed(failing)}" if failing else ""
-        found.append(f"The tests as they stood before the change fail against it{which}.")
+        whose = "they stood before the change" if self.of_base else "it wrote them"
+        found.append(
+            f"The tests as {whose} fail against {'it' if self.of_base else 'the change'}{which}."
+        )
         return found, judged(self.job, ran, self.passed)
 
     def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:

@@ -6,7 +6,8 @@ from activities.job import Job
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Submitted
 from nightcrew.core.evidence import Change
-from nightcrew.core.text import one_line
+from nightcrew.core.scrutiny.layout import Layout
+from nightcrew.core.text import listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench, readable
 from nightcrew.workspace.lfs import check_none_in_lfs
@@ -19,6 +20,8 @@ def submit(job: Job, summary: str) -> Submitted:
     with open_bench(job.mirror, job.packs()) as bench:
         changed = bench.git.changed(task.start.snapshot, task.snapshot)
         _check_no_submodule_is_edited(job, changed)
+        if task.writes_tests:
+            _check_only_tests_are_edited(job, changed)
         check_none_in_lfs(bench.git, bench.base, changed)
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         if tree == bench.git.tree_of(bench.base):
@@ -62,3 +65,12 @@ def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
                     f"{one_line(path)} is in the submodule {submodule}, so it cannot be delivered. "
                     "Undo that change, or call `give_up` and say what the submodule needs."
                 )
+
+
+def _check_only_tests_are_edited(job: Job, changed: list[str]) -> None:
+    layout = Layout(job.run.test_command(job.task), job.run.settings.tests.paths)
+    if others := [path for path in changed if layout.kind(path) not in ("test", "config")]:
+        raise BadInput(
+            f"You may change only tests, and these are not: {listed(others)}. Undo that. A test's "
+            "file is named like test_*, *_test or *.test, or lies in a folder such as tests/."
+        )

@@ -31,7 +31,7 @@ def _test_submission(job: Job) -> Done:
         quick = overruns > 0 and awake() - started < limits[overruns - 1]
         rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
     result = judged(job, ran, known_failures(job, ran))
-    if result.outcome != "passed":
+    if result.outcome != "passed" or task.writes_tests:
         return Done(Tested(task=task.id, result=result))
     # A round keeps its scrutiny through a rebase that leaves its patch the same.
     scrutiny = None if round.scrutiny else scrutinise(job, ran.trial, rewritten)

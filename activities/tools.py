@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from temporalio import activity
 
@@ -10,6 +11,7 @@ from activities import file_tools
 from activities.baseline import known_failures
 from activities.context import context
 from activities.job import Job
+from activities.remote_tools import Deferred, call_remote, down, remote_tools
 from activities.stepping import in_thread, take_step
 from activities.submitting import submit
 from activities.suite import run_on
@@ -17,11 +19,22 @@ from nightcrew.core import tools
 from nightcrew.core.criteria import with_criteria
 from nightcrew.core.detectors import result_fingerprint
 from nightcrew.core.durations import format_duration
-from nightcrew.core.errors import BadInput
-from nightcrew.core.events import Event, GaveUp, Reviewed, TestsTried, ToolFinished
+from nightcrew.core.errors import BadInput, Unanswered
+from nightcrew.core.events import (
+    Answered,
+    Delegated,
+    Event,
+    GaveUp,
+    Reviewed,
+    TaskFlagged,
+    TestsTried,
+    ToolFinished,
+)
+from nightcrew.core.failures import Failure
+from nightcrew.core.mcp import RemoteTool
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import clip, decode_output, encodable, listed
+from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.processes import Finished
@@ -44,8 +57,11 @@ async def call_tool(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(answer_call))
 
 
-def answer_call(job: Job) -> Done:
-    return _ToolCall(job).answer()
+def answer_call(job: Job) -> Done | Failure:
+    try:
+        return _ToolCall(job).answer()
+    except Deferred as deferred:
+        return deferred.outcome
 
 
 @dataclass
@@ -83,23 +99,45 @@ class _ToolCall:
 
     def _result_of(self, call: Call) -> tuple[str, bool]:
         """The result, and whether the call was one that could not have run."""
-        if self.job.task.conversation.cut_off:
+        run, task = self.job.run, self.job.task
+        if task.conversation.cut_off:
             return _CUT_OFF, True
+        own = tools.offered(task.role, run.may_delegate(task))
+        remote = {} if call.tool in own else remote_tools(run, task)
         try:
-            tool = tools.parse_call(self.job.task.role, call)
+            if call.tool in remote:
+                use = partial(self._use_remote, remote[call.tool], tools.arguments_of(call))
+            else:
+                use = partial(self._use, tools.parse_call(task.role, call, [*own, *remote]), call)
         except BadInput as error:
             return f"Error: {error}\nNothing was run.", True
         try:
-            return self._use(tool), False
+            return use(), False
         except BadInput as error:
             return f"Error: {error}", False
 
-    def _use(self, tool: tools.Tool) -> str:
+    def _time_left(self) -> float:
+        limit = self.job.run.settings.timeouts.turn
+        if (left := limit - self.job.task.turn_seconds) <= 0:
+            after = format_duration(limit)
+            raise BadInput(f"Not run: this turn timed out after {after}. Call it in the next.")
+        return left
+
+    def _use_remote(self, tool: RemoteTool, arguments: dict[str, object]) -> str:
+        job = self.job
+        limit = min(job.run.settings.timeouts.command, self._time_left())
+        try:
+            result = call_remote(job, tool, arguments, limit)
+        except Unanswered as error:
+            hole = f"A call of {one_line(tool.name)} on the MCP server {tool.server} got no answer."
+            if hole not in job.task.flags:
+                self.events.append(TaskFlagged(task=job.task.id, flag=hole))
+            raise BadInput(f"{down(job, tool.server, error)} Go on without it.") from None
+        return clip(job.redact(result), self._limit).strip() or "(no output)"
+
+    def _use(self, tool: tools.Tool, call: Call) -> str:
         job, task, timeouts = self.job, self.job.task, self.job.run.settings.timeouts
-        time_left = timeouts.turn - task.turn_seconds
-        if time_left <= 0:
-            limit = format_duration(timeouts.turn)
-            raise BadInput(f"Not run: this turn timed out after {limit}. Call it in the next.")
+        time_left = self._time_left()
         match tool:
             case tools.Bash():
                 if len(tool.command.encode()) > _LONGEST_COMMAND:
@@ -118,6 +156,15 @@ class _ToolCall:
             case tools.Submit():
                 self.events.append(submit(job, tool.summary))
                 return "Submitted. It will now be tested and reviewed."
+            case tools.Delegate():
+                asked = Delegated(
+                    task=task.id, question=tool.question, call=call.id, depth=task.depth + 1
+                )
+                self.events.append(asked)
+                return "The sub-agent stopped without an answer."  # Its answer replaces this.
+            case tools.Answer():
+                self.events.append(self._hand_back(tool.text))
+                return "Your answer is passed on."
             case tools.GiveUp():
                 self.events.append(GaveUp(task=task.id, reason=tool.reason))
                 return "Noted. The task goes to the maintainer, with your work so far."
@@ -131,6 +178,18 @@ class _ToolCall:
                 verdict = with_criteria(task.spec.brief, tool, insist)
                 self.events.append(Reviewed(task=task.id, verdict=verdict))
                 return "Your verdict is recorded."
+
+    def _hand_back(self, answer: str) -> Answered:
+        job, task = self.job, self.job.task
+        text, asked = encodable(job.redact(answer)), task.delegates[task.delegate_at_work]
+        message = encode_message(Result(call=asked.call, tool="delegate", text=text))
+        return Answered(
+            task=task.id,
+            depth=asked.depth,
+            message=job.keep(message),
+            size=len(message),
+            result_print=result_fingerprint(text),
+        )
 
     def _run_tests(self, limit: float) -> str:
         job, task = self.job, self.job.task
@@ -179,9 +238,11 @@ class _ToolCall:
     @contextmanager
     def _workspace(self) -> Iterator[Workspace]:
         job, task = self.job, self.job.task
-        if task.role == "reviewer":
-            name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
-            job.workspaces.discard(f"review-{task.test_runs - 1}")
+        if task.role in ("reviewer", "subagent"):
+            name, snapshot = f"subagent-{task.depth}-{task.conversation.number}", task.snapshot
+            if task.role == "reviewer":
+                name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
+            job.workspaces.discard_earlier(name)
             with job.workspaces.open(name, snapshot, job.packs) as workspace:
                 yield workspace
                 workspace.keep()

@@ -69,14 +69,13 @@ def test_pinned_prompts_and_tools_win_over_those_of_a_later_release(monkeypatch)
     later = {name: text.replace("the ", "THE ") for name, text in json.loads(pins).items()}
     later["tools.toml"] += "\n[search]\ndescription = 'New.'"
     monkeypatch.setattr(prompts, "_shipped", lambda: later)
-    said = [then.render("summariser", words=9), then.tools("coder")]
-    monkeypatch.setitem(prompts.TOOLS, "coder", [*prompts.TOOLS["coder"], "search"])
+    said = [then.render("summariser", words=9), then.tools(["bash"])]
 
     kept, fresh = prompts.Prompts(pins), prompts.Prompts(prompts.shipped_prompts())
 
-    assert [kept.render("summariser", words=9), kept.tools("coder")] == said
+    assert [kept.render("summariser", words=9), kept.tools(["bash", "search"])] == said
     assert fresh.render("summariser", words=9) != said[0]
-    assert fresh.tools("coder")[-1].name == "search"
+    assert fresh.tools(["bash", "search"])[-1].name == "search"
 
 
 def word(request):

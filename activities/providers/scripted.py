@@ -24,7 +24,7 @@ async def ask(question: Question) -> Answer:
         return Answer(Reply(text="(A scripted model cannot summarise.)"), usage=None)
 
     given = task.replies.get(role, 0)
-    scripted = _script(str(question.model.script)).reply(role, task.id, given)
+    scripted = _script(str(question.model.script)).reply(role, task.spec.id, given)
     if scripted is None:
         raise CallFailed(
             "permanent", f"the script has no reply {given + 1} for this task's {role}."

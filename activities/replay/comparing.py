@@ -16,7 +16,13 @@ from nightcrew.journal.recordings import Ending, Recording
 from nightcrew.views.replayed import Difference, Replayed, contrast, place
 
 _FROM_OUTSIDE = (
-    e.RunReconfigured | e.RunScheduled | e.Notified | e.WordIgnored | e.TaskHeld | e.EffectEnded
+    e.RunReconfigured
+    | e.RunScheduled
+    | e.Notified
+    | e.WordIgnored
+    | e.TaskHeld
+    | e.EffectEnded
+    | e.ToolSent
 )
 _INCIDENTAL: dict[type[e.Event], set[str]] = {
     e.StepStarted: {"reserved"},  # It follows the price list.
@@ -25,6 +31,7 @@ _INCIDENTAL: dict[type[e.Event], set[str]] = {
     # These follow from text that a bottle may have masked.
     e.ToolFinished: {"size", "call_print", "result_print"},
     e.Briefed: {"size"},
+    e.Answered: {"size", "result_print"},
     e.Compacted: {"size", "summary"},
     e.RequestOpened: {"id"},
     e.TaskBlocked: {"request"},

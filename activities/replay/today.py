@@ -25,6 +25,9 @@ _FROM_PEOPLE = ("steered", "rejected", "new_brief")
 """Notes that can arrive between a briefing and its call, and then wait for the next turn."""
 
 
+_OF_A_CALL = e.Submitted | e.TestsTried | e.TaskFlagged
+
+
 @dataclass
 class Today:
     bodies: Bodies
@@ -112,7 +115,7 @@ class Today:
                 diff = self.bodies.text(recorded.diff) if recorded.diff else ""
                 new = model.compacted(job, reply, diff)
                 done = Done(new.but(spend=recorded.spend, estimated=recorded.estimated))
-            case e.ToolFinished():
+            case e.ToolFinished() | e.ToolAsked():
                 done = self._tool_result(job, recorded, rest)
             case e.Banked():
                 done = Done(recorded, rest[:1])
@@ -123,16 +126,20 @@ class Today:
         return done
 
     def _tool_result(
-        self, job: OfflineJob, recorded: e.ToolFinished, rest: Sequence[e.Event]
+        self, job: OfflineJob, recorded: e.ToolFinished | e.ToolAsked, rest: Sequence[e.Event]
     ) -> Done:
         try:
-            return answer_call(job)
+            done = answer_call(job)
+            assert isinstance(done, Done), "only a call that reached out can fail"
+            return done
         except ReachedOut:
+            if isinstance(recorded, e.ToolAsked):  # Today it would run without asking.
+                return Done(e.Outdated(task=recorded.task))
             conversation = job.task.conversation
             reply = decode_message(self.bodies.blob(str(conversation.reply)))
             assert isinstance(reply, Reply)
             mark = fingerprint(job.task.role, reply.calls[conversation.answered])
-            found = takewhile(lambda event: isinstance(event, e.Submitted | e.TestsTried), rest)
+            found = takewhile(lambda event: isinstance(event, _OF_A_CALL), rest)
             return Done(recorded.but(invalid=False, call_print=mark), list(found))
 
 

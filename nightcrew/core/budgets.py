@@ -41,12 +41,12 @@ def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "
             return RUNS_PER_DAY * max(whole, RUN_DEFAULTS[measure]) + extra
         case "task":
             # Three equal shares, and half at most: one runaway leaves the others their night.
-            tasks = len(run.tasks)
+            tasks = len(run.backlog)
             share = whole if tasks == 1 or measure == "time" else whole * min(1 / 2, 3 / tasks)
             if measure == "turns" and budget.turns is None:
                 share = min(share, TASK_TURNS)
             return share + extra
-        case "coder" | "reviewer":
+        case "coder" | "reviewer" | "tester" | "subagent":
             return float("inf")  # The run's budget bounds it.
 
 
@@ -74,7 +74,7 @@ def fit(run: Run, task: Task, day: str, standings: Sequence[Standing], wanted: S
         for measure in MEASURES:
             if not (needed := wanted.of(measure)):
                 continue
-            most = limit(run, standing.scope, measure, task.id, day)
+            most = limit(run, standing.scope, measure, task.spec.id, day)
             spent = standing.spent.of(measure)
             if spent < most and _is_default_share(run, standing.scope, measure):
                 continue

@@ -2,6 +2,7 @@
 
 from nightcrew.core.events import LeftBehind, TaskRetried, TaskSkipped
 from nightcrew.core.state import Run, Task
+from nightcrew.core.tester import due_for_tester
 
 
 def failed_predecessor(run: Run, task: Task) -> Task | None:
@@ -9,6 +10,8 @@ def failed_predecessor(run: Run, task: Task) -> Task | None:
 
 
 def due_in_chain(run: Run, task: Task) -> TaskSkipped | TaskRetried | LeftBehind | None:
+    if task.writes_tests:
+        return due_for_tester(run, task)
     failed = failed_predecessor(run, task)
     if task.status == "skipped":
         return TaskRetried(task=task.id) if task.skipped_for and not failed else None

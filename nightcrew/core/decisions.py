@@ -43,7 +43,7 @@ def decide(run: Run, word: Word) -> list[e.Event]:
             _check_unfinished(run)
             return [e.RunStopped(reason=f"stopped by {word.by or 'a signal'}")]
         case Steer():
-            return [e.Steered(task=find_task(run, word.task).id, message=word.message)]
+            return [e.Steered(task=find_in_backlog(run, word.task).id, message=word.message)]
         case Add():
             return _add(run, word)
         case Drop():
@@ -65,6 +65,12 @@ def find_task(run: Run, name: str) -> Task:
     return run.tasks[name]
 
 
+def find_in_backlog(run: Run, name: str) -> Task:
+    if (task := find_task(run, name)).writes_tests:
+        raise BadInput(f"{name} is a tester, which goes by the brief alone. Name {task.spec.id}.")
+    return task
+
+
 def _check_unfinished(run: Run) -> None:
     if run.finished:
         raise BadInput(f"Run {run.id} has finished. `retry` takes a task off its shelf.")
@@ -84,14 +90,14 @@ def _open_request(run: Run, id: str) -> e.RequestOpened:
 
 
 def _add(run: Run, word: Add) -> list[e.Event]:
-    if len(run.tasks) >= MAX_TASKS:
+    if len(run.backlog) >= MAX_TASKS:
         raise BadInput(f"Run {run.id} has {MAX_TASKS:,} tasks, which is the limit.")
     taken, stem = {id.lower() for id in run.tasks}, task_id_for(word.brief)
     if word.id and word.id.lower() in taken:
         raise BadInput(f"Run {run.id} has a task `{word.id}` already.")
     ids = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
     id = word.id or next(id for id in ids if id not in taken)
-    after = tuple(find_task(run, name).id for name in word.after)
+    after = tuple(find_in_backlog(run, name).id for name in word.after)
     return [e.TaskAdded(spec=TaskSettings(id=id, brief=word.brief, after=after))]
 
 
@@ -113,7 +119,7 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
     if word.task not in run.tasks and word.task in (spec.name for spec in run.settings.effects):
         others = f" Name {stuck[0]}, which brings the others back too." if stuck else ""
         raise BadInput(f"Effect {word.task} has neither failed nor been declined.{others}")
-    task = find_task(run, word.task)
+    task = find_in_backlog(run, word.task)
     if task.status not in ("shelved", "skipped"):
         raise BadInput(f"Task {task.id} is {task.status}; only a shelved task can be retried.")
     if failed := failed_predecessor(run, task):
@@ -157,10 +163,10 @@ def _reject(run: Run, request: e.RequestOpened, word: Reject) -> list[e.Event]:
         case "budget" | "provider":
             reason = f"{request.summary} {word.by} declined to go on: {word.reason}"
             return [closed, *(e.TaskDeclined(task=task, reason=reason) for task in waiting)]
-        case "merge" | "pull-request" | "paths" | "tests" if word.final:
+        case "merge" | "pull-request" | "paths" | "tests" | "tool" if word.final:
             reason = f"Rejected for good by {word.by}: {word.reason}"
             return [closed, e.TaskShelved(task=waiting[0], reason=reason)]
         case "merge" | "pull-request" | "paths" | "tests":
             return [closed, e.Steered(task=waiting[0], message=word.reason, rejection=True)]
-        case "effect" | "undo" | "in-doubt":
+        case "effect" | "undo" | "in-doubt" | "tool":
             return [closed]

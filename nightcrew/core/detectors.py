@@ -51,6 +51,13 @@ def after_call(watch: Watch, call: ToolFinished, snapshot: str) -> Watch:
     )
 
 
+def after_answer(watch: Watch, result_print: str) -> Watch:
+    """A sub-agent's answer is news, although the call that asked for it brought none."""
+    if result_print in watch.seen:
+        return watch
+    return watch.but(seen=(*watch.seen, result_print)[-_SEEN_KEPT:], idle_turns=0)
+
+
 def _cycle_length(recent: Sequence[str], period: int) -> int:
     """How many of the latest calls go round the same `period` distinct ones."""
     if len(set(recent[-period:])) < period:

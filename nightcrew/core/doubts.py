@@ -11,11 +11,12 @@ from nightcrew.core.text import count, listed
 
 def doubts(task: Task) -> tuple[str, ...]:
     flaky = ["The tests are flaky: they both failed and passed on the same files."] * task.flaky
-    if not task.rounds:
-        return (*task.flags, *flaky)
+    holes = [kit.trouble for kit in task.toolkits.values() if kit.trouble]
+    if not task.rounds or task.writes_tests:
+        return (*task.flags, *holes, *flaky)
     last = task.rounds[-1]
     found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
-    return (*task.flags, *found)
+    return (*task.flags, *holes, *found)
 
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:

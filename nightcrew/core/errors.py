@@ -19,3 +19,7 @@ class Unavailable(Problem):
 
 class UnreadableJournal(Problem):
     """The journal is damaged, or a newer nightcrew wrote it."""
+
+
+class Unanswered(Exception):
+    """An MCP server could not be reached, or gave no answer."""

@@ -17,10 +17,13 @@ from nightcrew.core.evidence import (
     Change,
     Footing,
     PullRequest,
+    RemoteCall,
     Round,
     Scrutiny,
     Shortfall,
+    TesterWork,
     TestResult,
+    Toolkit,
 )
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
@@ -29,10 +32,30 @@ from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
 StepKind = Literal[
-    "prepare", "model", "compact", "tool", "test", "deliver", "bank", "sync", "merge", "propose"
+    "prepare",
+    "model",
+    "compact",
+    "tool",
+    "test",
+    "deliver",
+    "bank",
+    "sync",
+    "merge",
+    "propose",
+    "join",
+    "connect",
 ]
 RequestKind = Literal[
-    "budget", "provider", "merge", "pull-request", "paths", "tests", "effect", "undo", "in-doubt"
+    "budget",
+    "provider",
+    "merge",
+    "pull-request",
+    "paths",
+    "tests",
+    "effect",
+    "undo",
+    "in-doubt",
+    "tool",
 ]
 Ending = Literal["complete", "cut_off", "refused"]
 EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
@@ -148,6 +171,7 @@ class RequestOpened(Fact):
     commit: GitId | None = None
     """What the change is made on, or the effect is run on."""
     flags: tuple[str, ...] = ()
+    call: RemoteCall | None = None
 
 
 class RequestClosed(Fact):
@@ -361,6 +385,31 @@ class Reviewed(TaskFact):
     verdict: Verdict
 
 
+class TesterCalled(TaskFact):
+    """From here on the task has a second stream of work. See `core.tester`."""
+
+    kind = "tester.called"
+
+
+class Delegated(TaskFact):
+    """A sub-agent is to answer this before the next turn of the agent that asked."""
+
+    kind = "subagent.asked"
+    question: str
+    call: str
+    depth: int
+
+
+class Answered(TaskFact):
+    kind = "subagent.answered"
+    depth: int
+    message: BlobId | None = None
+    """None if it was stopped without an answer."""
+    size: int = 0
+    result_print: str = ""
+    reason: str = ""
+
+
 # --- A step: its intent, then one outcome or failure for each attempt
 
 
@@ -383,6 +432,12 @@ class StepStarted(StepFact):
 class ModelSent(StepFact):
     kind = "model.sent"
     request: BlobId
+
+
+class ToolSent(StepFact):
+    """An approved call is about to leave for its MCP server."""
+
+    kind = "tool.sent"
 
 
 class StepFailed(StepFact):
@@ -442,6 +497,30 @@ class ToolFinished(StepFact):
     pack: BlobId | None = None
     left_out: tuple[str, ...] | None = None
     """Set when the list of files that no snapshot can hold changed."""
+
+
+class ToolAsked(StepFact):
+    """The call needs a person's leave, and its step is taken again once they have answered."""
+
+    kind = "tool.asked"
+    call: RemoteCall
+
+
+class Connected(StepFact):
+    kind = "mcp.connected"
+    toolkits: dict[str, Toolkit]
+
+
+class Joined(StepFact):
+    """The task's files now hold the tester's too."""
+
+    kind = "tester.joined"
+    work: TesterWork
+    snapshot: GitId
+    pack: BlobId
+    conflicts: tuple[str, ...] = ()
+    change: Change | None = None
+    """Set if the change goes on to its tests without the coder."""
 
 
 class Tested(StepFact):
@@ -509,8 +588,11 @@ Outcome = (
     | Synced
     | Merged
     | Proposed
+    | ToolAsked
+    | Connected
+    | Joined
 )
-StepEvent = StepStarted | ModelSent | StepFailed | Outcome
+StepEvent = StepStarted | ModelSent | ToolSent | StepFailed | Outcome
 TaskEvent = (
     TaskHeld
     | TaskBlocked
@@ -529,6 +611,9 @@ TaskEvent = (
     | Submitted
     | GaveUp
     | Reviewed
+    | TesterCalled
+    | Delegated
+    | Answered
     | StepEvent
 )
 EffectEvent = EffectsPlanned | EffectStarted | EffectEnded | EffectsRetried

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from nightcrew.core.spend import Measure
-from nightcrew.core.tools import Verdict
 from nightcrew.core.text import first_line
+from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Value
 
-Scope = Literal["task", "coder", "reviewer", "run", "day"]
+Scope = Literal["task", "coder", "reviewer", "tester", "subagent", "run", "day"]
 
 
 class Change(Value):
@@ -81,6 +81,31 @@ class Footing(Value):
     pack: BlobId | None
     """The commits after that one."""
     follows: dict[str, Followed]
+
+
+class TesterWork(Value):
+    """The tester's tests, as it wrote them."""
+
+    files: tuple[str, ...]
+    tree: GitId
+    """Of those files alone, so that they can be laid over any later base."""
+    pack: BlobId
+    summary: str
+    findings: tuple[str, ...] = ()
+
+
+class Toolkit(Value):
+    """What an MCP server offered when it was asked."""
+
+    tools: BlobId | None = None
+    """JSON: a list of `RemoteTool`. None if the server was down."""
+    trouble: str | None = None
+
+
+class RemoteCall(Value):
+    server: str
+    tool: str
+    arguments: BlobId
 
 
 class PullRequest(Value):

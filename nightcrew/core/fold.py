@@ -7,11 +7,23 @@ is shelved, warned or retried is chosen elsewhere and arrives here as an event.
 from nightcrew.core import events as e
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.fold_conversations import with_note
 from nightcrew.core.fold_effects import apply_to_effects
 from nightcrew.core.fold_fork import apply_to_fork
-from nightcrew.core.fold_task import apply_to_task, with_note
+from nightcrew.core.fold_task import apply_to_task
 from nightcrew.core.pins import Pins
-from nightcrew.core.state import Approval, Note, Notice, Request, Run, Task
+from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state import (
+    TESTER,
+    Approval,
+    Leave,
+    LeaveStage,
+    Note,
+    Notice,
+    Request,
+    Run,
+    Task,
+)
 
 _IGNORED_KEPT = 10
 
@@ -40,7 +52,7 @@ def _notice_of(event: e.Event) -> Notice | None:
     match event:
         case e.RequestOpened():
             return Notice(about="request", subject=event.id)
-        case e.TaskShelved():
+        case e.TaskShelved() if not event.task.endswith(TESTER):
             return Notice(about="shelf", subject=event.task)
         case e.RunFinished():
             return Notice(about="end")
@@ -55,6 +67,9 @@ def _unfinished(run: Run, t: float) -> Run:
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     task = apply_to_task(run.tasks[event.task], event, t)
     run = run.but(tasks=run.tasks | {task.id: task})
+    if isinstance(event, e.TesterCalled):
+        tester = _tester_for(task)
+        return run.but(tasks=run.tasks | {tester.id: tester})
     if isinstance(event, e.TaskRetried | e.TaskReopened | e.LeftBehind):
         return _unfinished(run, t).but(declined=())
     if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
@@ -68,6 +83,20 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
         by_role = by_role | {role: by_role[role] + event.spend if role in by_role else event.spend}
     clock = run.clock.with_work(event.spend.time, until=t)
     return run.but(total=run.total + event.spend, clock=clock, by_role=by_role)
+
+
+def _tester_for(task: Task) -> Task:
+    """It starts where the coder did, whatever that has done since."""
+    assert task.start
+    return Task(
+        spec=task.spec.but(after=()),
+        writes_tests=True,
+        phase="coding",
+        start=task.start,
+        snapshot=task.start.snapshot,
+        packs=(task.start.pack,) if task.start.pack else (),
+        baseline=task.baseline,
+    )
 
 
 def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
@@ -121,14 +150,18 @@ def _pinned(run: Run, pins: Pins, t: float) -> Run:
     if pins.models != run.pins.models:  # Another model need not sit out this one's Retry-After.
         tasks = {id: task.but(tries=task.tries.but(retry_at=0)) for id, task in tasks.items()}
     for spec in pins.settings.tasks:
-        task = tasks.get(spec.id, Task(spec=spec))
-        if spec.brief != task.spec.brief and task.coder.number:
-            task = with_note(task, "coder", Note(prompt="new_brief"))
-        # Finished work can still be put in another order, which it then catches up with.
-        done = task.status == "done"
-        tasks[spec.id] = task.but(spec=task.spec.but(after=spec.after) if done else spec)
+        tasks[spec.id] = _respecified(tasks.get(spec.id, Task(spec=spec)), spec)
+        if tester := tasks.get(spec.id + TESTER):
+            tasks[tester.id] = _respecified(tester, spec.but(after=()))
     finished = run.finished and len(tasks) == len(run.tasks)
     return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
+
+
+def _respecified(task: Task, spec: TaskSettings) -> Task:
+    if spec.brief != task.spec.brief and task.coder.number:
+        task = with_note(task, "coder", Note(prompt="new_brief"))
+    # Finished work can still be put in another order, which it then catches up with.
+    return task.but(spec=task.spec.but(after=spec.after) if task.status == "done" else spec)
 
 
 def _closed(run: Run, event: e.RequestClosed) -> Run:
@@ -145,9 +178,18 @@ def _closed(run: Run, event: e.RequestClosed) -> Run:
             id: task.but(excused=approval.patch_id) if excused else task.but(approval=approval)
             for id, task in freed.items()
         }
+    if (call := request.opened.call) and event.answer != "withdrawn":
+        leave = Leave(call=call, stage=_stage_after(request.opened, event), reason=event.reason)
+        freed = {id: task.but(leave=leave) for id, task in freed.items()}
     declined = run.declined
     if event.answer == "rejected" and request.opened.about == "budget":
         declined += (request.opened.subject,)
     return run.but(
         requests=run.requests | {event.id: request}, tasks=run.tasks | freed, declined=declined
     )
+
+
+def _stage_after(asked: e.RequestOpened, answer: e.RequestClosed) -> LeaveStage:
+    if asked.about == "tool":
+        return "approved" if answer.answer == "approved" else "declined"
+    return "happened" if answer.answer == "approved" else "declined" if answer.final else "approved"

@@ -2,7 +2,8 @@
 
 from nightcrew.core import events as e
 from nightcrew.core.errors import UnreadableJournal
-from nightcrew.core.fold_task import apply_to_task, with_note
+from nightcrew.core.fold_conversations import replace_conversation, with_note
+from nightcrew.core.fold_task import apply_to_task
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Note, Run, Shift, Task, Tries, Watch
 
@@ -22,7 +23,7 @@ def _apply(task: Task, event: e.Event, t: float) -> Task:
             messages = list(old.messages)
             messages[event.position] = event.message
             new = old.but(messages=tuple(messages), unmeasured=old.unmeasured + event.growth)
-            return task.but(**{event.role: new})
+            return replace_conversation(task, event.role, new)
         case e.BriefAmended():
             return with_note(task, "coder", Note(prompt="new_brief")).but(steered=True)
         case e.RunForked():

@@ -12,8 +12,15 @@ The phase outlasts a stay on the shelf, so a retry carries on where the task sto
 from nightcrew.core import events as e
 from nightcrew.core.detectors import after_call, after_reply
 from nightcrew.core.evidence import Round, TestResult
-from nightcrew.core.state import Conversation, Note, Shift, Task, Tries, Watch
-from nightcrew.core.values import BlobId, Role
+from nightcrew.core.fold_conversations import (
+    answered,
+    delegated,
+    replace_conversation,
+    with_conversation,
+    with_note,
+)
+from nightcrew.core.state import Conversation, Leave, Note, Shift, Task, Tries, Watch
+from nightcrew.core.values import BlobId
 
 _FLAGS_KEPT = 20
 _TRIALS_KEPT = 20
@@ -32,6 +39,8 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
             return _warned(task, event)
         case e.TaskFlagged():
             return task.but(flags=(*task.flags, event.flag)[-_FLAGS_KEPT:])
+        case e.TaskDeclined() if task.writes_tests:  # It has no branch to bank its work on.
+            return task.but(status="shelved", reason=event.reason, request=None, held=None)
         case e.TaskDeclined():
             return task.but(status="working", declined_at=t, ending=event.reason, tries=Tries())
         case e.TaskShelved():
@@ -59,7 +68,14 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.Submitted():
             return _submitted(task, event, t)
         case e.GaveUp():
-            return task.but(phase="coding", ending=f"The coder gave up: {event.reason}")
+            author = "tester" if task.writes_tests else "coder"
+            return task.but(phase="coding", ending=f"The {author} gave up: {event.reason}")
+        case e.TesterCalled():
+            return task
+        case e.Delegated():
+            return delegated(task, event)
+        case e.Answered():
+            return answered(task, event)
         case e.Reviewed():
             task = _with_round(task, verdict=event.verdict)
             if event.verdict.accept:
@@ -81,8 +97,10 @@ def _apply_step_event(task: Task, event: e.StepEvent) -> Task:
             )
         case e.ModelSent():
             if task.attempt and task.attempt.does == "model":
-                task = _with_conversation(task, task.role, request=event.request)
+                task = with_conversation(task, task.role, request=event.request)
             return task.but(sent=True)
+        case e.ToolSent():
+            return task.but(leave=task.leave and task.leave.but(stage="sent"))
         case e.StepFailed():
             return _failed(task.but(attempt=None), event)
         case _:
@@ -101,9 +119,16 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
             old, number = task.conversation, task.conversations + 1
             new = Conversation(number=number, messages=event.messages, unmeasured=event.size)
             kept = new.but(notes=old.notes, watch=old.watch)
-            return task.but(**{task.role: kept}, conversations=number, turns=task.turns + 1)
+            task = replace_conversation(task, task.role, kept)
+            return task.but(conversations=number, turns=task.turns + 1)
         case e.ToolFinished():
             return _tool_finished(task, event)
+        case e.ToolAsked():  # The call has been counted, and is not counted again.
+            return task.but(leave=Leave(call=event.call), tries=Tries(begun=True))
+        case e.Connected():
+            return task.but(toolkits=task.toolkits | event.toolkits)
+        case e.Joined():
+            return _joined(task, event)
         case e.Tested():
             return _tested(task, event)
         case e.Delivered():
@@ -125,14 +150,6 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
         case e.Banked():
             banked = task.banked if event.commit == task.commit else event.commit
             return task.but(declined_at=0, branch=event.branch, commit=event.commit, banked=banked)
-
-
-def with_note(task: Task, role: Role, note: Note) -> Task:
-    return _with_conversation(task, role, notes=(*task.conversation_of(role).notes, note))
-
-
-def _with_conversation(task: Task, role: Role, **changes: object) -> Task:
-    return task.but(**{role: task.conversation_of(role).but(**changes)})
 
 
 def _with_round(task: Task, **changes: object) -> Task:
@@ -162,7 +179,7 @@ def _failed(task: Task, event: e.StepFailed) -> Task:
         retry_at=event.retry_at or 0,
     )
     if event.fault == "overflow":
-        task = _with_conversation(task, task.role, overflows=task.conversation.overflows + 1)
+        task = with_conversation(task, task.role, overflows=task.conversation.overflows + 1)
     return task.but(
         tries=tries,
         shift=task.shift.but(retries=task.shift.retries + event.counted),
@@ -174,7 +191,7 @@ def _failed(task: Task, event: e.StepFailed) -> Task:
 def _briefed(task: Task, event: e.Briefed) -> Task:
     old = task.conversation_of(event.role)
     number = old.number or task.conversations + 1
-    return _with_conversation(
+    return with_conversation(
         task.but(conversations=max(number, task.conversations)),
         event.role,
         number=number,
@@ -189,7 +206,7 @@ def _replied(task: Task, event: e.ModelReplied) -> Task:
     task = task.but(replies=task.replies | {role: task.replies.get(role, 0) + 1})
     if event.ending == "refused":  # It stays out of the conversation, which a retry sends again.
         return task.but(turns=task.turns + 1, ending=f"The {role}'s model refused to answer.")
-    task = _with_conversation(
+    task = with_conversation(
         task.but(turn_seconds=event.spend.time),
         role,
         messages=(*old.messages, event.message),
@@ -210,7 +227,7 @@ def _replied(task: Task, event: e.ModelReplied) -> Task:
 def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
     role, old = task.role, task.conversation
     snapshot = event.snapshot or task.snapshot
-    task = _with_conversation(
+    task = with_conversation(
         task,
         role,
         messages=(*old.messages, event.message),
@@ -221,11 +238,12 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
     )
     return task.but(
         snapshot=snapshot,
+        leave=None,
         packs=_with_pack(task, event.pack),
         left_out=task.left_out if event.left_out is None else event.left_out,
         ran_commands=task.ran_commands or (role == "coder" and event.tool in ("bash", "run_tests")),
         turn_seconds=task.turn_seconds + event.spend.time,
-        turns=task.turns + (not task.conversation_of(role).mid_turn),
+        turns=task.turns + (old.answered + 1 == len(old.calls)),
     )
 
 
@@ -260,6 +278,10 @@ def _tested(task: Task, event: e.Tested) -> Task:
         test_runs=task.test_runs + 1, shift=task.shift.but(test_timeouts=timeouts)
     )
     match result.outcome:
+        case "failed" if task.writes_tests:  # They fail on the base, as they must.
+            return task.but(status="done", dropped=None)
+        case "passed" if task.writes_tests:
+            return with_note(task.but(phase="coding"), "tester", Note(prompt="not_failing"))
         case "passed" if task.rounds[-1].verdict:  # It was only moved to a newer base.
             return task.but(phase="delivering")
         case "passed" if new := [t for t in task.rounds[-1].tampering if t not in task.challenged]:
@@ -274,13 +296,26 @@ def _tested(task: Task, event: e.Tested) -> Task:
             return task
 
 
+def _joined(task: Task, event: e.Joined) -> Task:
+    task = with_note(task, "coder", Note(prompt="joined")).but(
+        tester_work=event.work,
+        snapshot=event.snapshot,
+        packs=_with_pack(task, event.pack),
+        conflicts=event.conflicts,
+        flags=(*task.flags, *event.work.findings),
+    )
+    if event.change is None:
+        return task.but(phase="coding", rounds=task.rounds[:-1])
+    return _with_round(task, change=event.change)
+
+
 def _warned(task: Task, event: e.TaskWarned) -> Task:
     task = with_note(task, event.role, Note(prompt="stall", text=event.detail))
     if event.detector == "polish":
         return task.but(shift=task.shift.but(polish_warned_at=len(task.rounds)))
     watch = task.conversation_of(event.role).watch
     warned = (*watch.warned, event.detector)
-    return _with_conversation(task, event.role, watch=watch.but(warned=warned))
+    return with_conversation(task, event.role, watch=watch.but(warned=warned))
 
 
 def _synced(task: Task, event: e.Synced) -> Task:
@@ -298,7 +333,7 @@ def _synced(task: Task, event: e.Synced) -> Task:
     )
     if event.snapshot != task.snapshot:
         notes = [note for note in task.coder.notes if note.prompt != "synced"]
-        moved = _with_conversation(moved, "coder", notes=(Note(prompt="synced"), *notes))
+        moved = with_conversation(moved, "coder", notes=(Note(prompt="synced"), *notes))
     if event.change is None:
         return moved.but(phase="coding", approval=None)
     last = task.rounds[-1]
@@ -318,6 +353,7 @@ def _reopened(task: Task) -> Task:
     """Work that was delivered may have been built on since, so it is brought up to date first."""
     delivered = task.phase in ("delivering", "syncing") and (task.tip or task.merged)
     phase = "setup" if task.start is None else "syncing" if delivered else "coding"
+    task = task.but(delegates=())  # The coder hears the person first, and may ask again.
     # The calls of an unfinished turn come first, and one of them may be `submit`.
     task = task.but(
         phase=phase,
@@ -347,10 +383,12 @@ def _retried(task: Task) -> Task:
 
 
 def _fresh_shift(task: Task) -> Task:
-    task = _with_conversation(task, task.role, watch=Watch(), overflows=0)
-    if task.conversation.reply is None and (task.role == "reviewer" or not task.turns):
+    task = with_conversation(task, task.role, watch=Watch(), overflows=0)
+    if task.conversation.reply is None and (
+        task.role in ("reviewer", "subagent") or not task.turns
+    ):
         # It is opened anew, to today's settings.
-        task = task.but(**{task.role: Conversation(notes=task.conversation.notes)})
+        task = replace_conversation(task, task.role, Conversation(notes=task.conversation.notes))
     return task.but(
         status="queued",
         reason=None,

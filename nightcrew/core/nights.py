@@ -24,7 +24,7 @@ def choose(
     briefs, specs = {spec.brief for spec in backlog}, {spec.id: spec for spec in backlog}
     latest: dict[str, tuple[Run, Task]] = {}
     for run in earlier:  # Newest first.
-        for task in run.tasks.values():
+        for task in run.backlog:
             if task.spec.brief in briefs:
                 latest.setdefault(task.spec.brief, (run, task))
 

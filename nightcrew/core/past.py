@@ -9,7 +9,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.fold import apply
 from nightcrew.core.state import Run, Task
 
-_PART_OF_A_CALL = e.Submitted | e.GaveUp | e.Reviewed | e.TestsTried
+_PART_OF_A_CALL = e.Submitted | e.GaveUp | e.Reviewed | e.TestsTried | e.Delegated | e.Answered
 """These follow the result of the call that caused them, and belong to its turn."""
 
 

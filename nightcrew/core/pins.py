@@ -79,15 +79,20 @@ class Pins(Value):
         keys = {model.api_key_env for model in self.all_models if model.api_key_env}
         secrets = {name for effect in self.settings.effects for name in effect.secrets}
         secrets |= set(self.settings.sandbox.setup_secrets)
+        secrets |= {name for server in self.settings.mcp.values() for name in server.variables}
         if self.settings.deliver == "pull-request":
             secrets.add(self.settings.github.token_env)
         return keys | secrets | ({self.settings.notify.urls_env} if self.settings.notify else set())
+
+    def models_of(self, role: Role) -> tuple[Model, ...]:
+        """An agent whose role a reload has switched off finishes on the coder's."""
+        return self.models.get(role) or self.models["coder"]
 
     def context_cap(self, role: Role) -> int:
         """The most tokens that one of the role's requests may hold."""
         fitting = min(
             min(int(m.context_window * CONTEXT_SHARE), m.context_window - m.max_output_tokens)
-            for m in self.models[role]
+            for m in self.models_of(role)
         )
         return min(fitting, self.settings.limits.context_tokens or fitting)
 

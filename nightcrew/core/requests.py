@@ -25,12 +25,12 @@ def ask_for_budget(
 ) -> list[Event]:
     """Block the task on its widest shortfall, which is the one that others will share."""
     widest = shortfalls[-1]
-    subject = account(widest.scope, task.id, day)
+    subject = account(widest.scope, task.spec.id, day)
     shared = tuple(short for short in shortfalls if short.scope == widest.scope)
     summary = " ".join(map(describe_shortfall, shared))
     if subject in run.declined:
         return [TaskDeclined(task=task.id, reason=f"{summary} More was declined.")]
-    owner = task.id if widest.scope == "task" else None
+    owner = task.spec.id if widest.scope == "task" else None
     request = new_request(run, "budget", owner, subject, summary)
     return block(run, task, request.but(shortfalls=shared))
 

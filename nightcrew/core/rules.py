@@ -5,6 +5,7 @@ from nightcrew.core.detectors import find_stall, is_narrow_rejection, is_polishi
 from nightcrew.core.durations import format_duration
 from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import (
+    Answered,
     Event,
     RequestOpened,
     RunFinished,
@@ -17,9 +18,11 @@ from nightcrew.core.events import (
     TaskWarned,
 )
 from nightcrew.core.gate import ask_at_gate
+from nightcrew.core.mcp import ask_about_call
 from nightcrew.core.requests import withdrawn
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import is_full
+from nightcrew.core.tester import call_testers, note_missing_tests
 from nightcrew.core.text import count, one_line
 
 
@@ -27,7 +30,7 @@ def due_for_run(run: Run, now: float) -> list[Event]:
     """Ask again once these are recorded, until there is nothing."""
     if run.finished:
         return []
-    if due := due_for_effects(run):
+    if due := call_testers(run) or due_for_effects(run):
         return due
     if run.over:
         return [RunFinished()]
@@ -66,7 +69,7 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
     ):
         return [*withdrawn(own, "a task that it is after has changed"), chained]
     if not task.active or task.conversation.mid_turn or run.awaited(task):
-        return []
+        return ask_about_call(run, task)
     if task.phase == "delivering":
         doubts = [flag for flag in _doubts(run, task) if flag not in task.flags]
         return [TaskFlagged(task=task.id, flag=flag) for flag in doubts] or ask_at_gate(run, task)
@@ -74,7 +77,7 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
         return [shelved]
     if task.phase in ("coding", "reviewing"):
         return _polish_loop(run, task) or _stall(run, task)
-    return []
+    return note_missing_tests(run, task)
 
 
 def _own_request(run: Run, task: Task) -> list[RequestOpened]:
@@ -96,7 +99,9 @@ def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
     elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
         verdict = rounds[-1].verdict
         last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."
-        if rounds[-1].tampering and not verdict:
+        if task.writes_tests:
+            last = "had no test that fails on the base commit."
+        elif rounds[-1].tampering and not verdict:
             last = f"got round existing tests: {rounds[-1].tampering[0]}"
         reason = (
             f"Not accepted in {count(len(rounds), 'round')} (limits.review_rounds). "
@@ -129,6 +134,8 @@ def _stall(run: Run, task: Task) -> list[Event]:
         return []
     if stall.hopeless:
         reason = f"The {task.role} stalled: {stall.detail} (detectors.{stall.detector})."
+        if task.role == "subagent":
+            return [Answered(task=task.id, depth=task.depth, reason=reason)]
         return [TaskShelved(task=task.id, reason=reason)]
     return [TaskWarned(task=task.id, role=task.role, detector=stall.detector, detail=stall.detail)]
 

@@ -27,6 +27,8 @@ class ScriptedReply(Value):
 class Script(Value):
     coder: tuple[ScriptedReply, ...] = ()
     reviewer: tuple[ScriptedReply, ...] = ()
+    tester: tuple[ScriptedReply, ...] = ()
+    subagent: tuple[ScriptedReply, ...] = ()
 
     def reply(self, role: Role, task: str, given: int) -> ScriptedReply | None:
         """The role's next reply on `task`, after it has given this many."""

@@ -13,7 +13,7 @@ from nightcrew.core.events import (
     StepStarted,
     WordIgnored,
 )
-from nightcrew.core.evidence import PullRequest, Round, TestResult
+from nightcrew.core.evidence import PullRequest, RemoteCall, Round, TesterWork, TestResult, Toolkit
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
@@ -23,6 +23,9 @@ from nightcrew.core.values import BlobId, GitId, Role, Value
 RunStatus = Literal["running", "parked", "paused", "stopped", "finished"]
 TaskStatus = Literal["queued", "working", "waiting", "done", "shelved", "skipped"]
 Phase = Literal["setup", "coding", "testing", "reviewing", "delivering", "syncing"]
+LeaveStage = Literal["asking", "approved", "sent", "happened", "declined"]
+TESTER = "+tester"
+"""Ends the id of a task's tester. No id that a person chooses can hold the `+`."""
 
 
 class Note(Value):
@@ -76,6 +79,25 @@ class Conversation(Value):
         return self.measured + self.unmeasured // BYTES_PER_TOKEN
 
 
+class Delegate(Value):
+    """A sub-agent, and the call that waits for its answer."""
+
+    question: str
+    call: str
+    depth: int
+    position: int
+    """Of that call's result, in the conversation of the agent that asked."""
+    conversation: Conversation = Conversation()
+
+
+class Leave(Value):
+    """Where a call that needs a person stands. See `core.mcp`."""
+
+    call: RemoteCall
+    stage: LeaveStage = "asking"
+    reason: str = ""
+
+
 class Tries(Value):
     """How the current step has fared."""
 
@@ -105,6 +127,8 @@ class Approval(Value):
 
 class Task(Value):
     spec: TaskSettings
+    writes_tests: bool = False
+    """It is not the task of `spec`, but that one's tester."""
     status: TaskStatus = "queued"
     phase: Phase = "setup"
     reason: str | None = None
@@ -123,7 +147,13 @@ class Task(Value):
     left_out: tuple[str, ...] = ()
 
     coder: Conversation = Conversation()
+    """Or the tester's."""
     reviewer: Conversation = Conversation()
+    delegates: tuple[Delegate, ...] = ()
+    """A stack: the last goes first."""
+    toolkits: dict[str, Toolkit] = Field(default={})
+    leave: Leave | None = None
+    tester_work: TesterWork | None = None
     conversations: int = 0
     replies: dict[Role, int] = Field(default={})
     turns: int = 0
@@ -177,7 +207,7 @@ class Task(Value):
 
     @property
     def id(self) -> str:
-        return self.spec.id
+        return self.spec.id + TESTER * self.writes_tests
 
     @property
     def active(self) -> bool:
@@ -190,16 +220,32 @@ class Task(Value):
     @property
     def role(self) -> Role:
         """Whose turn it is. A turn lasts until each of its calls has a result."""
+        if self.writes_tests:
+            return "tester"
         if self.coder.mid_turn:
             return "coder"
-        return "reviewer" if self.reviewer.mid_turn or self.phase == "reviewing" else "coder"
+        if self.reviewer.mid_turn or self.phase == "reviewing":
+            return "reviewer"
+        return "subagent" if self.delegates and self.phase == "coding" else "coder"
+
+    @property
+    def delegate_at_work(self) -> int:
+        """Its place in the stack. One that has just asked a question finishes its turn first."""
+        busy = (n for n, one in enumerate(self.delegates) if one.conversation.mid_turn)
+        return next(busy, len(self.delegates) - 1)
+
+    @property
+    def depth(self) -> int:
+        return self.delegates[self.delegate_at_work].depth if self.role == "subagent" else 0
 
     @property
     def conversation(self) -> Conversation:
         return self.conversation_of(self.role)
 
     def conversation_of(self, role: Role) -> Conversation:
-        return self.coder if role == "coder" else self.reviewer
+        if role == "subagent":
+            return self.delegates[self.delegate_at_work].conversation
+        return self.reviewer if role == "reviewer" else self.coder
 
     @property
     def approved(self) -> bool:
@@ -263,6 +309,7 @@ class Run(Value):
     updated: float
     pins: Pins
     tasks: dict[str, Task]
+    """Their testers too. See `backlog`."""
     paused: str | None = None
     """Why it rests, whether paused or stopped."""
     stopped: bool = False
@@ -293,6 +340,10 @@ class Run(Value):
     @property
     def settings(self) -> Settings:
         return self.pins.settings
+
+    @property
+    def backlog(self) -> list[Task]:
+        return [task for task in self.tasks.values() if not task.writes_tests]
 
     @property
     def spent(self) -> Spend:
@@ -344,14 +395,29 @@ class Run(Value):
     def test_command(self, task: Task) -> str:
         return task.spec.test or self.settings.test
 
+    def may_delegate(self, task: Task) -> bool:
+        return task.depth < self.settings.limits.spawn_depth
+
+    def tester_of(self, task: Task) -> Task | None:
+        return self.tasks.get(task.id + TESTER)
+
+    def spent_on(self, task: Task) -> Spend:
+        """By the task and its tester together."""
+        own = self.tasks[task.spec.id]
+        return own.spent + tester.spent if (tester := self.tester_of(own)) else own.spent
+
     def followed(self, task: Task) -> list[Task]:
         return [self.tasks[id] for id in task.spec.after]
 
     def awaited(self, task: Task) -> list[Task]:
-        """The tasks that it follows, and that must get further before it can."""
-        if not (task.spec.after and task.active) or task.attempt or task.conversation.mid_turn:
+        """The tasks that it follows, or its tester, which must get further before it can."""
+        if not task.active or task.attempt or task.conversation.mid_turn:
             return []
-        earlier, settings = self.followed(task), self.settings
+        if task.phase == "testing" and (tester := self.tester_of(task)):
+            return [tester] if tester.skipped_for or not tester.ended else []
+        if not (earlier := self.followed(task)):
+            return []
+        settings = self.settings
         if task.phase in ("setup", "syncing"):
             return [other for other in earlier if not other.accepted]
         if task.phase != "delivering":

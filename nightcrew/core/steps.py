@@ -3,17 +3,19 @@
 Workflows branch on these pictures alone, so a change to the fold never breaks a replay.
 """
 
-from itertools import islice
+from itertools import chain, islice
 
 from nightcrew.core.chains import due_in_chain
 from nightcrew.core.effects import due_for_effects
 from nightcrew.core.events import StepKind
 from nightcrew.core.gate import next_delivery
+from nightcrew.core.mcp import unlisted
 from nightcrew.core.state import Run, RunStatus, Task
+from nightcrew.core.tester import is_ready_to_join, wants_tester
 from nightcrew.core.values import Value
 
-_SUITES = 4
-"""The change, the base, the base's tests on the change, and the change's tests on the base."""
+_SUITES = 5
+"""The change, the base, the base's and tester's tests on the change, and its own on the base."""
 
 
 class TaskRef(Value):
@@ -105,7 +107,9 @@ def next_step(run: Run, task: Task) -> Step | None:
             seconds += _SUITES * (timeouts.setup + max(timeouts.test))
         case "prepare" | "sync":
             turn, seconds = task.turns, 3 * timeouts.setup + max(timeouts.test)
-        case "deliver" | "bank" | "merge" | "propose":
+        case "connect":
+            turn, seconds = task.turns, len(run.settings.mcp) * timeouts.command
+        case "deliver" | "bank" | "merge" | "propose" | "join":
             turn = task.turns
     number = conversation.number or task.conversations + 1
     key = task.attempt.step if task.attempt else f"{number}.{turn}.{name}"
@@ -120,7 +124,7 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
         return "bank"
     if task.conversation.mid_turn:
         return "tool"
-    if run.awaited(task):
+    if run.awaited(task) or wants_tester(run, task):
         return None
     if _is_merging(run, task):
         if merging_task(run) != task.id:
@@ -130,10 +134,12 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
     match task.phase:
         case "setup":
             return "prepare"
+        case "coding" | "reviewing" if unlisted(run, task):
+            return "connect"
         case "coding" | "reviewing":
             return "compact" if is_full(run, task) and task.conversation.reply else "model"
         case "testing":
-            return "test"
+            return "join" if is_ready_to_join(run, task) else "test"
         case "syncing":
             return "sync"
         case "delivering":
@@ -178,11 +184,16 @@ def _has_work(run: Run, task: Task) -> bool:
 
 
 def ready_tasks(run: Run) -> tuple[str, ...]:
-    """Up to `concurrency` tasks with work to do, those that have begun first."""
+    """Up to `concurrency` tasks with work to do, those that have begun first, and their testers."""
     merging = merging_task(run)
-    tasks = sorted(run.tasks.values(), key=lambda task: task.status != "working")
-    ready = (task.id for task in tasks if _has_work(run, task) and task.id != merging)
-    return tuple(islice(ready, run.settings.limits.concurrency))
+
+    def streams(task: Task) -> list[str]:
+        both = filter(None, [task, run.tester_of(task)])
+        return [one.id for one in both if one.id != merging and _has_work(run, one)]
+
+    tasks = sorted(run.backlog, key=lambda task: task.status != "working")
+    ready = islice(filter(None, map(streams, tasks)), run.settings.limits.concurrency)
+    return tuple(chain.from_iterable(ready))
 
 
 def ready_merge(run: Run) -> str | None:
@@ -199,7 +210,7 @@ def at_rest(run: Run) -> bool:
     """Whether nothing more will happen unless a person says so."""
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
     # What befalls a task reaches those after it only at the run's next look.
-    idle = (task for task in run.tasks.values() if task.spec.after and not task.active)
+    idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
     unsettled = run.status == "parked" and any(due_in_chain(run, task) for task in idle)
     unsettled |= run.over and not run.finished and not run.stopped
     return run.status != "running" and not (busy or unsettled) and not due_for_effects(run)

@@ -4,6 +4,8 @@ What each tool is for is told to the model in `prompts/tools.toml`.
 """
 
 import json
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -53,6 +55,14 @@ class GiveUp(Value):
     reason: Prose
 
 
+class Delegate(Value):
+    question: Prose
+
+
+class Answer(Value):
+    text: Prose
+
+
 class Finding(Value):
     file: Annotated[str, Field(max_length=1_000)] = ""
     comment: Prose
@@ -83,34 +93,55 @@ class Verdict(Value):
         return self
 
 
-Tool = Bash | ReadFile | WriteFile | EditFile | RunTests | Submit | GiveUp | Verdict
+Tool = (
+    Bash
+    | ReadFile
+    | WriteFile
+    | EditFile
+    | RunTests
+    | Submit
+    | GiveUp
+    | Verdict
+    | Delegate
+    | Answer
+)
 
+_TO_READ: dict[str, type[Tool]] = {"bash": Bash, "read_file": ReadFile}
+_TO_WRITE: dict[str, type[Tool]] = {
+    "write_file": WriteFile,
+    "edit_file": EditFile,
+    "run_tests": RunTests,
+    "submit": Submit,
+    "give_up": GiveUp,
+}
 TOOLS: dict[Role, dict[str, type[Tool]]] = {
-    "coder": {
-        "bash": Bash,
-        "read_file": ReadFile,
-        "write_file": WriteFile,
-        "edit_file": EditFile,
-        "run_tests": RunTests,
-        "submit": Submit,
-        "give_up": GiveUp,
-    },
-    "reviewer": {"bash": Bash, "read_file": ReadFile, "verdict": Verdict},
+    "coder": _TO_READ | _TO_WRITE | {"delegate": Delegate},
+    "tester": _TO_READ | _TO_WRITE,
+    "reviewer": _TO_READ | {"verdict": Verdict},
+    "subagent": _TO_READ | {"answer": Answer, "delegate": Delegate},
 }
 
 
-def parse_call(role: Role, call: Call) -> Tool:
+def offered(role: Role, may_delegate: bool = False) -> list[str]:
+    return [name for name in TOOLS[role] if may_delegate or name != "delegate"]
+
+
+def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> Tool:
     """The checked arguments of `call`. Raises `BadInput` with what to tell the model."""
-    tools = TOOLS[role]
-    if call.tool not in tools:
-        raise BadInput(f"Unknown tool `{one_line(call.tool)}`. {suggest(call.tool, tools)}")
+    names = TOOLS[role] if names is None else names
+    if call.tool not in names:
+        raise BadInput(f"Unknown tool `{one_line(call.tool)}`. {suggest(call.tool, names)}")
+    return validate(TOOLS[role][call.tool], arguments_of(call), f"Bad arguments for {call.tool}")
+
+
+def arguments_of(call: Call) -> dict[str, object]:
     try:
         arguments = json.loads(call.arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise BadInput(f"The arguments of {call.tool} are not valid JSON: {error}.") from None
     if not isinstance(arguments, dict):
         raise BadInput(f"The arguments of {call.tool} must be a JSON object.")
-    return validate(tools[call.tool], arguments, f"Bad arguments for {call.tool}")
+    return arguments
 
 
 def fingerprint(role: Role, call: Call) -> str:
@@ -118,6 +149,8 @@ def fingerprint(role: Role, call: Call) -> str:
     try:
         arguments = parse_call(role, call).model_dump()
     except BadInput:
+        with suppress(BadInput):  # It may be a tool of an MCP server.
+            return digest(call.tool, json.dumps(arguments_of(call), sort_keys=True))
         return digest(call.tool, call.arguments)
     for key in arguments.keys() & {"command", "path"}:
         arguments[key] = " ".join(arguments[key].split())
@@ -130,4 +163,7 @@ def describe(role: Role, call: Call) -> str:
         arguments = parse_call(role, call).model_dump()
     except BadInput:
         arguments = {}
-    return one_line(f"{call.tool} {arguments.get('command') or arguments.get('path') or ''}", 80)
+    about = next(
+        (arguments[key] for key in ("command", "path", "question") if key in arguments), ""
+    )
+    return one_line(f"{call.tool} {about}", 80)

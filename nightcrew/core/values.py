@@ -11,8 +11,7 @@ BlobId = str
 GitId = str
 """A commit, or the tree that is a snapshot."""
 
-Role = Literal["coder", "reviewer"]
-ROLES: tuple[Role, ...] = ("coder", "reviewer")
+Role = Literal["coder", "reviewer", "tester", "subagent"]
 
 
 class Value(BaseModel):

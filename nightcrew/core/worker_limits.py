@@ -114,7 +114,13 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     notices = [settings.notify.urls_env] if settings.notify else []
     yield from _in_secrets(limits, [*sandbox.setup_secrets, *notices])
     yield from in_effects(limits, settings.effects)
-    models = (*settings.models_for("coder"), *settings.models_for("reviewer"))
+    for name, server in settings.mcp.items():
+        if server.url:
+            yield from _at_endpoint(limits, server.url.rstrip("/"), server.token_env)
+        elif not limits.effects:
+            yield _breach(f"the MCP server {name}, which runs outside the sandbox", "effects")
+        yield from _in_secrets(limits, server.secrets)
+    models = [model for role in settings.team for model in settings.models_for(role)]
     if any(str(model.name).startswith(f"{_SCRIPTED}:") for model in models):
         yield from _at_endpoint(limits, _SCRIPTED, None)
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from nightcrew.core import events as e
 from nightcrew.core.chains import unreleased
+from nightcrew.core.decisions import find_in_backlog
 from nightcrew.core.errors import BadInput
 from nightcrew.core.messages import Message, Reply, Result, User, decode_message, encode_message
 from nightcrew.core.names import branch_name
@@ -28,7 +29,7 @@ from nightcrew.workspace.git import GitError
 from nightcrew.workspace.repository import Repository
 
 _NOT_INHERITED = e.StepStarted | e.ModelSent | e.TaskHeld | e.TaskBlocked | e.TaskDropped
-_ACTED_ON = ("submit", "give_up", "verdict")
+_ACTED_ON = ("delegate", "submit", "give_up", "verdict")
 
 
 class Amendment(Value):
@@ -68,6 +69,7 @@ def plan_fork(
         )
     if amendment.call is not None and not amendment.result:
         raise BadInput("--call is read only together with --result.")
+    find_in_backlog(past.run, past.task.id)
     if held := unreleased(journal.run(past.run.id), past.task):
         raise BadInput(
             f"{past.checkpoint} stands on work of {listed(held)} that the gate has not let out, "
@@ -183,6 +185,8 @@ def _holds_thinking(message: Message) -> bool:
 def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> None:
     past = fork.past
     role, results = _last_results(past.records)
+    if role == "subagent":
+        raise BadInput(f"{past.checkpoint} is a sub-agent's turn. Amend one of the coder's.")
     if not results:
         raise BadInput(f"{past.checkpoint} called no tool, so it has no result to amend.")
     if (call is None and len(results) > 1) or (call is not None and not 0 < call <= len(results)):

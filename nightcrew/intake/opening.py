@@ -65,6 +65,11 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
                 f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
                 "name another variable in `api_key_env`."
             )
+    for name, server in pins.settings.mcp.items():
+        if not importlib.util.find_spec("mcp"):
+            raise BadInput("`mcp` needs the MCP SDK. Install nightcrew with its `mcp` extra.")
+        if unset := [variable for variable in server.variables if not variables.get(variable)]:
+            raise BadInput(f"`mcp.{name}`: {unset[0]} is not set. Export it.")
     if notify := pins.settings.notify:
         if not importlib.util.find_spec("apprise"):
             raise BadInput("`notify` needs apprise. Install nightcrew with its `notify` extra.")
@@ -159,8 +164,8 @@ def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
 
 def _check_order(run: Run, settings: Settings) -> None:
     """Of the tasks as the run would hold them: added ones count, and done ones do not change."""
-    held = {id: task.spec for id, task in run.tasks.items()}
-    done = {id: task.spec for id, task in run.tasks.items() if task.status == "done"}
+    held = {task.id: task.spec for task in run.backlog}
+    done = {task.id: task.spec for task in run.backlog if task.status == "done"}
     try:
         check_backlog(list((held | {task.id: task for task in settings.tasks} | done).values()))
     except ValueError as error:

@@ -11,7 +11,7 @@ from nightcrew.core.prices import look_up
 from nightcrew.core.script import Script
 from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
 from nightcrew.core.validation import validate
-from nightcrew.core.values import ROLES, Role
+from nightcrew.core.values import Role
 from nightcrew.intake import hosting
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.written import Written
@@ -59,7 +59,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
     if settings.deliver == "pull-request":
         settings = settings.but(github=hosting.named(settings, variables))
     blobs = [Blob.of(written.json), Blob.of(shipped_prompts())]
-    models = {role: _pin_role(settings, role, blobs) for role in ROLES}
+    models = {role: _pin_role(settings, role, blobs) for role in settings.team}
     pins = Pins(
         settings=settings.but(repo=repository.location),
         written=blobs[0].id,
@@ -99,7 +99,7 @@ def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
     script, listing, key, price = None, None, None, model.price
     if provider == "scripted":
         replies = validate(Script, read_document(Path(name)), name)
-        if not (replies.coder or replies.reviewer):
+        if replies == Script():
             raise BadInput(f"{name} holds no reply. Add [[coder]] and [[reviewer]] tables.")
         blobs.append(Blob.of(replies.model_dump_json()))
         script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)

@@ -166,6 +166,7 @@ def _contrast(old: str, new: str) -> str:
 def _comparable(settings: Settings) -> Document:
     document = settings.model_dump(mode="json", exclude_none=True)
     document["tasks"] = {task.pop("id"): task for task in document["tasks"]}
+    document["roles.tester"] = settings.roles.tester is not None  # Its table may be empty.
     if curfew := settings.timeouts.curfew:  # Its offset moves with summer time.
         document["timeouts"]["curfew"] = curfew.replace(tzinfo=None).isoformat()
     return document

@@ -10,7 +10,7 @@ from nightcrew.core.pins import Model
 from nightcrew.core.rates import POLL, Hold, hold_for_rates
 from nightcrew.core.requests import ask_about_provider, ask_for_budget
 from nightcrew.core.spend import Spend
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import TESTER, Run, Task
 from nightcrew.journal.ceiling import check_ceiling
 from nightcrew.journal.ledger import LEASE, Reservation
 from nightcrew.journal.store import Transaction
@@ -71,8 +71,9 @@ def _check_budgets(tx: Transaction, run: Run, task: Task, wanted: Spend) -> Hold
     day, role = run.pins.day_of(tx.now), task.role
     everyone = tx.ledger.reservations() if wanted.tokens else []
     ours = [call for call in everyone if call.run == run.id]
+    streams = (task.spec.id, task.spec.id + TESTER)
     standings = [
-        _standing("task", task.spent, []),
+        _standing("task", run.spent_on(task), [c for c in ours if c.task in streams]),
         _standing(role, run.by_role.get(role, Spend()), [c for c in ours if c.role == role]),
         _standing("run", run.spent, ours),
         _standing("day", tx.ledger.day(day), everyone),

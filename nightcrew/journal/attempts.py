@@ -84,7 +84,7 @@ def begin(
         spend=charge,
     )
     if answer:
-        fallback = answer.model != run.pins.models[task.role][0]
+        fallback = answer.model != run.pins.models_of(task.role)[0]
         intent = intent.but(model=answer.model.name, fallback=fallback, reserved=answer.worst)
     run = tx.append(run.id, [intent])
     return Attempt(run, run.tasks[task.id], intent, answer.model if answer else None)

@@ -29,6 +29,8 @@ _BODIES = (
     "guide",
     "listing",
     "prompts",
+    "tools",
+    "arguments",
 )
 """The fields that name what replay reads. It has no use for the packs that hold the files."""
 
@@ -83,7 +85,8 @@ def _with_those_followed(run: Run, task: Task) -> set[str]:
     while ahead:
         if (earlier := ahead.pop()).id not in kept:
             kept.add(earlier.id)
-            ahead += run.followed(earlier)
+            ahead += filter(None, [*run.followed(earlier), run.tester_of(earlier)])
+            ahead.append(run.tasks[earlier.spec.id])
     return kept
 
 

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,8 +11,6 @@ from jinja2.sandbox import SandboxedEnvironment
 from pydantic import JsonValue
 
 from nightcrew.core.messages import ToolDefinition
-from nightcrew.core.tools import TOOLS
-from nightcrew.core.values import Role
 
 
 def _shipped() -> dict[str, str]:
@@ -37,9 +36,9 @@ class Prompts:
     def render(self, name: str, **values: object) -> str:
         return self._templates.get_template(f"{name}.md").render(values).strip()
 
-    def tools(self, role: Role) -> tuple[ToolDefinition, ...]:
+    def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
         described = tomllib.loads(self._files["tools.toml"])
-        return tuple(_define(name, described[name]) for name in TOOLS[role] if name in described)
+        return tuple(_define(name, described[name]) for name in names if name in described)
 
 
 def _define(name: str, entry: dict[str, JsonValue]) -> ToolDefinition:

@@ -44,7 +44,7 @@ def find_alerts(runs: Iterable[Run]) -> list[Alert]:
     done: dict[tuple[str, str], list[tuple[Run, Task]]] = defaultdict(list)
     found: list[tuple[tuple[str, str], Run, Alert]] = []
     for run in sorted((run for run in runs if not run.fork), key=lambda run: run.started):
-        jobs = [((run.settings.repo, task.spec.brief), task) for task in run.tasks.values()]
+        jobs = [((run.settings.repo, task.spec.brief), task) for task in run.backlog]
         for job, task in jobs:
             if alert := _alert(run, task, done[job][-_RUNS_REMEMBERED:]):
                 found.append((job, run, alert))

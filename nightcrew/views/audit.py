@@ -55,6 +55,7 @@ def audit(journal: Journal, run: Run) -> Iterator[Entry]:
 
 def _evidence(asked: e.RequestOpened) -> Evidence:
     round, effect = asked.round, asked.effect
+    called = f"{asked.call.tool} on {asked.call.server}" if asked.call else None
     return Evidence(
         request=asked.id,
         kind=asked.about,
@@ -64,7 +65,7 @@ def _evidence(asked: e.RequestOpened) -> Evidence:
         patch_id=round.change.patch_id if round else None,
         tests=f"{round.tests.command}: {round.tests.outcome}" if round and round.tests else None,
         review="accepted" if round and round.verdict and round.verdict.accept else None,
-        command=(effect.undo if asked.about == "undo" else effect.run) if effect else None,
+        command=(effect.undo if asked.about == "undo" else effect.run) if effect else called,
         flags=asked.flags,
     )
 

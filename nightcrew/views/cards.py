@@ -60,6 +60,15 @@ def answers(run: Run, request: RequestOpened) -> Commands:
                     (f"{reject} --final", "shelve it; the work is kept"),
                 ]
             )
+        case "tool":
+            return Commands(
+                [
+                    (f"nightcrew inbox {request.id}", "read the arguments"),
+                    (approve, "make the call, once"),
+                    (reject, "the agent gets your reason and goes on without it"),
+                    (f"{reject} --final", "shelve the task; the work is kept"),
+                ]
+            )
         case "effect":
             declined = "skip it and those after it; undoing earlier ones is then offered"
             return Commands([(approve, "run it, once"), (reject, declined)])
@@ -96,6 +105,7 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
     page += [*_change(journal, run, opened), *_effect(journal, run, opened)]
+    page += _call(journal, run, opened)
     if closed:
         return page
     others = [line for line in answers(run, opened).lines if " inbox " not in line[0]]
@@ -171,3 +181,19 @@ def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
         f"The settings list it under [[effects]], and there are {tally(run)}. "
         f"Tested, reviewed, approved and merged: {one_line(', '.join(merged), 1_000)}."
     )
+
+
+def _call(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if not (call := request.call) or not request.task:
+        return
+    server, task = run.settings.mcp.get(call.server), run.tasks[request.task]
+    yield Heading("The call in doubt" if request.about == "in-doubt" else "What approving calls")
+    yield Paragraph(f"{call.tool}, with these arguments, which a model wrote:")
+    yield Output(journal.text(call.arguments))
+    if server:
+        yield Paragraph(
+            f"The server, which is outside the sandbox: {server.url or server.command}\n"
+            f"Its secrets: {', '.join(server.variables) or 'none'}. Nightcrew cannot undo a call."
+        )
+    yield Heading("Why")
+    yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nightcrew.core.evidence import Round, TestResult
 from nightcrew.core.state import Task
-from nightcrew.core.text import clip, count
+from nightcrew.core.text import clip, count, listed
 from nightcrew.core.values import BlobId
 from nightcrew.journal.store import Journal
 from nightcrew.views.page import Block, Output, Paragraph, Table
@@ -48,6 +48,14 @@ def new_tests(round: Round) -> Iterator[Block]:
         yield Paragraph(said)
 
 
+def tester(task: Task) -> Iterator[Block]:
+    if work := task.tester_work:
+        yield Paragraph(
+            f"The tester wrote {listed(work.files)} from the brief alone, and the tests failed on "
+            f"the base with that. It says: {clip(work.summary.strip(), 600)}"
+        )
+
+
 def review(round: Round) -> Iterator[Block]:
     if not (verdict := round.verdict):
         return
@@ -71,5 +79,6 @@ def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
         yield Paragraph(f"With the tests as they stood before it, the command {before.ending}:")
         yield from last_lines(journal, before.output)
     yield from new_tests(round)
+    yield from tester(task)
     yield Paragraph("The reviewer accepted this change.")
     yield from review(round)

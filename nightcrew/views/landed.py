@@ -47,7 +47,7 @@ def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str
     """For each run's done tasks. The history of each base is read once."""
     bases: dict[_Base, list[tuple[Run, Task]]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.started):
-        for task in run.tasks.values():
+        for task in run.backlog:
             if task.status == "done":
                 bases[_base_of(run)].append((run, task))
     found: dict[str, Landings] = defaultdict(dict)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from nightcrew.core import events as e
 from nightcrew.core.spend import format_usd
-from nightcrew.core.text import count, one_line
+from nightcrew.core.text import count, listed, one_line
 
 
 def as_json(record: e.Record) -> str:
@@ -70,6 +70,14 @@ def describe_event(event: e.Event) -> str:
             return (
                 f"onto {event.start.commit[:10]}; conflicts: {', '.join(event.conflicts) or 'none'}"
             )
+        case e.Delegated():
+            return event.question
+        case e.ToolAsked():
+            return f"{event.call.tool} on {event.call.server}"
+        case e.Connected():
+            return " ".join(kit.trouble or f"{name}." for name, kit in event.toolkits.items())
+        case e.Joined():
+            return f"{listed(event.work.files)}; conflicts: {listed(event.conflicts) or 'none'}"
         case e.Steered():
             return event.message
         case _:

@@ -167,7 +167,7 @@ class Meter:
             return TaskMetrics(
                 id=task.id,
                 status=task.status,
-                spent=view_spend(run, task.spent),
+                spent=view_spend(run, run.spent_on(task)),
                 review_rounds=self._tallies[run.id].reviews[task.id],
                 branch=task.branch,
                 landing=landings.get(run.id, {}).get(task.id),
@@ -182,13 +182,13 @@ class Meter:
             forked_from=run.fork.origin if run.fork else None,
             pruned=run.pruned is not None,
             budget=budget,
-            by_task=tuple(map(of_task, run.tasks.values())),
+            by_task=tuple(map(of_task, run.backlog)),
         )
 
     def _measures(self, runs: list[Run], landings: dict[str, Landings]) -> Measures:
         tallies = [self._tallies[run.id] for run in runs]
         spend = sum((run.spent for run in runs), Spend())
-        statuses = Counter(task.status for run in runs for task in run.tasks.values())
+        statuses = Counter(task.status for run in runs for task in run.backlog)
         outcomes = Counter(
             landing.outcome for run in runs for landing in landings.get(run.id, {}).values()
         )
@@ -216,7 +216,7 @@ class Meter:
 
 
 def _done_commits(run: Run) -> list[str | None]:
-    return [task.commit for task in run.tasks.values() if task.status == "done"]
+    return [task.commit for task in run.backlog if task.status == "done"]
 
 
 def _view(runs: list[Run], spend: Spend) -> SpendView:

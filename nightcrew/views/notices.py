@@ -28,7 +28,7 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
             news, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
             lines = [one_line(reason, 500), see]
         case "end":
-            tasks = [f"{task.id}: {task.status}" for task in run.tasks.values()][:_TASKS_NAMED]
+            tasks = [f"{task.id}: {task.status}" for task in run.backlog][:_TASKS_NAMED]
             alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]
             news, path = "has finished", run_path(run.id)
             lines = [headline(run), *tasks, *alerts, see]

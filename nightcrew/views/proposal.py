@@ -41,7 +41,7 @@ def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
 
 
 def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
-    round, spent = task.rounds[-1], view_spend(run, task.spent)
+    round, spent = task.rounds[-1], view_spend(run, run.spent_on(task))
     yield Paragraph(clip(round.summary.strip(), 8_000))
     if flags := doubts(task):
         yield Heading("Look at this first")
@@ -56,7 +56,7 @@ def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     yield Paragraph(
         f"Written by {coder} and reviewed by {reviewer}, as task {task.id} of the nightcrew run "
         f"{one_line(run.id)}. It took {count(len(task.rounds), 'submission')}, "
-        f"{count(spent.turns, 'turn')} and {count(task.spent.tokens, 'token')}. "
+        f"{count(spent.turns, 'turn')} and {count(spent.tokens, 'token')}. "
         f"Cost: {cost(spent)}."
     )
     steer = f"nightcrew steer {run_argument(run)} {task.id} --from-pr"

@@ -15,25 +15,25 @@ from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import alerts_of
 from nightcrew.views.bill import cost, invoice
 from nightcrew.views.cards import answers, run_argument
-from nightcrew.views.evidence import base_state, last_lines, new_tests, review
+from nightcrew.views.evidence import base_state, last_lines, new_tests, review, tester
 from nightcrew.views.page import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.status import shown_status, view_effects, view_spend, view_task
 
 
 def headline(run: Run) -> str:
-    tally = Counter(shown_status(run, task) for task in run.tasks.values())
+    tally = Counter(shown_status(run, task) for task in run.backlog)
     rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
     rest += f", {effects_tally(run)}" if run.settings.effects else ""
     spent = view_spend(run, run.spent)
     return (
-        f"Run {run.id} is {run.status}: {tally['done']} of {count(len(run.tasks), 'task')} done"
+        f"Run {run.id} is {run.status}: {tally['done']} of {count(len(run.backlog), 'task')} done"
         f"{rest}. {count(spent.tokens, 'token')}, {cost(spent)}."
     )
 
 
 def report(journal: Journal, run: Run) -> list[Block]:
     pins, remarks = run.pins, _remarks(journal.records(run.id))
-    models = dict.fromkeys(models[0].label for models in pins.models.values())
+    models = dict.fromkeys(pins.models[role][0].label for role in ("coder", "reviewer"))
     page: list[Block] = [
         Heading(headline(run), 1),
         Paragraph(
@@ -51,7 +51,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
         "Unfinished": ["working", "waiting", "queued"],
     }
     for title, statuses in sections.items():
-        tasks = [task for task in run.tasks.values() if task.status in statuses]
+        tasks = [task for task in run.backlog if task.status in statuses]
         page += [Heading(title)] if tasks else []
         for task in tasks:
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
@@ -114,6 +114,7 @@ def _done(run: Run, task: Task) -> Iterator[Block]:
     if task.spec.after and not task.merged:
         yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
     yield from new_tests(last)
+    yield from tester(task)
     yield from review(last)
 
 
@@ -178,6 +179,10 @@ def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
                 remarks[event.task][
                     f"The {event.role} was warned of a stall ({event.detector})"
                 ] += 1
+            case e.Answered() if not event.message:
+                remarks[event.task]["A sub-agent stalled, and gave no answer"] += 1
+            case e.ToolSent():
+                remarks[event.task]["Made an approved call to an MCP server"] += 1
             case e.LeftBehind():
                 remarks[event.task][
                     "Caught up with the changed work of a task that it follows"

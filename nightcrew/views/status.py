@@ -38,6 +38,7 @@ class TaskView(Value):
     flags: tuple[str, ...]
     turns: int
     spent: SpendView
+    tester: TaskStatus | None = None
 
 
 class RequestView(Value):
@@ -123,6 +124,13 @@ def view_task(run: Run, task: Task) -> TaskView:
     )
 
 
+def _view_with_tester(run: Run, task: Task) -> TaskView:
+    view, tester = view_task(run, task), run.tester_of(task)
+    if tester is None:
+        return view
+    return view.but(tester=tester.status, spent=view_spend(run, run.spent_on(task)))
+
+
 def view_request(run: Run, asked: RequestOpened) -> RequestView:
     return RequestView(
         id=asked.id, run=run.id, task=asked.task, kind=asked.about, summary=asked.summary
@@ -164,7 +172,7 @@ def view_run(run: Run, home: Home) -> RunView:
         schedule=run.schedule,
         pruned=bool(run.pruned),
         spent=view_spend(run, run.spent),
-        tasks=tuple(view_task(run, task) for task in run.tasks.values()),
+        tasks=tuple(_view_with_tester(run, task) for task in run.backlog),
         effects=view_effects(run),
         effects_confirmed=sum(effect.stands for effect in run.effects),
         requests=view_requests(run),
@@ -176,4 +184,4 @@ def exit_code(run: Run) -> int:
     if not run.finished:
         return 3
     effects_done = sum(effect.stands for effect in run.effects) == len(run.settings.effects)
-    return 0 if effects_done and all(task.status == "done" for task in run.tasks.values()) else 1
+    return 0 if effects_done and all(task.status == "done" for task in run.backlog) else 1

@@ -15,6 +15,7 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.growth import Growth
+from nightcrew.views.log import describe_event
 from nightcrew.views.nodes import Node, NodeKind
 from nightcrew.views.status import view_spend
 
@@ -121,6 +122,8 @@ class _TaskTracer:
 
     def _hear(self, record: e.Record, event: e.StepFact, step: _Draft) -> None:
         attempt = step.children[-1]
+        if isinstance(event, e.ToolSent):
+            return
         if isinstance(event, e.ModelSent) and self.turn:
             attempt.facts["checkpoint"] = f"{self.turn.name}.{self.tries}"
             for earlier in self.turn.children:  # A call that overflowed, before this summary.
@@ -138,7 +141,7 @@ class _TaskTracer:
             self.turn.facts |= {"added": added, "jump": jump}
         if isinstance(event, e.ToolFinished):
             step.facts["tool"] = event.tool
-        if not isinstance(event, e.StepFailed):
+        if not isinstance(event, e.StepFailed | e.ToolAsked):
             self.key = ""
 
 
@@ -159,6 +162,10 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
         case e.Tested():
             result = event.result
             return result.outcome == "passed", result.outcome, result.command
+        case e.ToolAsked():
+            return True, "asked", "It needs a person's approval."
+        case e.Connected() | e.Joined():
+            return True, None, describe_event(event)
         case e.Outdated():
             return True, "outdated", "The base or the branch had moved."
         case _:
@@ -182,6 +189,8 @@ def _note(event: e.Event) -> tuple[str, str] | None:
         case e.RunForked():
             amended = f", with the {event.amended} amended: {event.detail}" if event.amended else ""
             return "forked", f"from {event.origin} {event.task}@{event.turn}{amended}"
+        case e.Answered():
+            return f"sub-agent {'answered' if event.message else 'stopped'}", event.reason
         case e.TaskRetried():
             return "retried", ""
         case _:

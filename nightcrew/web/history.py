@@ -48,7 +48,7 @@ class History:
         match event := record.event:
             case e.StepStarted():
                 self._begin(event.task, _work(event), record.t)
-            case e.ModelSent():
+            case e.ModelSent() | e.ToolSent():
                 pass
             case e.StepFact():
                 self._end(event.task, record.t)

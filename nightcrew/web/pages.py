@@ -26,7 +26,7 @@ def morning(frame: Framed, session: Session) -> Response:
         return frame.show("no_runs.html")
     latest = next((run for run in frame.runs if run.status == "running"), frame.runs[0])
     history = session.history(latest)
-    done = [task for task in latest.tasks.values() if task.status == "done"]
+    done = [task for task in latest.backlog if task.status == "done"]
     return frame.show(
         "morning.html",
         run=latest,
@@ -107,4 +107,4 @@ def metrics(session: Session) -> Response:
 def _shelved(runs: list[Run]) -> list[tuple[Run, Task]]:
     """A pruned run's tasks cannot come back, so they are off the shelf."""
     kept = (run for run in runs if not run.pruned)
-    return [(run, task) for run in kept for task in run.tasks.values() if task.status == "shelved"]
+    return [(run, task) for run in kept for task in run.backlog if task.status == "shelved"]

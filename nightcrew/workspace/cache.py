@@ -58,6 +58,12 @@ class Workspaces:
     def discard(self, name: str) -> None:
         sweep(self.root / self.task / name)
 
+    def discard_earlier(self, name: str) -> None:
+        """Those whose names differ from this one only in their last number."""
+        for folder in (self.root / self.task).glob(f"{name.rpartition('-')[0]}-*"):
+            if folder.name != name:
+                sweep(folder)
+
     def _reuse(
         self, path: Path, lock: int, snapshot: GitId | None, packs: Packs
     ) -> Workspace | None:

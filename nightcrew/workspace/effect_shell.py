@@ -108,8 +108,12 @@ def effect_shell(
         checkout = Path(scratch).resolve()
         git = mirror.lend(checkout / ".git", checkout)
         git("checkout", "--quiet", "--force", "--detach", mirror.commit)
-        env = {
-            name: variables[name] for name in (*_PASSED_ON, *NETWORK_VARIABLES) if name in variables
-        }
+        env = host_environment(variables)
         given = {name: variables[name] for name in secrets if variables.get(name)}
         yield EffectShell(checkout, env | {"NIGHTCREW_EFFECT_KEY": key}, given)
+
+
+def host_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """What a command of the user's needs on the host, with no secret among it."""
+    names = (*_PASSED_ON, *NETWORK_VARIABLES)
+    return {name: variables[name] for name in names if name in variables}

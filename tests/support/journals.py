@@ -130,7 +130,7 @@ def outcome(attempt, tests="passed"):
 
 
 def _bids(run, task):
-    return [Bid(m, worst_case(m, MOST_INPUT), MOST_INPUT) for m in run.pins.models[task.role]]
+    return [Bid(m, worst_case(m, MOST_INPUT), MOST_INPUT) for m in run.pins.models_of(task.role)]
 
 
 class Desk:

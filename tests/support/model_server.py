@@ -64,6 +64,10 @@ class Request:
 
     @property
     def role(self):
+        if "answer" in self.tools:
+            return "subagent"
+        if self.system.startswith("You are the tester"):
+            return "tester"
         return "coder" if "submit" in self.tools else "reviewer" if self.tools else "summary"
 
     @property

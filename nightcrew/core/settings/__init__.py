@@ -3,6 +3,7 @@
 from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
 from nightcrew.core.settings.github import GitHubSettings
 from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry, Timeouts
+from nightcrew.core.settings.mcp import McpServer
 from nightcrew.core.settings.models import MainModel, ModelChoice, ModelSettings, Price, Roles
 from nightcrew.core.settings.sandbox import SandboxSettings
 from nightcrew.core.settings.tasks import MAX_TASKS, Issue, TaskSettings, check_backlog
@@ -22,6 +23,7 @@ __all__ = [
     "Issue",
     "Limits",
     "MainModel",
+    "McpServer",
     "ModelChoice",
     "ModelSettings",
     "Price",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -34,6 +35,15 @@ def _check_task_id(name: str) -> str:
             "and `.`, with no `-` or `.` first, no `..`, and no `.`, `.lock` or `.partial` last"
         )
     return name
+
+
+def check_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError('must be a URL such as "http://127.0.0.1:8080/v1"')
+    if parts.username or parts.password:
+        raise ValueError("must not hold a credential; name one in `api_key_env` or `token_env`")
+    return url.strip()
 
 
 def number_as_text(value: object) -> object:

@@ -29,11 +29,14 @@ class Budget(Allowance):
     day: Allowance = Allowance()
     coder: Allowance = Allowance()
     reviewer: Allowance = Allowance()
+    tester: Allowance = Allowance()
+    subagent: Allowance = Allowance()
 
 
 class Limits(Value):
     concurrency: Annotated[Count, Field(le=200)] = 2
     review_rounds: Count = 8
+    spawn_depth: Annotated[int, Field(ge=0, le=5, strict=True)] = 0
     requests_per_minute: Count = 3_000
     tokens_per_minute: Count = 100_000_000
     in_flight: Count = 8

@@ -1,14 +1,15 @@
 """`[model]` and `[roles]`."""
 
-from urllib.parse import urlsplit
+from typing import Annotated
 
-from pydantic import field_validator
+from pydantic import AfterValidator, field_validator
 
-from nightcrew.core.settings.fields import Count, Text, Usd, Variable
+from nightcrew.core.settings.fields import Count, Text, Usd, Variable, check_url
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Value
 
 PROVIDERS = ("anthropic", "openai", "openai-responses", "openai-chat", "scripted")
+_BaseUrl = Annotated[Text, AfterValidator(lambda url: check_url(url).rstrip("/"))]
 
 
 class Price(Value):
@@ -22,7 +23,7 @@ class Price(Value):
 
 class ModelSettings(Value):
     name: Text | None = None
-    base_url: Text | None = None
+    base_url: _BaseUrl | None = None
     api_key_env: Variable | None = None
     context_window: Count | None = None
     max_output_tokens: Count | None = None
@@ -42,18 +43,6 @@ class ModelSettings(Value):
                 "For any OpenAI-compatible server, use openai-chat:NAME with `base_url`"
             )
         return name
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_a_plain_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError('must be a URL such as "http://127.0.0.1:8080/v1"')
-        if parts.username or parts.password:
-            raise ValueError("must not hold a credential; name one in `api_key_env`")
-        return url.strip().rstrip("/")
 
     def over(self, parent: "ModelSettings") -> "ModelSettings":
         """These settings, with what still applies of `parent` filling the gaps."""
@@ -83,3 +72,6 @@ class RoleSettings(Value):
 class Roles(Value):
     coder: RoleSettings = RoleSettings()
     reviewer: RoleSettings = RoleSettings()
+    tester: RoleSettings | None = None
+    """Even an empty table switches it on."""
+    subagent: RoleSettings = RoleSettings()

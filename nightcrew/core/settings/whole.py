@@ -10,12 +10,17 @@ from nightcrew.core.durations import Duration
 from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
 from nightcrew.core.settings.github import GitHubSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
-from nightcrew.core.settings.models import MainModel, ModelChoice, ModelSettings, Roles
+from nightcrew.core.settings.mcp import McpServer, ServerName
+from nightcrew.core.settings.models import MainModel, ModelSettings, Roles, RoleSettings
 from nightcrew.core.settings.sandbox import SandboxSettings
 from nightcrew.core.settings.tasks import MAX_TASKS, TaskSettings, check_backlog
 from nightcrew.core.values import Role, Value
 
 MAX_SETTINGS_BYTES = 1_000_000
+_SWITCHES: dict[Role, str] = {
+    "tester": "add [roles.tester]",
+    "subagent": "set `limits.spawn_depth`",
+}
 
 
 class Gate(Value):
@@ -74,6 +79,7 @@ class Settings(Value):
     github: GitHubSettings = GitHubSettings()
     retention: Retention = Retention()
     notify: Notify | None = None
+    mcp: Annotated[dict[ServerName, McpServer], Field(max_length=20)] = Field(default={})
     effects: Annotated[tuple[EffectSettings, ...], Field(max_length=50)] = ()
     tasks: Annotated[tuple[TaskSettings, ...], Field(max_length=MAX_TASKS)] = ()
 
@@ -102,12 +108,29 @@ class Settings(Value):
             raise ValueError("`effects` has a duplicate name; give each its own `name`")
         return self
 
+    @model_validator(mode="after")
+    def _named_roles_are_at_work(self) -> Self:
+        named = {f"`mcp.{name}.roles`": server.roles for name, server in self.mcp.items()}
+        for role, switch in _SWITCHES.items():
+            places = [place for place, roles in named.items() if role in roles]
+            places += [f"`budget.{role}`"] * bool(getattr(self.budget, role).given)
+            if getattr(self.roles, role) not in (None, RoleSettings()):
+                places.append(f"`roles.{role}`")
+            if places and role not in self.team:
+                raise ValueError(f"{places[0]} is for a {role}, and there is none; {switch}")
+        return self
+
+    @property
+    def team(self) -> tuple[Role, ...]:
+        on: dict[Role, object] = {"tester": self.roles.tester, "subagent": self.limits.spawn_depth}
+        return ("coder", "reviewer", *(role for role in on if on[role]))
+
     def models_for(self, role: Role) -> tuple[ModelSettings, ...]:
         """The role's model, then its fallback if it has one."""
-        own: ModelChoice = getattr(self.roles, role).model
+        own = (getattr(self.roles, role) or RoleSettings()).model
         first = own.over(self.model)
         if own.fallback:
             return first, own.fallback.over(first)
-        if role == "coder" and self.model.fallback:
+        if role != "reviewer" and self.model.fallback:
             return first, self.model.fallback.over(self.model)
         return (first,)

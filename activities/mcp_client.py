@@ -1,0 +1,126 @@
+"""One exchange with an MCP server, on a connection of its own, so that a crash loses no state."""
+
+import asyncio
+import os
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import IO, TypeVar
+
+from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp.client.oauth import BearerAuth
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, TextContent, TextResourceContents, Tool
+
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import Unanswered
+from nightcrew.core.settings import McpServer
+from nightcrew.core.text import decode_output, one_line
+from nightcrew.host.files import Halted
+from nightcrew.workspace.effect_shell import host_environment
+
+T = TypeVar("T")
+# The SDK makes it the leader of a process group, which ends with the server or with the worker.
+_WRAPPER = """
+(while kill -0 $PPID; do sleep 0.2; done; kill -9 -- -$$) </dev/null >/dev/null 2>&1 &
+bash -c -- "$0"; kill -9 -- -$$
+"""
+
+
+class Connection:
+    def __init__(
+        self,
+        server: McpServer,
+        variables: Mapping[str, str],
+        folder: Path | None,
+        limit: float,
+        halt: threading.Event,
+    ) -> None:
+        self._server, self._variables, self._folder = server, variables, folder
+        self._limit, self._halt = limit, halt
+
+    def list_tools(self, enough: int) -> list[Tool]:
+        async def pages(client: Client) -> list[Tool]:
+            tools = list((page := await client.list_tools()).tools)
+            while page.next_cursor and len(tools) <= enough:
+                tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
+            return tools
+
+        return self._exchange(pages)
+
+    def call(self, tool: str, arguments: dict[str, object], sending: Callable[[], None]) -> str:
+        """`sending` is called once the server is reached, and before the call leaves."""
+
+        async def call(client: Client) -> str:
+            sending()
+            try:
+                result = await client.call_tool(tool, arguments)
+            except MCPError as error:
+                # The SDK gives an HTTP failure a code too, and after one of those nobody knows.
+                refused = error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+                if not refused or isinstance(error, ConnectionClosedError):
+                    raise
+                return f"Error: {error}"
+            text = "\n".join(map(_as_text, result.content)) or str(result.structured_content or "")
+            return f"Error: {text}" if result.is_error else text
+
+        return self._exchange(call)
+
+    def _exchange(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        """Raises `Unanswered`. An answer stands even if the connection then fails to close."""
+        answers: list[T] = []
+
+        async def talk(client: Client) -> None:
+            async with asyncio.timeout(self._limit), client:
+                answers.append(await work(client))
+
+        async def watch(client: Client) -> None:
+            talking = asyncio.create_task(talk(client))
+            while not (await asyncio.wait([talking], timeout=0.2))[0]:
+                if self._halt.is_set():
+                    raise Halted
+            await talking
+
+        with tempfile.TemporaryFile("w+b") as errors:
+            try:
+                asyncio.run(watch(self._client(errors)))
+            except Exception as error:
+                if not answers:
+                    raise self._trouble(error, errors) from None
+        return answers[0]
+
+    def _client(self, errors: IO[bytes]) -> Client:
+        server = self._server
+        if unset := [name for name in server.variables if not self._variables.get(name)]:
+            raise Unanswered(f"{unset[0]} is not set for the worker")
+        secrets = {name: self._variables[name] for name in server.variables}
+        if server.url:
+            auth = BearerAuth(secrets[server.token_env].strip()) if server.token_env else None
+            return Client(server.url, auth=auth, validate_tool_results=False)
+        process = StdioServerParameters(
+            command="bash",
+            args=["-c", _WRAPPER, str(server.command)],
+            env=host_environment(self._variables) | secrets,
+            cwd=self._folder,
+        )
+        log = open(errors.fileno(), "w", closefd=False)  # noqa: SIM115 - the file is `errors`.
+        return Client(stdio_client(process, log), validate_tool_results=False)
+
+    def _trouble(self, error: BaseException, errors: IO[bytes]) -> BaseException:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, Halted | Unanswered):
+            return error
+        if isinstance(error, TimeoutError):
+            return Unanswered(f"it timed out after {format_duration(self._limit)}")
+        errors.seek(max(errors.seek(0, os.SEEK_END) - 2_000, 0))
+        said = decode_output(errors.read()).strip().rpartition("\n")[2]
+        return Unanswered(one_line(said or str(error) or type(error).__name__, 2_000))
+
+
+def _as_text(part: object) -> str:
+    inner = getattr(part, "resource", part)
+    if isinstance(inner, TextContent | TextResourceContents):
+        return inner.text
+    return f"[{getattr(inner, 'uri', 'Content')} of type {getattr(part, 'type', '?')}: not shown]"

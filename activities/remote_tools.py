@@ -1,0 +1,158 @@
+"""The steps that use MCP servers: listing their tools, and calling one, behind the breaker."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import TypeAdapter
+from temporalio import activity
+
+from activities.context import context
+from activities.job import Job
+from activities.stepping import in_thread, take_step
+from nightcrew.core.breaker import Signal
+from nightcrew.core.errors import Unanswered
+from nightcrew.core.events import Connected, ToolAsked, ToolSent
+from nightcrew.core.evidence import RemoteCall, Toolkit
+from nightcrew.core.failures import Failure
+from nightcrew.core.mcp import RemoteTool, offered_name, runs_free, servers_for, unlisted
+from nightcrew.core.messages import ToolDefinition
+from nightcrew.core.state import Run, Task
+from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import clip, encodable, listed, one_line
+from nightcrew.core.values import digest
+from nightcrew.host.files import Halted
+from nightcrew.journal.attempts import Done, under
+
+if TYPE_CHECKING:
+    from activities.mcp_client import Connection
+
+T = TypeVar("T")
+_MOST_TOOLS = 100
+_LISTING = TypeAdapter(list[RemoteTool])
+
+
+class Deferred(Exception):
+    """The call has no result yet, and this is what came of its step."""
+
+    def __init__(self, outcome: Done | Failure) -> None:
+        self.outcome = outcome
+
+
+@activity.defn
+async def connect(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_connect))
+
+
+def _connect(job: Job) -> Done:
+    toolkits = {name: _toolkit(job, name) for name in unlisted(job.run, job.task)}
+    return Done(Connected(task=job.task.id, toolkits=toolkits))
+
+
+def _toolkit(job: Job, name: str) -> Toolkit:
+    try:
+        found = _through_breaker(job, name, lambda server: server.list_tools(_MOST_TOOLS))
+    except Unanswered as error:
+        return Toolkit(trouble=f"{down(job, name, error)} The task had none of its tools.")
+    tools = {
+        tool.name: RemoteTool(
+            server=name,
+            name=encodable(tool.name),
+            definition=ToolDefinition(
+                name=offered_name(name, encodable(tool.name)),
+                description=clip(encodable(job.redact(tool.description or "")), 2_000),
+                parameters={"properties": {}, **tool.input_schema},
+            ),
+        )
+        for tool in found[:_MOST_TOOLS]
+    }
+    trouble = None
+    if len(found) > _MOST_TOOLS:
+        trouble = f"Only the first {_MOST_TOOLS} tools of the MCP server {name} were offered."
+    elif absent := [tool for tool in job.run.settings.mcp[name].read_only if tool not in tools]:
+        trouble = f"The MCP server {name} has no tool {listed(absent)} (mcp.{name}.read_only)."
+    return Toolkit(tools=job.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
+
+
+def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
+    """Those of the agent whose turn it is, by the name under which it is offered them."""
+    kits = (task.toolkits.get(name) for name in servers_for(run, task.role))
+    blobs = (context().journal.blob(kit.tools) for kit in kits if kit and kit.tools)
+    tools = (tool for blob in blobs for tool in _LISTING.validate_json(blob))
+    return {t.definition.name: t for t in tools if task.role != "subagent" or runs_free(run, t)}
+
+
+def call_remote(job: Job, tool: RemoteTool, arguments: dict[str, object], limit: float) -> str:
+    """Raises `Unanswered` only if the call is known to have changed nothing."""
+    leave, sent = job.task.leave, False
+    if leave is None and not runs_free(job.run, tool):
+        shown = job.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
+        call = RemoteCall(server=tool.server, tool=one_line(tool.name), arguments=shown)
+        raise Deferred(Done(ToolAsked(task=job.task.id, call=call)))
+    if leave and leave.stage == "declined":
+        return f"Not done: the maintainer declined this call. {leave.reason}"
+    if leave and leave.stage == "happened":
+        return "The call was cut off and its result is lost, but the maintainer says it happened."
+
+    def sending() -> None:
+        nonlocal sent
+        if leave:
+            _record_sending(job)
+            sent = True
+
+    try:
+        return _through_breaker(
+            job, tool.server, lambda server: server.call(tool.name, arguments, sending), limit
+        )
+    except Unanswered as error:
+        if sent:
+            raise Deferred(Failure(fault="cut", error=down(job, tool.server, error))) from None
+        raise
+
+
+def down(job: Job, server: str, error: Unanswered) -> str:
+    why = one_line(job.redact(str(error)), 300).rstrip(".")
+    return f"The MCP server {server} did not answer: {why}."
+
+
+def _record_sending(job: Job) -> None:
+    with context().journal.write() as tx:
+        if not job.attempt.may_go_on(tx.run(job.run.id)):
+            raise Halted
+        tx.append(job.run.id, [under(job.attempt.intent, ToolSent(task=job.task.id))])
+
+
+def _through_breaker(
+    job: Job, name: str, work: "Callable[[Connection], T]", limit: float | None = None
+) -> T:
+    """A task does not wait for a server as it does for its model: it goes on without."""
+    variables, settings, journal = job.variables, job.run.settings, context().journal
+    server, limit = settings.mcp[name], limit or settings.timeouts.command
+    try:
+        from activities.mcp_client import Connection
+    except ImportError:
+        raise Unanswered("the worker lacks nightcrew's `mcp` extra") from None
+    source = job.run.pins.source
+    folder = Path(source).parent if source and Path(source).parent.is_dir() else None
+    circuit = f"mcp {digest(server.url or (server.command, folder), server.variables)}"
+    with journal.write() as tx:
+        breaker, admitted = tx.ledger.breaker(circuit), tx.now
+        if breaker.wait(admitted):
+            raise Unanswered("it has been failing, and its circuit breaker is open")
+        if probing := breaker.is_open:  # The probe has no lease to lose, so its turn runs out.
+            tx.ledger.set_breaker(circuit, breaker.but(open_until=admitted + limit))
+    signal: Signal = "unknown"
+    try:
+        result = work(Connection(server, variables, folder, limit, job.halt))
+        signal = "answered"
+        return result
+    except Unanswered:
+        signal = "outage"
+        raise
+    finally:
+        with journal.write() as tx:
+            breaker = tx.ledger.breaker(circuit)
+            breaker = breaker.admitting("this") if probing else breaker
+            after = breaker.after("this", admitted, signal, tx.now, settings.retry)
+            tx.ledger.set_breaker(circuit, after)
