@@ -1,7 +1,8 @@
 """The steps that use MCP servers: listing their tools, and calling one, behind the breaker."""
 
 import json
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,11 +17,21 @@ from nightcrew.core.errors import Unanswered
 from nightcrew.core.events import Connected, ToolAsked, ToolSent
 from nightcrew.core.evidence import RemoteCall, Toolkit
 from nightcrew.core.failures import Failure
-from nightcrew.core.mcp import RemoteTool, offered_name, runs_free, servers_for, unlisted
+from nightcrew.core.mcp import (
+    MOST_TOOLS,
+    RemoteTool,
+    offered_name,
+    runs_free,
+    servers_for,
+    shortcoming,
+    unlisted,
+)
 from nightcrew.core.messages import ToolDefinition
+from nightcrew.core.pins import Pins
+from nightcrew.core.settings import McpServer
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture
-from nightcrew.core.text import clip, encodable, listed, one_line
+from nightcrew.core.text import clip, encodable, one_line
 from nightcrew.core.values import digest
 from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Done, under
@@ -29,7 +40,6 @@ if TYPE_CHECKING:
     from activities.mcp_client import Connection
 
 T = TypeVar("T")
-_MOST_TOOLS = 100
 _LISTING = TypeAdapter(list[RemoteTool])
 
 
@@ -52,7 +62,7 @@ def _connect(job: Job) -> Done:
 
 def _toolkit(job: Job, name: str) -> Toolkit:
     try:
-        found = _through_breaker(job, name, lambda server: server.list_tools(_MOST_TOOLS))
+        found = _through_breaker(job, name, lambda server: server.list_tools(MOST_TOOLS))
     except Unanswered as error:
         return Toolkit(trouble=f"{down(job, name, error)} The task had none of its tools.")
     tools = {
@@ -65,13 +75,9 @@ def _toolkit(job: Job, name: str) -> Toolkit:
                 parameters={"properties": {}, **tool.input_schema},
             ),
         )
-        for tool in found[:_MOST_TOOLS]
+        for tool in found[:MOST_TOOLS]
     }
-    trouble = None
-    if len(found) > _MOST_TOOLS:
-        trouble = f"Only the first {_MOST_TOOLS} tools of the MCP server {name} were offered."
-    elif absent := [tool for tool in job.run.settings.mcp[name].read_only if tool not in tools]:
-        trouble = f"The MCP server {name} has no tool {listed(absent)} (mcp.{name}.read_only)."
+    trouble = shortcoming(name, job.run.settings.mcp[name], [tool.name for tool in found])
     return Toolkit(tools=job.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
 
 
@@ -116,6 +122,19 @@ def down(job: Job, server: str, error: Unanswered) -> str:
     return f"The MCP server {server} did not answer: {why}."
 
 
+def connection(
+    pins: Pins, server: McpServer, variables: Mapping[str, str], limit: float, halt: threading.Event
+) -> "Connection":
+    try:
+        from activities.mcp_client import Connection
+    except ImportError:
+        raise Unanswered("the worker lacks nightcrew's `mcp` extra") from None
+    folder = Path(pins.source).parent if pins.source else None
+    return Connection(
+        server, variables, folder if folder and folder.is_dir() else None, limit, halt
+    )
+
+
 def _record_sending(job: Job) -> None:
     with context().journal.write() as tx:
         if not job.attempt.may_go_on(tx.run(job.run.id)):
@@ -129,13 +148,8 @@ def _through_breaker(
     """A task does not wait for a server as it does for its model: it goes on without."""
     variables, settings, journal = job.variables, job.run.settings, context().journal
     server, limit = settings.mcp[name], limit or settings.timeouts.command
-    try:
-        from activities.mcp_client import Connection
-    except ImportError:
-        raise Unanswered("the worker lacks nightcrew's `mcp` extra") from None
-    source = job.run.pins.source
-    folder = Path(source).parent if source and Path(source).parent.is_dir() else None
-    circuit = f"mcp {digest(server.url or (server.command, folder), server.variables)}"
+    opened = connection(job.run.pins, server, variables, limit, job.halt)
+    circuit = f"mcp {digest(server.url or (server.command, job.run.pins.source), server.variables)}"
     with journal.write() as tx:
         breaker, admitted = tx.ledger.breaker(circuit), tx.now
         if breaker.wait(admitted):
@@ -144,7 +158,7 @@ def _through_breaker(
             tx.ledger.set_breaker(circuit, breaker.but(open_until=admitted + limit))
     signal: Signal = "unknown"
     try:
-        result = work(Connection(server, variables, folder, limit, job.halt))
+        result = work(opened)
         signal = "answered"
         return result
     except Unanswered:

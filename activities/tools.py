@@ -248,7 +248,9 @@ class _ToolCall:
                 workspace.keep()
             return
         with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
-            if workspace.rebuilt:
+            # A tester's first call is what makes its workspace.
+            first = task.writes_tests and not (task.turns or task.conversation.answered)
+            if workspace.rebuilt and not first:
                 self.remarks.append(_REBUILT)
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))

@@ -133,3 +133,19 @@ def test_settings_that_could_not_work_are_refused(settings, cause):
 def test_any_tool_gets_a_name_of_its_own_that_providers_take():
     names = {offered_name("docs", tool) for tool in ("a.b", "a_b", "a/b", "x" * 99, "x" * 100)}
     assert len(names) == 5 and all(name.isidentifier() and len(name) <= 64 for name in names)
+
+
+@pytest.mark.slow
+def test_doctor_lists_each_servers_tools(night, tmp_path):
+    servers = {
+        "good": tracker(tmp_path),
+        "typo": tracker(tmp_path, read_only=["serach"]),
+        "dead": {"command": "no-such-program"},
+    }
+    config = night.configure(mcp=servers)
+
+    checks = night.crew.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
+
+    found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
+    assert [status for status, _ in found] == ["ok", "warning", "failed"]
+    assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]

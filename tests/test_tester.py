@@ -1,6 +1,7 @@
 """A tester works beside the coder, and their work merges in the same way whoever ends first."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,7 @@ def test_a_night_with_a_tester(night, model):
     assert tree(night, "coder-first") == tree(night, "tester-first")
     assert night.delivered("test_two.sh", "coder-first") == "grep -q 2 app.py\n"
     assert not any("VALUE = 2" in request.text for request in model.of("tester", "coder-first"))
+    assert "rebuilt" not in model.of("tester", "coder-first")[-1].text
     assert "VALUE must be 2." in model.of("reviewer", "coder-first")[0].text
 
     told = model.of("tester", "clash")[-1].text
@@ -174,10 +176,15 @@ def merged_state(moves):
     return task.snapshot, rounds, task.tester_work, task.coder, task.flags, spent
 
 
+@cache
+def in_lockstep():
+    return merged_state([])
+
+
 @settings(max_examples=20)
 @given(st.lists(st.tuples(st.integers(0, 1), st.booleans()), max_size=11))
 def test_the_merged_state_is_the_same_in_any_order_and_through_any_crash(moves):
-    assert merged_state(moves) == merged_state([])
+    assert merged_state(moves) == in_lockstep()
 
 
 def test_the_tester_shares_its_tasks_slot_budget_and_fate(desk):

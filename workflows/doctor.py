@@ -8,6 +8,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
 from activities.checkup import check_github, check_machine, check_setup, check_tests, end_checkup
+from activities.mcp_checkup import check_mcp
 from activities.model_checkup import check_model
 from nightcrew.core.checkup import (
     Checkup,
@@ -37,6 +38,8 @@ class Doctor:
             await self._check("model", check_model, checkup, model)
         if checkup.pins.settings.deliver == "pull-request":
             await self._check("github", check_github, checkup)
+        for server in checkup.pins.settings.mcp:
+            await self._check("mcp", check_mcp, checkup, server)
         try:
             if self._can_check("setup", after=("worker", "sandbox")):
                 await self._check("setup", check_setup, checkup)

@@ -10,7 +10,7 @@ from nightcrew.core.spend import Spend, format_usd
 from nightcrew.core.values import Value
 
 Subject = Literal[
-    "worker", "sandbox", "key", "price", "model", "github", "commands", "setup", "tests"
+    "worker", "sandbox", "key", "price", "model", "github", "mcp", "commands", "setup", "tests"
 ]
 
 

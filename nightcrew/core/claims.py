@@ -53,14 +53,17 @@ _HEDGED = re.compile(
 
 
 @lru_cache(2_000)  # Every view of a run asks this of each task.
-def contradictions(round: Round, ran_commands: bool = True) -> tuple[str, ...]:
-    return tuple(_contradictions(round, ran_commands))
+def contradictions(
+    round: Round, ran_commands: bool = True, testers: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """`testers` are files that the tester wrote, which the coder may not have known of."""
+    return tuple(_contradictions(round, ran_commands, testers))
 
 
-def _contradictions(round: Round, ran_commands: bool) -> Iterator[str]:
+def _contradictions(round: Round, ran_commands: bool, testers: tuple[str, ...]) -> Iterator[str]:
     sentences = _sentences(round.summary)
     plain = [sentence for sentence in sentences if not _HEDGED.search(sentence)]
-    yield from _about_files(round, plain)
+    yield from _about_files(round, plain, testers)
     if round.scrutiny and not round.scrutiny.test_files and any(map(_ADDS_TESTS.search, plain)):
         yield "says that tests were added, but no test file changed"
     if round.tampering and any(map(_LEAVES_TESTS.search, sentences)):
@@ -74,11 +77,12 @@ def _contradictions(round: Round, ran_commands: bool) -> Iterator[str]:
             yield f"says that all tests pass, but {round.tests.cases.failed:,} still failed"
 
 
-def _about_files(round: Round, sentences: list[str]) -> Iterator[str]:
+def _about_files(round: Round, sentences: list[str], testers: tuple[str, ...]) -> Iterator[str]:
     files = round.change.files
     claimed = [path for pattern in _CHANGES_FILES for path in _named(pattern, sentences)]
     if absent := [p for p in dict.fromkeys(claimed) if not any(_is(p, file) for file in files)]:
         yield f"says that it changes {listed(absent)}, but the change does not"
+    files = tuple(file for file in files if file not in testers)
     only = _named(_CHANGES_ONLY, sentences)
     if only and (others := [file for file in files if not any(_is(p, file) for p in only)]):
         yield f"says that it changes only {listed(only)}, but it also changes {listed(others)}"

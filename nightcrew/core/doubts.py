@@ -33,9 +33,11 @@ def _of_tests(task: Task, round: Round) -> Iterator[str]:
 
 def _of_summaries(task: Task) -> Iterator[str]:
     *earlier, last = task.rounds
-    yield from (f"The summary {claim}." for claim in contradictions(last, task.ran_commands))
+    testers = task.tester_work.files if task.tester_work else ()
+    yield from (f"The summary {c}." for c in contradictions(last, task.ran_commands, testers))
     for number, round in list(enumerate(earlier, 1))[-5:]:
-        if round.tests and round.tests.outcome == "failed":
+        joined = number == 1 and testers  # It was written before the coder saw those tests.
+        if round.tests and round.tests.outcome == "failed" and not joined:
             yield from (f"The summary of submission {number} {c}." for c in contradictions(round))
 
 

@@ -12,9 +12,12 @@ import re
 from nightcrew.core.events import Event
 from nightcrew.core.messages import ToolDefinition
 from nightcrew.core.requests import block, new_request
+from nightcrew.core.settings import McpServer
 from nightcrew.core.state import Run, Task
+from nightcrew.core.text import listed
 from nightcrew.core.values import Role, Value, digest
 
+MOST_TOOLS = 100
 _LONGEST_NAME = 64  # That of the strictest provider.
 
 
@@ -30,6 +33,14 @@ def offered_name(server: str, tool: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     fits = plain == name and len(name) <= _LONGEST_NAME
     return name if fits else f"{plain[: _LONGEST_NAME - 7]}_{digest(name, length=6)}"
+
+
+def shortcoming(name: str, server: McpServer, tools: list[str]) -> str | None:
+    if len(tools) > MOST_TOOLS:
+        return f"Only the first {MOST_TOOLS} tools of the MCP server {name} are offered."
+    if absent := [tool for tool in server.read_only if tool not in tools]:
+        return f"The MCP server {name} has no tool {listed(absent)} (mcp.{name}.read_only)."
+    return None
 
 
 def servers_for(run: Run, role: Role) -> list[str]:

@@ -233,6 +233,7 @@ def _amend_model(fork: Fork, model: str, variables: Mapping[str, str]) -> None:
     if model.endswith((".toml", ".json")) and not model.startswith("scripted:"):
         theirs = from_file(Path(model)).settings
         settings = settings.but(model=theirs.model, roles=theirs.roles)
+        validate(Settings, settings.model_dump(mode="json"), f"--model {model}")
     else:
         if model.startswith("scripted:"):
             model = f"scripted:{Path(model.removeprefix('scripted:')).absolute()}"

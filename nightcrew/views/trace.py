@@ -11,7 +11,7 @@ from nightcrew.core import events as e
 from nightcrew.core.checkpoints import turn_of
 from nightcrew.core.decisions import find_task
 from nightcrew.core.spend import Spend
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import TESTER, Run, Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.growth import Growth
@@ -161,7 +161,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return False, "tampered", " ".join(event.scrutiny.tampering)
         case e.Tested():
             result = event.result
-            return result.outcome == "passed", result.outcome, result.command
+            wanted = "failed" if event.task.endswith(TESTER) else "passed"
+            return result.outcome == wanted, result.outcome, result.command
         case e.ToolAsked():
             return True, "asked", "It needs a person's approval."
         case e.Connected() | e.Joined():
