@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import zstandard
@@ -17,13 +17,11 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.values import BlobId, GitId
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
-from nightcrew.service.guarded import guarded_hosts
+from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.copied import read_copied
 from nightcrew.workspace.mirror import Mirror, mirror_of
 from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import Sandbox
 from nightcrew.workspace.secrets import secrets_of
 
 
@@ -38,11 +36,7 @@ def repository_of(run: Run) -> Repository:
 
 
 def recipe_for(pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:
-    settings, home = pins.settings, context().home
-    secrets, guarded = secrets_of(pins, variables), partial(guarded_hosts, home)
-    sandbox = Sandbox(settings.sandbox, variables, home.path, mirror.objects, secrets, guarded)
-    copied = read_copied(mirror.source.path, settings.sandbox.copy_files)
-    return Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup, copied)
+    return recipe_in(context().home, pins, variables, mirror)
 
 
 @dataclass

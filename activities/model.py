@@ -49,7 +49,10 @@ async def call_model(step: Step) -> TaskPicture:
 @activity.defn
 async def compact(step: Step) -> TaskPicture:
     run = await asyncio.to_thread(_get_ready, step)
-    asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
+    try:
+        asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
+    except TemplateError as error:
+        return await take_step(step, partial(_cannot_begin, error))
 
     async def summarise(job: Job) -> Done | Failure:
         diff = await asyncio.to_thread(_work_so_far, job)
@@ -76,6 +79,9 @@ def _get_ready(step: Step) -> Run:
 
 
 async def _cannot_begin(error: Exception, job: Job) -> Failure:
+    if isinstance(error, TemplateError) and job.run.settings.prompts:
+        mend = "Mend it in `prompts`, then use `retry --reload-config`."
+        return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {mend}")
     return Failure(
         fault="permanent",
         error=f"This worker cannot make the run's request ({error}). If a newer nightcrew "

@@ -11,10 +11,10 @@ from temporalio.exceptions import ApplicationError
 from activities.context import context
 from activities.launching import Launch
 from activities.limiting import limits
-from activities.notifications import UNDELIVERED, send
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules import Night
 from nightcrew.core.values import Value
+from nightcrew.host.notifying import UNDELIVERED, send
 from nightcrew.journal.schedules import Timetable, all_schedules, recent_nights
 from nightcrew.service import night_keys, schedules
 from nightcrew.service.client import Temporal

@@ -1,7 +1,6 @@
 """Telling people, through apprise. A notification that fails is journalled, and that is all."""
 
 import asyncio
-from collections.abc import Mapping
 
 from temporalio import activity
 
@@ -10,11 +9,11 @@ from activities.limiting import refusal_of
 from nightcrew.core.events import Notified
 from nightcrew.core.state import Run
 from nightcrew.core.steps import ErrandPicture, Preview
+from nightcrew.host.notifying import send
 from nightcrew.host.web import public_url
 from nightcrew.views.notices import compose
 
 _PATIENCE = 30
-UNDELIVERED = "A notification could not be delivered."
 
 
 @activity.defn
@@ -46,17 +45,3 @@ def _send(run: Run) -> str | None:
         return f"{refused}."
     title, body = compose(context().journal, run, run.notices[0], public_url(context().home))
     return send(run.settings.notify.urls_env, context().variables(run.id), title, body)
-
-
-def send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> str | None:
-    """Returns what went wrong, if anything did."""
-    import apprise
-
-    sender = apprise.Apprise()
-    added = [sender.add(url) for url in variables.get(urls_env, "").split()]
-    sent = any(added) and sender.notify(
-        title=title, body=body, body_format=apprise.NotifyFormat.TEXT
-    )
-    if not added or not all(added):
-        return f"{urls_env} is not set, or holds a URL that apprise does not know."
-    return None if sent else UNDELIVERED

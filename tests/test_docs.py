@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from nightcrew.cli import app
 from nightcrew.core.settings import Settings
 from nightcrew.core.words import WORDS
+from nightcrew.golden.file import read_golden
 from nightcrew.intake.written import from_file
 
 ROOT = Path(__file__).parent.parent
@@ -44,6 +45,7 @@ def test_the_example_settings_load(tmp_path):
     assert from_file(tmp_path / "nightcrew.toml").settings.setup
     for name in ("nightcrew", "canary"):
         assert from_file(ROOT / f"examples/{name}.toml").settings.tasks
+    assert read_golden(ROOT / "examples/golden.toml").tasks
 
 
 def test_every_link_leads_somewhere():

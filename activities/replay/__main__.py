@@ -22,7 +22,7 @@ def replay(asked: Replaying) -> Replayed:
     else:
         journal = context().journal if context().home.shared else Journal(Path(asked.file))
         recording = recording_of(journal, journal.run(asked.run))
-    context().journal = bodies = Bodies(recording)
+    context().journal = bodies = Bodies(recording, bottled=asked.run is None)
     return Comparison(recording, bodies, asked.pinned_prompts).result()
 
 

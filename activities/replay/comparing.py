@@ -96,7 +96,7 @@ class Comparison:
             if not expected:
                 self._bodies.made.clear()
         elif isinstance(event, e.RunStarted | e.RunReconfigured) and not self._pinned_prompts:
-            event = event.but(pins=event.pins.but(prompts=self._bodies.prompts))
+            event = event.but(pins=event.pins.but(prompts=self._bodies.todays_prompts(event.pins)))
         self._run = apply(run, e.Record(record.run, record.seq, record.t, event))
 
     def _moment(self, record: e.Record) -> Sequence[e.Event]:

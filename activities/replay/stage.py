@@ -7,18 +7,20 @@ import zstandard
 
 from activities.job import Job
 from nightcrew.core.breaker import Breaker
+from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Event, Record
 from nightcrew.core.fold import apply
+from nightcrew.core.pins import Pins
 from nightcrew.core.rates import Traffic
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run
 from nightcrew.core.values import BlobId
+from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.journal.blobs import Blob, blob_id
 from nightcrew.journal.ledger import Ledger, Reservation
 from nightcrew.journal.recordings import Recording
 from nightcrew.journal.store import Journal, Transaction
-from nightcrew.prompts import shipped_prompts
 
 
 class ReachedOut(Exception):
@@ -28,16 +30,25 @@ class ReachedOut(Exception):
 class Bodies(Journal):
     """A journal of blobs alone: the recording's, and those that today's code has just made."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._shipped = shipped_prompts().encode()
-        self.prompts = blob_id(self._shipped)
+    def __init__(self, recording: Recording, bottled: bool = True) -> None:
+        self._recording, self._bottled = recording, bottled
+        self._prompts: dict[BlobId, bytes] = {}
         self.made: dict[BlobId, bytes] = {}
 
     def blob(self, id: BlobId, known: Mapping[BlobId, bytes] | None = None) -> bytes:
-        if id == self.prompts:
-            return self._shipped
+        if id in self._prompts:
+            return self._prompts[id]
         return self.made[id] if id in self.made else self._recording.blob(id)
+
+    def todays_prompts(self, pins: Pins) -> BlobId:
+        if pins.settings.prompts and self._bottled:  # Its folder is on someone else's machine.
+            return pins.prompts
+        try:
+            prompts = prompts_for(pins.settings).encode()
+        except BadInput as error:
+            raise BadInput(f"{error}\n--pinned-prompts replays without the folder.") from None
+        self._prompts[blob_id(prompts)] = prompts
+        return blob_id(prompts)
 
     def keep(self, blob: Blob) -> BlobId:
         self.made[blob.id] = zstandard.decompress(blob.data)

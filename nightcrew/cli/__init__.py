@@ -12,9 +12,11 @@ from nightcrew.cli import (
     chaos,
     decide,
     first_steps,
+    golden,
     investigate,
     look,
     operate,
+    prompts,
     retention,
     rewind,
     schedule,
@@ -43,6 +45,8 @@ app.add_typer(web.app, name="web", rich_help_panel="Follow")
 _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
 _panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
+app.command("eval", rich_help_panel="Quality")(golden.evaluate)
+app.add_typer(prompts.app, name="prompts", rich_help_panel="Quality")
 _panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
 _panel(
     "Operate",

@@ -27,6 +27,11 @@ def account(scope: Scope, task: str, day: str) -> str:
     return {"task": f"task:{task}", "day": f"day:{day}"}.get(scope, scope)
 
 
+def default_share(tasks: int) -> float:
+    """Three equal shares, and half at most: one runaway leaves the others their night."""
+    return 1 if tasks == 1 else min(1 / 2, 3 / tasks)
+
+
 def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "") -> float:
     budget = run.settings.budget
     own: Allowance = budget if scope == "run" else getattr(budget, scope)
@@ -40,9 +45,7 @@ def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "
         case "day":
             return RUNS_PER_DAY * max(whole, RUN_DEFAULTS[measure]) + extra
         case "task":
-            # Three equal shares, and half at most: one runaway leaves the others their night.
-            tasks = len(run.backlog)
-            share = whole if tasks == 1 or measure == "time" else whole * min(1 / 2, 3 / tasks)
+            share = whole if measure == "time" else whole * default_share(len(run.backlog))
             if measure == "turns" and budget.turns is None:
                 share = min(share, TASK_TURNS)
             return share + extra

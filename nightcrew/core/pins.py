@@ -8,6 +8,10 @@ from nightcrew.core.values import BlobId, GitId, Role, Value
 CONTEXT_SHARE = 0.75
 
 
+def prompt_version(prompts: BlobId) -> str:
+    return prompts[:8]
+
+
 class Model(Value):
     """A model's settings with every gap filled."""
 

@@ -102,6 +102,8 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     for path in sandbox.read:
         if not _is_under(path, limits.read, resolve):
             yield _breach(f"reading {path}", "read")
+    if settings.prompts and not _is_under(settings.prompts, [*limits.read, settings.repo], resolve):
+        yield _breach(f"reading the prompts in {settings.prompts}", "read")
     for name in sandbox.copy_files:
         if name not in limits.copy_files:
             yield _breach(f"copying {name}", "copy_files")
@@ -129,7 +131,8 @@ def in_pins(
     limits: WorkerLimits, pins: Pins, resolve: Resolve, variables: Collection[str]
 ) -> Iterator[str]:
     """`variables` are the names that are set, since a model's usual key is sent only if it is."""
-    yield from in_settings(limits, pins.settings, resolve)
+    # Pinned prompts come from the journal, so their folder is not read again.
+    yield from in_settings(limits, pins.settings.but(prompts=None), resolve)
     if pins.settings.deliver == "pull-request":
         yield from in_github(limits, pins.settings)
     for model in pins.all_models:

@@ -241,9 +241,8 @@ def _amend_model(fork: Fork, model: str, variables: Mapping[str, str]) -> None:
         roles = settings.roles.but(coder=RoleSettings())
         settings = settings.but(model=MainModel(**dict(named)), roles=roles)
     try:
-        pinned = pin(
-            Written(settings.but(base=fork.pins.commit, deliver="branch"), None), variables
-        )
+        only_models = settings.but(base=fork.pins.commit, deliver="branch", prompts=None)
+        pinned = pin(Written(only_models, None), variables)
     except BadInput as error:
         cause = str(error).partition(": ")[2]
         raise BadInput(f"--model: {cause}\n--model also takes a settings file.") from None

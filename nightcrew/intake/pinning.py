@@ -14,9 +14,9 @@ from nightcrew.core.validation import validate
 from nightcrew.core.values import Role
 from nightcrew.intake import hosting
 from nightcrew.intake.documents import read_document
+from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.intake.written import Written
 from nightcrew.journal.blobs import Blob
-from nightcrew.prompts import shipped_prompts
 from nightcrew.workspace.landing import check_can_merge
 from nightcrew.workspace.repository import Repository
 
@@ -58,7 +58,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
         settings = settings.but(github=hosting.named(settings, variables))
-    blobs = [Blob.of(written.json), Blob.of(shipped_prompts())]
+    blobs = [Blob.of(written.json), Blob.of(prompts_for(settings))]
     models = {role: _pin_role(settings, role, blobs) for role in settings.team}
     pins = Pins(
         settings=settings.but(repo=repository.location),

@@ -62,7 +62,7 @@ def find_settings(start: Path) -> Path | None:
 def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> Written:
     """A brief takes the place of the file's tasks. The curfew's `zone` is by default the local."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a linked file.
-    document = _anchored(read_document(path), path.parent)
+    document = anchored(read_document(path), path.parent)
     if brief is not None:
         document["tasks"] = [{"id": task_id_for(brief), "brief": brief}]
     return _checked(document, path, zone)
@@ -92,7 +92,7 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Writt
             "`nightcrew spec` prints one."
         )
     if {"test", "model"} <= given.keys():
-        return _checked(_anchored(given, Path(repo)), None)
+        return _checked(anchored(given, Path(repo)), None)
     if is_url(repo):
         repository = Repository(repo, variables)
         _, commit = repository.resolve(str(given["base"]) if given.get("base") else None)
@@ -102,7 +102,7 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Writt
     path = Path(repo, FILE_NAME)
     if not path.exists():
         raise BadInput(f"The workflow's input needs `test` and `model`, as there is no {path}.")
-    return _checked(_anchored(read_document(path) | given, path.parent), path)
+    return _checked(anchored(read_document(path) | given, path.parent), path)
 
 
 def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> Written:
@@ -124,7 +124,7 @@ def _within_size(written: Written, name: str) -> Written:
     return written
 
 
-def _anchored(document: Document, folder: Path) -> Document:
+def anchored(document: Document, folder: Path) -> Document:
     def absolute(path: object) -> object:
         if not isinstance(path, str) or not path.strip() or "\0" in path:
             return path  # Validation says what is wrong with it.
@@ -134,6 +134,10 @@ def _anchored(document: Document, folder: Path) -> Document:
         match key, value:
             case "repo", str() if not is_url(str(value)):
                 return absolute(value)
+            case "prompts" | "files", str():
+                return absolute(value)
+            case "tasks", [*tasks]:  # Those of a golden file name paths.
+                return [anchor("task", task) for task in tasks]
             case "read", [*paths]:
                 return list(map(absolute, paths))
             case "name", str(name) if name.startswith("scripted:"):

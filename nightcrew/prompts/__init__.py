@@ -2,15 +2,17 @@
 
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from jinja2 import DictLoader, StrictUndefined
-from jinja2.sandbox import SandboxedEnvironment
-from pydantic import JsonValue
+from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import BaseModel, JsonValue
 
 from nightcrew.core.messages import ToolDefinition
+
+TOOLS = "tools.toml"
 
 
 def _shipped() -> dict[str, str]:
@@ -18,26 +20,41 @@ def _shipped() -> dict[str, str]:
     return {f.name: f.read_text(encoding="utf-8") for f in files if f.suffix in (".md", ".toml")}
 
 
+def shipped_files() -> dict[str, str]:
+    return _shipped()
+
+
 def shipped_prompts() -> str:
     return json.dumps(_shipped())
+
+
+class _Sandboxed(ImmutableSandboxedEnvironment):
+    def is_safe_attribute(self, obj: object, attr: str, value: object) -> bool:
+        """A template may be a user's, and pydantic has public methods that read files."""
+        inherited = isinstance(obj, BaseModel) and attr in dir(BaseModel)
+        return not inherited and super().is_safe_attribute(obj, attr, value)
+
+
+def environment(files: Mapping[str, str]) -> ImmutableSandboxedEnvironment:
+    return _Sandboxed(
+        loader=DictLoader(files), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
 
 
 class Prompts:
     def __init__(self, pinned: str) -> None:
         # A run that is older than a prompt has none pinned, and takes today's.
         self._files: dict[str, str] = _shipped() | json.loads(pinned)
-        self._templates = SandboxedEnvironment(
-            loader=DictLoader(self._files),
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
+        self._templates = environment(self._files)
 
     def render(self, name: str, **values: object) -> str:
-        return self._templates.get_template(f"{name}.md").render(values).strip()
+        try:
+            return self._templates.get_template(f"{name}.md").render(values).strip()
+        except Exception as error:  # An expression can raise anything, and will do so again.
+            raise TemplateError(f"{name}.md: {error}") from error
 
     def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
-        described = tomllib.loads(self._files["tools.toml"])
+        described = tomllib.loads(self._files[TOOLS])
         return tuple(_define(name, described[name]) for name in names if name in described)
 
 

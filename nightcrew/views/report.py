@@ -8,6 +8,7 @@ from nightcrew.core import events as e
 from nightcrew.core.doubts import doubts
 from nightcrew.core.effects import tally as effects_tally
 from nightcrew.core.names import PARTIAL_SUFFIX
+from nightcrew.core.pins import prompt_version
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, first_line, one_line
@@ -38,7 +39,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
         Heading(headline(run), 1),
         Paragraph(
             f"{run.settings.repo}, from {pins.base} at {pins.commit[:10]}.\n"
-            f"Model: {', reviewed by '.join(models)}."
+            f"Model: {', reviewed by '.join(models)}. Prompts: {prompt_version(pins.prompts)}."
             + ("" if run.settings.sandbox.kind == "bubblewrap" else "\nIt ran with no sandbox.")
         ),
         *_standing(run),

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from nightcrew.core.doubts import doubts
 from nightcrew.core.events import RequestKind, RequestOpened
+from nightcrew.core.pins import prompt_version
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Effect, Phase, Run, RunStatus, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
@@ -69,6 +70,7 @@ class RunView(Value):
     base: str
     commit: str
     model: str
+    prompts: str = ""
     started: datetime
     forked_from: str | None
     schedule: str | None = None
@@ -167,6 +169,7 @@ def view_run(run: Run, home: Home) -> RunView:
         base=run.pins.base,
         commit=run.pins.commit,
         model=run.pins.models["coder"][0].label,
+        prompts=prompt_version(run.pins.prompts),
         started=datetime.fromtimestamp(int(run.started), UTC),
         forked_from=run.fork.origin if run.fork else None,
         schedule=run.schedule,

@@ -66,6 +66,7 @@ class Settings(Value):
     setup: Text | None = None
     test: Text
     deliver: Literal["branch", "merge", "pull-request"] = "branch"
+    prompts: Text | None = None
     model: MainModel
     roles: Roles = Roles()
     sandbox: SandboxSettings = SandboxSettings()

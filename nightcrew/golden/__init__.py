@@ -1,0 +1,1 @@
+"""`nightcrew eval`: golden tasks as ordinary runs in a scratch home, judged by hidden tests."""

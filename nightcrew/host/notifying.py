@@ -1,0 +1,19 @@
+"""Sending one notification, through apprise."""
+
+from collections.abc import Mapping
+
+UNDELIVERED = "A notification could not be delivered."
+
+
+def send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> str | None:
+    """Returns what went wrong, if anything did."""
+    import apprise
+
+    sender = apprise.Apprise()
+    added = [sender.add(url) for url in variables.get(urls_env, "").split()]
+    sent = any(added) and sender.notify(
+        title=title, body=body, body_format=apprise.NotifyFormat.TEXT
+    )
+    if not added or not all(added):
+        return f"{urls_env} is not set, or holds a URL that apprise does not know."
+    return None if sent else UNDELIVERED

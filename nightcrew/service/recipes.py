@@ -1,0 +1,21 @@
+"""How a run's workspaces are made in a home, whose own services no sandbox may reach."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from nightcrew.core.pins import Pins
+from nightcrew.host.home import Home
+from nightcrew.service.guarded import guarded_hosts
+from nightcrew.workspace.building import Recipe
+from nightcrew.workspace.copied import read_copied
+from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.secrets import secrets_of
+
+
+def recipe_in(home: Home, pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:
+    settings = pins.settings
+    secrets, guarded = secrets_of(pins, variables), partial(guarded_hosts, home)
+    sandbox = Sandbox(settings.sandbox, variables, home.path, mirror.objects, secrets, guarded)
+    copied = read_copied(mirror.source.path, settings.sandbox.copy_files)
+    return Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup, copied)

@@ -1,0 +1,99 @@
+"""A user's own prompts: checked at the start, pinned with the run, and there to go back to."""
+
+import shutil
+
+import pytest
+from jinja2 import TemplateError
+
+from activities.limiting import resolved
+from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import Issue, Settings
+from nightcrew.core.worker_limits import WorkerLimits, in_settings
+from nightcrew.intake.prompt_folders import export, prompts_for
+from nightcrew.prompts import Prompts, shipped_files, shipped_prompts
+
+TOOLS = shipped_files()["tools.toml"]
+
+
+def settings(folder, **more):
+    return Settings(test="true", model={"name": "openai:a"}, prompts=str(folder), **more)
+
+
+def test_an_export_is_the_same_version_however_it_is_saved(tmp_path):
+    export(shipped_files(), tmp_path)
+    coder = tmp_path / "coder.md"
+    coder.write_text(coder.read_text(), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / ".DS_Store").touch()
+
+    assert prompts_for(settings(tmp_path)) == shipped_prompts()
+    with pytest.raises(BadInput, match="not empty"):
+        export(shipped_files(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("codr.md", "Hi", "Did you mean `coder.md`"),
+        ("coder.md", "", "is empty"),
+        ("coder.md", "Hi\n{% if setup %}", "coder.md, line 2"),
+        ("coder.md", "{% if setup %}{{ brief }}{% endif %}", "unknown variable `brief`"),
+        ("coder.md", "{% if setup %}{{ setup | uper }}{% endif %}", "unknown filter `uper`"),
+        ("coder.md", '{% include "../secret" %}', "there is no `../secret`"),
+        ("guide.md", '{% include "coder.md" %}', "includes itself"),
+        ("guide.md", "{{ gide }}", "as part of coder.md"),
+        ("tests_failed.md", "{{ tests.comand }}", "Did you mean `command`"),
+        ("coder_task.md", "Do it.", "leaves out the brief"),
+        ("tools.toml", TOOLS.partition("[read_file]")[0], "lacks"),
+        ("tools.toml", TOOLS.replace("properties.command", "properties.cmd"), "cannot change"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_is_named_at_the_start(tmp_path, name, text, said):
+    (tmp_path / name).write_text(text)
+
+    with pytest.raises(BadInput, match=said):
+        prompts_for(settings(tmp_path))
+
+
+def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):
+    (folder := tmp_path / "repo/prompts").mkdir(parents=True)
+    (tmp_path / "other").write_text("{}")
+
+    def breaches(prompts, **allowed):
+        limits = WorkerLimits(repositories=[str(tmp_path)], endpoints=[], **allowed)
+        return list(in_settings(limits, settings(prompts, repo=str(folder.parent)), resolved))
+
+    assert not breaches(folder) and not breaches(tmp_path, read=[str(tmp_path)])
+    assert "limit `read`" in breaches(tmp_path)[0]
+    (folder / "coder.md").symlink_to(tmp_path / "other")
+    with pytest.raises(BadInput, match="not a link out of it"):
+        prompts_for(settings(folder))
+    reading = Prompts('{"coder.md": "{{ issue.parse_file(path) }}"}')
+    with pytest.raises(TemplateError, match="unsafe"):
+        reading.render("coder", issue=Issue(number=1, url="http://a"), path=tmp_path / "other")
+
+
+@pytest.mark.slow
+def test_a_run_pins_its_prompts_and_a_user_can_go_back(night, model, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "coder.md").write_text("Be brief. {{ command_limit + 1 }}")
+    [shelved] = night.run(code=1, prompts="mine")["tasks"]
+    assert "coder.md" in shelved["reason"] and "--reload-config" in shelved["reason"]
+
+    (folder / "coder.md").write_text("Be brief.")
+    night.crew("retry", night.id, "job", "--reload-config")
+    version = night.wait()["prompts"]
+    assert model.of("coder")[0].system == "Be brief." and version in night.report()
+
+    night.id += "-again"
+    assert night.run()["prompts"] == version
+    night.crew("replay", night.id)
+    (folder / "coder.md").write_text("Be long.")
+    assert "Be long." in night.crew("replay", night.id, code=1).stdout
+    shutil.rmtree(folder)
+    night.crew("replay", night.id, "--pinned-prompts")
+
+    listed = {one["version"]: one for one in night.crew.json("prompts")}
+    assert listed[version]["changed"] == ["coder.md"]
+    night.crew("prompts", "export", folder, "--version", version)
+    night.crew("replay", night.id)
