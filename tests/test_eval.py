@@ -154,6 +154,7 @@ def test_an_eval_that_is_killed_leaves_nothing(golden, own_crew, model, tmp_path
     ("settings", "said"),
     [
         ({"floor": 80}, "such as 0.8"),
+        ({"tasks": []}, "there is no task"),
         ({"deliver": "merge"}, "take out `deliver`"),
         ({"model": {"name": "openai:a", "fallback": {"name": "openai:b"}}}, "take out `fallback`"),
         ({"tasks": [task(hiden={})]}, "Did you mean `hidden`"),

@@ -45,7 +45,7 @@ class GoldenTask(TaskSettings):
 class Golden(Settings):
     floor: Annotated[float, Field(strict=True)]
     test: Text = ""
-    tasks: Annotated[tuple[GoldenTask, ...], Field(min_length=1, max_length=MAX_TASKS)]
+    tasks: Annotated[tuple[GoldenTask, ...], Field(max_length=MAX_TASKS)]
 
     @field_validator("floor")
     @classmethod
@@ -63,6 +63,8 @@ class Golden(Settings):
             unwanted["fallback"] = "its work would be counted as the model's"
         if unwanted:
             raise ValueError("; ".join(f"take out `{k}`, as {why}" for k, why in unwanted.items()))
+        if not self.tasks:
+            raise ValueError("there is no task; add [[tasks]]")
         for task in self.tasks:
             if not (task.test or self.test):
                 raise ValueError(f"`test` is required, at the top or in task `{task.id}`")
