@@ -12,7 +12,7 @@ from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.events import RunScheduled, RunStarted
 from nightcrew.core.nights import Choice, at_work, choose
 from nightcrew.core.redaction import Secrets, in_variables
-from nightcrew.core.schedules import Night, Schedule, missed
+from nightcrew.core.schedules import TIME_TO_START, Night, Schedule, crowded_out, missed
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import clip, count
 from nightcrew.core.values import GitId
@@ -40,6 +40,7 @@ class Launch:
         self._night = partial(Night, schedule=name, due=due)
         self.may_pass = False
         """Whether the night was kept from starting by something that may pass."""
+        self.in_the_way: str | None = None
 
     def go(self) -> Night:
         with context().journal.write() as tx:
@@ -48,7 +49,9 @@ class Launch:
                 return self._record(tx, barred)
         variables = context().variables(holder(self._name))
         try:
-            return self._start(schedule, variables)
+            while (night := self._start(schedule, variables)) is None:
+                _log.info("Another run took tasks of schedule %s, which chooses again", self._name)
+            return night
         except Exception as error:  # Left to Temporal, it would be retried in silence.
             if not isinstance(error, Problem):
                 _log.exception("A night of schedule %s could not start", self._name)
@@ -58,10 +61,10 @@ class Launch:
         with context().journal.write() as tx:
             return self._record(tx, self._night(outcome="failed", detail=cause))
 
-    def _barred(self, tx: Transaction) -> Night | None:
+    def _barred(self, tx: Transaction, grace: float = 0) -> Night | None:
         timetable = Timetable(tx.connection)
         schedule, recorded = timetable.schedule(self._name), timetable.night(self._name, self._due)
-        late = tx.now > self._due + schedule.catch_up
+        late = tx.now > self._due + schedule.catch_up + grace
         if recorded and (recorded.run or late):
             return recorded
         if schedule.paused:
@@ -69,11 +72,12 @@ class Launch:
         if late:
             return missed(schedule, self._due)
         if other := at_work(unfinished_nights(tx, self._name)):
-            self.may_pass = True
-            return self._night(outcome="skipped", detail=f"Run {other.id} was still at work.")
+            self.may_pass, self.in_the_way = True, other.id
+            return crowded_out(schedule, self._due, by=other.id)
         return None
 
-    def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> Night:
+    def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> Night | None:
+        """None if a run that began meanwhile has taken one of the tasks."""
         journal = context().journal
         if trouble := context().home.disk_trouble():
             raise Unavailable(trouble.partition(" Work waits")[0])
@@ -92,8 +96,13 @@ class Launch:
         start = f"{pinned.pins.base} at {pinned.pins.commit[:10]}"
         detail = f"{count(len(choice.tasks), 'task')}, from {start}."
         with journal.write() as tx:
-            if barred := self._barred(tx):  # The kill switch or a rival may have come meanwhile.
+            # The kill switch or a rival may have come meanwhile.
+            if barred := self._barred(tx, grace=TIME_TO_START):
                 return self._record(tx, barred)
+            briefs = {spec.brief for spec in choice.tasks}
+            rivals = map(tx.run, set(journal.run_ids()).difference(ids))
+            if any(task.spec.brief in briefs for run in rivals for task in run.tasks.values()):
+                return None
             _open(tx, schedule, id, pinned, choice)
             night = self._night(outcome="started", detail=detail, run=id, left_out=left_out)
             return self._record(tx, night)

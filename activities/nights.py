@@ -15,7 +15,7 @@ from activities.notifications import UNDELIVERED, send
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules import Night
 from nightcrew.core.values import Value
-from nightcrew.journal.schedules import Timetable, all_schedules, recent_nights
+from nightcrew.journal.schedules import Timetable, all_schedules
 from nightcrew.service import night_keys, schedules
 from nightcrew.service.client import Temporal
 from nightcrew.views.notices import compose_mishaps
@@ -45,10 +45,12 @@ async def begin_night(call: Call) -> NightPicture:
         night = await asyncio.to_thread(launch.go)
     except BadInput as error:  # It was removed, or this worker has another journal.
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
+    temporal = Temporal(activity.client(), activity.info().task_queue, None)
     if night.run:
-        temporal = Temporal(activity.client(), activity.info().task_queue, None)
         for id in await asyncio.to_thread(_to_wake, night.schedule, night.run):
             await temporal.wake(id, context().journal.id)
+    elif (other := launch.in_the_way) and await temporal.state_of(other) is None:
+        await temporal.wake(other, context().journal.id)  # Lost by Temporal, it would never end.
     await asyncio.to_thread(_tell, call.schedule)
     return NightPicture(
         night=night, again_in=_TRY_AGAIN if launch.may_pass and not call.by_hand else 0
@@ -60,9 +62,12 @@ def _to_wake(name: str, id: str) -> list[str]:
     if context().embedded:
         night_keys.pass_to_run(context().home, name, id)
     journal = context().journal
-    started = journal.run(id).started
-    nights = recent_nights(journal, name)
-    return [n.run for n in nights if n.run and journal.run(n.run).updated >= started]
+    new = journal.run(id)
+    return [
+        run.id
+        for run in map(journal.run, journal.run_ids())
+        if run.schedule and run.settings.repo == new.settings.repo and run.updated >= new.started
+    ]
 
 
 async def keep_schedules(client: Client) -> None:

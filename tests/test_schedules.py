@@ -3,21 +3,28 @@
 import json
 import shutil
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from datetime import time as time_of_day
+from types import SimpleNamespace
 
 import pytest
 
+from activities import launching
+from activities.context import Context
 from nightcrew.core import events as e
 from nightcrew.core.nights import choose
 from nightcrew.core.pins import Backlog
 from nightcrew.core.schedules import DAY, Night, Schedule, unrecorded
 from nightcrew.core.settings import TaskSettings
+from nightcrew.host.home import Home
 from nightcrew.intake.nightly import read_backlog, read_settings
+from nightcrew.intake.opening import reload_settings
 from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_nights
+from nightcrew.views.schedules import schedule_troubles
 from tests.support.crew import tasks, wait_for, write_toml
 from tests.support.github_server import GitHubServer
-from tests.support.journals import REQUIRED, outcome
+from tests.support.journals import REQUIRED, Hand, outcome
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.shared import new_database
 from tests.test_notifications import NOTIFY, phone  # noqa: F401
@@ -112,6 +119,101 @@ def test_a_paused_night_gives_up_the_tasks_that_it_never_began(desk, word, taken
 
     assert [task.id for task in choice.tasks] == taken
     assert choice.taken_over == [("monday", id) for id in taken]
+
+
+def test_a_paused_night_keeps_what_was_paid_for_or_steered_and_not_what_only_gave_way(desk):
+    retried, steered, held = as_night(desk, "monday", ["retried", "steered", "held"])
+    retried.take_step()
+    with desk.write() as tx:
+        tx.append("monday", [e.TaskShelved(task="retried", reason="Stuck.")])
+        tx.append("monday", [e.TaskHeld(task="held", cause="night", detail="Waiting.")])
+    steered.say("steer", task="steered", message="Use tabs.")
+    retried.say("pause")
+    retried.say("retry", task="retried")
+
+    choice = choose([spec(id) for id in held.run.tasks], [held.run], lambda *_: False)
+
+    assert choice.taken_over == [("monday", "held")]
+    assert list(choice.left_out) == ["retried", "steered"]
+
+
+def test_a_later_run_that_skipped_a_task_does_not_hide_that_it_is_done(desk):
+    monday = with_statuses(desk.prepared("monday")[0].run, job="done")
+    [later] = desk.start("by-hand")
+    with desk.write() as tx:
+        tx.append("by-hand", [e.TaskSkipped(task="job", reason="", follows="another")])
+
+    assert choose([spec("job")], [later.run], lambda *_: False).tasks
+    assert not choose([spec("job")], [later.run, monday], lambda *_: False).tasks
+
+
+def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(desk):
+    run = with_statuses(desk.start(names=["lint"])[0].run, lint="done")
+    twin = spec("lint-web", brief="lint")
+
+    assert choose([spec("lint"), twin], [run], lambda *_: False).tasks == [twin]
+    assert choose([twin], [run], lambda *_: False).tasks == []
+
+
+@pytest.fixture
+def launch(desk, repo, tmp_path, monkeypatch):
+    """Tries a night of a new schedule, with no Temporal. `meanwhile` comes before its run opens."""
+    context = Context(Home(tmp_path), desk.journal)
+    monkeypatch.setattr(launching, "context", lambda: context)
+    pin = launching._pin
+
+    def launch(name, *backlog, meanwhile=lambda: None):
+        def slowly(*args):
+            monkeypatch.setattr(launching, "_pin", pin)
+            meanwhile()
+            return pin(*args)
+
+        settings = {"repo": str(repo.path), "tasks": tasks(*backlog), "sandbox": {"kind": "none"}}
+        settings |= {"timeouts": {"curfew": "07:00"}}
+        config = write_toml(tmp_path / f"{name}.toml", REQUIRED | settings)
+        schedule = PARIS.but(name=name, config=str(config), zone="Asia/Kathmandu")
+        with desk.journal.write() as tx:
+            Timetable(tx.connection).save(schedule.but(since=tx.now))
+        monkeypatch.setattr(launching, "_pin", slowly)
+        return launching.Launch(name, time.time()).go()
+
+    return launch
+
+
+def test_schedules_that_start_together_do_not_both_take_a_task(launch, desk):
+    night = launch("bugs", "shared", "own", meanwhile=lambda: launch("chores", "shared"))
+
+    assert list(desk.journal.run(night.run).tasks) == ["own"]
+
+
+@pytest.mark.parametrize(("over", "came"), [(60, "started"), (3_600, "missed")])
+def test_a_night_may_read_its_backlog_a_little_past_its_window(launch, monkeypatch, over, came):
+    later = time.time() + PARIS.catch_up + over
+    night = launch(
+        "slow", "job", meanwhile=lambda: monkeypatch.setattr(time, "time", lambda: later)
+    )
+
+    assert night.outcome == came
+
+
+def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, desk):
+    run = desk.journal.run(launch("nightly", "job").run)
+
+    pins = reload_settings(desk.journal, run, None, {}).pins
+
+    assert pins.settings.timeouts.curfew.isoformat() == "07:00:00+05:45"
+    assert pins.utc_offset == run.pins.utc_offset
+
+
+def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, desk):
+    session = SimpleNamespace(journal=desk.journal, embedded=False)
+    monday = launch("nightly", "job").run
+    launch("nightly", "more")
+
+    [trouble] = schedule_troubles(session)
+    assert trouble.endswith(f"was skipped. Run {monday} was still at work.")
+    Hand(desk, monday, "job").say("pause")
+    assert not schedule_troubles(session)
 
 
 def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(desk):

@@ -1,5 +1,6 @@
 """Which tasks a night takes, given the runs before it, and which of two nights may work."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -20,24 +21,18 @@ class Choice:
 def choose(
     backlog: Sequence[TaskSettings], earlier: Iterable[Run], in_base: Callable[[Run, Task], bool]
 ) -> Choice:
-    """A task is known by its brief, and the latest of the `earlier` runs to hold it decides."""
-    briefs, specs = {spec.brief for spec in backlog}, {spec.id: spec for spec in backlog}
-    latest: dict[str, tuple[Run, Task]] = {}
-    for run in earlier:  # Newest first.
-        for task in run.tasks.values():
-            if task.spec.brief in briefs:
-                latest.setdefault(task.spec.brief, (run, task))
-
+    """The `earlier` runs come newest first."""
+    specs, pasts = {spec.id: spec for spec in backlog}, _pasts(backlog, earlier)
     choice, landed = Choice(), dict[str, bool]()
 
     def is_lacking(id: str) -> bool:
         if id in choice.left_out and id not in landed:
-            past = latest.get(specs[id].brief)
+            past = pasts.get(id)
             landed[id] = past is not None and past[1].status == "done" and in_base(*past)
         return id in choice.left_out and not landed[id]
 
     for id in TopologicalSorter({spec.id: spec.after for spec in backlog}).static_order():
-        past = latest.get(specs[id].brief)
+        past = pasts.get(id)
         if past and not _is_free(*past):
             choice.left_out[id] = f"It is {_standing(past[1])} in run {past[0].id}."
         elif lacking := list(filter(is_lacking, specs[id].after)):
@@ -51,9 +46,28 @@ def choose(
     return choice
 
 
+def _pasts(backlog: Sequence[TaskSettings], earlier: Iterable[Run]) -> dict[str, tuple[Run, Task]]:
+    """A task is known by its brief, and among those that share one, by its id.
+
+    The latest run to hold it decides, unless that one never got to it and an older one did.
+    """
+    ids = defaultdict[str, list[str]](list)
+    for spec in backlog:
+        ids[spec.brief].append(spec.id)
+    pasts: dict[str, tuple[Run, Task]] = {}
+    for run in earlier:
+        for task in run.tasks.values():
+            alike, got_to = ids[task.spec.brief], task.status != "skipped" and task.attempts > 0
+            for id in [task.id] if task.id in alike else alike:
+                if id not in pasts or (got_to and _is_free(*pasts[id])):
+                    pasts[id] = run, task
+    return pasts
+
+
 def _is_free(run: Run, task: Task) -> bool:
     """Whether no run will get to the task, though nobody has decided against it."""
-    if task.status == "queued":
+    # Not by its status: a task is queued again by `retry`, and working while it gives way.
+    if task.active and not task.attempts and not task.steering:
         return run.schedule is not None and run.status == "paused"
     return task.status == "skipped" and task.skipped_for is not None
 

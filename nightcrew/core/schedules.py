@@ -11,7 +11,7 @@ from nightcrew.core.values import Value
 DAY = 86_400
 REMEMBERED = 31 * DAY
 """How far back nights are listed, and missed ones looked for."""
-_TIME_TO_START = 300
+TIME_TO_START = 300
 """A night that began as its window closed may still be reading its backlog."""
 
 
@@ -81,8 +81,13 @@ def missed(schedule: Schedule, due: float) -> Night:
     return Night(schedule=schedule.name, due=due, outcome="missed", detail=detail)
 
 
+def crowded_out(schedule: Schedule, due: float, by: str) -> Night:
+    detail = f"Run {by} was still at work."
+    return Night(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
+
+
 def unrecorded(schedule: Schedule, recorded: Iterable[Night], now: float) -> list[Night]:
     """The nights that should have begun by now, and have left no trace."""
     start, known = max(schedule.since, now - REMEMBERED), {night.due for night in recorded}
-    owed = schedule.due_between(start, now - schedule.catch_up - _TIME_TO_START)
+    owed = schedule.due_between(start, now - schedule.catch_up - TIME_TO_START)
     return [missed(schedule, due) for due in owed if due not in known and not schedule.paused]

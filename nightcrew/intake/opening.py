@@ -3,6 +3,7 @@
 import importlib.util
 import shlex
 from collections.abc import Mapping
+from datetime import timedelta, timezone
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
@@ -113,7 +114,9 @@ def reload_settings(
     source = config or (Path(run.pins.source) if run.pins.source else None)
     if source is None:
         raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
-    written, old = reloaded(from_file(source), run), _as_written(journal, run)
+    # A night keeps the clock of its schedule, wherever the person who reloads it is.
+    zone = timezone(timedelta(seconds=run.pins.utc_offset)) if run.schedule else None
+    written, old = reloaded(from_file(source, zone=zone), run), _as_written(journal, run)
     if written.settings.repo != old.repo:
         raise BadInput(f"{source}: `repo` cannot change within a run. Start a new one.")
     if any(task.rounds for task in run.tasks.values()) and (
@@ -138,6 +141,8 @@ def reload_settings(
     pins = pinned.pins.but(
         written=as_written.id, settings=pinned.pins.settings.but(base=settings.base)
     )
+    if run.schedule:
+        pins = pins.but(utc_offset=run.pins.utc_offset)
     return Pinned(pins, [*pinned.blobs, as_written])
 
 

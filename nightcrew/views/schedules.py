@@ -2,14 +2,15 @@
 
 from datetime import datetime
 
-from nightcrew.core.schedules import Night, Schedule, unrecorded
+from nightcrew.core.nights import at_work
+from nightcrew.core.schedules import Night, Schedule, crowded_out, unrecorded
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import Value
 from nightcrew.journal.schedules import all_schedules, recent_nights
 from nightcrew.journal.store import Journal
 from nightcrew.service.session import BaseSession
 
-_WORDING = {"failed": "could not start", "missed": "never ran"}
+_WORDING = {"failed": "could not start", "missed": "never ran", "skipped": "was skipped"}
 
 
 class NightView(Value):
@@ -83,8 +84,18 @@ def schedule_troubles(session: BaseSession) -> list[str]:
             )
             more = f" That makes {count(streak, 'night')} in a row." if streak > 1 else ""
             found.insert(0, describe_mishap(schedule, nights[0]) + more)
+        elif nights and _is_held_up(session.journal, schedule, nights[0]):
+            found.insert(0, describe_mishap(schedule, nights[0]))
         troubles += [f"Schedule {schedule.name}: {trouble}" for trouble in found if trouble]
     return troubles
+
+
+def _is_held_up(journal: Journal, schedule: Schedule, night: Night) -> bool:
+    """A run that never rests would have night after night skipped, with nothing gone wrong."""
+    ids = (
+        id for id in journal.run_ids(finished=0) if night == crowded_out(schedule, night.due, id)
+    )
+    return at_work(map(journal.run, ids)) is not None
 
 
 def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:
