@@ -73,7 +73,8 @@ def check_repository(repo: str) -> None:
 def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -> None:
     """Call this before the worker reads or reaches anything that the settings name."""
     if allowed := limits():
-        _refuse(refusal(breaches.in_settings(allowed, settings, resolved)))
+        asked = breaches.in_settings(allowed, settings, resolved)
+        _refuse(refusal(chain(asked, breaches.in_scripts(allowed, settings, resolved))))
         if reads_issues or settings.deliver == "pull-request":
             github = hosting.named(settings, context().variables(id))
             _refuse(refusal(breaches.in_github(allowed, settings.but(github=github))))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from activities import limiting
 from activities.limiting import resolved
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import RunStarted
@@ -70,7 +71,6 @@ def endpoints(*more):
         (EFFECT, "effects", {"effects": True, "secrets": ["SHIP"]}),
         ({"setup": "make"}, "setup", {"setup": True}),
         ({"sandbox": {"kind": "none"}}, "no_sandbox", {"no_sandbox": True}),
-        ({"sandbox": {"env": {"LD_PRELOAD": "x.so"}}}, "no_sandbox", {"no_sandbox": True}),
         ({"sandbox": {"read": ["/opt/tools/go"]}}, "read", {"read": ["/opt/tools"]}),
         ({"sandbox": {"copy_files": [".env"]}}, "copy_files", {"copy_files": [".env"]}),
         ({"sandbox": {"forward_ports": [5432]}}, "forward_ports", {"forward_ports": [5432]}),
@@ -139,6 +139,20 @@ def test_an_entry_covers_only_what_lies_under_it(entry, repo, allowed):
     limits = WorkerLimits(repositories=[entry], endpoints=[])
 
     assert (not list(in_repository(limits, repo, resolved))) == allowed
+
+
+def test_the_worker_reads_a_script_only_where_a_run_may_read(monkeypatch):
+    limits = WorkerLimits(repositories=["/srv"], endpoints=[{"url": "scripted"}], read=["/opt"])
+    monkeypatch.setattr(limiting, "limits", lambda: limits)
+
+    def check(script):
+        settings = Settings(repo="/srv/app", test="true", model={"name": f"scripted:{script}"})
+        limiting.check_settings("night", settings)
+
+    check("/srv/app/replies.toml")
+    check("/opt/replies.toml")
+    with pytest.raises(BadInput, match="refuse reading /elsewhere/env"):
+        check("/elsewhere/env")
 
 
 def test_a_link_does_not_lead_out(tmp_path):

@@ -20,8 +20,6 @@ Resolve = Callable[[str], str]
 """Follows the links in a path, and leaves a URL as it is."""
 
 _SCRIPTED = "scripted"
-# bubblewrap itself starts with `sandbox.env`, so these would load code outside the sandbox.
-_FOR_THE_LOADER = re.compile(r"LD_\w*|GCONV_PATH|GLIBC_TUNABLES")
 # What git or a server could read as a step out of the place that a name begins with.
 _DETOUR = re.compile(r"(^|[/:])\.\.(/|$)|://.*[%?#\\]")
 _ROUNDING = 1e-9
@@ -92,11 +90,8 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     """What shows before anything is pinned, and so before any file or server is read."""
     sandbox = settings.sandbox
     yield from in_repository(limits, settings.repo, resolve)
-    if not limits.no_sandbox:
-        if sandbox.kind == "none":
-            yield _breach("running with no sandbox", "no_sandbox")
-        for name in filter(_FOR_THE_LOADER.fullmatch, sandbox.env):
-            yield _breach(f"{name} in sandbox.env, which acts outside the sandbox", "no_sandbox")
+    if sandbox.kind == "none" and not limits.no_sandbox:
+        yield _breach("running with no sandbox", "no_sandbox")
     if settings.setup and not limits.setup:
         yield _breach("a setup command, which has the host's network", "setup")
     for path in sandbox.read:
@@ -114,9 +109,21 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     notices = [settings.notify.urls_env] if settings.notify else []
     yield from _in_secrets(limits, [*sandbox.setup_secrets, *notices])
     yield from in_effects(limits, settings.effects)
-    models = (*settings.models_for("coder"), *settings.models_for("reviewer"))
-    if any(str(model.name).startswith(f"{_SCRIPTED}:") for model in models):
+    if _scripts(settings):
         yield from _at_endpoint(limits, _SCRIPTED, None)
+
+
+def in_scripts(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> Iterator[str]:
+    """For settings that the worker itself pins, since an error in a script quotes the file."""
+    for path in _scripts(settings):
+        if not _is_under(path, (*limits.repositories, *limits.read), resolve):
+            yield _breach(f"reading {path}", "read")
+
+
+def _scripts(settings: Settings) -> list[str]:
+    models = (*settings.models_for("coder"), *settings.models_for("reviewer"))
+    names = (str(model.name).partition(":") for model in models)
+    return [path for provider, _, path in names if provider == _SCRIPTED]
 
 
 def in_pins(

@@ -128,7 +128,7 @@ class Sandbox:
             # As process 1, this shell cannot be killed from inside, and its exit ends all others.
             init = [bash, "-c", f'{first}"$@" {lock}>&-; exit $?', "sandbox", *argv]
             options = [*_ISOLATION, "--as-pid-1", *self._mounts(workspace, purpose)]
-            for name in [name for name in env if name.startswith(("LD_", "GCONV_"))]:
+            for name in [name for name in env if name.startswith(("LD_", "GCONV_", "GLIBC_"))]:
                 options += ["--setenv", name, env.pop(name)]  # Or bwrap itself would load by it.
             remarks = gateway.proxy.remarks if gateway else []
             yield Launch([str(bubblewrap()), *options, *init], env, Path("/"), tuple(fds), remarks)
