@@ -86,7 +86,7 @@ class Launch:
         choice = _choose(schedule, written, ids, variables)
         left_out = tuple(choice.left_out.items())
         if not choice.tasks:
-            why = "No task is new or changed." if left_out else "The backlog is empty."
+            why = "No new or changed task can start." if left_out else "The backlog is empty."
             with journal.write() as tx:
                 night = self._night(outcome="skipped", detail=why, left_out=left_out)
                 return self._record(tx, night)
