@@ -307,7 +307,7 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_night, model):
 
 
 @pytest.mark.timeout(900)  # A worker starts for each, one after another.
-@pytest.mark.parametrize("times", [2, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("times", [1, pytest.param(10, marks=pytest.mark.slow)])
 def test_kills_during_model_calls_leak_no_reservation_and_no_slot(own_night, model, times):
     night, held = own_night, HeldReply(model, turn=0)
     night.start(limits={"in_flight": 1}, retry={"attempts": 1, "per_task": 1})

@@ -105,6 +105,7 @@ def test_a_partial_branch_lets_out_neither_gated_work_nor_a_secret(night, repo, 
     assert repo.files(night.branch("c.partial")) == ["app.py", "own.txt"]
 
 
+@pytest.mark.slow
 def test_predecessors_in_conflict_shelve_the_task_until_they_are_put_in_order(night, model):
     model.respond = coders(a=["echo a > app.py"], b=["echo b > app.py", "echo ab > app.py"])
     status = night.run(code=1, tasks=[*tasks("a", "b"), *chain(c=["a", "b"])])

@@ -97,6 +97,7 @@ def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(night, model
     assert not gate.processes() + tests.processes()
 
 
+@pytest.mark.slow
 def test_the_server_dies_and_a_reply_that_it_never_heard_of_is_not_bought_again(night, model, gate):
     reply = HeldReply(model, turn=2)
     night.start()
@@ -167,6 +168,7 @@ def test_a_run_finishes_from_the_journal_alone(night, model, gate):
     assert calls(model) == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_a_frozen_workers_shell_cannot_touch_the_work_of_the_one_that_took_over(night, model, gate):
     reply = HeldReply(model, turn=2)
     night.start()

@@ -210,8 +210,9 @@ def test_a_rejected_request_and_a_refusal_are_shelved_untried(night, model, prov
     assert [task["spent"]["tool_calls"] for task in status["tasks"][:2]] == [0, 0]
 
 
-def test_a_bad_key_opens_one_request_for_twenty_tasks(night, model):
-    usual, ids = plays(AT_ONCE), [f"t{n}" for n in range(20)]
+@pytest.mark.parametrize("many", [6, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_bad_key_opens_one_request_for_many_tasks(night, model, many):
+    usual, ids = plays(AT_ONCE), [f"t{n}" for n in range(many)]
 
     def respond(request):
         key = request.headers["authorization"].removeprefix("Bearer ")
@@ -289,6 +290,7 @@ def test_a_call_that_never_answers_times_out_and_is_retried(night, model):
     assert "timeouts.model)" in failed["error"] and tokens([failed]) > 0
 
 
+@pytest.mark.slow
 def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(night, model):
     model.respond = plays(Say(text="again and again", fault="endless"))
 
@@ -445,6 +447,7 @@ def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(
     assert "circuit breaker" in night.report()
 
 
+@pytest.mark.slow
 def test_an_outage_leaves_the_tasks_retry_budget_alone(night, model):
     model.respond = first(*[DOWN] * 6, WRITE, DOWN, SUBMIT)
 

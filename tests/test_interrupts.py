@@ -251,6 +251,7 @@ def test_cancelling_the_workflow_stops_the_run_each_time_and_leaves_it_open(nigh
     assert night.delivered("log.txt") == "first\nbefore\nafter\n"
 
 
+@pytest.mark.slow
 def test_signals_are_heard_once_and_in_order_across_continue_as_new(night, model):
     night.run(code=3, budget={"turns": 1}, limits={"history_events": 20})
     messages = [f"Message {n}." for n in range(30)]
@@ -277,6 +278,7 @@ def test_signals_are_heard_once_and_in_order_across_continue_as_new(night, model
     assert all(message in model.of("coder")[-1].text for message in messages)
 
 
+@pytest.mark.slow
 def test_a_burst_of_huge_signals_does_not_wedge_the_run(own_night):
     night = own_night
     night.run(code=3, budget={"turns": 1})

@@ -6,6 +6,8 @@ from sqlalchemy import Engine, event
 from tests.support.looking import Reader, nodes
 from tests.support.marathon import write_marathon
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def look(tmp_path_factory):

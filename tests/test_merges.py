@@ -52,6 +52,7 @@ def kill_with_children(worker):
     kill(worker, *worker.children(recursive=True))
 
 
+@pytest.mark.slow
 def test_ten_tasks_two_in_conflict_end_as_a_green_base(night, repo, model, pushes):
     ids = ["left", "right", *(f"part{n}" for n in range(8))]
     both = "printf 'VALUE = 1\\nleft = 1\\nright = 1\\n' > app.py"
@@ -314,6 +315,7 @@ def test_steering_a_merged_task_asks_for_the_revision_alone(night, repo, model, 
     assert pushes.to("main") == (1 if by_hand else 2)
 
 
+@pytest.mark.slow
 def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_night, tmp_path):
     night, gate = own_night, Gate(tmp_path / "gates", "pushed")
     pushes = Pushes(night.repo.path / ".git", then=f"sh -c '{gate.command}'")

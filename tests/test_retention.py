@@ -118,6 +118,7 @@ def open_to_others(home):
                     yield f"{stat.filemode(path.lstat().st_mode)} {path}"
 
 
+@pytest.mark.slow
 def test_a_run_is_pruned_by_its_setting_and_its_fork_carries_on(own_night, model, request):
     night, crew, exposed = own_night, own_night.crew, []
     umask = os.umask(0)

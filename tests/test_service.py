@@ -85,6 +85,7 @@ def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(nigh
     assert not [name for name, data in stored.items() if b"-0123456789" in data]
 
 
+@pytest.mark.slow
 def test_a_handed_key_outlives_the_worker_and_the_server_never_has_one(own_night, model):
     service = Service(own_night.crew, env={"MY_KEY": "sk-earlier"})
     reply = HeldReply(model, turn=1)
@@ -249,6 +250,7 @@ def test_deleting_the_home_ends_its_service(own_crew, tmp_path):
     wait_until_gone(service.processes)
 
 
+@pytest.mark.slow
 def test_down_ends_a_follower_and_up_carries_on_even_without_temporals_files(own_night, model):
     crew, reply = own_night.crew, HeldReply(model, turn=1)
     with running(crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
@@ -312,6 +314,7 @@ def test_ctrl_c_pauses_the_run_and_says_how_to_resume(own_night, model):
     assert not own_night.events("step.failed")
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_leaves_the_run_working(own_night, model):
     reply = HeldReply(model, turn=0)
     with in_a_terminal(own_night.crew, *run_command(own_night)) as (command, terminal):
@@ -370,6 +373,7 @@ def cramped(tmp_path, repo, model):
         crew("down")
 
 
+@pytest.mark.slow
 def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
     night, crew, gate = cramped, cramped.crew, Gate(tmp_path / "gates", "tool")
     model.respond = plays(
@@ -395,6 +399,7 @@ def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
         assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.slow
 def test_an_agent_that_fills_the_disk_is_shelved_and_holds_nobody_up(cramped, model):
     model.respond = plays(bash("yes > big"), SUBMIT)
 
