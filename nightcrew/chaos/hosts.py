@@ -52,6 +52,14 @@ class Host:
             self._seen_up |= any(self.port in (*s.laddr[1:], *s.raddr[1:]) for s in sockets)
         return self._seen_up
 
+    @property
+    def busy(self) -> bool:
+        """Whether it is in the middle of a scripted command or effect, all of which sleep."""
+        with suppress(psutil.Error):
+            family = self.process.children(recursive=True) if self.process and self.up else []
+            return any(process.name() == "sleep" for process in family)
+        return False
+
     def heal(self) -> None:
         processes.each(psutil.Process.resume, self.frozen)
         self.frozen = ()

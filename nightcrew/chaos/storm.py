@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
+from typing import TypeVar
 
 from nightcrew.chaos import model
 from nightcrew.chaos.checkers import CHECKERS
@@ -17,6 +18,7 @@ from nightcrew.chaos.stage import Stage, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
 from nightcrew.core.text import count
 
+T = TypeVar("T")
 _MIX = {
     ("kill", "worker"): 10,  # Each costs seconds of processor time.
     ("freeze", "worker"): 14,
@@ -26,6 +28,9 @@ _MIX = {
     ("freeze", "Postgres"): 8,
     ("fail", "provider"): 45,
 }
+_BUSY = "a busy worker"
+_AT_WORKERS = (*WORKERS, _BUSY, _BUSY)
+"""Left to chance, a fault would seldom fall between a command's two edits."""
 _LONG_FREEZE = 25
 """Seconds. It outlasts a heartbeat timeout and a lease, so the frozen come back as ghosts."""
 _RECOVERY = 300
@@ -42,7 +47,7 @@ class Fault:
 
     @property
     def kind(self) -> str:
-        return f"{self.act} {'worker' if self.target in WORKERS else self.target}"
+        return f"{self.act} {'worker' if self.target in _AT_WORKERS else self.target}"
 
     def __str__(self) -> str:
         return f"{self.act} {self.target}" + (f" for {self.seconds:g}s" if self.seconds else "")
@@ -58,7 +63,7 @@ def draw_faults(seed: int, faults: int) -> Iterator[Fault]:
             continue
         long = act == "freeze" and luck.random() < (0.3 if target == "worker" else 0.1)
         seconds = _LONG_FREEZE if long else round(luck.uniform(0.2, 3), 1)
-        yield Fault(act, luck.choice(WORKERS) if target == "worker" else target, after, seconds)
+        yield Fault(act, luck.choice(_AT_WORKERS) if target == "worker" else target, after, seconds)
 
 
 class Storm:
@@ -101,21 +106,26 @@ class Storm:
 
     def _strike(self, fault: Fault) -> None:
         """Only while a run is under way, and only at a host that is up."""
-        host, due = self._hosts.get(fault.target), self._events() + fault.after
+        due = self._events() + fault.after
         self._until(f"the run to go on before: {fault}", lambda: self._events() >= due)
-        self._until(f"{fault.target} to be up", lambda: host is None or host.up)
-        if host is None:
+        if fault.act == "provider":
             self._stage.model.faults.append(fault.target)
             return
-        host.kill() if fault.act == "kill" else host.freeze()
-        self._hurt[fault.target] = time.monotonic() + fault.seconds
+        name = self._until(f"a moment to {fault}", lambda: self._exposed(fault.target))
+        self._hosts[name].kill() if fault.act == "kill" else self._hosts[name].freeze()
+        self._hurt[name] = time.monotonic() + fault.seconds
         self._struck[fault.kind] += 1
+
+    def _exposed(self, target: str) -> str | None:
+        if target == _BUSY:
+            return next((name for name in WORKERS if self._hosts[name].busy), None)
+        return target if self._hosts[target].up else None
 
     def _events(self) -> int:
         return sum(len(night.events) for night in self._nights)
 
-    def _until(self, what: str, condition: Callable[[], bool]) -> None:
-        wait_for(what, lambda: self._tend() and condition(), _RECOVERY)
+    def _until(self, what: str, look: Callable[[], T | None]) -> T:
+        return wait_for(what, lambda: look() if self._tend() else None, _RECOVERY)
 
     def _tend(self) -> bool:
         """Heal what is due, answer the run, and start the next. Whether one is under way."""
