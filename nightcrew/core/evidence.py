@@ -3,8 +3,8 @@
 from typing import Literal
 
 from nightcrew.core.spend import Measure
-from nightcrew.core.tools import Verdict
 from nightcrew.core.text import first_line
+from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Value
 
 Scope = Literal["task", "coder", "reviewer", "run", "day"]
