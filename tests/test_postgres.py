@@ -14,14 +14,15 @@ from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.hosts import Host
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
-from nightcrew.journal import postgres
+from nightcrew.journal import postgres, store
 from nightcrew.journal.blobs import Blob
+from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.postgres import JournalAway
 from nightcrew.journal.store import Journal
 from nightcrew.service.guarded import guarded_hosts
 from tests.support import shared
 from tests.support.crew import Crew, wait_for
-from tests.support.journals import Desk
+from tests.support.journals import Desk, replied
 from tests.support.shared import PASSWORD
 
 
@@ -69,15 +70,28 @@ def test_so_does_one_that_freezes_while_it_is_being_answered(desk, monkeypatch):
     assert desk.reopened().paused == "rival"
 
 
-def test_an_outage_is_sat_out(desk):
+def test_an_outage_is_sat_out_and_costs_no_call_its_lease(desk, monkeypatch):
+    monkeypatch.setattr(store, "_OUTAGE", 0.4)
+    calling, admitted = desk.prepared("two", names=["calling", "admitted"])
+    calling.send(call := calling.begin())
+    desk.now += 2 * LEASE
+
+    def write():
+        with desk.write() as tx:
+            tx.append("night", [e.RunPaused(reason="after")])
+
     with ThreadPoolExecutor() as pool:
         with shared.outage(desk.path):
-            writing = pool.submit(pause, desk.journal, "after")
+            writing = pool.submit(write)
             with pytest.raises(TimeoutError):
                 writing.result(0.5)
         writing.result()
+    admitted.begin()
+    calling.finish(call, replied(call))
 
     assert desk.reopened().paused == "after"
+    assert not calling.events(e.StepFailed)
+    assert len(calling.events(e.ModelReplied)) == 1
 
 
 def test_a_read_that_loses_its_connection_is_made_again(desk):

@@ -14,7 +14,8 @@ LEASE = 20.0
 
 # These run at every step, and building a statement takes longer than running it.
 _OF_CALL = (calls.c.run == bindparam("of_run")) & (calls.c.task == bindparam("of_task"))
-_UPDATE_CALL = update(calls).where(_OF_CALL, calls.c.ended.is_(None))
+_UPDATE_OPEN_CALLS = update(calls).where(calls.c.ended.is_(None))
+_UPDATE_CALL = _UPDATE_OPEN_CALLS.where(_OF_CALL)
 _OPEN_CALLS = select(*(c for c in calls.c if c.name != "ended")).where(calls.c.ended.is_(None))
 _FORGET_CALLS = delete(calls).where(calls.c.ended <= bindparam("before"))
 _TRAFFIC = select(
@@ -63,6 +64,9 @@ class Ledger:
     def renew(self, run: str, task: str) -> None:
         row = {"of_run": run, "of_task": task, "lease": self._now + LEASE}
         self._connection.execute(_UPDATE_CALL, row)
+
+    def renew_all(self) -> None:
+        self._connection.execute(_UPDATE_OPEN_CALLS, {"lease": self._now + LEASE})
 
     def settle(self, run: str, task: str, spend: Spend) -> None:
         row = {"of_run": run, "of_task": task, "tokens": spend.tokens, "usd": spend.usd}

@@ -1,6 +1,7 @@
 """The journal: append events, read them back, and keep each run's fold up to date."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -37,6 +38,8 @@ from nightcrew.journal.schema import events, identity, requests, runs
 T = TypeVar("T")
 _FOLDS_KEPT = 64
 _WORTH_STORING = 500
+_OUTAGE = 2.0
+"""A writer that was kept out for this long takes it that all the others were too."""
 _SINCE = (
     select(events)
     .where(events.c.run == bindparam("run"), events.c.seq > bindparam("seq"))
@@ -52,6 +55,7 @@ class Journal:
         self._folds: OrderedDict[str, Run] = OrderedDict()
         self._folds_lock = threading.Lock()
         self._write_lock = threading.Lock()  # Threads queue here, not in SQLite's polling.
+        self._kept_out_since: float | None = None
 
     def close(self) -> None:
         self._engine.dispose()
@@ -78,14 +82,19 @@ class Journal:
     @contextmanager
     def write(self, now: float | None = None) -> Iterator["Transaction"]:
         """All or nothing, alone among writers, and on disk by the time that it returns."""
-        with self._write_lock, self._engine.connect() as connection:
-            dialect(connection).begin_writing(connection)
-            now = dialect(connection).now(connection) if now is None else now
-            transaction = Transaction(self, connection, now)
-            yield transaction
-            connection.commit()
-            for run in transaction.folds.values():
-                self._remember(run)
+        with self._write_lock:
+            self._kept_out_since = since = self._kept_out_since or time.monotonic()
+            with self._engine.connect() as connection:
+                dialect(connection).begin_writing(connection)
+                self._kept_out_since = None
+                now = dialect(connection).now(connection) if now is None else now
+                transaction = Transaction(self, connection, now)
+                if time.monotonic() - since > _OUTAGE:
+                    transaction.ledger.renew_all()  # Or healthy calls would be reaped as lost.
+                yield transaction
+                connection.commit()
+                for run in transaction.folds.values():
+                    self._remember(run)
 
     def find(self, id: str) -> Run | None:
         run, applied = self.ask(lambda connection: self._fold(connection, id))
