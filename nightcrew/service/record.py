@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -28,17 +29,30 @@ class _Shared(Value):
     model_config = ConfigDict(extra="ignore")
 
 
+@cache
+def _this_boot() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
 class Process(_Shared):
     pid: int
     born: float
     """Seconds after boot. It tells this process from a later one with the same id."""
+    boot: str = ""
+    """What starts with the machine gets much the same id, at much the same time, at every boot."""
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(pid=pid, born=psutil.Process(pid).create_time() - psutil.boot_time())
+        born = psutil.Process(pid).create_time() - psutil.boot_time()
+        return cls(pid=pid, born=born, boot=_this_boot())
 
     @property
     def alive(self) -> bool:
+        if self.boot not in ("", _this_boot()):
+            return False
         try:
             process, same = psutil.Process(self.pid), abs(self.of(self.pid).born - self.born) < 0.5
             # A zombie keeps its ports and locks until the last of its threads has gone.
