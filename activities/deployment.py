@@ -31,6 +31,7 @@ _POLICIES = ("drain", "migrate", "off")
 _LOOK = 5.0
 _FIRST_LOOKS = 0.25
 _SILENCES = 2
+_REFUSALS = (RPCStatusCode.UNIMPLEMENTED, RPCStatusCode.PERMISSION_DENIED)
 _log = logging.getLogger(__name__)
 
 
@@ -44,15 +45,20 @@ class Deployment(Interceptor):
         self._roll = Roll()
         self._silences: Counter[str] = Counter()
         self._told: set[str] = set()
+        self._has_looked = False
         self.config: WorkerDeploymentConfig | None = None
         if not embedded and self._policy != "off":  # The embedded service has one build at a time.
             self._build = this_build().id
             version = WorkerDeploymentVersion(self._rollout.name, self._build)
             self.config = WorkerDeploymentConfig(version, True, VersioningBehavior.AUTO_UPGRADE)
 
+    @property
+    def retiring(self) -> bool:
+        return self._retiring.is_set()
+
     async def attend(self, *workers: Worker) -> None:
         asyncio.get_running_loop().add_signal_handler(RETIRE, self._retiring.set)
-        while not self._retiring.is_set():
+        while not self.retiring:
             wait = await self._look()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._retiring.wait(), wait)
@@ -71,8 +77,10 @@ class Deployment(Interceptor):
                 return _FIRST_LOOKS  # The server learns of a build from its first poll.
             if builds.known and await self._is_in_charge(builds):
                 await self._take_charge(builds)
+            self._has_looked = True
         except RPCError as error:
-            if error.status not in (RPCStatusCode.UNIMPLEMENTED, RPCStatusCode.PERMISSION_DENIED):
+            # A server that has allowed it once has versioning, and is now refusing the key.
+            if self._has_looked or error.status not in _REFUSALS:
                 _log.warning("Cannot tend the deployment for now: %s", error.message)
             elif not self.config:
                 return None

@@ -1,12 +1,20 @@
 """Deploying to workers of your own: drain, migrate, and builds that are gone."""
 
+import asyncio
 import signal
 from contextlib import contextmanager
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 
+from activities.deployment import Deployment
 from nightcrew.core.deploys import Roll
+from nightcrew.core.errors import Unavailable
+from nightcrew.service.build import this_build
+from nightcrew.service.client import Temporal
+from nightcrew.service.rollout import Builds, Rollout
 from tests.support.approvals import asked
 from tests.support.crew import Crew, Night, wait_for
 from tests.support.installs import Install
@@ -130,6 +138,19 @@ def test_a_lone_worker_is_replaced_mid_task_and_then_rolled_back(fleet):
     assert night.delivered("log.txt") == "a\nb\n"
     assert fleet.callers("later") == "old old old old"
     assert fleet.callers("last") == "plain plain plain plain"
+
+
+def test_a_refusal_ends_a_worker_only_if_the_server_has_never_allowed_versioning(monkeypatch):
+    denied = RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+    builds = Builds(known=("newer", this_build().id))
+    monkeypatch.delenv("NIGHTCREW_DEPLOY", raising=False)
+    monkeypatch.setattr(Rollout, "builds", AsyncMock(side_effect=[denied, builds, denied]))
+    monkeypatch.setattr(Rollout, "last_polls", AsyncMock(return_value={}))
+    deployment = Deployment(Temporal(None, "queue", None), embedded=False)
+
+    with pytest.raises(Unavailable, match="NIGHTCREW_DEPLOY=off"):
+        asyncio.run(deployment._look())
+    assert asyncio.run(deployment._look()) == asyncio.run(deployment._look()) > 0
 
 
 def test_an_older_build_takes_over_only_when_the_newer_has_stopped_asking_for_work():
