@@ -51,7 +51,8 @@ _log = logging.getLogger("worker")
 async def serve(embedded: str | None) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * _SLOTS))
     limits()  # A mistake in them must end the worker before it takes any work.
-    start_telemetry(options.address("metrics"))
+    health = options.take_address("health")
+    start_telemetry(options.take_address("metrics"))
     if embedded:
         temporal = Temporal(await connect_embedded(embedded), task_queue(), None)
     else:
@@ -77,9 +78,12 @@ async def serve(embedded: str | None) -> None:
         # A dead worker's workflows would otherwise wait ten seconds for it.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )
-    if address := options.address("health"):
-        checks = health_checks(temporal, lambda: worker.is_running and not handover.leaving)
-        Health(checks).serve(address)
+
+    def is_polling() -> bool:
+        return worker.is_running and not (handover.leaving or deployment.retiring)
+
+    if health:
+        Health(health_checks(temporal, is_polling)).serve(health)
     _log.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
     workers = with_host_queue(worker)
     chores = [

@@ -111,6 +111,8 @@ def _vacancy(home: Home, build: Build) -> dict[str, str] | None:
 
 def _start_supervisor(home: Home, variables: dict[str, str]) -> subprocess.Popen[bytes]:
     temporal = find_program("temporal")
+    if limits := variables.get("NIGHTCREW_LIMITS", "").strip():  # The service has its own folder.
+        variables = variables | {"NIGHTCREW_LIMITS": str(Path(limits).absolute())}
     with open(home.folder("logs") / "supervisor.log", "wb", opener=private_opener) as log:
         return subprocess.Popen(
             [*_PYTHON, "nightcrew.service.supervisor", str(temporal)],

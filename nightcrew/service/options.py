@@ -58,8 +58,9 @@ def logs_json(*, embedded: bool) -> bool:
     return chosen == "json"
 
 
-def address(option: str) -> Address | None:
-    if not (text := os.environ.get(variable(option), "").strip()):
+def take_address(option: str) -> Address | None:
+    """A service that this worker goes on to start must not inherit it, and vie for the port."""
+    if not (text := os.environ.pop(variable(option), "").strip()):
         return None
     host, _, port = text.rpartition(":")
     try:
