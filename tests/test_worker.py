@@ -1,6 +1,7 @@
 """`nightcrew worker` as an operator runs it: on their own server, over TLS, under limits."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,10 +11,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from nightcrew.host.programs import find_program
 from nightcrew.host.sleep import Inhibitor
+from nightcrew.service.record import Process
 from tests.support.crew import Crew, Night, Repo, tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, ModelServer, bash, plays
-from tests.support.processes import Gate, HeldReply, running, taken_port
+from tests.support.processes import Gate, HeldReply, Service, running, taken_port
 from tests.support.tls import NAME, certificate, tls_front
 from tests.test_service import temporal_server
 
@@ -164,6 +167,9 @@ def refusing_a_run_from_another_journal(site, repo, ours):
         yield
         assert "belongs to another journal" in " ".join(command.communicate()[1].split())
     assert ours.events() == before
+    query = [find_program("temporal"), "workflow", "query", "-w", ours.id, "--name", "status"]
+    asked = subprocess.run(query, env=site.crew.env, capture_output=True, text=True)
+    assert "belongs to another journal" in asked.stderr
 
 
 def hands_its_work_on(site, repo, start_another):
@@ -228,6 +234,27 @@ def test_a_worker_that_is_set_up_wrongly_says_why_and_exits(site, flags, env, sa
     with taken_port() as taken:
         flags = [flag.format(taken=taken.getsockname()[1]) for flag in flags]
         assert said in site.crew("worker", *flags, env=env, code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_worker_that_starts_the_embedded_service_gives_it_its_limits_but_not_its_ports(own_night):
+    crew, health, metrics = own_night.crew, free_port(), free_port()
+    write_toml(crew.home.parent / "limits.toml", {"repositories": ["/srv"], "endpoints": []})
+    flags = ("--limits", "limits.toml", "--health", health, "--metrics", metrics)
+
+    with running(crew, "worker", *flags) as it:
+        wait_for(lambda: it.poll() is not None or get(health, "/health")[0] == 200)
+        assert it.poll() is None
+        assert not {"NIGHTCREW_HEALTH", "NIGHTCREW_METRICS"} & Service(crew).worker.environ().keys()
+
+    assert "(limit `repositories`)" in own_night.run(code=3)["reason"]
+
+
+def test_a_process_on_record_is_not_taken_for_its_double_after_a_reboot():
+    recorded = Process.of(os.getpid())
+
+    assert recorded.alive
+    assert not recorded.but(boot="the one before").alive
 
 
 def test_an_inhibitor_that_fails_is_reported_once(caplog):

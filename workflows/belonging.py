@@ -37,6 +37,14 @@ def _journal_in(headers: Mapping[str, Payload]) -> str | None:
     return headers[JOURNAL].data.decode() if JOURNAL in headers else None
 
 
+def _mismatch(workflow_id: str | None, theirs: str | None) -> str:
+    return (
+        f"`{workflow_id}` belongs to another journal ({theirs}) than this worker's, "
+        f"{context().home.journal} ({context().journal.id}). Give every worker on the task queue "
+        "the NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started the run."
+    )
+
+
 class _Check(worker.ActivityInboundInterceptor):
     def __init__(self, next: worker.ActivityInboundInterceptor, journal: str) -> None:
         super().__init__(next)
@@ -47,9 +55,7 @@ class _Check(worker.ActivityInboundInterceptor):
         if theirs in (None, ours):
             return await super().execute_activity(input)
         raise ApplicationError(
-            f"`{info.workflow_id}` belongs to another journal ({theirs}) than this worker's, "
-            f"{context().home.journal} ({ours}). Give every worker on the task queue the "
-            "NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started the run.",
+            _mismatch(info.workflow_id, theirs),
             type="OtherJournal",
             non_retryable=input.fn is open_run and info.attempt >= _TRIES_TO_OPEN,
             next_retry_delay=timedelta(seconds=0.2) if info.attempt < _TRIES_TO_OPEN else None,
@@ -58,11 +64,23 @@ class _Check(worker.ActivityInboundInterceptor):
 
 class _Start(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
-        super().init(_Carry(outbound))
+        self._carry = _Carry(outbound)
+        super().init(self._carry)
+
+    async def handle_query(self, input: worker.HandleQueryInput) -> Any:
+        """`status` reads this worker's journal, which may have another run of the same name."""
+        if input.query == "status" and self._carry.journal not in (None, context().journal.id):
+            raise ApplicationError(_mismatch(workflow.info().workflow_id, self._carry.journal))
+        return await super().handle_query(input)
 
 
 class _Carry(worker.WorkflowOutboundInterceptor):
     _opened_in: str | None = None
+
+    @property
+    def journal(self) -> str | None:
+        given = _journal_in(workflow.info().headers) or workflow.memo_value(JOURNAL, None)
+        return given or self._opened_in
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
         input.headers = self._with_journal(input.headers)
@@ -86,6 +104,5 @@ class _Carry(worker.WorkflowOutboundInterceptor):
             self._opened_in = opening.result()
 
     def _with_journal(self, headers: Mapping[str, Payload]) -> Mapping[str, Payload]:
-        given = _journal_in(workflow.info().headers) or workflow.memo_value(JOURNAL, None)
-        id = given or self._opened_in
+        id = self.journal
         return {**headers, JOURNAL: Payload(data=id.encode())} if id else headers
