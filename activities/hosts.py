@@ -18,7 +18,8 @@ from nightcrew.journal.places import host_of, place
 from nightcrew.journal.store import Transaction
 from nightcrew.workspace.repository import is_url
 
-_LEFT_FOR = timedelta(minutes=5)
+_HANDED_BACK = 300
+"""Tries, a second apart. A limit in time would be used up by an outage, or by a long step."""
 _log = logging.getLogger(__name__)
 
 
@@ -41,10 +42,9 @@ def leave_if_out_of_reach(run: Run) -> None:
     repo = run.settings.repo
     if context().host is None or is_url(repo) or Path(repo).is_dir():
         return
-    info = activity.info()
-    if info.current_attempt_scheduled_time - info.scheduled_time < _LEFT_FOR:
+    if activity.info().attempt <= _HANDED_BACK:
         raise ApplicationError(
             f"{context().host} has no folder {repo}, and leaves this to a host that has.",
             type="OutOfReach",
-            next_retry_delay=timedelta(seconds=0.5),
+            next_retry_delay=timedelta(seconds=1),
         )
