@@ -129,7 +129,7 @@ def test_only_a_later_install_of_other_code_supersedes_one_that_exists(running, 
 def test_a_run_parked_by_an_earlier_commit_is_finished_by_this_one(own_night, model, tmp_path):
     """EARLIER_COMMIT names the commit. By default it is the last to differ in its code."""
     night, environment = own_night, tmp_path / "installed"
-    code = ("nightcrew", "workflows", "activities", "worker.py")
+    code = ("nightcrew/*.py", "workflows/*.py", "activities/*.py", "worker.py")
     changed = subprocess.check_output(["git", "rev-list", "-1", "HEAD", "--", *code], cwd=CHECKOUT)
     earlier = os.environ.get("EARLIER_COMMIT", f"{changed.decode().strip()}^")
     venv.create(environment, symlinks=True)

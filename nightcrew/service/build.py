@@ -1,6 +1,7 @@
 """Which code an install holds."""
 
 import hashlib
+import os
 import shutil
 import sys
 import sysconfig
@@ -35,7 +36,9 @@ class Build(Value):
 
 def read_build() -> Build:
     """What lies on disk now, which is what a new process would run."""
-    files = [f for name in _PACKAGES for f in (_ROOT / name).rglob("*") if f.suffix in _CODE]
+    # Unlike `rglob`, this passes over a folder that an installer removes meanwhile.
+    folders = (found for package in _PACKAGES for found in os.walk(_ROOT / package))
+    files = [Path(at, name) for at, _, names in folders for name in names if name.endswith(_CODE)]
     contents, installed = hashlib.sha256(), 0.0
     for file in sorted([*files, _ROOT / "worker.py"]):
         with suppress(OSError):  # An installer is at work.
