@@ -69,6 +69,12 @@ def endpoints(*more):
         ({"notify": {"urls_env": "URLS"}}, "secrets", {"secrets": ["URLS"]}),
         (EFFECT, "secrets", {"effects": True, "secrets": ["SHIP"]}),
         (EFFECT, "effects", {"effects": True, "secrets": ["SHIP"]}),
+        ({"mcp": {"a": {"command": "serve"}}}, "effects", {"effects": True}),
+        (
+            {"mcp": {"a": {"url": GITHUB["url"], "token_env": "GITHUB_TOKEN"}}},
+            "endpoints",
+            {"endpoints": [ANTHROPIC, GITHUB]},
+        ),
         ({"setup": "make"}, "setup", {"setup": True}),
         ({"sandbox": {"kind": "none"}}, "no_sandbox", {"no_sandbox": True}),
         ({"sandbox": {"read": ["/opt/tools/go"]}}, "read", {"read": ["/opt/tools"]}),
