@@ -58,6 +58,7 @@ def test_a_failure_skips_all_that_follow_and_a_retry_brings_them_back(night, mod
     assert night.repo.files(night.branch("c")) == ["a.txt", "app.py", "b.txt", "c.txt"]
 
 
+@pytest.mark.slow
 def test_a_merge_is_asked_for_only_when_those_before_have_landed(night, repo, model):
     model.respond = coders()
     status = night.run(code=3, deliver="merge", tasks=chain(a=[], b=["a"]))

@@ -12,6 +12,7 @@ from tests.support.model_server import (
     ModelServer,
     Say,
     bash,
+    one_provider_in_ci,
     refuse,
     reject,
 )
@@ -131,7 +132,7 @@ def test_context_stays_under_the_cap_in_any_script(night, model, word):
     assert max(request.input_tokens for request in model.requests) <= 10_000
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-chat"])
+@one_provider_in_ci
 def test_a_providers_overflow_error_is_answered_by_compaction(night, model, provider):
     def respond(request):
         if request.role != "coder":

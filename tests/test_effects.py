@@ -311,6 +311,7 @@ def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
     assert world.outcomes("frozen") == world.outcomes("slow") == ["happened"]
 
 
+@pytest.mark.slow
 def test_a_timed_out_effect_is_killed_and_query_or_a_person_says_what_came_of_it(world):
     never, late = world.gate("never"), world.gate("late")
     daemon = f"(setsid sh -c '{never.command}' &)"

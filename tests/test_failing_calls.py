@@ -17,7 +17,16 @@ from nightcrew.core.events import RunReconfigured
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from tests.support.crew import tasks, wait_for
-from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays, refuse
+from tests.support.model_server import (
+    ACCEPT,
+    SUBMIT,
+    ModelServer,
+    Say,
+    bash,
+    one_provider_in_ci,
+    plays,
+    refuse,
+)
 
 each_provider = pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-chat"])
 WRITE = bash("echo new > new.txt")
@@ -68,7 +77,7 @@ def of_kind(events, kind):
 # --- Transient faults
 
 
-@each_provider
+@one_provider_in_ci
 def test_transient_faults_are_retried_and_those_that_cost_are_charged(night, model, provider):
     free = [refuse(500), refuse(529, type="overloaded_error"), refuse(408), refuse(429)]
     costly = [
@@ -313,6 +322,7 @@ def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(night, m
     assert "never" not in night.repo.files(night.branch())
 
 
+@pytest.mark.slow
 def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(night, model):
     model.respond = plays(bash("echo once >> log; sleep 8"), SUBMIT)
 

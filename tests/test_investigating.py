@@ -20,7 +20,15 @@ from nightcrew.core.messages import Call, Reply, Result, System, ToolDefinition
 from nightcrew.views.wire import Said, read_body
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo
 from tests.support.looking import Reader, nodes
-from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, refuse
+from tests.support.model_server import (
+    ACCEPT,
+    SUBMIT,
+    ModelServer,
+    Say,
+    bash,
+    one_provider_in_ci,
+    refuse,
+)
 
 PROVIDERS = ["anthropic", "openai", "openai-chat"]
 HOSTILE = "<script>x</script> [bold]café[/bold] \x1b]0;title\x07 \x9b2J $(id)"
@@ -95,9 +103,7 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-@pytest.mark.parametrize(
-    "provider", [PROVIDERS[0], *(pytest.param(p, marks=pytest.mark.slow) for p in PROVIDERS[1:])]
-)
+@one_provider_in_ci
 def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
     night = seen.nights[provider]
     received = [sha256(request.body) for request in night.model.requests]

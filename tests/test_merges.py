@@ -291,7 +291,9 @@ def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(night, repo
     assert (pushes.to(night.branch()), pushes.to("main")) == (3, 0)
 
 
-@pytest.mark.parametrize("by_hand", [False, True], ids=["by nightcrew", "by hand"])
+@pytest.mark.parametrize(
+    "by_hand", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["by nightcrew", "by hand"]
+)
 def test_steering_a_merged_task_asks_for_the_revision_alone(night, repo, model, pushes, by_hand):
     model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
     request = park(night, "job")["job"]

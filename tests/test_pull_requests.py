@@ -105,6 +105,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, m
     assert TOKEN not in str(night.events())
 
 
+@pytest.mark.slow
 def test_chained_pull_requests_target_the_work_below_them(night, model, github):
     model.respond = coders()
     after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}

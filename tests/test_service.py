@@ -53,6 +53,7 @@ def run_command(night):
 # --- What the shell hands over
 
 
+@pytest.mark.slow
 def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(night, model, tmp_path):
     service = Service(night.crew)
     tool = tmp_path / "toolchain/bin/project-tests"
@@ -100,6 +101,7 @@ def test_a_handed_key_outlives_the_worker_and_the_server_never_has_one(own_night
     assert "MY_KEY" not in service.server.environ()
 
 
+@pytest.mark.slow
 def test_modules_in_the_current_folder_do_not_shadow_ours(own_night, tmp_path):
     for name in ("worker.py", "workflows/__init__.py", "activities/__init__.py", "nightcrew.py"):
         for folder in (tmp_path, own_night.crew.home):

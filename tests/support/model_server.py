@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from tests.support.protocols import PROTOCOLS, Malformed, error_event
 
 
@@ -212,3 +214,9 @@ class ModelServer:
             http.send_header(name, str(value))
         http.end_headers()
         http.wfile.write(body)
+
+
+one_provider_in_ci = pytest.mark.parametrize(
+    "provider",
+    ["anthropic", *(pytest.param(p, marks=pytest.mark.slow) for p in ("openai", "openai-chat"))],
+)
