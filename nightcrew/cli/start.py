@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, echo
 
 from nightcrew.cli.arguments import Config, Json, RunId
 from nightcrew.cli.terminal import print_json, say
@@ -137,7 +137,8 @@ def spec(
     as_json: Json = True,
 ) -> None:
     """Check the settings, and print them as the input of the `Run` workflow. Always JSON."""
-    print(_read_settings(config, brief, backlog_of(brief, tasks, issue, label)).json)
+    written = _read_settings(config, brief, backlog_of(brief, tasks, issue, label))
+    echo(written.json.encode())  # JSON is UTF-8, whatever the locale.
 
 
 def demo() -> None:
