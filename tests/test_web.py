@@ -191,6 +191,16 @@ def test_a_task_is_retried_from_the_shelf_whatever_its_run_is_called(desk, site)
     assert "The shelf is empty" in site.get("/shelf").text
 
 
+def test_a_testers_page_links_to_its_trace(desk, site):
+    [hand] = desk.prepared(roles={"tester": {}})
+    with desk.write() as tx:
+        tx.append(hand.id, [e.TesterCalled(task="job")])
+    link = "/runs/night/trace?task=job%2Btester"
+
+    assert f'href="{link}"' in site.get("/runs/night/tasks/job+tester").body
+    site.get(link)
+
+
 def test_a_page_is_made_again_only_when_its_own_run_has_news(desk, site):
     [hand], [other] = desk.prepared(), desk.prepared("other")
     stamp = site.get("/runs/night/trace").headers["etag"]

@@ -51,7 +51,8 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
         if isinstance(event, e.RunReconfigured):
             event = event.but(changes=())  # They quote `sandbox.env`.
         fields = json.loads(e.encode_event(event))
-        needed = getattr(event, "task", None) in (None, task.id)
+        start = isinstance(event, e.Prepared) and event.task == task.spec.id  # A tester's too.
+        needed = start or getattr(event, "task", None) in (None, task.id)
         for id in _bodies_named(fields) if needed else ():
             if id in renamed:
                 continue

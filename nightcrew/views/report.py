@@ -10,7 +10,7 @@ from nightcrew.core.effects import tally as effects_tally
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.pins import prompt_version
 from nightcrew.core.spend import format_usd
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import TESTER, Run, Task
 from nightcrew.core.text import count, first_line, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import alerts_of
@@ -58,6 +58,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
             page += [*base_state(task), *(Paragraph(f"Flagged: {flag}") for flag in doubts(task))]
             page += map(Paragraph, remarks[task.id])
+            page += (Paragraph(f"Its tester: {said}") for said in remarks.get(task.id + TESTER, []))
             page += [Commands(commands)] if (commands := _next_steps(run, task)) else []
     page += [*_effects(journal, run), *map(Paragraph, remarks[""])]
     page += [Heading("The bill"), invoice(run)]
