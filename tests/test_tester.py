@@ -9,13 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightcrew.core import events as e
+from nightcrew.core.doubts import doubts
+from nightcrew.core.evidence import RemoteCall
 from nightcrew.core.evidence import TesterWork as Work
+from nightcrew.core.failures import Failure
+from nightcrew.core.settings import Settings
 from nightcrew.core.steps import ready_tasks
 from nightcrew.core.tester import findings
-from nightcrew.journal.attempts import Attempt, Done, settle_run
+from nightcrew.journal.attempts import Attempt, Done, settle_run, under
 from tests.support.approvals import asked, card, statuses
 from tests.support.crew import tasks, wait_for
-from tests.support.journals import Desk, Hand, outcome, replied, shell, submission, used
+from tests.support.journals import REQUIRED, Desk, Hand, outcome, replied, shell, submission, used
 from tests.support.model_server import ACCEPT, SUBMIT, bash, call
 from tests.support.processes import Gate, Service, kill
 
@@ -110,6 +114,8 @@ def test_a_night_with_a_tester(night, model):
     assert night.crew.json("replay", night.id)["same"]
     night.crew("bottle", night.id, "clash", bottle := night.config.with_suffix(".bottle"))
     assert night.crew.json("replay", bottle)["same"]
+    night.crew("bottle", night.id, "clash+tester", bottle := bottle.with_stem("tester"))
+    assert night.crew.json("replay", bottle)["same"]
 
 
 @pytest.mark.slow
@@ -201,3 +207,62 @@ def test_the_tester_shares_its_tasks_slot_budget_and_fate(desk):
     coder.say("retry", task="job")
     with desk.write() as tx:
         assert ready_tasks(settle_run(tx, coder.id)) == ("job", "job+tester")
+
+
+def test_retry_brings_back_a_tester_that_was_shelved_for_the_tasks_budget(desk):
+    coder, tester = pair(desk, budget={"task": {"turns": 2}})
+    assert (tester.work(), coder.work()) == (2, 0)
+    coder.say("reject", request=coder.task.request, reason="Not tonight.")
+    coder.take_step()
+    assert coder.task.status == tester.task.status == "shelved"
+
+    coder.say("retry", task="job")
+
+    assert ready_tasks(coder.run) == ("job", "job+tester")
+
+
+def test_a_reload_calls_no_tester_for_a_change_that_is_being_tested(desk):
+    [coder] = desk.prepared()
+    coder.turn(submission("done"))
+    coder.begin()
+    pins, with_tester = (
+        coder.run.pins,
+        Settings(**REQUIRED, tasks=tasks("job"), roles={"tester": {}}),
+    )
+    pins = pins.but(settings=pins.settings.but(roles=with_tester.roles))
+
+    with desk.write() as tx:
+        tx.append(coder.id, [e.RunReconfigured(pins=pins, changes=())])
+        assert list(settle_run(tx, coder.id).tasks) == ["job"]
+
+
+def approved_call(hand):
+    hand.finish(attempt := hand.begin(), replied(attempt))
+    call = RemoteCall(server="tracker", tool="close", arguments="{}")
+    hand.finish(hand.begin(), Done(e.ToolAsked(task=hand.name, call=call)))
+    hand.say("approve", request=hand.task.request)
+
+
+def test_dropping_a_task_takes_back_the_approval_of_a_call(desk):
+    coder, _ = pair(desk)
+    approved_call(coder)
+
+    coder.say("drop", task="job")
+    coder.say("retry", task="job")
+
+    assert ([r.about for r in coder.run.open_requests], coder.step) == (["tool"], None)
+
+
+def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(desk):
+    coder, tester = pair(desk)
+    approved_call(tester)
+    attempt = tester.begin()
+    with desk.write() as tx:
+        tx.append(tester.id, [under(attempt.intent, e.ToolSent(task=tester.name))])
+    tester.finish(attempt, Failure(fault="cut", error="It timed out."))
+
+    coder.say("drop", task="job")
+    assert [request.about for request in coder.run.open_requests] == ["in-doubt"]
+
+    coder.say("drop", task="job+tester")
+    assert coder.run.finished and "may have happened" in doubts(tester.task)[0]

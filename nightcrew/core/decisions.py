@@ -128,6 +128,10 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
             f"Task {task.id} is after {failed.id}, which is {failed.status}. "
             f"Retry {failed.id} first; {follows}."
         )
+    # A tester that was only stopped with its task comes back by itself.
+    tester = run.tester_of(task)
+    if tester and tester.status == "shelved" and not task.test_runs:
+        return [e.TaskRetried(task=task.id), e.TaskRetried(task=tester.id)]
     return [e.TaskRetried(task=task.id)]
 
 

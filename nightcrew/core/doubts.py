@@ -12,6 +12,9 @@ from nightcrew.core.text import count, listed
 def doubts(task: Task) -> tuple[str, ...]:
     flaky = ["The tests are flaky: they both failed and passed on the same files."] * task.flaky
     holes = [kit.trouble for kit in task.toolkits.values() if kit.trouble]
+    if task.ended and task.leave and task.leave.stage == "sent":
+        what = f"{task.leave.call.tool} on the MCP server {task.leave.call.server}"
+        holes.append(f"The call of {what} was cut off, and may have happened.")
     if not task.rounds or task.writes_tests:
         return (*task.flags, *holes, *flaky)
     last = task.rounds[-1]

@@ -373,6 +373,8 @@ def _reopened(task: Task) -> Task:
 def _skipped(task: Task, reason: str) -> Task:
     """Dropping a task takes back its approval, so a retry asks again."""
     task = task.but(request=None, held=None, ending=None, declined_at=0, approval=None)
+    if task.leave and task.leave.stage == "approved":
+        task = task.but(leave=Leave(call=task.leave.call))
     return task.but(status="skipped", reason=reason, dropped=None, steered=False)
 
 

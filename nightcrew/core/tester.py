@@ -17,7 +17,9 @@ from nightcrew.core.text import one_line
 
 
 def wants_tester(run: Run, task: Task) -> bool:
-    untested = task.start and task.active and not (task.test_runs or task.tester_work)
+    # Tests that joined after the first run of the suite could miss the review.
+    tested = task.test_runs or (task.phase == "testing" and task.tries.begun)
+    untested = task.start and task.active and not (tested or task.tester_work)
     wanted = run.settings.roles.tester and not task.writes_tests
     return bool(wanted and untested and not run.tester_of(task))
 
@@ -37,6 +39,8 @@ def due_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | None:
     task = run.tasks[tester.spec.id]
     if tester.ended:
         return TaskRetried(task=tester.id) if tester.skipped_for and not task.ended else None
+    if tester.leave and tester.leave.stage == "sent":  # A person must still hear of that call.
+        return None
     if task.ended:
         return TaskSkipped(task=tester.id, reason=f"{task.id} is {task.status}.", follows=task.id)
     if run.settings.roles.tester is None:
