@@ -96,10 +96,6 @@ def call_remote(job: Job, tool: RemoteTool, arguments: dict[str, object], limit:
         shown = job.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
         call = RemoteCall(server=tool.server, tool=one_line(tool.name), arguments=shown)
         raise Deferred(Done(ToolAsked(task=job.task.id, call=call)))
-    if leave and leave.stage == "declined":
-        return f"Not done: the maintainer declined this call. {leave.reason}"
-    if leave and leave.stage == "happened":
-        return "The call was cut off and its result is lost, but the maintainer says it happened."
 
     def sending() -> None:
         nonlocal sent

@@ -31,7 +31,7 @@ from nightcrew.core.events import (
     ToolFinished,
 )
 from nightcrew.core.failures import Failure
-from nightcrew.core.mcp import RemoteTool
+from nightcrew.core.mcp import RemoteTool, settled_by_a_person
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
@@ -102,6 +102,8 @@ class _ToolCall:
         run, task = self.job.run, self.job.task
         if task.conversation.cut_off:
             return _CUT_OFF, True
+        if settled := settled_by_a_person(task):
+            return settled, False
         own = tools.offered(task.role, run.may_delegate(task))
         remote = {} if call.tool in own else remote_tools(run, task)
         try:

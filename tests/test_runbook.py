@@ -60,7 +60,9 @@ def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
 
     key_in("nightcrew stop --all")
     assert re.search(f"{night.id} +stopped", key_in("nightcrew status"))
-    assert f"nightcrew resume {night.id}" in key_in("nightcrew report RUN")
+    assert re.search(f"(?s)1 halted.*nightcrew resume {night.id}", key_in("nightcrew report RUN"))
+    elsewhere = crew("stop", "--all", env={"NIGHTCREW_HOME": str(tmp_path / "typo")})
+    assert "has never held one" in " ".join(elsewhere.stderr.split())
     assert "paused" in key_in("nightcrew schedule list")
     assert "job@1" in key_in("nightcrew trace RUN --task TASK")
     key_in("nightcrew drop RUN TASK")
@@ -127,3 +129,11 @@ def restore_on_postgres(key_in, tmp_path):
     key_in("pg_restore --no-owner --dbname=NEW_URL BACKUP")
     key_in("export NIGHTCREW_JOURNAL=NEW_URL")
     assert "Stopped on-postgres" in key_in("nightcrew stop --all")
+
+
+def test_a_run_that_nothing_works_on_does_not_look_busy(own_crew):
+    own_crew.home.mkdir()
+    Desk(own_crew.home / "journal.db").prepared()
+
+    for command in (["status"], ["status", "night"], ["report", "night"]):
+        assert "The service is down" in own_crew(*command).stderr

@@ -162,7 +162,12 @@ def stop(
         print_json(stopped if every else stopped[0])
     if problems:
         raise BadInput("\n".join(problems))
-    say("`nightcrew resume RUN` carries on." if stopped else "No run is unfinished.")
+    if stopped:
+        return say("`nightcrew resume RUN` carries on.")
+    if session.journal.run_ids(1):
+        return say(f"No run is unfinished in {session.home.journal}.")
+    hint = "Is NIGHTCREW_HOME, or NIGHTCREW_JOURNAL, that of whoever started the run?"
+    return say(f"No run was stopped: {session.home.journal} has never held one. {hint}", "yellow")
 
 
 def speak(

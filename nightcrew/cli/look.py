@@ -2,7 +2,7 @@
 
 import sys
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,6 +10,9 @@ from nightcrew.cli.arguments import Json, RunId, TaskId
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.text import printable
 from nightcrew.views.page import Heading, Output, Paragraph, Table, as_markdown
+
+if TYPE_CHECKING:
+    from nightcrew.cli.session import Session
 
 _FINISHED_SHOWN = 20
 
@@ -30,6 +33,7 @@ def status(
     session = Session()
     if run is not None:
         view = view_run(current := session.journal.run(run), session.home)
+        _warn_if_down(session, [view.status])
         if as_json:
             return print_json(view)
         notes = [view.reason] if view.reason else []
@@ -40,6 +44,7 @@ def status(
         say(trouble, "yellow")
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     views = [view_run(session.journal.run(id), session.home) for id in ids]
+    _warn_if_down(session, [view.status for view in views])
     if as_json:
         return print_json(views)
     if not views:
@@ -70,6 +75,7 @@ def report(
 
     session = Session()
     page = report(session.journal, current := session.journal.run(run))
+    _warn_if_down(session, [current.status])
     if as_json:
         view = view_run(current, session.home).model_dump(mode="json")
         print_json(view | {"markdown": as_markdown(page)})
@@ -163,3 +169,12 @@ def audit(
         print(printable("\n".join(map(describe_entry, entries))))
     else:
         say("Nobody has decided anything.")
+
+
+def _warn_if_down(session: "Session", statuses: list[str]) -> None:
+    """The journal alone cannot tell a run at work from one that nothing is working on."""
+    if "running" in statuses:
+        from nightcrew.service.control import is_supervised
+
+        if not is_supervised(session.home) and session.embedded:
+            say("The service is down, so nothing is at work. To start it: nightcrew up", "yellow")

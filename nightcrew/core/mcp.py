@@ -70,3 +70,12 @@ def ask_about_call(run: Run, task: Task) -> list[Event]:
         summary = f"The call of {what} was cut off before its result. Did it happen?"
         request = new_request(run, "in-doubt", task.id, subject, summary, call.arguments)
     return block(run, task, request.but(call=call))
+
+
+def settled_by_a_person(task: Task) -> str | None:
+    """The call's result, where their answer leaves nothing to run. The server may be gone."""
+    if task.leave and task.leave.stage == "declined":
+        return f"Not done: the maintainer declined this call. {task.leave.reason}"
+    if task.leave and task.leave.stage == "happened":
+        return "The call was cut off and its result is lost, but the maintainer says it happened."
+    return None

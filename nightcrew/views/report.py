@@ -22,7 +22,9 @@ from nightcrew.views.status import shown_status, view_effects, view_spend, view_
 
 
 def headline(run: Run) -> str:
-    tally = Counter(shown_status(run, task) for task in run.backlog)
+    tally = Counter[str](shown_status(run, task) for task in run.backlog)
+    if run.stopped and tally["working"]:
+        tally["halted"] = tally.pop("working")
     rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
     rest += f", {effects_tally(run)}" if run.settings.effects else ""
     spent = view_spend(run, run.spent)

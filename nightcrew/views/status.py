@@ -107,6 +107,8 @@ def shown_status(run: Run, task: Task) -> TaskStatus:
 
 def view_task(run: Run, task: Task) -> TaskView:
     reason = run.requests[task.request].opened.summary if task.request else task.reason
+    if task.held and run.paused:  # What it waited for is no longer what holds it up.
+        reason = None
     if awaited := run.awaited(task):
         reason = f"It waits for {listed([other.id for other in awaited])}."
     room, flags = _REASONS // len(run.tasks), doubts(task)
