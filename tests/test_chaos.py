@@ -57,10 +57,7 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, 
 
 @pytest.mark.parametrize("ending", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
 def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_crew, scratch, ending):
-    def default_interrupt():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background job would ignore it.
-
-    with chaos(own_crew, scratch, preexec_fn=default_interrupt) as command:
+    with chaos(own_crew, scratch) as command:
         wait_for(lambda: list(scratch.glob("*/hosts/home/logs/worker.log")))
         started = processes_in(scratch)
         command.send_signal(getattr(signal, ending))

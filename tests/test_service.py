@@ -279,8 +279,7 @@ def in_a_terminal(crew, *args):
 
     def take_the_terminal():
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        for ending in (signal.SIGINT, signal.SIGHUP):  # The tests may run under nohup, or `&`.
-            signal.signal(ending, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
 
     ours, theirs = pty.openpty()
     options = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
