@@ -13,7 +13,7 @@ from activities.deployment import Deployment
 from nightcrew.core.deploys import Roll
 from nightcrew.core.errors import Unavailable
 from nightcrew.service.build import this_build
-from nightcrew.service.client import Temporal
+from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.rollout import Builds, Rollout
 from tests.support.approvals import asked
 from tests.support.crew import Crew, Night, wait_for
@@ -65,6 +65,11 @@ class Fleet:
         requests = [request for request in self._model.requests if request.brief == brief]
         return " ".join(r.headers["authorization"].rpartition("-")[2] for r in requests)
 
+    async def asked_by_many(self):
+        client = await connect_embedded(self.crew.env["TEMPORAL_ADDRESS"])
+        rollout = Rollout(client, self.crew.env["NIGHTCREW_TASK_QUEUE"])
+        return await asyncio.gather(*(rollout.builds() for _ in range(5)))
+
     def shows(self, *statuses):
         wait_for(lambda: statuses == tuple(b["status"] for b in self.crew.json("builds")["builds"]))
 
@@ -88,6 +93,7 @@ def test_a_task_drains_on_the_old_build_and_a_parked_run_outlives_it(fleet):
             held.release()
             working.wait()
             fleet.shows("current", "drained")
+            assert {len(builds.known) for builds in asyncio.run(fleet.asked_by_many())} == {2}
             old.send_signal(signal.SIGUSR1)
             assert old.wait(60) == 0
 

@@ -83,8 +83,10 @@ class Rollout:
         request = DescribeWorkerDeploymentRequest(
             namespace=self.client.namespace, deployment_name=self.name
         )
+        service = self.client.workflow_service
         try:
-            found = await self.client.workflow_service.describe_worker_deployment(request)
+            # The server turns this away while the deployment is changing, or others are asking.
+            found = await service.describe_worker_deployment(request, retry=True)
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return Builds()
