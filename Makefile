@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := build/bench/peers
 
-.PHONY: demo test soak lint install
+.PHONY: demo test soak bench lint install
 
 demo: $(INSTALLED)
 	$(BIN)/nightcrew demo
@@ -13,6 +14,9 @@ test: $(INSTALLED)
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+bench: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,4 +30,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightcrew needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(PEERS)/installed: benchmarks/apart/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
 	touch $@

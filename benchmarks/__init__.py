@@ -1,0 +1,1 @@
+"""nightcrew beside other durable agent loops. docs/performance.md has the method."""

@@ -1,0 +1,19 @@
+"""Each measure is a function from the bench to its findings."""
+
+from collections.abc import Callable
+
+from benchmarks.bench import Bench, Findings
+from benchmarks.measures import commands, growth, loops, many, snapshots
+
+MEASURES: dict[str, Callable[[Bench], Findings]] = {
+    "short": loops.short,
+    "long": loops.long,
+    "recovery": loops.recovery,
+    "endurance": growth.endurance,
+    "prefix": growth.prefix,
+    "crowd": many.crowd,
+    "backlog": many.backlog,
+    "parked": many.parked,
+    "snapshot": snapshots.snapshot,
+    "startup": commands.startup,
+}

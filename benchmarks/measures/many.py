@@ -1,0 +1,108 @@
+"""Many tasks, and many runs."""
+
+import asyncio
+import json
+import time
+from pathlib import Path
+
+from benchmarks.bench import Bench, Figure, Findings, ratio
+from benchmarks.crew import COMMAND, Crew, open_crew
+from benchmarks.measures.commands import time_commands
+from benchmarks.model import Stalled
+from benchmarks.workload import Workload
+from nightcrew.service.client import connect_embedded
+
+_AT_ONCE = 8
+_SETTLE, _WATCH = 10, 30
+
+
+def _night(bench: Bench, workload: Workload, tasks: int, concurrency: int) -> tuple[float, float]:
+    """Seconds from `run` until `wait` returns, on a warm worker, and that worker's peak MB."""
+    with open_crew(bench) as crew:
+        crew.start(bench.model.script(Workload(1)))
+        crew.finish()
+        script, began = bench.model.script(workload), time.monotonic()
+        crew.start(script, tasks, concurrency=concurrency)
+        script.wait(lambda: script.reviews >= tasks, crew.alive)
+        crew.finish()
+        status = Path(f"/proc/{crew.worker.pid}/status").read_text()
+        return time.monotonic() - began, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def crowd(bench: Bench) -> Findings:
+    workload = Workload(20, latency=5)
+    one, _ = _night(bench, workload, 1, 1)
+    fifty, peak = _night(bench, workload, 50, 50)
+    memory = Figure(
+        measure="The worker's peak memory, for those 50",
+        measured=f"**{peak:.0f} MB**",
+        target="under 500 MB",
+        met=peak < 500,
+    )
+    measure = "50 tasks at once against one, of 20 turns at 5 s a call"
+    return Findings(figures=[ratio(measure, fifty, one, "s", 1.3), memory])
+
+
+def backlog(bench: Bench) -> Findings:
+    few, many = (_night(bench, Workload(1), n, _AT_ONCE)[0] / n for n in (50, 500))
+    return Findings(figures=[ratio("A task, of 500 against 50", many, few, "s", 1.3)])
+
+
+def parked(bench: Bench) -> Findings:
+    with open_crew(bench) as small, open_crew(bench) as large:
+        asyncio.run(_park(bench, small, 10))
+        asyncio.run(_park(bench, large, 1_000))
+        asyncio.run(_drop(small, 10))
+        idle, waiting = _cpu_shares(small, large)
+        asyncio.run(_drop(large, 1_000))
+        few, many = time_commands([([COMMAND, "status"], crew.env) for crew in (small, large)])
+    cpu = Figure(
+        measure="The worker's CPU, with 1,000 runs parked against none",
+        measured=f"**{waiting:.2%}** against {idle:.2%} of a core",
+        target="within 0.1 points",
+        met=waiting <= idle + 0.001,
+    )
+    return Findings(
+        figures=[cpu, ratio("`status`, with 1,000 runs against 10", many, few, "ms", 1.3)]
+    )
+
+
+async def _park(bench: Bench, crew: Crew, runs: int) -> None:
+    """Each run does a task, and waits for leave to merge it."""
+    client, script = await connect_embedded(crew.service.address), bench.model.script(Workload(1))
+    settings = crew.settings(script) | {"deliver": "merge"}
+    for n in range(runs):
+        script.wait(lambda n=n: script.reviews > n - _AT_ONCE, crew.alive)  # type: ignore[misc]
+        await client.start_workflow("Run", settings, id=f"r{n}", task_queue=crew.service.queue)
+    _until_all(crew, runs, "parked")
+
+
+async def _drop(crew: Crew, runs: int) -> None:
+    client = await connect_embedded(crew.service.address)
+
+    async def one_by_one(first: int) -> None:
+        for n in range(first, runs, _AT_ONCE):
+            await (run := client.get_workflow_handle(f"r{n}")).signal("drop", {"task": "t0"})
+            await run.result()
+
+    await asyncio.gather(*map(one_by_one, range(_AT_ONCE)))
+    _until_all(crew, runs, "finished")
+
+
+def _until_all(crew: Crew, runs: int, status: str) -> None:
+    for _ in range(60):
+        found = [run["status"] for run in json.loads(crew.nightcrew("status", "--all", "--json"))]
+        if found.count(status) == runs:
+            return
+        time.sleep(2)
+    raise Stalled(f"only {found.count(status)} of {runs} runs are {status}")
+
+
+def _cpu_shares(*crews: Crew) -> list[float]:
+    def used() -> list[float]:
+        return [sum(crew.worker.cpu_times()[:4]) for crew in crews]
+
+    time.sleep(_SETTLE)
+    before = used()
+    time.sleep(_WATCH)
+    return [(now - then) / _WATCH for now, then in zip(used(), before, strict=True)]

@@ -1,0 +1,65 @@
+"""The findings as Markdown and a chart."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from benchmarks.bench import Bench, Findings
+from benchmarks.contenders import APART, EVERYONE
+from nightcrew.host.programs import find_program
+
+PAGE = Path(__file__).parent.parent / "docs/performance.md"
+_FIGURES = re.compile(r"(?s)(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)")
+
+
+def tables(findings: list[Findings]) -> str:
+    columns = {title: cells for each in findings for title, cells in each.columns.items()}
+    peers = [[name, *(cells.get(name, "") for cells in columns.values())] for name in EVERYONE]
+    targets = [
+        [figure.measure, figure.measured, figure.target, "yes" if figure.met else "**no**"]
+        for each in findings
+        for figure in each.figures
+    ]
+    beside = [_table(["", *columns], peers)] if columns else []
+    return "\n\n".join([*beside, _table(["Measure", "Measured", "Target", "Met"], targets)])
+
+
+def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
+    findings = [found for found in latest.values() if found]
+    curves = {name: curve for each in findings for name, curve in each.curves.items()}
+    draw = [bench.peers_python, APART / "chart.py"]
+    drawn = subprocess.check_output(draw, input=json.dumps(curves).encode())
+    PAGE.with_suffix(".svg").write_bytes(drawn)
+    notes = [_setting()]
+    if rounds := [each.rounds for each in findings if each.columns]:
+        notes.append(f"Rounds of each measure with peers: {min(rounds)}.")
+    if missing := [f"`{name}`" for name, found in latest.items() if not found]:
+        notes.append(f"Not measured: {', '.join(missing)}.")
+    figures = f"{tables(findings)}\n\n" + "\n".join(notes)
+    PAGE.write_text(_FIGURES.sub(lambda _: figures, PAGE.read_text()))
+
+
+def _table(heads: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
+
+
+def _setting() -> str:
+    cpu = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    programs = (
+        subprocess.check_output([program, "--version"], text=True).strip().replace(" version", "")
+        for program in ("git", find_program("temporal"))
+    )
+    pins = re.findall(r"(?m)^([\w-]+).*==(.+)$", (APART / "requirements.txt").read_text())
+    return (
+        f"Hardware: {len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else platform.machine()}"
+        f", {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux.\n"
+        f"Versions: nightcrew {version('nightcrew')}, Python {platform.python_version()}, "
+        f"{', '.join(programs)},\n"
+        f"{', '.join(f'{name} {pin}' for name, pin in pins if name != 'matplotlib')}."
+    )
