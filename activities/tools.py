@@ -1,7 +1,5 @@
 """The step that runs one of the model's tool calls, and gives it exactly one result."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,6 +13,7 @@ from activities.remote_tools import Deferred, call_remote, down, remote_tools
 from activities.stepping import in_thread, take_step
 from activities.submitting import submit
 from activities.suite import run_on
+from activities.tool_workspace import ToolWorkspace
 from nightcrew.core import tools
 from nightcrew.core.criteria import with_criteria
 from nightcrew.core.detectors import result_fingerprint
@@ -35,9 +34,7 @@ from nightcrew.core.mcp import RemoteTool, settled_by_a_person
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
-from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
 _RESULT_CHARACTERS = 20_000
@@ -45,10 +42,6 @@ _LONGEST_COMMAND = 120_000  # Linux refuses one argument of 128 KB.
 _CUT_OFF = (
     "Not run: your reply was cut off at the output limit, so none of its calls ran. "
     "Make them again in smaller pieces."
-)
-_REBUILT = (
-    "The workspace was rebuilt before this call. Your changes are all there, but ignored files, "
-    "temporary files and `.git` are as `setup` left them."
 )
 
 
@@ -70,9 +63,9 @@ class _ToolCall:
     remarks: list[str] = field(default_factory=list)
     """What the harness adds to the tool's own result."""
     events: list[Event] = field(default_factory=list)
-    snapshot: GitId | None = None
-    pack: bytes | None = None
-    left_out: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        self._files = ToolWorkspace(self.job, self.remarks)
 
     def answer(self) -> Done:
         job, conversation = self.job, self.job.task.conversation
@@ -91,9 +84,9 @@ class _ToolCall:
             call_print=tools.fingerprint(job.task.role, call),
             result_print=result_fingerprint(encodable(text)),
             invalid=invalid,
-            snapshot=self.snapshot,
-            pack=job.keep(self.pack) if self.pack else None,
-            left_out=self.left_out,
+            snapshot=self._files.snapshot,
+            pack=job.keep(self._files.pack) if self._files.pack else None,
+            left_out=self._files.left_out,
         )
         return Done(finished, self.events)
 
@@ -144,12 +137,12 @@ class _ToolCall:
             case tools.Bash():
                 if len(tool.command.encode()) > _LONGEST_COMMAND:
                     raise BadInput("The command is too long. Write it to a file and run that.")
-                with self._workspace() as workspace:
+                with self._files.open() as workspace:
                     finished = workspace.bash(tool.command, min(timeouts.command, time_left))
                     output = job.redact(decode_output(finished.output))
                     return self._report(output, workspace, f"The command {finished.ending}")
             case tools.ReadFile():
-                with self._workspace() as workspace:
+                with self._files.open() as workspace:
                     return file_tools.read_file(workspace, tool, 2 * self._limit)
             case tools.WriteFile() | tools.EditFile():
                 return self._change_file(tool)
@@ -211,16 +204,16 @@ class _ToolCall:
         elif base:
             self.remarks.append("Each test that failed also fails on the base commit.")
         verdict = "The tests passed" if passed else "The tests did not pass"
-        with self._workspace() as workspace:
+        with self._files.open() as workspace:
             return self._report(ran.output, workspace, f"{verdict}: the command {ran.ending}")
 
     def _change_file(self, tool: tools.WriteFile | tools.EditFile) -> str:
-        with self._workspace() as workspace:
+        with self._files.open() as workspace:
             if isinstance(tool, tools.WriteFile):
                 result = file_tools.write_file(workspace, tool)
             else:
                 result = clip(file_tools.edit_file(workspace, tool), self._limit)
-        if self.snapshot is None and not self.left_out:
+        if self._files.snapshot is None and not self._files.left_out:
             self.remarks.append(
                 "This changed nothing that will be delivered: the file is as it was, or ignored "
                 "by git, or made by `setup` or the tests, or outside the repository."
@@ -236,48 +229,3 @@ class _ToolCall:
         if len(output) > self._limit:
             self.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
         return f"{clip(output, self._limit).rstrip() or '(no output)'}\n[{ending}.]"
-
-    @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
-        job, task = self.job, self.job.task
-        if task.role in ("reviewer", "subagent"):
-            name, snapshot = f"subagent-{task.depth}-{task.conversation.number}", task.snapshot
-            if task.role == "reviewer":
-                name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
-            job.workspaces.discard_earlier(name)
-            with job.workspaces.open(name, snapshot, job.packs) as workspace:
-                yield workspace
-                workspace.keep()
-            return
-        with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
-            # A tester's first call is what makes its workspace.
-            first = task.writes_tests and not (task.turns or task.conversation.answered)
-            if workspace.rebuilt and not first:
-                self.remarks.append(_REBUILT)
-            if workspace.set_up_again:
-                self.remarks.append(_after_setup(workspace.failed_setup))
-            assert task.start
-            junit = job.run.settings.tests.junit
-            workspace.snapshots.leave_out(task.start.litter, [f"/{junit}"] if junit else [])
-            yield workspace
-            self._take_snapshot(workspace)
-
-    def _take_snapshot(self, workspace: Workspace) -> None:
-        task = self.job.task
-        snapshot, self.pack = workspace.snapshot()
-        if snapshot != task.snapshot:
-            self.snapshot = snapshot
-            if task.phase == "testing":
-                self.remarks.append("This came after `submit`, so it is not in the submission.")
-        if (left_out := tuple(workspace.marker.index.left_out)) != task.left_out:
-            self.left_out = left_out
-            if left_out:
-                self.remarks.append(f"These cannot be saved or delivered: {'; '.join(left_out)}")
-
-
-def _after_setup(failed: Finished | None) -> str:
-    said = "A manifest changed, so `setup` ran again before this call"
-    if not failed:
-        return f"{said}."
-    output = decode_output(failed.output).strip()[-2_000:]
-    return f"{said}, and it {failed.ending}. The tests fail until it works:\n{output}"
