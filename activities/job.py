@@ -9,13 +9,15 @@ from pathlib import Path
 import zstandard
 
 from activities.context import context
+from nightcrew.core.events import ModelSent, ToolSent
 from nightcrew.core.names import safe_name
 from nightcrew.core.pins import Pins
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
 from nightcrew.core.values import BlobId, GitId
-from nightcrew.journal.attempts import Attempt
+from nightcrew.host.files import Halted
+from nightcrew.journal.attempts import Attempt, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.building import Recipe
@@ -66,6 +68,15 @@ class Job:
 
     def may_go_on(self) -> bool:
         return self.attempt.may_go_on(context().journal.run(self.run.id))
+
+    def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
+        """Just before a call leaves. Raises `Halted` if it must not."""
+        with context().journal.write() as tx:
+            if not self.attempt.may_go_on(tx.run(self.run.id)):
+                raise Halted
+            for blob in blobs:
+                tx.put(blob)
+            tx.append(self.run.id, [under(self.attempt.intent, sent)])
 
     def packs(self) -> list[bytes]:
         return [context().journal.blob(pack) for pack in self.task.packs]

@@ -25,9 +25,8 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture, next_step
 from nightcrew.core.tools import describe
 from nightcrew.core.values import digest
-from nightcrew.host.files import Halted
 from nightcrew.journal.admission import Bid
-from nightcrew.journal.attempts import Attempt, Bidder, Done, under
+from nightcrew.journal.attempts import Attempt, Bidder, Done
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Transaction
 from nightcrew.workspace.changes import open_bench
@@ -250,9 +249,5 @@ async def ask(
 
 def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:
     blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
-    with context().journal.write() as tx:
-        if not job.attempt.may_go_on(tx.run(job.run.id)):
-            raise Halted
-        sent = ModelSent(task=job.task.id, request=tx.put(blob))
-        tx.append(job.run.id, [under(job.attempt.intent, sent)])
+    job.record_sending(ModelSent(task=job.task.id, request=blob.id), blob)
     transcript.request = (blob.id, body)

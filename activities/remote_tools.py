@@ -33,8 +33,7 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, encodable, one_line
 from nightcrew.core.values import digest
-from nightcrew.host.files import Halted
-from nightcrew.journal.attempts import Done, under
+from nightcrew.journal.attempts import Done
 
 if TYPE_CHECKING:
     from activities.mcp_client import Connection
@@ -100,7 +99,7 @@ def call_remote(job: Job, tool: RemoteTool, arguments: dict[str, object], limit:
     def sending() -> None:
         nonlocal sent
         if leave:
-            _record_sending(job)
+            job.record_sending(ToolSent(task=job.task.id))
             sent = True
 
     try:
@@ -129,13 +128,6 @@ def connection(
     return Connection(
         server, variables, folder if folder and folder.is_dir() else None, limit, halt
     )
-
-
-def _record_sending(job: Job) -> None:
-    with context().journal.write() as tx:
-        if not job.attempt.may_go_on(tx.run(job.run.id)):
-            raise Halted
-        tx.append(job.run.id, [under(job.attempt.intent, ToolSent(task=job.task.id))])
 
 
 def _through_breaker(

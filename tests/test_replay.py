@@ -114,7 +114,7 @@ def test_a_change_of_behaviour_is_named_where_it_first_shows(name, monkeypatch):
 def test_a_reworded_prompt_differs_unless_the_pinned_ones_are_asked_for(monkeypatch):
     pinned = bottles.open_bottle(STALL)
     files = json.loads(pinned.blob(pinned.records[0].event.pins.prompts))
-    monkeypatch.setattr(prompts, "_shipped", lambda: files | {"stall.md": "Stop that."})
+    monkeypatch.setattr(prompts, "shipped_files", lambda: files | {"stall.md": "Stop that."})
 
     difference = replay(STALL).difference
 

@@ -68,7 +68,7 @@ def test_pinned_prompts_and_tools_win_over_those_of_a_later_release(monkeypatch)
     then = prompts.Prompts(pins)
     later = {name: text.replace("the ", "THE ") for name, text in json.loads(pins).items()}
     later["tools.toml"] += "\n[search]\ndescription = 'New.'"
-    monkeypatch.setattr(prompts, "_shipped", lambda: later)
+    monkeypatch.setattr(prompts, "shipped_files", lambda: later)
     said = [then.render("summariser", words=9), then.tools(["bash"])]
 
     kept, fresh = prompts.Prompts(pins), prompts.Prompts(prompts.shipped_prompts())

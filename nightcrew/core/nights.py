@@ -77,7 +77,7 @@ def _standing(task: Task) -> str:
 
 
 def is_in_flight(run: Run) -> bool:
-    return not run.stopped and any(task.attempt for task in run.tasks.values())
+    return not run.stopped and run.mid_step
 
 
 def at_work(nights: Iterable[Run]) -> Run | None:

@@ -342,6 +342,10 @@ class Run(Value):
         return self.pins.settings
 
     @property
+    def mid_step(self) -> bool:
+        return any(task.attempt for task in self.tasks.values())
+
+    @property
     def backlog(self) -> list[Task]:
         return [task for task in self.tasks.values() if not task.writes_tests]
 

@@ -51,10 +51,6 @@ def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | No
     return None
 
 
-def _is_busy(run: Run) -> bool:
-    return any(task.attempt for task in run.tasks.values())
-
-
 class Conductor:
     def __init__(
         self, session: BaseSession, cases: Sequence[Case], tell: Callable[[TaskResult], None]
@@ -143,7 +139,7 @@ class Conductor:
                 record_word(self._session, case.id, "stop", {"by": "the eval"})
         for case in list(self._working):
             # A call that is cut short is billed once its attempt has ended.
-            while _is_busy(journal.run(case.id)) and time.monotonic() < deadline:
+            while journal.run(case.id).mid_step and time.monotonic() < deadline:
                 time.sleep(_POLL)
             self._conclude(case, journal.run(case.id), Judgement("unmeasured", self._halted))
         for case in self._waiting:

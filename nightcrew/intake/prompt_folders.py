@@ -4,11 +4,13 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import get_args
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.text import one_line, suggest
 from nightcrew.core.tools import offered
+from nightcrew.core.values import Role
 from nightcrew.intake.documents import decode, parse_document, read_bytes
 from nightcrew.prompts import TOOLS, shipped_files, shipped_prompts
 from nightcrew.prompts.checking import check_templates, check_tools
@@ -50,12 +52,7 @@ def _read(folder: Path) -> dict[str, str]:
         if Path(os.path.realpath(path)).parent != folder.resolve() or not path.is_file():
             raise BadInput(f"{path.name} must be a file in the folder, not a link out of it.")
         files[path.name] = decode(read_bytes(path), path.name)
-        if not files[path.name].strip() and path.stem in (
-            "coder",
-            "reviewer",
-            "tester",
-            "subagent",
-        ):
+        if not files[path.name].strip() and path.stem in get_args(Role):
             raise BadInput(f"{path.name} is empty. Delete it to use the shipped one.")
     return files
 

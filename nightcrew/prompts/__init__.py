@@ -15,17 +15,13 @@ from nightcrew.core.messages import ToolDefinition
 TOOLS = "tools.toml"
 
 
-def _shipped() -> dict[str, str]:
+def shipped_files() -> dict[str, str]:
     files = sorted(Path(__file__).parent.glob("*.*"))
     return {f.name: f.read_text(encoding="utf-8") for f in files if f.suffix in (".md", ".toml")}
 
 
-def shipped_files() -> dict[str, str]:
-    return _shipped()
-
-
 def shipped_prompts() -> str:
-    return json.dumps(_shipped())
+    return json.dumps(shipped_files())
 
 
 class _Sandboxed(ImmutableSandboxedEnvironment):
@@ -44,7 +40,7 @@ def environment(files: Mapping[str, str]) -> ImmutableSandboxedEnvironment:
 class Prompts:
     def __init__(self, pinned: str) -> None:
         # A run that is older than a prompt has none pinned, and takes today's.
-        self._files: dict[str, str] = _shipped() | json.loads(pinned)
+        self._files: dict[str, str] = shipped_files() | json.loads(pinned)
         self._templates = environment(self._files)
 
     def render(self, name: str, **values: object) -> str:

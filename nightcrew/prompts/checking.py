@@ -71,9 +71,10 @@ def _parsed(name: str, text: str) -> nodes.Template:
             if use.name not in known:
                 what = f"unknown {kind.__name__.lower()} `{use.name}`"
                 raise BadInput(f"{name}, line {use.lineno}: {what}. {suggest(use.name, known)}")
+    assigned = _assigned(tree)
     for field in tree.find_all(nodes.Getattr):
         owner = field.node.name if isinstance(field.node, nodes.Name) else ""
-        record = None if owner in _assigned(tree) else _RECORDS.get(owner)
+        record = None if owner in assigned else _RECORDS.get(owner)
         if record and field.attr not in (*record.model_fields, *vars(record)):
             hint = suggest(field.attr, record.model_fields)
             raise BadInput(f"{name}, line {field.lineno}: `{owner}` has no `{field.attr}`. {hint}")

@@ -5,13 +5,13 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import psutil
 from pydantic import ConfigDict, Field, ValidationError
 
 from nightcrew.core.values import Value
+from nightcrew.host.boot import boot_id
 from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
 from nightcrew.service.build import Build
@@ -29,14 +29,6 @@ class _Shared(Value):
     model_config = ConfigDict(extra="ignore")
 
 
-@cache
-def _this_boot() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
-
-
 class Process(_Shared):
     pid: int
     born: float
@@ -47,11 +39,11 @@ class Process(_Shared):
     @classmethod
     def of(cls, pid: int) -> "Process":
         born = psutil.Process(pid).create_time() - psutil.boot_time()
-        return cls(pid=pid, born=born, boot=_this_boot())
+        return cls(pid=pid, born=born, boot=boot_id())
 
     @property
     def alive(self) -> bool:
-        if self.boot not in ("", _this_boot()):
+        if self.boot not in ("", boot_id()):
             return False
         try:
             process, same = psutil.Process(self.pid), abs(self.of(self.pid).born - self.born) < 0.5

@@ -13,6 +13,7 @@ import psutil
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.values import GitId, digest
+from nightcrew.host.boot import boot_id
 from nightcrew.workspace import processes
 from nightcrew.workspace.environment import Purpose
 from nightcrew.workspace.git import Git
@@ -40,8 +41,7 @@ mkdir -p -- "$(dirname -- "$1")" && cat > "$1"
 @cache
 def _boot() -> str:
     """Files are not synced to disk, so a workspace is trusted only until the machine restarts."""
-    id = Path("/proc/sys/kernel/random/boot_id")
-    return id.read_text().strip() if id.exists() else str(psutil.boot_time())
+    return boot_id() or str(psutil.boot_time())
 
 
 @dataclass
