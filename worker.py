@@ -4,6 +4,7 @@ On SIGTERM it hands its work on. Killing it is always safe too.
 """
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -43,6 +44,7 @@ from workflows.run import Run
 from workflows.task import Task
 
 _SLOTS = 400
+_YOUNG_OBJECTS = 20_000
 # Imported afresh for each run, `workflows` would come from disk, and so from any upgrade since.
 _PASSED_THROUGH = ("activities", "nightcrew", "pydantic", "workflows")
 _log = logging.getLogger("worker")
@@ -101,6 +103,8 @@ async def serve(embedded: str | None) -> None:
 def main() -> NoReturn:
     embedded = options.take_flags(__doc__)
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
+    gc.freeze()  # Or each full collection would walk all that the imports made.
+    gc.set_threshold(_YOUNG_OBJECTS)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10 * _SLOTS)), hard))

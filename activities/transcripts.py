@@ -14,8 +14,8 @@ _KEPT = 256
 class Transcript:
     ids: tuple[BlobId, ...] = ()
     messages: list[Message] = field(default_factory=list)
-    converted: dict[int, object] = field(default_factory=dict)
-    """For the provider: what it has made of each message, by position."""
+    prepared: object = None
+    """For the provider: what it made of the earlier messages."""
     request: tuple[BlobId, bytes] | None = None
 
 
@@ -28,7 +28,7 @@ def load(run: str, task: str, role: Role, conversation: Conversation) -> Transcr
     if ids[: len(old.ids)] != old.ids:
         old = Transcript()
     added = [decode_message(journal.blob(id)) for id in ids[len(old.ids) :]]
-    new = Transcript(ids, old.messages + added, old.converted, old.request)
+    new = Transcript(ids, old.messages + added, old.prepared, old.request)
     if conversation.request and (new.request is None or new.request[0] != conversation.request):
         new.request = (conversation.request, journal.blob(conversation.request))
     _transcripts[run, task, role] = new

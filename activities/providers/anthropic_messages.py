@@ -7,6 +7,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from activities.providers import Answer, Question
+from activities.providers.shortcut import take_shortcut
 from activities.providers.streaming import NO_KEY, http_client, stream
 
 
@@ -18,6 +19,7 @@ def _model(name: str, endpoint: str, key: str) -> AnthropicModel:
         max_retries=0,
         http_client=http_client(),
     )
+    take_shortcut(client.beta.messages, "messages")
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
 
 

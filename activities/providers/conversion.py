@@ -5,6 +5,7 @@ Whatever a model replies, the conversation that is sent next must be valid for a
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -15,7 +16,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from activities.transcripts import Transcript
-from nightcrew.core.messages import Call, Reply, Result, System, User
+from nightcrew.core.messages import Call, Message, Reply, Result, System, User
 from nightcrew.core.values import digest
 
 _RESPONSE = TypeAdapter(library.ModelResponse)
@@ -40,11 +41,11 @@ def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
     )
 
 
-def to_library(transcript: Transcript, provider: str) -> list[library.ModelMessage]:
+def to_library(messages: Sequence[Message], provider: str) -> list[library.ModelMessage]:
     """All that lies between two replies goes in one request, as Anthropic requires of results."""
     converted: list[library.ModelMessage] = []
     parts: list[library.ModelRequestPart] = []
-    for position, message in enumerate(transcript.messages):
+    for message in messages:
         match message:
             case System():
                 parts.append(library.SystemPromptPart(message.text))
@@ -54,10 +55,8 @@ def to_library(transcript: Transcript, provider: str) -> list[library.ModelMessa
                 id = _wire_id(message.call, provider)
                 parts.append(library.ToolReturnPart(message.tool, message.text, id))
             case Reply():
-                response = transcript.converted.get(position)
-                if not isinstance(response, library.ModelResponse):
-                    response = transcript.converted[position] = _response(message)
-                converted += [library.ModelRequest(parts), _for_provider(response, provider)]
+                response = _for_provider(_response(message), provider)
+                converted += [library.ModelRequest(parts), response]
                 parts = []
     return [*converted, library.ModelRequest(parts)]
 

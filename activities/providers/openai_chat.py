@@ -11,6 +11,7 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
 from activities.providers import Answer, Question
 from activities.providers.openai_responses import openai_client
+from activities.providers.shortcut import take_shortcut
 from activities.providers.streaming import stream
 
 _BY_OPENAI = re.compile(r"gpt-(?!oss)|chatgpt|o\d")
@@ -19,6 +20,7 @@ _BY_OPENAI = re.compile(r"gpt-(?!oss)|chatgpt|o\d")
 @lru_cache(32)
 def _model(name: str, endpoint: str, key: str) -> OpenAIChatModel:
     client = openai_client(endpoint, key)
+    take_shortcut(client.chat.completions, "messages")
     # Without this, a stream that stops early passes for a whole reply.
     profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
     if urlsplit(endpoint).hostname == "api.openai.com":

@@ -7,6 +7,7 @@ from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from activities.providers import Answer, Question
+from activities.providers.shortcut import take_shortcut
 from activities.providers.streaming import NO_KEY, http_client, stream
 
 
@@ -18,8 +19,9 @@ def openai_client(endpoint: str, key: str) -> AsyncOpenAI:
 
 @lru_cache(32)
 def _model(name: str, endpoint: str, key: str) -> OpenAIResponsesModel:
-    provider = OpenAIProvider(openai_client=openai_client(endpoint, key))
-    return OpenAIResponsesModel(name, provider=provider)
+    client = openai_client(endpoint, key)
+    take_shortcut(client.responses, "input")
+    return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client))
 
 
 async def ask(question: Question) -> Answer:

@@ -13,7 +13,9 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from activities.providers import Answer, CallFailed, Question
-from activities.providers.conversion import from_library, to_library, tool_parameters
+from activities.providers.continuing import Continuing
+from activities.providers.conversion import from_library, tool_parameters
+from activities.providers.shortcut import ShortcutClient
 from nightcrew.core.durations import format_duration
 from nightcrew.core.events import Ending, Fault
 from nightcrew.core.spend import Spend
@@ -71,7 +73,7 @@ async def _before_sending(request: httpx2.Request) -> None:
 @cache
 def http_client() -> httpx2.AsyncClient:
     limits = httpx2.Limits(max_connections=None, keepalive_expiry=2)
-    return httpx2.AsyncClient(event_hooks={"request": [_before_sending]}, limits=limits)
+    return ShortcutClient(event_hooks={"request": [_before_sending]}, limits=limits)
 
 
 async def stream(model: Model, question: Question, settings: ModelSettings) -> Answer:
@@ -81,7 +83,8 @@ async def stream(model: Model, question: Question, settings: ModelSettings) -> A
         "max_tokens": question.model.max_output_tokens,
         "timeout": question.idle_limit,
     }
-    messages = to_library(question.transcript, model.system)
+    model = Continuing(model, question.transcript)
+    messages = model.unprepared()
     parameters = tool_parameters(question.transcript)
     opened, received = False, 0
     try:
