@@ -9,7 +9,7 @@ import pytest
 from activities import briefing, tools
 from activities.providers import conversion
 from nightcrew import prompts
-from nightcrew.core import decisions, detectors, failures, fold_task, gate, rules
+from nightcrew.core import decisions, detectors, failures, fold_steps, gate, rules, state
 from nightcrew.core import events as e
 from nightcrew.core.errors import BadInput
 from nightcrew.core.redaction import Secrets
@@ -89,10 +89,10 @@ CHANGES = {
         "slugs@6",
         "Recorded: task.steered",
     ),
-    "the code fails": (STALL, (fold_task, "after_call", None), "slugs@1", "TypeError"),
+    "the code fails": (STALL, (fold_steps, "after_call", None), "slugs@1", "TypeError"),
     "the fold ends elsewhere": (
         STALL,
-        altered(fold_task.Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
+        altered(state.Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
         "the ending",
         "The coder stalled",
     ),
