@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from nightcrew.core.evidence import Scope, Shortfall
-from nightcrew.core.settings import Allowance
+from nightcrew.core.settings import Allowance, Budget
 from nightcrew.core.spend import MEASURES, Measure, Spend, format_amount
 from nightcrew.core.state import Run, Task
 
@@ -16,7 +16,7 @@ RUN_DEFAULTS: dict[Measure, float] = {
     "tool_calls": 15_000,
     "time": 12 * 3600,
 }
-TASK_TURNS = 300
+_TASK_TURNS = 300
 """A task's turns, unless the settings give a number of turns to the task or the run."""
 RUNS_PER_DAY = 5
 _ROUNDING = 1e-9
@@ -27,9 +27,12 @@ def account(scope: Scope, task: str, day: str) -> str:
     return {"task": f"task:{task}", "day": f"day:{day}"}.get(scope, scope)
 
 
-def default_share(tasks: int) -> float:
+def default_share(budget: Budget, measure: Measure, whole: float, tasks: int) -> float:
     """Three equal shares, and half at most: one runaway leaves the others their night."""
-    return 1 if tasks == 1 else min(1 / 2, 3 / tasks)
+    if measure == "time":
+        return whole
+    share = whole if tasks == 1 else whole * min(1 / 2, 3 / tasks)
+    return min(share, _TASK_TURNS) if measure == "turns" and budget.turns is None else share
 
 
 def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "") -> float:
@@ -45,10 +48,7 @@ def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "
         case "day":
             return RUNS_PER_DAY * max(whole, RUN_DEFAULTS[measure]) + extra
         case "task":
-            share = whole if measure == "time" else whole * default_share(len(run.backlog))
-            if measure == "turns" and budget.turns is None:
-                share = min(share, TASK_TURNS)
-            return share + extra
+            return default_share(budget, measure, whole, len(run.backlog)) + extra
         case "coder" | "reviewer" | "tester" | "subagent":
             return float("inf")  # The run's budget bounds it.
 

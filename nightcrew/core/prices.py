@@ -12,13 +12,14 @@ class Listing:
     context_window: int | None
 
 
-def look_up(model: str, provider: str | None, url: str) -> Listing | None:
-    """With no provider, only the URL counts, or a local model is priced as its hosted namesake."""
+def look_up(model: str, provider: str, url: str) -> Listing | None:
+    """With `openai-chat` only the URL counts, or a local model is priced as its hosted namesake."""
     from genai_prices.data_snapshot import get_snapshot
 
+    seller = None if provider == "openai-chat" else provider.partition("-")[0]
     try:
         found, info = get_snapshot().find_provider_model(
-            model, None, provider, None if provider else url
+            model, None, seller, None if seller else url
         )
     except LookupError:
         return None

@@ -185,8 +185,7 @@ def _at_endpoint(limits: WorkerLimits, url: str, key: str | None) -> Iterator[st
 @lru_cache(256)
 def _in_price(model: Model, least: Price | None) -> tuple[str, ...]:
     """A run that priced its own calls too low would never reach the ceiling."""
-    seller = None if model.provider == "openai-chat" else model.provider.partition("-")[0]
-    listing = None if least else look_up(model.model, seller, model.endpoint)
+    listing = None if least else look_up(model.model, model.provider, model.endpoint)
     if not (least or listing):
         return (_breach(f"{model.name}, whose price the worker does not know", "endpoints.price"),)
     true = model.but(price=least, price_list=listing and listing.provider)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nightcrew.core.budgets import RUN_DEFAULTS, TASK_TURNS, default_share
+from nightcrew.core.budgets import RUN_DEFAULTS, default_share
 from nightcrew.core.settings import Allowance, Budget
 from nightcrew.core.spend import Measure, Spend
 
@@ -24,9 +24,7 @@ class Purse:
         """What each task is entitled to. It is the same for all, whatever their order."""
         if measure in self.budget.task.given:
             return self.budget.task.given[measure]
-        share = self.whole(measure) * default_share(self.tasks)
-        if measure == "turns" and self.budget.turns is None:
-            share = min(share, TASK_TURNS)
+        share = default_share(self.budget, measure, self.whole(measure), self.tasks)
         return share if measure == "usd" else max(int(share), 1)
 
     def grant(self, id: str) -> Budget | None:

@@ -106,8 +106,7 @@ def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
     else:
         usual_endpoint, usual_key = HOSTED[provider]
         endpoint, key = model.base_url or usual_endpoint, model.api_key_env or usual_key
-        seller = None if provider == "openai-chat" else provider.partition("-")[0]
-        listing = look_up(name, seller, endpoint)
+        listing = look_up(name, provider, endpoint)
     window = model.context_window or (listing and listing.context_window) or _UNKNOWN_WINDOW
     output = model.max_output_tokens or max(min(_OUTPUT_TOKENS, window // 4), 1)
     if output >= window:
