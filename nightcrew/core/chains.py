@@ -25,8 +25,7 @@ def due_in_chain(run: Run, task: Task) -> TaskSkipped | TaskRetried | LeftBehind
 
 def _moved(run: Run, task: Task) -> list[str]:
     """The tasks whose work is not what this one stands on, once that work has settled."""
-    follows = task.start.footing.follows if task.start and task.start.footing else {}
-    earlier = run.followed(task)
+    follows, earlier = task.follows, run.followed(task)
     if not all(other.written for other in earlier):
         return []
     moved = [t.id for t in earlier if t.id not in follows or follows[t.id].commit != t.commit]
@@ -38,5 +37,4 @@ def unreleased(run: Run, task: Task) -> list[str]:
 
     That work is in the history of any branch of this task's, so none may be written.
     """
-    follows = task.start.footing.follows if task.start and task.start.footing else {}
-    return [id for id, work in follows.items() if work.patch_id not in run.tasks[id].released]
+    return [id for id, work in task.follows.items() if work.patch_id not in run.tasks[id].released]

@@ -104,7 +104,7 @@ def _add(run: Run, word: Add) -> list[e.Event]:
 def _drop(task: Task, word: Drop) -> list[e.Event]:
     if task.status in ("done", "skipped"):
         raise BadInput(f"Task {task.id} is {task.status}, so there is nothing to drop.")
-    if task.active and task.phase == "delivering" and task.tries.begun:
+    if task.mid_delivery:
         raise BadInput(f"Task {task.id} is being delivered, which may already have happened.")
     return [e.TaskDropped(task=task.id, reason=f"Dropped by {word.by or 'a signal'}.")]
 

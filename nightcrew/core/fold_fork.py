@@ -5,7 +5,7 @@ from nightcrew.core.errors import UnreadableJournal
 from nightcrew.core.fold_conversations import replace_conversation, with_note
 from nightcrew.core.fold_task import apply_to_task
 from nightcrew.core.spend import Spend
-from nightcrew.core.state import Note, Run, Shift, Task, Tries, Watch
+from nightcrew.core.state import Note, Run, Task, Tries, Watch
 
 
 def apply_to_fork(run: Run, event: e.ForkEvent) -> Run:
@@ -59,7 +59,7 @@ def _set_free(task: Task) -> Task:
         pull_request=None,
         attempt=None,
         tries=Tries(),
-        shift=Shift(first_round=len(task.rounds) - (task.phase in ("testing", "reviewing"))),
+        shift=task.next_shift,
         coder=task.coder.but(watch=Watch()),
         reviewer=task.reviewer.but(watch=Watch()),
     )

@@ -236,13 +236,12 @@ def _synced(task: Task, event: e.Synced) -> Task:
     if event.change is None:
         return moved.but(phase="coding", approval=None)
     last = task.rounds[-1]
-    if _followed(event.start) != _followed(task.start):
+    if _patches_followed(moved) != _patches_followed(task):
         moved = with_round(moved, verdict=None, scrutiny=None).but(approval=None)
     elif event.change.patch_id != last.change.patch_id:
         moved = with_round(moved, verdict=None, scrutiny=None)
     return with_round(moved, change=event.change, tests=None).but(phase="testing")
 
 
-def _followed(start: e.Prepared | None) -> set[str]:
-    follows = start.footing.follows if start and start.footing else {}
-    return {work.patch_id for work in follows.values()}
+def _patches_followed(task: Task) -> set[str]:
+    return {work.patch_id for work in task.follows.values()}

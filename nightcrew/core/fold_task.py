@@ -19,7 +19,7 @@ from nightcrew.core.fold_conversations import (
     with_note,
 )
 from nightcrew.core.fold_steps import apply_to_step, with_round, with_trial
-from nightcrew.core.state import Conversation, Leave, Note, Shift, Task, Tries, Watch
+from nightcrew.core.state import Conversation, Leave, Note, Task, Tries, Watch
 
 _FLAGS_KEPT = 20
 
@@ -162,5 +162,5 @@ def _fresh_shift(task: Task) -> Task:
         output=None,
         skipped_for=None,
         tries=Tries(),
-        shift=Shift(first_round=len(task.rounds) - (task.phase in ("testing", "reviewing"))),
+        shift=task.next_shift,
     )

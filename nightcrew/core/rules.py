@@ -59,8 +59,8 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
             *withdrawn(own, "the task was dropped"),
             TaskSkipped(task=task.id, reason=task.dropped),
         ]
-    # A delivery that was cut off may have happened. Its next attempt finds that out first.
-    in_doubt = task.active and task.phase == "delivering" and task.tries.begun
+    # The next attempt at a delivery that was cut off first finds out whether it happened.
+    in_doubt = task.mid_delivery
     if task.steered and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
@@ -71,8 +71,8 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
     if not task.active or task.conversation.mid_turn or run.awaited(task):
         return ask_about_call(run, task)
     if task.phase == "delivering":
-        doubts = [flag for flag in _doubts(run, task) if flag not in task.flags]
-        return [TaskFlagged(task=task.id, flag=flag) for flag in doubts] or ask_at_gate(run, task)
+        new = [flag for flag in _flags(run, task) if flag not in task.flags]
+        return [TaskFlagged(task=task.id, flag=flag) for flag in new] or ask_at_gate(run, task)
     if shelved := _out_of_rope(run, task):
         return [shelved]
     if task.phase in ("coding", "reviewing"):
@@ -163,19 +163,19 @@ def _polish_loop(run: Run, task: Task) -> list[Event]:
     return []
 
 
-def _doubts(run: Run, task: Task) -> list[str]:
+def _flags(run: Run, task: Task) -> list[str]:
     """What a person should know about a change that was accepted."""
     earlier = [round for round in task.rounds[:-1] if round.verdict]
-    doubts = []
+    flags = []
     if is_polishing(earlier, run.settings.detectors):
-        doubts.append(
+        flags.append(
             "Possible placation: the reviewer accepted after a slide of ever smaller revisions."
         )
     if task.snapshot != task.rounds[-1].change.snapshot:
-        doubts.append("The coder changed files after it submitted; those edits are not delivered.")
+        flags.append("The coder changed files after it submitted; those edits are not delivered.")
     tests, junit = task.rounds[-1].tests, run.settings.tests.junit
     if junit and tests and not tests.cases and not task.spec.test:
-        doubts.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
+        flags.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
     if task.left_out:
-        doubts.append(f"Not delivered: {one_line('; '.join(task.left_out), 300)}")
-    return doubts
+        flags.append(f"Not delivered: {one_line('; '.join(task.left_out), 300)}")
+    return flags

@@ -13,7 +13,16 @@ from nightcrew.core.events import (
     StepStarted,
     WordIgnored,
 )
-from nightcrew.core.evidence import PullRequest, RemoteCall, Round, TesterWork, TestResult, Toolkit
+from nightcrew.core.evidence import (
+    Followed,
+    Footing,
+    PullRequest,
+    RemoteCall,
+    Round,
+    TesterWork,
+    TestResult,
+    Toolkit,
+)
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
 from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
@@ -263,6 +272,25 @@ class Task(Value):
         return self.status == "done" or (
             self.accepted and self.on_branch == self.rounds[-1].change.patch_id
         )
+
+    @property
+    def mid_delivery(self) -> bool:
+        """Whether a delivery has begun and has no outcome, and so may have happened."""
+        return self.active and self.phase == "delivering" and self.tries.begun
+
+    @property
+    def footing(self) -> Footing | None:
+        return self.start.footing if self.start else None
+
+    @property
+    def follows(self) -> dict[str, Followed]:
+        """The work of other tasks that it stands on, as it found that."""
+        return self.footing.follows if self.footing else {}
+
+    @property
+    def next_shift(self) -> Shift:
+        """A submission that is still to be judged counts as its first round."""
+        return Shift(first_round=len(self.rounds) - (self.phase in ("testing", "reviewing")))
 
     @property
     def shift_rounds(self) -> tuple[Round, ...]:
