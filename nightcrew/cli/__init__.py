@@ -13,6 +13,7 @@ from nightcrew.cli import (
     decide,
     first_steps,
     golden,
+    interrupt,
     investigate,
     look,
     operate,
@@ -43,7 +44,15 @@ _panel("Start", first_steps.init, first_steps.doctor, start.run, start.spec, sta
 _panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
 app.add_typer(web.app, name="web", rich_help_panel="Follow")
 _panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
-_panel("Interrupt", decide.pause, decide.resume, decide.steer, decide.add, decide.drop, decide.stop)
+_panel(
+    "Interrupt",
+    interrupt.pause,
+    interrupt.resume,
+    interrupt.steer,
+    interrupt.add,
+    interrupt.drop,
+    interrupt.stop,
+)
 _panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
 app.command("eval", rich_help_panel="Quality")(golden.evaluate)
 app.add_typer(prompts.app, name="prompts", rich_help_panel="Quality")

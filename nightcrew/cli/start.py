@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, echo
 
 from nightcrew.cli.arguments import Config, Json, RunId
+from nightcrew.cli.speaking import speak
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count, one_line
@@ -43,7 +44,6 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Work through the tasks, and follow until the run ends or needs a person."""
-    from nightcrew.cli.decide import speak
     from nightcrew.cli.following import conclude, follow
     from nightcrew.cli.session import Session
     from nightcrew.core.steps import at_rest
