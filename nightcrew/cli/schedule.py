@@ -11,13 +11,11 @@ from nightcrew.cli.start import Labels, Tasks, backlog_of
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.text import count, one_line
-from nightcrew.views.page import Block, Heading, Paragraph, Table
 
 if TYPE_CHECKING:
     from nightcrew.cli.session import Session
     from nightcrew.core.schedules import Schedule
     from nightcrew.service.client import Temporal
-    from nightcrew.views.schedules import NightView, ScheduleView
 
 app = Typer(help="Start a run every night.", no_args_is_help=True)
 
@@ -86,6 +84,7 @@ def list_(
     from nightcrew.cli.session import Session
     from nightcrew.journal.schedules import all_schedules
     from nightcrew.views.schedules import schedule_troubles, view_schedule
+    from nightcrew.views.schedules_page import schedule_page, schedules_table
 
     session, now = Session(), time.time()
     chosen = all_schedules(session.journal) if name is None else [_find(session, name)]
@@ -93,9 +92,9 @@ def list_(
     if as_json:
         print_json(views if name is None else views[0])
     elif name is not None:
-        show(_in_full(views[0]))
+        show(schedule_page(views[0]))
     elif views:
-        show([Table(["Schedule", "At", "Next", "Last night", "Backlog"], list(map(_row, views)))])
+        show([schedules_table(views)])
     else:
         say("There is no schedule. Create one: nightcrew schedule create NAME --at 22:00")
     for trouble in schedule_troubles(session):
@@ -112,6 +111,7 @@ def now(name: Name, as_json: Json = False) -> None:
     from nightcrew.core.schedules import Night
     from nightcrew.service.schedules import WORKFLOW, temporal_id
     from nightcrew.views.schedules import view_night
+    from nightcrew.views.schedules_page import night_page
 
     session = Session()
     schedule = _find(session, name)
@@ -133,7 +133,7 @@ def now(name: Name, as_json: Json = False) -> None:
             cause = cause.__cause__
         raise Unavailable(f"The night was not tried: {cause}") from None
     view = view_night(schedule, night)
-    print_json(view) if as_json else show([Paragraph(_told(view)), *_left_out(view)])
+    print_json(view) if as_json else show(night_page(view))
     if night.run:
         say(f"`nightcrew wait {night.run}` follows it.", "dim")
     raise Exit(int(night.went_wrong))
@@ -226,39 +226,3 @@ def _conclude(session: "Session", schedule: "Schedule", as_json: bool) -> None:
         say(f"The next night of {name} starts at {schedule.when(schedule.next_due(now))}.")
     if as_json:
         print_json(view_schedule(session.journal, schedule, now))
-
-
-def _sources(view: "ScheduleView") -> str:
-    labels = [f"issues labelled {' and '.join(view.labels)}"] if view.labels else []
-    return ", ".join(filter(None, [view.tasks, *labels])) or view.config
-
-
-def _row(view: "ScheduleView") -> list[str]:
-    last = view.nights[0] if view.nights else None
-    return [
-        view.name,
-        f"{view.at} {view.time_zone}",
-        f"{view.next:%Y-%m-%d %H:%M}" if view.next else "paused",
-        (last.run or last.outcome) if last else "",
-        _sources(view),
-    ]
-
-
-def _in_full(view: "ScheduleView") -> list[Block]:
-    rows = [[f"{n.due:%Y-%m-%d %H:%M}", n.outcome, n.run or "", n.detail] for n in view.nights]
-    page: list[Block] = [
-        Heading(f"Schedule {view.name}: every day at {view.at}, {view.time_zone}", 1),
-        Paragraph(f"Settings: {view.config}\nBacklog: {_sources(view)}"),
-        Table(["Night", "Outcome", "Run", ""], rows) if rows else Paragraph("No night has come."),
-    ]
-    return page + (_left_out(view.nights[0]) if view.nights else [])
-
-
-def _told(night: "NightView") -> str:
-    head = f"Started run {night.run}" if night.run else night.outcome.capitalize()
-    return f"{head}: {night.detail}"
-
-
-def _left_out(night: "NightView") -> list[Block]:
-    rows = [list(entry) for entry in night.left_out.items()]
-    return [Table(["Left out", ""], rows)] if rows else []
