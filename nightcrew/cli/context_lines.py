@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from nightcrew.cli.lines import Line
 from nightcrew.core.text import count, one_line
-from nightcrew.views.context import CallView, ContextDiff, ContextView, MessageChange, MessageView
+from nightcrew.views.context import CallView, ContextView, MessageView
+from nightcrew.views.context_diff import ContextDiff, MessageChange
 
 _LARGEST = 5
 _BAR = 20

@@ -102,7 +102,8 @@ def context(
     from nightcrew.cli.context_lines import context_lines, diff_lines
     from nightcrew.cli.session import Session
     from nightcrew.core.checkpoints import parse_checkpoint
-    from nightcrew.views.context import compare, raw_request, view_context
+    from nightcrew.views.context import raw_request, view_context
+    from nightcrew.views.context_diff import compare
 
     _alone("--raw", raw, {"--diff": diff is not None, "--sizes": sizes, "--json": as_json})
     _alone("--sizes", sizes, {"--json": as_json})

@@ -11,7 +11,8 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.state import Run, Task
 from nightcrew.views.audit import audit
 from nightcrew.views.bill import invoice
-from nightcrew.views.context import ContextView, compare, raw_request, view_context
+from nightcrew.views.context import ContextView, raw_request, view_context
+from nightcrew.views.context_diff import compare
 from nightcrew.views.diff import task_diff
 from nightcrew.views.evidence import last_lines, review
 from nightcrew.views.futures import futures
