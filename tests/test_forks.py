@@ -8,7 +8,8 @@ import pytest
 from nightcrew.core.checkpoints import find_checkpoint
 from nightcrew.core.errors import BadInput
 from nightcrew.core.past import rewind
-from nightcrew.intake.forking import Amendment, plan_fork
+from nightcrew.intake.amending import Amendment
+from nightcrew.intake.forking import plan_fork
 from tests.support.crew import Night, Repo, write_toml
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays
 from tests.support.replays import assert_replays

@@ -64,13 +64,14 @@ def fork(
     from nightcrew.core.validation import validate
     from nightcrew.core.words import Spoken
     from nightcrew.intake import forking, opening
+    from nightcrew.intake.amending import Amendment
     from nightcrew.intake.speaking import pass_on
     from nightcrew.service.session import login
     from nightcrew.views.cards import run_argument
     from nightcrew.views.status import view_run
 
     given = {"message": message, "brief": brief, "result": result, "call": call, "model": model}
-    amendment = validate(forking.Amendment, given, "fork")
+    amendment = validate(Amendment, given, "fork")
     by = validate(Spoken, {"by": by}, "fork").by or login()
     session = Session()
     journal = session.journal

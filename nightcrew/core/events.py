@@ -58,6 +58,7 @@ RequestKind = Literal[
     "tool",
 ]
 Ending = Literal["complete", "cut_off", "refused"]
+Amended = Literal["message", "brief", "result", "model"]
 EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
 Fault = Literal[
     "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
@@ -235,7 +236,7 @@ class RunForked(Fact):
     origin: str
     task: str
     turn: int
-    amended: Literal["message", "brief", "result", "model"] | None = None
+    amended: Amended | None = None
     detail: str = ""
     before: Spend = Spend()
     """What the origin had spent on the task by then. It is on the origin's bill alone."""

@@ -1,7 +1,6 @@
 """The two futures of a checkpoint, side by side: the original's and its fork's."""
 
 from collections import deque
-from typing import Literal
 
 from nightcrew.core import events as e
 from nightcrew.core.durations import format_duration
@@ -47,7 +46,7 @@ class Future(Value):
 class Futures(Value):
     task: str
     turn: int
-    amended: Literal["message", "brief", "result", "model"] | None
+    amended: e.Amended | None
     detail: str
     original: Future
     fork: Future
