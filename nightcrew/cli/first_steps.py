@@ -11,7 +11,6 @@ from typer import Exit, Option
 
 from nightcrew.cli.arguments import Config, Json
 from nightcrew.cli.terminal import print_json, progress, say, show
-from nightcrew.core.errors import BadInput
 from nightcrew.core.text import printable
 from nightcrew.views.page import Commands, Heading, Output, Paragraph
 
@@ -75,12 +74,9 @@ def _checkup(config: Path | None) -> "Checkup":
     from nightcrew.core.checkup import Checkup
     from nightcrew.core.settings import TaskSettings
     from nightcrew.intake.pinning import pin
-    from nightcrew.intake.written import NO_SETTINGS, Written, find_settings, from_file
+    from nightcrew.intake.written import Written, from_file, settings_file
 
-    path = config or find_settings(Path.cwd())
-    if path is None:
-        raise BadInput(NO_SETTINGS)
-    written = from_file(path)
+    written = from_file(settings_file(config))
     settings = written.settings.but(tasks=(TaskSettings(id="doctor", brief="Check up."),))
     pins = pin(Written(settings, written.source), os.environ).pins
     return Checkup(id=f"doctor-{secrets.token_hex(6)}", pins=pins)

@@ -77,7 +77,7 @@ def _prepared(file: Path, cases: "list[Case]", scratch: Path) -> "list[Case]":
     from nightcrew.host.home import Home
 
     pins, home, mistakes = cases[0].pins, Home.from_environment(), []
-    if any(model.script for model in pins.all_models):
+    if pins.scripted:
         say("The model is scripted: it gives fixed replies, and is not a real model.", "yellow")
     if pins.settings.sandbox.kind == "none":
         say(

@@ -106,7 +106,7 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
         _list_tasks(written)
     if Repository(pins.settings.repo, os.environ).has_uncommitted_work():
         say("Your uncommitted work is left alone, and is not part of the run.", "yellow")
-    if any(model.script for model in pins.all_models):
+    if pins.scripted:
         say("The model is scripted: it gives fixed replies, and is not a real model.", "yellow")
     for warning in alias_warnings(pins):
         say(warning, "yellow")
@@ -173,11 +173,9 @@ def backlog_of(
 
 def _read_settings(config: Path | None, brief: str | None, backlog: "Backlog | None") -> "Written":
     from nightcrew.intake.backlogs import with_backlog
-    from nightcrew.intake.written import NO_SETTINGS, find_settings, from_file
+    from nightcrew.intake.written import from_file, settings_file
 
-    if (path := config or find_settings(Path.cwd())) is None:
-        raise BadInput(NO_SETTINGS)
-    written = from_file(path, brief)
+    written = from_file(settings_file(config), brief)
     if backlog is None:
         return written
     return with_backlog(written, backlog, os.environ, lambda remark: say(remark, "yellow"))

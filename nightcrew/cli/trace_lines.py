@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from nightcrew.cli.lines import Line
-from nightcrew.core.durations import format_duration
+from nightcrew.core.durations import format_duration, format_latency
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import Run
 from nightcrew.core.text import count, one_line
 from nightcrew.views.cards import run_argument
-from nightcrew.views.metrics_page import format_latency
 from nightcrew.views.nodes import Node
 
 _FIGURES = "{:>8} {:>7} {:>11} {:>9}  {}"

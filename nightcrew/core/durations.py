@@ -34,6 +34,10 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{amount}{unit}" for amount, unit in parts if amount)
 
 
+def format_latency(seconds: float) -> str:
+    return f"{seconds * 1000:.0f}ms" if seconds < 1 else format_duration(seconds)
+
+
 def _parse_time_of_day(written: object) -> time:
     if isinstance(written, time):
         return written

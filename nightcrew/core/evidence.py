@@ -3,7 +3,7 @@
 from typing import Literal
 
 from nightcrew.core.spend import Measure
-from nightcrew.core.text import first_line
+from nightcrew.core.text import count, first_line
 from nightcrew.core.tools import Verdict
 from nightcrew.core.values import BlobId, GitId, Value
 
@@ -24,6 +24,10 @@ class Change(Value):
     removed: int
     redacted: BlobId | None = None
     """The diff as a model may see it, where it holds a secret."""
+
+    @property
+    def size(self) -> str:
+        return f"{count(len(self.files), 'file')}, +{self.added} -{self.removed}"
 
 
 class Cases(Value):

@@ -78,6 +78,10 @@ class Pins(Value):
         return [model for models in self.models.values() for model in models]
 
     @property
+    def scripted(self) -> bool:
+        return any(model.script for model in self.all_models)
+
+    @property
     def variables(self) -> set[str]:
         """The secrets that the worker needs for this run, by name."""
         keys = {model.api_key_env for model in self.all_models if model.api_key_env}

@@ -41,6 +41,10 @@ def format_usd(usd: float) -> str:
     return f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
+def format_cost(usd: float | None) -> str:
+    return "price unknown" if usd is None else format_usd(usd)
+
+
 def format_amount(measure: Measure, amount: float) -> str:
     match measure:
         case "usd":

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from nightcrew.core.spend import format_usd
+from nightcrew.core.spend import format_cost
 from nightcrew.core.text import count, listed, one_line
 from nightcrew.golden.results import Evaluation, Score
 from nightcrew.views.bill import cost
@@ -81,7 +81,7 @@ def _row(name: str, score: Score) -> list[str]:
         score.prompts,
         f"{score.tally['passed']} of {len(score.tasks)}{rate}",
         f"{score.tokens:,}",
-        "price unknown" if score.usd is None else format_usd(score.usd),
+        format_cost(score.usd),
     ]
 
 

@@ -70,7 +70,7 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
     return Score(
         date=day,
         models={role: models[0].label for role, models in pins.models.items()},
-        scripted=any(model.script for model in pins.all_models),
+        scripted=pins.scripted,
         prompts=prompt_version(pins.prompts),
         pass_rate=None if tally["unmeasured"] else round(tally["passed"] / len(results), 6),
         usd=None if None in costs else round(sum(filter(None, costs)), 6),

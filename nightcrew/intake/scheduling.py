@@ -17,7 +17,7 @@ from nightcrew.core.text import closest, one_line
 from nightcrew.intake import hosting, opening
 from nightcrew.intake.nightly import read_backlog, read_settings, with_secrets_named
 from nightcrew.intake.preflight import check_cheaply
-from nightcrew.intake.written import NO_SETTINGS, Written, find_settings, from_file
+from nightcrew.intake.written import Written, from_file, settings_file
 from nightcrew.service.night_keys import held
 from nightcrew.service.record import task_queue
 from nightcrew.service.session import BaseSession
@@ -66,9 +66,7 @@ def _as_wished(wish: Wish) -> Schedule:
             "Use up to 50 ASCII letters, digits, `-` and `_`."
         )
     at, zone, catch_up = _time_of_day(wish.at), _zone(wish.zone), _catch_up(wish.catch_up)
-    if (path := wish.config or find_settings(Path.cwd())) is None:
-        raise BadInput(NO_SETTINGS)
-    written = from_file(path)
+    written = from_file(settings_file(wish.config))
     repository = Repository(Repository(written.settings.repo, os.environ).root(), os.environ)
     return Schedule(
         name=wish.name,

@@ -28,9 +28,6 @@ from nightcrew.workspace.repository import Repository, is_url
 
 FILE_NAME = "nightcrew.toml"
 _INPUT = "the workflow's input"
-NO_SETTINGS = (
-    f"There is no {FILE_NAME} here. `nightcrew init` writes one, or name one with --config."
-)
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,15 @@ def find_settings(start: Path) -> Path | None:
         if (folder / ".git").exists():
             break
     return None
+
+
+def settings_file(named: Path | None) -> Path:
+    """The one that a command names, or else that of the folder in which it runs."""
+    if path := named or find_settings(Path.cwd()):
+        return path
+    raise BadInput(
+        f"There is no {FILE_NAME} here. `nightcrew init` writes one, or name one with --config."
+    )
 
 
 def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> Written:

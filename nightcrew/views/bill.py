@@ -1,14 +1,14 @@
 """What a run cost, item by item."""
 
 from nightcrew.core.durations import format_duration
-from nightcrew.core.spend import Spend, format_usd
+from nightcrew.core.spend import Spend, format_cost
 from nightcrew.core.state import Run
 from nightcrew.views.page import Table
 from nightcrew.views.status import SpendView, view_spend
 
 
 def cost(spent: SpendView) -> str:
-    return "price unknown" if spent.usd is None else format_usd(spent.usd)
+    return format_cost(spent.usd)
 
 
 def invoice(run: Run) -> Table:

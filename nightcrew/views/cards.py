@@ -12,7 +12,7 @@ from nightcrew.core.evidence import Change
 from nightcrew.core.names import branch_name
 from nightcrew.core.spend import format_amount
 from nightcrew.core.state import Request, Run, Task
-from nightcrew.core.text import clip, count, one_line
+from nightcrew.core.text import clip, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.bill import invoice
 from nightcrew.views.evidence import evidence, last_lines
@@ -135,7 +135,7 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
 
 def _consequence(run: Run, task: Task, request: RequestOpened, change: Change) -> str:
     repo, base, branch = run.settings.repo, run.pins.base, branch_name(run.id, task.id)
-    size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+    size = change.size
     match request.about:
         case "merge":
             return (

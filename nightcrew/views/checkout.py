@@ -1,6 +1,5 @@
 """A task's files as they stood, written to a folder."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,22 +7,16 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.past import Past
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.changes import open_bench
+from nightcrew.views.files import bench_of
 from nightcrew.workspace.git import GitError, nul_split
-from nightcrew.workspace.mirror import mirror_of
-from nightcrew.workspace.repository import Repository
 from nightcrew.workspace.snapshots import EXACT_BYTES
 
 
 def check_out(home: Home, journal: Journal, past: Past, folder: Path) -> int:
     """Returns how many files there are."""
-    task, repo = past.task, past.run.settings.repo
-    assert task.start and task.snapshot
-    try:
-        mirror = mirror_of(home, Repository(repo, os.environ), task.start, journal.blob)
-    except GitError as error:
-        raise Unavailable(f"The base commit cannot be had from {repo}: {error}") from None
-    with open_bench(mirror, [journal.blob(pack) for pack in task.packs]) as bench:
+    task = past.task
+    assert task.snapshot
+    with bench_of(home, journal, past.run, task) as bench:
         _make_empty(folder)
         git = replace(bench.git, cwd=folder)
         Path(str(git.git_dir), "info/attributes").write_text(EXACT_BYTES)

@@ -1,7 +1,7 @@
 """What `doctor` found, as JSON and in a sentence."""
 
 from nightcrew.core.checkup import Check, Findings
-from nightcrew.core.spend import format_usd
+from nightcrew.core.spend import format_cost
 from nightcrew.core.text import count
 from nightcrew.core.values import Value
 
@@ -30,5 +30,5 @@ def conclusion(findings: Findings) -> str:
         verdict = f"{count(statuses.count('failed'), 'check')} failed."
     elif "warning" in statuses:
         verdict = f"Ready to run, with {count(statuses.count('warning'), 'warning')}."
-    cost = "price unknown" if spend.unpriced else format_usd(spend.usd)
+    cost = format_cost(None if spend.unpriced else spend.usd)
     return f"{verdict} Spent {count(spend.tokens, 'token')} ({cost})."

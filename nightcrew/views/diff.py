@@ -1,15 +1,9 @@
 """A task's change, whether it was delivered or not."""
 
-import os
-
-from nightcrew.core.errors import Unavailable
 from nightcrew.core.state import Run, Task
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.changes import open_bench
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import mirror_of
-from nightcrew.workspace.repository import Repository
+from nightcrew.views.files import bench_of
 
 
 def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
@@ -20,13 +14,5 @@ def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
     change = task.rounds[-1].change if task.rounds else None
     if change and (task.status == "done" or change.snapshot == task.snapshot):
         return journal.blob(change.diff)
-    try:
-        mirror = mirror_of(
-            home, Repository(run.settings.repo, os.environ), task.start, journal.blob
-        )
-    except GitError as error:
-        raise Unavailable(
-            f"The base commit cannot be had from {run.settings.repo}: {error}"
-        ) from None
-    with open_bench(mirror, [journal.blob(pack) for pack in task.packs]) as bench:
+    with bench_of(home, journal, run, task) as bench:
         return bench.diff(bench.deliverable(task.start.snapshot, task.snapshot))

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
-from nightcrew.core.durations import format_duration
+from nightcrew.core.durations import format_latency
 from nightcrew.core.spend import Measure, format_amount, format_usd
 from nightcrew.core.text import count, one_line
 from nightcrew.views.metrics import Measures, Metrics, RunMetrics, Timing
@@ -97,10 +97,6 @@ def _timings(what: str, timings: tuple[Timing, ...]) -> Iterator[Block]:
     if timings:
         yield Heading(f"{what}s")
         yield Table([what, "Calls", "Share", "Median", "p95", "Total"], list(map(row, timings)))
-
-
-def format_latency(seconds: float) -> str:
-    return f"{seconds * 1000:.0f}ms" if seconds < 1 else format_duration(seconds)
 
 
 def _branches(runs: tuple[RunMetrics, ...]) -> Iterator[Block]:

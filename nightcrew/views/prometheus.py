@@ -5,6 +5,7 @@ repository, have series of their own, so that the number of series stays level o
 """
 
 from collections.abc import Iterator, Mapping
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -14,6 +15,7 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 
+from nightcrew.core.state import RunStatus
 from nightcrew.views.metrics import Measures, Metrics, RunMetrics, Timing
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -39,7 +41,7 @@ class _Collector:
             ["status"],
             {
                 (status,): sum(run.status == status for run in metrics.runs)
-                for status in ("running", "parked", "paused", "stopped", "finished")
+                for status in get_args(RunStatus)
             },
         )
         yield _gauge(

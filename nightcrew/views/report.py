@@ -104,13 +104,12 @@ def _effects(journal: Journal, run: Run) -> Iterator[Block]:
 
 def _done(run: Run, task: Task) -> Iterator[Block]:
     last = task.rounds[-1]
-    change = last.change
     where = (
         f"Merged into {run.pins.base} as {task.merged[:10]}" if task.merged else f"On {task.branch}"
     )
     yield Heading(f"{task.id}: {one_line(last.subject)}", 3)
     yield Paragraph(
-        f"{where}: {count(len(change.files), 'file')}, +{change.added} -{change.removed}. "
+        f"{where}: {last.change.size}. "
         f"It passed the tests and the review after {count(len(task.rounds), 'submission')}."
     )
     if task.pull_request:

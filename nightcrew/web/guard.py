@@ -10,6 +10,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from nightcrew.core.errors import Problem
+from nightcrew.core.hosts import LOOPBACK_NAMES
 from nightcrew.core.values import digest
 from nightcrew.host.home import Home
 from nightcrew.host.web import public_url
@@ -26,7 +27,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",  # With `no-referrer`, a form's Origin would be `null`.
     "X-Content-Type-Options": "nosniff",
 }
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::\d{1,5})?")
 _SIGNED_IN_FOR = 30 * 86_400
 _LARGEST_FORM = 2 * 2**20  # The longest text that a word takes, with every byte escaped.
@@ -93,7 +93,7 @@ class Guard:
 
     def _knows_host(self, request: Request, public: str | None) -> bool:
         """A foreign name may be one that its owner has pointed here, to read the page as theirs."""
-        known = {*_LOOPBACK, self.host.lower(), request.scope["server"][0]}
+        known = {*LOOPBACK_NAMES, self.host.lower(), request.scope["server"][0]}
         if public:
             known.add(_host_of(public.partition("://")[2]))
         return _host_of(request.headers.get("host", "")) in known - {None}

@@ -1,0 +1,23 @@
+"""A task's snapshots, made readable with no workspace."""
+
+import os
+from contextlib import AbstractContextManager
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.state import Run, Task
+from nightcrew.host.home import Home
+from nightcrew.journal.store import Journal
+from nightcrew.workspace.changes import Bench, open_bench
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.mirror import mirror_of
+from nightcrew.workspace.repository import Repository
+
+
+def bench_of(home: Home, journal: Journal, run: Run, task: Task) -> AbstractContextManager[Bench]:
+    assert task.start
+    repo = run.settings.repo
+    try:
+        mirror = mirror_of(home, Repository(repo, os.environ), task.start, journal.blob)
+    except GitError as error:
+        raise Unavailable(f"The base commit cannot be had from {repo}: {error}") from None
+    return open_bench(mirror, [journal.blob(pack) for pack in task.packs])
