@@ -14,12 +14,13 @@ from nightcrew.service import options
 
 def up(as_json: Json = False) -> None:
     """Start the embedded Temporal server and its worker in the background."""
-    from nightcrew.cli.session import Session, toolchain_variables
+    from nightcrew.cli.session import Session
     from nightcrew.intake.pinning import HOSTED
     from nightcrew.service import control
     from nightcrew.service.client import Temporal, external_address
     from nightcrew.service.night_keys import hand_over_all
     from nightcrew.service.record import Question
+    from nightcrew.service.session import toolchain_variables
 
     session = Session()
     if address := external_address(session.home):

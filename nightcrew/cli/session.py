@@ -1,9 +1,7 @@
 """What a command holds while it runs."""
 
 from nightcrew.cli.terminal import say
-from nightcrew.service.session import BaseSession, toolchain_variables
-
-__all__ = ["Session", "toolchain_variables"]
+from nightcrew.service.session import BaseSession
 
 
 class Session(BaseSession):

@@ -20,7 +20,6 @@ class TurnTokens(Value):
 
     turn: int
     role: Role | None
-    compaction: bool
     input_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -61,7 +60,6 @@ def token_series(journal: Journal, run: Run, task: str) -> list[TurnTokens]:
             point = TurnTokens(
                 turn=turn_of(event.step),
                 role=event.role,
-                compaction=isinstance(event, e.Compacted),
                 input_tokens=event.spend.input_tokens,
                 cached_tokens=event.spend.cache_read_tokens,
                 output_tokens=event.spend.output_tokens,

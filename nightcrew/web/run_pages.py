@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse
 from nightcrew.core.checkpoints import parse_checkpoint
 from nightcrew.core.decisions import find_task
 from nightcrew.core.errors import BadInput, Problem
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import Run
 from nightcrew.views.audit import audit
 from nightcrew.views.bill import invoice
 from nightcrew.views.context import ContextView, raw_request, view_context
@@ -55,7 +55,8 @@ def task(frame: Framed, session: Session, run: NamedRun, id: str) -> Response:
     frame.follows(run)
     journal, task = session.journal, find_task(run, id)
     try:
-        patch, no_patch = readable(_patch(session, run, task)), "It has changed no file."
+        patch = readable(task_diff(session.home, journal, run, task))
+        no_patch = "It has changed no file."
     except Problem as problem:
         patch, no_patch = "", str(problem)
     return frame.show(
@@ -72,12 +73,7 @@ def task(frame: Framed, session: Session, run: NamedRun, id: str) -> Response:
 
 @router.get("/tasks/{id}/patch")
 def patch(session: Session, run: NamedRun, id: str) -> Response:
-    return PlainTextResponse(_patch(session, run, find_task(run, id)))
-
-
-def _patch(session: PageSession, run: Run, task: Task) -> bytes:
-    run.check_unpruned("shown in full")
-    return task_diff(session.home, session.journal, run, task)
+    return PlainTextResponse(task_diff(session.home, session.journal, run, find_task(run, id)))
 
 
 @router.get("/trace")

@@ -2,9 +2,9 @@
 
 from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
 from nightcrew.core.settings.github import GitHubSettings
-from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry, Timeouts
+from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry
 from nightcrew.core.settings.mcp import McpServer
-from nightcrew.core.settings.models import MainModel, ModelChoice, ModelSettings, Price, Roles
+from nightcrew.core.settings.models import ModelSettings, Price
 from nightcrew.core.settings.sandbox import SandboxSettings
 from nightcrew.core.settings.tasks import MAX_TASKS, Issue, TaskSettings, check_backlog
 from nightcrew.core.settings.whole import MAX_SETTINGS_BYTES, EffectSettings, Gate, Settings
@@ -22,19 +22,15 @@ __all__ = [
     "GitHubSettings",
     "Issue",
     "Limits",
-    "MainModel",
     "McpServer",
-    "ModelChoice",
     "ModelSettings",
     "Price",
     "Retry",
-    "Roles",
     "SandboxSettings",
     "Settings",
     "TaskId",
     "TaskSettings",
     "Text",
-    "Timeouts",
     "Variable",
     "check_backlog",
 ]
