@@ -82,6 +82,20 @@ def test_a_script_that_is_not_committed_is_warned_of(check, repo):
     assert check(test="./check.sh") == ""
 
 
+def test_a_space_that_the_shell_takes_for_a_letter_is_warned_of(check):
+    deploy = {"name": "deploy", "run": "true", "undo": "true\u202f--undo"}
+
+    assert "`test` holds an invisible special space (U+00A0)" in check(test="true\u00a0-q")
+    assert "`setup` holds" in check(setup="cd .\u200b", test="true")
+    assert "`test` of task `a` holds" in check(
+        setup="cd .", test="true", tasks=[{"id": "a", "brief": "a", "test": "true\u00a0-q"}]
+    )
+    assert "`undo` of effect `deploy` holds" in check(
+        test="true", deliver="merge", effects=[deploy]
+    )
+    assert check(test="true\t-q 'caf\u00e9'\n") == ""
+
+
 @pytest.mark.parametrize("record", ["app.pth", "app-1.dist-info/direct_url.json"])
 def test_a_package_installed_from_the_checkout_is_warned_of(check, repo, record):
     repo.commit({"pyproject.toml": "", "src/app.py": ""})
