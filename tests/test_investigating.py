@@ -17,8 +17,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nightcrew.core.events import RunPruned
 from nightcrew.core.messages import Call, Reply, Result, System, ToolDefinition
+from nightcrew.views.spans import spans as spans_of
+from nightcrew.views.trace import trace
 from nightcrew.views.wire import Said, read_body
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo
+from tests.support.journals import shell
 from tests.support.looking import Reader, nodes
 from tests.support.model_server import (
     ACCEPT,
@@ -365,3 +368,25 @@ def test_an_export_that_fails_says_why(look, one, collector, monkeypatch):
     assert collector.heard == [("/api/traces", None)]
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http", None)
     assert "`otel` extra" in look.refusal(*command)
+
+
+def test_the_trace_and_the_log_name_the_pull_request(desk, tmp_path):
+    (hand,) = desk.prepared(deliver="pull-request", gate={"pull_requests": False})
+    hand.round(revised=1, files=0)
+    while hand.step:
+        hand.take_step()
+    look, url = Reader(tmp_path), hand.task.pull_request.url
+
+    assert [step["detail"] for step in nodes(look.json("trace", "night"), does="propose")] == [url]
+    assert f"job: {url}" in look("log", "night")
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-chat", "openai-responses"])
+def test_spans_give_each_of_openais_protocols_as_the_provider_openai(desk, provider):
+    (hand,) = desk.prepared()
+    hand.turn(shell("ls"))
+    (call,) = (n for n in trace(desk.journal, hand.run).walk() if n.model)
+
+    (span,) = spans_of(hand.run, call.but(model=f"{provider}:gpt-5"))
+
+    assert span.attributes["gen_ai.provider.name"] == "openai"

@@ -70,6 +70,8 @@ def describe_event(event: e.Event) -> str:
             return (
                 f"onto {event.start.commit[:10]}; conflicts: {', '.join(event.conflicts) or 'none'}"
             )
+        case e.Proposed():
+            return event.pull_request.url
         case e.Delegated():
             return event.question
         case e.ToolAsked():

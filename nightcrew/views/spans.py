@@ -16,7 +16,7 @@ from nightcrew.views.nodes import Node
 Attribute = str | bool | int | float | tuple[str, ...]
 Attributes = dict[str, Attribute]
 _Described = tuple[str, dict[str, Attribute | None]]
-_PROVIDERS = {"openai-chat": "openai"}
+_PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai"}
 _FINISH_REASONS = {"complete": "stop", "cut_off": "length", "refused": "content_filter"}
 
 

@@ -143,12 +143,12 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return result.outcome == wanted, result.outcome, result.command
         case e.ToolAsked():
             return True, "asked", "It needs a person's approval."
-        case e.Connected() | e.Joined():
+        case e.Connected() | e.Joined() | e.Proposed():
             return True, None, describe_event(event)
         case e.Outdated():
             return True, "outdated", "The base or the branch had moved."
         case _:
-            said_by = (vars(event).get(name) for name in ("url", "branch", "base"))
+            said_by = (vars(event).get(name) for name in ("branch", "base"))
             return True, None, str(next(filter(None, said_by), ""))
 
 
