@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from temporalio import activity
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
@@ -21,7 +23,8 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from nightcrew.host.files import private_opener, remove_tree, try_lock
 from nightcrew.host.home import Home
 
-BEAT = 1.0
+BEAT = 3.0
+"""Each costs the server a write. A stop does not wait for one: it is read from the journal."""
 
 
 class Liveness(Interceptor):
@@ -39,7 +42,8 @@ class Liveness(Interceptor):
         for folder in self._workers.iterdir():
             with suppress(FileNotFoundError):
                 if not folder.suffix and (lock := try_lock(folder / "lock")) is not None:
-                    await asyncio.gather(*(_fail(client, t) for t in folder.glob("*.token")))
+                    notes = folder.glob("*.attempt")
+                    await asyncio.gather(*(_fail(client, note) for note in notes))
                     remove_tree(folder)
                     os.close(lock)
 
@@ -47,10 +51,17 @@ class Liveness(Interceptor):
         return _Attempts(next, self._tokens)
 
 
-async def _fail(client: Client, token: Path) -> None:
+async def _fail(client: Client, note: Path) -> None:
     died = ApplicationError("The worker died.", type="WorkerDied")
-    with suppress(RPCError):  # It ended or timed out meanwhile.
-        await client.get_async_activity_handle(task_token=token.read_bytes()).fail(died)
+    with suppress(RPCError, ValueError):  # It ended meanwhile, or its note was never finished.
+        token, _, workflow = note.read_text(encoding="utf-8").partition(" ")
+        await client.get_async_activity_handle(task_token=bytes.fromhex(token)).fail(died)
+        # Or the workflow's next task would first be offered to the dead worker.
+        await client.workflow_service.reset_sticky_task_queue(
+            ResetStickyTaskQueueRequest(
+                namespace=client.namespace, execution=WorkflowExecution(workflow_id=workflow)
+            )
+        )
 
 
 class _Attempts(ActivityInboundInterceptor):
@@ -59,17 +70,17 @@ class _Attempts(ActivityInboundInterceptor):
         self._tokens = tokens
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        token = self._tokens / f"{uuid.uuid4().hex}.token"
+        note, info = self._tokens / f"{uuid.uuid4().hex}.attempt", activity.info()
         # Without it, recovery is only slower.
-        with suppress(OSError), open(token, "wb", opener=private_opener) as file:
-            file.write(activity.info().task_token)
+        with suppress(OSError), open(note, "wb", opener=private_opener) as file:
+            file.write(f"{info.task_token.hex()} {info.workflow_id}".encode())
         beating = asyncio.create_task(_beat())
         try:
             return await super().execute_activity(input)
         finally:
             beating.cancel()
             # The result has yet to reach the server.
-            asyncio.get_running_loop().call_later(BEAT, token.unlink, True)
+            asyncio.get_running_loop().call_later(1, note.unlink, True)
 
 
 async def _beat() -> None:

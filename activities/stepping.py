@@ -15,6 +15,7 @@ from activities.hosts import claim
 from activities.job import Job, workspaces_folder
 from activities.limiting import ceiling, stop_if_refused
 from activities.previews import preview
+from activities.providers import load_ahead
 from nightcrew.core.errors import Problem
 from nightcrew.core.failures import Failure
 from nightcrew.core.steps import Step, TaskPicture, task_picture
@@ -55,6 +56,7 @@ async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> Tas
     if isinstance(begun, TaskPicture):
         return begun
     job, started = Job(begun), awake()
+    load_ahead(job.run.pins.models_of(job.task.role)[0].provider)
     working = asyncio.create_task(_failing_softly(work, job))
     try:
         await _watch(job, working)
@@ -119,7 +121,8 @@ async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None
 
     while not (await asyncio.wait([working], timeout=_WATCH))[0]:
         with suppress(*NOT_NOW):  # That is no reason to drop paid work.
-            if not await asyncio.to_thread(job.may_go_on):
+            run = journal.lately(job.run.id, _WATCH / 2)  # Many steps share one look.
+            if not job.attempt.may_go_on(run or await asyncio.to_thread(journal.run, job.run.id)):
                 return
             if job.attempt.model and awake() - renewed > LEASE / 4:
                 await asyncio.to_thread(renew)

@@ -3,6 +3,7 @@
 import importlib
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -63,3 +64,14 @@ def load_provider(name: str) -> Provider:
     with _importing:
         ask: Provider = importlib.import_module(f"{__name__}.{_MODULES[name]}").ask
     return ask
+
+
+@cache
+def load_ahead(name: str) -> None:
+    """It takes seconds, which can pass while a command runs. The call will report any failure."""
+
+    def load() -> None:
+        with suppress(Exception):
+            load_provider(name)
+
+    threading.Thread(target=load, daemon=True).start()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
@@ -40,6 +40,7 @@ _FOLDS_KEPT = 64
 _WORTH_STORING = 500
 _OUTAGE = 2.0
 """A writer that was kept out for this long takes it that all the others were too."""
+_APPEND = insert(events)
 _SINCE = (
     select(events)
     .where(events.c.run == bindparam("run"), events.c.seq > bindparam("seq"))
@@ -47,12 +48,18 @@ _SINCE = (
 )
 
 
+class _Fold(NamedTuple):
+    run: Run
+    seen: float
+    """When this process last knew it to be current."""
+
+
 class Journal:
     """Safe to share between threads, and to open from many processes."""
 
     def __init__(self, place: Path | JournalUrl) -> None:
         self._engine = open_database(place)
-        self._folds: OrderedDict[str, Run] = OrderedDict()
+        self._folds: OrderedDict[str, _Fold] = OrderedDict()
         self._folds_lock = threading.Lock()
         self._write_lock = threading.Lock()  # Threads queue here, not in SQLite's polling.
         self._kept_out_since: float | None = None
@@ -107,6 +114,11 @@ class Journal:
             return run
         raise BadInput(f"There is no run `{one_line(id)}`. {suggest(id, self.run_ids(200))}")
 
+    def lately(self, id: str, seconds: float) -> Run | None:
+        """The run with no reading, if this process has seen it within that time."""
+        fold = self._folds.get(id)
+        return fold.run if fold and time.monotonic() - fold.seen < seconds else None
+
     def run_ids(self, finished: int | None = None) -> list[str]:
         """Newest first: every unfinished run, and the latest `finished` of the others."""
         newest = select(runs.c.started, runs.c.id).order_by(runs.c.started.desc())
@@ -151,7 +163,7 @@ class Journal:
 
     def _fold(self, connection: Connection, id: str) -> tuple[Run | None, int]:
         """With how many events had to be applied because no stored fold would serve."""
-        run = self._folds.get(id)
+        run = known.run if (known := self._folds.get(id)) else None
         if run is None:
             # A stored fold must not hide an event that this code does not know.
             kinds = select(events.c.kind, events.c.v).where(events.c.run == id).distinct()
@@ -167,8 +179,8 @@ class Journal:
 
     def _remember(self, run: Run) -> None:
         with self._folds_lock:
-            known = self._folds.pop(run.id, run)
-            self._folds[run.id] = run if run.seq >= known.seq else known
+            known = self._folds.pop(run.id, new := _Fold(run, time.monotonic()))
+            self._folds[run.id] = new if run.seq >= known.run.seq else known
             if len(self._folds) > _FOLDS_KEPT:
                 self._folds.popitem(last=False)
 
@@ -221,7 +233,7 @@ class Transaction:
             record = Record(id, before.seq + 1 if before else 1, self.now, event)
             self.folds[id] = after = apply(before, record)
             row = {"run": id, "seq": record.seq, "t": record.t, "kind": event.kind, "v": event.v}
-            self.connection.execute(insert(events), row | {"body": encode_event(event)})
+            self.connection.execute(_APPEND, row | {"body": encode_event(event)})
             self._derive(before, after, event)
         return self.run(id)
 

@@ -11,6 +11,7 @@ import psutil
 from nightcrew.host.home import Home, default_home
 from nightcrew.service.record import Service
 
+DATABASE = "temporal.db"
 _USUAL_PORTS = (7233, 8233)
 _RETENTION = "720h"
 SEARCH_ATTRIBUTES = {
@@ -22,6 +23,7 @@ TUNING = {
     # The stock polling rates hold a workflow to about five activities a second.
     "history.transferProcessorMaxPollRPS": "1000",
     "history.timerProcessorMaxPollRPS": "1000",
+    "history.timerProcessorMaxTimeShift": '"100ms"',  # Or no retry comes in under a second.
     "system.enableActivityEagerExecution": "true",
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
@@ -67,7 +69,7 @@ def server_command(temporal: Path, service: Service) -> list[str]:
         *(str(temporal), "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"),
         *("--port", str(service.port), "--ui-port", str(service.ui_port)),
         # The name is relative to the server's own folder, since it is spliced into a URL.
-        *("--db-filename", "temporal.db"),
+        *("--db-filename", DATABASE),
         *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
         *(f"--dynamic-config-value={key}={value}" for key, value in TUNING.items()),
     ]
