@@ -1,10 +1,11 @@
 """Starting, asking and ending a home's embedded service."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.service import server
 from nightcrew.service.build import Build, read_build
 from nightcrew.service.record import (
     Answer,
@@ -159,14 +161,23 @@ def _end_of_log(home: Home, name: str, lines: int) -> list[str]:
 
 
 def down(home: Home) -> bool:
-    """End the service, if there is one. Killing it is safe, so that is all there is to it."""
+    """End the service, if there is one. Killing it is safe, so that is how."""
     with locked(home.folder("service") / "control.lock"):
         record = read_record(home)
         if record is None or record.supervisor is None:
             return False
         end_processes(home, record)
         write_record(home, Service(port=record.port, ui_port=record.ui_port))
+        for database in (home.journal, home.folder("temporal") / server.DATABASE):
+            if isinstance(database, Path) and database.exists():
+                _fold_in_log(database)
         return True
+
+
+def _fold_in_log(database: Path) -> None:
+    """As a process that ends by itself would. If that cannot be done now, the log just stays."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(database, timeout=1)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def end_processes(home: Home, service: Service) -> None:
