@@ -45,6 +45,8 @@ from workflows.task import Task
 
 _SLOTS = 400
 _YOUNG_OBJECTS = 20_000
+_SWITCH = 0.0005
+"""A thread that holds the journal's lock waits this long for the GIL after each statement."""
 # Imported afresh for each run, `workflows` would come from disk, and so from any upgrade since.
 _PASSED_THROUGH = ("activities", "nightcrew", "pydantic", "workflows")
 _log = logging.getLogger("worker")
@@ -105,6 +107,7 @@ def main() -> NoReturn:
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
     gc.freeze()  # Or each full collection would walk all that the imports made.
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10 * _SLOTS)), hard))

@@ -64,7 +64,9 @@ class Job:
         return self.blobs[-1].id
 
     def kept(self, id: BlobId) -> bytes:
-        return zstandard.decompress(next(blob.data for blob in self.blobs if blob.id == id))
+        """By this attempt, or else by the journal."""
+        own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
+        return next(own, None) or context().journal.blob(id)
 
     def may_go_on(self) -> bool:
         return self.attempt.may_go_on(context().journal.run(self.run.id))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from activities.context import context
 from activities.job import Job
 from nightcrew.core import events as e
 from nightcrew.core.errors import Problem
@@ -38,7 +37,7 @@ def _command(job: Job) -> str:
         case "model" | "compact":
             return f"{intent.model}, as the {task.role}: about {task.conversation.tokens:,} tokens"
         case "tool":
-            reply = _message(str(task.conversation.reply))
+            reply = _message(job, str(task.conversation.reply))
             assert isinstance(reply, Reply)
             call = reply.calls[task.conversation.answered]
             return f"{call.tool} {call.arguments}"
@@ -55,16 +54,18 @@ def _result(job: Job, result: Done | Failure) -> str:
         return f"failed ({result.fault}): {result.error}"
     match outcome := result.outcome:
         case e.ModelReplied():
-            return "\n".join([_message(outcome.message).text, *(f"-> {c}" for c in outcome.calls)])
+            said = _message(job, outcome.message).text
+            return "\n".join([said, *(f"-> {call}" for call in outcome.calls)])
         case e.ToolFinished():
-            return _message(outcome.message).text
+            return _message(job, outcome.message).text
         case e.Compacted():
-            return _message(outcome.summary).text
+            return _message(job, outcome.summary).text
         case e.Tested():
-            return f"{outcome.result.outcome}\n{context().journal.text(outcome.result.output)}"
+            output = job.kept(outcome.result.output).decode(errors="replace")
+            return f"{outcome.result.outcome}\n{output}"
         case _:
             return f"{outcome.kind} {describe_event(outcome)}"
 
 
-def _message(id: BlobId) -> Message:
-    return decode_message(context().journal.blob(id))
+def _message(job: Job, id: BlobId) -> Message:
+    return decode_message(job.kept(id))

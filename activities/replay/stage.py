@@ -80,7 +80,7 @@ class _NoOtherRuns(Ledger):
     def __init__(self) -> None:
         pass
 
-    def reservations(self) -> list[Reservation]:
+    def _calls(self, query: object, **values: object) -> list[Reservation]:
         return []
 
     def reserve(self, reservation: Reservation) -> None:

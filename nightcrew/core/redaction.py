@@ -22,9 +22,11 @@ _TOKENS = (
     r"npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{40,}|SG\.[\w-]{20,99}\.[\w-]{40,}",
     r"(?<![_-])eyJ[\w-]{10,2000}\.eyJ[\w-]{10,20000}\.[\w-]{10,}",
 )
+# A token may also follow an escape, as it does in a quoted string or a URL.
+_TOKEN = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=%3D))({'|'.join(_TOKENS)})", re.ASCII)
+_LONG_WORD = re.compile(r"[A-Za-z0-9_.%\\-]{20,}")
+"""Every token lies in one of these, which are much quicker to find."""
 _SHAPES = (
-    # A token may also follow an escape, as it does in a quoted string or a URL.
-    re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=%3D))({'|'.join(_TOKENS)})", re.ASCII),
     re.compile(r"://[^\s/:@\[]{0,200}:([^\s/@$<{*\[\"'`]{6,500})@"),
     re.compile(r"(?i)authorization[\"']?: *[\"']?(?:bearer|basic|token) ([\w.~+/=-]{20,})"),
     re.compile(r"(?i)secret_access_key[\"']? *[=:] *[\"']?([A-Za-z0-9/+]{40})"),
@@ -115,6 +117,7 @@ class Secrets:
         if end := _KEY_END.search(text, 0, _LONGEST_KEY):  # The text may begin inside a key.
             head = _KEY_LINE.sub(lambda at: hide(at[0]), text[: end.start() + 1])
             text = head + text[end.start() + 1 :]
+        text = _LONG_WORD.sub(lambda word: _TOKEN.sub(hide_group, word[0]), text)
         for shape in _SHAPES:
             text = shape.sub(hide_group, text)
         return text

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightcrew.core import budgets
+from nightcrew.core.breaker import Breaker
 from nightcrew.core.events import Event, TaskShelved
 from nightcrew.core.evidence import Scope
 from nightcrew.core.pins import Model
@@ -39,7 +40,8 @@ def admit_call(
     tx: Transaction, run: Run, task: Task, bids: Sequence[Bid], ceiling: float | None = None
 ) -> Bid | Hold | Refused:
     """The first bid whose breaker lets it through, with its worst case reserved, or why not."""
-    waits = [tx.ledger.breaker(bid.model.circuit).wait(tx.now) for bid in bids]
+    breakers = [tx.ledger.breaker(bid.model.circuit) for bid in bids]
+    waits = [breaker.wait(tx.now) for breaker in breakers]
     if all(waits):
         detail = f"Waiting for {bids[0].model.endpoint} to recover: its circuit breaker is open."
         return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
@@ -59,7 +61,7 @@ def admit_call(
     traffic = tx.ledger.traffic(bid.model.endpoint)
     if hold := hold_for_rates(traffic, limits, bid.worst.tokens, tx.now):
         return hold
-    _reserve(tx, run, task, bid)
+    _reserve(tx, run, task, bid, breakers[waits.index(0)])
     return bid
 
 
@@ -92,7 +94,7 @@ def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budge
     return budgets.Standing(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
 
 
-def _reserve(tx: Transaction, run: Run, task: Task, bid: Bid) -> None:
+def _reserve(tx: Transaction, run: Run, task: Task, bid: Bid, breaker: Breaker) -> None:
     reservation = Reservation(
         run=run.id,
         task=task.id,
@@ -106,5 +108,5 @@ def _reserve(tx: Transaction, run: Run, task: Task, bid: Bid) -> None:
         usd=bid.worst.usd,
     )
     tx.ledger.reserve(reservation)
-    breaker = tx.ledger.breaker(reservation.circuit)
-    tx.ledger.set_breaker(reservation.circuit, breaker.admitting(reservation.name))
+    if (probing := breaker.admitting(reservation.name)) != breaker:
+        tx.ledger.set_breaker(reservation.circuit, probing)

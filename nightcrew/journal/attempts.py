@@ -141,9 +141,8 @@ def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) ->
 
 
 def _reap(tx: Transaction) -> None:
-    for reservation in tx.ledger.reservations():
-        if reservation.lease < tx.now:
-            _lose(tx, reservation.run, reservation.task)
+    for reservation in tx.ledger.lapsed():
+        _lose(tx, reservation.run, reservation.task)
 
 
 def _lose(tx: Transaction, id: str, name: str) -> None:
@@ -179,12 +178,10 @@ def _fail(tx: Transaction, id: str, name: str, failure: Failure) -> None:
 
 def _settle_call(tx: Transaction, id: str, name: str, spend: Spend, signal: Signal) -> bool:
     """Release the task's reservation, if it has one. Returns whether its breaker is open."""
-    for call in tx.ledger.reservations():
-        if (call.run, call.task) == (id, name):
-            tx.ledger.settle(id, name, spend)
-            retry = tx.run(id).settings.retry
-            before = tx.ledger.breaker(call.circuit)
-            breaker = before.after(call.name, call.admitted, signal, tx.now, retry)
-            tx.ledger.set_breaker(call.circuit, breaker)
-            return breaker.is_open
-    return False
+    if (call := tx.ledger.reservation(id, name)) is None:
+        return False
+    tx.ledger.settle(id, name, spend)
+    before, retry = tx.ledger.breaker(call.circuit), tx.run(id).settings.retry
+    if (breaker := before.after(call.name, call.admitted, signal, tx.now, retry)) != before:
+        tx.ledger.set_breaker(call.circuit, breaker)
+    return breaker.is_open

@@ -24,6 +24,7 @@ BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
 """In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
 _SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
 _READ = select(blobs).where(blobs.c.id == bindparam("id")).execution_options(binary=True)
+_WRITE = insert(blobs)
 _BLOCK = 2**16
 
 
@@ -73,7 +74,7 @@ def write_blob(connection: Connection, blob: Blob) -> BlobId:
     if size == 0:
         connection.execute(delete(blobs).where(blobs.c.id == blob.id))
     if not size:
-        connection.execute(insert(blobs), vars(blob))
+        connection.execute(_WRITE, vars(blob))
     return blob.id
 
 

@@ -1,8 +1,19 @@
 """What admission shares across runs and workers: calls in flight, breakers, the day's spend."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from sqlalchemy import BigInteger, Connection, bindparam, cast, delete, func, insert, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Executable,
+    bindparam,
+    cast,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from nightcrew.core.breaker import Breaker
 from nightcrew.core.rates import WINDOW, Traffic
@@ -17,6 +28,9 @@ _OF_CALL = (calls.c.run == bindparam("of_run")) & (calls.c.task == bindparam("of
 _UPDATE_OPEN_CALLS = update(calls).where(calls.c.ended.is_(None))
 _UPDATE_CALL = _UPDATE_OPEN_CALLS.where(_OF_CALL)
 _OPEN_CALLS = select(*(c for c in calls.c if c.name != "ended")).where(calls.c.ended.is_(None))
+_OPEN_CALL = _OPEN_CALLS.where(_OF_CALL)
+_LAPSED_CALLS = _OPEN_CALLS.where(calls.c.lease < bindparam("now"))
+_RESERVE = insert(calls)
 _FORGET_CALLS = delete(calls).where(calls.c.ended <= bindparam("before"))
 _TRAFFIC = select(
     func.count() - func.count(calls.c.ended),
@@ -56,10 +70,19 @@ class Ledger:
         self._now = now
 
     def reservations(self) -> list[Reservation]:
-        return [Reservation(*row) for row in self._connection.execute(_OPEN_CALLS)]
+        return self._calls(_OPEN_CALLS)
+
+    def lapsed(self) -> list[Reservation]:
+        return self._calls(_LAPSED_CALLS, now=self._now)
+
+    def reservation(self, run: str, task: str) -> Reservation | None:
+        return next(iter(self._calls(_OPEN_CALL, of_run=run, of_task=task)), None)
+
+    def _calls(self, query: Executable, **values: object) -> list[Reservation]:
+        return [Reservation(*row) for row in self._connection.execute(query, values).all()]
 
     def reserve(self, reservation: Reservation) -> None:
-        self._connection.execute(insert(calls), asdict(reservation))
+        self._connection.execute(_RESERVE, vars(reservation))
 
     def renew(self, run: str, task: str) -> None:
         row = {"of_run": run, "of_task": task, "lease": self._now + LEASE}
@@ -92,7 +115,6 @@ class Ledger:
         return Breaker() if stored is None else Breaker.model_validate_json(stored)
 
     def set_breaker(self, circuit: str, breaker: Breaker) -> None:
-        if breaker != self.breaker(circuit):
-            self._connection.execute(delete(breakers).where(breakers.c.circuit == circuit))
-            row = {"circuit": circuit, "state": breaker.model_dump_json()}
-            self._connection.execute(insert(breakers), row)
+        self._connection.execute(delete(breakers).where(breakers.c.circuit == circuit))
+        row = {"circuit": circuit, "state": breaker.model_dump_json()}
+        self._connection.execute(insert(breakers), row)

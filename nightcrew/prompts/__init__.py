@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from jinja2 import DictLoader, StrictUndefined, TemplateError
@@ -50,8 +50,12 @@ class Prompts:
             raise TemplateError(f"{name}.md: {error}") from error
 
     def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
-        described = tomllib.loads(self._files[TOOLS])
-        return tuple(_define(name, described[name]) for name in names if name in described)
+        described = self._described
+        return tuple(_define(name, dict(described[name])) for name in names if name in described)
+
+    @cached_property
+    def _described(self) -> dict[str, dict[str, JsonValue]]:
+        return tomllib.loads(self._files[TOOLS])
 
 
 def _define(name: str, entry: dict[str, JsonValue]) -> ToolDefinition:

@@ -158,7 +158,7 @@ class Sandbox:
         }
 
     def _mounts(self, workspace: Path, purpose: Purpose) -> Iterator[str]:
-        yield from system()
+        yield from _system(_period())
         for part, mount in MOUNTS.items():
             bind = "--ro-bind" if part == "outputs" else "--bind"
             yield from (bind, str(workspace / part), mount)
@@ -189,7 +189,17 @@ class Sandbox:
         also = INTERPRETER if self._gateway("command") else ()
         names = ("HOME", *TOOLCHAIN_VARIABLES)
         variables = tuple((name, self.variables[name]) for name in names if name in self.variables)
-        return _look_around(variables, asked, also, self.state, time.monotonic() // _LOOK_AGAIN)
+        return _look_around(variables, asked, also, self.state, _period())
+
+
+def _period() -> float:
+    """Looking at the host takes longer than most commands do, so it is done once in each."""
+    return time.monotonic() // _LOOK_AGAIN
+
+
+@lru_cache(maxsize=1)
+def _system(period: float) -> list[str]:
+    return list(system())
 
 
 @lru_cache(maxsize=32)
@@ -200,7 +210,6 @@ def _look_around(
     state: Path,
     period: float,
 ) -> list[str]:
-    """It takes longer than most commands do, so one `period` looks only once."""
     user = user_home(dict(variables)).resolve()
     return shown([*toolchain_paths(dict(variables)), *also], asked, user, state)
 
