@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 def test_its_server_is_set_up_like_the_embedded_one():
     tuning, script = (ROOT / "deploy/temporal" / name for name in ("tuning.yaml", "namespace.sh"))
 
-    assert dict(re.findall(r"(?m)^([\w.]+): \[{ value: (\w+)", tuning.read_text())) == TUNING
+    assert dict(re.findall(r"(?m)^([\w.]+): \[{ value: (\S+)", tuning.read_text())) == TUNING
     assert dict(re.findall(r"--name (\w+) --type (\w+)", script.read_text())) == SEARCH_ATTRIBUTES
 
 
