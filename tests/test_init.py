@@ -150,7 +150,7 @@ def test_the_model_goes_by_the_key_and_a_given_command_stays_as_written(repo):
 
     assert draft(repo.path, None, test, key).document == {
         "test": test,
-        "model": {"name": "openai:gpt-5"},
+        "model": {"name": "openai:gpt-6.1-sol"},
     }
     assert draft(repo.path, None, test, {}).model.startswith("anthropic:")
     assert draft(repo.path, "openai-chat:qwen", test, key).model == "openai-chat:qwen"

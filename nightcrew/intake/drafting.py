@@ -15,7 +15,7 @@ from nightcrew.intake.projects import Plan, Project, recognise
 from nightcrew.intake.written import FILE_NAME
 from nightcrew.workspace.repository import Repository
 
-_MODELS = ("anthropic:claude-sonnet-4-6", "openai:gpt-5")
+_MODELS = ("anthropic:claude-sonnet-4-6", "openai:gpt-6.1-sol")
 """The first whose key is set is chosen."""
 
 
