@@ -1,6 +1,7 @@
 """A user's own prompts: checked at the start, pinned with the run, and there to go back to."""
 
 import shutil
+import tomllib
 
 import pytest
 from jinja2 import TemplateError
@@ -43,7 +44,6 @@ def test_an_export_is_the_same_version_however_it_is_saved(tmp_path):
         ("guide.md", "{{ gide }}", "as part of coder.md"),
         ("tests_failed.md", "{{ tests.comand }}", "Did you mean `command`"),
         ("coder_task.md", "Do it.", "leaves out the brief"),
-        ("tools.toml", TOOLS.partition("[read_file]")[0], "lacks"),
         ("tools.toml", TOOLS.replace("properties.command", "properties.cmd"), "cannot change"),
     ],
     ids=lambda value: value[:20],
@@ -53,6 +53,17 @@ def test_a_mistake_is_named_at_the_start(tmp_path, name, text, said):
 
     with pytest.raises(BadInput, match=said):
         prompts_for(settings(tmp_path))
+
+
+def test_a_tool_that_a_users_file_lacks_is_described_as_shipped(tmp_path):
+    only_bash = TOOLS.partition("[read_file]")[0].replace("Run a command", "Do")
+    (tmp_path / "tools.toml").write_text(only_bash)
+    names = list(tomllib.loads(TOOLS))
+
+    bash, *others = Prompts(prompts_for(settings(tmp_path))).tools(names)
+
+    assert bash.description.startswith("Do in a fresh")
+    assert tuple(others) == Prompts(shipped_prompts()).tools(names[1:])
 
 
 def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):

@@ -2,14 +2,16 @@
 
 import json
 import os
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
+import tomlkit
+
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.text import one_line, suggest
-from nightcrew.core.tools import offered
 from nightcrew.core.values import Role
 from nightcrew.intake.documents import decode, parse_document, read_bytes
 from nightcrew.prompts import TOOLS, shipped_files, shipped_prompts
@@ -22,15 +24,20 @@ def prompts_for(settings: Settings) -> str:
     """The whole set as it stands now, checked, and in the form in which a run pins it."""
     if settings.prompts is None:
         return shipped_prompts()
-    delegating = settings.limits.spawn_depth > 0
-    tools = {tool for role in settings.team for tool in offered(role, delegating)}
     try:
         files = shipped_files() | _read(Path(settings.prompts))
         check_templates(files)
-        check_tools(parse_document(files[TOOLS].encode(), TOOLS), tools)
+        check_tools(described := parse_document(files[TOOLS].encode(), TOOLS))
     except BadInput as error:
         raise BadInput(f"`prompts` ({settings.prompts}): {error}") from None
-    return json.dumps(files)
+    return json.dumps(files | {TOOLS: files[TOOLS] + _tools_beside(described)})
+
+
+def _tools_beside(described: Mapping[str, object]) -> str:
+    """The shipped tools that a user's file lacks, as one from an earlier release does."""
+    shipped = tomllib.loads(shipped_files()[TOOLS])
+    lacking = {name: entry for name, entry in shipped.items() if name not in described}
+    return f"\n{tomlkit.dumps(lacking)}" if lacking else ""
 
 
 def _read(folder: Path) -> dict[str, str]:

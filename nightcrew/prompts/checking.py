@@ -1,7 +1,7 @@
 """Finding the mistakes in a user's templates now, and not at the turn that first needs one."""
 
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from jinja2 import TemplateSyntaxError, meta, nodes
@@ -103,7 +103,7 @@ def _variables(
         yield from _variables(other, trees, known, (*within, name))
 
 
-def check_tools(described: Mapping[str, Any], needed: Collection[str]) -> None:
+def check_tools(described: Mapping[str, Any]) -> None:
     """Descriptions are free. What a call must hold is fixed by the code that carries it out."""
     shipped = tomllib.loads(shipped_files()[TOOLS])
     for name, entry in described.items():
@@ -112,8 +112,6 @@ def check_tools(described: Mapping[str, Any], needed: Collection[str]) -> None:
         _check_schema(name, entry, shipped[name])
         if "description" not in entry:
             raise BadInput(f"{TOOLS}: `{name}.description` is required.")
-    for name in sorted((shipped.keys() & set(needed)) - described.keys()):
-        raise BadInput(f"{TOOLS} lacks [{name}]. `nightcrew prompts export DIR` writes them all.")
 
 
 def _check_schema(path: str, own: object, shipped: Mapping[str, Any]) -> None:
