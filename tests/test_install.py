@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from nightcrew.service.build import this_build
 from tests.support.crew import Repo, write_toml
 
 pytestmark = pytest.mark.timeout(900)
@@ -76,6 +77,7 @@ def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path
     [task] = json.loads(installed("nightcrew", "run", "Add a file", "--json"))["tasks"]
 
     assert repo.show(task["branch"], "new.txt") == "new\n"
+    assert f"(build {this_build().id})" in installed("nightcrew", "--version").decode()
     worker = psutil.Process(json.loads(installed("nightcrew", "up", "--json"))["worker_pid"])
     assert Path(worker.cmdline()[0]).is_relative_to(environment)
     demo = CHECKOUT / "nightcrew/demo/project"
