@@ -9,7 +9,7 @@ RUN apt-get update \
 RUN --mount=type=bind,target=/src \
     python -m venv /opt/nightcrew \
     && /opt/nightcrew/bin/pip install --no-cache-dir --constraint /src/constraints.txt \
-        "/src[notify,otel,postgres]" \
+        "/src[mcp,notify,otel,postgres]" \
     && ln -s /opt/nightcrew/bin/nightcrew /usr/local/bin/nightcrew
 
 # It must be the user who owns the mounted repositories, or git will not touch them.
