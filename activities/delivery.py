@@ -16,7 +16,6 @@ from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
-from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import GitError
@@ -50,8 +49,7 @@ def push_failure(job: Job, what: str, error: GitError) -> Failure:
 
 
 def _push(job: Job, bench: Bench, commit: GitId, branch: str) -> None:
-    if not job.may_go_on():
-        raise Halted
+    job.check_may_go_on()
     job.repository.push(bench.git, commit, branch)
 
 
@@ -64,7 +62,7 @@ def _deliver(job: Job) -> Done | Failure:
         if known and not job.repository.fetch(bench.git, known):
             return Done(Outdated(task=task.id))
         commit = _next_commit(job, bench, known)
-        written = tip and job.repository.fetch(bench.git, tip) and bench.holds(tip, commit)
+        written = tip and job.repository.fetch(bench.git, tip) and bench.git.holds(tip, commit)
         if not written:
             if known and tip != known:  # A person has added to it.
                 return Done(Outdated(task=task.id))
@@ -78,9 +76,9 @@ def _deliver(job: Job) -> Done | Failure:
 
 def _next_commit(job: Job, bench: Bench, tip: GitId | None) -> GitId:
     """A revision goes on top of the branch, and brings in the base if that has moved."""
-    if tip is None or bench.holds(bench.base, tip):
+    if tip is None or bench.git.holds(bench.base, tip):
         return commit_change(job, bench, [bench.base])
-    if not bench.holds(tip, bench.base):
+    if not bench.git.holds(tip, bench.base):
         return commit_change(job, bench, [tip, bench.base])
     same = bench.git.tree_of(tip) == job.task.rounds[-1].change.tree
     return tip if same else commit_change(job, bench, [tip])

@@ -34,9 +34,10 @@ from nightcrew.journal.blobs import Blob
 from nightcrew.journal.database import NOT_NOW
 from nightcrew.journal.places import host_of, place
 from nightcrew.journal.postgres import JournalAway
-from nightcrew.workspace.effect_shell import EffectShell, effect_shell, end_leftovers, still_runs
+from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.processes import kill_marked
 from nightcrew.workspace.secrets import secrets_of
 
 _LOOK_AGAIN = 3.0
@@ -118,7 +119,7 @@ class _Attempt:
     def _act(self, shell: EffectShell, key: str, lock: int | None) -> float:
         spec, undo = self.effect.spec, self.effect.undoing
         if self.effect.starts:
-            end_leftovers(self._mark)
+            kill_marked(self._mark)
         if self.effect.starts and self._ask(shell):  # It may have got through since the last word.
             return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):

@@ -1,7 +1,6 @@
 """One attempt at a step, as the code that does the work sees it."""
 
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,6 @@ import zstandard
 from activities.context import context
 from nightcrew.core.events import ModelSent, ToolSent
 from nightcrew.core.names import safe_name
-from nightcrew.core.pins import Pins
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
@@ -20,7 +18,6 @@ from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Attempt, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
-from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
 from nightcrew.workspace.mirror import Mirror, mirror_of
 from nightcrew.workspace.repository import Repository
@@ -32,13 +29,7 @@ def workspaces_folder(run: str) -> Path:
 
 
 def repository_of(run: Run) -> Repository:
-    """Git runs the repository's hooks, so it is not given the run's secrets."""
-    variables, secrets = context().variables(run.id), run.pins.variables
-    return Repository(run.settings.repo, {k: v for k, v in variables.items() if k not in secrets})
-
-
-def recipe_for(pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:
-    return recipe_in(context().home, pins, variables, mirror)
+    return Repository(run.settings.repo, run.pins.without_secrets(context().variables(run.id)))
 
 
 @dataclass
@@ -68,8 +59,10 @@ class Job:
         own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
         return next(own, None) or context().journal.blob(id)
 
-    def may_go_on(self) -> bool:
-        return self.attempt.may_go_on(context().journal.run(self.run.id))
+    def check_may_go_on(self) -> None:
+        """Just before what cannot be taken back. Raises `Halted` if it must not be done."""
+        if not self.attempt.may_go_on(context().journal.run(self.run.id)):
+            raise Halted
 
     def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
         """Just before a call leaves. Raises `Halted` if it must not."""
@@ -109,7 +102,7 @@ class Job:
         return mirror_of(home, self.repository, self.task.start, journal.blob, self.halt)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
-        recipe = recipe_for(self.run.pins, self.variables, mirror)
+        recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
         return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt)
 
     @cached_property

@@ -79,8 +79,8 @@ class Launch:
     def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> Night | None:
         """None if a run that began meanwhile has taken one of the tasks."""
         journal = context().journal
-        if trouble := context().home.disk_trouble():
-            raise Unavailable(trouble.partition(" Work waits")[0])
+        if full := context().home.disk_full():
+            raise Unavailable(full)
         written = _read(schedule, variables)
         ids = journal.run_ids()
         choice = _choose(schedule, written, ids, variables)
@@ -134,7 +134,7 @@ def _choose(
     schedule: Schedule, written: Written, ids: list[str], variables: Mapping[str, str]
 ) -> Choice:
     """Runs that a person started count too, if they are on the same base."""
-    repository = Repository(Repository(written.settings.repo, variables).root(), variables)
+    repository = Repository.around(written.settings.repo, variables)
     base, commit = repository.resolve(written.settings.base)
     earlier = (
         run
@@ -151,8 +151,7 @@ def _is_in(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
     if landing.outcome != "landed" or landing.commit is None:
         return False
     # It may have landed upstream, and not have been pulled yet.
-    git = Mirror.fetch(home, repository, commit).git
-    return git.ask("merge-base", "--is-ancestor", landing.commit, commit) is not None
+    return Mirror.fetch(home, repository, commit).git.holds(commit, landing.commit)
 
 
 def _pin(schedule: Schedule, id: str, written: Written, variables: Mapping[str, str]) -> Pinned:

@@ -1,8 +1,6 @@
 """The steps that call a model: a turn, and the summary that starts a new conversation."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 
 from jinja2 import TemplateError
@@ -12,21 +10,19 @@ from activities import transcripts
 from activities.briefing import Briefing
 from activities.context import context
 from activities.job import Job
-from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.model_call import make_call
+from activities.providers import load_provider
 from activities.stepping import take_step, wait_for_disk
 from activities.transcripts import Transcript
-from nightcrew.core.durations import format_duration
-from nightcrew.core.events import Briefed, Compacted, ModelReplied, ModelSent
+from nightcrew.core.events import Briefed, Compacted, ModelReplied
 from nightcrew.core.failures import Failure
 from nightcrew.core.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
-from nightcrew.core.prices import priced, worst_case
-from nightcrew.core.spend import Spend
+from nightcrew.core.prices import worst_case
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture, next_step
 from nightcrew.core.tools import describe
-from nightcrew.core.values import digest
 from nightcrew.journal.admission import Bid
-from nightcrew.journal.attempts import Attempt, Bidder, Done
+from nightcrew.journal.attempts import Bidder, Done
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Transaction
 from nightcrew.workspace.changes import open_bench
@@ -55,7 +51,7 @@ async def compact(step: Step) -> TaskPicture:
 
     async def summarise(job: Job) -> Done | Failure:
         diff = await asyncio.to_thread(_work_so_far, job)
-        called = await _call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
+        called = await make_call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
         if isinstance(called, Failure):
             return called
         new = await asyncio.to_thread(compacted, job, called.answer.reply, diff)
@@ -140,7 +136,7 @@ async def _take_turn(job: Job) -> Done | Failure:
     transcript = await asyncio.to_thread(
         transcripts.load, job.run.id, task.id, role, task.conversation
     )
-    called = await _call(job, transcript, task.conversation.tokens)
+    called = await make_call(job, transcript, task.conversation.tokens)
     if isinstance(called, Failure):
         return called
     reply = called.answer.reply
@@ -168,86 +164,3 @@ def _work_so_far(job: Job) -> str:
     with open_bench(job.mirror, job.packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         return job.redact(bench.readable_diff(tree))
-
-
-@dataclass(frozen=True)
-class _Called:
-    answer: Answer
-    spend: Spend
-
-
-async def _call(job: Job, transcript: Transcript, likely_tokens: int) -> _Called | Failure:
-    model, timeouts = job.attempt.model, job.run.settings.timeouts
-    assert model
-    key = job.variables.get(model.api_key_env or "", "").strip()
-    if model.needs_key and not key:
-        return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
-    if not (key.isascii() and key.isprintable()):
-        error = f"{model.api_key_env} holds a line break or another character that no key has."
-        return Failure(fault="account", error=error)
-    received = 0
-
-    def estimate(output_bytes: int) -> Spend:
-        output = min(-(-output_bytes // BYTES_PER_TOKEN), model.max_output_tokens)
-        return Spend(input_tokens=likely_tokens, output_tokens=output)
-
-    async def sending(body: bytes) -> None:
-        await asyncio.to_thread(_record_request, job, transcript, body)
-        receiving(0)
-
-    def receiving(so_far: int) -> None:
-        nonlocal received
-        received = so_far
-        job.owed = priced(model, estimate(so_far))
-
-    limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
-    try:
-        async with asyncio.timeout(limit):
-            answer = await ask(job.attempt, transcript, key, sending, receiving)
-    except TimeoutError:
-        error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
-        # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
-        return Failure(fault="error" if received else "outage", error=error, spend=job.owed)
-    except CallFailed as failed:
-        said = str(failed).replace(key, "[the key]") if len(key) > 3 else str(failed)
-        spend = job.owed if failed.billed else Spend()
-        return Failure(
-            fault=failed.fault,
-            error=f"{model.name}: {said}",
-            spend=spend,
-            retry_after=failed.retry_after,
-        )
-    reply = answer.reply
-    written = reply.text + "".join(call.tool + call.arguments for call in reply.calls)
-    guess = estimate(max(len(written.encode()), received))  # Only `received` counts thinking.
-    usage = answer.usage or guess
-    usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
-    return _Called(answer, priced(model, usage).but(turns=1))
-
-
-async def ask(
-    attempt: Attempt,
-    transcript: Transcript,
-    key: str,
-    sending: Callable[[bytes], Awaitable[None]],
-    receiving: Callable[[int], None],
-) -> Answer:
-    assert attempt.model
-    question = Question(
-        model=attempt.model,
-        key=key,
-        transcript=transcript,
-        task=attempt.task,
-        cache_key=digest(attempt.run.id, attempt.task.id, attempt.task.role),
-        summary=attempt.intent.does == "compact",
-        idle_limit=attempt.run.settings.timeouts.model_idle,
-        sending=sending,
-        receiving=receiving,
-    )
-    return await load_provider(attempt.model.provider)(question)
-
-
-def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:
-    blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
-    job.record_sending(ModelSent(task=job.task.id, request=blob.id), blob)
-    transcript.request = (blob.id, body)

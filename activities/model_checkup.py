@@ -5,6 +5,7 @@ import asyncio
 from temporalio import activity
 
 from activities.context import context
+from activities.model_call import without_key
 from activities.providers import Answer, CallFailed, Question, load_provider
 from activities.transcripts import Transcript
 from nightcrew.core.checkup import (
@@ -39,15 +40,13 @@ async def check_model(checkup: Checkup, model: Model) -> Findings:
     if model.script:
         return found(skipped("model", "It is scripted: fixed replies, not a real model."))
     variables = await asyncio.to_thread(context().variables, checkup.id)
-    key = variables.get(model.api_key_env or "", "").strip()
+    key = model.key_in(variables)
     if model.needs_key and not key:
         return found(skipped("model", f"{model.name} has no key."))
-    if not (key.isascii() and key.isprintable()):
-        what = f"{model.api_key_env} holds a line break or another character that no key has."
-        return found(failed("model", what, "Copy the key again."))
+    if flaw := model.flaw_in(key):
+        return found(failed("model", flaw, "Copy the key again."))
     check, usage = await _call(checkup, model, key)
-    if len(key) > 3:
-        check = check.but(detail=check.detail.replace(key, "[the key]"))
+    check = check.but(detail=without_key(check.detail, key))
     return Findings(checks=(check,), spent=priced(model, usage))
 
 

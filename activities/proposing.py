@@ -19,7 +19,6 @@ from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.github.client import Denied, Outage, RateLimited
 from nightcrew.github.project import Project, open_project
 from nightcrew.github.proposals import Proposal, find_pull, open_pull, unmerged_below, update_pull
-from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Done
 from nightcrew.views.proposal import description, title
 from nightcrew.workspace.changes import open_bench
@@ -81,15 +80,15 @@ def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:
     tip = remote.tip(proposal.branch)
     pushed = tip is not None and remote.holds(tip, proposal.commit)
     shown = task.pull_request or not job.repository.path
-    if shown and tip and not pushed and not remote.descends(proposal.commit, tip):
+    if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
         return None
-    _check_may_go_on(job)
+    job.check_may_go_on()
     pull = find_pull(project, proposal, task.pull_request)
     # One that is closed shows this very commit, and a person has dealt with it already.
     if pull is None or pull.state == "open":
         if not pushed:
             _push(job, remote, proposal, tip)
-        _check_may_go_on(job)
+        job.check_may_go_on()
         if pull:
             update_pull(project, pull, proposal, task.pull_request)
         pull = pull or open_pull(project, proposal)
@@ -134,8 +133,3 @@ def _push(job: Job, remote: Remote, proposal: Proposal, tip: str | None) -> None
             f"The push of {proposal.branch} to {remote.name} was refused. The work is on that "
             f"branch in {job.repository.location}. {error}"
         ) from None
-
-
-def _check_may_go_on(job: Job) -> None:
-    if not job.may_go_on():
-        raise Halted

@@ -37,9 +37,9 @@ def take_in_pushes(job: Job) -> None:
         for commit in filter(None, (ours, theirs)):
             if not job.repository.fetch(bench.git, commit):
                 raise GitError(f"cannot fetch {commit} from {job.repository.location}")
-        if ours and bench.holds(ours, theirs):
+        if ours and bench.git.holds(ours, theirs):
             return
-        if ours and not bench.holds(theirs, ours):
+        if ours and not bench.git.holds(theirs, ours):
             theirs = _joined(job, bench, branch, ours, theirs)
         job.repository.push(bench.git, theirs, branch)
 
@@ -47,7 +47,7 @@ def take_in_pushes(job: Job) -> None:
 def _joined(job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId) -> GitId:
     shared = bench.git.ask("merge-base", ours, theirs) or bench.base
     pushed = job.task.pull_request and job.task.pull_request.commit
-    if pushed and bench.holds(ours, pushed) and bench.holds(pushed, shared):
+    if pushed and bench.git.holds(ours, pushed) and bench.git.holds(pushed, shared):
         shared = pushed  # If they rewrote it, theirs is a change to that and no rival of it.
     tree, conflicts = bench.three_way(shared, ours, theirs)
     if conflicts:

@@ -17,8 +17,10 @@ from activities import (
     proposing,
     remote_tools,
     runs,
+    syncing,
     testing,
     tools,
+    workspace_checkup,
 )
 from nightcrew.core.events import StepKind
 from nightcrew.core.steps import Step, TaskPicture
@@ -31,7 +33,7 @@ STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
     "test": testing.run_tests,
     "deliver": delivery.deliver,
     "bank": delivery.bank,
-    "sync": merging.sync,
+    "sync": syncing.sync,
     "merge": merging.merge,
     "propose": proposing.propose,
     "join": joining.join,
@@ -51,7 +53,7 @@ ACTIVITIES: list[Callable[..., object]] = [
     model_checkup.check_model,
     checkup.check_github,
     mcp_checkup.check_mcp,
-    checkup.check_setup,
-    checkup.check_tests,
-    checkup.end_checkup,
+    workspace_checkup.check_setup,
+    workspace_checkup.check_tests,
+    workspace_checkup.end_checkup,
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from activities import model, transcripts
+from activities import model, model_call, transcripts
 from activities.replay.stage import Bodies, OfflineJob, ReachedOut, Rehearsal
 from activities.tools import answer_call
 from nightcrew.core import events as e
@@ -101,7 +101,7 @@ class Today:
             conversation = task.conversation.but(request=None)
             transcript = transcripts.load(run.id, task.id, task.role, conversation)
         try:
-            self.loop.run(model.ask(attempt, transcript, "", sending, lambda _: None))
+            self.loop.run(model_call.ask(attempt, transcript, "", sending, lambda _: None))
         except ReachedOut:
             return under(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
         raise AssertionError("the provider answered without sending a request")

@@ -193,8 +193,7 @@ async def _connect(session: "Session") -> "Temporal":
     from nightcrew.service.client import Temporal
 
     temporal = await Temporal.connect(session.home)
-    if not temporal.ui and not await temporal.has_worker():
-        session.warn(f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.")
+    await session.warn_if_unserved(temporal)
     return temporal
 
 

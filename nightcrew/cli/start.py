@@ -92,8 +92,8 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
     from nightcrew.intake.preflight import check_cheaply
     from nightcrew.workspace.repository import Repository
 
-    if trouble := session.home.disk_trouble():
-        raise BadInput(f"{trouble.partition('Work waits')[0]}Make room, then start the run.")
+    if full := session.home.disk_full():
+        raise BadInput(f"{full} Make room, then start the run.")
     pinned = opening.prepare_run(id, written, os.environ)
     pins = pinned.pins
     if session.embedded:

@@ -1,5 +1,6 @@
 """What a run fixes when it starts, so that later edits and deploys cannot move it."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from nightcrew.core.settings import Price, Settings
@@ -44,6 +45,14 @@ class Model(Value):
     @property
     def priced(self) -> bool:
         return self.price is not None or self.price_list is not None
+
+    def key_in(self, variables: Mapping[str, str]) -> str:
+        return variables.get(self.api_key_env or "", "").strip()
+
+    def flaw_in(self, key: str) -> str | None:
+        if key.isascii() and key.isprintable():
+            return None
+        return f"{self.api_key_env} holds a line break or another character that no key has."
 
 
 class Backlog(Value):
@@ -91,6 +100,11 @@ class Pins(Value):
         if self.settings.deliver == "pull-request":
             secrets.add(self.settings.github.token_env)
         return keys | secrets | ({self.settings.notify.urls_env} if self.settings.notify else set())
+
+    def without_secrets(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """For git, which runs the repository's hooks."""
+        secrets = self.variables
+        return {name: value for name, value in variables.items() if name not in secrets}
 
     def models_of(self, role: Role) -> tuple[Model, ...]:
         """An agent whose role a reload has switched off finishes on the coder's."""

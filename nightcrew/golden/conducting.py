@@ -129,8 +129,8 @@ class Conductor:
                 return Judgement("passed")
             reason = f"It was reported done, but the hidden test command {ran.ending}."
             judgement = Judgement("failed", reason, tail(ran))
-        full = session.home.disk_trouble()
-        return Judgement("unmeasured", full.partition(" Work waits")[0]) if full else judgement
+        full = session.home.disk_full()
+        return Judgement("unmeasured", full) if full else judgement
 
     def _give_up(self) -> None:
         journal, deadline = self._session.journal, time.monotonic() + _STOPPING

@@ -57,15 +57,14 @@ class Home:
         keep_private(path)
         return path
 
-    def disk_trouble(self) -> str | None:
-        """Why work must wait, if the disk is all but full.
-
-        Waiting early keeps a failed write from passing for a failed test or a model's mistake.
-        """
+    def disk_full(self) -> str | None:
+        """Says so, if the disk is all but full."""
         free = shutil.disk_usage(self.path).free
         if free >= _LOW_DISK_BYTES:
             return None
-        return (
-            f"The disk that holds {self.path} is full ({free // 2**20} MB free). "
-            "Work waits, and goes on by itself once there is room."
-        )
+        return f"The disk that holds {self.path} is full ({free // 2**20} MB free)."
+
+    def disk_trouble(self) -> str | None:
+        """Waiting early keeps a failed write from passing for a failed test or a model's slip."""
+        full = self.disk_full()
+        return full and f"{full} Work waits, and goes on by itself once there is room."

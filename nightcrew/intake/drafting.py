@@ -58,7 +58,7 @@ class Draft:
 
 
 def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[str, str]) -> Draft:
-    repository = Repository(Repository(str(folder), variables).root(), variables)
+    repository = Repository.around(str(folder), variables)
     _, commit = repository.resolve(None)
     plans = recognise(Project(repository.git, commit))
     if test is not None:

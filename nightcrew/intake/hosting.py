@@ -95,9 +95,9 @@ def check_github(pins: Pins, variables: Mapping[str, str]) -> list[str]:
 
 @contextmanager
 def _remote(pins: Pins, variables: Mapping[str, str]) -> Iterator[Remote]:
-    """With the variables that git will have at night, which leave out the run's secrets."""
-    plain = {name: value for name, value in variables.items() if name not in pins.variables}
-    remote = Remote.of(Repository(pins.settings.repo, plain), pins.settings.github.remote)
+    """With the variables that git will have at night."""
+    repository = Repository(pins.settings.repo, pins.without_secrets(variables))
+    remote = Remote.of(repository, pins.settings.github.remote)
     try:
         yield remote
     except GitError as error:

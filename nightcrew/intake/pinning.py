@@ -52,7 +52,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
             "there is no task. Add [[tasks]], name a backlog with --tasks, --issue or --label, or "
             'give a brief: nightcrew run "fix X".'
         )
-    repository = Repository(Repository(settings.repo, variables).root(), variables)
+    repository = Repository.around(settings.repo, variables)
     base, commit = repository.resolve(settings.base)
     if settings.deliver == "merge":
         check_can_merge(repository, base)

@@ -67,7 +67,7 @@ def _as_wished(wish: Wish) -> Schedule:
         )
     at, zone, catch_up = _time_of_day(wish.at), _zone(wish.zone), _catch_up(wish.catch_up)
     written = from_file(settings_file(wish.config))
-    repository = Repository(Repository(written.settings.repo, os.environ).root(), os.environ)
+    repository = Repository.around(written.settings.repo, os.environ)
     return Schedule(
         name=wish.name,
         at=at,

@@ -58,11 +58,14 @@ class BaseSession(ABC):
             if temporal.ui:
                 self.hand_over(id, self.journal.run(id).pins, path=path)
             await temporal.wake(id, self.journal.id)
-            if not temporal.ui and not await temporal.has_worker():
-                self.warn(f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.")
+            await self.warn_if_unserved(temporal)
             return temporal
 
         return asyncio.run(wake())
+
+    async def warn_if_unserved(self, temporal: "Temporal") -> None:
+        if not temporal.ui and not await temporal.has_worker():
+            self.warn(f"No worker serves `{temporal.queue}` yet: run `nightcrew worker`.")
 
 
 def login() -> str:

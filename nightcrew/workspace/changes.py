@@ -113,9 +113,6 @@ class Bench:
         tree, *conflicts = filter(None, done.stdout.decode(errors="replace").split("\0"))
         return tree, conflicts or ["(git names no file)"] * done.returncode
 
-    def holds(self, commit: GitId, ancestor: GitId) -> bool:
-        return self.git.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
-
     def patch_id(self, diff: bytes) -> str:
         """Git before 2.39 has no `--verbatim`. The diff's own hash is stricter, so it is safe."""
         found = self.git.attempt("patch-id", "--verbatim", input=diff).stdout.split()

@@ -17,10 +17,9 @@ from nightcrew.host.awake import awake
 from nightcrew.host.files import Halted
 from nightcrew.workspace.environment import NETWORK_VARIABLES
 from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.processes import KEPT_BYTES, Finished, kill_marked
+from nightcrew.workspace.processes import KEPT_BYTES, MARK, Finished, kill_marked
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
-_MARK = "NIGHTCREW_COMMAND"
 # The worker holds the other end of the lifeline, so its death ends the command. A command that
 # ends by itself may leave a server running, which must not keep the lock.
 _WRAPPER = """
@@ -50,7 +49,7 @@ class EffectShell:
             process = subprocess.Popen(
                 ["bash", "-c", wrapper, "effect", command],
                 cwd=self.checkout,
-                env={**self.env, **self.secrets, _MARK: mark},
+                env={**self.env, **self.secrets, MARK: mark},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -63,7 +62,7 @@ class EffectShell:
             if code is None:
                 _kill(process)
             if code is None or code < 0:
-                end_leftovers(mark)
+                kill_marked(mark)
             if code is None and halt.is_set():
                 raise Halted
             return Finished("timed_out" if code is None else code, self._tail(output), limit)
@@ -83,11 +82,7 @@ class EffectShell:
 def still_runs(mark: str) -> bool:
     """Whether anything that a command started is alive, though its worker and its shell are not."""
     everyone = psutil.process_iter(["environ"])
-    return any((process.info["environ"] or {}).get(_MARK) == mark for process in everyone)
-
-
-def end_leftovers(mark: str) -> None:
-    kill_marked(_MARK, mark)
+    return any((process.info["environ"] or {}).get(MARK) == mark for process in everyone)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

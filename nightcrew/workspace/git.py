@@ -1,6 +1,7 @@
 """Running git so that nobody's config, hooks or environment has a say."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -42,6 +43,11 @@ def nul_joined(paths: Iterable[str]) -> bytes:
 
 def nul_split(output: bytes) -> list[str]:
     return [os.fsdecode(part) for part in output.split(b"\0")[:-1]]
+
+
+def branches_in(listing: str) -> dict[str, str]:
+    """From what `ls-remote` printed."""
+    return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,9 @@ class Git:
         """The paths that were added, deleted, modified or changed type between two trees."""
         diff = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}")
         return nul_split(self(*diff, old, new))
+
+    def holds(self, commit: str, ancestor: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def tree_of(self, commit: str) -> str:
         return self.line("rev-parse", f"{commit}^{{tree}}")

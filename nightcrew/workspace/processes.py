@@ -20,6 +20,8 @@ from nightcrew.host.files import Halted
 
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
+MARK = "NIGHTCREW_COMMAND"
+"""In the environment of all that a command starts, with a value that is the command's own."""
 _LONGEST_SECRET = 8_192
 
 
@@ -149,13 +151,13 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def kill_marked(name: str, value: str) -> None:
-    """Kill each process that has this in its environment, and any that it starts meanwhile."""
+def kill_marked(mark: str) -> None:
+    """Kill each process of the command with this mark, and any that it starts meanwhile."""
     for _ in range(10):
         marked = False
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get(name) == value:
+                if (process := psutil.Process(pid)).environ().get(MARK) == mark:
                     process.kill()
                     marked = True
         if not marked:

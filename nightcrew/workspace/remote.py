@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import decode_output, suggest
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, GitError
+from nightcrew.workspace.git import Git, GitError, branches_in
 from nightcrew.workspace.repository import Repository
 
 _TIMEOUT = 5 * 60
@@ -37,8 +37,7 @@ class Remote:
         return [written, self._run("ls-remote", "--get-url", "--", self.name).strip()]
 
     def branches(self, pattern: str) -> dict[str, GitId]:
-        listing = self._run("ls-remote", "--", self.name, f"refs/heads/{pattern}")
-        return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+        return branches_in(self._run("ls-remote", "--", self.name, f"refs/heads/{pattern}"))
 
     def tip(self, branch: str) -> GitId | None:
         return self.branches(branch).get(branch)
@@ -53,10 +52,7 @@ class Remote:
         if tip == commit:
             return True
         self.fetch(tip)
-        return self.descends(tip, commit)
-
-    def descends(self, commit: GitId, ancestor: GitId) -> bool:
-        return self.git.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
+        return self.git.holds(tip, commit)
 
     def has(self, commit: GitId) -> bool:
         """Whether it is at hand to be pushed."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import suggest
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, GitError, user_environment
+from nightcrew.workspace.git import Git, GitError, branches_in, user_environment
 
 _STALE_LOCK = 2.0
 
@@ -22,6 +22,11 @@ def is_url(location: str) -> bool:
 class Repository:
     location: str
     variables: Mapping[str, str]
+
+    @classmethod
+    def around(cls, location: str, variables: Mapping[str, str]) -> "Repository":
+        """The whole repository, given any folder in it."""
+        return cls(cls(location, variables).root(), variables)
 
     @property
     def path(self) -> Path | None:
@@ -36,7 +41,6 @@ class Repository:
         return self.reaching(Git(self.path or Path("/")))
 
     def root(self) -> str:
-        """The location of the whole repository, given any folder in it."""
         if self.path is None:
             return self.location
         if not self.path.is_dir():
@@ -89,8 +93,7 @@ class Repository:
 
     def branches(self, *patterns: str) -> dict[str, GitId]:
         refs = [f"refs/heads/{pattern}" for pattern in patterns]
-        listing = self.git.line("ls-remote", "--", self.location, *refs)
-        return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+        return branches_in(self.git.line("ls-remote", "--", self.location, *refs))
 
     def fetch(self, into: Git, commit: GitId) -> GitId | None:
         """`commit`, if the repository still has it."""

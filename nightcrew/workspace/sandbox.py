@@ -28,7 +28,7 @@ from nightcrew.workspace.environment import (
 )
 from nightcrew.workspace.gateway import INTERPRETER, Gateway
 from nightcrew.workspace.mounts import CACHE, HISTORY, MOUNTS, check_readable, shown, system
-from nightcrew.workspace.processes import Launch, kill_marked
+from nightcrew.workspace.processes import MARK, Launch, kill_marked
 from nightcrew.workspace.proxy import Guarded, Proxy
 from nightcrew.workspace.toolchains import (
     TOOLCHAIN_VARIABLES,
@@ -43,7 +43,6 @@ __all__ = ["Sandbox", "bubblewrap", "check_readable"]
 _NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
 _PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-_MARK = "NIGHTCREW_COMMAND"
 _LOOK_AGAIN = 60
 """Seconds after which a toolchain that was installed meanwhile is seen."""
 _WAYS_ON = (
@@ -223,10 +222,8 @@ def _bare(
     watch = f'(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & "$@"; exit $?'
     mark = uuid.uuid4().hex  # For what leaves the group, as a daemon or `timeout` does.
     try:
-        yield Launch(
-            [bash, "-c", watch, "shell", *argv], env | {_MARK: mark}, cwd, (lock, lifeline)
-        )
+        yield Launch([bash, "-c", watch, "shell", *argv], env | {MARK: mark}, cwd, (lock, lifeline))
     finally:
         os.close(lifeline)
         os.close(held)
-        kill_marked(_MARK, mark)
+        kill_marked(mark)
