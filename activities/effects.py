@@ -195,7 +195,7 @@ class _Attempt:
                 tx.put(blob)
             if isinstance(event, EffectStarted) and (host := context().host):
                 place(tx.connection, run.id, self._work, host)
-            doubts = [request for request in run.open_requests if request.about == "in-doubt"]
+            doubts = [r for r in run.open_requests if r.about == "in-doubt" and r.effect]
             tx.append(run.id, [*withdrawn(doubts, "its worker has reported after all"), event])
             self.effect = settle_run(tx, run.id).effect_in_hand or self.effect
         return True

@@ -5,17 +5,22 @@ import os
 import shutil
 import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
+from activities import effects
 from nightcrew.core.errors import Pruned
+from nightcrew.core.events import EffectStarted, RequestOpened
 from nightcrew.host.programs import find_program
+from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.effect_shell import EffectShell
 from nightcrew.workspace.processes import KEPT_BYTES
 from tests.support.crew import wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import Gate, Service, kill, running, wait_until_gone
+from tests.test_dues import at_the_gate
 from tests.test_long_tasks import histories_of, payloads_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -155,6 +160,26 @@ def test_a_secret_is_hidden_where_the_output_is_cut_or_its_line_break_is_dropped
     output = shell.run(command, 200, threading.Event(), None, str(tmp_path)).output
 
     assert output.replace(b"\0", b"") == b"[TOKEN]"
+
+
+def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(desk, monkeypatch):
+    [job] = desk.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
+    job.say("approve", request=at_the_gate(job))
+    while job.step:
+        job.take_step()
+    with desk.write() as tx:
+        [request] = settle_run(tx, job.id).open_requests
+    job.say("approve", request=request.id)
+    doubt = RequestOpened(id="doubt", about="in-doubt", task=None, subject="call", summary="")
+    with desk.write() as tx:
+        tx.append(job.id, [doubt])
+    here = SimpleNamespace(journal=desk.journal, host=None)
+    monkeypatch.setattr(effects, "context", lambda: here)
+    started = EffectStarted(effect="deploy", key="key")
+
+    assert effects._Attempt(job.run, job.run.effect_in_hand)._record(started)
+
+    assert doubt in job.run.open_requests
 
 
 def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_world, repo, model):
