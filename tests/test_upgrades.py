@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import venv
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from nightcrew import prompts
 from nightcrew.core.aliases import can_move
 from nightcrew.host.home import Home
+from nightcrew.service import night_keys
 from nightcrew.service.build import Build
 from nightcrew.service.record import read_record
 from tests.support.approvals import asked, coders
@@ -34,6 +36,9 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     before, held = list(model.requests), HeldReply(model, turn=0)
     night.start(env={"MY_KEY": KEY}, model=model.settings(api_key_env="MY_KEY"))
     held.reached()
+    at = f"{datetime.now(UTC) + timedelta(hours=6):%H:%M}"
+    flags = ("--at", at, "--time-zone", "UTC", "--config", night.config)
+    crew("schedule", "create", "nightly", *flags, env={"MY_KEY": "sk-for-the-nights"})
     new = Install(tmp_path / "new", crew)
     new.append("nightcrew/prompts/reviewer.md", "A later release says this.")
     new.replace("nightcrew/prompts/tools.toml", "Give your decision", "Rule")
@@ -44,6 +49,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     moved = Service(crew)  # A command of the older install leaves it as it is.
     assert moved.worker.cmdline()[0] == str(new.python)
     assert moved.worker.environ()["FIRST"] == "kept"
+    assert night_keys.held(Home(crew.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
     assert [alive(process) for process in old.processes] == [False, False, True]
     held.release()
     wait_until_gone([old.worker])

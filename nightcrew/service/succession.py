@@ -48,16 +48,19 @@ def take_over(home: Home) -> Inheritance | None:
 
 def _variables(home: Home) -> dict[str, dict[str, str]] | None:
     """Asked for run by run, which every supervisor understands. None if it does not answer."""
+    from nightcrew.journal.schedules import all_schedules
     from nightcrew.journal.store import Journal
+    from nightcrew.service.night_keys import holder
 
     try:
         journal = Journal(home.journal)
     except Problem as problem:
         sys.exit(f"{problem} The service keeps its code.")
+    schedules = [holder(schedule.name) for schedule in all_schedules(journal)]
     runs = journal.run_ids(_FINISHED_RUNS)
     journal.close()
     held: dict[str, dict[str, str]] = {}
-    for run in ("", *runs):
+    for run in ("", *schedules, *runs):
         if (answer := control.ask(home, Question(run=run))) is None:
             return None
         held[run] = dict(answer.variables.items() - held.get("", {}).items())
