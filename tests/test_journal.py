@@ -244,6 +244,17 @@ def test_a_write_that_fails_leaves_nothing(desk, job):
     assert job.run == desk.reopened() == before
 
 
+def test_a_look_at_a_run_is_shared_only_while_it_is_recent(desk, job):
+    with closing(Journal(desk.path)) as journal:
+        assert journal.lately(job.id, 60) is None
+        seen = journal.run(job.id)
+        job.say("stop")
+
+        assert journal.lately(job.id, 60) is seen
+        assert journal.lately(job.id, 0) is None
+        assert journal.run(job.id).stopped and journal.lately(job.id, 60).stopped
+
+
 def test_rival_writers_lose_no_event(desk, job):
     def write(name):
         journal = Journal(desk.path)

@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 import string
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import create_engine, select
 
-from nightcrew.core.redaction import MARKER, Secrets, in_file, in_variables
+from nightcrew.core.redaction import _TOKENS, MARKER, Secrets, in_file, in_variables
 from nightcrew.journal import schema
 from nightcrew.workspace.scrubbing import scrub
 from tests.support.model_server import SUBMIT, Say, plays
@@ -60,6 +61,11 @@ def test_a_token_is_known_by_its_shape_and_the_text_round_it_stays(before, secre
 )
 def test_ordinary_text_is_left_alone(text):
     assert Secrets(in_file("DB_PASSWORD=postgres\nHOST=user:${PASSWORD}")).redact(text) == text
+
+
+@given(st.one_of(st.from_regex(re.compile(shape, re.ASCII), fullmatch=True) for shape in _TOKENS))
+def test_the_search_of_long_words_alone_misses_no_shape_of_token(token):
+    assert MARKER.search(Secrets().redact(f"a {token} b"))
 
 
 def test_a_known_value_is_found_however_it_is_encoded():

@@ -139,6 +139,7 @@ def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_crew
     assert len({os.getpgid(process.pid) for process in processes_in(own_crew.home)}) == 1
     own_crew("down")
     assert not processes_in(own_crew.home)
+    assert not [log for log in own_crew.home.rglob("*.db-wal") if log.stat().st_size]
     assert "not running" in own_crew("down").stderr
 
 
