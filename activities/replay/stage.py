@@ -78,7 +78,7 @@ class _NoOtherRuns(Ledger):
     """Rates, breakers and the day's budget depended on other runs, and are taken as recorded."""
 
     def __init__(self) -> None:
-        pass
+        self._now = 0
 
     def _calls(self, query: object, **values: object) -> list[Reservation]:
         return []
