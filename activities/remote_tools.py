@@ -154,7 +154,8 @@ def _through_breaker(
         raise
     finally:
         with journal.write() as tx:
-            breaker = tx.ledger.breaker(circuit)
-            breaker = breaker.admitting("this") if probing else breaker
+            stored = tx.ledger.breaker(circuit)
+            breaker = stored.admitting("this") if probing else stored
             after = breaker.after("this", admitted, signal, tx.now, settings.retry)
-            tx.ledger.set_breaker(circuit, after)
+            if after != stored:
+                tx.ledger.set_breaker(circuit, after)
