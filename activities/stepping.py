@@ -122,7 +122,9 @@ async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None
     while not (await asyncio.wait([working], timeout=_WATCH))[0]:
         with suppress(*NOT_NOW):  # That is no reason to drop paid work.
             run = journal.lately(job.run.id, _WATCH / 2)  # Many steps share one look.
-            if not job.attempt.may_go_on(run or await asyncio.to_thread(journal.run, job.run.id)):
+            if run is None or run.seq < job.run.seq:
+                run = await asyncio.to_thread(journal.run, job.run.id)
+            if not job.attempt.may_go_on(run):
                 return
             if job.attempt.model and awake() - renewed > LEASE / 4:
                 await asyncio.to_thread(renew)
