@@ -12,6 +12,7 @@ from nightcrew.core.checkup import fix_for_setup, fix_for_tests
 from tests.support.crew import NIGHTCREW, wait_for
 from tests.support.github_server import TOKEN, GitHubServer
 from tests.support.model_server import Say, bash, refuse
+from tests.support.processes import HeldReply
 
 KEY = "sk-a-key-for-the-doctor"
 
@@ -142,6 +143,27 @@ def test_ctrl_c_ends_the_tests_and_clears_up(night):
 
     assert process.returncode == 130
     assert not workspaces(crew)
+
+
+def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(night, model):
+    spare = model.settings(name="openai-chat:spare")
+    config, held = night.configure(model=model.settings(fallback=spare)), HeldReply(model, turn=0)
+    command = [NIGHTCREW, "doctor", "--config", config]
+
+    def asked_to_end():
+        query = "WorkflowType = 'Doctor' AND ExecutionStatus = 'Running'"
+        listed = night.crew.temporal("workflow", "list", "--query", query, "--output", "json")
+        ids = [each["execution"]["workflowId"] for each in json.loads(listed.stdout or "[]")]
+        histories = (night.crew.temporal("workflow", "show", "-w", id).stdout for id in ids)
+        return any("WorkflowExecutionCancelRequested" in history for history in histories)
+
+    with subprocess.Popen(command, env=night.crew.env, stdout=subprocess.DEVNULL) as process:
+        held.reached()
+        process.send_signal(signal.SIGINT)
+        wait_for(lambda: process.poll() or asked_to_end())
+        held.release()
+
+    assert (process.returncode, len(model.requests)) == (130, 1)
 
 
 @pytest.mark.slow

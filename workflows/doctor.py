@@ -1,5 +1,6 @@
 """A trial of everything that a run needs, on the worker that would do the work."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
@@ -63,6 +64,8 @@ class Doctor:
     async def _check(
         self, name: Subject, activity: Callable[..., Awaitable[Findings]], *arguments: object
     ) -> None:
+        if workflow.cancellation_reason() is not None:  # The last check ended before it heard.
+            raise asyncio.CancelledError
         try:
             self._findings += await workflow.execute_activity(
                 activity,
