@@ -40,6 +40,7 @@ class Contender(Protocol):
     def crash(self) -> None: ...
     def finish(self) -> None: ...
     def log(self) -> str: ...
+    def live_log(self) -> str: ...
     def stored(self) -> float: ...
 
 
@@ -79,6 +80,8 @@ class _Peer:
 
     def log(self) -> str:
         return (self._repo / LOG).read_text()
+
+    live_log = log
 
     def stored(self) -> float:
         self.close()

@@ -74,6 +74,9 @@ class Crew:
     def log(self) -> str:
         return Git(self.repo).line("show", f"nightcrew/{self._run}/t0:{LOG}")
 
+    def live_log(self) -> str:
+        return next(self.home.glob(f"workspaces/*/t0/coder/*/files/{LOG}")).read_text()
+
     def stored(self) -> float:
         self.nightcrew("down")
         return megabytes([*self.home.glob("journal.db*"), *self.home.glob("temporal/**/*")])

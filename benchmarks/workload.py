@@ -2,6 +2,7 @@
 
 import re
 import sysconfig
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,9 @@ class Workload:
     """Its command lingers after its edit, so that a kill can land there."""
 
     def command(self, turn: int) -> str:
-        linger = f"sleep {SLOW_SECONDS}; " if turn == self.slow_turn else ""
+        until = round(1000 * (time.time() + SLOW_SECONDS))  # So it does not when it is run again.
+        wait = f"until [ $(date +%s%3N) -gt {until} ]; do sleep 0.02; done; "
+        linger = wait if turn == self.slow_turn else ""
         show = f"dd if=source.txt bs={_SLICE} skip={turn % _SLICES} count=1 status=none"
         # The quotes keep the mark out of the command itself.
         return f"echo {turn} >> {LOG}; {linger}{show}; echo; echo finished-'turn':{turn}"

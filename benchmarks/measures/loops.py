@@ -15,6 +15,7 @@ from benchmarks.contenders import (
     NIGHTCREW,
     PLAIN,
     TEMPORAL,
+    Contender,
     interleaved,
     open_contender,
 )
@@ -40,7 +41,7 @@ def _laps(bench: Bench, turns: int) -> dict[str, list[_Lap]]:
             try:
                 script.reach(turns, contender.alive)
             except Stalled as stalled:
-                if name != TEMPORAL or not script.arrivals:  # Its history outgrows the server.
+                if name != TEMPORAL or not _outgrew_the_server(contender):
                     contender.finish()
                     raise
                 print(f"  {name} {stalled}", file=sys.stderr)
@@ -52,6 +53,14 @@ def _laps(bench: Bench, turns: int) -> dict[str, list[_Lap]]:
                 print(f"  {name}: {script.ms_per_turn(0, turns):.0f} ms a turn", file=sys.stderr)
         laps[name].append(_Lap(script, stored))
     return {name: laps[name] for name in EVERYONE}
+
+
+def _outgrew_the_server(contender: Contender) -> bool:
+    try:
+        contender.finish()
+    except Stalled as ending:
+        return "exceeds limit" in str(ending)
+    return False
 
 
 def _times(laps: dict[str, list[_Lap]], turns: int) -> dict[str, list[float]]:
@@ -115,8 +124,18 @@ def long(bench: Bench) -> Findings:
     )
 
 
+def _crash_after_the_edit(contender: Contender, script: Script) -> float:
+    turn = script.workload.slow_turn
+    asked = script.reach(turn - 1, contender.alive)
+    while (now := time.monotonic()) < asked + SLOW_SECONDS:
+        if now > asked + SLOW_SECONDS / 2 and str(turn) in contender.live_log().split():
+            contender.crash()
+            return now
+        time.sleep(0.01)
+    raise Stalled("the command had ended before a kill could land in it")
+
+
 def recovery(bench: Bench) -> Findings:
-    """The kill lands in a command, after its edit. Running that again is not counted."""
     workload = Workload(turns=62, slow_turn=60)
     seconds: dict[str, list[float]] = defaultdict(list)
     edits: dict[str, int] = defaultdict(int)
@@ -124,12 +143,8 @@ def recovery(bench: Bench) -> Findings:
         script = bench.model.script(workload)
         with open_contender(bench, name) as contender:
             contender.start(script)
-            script.reach(workload.slow_turn - 1, contender.alive)
-            time.sleep(SLOW_SECONDS * 0.75)
-            killed = time.monotonic()
-            contender.crash()
-            back = script.reach(workload.slow_turn, contender.alive)
-            seconds[name].append(back - killed - SLOW_SECONDS)
+            killed = _crash_after_the_edit(contender, script)
+            seconds[name].append(script.reach(workload.slow_turn, contender.alive) - killed)
             contender.finish()
             edits[name] = max(edits[name], contender.log().split().count(str(workload.slow_turn)))
     ours, theirs = median(seconds[NIGHTCREW]), median(seconds[LANGGRAPH])

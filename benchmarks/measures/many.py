@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.bench import Bench, Figure, Findings, ratio
@@ -16,8 +17,17 @@ _AT_ONCE = 8
 _SETTLE, _WATCH = 10, 30
 
 
-def _night(bench: Bench, workload: Workload, tasks: int, concurrency: int) -> tuple[float, float]:
-    """Seconds from `run` until `wait` returns, on a warm worker, and that worker's peak MB."""
+@dataclass(frozen=True)
+class _Night:
+    seconds: float
+    """From `run` until `wait` returns."""
+    calling: float
+    """From the first model call to the last, which leaves out what a run costs only once."""
+    peak_megabytes: float
+
+
+def _night(bench: Bench, workload: Workload, tasks: int, concurrency: int) -> _Night:
+    """On a warm worker."""
     with open_crew(bench) as crew:
         crew.start(bench.model.script(Workload(1)))
         crew.finish()
@@ -26,25 +36,25 @@ def _night(bench: Bench, workload: Workload, tasks: int, concurrency: int) -> tu
         script.wait(lambda: script.reviews >= tasks, crew.alive)
         crew.finish()
         status = Path(f"/proc/{crew.worker.pid}/status").read_text()
-        return time.monotonic() - began, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        return _Night(time.monotonic() - began, script.calls[-1].at - script.calls[0].at, peak)
 
 
 def crowd(bench: Bench) -> Findings:
     workload = Workload(20, latency=5)
-    one, _ = _night(bench, workload, 1, 1)
-    fifty, peak = _night(bench, workload, 50, 50)
+    one, fifty = (_night(bench, workload, tasks, tasks) for tasks in (1, 50))
     memory = Figure(
         measure="The worker's peak memory, for those 50",
-        measured=f"**{peak:.0f} MB**",
+        measured=f"**{fifty.peak_megabytes:.0f} MB**",
         target="under 500 MB",
-        met=peak < 500,
+        met=fifty.peak_megabytes < 500,
     )
     measure = "50 tasks at once against one, of 20 turns at 5 s a call"
-    return Findings(figures=[ratio(measure, fifty, one, "s", 1.3), memory])
+    return Findings(figures=[ratio(measure, fifty.seconds, one.seconds, "s", 1.3), memory])
 
 
 def backlog(bench: Bench) -> Findings:
-    few, many = (_night(bench, Workload(1), n, _AT_ONCE)[0] / n for n in (50, 500))
+    few, many = (_night(bench, Workload(1), n, _AT_ONCE).calling / n for n in (50, 500))
     return Findings(figures=[ratio("A task, of 500 against 50", many, few, "s", 1.3)])
 
 
@@ -63,7 +73,7 @@ def parked(bench: Bench) -> Findings:
         met=waiting <= idle + 0.001,
     )
     return Findings(
-        figures=[cpu, ratio("`status`, with 1,000 runs against 10", many, few, "ms", 1.3)]
+        figures=[cpu, ratio("`status`, with 1,000 finished runs against 10", many, few, "ms", 1.3)]
     )
 
 
