@@ -5,6 +5,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psutil
+
 from benchmarks import page
 from benchmarks.bench import Bench, Findings
 from benchmarks.measures import MEASURES
@@ -37,17 +39,25 @@ def _latest(name: str) -> Findings | None:
     return Findings.model_validate_json(kept.read_bytes()) if kept.exists() else None
 
 
+def _measure(name: str, bench: Bench) -> Findings:
+    print(f"Measuring {name}", file=sys.stderr)
+    psutil.cpu_times_percent()
+    try:
+        findings = MEASURES[name](bench)
+    except Stalled as stalled:
+        sys.exit(f"`{name}` could not be measured: {stalled}")
+    stolen = psutil.cpu_times_percent().steal / 100
+    print(f"  {stolen:.0%} of the machine's time was stolen", file=sys.stderr)
+    return findings.but(stolen=stolen)
+
+
 def main() -> None:
     arguments = _arguments()
     names = arguments.measures or list(MEASURES)
     with closing(Model()) as model:
         bench = Bench(model, FOLDER, FOLDER / "peers/bin/python", arguments.rounds)
         for name in names:
-            print(f"Measuring {name}", file=sys.stderr)
-            try:
-                (FOLDER / f"{name}.json").write_text(MEASURES[name](bench).model_dump_json())
-            except Stalled as stalled:
-                sys.exit(f"`{name}` could not be measured: {stalled}")
+            (FOLDER / f"{name}.json").write_text(_measure(name, bench).model_dump_json())
         print(page.tables([found for name in names if (found := _latest(name))]))
         if arguments.publish:
             page.publish(bench, {name: _latest(name) for name in MEASURES})

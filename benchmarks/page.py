@@ -37,8 +37,10 @@ def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
     drawn = subprocess.check_output(draw, input=json.dumps(curves).encode())
     PAGE.with_suffix(".svg").write_bytes(drawn)
     notes = [_setting()]
-    if rounds := [each.rounds for each in findings if each.columns]:
-        notes.append(f"Rounds of each measure with peers: {min(rounds)}.")
+    made = {name: found for name, found in latest.items() if found}
+    rounds = [f"`{name}` {found.rounds}" for name, found in made.items() if found.columns]
+    stolen = [f"`{name}` {found.stolen:.0%}" for name, found in made.items()]
+    notes += [f"Rounds: {', '.join(rounds)}.", f"Time lost to the hypervisor: {', '.join(stolen)}."]
     if missing := [f"`{name}`" for name, found in latest.items() if not found]:
         notes.append(f"Not measured: {', '.join(missing)}.")
     figures = f"{tables(findings)}\n\n" + "\n".join(notes)
