@@ -16,7 +16,7 @@ from nightcrew.core.redaction import _TOKENS, MARKER, Secrets, in_file, in_varia
 from nightcrew.journal import schema
 from nightcrew.workspace.scrubbing import scrub
 from tests.support.model_server import SUBMIT, Say, plays
-from tests.support.workspaces import Desk
+from tests.support.workspaces import Workshop
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):
@@ -104,7 +104,7 @@ def test_a_diff_that_adds_a_known_secret_is_told_from_one_that_moves_it():
 
 
 def test_no_part_of_a_secret_is_left_where_a_flood_is_cut(repo):
-    output = Desk(repo).bash(f"yes {GITHUB} | head -n 30000")
+    output = Workshop(repo).bash(f"yes {GITHUB} | head -n 30000")
     assert len({line for line in output.splitlines() if "left out" not in line}) == 1
 
 

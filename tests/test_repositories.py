@@ -6,7 +6,7 @@ import hashlib
 from nightcrew.host.files import remove_tree
 from tests.support.crew import Night, Repo, tasks
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.workspaces import Desk
+from tests.support.workspaces import Workshop
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -58,9 +58,9 @@ def test_a_linked_worktree_with_spaces_and_accents_in_its_path(crew, repo, model
 
 
 def test_state_may_lie_in_a_path_with_spaces_and_accents(repo, tmp_path):
-    desk = Desk(repo, state=tmp_path / "état: à moi")
-    assert desk.bash("git log --format=%s; touch new") == "A commit\n"
-    assert "new" in desk.delivered()
+    shop = Workshop(repo, state=tmp_path / "état: à moi")
+    assert shop.bash("git log --format=%s; touch new") == "A commit\n"
+    assert "new" in shop.delivered()
 
 
 def test_a_file_url_is_fetched_from_and_pushed_to(crew, repo, model, tmp_path):
@@ -74,18 +74,18 @@ def test_a_file_url_is_fetched_from_and_pushed_to(crew, repo, model, tmp_path):
 def test_a_sha256_repository_is_restored_from_its_packs(repo, tmp_path):
     repo.git("init", "-q", "--object-format=sha256", tmp_path / "long")
     (long := at(repo, tmp_path / "long")).commit({"a": "1\n"})
-    desk = Desk(long)
+    shop = Workshop(long)
     for _ in range(2):
-        desk.bash("echo 2 >> a")
-    desk.lose_workspaces()
-    assert desk.bash("cat a") == "1\n2\n2\n"
+        shop.bash("echo 2 >> a")
+    shop.lose_workspaces()
+    assert shop.bash("cat a") == "1\n2\n2\n"
 
 
 def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo):
     repo.git("tag", "-a", "-m", "One", "v1")
     repo.commit({"second": "x"})
-    desk = Desk(repo, setup="touch made")
-    assert desk.bash("git status --short; git describe --abbrev=0") == "v1\n"
+    shop = Workshop(repo, setup="touch made")
+    assert shop.bash("git status --short; git describe --abbrev=0") == "v1\n"
 
 
 def test_a_repository_with_no_commit_is_refused(night, repo, tmp_path):
@@ -160,9 +160,9 @@ def test_submodules_that_the_checkout_lacks_are_fetched_or_else_named(repo, tmp_
     add_submodule(repo, gone.path, "optional")
     remove_tree(gone.path)
     repo.git("clone", "-q", ".", clone := tmp_path / "elsewhere/clone")
-    desk = Desk(at(repo, clone))
-    assert desk.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
-    with desk.open() as workspace:
+    shop = Workshop(at(repo, clone))
+    assert shop.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
+    with shop.open() as workspace:
         assert workspace.marker.absent == ["optional (a submodule that could not be fetched)"]
 
 
@@ -178,17 +178,17 @@ def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edit
     next(repo.path.glob(f".git/lfs/objects/*/*/{lost}")).unlink()
     bare = at(repo, tmp_path / "clone.git")
     repo.git("clone", "-q", "--bare", repo.path.as_uri(), bare.path)
-    desk = Desk(bare)
-    with desk.open() as workspace:
+    shop = Workshop(bare)
+    with shop.open() as workspace:
         assert workspace.marker.absent == ["lost.bin (only its Git LFS pointer could be had)"]
         workspace.marker.index.fresh = {}  # As once the copy is a second old.
         workspace.marker.write(workspace.path)
-    assert desk.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
-    assert (desk.snapshot, desk.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
-    desk.bash("echo other > a.bin; rm b.bin")
-    desk.lose_workspaces()
-    assert desk.bash("cat a.bin") == "other\n"
-    assert (desk.saved()["a.bin"], "b.bin" in desk.saved()) == (b"other\n", False)
+    assert shop.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
+    assert (shop.snapshot, shop.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
+    shop.bash("echo other > a.bin; rm b.bin")
+    shop.lose_workspaces()
+    assert shop.bash("cat a.bin") == "other\n"
+    assert (shop.saved()["a.bin"], "b.bin" in shop.saved()) == (b"other\n", False)
 
 
 def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(

@@ -10,7 +10,7 @@ import pytest
 from nightcrew.core.errors import Unavailable
 from tests.support.crew import wait_for
 from tests.support.model_server import SUBMIT, Say, bash, plays
-from tests.support.workspaces import Desk, Sleepers
+from tests.support.workspaces import Sleepers, Workshop
 
 KEY = "sk-made-up-for-this-test"
 PRIVATE = "the user's private note"
@@ -85,16 +85,16 @@ def test_only_setup_has_the_network_and_its_settings(repo):
         connect = f": <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
         variables = {"PIP_INDEX_URL": "index", "TEST_KEY": KEY}
         setup = f"{connect} && echo $PIP_INDEX_URL$TEST_KEY > seen"
-        desk = Desk(repo, setup=setup, variables=variables)
-        assert b"Connection refused" in desk.attempt(connect).output
-    assert desk.bash("cat seen; echo $PIP_INDEX_URL$TEST_KEY") == "index\n\n"
+        shop = Workshop(repo, setup=setup, variables=variables)
+        assert b"Connection refused" in shop.attempt(connect).output
+    assert shop.bash("cat seen; echo $PIP_INDEX_URL$TEST_KEY") == "index\n\n"
 
 
 def test_a_command_can_serve_on_its_own_loopback(repo):
     script = "import socket as s; l = s.create_server(('localhost', 0)); "
     script += "s.create_connection(l.getsockname()); print('connected')"
-    desk = Desk(repo, variables={"PATH": PATH})
-    assert desk.bash(f"python3 -c {shlex.quote(script)}") == "connected\n"
+    shop = Workshop(repo, variables={"PATH": PATH})
+    assert shop.bash(f"python3 -c {shlex.quote(script)}") == "connected\n"
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
@@ -133,20 +133,20 @@ def test_a_shown_folder_still_hides_the_home_and_the_journal_within_it(repo, tmp
     tool = program(wide / "user/bin/greet", "echo hello")
     variables = {"HOME": str(wide / "user"), "PATH": f"{tool.parent}{os.pathsep}{PATH}"}
     read = (str(wide), str(wide / "user/data"))
-    desk = Desk(repo, state=wide / "state", variables=variables, read=read)
-    listing = desk.bash(f"greet; cd {wide}; touch user/x 2>/dev/null; find . -type f | sort")
+    shop = Workshop(repo, state=wide / "state", variables=variables, read=read)
+    listing = shop.bash(f"greet; cd {wide}; touch user/x 2>/dev/null; find . -type f | sort")
     assert listing.split() == ["hello", "./open", "./user/bin/greet", "./user/data/asked"]
 
 
 def test_a_home_that_is_asked_for_is_shown_without_the_journal(repo, tmp_path):
     user = write(tmp_path / "user/note", "x").parent
     write(user / "state/journal.db", "x")
-    desk = Desk(repo, state=user / "state", variables={"HOME": str(user)}, read=(str(user),))
-    assert desk.bash(f"cd {user}; find . -type f") == "./note\n"
+    shop = Workshop(repo, state=user / "state", variables={"HOME": str(user)}, read=(str(user),))
+    assert shop.bash(f"cd {user}; find . -type f") == "./note\n"
 
 
 def test_the_loaders_variables_act_only_inside_the_sandbox(repo):
-    output = Desk(repo, env={"LD_DEBUG": "files"}).bash("echo $LD_DEBUG")
+    output = Workshop(repo, env={"LD_DEBUG": "files"}).bash("echo $LD_DEBUG")
     assert "\nfiles\n" in output and "bwrap" not in output
 
 
@@ -154,33 +154,33 @@ def test_a_home_on_path_is_not_shown(repo, tmp_path):
     note = write(tmp_path / "user/note", PRIVATE)
     (tmp_path / "bin").symlink_to(note.parent)
     path = os.pathsep.join([str(note.parent), str(tmp_path / "bin"), PATH])
-    desk = Desk(repo, variables={"HOME": str(note.parent), "PATH": path})
-    assert desk.attempt(f"cat {note} {tmp_path}/bin/note").output.count(b"No such file") == 2
+    shop = Workshop(repo, variables={"HOME": str(note.parent), "PATH": path})
+    assert shop.attempt(f"cat {note} {tmp_path}/bin/note").output.count(b"No such file") == 2
 
 
 @pytest.mark.parametrize(("path", "why"), [("/tmp", "would cover"), ("state", "never shown")])
 def test_a_path_that_cannot_be_shown_is_refused(repo, tmp_path, path, why):
     with pytest.raises(Unavailable, match=why):
-        Desk(repo, read=(str(tmp_path / path),)).bash(":")
+        Workshop(repo, read=(str(tmp_path / path),)).bash(":")
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
 def test_nothing_outlives_its_command_even_in_a_session_of_its_own(repo, kind):
-    desk = Desk(repo, kind=kind)
+    shop = Workshop(repo, kind=kind)
     with Sleepers() as sleepers:
         sleep = sleepers.command
         start = f"{sleep} & setsid sh -c 'touch up; exec {sleep}' & timeout 900 {sleep} &"
-        desk.bash(f"{start} until rm up; do sleep 0.05; done")
-        assert desk.attempt(f"{start} wait", limit=0.5).end == "timed_out"
+        shop.bash(f"{start} until rm up; do sleep 0.05; done")
+        assert shop.attempt(f"{start} wait", limit=0.5).end == "timed_out"
         wait_for(lambda: not sleepers.alive(), 30)
-    assert not desk.rebuilt
+    assert not shop.rebuilt
 
 
 def test_with_no_sandbox_a_command_dies_with_the_process_that_ran_it(repo):
     with Sleepers() as sleepers:
         script = (
-            "import pathlib, sys, types; from tests.support.workspaces import Desk\n"
-            "Desk(types.SimpleNamespace(path=pathlib.Path(sys.argv[1])), kind='none')"
+            "import pathlib, sys, types; from tests.support.workspaces import Workshop\n"
+            "Workshop(types.SimpleNamespace(path=pathlib.Path(sys.argv[1])), kind='none')"
             ".bash(sys.argv[2])"
         )
         command = [sys.executable, "-c", script, repo.path, f"{sleepers.command} & wait"]

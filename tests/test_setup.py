@@ -14,7 +14,7 @@ from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.copied import place_copied, read_copied
 from nightcrew.workspace.git import Git
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.workspaces import PATIENCE, Desk
+from tests.support.workspaces import PATIENCE, Workshop
 
 TOKEN = "made-up-1ndex-token"
 INSTALL = "mkdir -p .venv; cp requirements.txt .venv/installed"
@@ -36,51 +36,51 @@ def spying():
 def trusted_desk(repo, setup, **sandbox):
     repo.commit({"requirements.txt": "one\n"})
     variables = {"INDEX_TOKEN": TOKEN}
-    return Desk(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
+    return Workshop(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
 
 
-def in_copy(desk, command):
-    with desk.open("test", fresh=True) as workspace:
+def in_copy(shop, command):
+    with shop.open("test", fresh=True) as workspace:
         assert not workspace.failed_setup
         return workspace.bash(command, PATIENCE).output.decode()
 
 
-def cached(desk):
-    return [path.read_text() for path in desk.home.path.glob("caches/*/*/*/seen")]
+def cached(shop):
+    return [path.read_text() for path in shop.home.path.glob("caches/*/*/*/seen")]
 
 
 @pytest.mark.parametrize("hosts", [(), ("localhost:1",)], ids=["offline", "with hosts"])
 def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts):
-    desk = trusted_desk(repo, spying, allow_hosts=hosts)
-    assert desk.bash("cat $GOMODCACHE/seen") == "one\n"
-    desk.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
-    assert (desk.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
-    assert in_copy(desk, "cat $GOMODCACHE/seen") == "one\n"
-    desk.lose_workspaces()
-    assert desk.bash("cat .venv/cached") == "one\none\n"
+    shop = trusted_desk(repo, spying, allow_hosts=hosts)
+    assert shop.bash("cat $GOMODCACHE/seen") == "one\n"
+    shop.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
+    assert (shop.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
+    assert in_copy(shop, "cat $GOMODCACHE/seen") == "one\n"
+    shop.lose_workspaces()
+    assert shop.bash("cat .venv/cached") == "one\none\n"
 
 
 def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(repo, spying):
-    desk = trusted_desk(repo, spying)
-    desk.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
-    assert desk.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
+    shop = trusted_desk(repo, spying)
+    shop.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
+    assert shop.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
     expected = "[network secret]\n[]\ntwo\none\ntwo\n"
     look = "cat .venv/log .venv/installed .venv/cached"
-    assert [desk.bash(look), desk.bash(look), in_copy(desk, look)] == [expected] * 3
-    assert cached(desk) == ["one\n"] * 2
-    desk.bash("git checkout -q requirements.txt")
-    assert desk.bash("cat .venv/log .venv/installed app.py") == "[network secret]\none\n2\n"
+    assert [shop.bash(look), shop.bash(look), in_copy(shop, look)] == [expected] * 3
+    assert cached(shop) == ["one\n"] * 2
+    shop.bash("git checkout -q requirements.txt")
+    assert shop.bash("cat .venv/log .venv/installed app.py") == "[network secret]\none\n2\n"
 
 
 def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_tested(repo):
     repo.commit({"uv.lock": "one\n"})
     setup = "grep -q one requirements.txt || tee uv.lock app.py stray < requirements.txt"
-    desk = trusted_desk(repo, setup)
-    desk.bash("echo two > requirements.txt")
-    assert in_copy(desk, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
-    desk.bash(":")
+    shop = trusted_desk(repo, setup)
+    shop.bash("echo two > requirements.txt")
+    assert in_copy(shop, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
+    shop.bash(":")
     two = b"two\n"
-    assert desk.delivered() == {"app.py": b"VALUE = 1\n", "requirements.txt": two, "uv.lock": two}
+    assert shop.delivered() == {"app.py": b"VALUE = 1\n", "requirements.txt": two, "uv.lock": two}
 
 
 def test_a_manifest_that_cannot_be_installed_goes_back_to_the_coder(night, repo, model):
@@ -94,45 +94,45 @@ def test_a_manifest_that_cannot_be_installed_goes_back_to_the_coder(night, repo,
     assert night.delivered("requirements.txt") == "two\n"
 
 
-def followed(desk, repo, task, files):
+def followed(shop, repo, task, files):
     """Workspaces for a task that stands on these changes, as earlier tasks' work."""
     repo.commit(files)
     commit = repo.git("rev-parse", "HEAD").strip()
     pack = Git(repo.path)("pack-objects", "--revs", "--stdout", input=f"{commit}\n".encode())
-    recipe = replace(desk.workspaces.recipe, mirror=desk.mirror.extended(commit, lambda: pack))
-    return replace(desk.workspaces, task=task, recipe=recipe)
+    recipe = replace(shop.workspaces.recipe, mirror=shop.mirror.extended(commit, lambda: pack))
+    return replace(shop.workspaces, task=task, recipe=recipe)
 
 
 def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
-    desk = trusted_desk(repo, spying + "\n! grep -q three requirements.txt")
+    shop = trusted_desk(repo, spying + "\n! grep -q three requirements.txt")
     look = "cat .venv/log .venv/installed app.py; git status --short; git rev-list --count HEAD"
     links = [
         ({"app.py": "2\n"}, "[network secret]\none\n2\n3\n"),
         ({"requirements.txt": "two\n"}, "[network secret]\n[]\ntwo\n2\n4\n"),
     ]
     for number, (files, expected) in enumerate(links):
-        workspaces = followed(desk, repo, f"task-{number}", files)
+        workspaces = followed(shop, repo, f"task-{number}", files)
         for name in ("coder", "test"):
             with workspaces.open(name, None, list) as workspace:
                 assert workspace.bash(look, PATIENCE).output.decode() == expected
                 assert workspace.snapshot() == (repo.git("rev-parse", "HEAD^{tree}").strip(), None)
-        discard_pristine(workspaces.root, keep={desk.mirror.commit})
-    broken = followed(desk, repo, "last", {"requirements.txt": "three\n"})
+        discard_pristine(workspaces.root, keep={shop.mirror.commit})
+    broken = followed(shop, repo, "last", {"requirements.txt": "three\n"})
     with pytest.raises(SetupFailed), broken.open("coder", None, list):
         pass
-    assert cached(desk) == ["one\n"] * 2
+    assert cached(shop) == ["one\n"] * 2
 
 
 def test_a_secret_that_setup_writes_down_is_not_left_for_the_agent(repo):
     places = "~/.netrc .npmrc app.py /tmp/log /cache/modules/origin"
-    desk = trusted_desk(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
-    assert desk.bash(f"cat {places}; echo $INDEX_TOKEN") == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
-    assert TOKEN.encode() not in desk.saved()["app.py"]
+    shop = trusted_desk(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
+    assert shop.bash(f"cat {places}; echo $INDEX_TOKEN") == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
+    assert TOKEN.encode() not in shop.saved()["app.py"]
 
 
 def test_a_setup_secret_that_is_not_set_is_named(repo):
     with pytest.raises(BadInput, match="NOT_SET is not set"):
-        Desk(repo, ":", setup_secrets=("NOT_SET",))
+        Workshop(repo, ":", setup_secrets=("NOT_SET",))
 
 
 @pytest.mark.parametrize(
@@ -200,8 +200,8 @@ def test_toolchains_in_the_home_run_and_the_credentials_beside_them_stay_hidden(
     on_path = [".pyenv/shims", f"{node}/bin", ".local/bin", ".npm-global/bin", "sdk/go/bin"]
     path = os.pathsep.join(str(user / folder) for folder in [*on_path, ".cargo/bin"])
     unset = dict.fromkeys(("RUSTUP_HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR"), "")
-    desk = Desk(repo, variables={"HOME": str(user), "PATH": path} | unset)
+    shop = Workshop(repo, variables={"HOME": str(user), "PATH": path} | unset)
 
-    assert desk.bash("; ".join(p.rpartition("/")[2] for p in programs)).split() == list(programs)
-    assert desk.attempt(f"grep -rs {TOKEN} {user}").output == b""
+    assert shop.bash("; ".join(p.rpartition("/")[2] for p in programs)).split() == list(programs)
+    assert shop.attempt(f"grep -rs {TOKEN} {user}").output == b""
     assert len(subprocess.check_output(["grep", "-rl", TOKEN, user]).split()) == len(secrets)

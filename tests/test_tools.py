@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.crew import Night, Repo
 from tests.support.model_server import SUBMIT, ModelServer, Say, bash, call, plays
-from tests.support.workspaces import Desk, Sleepers
+from tests.support.workspaces import Sleepers, Workshop
 
 FILES = {
     "windows.txt": b"\xef\xbb\xbfone\r\ntwo\r\nthree\r\n",
@@ -206,10 +206,10 @@ def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
 
 
 def test_endless_output_is_capped_as_it_is_read(repo):
-    desk = Desk(repo)
+    shop = Workshop(repo)
     tracemalloc.start()
     try:
-        finished = desk.attempt("yes")
+        finished = shop.attempt("yes")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
