@@ -9,6 +9,7 @@ import asyncio
 import os
 import uuid
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ class Liveness(Interceptor):
 
 
 async def _fail(client: Client, note: Path) -> None:
-    died = ApplicationError("The worker died.", type="WorkerDied")
+    at_once = timedelta(milliseconds=1)  # The restart was pause enough.
+    died = ApplicationError("The worker died.", type="WorkerDied", next_retry_delay=at_once)
     with suppress(RPCError, ValueError):  # It ended meanwhile, or its note was never finished.
         token, _, workflow = note.read_text(encoding="utf-8").partition(" ")
         await client.get_async_activity_handle(task_token=bytes.fromhex(token)).fail(died)
