@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import venv
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from pydantic import ConfigDict
@@ -38,12 +38,23 @@ def read_build() -> Build:
     """What lies on disk now, which is what a new process would run."""
     # Unlike `rglob`, this passes over a folder that an installer removes meanwhile.
     folders = (found for package in _PACKAGES for found in os.walk(_ROOT / package))
-    files = [Path(at, name) for at, _, names in folders for name in names if name.endswith(_CODE)]
-    contents, installed = hashlib.sha256(), 0.0
-    for file in sorted([*files, _ROOT / "worker.py"]):
+    files = [f"{at}/{name}" for at, _, names in folders for name in names if name.endswith(_CODE)]
+    stamps = set()
+    for file in (*files, f"{_ROOT}/worker.py"):
         with suppress(OSError):  # An installer is at work.
+            found = os.stat(file)  # noqa: PTH116
+            stamps.add((file, found.st_ctime, found.st_size))  # An installer may keep the mtime.
+    return _build_of(frozenset(stamps))
+
+
+@lru_cache(maxsize=1)
+def _build_of(stamps: frozenset[tuple[str, float, int]]) -> Build:
+    """The service looks every few seconds, and need read the files only when one has changed."""
+    contents = hashlib.sha256()
+    for file in sorted(Path(name) for name, _, _ in stamps):
+        with suppress(OSError):
             contents.update(f"{file.relative_to(_ROOT)}\0".encode() + file.read_bytes())
-            installed = max(installed, file.stat().st_ctime)  # An installer may keep the mtime.
+    installed = max((changed for _, changed, _ in stamps), default=0)
     return Build(id=contents.hexdigest()[:12], installed=installed, python=sys.executable)
 
 
