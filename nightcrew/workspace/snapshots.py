@@ -10,6 +10,7 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,7 +64,7 @@ class Snapshots:
         self._add([path for path in tracked if self._is_file(path)])
         if inside := tuple(f"{path}/" for path in submodules):
             # Were these ignored with the rest, an edit to one would be dropped in silence.
-            found = [path for path in self._untracked() if path.startswith(inside)]
+            found = [path for path in self._untracked(self._others()) if path.startswith(inside)]
             self._add(self._within_limits(found, ())[0])
         made = git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
         self._made.write_bytes(made)
@@ -128,7 +129,8 @@ class Snapshots:
 
     def _take(self, rescan: bool) -> GitId:
         index, started = self._index, time.time()
-        touched = self._touched()
+        with ThreadPoolExecutor(1) as beside:  # Each walks the whole tree.
+            listing, touched = beside.submit(self._others), self._touched()
         if large := [path for path in touched if self._is_large(path)]:
             # These will not be added, so one that was only touched must be told apart here.
             self._git.attempt("update-index", "-q", "--refresh", timeout=self._timeout)
@@ -146,7 +148,8 @@ class Snapshots:
 
         returned = [path for path in index.missing if self._is_file(path)]
         edited = {*touched.keys() - set(gone), *returned, *filter(self._is_file, unseen)}
-        changed = sorted({*edited, *self._not_made_by_setup(self._untracked())})
+        new = self._untracked(self._others() if gone or unseen else listing.result())
+        changed = sorted({*edited, *self._not_made_by_setup(new)})
         taken, index.left_out = self._within_limits(changed, edited)
         if taken:
             self._add(taken)
@@ -185,15 +188,17 @@ class Snapshots:
             raise GitError(done.stderr.decode(errors="replace"))
         return nul_split(done.stdout)
 
-    def _untracked(self) -> list[str]:
-        """New files, those in nested repositories too.
+    def _others(self) -> list[str]:
+        return self._list("ls-files", "-z", "--others", "--exclude-standard")
+
+    def _untracked(self, found: list[str]) -> list[str]:
+        """The new files that `_others` found, and those in nested repositories too.
 
         Git would index a nested repository as a link, miss its edits, and run its filters and
         fsmonitor. It takes one for a plain folder once the index has an entry inside it.
         """
         placeholders: list[str] = []
         while True:
-            found = self._list("ls-files", "-z", "--others", "--exclude-standard")
             nested = [f"{path}{_PLACEHOLDER}" for path in found if path.endswith("/")]
             if set(nested) <= set(placeholders):
                 self._forget(placeholders)
@@ -201,6 +206,7 @@ class Snapshots:
             empty = self._git.line("hash-object", "-w", "--stdin")
             self._update_index("--index-info", entries=(f"100644 {empty}\t{p}" for p in nested))
             placeholders += nested
+            found = self._others()
 
     def _add(self, paths: Sequence[str]) -> None:
         add = ("update-index", "--add", "--replace", "-z", "--stdin")
