@@ -33,7 +33,7 @@ def spying():
         """
 
 
-def trusted_desk(repo, setup, **sandbox):
+def trusted_shop(repo, setup, **sandbox):
     repo.commit({"requirements.txt": "one\n"})
     variables = {"INDEX_TOKEN": TOKEN}
     return Workshop(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
@@ -51,7 +51,7 @@ def cached(shop):
 
 @pytest.mark.parametrize("hosts", [(), ("localhost:1",)], ids=["offline", "with hosts"])
 def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts):
-    shop = trusted_desk(repo, spying, allow_hosts=hosts)
+    shop = trusted_shop(repo, spying, allow_hosts=hosts)
     assert shop.bash("cat $GOMODCACHE/seen") == "one\n"
     shop.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
     assert (shop.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
@@ -61,7 +61,7 @@ def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying
 
 
 def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(repo, spying):
-    shop = trusted_desk(repo, spying)
+    shop = trusted_shop(repo, spying)
     shop.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
     assert shop.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
     expected = "[network secret]\n[]\ntwo\none\ntwo\n"
@@ -75,7 +75,7 @@ def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(
 def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_tested(repo):
     repo.commit({"uv.lock": "one\n"})
     setup = "grep -q one requirements.txt || tee uv.lock app.py stray < requirements.txt"
-    shop = trusted_desk(repo, setup)
+    shop = trusted_shop(repo, setup)
     shop.bash("echo two > requirements.txt")
     assert in_copy(shop, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
     shop.bash(":")
@@ -104,7 +104,7 @@ def followed(shop, repo, task, files):
 
 
 def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
-    shop = trusted_desk(repo, spying + "\n! grep -q three requirements.txt")
+    shop = trusted_shop(repo, spying + "\n! grep -q three requirements.txt")
     look = "cat .venv/log .venv/installed app.py; git status --short; git rev-list --count HEAD"
     links = [
         ({"app.py": "2\n"}, "[network secret]\none\n2\n3\n"),
@@ -125,7 +125,7 @@ def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
 
 def test_a_secret_that_setup_writes_down_is_not_left_for_the_agent(repo):
     places = "~/.netrc .npmrc app.py /tmp/log /cache/modules/origin"
-    shop = trusted_desk(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
+    shop = trusted_shop(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
     assert shop.bash(f"cat {places}; echo $INDEX_TOKEN") == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
     assert TOKEN.encode() not in shop.saved()["app.py"]
 
