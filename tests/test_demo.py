@@ -2,6 +2,7 @@
 
 import os
 import select
+import subprocess
 
 import pytest
 
@@ -39,6 +40,10 @@ def assert_it_went_as_told(demo, scratch):
     assert crew("diff", "demo", "slugs").stdout.count("+- slugify() keeps accented letters.") == 1
     assert demo.stdout.count("Merged into main as") == 2
     assert not processes_in(home)
+    invitation = demo.stderr.partition("To look around:")[2].replace("nightcrew web", "")
+    shell = ["bash", "-ec", invitation]
+    typed = subprocess.run(shell, env=crew.env | {"NIGHTCREW_HOME": ""}, capture_output=True)
+    assert b"review rejected" in typed.stdout
 
 
 def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_crew, scratch):

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from nightcrew.workspace.sandbox import bubblewrap
 
 def run_demo() -> int:
     scratch = Path(tempfile.mkdtemp(prefix="nightcrew-demo-")).resolve()
+    on_path = shutil.which("nightcrew")
     _keep_to(scratch)
     try:
         bubblewrap()
@@ -55,16 +57,31 @@ def run_demo() -> int:
     finally:
         control.down(session.home)
     show(report(session.journal, run))
-    say(f"\nTo try those commands: export NIGHTCREW_HOME={session.home.path}")
+    _invite(session, bool(on_path))
     if killed and {task.id: task.status for task in run.tasks.values()} == EXPECTED:
         return 0
-    say("The demo did not go as it should. Its logs are in that folder.", "red")
+    say("The demo did not go as it should. Its logs are in that home.", "red")
     return 1
+
+
+def _invite(session: Session, on_path: bool) -> None:
+    path = "" if on_path else f' PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
+    say(
+        "\nThe script has no more replies, so `steer`, `retry` and `fork` would end on the shelf. "
+        "To look around:"
+    )
+    say(f"  export NIGHTCREW_HOME={shlex.quote(str(session.home.path))}{path}", "bold")
+    for command in ("trace demo", "diff demo slugs", "web"):
+        say(f"  nightcrew {command}", "bold")
 
 
 def _approve_by_signal(session: Session, run: Run) -> None:
     request = run.open_requests[0]
-    say(f"Parked: {request.summary}. It would wait for days; the demo answers for you:", "yellow")
+    say(
+        f"Parked: {request.summary}. It would wait days for `nightcrew approve {request.id}`. "
+        "The demo answers for you, with a signal:",
+        "yellow",
+    )
     word = json.dumps({"request": request.id, "by": "the demo"})
     signal = ["workflow", "signal", "-w", run.id, "--name", "approve", "--input", word]
     say(f"  temporal {shlex.join(signal)}", "bold")
