@@ -17,6 +17,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.service.record import read_record
 from nightcrew.views.page import Heading, Output, Paragraph, Table, as_markdown
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo, tasks, wait_for, write_toml
+from tests.support.looking import nodes
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays, reject
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -289,3 +290,12 @@ def test_markdown_shows_text_as_it_was_written(text):
 
     expected = [text, "x", text, "x", text, "x", text]
     assert list(filter(None, shown.split("\n"))) == list(filter(None, expected))
+
+
+def test_the_trace_tells_a_submission_that_was_turned_back_from_one_that_was_taken(night, model):
+    model.respond = plays(SUBMIT, bash("echo new > new.txt"), SUBMIT)
+    night.run()
+
+    submissions = nodes(night.crew.json("trace", night.id), kind="step", tool="submit")
+
+    assert [step["detail"] for step in submissions] == ["turned back", "1 file, +1 -0"]

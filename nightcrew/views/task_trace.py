@@ -66,6 +66,9 @@ class TaskTracer:
             self._begin(record, event)
         elif isinstance(event, e.StepFact) and self.step:
             self._hear(record, event, self.step)
+        elif isinstance(event, e.Submitted) and self.step and self.step.facts.get("tool"):
+            for draft in (self.step, self.step.children[-1]):
+                draft.facts["detail"] = event.change.size
         elif note := _note(event):
             draft = new_draft("note", note[0], record, turn=self.turns)
             draft.end(record.t, ok=True, detail=one_line(note[1], LONGEST_DETAIL))
@@ -133,6 +136,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return True, event.ending, said.get(event.ending, "" if event.calls else "No call.")
         case e.ToolFinished() if event.invalid:
             return False, "invalid", "The call could not run."
+        case e.ToolFinished(tool="submit"):  # Unless `Submitted` follows.
+            return True, None, "turned back"
         case e.ToolFinished():
             return True, None, "changed files" if event.snapshot else ""
         case e.Tested() if event.scrutiny and event.scrutiny.tampering:
