@@ -151,6 +151,7 @@ def test_a_heading_keeps_all_that_is_under_it(read):
     [
         ("- [ ] One\n## Other\nText.", "line 2: `Other` has no checkbox under it"),
         ("- [ ] One\n- [x] Gone\n  - [ ] Open", "line 2: this is ticked off"),
+        ("- [ ] One\n- [ ] Two (id: b) soon", "line 2: `(id: b)` does not end the title"),
         ("> - [ ] Quoted\n\n- [ ] One", "line 1: this box is in a quote"),
         (
             "## [ ] One\n## Ideas\n### Two\n- [x] Gone\n## Notes\nHm.",

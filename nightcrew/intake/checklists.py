@@ -14,7 +14,8 @@ from nightcrew.intake.outlines import BOX, Part, outline
 
 _BOX = re.compile(rf"{BOX}\s*")
 _FIELD = re.compile(r"(?i)\s*(?:[-*+] +)?[*_]*(id|after|test)[*_]*:(?:[*_]+(?= ))? *(\S.*)")
-_IN_TITLE = re.compile(r"\(((?:id|after): [^()]{1,500})\)$")
+_BRACKETED = re.compile(r"\(((?:id|after): [^()]{1,500})\)")
+_IN_TITLE = re.compile(f"{_BRACKETED.pattern}$")
 _NAMES = re.compile(r"`?[\w.-]+`?(?: *, *`?[\w.-]+`?)*")
 _REMARKS = 10
 
@@ -169,6 +170,10 @@ class _Reader:
         if ticked and any(_has_box(p, nested=False) and not _is_ticked(p) for p in part.walk()):
             self.remarks[part.start] = "this is ticked off, so its open boxes are left out too."
         title, fields = _split_title(part.title)
+        if not ticked and (stray := _BRACKETED.search(title)):
+            self.remarks[part.start] = (
+                f"`{one_line(stray[0], 60)}` does not end the title, so it is only text."
+            )
         numbers = [n for n in range(part.body, part.end) if n not in self.hidden]
         for number in numbers:
             if number not in self.code and (found := _field(self.lines[number])):
