@@ -43,7 +43,10 @@ def run(
     detach: Annotated[bool, Option("--detach", help="Return once it has started.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Work through the tasks, and follow until the run ends or needs a person."""
+    """Work through the tasks, and follow until the run ends or needs a person.
+
+    `nightcrew spec` takes the same tasks, shows how they are read, and starts nothing.
+    """
     from nightcrew.cli.following import conclude, follow
     from nightcrew.cli.session import Session
     from nightcrew.core.steps import at_rest
