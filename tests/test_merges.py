@@ -310,6 +310,8 @@ def test_steering_a_merged_task_asks_for_the_revision_alone(night, repo, model, 
 
     assert "2 files, +2 -0" in card(night, again)
     assert repo.show("main", "new.txt") == "1\n"
+    landed = repo.git("rev-parse", "main")[:10]
+    assert f"An earlier version was merged into main as {landed}" in night.report()
     approve(night, again, code=0)
     assert repo.files("main") == ["app.py", "base.txt", "mine.txt", "new.txt"]
     assert repo.show("main", "new.txt") == "1\n2\n"

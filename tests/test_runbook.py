@@ -61,6 +61,8 @@ def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
     key_in("nightcrew stop --all")
     assert re.search(f"{night.id} +stopped", key_in("nightcrew status"))
     assert re.search(f"(?s)1 halted.*nightcrew resume {night.id}", key_in("nightcrew report RUN"))
+    shown = crew("status", night.id).stdout
+    assert re.search(f"(?s)job +halted.*nightcrew resume {night.id}", shown)
     elsewhere = crew("stop", "--all", env={"NIGHTCREW_HOME": str(tmp_path / "typo")})
     assert "has never held one" in " ".join(elsewhere.stderr.split())
     assert "paused" in key_in("nightcrew schedule list")

@@ -26,7 +26,7 @@ def status(
     from nightcrew.cli.session import Session
     from nightcrew.views.bill import cost
     from nightcrew.views.progress import task_table
-    from nightcrew.views.report import headline
+    from nightcrew.views.report import headline, resting
     from nightcrew.views.schedules import schedule_troubles
     from nightcrew.views.status import view_run
 
@@ -36,10 +36,11 @@ def status(
         _warn_if_down(session, [view.status])
         if as_json:
             return print_json(view)
-        notes = [view.reason] if view.reason else []
+        notes = [view.reason] if view.reason and not current.paused else []
         notes += [f"Request {r.id}: {r.summary}\nnightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{word.signal}`: {word.reason}" for word in view.ignored]
-        return show([Heading(headline(current), 1), task_table(current), *map(Paragraph, notes)])
+        head = Heading(headline(current), 1)
+        return show([head, task_table(current), *resting(current), *map(Paragraph, notes)])
     for trouble in schedule_troubles(session):
         say(trouble, "yellow")
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)

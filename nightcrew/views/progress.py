@@ -10,7 +10,9 @@ from nightcrew.views.status import view_task
 def task_row(run: Run, task: Task) -> list[str]:
     view, conversation = view_task(run, task), task.conversation
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
-    state = task.phase if view.status == "working" and not run.paused else view.status
+    state: str = view.status
+    if state == "working":
+        state = "halted" if run.stopped else state if run.paused else task.phase
     note = one_line(
         view.reason or (task.ended and (view.pull_request or view.branch)) or doing, 300
     )

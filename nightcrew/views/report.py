@@ -35,7 +35,7 @@ def headline(run: Run) -> str:
 
 
 def report(journal: Journal, run: Run) -> list[Block]:
-    pins, remarks = run.pins, _remarks(journal.records(run.id))
+    pins, remarks = run.pins, _remarks(run, journal.records(run.id))
     models = dict.fromkeys(pins.models[role][0].label for role in ("coder", "reviewer"))
     page: list[Block] = [
         Heading(headline(run), 1),
@@ -77,12 +77,16 @@ def _standing(run: Run) -> Iterator[Block]:
         yield Paragraph("Its conversations, output and files were pruned.")
 
 
-def _decisions(run: Run) -> Iterator[Block]:
-    if run.paused or run.open_requests:
-        yield Heading("Needs you")
+def resting(run: Run) -> Iterator[Block]:
     if run.paused:
         yield Paragraph(f"The run rests: {run.paused}.")
         yield Commands([(f"nightcrew resume {run_argument(run)}", "carry on")])
+
+
+def _decisions(run: Run) -> Iterator[Block]:
+    if run.paused or run.open_requests:
+        yield Heading("Needs you")
+    yield from resting(run)
     for request in run.open_requests:
         yield Paragraph(f"{request.about.capitalize()} request {request.id}: {request.summary}")
         yield answers(run, request)
@@ -159,11 +163,12 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         )
     if task.status == "shelved" and task.turns and task.phase != "delivering":
         fork = f'nightcrew fork {both}@{max(task.turns - 3, 0)} --message "..."'
-        commands.append((fork, "try again from three turns back, as a new run"))
+        back = "three turns back" if task.turns > 3 else "the start"
+        commands.append((fork, f"try again from {back}, as a new run"))
     return commands
 
 
-def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
+def _remarks(run: Run, records: Iterable[e.Record]) -> dict[str, list[str]]:
     """For each task, what went other than smoothly."""
     remarks: dict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
@@ -196,6 +201,10 @@ def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
                 remarks[event.task]["A conflict with newer commits went back to the coder"] += 1
             case e.Synced():
                 remarks[event.task]["Took in newer commits"] += 1
+            case e.Merged() if _revised_since(run.tasks[event.task], event):
+                remarks[event.task][
+                    f"An earlier version was merged into {run.pins.base} as {event.commit[:10]}"
+                ] += 1
             case e.Notified() if event.error:
                 remarks[""][f"Not notified: {event.error.rstrip('.')}"] += 1
             case e.Compacted():
@@ -209,3 +218,7 @@ def _remarks(records: Iterable[e.Record]) -> dict[str, list[str]]:
         for task, seen in remarks.items()
     }
     return defaultdict(list, lines)
+
+
+def _revised_since(task: Task, merge: e.Merged) -> bool:
+    return task.status != "done" or task.merged != merge.commit
