@@ -262,6 +262,7 @@ def test_the_examples_in_the_manual_give_the_same_tasks(read):
         )
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(night, model, tmp_path):
     todo, work = tmp_path / "TODO.md", coders()
     hesitate = plays(call("give_up", reason="It is vague."), bash("echo > clear.txt"), SUBMIT)

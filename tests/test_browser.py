@@ -157,6 +157,7 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
         assert "pruned" in shown(page, path).lower()
 
 
+@pytest.mark.slow
 def test_a_working_run_is_followed_without_losing_what_is_typed_and_then_stopped(
     night, model, site, page
 ):

@@ -45,6 +45,7 @@ def test_a_task_builds_on_those_it_follows_and_follows_their_rework(night, repo,
     assert [task["merged"] for task in night.wait()["tasks"]] == [True, False, False, True]
 
 
+@pytest.mark.slow
 def test_a_failure_skips_all_that_follow_and_a_retry_brings_them_back(night, model):
     first = plays(call("give_up", reason="Too hard."), bash("date > a.txt"), SUBMIT)
     model.respond = lambda request: (first if request.brief == "a" else coders())(request)

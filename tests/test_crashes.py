@@ -68,6 +68,7 @@ def assert_each_edit_was_made_once(night):
     assert "100755" in tree(night)
 
 
+@pytest.mark.slow
 def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(night, model, gate, tmp_path):
     tests = Gate(tmp_path / "gates", "tests")
     night.configure(test=f'mkdir ran && if [ "$(git status -s)" ]; then {tests.command}; fi')

@@ -224,6 +224,7 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     assert world.lines == []
 
 
+@pytest.mark.slow
 def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_path):
     world, crew = own_world, own_world.crew
     names = ["before-intent", "before-act", "before-outcome", "after-outcome"]

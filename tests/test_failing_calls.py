@@ -341,6 +341,7 @@ def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(night, m
     assert "timeouts.task" in " ".join(reloaded["changes"])
 
 
+@pytest.mark.slow
 def test_a_slow_suite_passes_its_second_try_and_a_hung_one_is_shelved(night, model):
     model.respond = plays(AT_ONCE)
     suites = {"hung": "echo stuck here; sleep 250", "slow": "sleep 1.5", "quick": "true"}

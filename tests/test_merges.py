@@ -251,6 +251,7 @@ def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(night, repo
     assert (pushes.to("main"), repo.git("status", "--porcelain")) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_bare_repository_is_merged_into_by_its_url(night, repo, model, tmp_path):
     bare = tmp_path / "the origin.git"
     repo.git("clone", "-q", "--bare", ".", bare)
@@ -265,6 +266,7 @@ def test_a_bare_repository_is_merged_into_by_its_url(night, repo, model, tmp_pat
     assert repo.files("main") == ["app.py", "one.txt", "two.txt"]
 
 
+@pytest.mark.slow
 def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(night, repo, model, pushes):
     model.respond = coders(job=["echo 1 > new.txt", "cat mine.txt >> new.txt", "cp base.txt copy"])
     night.run()

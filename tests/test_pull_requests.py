@@ -134,6 +134,7 @@ def test_chained_pull_requests_target_the_work_below_them(night, model, github):
     assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_night, github):
     night, created, killed = own_night, threading.Event(), threading.Event()
     night.model.respond = coders()

@@ -132,6 +132,7 @@ def test_a_replay_opens_no_connection_and_starts_no_program(monkeypatch):
     assert not reached
 
 
+@pytest.mark.slow
 def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(night, tmp_path):
     key, token, password = "sk-live-0123456789", "ghp_" + "a1B2" * 9, "hunter2-hunter2"
     secrets = (key, token, password)

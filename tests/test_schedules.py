@@ -282,6 +282,27 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_night, flags, settings
         assert all_schedules(journal) == []
 
 
+def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_night, model):
+    crew, model.respond = own_night.crew, plays(bash("touch new.txt"), SUBMIT)
+    crew(
+        "schedule",
+        "create",
+        "nightly",
+        "--at",
+        far_from_now(),
+        *TOKYO,
+        "--config",
+        own_night.configure(),
+    )
+
+    crew.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
+    [night] = wait_for(lambda: crew.json("schedule", "list", "nightly")["nights"])
+
+    assert crew.json("wait", night["run"])["schedule"] == "nightly"
+    assert crew.json("schedule", "now", "nightly")["outcome"] == "skipped"
+
+
+@pytest.mark.slow
 def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, model, phone):  # noqa: F811
     crew, repo = own_night.crew, own_night.repo
     keys = {"NIGHT_KEY": "sk-for-the-night", "NIGHT_URLS": phone.url}

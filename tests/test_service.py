@@ -128,6 +128,7 @@ def test_the_web_ui_answers_and_nothing_listens_beyond_loopback(crew):
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_crew):
     with ExitStack() as stack:
         commands = [stack.enter_context(running(own_crew, "up", "--json")) for _ in range(3)]
@@ -299,6 +300,7 @@ def read_until(terminal, text):
         screen += terminal.read(2**16)
 
 
+@pytest.mark.slow
 def test_ctrl_c_pauses_the_run_and_says_how_to_resume(own_night, model):
     reply = HeldReply(model, turn=0)
     with in_a_terminal(own_night.crew, *run_command(own_night)) as (command, terminal):

@@ -92,6 +92,7 @@ def night_at(site, repo, **model):
     return night
 
 
+@pytest.mark.slow
 def test_a_worker_from_its_start_to_its_sigterm(site, repo):
     """One story, since a worker takes seconds to start."""
     night = holds_runs_to_its_limits(site, repo)
