@@ -18,7 +18,7 @@ from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Attempt, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
-from nightcrew.workspace.cache import Workspaces
+from nightcrew.workspace.cache import Workspaces, pack_from
 from nightcrew.workspace.mirror import Mirror, mirror_of
 from nightcrew.workspace.repository import Repository
 from nightcrew.workspace.secrets import secrets_of
@@ -75,6 +75,14 @@ class Job:
 
     def packs(self) -> list[bytes]:
         return [context().journal.blob(pack) for pack in self.task.packs]
+
+    def latest_packs(self) -> list[bytes]:
+        """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
+        start, folder = self.task.start, workspaces_folder(self.run.id) / self.task.id / "coder"
+        assert start and self.task.snapshot
+        if (since := pack_from(folder, start.snapshot, self.task.snapshot)) is None:
+            return self.packs()
+        return [context().journal.blob(start.pack), since] if start.pack else [since]
 
     @cached_property
     def variables(self) -> dict[str, str]:

@@ -161,6 +161,6 @@ def _work_so_far(job: Job) -> str:
     task = job.task
     if task.role not in ("coder", "tester") or not task.start or not task.snapshot:
         return ""
-    with open_bench(job.mirror, job.packs()) as bench:
+    with open_bench(job.mirror, job.latest_packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         return job.redact(bench.readable_diff(tree))

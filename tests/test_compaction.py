@@ -1,5 +1,6 @@
 """A conversation that grows too long goes on in a new one."""
 
+import shutil
 from collections import Counter
 from contextlib import closing
 
@@ -147,6 +148,29 @@ def test_a_providers_overflow_error_is_answered_by_compaction(night, model, prov
 
     for task in OVERFLOWS:
         assert (len(model.of("coder", task)), len(model.of("summary", task))) == (3, 1)
+
+
+@pytest.mark.parametrize("lost", [False, True], ids=["from the workspace", "from the journal"])
+def test_the_diff_holds_every_steps_work_and_none_of_setups(night, model, lost):
+    def respond(request):
+        if request.role != "coder":
+            return Say(text=NOTE) if request.role == "summary" else ACCEPT
+        if NOTE in request.text:
+            return SUBMIT
+        if request.turn < 2:
+            return bash(f"echo step {request.turn} >> new.txt")
+        if lost:
+            [workspace] = night.crew.home.glob(f"workspaces/{night.id}*/job/coder")
+            shutil.rmtree(workspace)
+        return OVERFLOWS["openai"]
+
+    model.respond = respond
+
+    night.run(setup="echo SET_UP = 1 >> app.py")
+
+    opening = openings(model)[-1].text
+    assert "+step 0\n+step 1\n" in opening
+    assert "+SET_UP" not in opening
 
 
 def test_a_window_far_smaller_than_the_settings_say_is_found_by_halving(night, model):

@@ -17,8 +17,8 @@ from pathlib import Path
 from nightcrew.core.values import GitId
 from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
 from nightcrew.workspace.building import PARTS, Recipe, build, copy_trees
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.packs import unpack
+from nightcrew.workspace.git import Git, GitError
+from nightcrew.workspace.packs import pack_between, unpack
 from nightcrew.workspace.updating import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 
@@ -159,6 +159,14 @@ def _new_generation(folder: Path) -> Iterator[tuple[Path, int]]:
     with locked(path / "lock") as lock:
         sweep(folder)
         yield path, lock
+
+
+def pack_from(folder: Path, old: GitId, new: GitId) -> bytes | None:
+    """What `new` adds to `old`, if this workspace has both. It needs no lock, as it only reads."""
+    for path in _generations(folder)[-1:]:
+        with suppress(GitError, OSError):
+            return pack_between(Git(path, path / "git"), old, new)
+    return None
 
 
 def sweep(folder: Path) -> None:
