@@ -83,7 +83,8 @@ def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(nigh
         with suppress(FileNotFoundError):
             stored[file.name] = file.read_bytes()
     assert night.id.encode() in stored["temporal.db"] + stored["temporal.db-wal"]
-    assert not [name for name, data in stored.items() if b"-0123456789" in data]
+    for key in (stale, fresh):
+        assert not [name for name, data in stored.items() if key.encode() in data]
 
 
 @pytest.mark.slow
