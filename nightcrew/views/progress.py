@@ -4,15 +4,13 @@ from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
 from nightcrew.views.bill import cost
 from nightcrew.views.page import Table
-from nightcrew.views.status import view_task
+from nightcrew.views.status import view_task, worded_status
 
 
 def task_row(run: Run, task: Task) -> list[str]:
     view, conversation = view_task(run, task), task.conversation
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
-    state: str = view.status
-    if state == "working":
-        state = "halted" if run.stopped else state if run.paused else task.phase
+    state = task.phase if view.status == "working" and not run.paused else worded_status(run, task)
     note = one_line(
         view.reason or (task.ended and (view.pull_request or view.branch)) or doing, 300
     )

@@ -18,13 +18,11 @@ from nightcrew.views.bill import cost, invoice
 from nightcrew.views.cards import answers, run_argument
 from nightcrew.views.evidence import base_state, last_lines, new_tests, review, tester
 from nightcrew.views.page import Block, Commands, Heading, Paragraph, Table
-from nightcrew.views.status import shown_status, view_effects, view_spend, view_task
+from nightcrew.views.status import view_effects, view_spend, view_task, worded_status
 
 
 def headline(run: Run) -> str:
-    tally = Counter[str](shown_status(run, task) for task in run.backlog)
-    if run.stopped and tally["working"]:
-        tally["halted"] = tally.pop("working")
+    tally = Counter(worded_status(run, task) for task in run.backlog)
     rest = "".join(f", {n} {status}" for status, n in sorted(tally.items()) if status != "done")
     rest += f", {effects_tally(run)}" if run.settings.effects else ""
     spent = view_spend(run, run.spent)

@@ -105,6 +105,12 @@ def shown_status(run: Run, task: Task) -> TaskStatus:
     return "waiting" if task.status == "working" and run.awaited(task) else task.status
 
 
+def worded_status(run: Run, task: Task) -> str:
+    """For people. In JSON, a halted task is still `working`."""
+    status = shown_status(run, task)
+    return "halted" if status == "working" and run.stopped else status
+
+
 def view_task(run: Run, task: Task) -> TaskView:
     reason = run.requests[task.request].opened.summary if task.request else task.reason
     if task.held and run.paused:  # What it waited for is no longer what holds it up.
