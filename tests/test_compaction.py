@@ -52,6 +52,19 @@ def in_order(*coder, reviews=(ACCEPT,), summary=None, window=None, overflow=None
     return respond
 
 
+def until_compacted(code):
+    """A coder that submits as soon as it has been given a summary."""
+
+    def respond(request):
+        if request.role != "coder":
+            return Say(text=NOTE) if request.role == "summary" else ACCEPT
+        if NOTE in request.text:
+            return SUBMIT
+        return code(request)
+
+    return respond
+
+
 def openings(model, role="coder"):
     return [request for request in model.of(role) if not request.turn]
 
@@ -135,14 +148,9 @@ def test_context_stays_under_the_cap_in_any_script(night, model, word):
 
 @one_provider_in_ci
 def test_a_providers_overflow_error_is_answered_by_compaction(night, model, provider):
-    def respond(request):
-        if request.role != "coder":
-            return Say(text=NOTE) if request.role == "summary" else ACCEPT
-        if NOTE in request.text:
-            return SUBMIT
-        return OVERFLOWS[request.brief] if request.turn else WRITE
-
-    model.respond = respond
+    model.respond = until_compacted(
+        lambda request: OVERFLOWS[request.brief] if request.turn else WRITE
+    )
 
     night.run(model=model.settings(provider), tasks=tasks(*OVERFLOWS), limits={"concurrency": 6})
 
@@ -152,11 +160,7 @@ def test_a_providers_overflow_error_is_answered_by_compaction(night, model, prov
 
 @pytest.mark.parametrize("lost", [False, True], ids=["from the workspace", "from the journal"])
 def test_the_diff_holds_every_steps_work_and_none_of_setups(night, model, lost):
-    def respond(request):
-        if request.role != "coder":
-            return Say(text=NOTE) if request.role == "summary" else ACCEPT
-        if NOTE in request.text:
-            return SUBMIT
+    def code(request):
         if request.turn < 2:
             return bash(f"echo step {request.turn} >> new.txt")
         if lost:
@@ -164,7 +168,7 @@ def test_the_diff_holds_every_steps_work_and_none_of_setups(night, model, lost):
             shutil.rmtree(workspace)
         return OVERFLOWS["openai"]
 
-    model.respond = respond
+    model.respond = until_compacted(code)
 
     night.run(setup="echo SET_UP = 1 >> app.py")
 

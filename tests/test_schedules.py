@@ -284,16 +284,8 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_night, flags, settings
 
 def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_night, model):
     crew, model.respond = own_night.crew, plays(bash("touch new.txt"), SUBMIT)
-    crew(
-        "schedule",
-        "create",
-        "nightly",
-        "--at",
-        far_from_now(),
-        *TOKYO,
-        "--config",
-        own_night.configure(),
-    )
+    flags = ["--at", far_from_now(), *TOKYO, "--config", own_night.configure()]
+    crew("schedule", "create", "nightly", *flags)
 
     crew.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
     [night] = wait_for(lambda: crew.json("schedule", "list", "nightly")["nights"])
