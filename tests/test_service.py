@@ -118,8 +118,8 @@ def test_modules_in_the_current_folder_do_not_shadow_ours(own_night, tmp_path):
 # --- Starting and ending
 
 
-def test_the_web_ui_answers_and_nothing_listens_beyond_loopback(crew):
-    service = Service(crew)
+def test_the_web_ui_answers_at_once_and_nothing_listens_beyond_loopback(own_crew):
+    service = Service(own_crew)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     assert b"<html" in direct.open(service.ui).read()

@@ -20,6 +20,7 @@ def up(as_json: Json = False) -> None:
     from nightcrew.service.client import Temporal, external_address
     from nightcrew.service.night_keys import hand_over_all
     from nightcrew.service.record import Question
+    from nightcrew.service.server import wait_for_ui
     from nightcrew.service.session import toolchain_variables
 
     session = Session()
@@ -40,6 +41,8 @@ def up(as_json: Json = False) -> None:
                 await temporal.wake(id, session.journal.id)
 
     asyncio.run(revive_forgotten_runs())
+    if not wait_for_ui(service):
+        say("Temporal's web UI does not answer yet. Runs do not need it.")
     pids = {
         f"{name}_pid": getattr(service, name).pid for name in ("supervisor", "server", "worker")
     }

@@ -4,6 +4,8 @@ import os
 import random
 import socket
 import subprocess
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +16,7 @@ from nightcrew.service.record import Service
 DATABASE = "temporal.db"
 _USUAL_PORTS = (7233, 8233)
 _RETENTION = "720h"
+_UI_WAIT = 15
 SEARCH_ATTRIBUTES = {
     "NightcrewRepository": "Keyword",
     "NightcrewStatus": "Keyword",
@@ -97,3 +100,21 @@ def finish_starting(temporal: Path, home: Home, service: Service, pid: int) -> b
         subprocess.run(command, env=environment, capture_output=True, umask=0o077).returncode
         for command in commands
     )
+
+
+def wait_for_ui(service: Service) -> bool:
+    """Whether the web UI comes to reach its server.
+
+    It dials before the server listens, and answers 503 until it dials again a second or so later.
+    """
+    from http.client import HTTPConnection, HTTPException
+
+    deadline = time.monotonic() + _UI_WAIT
+    while time.monotonic() < deadline:
+        line = HTTPConnection("127.0.0.1", service.ui_port, timeout=5)
+        with suppress(OSError, HTTPException), closing(line):
+            line.request("GET", "/api/v1/namespaces/default")
+            if line.getresponse().status == 200:
+                return True
+        time.sleep(0.05)
+    return False
