@@ -11,16 +11,9 @@ from activities.transcripts import Transcript
 from nightcrew.core.events import Ending, Fault
 from nightcrew.core.messages import Reply
 from nightcrew.core.pins import Model
+from nightcrew.core.providers import HOSTED
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Task
-
-_MODULES = {
-    "anthropic": "anthropic_messages",
-    "openai": "openai_responses",
-    "openai-responses": "openai_responses",
-    "openai-chat": "openai_chat",
-    "scripted": "scripted",
-}
 
 
 @dataclass(frozen=True)
@@ -61,8 +54,9 @@ _importing = threading.Lock()  # Two threads in one large import can each see th
 
 @cache
 def load_provider(name: str) -> Provider:
+    module = HOSTED[name].module if name in HOSTED else name
     with _importing:
-        ask: Provider = importlib.import_module(f"{__name__}.{_MODULES[name]}").ask
+        ask: Provider = importlib.import_module(f"{__name__}.{module}").ask
     return ask
 
 

@@ -15,7 +15,7 @@ from nightcrew.service import options
 def up(as_json: Json = False) -> None:
     """Start the embedded Temporal server and its worker in the background."""
     from nightcrew.cli.session import Session
-    from nightcrew.intake.pinning import HOSTED
+    from nightcrew.core.providers import HOSTED
     from nightcrew.service import control
     from nightcrew.service.client import Temporal, external_address
     from nightcrew.service.night_keys import hand_over_all
@@ -30,7 +30,7 @@ def up(as_json: Json = False) -> None:
             "embedded service to start. `nightcrew worker` runs a worker for that server."
         )
     service = control.up(session.home)
-    keys = {name: os.environ[name] for _, name in HOSTED.values() if os.environ.get(name)}
+    keys = {each.key: os.environ[each.key] for each in HOSTED.values() if os.environ.get(each.key)}
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
     hand_over_all(session)
 

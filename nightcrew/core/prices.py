@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nightcrew.core.pins import Model
+from nightcrew.core.providers import maker_of
 from nightcrew.core.spend import Spend
 
 
@@ -16,7 +17,7 @@ def look_up(model: str, provider: str, url: str) -> Listing | None:
     """With `openai-chat` only the URL counts, or a local model is priced as its hosted namesake."""
     from genai_prices.data_snapshot import get_snapshot
 
-    seller = None if provider == "openai-chat" else provider.partition("-")[0]
+    seller = None if provider == "openai-chat" else maker_of(provider)
     try:
         found, info = get_snapshot().find_provider_model(
             model, None, seller, None if seller else url

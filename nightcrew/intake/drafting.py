@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.providers import HOSTED
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import Document
-from nightcrew.intake.pinning import HOSTED
 from nightcrew.intake.projects import Plan, Project, recognise
 from nightcrew.intake.written import FILE_NAME
 from nightcrew.workspace.repository import Repository
@@ -79,7 +79,7 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
 def key_of(model: str) -> str | None:
     """The usual name of a model's key."""
     hosted = HOSTED.get(model.partition(":")[0])
-    return hosted[1] if hosted else None
+    return hosted.key if hosted else None
 
 
 def _quoted(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from nightcrew.core.errors import BadInput
 from nightcrew.core.pins import Model, Pins
 from nightcrew.core.prices import look_up
+from nightcrew.core.providers import HOSTED
 from nightcrew.core.script import Script
 from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
 from nightcrew.core.validation import validate
@@ -20,14 +21,6 @@ from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.landing import check_can_merge
 from nightcrew.workspace.repository import Repository
 
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY")
-HOSTED = {
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    "openai": _OPENAI,
-    "openai-responses": _OPENAI,
-    "openai-chat": _OPENAI,
-}
-"""Each provider's usual endpoint, and the usual name of its key."""
 _UNKNOWN_WINDOW = 128_000
 _OUTPUT_TOKENS = 16_000
 
@@ -104,8 +97,8 @@ def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
         blobs.append(Blob.of(replies.model_dump_json()))
         script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)
     else:
-        usual_endpoint, usual_key = HOSTED[provider]
-        endpoint, key = model.base_url or usual_endpoint, model.api_key_env or usual_key
+        usual = HOSTED[provider]
+        endpoint, key = model.base_url or usual.endpoint, model.api_key_env or usual.key
         listing = look_up(name, provider, endpoint)
     window = model.context_window or (listing and listing.context_window) or _UNKNOWN_WINDOW
     output = model.max_output_tokens or max(min(_OUTPUT_TOKENS, window // 4), 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import urlsplit
 
+from nightcrew.core.providers import maker_of
 from nightcrew.core.state import Run
 from nightcrew.core.values import digest
 from nightcrew.views.nodes import Node
@@ -16,7 +17,6 @@ from nightcrew.views.nodes import Node
 Attribute = str | bool | int | float | tuple[str, ...]
 Attributes = dict[str, Attribute]
 _Described = tuple[str, dict[str, Attribute | None]]
-_PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai"}
 _FINISH_REASONS = {"complete": "stop", "cut_off": "length", "refused": "content_filter"}
 
 
@@ -115,7 +115,7 @@ def _chat(run: Run, node: Node, task: str | None) -> _Described:
     server = urlsplit(endpoints.pop() if len(endpoints) == 1 else "")
     reason = _FINISH_REASONS.get(node.outcome or "")
     return name, attributes | {
-        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.provider.name": maker_of(provider),
         "gen_ai.conversation.id": f"{run.id}/{task}/{node.conversation}",
         "gen_ai.response.finish_reasons": (reason,) if reason else None,
         "gen_ai.usage.input_tokens": node.spent.input_tokens,

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, field_validator
 
+from nightcrew.core.providers import PROVIDERS
 from nightcrew.core.settings.fields import Count, Text, Usd, Variable, check_url
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Value
 
-PROVIDERS = ("anthropic", "openai", "openai-responses", "openai-chat", "scripted")
 _BaseUrl = Annotated[Text, AfterValidator(lambda url: check_url(url).rstrip("/"))]
 
 
