@@ -128,7 +128,7 @@ def test_thinking_is_sent_back_as_it_came(smooth):
 def test_the_bill_is_the_servers_count_at_the_published_price(smooth):
     spent, counts = smooth.result["spent"], [r.input_tokens for r in smooth.model.requests]
     cached, output = sum(count // 2 for count in counts), len(counts) * ModelServer.OUTPUT_TOKENS
-    prices = {"anthropic": (3, 0.3, 15), "openai": (1.25, 0.125, 10)}
+    prices = {"anthropic": (3, 0.3, 15), "openai": (2, 0.1, 10)}
 
     assert spent["tokens"] == sum(counts) + output
     if price := prices.get(smooth.provider):

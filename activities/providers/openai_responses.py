@@ -28,6 +28,9 @@ async def ask(question: Question) -> Answer:
     model = _model(question.model.model, question.model.endpoint, question.key)
     # The journal holds the conversation, so no request may depend on what the provider stored.
     settings = OpenAIResponsesModelSettings(
-        cache=True, openai_store=False, openai_prompt_cache_key=question.cache_key
+        cache=True,
+        openai_store=False,
+        openai_prompt_cache_key=question.cache_key,
+        openai_prompt_cache_diagnostics=False,  # They name the last response. Gateways refuse that.
     )
     return await stream(model, question, settings)

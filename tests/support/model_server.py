@@ -139,7 +139,7 @@ class ModelServer:
 
     def settings(self, provider="openai-chat", **more):
         """The `[model]` table that leads here."""
-        name = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-5", "openai-chat": "local"}
+        name = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-6.1-sol", "openai-chat": "local"}
         url = self.url if provider == "anthropic" else f"{self.url}/v1"
         return {"name": f"{provider}:{name[provider]}", "base_url": url, **more}
 

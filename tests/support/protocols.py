@@ -195,7 +195,7 @@ class Responses:
         def event(kind, **fields):
             return {"type": f"response.{kind}", "sequence_number": 0, **fields}
 
-        response = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5"}
+        response = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-6.1-sol"}
         yield event("created", response=response | {"status": "in_progress", "output": []})
         output = []
         if say.thinking:
