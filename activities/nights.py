@@ -106,10 +106,6 @@ def _tell(name: str) -> None:
 
 def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> bool:
     """Whether that is the end of it. Only a failure to deliver may pass by itself."""
-    try:
-        error = send(urls_env, variables, title, body)
-    except Exception as failure:  # Its text could hold the URL, and so the token.
-        error = f"apprise failed with {type(failure).__name__}."
-    if error:
+    if error := send(urls_env, variables, title, body):
         _log.warning("Not notified (%s): %s", title, error)
     return error != UNDELIVERED

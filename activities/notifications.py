@@ -24,8 +24,8 @@ async def notify(id: str) -> ErrandPicture:
         return ErrandPicture()
     try:
         error = await asyncio.wait_for(asyncio.to_thread(_send, run), _PATIENCE)
-    except Exception as failure:  # Its text could hold the URL, and so the token.
-        error = f"apprise failed with {type(failure).__name__}."
+    except Exception as failure:  # Or Temporal would retry it for ever.
+        error = f"The notification failed with {type(failure).__name__}."
 
     def record() -> None:
         with journal.write() as tx:

@@ -119,9 +119,5 @@ def _notify(urls_env: str, file: Path, found: "Evaluation") -> None:
     from nightcrew.host.notifying import send
 
     what = "is below its floor" if found.verdict == "below-floor" else "could not be measured"
-    try:
-        error = send(urls_env, os.environ, f"nightcrew: {file.name} {what}", notice(found))
-    except Exception as failure:  # Its text could hold the URL, and so the token.
-        error = f"apprise failed with {type(failure).__name__}."
-    if error:
+    if error := send(urls_env, os.environ, f"nightcrew: {file.name} {what}", notice(found)):
         say(error, "red")

@@ -7,6 +7,13 @@ UNDELIVERED = "A notification could not be delivered."
 
 def send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> str | None:
     """Returns what went wrong, if anything did."""
+    try:
+        return _send(urls_env, variables, title, body)
+    except Exception as failure:  # Its text could hold the URL, and so the token.
+        return f"apprise failed with {type(failure).__name__}."
+
+
+def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> str | None:
     import apprise
 
     sender = apprise.Apprise()
