@@ -32,10 +32,10 @@ def tables(findings: list[Findings]) -> str:
 
 def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
     findings = [found for found in latest.values() if found]
-    curves = {name: curve for each in findings for name, curve in each.curves.items()}
-    draw = [bench.peers_python, APART / "chart.py"]
-    drawn = subprocess.check_output(draw, input=json.dumps(curves).encode())
-    PAGE.with_suffix(".svg").write_bytes(drawn)
+    if curves := {name: curve for each in findings for name, curve in each.curves.items()}:
+        draw = [bench.peers_python, APART / "chart.py"]
+        drawn = subprocess.check_output(draw, input=json.dumps(curves).encode())
+        PAGE.with_suffix(".svg").write_bytes(drawn)
     notes = [_setting()]
     made = {name: found for name, found in latest.items() if found}
     rounds = [f"`{name}` {found.rounds}" for name, found in made.items() if found.columns]
