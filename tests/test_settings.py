@@ -277,6 +277,15 @@ def test_what_spec_prints_reads_back_as_the_same_settings(read, path, tmp_path):
     assert from_file(copy).settings == written.settings
 
 
+def test_spec_warns_of_a_pasted_space_and_still_prints_only_json(read, path, tmp_path):
+    read(test="pytest\u00a0-q")
+
+    done = Crew(tmp_path / "home")("spec", "--config", path)
+
+    assert "`test` holds an invisible special space (U+00A0)" in done.stderr
+    assert json.loads(done.stdout)["test"] == "pytest\u00a0-q"
+
+
 def test_bad_settings_exit_2_before_anything_starts(own_night, model):
     config = own_night.configure(limits={"concurency": 1})
 

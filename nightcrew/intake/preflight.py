@@ -47,7 +47,7 @@ def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
 
 def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
     """What is wrong with the commands, as far as that shows without running them."""
-    yield from _special_spaces(pins.settings)
+    yield from special_spaces(pins.settings)
     repository = Repository(pins.settings.repo, variables)
     project = Project(repository.git, pins.commit) if repository.path else None
     for setting, program in _first_programs(pins):
@@ -69,7 +69,7 @@ def first_program(command: str) -> str | None:
     return found[1] if found and not re.search(r"\|\||;|\n", outer) else None
 
 
-def _special_spaces(settings: Settings) -> Iterator[Mistake]:
+def special_spaces(settings: Settings) -> Iterator[Mistake]:
     """Not certain, since one may be meant, inside quotes."""
     commands = {"`setup`": settings.setup, "`test`": settings.test}
     commands |= {f"`test` of task `{task.id}`": task.test for task in settings.tasks}
