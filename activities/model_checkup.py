@@ -89,10 +89,13 @@ async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]
 
 def _judge(model: Model, answer: Answer) -> Check:
     reply = answer.reply
-    if answer.ending == "cut_off":
+    talked = not reply.calls and bool(reply.text.strip())  # A higher limit would only buy more.
+    if answer.ending == "cut_off" and not talked:
         return failed("model", f"{model.name} was cut off.", "Raise `max_output_tokens`.")
     if not reply.calls:
-        said = f"It said: {one_line(reply.text)}" if reply.text.strip() else "Its reply was empty."
+        said = f"It said: {one_line(reply.text)}" if talked else "Its reply was empty."
+        if answer.ending == "cut_off":
+            said = f"It talked until `max_output_tokens` cut it off. {said}"
         return failed("model", f"{model.name} did not call a tool. {said}", _NEEDS_TOOLS)
     try:
         parse_call("coder", reply.calls[0])

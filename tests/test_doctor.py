@@ -64,6 +64,22 @@ def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
         assert not [id for id in journal.run_ids() if id.startswith("doctor")]
 
 
+def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(night):
+    answers = {
+        "rambler": Say(text="Here is how echo works", finish="length"),
+        "thinker": Say(thinking="Which tool", finish="length"),
+    }
+    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = night.model.settings(
+        name="openai-chat:rambler", fallback={"name": "openai-chat:thinker"}
+    )
+
+    rambler, thinker = of(doctor(night, 1, model=model), "model")
+
+    assert "cut it off. It said: Here is how" in rambler["detail"] and "--jinja" in rambler["fix"]
+    assert thinker["fix"] == "Raise `max_output_tokens`."
+
+
 def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
     answers = {
         "talker": Say(text="I would run \x1b[31mecho."),
