@@ -31,6 +31,7 @@ from activities.vigil import keep_awake
 from activities.watching import StepLog, health_checks
 from nightcrew.core.errors import Problem
 from nightcrew.service import options
+from nightcrew.service.build import this_build
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.health import Health
 from nightcrew.service.logs import log_to_stderr
@@ -73,6 +74,8 @@ async def serve(embedded: str | None) -> None:
         activities=ACTIVITIES,
         interceptors=[Belonging(), liveness, handover, deployment, StepLog(), DoctorLimits()],
         deployment_config=deployment.config,
+        # The default hashes every imported module, which a restart would wait for.
+        build_id=None if deployment.config else this_build().id,
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
         max_concurrent_activities=_SLOTS,
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
