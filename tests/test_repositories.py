@@ -2,8 +2,13 @@
 
 import copy
 import hashlib
+import os
+
+import pytest
 
 from nightcrew.host.files import remove_tree
+from nightcrew.workspace.git import GitError
+from nightcrew.workspace.repository import Repository
 from tests.support.crew import Night, Repo, tasks
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import Workshop
@@ -28,6 +33,22 @@ def refusal(night, **settings):
     done = night.crew("run", "--config", night.configure(**settings), code=2)
     assert not night.model.requests
     return " ".join(done.stderr.split())
+
+
+def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(repo):
+    repo.git("tag", "refs/heads/tagged")
+    repo.git("branch", "folder/packed")
+    repo.git("pack-refs", "--all")
+    head = repo.git("rev-parse", "HEAD").strip()
+
+    for location in (str(repo.path), repo.path.as_uri()):
+        tip = Repository(location, os.environ).tip
+        assert tip("main") == tip("folder/packed") == head
+        assert not any(map(tip, ("main~0", "ma*", "tagged", "folder", "packed", "--all")))
+        (repo.path / ".git").rename(away := repo.path / "away")
+        with pytest.raises(GitError):
+            tip("main")
+        away.rename(repo.path / ".git")
 
 
 def test_a_detached_head_is_the_base_and_stays_where_it_is(night, repo):

@@ -120,9 +120,10 @@ def settle_dues(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
 def settle_run(tx: Transaction, id: str) -> Run:
     """Record all that is due. A task with no step to take has no stint to do that for it."""
     # What befalls one task may befall those after it, wherever they stand in the backlog.
-    while behind := [t.id for t in tx.run(id).tasks.values() if due_for_task(tx.run(id), t)]:
+    run = tx.run(id)
+    while behind := [task.id for task in run.tasks.values() if due_for_task(run, task)]:
         for name in behind:
-            settle_dues(tx, id, name)
+            run, _ = settle_dues(tx, id, name)
     while due := due_for_run(tx.run(id), tx.now):
         tx.append(id, due)
     return tx.run(id)

@@ -103,7 +103,14 @@ class Repository:
         return None if fetched is None else commit
 
     def tip(self, branch: str) -> GitId | None:
-        return self.branches(branch).get(branch)
+        if self.path is None:
+            return self.branches(branch).get(branch)
+        try:  # A listing would read every branch, and one night may add hundreds.
+            return self.git.line("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+        except GitError as error:
+            if "not a valid ref" in str(error):
+                return None
+            raise
 
     def push(self, source: Git, commit: GitId, branch: str, *options: str) -> None:
         """Move `branch` forward to `commit`, never by force. The repository's hooks run."""
