@@ -18,7 +18,9 @@ FOLDER = Path(__file__).parent.parent / "build/bench"
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"Default: all of {', '.join(MEASURES)}")
-    parser.add_argument("--rounds", type=int, default=3, help="Of each measure that has peers")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="Of short, long, recovery and backlog"
+    )
     parser.add_argument(
         "--publish",
         action="store_true",

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from benchmarks.bench import Bench, Figure, Findings, ratio
 from benchmarks.crew import COMMAND, Crew, open_crew
@@ -54,8 +56,15 @@ def crowd(bench: Bench) -> Findings:
 
 
 def backlog(bench: Bench) -> Findings:
-    few, many = (_night(bench, Workload(1), n, _AT_ONCE).calling / n for n in (50, 500))
-    return Findings(figures=[ratio("A task, of 500 against 50", many, few, "s", 1.3)])
+    def a_task(tasks: int) -> float:
+        seconds = _night(bench, Workload(1), tasks, _AT_ONCE).calling / tasks
+        print(f"  {tasks} tasks: {seconds:.2f} s each", file=sys.stderr)
+        return seconds
+
+    rounds = [(a_task(50), a_task(500)) for _ in range(bench.rounds)]
+    few, many = map(median, zip(*rounds, strict=True))
+    figure = ratio("A task, of 500 against 50", many, few, "s", 1.3)
+    return Findings(rounds=bench.rounds, figures=[figure])
 
 
 def parked(bench: Bench) -> Findings:
