@@ -89,14 +89,15 @@ async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]
 
 def _judge(model: Model, answer: Answer) -> Check:
     reply = answer.reply
-    talked = not reply.calls and bool(reply.text.strip())  # A higher limit would only buy more.
-    if answer.ending == "cut_off" and not talked:
-        return failed("model", f"{model.name} was cut off.", "Raise `max_output_tokens`.")
+    said = f"It said: {one_line(reply.text)}" if reply.text.strip() else ""
+    if answer.ending == "cut_off":
+        # A model that was never shown its tools talks until any limit.
+        doubt = f" If that only buys more talk: {_NEEDS_TOOLS}" if said and not reply.calls else ""
+        what = f"{model.name} was cut off. {said}".strip()
+        return failed("model", what, f"Raise `max_output_tokens`.{doubt}")
     if not reply.calls:
-        said = f"It said: {one_line(reply.text)}" if talked else "Its reply was empty."
-        if answer.ending == "cut_off":
-            said = f"It talked until `max_output_tokens` cut it off. {said}"
-        return failed("model", f"{model.name} did not call a tool. {said}", _NEEDS_TOOLS)
+        what = f"{model.name} did not call a tool. {said or 'Its reply was empty.'}"
+        return failed("model", what, _NEEDS_TOOLS)
     try:
         parse_call("coder", reply.calls[0])
     except BadInput as error:

@@ -76,7 +76,8 @@ def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(night):
 
     rambler, thinker = of(doctor(night, 1, model=model), "model")
 
-    assert "cut it off. It said: Here is how" in rambler["detail"] and "--jinja" in rambler["fix"]
+    assert "was cut off. It said: Here is how" in rambler["detail"]
+    assert "`max_output_tokens`" in rambler["fix"] and "--jinja" in rambler["fix"]
     assert thinker["fix"] == "Raise `max_output_tokens`."
 
 
