@@ -35,7 +35,8 @@ def refusal(night, **settings):
     return " ".join(done.stderr.split())
 
 
-def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(repo):
+def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(tmp_path):
+    repo = Repo(Repo(tmp_path / "outer").path / "inner")
     repo.git("tag", "refs/heads/tagged")
     repo.git("branch", "folder/packed")
     repo.git("pack-refs", "--all")

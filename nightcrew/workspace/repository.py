@@ -105,8 +105,10 @@ class Repository:
     def tip(self, branch: str) -> GitId | None:
         if self.path is None:
             return self.branches(branch).get(branch)
+        here_only = {**self.git.env, "GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        git = replace(self.git, env=here_only)
         try:  # A listing would read every branch, and one night may add hundreds.
-            return self.git.line("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
+            return git.line("show-ref", "--verify", "--hash", f"refs/heads/{branch}")
         except GitError as error:
             if "not a valid ref" in str(error):
                 return None
