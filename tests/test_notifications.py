@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from nightcrew.host.home import Home
+from nightcrew.host.notifying import send
 from nightcrew.host.web import set_public_url
 from tests.support.crew import tasks
 from tests.support.model_server import call, plays
@@ -88,3 +89,14 @@ def test_a_notification_that_fails_is_reported_without_its_url_and_fails_nothing
     assert "Not notified" in night.report()
     assert TOKEN not in json.dumps(night.events())
     assert TOKEN not in (crew.home / "logs" / "worker.log").read_text()
+
+
+def test_an_exception_from_apprise_is_named_without_its_text(monkeypatch):
+    def refuse(self, url):
+        raise ValueError(f"cannot use {url}")
+
+    monkeypatch.setattr("apprise.Apprise.add", refuse)
+
+    error = send("URLS", {"URLS": "json://127.0.0.1:1/s3cret"}, "title", "body")
+
+    assert error == "apprise failed with ValueError."
