@@ -140,7 +140,7 @@ def spec(
     as_json: Json = True,
 ) -> None:
     """Check the settings, and print them as the input of the `Run` workflow. Always JSON."""
-    from nightcrew.intake.preflight import special_spaces
+    from nightcrew.core.checkup import special_spaces
 
     written = _read_settings(config, brief, backlog_of(brief, tasks, issue, label))
     for mistake in special_spaces(written.settings):

@@ -1,17 +1,21 @@
 """What `doctor` finds, and the fix that each finding calls for."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from nightcrew.core.events import Fault
 from nightcrew.core.pins import Model, Pins
 from nightcrew.core.prices import priced
+from nightcrew.core.settings import Settings
 from nightcrew.core.spend import Spend, format_usd
 from nightcrew.core.values import Value
 
 Subject = Literal[
     "worker", "sandbox", "key", "price", "model", "github", "mcp", "commands", "setup", "tests"
 ]
+# As a command that was pasted from a page or a document may hold.
+_SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
 class Checkup(Value):
@@ -76,6 +80,22 @@ def warning(name: Subject, detail: str, fix: str) -> Check:
 
 def skipped(name: Subject, detail: str) -> Check:
     return Check(name=name, status="skipped", detail=detail)
+
+
+def special_spaces(settings: Settings) -> Iterator[Mistake]:
+    """Not certain, since one may be meant, inside quotes."""
+    commands = {"`setup`": settings.setup, "`test`": settings.test}
+    commands |= {f"`test` of task `{task.id}`": task.test for task in settings.tasks}
+    for effect in settings.effects:
+        own = {"run": effect.run, "query": effect.query, "undo": effect.undo}
+        commands |= {f"`{key}` of effect `{effect.name}`": own[key] for key in own}
+    for setting, command in commands.items():
+        if found := _SPECIAL_SPACE.search(command or ""):
+            yield Mistake(
+                f"{setting} holds an invisible special space (U+{ord(found[0]):04X}) at character "
+                f"{found.start() + 1}, which the shell takes for part of a word.",
+                "Take it out, or type a plain space in its place.",
+            )
 
 
 def distinct_models(pins: Pins) -> list[Model]:

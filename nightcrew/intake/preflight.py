@@ -8,10 +8,9 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nightcrew.core.checkup import Mistake
+from nightcrew.core.checkup import Mistake, special_spaces
 from nightcrew.core.errors import BadInput
 from nightcrew.core.pins import Pins
-from nightcrew.core.settings import Settings
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.intake import opening
@@ -26,8 +25,6 @@ from nightcrew.workspace.sandbox import Sandbox
 
 _PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
 _LOOK_UP_LIMIT = 30
-# As a command that was pasted from a page or a document may hold.
-_SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
 def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
@@ -67,22 +64,6 @@ def first_program(command: str) -> str | None:
     """The program that a shell command cannot do without, where that is plain to see."""
     found, outer = _PLAIN_START.match(command), re.sub(r"\([^()]*\)", "", command.strip())
     return found[1] if found and not re.search(r"\|\||;|\n", outer) else None
-
-
-def special_spaces(settings: Settings) -> Iterator[Mistake]:
-    """Not certain, since one may be meant, inside quotes."""
-    commands = {"`setup`": settings.setup, "`test`": settings.test}
-    commands |= {f"`test` of task `{task.id}`": task.test for task in settings.tasks}
-    for effect in settings.effects:
-        own = {"run": effect.run, "query": effect.query, "undo": effect.undo}
-        commands |= {f"`{key}` of effect `{effect.name}`": own[key] for key in own}
-    for setting, command in commands.items():
-        if found := _SPECIAL_SPACE.search(command or ""):
-            yield Mistake(
-                f"{setting} holds an invisible special space (U+{ord(found[0]):04X}) at character "
-                f"{found.start() + 1}, which the shell takes for part of a word.",
-                "Take it out, or type a plain space in its place.",
-            )
 
 
 def _first_programs(pins: Pins) -> Iterator[tuple[str, str]]:
