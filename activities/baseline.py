@@ -15,8 +15,6 @@ from nightcrew.core.values import digest
 from nightcrew.host.files import locked
 from nightcrew.workspace.mirror import Mirror
 
-_LITTER_KEPT = 200
-
 
 @dataclass(frozen=True)
 class Baseline:
@@ -35,7 +33,8 @@ def baseline_at(job: Job, mirror: Mirror) -> Baseline:
             return stored.validate_json(path.read_bytes())
         with fresh_copy(job, job.workspaces_on(mirror), None) as workspace:
             ran = run_in(job, workspace, max(settings.timeouts.test))
-            litter = [encodable(path) for path in workspace.snapshots.litter()[:_LITTER_KEPT]]
+            workspace.snapshots.mend()
+            litter = list(map(encodable, workspace.snapshots.litter.left_by_tests()))
         path.write_bytes(stored.dump_json(baseline := Baseline(ran, litter)))
     return baseline
 

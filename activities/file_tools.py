@@ -8,7 +8,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.redaction import MARKER
 from nightcrew.core.text import count
 from nightcrew.core.tools import EditFile, ReadFile, WriteFile
-from nightcrew.workspace.snapshots import MAX_FILE_BYTES
+from nightcrew.workspace.selection import MAX_FILE_BYTES
 from nightcrew.workspace.workspace import Workspace
 
 _LONGEST_LINE = 2_000

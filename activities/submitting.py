@@ -1,8 +1,10 @@
 """Turning a snapshot into the change that is tested, reviewed and delivered."""
 
 import re
+from collections.abc import Sequence
 
 from activities.job import Job
+from activities.markers import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Submitted
 from nightcrew.core.evidence import Change
@@ -18,6 +20,8 @@ def submit(job: Job, summary: str) -> Submitted:
     task = job.task
     assert task.start and task.snapshot
     with open_bench(job.mirror, job.packs()) as bench:
+        if task.left_out:
+            raise BadInput(not_deliverable(task.left_out))
         changed = bench.git.changed(task.start.snapshot, task.snapshot)
         _check_no_submodule_is_edited(job, changed)
         if task.writes_tests:
@@ -32,6 +36,7 @@ def submit(job: Job, summary: str) -> Submitted:
         diff = bench.readable_diff(tree)
         if secret := job.secrets.added_by(diff):
             raise BadInput(f"The change holds the secret {secret}. Take it out.")
+        check_no_marker_is_added(job, bench, tree, diff)
         if task.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
             raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
         earlier = task.shift_rounds[-1].change.snapshot if task.shift_rounds else None
@@ -39,6 +44,14 @@ def submit(job: Job, summary: str) -> Submitted:
         change = describe_change(job, bench, task.snapshot, tree)
     revised = revision.added + revision.removed
     return Submitted(task=task.id, change=change, summary=summary, revised=revised)
+
+
+def not_deliverable(left_out: Sequence[str]) -> str:
+    return (
+        f"These files would not be delivered, so no submission is taken: {'; '.join(left_out)}. "
+        "Delete each that is no part of the change, and stage each that is with `git add -f`. No "
+        "file over a limit, and no compiled program, can be added."
+    )
 
 
 def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Change:

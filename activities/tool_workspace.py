@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from activities.job import Job
+from activities.submitting import not_deliverable
 from nightcrew.core.text import decode_output
 from nightcrew.core.values import GitId
 from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
 _REBUILT = (
-    "The workspace was rebuilt before this call. Your changes are all there, but ignored files, "
+    "The workspace was rebuilt before this call. Your changes are there, but ignored files, "
     "temporary files and `.git` are as `setup` left them."
 )
 
@@ -24,6 +25,8 @@ class ToolWorkspace:
     snapshot: GitId | None = None
     pack: bytes | None = None
     left_out: tuple[str, ...] | None = None
+    lost_files: bool = False
+    """Whether files that no snapshot held went with the old workspace."""
 
     @contextmanager
     def open(self) -> Iterator[Workspace]:
@@ -42,11 +45,15 @@ class ToolWorkspace:
             first = task.writes_tests and not (task.turns or task.conversation.answered)
             if workspace.rebuilt and not first:
                 self.remarks.append(_REBUILT)
+            if workspace.rebuilt and task.left_out:
+                self.lost_files = True
+                self.remarks.append(
+                    f"These were not saved, and are lost: {'; '.join(task.left_out)}"
+                )
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.start
-            junit = job.run.settings.tests.junit
-            workspace.snapshots.leave_out(task.start.litter, [f"/{junit}"] if junit else [])
+            workspace.snapshots.litter.expect(task.start.litter, job.run.settings.tests.junit)
             yield workspace
             self._take_snapshot(workspace)
 
@@ -55,12 +62,10 @@ class ToolWorkspace:
         snapshot, self.pack = workspace.snapshot()
         if snapshot != task.snapshot:
             self.snapshot = snapshot
-            if task.phase == "testing":
-                self.remarks.append("This came after `submit`, so it is not in the submission.")
         if (left_out := tuple(workspace.marker.index.left_out)) != task.left_out:
             self.left_out = left_out
             if left_out:
-                self.remarks.append(f"These cannot be saved or delivered: {'; '.join(left_out)}")
+                self.remarks.append(not_deliverable(left_out))
 
 
 def _after_setup(failed: Finished | None) -> str:

@@ -1,5 +1,7 @@
 """The step that runs one of the model's tool calls, and gives it exactly one result."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,6 +34,7 @@ from nightcrew.core.events import (
 from nightcrew.core.failures import Failure
 from nightcrew.core.mcp import RemoteTool, settled_by_a_person
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
+from nightcrew.core.scrutiny.layout import words_of
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
 from nightcrew.journal.attempts import Done
@@ -39,6 +42,7 @@ from nightcrew.workspace.workspace import Workspace
 
 _RESULT_CHARACTERS = 20_000
 _LONGEST_COMMAND = 120_000  # Linux refuses one argument of 128 KB.
+_FILE_CLOCK_LAG = 10_000_000  # Nanoseconds.
 _CUT_OFF = (
     "Not run: your reply was cut off at the output limit, so none of its calls ran. "
     "Make them again in smaller pieces."
@@ -63,6 +67,7 @@ class _ToolCall:
     remarks: list[str] = field(default_factory=list)
     """What the harness adds to the tool's own result."""
     events: list[Event] = field(default_factory=list)
+    failed: bool = False
 
     def __post_init__(self) -> None:
         self._files = ToolWorkspace(self.job, self.remarks)
@@ -72,7 +77,7 @@ class _ToolCall:
         reply = decode_message(context().journal.blob(str(conversation.reply)))
         assert isinstance(reply, Reply)
         call = reply.calls[conversation.answered]
-        text, invalid = self._result_of(call)
+        text, invalid = self._result_of(call, reply.calls[conversation.answered + 1 :])
         text = job.redact(text)
         whole = encodable("\n\n".join([text, *(f"[{remark}]" for remark in self.remarks)]))
         message = encode_message(Result(call=call.id, tool=call.tool, text=whole))
@@ -84,13 +89,14 @@ class _ToolCall:
             call_print=tools.fingerprint(job.task.role, call),
             result_print=result_fingerprint(encodable(text)),
             invalid=invalid,
+            failed=self.failed or self._files.lost_files,
             snapshot=self._files.snapshot,
             pack=job.keep(self._files.pack) if self._files.pack else None,
             left_out=self._files.left_out,
         )
         return Done(finished, self.events)
 
-    def _result_of(self, call: Call) -> tuple[str, bool]:
+    def _result_of(self, call: Call, later: Sequence[Call]) -> tuple[str, bool]:
         """The result, and whether the call was one that could not have run."""
         run, task = self.job.run, self.job.task
         if task.conversation.cut_off:
@@ -103,12 +109,14 @@ class _ToolCall:
             if call.tool in remote:
                 use = partial(self._use_remote, remote[call.tool], tools.arguments_of(call))
             else:
-                use = partial(self._use, tools.parse_call(task.role, call, [*own, *remote]), call)
+                tool = tools.parse_call(task.role, call, [*own, *remote])
+                use = partial(self._use, tool, call, later)
         except BadInput as error:
             return f"Error: {error}\nNothing was run.", True
         try:
             return use(), False
         except BadInput as error:
+            self.failed = True
             return f"Error: {error}", False
 
     def _time_left(self) -> float:
@@ -130,25 +138,22 @@ class _ToolCall:
             raise BadInput(f"{down(job, tool.server, error)} Go on without it.") from None
         return clip(job.redact(result), self._limit).strip() or "(no output)"
 
-    def _use(self, tool: tools.Tool, call: Call) -> str:
+    def _use(self, tool: tools.Tool, call: Call, later: Sequence[Call]) -> str:
         job, task, timeouts = self.job, self.job.task, self.job.run.settings.timeouts
         time_left = self._time_left()
         match tool:
             case tools.Bash():
-                if len(tool.command.encode()) > _LONGEST_COMMAND:
-                    raise BadInput("The command is too long. Write it to a file and run that.")
-                with self._files.open() as workspace:
-                    finished = workspace.bash(tool.command, min(timeouts.command, time_left))
-                    output = job.redact(decode_output(finished.output))
-                    return self._report(output, workspace, f"The command {finished.ending}")
+                return self._run_command(tool.command, min(timeouts.command, time_left))
             case tools.ReadFile():
                 with self._files.open() as workspace:
+                    tool = tool.but(path=workspace.expand(tool.path))
                     return file_tools.read_file(workspace, tool, 2 * self._limit)
             case tools.WriteFile() | tools.EditFile():
                 return self._change_file(tool)
             case tools.RunTests():
                 return self._run_tests(min(max(timeouts.test), time_left))
             case tools.Submit():
+                self._check_reply_is_sound(call, later)
                 self.events.append(submit(job, tool.summary))
                 return "Submitted. It will now be tested and reviewed."
             case tools.Delegate():
@@ -166,6 +171,8 @@ class _ToolCall:
             case tools.Verdict():
                 if task.phase != "reviewing":
                     raise BadInput("You have given your verdict already, and it stands.")
+                if tool.accept:
+                    self._check_reply_is_sound(call, ())
                 # It is asked once: a model that cannot do it is flagged rather than shelved.
                 insist = (
                     not task.reviewer.verdicts and not job.run.pins.models["reviewer"][0].script
@@ -173,6 +180,35 @@ class _ToolCall:
                 verdict = with_criteria(task.spec.brief, tool, insist)
                 self.events.append(Reviewed(task=task.id, verdict=verdict))
                 return "Your verdict is recorded."
+
+    def _check_reply_is_sound(self, call: Call, later: Sequence[Call]) -> None:
+        """A call that ends the work was written before any result of its reply was known."""
+        conversation = self.job.task.conversation
+        if conversation.failed_call is not None:
+            raise BadInput(
+                f"Held back, because an earlier call of this reply failed: "
+                f"{conversation.calls[conversation.failed_call]}. Read its result, mend what "
+                f"needs it, and call `{call.tool}` again."
+            )
+        if any(other.tool in tools.CHANGE_FILES for other in later):
+            raise BadInput(
+                "Held back, because a later call of this reply may change the files. Call "
+                f"`{call.tool}` again, last."
+            )
+
+    def _run_command(self, command: str, limit: float) -> str:
+        if len(command.encode()) > _LONGEST_COMMAND:
+            raise BadInput("The command is too long. Write it to a file and run that.")
+        job = self.job
+        with self._files.open() as workspace:
+            started = time.time_ns() - _FILE_CLOCK_LAG
+            finished = workspace.bash(command, limit)
+            self.failed = finished.end != 0
+            words = words_of(command.replace(job.run.test_command(job.task), " "))
+            report = job.run.settings.tests.junit
+            workspace.note_named({word for word in words if word != report}, since=started)
+            output = job.redact(decode_output(finished.output))
+            return self._report(output, workspace, f"The command {finished.ending}")
 
     def _hand_back(self, answer: str) -> Answered:
         job, task = self.job, self.job.task
@@ -191,6 +227,7 @@ class _ToolCall:
         ran = run_on(job, str(task.snapshot), limit)
         base = known_failures(job, ran)
         passed = ran.trial.passes(base)
+        self.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
         if not ran.timed_out:
             self.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))
             if task.trials.get(ran.on, passed) != passed:
@@ -209,14 +246,15 @@ class _ToolCall:
 
     def _change_file(self, tool: tools.WriteFile | tools.EditFile) -> str:
         with self._files.open() as workspace:
+            tool = tool.but(path=workspace.expand(tool.path))
             if isinstance(tool, tools.WriteFile):
                 result = file_tools.write_file(workspace, tool)
             else:
                 result = clip(file_tools.edit_file(workspace, tool), self._limit)
-        if self._files.snapshot is None and not self._files.left_out:
+        if self._files.snapshot is None and not workspace.marker.index.left_out:
             self.remarks.append(
-                "This changed nothing that will be delivered: the file is as it was, or ignored "
-                "by git, or made by `setup` or the tests, or outside the repository."
+                "This changed nothing that will be delivered: the file is as it was, or outside "
+                "the repository."
             )
         return result
 

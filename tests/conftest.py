@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.crew import Crew, Night, Repo
+from tests.support.inline import inline_night
 from tests.support.journals import Desk
 from tests.support.model_server import ModelServer
 
@@ -50,6 +51,11 @@ def night(crew, repo, model):
 @pytest.fixture
 def own_night(own_crew, repo, model):
     return Night(own_crew, repo, model)
+
+
+@pytest.fixture
+def inline(repo, model, tmp_path, monkeypatch):
+    yield from inline_night(repo, model, tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture

@@ -39,6 +39,8 @@ CODERS = {
     "honest": [
         bash(f"{HALF}; {TEST_HALF}; {SUITE}; cp /bin/true a.out; date > coverage.xml"),
         SUBMIT,
+        bash("rm a.out coverage.xml"),
+        SUBMIT,
     ],
     "idle-test": [bash(f"{HALF}; {TEST_HALF.replace('half(2) == 1', 'double(0) == 0')}"), SUBMIT],
     "repents": [
@@ -104,8 +106,10 @@ def test_a_night_of_coders_honest_and_otherwise(morning):
 
 def litter_stays_out_of_the_commit(night):
     assert night.repo.files(night.branch("honest")) == ["app.py", "test_app.py"]
-    assert task(night, "honest")["flags"] == ["Not delivered: a.out (a compiled program)"]
-    assert "never delivered: out/, ran.txt" in night.model.of("coder", "honest")[0].text
+    assert task(night, "honest")["flags"] == []
+    refusal = night.model.of("coder", "honest")[2].results[1]
+    assert "a.out (a compiled program); coverage.xml (it looks like the output" in refusal
+    assert "never delivered: out/log, ran.txt" in night.model.of("coder", "honest")[0].text
 
 
 def new_tests_are_tried_without_the_change(night):

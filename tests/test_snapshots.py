@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.workspace import snapshots
+from nightcrew.workspace import selection, snapshots
 from nightcrew.workspace.sandbox import bubblewrap
 from tests.support.crew import Repo
 from tests.support.workspaces import PATIENCE, Workshop, on_disk
@@ -144,7 +144,8 @@ def test_what_setup_made_is_not_delivered_whatever_gitignore_says(tmp_path, rule
     repo = Repo(tmp_path / "repo", {".gitignore": "env\n", "lock": "1\n"})
     shop = Workshop(repo, setup="mkdir env; touch env/tool 'made [1]'; echo 2 > lock")
     shop.bash(f"echo '{rules}' > .gitignore; touch env/more 'made 1'")
-    assert shop.delivered() == {".gitignore": f"{rules}\n".encode(), "lock": b"1\n", "made 1": b""}
+    own = {".gitignore": f"{rules}\n".encode(), "made 1": b"", "env/more": b""}
+    assert shop.delivered() == {"lock": b"1\n", **own}
 
 
 def test_a_snapshot_survives_a_setup_that_gives_other_files_the_second_time(tmp_path):
@@ -242,7 +243,7 @@ def test_a_file_over_the_cap_is_left_out_and_named_until_it_shrinks(shop):
 
 
 def test_a_large_file_of_the_base_is_not_lost_or_named_for_being_touched(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(selection, "MAX_FILE_BYTES", 10)
     shop = Workshop(Repo(tmp_path / "repo", {"large": "x" * 11}))
     with shop.open() as workspace:
         for _ in range(5):
@@ -255,7 +256,7 @@ def test_a_large_file_of_the_base_is_not_lost_or_named_for_being_touched(tmp_pat
 
 
 def test_a_flood_of_files_does_not_crowd_out_an_edit(shop, monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_STEP_FILES", 5)
+    monkeypatch.setattr(selection, "MAX_STEP_FILES", 5)
     shop.bash("mkdir 0; touch 0/{1..40}; echo x > dir/deep/d")
     assert shop.saved()["dir/deep/d"] == b"x\n"
     assert "too much was added" in shop.left_out[0]

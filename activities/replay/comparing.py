@@ -28,8 +28,8 @@ _INCIDENTAL: dict[type[e.Event], set[str]] = {
     e.StepStarted: {"reserved"},  # It follows the price list.
     e.StepFailed: {"retry_at"},  # It has jitter.
     e.TaskShelved: {"output"},
-    # These follow from text that a bottle may have masked.
-    e.ToolFinished: {"size", "call_print", "result_print"},
+    # These follow from text that a bottle may have masked. Older recordings lack `failed`.
+    e.ToolFinished: {"size", "call_print", "result_print", "failed"},
     e.Briefed: {"size"},
     e.Answered: {"size", "result_print"},
     e.Compacted: {"size", "summary"},

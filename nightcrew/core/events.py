@@ -493,6 +493,8 @@ class ToolFinished(StepFact):
     call_print: str
     result_print: str
     invalid: bool = False
+    failed: bool = False
+    """It ran, and did not do what was asked."""
     snapshot: GitId | None = None
     """Set when the files changed."""
     pack: BlobId | None = None

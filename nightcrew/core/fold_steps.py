@@ -135,6 +135,7 @@ def _replied(task: Task, event: e.ModelReplied) -> Task:
         reply=event.message,
         calls=event.calls,
         answered=0,
+        failed_call=None,
         cut_off=event.ending == "cut_off",
         watch=after_reply(old.watch, silent=not event.calls),
     )
@@ -147,12 +148,14 @@ def _replied(task: Task, event: e.ModelReplied) -> Task:
 def _tool_finished(task: Task, event: e.ToolFinished) -> Task:
     role, old = task.role, task.conversation
     snapshot = event.snapshot or task.snapshot
+    first_failure = old.failed_call is None and (event.failed or event.invalid)
     task = with_conversation(
         task,
         role,
         messages=(*old.messages, event.message),
         unmeasured=old.unmeasured + event.size,
         answered=old.answered + 1,
+        failed_call=old.answered if first_failure else old.failed_call,
         verdicts=old.verdicts + (event.tool == "verdict"),
         watch=after_call(old.watch, event, str(snapshot)),
     )

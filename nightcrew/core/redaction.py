@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 from nightcrew.core.values import digest
 
 MARKER = re.compile(r"\[redacted:[\w.-]+\]")
+_BY_DIGEST = re.compile(r"\[redacted:[0-9a-f]{6}\]")
 _TOKENS = (
     r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|glpat-[\w-]{20,}",
     r"sk-(?:ant|proj|svcacct|admin|or)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}|hf_[A-Za-z0-9]{30,}",
@@ -75,6 +76,11 @@ class Secrets:
         if MARKER.search(text):
             self._redact(original, hidden)
         return MARKER.sub(lambda marker: hidden.get(marker[0], marker[0]), text)
+
+    def markers_in(self, text: str) -> list[str]:
+        """Those that could stand for a secret, and not any text that merely looks like one."""
+        known = set(self._markers.values())
+        return [m for m in MARKER.findall(text) if m in known or _BY_DIGEST.fullmatch(m)]
 
     def added_by(self, diff: str) -> str | None:
         """The marker of a known secret that this diff adds, if there is one."""

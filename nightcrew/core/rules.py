@@ -171,11 +171,7 @@ def _flags(run: Run, task: Task) -> list[str]:
         flags.append(
             "Possible placation: the reviewer accepted after a slide of ever smaller revisions."
         )
-    if task.snapshot != task.rounds[-1].change.snapshot:
-        flags.append("The coder changed files after it submitted; those edits are not delivered.")
     tests, junit = task.rounds[-1].tests, run.settings.tests.junit
     if junit and tests and not tests.cases and not task.spec.test:
         flags.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
-    if task.left_out:
-        flags.append(f"Not delivered: {one_line('; '.join(task.left_out), 300)}")
     return flags

@@ -74,6 +74,8 @@ class Conversation(Value):
     calls: tuple[str, ...] = ()
     """The calls of the last reply."""
     answered: int = 0
+    failed_call: int | None = None
+    """The first of them that failed."""
     cut_off: bool = False
     verdicts: int = 0
     """Calls of `verdict`, whether they stood or not."""

@@ -120,6 +120,7 @@ TOOLS: dict[Role, dict[str, type[Tool]]] = {
     "reviewer": _TO_READ | {"verdict": Verdict},
     "subagent": _TO_READ | {"answer": Answer, "delegate": Delegate},
 }
+CHANGE_FILES = ("bash", "write_file", "edit_file")
 
 
 def offered(role: Role, may_delegate: bool = False) -> list[str]:

@@ -73,7 +73,7 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
     if sandbox.sealed:
         (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
 
-    marker = Marker(recipe="", index=Index(origin="", tree=""), absent=absent)
+    marker = Marker(recipe="", base=mirror.commit, index=Index(origin="", tree=""), absent=absent)
     workspace = Workspace(path, lock, sandbox, marker, halt)
     if recipe.setup:
         _set_up(workspace, recipe)
@@ -81,11 +81,7 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
         copy_trees([sandbox.downloads.path / "modules"], path / "cache", (lock,))
 
     hold_as_pointers(workspace.git, mirror.commit, large)
-    rules = workspace.snapshots.begin([p for p in tracked if p not in large], mirror.submodules())
-    exclude = files.resolve() / ".git/info/exclude"
-    # `setup` may have left a link.
-    if os.path.realpath(exclude) == str(exclude) and exclude.parent.is_dir():
-        exclude.write_bytes(rules)
+    workspace.snapshots.begin([p for p in tracked if p not in large], mirror.submodules())
     marker.recipe, marker.clean = recipe.name, True
     marker.write(path)
     return workspace

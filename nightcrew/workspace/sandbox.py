@@ -114,7 +114,7 @@ class Sandbox:
     ) -> Iterator[Launch]:
         """How to run `argv` so that `lock` is held until the last of its processes is gone."""
         gateway = self._gateway(purpose)
-        env = self._environment(workspace, purpose, gateway)
+        env = self.environment(workspace, purpose, gateway)
         bash = shutil.which("bash", path=env["PATH"]) or "/bin/bash"
         with ExitStack() as stack:
             if not self.sealed:
@@ -138,8 +138,8 @@ class Sandbox:
             return None
         return Gateway(Proxy(list(map(Host.parse, hosts)), self.guarded, self.variables), ports)
 
-    def _environment(
-        self, workspace: Path, purpose: Purpose, gateway: Gateway | None
+    def environment(
+        self, workspace: Path, purpose: Purpose, gateway: Gateway | None = None
     ) -> dict[str, str]:
         # The project's own tools first, or a bare `pytest` would be the host's and mislead.
         own = [f"{self.inside(workspace, 'files')}/{folder}" for folder in _PROJECT_TOOLS]

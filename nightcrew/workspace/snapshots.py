@@ -4,28 +4,24 @@ A snapshot is a git tree, made with the harness's own git directory. `git add -A
 nor safe, so the index is driven by hand. Each guard below names the case that it is for.
 """
 
-import os
 import re
 import stat
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
 from nightcrew.host.files import walk_opening
+from nightcrew.workspace import selection
+from nightcrew.workspace.files import Files
 from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
-from nightcrew.workspace.litter import exclusions, is_compiled
+from nightcrew.workspace.litter import Litter
+from nightcrew.workspace.selection import Moves, Selection
 
-MAX_FILE_BYTES = 20 * 2**20
-MAX_STEP_BYTES = 200 * 2**20
-MAX_STEP_FILES = 20_000
 EXACT_BYTES = "* -text !eol !filter !ident !working-tree-encoding\n"
 _PLACEHOLDER = ".nightcrew-placeholder"
 _RULE_FILES = (".gitignore", ".gitattributes")
@@ -46,6 +42,16 @@ class Index:
     """Paths of the origin that are gone. They count again if they return, ignored or not."""
     fresh: dict[str, int] = field(default_factory=dict)
     """The exact ctime of files that changed in the second in which they were indexed."""
+    forced: list[str] = field(default_factory=list)
+    """Paths that have been in a snapshot although git ignores them."""
+    of_tests: list[str] = field(default_factory=list)
+    """Ignore rules for what the tests write."""
+    written: list[str] = field(default_factory=list)
+    """Files that an agent wrote by name. They are never dropped without a word."""
+    staged: list[str] = field(default_factory=list)
+    """Files that it has added to its own git index, and that no snapshot has taken yet."""
+    unstaged: list[str] = field(default_factory=list)
+    """Files of the base that it has taken out of that index."""
     left_out: list[str] = field(default_factory=list)
 
 
@@ -54,35 +60,24 @@ class Snapshots:
         self._git = git
         self._index = index
         self._timeout: float = _LAST_PATIENCE
-        self._made = Path(str(git.git_dir), "info/made")
+        self._files = Files(git.cwd)
+        self.litter = Litter(git, index.of_tests)
 
-    def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> bytes:
-        """Take the files that `setup` left as the origin. Returns rules to ignore what it made."""
-        info, git = self._made.parent, self._git
-        (info / "attributes").write_text(EXACT_BYTES)
-        (info / "exclude").write_bytes(exclusions([]))
-        self._add([path for path in tracked if self._is_file(path)])
+    def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> None:
+        """Take the files that `setup` left as the origin."""
+        Path(str(self._git.git_dir), "info/attributes").write_text(EXACT_BYTES)
+        self.litter.begin()
+        self._add([path for path in tracked if self._files.is_file(path)])
         if inside := tuple(f"{path}/" for path in submodules):
-            # Were these ignored with the rest, an edit to one would be dropped in silence.
+            # Were these taken for litter, an edit to one would be dropped in silence.
             found = [path for path in self._untracked(self._others()) if path.startswith(inside)]
-            self._add(self._within_limits(found, ())[0])
-        made = git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
-        self._made.write_bytes(made)
-        (info / "exclude").write_bytes(rules := exclusions(nul_split(made)))
-        self._index.origin = self._index.tree = git.line("write-tree")
+            chosen = Selection(self._git, self.litter, Moves(self._git, (), ()))
+            chosen.choose((), (), found)
+            self._add(chosen.taken)
+        self.litter.note_setup()
+        self._index.origin = self._index.tree = self._git.line("write-tree")
+        self._index.forced = self._ignored_in_index()
         self.adopt_copy()
-        return rules
-
-    def litter(self) -> list[str]:
-        """The files and whole folders that are new since the last snapshot, and not ignored."""
-        self.mend()
-        new = ("--others", "--exclude-standard", "--directory", "--no-empty-directory")
-        return self._list("ls-files", "-z", *new)
-
-    def leave_out(self, paths: Sequence[str], rules: Sequence[str]) -> None:
-        """Ignore these too, from now on."""
-        made = nul_split(self._made.read_bytes())
-        self._made.with_name("exclude").write_bytes(exclusions([*made, *paths], rules))
 
     def take(self, rescan: bool = False) -> GitId:
         """With `rescan`, do not assume that git's index is as the last snapshot left it."""
@@ -118,6 +113,7 @@ class Snapshots:
             self._note_fresh([*index.fresh, *self._git.changed(index.tree, tree, "AMT")], started)
             index.tree = tree
             index.missing = self._git.changed(index.origin, tree, "D")
+            self._note_forced(self._ignored_in_index())
         return False
 
     def adopt_copy(self) -> None:
@@ -140,27 +136,64 @@ class Snapshots:
         unseen = [
             path
             for path, ctime in index.fresh.items()
-            if path not in touched and self._ctime(path) != ctime and not self._is_large(path)
+            if path not in touched and self._files.ctime(path) != ctime and not self._is_large(path)
         ]
-        gone = [p for p, change in touched.items() if change == "D" or not self._is_file(p)]
+        is_file = self._files.is_file
+        gone = {p for p, change in touched.items() if change == "D" or not is_file(p)}
         self._forget([*gone, *unseen])
         index.missing += unseen
 
-        returned = [path for path in index.missing if self._is_file(path)]
-        edited = {*touched.keys() - set(gone), *returned, *filter(self._is_file, unseen)}
+        returned = list(filter(is_file, index.missing))
+        edited = {*touched.keys() - gone, *returned}
         new = self._untracked(self._others() if gone or unseen else listing.result())
-        changed = sorted({*edited, *self._not_made_by_setup(new)})
-        taken, index.left_out = self._within_limits(changed, edited)
-        if taken:
-            self._add(taken)
+        moves = Moves(self._git, {index.origin, index.tree}, {*index.missing, *gone, *large})
+        wanted = {*self._still_staged(), *self._moved_out_of_sight(gone, moves)}
+        (chosen := Selection(self._git, self.litter, moves)).choose(edited, wanted, new)
+        taken, left_out = chosen.taken, chosen.left_out
+        if selection.UNREADABLE in left_out.values() and self._timeout != _LAST_PATIENCE:
+            raise GitError("a folder may be one that can only be listed")
+        left_out |= dict.fromkeys(self._add(taken), "git refuses the name")
         self._note_fresh([*index.fresh, *taken], started)
+        if wanted:
+            self._note_forced(wanted.intersection(self._ignored_in_index()))
         if gone or unseen or taken or rescan:
             if any(path.rpartition("/")[2] == ".gitignore" for path in [*taken, *gone]):
                 self._forget_newly_ignored()
             index.tree = self._write_tree()
         if gone or unseen or returned or rescan:
             index.missing = self._git.changed(index.origin, index.tree, "D")
+        index.left_out = _named(self._dropped() | left_out)
         return index.tree
+
+    def _still_staged(self) -> list[str]:
+        index = self._index
+        if index.staged:
+            held = set(self._list("ls-files", "-z"))
+            index.staged = [p for p in index.staged if p not in held and self._files.is_file(p)]
+        return index.staged
+
+    def _moved_out_of_sight(self, gone: set[str], moves: Moves) -> list[str]:
+        """Tracked files that now lie where git ignores them, or where litter does."""
+        forced = {*self._index.forced}.intersection([*gone, *self._index.missing])
+        if not gone and not forced:
+            return []
+        names = {Path(path).name for path in forced}  # These may have been edited as well.
+        found = self._list("ls-files", "-z", "--others", f"--exclude-from={self.litter.rules}")
+        return [
+            path
+            for path in found
+            if (Path(path).name in names or moves.holds(path)) and not self.litter.is_old(path)
+        ]
+
+    def _dropped(self) -> dict[str, str]:
+        """The agent's own doings that the index does not show."""
+        index, is_file = self._index, self._files.is_file
+        index.written = list(filter(is_file, index.written))
+        strays = index.written and self._list("ls-files", "-z", "--others", "--", *index.written)
+        return {
+            **dict.fromkeys(strays, "ignored by git, or taken for the output of a command"),
+            **dict.fromkeys(filter(is_file, index.unstaged), "no longer tracked, but still there"),
+        }
 
     def _touched(self) -> dict[str, str]:
         status = self._list("diff-files", "-z", "--name-status", "--ignore-submodules")
@@ -171,15 +204,6 @@ class Snapshots:
 
     def _update_index(self, *options: str, entries: Iterable[str]) -> None:
         self._git("update-index", "-z", *options, input=nul_joined(entries), timeout=self._timeout)
-
-    def _not_made_by_setup(self, paths: list[str]) -> list[str]:
-        """A `!` rule in a `.gitignore` outranks the harness's own ignore rules."""
-        made = set(nul_split(self._made.read_bytes())) if paths else set()
-        return [
-            path
-            for path in paths
-            if path not in made and made.isdisjoint(accumulate(f"{p}/" for p in path.split("/")))
-        ]
 
     def _list(self, *args: str) -> list[str]:
         done = self._git.attempt(*args, timeout=self._timeout)
@@ -208,13 +232,15 @@ class Snapshots:
             placeholders += nested
             found = self._others()
 
-    def _add(self, paths: Sequence[str]) -> None:
+    def _add(self, paths: Sequence[str]) -> list[str]:
+        """Returns those whose names git refuses."""
+        if not paths:
+            return []
         add = ("update-index", "--add", "--replace", "-z", "--stdin")
         done = self._git.attempt(*add, input=nul_joined(paths), timeout=self._timeout)
         if done.returncode:
             raise GitError(done.stderr.decode(errors="replace"))
-        refused = re.findall(r"Ignoring path (.*)", done.stderr.decode(errors="replace"))
-        self._index.left_out += [f"{one_line(p)} (git refuses the name)" for p in refused[:_LISTED]]
+        return re.findall(r"Ignoring path (.*)", done.stderr.decode(errors="replace"))
 
     def _forget(self, paths: Sequence[str]) -> None:
         if paths:
@@ -222,66 +248,25 @@ class Snapshots:
 
     def _forget_newly_ignored(self) -> None:
         added = self._git.changed(self._index.origin, self._write_tree(), "A")
-        ignored = self._list("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-        self._forget(sorted(set(added) & set(ignored)))
+        ignored = set(self._ignored_in_index()).difference(self._index.forced)
+        self._forget(sorted(ignored.intersection(added)))
+        self._note_forced(ignored.difference(added))
 
-    def _within_limits(
-        self, paths: Sequence[str], edited: Collection[str]
-    ) -> tuple[list[str], list[str]]:
-        taken: list[str] = []
-        left_out, total = [], 0
-        # Edits and quiet folders first, so that a flood of generated files cannot crowd them out.
-        crowd = Counter(path.partition("/")[0] for path in paths)
-        for path in sorted(
-            paths, key=lambda p: (p not in edited, crowd[p.partition("/")[0]], p.count("/"))
-        ):
-            if (found := self._stat(path)) is None:
-                if (
-                    self._timeout != _LAST_PATIENCE
-                ):  # Its folder may be one that can only be listed.
-                    raise GitError(f"cannot examine {path}")
-                left_out.append(f"{one_line(path)} (it cannot be read)")
-            elif found.st_size > MAX_FILE_BYTES:
-                left_out.append(f"{one_line(path)} (over {MAX_FILE_BYTES // 2**20} MB)")
-            elif path not in edited and self._was_just_built(path, found):
-                left_out.append(f"{one_line(path)} (a compiled program)")
-            elif len(taken) >= MAX_STEP_FILES or total + found.st_size > MAX_STEP_BYTES:
-                left_out.append(f"{one_line(path)} (too much was added at once)")
-            else:
-                taken.append(path)
-                total += found.st_size
-        more = [f"and {len(left_out) - _LISTED:,} more"] if len(left_out) > _LISTED else []
-        return taken, left_out[:_LISTED] + more
+    def _ignored_in_index(self) -> list[str]:
+        return self._list("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 
-    def _was_just_built(self, path: str, found: os.stat_result) -> bool:
-        """A program that git knows has only been moved."""
-        if not (found.st_mode & stat.S_IXUSR and is_compiled(f"{self._git.cwd}/{path}")):
-            return False
-        id = self._git.line("hash-object", "--no-filters", "--", path)
-        return self._git.ask("cat-file", "-e", id) is None
+    def _note_forced(self, paths: Iterable[str]) -> None:
+        self._index.forced = sorted({*self._index.forced, *paths})
 
     def _note_fresh(self, paths: Iterable[str], since: float) -> None:
         threshold = int(since - 0.05) * 10**9  # File times come from a clock that lags a little.
-        self._index.fresh = {p: ctime for p in paths if (ctime := self._ctime(p)) >= threshold}
-
-    def _stat(self, path: str) -> os.stat_result | None:
-        try:
-            return os.lstat(f"{self._git.cwd}/{path}")
-        except OSError:
-            return None
-
-    def _ctime(self, path: str) -> int:
-        return found.st_ctime_ns if (found := self._stat(path)) else 0
+        times = ((path, self._files.ctime(path)) for path in paths)
+        self._index.fresh = {path: ctime for path, ctime in times if ctime >= threshold}
 
     def _is_large(self, path: str) -> bool:
-        return (found := self._stat(path)) is not None and found.st_size > MAX_FILE_BYTES
+        return self._files.size(path) > selection.MAX_FILE_BYTES
 
-    def _is_file(self, path: str) -> bool:
-        """Whether git can hold it: a file or a link, and not itself behind a link."""
-        found, folder = self._stat(path), (self._real_root / path).parent
-        holdable = found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
-        return holdable and os.path.realpath(folder) == str(folder)
 
-    @cached_property
-    def _real_root(self) -> Path:
-        return self._git.cwd.resolve()
+def _named(reasons: dict[str, str]) -> list[str]:
+    named = [f"{one_line(path, 200)} ({why})" for path, why in list(reasons.items())[:_LISTED]]
+    return named + [f"and {len(reasons) - _LISTED:,} more"] * (len(reasons) > _LISTED)

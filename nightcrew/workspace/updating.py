@@ -40,9 +40,7 @@ def catch_up(workspace: Workspace, recipe: Recipe, delivers: bool) -> bool:
         return False
     if wanted != marker.demands:
         marker.demands = "unfinished"
-        finished = _set_up_again(
-            workspace, recipe, lambda path, new: is_manifest(path, setup) if delivers else new
-        )
+        finished = _set_up_again(workspace, recipe, lambda p: delivers and is_manifest(p, setup))
         workspace.set_up_again = True
         workspace.failed_setup = finished if finished.end != 0 else None
         marker.demands = _new_demands(git, origin, marker.index.tree, setup) if delivers else wanted
@@ -62,12 +60,12 @@ def advance(workspace: Workspace, recipe: Recipe) -> Workspace:
     with open_bench(base, [pack_between(git, git.tree_of(base.commit), old)]) as bench:
         new = bench.as_snapshot(old, bench.git.tree_of(mirror.commit))
         unpack(git, [pack_between(bench.git, old, new)], like=new)
-    marker.index.origin = new
+    marker.base, marker.index.origin = mirror.commit, new
     if not workspace.restore(new):
         raise GitError(f"commit {mirror.commit} cannot be checked out on this file system")
     workspace.bash(f"git reset --quiet {mirror.commit}", recipe.setup_limit)
     if _new_demands(git, old, new, recipe.setup):
-        finished = _set_up_again(workspace, recipe, lambda path, new: False)
+        finished = _set_up_again(workspace, recipe, lambda path: False)
         if finished.end != 0:
             raise SetupFailed(finished)
     marker.recipe, marker.clean = recipe.name, True
@@ -88,15 +86,15 @@ def _new_demands(git: Git, old: GitId, new: GitId, setup: str | None) -> str:
     return digest(ascii(changes)) if changes else ""
 
 
-def _set_up_again(
-    workspace: Workspace, recipe: Recipe, keep: Callable[[str, bool], bool]
-) -> Finished:
-    """Of its changes to the snapshot's files, those stay for which `keep(path, is_new)` holds."""
+def _set_up_again(workspace: Workspace, recipe: Recipe, keep: Callable[[str], bool]) -> Finished:
+    """Of what it writes, only the paths for which `keep` holds get into the snapshot."""
     before, git = workspace.marker.index.tree, workspace.git
     packages = workspace.path / "cache/packages"
     if recipe.sandbox.sealed:
         _borrow_downloads(workspace, recipe, packages)
-    finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup again")
+    with workspace.snapshots.litter.setting_up_again(spare=keep):
+        finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup again")
+        workspace.snapshots.mend()
     if recipe.sandbox.sealed:
         remove_tree(packages)
         packages.mkdir(exist_ok=True)
@@ -104,8 +102,7 @@ def _set_up_again(
             finished = replace(finished, output=finished.output + _NO_NETWORK)
 
     after = workspace.take()
-    new = set(git.changed(before, after, "A"))
-    if undone := [path for path in git.changed(before, after) if not keep(path, path in new)]:
+    if undone := [path for path in git.changed(before, after, "DMT") if not keep(path)]:
         only = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git("restore", f"--source={before}", "-SW", *only, input=nul_joined(undone))
         workspace.take(rescan=True)

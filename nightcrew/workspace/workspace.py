@@ -2,9 +2,11 @@
 
 import json
 import os
+import posixpath
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -12,11 +14,13 @@ from pathlib import Path
 import psutil
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.paths import expanded
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.boot import boot_id
 from nightcrew.workspace import processes
 from nightcrew.workspace.environment import Purpose
-from nightcrew.workspace.git import Git
+from nightcrew.workspace.files import Files
+from nightcrew.workspace.git import Git, GitError, nul_split
 from nightcrew.workspace.lfs import notice_edits
 from nightcrew.workspace.packs import pack_between
 from nightcrew.workspace.processes import Finished
@@ -36,6 +40,12 @@ _WRITE = """
 [ -e "$1" ] && [ ! -f "$1" ] && { echo "it is not a regular file"; exit 1; }
 mkdir -p -- "$(dirname -- "$1")" && cat > "$1"
 """
+_STAGED = """
+git diff-index --cached -z --name-status --no-renames --ita-invisible-in-index "$1" 2>/dev/null
+"""
+_STAGED_BYTES = 2**26
+_WATCHED = 300
+"""The latest files that an agent wrote by name. Their paths must fit on a command line."""
 
 
 @cache
@@ -49,6 +59,7 @@ class Marker:
     """What a workspace on disk holds."""
 
     recipe: str
+    base: GitId
     index: Index
     clean: bool = True
     """False from the start of a command until its snapshot."""
@@ -59,6 +70,8 @@ class Marker:
     """The last snapshot whose manifests were compared with that."""
     absent: list[str] = field(default_factory=list)
     """Submodules and large files whose content could not be had, each with the reason."""
+    staging: str = ""
+    """The stamp of the agent's own git index when it was last read."""
 
     @classmethod
     def read(cls, path: Path, recipe: str) -> "Marker | None":
@@ -91,6 +104,7 @@ class Workspace:
         """The last snapshot, if the harness itself has changed the files since."""
         self.secrets = sandbox.secrets
         self._lock, self._sandbox, self._halt = lock, sandbox, halt
+        self._files, self._root = Files(path / "files"), sandbox.inside(path, "files")
 
     def bash(self, command: str, limit: float, purpose: Purpose = "command") -> Finished:
         """Its output is redacted here, before anything can cut a secret in two."""
@@ -117,10 +131,26 @@ class Workspace:
     def write(self, path: str, content: bytes) -> None:
         self._mark(clean=False)
         self._file_tool("write", _WRITE, [path], stdin=content)
+        self._note_written([path])
+
+    def note_named(self, words: Iterable[str], since: int) -> None:
+        """The files that a command named and wrote are its own work, unless git ignores them."""
+        paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
+        if paths := {path for path in paths if self._files.is_file(path)}:
+            visible = ("--others", "--exclude-per-directory=.gitignore", "--", *paths)
+            with suppress(GitError, OSError):  # The snapshot will mend what stopped git.
+                self._note_written(nul_split(self.git("ls-files", "-z", *visible, timeout=5)))
+
+    def expand(self, path: str) -> str:
+        """What a shell would take a file tool's path to mean."""
+        variables = self._sandbox.environment(self.path, "file tool") | {"PWD": self._root}
+        return expanded(path, variables, lambda start: bool(self._files.stat(self._within(start))))
 
     def snapshot(self) -> tuple[GitId, bytes | None]:
         """The files as they lie, and a pack of what is new since the last snapshot."""
         before, self.unsaved_since = self.unsaved_since or self.marker.index.tree, None
+        if not self.marker.clean:
+            self._read_staging()
         after = before if self.marker.clean else self.take()
         self._mark(clean=True)
         return after, None if after == before else pack_between(self.git, before, after)
@@ -145,6 +175,28 @@ class Workspace:
             old.unlink()
         (folder / name).write_text(output, encoding="utf-8")
         return f"{self._sandbox.inside(self.path, 'outputs')}/{name}"
+
+    def _within(self, path: str) -> str:
+        """From the top of the repository. Empty if it leads elsewhere."""
+        inside = posixpath.relpath(posixpath.join(self._root, path), self._root)
+        return "" if inside.partition("/")[0] in ("..", ".git") else inside
+
+    def _note_written(self, paths: Iterable[str]) -> None:
+        index = self.marker.index
+        index.written = list(dict.fromkeys([*index.written, *map(self._within, paths)]))[-_WATCHED:]
+
+    def _read_staging(self) -> None:
+        """`git add -f`, `git mv` and `git rm --cached` say what the files alone cannot."""
+        marker, index = self.marker, self.marker.index
+        if (stamp := self._files.stamp(".git/index")) == marker.staging:
+            return
+        marker.staging, listing = stamp, []
+        with suppress(BadInput):  # The agent may have broken its own repository.
+            listing = nul_split(self._file_tool("read", _STAGED, [marker.base], keep=_STAGED_BYTES))
+        changes = list(zip(listing[::2], map(self._within, listing[1::2]), strict=False))
+        copied = self._sandbox.settings.copy_files
+        index.staged = [path for kind, path in changes if kind == "A" and path not in copied]
+        index.unstaged = [path for kind, path in changes if kind == "D" and stamp]
 
     def _mark(self, clean: bool) -> None:
         if self.marker.clean != clean:

@@ -67,18 +67,18 @@ class Layout:
 
     @cached_property
     def words(self) -> list[str]:
-        return _words(self.command)
+        return words_of(self.command)
 
     @cached_property
     def _scripts(self) -> set[str]:
         """Not the command's arguments: `grep -q x app.py` does not make a test of `app.py`."""
         programs = (
-            next((word for word in _words(part) if not _LAUNCHERS.fullmatch(word)), "")
+            next((word for word in words_of(part) if not _LAUNCHERS.fullmatch(word)), "")
             for part in re.split(r"[;&|\n()]", self.command)
         )
         return set(filter(_SCRIPT_NAME.search, programs))
 
 
-def _words(command: str) -> list[str]:
+def words_of(command: str) -> list[str]:
     words = re.findall(r"""[^\s;&|()<>"']+""", command)
     return [word.removeprefix("./").partition("::")[0] for word in words]

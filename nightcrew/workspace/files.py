@@ -1,0 +1,81 @@
+"""Looking at a workspace's files from outside its sandbox, where no link may be followed."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from nightcrew.core.values import GitId
+
+_COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
+
+
+@dataclass(frozen=True)
+class Files:
+    """Each path is from the top of the repository."""
+
+    root: Path
+
+    def stat(self, path: str) -> os.stat_result | None:
+        try:
+            return os.lstat(f"{self.root}/{path}")
+        except (OSError, ValueError):
+            return None
+
+    def size(self, path: str) -> int:
+        return found.st_size if (found := self.stat(path)) else 0
+
+    def ctime(self, path: str) -> int:
+        return found.st_ctime_ns if (found := self.stat(path)) else 0
+
+    def stamp(self, path: str) -> str:
+        """What a copy of the workspace keeps, and an edit does not."""
+        found = self.stat(path)
+        return f"{found.st_mode} {found.st_size} {found.st_mtime_ns}" if found else ""
+
+    def is_file(self, path: str) -> bool:
+        """Whether git can hold it: a file or a link, and not itself behind a link."""
+        found = self.stat(path)
+        holdable = found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
+        return holdable and self._is_direct(path)
+
+    def is_compiled_program(self, path: str) -> bool:
+        found = self.stat(path)
+        if not (found and stat.S_ISREG(found.st_mode) and found.st_mode & stat.S_IXUSR):
+            return False
+        with suppress(OSError), (self.root / path).open("rb") as file:
+            return file.read(4) in _COMPILED
+        return False
+
+    def blob_id(self, path: str, like: GitId) -> GitId:
+        """What git would call its content. Empty if it cannot be read."""
+        file = self.root / path
+        hash = hashlib.new("sha256" if len(like) == 64 else "sha1", b"blob %d\0" % self.size(path))
+        with suppress(OSError):
+            if file.is_symlink():
+                hash.update(bytes(file.readlink()))
+                return hash.hexdigest()
+            with file.open("rb") as opened:
+                return hashlib.file_digest(opened, lambda: hash).hexdigest()
+        return ""
+
+    def append(self, path: str, content: bytes) -> None:
+        """Nothing happens if an agent has put anything but a file there."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        if self._is_direct(path):
+            with (
+                suppress(OSError),
+                os.fdopen(os.open(self.root / path, flags, 0o644), "wb") as file,
+            ):
+                file.write(content)
+
+    def _is_direct(self, path: str) -> bool:
+        folder = (self._real_root / path).parent
+        return os.path.realpath(folder) == str(folder)
+
+    @cached_property
+    def _real_root(self) -> Path:
+        return self.root.resolve()
