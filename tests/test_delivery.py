@@ -214,7 +214,7 @@ def random_change(dice, tree):
     match dice.choice(["new", "binary", "odd", "large", "edit", "delete", "move", "move"]):
         case "edit":
             tree[old] += b"more\n"
-            return f"echo more >> {old}", len(tree[old]) < 1_000
+            return f"echo more >> {old}", old.endswith((".py", ".bin", ".log"))
         case "delete":
             del tree[old]
             return f"rm {old}", True

@@ -136,7 +136,8 @@ class Workspace:
     def note_named(self, words: Iterable[str], since: int) -> None:
         """The files that a command named and wrote are its own work, unless git ignores them."""
         paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
-        if paths := {path for path in paths if self._files.is_file(path)}:
+        litter = self.snapshots.litter
+        if paths := {p for p in paths if self._files.is_file(p) and not litter.is_old(p)}:
             visible = ("--others", "--exclude-per-directory=.gitignore", "--", *paths)
             with suppress(GitError, OSError):  # The snapshot will mend what stopped git.
                 self._note_written(nul_split(self.git("ls-files", "-z", *visible, timeout=5)))
