@@ -1,16 +1,16 @@
 """The tests on a base commit. They are run once, for all the tasks that start from it."""
 
-import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
 
-from activities.context import context
+from activities.canary import Canary
 from activities.job import Job, workspaces_folder
-from activities.suite import Ran, fresh_copy, run_in
-from nightcrew.core.scrutiny.junit import Trial
-from nightcrew.core.text import encodable
+from activities.suite import Ran, Suite, fresh_copy
+from nightcrew.core.scrutiny.excuses import named_in
+from nightcrew.core.scrutiny.junit import Trial, having
+from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import digest
 from nightcrew.host.files import locked
 from nightcrew.workspace.mirror import Mirror
@@ -20,35 +20,48 @@ from nightcrew.workspace.mirror import Mirror
 class Baseline:
     ran: Ran
     litter: list[str]
+    stale: str | None
+    """Why the tests would not see a change."""
 
 
-def baseline_at(job: Job, mirror: Mirror) -> Baseline:
-    settings, stored = job.run.settings, TypeAdapter(Baseline)
-    inputs = (settings.setup, settings.sandbox, settings.tests.junit, settings.timeouts.test)
-    name = digest(mirror.commit, job.run.test_command(job.task), *inputs)
+def baseline_at(job: Job, mirror: Mirror, again: bool = False) -> Baseline:
+    """`again` names a second run, which shows what differs from one run to the next."""
+    settings, suite, stored = job.run.settings, Suite.of(job), TypeAdapter(Baseline)
+    inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
+    name = digest(mirror.commit, suite.command, again, *inputs)
     path = workspaces_folder(job.run.id) / f".baseline-{name}"
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.with_suffix(".lock"), job.halt):
         with suppress(FileNotFoundError, ValidationError):
             return stored.validate_json(path.read_bytes())
-        with fresh_copy(job, job.workspaces_on(mirror), None) as workspace:
-            ran = run_in(job, workspace, max(settings.timeouts.test))
+        with fresh_copy(workspaces := job.workspaces_on(mirror)) as workspace:
+            ran = suite.run(workspace, max(settings.timeouts.test))
             workspace.snapshots.mend()
             litter = list(map(encodable, workspace.snapshots.litter.left_by_tests()))
-        path.write_bytes(stored.dump_json(baseline := Baseline(ran, litter)))
-    return baseline
+        stale = None if again else Canary(suite, workspaces, ran).on_base()
+        if not stale:  # Its fix may lie outside the settings, so a retry must look again.
+            path.write_bytes(stored.dump_json(Baseline(ran, litter, stale)))
+    return Baseline(ran, litter, stale)
 
 
 def base_trial(job: Job) -> Trial:
     """After a rebase, or a change of test command, the base is tested only when this is asked."""
-    assert job.task.start
-    known, junit = job.task.start.baseline, job.run.settings.tests.junit
-    if not known or known.command != job.run.test_command(job.task) or (junit and not known.cases):
-        return baseline_at(job, job.mirror).ran.trial
-    outcomes = json.loads(context().journal.blob(known.cases.outcomes)) if known.cases else None
-    return Trial(known.code, outcomes)
+    return baseline_at(job, job.mirror).ran.trial
 
 
-def known_failures(job: Job, ran: Ran) -> Trial | None:
-    """The base's trial, if `ran` has failures that it could excuse."""
-    return base_trial(job) if "failed" in (ran.trial.outcomes or {}).values() else None
+def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
+    """`ran` with the failures that the base cannot excuse, and the base's trial if it has any."""
+    if not (failed := having(ran.trial.outcomes, "failed")):
+        return ran, None
+    base, task = base_trial(job), job.task
+    known = [] if task.writes_tests else [name for name in failed if name in base.symptoms]
+    named = named_in("\n\n".join([task.spec.brief, *task.steering]), known)
+    changed = [n for n in known if n not in named and ran.trial.symptoms[n] != base.symptoms[n]]
+    if changed:
+        second = baseline_at(job, job.mirror, again=True).ran.trial
+        changed = [name for name in changed if second.symptoms.get(name) == base.symptoms[name]]
+    reasons = {"which the brief names": named, "now in another way than on the base": changed}
+    ending = ran.ending + "".join(
+        f"; still failing, {why}: {listed(names)}" for why, names in reasons.items() if names
+    )
+    return replace(ran, trial=replace(ran.trial, unexcused=(*named, *changed)), ending=ending), base

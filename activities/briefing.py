@@ -10,6 +10,7 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.evidence import Toolkit
 from nightcrew.core.mcp import runs_free, servers_for
 from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
+from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
 from nightcrew.core.tools import offered
@@ -43,7 +44,7 @@ class Briefing:
             sealed=settings.sandbox.kind == "bubblewrap",
             hosts=settings.sandbox.allow_hosts,
             ports=settings.sandbox.forward_ports,
-            setup=settings.setup,
+            setup=self.run.pins.setup,
             command_limit=format_duration(settings.timeouts.command),
             guide=self._read(task.start.guide, min(_GUIDE, self._room // 2)),
         )
@@ -66,6 +67,8 @@ class Briefing:
             if baseline and red
             else "",
             litter=task.start.litter[:20],
+            submitted=_clip(task.rounds[-1].summary, self._room // 8) if task.rounds else "",
+            untested=runs_no_tests(self.run.test_command(task)),
             question=task.delegates[task.delegate_at_work].question if role == "subagent" else "",
             follows=[one_line(t.rounds[-1].subject) for t in self.run.followed(task) if t.rounds],
         )

@@ -124,7 +124,7 @@ class _Attempt:
             return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):
             return 0
-        command = str(spec.undo) if undo else spec.run
+        command = self.run.pins.in_workdir(str(spec.undo) if undo else spec.run)
         finished = shell.run(
             command, self.run.settings.timeouts.effect, self.halt, lock, self._mark
         )

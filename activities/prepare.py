@@ -9,7 +9,7 @@ from activities.footing import find_footing
 from activities.job import Job
 from activities.stepping import in_thread, take_step
 from activities.suite import judged
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.events import Prepared
 from nightcrew.core.evidence import Footing
 from nightcrew.core.steps import Step, TaskPicture
@@ -32,7 +32,9 @@ async def prepare(step: Step) -> TaskPicture:
 
 def _prepare(job: Job) -> Done:
     mirror, footing = find_footing(job) if job.task.spec.after else (job.mirror, None)
-    start, baseline = prepare_on(job, mirror, footing), baseline_at(job, mirror)
+    if (baseline := baseline_at(job, mirror)).stale:
+        raise Problem(baseline.stale)
+    start = prepare_on(job, mirror, footing)
     return Done(start.but(baseline=judged(job, baseline.ran, None), litter=tuple(baseline.litter)))
 
 

@@ -5,9 +5,11 @@ from functools import cached_property, partial
 from typing import Literal
 
 from activities.baseline import base_trial
+from activities.canary import Canary
 from activities.context import context
 from activities.job import Job
-from activities.suite import Ran, judged, run_on
+from activities.suite import Ran, Suite, judged, run_on
+from nightcrew.core.errors import Problem
 from nightcrew.core.evidence import Scrutiny, TesterWork, TestResult
 from nightcrew.core.scrutiny.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.scrutiny.layout import Layout
@@ -21,23 +23,35 @@ from nightcrew.workspace.packs import pack_between, unpack
 _KEPT = 20
 
 
-def scrutinise(job: Job, passed: Trial, rewritten: list[str]) -> Scrutiny:
+def scrutinise(job: Job, passed: Ran, rewritten: list[str]) -> Scrutiny:
     task = job.task
     assert task.start
     with open_bench(job.mirror, job.packs()) as bench:
-        inquiry = _Inquiry(job, bench, task.start.snapshot, task.rounds[-1].change.snapshot, passed)
+        snapshot = task.rounds[-1].change.snapshot
+        inquiry = _Inquiry(job, bench, task.start.snapshot, snapshot, passed.trial)
         tampering, base_tests = inquiry.tampering()
         if work := task.tester_work:
             ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
+        without = inquiry.without_the_rest()
+        # Tests that fail without the change, and pass with it, have seen it.
+        changed = [] if without == "fail" else bench.git.changed(inquiry.origin, snapshot, "AM")
         return Scrutiny(
             test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
             base_tests=base_tests,
-            without=inquiry.without_the_rest(),
+            without=without,
+            unseen=_unseen(job, passed, snapshot, changed),
             rewritten=tuple(rewritten[:_KEPT]),
         )
+
+
+def _unseen(job: Job, passed: Ran, snapshot: GitId, changed: list[str]) -> tuple[str, ...]:
+    blindness = Canary(Suite.of(job), job.workspaces, passed, snapshot, job.packs).among(changed)
+    if blindness and blindness.cause:
+        raise Problem(blindness.cause)
+    return tuple(map(encodable, blindness.sources[:_KEPT])) if blindness else ()
 
 
 def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
@@ -60,7 +74,7 @@ class _Inquiry:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.job.run.test_command(self.job.task), self.job.run.settings.tests.paths)
+        return Suite.of(self.job).layout
 
     @cached_property
     def reading(self) -> Reading:
@@ -87,7 +101,8 @@ class _Inquiry:
         if tree == self.snapshot or known:
             return found, None
         ran = self._run(tree)
-        if ran.trial.passes(self.passed) or only_misses_the_new_tests(ran.output):
+        missed = ran.trial.ran_nothing or only_misses_the_new_tests(ran.output)
+        if missed or ran.trial.passes(self.passed):
             return found, None
         failing = ran.trial.new_failures(self.passed)
         which = f": {listed(failing)}" if failing else ""
@@ -106,6 +121,8 @@ class _Inquiry:
         if tree == self.snapshot:
             return None
         trial = self._run(tree).trial
+        if trial.ran_nothing:
+            return "unknown"
         if trial.code == 0 and not having(trial.outcomes, "failed"):
             return "pass"
         base = base_trial(self.job)

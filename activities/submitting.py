@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from activities.job import Job
 from activities.markers import check_no_marker_is_added
+from activities.suite import Suite
 from nightcrew.core.errors import BadInput
 from nightcrew.core.events import Submitted
 from nightcrew.core.evidence import Change
-from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.text import listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench, readable
@@ -81,7 +81,7 @@ def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
 
 
 def _check_only_tests_are_edited(job: Job, changed: list[str]) -> None:
-    layout = Layout(job.run.test_command(job.task), job.run.settings.tests.paths)
+    layout = Suite.of(job).layout
     if others := [path for path in changed if layout.kind(path) not in ("test", "config")]:
         raise BadInput(
             f"You may change only tests, and these are not: {listed(others)}. Undo that. A test's "

@@ -2,18 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from activities.job import Job
 from nightcrew.core.evidence import Cases, TestResult
-from nightcrew.core.scrutiny.junit import Outcomes, Trial, having, read_reports
+from nightcrew.core.pins import Pins
+from nightcrew.core.scrutiny.junit import Trial, having, read_reports
+from nightcrew.core.scrutiny.layout import Layout, runs_no_tests
+from nightcrew.core.scrutiny.summaries import read_summaries
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.core.values import GitId, digest
-from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.processes import Finished
+from nightcrew.host.awake import awake
+from nightcrew.workspace.cache import Packs, Workspaces
 from nightcrew.workspace.workspace import Workspace
 
 _REPORT_BYTES = 100 * 2**20
@@ -29,15 +32,53 @@ class Ran:
     ending: str
     output: str
     on: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Suite:
+    pins: Pins
+    command: str
+    redact: Callable[[str], str]
+
+    @classmethod
+    def of(cls, job: Job) -> "Suite":
+        return cls(job.run.pins, job.run.test_command(job.task), job.redact)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.command, self.pins.settings.tests.paths)
+
+    @property
+    def is_empty(self) -> bool:
+        return runs_no_tests(self.command)
+
+    def run(self, workspace: Workspace, limit: float, prelude: str = "") -> Ran:
+        settings, junit, started = self.pins.settings, self.pins.junit, awake()
+        on = digest(workspace.marker.index.tree, self.command, settings.setup, settings.sandbox)
+        for stale in _reports(workspace, junit):
+            stale.unlink()
+        finished = workspace.failed_setup or workspace.bash(prelude + self.command, limit)
+        output, ending = self.redact(decode_output(finished.output)), finished.ending
+        outcomes, symptoms = read_reports(path.read_bytes() for path in _reports(workspace, junit))
+        trial = Trial(
+            code=finished.end if isinstance(finished.end, int) else None,
+            outcomes=outcomes and {self.redact(name): outcomes[name] for name in outcomes},
+            summaries=read_summaries(output),
+            symptoms={self.redact(name): symptoms[name] for name in symptoms},
+        )
+        if workspace.failed_setup:
+            ending = f"could not run, because `setup` {ending} with the changed manifests"
+        elif trial.ran_nothing and trial.tally:
+            ending += ", but skipped every test" if trial.tally.skipped else ", but ran no test"
+        timed_out = finished.end == "timed_out" and not workspace.failed_setup
+        return Ran(trial, timed_out, ending, output, on, awake() - started)
 
 
 @contextmanager
 def fresh_copy(
-    job: Job, workspaces: Workspaces, snapshot: GitId | None, pack: bytes | None = None
+    workspaces: Workspaces, snapshot: GitId | None = None, packs: Packs = list
 ) -> Iterator[Workspace]:
-    def packs() -> Sequence[bytes]:
-        return [*job.packs(), pack] if pack else job.packs()
-
     try:
         with workspaces.open("test", snapshot, packs, fresh=True) as workspace:
             yield workspace
@@ -45,33 +86,9 @@ def fresh_copy(
         workspaces.discard("test")
 
 
-def run_suite(
-    workspace: Workspace, command: str, limit: float, junit: str | None
-) -> tuple[Finished, Outcomes | None]:
-    for stale in _reports(workspace, junit):
-        stale.unlink()
-    finished = workspace.failed_setup or workspace.bash(command, limit)
-    return finished, read_reports(path.read_bytes() for path in _reports(workspace, junit))
-
-
-def run_in(job: Job, workspace: Workspace, limit: float) -> Ran:
-    settings, command = job.run.settings, job.run.test_command(job.task)
-    on = digest(workspace.marker.index.tree, command, settings.setup, settings.sandbox)
-    finished, outcomes = run_suite(workspace, command, limit, settings.tests.junit)
-    ending = finished.ending
-    if workspace.failed_setup:
-        ending = f"could not run, because `setup` {ending} with the changed manifests"
-    trial = Trial(
-        code=finished.end if isinstance(finished.end, int) else None,
-        outcomes=outcomes and {job.redact(name): outcome for name, outcome in outcomes.items()},
-    )
-    timed_out = finished.end == "timed_out" and not workspace.failed_setup
-    return Ran(trial, timed_out, ending, job.redact(decode_output(finished.output)), on)
-
-
-def run_on(job: Job, snapshot: GitId, limit: float, pack: bytes | None = None) -> Ran:
-    with fresh_copy(job, job.workspaces, snapshot, pack) as workspace:
-        return run_in(job, workspace, limit)
+def run_on(job: Job, snapshot: GitId, limit: float, *more: bytes) -> Ran:
+    with fresh_copy(job.workspaces, snapshot, lambda: [*job.packs(), *more]) as workspace:
+        return Suite.of(job).run(workspace, limit)
 
 
 def judged(job: Job, ran: Ran, base: Trial | None) -> TestResult:
@@ -85,7 +102,7 @@ def judged(job: Job, ran: Ran, base: Trial | None) -> TestResult:
             failed=len(failed),
             skipped=len(having(outcomes, "skipped")),
             failing=_first(failing),
-            known=_first(sorted({*failed} - {*failing})),
+            known=_first(sorted({*failed} - {*failing, *trial.unexcused})),
         )
     return TestResult(
         command=job.run.test_command(job.task),

@@ -4,15 +4,14 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from activities.baseline import known_failures
+from activities.baseline import against_base
 from activities.job import Job
 from activities.scrutiny import scrutinise
 from activities.stepping import in_thread, take_step
-from activities.suite import fresh_copy, judged, run_in
+from activities.suite import Suite, fresh_copy, judged
 from nightcrew.core.events import Tested
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import encodable
-from nightcrew.host.awake import awake
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.workspace import Workspace
 
@@ -25,16 +24,18 @@ async def run_tests(step: Step) -> TaskPicture:
 def _test_submission(job: Job) -> Done:
     task, limits = job.task, job.run.settings.timeouts.test
     round, overruns = task.rounds[-1], min(task.shift.test_timeouts, len(limits) - 1)
-    with fresh_copy(job, job.workspaces, round.change.snapshot) as workspace:
-        before, started = _added_files(workspace), awake()
-        ran = run_in(job, workspace, limits[overruns])
-        quick = overruns > 0 and awake() - started < limits[overruns - 1]
+    with fresh_copy(job.workspaces, round.change.snapshot, job.packs) as workspace:
+        before = _added_files(workspace)
+        ran = Suite.of(job).run(workspace, limits[overruns])
+        quick = overruns > 0 and ran.seconds < limits[overruns - 1]
         rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
-    result = judged(job, ran, known_failures(job, ran))
+    result = judged(job, *against_base(job, ran))
+    if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
+        result = result.but(outcome="passed")
     if result.outcome != "passed" or task.writes_tests:
         return Done(Tested(task=task.id, result=result))
     # A round keeps its scrutiny through a rebase that leaves its patch the same.
-    scrutiny = None if round.scrutiny else scrutinise(job, ran.trial, rewritten)
+    scrutiny = None if round.scrutiny else scrutinise(job, ran, rewritten)
     return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=scrutiny))
 
 

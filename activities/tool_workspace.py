@@ -53,7 +53,7 @@ class ToolWorkspace:
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.start
-            workspace.snapshots.litter.expect(task.start.litter, job.run.settings.tests.junit)
+            workspace.snapshots.litter.expect(task.start.litter, job.run.pins.junit)
             yield workspace
             self._take_snapshot(workspace)
 

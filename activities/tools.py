@@ -8,7 +8,7 @@ from functools import partial
 from temporalio import activity
 
 from activities import file_tools
-from activities.baseline import known_failures
+from activities.baseline import against_base
 from activities.context import context
 from activities.job import Job
 from activities.remote_tools import Deferred, call_remote, down, remote_tools
@@ -204,8 +204,8 @@ class _ToolCall:
             started = time.time_ns() - _FILE_CLOCK_LAG
             finished = workspace.bash(command, limit)
             self.failed = finished.end != 0
-            words = words_of(command.replace(job.run.test_command(job.task), " "))
-            report = job.run.settings.tests.junit
+            words = words_of(command.replace(job.task.spec.test or job.run.settings.test, " "))
+            report = job.run.pins.junit
             workspace.note_named({word for word in words if word != report}, since=started)
             output = job.redact(decode_output(finished.output))
             return self._report(output, workspace, f"The command {finished.ending}")
@@ -224,8 +224,7 @@ class _ToolCall:
 
     def _run_tests(self, limit: float) -> str:
         job, task = self.job, self.job.task
-        ran = run_on(job, str(task.snapshot), limit)
-        base = known_failures(job, ran)
+        ran, base = against_base(job, run_on(job, str(task.snapshot), limit))
         passed = ran.trial.passes(base)
         self.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
         if not ran.timed_out:
@@ -238,7 +237,7 @@ class _ToolCall:
             self.remarks.append(
                 f"These fail, and did not on the base commit: {listed(failing, 20)}"
             )
-        elif base:
+        elif base and not ran.trial.unexcused:
             self.remarks.append("Each test that failed also fails on the base commit.")
         verdict = "The tests passed" if passed else "The tests did not pass"
         with self._files.open() as workspace:

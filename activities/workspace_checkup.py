@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from temporalio import activity
 
+from activities.canary import Canary
 from activities.context import context
 from activities.job import workspaces_folder
-from activities.suite import run_suite
+from activities.suite import Suite
 from nightcrew.core.checkup import (
+    NO_TEST_RAN,
     Check,
     Checkup,
     Findings,
@@ -22,7 +24,7 @@ from nightcrew.core.checkup import (
 )
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Problem
-from nightcrew.core.scrutiny.junit import Trial, having
+from nightcrew.core.scrutiny.junit import having
 from nightcrew.core.text import decode_output, listed
 from nightcrew.host.awake import awake
 from nightcrew.host.files import remove_tree
@@ -95,25 +97,31 @@ def _check_setup(checkup: Checkup, halt: threading.Event) -> Check:
 
 
 def _check_tests(checkup: Checkup, halt: threading.Event) -> Check:
-    pins, settings = checkup.pins, checkup.pins.settings
-    with _workspaces(checkup, halt).open("test", None, list) as workspace:
-        started, limit = awake(), max(settings.timeouts.test)
-        finished, outcomes = run_suite(workspace, settings.test, limit, settings.tests.junit)
-    base, output = f"{pins.base} at {pins.commit[:10]}", decode_output(finished.output)
-    trial = Trial(finished.end if isinstance(finished.end, int) else None, outcomes)
+    pins, settings, workspaces = checkup.pins, checkup.pins.settings, _workspaces(checkup, halt)
+    secrets = secrets_of(pins, context().variables(checkup.id))
+    suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
+    if suite.is_empty:
+        return passed("tests", "There are none, so only the reviewer will judge a change.")
+    with workspaces.open("test", None, list) as workspace:
+        ran = suite.run(workspace, max(settings.timeouts.test))
+    base, trial, tally = f"{pins.base} at {pins.commit[:10]}", ran.trial, ran.trial.tally
     if not trial.passes(base=trial):  # Against itself, every failure that it names is known.
-        fix = fix_for_tests(output, finished.end == "timed_out", settings.tests.junit is not None)
-        return failed("tests", f"On {base}, `test` {finished.ending}.", fix, _end_of(output))
-    if settings.tests.junit and outcomes is None:
+        fix = fix_for_tests(ran.output, ran.timed_out, settings.tests.junit is not None)
+        fix = NO_TEST_RAN if trial.ran_nothing else fix
+        return failed("tests", f"On {base}, `test` {ran.ending}.", fix, _end_of(ran.output))
+    if stale := Canary(suite, workspaces, ran).on_base():
+        what, _, fix = stale.rpartition(". ")
+        return failed("tests", f"{what}.", fix)
+    if settings.tests.junit and trial.outcomes is None:
         what = f"They pass, but leave no JUnit report at {settings.tests.junit}."
         return warning("tests", what, "Have `test` write it there, or mend `tests.junit`.")
-    if known := having(outcomes, "failed"):
-        names = secrets_of(pins, context().variables(checkup.id)).redact(listed(known))
-        what = f"On {base}, {len(known):,} of {len(outcomes or {}):,} fail: {names}."
+    skips = f" {tally.skipped:,} skipped." if tally and tally.skipped else ""
+    if known := having(trial.outcomes, "failed"):
+        what = f"On {base}, {len(known):,} of {len(trial.outcomes or {}):,} fail: {listed(known)}."
         fix = "A run counts only new failures. If these pass for you, see what the sandbox lacks."
-        return warning("tests", what, fix).but(output=_end_of(output))
-    how_many = f"{len(having(outcomes, 'passed')):,}" if outcomes else "They"
-    return passed("tests", f"{how_many} pass on {base}, in {format_duration(awake() - started)}.")
+        return warning("tests", what + skips, fix).but(output=_end_of(ran.output))
+    how_many = f"{tally.ran:,}" if tally and tally.ran else "They"
+    return passed("tests", f"{how_many} pass on {base}, in {format_duration(ran.seconds)}.{skips}")
 
 
 def _end_of(output: str) -> str | None:

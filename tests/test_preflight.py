@@ -1,8 +1,6 @@
 """The cheap checks: what is refused or warned of before a run starts."""
 
-import json
 import os
-import venv
 
 import pytest
 
@@ -94,30 +92,6 @@ def test_a_space_that_the_shell_takes_for_a_letter_is_warned_of(check):
         test="true", deliver="merge", effects=[deploy]
     )
     assert check(test="true\t-q 'caf\u00e9'\n") == ""
-
-
-@pytest.mark.parametrize("record", ["app.pth", "app-1.dist-info/direct_url.json"])
-def test_a_package_installed_from_the_checkout_is_warned_of(check, repo, record):
-    repo.commit({"pyproject.toml": "", "src/app.py": ""})
-    venv.create(repo.path / ".venv", symlinks=True)
-    active, (site,) = repo.path / ".venv/bin", repo.path.glob(".venv/lib/*/site-packages")
-    assert check(active, test="python -m unittest") == ""
-
-    origin = json.dumps({"url": repo.path.as_uri(), "dir_info": {"editable": True}})
-    (site / record).parent.mkdir(exist_ok=True)
-    (site / record).write_text(origin if record.endswith("json") else f"{repo.path}/src\n")
-
-    assert "installed from your checkout" in check(active, test="python -m unittest")
-    assert check(active, test="PYTHONPATH=src python -m unittest") == ""
-    assert check(active, setup="python -m venv .venv", test="python -m unittest") == ""
-
-
-def test_a_setup_that_installs_a_copy_is_warned_of(check, repo):
-    repo.commit({"pyproject.toml": ""})
-    install = "python3 -m venv .venv && .venv/bin/pip install"
-
-    assert "Install it editable" in check(setup=f"{install} '.[test]'", test="pytest")
-    assert check(setup=f"{install} -r ./dev.txt -e '.[test]'", test="pytest") == ""
 
 
 def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(desk):

@@ -152,8 +152,8 @@ def test_a_junit_report_is_read_or_refused():
     report = b"""<testsuites><testsuite><testcase classname="m" name="a"/>
         <testcase classname="m" name="b"><error/></testcase><testcase classname="m" name="b"/>
         <testcase name="c"><skipped/></testcase></testsuite></testsuites>"""
-    assert read_reports([report]) == {"m::a": "passed", "m::b": "failed", "c": "skipped"}
-    assert [read_reports(r) for r in ([], [report[:-3]], [b"<html/>"], [b""])] == [None] * 4
+    assert read_reports([report])[0] == {"m::a": "passed", "m::b": "failed", "c": "skipped"}
+    assert [read_reports(r)[0] for r in ([], [report[:-3]], [b"<html/>"], [b""])] == [None] * 4
 
 
 @pytest.mark.parametrize(

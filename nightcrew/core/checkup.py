@@ -151,12 +151,16 @@ _SETUP_SYMPTOMS = {
         "Put the version of the toolchain that the project asks for first on PATH."
     ),
 }
+NO_TEST_RAN = (
+    "Have `test` find the tests, and give them what they skip for want of. If there are none, "
+    'write `test = "true"`.'
+)
 _TEST_SYMPTOMS = {
     _NOT_FOUND: "Have `setup` install the missing program, or put it on PATH.",
     r"ModuleNotFoundError|No module named|Cannot find (module|package)": (
         "Have `setup` install the missing package. Your own environment is not copied."
     ),
-    r"no tests ran|No test files found|No tests found": "Commit a test, or mend `test`.",
+    r"no tests ran|No test files found|No tests found": NO_TEST_RAN,
     _OFFLINE: (
         "Tests have no network. Download in `setup`, or name the host in `sandbox.allow_hosts`."
     ),

@@ -4,6 +4,7 @@ import textwrap
 
 from nightcrew.core.doubts import doubts
 from nightcrew.core.references import defused
+from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import clip, count, one_line, printable
 
@@ -15,10 +16,10 @@ def commit_message(run: Run, task: Task) -> str:
     first, _, rest = summary.partition("\n")
     subject = one_line(first, _SUBJECT_WIDTH)
     body = rest.strip() if len(first) <= _SUBJECT_WIDTH else summary
-    evidence = (
-        f"`{one_line(run.test_command(task), 200)}` passed, and the reviewer accepted the change "
-        f"after {count(len(task.rounds), 'submission')}."
-    )
+    command = run.test_command(task)
+    tested = "No tests were run" if runs_no_tests(command) else f"`{one_line(command, 200)}` passed"
+    rounds = count(len(task.rounds), "submission")
+    evidence = f"{tested}, and the reviewer accepted the change after {rounds}."
     return _message(run, task, subject, _wrapped(body), evidence, *doubts(task))
 
 

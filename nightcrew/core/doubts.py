@@ -28,7 +28,9 @@ def _of_tests(task: Task, round: Round) -> Iterator[str]:
     if round.tests and (cases := round.tests.cases) and cases.known:
         still = count(cases.failed - len(cases.failing), "test")
         yield f"It leaves {still} failing, as on the base commit: {listed(cases.known)}."
-    if round.scrutiny and round.scrutiny.without == "pass":
+    if round.scrutiny and (unseen := round.scrutiny.unseen):
+        yield f"No test runs its code: they pass even with {listed(unseen)} broken."
+    elif round.scrutiny and round.scrutiny.without == "pass":
         yield "Its tests pass without the rest of the change, so they do not show that it works."
     if round.scrutiny and (rewritten := round.scrutiny.rewritten):
         yield f"It adds files that running the tests writes: {listed(rewritten)}."

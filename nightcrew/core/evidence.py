@@ -68,6 +68,8 @@ class Scrutiny(Value):
     """What its tests do without the rest of it. None unless it has both."""
     rewritten: tuple[str, ...] = ()
     """Files that it adds, and that running the tests writes."""
+    unseen: tuple[str, ...] = ()
+    """Its source files, if the tests pass even with all of them broken."""
 
 
 class Followed(Value):

@@ -31,7 +31,8 @@ def is_manifest(path: str, setup: str) -> bool:
     """Whether it says what to install. One among samples does only if `setup` names it."""
     *folders, name = path.split("/")
     known = _NAMES.fullmatch(name) is not None
-    if path in setup:
+    within = re.match(r"cd (\S+)", setup)
+    if (path.removeprefix(f"{within[1]}/") if within else path) in setup:
         return known or name.endswith(".txt")
     listed = "requirements" in folders and name.endswith((".txt", ".in"))
     return (known or listed) and _SAMPLES.isdisjoint(folders)

@@ -1,5 +1,7 @@
 """What a run fixes when it starts, so that later edits and deploys cannot move it."""
 
+import posixpath
+import shlex
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -76,6 +78,21 @@ class Pins(Value):
     prompts: BlobId
     utc_offset: int
     backlog: Backlog | None = None
+    workdir: str = ""
+    """The folder of the repository in which the settings' commands run. Empty for its top."""
+
+    def in_workdir(self, command: str) -> str:
+        return f"cd {shlex.quote(self.workdir)} || exit; {command}" if self.workdir else command
+
+    @property
+    def setup(self) -> str | None:
+        return self.settings.setup and self.in_workdir(self.settings.setup)
+
+    @property
+    def junit(self) -> str | None:
+        """From the top of the repository."""
+        junit = self.settings.tests.junit
+        return junit and posixpath.join(self.workdir, junit)
 
     @property
     def pull_base(self) -> str:

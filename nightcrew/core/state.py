@@ -427,7 +427,7 @@ class Run(Value):
         return next((e for e in self.effects if e.stage in ("approved", "running")), None)
 
     def test_command(self, task: Task) -> str:
-        return task.spec.test or self.settings.test
+        return self.pins.in_workdir(task.spec.test or self.settings.test)
 
     def may_delegate(self, task: Task) -> bool:
         return task.depth < self.settings.limits.spawn_depth

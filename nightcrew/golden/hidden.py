@@ -63,13 +63,13 @@ def tail(finished: Finished) -> str:
 
 def read_hidden(hidden: Hidden, pins: Pins, variables: Mapping[str, str]) -> HiddenTests:
     if hidden.files is None:
-        return HiddenTests(hidden.test, b"")
+        return HiddenTests(pins.in_workdir(hidden.test), b"")
     folder = Path(hidden.files)
     try:
         if not folder.is_dir():
             raise BadInput("is not a folder. Name one that is laid out like the repository.")
         _check_unseen(folder.resolve(), pins, variables)
-        return HiddenTests(hidden.test, _archive(folder))
+        return HiddenTests(pins.in_workdir(hidden.test), _archive(folder))
     except OSError as error:
         raise BadInput(f"`hidden.files`: cannot read {error.filename}: {error.strerror}.") from None
     except BadInput as error:

@@ -60,7 +60,12 @@ class Draft:
 def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[str, str]) -> Draft:
     repository = Repository.around(str(folder), variables)
     _, commit = repository.resolve(None)
-    plans = recognise(Project(repository.git, commit))
+    for place in (folder, *folder.parents):  # The nearest project, which in the end is the top.
+        workdir = repository.folder_in(commit, str(place))
+        if workdir or place == repository.path or place == place.parent:
+            plans = recognise(Project(repository.git, commit, workdir))
+            if plans or test is not None or not workdir:
+                break
     if test is not None:
         known = plans[0] if plans else Plan("your command", None, test)
         plans = [Plan(known.tool, known.setup, test, env=known.env)]
@@ -71,7 +76,7 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
         )
     if model is None:
         model = next((m for m in _MODELS if variables.get(key_of(m) or "")), _MODELS[0])
-    made = Draft(Path(repository.location, FILE_NAME), plans[0], model, tuple(plans[1:]))
+    made = Draft(Path(repository.location, workdir, FILE_NAME), plans[0], model, tuple(plans[1:]))
     validate(Settings, {"test": made.plan.test, "model": {"name": model}}, "nightcrew init")
     return made
 

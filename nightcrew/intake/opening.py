@@ -144,7 +144,9 @@ def reload_settings(
         )
     as_written = Blob.of(Written(settings, written.source).json)
     pins = pinned.pins.but(
-        written=as_written.id, settings=pinned.pins.settings.but(base=settings.base)
+        written=as_written.id,
+        settings=pinned.pins.settings.but(base=settings.base),
+        workdir=run.pins.workdir,
     )
     if run.schedule:
         pins = pins.but(utc_offset=run.pins.utc_offset)

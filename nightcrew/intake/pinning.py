@@ -63,6 +63,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
         models=models,
         utc_offset=time.localtime().tm_gmtoff,
         backlog=written.backlog,
+        workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
         hosting.check_base_is_published(pins, variables)

@@ -14,7 +14,6 @@ from nightcrew.core.pins import Pins
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.intake import opening
-from nightcrew.intake.installs import stale_imports
 from nightcrew.intake.projects import Project
 from nightcrew.workspace import processes
 from nightcrew.workspace.copied import read_copied
@@ -51,13 +50,11 @@ def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
         if "/" not in program or program.startswith("/"):
             if not _sandbox_finds(program, pins, variables):
                 yield _missing(setting, program, variables)
-        elif project and not _is_committed(program, project):
+        elif project and not _is_committed(f"./{pins.workdir}/{program}", project):
             yield Mistake(  # Not certain, since writing it may be the task.
                 f"{setting} starts with {program}, which is not in the base commit.",
                 "Commit it, or have `setup` make it.",
             )
-    if project and (stale := stale_imports(pins.settings, project, variables)):
-        yield stale
 
 
 def first_program(command: str) -> str | None:

@@ -23,7 +23,7 @@ _TASK = {
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),
-    *("litter", "question", "follows"),
+    *("litter", "question", "follows", "submitted", "untested"),
 }
 _GIVEN = {
     **{f"{role}.md": _SYSTEM for role in get_args(Role)},

@@ -16,6 +16,8 @@ from nightcrew.workspace.secrets import secrets_of
 def recipe_in(home: Home, pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:
     settings = pins.settings
     secrets, guarded = secrets_of(pins, variables), partial(guarded_hosts, home)
-    sandbox = Sandbox(settings.sandbox, variables, home.path, mirror.objects, secrets, guarded)
+    sandbox = Sandbox(
+        settings.sandbox, variables, home.path, mirror.objects, secrets, guarded, pins.workdir
+    )
     copied = read_copied(mirror.source.path, settings.sandbox.copy_files)
-    return Recipe(mirror, sandbox, settings.setup, settings.timeouts.setup, copied)
+    return Recipe(mirror, sandbox, pins.setup, settings.timeouts.setup, copied)

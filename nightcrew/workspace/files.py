@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,6 +72,15 @@ class Files:
                 os.fdopen(os.open(self.root / path, flags, 0o644), "wb") as file,
             ):
                 file.write(content)
+
+    def rewrite(self, path: str, change: Callable[[str, bytes], bytes]) -> bool:
+        """False if it is no regular file. Nothing else may be at work in the workspace."""
+        found, file = self.stat(path), self.root / path
+        if not (found and stat.S_ISREG(found.st_mode) and self._is_direct(path)):
+            return False
+        file.chmod(found.st_mode | stat.S_IRUSR | stat.S_IWUSR)
+        file.write_bytes(change(path, file.read_bytes()))
+        return True
 
     def _is_direct(self, path: str) -> bool:
         folder = (self._real_root / path).parent

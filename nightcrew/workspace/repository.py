@@ -52,6 +52,14 @@ class Repository:
         except GitError as error:
             raise BadInput(f"`repo`: {self.path} is not a git repository ({error}).") from None
 
+    def folder_in(self, commit: GitId, location: str) -> str:
+        """Where a folder of the checkout is in `commit`. Empty for the top, or an untracked one."""
+        folder = Path(location).resolve()
+        if self.path is None or self.path not in folder.parents:
+            return ""
+        name = str(folder.relative_to(self.path))
+        return name if self.git.ask("cat-file", "-t", f"{commit}:{name}") == "tree" else ""
+
     def resolve(self, base: str | None) -> tuple[str, GitId]:
         """The name of the base, and the commit at which it stands."""
         if self.path is None:

@@ -87,6 +87,7 @@ class Sandbox:
     secrets: Secrets = field(default_factory=Secrets)
     """What is redacted from output."""
     guarded: Guarded = tuple
+    workdir: str = ""
 
     @property
     def sealed(self) -> bool:
@@ -142,7 +143,9 @@ class Sandbox:
         self, workspace: Path, purpose: Purpose, gateway: Gateway | None = None
     ) -> dict[str, str]:
         # The project's own tools first, or a bare `pytest` would be the host's and mislead.
-        own = [f"{self.inside(workspace, 'files')}/{folder}" for folder in _PROJECT_TOOLS]
+        top = Path(self.inside(workspace, "files"))
+        projects = dict.fromkeys([top / self.workdir, top])
+        own = [str(project / folder) for project in projects for folder in _PROJECT_TOOLS]
         home = self.inside(workspace, "home")
         return {
             **environment_for(purpose, self.settings, self.variables),

@@ -89,23 +89,27 @@ def _new_demands(git: Git, old: GitId, new: GitId, setup: str | None) -> str:
 def _set_up_again(workspace: Workspace, recipe: Recipe, keep: Callable[[str], bool]) -> Finished:
     """Of what it writes, only the paths for which `keep` holds get into the snapshot."""
     before, git = workspace.marker.index.tree, workspace.git
-    packages = workspace.path / "cache/packages"
-    if recipe.sandbox.sealed:
-        _borrow_downloads(workspace, recipe, packages)
     with workspace.snapshots.litter.setting_up_again(spare=keep):
-        finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup again")
+        finished = set_up_offline(workspace, recipe)
         workspace.snapshots.mend()
-    if recipe.sandbox.sealed:
-        remove_tree(packages)
-        packages.mkdir(exist_ok=True)
-        if finished.end != 0 and not recipe.sandbox.settings.allow_hosts:
-            finished = replace(finished, output=finished.output + _NO_NETWORK)
-
     after = workspace.take()
     if undone := [path for path in git.changed(before, after, "DMT") if not keep(path)]:
         only = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git("restore", f"--source={before}", "-SW", *only, input=nul_joined(undone))
         workspace.take(rescan=True)
+    return finished
+
+
+def set_up_offline(workspace: Workspace, recipe: Recipe) -> Finished:
+    packages = workspace.path / "cache/packages"
+    if recipe.sandbox.sealed:
+        _borrow_downloads(workspace, recipe, packages)
+    finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup again")
+    if recipe.sandbox.sealed:
+        remove_tree(packages)
+        packages.mkdir(exist_ok=True)
+        if finished.end != 0 and not recipe.sandbox.settings.allow_hosts:
+            finished = replace(finished, output=finished.output + _NO_NETWORK)
     return finished
 
 

@@ -2,39 +2,47 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 from xml.etree import ElementTree
 
+from nightcrew.core.scrutiny.summaries import Tally
 from nightcrew.core.text import listed
+from nightcrew.core.values import digest
 
 Outcome = Literal["skipped", "passed", "failed"]
 Outcomes = dict[str, Outcome]
 
 _WORST_LAST: tuple[Outcome, ...] = ("skipped", "passed", "failed")
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\S*/(tmp|workspaces)/\S*|(?<=\w):\d+|line \d+|[\d.]+ ?m?s\b")
 
 
-def read_reports(reports: Iterable[bytes]) -> Outcomes | None:
-    """None if there is no report, or one is not JUnit XML."""
+def read_reports(reports: Iterable[bytes]) -> tuple[Outcomes | None, dict[str, str]]:
+    """How each test ended, and a print of each failure. None if there is no JUnit XML."""
     outcomes: Outcomes = {}
+    symptoms: dict[str, str] = {}
     try:
         roots = [ElementTree.fromstring(report) for report in reports]
     except (ElementTree.ParseError, ValueError, LookupError):
-        return None
+        return None, {}
     if not roots or any(root.tag not in ("testsuites", "testsuite") for root in roots):
-        return None
+        return None, {}
     for case in (case for root in roots for case in root.iter("testcase")):
         name = "::".join(filter(None, [case.get("classname"), case.get("name")]))
-        tags = {child.tag for child in case}
-        outcome: Outcome = (
-            "failed"
-            if tags & {"failure", "error"}
-            else "skipped"
-            if "skipped" in tags
-            else "passed"
-        )
+        failures = [child for child in case if child.tag in ("failure", "error")]
+        skipped = case.find("skipped") is not None
+        outcome: Outcome = "failed" if failures else "skipped" if skipped else "passed"
         outcomes[name] = max(outcome, outcomes.get(name, outcome), key=_WORST_LAST.index)
-    return outcomes
+        if failures:
+            symptoms[name] = digest(symptoms.get(name), *map(_symptom, failures))
+    return outcomes, symptoms
+
+
+def _symptom(failure: ElementTree.Element) -> str:
+    """What went wrong, without the stack, whose lines move with any edit."""
+    text = (failure.text or "").strip()
+    said = failure.get("message") or re.split(r"\n\s+at ", text)[0]
+    return _INCIDENTAL.sub("", "\n".join([said, *re.findall(r"(?m)^E  .*", text)]))
 
 
 def having(outcomes: Outcomes | None, outcome: Outcome) -> list[str]:
@@ -48,6 +56,23 @@ class Trial:
     code: int | None
     """None if it did not exit by itself."""
     outcomes: Outcomes | None
+    summaries: Tally | None = None
+    symptoms: dict[str, str] = field(default_factory=dict)
+    unexcused: tuple[str, ...] = ()
+    """Failures that count although the base has them too."""
+
+    @property
+    def tally(self) -> Tally | None:
+        """None if the runner does not say what it ran."""
+        if self.outcomes is None:
+            return self.summaries
+        skipped = len(having(self.outcomes, "skipped"))
+        ran = len(self.outcomes) - skipped
+        return Tally(ran, skipped, True) if ran else self.summaries or Tally(0, skipped, False)
+
+    @property
+    def ran_nothing(self) -> bool:
+        return self.code == 0 and self.tally is not None and not self.tally.any_ran
 
     def new_failures(self, base: "Trial | None") -> list[str]:
         known = set(having(base.outcomes if base else None, "failed"))
@@ -55,7 +80,7 @@ class Trial:
 
     def passes(self, base: "Trial | None") -> bool:
         """A command that fails passes only if it fails just as it did on the base commit."""
-        if self.code is None or self.new_failures(base):
+        if self.code is None or self.ran_nothing or self.unexcused or self.new_failures(base):
             return False
         ran = having(self.outcomes, "failed") and having(self.outcomes, "passed")
         return self.code == 0 or bool(ran and base and base.code == self.code)

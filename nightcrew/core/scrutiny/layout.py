@@ -1,8 +1,10 @@
 """Which of a repository's files are tests, and which decide what the test command runs."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal
 
 from nightcrew.core.settings.fields import matcher
@@ -63,11 +65,12 @@ class Layout:
     def names(self, path: str) -> bool:
         """Whether the command names the file, by its path or as a module."""
         stem = path.rpartition("/")[2].partition(".")[0]
-        return path in self.words or any(stem == word.split(".")[-1] for word in self.words[2:])
+        modules = words_of(self.command)[2:]
+        return path in self.words or any(stem == word.split(".")[-1] for word in modules)
 
     @cached_property
     def words(self) -> list[str]:
-        return words_of(self.command)
+        return self._from_top(words_of(self.command))
 
     @cached_property
     def _scripts(self) -> set[str]:
@@ -76,9 +79,23 @@ class Layout:
             next((word for word in words_of(part) if not _LAUNCHERS.fullmatch(word)), "")
             for part in re.split(r"[;&|\n()]", self.command)
         )
-        return set(filter(_SCRIPT_NAME.search, programs))
+        return set(self._from_top(list(filter(_SCRIPT_NAME.search, programs))))
+
+    def _from_top(self, words: list[str]) -> list[str]:
+        """The words, and the paths that they may mean after the command's `cd`s."""
+        folders = accumulate(re.findall(r"\bcd +([^\s;&|()]+)", self.command), posixpath.join)
+        paths = (posixpath.normpath(f"{folder}/{word}") for folder in folders for word in words)
+        return [*words, *paths]
 
 
 def words_of(command: str) -> list[str]:
     words = re.findall(r"""[^\s;&|()<>"']+""", command)
     return [word.removeprefix("./").partition("::")[0] for word in words]
+
+
+def runs_no_tests(command: str) -> bool:
+    """Whether it is the user's way to say that there are none."""
+    return (
+        re.fullmatch(r"(cd .* \|\| exit; )?\s*((/usr)?(/bin/)?true|:|exit 0)\s*", command)
+        is not None
+    )

@@ -34,4 +34,6 @@ def recognise(project: Project) -> list[Plan]:
 
     languages = sorted(_LANGUAGES, key=size, reverse=True)
     plans = [plan for language in languages for plan in first(*language.recognisers)]
+    if project.folder:  # Loose tests, or the Makefile of the docs, make no project of a folder.
+        return plans
     return plans or first(compiled.make, python.loose_tests, node.loose_tests)

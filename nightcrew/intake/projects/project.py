@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from nightcrew.core.settings.fields import matcher
@@ -30,10 +31,13 @@ class Project:
 
     git: Git
     commit: GitId
+    folder: str = ""
+    """Each path is from here."""
 
     @cached_property
     def files(self) -> frozenset[str]:
-        return frozenset(nul_split(self.git("ls-tree", "-r", "-z", "--name-only", self.commit)))
+        tree = f"{self.commit}:{self.folder}"
+        return frozenset(nul_split(self.git("ls-tree", "-r", "-z", "--name-only", tree)))
 
     def has(self, *paths: str) -> bool:
         return not self.files.isdisjoint(paths)
@@ -46,7 +50,8 @@ class Project:
         return parse_document(self._content(path), path) if self.has(path) else {}
 
     def _content(self, path: str) -> bytes:
-        return self.git("cat-file", "blob", f"{self.commit}:{path}") if self.has(path) else b""
+        blob = f"{self.commit}:{Path(self.folder, path)}"
+        return self.git("cat-file", "blob", blob) if self.has(path) else b""
 
     def members(self, patterns: list[str], manifest: str) -> list[Document]:
         """The manifests of a workspace's members. A pattern that starts with `!` excludes."""
