@@ -27,6 +27,7 @@ from activities.liveness import BEAT, Liveness
 from activities.nights import keep_schedules
 from activities.registry import ACTIVITIES
 from activities.retention import keep_pruning
+from activities.troubles import Troubles
 from activities.vigil import keep_awake
 from activities.watching import StepLog, health_checks
 from nightcrew.core.errors import Problem
@@ -72,7 +73,15 @@ async def serve(embedded: str | None) -> None:
         task_queue=temporal.queue,
         workflows=[Run, PinnedTask if deployment.config else Task, Doctor, Nightly],
         activities=ACTIVITIES,
-        interceptors=[Belonging(), liveness, handover, deployment, StepLog(), DoctorLimits()],
+        interceptors=[
+            Belonging(),
+            liveness,
+            handover,
+            deployment,
+            StepLog(),
+            DoctorLimits(),
+            Troubles(),
+        ],
         deployment_config=deployment.config,
         # The default hashes every imported module, which a restart would wait for.
         build_id=None if deployment.config else this_build().id,

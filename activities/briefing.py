@@ -1,5 +1,6 @@
 """Everything that the harness says to an agent: openings, notes, and the ask for a summary."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,13 +8,22 @@ from activities.context import context
 from activities.remote_tools import remote_tools
 from nightcrew.core.criteria import criteria_in
 from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput
 from nightcrew.core.evidence import Toolkit
 from nightcrew.core.mcp import runs_free, servers_for
-from nightcrew.core.messages import BYTES_PER_TOKEN, Message, System, User, as_text
+from nightcrew.core.messages import (
+    BYTES_PER_TOKEN,
+    Message,
+    Reply,
+    System,
+    User,
+    as_text,
+    decode_message,
+)
 from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import count, one_line
-from nightcrew.core.tools import offered
+from nightcrew.core.tools import arguments_of, offered
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.workspace.changes import readable
@@ -21,6 +31,7 @@ from nightcrew.workspace.changes import readable
 _TEST_OUTPUT = 12_000
 _BASE_OUTPUT = 3_000
 _GUIDE = 40_000
+_LAST_WORDS = 3_000
 _DIFF = 200_000
 
 
@@ -33,21 +44,16 @@ class Briefing:
         """What must be added to the conversation before its next turn."""
         conversation = self.task.conversation
         opening = [] if conversation.number else self.opening()
-        notes = [self._render(note.prompt, text=note.text) for note in conversation.notes]
+        notes = [
+            self._render(n.prompt, text=n.text, **self._surroundings) for n in conversation.notes
+        ]
         return [*opening, User(text="\n\n".join(notes))] if notes else opening
 
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
-        role, task, settings = self.task.role, self.task, self.run.settings
+        role, task = self.task.role, self.task
         assert task.start
-        system = self._prompts.render(
-            role,
-            sealed=settings.sandbox.kind == "bubblewrap",
-            hosts=settings.sandbox.allow_hosts,
-            ports=settings.sandbox.forward_ports,
-            setup=self.run.pins.setup,
-            command_limit=format_duration(settings.timeouts.command),
-            guide=self._read(task.start.guide, min(_GUIDE, self._room // 2)),
-        )
+        guide = self._read(task.start.guide, min(_GUIDE, self._room // 2))
+        system = self._prompts.render(role, **self._surroundings, guide=guide)
         diff, size, baseline = work_so_far, "", task.start.baseline
         red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
@@ -94,6 +100,28 @@ class Briefing:
             User(text=self._render("summariser_task", transcript=_clip(transcript, limit))),
         ]
 
+    @property
+    def _surroundings(self) -> dict[str, object]:
+        settings = self.run.settings
+        return {
+            "sealed": settings.sandbox.kind == "bubblewrap",
+            "hosts": settings.sandbox.allow_hosts,
+            "ports": settings.sandbox.forward_ports,
+            "setup": self.run.pins.setup,
+            "command_limit": format_duration(settings.timeouts.command),
+        }
+
+    def _last_words(self, reply: BlobId | None) -> str:
+        """What the coder said to people in that reply."""
+        message = decode_message(context().journal.blob(reply)) if reply else None
+        if not isinstance(message, Reply):
+            return ""
+        said = [message.text]
+        for call in (call for call in message.calls if call.tool in ("give_up", "submit")):
+            with suppress(BadInput):
+                said += map(str, arguments_of(call).values())
+        return _clip("\n".join(said).strip(), min(_LAST_WORDS, self._room // 16))
+
     @cached_property
     def _room(self) -> int:
         """Half of what the context holds beside the brief, in bytes."""
@@ -127,6 +155,7 @@ class Briefing:
             criteria=criteria_in(task.spec.brief),
             test=self.run.test_command(task),
             steering=task.steering,
+            asked=list(map(self._last_words, task.steered_after)),
             conflicts=task.conflicts,
             tests=tests,
             test_output=output or "(no output)",

@@ -118,4 +118,4 @@ def _bank(job: Job) -> Done | Failure:
 def _withheld(job: Job, bench: Bench, tree: GitId) -> list[str]:
     edits = bench.edits(bench.base, tree, lambda _: bool(job.secrets.values))
     telling = [e.path for e in edits if job.secrets.gained(e.before or "", e.after or "")]
-    return sorted({*job.run.settings.gate.among(bench.git.changed(bench.base, tree)), *telling})
+    return sorted({*job.run.settings.gated(bench.git.changed(bench.base, tree)), *telling})

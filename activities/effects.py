@@ -22,7 +22,7 @@ from activities.limiting import checked_run
 from activities.previews import short_preview
 from activities.stepping import wait_for_disk
 from nightcrew.core.effects import NOT_STARTED, awaiting_outcome, effect_key
-from nightcrew.core.errors import Problem
+from nightcrew.core.errors import JournalAway, Problem
 from nightcrew.core.events import EffectEnded, EffectOutcome, EffectStarted
 from nightcrew.core.requests import withdrawn
 from nightcrew.core.state import Effect, Run
@@ -33,7 +33,6 @@ from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.database import NOT_NOW
 from nightcrew.journal.places import host_of, place
-from nightcrew.journal.postgres import JournalAway
 from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.mirror import Mirror
@@ -164,6 +163,7 @@ class _Attempt:
         if not (query := self.effect.spec.query):
             return None
         limit = self.run.settings.timeouts.command
+        query = self.run.pins.in_workdir(query)
         end = shell.run(query, limit, self.halt, None, uuid.uuid4().hex).end
         return None if end not in (0, 1) else (end == 0) != self.effect.undoing
 

@@ -1,6 +1,9 @@
 """One attempt at a step, as the code that does the work sees it."""
 
+import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +11,7 @@ from pathlib import Path
 import zstandard
 
 from activities.context import context
+from nightcrew.core.errors import Problem
 from nightcrew.core.events import ModelSent, ToolSent
 from nightcrew.core.names import safe_name
 from nightcrew.core.redaction import Secrets
@@ -26,6 +30,15 @@ from nightcrew.workspace.secrets import secrets_of
 
 def workspaces_folder(run: str) -> Path:
     return context().home.folder("workspaces") / safe_name(run)
+
+
+@contextmanager
+def tidying() -> Iterator[None]:
+    """Files that cannot be removed must not hold up a run."""
+    try:
+        yield
+    except (OSError, Problem) as error:
+        logging.getLogger(__name__).warning("Workspaces were not removed: %s", error)
 
 
 def repository_of(run: Run) -> Repository:
@@ -111,7 +124,8 @@ class Job:
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
         recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
-        return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt)
+        occasion = None if self.task.start else self.run.fresh_start
+        return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt, occasion)
 
     @cached_property
     def workspaces(self) -> Workspaces:

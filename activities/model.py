@@ -36,17 +36,17 @@ async def call_model(step: Step) -> TaskPicture:
     wait_for_disk()
     try:
         await asyncio.to_thread(_get_ready, step)
-    except (TemplateError, ImportError) as error:  # Temporal would retry it for ever, unseen.
+    except Exception as error:  # Temporal would retry it for ever.
         return await take_step(step, partial(_cannot_begin, error))
     return await take_step(step, _take_turn, bids_for_turn)
 
 
 @activity.defn
 async def compact(step: Step) -> TaskPicture:
-    run = await asyncio.to_thread(_get_ready, step)
     try:
+        run = await asyncio.to_thread(_get_ready, step)
         asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
-    except TemplateError as error:
+    except Exception as error:
         return await take_step(step, partial(_cannot_begin, error))
 
     async def summarise(job: Job) -> Done | Failure:
@@ -54,6 +54,11 @@ async def compact(step: Step) -> TaskPicture:
         called = await make_call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
         if isinstance(called, Failure):
             return called
+        ending = called.answer.ending
+        if ending != "complete" or not called.answer.reply.text.strip():
+            how = "empty" if ending == "complete" else ending.replace("_", " ")
+            error = f"The summary of the {job.task.role}'s conversation was {how}."
+            return Failure(fault="error", error=error, spend=called.spend.but(turns=0))
         new = await asyncio.to_thread(compacted, job, called.answer.reply, diff)
         return Done(new.but(spend=called.spend, estimated=called.answer.usage is None))
 
@@ -74,6 +79,8 @@ def _get_ready(step: Step) -> Run:
 
 
 async def _cannot_begin(error: Exception, job: Job) -> Failure:
+    if not isinstance(error, TemplateError | ImportError):
+        raise error
     if isinstance(error, TemplateError) and job.run.settings.prompts:
         mend = "Mend it in `prompts`, then use `retry --reload-config`."
         return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {mend}")
@@ -101,8 +108,7 @@ def summary_request(run: Run, task: Task) -> Transcript:
 
 
 def compacted(job: Job, reply: Reply, diff: str) -> Compacted:
-    summary = reply.text.strip() or "(The summary came back empty.)"
-    opening = Briefing(job.run, job.task).opening(summary, diff)
+    opening = Briefing(job.run, job.task).opening(reply.text.strip(), diff)
     return Compacted(
         task=job.task.id,
         summary=job.keep(encode_message(reply)),

@@ -5,7 +5,7 @@ from contextlib import suppress
 from temporalio import activity
 
 from activities.baseline import baseline_at
-from activities.footing import find_footing
+from activities.footing import base_tip, find_footing
 from activities.job import Job
 from activities.stepping import in_thread, take_step
 from activities.suite import judged
@@ -32,6 +32,8 @@ async def prepare(step: Step) -> TaskPicture:
 
 def _prepare(job: Job) -> Done:
     mirror, footing = find_footing(job) if job.task.spec.after else (job.mirror, None)
+    if job.run.was_added(job.task) and not (footing or job.run.fork):
+        mirror = job.mirror_at(base_tip(job))
     if (baseline := baseline_at(job, mirror)).stale:
         raise Problem(baseline.stale)
     start = prepare_on(job, mirror, footing)

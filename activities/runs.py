@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 
 from pydantic import JsonValue
 from temporalio import activity
@@ -9,10 +10,10 @@ from temporalio.exceptions import ApplicationError
 
 from activities import limiting, vigil
 from activities.context import context
-from activities.job import workspaces_folder
-from nightcrew.core.errors import BadInput, Problem
+from activities.job import tidying, workspaces_folder
+from nightcrew.core.errors import BadInput, JournalAway, Problem
 from nightcrew.core.redaction import Secrets
-from nightcrew.core.state import Run
+from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import (
     RunPicture,
     TaskPicture,
@@ -27,9 +28,8 @@ from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
-from nightcrew.journal.attempts import settle_dues, settle_run
+from nightcrew.journal.attempts import settle_dues, settle_run, stint_failed
 from nightcrew.journal.hearing import hear
-from nightcrew.journal.postgres import JournalAway
 from nightcrew.service.search import Search
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details, searchable
@@ -51,9 +51,16 @@ class Signal(Value):
     """Names this delivery, so that recording it twice records it once."""
 
 
+class FailedStint(Value):
+    task: str
+    error: str
+    in_a_row: int
+
+
 class Look(Value):
     run: str
     signals: tuple[Signal, ...] = ()
+    failures: tuple[FailedStint, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -98,7 +105,8 @@ async def hear_update(look: Look) -> str | None:
 
 @activity.defn
 async def close_run(run: str) -> RunView:
-    await asyncio.to_thread(remove_tree, workspaces_folder(run))
+    with tidying():
+        await asyncio.to_thread(remove_tree, workspaces_folder(run))
     return await asyncio.to_thread(current_status, run)
 
 
@@ -154,14 +162,23 @@ def _look_at_run(look: Look) -> Run:
         for signal in look.signals:
             if signal.key not in tx.run(look.run).keys:
                 hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
+        for failed in look.failures:
+            error = Secrets().redact(failed.error)
+            logging.getLogger(__name__).error("The workflow of %s failed: %s", failed.task, error)
+            stint_failed(tx, look.run, failed.task, error, failed.in_a_row)
         limiting.stop_if_refused(tx, look.run)
         run = settle_run(tx, look.run)
     vigil.stir(run.id)
-    if not any(task.phase == "syncing" and task.active for task in run.tasks.values()):
+    if not any(map(_is_finding_its_base, run.tasks.values())):
         starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
-        discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
+        with tidying():
+            discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
     return run
+
+
+def _is_finding_its_base(task: Task) -> bool:
+    return task.active and (task.phase == "syncing" or bool(task.attempt and not task.start))
 
 
 def _picture(run: Run, can_be_searched: bool) -> RunPicture:

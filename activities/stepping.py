@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from sqlalchemy.exc import OperationalError
 from temporalio.exceptions import ApplicationError
@@ -12,24 +13,25 @@ from temporalio.exceptions import ApplicationError
 from activities import transcripts
 from activities.context import context
 from activities.hosts import claim
-from activities.job import Job, workspaces_folder
+from activities.job import Job, tidying, workspaces_folder
 from activities.limiting import ceiling, stop_if_refused
 from activities.previews import preview
 from activities.providers import load_ahead
-from nightcrew.core.errors import Problem
+from nightcrew.core.causes import cause_in
+from nightcrew.core.errors import JournalAway, Problem
 from nightcrew.core.failures import Failure
 from nightcrew.core.steps import Step, TaskPicture, task_picture
-from nightcrew.core.text import decode_output, one_line
+from nightcrew.core.text import decode_output
 from nightcrew.host.awake import awake
 from nightcrew.host.files import Halted
+from nightcrew.host.trouble import clear_trouble, note_trouble
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Bidder, Done
 from nightcrew.journal.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
-from nightcrew.journal.postgres import JournalAway
 from nightcrew.journal.schedules import give_way
 from nightcrew.workspace.building import SetupFailed
-from nightcrew.workspace.cache import discard_all
+from nightcrew.workspace.cache import discard_all, forget_failures
 
 Work = Callable[[Job], Awaitable[Done | Failure]]
 _WATCH = 0.5
@@ -52,7 +54,12 @@ def in_thread(work: Callable[[Job], Done | Failure]) -> Work:
 
 async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> TaskPicture:
     wait_for_disk()
-    begun = await asyncio.to_thread(_begin, step, bidder)
+    try:
+        begun = await asyncio.to_thread(_begin, step, bidder)
+    except NOT_NOW:
+        raise
+    except Exception as error:  # Begun with no bid, it is an attempt that fails, and so counts.
+        begun, work = await asyncio.to_thread(_begin, step, None), partial(_fail_with, error)
     if isinstance(begun, TaskPicture):
         return begun
     job, started = Job(begun), awake()
@@ -67,6 +74,10 @@ async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> Tas
         result = cut if working.cancelled() else working.result() or cut
         picture = await _record(job, result, awake() - started)
     return picture
+
+
+async def _fail_with(error: Exception, job: Job) -> Failure:
+    raise error
 
 
 def wait_for_disk() -> None:
@@ -86,15 +97,33 @@ def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
 
 async def _record(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
     """A reply has been paid for, so it is held until the journal can take it."""
+    home, held, failed = context().home, False, False
     while True:
         try:
-            return await asyncio.to_thread(_finish, job, result, seconds)
-        except OperationalError:
-            if not context().home.disk_trouble():
-                raise
+            picture = await asyncio.to_thread(_finish, job, result, seconds)
         except JournalAway as away:
             _log.warning("%s", away)
+            note_trouble(home, job.run.id, str(away))
+            held = True
+        except Exception as error:
+            if not (isinstance(error, OperationalError) and home.disk_trouble()):
+                if failed:
+                    raise
+                result, failed = _unforeseen(job, error, "Its result cannot be recorded. "), True
+                job.blobs.clear()
+                continue
+        else:
+            if held:
+                clear_trouble(home, job.run.id)
+            return picture
         await asyncio.sleep(_WATCH)
+
+
+def _unforeseen(job: Job, error: Exception, what: str = "") -> Failure:
+    _log.error("Step %s of %s failed", job.attempt.intent.step, job.task.id, exc_info=error)
+    cause = getattr(error, "orig", None) or error  # Not the statement, with all its values.
+    said = job.redact(f"{what}{type(cause).__name__}: {cause}")
+    return Failure(fault="error", error=said, spend=job.owed)
 
 
 def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
@@ -106,7 +135,8 @@ def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
     if picture.step is None:
         transcripts.forget(job.run.id, task.id)
     if task.ended:
-        discard_all(workspaces_folder(job.run.id) / task.id)
+        with tidying():
+            discard_all(workspaces_folder(job.run.id) / task.id)
     return picture.on(context().host).but(did=preview(job, result))
 
 
@@ -139,14 +169,12 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
         return None
     except SetupFailed as failed:
         output = job.redact(decode_output(failed.finished.output))
-        error = f"`setup` {failed.finished.ending}. {one_line(output.strip()[-300:], 300)}"
+        error = f"`setup` {failed.finished.ending}. {cause_in(output)}"
         result = Failure(fault="permanent", error=error.strip(), output=job.keep(output))
     except Problem as problem:
         result = Failure(fault="permanent", error=job.redact(str(problem)), spend=job.owed)
     except Exception as error:
-        _log.exception("Step %s of %s failed", job.attempt.intent.step, job.task.id)
-        said = job.redact(f"{type(error).__name__}: {error}")
-        result = Failure(fault="error", error=said, spend=job.owed)
+        result = _unforeseen(job, error)
     if job.attempt.model is None and context().home.disk_trouble():
         return await asyncio.to_thread(_after_full_disk, job)
     return result
@@ -155,6 +183,7 @@ async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
 def _after_full_disk(job: Job) -> Failure | None:
     """What a step made of a full disk is void. If the task itself filled it, that is a failure."""
     discard_all(workspaces_folder(job.run.id) / job.task.id)
+    forget_failures(workspaces_folder(job.run.id))
     if context().home.disk_trouble():
         return None
     return Failure(fault="error", error="The task's own files filled the disk.")

@@ -11,8 +11,9 @@ from nightcrew.core.events import Submitted
 from nightcrew.core.evidence import Change
 from nightcrew.core.text import listed, one_line
 from nightcrew.core.values import GitId
-from nightcrew.workspace.changes import Bench, open_bench, readable
+from nightcrew.workspace.changes import Bench, open_bench, readable, unplaced
 from nightcrew.workspace.lfs import check_none_in_lfs
+from nightcrew.workspace.packs import unpack
 
 
 def submit(job: Job, summary: str) -> Submitted:
@@ -62,12 +63,27 @@ def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Cha
         tree=tree,
         pack=job.keep(bench.pack(tree)),
         diff=job.keep(diff),
-        patch_id=bench.patch_id(diff),
+        patch_id=_unchanged_id(job, bench, tree, diff) or bench.patch_id(diff),
         files=tuple(stat.files),
         added=stat.added,
         removed=stat.removed,
         redacted=None if redacted == text else job.keep(redacted),
     )
+
+
+def _unchanged_id(job: Job, bench: Bench, tree: GitId, diff: bytes) -> str | None:
+    """The last submission's id, if this is that change, at most moved onto a newer base."""
+    task = job.task
+    assert task.start
+    last = task.rounds[-1].change if task.rounds else None
+    if not last or unplaced(job.kept(last.diff)) != unplaced(diff):
+        return None
+    if last.tree != tree and task.start.commit != bench.base:
+        unpack(bench.git, [job.kept(last.pack)], like=tree)
+        same = bench.three_way(task.start.commit, last.tree, bench.base) == (tree, [])
+    else:
+        same = last.tree == tree
+    return last.patch_id if same else None
 
 
 def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:

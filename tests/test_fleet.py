@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 import pytest
 
+from nightcrew.core.errors import JournalAway
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
-from nightcrew.journal.postgres import JournalAway
 from nightcrew.journal.store import Journal
 from tests.support import shared
 from tests.support.crew import NIGHTCREW, Crew, Night, tasks, wait_for

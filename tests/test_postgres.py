@@ -10,14 +10,13 @@ from contextlib import closing, suppress
 import pytest
 
 from nightcrew.core import events as e
-from nightcrew.core.errors import Problem, Unavailable
+from nightcrew.core.errors import JournalAway, Problem, Unavailable
 from nightcrew.core.hosts import Host
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.journal import postgres, store
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.ledger import LEASE
-from nightcrew.journal.postgres import JournalAway
 from nightcrew.journal.store import Journal
 from nightcrew.service.guarded import guarded_hosts
 from tests.support import shared

@@ -8,11 +8,18 @@ from itertools import accumulate
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, FailureError
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    CancelledError,
+    FailureError,
+    TerminatedError,
+)
 
 from activities.effects import perform_effect
 from activities.notifications import notify
 from activities.runs import (
+    FailedStint,
     Look,
     Opening,
     Signal,
@@ -24,6 +31,7 @@ from activities.runs import (
 )
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.steps import RunPicture, Searchable, TaskRef
+from nightcrew.core.text import one_line
 from nightcrew.core.words import WAKE
 from nightcrew.service import search
 from nightcrew.views.status import RunView
@@ -33,6 +41,7 @@ from workflows.task import Task
 _NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
 _LONGEST_SIGNAL = 150_000  # Characters. At up to six bytes each, they fit in one payload.
 _SIGNALS_AT_ONCE = 50
+_LONGEST_BACKOFF = 60
 _CANCEL = '{"by": "temporal workflow cancel"}'
 
 
@@ -48,6 +57,7 @@ class Run:
         self._signals: list[Signal] = []
         self._stints: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
         self._errands: dict[str, asyncio.Task[None]] = {}
+        self._failures: dict[str, int] = {}
 
     @workflow.run
     async def run(self, settings: RawValue = _NOTHING) -> RunView:
@@ -127,18 +137,33 @@ class Run:
 
     async def _look(self) -> RunPicture:
         """Journal the signals, then learn what should be at work."""
-        for task in [task for task, stint in self._stints.items() if stint.done()]:
-            with suppress(ChildWorkflowError):  # Someone ended it, and the next one carries on.
-                await self._stints.pop(task)
+        ended = [task for task, stint in self._stints.items() if stint.done()]
+        failures = tuple(filter(None, map(self._end_stint, ended)))
         for name in [name for name, errand in self._errands.items() if errand.done()]:
             await self._errands.pop(name)
         had_news, self._news = self._news or bool(self._signals), False
-        look = Look(run=self._id, signals=self._take_signals())
+        look = Look(run=self._id, signals=self._take_signals(), failures=failures)
         picture = await keep_books(look_at_run, look, look.summary)
         self._show(picture)
         if had_news or not self._stints.keys() <= {*picture.ready, picture.merging}:
             await self._tell_stints(Task.nudge)
         return picture
+
+    def _end_stint(self, task: str) -> FailedStint | None:
+        """If someone ended it, the next one carries on at once. If it failed, after a wait."""
+        error, in_a_row = self._stints.pop(task).exception(), self._failures.pop(task, 0) + 1
+        while error and error.__cause__:
+            error = error.__cause__
+        if error is None or isinstance(error, TerminatedError | CancelledError):
+            return None
+        if not workflow.patched("failed-stints"):
+            return None
+        self._failures[task] = in_a_row
+        wait = workflow.sleep(
+            min(2 ** (in_a_row - 1), _LONGEST_BACKOFF), summary=f"back off {task}"
+        )
+        self._errands[f"back off {task}"] = asyncio.create_task(wait)
+        return FailedStint(task=task, error=one_line(str(error), 500), in_a_row=in_a_row)
 
     def _show(self, picture: RunPicture) -> None:
         workflow.set_current_details(picture.details)
@@ -177,7 +202,7 @@ class Run:
             self._errands[activity.__name__] = asyncio.create_task(errand)
 
     async def _start_stint(self, task: str) -> None:
-        if task not in self._stints:
+        if task not in self._stints and f"back off {task}" not in self._errands:
             self._stints[task] = await workflow.start_child_workflow(
                 Task.run,
                 TaskRef(run=self._id, task=task),

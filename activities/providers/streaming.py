@@ -19,12 +19,15 @@ from activities.providers.shortcut import ShortcutClient
 from nightcrew.core.durations import format_duration
 from nightcrew.core.events import Ending, Fault
 from nightcrew.core.spend import Spend
+from nightcrew.core.text import one_line
 
 NO_KEY = "none"
 """The SDKs insist on a key, and a local server ignores it."""
 _LONGEST_REPLY = 8 * 2**20
 _ENDINGS: dict[str, Ending] = {"length": "cut_off", "content_filter": "refused"}
 _BROKEN_OFF = {"error", "abort"}  # As gateways and vLLM end a chat stream that has failed.
+_FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use", "function_call"}
+"""What local servers and gateways call a whole reply, beyond the words that the library knows."""
 _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (errors.ModelRateLimitError, "rate_limit"),
     (errors.ModelQuotaExceededError, "account"),
@@ -110,6 +113,9 @@ async def stream(model: Model, question: Question, settings: ModelSettings) -> A
     told = (response.provider_details or {}).get("finish_reason")
     if response.state != "complete" or {response.finish_reason, told} & _BROKEN_OFF:
         raise CallFailed("outage", "the stream ended before the reply did.", billed=True)
+    if told and response.finish_reason is None and str(told).lower() not in _FINISHED:
+        reason = one_line(str(told))
+        raise CallFailed("error", f"the reply stopped for the reason `{reason}`.", billed=True)
     return _answer(response, question)
 
 

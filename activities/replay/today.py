@@ -21,7 +21,7 @@ from nightcrew.journal.attempts import Attempt, Bidder, Done, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.hearing import hear
 
-_FROM_PEOPLE = ("steered", "rejected", "new_brief")
+_FROM_PEOPLE = ("steered", "rejected", "new_brief", "reconfigured")
 """Notes that can arrive between a briefing and its call, and then wait for the next turn."""
 
 

@@ -16,6 +16,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.core.state import Run
 from nightcrew.core.steps import at_rest
 from nightcrew.core.text import printable
+from nightcrew.host.trouble import trouble_of
 from nightcrew.service import control
 from nightcrew.service.client import Temporal
 from nightcrew.service.record import read_record
@@ -34,7 +35,7 @@ def follow(
     lines, checked = _Lines(), time.monotonic()
     with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
         while True:
-            run, trouble = session.journal.run(id), session.home.disk_trouble()
+            run, trouble = session.journal.run(id), trouble_of(session.home, id)
             if temporal.ui:
                 trouble = trouble or control.worker_trouble(session.home)
             if live:

@@ -17,6 +17,12 @@ class Unavailable(Problem):
     """This machine lacks something: a program, a sandbox, a server."""
 
 
+class JournalAway(Unavailable):
+    """The journal cannot be reached or written just now. The same thing may be tried again."""
+
+    code: str = ""
+
+
 class UnreadableJournal(Problem):
     """The journal is damaged, or a newer nightcrew wrote it."""
 

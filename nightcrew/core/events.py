@@ -279,10 +279,10 @@ class TaskFact(Fact):
 
 
 class TaskHeld(TaskFact):
-    """Admission said to wait. Recorded once for each new cause, not for each look."""
+    """The task must wait. Recorded once for each new cause, not for each look."""
 
     kind = "task.held"
-    cause: Literal["budget", "in_flight", "rate", "breaker", "night"]
+    cause: Literal["budget", "in_flight", "rate", "breaker", "night", "failure"]
     detail: str
 
 

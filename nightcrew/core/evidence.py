@@ -18,7 +18,7 @@ class Change(Value):
     pack: BlobId
     diff: BlobId
     patch_id: str
-    """The same for the same change on another base. An approval is bound to it."""
+    """It survives a rebase, and no other change. An approval is bound to it."""
     files: tuple[str, ...]
     added: int
     removed: int

@@ -37,6 +37,8 @@ def apply(run: Run | None, record: e.Record) -> Run:
     if record.seq != run.seq + 1:
         raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
     run = run.but(seq=record.seq, updated=record.t)
+    if isinstance(event, e.TaskRetried | e.TaskReopened | e.TaskAdded):
+        run = run.but(fresh_start=run.seq)
     if isinstance(event, e.TaskEvent):
         run = _apply_task_event(run, event, record.t)
     elif isinstance(event, e.ForkEvent):
@@ -153,8 +155,20 @@ def _pinned(run: Run, pins: Pins, t: float) -> Run:
         tasks[spec.id] = _respecified(tasks.get(spec.id, Task(spec=spec)), spec)
         if tester := tasks.get(spec.id + TESTER):
             tasks[tester.id] = _respecified(tester, spec.but(after=()))
+    note = Note(prompt="reconfigured")
+    for id, old in run.tasks.items():
+        changed = _surroundings(run.pins, old) != _surroundings(pins, tasks[id])
+        if changed and old.coder.number and note not in old.coder.notes:
+            tasks[id] = with_note(tasks[id], "coder", note)
     finished = run.finished and len(tasks) == len(run.tasks)
     return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
+
+
+def _surroundings(pins: Pins, task: Task) -> tuple[object, ...]:
+    """The settings of which an agent is told."""
+    settings, sandbox = pins.settings, pins.settings.sandbox
+    commands = (settings.setup, task.spec.test or settings.test, settings.timeouts.command)
+    return (sandbox.kind, sandbox.allow_hosts, sandbox.forward_ports, *commands)
 
 
 def _respecified(task: Task, spec: TaskSettings) -> Task:

@@ -47,8 +47,11 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
             return _retried(task)
         case e.Steered():
             note = Note(prompt="rejected" if event.rejection else "steered", text=event.message)
-            steering = (*task.steering, event.message)
-            return with_note(task, "coder", note).but(steering=steering, steered=True)
+            return with_note(task, "coder", note).but(
+                steering=(*task.steering, event.message),
+                steered_after=(*task.steered_after, task.coder.reply),
+                steered=True,
+            )
         case e.TaskReopened():
             return _reopened(task)
         case e.TaskDropped():
@@ -97,7 +100,7 @@ def _submitted(task: Task, event: e.Submitted, t: float) -> Task:
     untested = bool(task.rounds) and task.rounds[-1].tests is None
     earlier = task.rounds[:-1] if untested else task.rounds
     if task.rounds and event.change.tree != task.rounds[-1].change.tree:
-        # A patch id ignores where in a file a hunk lies, so it vouches only for a rebase.
+        # An id that an earlier release made ignores where in a file a hunk lies.
         task = task.but(approval=None, excused=None, on_branch=None)
     latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
     return task.but(

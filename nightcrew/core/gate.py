@@ -8,7 +8,7 @@ from nightcrew.core.text import one_line
 
 
 def gated_paths(run: Run, task: Task) -> list[str]:
-    return run.settings.gate.among(task.rounds[-1].change.files)
+    return run.settings.gated(task.rounds[-1].change.files)
 
 
 def needed_word(run: Run, task: Task) -> RequestKind | None:

@@ -187,6 +187,8 @@ class Task(Value):
 
     steering: tuple[str, ...] = ()
     """All that people have said to it, rejections included."""
+    steered_after: tuple[BlobId | None, ...] = ()
+    """For each of those, the coder's last reply, to which it may be the answer."""
     steered: bool = False
     """The latest of that has yet to take it back to the coder."""
     revising: bool = False
@@ -345,6 +347,8 @@ class Run(Value):
     stopped: bool = False
     curfew: float | None = None
     finished: bool = False
+    fresh_start: int = 0
+    """The last event by which a person set a task going. What failed before it may work now."""
     requests: dict[str, Request] = Field(default={})
     declined: tuple[str, ...] = ()
     """Subjects of budget requests that a person rejected, which are not asked again."""
@@ -428,6 +432,10 @@ class Run(Value):
 
     def test_command(self, task: Task) -> str:
         return self.pins.in_workdir(task.spec.test or self.settings.test)
+
+    def was_added(self, task: Task) -> bool:
+        """After the run began, with `add`."""
+        return all(spec.id != task.spec.id for spec in self.settings.tasks)
 
     def may_delegate(self, task: Task) -> bool:
         return task.depth < self.settings.limits.spawn_depth

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from nightcrew.core.errors import Unavailable
+from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.names import safe_name
 from nightcrew.host.files import keep_private, locked, write_atomically
 from nightcrew.host.journal_url import VARIABLE, JournalUrl
@@ -53,6 +53,11 @@ class Home:
     def folder(self, name: str) -> Path:
         """Such as `temporal`, `workspaces`, `mirrors`, `caches`, `service` or `logs`."""
         path = self.path / name
+        if path.is_symlink() and not path.exists():
+            raise Problem(
+                f"{path} is a link to {path.readlink()}, which is gone. Bring that back, or "
+                "remove the link."
+            )
         path.mkdir(mode=0o700, exist_ok=True)
         keep_private(path)
         return path

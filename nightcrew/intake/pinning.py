@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.pins import Model, Pins
@@ -52,7 +53,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
     if settings.deliver == "pull-request":
         settings = settings.but(github=hosting.named(settings, variables))
     blobs = [Blob.of(written.json), Blob.of(prompts_for(settings))]
-    models = {role: _pin_role(settings, role, blobs) for role in settings.team}
+    models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
     pins = Pins(
         settings=settings.but(repo=repository.location),
         written=blobs[0].id,
@@ -70,7 +71,9 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
     return Pinned(pins, blobs)
 
 
-def _pin_role(settings: Settings, role: Role, blobs: list[Blob]) -> tuple[Model, ...]:
+def _pin_role(
+    settings: Settings, role: Role, blobs: list[Blob], variables: Mapping[str, str]
+) -> tuple[Model, ...]:
     first, *fallbacks = (_pin_model(model, blobs) for model in settings.models_for(role))
     own_circuit = [
         m.but(circuit=f"{m.endpoint} {m.name}") if m.circuit == first.circuit else m
@@ -85,7 +88,19 @@ def _pin_role(settings: Settings, role: Role, blobs: list[Blob]) -> tuple[Model,
                 "`price = { input = 3.0, output = 15.0 }` for it "
                 "(USD per million tokens; 0 is fine)."
             )
+        capped = any("tokens" in scope.model_fields_set for scope in scopes)
+        if not (model.priced or capped) and _may_bill(model, variables):
+            raise BadInput(
+                f"{model.name} takes a key and its price is unknown, so nothing would cap the "
+                "bill. Set `price = { input = 3.0, output = 15.0 }` for it (USD per million "
+                "tokens; 0 is fine), or write `tokens` under [budget]."
+            )
     return first, *own_circuit
+
+
+def _may_bill(model: Model, variables: Mapping[str, str]) -> bool:
+    local = urlsplit(model.endpoint).hostname in ("localhost", "127.0.0.1", "::1")
+    return model.needs_key or bool(model.key_in(variables) and not local)
 
 
 def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:

@@ -16,6 +16,7 @@ from nightcrew.core.events import (
     StepFact,
     StepStarted,
     TaskHeld,
+    TaskShelved,
 )
 from nightcrew.core.failures import Failure, answer_failure
 from nightcrew.core.pins import Model
@@ -24,6 +25,7 @@ from nightcrew.core.rules import curfew_bell, due_for_run, due_for_task
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, Task
 from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.text import count
 from nightcrew.journal.admission import Bid, Refused, admit_call, admit_tool
 from nightcrew.journal.store import Transaction
 
@@ -127,6 +129,20 @@ def settle_run(tx: Transaction, id: str) -> Run:
     while due := due_for_run(tx.run(id), tx.now):
         tx.append(id, due)
     return tx.run(id)
+
+
+def stint_failed(tx: Transaction, id: str, name: str, error: str, in_a_row: int) -> None:
+    """The task's workflow has failed, which no step could record."""
+    if tx.run(id).tasks[name].attempt:
+        _lose(tx, id, name)
+    if not (run := tx.run(id)).tasks[name].active:
+        return
+    if in_a_row % run.settings.retry.attempts:
+        detail = f"Its workflow failed, and will be started again: {error}"
+        tx.append(id, [TaskHeld(task=name, cause="failure", detail=detail)])
+    else:
+        reason = f"Its workflow failed {count(in_a_row, 'time')} (retry.attempts). Last: {error}"
+        tx.append(id, [TaskShelved(task=name, reason=reason)])
 
 
 def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPicture:

@@ -6,12 +6,12 @@ from typing import Protocol
 from sqlalchemy import Connection, Engine, inspect, text
 from sqlalchemy.exc import OperationalError
 
-from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.errors import JournalAway, UnreadableJournal
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.journal import postgres, sqlite
 from nightcrew.journal.schema import REVISION
 
-NOT_NOW = (OperationalError, postgres.JournalAway)
+NOT_NOW = (OperationalError, JournalAway)
 """The journal is busy, full or out of reach."""
 
 

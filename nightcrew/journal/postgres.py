@@ -15,7 +15,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.engine.default import DefaultExecutionContext
 from sqlalchemy.exc import DBAPIError
 
-from nightcrew.core.errors import Unavailable
+from nightcrew.core.errors import JournalAway, Unavailable
 from nightcrew.core.text import one_line
 from nightcrew.host.journal_url import VARIABLE, JournalUrl, malformed
 
@@ -36,12 +36,6 @@ _UNLESS_WRITTEN = {
 _READ_ONLY, _LOCK_TIMEOUT = "25006", "55P03"
 _PASSING = ("08", "40", "53", "55", "57", "58")
 """The classes of error that say nothing against the statement: a full disk, a shutdown."""
-
-
-class JournalAway(Unavailable):
-    """The server cannot be reached or written just now. The same thing may be tried again."""
-
-    code: str = ""
 
 
 class ConnectionLost(JournalAway):

@@ -1,5 +1,6 @@
 """What the journal needs of SQLite, the store of a single host."""
 
+import logging
 import sqlite3
 import tempfile
 import time
@@ -12,10 +13,12 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
-from nightcrew.core.errors import BadInput, UnreadableJournal
+from nightcrew.core.errors import BadInput, JournalAway, UnreadableJournal
 from nightcrew.host.files import keep_private, locked
 
 _LOCK_WAIT = 60
+_QUIET_WAIT = 5
+_log = logging.getLogger(__name__)
 _PAGES_AT_ONCE = 2_000
 
 
@@ -23,7 +26,7 @@ def open_engine(path: Path, migrate: Callable[[Connection], None]) -> Engine:
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT}, max_overflow=-1)
     event.listen(engine, "connect", _configure)
-    event.listen(engine, "handle_error", partial(_name_damage, path))
+    event.listen(engine, "handle_error", partial(_name_trouble, path))
     try:
         # SQLite does not wait for a rival when it turns a new file to WAL mode.
         with locked(path.with_suffix(".lock")):
@@ -41,11 +44,14 @@ def open_engine(path: Path, migrate: Callable[[Connection], None]) -> Engine:
 
 
 def begin_writing(connection: Connection, wait: bool = True) -> None:
-    if wait:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-    else:
-        with _waiting_at_most(connection, 0):
+    try:
+        with _waiting_at_most(connection, _QUIET_WAIT if wait else 0):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
+    except JournalAway:
+        if not wait:
+            raise
+        _log.warning("Waiting for the journal, whose write lock another process holds.")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def now(connection: Connection) -> float:
@@ -103,9 +109,15 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute(f"PRAGMA journal_size_limit={8 * 2**20}")
 
 
-def _name_damage(path: Path, context: ExceptionContext) -> None:
+def _name_trouble(path: Path, context: ExceptionContext) -> None:
     error = context.original_exception
-    if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith("SQLITE_BUSY"):
+        raise JournalAway(
+            f"Another process holds the write lock of the journal {path}, such as a `sqlite3` "
+            "shell or a command that was suspended. Nothing was recorded. End it, and try again."
+        )
+    if name.startswith("SQLITE_CORRUPT"):
         raise UnreadableJournal(
             f"The journal {path} is damaged: {error}. Restore it from a backup, or move it aside "
             "to start afresh. Branches that were delivered do not depend on it."

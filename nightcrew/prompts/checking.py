@@ -19,7 +19,7 @@ _SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide"}
 _TASK = {
     *("role", "brief", "issue", "seal", "criteria", "test", "steering", "conflicts", "tests"),
     *("test_output", "flaky", "tester", "scrutiny", "base_output", "findings", "unmet"),
-    "rounds_left",
+    *("rounds_left", "asked"),
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),
@@ -32,7 +32,7 @@ _GIVEN = {
     "summariser.md": {"words"},
     "summariser_task.md": _TASK | {"transcript"},
 }
-_NOTE = _TASK | {"text"}
+_NOTE = _TASK | _SYSTEM - {"guide"} | {"text"}
 _PARTS = ("brief.md", "finding_list.md", "guide.md", "steering.md", "surroundings.md")
 """These are only ever included, and have the variables of what includes them."""
 _RECORDS: dict[str, type[BaseModel]] = {

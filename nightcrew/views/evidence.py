@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nightcrew.core.evidence import Round, TestResult
+from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.state import Task
 from nightcrew.core.text import clip, count, listed
 from nightcrew.core.values import BlobId
@@ -71,7 +72,9 @@ def review(round: Round) -> Iterator[Block]:
 
 
 def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
-    if tests := round.tests:
+    if (tests := round.tests) and runs_no_tests(tests.command):
+        yield Paragraph("No tests were run, since the settings have none.")
+    elif tests:
         yield Paragraph(f"The tests {tests.outcome}{tally(tests)}: {tests.command}")
         yield from last_lines(journal, tests.output)
     yield from base_state(task)

@@ -9,9 +9,10 @@ from nightcrew.core.doubts import doubts
 from nightcrew.core.effects import tally as effects_tally
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.pins import prompt_version
+from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import TESTER, Run, Task
-from nightcrew.core.text import count, first_line, one_line
+from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import alerts_of
 from nightcrew.views.bill import cost, invoice
@@ -54,7 +55,10 @@ def report(journal: Journal, run: Run) -> list[Block]:
     for title, statuses in sections.items():
         tasks = [task for task in run.backlog if task.status in statuses]
         page += [Heading(title)] if tasks else []
-        for task in tasks:
+        for task, *others in _grouped(tasks):
+            if others:
+                page += _never_began(journal, run, [task, *others])
+                continue
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
             page += [*base_state(task), *(Paragraph(f"Flagged: {flag}") for flag in doubts(task))]
             page += map(Paragraph, remarks[task.id])
@@ -65,6 +69,27 @@ def report(journal: Journal, run: Run) -> list[Block]:
     if run.total.unpriced and run.total.usd:
         page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
     return page + [Paragraph(f"Flagged: {alert.summary}") for alert in alerts_of(journal, run)]
+
+
+def _grouped(tasks: list[Task]) -> Iterable[list[Task]]:
+    """Those that one cause kept from starting share an entry."""
+    groups = defaultdict(list)
+    for task in tasks:
+        unbegun = task.status == "shelved" and not task.start
+        groups[unbegun, task.reason if unbegun else task.id].append(task)
+    return groups.values()
+
+
+def _never_began(journal: Journal, run: Run, tasks: list[Task]) -> Iterator[Block]:
+    yield Heading(
+        f"{count(len(tasks), 'task')} could not start: {listed([t.id for t in tasks], 20)}", 3
+    )
+    yield Paragraph(str(tasks[0].reason))
+    yield from last_lines(journal, tasks[0].output)
+    if not run.pruned:
+        retry = f"nightcrew retry {run_argument(run)}"
+        first = (f"{retry} {tasks[0].id}", "carry on; add --reload-config after mending a setting")
+        yield Commands([first, *((f"{retry} {task.id}", "likewise") for task in tasks[1:])])
 
 
 def _standing(run: Run) -> Iterator[Block]:
@@ -110,10 +135,14 @@ def _done(run: Run, task: Task) -> Iterator[Block]:
         f"Merged into {run.pins.base} as {task.merged[:10]}" if task.merged else f"On {task.branch}"
     )
     yield Heading(f"{task.id}: {one_line(last.subject)}", 3)
+    passed = "It passed the tests and the review"
+    if last.tests and runs_no_tests(last.tests.command):
+        passed = "No tests were run, since the settings have none. It passed the review"
     yield Paragraph(
-        f"{where}: {last.change.size}. "
-        f"It passed the tests and the review after {count(len(task.rounds), 'submission')}."
+        f"{where}: {last.change.size}. {passed} after {count(len(task.rounds), 'submission')}."
     )
+    if run.was_added(task) and task.start and not task.merged and not task.spec.after:
+        yield Paragraph(f"It was added later, and stands on {task.start.commit[:10]}.")
     if task.pull_request:
         yield Paragraph(f"Its pull request: {task.pull_request.url}")
     if task.spec.after and not task.merged:

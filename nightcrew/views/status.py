@@ -10,6 +10,7 @@ from nightcrew.core.state import Effect, Phase, Run, RunStatus, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
+from nightcrew.host.trouble import trouble_of
 
 _REASONS = 400_000
 """For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""
@@ -172,7 +173,7 @@ def view_run(run: Run, home: Home) -> RunView:
     return RunView(
         id=run.id,
         status=run.status,
-        reason=home.disk_trouble() if run.status == "running" else run.paused,
+        reason=trouble_of(home, run.id) if run.status == "running" else run.paused,
         repo=run.settings.repo,
         base=run.pins.base,
         commit=run.pins.commit,

@@ -6,6 +6,7 @@ it cannot be had, that ghost keeps its folder and the work moves to a new one.
 """
 
 import fcntl
+import json
 import os
 import threading
 import time
@@ -14,15 +15,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nightcrew.core.values import GitId
+from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
-from nightcrew.workspace.building import PARTS, Recipe, build, copy_trees
+from nightcrew.workspace.building import PARTS, Recipe, SetupFailed, build, copy_trees
 from nightcrew.workspace.git import Git, GitError
 from nightcrew.workspace.packs import pack_between, unpack
+from nightcrew.workspace.processes import Finished
 from nightcrew.workspace.updating import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 
 Packs = Callable[[], Sequence[bytes]]
+_FAILED = ".setup-failed-"
 _LOCK_TRIES, _LOCK_PAUSE = 25, 0.02
 
 
@@ -35,6 +38,8 @@ class Workspaces:
     task: str
     recipe: Recipe
     halt: threading.Event
+    occasion: int | None = None
+    """Tasks that share one share the failure of `setup` too, and do not run it again."""
 
     @contextmanager
     def open(
@@ -105,9 +110,28 @@ class Workspaces:
         """All the tasks of a chain share the `setup` of the user's commit, and go on from there."""
         recipe = self.recipe
         if recipe.mirror.trusted is None:
-            return build(path, lock, recipe, self.halt)
+            with self._sharing_failure():
+                return build(path, lock, recipe, self.halt)
         untouched = replace(self, recipe=replace(recipe, mirror=recipe.mirror.untouched))
         return advance(untouched._create(path, lock), recipe)
+
+    @contextmanager
+    def _sharing_failure(self) -> Iterator[None]:
+        name = f"{_FAILED}{digest(self.recipe.name, self.recipe.setup_limit, self.occasion)}"
+        file = self.root / name
+        with suppress(FileNotFoundError, ValueError):
+            end, output = json.loads(file.read_bytes())
+            raise SetupFailed(
+                Finished(end=end, output=os.fsencode(output), limit=self.recipe.setup_limit)
+            )
+        try:
+            yield
+        except SetupFailed as failed:
+            if self.occasion is not None:
+                file.write_text(
+                    json.dumps([failed.finished.end, os.fsdecode(failed.finished.output)])
+                )
+            raise
 
     @contextmanager
     def _pristine(self) -> Iterator[tuple[Path, Marker]]:
@@ -187,6 +211,11 @@ def discard_pristine(root: Path, keep: Collection[GitId]) -> None:
         if (unused := try_lock(folder / "in-use")) is not None:
             sweep(folder)
             os.close(unused)
+
+
+def forget_failures(root: Path) -> None:
+    for file in root.glob(f"{_FAILED}*"):
+        file.unlink(missing_ok=True)
 
 
 def discard_all(task: Path) -> None:

@@ -114,9 +114,12 @@ class Bench:
         return tree, conflicts or ["(git names no file)"] * done.returncode
 
     def patch_id(self, diff: bytes) -> str:
-        """Git before 2.39 has no `--verbatim`. The diff's own hash is stricter, so it is safe."""
+        """Git's, by which a rebased copy is found, and then the hash of this very diff.
+
+        Git's alone misses the paths of a moved binary file, and where in a file a hunk lies.
+        """
         found = self.git.attempt("patch-id", "--verbatim", input=diff).stdout.split()
-        return found[0].decode() if found else hashlib.sha256(diff).hexdigest()
+        return f"{found[0].decode() if found else ''}-{hashlib.sha256(diff).hexdigest()[:24]}"
 
     def diff(self, tree: GitId) -> bytes:
         return self.git("diff-tree", "-p", "-M", "--binary", self.base, tree)
@@ -145,6 +148,11 @@ class Bench:
             tree,
             input=message.encode(),
         )
+
+
+def unplaced(diff: bytes) -> bytes:
+    """A diff without what a rebase alone changes: line numbers, and the ids of text files."""
+    return re.sub(rb"(?m)^index \S+(?=.*\n--- )|^@@ .*", b"", diff)
 
 
 def readable(diff: bytes) -> str:

@@ -21,7 +21,7 @@ class Say:
     calls: list = field(default_factory=list)  # (tool, arguments as a dict or as raw text)
     text: str = ""
     thinking: str = ""
-    finish: str = "stop"  # or "length", or "refusal", or for chat "abort"
+    finish: str = "stop"  # or "length", or "refusal", or any other word of the provider's
     usage: bool = True
     delay: float = 0
     # "silence" after the headers, a "hangup" before them, or a stream that ends "early", that

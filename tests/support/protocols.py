@@ -101,8 +101,9 @@ class Chat:
             yield chunk(tool_calls=[start])
             for piece in halves(arguments):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
-        endings = {"length": "length", "refusal": "content_filter", "abort": "abort"}
-        yield chunk(endings.get(say.finish, "tool_calls" if calls else "stop"))
+        endings = {"length": "length", "refusal": "content_filter"}
+        endings["stop"] = "tool_calls" if calls else "stop"
+        yield chunk(endings.get(say.finish, say.finish))
         if say.usage:
             usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
             usage["total_tokens"] = input_tokens + output_tokens
@@ -158,7 +159,8 @@ class Anthropic:
             yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
             yield {"type": "content_block_stop", "index": index}
         endings = {"length": "max_tokens", "refusal": "refusal"}
-        delta = {"stop_reason": endings.get(say.finish, "tool_use" if calls else "end_turn")}
+        endings["stop"] = "tool_use" if calls else "end_turn"
+        delta = {"stop_reason": endings.get(say.finish, say.finish)}
         usage = {"output_tokens": output_tokens if say.usage else 0}
         yield {"type": "message_delta", "delta": delta, "usage": usage}
         yield {"type": "message_stop"}
@@ -240,7 +242,8 @@ class Responses:
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": input_tokens + output_tokens,
             }
-        if reason := {"length": "max_output_tokens", "refusal": "content_filter"}.get(say.finish):
+        endings = {"length": "max_output_tokens", "refusal": "content_filter", "stop": None}
+        if reason := endings.get(say.finish, say.finish):
             ending = {"status": "incomplete", "incomplete_details": {"reason": reason}}
             yield event("incomplete", response=response | ending)
         else:

@@ -17,6 +17,13 @@ from nightcrew.core.settings.tasks import MAX_TASKS, TaskSettings, check_backlog
 from nightcrew.core.values import Role, Value
 
 MAX_SETTINGS_BYTES = 1_000_000
+_CI_FILES = (
+    *("/.github/workflows/", "/.github/actions/", "/action.y*ml", "/.gitea/workflows/"),
+    *("/.forgejo/workflows/", "*.gitlab-ci.y*ml", "/.gitlab/ci/", "/.circleci/", "/.buildkite/"),
+    *("/.woodpecker*", "/.drone.*", "/.travis.yml", "/.cirrus.*", "/.builds/", "/.build.yml"),
+    *("*azure-pipelines*", "/bitbucket-pipelines.yml", "/*appveyor.yml", "Jenkinsfile*"),
+    *("/.semaphore/", "/.teamcity/", "/.tekton/", "cloudbuild.y*ml", "buildspec.y*ml"),
+)
 _SWITCHES: dict[Role, str] = {
     "tester": "add [roles.tester]",
     "subagent": "set `limits.spawn_depth`",
@@ -26,9 +33,6 @@ _SWITCHES: dict[Role, str] = {
 class Gate(Value):
     paths: Patterns = ()
     pull_requests: Annotated[bool, Field(strict=True)] = True
-
-    def among(self, files: Iterable[str]) -> list[str]:
-        return list(filter(matcher(self.paths), files)) if self.paths else []
 
 
 class Tests(Value):
@@ -120,6 +124,12 @@ class Settings(Value):
             if places and role not in self.team:
                 raise ValueError(f"{places[0]} is for a {role}, and there is none; {switch}")
         return self
+
+    def gated(self, files: Iterable[str]) -> list[str]:
+        """Those in `gate.paths`. Where a branch is pushed, CI would run its own files at once."""
+        pushes = self.deliver == "pull-request" or not self.repo.startswith("/")
+        paths = (*(_CI_FILES if pushes else ()), *self.gate.paths)
+        return list(filter(matcher(paths), files)) if paths else []
 
     @property
     def team(self) -> tuple[Role, ...]:

@@ -1,0 +1,37 @@
+"""Why a run's work keeps failing, where the journal cannot be told. A file in the home says so."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from nightcrew.core.names import safe_name
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.text import encodable, one_line
+from nightcrew.host.home import Home
+
+_FRESH = 90
+"""Seconds. While a trouble lasts, each attempt reports it again."""
+
+
+def note_trouble(home: Home, run: str, what: str) -> None:
+    with suppress(OSError):
+        _file(home, run).parent.mkdir(mode=0o700, exist_ok=True)
+        _file(home, run).write_text(one_line(Secrets().redact(encodable(what)), 1_000), "utf-8")
+
+
+def clear_trouble(home: Home, run: str) -> None:
+    with suppress(OSError):
+        _file(home, run).unlink()
+
+
+def trouble_of(home: Home, run: str) -> str | None:
+    if full := home.disk_trouble():
+        return full
+    with suppress(OSError):
+        if time.time() - (file := _file(home, run)).stat().st_mtime < _FRESH:
+            return f"The run is held up, and tries again by itself: {file.read_text('utf-8')}"
+    return None
+
+
+def _file(home: Home, run: str) -> Path:
+    return home.path / "troubles" / safe_name(run)
