@@ -88,7 +88,7 @@ def _pin_role(
                 "`price = { input = 3.0, output = 15.0 }` for it "
                 "(USD per million tokens; 0 is fine)."
             )
-        capped = any("tokens" in scope.model_fields_set for scope in scopes)
+        capped = any(scope.tokens for scope in scopes)
         if not (model.priced or capped) and _may_bill(model, variables):
             raise BadInput(
                 f"{model.name} takes a key and its price is unknown, so nothing would cap the "

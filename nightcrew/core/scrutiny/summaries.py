@@ -14,7 +14,8 @@ _SUMMARIES = {
     "unittest": r"Ran (?P<total>\d+) tests? in \S+\s+[A-Z ]+(?:\(.*?skipped=(?P<skipped>\d+))?",
     # It counts a skipped class or subtest among the skips, and not among the tests.
     "unittest's progress": r"(?P<sign>.* \.\.\. ok|s*\.[.s]*(?=\n-{70}))$",
-    "pytest": r"=* ?(?P<counts>no tests ran|\d+ [a-z ]+(?:, \d+ [a-z ]+)*) in \d+\.\d+s\b",
+    "pytest": r"=* ?(?P<counts>no tests ran|\d+ (?:x?passed|x?failed|skipped|deselected|warnings?"
+    r"|errors?|tests? collected)(?:, \d+ [a-z ]+)*) in \d+\.\d+s\b",
     "node": r"(?:#|\u2139) (?:(?:pass|fail) (?P<ran>\d+)|skipped (?P<skipped>\d+))$",
     "jest": r"Tests: +(?P<counts>(?:\d+ \w+, )*\d+ total)$|No tests found",
     "vitest": r" +Tests  (?P<counts>\d+ \w+(?: \| \d+ \w+)*) \(\d+\)$|No test files found",

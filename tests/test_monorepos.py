@@ -1,0 +1,31 @@
+"""A project in a subfolder of its repository."""
+
+from tests.support.model_server import SUBMIT, bash, call, plays
+
+
+def test_the_commands_run_beside_the_settings_file(inline, repo, model):
+    check = "test -e made && tool && cp report.xml junit.xml"
+    report = '<testsuite><testcase name="a"/></testsuite>'
+    repo.commit({"svc/api/check.sh": check, "svc/api/report.xml": report})
+    inline.config = repo.path / "svc/api/nightcrew.toml"
+    del inline.settings["repo"]
+    model.respond = plays(bash("date > svc/api/new.txt"), SUBMIT, call("give_up", reason="No."))
+    setup = "touch made; mkdir -p .venv/bin; ln -s /bin/true .venv/bin/tool"
+    (task,) = inline.run(setup=setup, test="sh check.sh", tests={"junit": "junit.xml"})["tasks"]
+    assert (task["status"], task["flags"]) == ("done", [])
+    assert "cd svc/api" in inline.told()
+    assert repo.git("diff", "--name-only", "main", inline.branch()) == "svc/api/new.txt\n"
+
+
+def test_a_script_beside_the_settings_file_is_guarded_as_a_test(inline, repo):
+    repo.commit({"svc/check.sh": "grep -q 2 value\n", "svc/value": "1\n"})
+    inline.play(bash("echo : > svc/check.sh"), SUBMIT, repo=f"{repo.path}/svc", test="sh check.sh")
+    assert inline.status()["requests"][0]["kind"] == "tests"
+
+
+def test_init_sets_up_the_nearest_project(crew, repo):
+    package = '{"scripts": {"test": "node --test"}}'
+    repo.commit({"go.mod": "module x\n", "svc/web/package.json": package, "svc/web/src/a.js": ""})
+    web = crew.json("init", cwd=repo.path / "svc/web/src")
+    assert (web["path"], web["tool"]) == (f"{repo.path}/svc/web/nightcrew.toml", "npm")
+    assert crew.json("init", cwd=repo.path / "svc")["path"] == f"{repo.path}/nightcrew.toml"

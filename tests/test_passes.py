@@ -1,0 +1,159 @@
+"""A pass is evidence: tests ran, they ran on the change, and no failure was wrongly excused."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from nightcrew.core.scrutiny.excuses import named_in
+from nightcrew.core.scrutiny.summaries import read_summaries
+from tests.support.model_server import SUBMIT, bash, call, plays
+
+GIVE_UP = call("give_up", reason="I cannot.")
+UNITTEST = "python3 -m unittest"
+HEAD = "import unittest\nimport app\n\nclass T(unittest.TestCase):\n"
+CHECKS = HEAD + "    def test_value(self):\n        assert app.VALUE\n"
+SKIPS = HEAD + "    @unittest.skip('later')\n    def test_later(self):\n        pass\n"
+LIBRARIES = str(Path(pytest.__file__).parents[1])
+PYTEST = {
+    "test": f"{sys.executable} -m pytest -q --junitxml=junit.xml",
+    "tests": {"junit": "junit.xml"},
+    "sandbox": {
+        "read": [LIBRARIES, sys.prefix, sys.base_prefix],
+        "env": {"PYTHONPATH": LIBRARIES, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("tests", "ending"), [("", "but ran no test"), (SKIPS, "but skipped every test")]
+)
+def test_a_runner_that_ran_no_test_has_not_passed(inline, repo, tests, ending):
+    repo.commit({"test_app.py": tests})
+    task = inline.play(bash("echo 'def (' > new.py"), SUBMIT, GIVE_UP, test=f"{UNITTEST} || :")
+    assert task["status"] == "shelved"
+    assert f"`{UNITTEST} || :` exited with code 0, {ending}" in inline.told()
+
+
+def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(night, repo, model):
+    model.respond = lambda request: bash("echo ready")
+    repo.commit({"test_skips.py": SKIPS})
+    config = night.configure(test=f"{UNITTEST} || :")
+    assert "skipped every test" in night.crew("doctor", "--config", config, code=1).stdout
+    repo.commit({"test_app.py": CHECKS})
+    said = night.crew("doctor", "--config", config).stdout
+    assert "1 pass on main" in said and "1 skipped." in said
+
+
+@pytest.mark.parametrize(
+    ("output", "tally"),
+    [
+        ("s.\n" + "-" * 70 + "\nRan 1 test in 0.001s\n\nOK (skipped=1)", (0, 1, True)),
+        ("Ran 3 tests in 0.001s\n\nFAILED (failures=1, skipped=1)", (2, 1, True)),
+        ("==== 2 skipped, 1 warning in 0.01s ====", (0, 2, False)),
+        ("3 tests collected in 0.01s", (0, 0, False)),
+        ("\x1b[32m4 passed\x1b[0m, 1 xfailed in 61.20s (0:01:01)", (5, 0, True)),
+        ("ok 1 - a # SKIP\n1..1\n# tests 1\n# pass 0\n# fail 0\n# skipped 1", (0, 1, False)),
+        ("\u2139 tests 2\n\u2139 pass 2\n\u2139 fail 0\n\u2139 skipped 0", (2, 0, True)),
+        ("Tests:       2 skipped, 2 total", (0, 2, False)),
+        ("No tests found, exiting with code 0", (0, 0, False)),
+        ("      Tests  1 passed | 2 skipped (3)", (1, 2, True)),
+        ("  0 passing (1ms)\n  2 pending", (0, 2, False)),
+        ("?   \tx/a\t[no test files]\nok  \tx/b\t0.1s [no tests to run]", (0, 0, False)),
+        ("?   \tx/a\t[no test files]\nok  \tx/b\t(cached)", (0, 0, True)),
+        ("test result: ok. 0 passed; 0 failed; 1 ignored; 0 measured", (0, 1, False)),
+        ("test result: ok. 2 passed; 0 failed; 0 ignored\nRan 0 tests in 0s\n\nOK", (2, 0, True)),
+        ("2 examples, 0 failures, 2 pending", (0, 2, False)),
+        ("[INFO] Tests are skipped.", (0, 0, False)),
+        ("[INFO] Tests run: 3, Failures: 0, Errors: 0, Skipped: 1", (2, 1, True)),
+        ("No tests executed!", (0, 0, False)),
+        ("All checks passed!\nadded 3 packages in 1.5s\n12 files checked in 0.31s", None),
+    ],
+)
+def test_a_runners_summary_says_whether_tests_ran(output, tally):
+    read = read_summaries(output)
+    assert (read and (read.ran, read.skipped, read.any_ran)) == tally
+
+
+def test_a_user_who_wants_no_tests_is_told_that_none_ran(inline, repo):
+    task = inline.play(bash("echo 1 > new.txt"), SUBMIT, test="true")
+    assert (task["status"], task["flags"]) == ("done", [])
+    assert "No tests were run" in inline.report() and "set no tests" in inline.told("reviewer")
+    assert "No tests were run" in repo.git("log", "-1", "--format=%B", inline.branch())
+
+
+SITE = "env/lib/site-packages"
+COPIES = {
+    "an installed copy": (f"mkdir -p {SITE}; cp src/app.py {SITE}", SITE, "tests import /"),
+    "a build": ("mkdir -p out; sed s/1/2/ src/app.py > out/app.py", "out", "what `setup` made"),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_tests_that_run_a_copy_of_the_base_refuse_the_task_before_any_call(inline, repo, copy):
+    install, folder, cause = COPIES[copy]
+    repo.git("rm", "-q", "app.py")
+    repo.commit({"src/app.py": "VALUE = 1\n", "test_app.py": CHECKS, "install.sh": install})
+    replies = bash("echo 'def (' >> src/app.py"), SUBMIT, GIVE_UP
+    task = inline.play(*replies, setup="sh install.sh", test=f"PYTHONPATH={folder} {UNITTEST}")
+    assert task["status"] == "shelved" and cause in task["reason"]
+    assert not inline.model.requests
+
+
+def test_a_change_to_the_one_package_that_is_a_copy_is_not_done(inline, repo):
+    repo.commit({"src/lib.py": "", "test_app.py": f"import lib\n{CHECKS}"})
+    setup, test = f"mkdir -p {SITE}; cp src/lib.py {SITE}", f"PYTHONPATH={SITE} {UNITTEST}"
+    task = inline.play(bash("echo 'def (' > src/lib.py"), SUBMIT, setup=setup, test=test)
+    assert task["status"] == "shelved" and f"{SITE}/lib.py" in task["reason"]
+
+
+@pytest.mark.parametrize(("file", "flagged"), [("app.py", False), ("tool.py", True)])
+def test_code_that_no_test_runs_is_flagged(inline, repo, file, flagged):
+    repo.commit({"tool.py": "", "test_app.py": CHECKS})
+    task = inline.play(bash(f"echo 'X = 2' >> {file}"), SUBMIT, test=UNITTEST)
+    flag = "No test runs its code: they pass even with tool.py broken."
+    assert (task["status"], task["flags"]) == ("done", [flag] * flagged)
+    assert ("No test runs the changed code" in inline.told("reviewer")) == flagged
+
+
+KNOWN = """import random, app
+def test_good(): assert app.VALUE
+def test_add(): assert app.VALUE == 5
+def test_dice(): assert random.random() < 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("brief", "change", "ending"),
+    [
+        ("test_add fails. Make it pass.", "X = 1", "which the brief names: test_app::test_add"),
+        ("Add X.", "VALUE = 2", "in another way than on the base: test_app::test_add:"),
+        ("Add X.", "X = 1", None),
+    ],
+)
+def test_a_known_failure_is_excused_only_if_it_is_unnamed_and_unchanged(
+    inline, repo, model, brief, change, ending
+):
+    repo.commit({"test_app.py": KNOWN})
+    model.respond = plays(bash(f"echo '{change}' >> app.py"), SUBMIT, GIVE_UP)
+    (task,) = inline.run(tasks=[{"id": "job", "brief": brief}], **PYTEST)["tasks"]
+    assert task["status"] == ("shelved" if ending else "done")
+    assert not ending or ending in inline.told()
+
+
+@pytest.mark.parametrize(
+    ("brief", "named"),
+    [
+        ("Look at test_add.", [0]),
+        ("tests/test_math.py is red.", [0, 1]),
+        ("tests/test_math.py::test_sub fails.", [1]),
+        ("Add a test to tests/test_math.py, and see that it passes. Mend test_addition.", []),
+        ('"parses empty input" broke last week', [2]),
+        ("Get parser.test.js passing.", [2, 3]),
+        ("Make sure that it works.", []),
+    ],
+)
+def test_a_brief_names_a_test_by_its_name_or_its_file(brief, named):
+    tests = ["tests.test_math::test_add[1]", "tests.test_math::test_sub"]
+    tests += ["src/parser.test.js::parses empty input", "src/parser.test.js::works"]
+    assert named_in(brief, tests) == [tests[n] for n in named]

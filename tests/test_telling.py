@@ -1,0 +1,75 @@
+"""Agents act on whole replies, and on what is true now."""
+
+import pytest
+
+from tests.support.approvals import coders
+from tests.support.model_server import SUBMIT, Say, bash, call
+
+TWICE = {"attempts": 2, "backoff": "0.01s"}
+
+
+@pytest.mark.parametrize(
+    ("provider", "reason"),
+    [("openai-chat", "server_timeout"), ("anthropic", "overloaded"), ("openai", "max_messages")],
+)
+def test_no_call_runs_of_a_reply_that_stopped_for_an_unknown_reason(inline, provider, reason):
+    half = Say(bash("rm app.py").calls, finish=reason)
+    inline.settings["model"] = inline.model.settings(provider)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANTHROPIC_API_KEY", "key")
+        task = inline.play(half, retry=TWICE)
+    assert task["status"] == "shelved" and task["spent"]["tokens"]
+    assert not inline.events("tool.finished")
+    assert reason in task["reason"] or provider == "openai"
+
+
+def test_a_local_servers_word_for_a_whole_reply_is_taken(inline):
+    assert inline.play(Say(bash("date > a").calls, finish="eos"), SUBMIT)["status"] == "done"
+
+
+@pytest.mark.parametrize(
+    ("summary", "said"),
+    [
+        (Say(text="I", finish="length"), "was cut off"),
+        (Say(text="No.", finish="refusal"), "was refused"),
+        (Say(text=" "), "was empty"),
+    ],
+)
+def test_a_summary_that_is_not_whole_is_a_failed_call(inline, model, summary, said):
+    model.respond = lambda r: summary if r.role == "summary" else bash(f"seq {3000 + r.turn}")
+    (task,) = inline.run(limits={"context_tokens": 6_000}, retry=TWICE)["tasks"]
+    assert task["status"] == "shelved" and said in task["reason"]
+    assert len(model.of("summary")) == 2 and not inline.state.tasks["job"].conversations > 1
+
+
+def test_the_reviewer_sees_the_question_that_a_steer_answers_and_the_summary(inline):
+    done = call("submit", summary="Sort by name")
+    inline.play(call("give_up", reason="By name (A) or by date (B)?"), bash("date > a"), done)
+    inline.say("steer", task="job", message="A")
+    told = inline.told("reviewer")
+    assert told.index("By name (A) or by date (B)?") < told.index("<maintainer>\nA\n")
+    assert "<coder_summary>\nSort by name\n" in told
+
+
+@pytest.mark.parametrize(
+    ("change", "news"),
+    [
+        ({"sandbox": {"allow_hosts": ["packages.test"]}}, "only these hosts"),
+        ({"timeouts": {"command": "7m"}}, "killed after 7m"),
+        ({"limits": {"review_rounds": 3}}, None),
+    ],
+)
+def test_the_coder_is_told_of_settings_that_were_reloaded(inline, change, news):
+    inline.play(call("give_up", reason="I have no network."))
+    inline.say("retry", reload=change, task="job")
+    _, changed, now = inline.told().partition("has changed the settings")
+    assert news in now if news else not changed
+
+
+@pytest.mark.parametrize("deliver", ["branch", "merge"])
+def test_a_task_that_is_added_starts_from_the_base_as_it_is_now(inline, repo, model, deliver):
+    model.respond = coders()
+    inline.run(deliver=deliver)
+    repo.commit({"later.py": "LATER = 1\n"})
+    inline.say("add", brief="more", id="more")
+    assert repo.git("rev-parse", f"{inline.branch('more')}^") == repo.git("rev-parse", "main")
