@@ -5,6 +5,7 @@ import json
 import re
 import tomllib
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,16 @@ from nightcrew.core.text import one_line
 
 Document = dict[str, Any]
 """Parsed, and not yet checked."""
+
+MAX_DEPTH = 32
+_TOO_DEEP = f"is nested past the limit of {MAX_DEPTH} levels"
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"?+|'[^'\n]*+'?+)"""
+_TOML_TOKEN = re.compile(
+    r'''#.*|"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|'''
+    r"""'''(?:[^']|'(?!''))*+'{0,5}|"""
+    rf"(?P<too_long>{_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{{MAX_DEPTH}}})|{_KEY_PART}"
+)
+"""Comments and strings are matched whole, so that the dots in them are not counted."""
 
 _MOST_BYTES = 4 * MAX_SETTINGS_BYTES + 4
 _MARKS = (
@@ -56,10 +67,35 @@ def parse(text: str, source: str) -> object:
     """TOML, or JSON if the source's name says so."""
     try:
         if source.lower().endswith(".json"):
-            return json.loads(text, object_pairs_hook=_with_distinct_keys)
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+            document = json.loads(text, object_pairs_hook=_with_distinct_keys)
+        else:
+            _check_dotted_keys(text, source)
+            document = tomllib.loads(text)
+    except RecursionError:
+        raise BadInput(f"{source} {_TOO_DEEP}.") from None
+    except ValueError as error:
         raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
+    check_depth(document, source)
+    return document
+
+
+def check_depth(document: object, source: str) -> None:
+    """Whatever reads a document afterwards may then recurse."""
+    level: list[Any] = [document]
+    for _ in range(MAX_DEPTH + 1):
+        tables = [value.values() for value in level if isinstance(value, dict)]
+        lists = [value for value in level if isinstance(value, list)]
+        level = list(chain(*tables, *lists))
+    if level:
+        raise BadInput(f"{source} {_TOO_DEEP}.")
+
+
+def _check_dotted_keys(text: str, source: str) -> None:
+    """Before parsing, since tomllib's time and memory grow with the square of a key's parts."""
+    for token in _TOML_TOKEN.finditer(text):
+        if token["too_long"]:
+            line = text.count("\n", 0, token.start()) + 1
+            raise BadInput(f"{source}: the key on line {line} {_TOO_DEEP}.")
 
 
 def _with_distinct_keys(pairs: list[tuple[str, object]]) -> Document:
