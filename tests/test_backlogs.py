@@ -13,6 +13,7 @@ from nightcrew.core.pins import Backlog
 from nightcrew.core.settings import Settings
 from nightcrew.intake.backlogs import with_backlog
 from nightcrew.intake.checklists import read_markdown
+from nightcrew.intake.task_files import read_listing
 from nightcrew.intake.written import Written
 from tests.support.approvals import coders, statuses
 from tests.support.journals import REQUIRED
@@ -74,14 +75,14 @@ def read(tmp_path):
 
 
 def test_a_checklist_as_people_write_one(read):
-    tasks = read(CHECKLIST)
+    tasks, friday = read(CHECKLIST), "\n\nWhatever is left goes to Friday."
 
     assert {id: task.brief for id, task in tasks.items()} == {
         "slugs": 'Fix the `slugify()` crash\non empty input.\n- [ ] return ""\n- [x] add a test\n\n'
-        "```toml\nid: not-a-field\n- [ ] not a task\n```",
-        "document-it": "Document it\nTest: open the page and read it",
+        f"```toml\nid: not-a-field\n- [ ] not a task\n```{friday}",
+        "document-it": f"Document it\nTest: open the page and read it{friday}",
         "reject-tabs": "Reject tabs\n```\na\tb\n```\n\nListed under: Parser\n\n"
-        "Keep it pure Python.",
+        f"Keep it pure Python.{friday}",
     }
     assert [task.test for task in tasks.values()] == ["pytest -q tests/text", None, None]
     assert tasks["document-it"].after == ("slugs",)
@@ -194,7 +195,8 @@ def test_toml_and_json_say_the_same(read):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.md", "Just prose.", "there is no task in it"),
+        ("a.md", "# TODO", "there is no task in it"),
+        ("a.md", "# TODO\nFix it.", "there is no task in it.*line 2: this text has no task"),
         ("a.md", "- [x] One", "every task is ticked off"),
         ("a.md", "- [ ] One\n- [ ]\n", "line 2: `brief`: must not be empty"),
         (
@@ -203,7 +205,7 @@ def test_toml_and_json_say_the_same(read):
             "line 2: the id `one-.*` is a duplicate of that at line 1",
         ),
         ("a.md", "- [ ] One\n  id: a b", "line 1: `id`: 'a b' cannot name a branch"),
-        ("a.md", "- [ ] One\n  test: a\n  test: b", "line 3: the task has `test` already"),
+        ("a.md", "- [ ] One\n  test: `a`\n  test: `b`", "line 3: the task has `test` already"),
         ("a.md", "- [ ] One\n- [ ] Two (after: onr)", "names no task `onr`. Did you mean `one`"),
         ("a.md", "- [ ] A (after: b)\n- [ ] B (after: a)", "makes a cycle"),
         ("a.md", "- [ ] One\n```\n- [ ] Two", "line 2: this code block is never closed"),
@@ -232,6 +234,197 @@ def test_toml_and_json_say_the_same(read):
 def test_a_bad_backlog_is_refused_with_its_cause(read, name, content, cause):
     with pytest.raises(BadInput, match=f"(?s){name}.*{cause}"):
         read(content, name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- One\nDone:\n- Gone",
+        "Done:\n- Gone\n\nTo do:\n- One",
+        "- One\n\nAlready shipped\n\n- Gone",
+        "- [ ] One\n\n✅ Done\n- [ ] Gone",
+        "- [ ] One\n\n## Won't do\n- [ ] Gone",
+        "## Tasks\n- One\n## Won\u2019t fix\n- Gone",
+        "## Tasks\n- [ ] One\n## ✅ Done (March)\n- Gone",
+        "## One\n## Completed this week\n### Gone\n## Cancelled\nGone.",
+        "- [ ] One\n## Someday\n- [ ] Gone",
+        "- Bugs\n  - One\n- Done:\n  - Gone",
+        "- One\n- Gone ✅\n- Went ✔️ 2024-01-02\n- Left ✅ (#12)",
+        "- [ ] One\n- [ ] Gone ✅\n- [ ] Went (blocked)",
+        "- One\n- ~~Gone~~ (shipped)\n- ~~Went~~ - done\n- <del>Left</del>",
+        "- One\n- Gone (done)\n- Went - DONE\n- Done: left\n- [WONTFIX] Quit",
+        "## One\n## Gone ✅\nText.\n## Went\n**Status:** done",
+    ],
+)
+def test_what_is_done_or_not_wanted_is_no_task(read, text):
+    assert {id: task.brief for id, task in read(text).items()} == {"one": "One"}
+
+
+@pytest.mark.parametrize("done", ["Set up CI ✅", "~~Set up CI~~ (shipped)", "Set up CI (done)"])
+def test_a_task_marked_done_keeps_its_id_and_meets_an_after(read, done):
+    tasks = read(f"- {done}\n- One (after: set-up-ci)")
+
+    assert {id: task.after for id, task in tasks.items()} == {"one": ()}
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["Show ✅ beside a pass", "Archive: add an export", "Mark orders as DONE", "Pad (fixed width)"],
+)
+def test_a_task_that_only_sounds_done_is_kept(read, title):
+    assert [task.brief for task in read(f"- [ ] {title}").values()] == [title]
+
+
+@pytest.mark.parametrize(
+    ("layout", "guidance"),
+    [
+        ("# Tonight\n\n{}\n\n- [ ] One\n- [ ] Two", "Do not change the public API."),
+        ("# Tonight\n{}\n- One\n- Two", "Do not change the public API"),
+        ("# Widget\n{}\n## One\n## Two", "Do not change the public API."),
+        ("{}\n\n# Tonight\n- [ ] One\n- [ ] Two", "> Keep it small."),
+        ("## Bugs\n{}\n- [ ] One\n- [ ] Two\n## Done\n- [x] Gone", "Keep it small."),
+        ("- [ ] One\n- [ ] Two\n- [x] Gone\n\n{}", "Keep it small."),
+        ("- One\n- Two\n\nDone:\n- Gone\n\n{}", "Keep it small."),
+        ("{}\n\nTasks:\n- One\n- Two", "Rules:\n- No new dependencies"),
+        ("{}\n\n- [ ] One\n- [ ] Two", "Rules:\n- No new dependencies"),
+        ("- One\n- Two\n{}", "**Out of scope**\n- The page"),
+        ("- [ ] One\n- [ ] Two\n\n{}", "## Non-goals\n- [ ] The page"),
+        ("# Plans\n{}\n## One\n## Two", "## Constraints\nKeep it small."),
+        ("## Tasks\n- [ ] One\n- [ ] Two\n{}", "## Definition of done\n- [ ] It builds"),
+    ],
+)
+def test_what_is_said_of_every_task_reaches_every_brief(read, layout, guidance):
+    briefs = {id: task.brief for id, task in read(layout.format(guidance)).items()}
+
+    assert briefs == {"one": f"One\n\n{guidance}", "two": f"Two\n\n{guidance}"}
+
+
+@pytest.mark.parametrize(
+    ("text", "brief"),
+    [
+        ("1. One\n  - use cursors\n2. Two", "One\n- use cursors"),
+        ("1. [ ] One\n  - [ ] use cursors\n2. [ ] Two", "One\n- [ ] use cursors"),
+        ("9. One\n  1. first\n  2. second\n10. Two", "One\n1. first\n2. second"),
+        ("1. One\n  - a\n\n  More.\n2. Two", "One\n- a\n\nMore."),
+        ("- [ ] One\nDone when:\n- [ ] fast\n\nTasks:\n- [ ] Two", "One\nDone when:\n- [ ] fast"),
+        ("**Paging**\n- [ ] One\n\n**Login**\n- [ ] Two", "One\n\nListed under: Paging"),
+        ("Backend:\n- [ ] One\nFrontend:\n- [ ] Two", "One\n\nListed under: Backend"),
+    ],
+)
+def test_a_detail_or_a_label_stays_with_its_task(read, text, brief):
+    tasks = read(text)
+
+    assert (list(tasks), tasks["one"].brief) == (["one", "two"], brief)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "- test: make sure it builds",
+        "test: make sure tests/test_a.py passes",
+        "test: go to /login",
+        "test: pytest passes",
+        "test: manually",
+        "test: n/a",
+        "test: `make` and look at it",
+        "**test:** rm the old files",
+    ],
+)
+def test_prose_never_becomes_a_command(read, line):
+    with pytest.raises(BadInput, match=r"line 2: is .* a command\? If so, put it in backticks"):
+        read(f"- [ ] One\n  {line}")
+
+    assert list(read(f"- [x] Gone\n  {line}\n- [ ] One")) == ["one"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest -q tests/text",
+        "make test",
+        "cd web && npm run test:unit",
+        "CI=1 ./check.sh -k 'a b'",
+    ],
+)
+def test_a_plain_command_needs_no_backticks(read, command):
+    assert read(f"- [ ] One\n  test: {command}")["one"].test == command
+
+
+@pytest.mark.parametrize(
+    "matter",
+    [
+        "---\n# A comment\ntitle: Plans\n---",
+        "---\ntitle: Plans\n\ntags:\n  - work\n- home\n---",
+        "--- \ndate created: 2024-01-02\n# A comment\n...",
+        '+++\n# A comment\ntitle = "Plans"\n+++',
+    ],
+)
+def test_front_matter_is_no_part_of_any_task(read, matter):
+    tasks = read(f"{matter}\n# Tonight\n- One\n- Two")
+
+    assert ([task.brief for task in tasks.values()], read.remarks) == (["One", "Two"], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("**Add pagination**\n- use cursors", r"line 1: is `\*\*Add pagination\*\*` one task"),
+        ("# TODO\n__Paging__\n\nIt is slow.\n\n- use cursors", "line 2: is `__Paging__` one task"),
+        ("- One\n\nAdd pagination\n\n- use cursors", "line 3: is `Add pagination` one task"),
+        ("Add pagination:\n1. use cursors", "line 1: is `Add pagination:` one task"),
+        ("1. One\n- use cursors\n2. Two", "line 2: is `use cursors` a task, or part of"),
+        ("- One\n - use cursors", "line 2: is `use cursors` a task, or part of"),
+        ("- One\n- ~~Use Redis~~ Use Postgres", "line 2: is .* still to do"),
+        ("- One\n- ❌ Two", "line 2: is .* still to do"),
+        ("- [ ] One (done)", "line 1: is .* still to do"),
+        ("- One\n- Note: be brief", "line 2: is `Note: be brief` a task"),
+        ("- [ ] One\n## Stuff Ann finished\n- [ ] Two", "line 2: is what is under"),
+        ("Rules:\n- Be brief\n\n1. One", "line 4: is this item still under `Rules:`"),
+        ("- [ ] One\n\nDone when:\n- [ ] fast\n\n- [ ] Two", "line 6: is this item still under"),
+        ("- [ ] One\n## Rules\n- [ ] Add one for tabs", "line 2: does `Rules` hold rules or tasks"),
+        ("# Plans\n- One\n## Two\nText.", "line 2: is `One` a task, like the headings"),
+        ("# Fix login\n## Problem\nA.\n## Solution\nB.", "line 1: is `Fix login` one task"),
+        ("- [ ] Add users\n  - id: integer\n  - name: text", "line 2: is `integer` the task's id"),
+        ("---\ntitle: Plans\n- One", "line 1: is this front matter"),
+        ("---\ntitle: Plans\n- [ ] One\n---\n- [ ] Two", "line 3: is this front matter"),
+        ("| Task | Who |\n|---|---|\n| One | me |", "line 1: a table gives no tasks"),
+        ("# Widget\nOur work.\n\n| Task |\n|---|\n| One |", "line 4: a table gives no tasks"),
+        ("- [x] Gone\n\n| Status | What |\n|-|-|\n| open | One |", "line 3: a table gives no"),
+        ("# Widget\n\n| What | Who |\n|-|-|\n| One | me |", "line 3: this is text, not a task"),
+        ("Fix login\nAdd paging", "line 1: this is text, not a task. Start each task"),
+        ("# TODO\n\nFix login\n\nAdd paging", "line 3: this is text, not a task"),
+        ("# Widget\nFix login\nAdd paging", "line 2: this is text, not a task"),
+    ],
+)
+def test_what_can_be_read_in_two_ways_is_refused_with_its_line(read, text, cause):
+    with pytest.raises(BadInput, match=f"TODO.md, {cause}"):
+        read(text)
+
+
+def test_an_emptied_backlog_is_no_error_for_a_scheduled_night(tmp_path):
+    (path := tmp_path / "TODO.md").write_text("# Tonight\n\nDo not change the public API.\n")
+
+    listing = read_listing(path)
+
+    assert listing.tasks == []
+    assert "line 3: this text has no task to go with" in listing.remarks[0]
+
+
+BLOCKS = ["- [ ] {}", "- {}", "1. {}", "  - {}", "{}.", "  {}.", "> {}", "```\n{}\n```", "## {}"]
+BLOCKS += ["### {}", "## [ ] {}", "**{}**", "{}:", "Rules:", "Tasks:", "## Bugs", "Done when:", ""]
+
+
+@given(st.lists(st.sampled_from(BLOCKS), max_size=9))
+def test_nothing_that_is_written_vanishes_in_silence(blocks):
+    text = "# Tasks\n" + "\n".join(block.format(f"Word{n}x") for n, block in enumerate(blocks))
+    try:
+        entries, remarks = read_markdown(text)
+    except BadInput as error:
+        assert str(error).startswith("line ")
+        return
+    briefs = "".join(entry.fields["brief"] for entry in entries)
+
+    assert remarks or all(word in briefs for word in re.findall(r"Word\dx", text))
 
 
 LINES = ["- [ ] a", "  - [x] b", "- c", "# d", "## [ ] e", "### Done", "```", "  id: f", "", "---"]

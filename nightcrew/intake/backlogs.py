@@ -20,8 +20,6 @@ def with_backlog(
     if len(backlog.issues) > MAX_TASKS:
         raise BadInput(f"The issues are over the limit of {MAX_TASKS:,} tasks in a run.")
     listing = read_listing(Path(backlog.file)) if backlog.file else Listing([])
-    for line in listing.remarks:
-        remark(line)
     tasks = _open_tasks(listing, kept=())
     if backlog.issues or backlog.labels:
         from nightcrew.intake.issues import read_issues
@@ -29,7 +27,9 @@ def with_backlog(
         tasks += read_issues(hosting.named(written.settings, variables), backlog, variables)
     if not tasks:
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
-        raise BadInput(f"{backlog.file}: {why}.")
+        raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.remarks]))
+    for line in listing.remarks:
+        remark(line)
     return with_tasks(written, tasks, backlog)
 
 

@@ -1,43 +1,30 @@
-"""Finding the tasks in Markdown: its checkboxes, or else its headings, or else its one list."""
+"""The tasks of a Markdown file, and their briefs.
+
+Each block ends up in one of four ways: in a task, as a note in the briefs of the tasks around it,
+ticked off, or named in a remark. A file that can be read in two ways is refused.
+"""
 
 import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import pairwise
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
+from nightcrew.intake import layouts, titles
 from nightcrew.intake.documents import Document
-from nightcrew.intake.outlines import BOX, Part, outline
+from nightcrew.intake.labels import arranged
+from nightcrew.intake.layouts import GUIDANCE, Layout, ambiguous, holds_a_box, is_marked
+from nightcrew.intake.outlines import Part, outline
+from nightcrew.intake.task_fields import BRACKETED, check_fields, field_in, split_title
+from nightcrew.intake.titles import Role, Status, has_box, has_open_box, status_of
 
-_BOX = re.compile(rf"{BOX}\s*")
-_FIELD = re.compile(r"(?i)\s*(?:[-*+] +)?[*_]*(id|after|test)[*_]*:(?:[*_]+(?= ))? *(\S.*)")
-_BRACKETED = re.compile(r"\(((?:id|after): [^()]{1,500})\)")
-_IN_TITLE = re.compile(f"{_BRACKETED.pattern}$")
-_NAMES = re.compile(r"`?[\w.-]+`?(?: *, *`?[\w.-]+`?)*")
 _REMARKS = 10
-
-
-def _named(names: str) -> re.Pattern[str]:
-    return re.compile(rf"(?i)[\W\d]*(?:{names})\W*")
-
-
-_CRITERIA_NAMES = (
-    r"acceptance(?: criteria| tests)?|(?:success )?criteria|done when|definition of done"
-)
-_CRITERIA = _named(_CRITERIA_NAMES)
-_DETAIL = _named(
-    f"{_CRITERIA_NAMES}|description|details|context|background|problem|goal|requirements|notes?"
-    "|steps(?: to reproduce)?|(?:expected|actual)(?: behaviou?r)?"
-)
-_ASIDE = _named(
-    "notes?|context|background|overview|introduction|conventions|(?:table of )?contents"
-)
-_GROUP = _named("to.?do|backlog|tasks|bugs|features|chores|in progress|doing|next|tonight")
-_LIST = re.compile(r"(?i)\b(to.?dos?|backlog|tasks|tonight|plans?|roadmap|sprint)\b")
-_DONE = _named("done|completed?|finished|shipped|archived?")
+_STATUS_LINE = re.compile(r"(?i)\W*status\W*:(.*)")
+_HOW_TO_LIST = "Start each task on a line of its own, with `- [ ]`."
+_UNDER_DONE = "this is under a heading that is done, so it is left out too."
 
 
 @dataclass(frozen=True)
@@ -49,20 +36,32 @@ class Entry:
 
 @dataclass(frozen=True)
 class _Place:
-    """What the headings and bullets above a task say of it."""
+    """What the headings, labels and text around a task say of it."""
 
     titles: tuple[str, ...] = ()
-    text: tuple[Part, ...] = ()
+    notes: tuple[Part, ...] = ()
+    general: tuple[Part, ...] = ()
+    """The notes that are under no title, which come last."""
     ticked: bool = False
 
     def within(self, part: Part) -> "_Place":
-        done = self.ticked or _is_ticked(part) or bool(_DONE.fullmatch(part.title))
-        telling = () if _GROUP.fullmatch(part.title) else (part.title.rstrip(":"),)
-        return _Place((*self.titles, *telling), self.text, done)
+        closed = part.role is Role.DONE or _status_of_group(part) in (Status.TICKED, Status.DONE)
+        place = replace(self, ticked=self.ticked or closed)
+        if part.kind == "label" and self.titles:
+            return place.noting([replace(part, end=part.body)])
+        title = part.title.strip("*_:") if part.kind == "label" else part.title.rstrip(":")
+        if part.role is Role.GROUP or (part.kind == "label" and titles.introduces_a_list(title)):
+            return place
+        return replace(place, titles=(*self.titles, title))
+
+    def noting(self, notes: list[Part]) -> "_Place":
+        if self.titles:
+            return replace(self, notes=(*self.notes, *notes))
+        return replace(self, general=(*self.general, *notes))
 
 
 def read_markdown(text: str) -> tuple[list[Entry], list[str]]:
-    """The tasks, and a remark on each thing that looks like one and is not."""
+    """The tasks, and a remark on each thing that is in none of them and is not ticked off."""
     reader = _Reader(*outline(text))
     entries = reader.entries()
     remarks = [f"line {line + 1}: {said}" for line, said in sorted(reader.remarks.items())]
@@ -73,236 +72,242 @@ def read_markdown(text: str) -> tuple[list[Entry], list[str]]:
 
 class _Reader:
     def __init__(self, whole: Part, lines: list[str]) -> None:
-        self.whole, self.lines = whole, lines
+        self.whole, self.lines, self.layout = whole, lines, layouts.layout_of(whole, lines)
+        self.code, self.hidden = whole.lines_of("code"), whole.lines_of("comment")
         self.remarks: dict[int, str] = {}
-        self.code, self.hidden = (
-            {n for part in whole.walk() if part.kind == kind for n in range(part.start, part.end)}
-            for kind in ("code", "comment")
-        )
-        self.taken: set[int] = set()
+        self.unused: dict[int, Part] = {}
+        """The notes that no brief has taken yet, by their first line."""
         self.size = 0
 
     def entries(self) -> list[Entry]:
-        top = self._below_the_title()
-        sections = [part for part in self.whole.walk() if part.kind == "section"]
-        if not any(map(self._is_marked, sections)) and any(map(_has_box, _loose_items(self.whole))):
-            _check_boxes_are_not_steps(top)
-            entries = list(self._items(top, _Place(), boxed=True))
-        elif self._is_marked(top) or (top.title and not self._is_group(top, titled=True)):
-            entries = [self._entry(top, _Place())]
-        elif top.of("section") and not self._is_one_list(top):
-            entries = list(self._headings(top, _Place()))
-        elif top.title and top.of("text") and top.of("item") and not _LIST.search(top.title):
-            raise _ambiguous(top)
-        else:
-            entries = list(self._items(top, _Place(), boxed=False))
-        self._remark_on_stray_boxes()
+        top, place = layouts.below_the_title(self.whole), _Place()
+        if top is not self.whole:
+            place = self._with_notes(self.whole.of("text", "table", "code"), place)
+        read = self._task if self.layout is Layout.ONE_TASK else self._group
+        entries = list(read(top, place))
+        self._account_for_unused_notes(any_task=bool(entries), titled=bool(top.title))
+        named = top.title and top.role is Role.UNKNOWN and not titles.mentions_a_list(top.title)
+        if named and self.layout is Layout.ITEMS and top.of("item"):
+            self._remark(top, place, "is taken for the file's title")
         return entries
 
-    def _below_the_title(self) -> Part:
-        """The file's title names no task, and the text under it belongs to none."""
-        sections = self.whole.of("section")
-        alone = len(sections) == 1 and not self.whole.of("item")
-        return sections[0] if alone and not _DONE.fullmatch(sections[0].title) else self.whole
+    def _account_for_unused_notes(self, any_task: bool, titled: bool) -> None:
+        # A title and a few sentences may be a backlog that has been emptied.
+        emptied = titled and all(self._text(note).endswith(".") for note in self.unused.values())
+        for line in sorted(self.unused):
+            if not any_task and not emptied:
+                raise BadInput(f"line {line + 1}: this is text, not a task. {_HOW_TO_LIST}")
+            self.remarks[line] = f"this text has no task to go with. {_HOW_TO_LIST}"
 
-    def _is_marked(self, section: Part) -> bool:
-        """Whether a heading has a box or a task's settings, which leaves no doubt."""
-        if not section.title:
-            return False
-        opening = next((line for line in self.lines[section.body : section.end] if line), "")
-        return bool(_BOX.match(section.title) or _IN_TITLE.search(section.title) or _field(opening))
+    def _group(self, group: Part, place: _Place) -> Iterator[Entry]:
+        parts = arranged(group.parts, self.lines) if group.kind == "section" else group.parts
+        if group.kind == "item":  # Its first paragraph starts with its title.
+            parts = [
+                replace(p, start=max(p.start, group.body)) for p in parts if p.end > group.body
+            ]
+        notes = {part.start: part for part in parts if self._is_note(part, group)}
+        place = self._with_notes(list(notes.values()), place)
+        rest = [p for p in parts if p.start not in notes and p.kind not in ("rule", "comment")]
+        if not place.ticked:
+            self._check_items_are_peers(rest)
+        for part in rest:
+            yield from self._member(part, group, place)
 
-    def _is_group(self, section: Part, titled: bool = False) -> bool:
-        inner = section.of("section")
-        if self._is_marked(section):
-            return False
-        if any(pattern.fullmatch(section.title) for pattern in (_GROUP, _DONE)):
-            return True
-        if any(map(self._is_marked, inner)):
-            return True
-        if titled:
-            return any(_loose_items(section)) if all(map(_is_detail, inner)) else True
-        return bool(inner) and not section.of("text") and not any(map(_is_detail, inner))
-
-    def _is_one_list(self, top: Part) -> bool:
-        """Bullets under headings such as "Bugs" are tasks. Under others they may be details."""
-        sections = [s for s in top.of("section") if not _ASIDE.fullmatch(s.title)]
-        bare = [s for s in sections if s.parts and s.parts == s.of("item")]
-        if any(map(self._is_marked, sections)) or len(bare) < sum(bool(s.parts) for s in sections):
-            return False
-        if unclear := [section for section in bare if not self._is_group(section)]:
-            raise _ambiguous(unclear[0])
-        return bool(bare) or not sections
-
-    def _headings(self, group: Part, place: _Place) -> Iterator[Entry]:
-        if (place.titles or _GROUP.fullmatch(group.title)) and not group.of("section"):
-            yield from self._items(group, place, boxed=False)
-        for section in group.of("section"):
-            if self._is_group(section):
-                yield from self._headings(section, place.within(section))
-            elif _ASIDE.fullmatch(section.title):
-                self._remark(section, place, "is taken for a note")
-            else:
-                yield self._entry(section, place)
-
-    def _items(self, group: Part, place: _Place, boxed: bool) -> Iterator[Entry]:
-        parts = _with_continuations([part for part in group.parts if part.kind != "section"])
-        if group.kind == "section" and place.titles:
-            place = replace(place, text=(*place.text, *_opening_text(parts)))
-        for item in (part for part in parts if part.kind == "item"):
-            if _has_box(item, nested=False) or not boxed:
-                yield self._entry(item, place)
-            elif _has_box(item):
-                yield from self._items(item, place.within(item), boxed)
-            else:
-                self._remark(item, place, "has no checkbox")
-        for section in group.of("section"):
-            if boxed and not _has_box(section):
-                self._remark(section, place.within(section), "has no checkbox under it")
-            elif not boxed and _ASIDE.fullmatch(section.title):
-                self._remark(section, place, "is taken for a note")
-            else:
-                yield from self._items(section, place.within(section), boxed)
-
-    def _entry(self, part: Part, place: _Place) -> Entry:
-        self.taken.update(range(part.start, part.end))
-        ticked = place.ticked or _is_ticked(part)
-        if ticked and any(_has_box(p, nested=False) and not _is_ticked(p) for p in part.walk()):
-            self.remarks[part.start] = "this is ticked off, so its open boxes are left out too."
-        title, fields = _split_title(part.title)
-        if not ticked and (stray := _BRACKETED.search(title)):
-            self.remarks[part.start] = (
-                f"`{one_line(stray[0], 60)}` does not end the title, so it is only text."
+    def _member(self, part: Part, group: Part, place: _Place) -> Iterator[Entry]:
+        """A section, a label or an item is a task, a group of tasks, or left out."""
+        if why := self._why_left_out(part, group, place):
+            self._remark(part, place.within(part), why)
+        elif self._is_group(part):
+            self._check_group(part, place)
+            yield from self._group(part, place.within(part))
+        elif self.layout is Layout.HEADINGS and _is_loose(part, group, place):
+            raise BadInput(
+                f"line {part.start + 1}: is `{one_line(part.title)}` a task, like the headings "
+                "below? If so, make it a heading. If it is for every task, put `Rules:` above it."
             )
-        numbers = [n for n in range(part.body, part.end) if n not in self.hidden]
-        for number in numbers:
-            if number not in self.code and (found := _field(self.lines[number])):
-                if found[0] in fields and not ticked:
-                    raise BadInput(f"line {number + 1}: the task has `{found[0]}` already.")
-                fields[found[0]] = found[1]
-        kept = [self.lines[n] for n in numbers if n in self.code or not _field(self.lines[n])]
-        body = _dedented(kept).removesuffix("---").rstrip()
-        gap = "\n" if part.kind == "item" and kept and kept[0] else "\n\n"
+        else:
+            yield from self._task(part, place)
+
+    def _why_left_out(self, part: Part, group: Part, place: _Place) -> str | None:
+        if self.layout is Layout.MARKED_HEADINGS and _is_loose(part, group, place):
+            return "is under no task's heading"
+        if is_marked(part) or has_box(part.title):
+            return None
+        if _heads(part) and (part.role is Role.LATER or _status_of_group(part) is Status.LATER):
+            return "is put off"
+        if _heads(part) and part.role is Role.NOTES and not _holds_work(part):
+            return "is taken for a note"
+        if self.layout is Layout.CHECKBOXES and not holds_a_box(part):
+            return "has no checkbox" if part.kind == "item" else "has no checkbox under it"
+        return None
+
+    def _is_group(self, part: Part) -> bool:
+        if part.kind == "section":
+            return self.layout is Layout.CHECKBOXES or layouts.is_group(part)
+        if part.kind == "label":
+            return True
+        named = _heads(part) and part.role in (Role.GROUP, Role.DONE)
+        return not has_box(part.title) and (self.layout is Layout.CHECKBOXES or named)
+
+    def _check_group(self, part: Part, place: _Place) -> None:
+        plain = self.layout in (Layout.ITEMS, Layout.HEADINGS)
+        if place.ticked:
+            if part.kind == "label" and part.role is Role.GROUP:
+                self.remarks[part.start] = _UNDER_DONE
+        elif place.within(part).ticked:
+            if part.role is not Role.DONE:
+                self._remark_on_open_boxes(part)
+        elif titles.speaks_of_no_work(part.title):
+            raise BadInput(
+                f"line {part.start + 1}: is what is under `{one_line(part.title)}` still to do? "
+                "If not, name it `Done` or `Won't do`. If it is, reword the name."
+            )
+        elif part.kind == "label" and plain and not titles.introduces_a_list(part.title):
+            raise ambiguous(part)
+
+    def _is_note(self, part: Part, group: Part) -> bool:
+        """Whether it is said of the tasks around it."""
+        if part.kind in ("text", "table", "code"):
+            return True
+        if not _heads(part) or is_marked(part):
+            return False
+        if part.role is Role.RULES and _holds_work(part):
+            raise BadInput(
+                f"line {part.start + 1}: does `{one_line(part.title)}` hold rules or tasks? If "
+                "rules, take their boxes away. If tasks, give it another name."
+            )
+        if part.role is Role.DETAIL and self.layout is Layout.HEADINGS:
+            peers = [s for s in group.of("section") if s.role is Role.UNKNOWN]
+            if peers and group.title and not titles.mentions_a_list(group.title):
+                raise ambiguous(group)
+        if part.role is Role.DETAIL:
+            return self.layout is not Layout.CHECKBOXES and not any(map(is_marked, part.walk()))
+        return part.role in (*GUIDANCE, Role.CRITERIA)
+
+    def _with_notes(self, notes: list[Part], place: _Place) -> _Place:
+        if place.ticked:
+            self.remarks |= {note.start: _UNDER_DONE for note in notes if note.role in GUIDANCE}
+            return place.noting(notes)  # They tell apart the ids of tasks that share a title.
+        kept = []
+        for note in notes:
+            boxed = note.kind in ("text", "table") and "[ ]" in re.sub(
+                "`.*?`", "", self._text(note)
+            )
+            if note.is_table_of_tasks or (boxed and note.kind == "table"):
+                raise BadInput(f"line {note.start + 1}: a table gives no tasks. {_HOW_TO_LIST}")
+            if boxed:
+                self.remarks[note.start] = "this box is in a quote or in other text, not a task."
+            else:
+                kept.append(note)
+        self.unused |= {note.start: note for note in kept}
+        return place.noting(kept)
+
+    def _check_items_are_peers(self, parts: list[Part]) -> None:
+        for above, item in pairwise(parts):
+            if above.kind == item.kind == "item":
+                switches = item.numbered != above.numbered and self.layout is not Layout.CHECKBOXES
+                right_aligned = item.numbered and item.level < above.level
+                if (switches or item.level > above.level) and not right_aligned:
+                    raise BadInput(
+                        f"line {item.start + 1}: is `{one_line(item.title)}` a task, or part of "
+                        "the item above? If a task, line it up and mark it like that one. If a "
+                        "part, indent it by four spaces."
+                    )
+
+    def _task(self, part: Part, place: _Place) -> Iterator[Entry]:
+        shown = [n for n in range(part.body, part.end) if n not in self.hidden]
+        prose = {n: self.lines[n] for n in shown if n not in self.code}
+        status, words = self._status(part, prose, place)
+        if status is Status.LATER:
+            return
+        title, fields = split_title(words)
+        if status is Status.OPEN:
+            check_fields(words, prose)
+            if stray := BRACKETED.search(title):
+                self.remarks[part.start] = (
+                    f"`{one_line(stray[0], 60)}` does not end the title, so it is only text."
+                )
+        settings = {n: field for n, line in prose.items() if (field := field_in(line))}
+        brief = self._brief(part, title, [self.lines[n] for n in shown if n not in settings], place)
+        fields = {"brief": brief} | fields | dict(settings.values())
+        yield Entry(part.start + 1, status is not Status.OPEN, fields)
+
+    def _status(self, part: Part, prose: dict[int, str], place: _Place) -> tuple[Status, str]:
+        status, words = status_of(part.title)
+        if place.ticked:
+            return Status.TICKED, words
+        if status is Status.OPEN and (
+            said := next(filter(None, map(_STATUS_LINE.match, prose.values())), None)
+        ):
+            status = titles.status_named(said[1]) or status
+        match status:
+            case Status.UNCLEAR:
+                raise BadInput(
+                    f"line {part.start + 1}: is `{one_line(words)}` a task that is still to do? If "
+                    "so, give it a `[ ]`, and no mark that says otherwise. If not, give it `[x]`."
+                )
+            case Status.DONE:
+                self._remark(part, place, "is marked as done")
+            case Status.LATER:
+                self._remark(part, place, "is put off")
+            case Status.TICKED:
+                self._remark_on_open_boxes(part)
+            case Status.OPEN:
+                return status, words
+        if part.kind == "item" and (loose := [n for n, line in prose.items() if line[:1].strip()]):
+            self.remarks[loose[0]] = "this is left out with the item above it."
+        return status, words
+
+    def _brief(self, part: Part, title: str, lines: list[str], place: _Place) -> str:
+        body = _dedented(lines).removesuffix("---").rstrip()
+        gap = "\n" if part.kind == "item" and lines and lines[0] else "\n\n"
         own = f"{title}{gap}{body}".strip()
-        brief = "\n\n".join([own, *self._context(place)]) if own else ""
+        listed = [f"Listed under: {' > '.join(place.titles)}"] if place.titles else []
+        notes = (*place.notes, *place.general) if own else ()
+        for note in notes:
+            self.unused.pop(note.start, None)
+        brief = "\n\n".join([own, *listed, *map(self._text, notes)]) if own else ""
         self.size += len(brief)
-        if self.size > MAX_SETTINGS_BYTES:  # A section's text is repeated in each of its tasks.
+        if self.size > MAX_SETTINGS_BYTES:  # A note is repeated in each of its tasks.
             raise BadInput(
                 f"line {part.start + 1}: the briefs so far are over the limit of "
                 f"{MAX_SETTINGS_BYTES:,} bytes."
             )
-        return Entry(part.start + 1, ticked, {"brief": brief} | fields)
+        return brief
 
-    def _context(self, place: _Place) -> Iterator[str]:
-        if place.titles:
-            yield f"Listed under: {' > '.join(place.titles)}"
-        yield from (_dedented(self.lines[part.start : part.end]) for part in place.text)
+    def _text(self, part: Part) -> str:
+        return _dedented(
+            [self.lines[n] for n in range(part.start, part.end) if n not in self.hidden]
+        )
 
     def _remark(self, part: Part, place: _Place, why: str) -> None:
-        if not place.ticked and (part.parts or not _GROUP.fullmatch(part.title)):
+        if not place.ticked and (part.parts or part.role is not Role.GROUP):
             self.remarks[part.start] = f"`{one_line(part.title, 60)}` {why}, so it is not a task."
 
-    def _remark_on_stray_boxes(self) -> None:
-        for number in set(range(len(self.lines))) - self.taken - self.code - self.hidden:
-            if re.search(r"\[ \]", self.lines[number]):
-                self.remarks[number] = (
-                    "this box is in a quote, a table or indented code, not a task."
-                )
+    def _remark_on_open_boxes(self, part: Part) -> None:
+        if any(inner.kind == "item" and has_open_box(inner.title) for inner in part.walk()):
+            self.remarks[part.start] = "this is ticked off, so its open boxes are left out too."
 
 
-def _ambiguous(section: Part) -> BadInput:
-    return BadInput(
-        f"line {section.start + 1}: is `{one_line(section.title)}` one task, or is each item under "
-        "it one? If it is a task, put `[ ]` before its title. If the items are, give each a `[ ]` "
-        "and put them under a heading such as `Tasks`."
-    )
+def _heads(part: Part) -> bool:
+    return part.kind in ("section", "label") or (part.kind == "item" and bool(part.of("item")))
 
 
-def _check_boxes_are_not_steps(top: Part) -> None:
-    """Where most sections get by without boxes, the sections may well be the tasks."""
-    named = (_ASIDE, _DONE)
-    sections = [s for s in top.of("section") if not any(n.fullmatch(s.title) for n in named)]
-    boxed = [section for section in sections if _has_box(section)]
-    clear = top.of("item") or any(_GROUP.fullmatch(s.title) or _LIST.search(s.title) for s in boxed)
-    if boxed and len(sections) > 2 * len(boxed) and not clear:
-        raise _ambiguous(boxed[0])
+def _holds_work(part: Part) -> bool:
+    return any(is_marked(p) or (p.kind == "item" and has_open_box(p.title)) for p in part.walk())
 
 
-def _has_box(part: Part, nested: bool = True) -> bool:
-    parts = [part, *part.walk()] if nested else [part]
-    return any(p.kind == "item" and _BOX.match(p.title) for p in parts)
+def _is_loose(part: Part, group: Part, place: _Place) -> bool:
+    """Whether it is an item that nothing calls a task, in a file whose tasks are headings."""
+    if part.kind != "item" or place.ticked:
+        return False
+    if group.kind == "label":
+        return not titles.introduces_a_list(group.title)
+    return group.role is not Role.GROUP or bool(layouts.subheadings(group))
 
 
-def _is_ticked(part: Part) -> bool:
-    box = _BOX.match(part.title)
-    is_open = not box or (box["mark"] or box["sign"] or "").strip() in ("", "/", "☐")
-    return not is_open or bool(re.fullmatch(r"~~[^~]+~~", _unboxed(part.title)))
-
-
-def _unboxed(title: str) -> str:
-    return title[box.end() :] if (box := _BOX.match(title)) else title
-
-
-def _is_detail(section: Part) -> bool:
-    return bool(_DETAIL.fullmatch(section.title))
-
-
-def _loose_items(section: Part) -> Iterator[Part]:
-    """The list items in it, other than those that a label calls acceptance criteria."""
-    label = section.title
-    for part in section.parts:
-        if part.kind == "section":
-            yield from _loose_items(part)
-        elif part.kind == "text":
-            label = part.title
-        elif part.kind == "item" and not any(map(_CRITERIA.fullmatch, (label, part.title))):
-            yield part
-
-
-def _with_continuations(parts: list[Part]) -> list[Part]:
-    """Text or code after an item is part of it, indented or not, unless it labels what follows."""
-    joined: list[Part] = []
-    criteria = False
-    for part, following in zip(parts, [*parts[1:], None], strict=False):
-        labels = part.kind == "text" and following and following.kind == "item"
-        if part.kind != "item":
-            criteria = bool(labels and _CRITERIA.fullmatch(part.title))
-        heads = labels and part.end - part.start == 1 and part.title.endswith((":", "**"))
-        continues = part.kind in ("text", "code", "comment") and not heads
-        if joined and joined[-1].kind == "item" and (criteria or continues):
-            joined[-1] = replace(joined[-1], end=part.end)
-        else:
-            joined.append(part)
-    return joined
-
-
-def _opening_text(parts: list[Part]) -> list[Part]:
-    opening = takewhile(lambda part: part.kind != "item", parts)
-    return [part for part in opening if part.kind in ("text", "code")]
-
-
-def _split_title(title: str) -> tuple[str, Document]:
-    """`[ ] Title (id: a, after: b, c)`."""
-    title = _unboxed(title)
-    fields: Document = {}
-    for _ in ("id", "after"):  # Each may have parentheses of its own.
-        if found := _IN_TITLE.search(title):
-            title = title[: found.start()].rstrip()
-            fields |= dict(filter(None, map(_field, re.split(r"[,;] *(?=\w+: )", found[1]))))
-    return title, fields
-
-
-def _field(line: str) -> tuple[str, object] | None:
-    """With a capital it may be prose, such as "Test: open the page", and must not be run."""
-    if not (found := _FIELD.fullmatch(line)):
-        return None
-    key, value = found[1].lower(), found[2].strip()
-    code = re.fullmatch(r"`([^`]+)`", value)
-    if found[1] != key and not (code if key == "test" else _NAMES.fullmatch(value)):
-        return None
-    if key == "after":
-        return key, re.findall(r"[^\s,;`\"'\[\]]+", value)
-    return key, code[1] if code else value
+def _status_of_group(part: Part) -> Status:
+    return status_of(part.title)[0] if part.role is Role.UNKNOWN else Status.OPEN
 
 
 def _dedented(lines: list[str]) -> str:
