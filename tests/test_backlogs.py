@@ -151,6 +151,8 @@ def test_a_heading_keeps_all_that_is_under_it(read):
     ("text", "remark"),
     [
         ("- [ ] One\n## Other\nText.", "line 2: `Other` has no checkbox under it"),
+        ("- [ ] One\n## Done\n- Gone\n\nRules:\n- Be brief", "line 5: this is under a heading"),
+        ("- [ ] One\n- [ ] Two (done)", "line 2: `[ ] Two (done)` is marked as done"),
         ("- [ ] One\n- [x] Gone\n  - [ ] Open", "line 2: this is ticked off"),
         ("- [ ] One\n- [ ] Two (id: b) soon", "line 2: `(id: b)` does not end the title"),
         ("> - [ ] Quoted\n\n- [ ] One", "line 1: this box is in a quote"),
@@ -252,7 +254,9 @@ def test_a_bad_backlog_is_refused_with_its_cause(read, name, content, cause):
         "- One\n- Gone ✅\n- Went ✔️ 2024-01-02\n- Left ✅ (#12)",
         "- [ ] One\n- [ ] Gone ✅\n- [ ] Went (blocked)",
         "- One\n- ~~Gone~~ (shipped)\n- ~~Went~~ - done\n- <del>Left</del>",
-        "- One\n- Gone (done)\n- Went - DONE\n- Done: left\n- [WONTFIX] Quit",
+        "- One\n- Gone (done)\n- Went - DONE\n- [WONTFIX] Quit",
+        "- [ ] One\n- [ ] Gone (done)\n## Phase 1 ✅ COMPLETE\n- [ ] Went",
+        "* One\n* <del>Gone</del> _(0.4.0)_\n* ~~Went~~ done in 1.4",
         "## One\n## Gone ✅\nText.\n## Went\n**Status:** done",
     ],
 )
@@ -281,6 +285,8 @@ def test_a_task_that_only_sounds_done_is_kept(read, title):
         ("# Tonight\n\n{}\n\n- [ ] One\n- [ ] Two", "Do not change the public API."),
         ("# Tonight\n{}\n- One\n- Two", "Do not change the public API"),
         ("# Widget\n{}\n## One\n## Two", "Do not change the public API."),
+        ("# Tonight\n{}\n## One\n## Two", "**Important**\n\nKeep it small."),
+        ("Here are the tasks:\n- One\n- Two\n\n{}", "Keep it small."),
         ("{}\n\n# Tonight\n- [ ] One\n- [ ] Two", "> Keep it small."),
         ("## Bugs\n{}\n- [ ] One\n- [ ] Two\n## Done\n- [x] Gone", "Keep it small."),
         ("- [ ] One\n- [ ] Two\n- [x] Gone\n\n{}", "Keep it small."),
@@ -307,6 +313,7 @@ def test_what_is_said_of_every_task_reaches_every_brief(read, layout, guidance):
         ("9. One\n  1. first\n  2. second\n10. Two", "One\n1. first\n2. second"),
         ("1. One\n  - a\n\n  More.\n2. Two", "One\n- a\n\nMore."),
         ("- [ ] One\nDone when:\n- [ ] fast\n\nTasks:\n- [ ] Two", "One\nDone when:\n- [ ] fast"),
+        ("- [ ] One\nSteps:\n1. open it\n\n- [ ] Two", "One\nSteps:\n1. open it"),
         ("**Paging**\n- [ ] One\n\n**Login**\n- [ ] Two", "One\n\nListed under: Paging"),
         ("Backend:\n- [ ] One\nFrontend:\n- [ ] Two", "One\n\nListed under: Backend"),
     ],
@@ -325,6 +332,7 @@ def test_a_detail_or_a_label_stays_with_its_task(read, text, brief):
         "test: go to /login",
         "test: pytest passes",
         "test: manually",
+        "test: make test",
         "test: n/a",
         "test: `make` and look at it",
         "**test:** rm the old files",
@@ -335,19 +343,6 @@ def test_prose_never_becomes_a_command(read, line):
         read(f"- [ ] One\n  {line}")
 
     assert list(read(f"- [x] Gone\n  {line}\n- [ ] One")) == ["one"]
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "pytest -q tests/text",
-        "make test",
-        "cd web && npm run test:unit",
-        "CI=1 ./check.sh -k 'a b'",
-    ],
-)
-def test_a_plain_command_needs_no_backticks(read, command):
-    assert read(f"- [ ] One\n  test: {command}")["one"].test == command
 
 
 @pytest.mark.parametrize(
@@ -376,17 +371,21 @@ def test_front_matter_is_no_part_of_any_task(read, matter):
         ("- One\n - use cursors", "line 2: is `use cursors` a task, or part of"),
         ("- One\n- ~~Use Redis~~ Use Postgres", "line 2: is .* still to do"),
         ("- One\n- ❌ Two", "line 2: is .* still to do"),
-        ("- [ ] One (done)", "line 1: is .* still to do"),
+        ("- One\n- Done: two", "line 2: is .* still to do"),
+        ("- One\n\nTasks I already did:\n- Two", "line 3: is `Tasks I already did:` one task"),
+        ("- [ ] One\n\n<details><summary>Done</summary>\n\n- [ ] Two", "line 3: make `Done` a"),
+        ("## Rules\n- Be brief", "line 1: this is text, not a task"),
+        ("# Widget\nDo not change the public API.", "line 2: this is text, not a task"),
         ("- One\n- Note: be brief", "line 2: is `Note: be brief` a task"),
-        ("- [ ] One\n## Stuff Ann finished\n- [ ] Two", "line 2: is what is under"),
+        ("- [ ] One\n## Stuff Ann finished\n- [ ] Two", "line 2: is `Stuff Ann finished` still"),
         ("Rules:\n- Be brief\n\n1. One", "line 4: is this item still under `Rules:`"),
         ("- [ ] One\n\nDone when:\n- [ ] fast\n\n- [ ] Two", "line 6: is this item still under"),
-        ("- [ ] One\n## Rules\n- [ ] Add one for tabs", "line 2: does `Rules` hold rules or tasks"),
+        ("- [ ] One\n## Rules\n- [ ] Add one for tabs", "line 2: is `Rules` a list of rules"),
         ("# Plans\n- One\n## Two\nText.", "line 2: is `One` a task, like the headings"),
         ("# Fix login\n## Problem\nA.\n## Solution\nB.", "line 1: is `Fix login` one task"),
         ("- [ ] Add users\n  - id: integer\n  - name: text", "line 2: is `integer` the task's id"),
         ("---\ntitle: Plans\n- One", "line 1: is this front matter"),
-        ("---\ntitle: Plans\n- [ ] One\n---\n- [ ] Two", "line 3: is this front matter"),
+        ("---\ntitle: Plans\n- [ ] One\n---\n- [ ] Two", "line 1: is this front matter"),
         ("| Task | Who |\n|---|---|\n| One | me |", "line 1: a table gives no tasks"),
         ("# Widget\nOur work.\n\n| Task |\n|---|\n| One |", "line 4: a table gives no tasks"),
         ("- [x] Gone\n\n| Status | What |\n|-|-|\n| open | One |", "line 3: a table gives no"),

@@ -7,17 +7,18 @@ such as `Done:` is a label that ends the list above it, and any indent puts a bl
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from nightcrew.core.errors import BadInput
-from nightcrew.intake.front_matter import front_matter_end
+from nightcrew.core.text import one_line
 from nightcrew.intake.task_fields import field_in
-from nightcrew.intake.titles import BOX, Role, has_box, names_a_task_column, role_of
+from nightcrew.intake.titles import BOX, Role, box_of, has_open_box, role_of, status_named
 
 MAX_LINES = 20_000
 _DEEPEST = 60
@@ -30,6 +31,11 @@ _ITEM = re.compile(r" {0,3}(?:[-*+]|\d+[.)])\s++(?![-*\s]*+$)")
 _SENTENCE = re.compile(r"(?i)^(?:do not|don.t|never|always) |[.!?][*_)]{0,3}$")
 _NUMBER = re.compile(r"(?m)^( *)(\d{1,3})(?=[.)] )")
 _BOLD = re.compile(r"(\*\*|__)[^*_].*(?<![.!?])\1")
+_TASK_COLUMN = re.compile(r"(?i)(?:^|\|)[ *]*+(?:tasks?|to.?do|title|status|done)[ *]*+(?:\||$)")
+_FRONT_MATTER = re.compile(r"""\s*+(?:\+\+\+|---(?=\s*+(?:#.*\s*+)*+[\w"'$][^:\n]*:\s)) *\n""")
+_DATA = re.compile(rf"""(?!\s*[-*+] {BOX}|##)(?:$|[\s#\[\]}}]|- |[\w"'$][^:=]*[:=])""")
+_SUMMARY = re.compile(r"<summary>(?:<\w+>)*([^<\n]{1,100})")
+_MAY_HEAD_TASKS = (Role.UNKNOWN, Role.GROUP, Role.DETAIL)
 
 Kind = Literal["section", "label", "item", "text", "table", "code", "rule", "comment"]
 
@@ -50,11 +56,11 @@ class Part:
 
     @cached_property
     def role(self) -> Role:
-        return role_of(self.title) if not has_box(self.title) else Role.UNKNOWN
+        return role_of(self.title) if not box_of(self.title) else Role.UNKNOWN
 
     @property
     def is_table_of_tasks(self) -> bool:
-        return self.kind == "table" and names_a_task_column(self.title)
+        return self.kind == "table" and bool(_TASK_COLUMN.search(self.title))
 
     def of(self, *kinds: Kind) -> list["Part"]:
         return [part for part in self.parts if part.kind in kinds]
@@ -75,7 +81,7 @@ def outline(text: str) -> tuple[Part, list[str]]:
     lines = textwrap.dedent(text.rstrip("\x1a")).split("\n")
     if len(lines) > MAX_LINES:
         raise BadInput(f"line {MAX_LINES:,}: the file goes on past the limit of that many lines.")
-    skipped = front_matter_end(lines)
+    skipped = _front_matter_end(lines)
     lines = [""] * skipped + textwrap.dedent("\n".join(lines[skipped:])).split("\n")
     draft = _tree(lines, labels=set())
     verbatim = draft.lines_of("code", "comment")
@@ -84,43 +90,45 @@ def outline(text: str) -> tuple[Part, list[str]]:
     return _tree(lines, set(_labels(lines, verbatim | headings))), lines
 
 
+def _front_matter_end(lines: list[str]) -> int:
+    """The index of the line after it, or 0. A file may also open with `---` as a rule."""
+    if not (opener := _FRONT_MATTER.match("\n".join(lines))):
+        return 0
+    first, fence = opener[0].count("\n"), opener[0].strip()
+    for number, line in enumerate(lines[first:], first):
+        if line.rstrip() in (fence, "..."):
+            return number + 1
+        if not _DATA.match(line):
+            break
+    raise BadInput(
+        f"line {first}: is this front matter? If so, give it only keys and values, and close it "
+        f"with `{fence}`. If not, take this line out."
+    )
+
+
 def _mended(line: str) -> str:
     """People write `-[ ]`, a box with no bullet and `##Title`, which Markdown takes for prose."""
     line = _INVISIBLE.sub("", line).replace("\u00a0", " ").rstrip()
-    if has_box(line) or not line.startswith("✅"):
+    if box_of(line) or not line.startswith("✅"):
         line = _LOOSE_BOX.sub(lambda found: f"{found[1]}{found[2] or '-'} ", line)
     return _LOOSE_HEADING.sub(r"\1 ", _LOOSE_BULLET.sub(r"\1- ", line))
 
 
 def _labels(lines: list[str], others: set[int]) -> Iterator[int]:
-    """The unindented lines that head a list, as a heading would."""
-    item: int | None = None  # The next one in this section,
-    adjacent = False  # and whether only empty lines come before it.
-    for number, line in reversed(list(enumerate(lines))):
-        if not line:
+    """The unindented lines that act as headings."""
+    filled = [number for number, line in enumerate(lines) if line]
+    for number, below in pairwise(filled):
+        line = lines[number]
+        if number in others or line[0] in " \t#>|<" or _ITEM.match(line) or field_in(line):
             continue
-        if number not in others and _ITEM.match(line):
-            item, adjacent = number, True
-            continue
-        is_prose = number not in others and line[0] not in " \t#>|<" and not field_in(line)
-        if item is not None and is_prose and _is_label(lines, number, item, adjacent):
+        alone = number == 0 or lines[number - 1][:1] in ("", "#")
+        if _ITEM.match(lines[below]):
+            named = role_of(line) is not Role.UNKNOWN or line.rstrip("*_").endswith(":")
+            phrase = alone and line.lstrip("*_")[:1].isupper() and not _SENTENCE.search(line)
+            if named or phrase or _BOLD.fullmatch(line):
+                yield number
+        elif alone and (_BOLD.fullmatch(line) or role_of(line) in (Role.DONE, Role.LATER)):
             yield number
-            item = None
-        item, adjacent = None if line.startswith("#") and number in others else item, False
-
-
-def _is_label(lines: list[str], number: int, item: int, adjacent: bool) -> bool:
-    line, role = lines[number], role_of(lines[number])
-    stands_alone = number == 0 or not lines[number - 1] or lines[number - 1].startswith("#")
-    boxed = has_box(_MARKER.sub("", lines[item], count=1))
-    if role in (Role.DONE, Role.LATER, Role.OUT_OF_SCOPE):
-        return adjacent or stands_alone
-    if not adjacent:
-        return stands_alone and role is Role.UNKNOWN and not boxed and bool(_BOLD.fullmatch(line))
-    if role is not Role.UNKNOWN or line.rstrip("*_").endswith(":") or _BOLD.fullmatch(line):
-        return True
-    is_phrase = line.lstrip("*_")[:1].isupper() and not _SENTENCE.search(line)
-    return stands_alone and is_phrase and (item == number + 1 or not boxed)
 
 
 def _tree(lines: list[str], labels: set[int]) -> Part:
@@ -186,6 +194,9 @@ def _parts(parent: SyntaxTreeNode, lines: list[str], labels: set[int]) -> Iterat
                 if end >= len(lines) - 1 and "-->" not in node.content:
                     raise BadInput(f"line {start + 1}: this comment is never closed with `-->`.")
                 part.kind = "comment"
+            case "html_block" if summary := _SUMMARY.search(node.content):
+                if status_named(summary[1]):
+                    raise BadInput(f"line {start + 1}: make `{summary[1]}` a heading, not HTML.")
         yield part
 
 
@@ -196,3 +207,71 @@ def _check_closed(fence: SyntaxTreeNode, lines: list[str]) -> None:
         end - start < 2 or not lines[end - 1].strip().startswith(fence.markup)
     ):
         raise BadInput(f"line {start + 1}: this code block is never closed with {fence.markup}.")
+
+
+def arranged(parts: list[Part], lines: list[str]) -> list[Part]:
+    """A section's parts, with each list inside its label and each item with what continues it."""
+    runs: list[list[Part]] = [[]]
+    for part in parts:
+        if part.kind in ("label", "rule", "section") or _leaves(runs[-1], part, lines):
+            runs.append([])
+        runs[-1].append(part)
+    outer: list[Part] = []
+    last_item: Part | None = None
+    last_label = max((part.start for part in parts if part.kind == "label"), default=0)
+    for run in filter(None, runs):
+        label = run[0] if run[0].kind == "label" else None
+        shut = label is not None and label.role not in _MAY_HEAD_TASKS
+        inner, closing = _continued(run[1:] if label else run, lines, shut)
+        if label and not shut and label.start < last_label:
+            inner, closing = inner + closing, []  # Only the last label's text closes the section.
+        end = (inner or run)[-1].end
+        if label and last_item and _describes(label, inner):
+            outer[-1].end = last_item.end = end
+        else:
+            outer += [replace(label, parts=inner, end=end)] if label else inner
+            last_item = inner[-1] if inner and inner[-1].kind == "item" and not shut else None
+        if closing:
+            outer += closing
+            last_item = None
+    return outer
+
+
+def _leaves(run: list[Part], item: Part, lines: list[str]) -> bool:
+    """A label has no end mark, so one such as `Done:` could swallow the tasks after its list."""
+    if len(run) < 2 or run[0].kind != "label" or item.kind != "item":
+        return False
+    if run[-1].kind == "item" and lines[item.start - 1]:
+        return False
+    is_open, may_head = has_open_box(item.title), run[0].role in _MAY_HEAD_TASKS
+    alike = box_of if may_head else has_open_box
+    if is_open and run[1].kind == "item" and not alike(run[1].title):
+        return True
+    if may_head or (box_of(item.title) and not is_open):
+        return False
+    raise BadInput(
+        f"line {item.start + 1}: is this item still under `{one_line(run[0].title, 60)}`? If so, "
+        "close the gap above it. If it is a task, put `Tasks:` on the line above."
+    )
+
+
+def _continued(parts: list[Part], lines: list[str], shut: bool) -> tuple[list[Part], list[Part]]:
+    """Unindented text is part of the item above it, unless it closes a list of bare items."""
+    items = [number for number, part in enumerate(parts) if part.kind == "item"]
+    bare = len(items) > (not shut) and all(p.kind != "text" for p in parts[items[0] : items[-1]])
+    joined: list[Part] = []
+    for number, part in enumerate(parts):
+        closes = bare and number > items[-1] and part.kind == "text" and not lines[part.start - 1]
+        if closes and not field_in(part.title):
+            return joined, parts[number:]
+        if joined and joined[-1].kind == "item" != part.kind and not part.is_table_of_tasks:
+            joined[-1].end = part.end
+        else:
+            joined.append(replace(part))
+    return joined, []
+
+
+def _describes(label: Part, inner: list[Part]) -> bool:
+    """Such as "Acceptance criteria:" and its list."""
+    boxed = any(box_of(part.title) for part in inner)
+    return label.role is Role.CRITERIA or (label.role is Role.DETAIL and not boxed)

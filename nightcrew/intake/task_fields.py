@@ -1,8 +1,6 @@
 """`id`, `after` and `test`, as a task in Markdown gives them."""
 
 import re
-import shlex
-from itertools import pairwise
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
@@ -14,17 +12,6 @@ _FIELD = re.compile(r"(?i)\s*(?:[-*+] +)?[*_]*(id|after|test)[*_]*:(?:[*_]+(?= )
 _NAMES = re.compile(r"`?[\w.-]+`?(?: *, *`?[\w.-]+`?)*")
 _CODE = re.compile(r"`([^`]+)`")
 _BULLET_WITH_KEY = re.compile(r"\s*[-*+] \W*+\w++[*`]*: ")
-
-_PROGRAM = re.compile(
-    r"\./\S+|\S*bin/\S+|\S+\.sh|python[\d.]*|pytest|tox|nox|uv|poetry|pdm|hatch|mypy|ruff|make|just"
-    "|node|npm|npx|pnpm|yarn|bun|deno|jest|vitest|cargo|go|mvn|gradle|dotnet|ctest|swift|mix"
-    "|bundle|rake|rspec|composer|phpunit|sh|bash|cd|true"
-)
-_ARGUMENT = re.compile(
-    r"\.+|\d+|-.*|.*[/=:_\s].*|.+[.-]\w+|tests?|check|run|exec|lint|build|verify|unit|unittest"
-    "|discover|src|ci|all"
-)
-_TAKES_A_NAME = ("cd", "-k", "-m", "-p", "-C", "-run")
 
 
 def split_title(title: str) -> tuple[str, Document]:
@@ -68,26 +55,9 @@ def check_fields(title: str, body: dict[int, str]) -> None:
                 f"{where}: is `{one_line(str(value))}` the task's id? If so, take its bullet away. "
                 "If it is part of the brief, put `id` in backticks."
             )
-        if key == "test" and f"`{value}`" not in line and not _is_command(str(value)):
+        if key == "test" and f"`{value}`" not in line:
             raise BadInput(
                 f"{where}: is `{one_line(str(value))}` a command? If so, put it in backticks, "
                 "alone. If it is part of the brief, write `Test:` with a capital."
             )
         given.add(key)
-
-
-def _is_command(text: str) -> bool:
-    """Whether no word of it can be prose: `make test` is a command, and `make sure` is not."""
-    for command in re.split(r"&&|\|\|", text):
-        try:
-            words = shlex.split(re.sub(r"^(?:\s*[A-Z_]+=\S*)+", "", command))
-        except ValueError:
-            return False
-        if "`" in command or not words or not _PROGRAM.fullmatch(words[0]):
-            return False
-        for before, word in pairwise(words):
-            if not (
-                before in _TAKES_A_NAME or _ARGUMENT.fullmatch(word) or _PROGRAM.fullmatch(word)
-            ):
-                return False
-    return True
