@@ -232,6 +232,10 @@ class _Reader:
             status = next(said, None) or status
         title, fields = split_title(words)
         if status is Status.OPEN:
+            if part.kind == "item" and field_in(part.title):
+                raise _question(
+                    part, "a task", "If so, give it a `[ ]`. If it is part of one, indent it."
+                )
             check_fields(words, prose)
             if stray := BRACKETED.search(title):
                 self.remarks[part.start] = (

@@ -60,7 +60,8 @@ _ROLES = {
 }
 SOUNDS_CLOSED = re.compile(
     r"(?i)\b(?:(?<!be )(?<!get )(?<!not )(?<!when )(?:done|completed|finished|shipped)"
-    r"|won.?t|decided against|out of scope)\b"
+    r"|cancell?ed|rejected|abandoned|obsolete|deferred|postponed"
+    r"|won.?t|do not|don.?t|not (?:in|for) this|decided against|out of scope)\b"
 )
 """For a name that has no role, and may still mean that its items are not to be done."""
 
