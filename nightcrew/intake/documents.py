@@ -75,11 +75,11 @@ def parse(text: str, source: str) -> object:
         raise BadInput(f"{source} {_TOO_DEEP}.") from None
     except ValueError as error:
         raise BadInput(f"{source}: {error}{_offending_line(text, str(error))}") from None
-    check_depth(document, source)
+    _check_depth(document, source)
     return document
 
 
-def check_depth(document: object, source: str) -> None:
+def _check_depth(document: object, source: str) -> None:
     """Whatever reads a document afterwards may then recurse."""
     level: list[Any] = [document]
     for _ in range(MAX_DEPTH + 1):
