@@ -21,14 +21,16 @@ def approve(
 ) -> None:
     """Say yes to requests. One that is refused does not hold back the others."""
     from nightcrew.cli.session import Session
+    from nightcrew.core.budgets import suggested_top_up, with_more
 
     session, runs, refusals = Session(), [], []
     for request in requests:
         try:
-            id = session.journal.run_of_request(request).id
-            speak(session, id, "approve", request=request, by=by)
-            say(f"Approved {request}.")
-            runs.append(id)
+            run = session.journal.run_of_request(request)
+            speak(session, run.id, "approve", request=request, by=by)
+            more = suggested_top_up(run.requests[request].opened.shortfalls)
+            say(f"Approved {request}{with_more(more)}.")
+            runs.append(run.id)
         except BadInput as refusal:
             refusals.append(str(refusal))
     for id in dict.fromkeys(runs):
@@ -50,6 +52,10 @@ def reject(
 
 def top_up(
     run: RunId,
+    request: Annotated[
+        str | None,
+        Option(metavar="ID", help="Answer this budget request alone, unless someone has already."),
+    ] = None,
     usd: float | None = None,
     tokens: int | None = None,
     turns: int | None = None,
@@ -60,7 +66,7 @@ def top_up(
 ) -> None:
     """Add to a run's budget, and to any of its task, role or day budgets that has run out."""
     amounts = {"usd": usd, "tokens": tokens, "turns": turns, "tool_calls": tool_calls, "time": time}
-    carry_word(run, "top_up", as_json, by=by, **amounts)
+    carry_word(run, "top_up", as_json, request=request, by=by, **amounts)
 
 
 def retry(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
+from nightcrew.core.durations import format_duration, parse_duration
 from nightcrew.core.evidence import Scope, Shortfall
 from nightcrew.core.settings import Allowance, Budget
 from nightcrew.core.spend import MEASURES, Measure, Spend, format_amount
@@ -112,6 +113,31 @@ def describe_shortfall(short: Shortfall) -> str:
     if short.measure in ("usd", "tokens"):
         text += f", and the next call may take up to {format_amount(short.measure, short.needed)}"
     return f"{text}."
+
+
+def describe_top_up(amount: Allowance) -> str:
+    """Never rounded, since a person agrees to what it says."""
+    return " and ".join(_exactly(measure, more) for measure, more in amount.given.items())
+
+
+def with_more(amount: Allowance) -> str:
+    """The end of a sentence about an answer. It is empty if the answer adds nothing."""
+    return f", with {describe_top_up(amount)} more" if amount.given else ""
+
+
+def _exactly(measure: Measure, amount: float) -> str:
+    match measure:
+        case "usd":
+            return f"${amount:,.2f}" if round(amount, 2) == amount else f"${amount:,.15g}"
+        case "time":
+            return f"{exact_duration(amount)} of work"
+        case "tokens" | "turns" | "tool_calls":
+            return format_amount(measure, amount)
+
+
+def exact_duration(seconds: float) -> str:
+    short = format_duration(seconds)
+    return short if parse_duration(short) == seconds else f"{seconds:.15g}s"
 
 
 def suggested_top_up(shortfalls: Sequence[Shortfall]) -> Allowance:

@@ -51,8 +51,10 @@ def decide(run: Run, word: Word) -> list[e.Event]:
         case Retry():
             return _retry(run, word)
         case TopUp():
+            if word.request:
+                return _grant(_open_request(run, word.request), word.amount, word)
             _check_unfinished(run)
-            return _top_up(run, Allowance.model_validate(word.given), word)
+            return _top_up(run, word.amount, word)
         case Approve():
             return _approve(_open_request(run, word.request), word)
         case Reject():
@@ -138,7 +140,7 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
 def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
     """Raise the run's budget, and each narrower or wider one that has run out of the same."""
     asking = [request for request in run.open_requests if request.about == "budget"]
-    helped = [r for r in asking if any(short.measure in amount.given for short in r.shortfalls)]
+    helped = [request for request in asking if _helps(amount, request)]
     if asking and not helped:
         raise BadInput(f"That would not help. {asking[0].summary}")
     accounts = dict.fromkeys(["run", *(request.subject for request in helped)])
@@ -148,14 +150,26 @@ def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
     ]
 
 
-def _approve(request: e.RequestOpened, word: Approve) -> list[e.Event]:
-    closed = e.RequestClosed(id=request.id, answer="approved", by=word.by)
+def _helps(amount: Allowance, request: e.RequestOpened) -> bool:
+    return any(amount.given.get(short.measure) for short in request.shortfalls)
+
+
+def _grant(request: e.RequestOpened, amount: Allowance, word: Word) -> list[e.Event]:
+    """Raise the one budget that the request names, and answer no other request."""
     if request.about != "budget":
-        return [closed]
+        raise BadInput(f"Request {request.id} does not ask for a top-up: {request.summary}")
+    if not _helps(amount, request):
+        raise BadInput(f"That would not help. {request.summary}")
     return [
-        e.ToppedUp(account=request.subject, amount=suggested_top_up(request.shortfalls)),
-        closed,
+        e.ToppedUp(account=request.subject, amount=amount),
+        e.RequestClosed(id=request.id, answer="approved", by=word.by),
     ]
+
+
+def _approve(request: e.RequestOpened, word: Approve) -> list[e.Event]:
+    if request.about == "budget":
+        return _grant(request, suggested_top_up(request.shortfalls), word)
+    return [e.RequestClosed(id=request.id, answer="approved", by=word.by)]
 
 
 def _reject(run: Run, request: e.RequestOpened, word: Reject) -> list[e.Event]:

@@ -61,6 +61,12 @@ class Retry(Spoken):
 
 class TopUp(Spoken, Allowance):
     name = "top_up"
+    request: Name | None = None
+    """The budget request that it answers. With none, it is for the run as a whole."""
+
+    @property
+    def amount(self) -> Allowance:
+        return Allowance.model_validate(self.given)
 
     @model_validator(mode="after")
     def _adds_something(self) -> Self:

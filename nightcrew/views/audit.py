@@ -1,11 +1,12 @@
 """Who decided what, when, and on which evidence."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
 from nightcrew.core import events as e
+from nightcrew.core.budgets import describe_top_up
+from nightcrew.core.settings import Allowance
 from nightcrew.core.state import Run
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
@@ -24,6 +25,18 @@ class Evidence(Value):
     flags: tuple[str, ...]
 
 
+class Added(Value):
+    budget: str
+    """See `core.budgets.account`."""
+    amount: Allowance
+
+    @property
+    def text(self) -> str:
+        scope, _, name = self.budget.partition(":")
+        whose = f"the budget of {scope} {name}" if name else f"the {scope}'s budget"
+        return f"added {describe_top_up(self.amount)} to {whose}"
+
+
 class Entry(Value):
     t: datetime
     run: str
@@ -34,23 +47,30 @@ class Entry(Value):
     ignored: str | None = None
     """Why nothing came of it."""
     evidence: Evidence | None = None
+    added: tuple[Added, ...] = ()
 
 
-def audit(journal: Journal, run: Run) -> Iterator[Entry]:
+def audit(journal: Journal, run: Run) -> list[Entry]:
+    entries: list[Entry] = []
     for record in journal.records(run.id):
         event = record.event
         if record.seq > run.seq:  # It may answer a request that `run` does not hold yet.
-            return
-        if not isinstance(event, e.WordHeard | e.WordIgnored):
-            continue
-        t = datetime.fromtimestamp(record.t, UTC)
-        entry = Entry(t=t, run=run.id, by=event.by, via=event.via, word=event.name, said=None)
-        if isinstance(event, e.WordIgnored):
-            yield entry.but(said=event.payload, ignored=event.reason)
-            continue
-        id = event.word.get("request") if isinstance(event.word, dict) else None
-        evidence = _evidence(run.requests[id].opened) if isinstance(id, str) else None
-        yield entry.but(said=event.word, evidence=evidence)
+            break
+        if isinstance(event, e.WordHeard | e.WordIgnored):
+            entries.append(_entry(run, event, datetime.fromtimestamp(record.t, UTC)))
+        elif isinstance(event, e.ToppedUp):  # It follows its word, in the same transaction.
+            added = Added(budget=event.account, amount=event.amount)
+            entries[-1] = entries[-1].but(added=(*entries[-1].added, added))
+    return entries
+
+
+def _entry(run: Run, event: e.WordHeard | e.WordIgnored, t: datetime) -> Entry:
+    entry = Entry(t=t, run=run.id, by=event.by, via=event.via, word=event.name, said=None)
+    if isinstance(event, e.WordIgnored):
+        return entry.but(said=event.payload, ignored=event.reason)
+    id = event.word.get("request") if isinstance(event.word, dict) else None
+    evidence = _evidence(run.requests[id].opened) if isinstance(id, str) else None
+    return entry.but(said=event.word, evidence=evidence)
 
 
 def _evidence(asked: e.RequestOpened) -> Evidence:
@@ -75,6 +95,7 @@ def describe_entry(entry: Entry) -> str:
     said = entry.said
     detail = " ".join(f"{k}={v}" for k, v in said.items()) if isinstance(said, dict) else said
     lines = [f"{when}  {entry.run}  {entry.by or 'unnamed'} ({entry.via}): {entry.word} {detail}"]
+    lines += (added.text for added in entry.added)
     if entry.ignored:
         lines.append(f"ignored: {entry.ignored}")
     if seen := entry.evidence:

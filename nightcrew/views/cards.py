@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Iterator
 from itertools import takewhile
 
-from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.budgets import suggested_top_up, with_more
 from nightcrew.core.effects import effect_key, tally
 from nightcrew.core.events import RequestOpened
 from nightcrew.core.evidence import Change
 from nightcrew.core.names import branch_name
-from nightcrew.core.spend import format_amount
 from nightcrew.core.state import Request, Run, Task
 from nightcrew.core.text import clip, one_line
 from nightcrew.journal.store import Journal
@@ -32,13 +31,13 @@ def answers(run: Run, request: RequestOpened) -> Commands:
     reload = f"nightcrew resume {id} --reload-config"
     match request.about:
         case "budget":
-            more = suggested_top_up(request.shortfalls).given
-            flags = " ".join(f"--{m.replace('_', '-')} {amount:.15g}" for m, amount in more.items())
-            adds = " and ".join(format_amount(measure, amount) for measure, amount in more.items())
+            more, whose = suggested_top_up(request.shortfalls), request.shortfalls[0].scope
+            flags = " ".join(f"--{m.replace('_', '-')} {n:.15g}" for m, n in more.given.items())
+            top_up = f"nightcrew top-up {id} --request {request.id} {flags}"
             return Commands(
                 [
-                    (f"nightcrew top-up {id} {flags}", "go on, with this much more or any other"),
-                    (approve, f"go on, with {adds} more"),
+                    (approve, f"go on{with_more(more)}"),
+                    (top_up, f"add this or any other amount to the {whose}'s budget, and go on"),
                     (reload, "go on with a cheaper model, or a new budget"),
                     decline,
                 ]
@@ -87,7 +86,7 @@ def answers(run: Run, request: RequestOpened) -> Commands:
 def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
     payload = shlex.quote(json.dumps({"request": request.id, "by": "NAME"}))
     signal = f"temporal workflow signal -w {run_argument(run)} --name approve --input {payload}"
-    return signal, "approve through Temporal"
+    return signal, f"approve through Temporal{with_more(suggested_top_up(request.shortfalls))}"
 
 
 def card(journal: Journal, run: Run, request: Request) -> list[Block]:

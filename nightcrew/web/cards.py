@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nightcrew.core.budgets import suggested_top_up
 from nightcrew.core.events import RequestOpened
-from nightcrew.core.spend import Measure
+from nightcrew.core.settings import Allowance
 from nightcrew.core.state import Run
 from nightcrew.views.cards import answers
 from nightcrew.views.page import Block, Heading, Output
@@ -25,10 +25,10 @@ class Section:
 class Choices:
     """What each answer on offer does."""
 
+    top_up: Allowance
     buttons: dict[str, str] = field(default_factory=dict)
     commands: list[tuple[str, str]] = field(default_factory=list)
     """Those that read a file, and so need a terminal."""
-    top_up: dict[Measure, float] = field(default_factory=dict)
 
 
 def sections(card: list[Block]) -> list[Section]:
@@ -43,7 +43,7 @@ def sections(card: list[Block]) -> list[Section]:
 
 
 def choices(run: Run, request: RequestOpened) -> Choices:
-    offered = Choices(top_up=suggested_top_up(request.shortfalls).given)
+    offered = Choices(top_up=suggested_top_up(request.shortfalls))
     for command, purpose in answers(run, request).lines:
         _, word, *flags = shlex.split(command)
         if word in ("approve", "reject", "top-up", "resume") and "--reload-config" not in flags:

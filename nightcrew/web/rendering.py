@@ -11,7 +11,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from markupsafe import Markup
 
-from nightcrew.core.budgets import limit
+from nightcrew.core.budgets import describe_top_up, exact_duration, limit
 from nightcrew.core.doubts import doubts
 from nightcrew.core.durations import format_duration
 from nightcrew.core.spend import format_amount, format_usd
@@ -64,6 +64,7 @@ _templates.filters |= {
     "cost": cost,
     "counted": count,
     "duration": format_duration,
+    "exact_duration": exact_duration,
     "highlight": highlight,
     "kind": lambda block: type(block).__name__,
     "moment": _moment,
@@ -74,6 +75,7 @@ _templates.filters |= {
     "tightest": lambda uses: max(uses.items(), key=lambda use: _share(use[1])),
     "web_address": lambda url: url if re.match("https?://", url) else "",
     "tally": lambda tasks: Counter(task.status for task in tasks),
+    "top_up": describe_top_up,
     "usd": format_usd,
 }
 _templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|price unknown$").match

@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from nightcrew.core.checkpoints import parse_checkpoint
 from nightcrew.core.decisions import find_task
 from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.settings import Allowance
 from nightcrew.core.state import Run
 from nightcrew.views.audit import audit
 from nightcrew.views.bill import invoice
@@ -47,6 +48,7 @@ def overview(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> R
         effects=view_effects(run),
         bill=invoice(run),
         forks=forks,
+        no_amount=Allowance(),
     )
 
 
@@ -146,5 +148,5 @@ def futures_page(frame: Framed, session: Session, run: NamedRun) -> Response:
 @router.get("/audit")
 def audit_page(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> Response:
     frame.follows(run)
-    entries = list(audit(session.journal, run))[::-1]
+    entries = audit(session.journal, run)[::-1]
     return frame.show("audit.html", run=run, page=page_of(entries, page, _ENTRIES))

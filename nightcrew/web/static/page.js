@@ -20,6 +20,22 @@ function localise(root) {
   }
 }
 
+// A top-up's button says what its fields hold.
+function showAmount(form) {
+  const shown = form?.querySelector("[data-amount]");
+  if (!shown) return;
+  const filled = [...form.querySelectorAll(".fields input")].filter((field) => field.value);
+  shown.textContent = filled.map(describeAmount).join(" and ");
+}
+
+function describeAmount({ name, value, valueAsNumber: number }) {
+  if (name === "time") return `${value.trim()}${/\d\s*$/.test(value) ? "s" : ""} of work`;
+  const digits = { minimumFractionDigits: name === "usd" ? 2 : 0, maximumFractionDigits: 15 };
+  const figure = number.toLocaleString("en-US", digits);
+  const unit = name.replace("_", " ");
+  return name === "usd" ? `$${figure}` : `${figure} ${number === 1 ? unit.slice(0, -1) : unit}`;
+}
+
 function holdsTyping(node) {
   const fields = node.querySelectorAll?.("textarea, input:not([type=hidden])") ?? [];
   return [...fields].some((field) => field.value !== field.defaultValue);
@@ -139,6 +155,7 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (!form.ariaBusy) send(form, event.submitter);
 });
+document.addEventListener("input", (event) => showAmount(event.target.form));
 document.addEventListener("visibilitychange", () => stamp && !document.hidden && refresh());
 said.addEventListener("click", () => (said.hidden = true));
 localise(document);
