@@ -6,8 +6,10 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
+from nightcrew.core.budgets import describe_top_up
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.text import count, one_line
+from nightcrew.core.words import TopUp
 from nightcrew.intake.speaking import record_word
 from nightcrew.journal.schedules import pause_all
 from nightcrew.web.guard import local_path, read_form
@@ -18,7 +20,7 @@ router = APIRouter()
 _SAID = {
     "approve": "Approved.",
     "reject": "Rejected.",
-    "top-up": "Topped up.",
+    "top-up": "Added {}.",
     "retry": "It is off the shelf.",
     "steer": "The coder will be told.",
     "pause": "Paused.",
@@ -40,12 +42,15 @@ def speak(
         raise HTTPException(404, f"The page takes no word `{one_line(word)}`.")
     name, fields = word.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
     record_word(session, run.id, name, fields | {"by": request.state.who})
+    said = _SAID[word]
+    if word == "top-up":
+        said = said.format(describe_top_up(TopUp.model_validate(fields).amount))
     if word == "stop":  # Workers read it in the journal.
-        return _done(request, _SAID[word])
+        return _done(request, said)
     session.pass_on_soon(run.id, name)
     now = session.journal.run(run.id)
     rests = now.paused and word != "pause"
-    return _done(request, _SAID[word] + (f" The run is {now.status}: resume it." if rests else ""))
+    return _done(request, said + (f" The run is {now.status}: resume it." if rests else ""))
 
 
 @router.post("/stop")

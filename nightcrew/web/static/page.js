@@ -1,4 +1,5 @@
 // Every page works without this. It keeps one up to date, and sends forms without leaving it.
+// `redraw` and `fingerLifted` are from taps.js.
 
 const POLL = 1500;
 const PATIENCE = 60_000;
@@ -7,6 +8,7 @@ const TIMES = {
   minute: { hour: "2-digit", minute: "2-digit" },
   second: { hour: "2-digit", minute: "2-digit", second: "2-digit" },
 };
+const OWN_ATTRIBUTES = ["open", "aria-disabled"];
 const said = document.getElementById("said");
 const lost = document.getElementById("lost");
 let stamp = document.body.dataset.stamp;
@@ -51,7 +53,7 @@ function morph(old, next) {
   if (old.matches("form") && (holdsTyping(old) || old.ariaBusy)) return;
   for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
     const value = next.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (OWN_ATTRIBUTES.includes(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
@@ -98,15 +100,17 @@ function load() {
 async function refresh() {
   const mine = ++asked;
   const request = await load();
-  const { status } = request;
-  if (mine !== asked) return;
+  await fingerLifted();
+  if (mine === asked) redraw(() => show(request));
+}
+
+function show({ status, response }) {
   lost.hidden = status === 200 || status === 304;
   lost.textContent = {
     0: "Out of touch, so this may be stale. Is nightcrew web running?",
     401: "You are signed out, so this may be stale. Reload to sign in.",
   }[status] ?? "This could not be brought up to date. Reload to see why.";
-  const response = status === 200 ? request.response : null;
-  if (!response?.getElementById("page")) return;
+  if (status !== 200 || !response?.getElementById("page")) return;
   stamp = response.body.dataset.stamp;
   document.title = response.title;
   localise(response);
@@ -124,10 +128,19 @@ async function follow() {
 }
 
 function tell(message, ok) {
-  Object.assign(said, { textContent: message, hidden: false });
+  redraw(() => Object.assign(said, { textContent: message, hidden: false }));
   said.classList.toggle("bad", !ok);
   clearTimeout(fading);
-  if (ok) fading = setTimeout(() => (said.hidden = true), 5000);
+  if (ok) fading = setTimeout(dismiss, 5000);
+}
+
+function dismiss() {
+  redraw(() => (said.hidden = true));
+}
+
+function clear(form) {
+  form.reset();
+  showAmount(form);
 }
 
 async function send(form, submitter) {
@@ -139,7 +152,7 @@ async function send(form, submitter) {
     const response = await fetch(form.action, { method: "POST", body, headers, signal });
     const answer = await response.json();
     const answered = form.closest(".answers")?.querySelectorAll("form") ?? [form];
-    if (response.ok) answered.forEach((each) => each.reset());
+    if (response.ok) redraw(() => answered.forEach(clear));
     tell(answer.message ?? answer.error, response.ok);
   } catch {
     const stop = form.action.endsWith("/stop") ? " In a terminal: nightcrew stop --all" : "";
@@ -157,6 +170,7 @@ document.addEventListener("submit", (event) => {
 });
 document.addEventListener("input", (event) => showAmount(event.target.form));
 document.addEventListener("visibilitychange", () => stamp && !document.hidden && refresh());
-said.addEventListener("click", () => (said.hidden = true));
+document.addEventListener("missedtap", () => tell("That had only just moved there. Tap again if you meant it.", true));
+said.addEventListener("click", dismiss);
 localise(document);
 if (stamp) setTimeout(follow, POLL);
