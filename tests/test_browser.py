@@ -1,18 +1,22 @@
 """The page in a real Chromium, on real runs."""
 
+import re
 import shutil
 import threading
+import time
+from contextlib import contextmanager
 from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from nightcrew.core import events as e
 from nightcrew.views.links import run_path
 from tests.support.approvals import asked
 from tests.support.crew import wait_for
 from tests.support.looking import Reader
 from tests.support.model_server import bash, call, plays
-from tests.support.site import served_by_command
+from tests.support.site import served_by_command, served_without_temporal, words
 
 QUIET = [
     "--disable-gpu",
@@ -44,11 +48,11 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
-@pytest.fixture
-def page(browser, site):
+@contextmanager
+def phone_on(browser, site, **options):
     """A phone's. It must meet no error, break no policy, and ask no other server for anything."""
     faults = []
-    with browser.new_context(base_url=site.url, viewport=PHONE) as context:
+    with browser.new_context(base_url=site.url, viewport=PHONE, **options) as context:
         context.set_default_timeout(90_000)
         page = context.new_page()
         page.on("pageerror", faults.append)
@@ -56,7 +60,42 @@ def page(browser, site):
         page.on("console", lambda said: said.type == "error" and faults.append(said.text))
         page.on("request", lambda r: r.url.startswith(site.url) or faults.append(r.url))
         yield page
-    assert [fault for fault in faults if "status of 401" not in str(fault)] == []
+    assert [fault for fault in faults if not re.search("status of 40[01]", str(fault))] == []
+
+
+@pytest.fixture
+def page(browser, site):
+    with phone_on(browser, site) as page:
+        yield page
+
+
+@pytest.fixture
+def phone(browser, desk):
+    """With a touch screen, and signed in to the page of `desk`."""
+    with served_without_temporal(desk) as site, phone_on(browser, site, has_touch=True) as page:
+        page.request.post("/sign-in", form={"token": site.token}, max_redirects=0)
+        yield page
+
+
+class Finger:
+    """It stays where it was aimed. Its taps carry their own times, so load cannot spread them."""
+
+    def __init__(self, target):
+        box, self._page = target.bounding_box(), target.page
+        self._point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        self._screen = self._page.context.new_cdp_session(self._page)
+        self._aimed = time.time()
+
+    def tap(self, after=0):
+        for type, points in [("touchStart", [self._point]), ("touchEnd", [])]:
+            touch = {"type": type, "touchPoints": points, "timestamp": self._aimed + after}
+            self._screen.send("Input.dispatchTouchEvent", touch)
+
+    @property
+    def over(self):
+        """The id of the form under it, or the address of the link."""
+        under = "at => document.elementFromPoint(at.x, at.y).closest('form, a')"
+        return self._page.evaluate(f"at => (e => e?.id || e?.pathname)(({under})(at))", self._point)
 
 
 def press(page, name):
@@ -186,3 +225,87 @@ def test_a_working_run_is_followed_without_losing_what_is_typed_and_then_stopped
     expect(page.locator("#heading")).to_contain_text("stopped")
     assert [event["fault"] for event in wait_for(lambda: night.events("step.failed"))] == ["cut"]
     assert night.wait(code=3)["status"] == "stopped"
+
+
+def shelve(desk, *names):
+    with desk.write() as tx:
+        tx.append("night", [e.TaskShelved(task=name, reason="Too hard.") for name in names])
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True).first
+
+
+def said(desk, id="night"):
+    return [word for word, _, _ in words(desk, id)]
+
+
+def test_a_double_tap_on_pause_does_not_resume(desk, phone):
+    desk.prepared()
+    phone.goto("/runs/night")
+    finger = Finger(button(phone, "Pause"))
+
+    finger.tap()
+    wait_for(lambda: finger.over == "resume-/runs/night")
+    finger.tap(after=0.15)
+
+    press(phone, "Stop")
+    wait_for(lambda: "stop" in said(desk))
+    assert said(desk) == ["pause", "stop"]
+
+
+def test_a_double_tap_on_retry_leaves_the_next_row_alone(desk, phone):
+    [hand, *_] = desk.prepared(names="abc")
+    shelve(desk, *"abc")
+    phone.goto("/shelf")
+    finger = Finger(button(phone, "Retry"))
+
+    finger.tap()
+    expect(phone.get_by_role("button", name="Retry")).to_have_count(2)
+    assert finger.over == "retry-/runs/night-b"
+    finger.tap(after=0.15)
+
+    phone.get_by_role("button", name="Retry").last.tap()
+    wait_for(lambda: hand.run.tasks["c"].active)
+    assert hand.run.tasks["b"].status == "shelved"
+
+
+def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(desk, phone):
+    [hand, *_] = desk.prepared(names="ab")
+    shelve(desk, *"ab")
+    phone.goto("/shelf")
+    finger = Finger(button(phone, "Retry"))
+
+    hand.say("retry", task="a")
+    wait_for(lambda: finger.over == "retry-/runs/night-b")
+    finger.tap()
+
+    expect(phone.get_by_role("status")).to_contain_text("Tap again")
+    assert said(desk) == ["retry"]
+    button(phone, "Retry").tap()
+    wait_for(lambda: hand.run.tasks["b"].active)
+
+
+def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(desk, phone):
+    [hand] = desk.prepared(budget={"usd": 0.25})
+    hand.work()
+    phone.goto(f"/inbox/{hand.run.open_requests[0].id}")
+    expect(phone.get_by_role("button", name="Approve")).to_have_accessible_name(
+        "Approve $0.13 more"
+    )
+
+    phone.get_by_label("Dollars").fill("2")
+    press(phone, "Approve $2.00 more")
+
+    expect(phone.locator("#answered")).to_contain_text("Approved by")
+    assert hand.run.top_ups == {"run": {"usd": 2}}
+
+    hand.work()
+    [request] = hand.run.open_requests
+    phone.goto(f"/inbox/{request.id}")
+    phone.get_by_label("Dollars").fill("7.5")
+    hand.say("top_up", request=request.id, usd=1)
+    press(phone, "Approve $7.50 more")
+
+    expect(phone.get_by_role("status")).to_contain_text("already approved by Ada")
+    assert hand.run.top_ups == {"run": {"usd": 3}}

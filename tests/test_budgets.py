@@ -139,6 +139,42 @@ def test_an_approval_lets_work_go_on_and_a_second_adds_nothing(desk, measure):
     assert (job.run.top_ups, job.run.status) == (granted, "parked")
 
 
+@pytest.mark.parametrize("first", ["approve", "top_up", "top_up of the run"])
+def test_a_second_answer_to_a_card_adds_nothing_even_once_the_next_is_open(desk, first):
+    [job] = desk.prepared(budget={"turns": 2})
+    job.work()
+    [card] = job.run.open_requests
+    fields = {"approve": {"request": card.id}, "top_up": {"request": card.id, "turns": 2}}
+    assert job.say(first.split()[0], **fields.get(first, {"turns": 2})) is None
+    assert job.work() == 2
+
+    refusal = job.say("top_up", request=card.id, turns=9, by="Bob")
+
+    assert refusal == f"Request {card.id} was already approved by Ada."
+    assert (job.run.top_ups, job.run.status) == ({"run": {"turns": 2}}, "parked")
+
+
+def test_a_cards_top_up_raises_its_own_budget_and_answers_no_other_card(desk):
+    hands = desk.prepared(names="ab", budget={"task": {"turns": 1}})
+    assert [hand.work() for hand in hands] == [1, 1]
+    own, other = hands[0].run.open_requests
+
+    assert "would not help" in hands[0].say("top_up", request=own.id, usd=1)
+    assert hands[0].say("top_up", request=own.id, turns=3) is None
+
+    assert (hands[0].run.top_ups, hands[0].run.open_requests) == ({"task:a": {"turns": 3}}, [other])
+
+
+def test_a_top_up_approves_no_merge(desk):
+    [job] = desk.prepared(deliver="merge")
+    job.round(revised=1, files=0)
+    job.take_step()
+    [merge] = job.run.open_requests
+
+    assert "does not ask for a top-up" in job.say("top_up", request=merge.id, usd=1)
+    assert (job.run.top_ups, job.run.open_requests) == ({}, [merge])
+
+
 def test_a_top_up_of_another_measure_is_refused(desk):
     [job] = desk.prepared(budget={"turns": 1})
     job.work()
@@ -203,9 +239,11 @@ def test_the_card_shows_the_invoice_and_its_answers_carry_on_from_the_checkpoint
     for row in ("job", "All by the coder", "Total"):
         assert re.search(rf"{row} +2 +2 +{read:,} +0 +{written} +\S+ +\${usd:.2f}", card)
 
-    night.crew(*shlex.split(re.search("nightcrew (top-up .*)", card)[1], comments=True))
+    top_up = shlex.split(re.search("nightcrew (top-up .*)", card)[1], comments=True)
+    night.crew(*top_up, "--by", "Ada")
     [request] = night.wait(code=3)["requests"]
-    night.crew("approve", request["id"])
+    assert "already approved by Ada" in night.crew(*top_up, code=2).stderr
+    assert "with 2 turns more" in night.crew("approve", request["id"]).stderr
     night.wait()
 
     assert night.delivered("lines.txt") == "0\n1\n2\n"

@@ -8,45 +8,33 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from nightcrew.core import events as e
-from nightcrew.core.errors import Unavailable
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Notice
 from nightcrew.host.home import Home
 from nightcrew.host.web import page_ports, public_url
 from nightcrew.journal.store import Journal
 from nightcrew.service.session import login
-from nightcrew.views.audit import audit
 from nightcrew.views.links import run_path
 from nightcrew.views.notices import compose
 from nightcrew.web import server
 from nightcrew.web.diffs import MOST_LINES, highlight
-from nightcrew.web.session import PageSession
 from tests.support.crew import wait_for
 from tests.support.journals import shell
 from tests.support.looking import Reader
-from tests.support.site import served_here
+from tests.support.site import served_without_temporal, words
 
 PUBLIC = "https://crew.example"
 
 
 @pytest.fixture
-def site(desk, tmp_path, monkeypatch):
-    def wake(*_, **__):
-        raise Unavailable("Cannot reach Temporal.")
-
-    monkeypatch.setattr(PageSession, "wake", wake)
-    with served_here(tmp_path) as client:
+def site(desk):
+    with served_without_temporal(desk) as client:
         yield client
 
 
 @pytest.fixture
 def command(tmp_path):
     return Reader(tmp_path)
-
-
-def words(desk, id="night"):
-    entries = audit(desk.journal, desk.journal.run(id))
-    return [(entry.word, entry.by, entry.via) for entry in entries if not entry.ignored]
 
 
 def cookie_of(reply):
@@ -157,7 +145,7 @@ def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(d
     [hand] = desk.prepared(budget={"turns": 2})
     hand.work()
     [request] = hand.run.open_requests
-    assert "go on, with 2 turns more" in site.get(f"/inbox/{request.id}").text
+    assert "Approve 2 turns" in site.get(f"/inbox/{request.id}").text
 
     for form, cause in [
         ({"turns": "many"}, "turns"),
@@ -173,6 +161,23 @@ def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(d
 
     assert hand.run.top_ups == {"run": {"turns": 5}}
     assert "already approved" in site.post("/runs/night/approve", {"request": request.id}, 400).body
+
+
+def test_the_audit_says_what_each_answer_added_and_to_which_budget(desk, site, command):
+    [hand] = desk.prepared(budget={"task": {"usd": 0.25}})
+    for word, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
+        hand.work()
+        [request] = hand.run.open_requests
+        assert 'id="top-up"' not in site.get("/runs/night").body
+        assert hand.say(word, request=request.id, **fields) is None
+    assert site.post("/runs/night/top-up", {"turns": "3"}).body == '{"message":"Added 3 turns."}'
+
+    for shown in (command("audit"), site.get("/runs/night/audit").text):
+        assert "added $0.13 to the budget of task job" in shown
+        assert "added $0.125 and 3605s of work to the budget of task job" in shown
+        assert "added 3 turns to the run's budget" in shown
+    [[added]] = [entry["added"] for entry in command.json("audit") if entry["word"] == "approve"]
+    assert (added["budget"], added["amount"]["usd"]) == ("task:job", 0.13)
 
 
 def test_a_task_is_retried_from_the_shelf_whatever_its_run_is_called(desk, site):

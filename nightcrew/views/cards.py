@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from nightcrew.core.budgets import suggested_top_up, with_more
 from nightcrew.core.effects import effect_key, tally
-from nightcrew.core.events import RequestOpened
+from nightcrew.core.events import Merged, RequestOpened
 from nightcrew.core.evidence import Change
 from nightcrew.core.names import branch_name
 from nightcrew.core.state import Request, Run, Task
@@ -174,7 +174,9 @@ def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
     if request.about == "in-doubt" and state:
         yield Paragraph(f"NIGHTCREW_EFFECT_KEY was {effect_key(run, state)}.")
         yield from last_lines(journal, state.output)
-    merged = [task.id for task in run.tasks.values() if task.merged]
+    events = (record.event for record in journal.records(run.id))
+    before = takewhile(lambda event: event != request, events)
+    merged = dict.fromkeys(event.task for event in before if isinstance(event, Merged))
     yield Heading("Why")
     yield Paragraph(
         f"The settings list it under [[effects]], and there are {tally(run)}. "

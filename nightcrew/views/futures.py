@@ -7,6 +7,7 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.spend import Spend
 from nightcrew.core.state import Run, TaskStatus
+from nightcrew.core.submissions import branch_is_current
 from nightcrew.core.text import clip, one_line
 from nightcrew.core.values import Role, Value
 from nightcrew.host.home import Home
@@ -34,6 +35,7 @@ class Future(Value):
     status: TaskStatus
     reason: str | None
     branch: str | None
+    """The one that holds `diff`."""
     turns: int
     spent: SpendView
     lines: tuple[TurnLine, ...]
@@ -78,7 +80,7 @@ def _future(home: Home, journal: Journal, run: Run, fork: e.RunForked, before: S
         run=run.id,
         status=task.status,
         reason=view_task(run, task).reason,
-        branch=task.branch,
+        branch=task.branch if branch_is_current(task) else None,
         turns=task.turns - fork.turn,
         spent=view_spend(run, task.spent.but(**since | {"unpriced": task.spent.unpriced})),
         lines=_lines(journal, run, fork),

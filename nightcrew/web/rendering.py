@@ -16,6 +16,7 @@ from nightcrew.core.doubts import doubts
 from nightcrew.core.durations import format_duration
 from nightcrew.core.spend import format_amount, format_usd
 from nightcrew.core.state import Run
+from nightcrew.core.submissions import branch_is_current
 from nightcrew.core.text import clip, count, one_line, printable
 from nightcrew.core.values import digest
 from nightcrew.views.bill import cost
@@ -81,6 +82,7 @@ _templates.filters |= {
 _templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|price unknown$").match
 _templates.globals |= {
     "ASSETS": ASSETS,
+    "branch_is_current": branch_is_current,
     "doubts": doubts,
     "format_amount": format_amount,
     "limit": limit,

@@ -10,6 +10,7 @@ from nightcrew.core.decisions import find_task
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state import Run
+from nightcrew.core.submissions import current_submission
 from nightcrew.views.audit import audit
 from nightcrew.views.bill import invoice
 from nightcrew.views.context import ContextView, raw_request, view_context
@@ -66,7 +67,8 @@ def task(frame: Framed, session: Session, run: NamedRun, id: str) -> Response:
         run=run,
         task=task,
         output=list(last_lines(journal, task.output)),
-        remarks=list(review(task.rounds[-1])) if task.rounds else [],
+        round=(round := current_submission(task)),
+        remarks=list(review(round)) if round else [],
         tokens=charts.tokens_by_turn(run, task, token_series(journal, run, id)),
         patch=patch,
         no_patch=no_patch,

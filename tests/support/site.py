@@ -9,10 +9,14 @@ import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from http.client import HTTPConnection, HTTPMessage
+from unittest.mock import patch
 from urllib.parse import urlencode
 
+from nightcrew.core.errors import Unavailable
 from nightcrew.host.home import Home
+from nightcrew.views.audit import audit
 from nightcrew.web.server import open_site
+from nightcrew.web.session import PageSession
 from tests.support.crew import NIGHTCREW
 
 
@@ -67,6 +71,18 @@ def served_here(home):
         finally:
             site.server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def served_without_temporal(desk):
+    down = patch.object(PageSession, "wake", side_effect=Unavailable("Cannot reach Temporal."))
+    with down, served_here(desk.path.parent) as client:
+        yield client
+
+
+def words(desk, id="night"):
+    entries = audit(desk.journal, desk.journal.run(id))
+    return [(entry.word, entry.by, entry.via) for entry in entries if not entry.ignored]
 
 
 @contextmanager
