@@ -104,13 +104,15 @@ async function refresh() {
   if (mine === asked) redraw(() => show(request));
 }
 
-function show({ status, response }) {
+function show(request) {
+  const { status } = request;
   lost.hidden = status === 200 || status === 304;
   lost.textContent = {
     0: "Out of touch, so this may be stale. Is nightcrew web running?",
     401: "You are signed out, so this may be stale. Reload to sign in.",
   }[status] ?? "This could not be brought up to date. Reload to see why.";
-  if (status !== 200 || !response?.getElementById("page")) return;
+  const response = status === 200 ? request.response : null; // Reading it parses it, even if empty.
+  if (!response?.getElementById("page")) return;
   stamp = response.body.dataset.stamp;
   document.title = response.title;
   localise(response);
