@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from nightcrew.core import events as e
 from nightcrew.views.links import run_path
+from nightcrew.web.session import PageSession
 from tests.support.approvals import asked
 from tests.support.crew import wait_for
 from tests.support.looking import Reader
@@ -70,8 +71,9 @@ def page(browser, site):
 
 
 @pytest.fixture
-def phone(browser, desk):
+def phone(browser, desk, monkeypatch):
     """With a touch screen, and signed in to the page of `desk`."""
+    monkeypatch.setattr(PageSession, "troubles", lambda *_: [])  # Each one shifts the page.
     with served_without_temporal(desk) as site, phone_on(browser, site, has_touch=True) as page:
         page.request.post("/sign-in", form={"token": site.token}, max_redirects=0)
         yield page
@@ -297,7 +299,7 @@ def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(
     phone.get_by_label("Dollars").fill("2")
     press(phone, "Approve $2.00 more")
 
-    expect(phone.locator("#answered")).to_contain_text("Approved by")
+    expect(phone.locator("#answered")).to_contain_text("$2.00 more")
     assert hand.run.top_ups == {"run": {"usd": 2}}
 
     hand.work()
@@ -307,5 +309,5 @@ def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(
     hand.say("top_up", request=request.id, usd=1)
     press(phone, "Approve $7.50 more")
 
-    expect(phone.get_by_role("status")).to_contain_text("already approved by Ada")
+    expect(phone.get_by_role("status")).to_contain_text("already approved by Ada: $1.00 more")
     assert hand.run.top_ups == {"run": {"usd": 3}}

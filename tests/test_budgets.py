@@ -150,7 +150,7 @@ def test_a_second_answer_to_a_card_adds_nothing_even_once_the_next_is_open(desk,
 
     refusal = job.say("top_up", request=card.id, turns=9, by="Bob")
 
-    assert refusal == f"Request {card.id} was already approved by Ada."
+    assert refusal == f"Request {card.id} was already approved by Ada: 2 turns more."
     assert (job.run.top_ups, job.run.status) == ({"run": {"turns": 2}}, "parked")
 
 

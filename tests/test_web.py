@@ -176,6 +176,8 @@ def test_the_audit_says_what_each_answer_added_and_to_which_budget(desk, site, c
         assert "added $0.13 to the budget of task job" in shown
         assert "added $0.125 and 3605s of work to the budget of task job" in shown
         assert "added 3 turns to the run's budget" in shown
+    card = command("inbox", request.id)
+    assert "approved by Ada: $0.125 and 3605s of work more" in card
     [[added]] = [entry["added"] for entry in command.json("audit") if entry["word"] == "approve"]
     assert (added["budget"], added["amount"]["usd"]) == ("task:job", 0.13)
 

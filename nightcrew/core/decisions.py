@@ -3,7 +3,7 @@
 from itertools import count
 
 from nightcrew.core import events as e
-from nightcrew.core.budgets import suggested_top_up
+from nightcrew.core.budgets import describe_top_up, suggested_top_up
 from nightcrew.core.chains import failed_predecessor
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
@@ -146,7 +146,7 @@ def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
     accounts = dict.fromkeys(["run", *(request.subject for request in helped)])
     return [
         *(e.ToppedUp(account=account, amount=amount) for account in accounts),
-        *(e.RequestClosed(id=r.id, answer="approved", by=word.by) for r in helped),
+        *(_granted(request, amount, word) for request in helped),
     ]
 
 
@@ -160,10 +160,12 @@ def _grant(request: e.RequestOpened, amount: Allowance, word: Word) -> list[e.Ev
         raise BadInput(f"Request {request.id} does not ask for a top-up: {request.summary}")
     if not _helps(amount, request):
         raise BadInput(f"That would not help. {request.summary}")
-    return [
-        e.ToppedUp(account=request.subject, amount=amount),
-        e.RequestClosed(id=request.id, answer="approved", by=word.by),
-    ]
+    return [e.ToppedUp(account=request.subject, amount=amount), _granted(request, amount, word)]
+
+
+def _granted(request: e.RequestOpened, amount: Allowance, word: Word) -> e.RequestClosed:
+    reason = f"{describe_top_up(amount)} more"
+    return e.RequestClosed(id=request.id, answer="approved", by=word.by, reason=reason)
 
 
 def _approve(request: e.RequestOpened, word: Approve) -> list[e.Event]:

@@ -98,7 +98,7 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
     ]
     if closed:
         how = f"{closed.answer} by {closed.by}" if closed.by else closed.answer
-        page.append(Paragraph(f"It was {how}. {closed.reason}"))
+        page.append(Paragraph(f"It was {how}" + (f": {closed.reason}" if closed.reason else ".")))
     elif waiting := [task.id for task in run.tasks.values() if task.request == opened.id]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
