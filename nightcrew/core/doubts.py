@@ -6,6 +6,7 @@ from nightcrew.core.claims import contradictions
 from nightcrew.core.criteria import unjudged
 from nightcrew.core.evidence import Round
 from nightcrew.core.state import Task
+from nightcrew.core.submissions import current_submission
 from nightcrew.core.text import count, listed
 
 
@@ -15,9 +16,8 @@ def doubts(task: Task) -> tuple[str, ...]:
     if task.ended and task.leave and task.leave.stage == "sent":
         what = f"{task.leave.call.tool} on the MCP server {task.leave.call.server}"
         holes.append(f"The call of {what} was cut off, and may have happened.")
-    if not task.rounds or task.writes_tests:
+    if task.writes_tests or not (last := current_submission(task)):
         return (*task.flags, *holes, *flaky)
-    last = task.rounds[-1]
     found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
     return (*task.flags, *holes, *found)
 

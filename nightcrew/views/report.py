@@ -12,6 +12,7 @@ from nightcrew.core.pins import prompt_version
 from nightcrew.core.scrutiny.layout import runs_no_tests
 from nightcrew.core.spend import format_usd
 from nightcrew.core.state import TESTER, Run, Task
+from nightcrew.core.submissions import branch_is_current
 from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.alerts import alerts_of
@@ -161,7 +162,9 @@ def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     )
     yield Paragraph(view_task(run, task).reason or state)
     yield from last_lines(journal, task.output)
-    if task.branch:
+    if task.branch and not branch_is_current(task):
+        yield Paragraph(f"An earlier version is on {task.branch}.")
+    elif task.branch:
         yield Paragraph(
             f"Its {'partial ' * task.branch.endswith(PARTIAL_SUFFIX)}work is on {task.branch}."
         )
