@@ -3,11 +3,11 @@
 from itertools import count
 
 from nightcrew.core import events as e
-from nightcrew.core.budgets import describe_top_up, suggested_top_up
+from nightcrew.core.budgets import suggested_top_up
 from nightcrew.core.chains import failed_predecessor
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
-from nightcrew.core.requests import withdrawn
+from nightcrew.core.requests import answer_detail, withdrawn
 from nightcrew.core.settings import MAX_TASKS, Allowance, TaskSettings
 from nightcrew.core.state import Run, Task
 from nightcrew.core.text import one_line, suggest
@@ -85,7 +85,7 @@ def _open_request(run: Run, id: str) -> e.RequestOpened:
         )
     if closed := run.requests[id].closed:
         by = f" by {closed.by}" if closed.by else ""
-        why = f": {closed.reason}" if closed.reason else ""
+        why = f": {detail}" if (detail := answer_detail(run.requests[id])) else ""
         state = "is stale: it was" if closed.answer == "withdrawn" else "was already"
         raise BadInput(f"Request {id} {state} {closed.answer}{by}{why}.")
     return run.requests[id].opened
@@ -146,7 +146,7 @@ def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
     accounts = dict.fromkeys(["run", *(request.subject for request in helped)])
     return [
         *(e.ToppedUp(account=account, amount=amount) for account in accounts),
-        *(_granted(request, amount, word) for request in helped),
+        *(_approved(request, word) for request in helped),
     ]
 
 
@@ -160,18 +160,17 @@ def _grant(request: e.RequestOpened, amount: Allowance, word: Word) -> list[e.Ev
         raise BadInput(f"Request {request.id} does not ask for a top-up: {request.summary}")
     if not _helps(amount, request):
         raise BadInput(f"That would not help. {request.summary}")
-    return [e.ToppedUp(account=request.subject, amount=amount), _granted(request, amount, word)]
+    return [e.ToppedUp(account=request.subject, amount=amount), _approved(request, word)]
 
 
-def _granted(request: e.RequestOpened, amount: Allowance, word: Word) -> e.RequestClosed:
-    reason = f"{describe_top_up(amount)} more"
-    return e.RequestClosed(id=request.id, answer="approved", by=word.by, reason=reason)
+def _approved(request: e.RequestOpened, word: Word) -> e.RequestClosed:
+    return e.RequestClosed(id=request.id, answer="approved", by=word.by)
 
 
 def _approve(request: e.RequestOpened, word: Approve) -> list[e.Event]:
     if request.about == "budget":
         return _grant(request, suggested_top_up(request.shortfalls), word)
-    return [e.RequestClosed(id=request.id, answer="approved", by=word.by)]
+    return [_approved(request, word)]
 
 
 def _reject(run: Run, request: e.RequestOpened, word: Reject) -> list[e.Event]:

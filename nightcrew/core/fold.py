@@ -137,9 +137,18 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.RequestClosed():
             return _closed(run, event)
         case e.ToppedUp():
-            had = run.top_ups.get(event.account, {})
-            more = {m: had.get(m, 0) + amount for m, amount in event.amount.given.items()}
-            return run.but(top_ups=run.top_ups | {event.account: had | more}, declined=())
+            return _topped_up(run, event)
+
+
+def _topped_up(run: Run, event: e.ToppedUp) -> Run:
+    had = run.top_ups.get(event.account, {})
+    more = {m: had.get(m, 0) + amount for m, amount in event.amount.given.items()}
+    asking = [r.id for r in run.open_requests if (r.about, r.subject) == ("budget", event.account)]
+    return run.but(
+        top_ups=run.top_ups | {event.account: had | more},
+        requests=run.requests | {id: run.requests[id].but(added=event.amount) for id in asking},
+        declined=(),
+    )
 
 
 def _next_curfew(pins: Pins, after: float) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nightcrew.core.budgets import account, describe_shortfall
+from nightcrew.core.budgets import account, describe_shortfall, describe_top_up
 from nightcrew.core.events import (
     Event,
     RequestClosed,
@@ -12,7 +12,7 @@ from nightcrew.core.events import (
     TaskDeclined,
 )
 from nightcrew.core.evidence import Shortfall
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state import Request, Run, Task
 from nightcrew.core.values import digest
 
 
@@ -52,3 +52,12 @@ def block(run: Run, task: Task, request: RequestOpened) -> list[Event]:
         if other.subject == request.subject:
             return [TaskBlocked(task=task.id, request=other.id)]
     return [request, TaskBlocked(task=task.id, request=request.id)]
+
+
+def answer_detail(request: Request) -> str:
+    """The amount that its answer added, or the reason that was given."""
+    if not request.closed:
+        return ""
+    if request.added and request.closed.answer == "approved":
+        return f"{describe_top_up(request.added)} more"
+    return request.closed.reason

@@ -25,7 +25,7 @@ from nightcrew.core.evidence import (
 )
 from nightcrew.core.messages import BYTES_PER_TOKEN
 from nightcrew.core.pins import Pins
-from nightcrew.core.settings import EffectSettings, Settings, TaskSettings
+from nightcrew.core.settings import Allowance, EffectSettings, Settings, TaskSettings
 from nightcrew.core.spend import Clock, Measure, Spend
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
@@ -305,6 +305,8 @@ class Request(Value):
     opened: RequestOpened
     at: float
     closed: RequestClosed | None = None
+    added: Allowance | None = None
+    """The last top-up of its budget while it was open."""
 
 
 class Effect(Value):

@@ -10,6 +10,7 @@ from nightcrew.core.effects import effect_key, tally
 from nightcrew.core.events import Merged, RequestOpened
 from nightcrew.core.evidence import Change
 from nightcrew.core.names import branch_name
+from nightcrew.core.requests import answer_detail
 from nightcrew.core.state import Request, Run, Task
 from nightcrew.core.text import clip, one_line
 from nightcrew.journal.store import Journal
@@ -98,7 +99,8 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
     ]
     if closed:
         how = f"{closed.answer} by {closed.by}" if closed.by else closed.answer
-        page.append(Paragraph(f"It was {how}" + (f": {closed.reason}" if closed.reason else ".")))
+        detail = answer_detail(request)
+        page.append(Paragraph(f"It was {how}" + (f": {detail}" if detail else ".")))
     elif waiting := [task.id for task in run.tasks.values() if task.request == opened.id]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:

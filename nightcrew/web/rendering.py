@@ -14,6 +14,7 @@ from markupsafe import Markup
 from nightcrew.core.budgets import describe_top_up, exact_duration, limit
 from nightcrew.core.doubts import doubts
 from nightcrew.core.durations import format_duration
+from nightcrew.core.requests import answer_detail
 from nightcrew.core.spend import format_amount, format_usd
 from nightcrew.core.state import Run
 from nightcrew.core.submissions import branch_is_current
@@ -82,6 +83,7 @@ _templates.filters |= {
 _templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|price unknown$").match
 _templates.globals |= {
     "ASSETS": ASSETS,
+    "answer_detail": answer_detail,
     "branch_is_current": branch_is_current,
     "doubts": doubts,
     "format_amount": format_amount,
