@@ -52,8 +52,7 @@ class Briefing:
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
         role, task = self.task.role, self.task
         assert task.start
-        guide = self._read(task.start.guide, min(_GUIDE, self._room // 2))
-        system = self._prompts.render(role, **self._surroundings, guide=guide)
+        system = self._prompts.render(role, **self._surroundings)
         diff, size, baseline = work_so_far, "", task.start.baseline
         red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
@@ -102,8 +101,9 @@ class Briefing:
 
     @property
     def _surroundings(self) -> dict[str, object]:
-        settings = self.run.settings
+        settings, start = self.run.settings, self.task.start
         return {
+            "guide": self._read(start and start.guide, min(_GUIDE, self._room // 2)),
             "sealed": settings.sandbox.kind == "bubblewrap",
             "hosts": settings.sandbox.allow_hosts,
             "ports": settings.sandbox.forward_ports,

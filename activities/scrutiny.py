@@ -97,7 +97,7 @@ class _Inquiry:
         edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
         tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
-        known = self.of_base and tree == self.origin and base_trial(self.job).code == 0
+        known = self.of_base and tree == self.origin and base_trial(self.job).passes(None)
         if tree == self.snapshot or known:
             return found, None
         ran = self._run(tree)
@@ -123,13 +123,14 @@ class _Inquiry:
         trial = self._run(tree).trial
         if trial.ran_nothing:
             return "unknown"
-        if trial.code == 0 and not having(trial.outcomes, "failed"):
+        if trial.passes(None):
             return "pass"
         base = base_trial(self.job)
         if trial.passes(base):
             mended = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
             return "fail" if mended else "pass"
-        return "fail" if trial.code != base.code or trial.new_failures(base) else "unknown"
+        alike = (trial.code, trial.hides_failures) == (base.code, base.hides_failures)
+        return "unknown" if alike and not trial.new_failures(base) else "fail"
 
     @cached_property
     def _base_has_tests(self) -> bool:

@@ -12,7 +12,7 @@ from nightcrew.core.evidence import Cases, TestResult
 from nightcrew.core.pins import Pins
 from nightcrew.core.scrutiny.junit import Trial, having, read_reports
 from nightcrew.core.scrutiny.layout import Layout, runs_no_tests
-from nightcrew.core.scrutiny.summaries import read_summaries
+from nightcrew.core.scrutiny.summaries import read_summaries, stopped_early
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.awake import awake
@@ -65,12 +65,18 @@ class Suite:
             code=finished.end if isinstance(finished.end, int) else None,
             outcomes=outcomes and {self.redact(name): outcomes[name] for name in outcomes},
             summaries=read_summaries(output),
+            cut_short=bool(junit and symptoms and finished.end != 0)
+            and (stopped_early(output) or self.layout.goes_on_after(str(junit))),
             symptoms={self.redact(name): symptoms[name] for name in symptoms},
         )
         if workspace.failed_setup:
             ending = f"could not run, because `setup` {ending} with the changed manifests"
         elif trial.ran_nothing and trial.tally:
             ending += ", but skipped every test" if trial.tally.skipped else ", but ran no test"
+        elif trial.hides_failures:
+            ending += ", but the runner reports failures"
+        elif trial.cut_short:
+            ending += ", and a failure kept the rest of it from running"
         timed_out = finished.end == "timed_out" and not workspace.failed_setup
         return Ran(trial, timed_out, ending, output, on, awake() - started)
 
@@ -111,6 +117,7 @@ def judged(job: Job, ran: Ran, base: Trial | None) -> TestResult:
         output=job.keep(ran.output),
         cases=cases,
         code=trial.code,
+        cut_short=trial.cut_short,
         on=ran.on,
     )
 

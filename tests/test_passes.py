@@ -53,8 +53,11 @@ def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(night, rep
         ("==== 2 skipped, 1 warning in 0.01s ====", (0, 2, False)),
         ("3 tests collected in 0.01s", (0, 0, False)),
         ("\x1b[32m4 passed\x1b[0m, 1 xfailed in 61.20s (0:01:01)", (5, 0, True)),
-        ("ok 1 - a # SKIP\n1..1\n# tests 1\n# pass 0\n# fail 0\n# skipped 1", (0, 1, False)),
-        ("\u2139 tests 2\n\u2139 pass 2\n\u2139 fail 0\n\u2139 skipped 0", (2, 0, True)),
+        (
+            "ok 1 - a # SKIP\n1..1\n# tests 1\n# pass 0\n# fail 0\n# cancelled 0\n# skipped 1",
+            (0, 1, False),
+        ),
+        ("\u2139 pass 1\n\u2139 fail 1\n\u2139 cancelled 0\n\u2139 skipped 0", (2, 0, True)),
         ("Tests:       2 skipped, 2 total", (0, 2, False)),
         ("No tests found, exiting with code 0", (0, 0, False)),
         ("      Tests  1 passed | 2 skipped (3)", (1, 2, True)),
@@ -73,6 +76,29 @@ def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(night, rep
 def test_a_runners_summary_says_whether_tests_ran(output, tally):
     read = read_summaries(output)
     assert (read and (read.ran, read.skipped, read.any_ran)) == tally
+
+
+def test_failures_that_a_pipe_hides_are_no_pass(inline, repo):
+    repo.commit({"test_app.py": CHECKS})
+    test = f"{UNITTEST} 2>&1 | tail"
+    task = inline.play(bash("echo 'def (' > app.py"), SUBMIT, GIVE_UP, test=test)
+    assert task["status"] == "shelved" and "the runner reports failures" in inline.told()
+
+
+@pytest.mark.parametrize(
+    ("output", "failed"),
+    [
+        ("1 failed, 2 passed in 0.10s", True),
+        ("1 failed, 2 passed in 0.10s\n1 passed in 0.10s", False),
+        ("2 passed, 1 xfailed in 0.10s", False),
+        ("not ok 1 - a\n# pass 0\n# fail 1\n# cancelled 0\n# skipped 0", True),
+        ("  2 passing (1ms)\n  1 failing", True),
+        ("FAIL\tx/a\t0.1s", True),
+        ("test result: ok. 2 passed; 0 failed; 0 ignored", False),
+    ],
+)
+def test_the_last_summary_says_whether_tests_failed(output, failed):
+    assert read_summaries(output).ends_in_failure == failed
 
 
 def test_a_user_who_wants_no_tests_is_told_that_none_ran(inline, repo):
@@ -139,6 +165,14 @@ def test_a_known_failure_is_excused_only_if_it_is_unnamed_and_unchanged(
     (task,) = inline.run(tasks=[{"id": "job", "brief": brief}], **PYTEST)["tasks"]
     assert task["status"] == ("shelved" if ending else "done")
     assert not ending or ending in inline.told()
+
+
+@pytest.mark.parametrize("more", ["-x", "&& python3 -m py_compile new.py"])
+def test_a_known_failure_that_keeps_checks_from_running_is_not_excused(inline, repo, more):
+    repo.commit({"test_app.py": KNOWN})
+    settings = PYTEST | {"test": f"{PYTEST['test']} {more}"}
+    task = inline.play(bash("echo 'def (' > new.py"), SUBMIT, GIVE_UP, **settings)
+    assert task["status"] == "shelved" and "kept the rest of it from running" in inline.told()
 
 
 @pytest.mark.parametrize(

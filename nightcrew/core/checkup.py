@@ -184,7 +184,8 @@ def fix_for_tests(output: str, timed_out: bool, junit: bool = False) -> str:
     if timed_out:
         return "Raise `timeouts.test`, run fewer tests, or turn off the runner's watch mode."
     tolerated = (
-        "Known failures are tolerated only in a report at `tests.junit` that shows passes too."
+        "Known failures are tolerated only in a report at `tests.junit` that shows passes too, "
+        "and if they keep nothing from running, as with `-x` or a step after `&&`."
         if junit
         else "Or name a JUnit report of theirs in `tests.junit`, so that only new failures count."
     )

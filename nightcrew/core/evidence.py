@@ -51,6 +51,8 @@ class TestResult(Value):
     output: BlobId
     cases: Cases | None = None
     code: int | None = None
+    cut_short: bool = False
+    """A failure kept a part of the command from running."""
     on: str = ""
     """Names the files, command and settings, so that two runs of the same can be compared."""
 

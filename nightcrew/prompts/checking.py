@@ -32,7 +32,7 @@ _GIVEN = {
     "summariser.md": {"words"},
     "summariser_task.md": _TASK | {"transcript"},
 }
-_NOTE = _TASK | _SYSTEM - {"guide"} | {"text"}
+_NOTE = _TASK | _SYSTEM | {"text"}
 _PARTS = ("brief.md", "finding_list.md", "guide.md", "steering.md", "surroundings.md")
 """These are only ever included, and have the variables of what includes them."""
 _RECORDS: dict[str, type[BaseModel]] = {

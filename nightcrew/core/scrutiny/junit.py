@@ -58,6 +58,8 @@ class Trial:
     outcomes: Outcomes | None
     summaries: Tally | None = None
     symptoms: dict[str, str] = field(default_factory=dict)
+    cut_short: bool = False
+    """Whether a failure kept a part of the command from running, so that none can be excused."""
     unexcused: tuple[str, ...] = ()
     """Failures that count although the base has them too."""
 
@@ -74,13 +76,20 @@ class Trial:
     def ran_nothing(self) -> bool:
         return self.code == 0 and self.tally is not None and not self.tally.any_ran
 
+    @property
+    def hides_failures(self) -> bool:
+        """As a pipe or `|| true` does. With a report, each failure is judged by its name."""
+        failed = self.summaries is not None and self.summaries.ends_in_failure
+        return self.code == 0 and self.outcomes is None and failed
+
     def new_failures(self, base: "Trial | None") -> list[str]:
         known = set(having(base.outcomes if base else None, "failed"))
         return [name for name in having(self.outcomes, "failed") if name not in known]
 
     def passes(self, base: "Trial | None") -> bool:
         """A command that fails passes only if it fails just as it did on the base commit."""
-        if self.code is None or self.ran_nothing or self.unexcused or self.new_failures(base):
+        unproven = self.ran_nothing or self.hides_failures or self.cut_short
+        if self.code is None or unproven or self.unexcused or self.new_failures(base):
             return False
         ran = having(self.outcomes, "failed") and having(self.outcomes, "passed")
         return self.code == 0 or bool(ran and base and base.code == self.code)

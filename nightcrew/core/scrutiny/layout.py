@@ -68,6 +68,14 @@ class Layout:
         modules = words_of(self.command)[2:]
         return path in self.words or any(stem == word.split(".")[-1] for word in modules)
 
+    def goes_on_after(self, report: str) -> bool:
+        """Whether more follows the runner behind `&&`, and so runs only if no test fails."""
+        *earlier, last = self.command.split("&&")
+        name = report.rpartition("/")[2]
+        if name in self.command:
+            return name not in last
+        return bool(earlier) and not RUNS_TESTS.search(last)
+
     @cached_property
     def words(self) -> list[str]:
         return self._from_top(words_of(self.command))
