@@ -103,7 +103,7 @@ class Briefing:
     def _surroundings(self) -> dict[str, object]:
         settings, start = self.run.settings, self.task.start
         return {
-            "guide": self._read(start and start.guide, min(_GUIDE, self._room // 2)),
+            "guide": self._read(start.guide if start else None, min(_GUIDE, self._room // 2)),
             "sealed": settings.sandbox.kind == "bubblewrap",
             "hosts": settings.sandbox.allow_hosts,
             "ports": settings.sandbox.forward_ports,

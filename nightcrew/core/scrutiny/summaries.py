@@ -9,8 +9,8 @@ _NUMBERS = ("total", "ran", "failed", "skipped")
 _RAN = {"passed", "passing", "failed", "failing", "error", "errors", "xfailed", "xpassed"}
 _SKIPPED = {"skipped", "pending", "ignored", "todo"}
 
-# A group is a number (`total`, `ran`, `failed`, `skipped`), a list like "2 passed, 1 skipped" (`counts`),
-# or a `sign` that some test ran. A pattern with no group says that none did.
+# A group is one of those numbers, a list like "2 passed, 1 skipped" (`counts`), or a `sign` that
+# some test ran. A pattern with no group says that none did.
 _SUMMARIES = {
     "unittest": r"Ran (?P<total>\d+) tests? in \S+\s+[A-Z ]+(?:\(.*?skipped=(?P<skipped>\d+))?",
     # It counts a skipped class or subtest among the skips, and not among the tests.
