@@ -60,7 +60,7 @@ async def serve(embedded: str | None) -> None:
     health = options.take_address("health")
     start_telemetry(options.take_address("metrics"))
     if embedded:
-        temporal = Temporal(await connect_embedded(embedded), task_queue(), None)
+        temporal = Temporal(await connect_embedded(embedded, context().home), task_queue(), None)
     else:
         temporal = await Temporal.connect(context().home)
         await temporal.check_namespace()

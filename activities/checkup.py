@@ -23,6 +23,8 @@ from nightcrew.core.checkup import (
 from nightcrew.core.errors import Problem
 from nightcrew.core.pins import Pins
 from nightcrew.intake import hosting, opening, preflight
+from nightcrew.service.access import CLOSE_IT, exposure
+from nightcrew.service.record import read_record
 
 
 @activity.defn
@@ -41,6 +43,8 @@ def _check_machine(checkup: Checkup) -> Iterator[Check]:
         yield failed("worker", full, "Make room.")
     else:
         yield passed("worker", f"Process {os.getpid()} on {socket.gethostname()} answers.")
+    if context().embedded and (exposed := exposure(read_record(context().home))):
+        yield warning("worker", exposed, CLOSE_IT)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
         for mistake in preflight.mistakes(pins, variables):

@@ -14,8 +14,7 @@ from benchmarks.model import Script, Stalled
 from benchmarks.workload import LOG, make_repository
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
-from nightcrew.service import server
-from nightcrew.service.record import Service
+from nightcrew.service.server import Server
 
 APART = Path(__file__).with_name("apart")
 NIGHTCREW = "nightcrew"
@@ -107,20 +106,12 @@ class _Peer:
 @contextmanager
 def _temporal_server(home: Home) -> Iterator[str]:
     """The very server, with the very settings, that nightcrew starts for itself."""
-    temporal, (port, ui_port) = find_program("temporal"), server.choose_ports(home, None)
-    service = Service(port=port, ui_port=ui_port)
-    with subprocess.Popen(
-        server.server_command(temporal, service),
-        cwd=home.folder("temporal"),
-        env=server.server_environment(home),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
+    server = Server(find_program("temporal"), home.folder("temporal"))
+    with server.process as process:
         try:
-            while not server.finish_starting(temporal, home, service, process.pid):
-                with suppress(subprocess.TimeoutExpired):
-                    raise Stalled(f"Temporal's server exited {process.wait(0.1)}")
-            yield service.address
+            if not server.wait_until_ready():
+                raise Stalled(f"Temporal's server exited {process.returncode}")
+            yield server.address
         finally:
             process.terminate()
 

@@ -16,9 +16,9 @@ import psutil
 from nightcrew.chaos import processes
 from nightcrew.chaos.stage import Stage, expect, wait_for
 from nightcrew.core.errors import Unavailable
-from nightcrew.host.home import Home
+from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
-from nightcrew.service import server
+from nightcrew.service.access import relay_command, wait_for_ui
 from nightcrew.service.record import Service
 
 WORKERS = ("worker 1", "worker 2")
@@ -80,7 +80,7 @@ class Host:
     def freeze(self) -> None:
         assert self.process
         self.process.suspend()  # First, so that it has no more children.
-        self.frozen = [self.process, *(self.process.children() if self.family else [])]
+        self.frozen = [self.process, *(self.process.children(True) if self.family else [])]
         processes.each(psutil.Process.suspend, self.frozen)
 
     def kill(self) -> None:
@@ -122,7 +122,7 @@ def _postgres(stage: Stage) -> Host:
     done = subprocess.run(init, cwd=stage.folder, env=stage.env, capture_output=True, text=True)
     if done.returncode:
         raise Unavailable(f"Cannot make a Postgres to hurt: {done.stderr.strip()}")
-    port = server.choose_ports(Home(data), None)[0]
+    port = free_ports(0)[0]
     where = ["-h", "127.0.0.1", "-p", str(port)]
     command = [*first, str(programs / "postgres"), "-D", str(data), "-k", "", *where]
     host = Host(data, command, stage.env, port, family=True)
@@ -135,18 +135,13 @@ def _postgres(stage: Stage) -> Host:
 
 
 def _temporal(stage: Stage) -> Host:
-    program, home = find_program("temporal"), Home(stage.folder / "hosts")
-    port, ui_port = server.choose_ports(home, None)
-    service = Service(port=port, ui_port=ui_port)
-    command = server.server_command(program, service)
-    host = Host(home.folder("temporal"), command, server.server_environment(home), port)
+    port, ui_port = free_ports(0, 0)
+    service, folder = Service(port=port, ui_port=ui_port), stage.host("temporal")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    command, _ = relay_command(find_program("temporal"), folder, service)
+    host = Host(folder, command, stage.env, port, family=True)
     host.heal()
-    process = host.process
-    assert process
-    wait_for(
-        "the Temporal server",
-        lambda: not host.running or server.finish_starting(program, home, service, process.pid),
-    )
+    wait_for("the Temporal server", lambda: not host.running or wait_for_ui(service))
     expect(host.running, f"the Temporal server did not start: see {host.folder}.log")
     stage.address = service.address
     return host

@@ -16,7 +16,7 @@ from nightcrew.chaos.model import Model
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import remove_tree
 from nightcrew.host.programs import find_program
-from nightcrew.service.control import module_command
+from nightcrew.host.python import module_command
 from nightcrew.workspace.sandbox import bubblewrap
 
 T = TypeVar("T")

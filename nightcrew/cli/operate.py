@@ -17,10 +17,10 @@ def up(as_json: Json = False) -> None:
     from nightcrew.cli.session import Session
     from nightcrew.core.providers import HOSTED
     from nightcrew.service import control
+    from nightcrew.service.access import CLOSE_IT, exposure, wait_for_ui
     from nightcrew.service.client import Temporal, external_address
     from nightcrew.service.night_keys import hand_over_all
     from nightcrew.service.record import Question
-    from nightcrew.service.server import wait_for_ui
     from nightcrew.service.session import toolchain_variables
 
     session = Session()
@@ -43,6 +43,8 @@ def up(as_json: Json = False) -> None:
     asyncio.run(revive_forgotten_runs())
     if not wait_for_ui(service):
         say("Temporal's web UI does not answer yet. Runs do not need it.")
+    if exposed := exposure(service):
+        session.warn(f"{exposed}\n{CLOSE_IT}")
     pids = {
         f"{name}_pid": getattr(service, name).pid for name in ("supervisor", "server", "worker")
     }

@@ -6,7 +6,7 @@ import tempfile
 
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.host.journal_url import JournalUrl
-from nightcrew.service.control import module_command
+from nightcrew.host.python import module_command
 from nightcrew.views.replayed import Replayed, Replaying
 
 _QUIET = {"PYDANTIC_AI_NO_VERSION_CHECK": "1", "PYDANTIC_AI_NO_BANNER": "1"}

@@ -16,6 +16,7 @@ from pathlib import Path
 from nightcrew.chaos.processes import having, kill
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
+from nightcrew.host.python import module_command
 from nightcrew.service import control
 
 _THEIRS = ("TEMPORAL_", "NIGHTCREW_", "OTEL_")
@@ -39,7 +40,7 @@ def open_scratch(secrets: Collection[str]) -> Iterator[Scratch]:
     scratch = Scratch(Path(tempfile.mkdtemp(prefix="nightcrew-eval-")).resolve())
     scratch.home.mkdir(mode=0o700)
     sweeper = subprocess.Popen(
-        control.module_command(__name__, str(scratch.folder)),
+        module_command(__name__, str(scratch.folder)),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.

@@ -2,27 +2,34 @@
 
 import asyncio
 import shlex
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import HttpConnectProxyConfig, RPCError, RPCStatusCode
 
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.text import one_line
 from nightcrew.core.words import WAKE
 from nightcrew.host.home import Home
 from nightcrew.service import control
-from nightcrew.service.record import read_record, task_queue
+from nightcrew.service.record import read_record, socket_address, task_queue
+from nightcrew.service.relay import SOCKET
+from nightcrew.service.telemetry import runtime
 
 JOURNAL = "nightcrew-journal"
 """The memo, and the header, that hold the id of the journal which a run is in."""
 _CONNECT_WAIT = 15
 _LOOK_WAIT = timedelta(seconds=10)
+_addresses = ExitStack()
 
 
 def external_address(home: Home) -> str | None:
@@ -36,8 +43,22 @@ def external_address(home: Home) -> str | None:
     return address if address and address not in ours else None
 
 
-async def connect_embedded(address: str) -> Client:
-    return await Client.connect(address, data_converter=pydantic_data_converter)
+async def connect_embedded(address: str, home: Home | None = None) -> Client:
+    """Given the home, it goes by the relay's unix socket. A stranger may come to hold the port."""
+    proxy = None
+    if home and (record := read_record(home)) and record.relay:  # An older service has none.
+        proxy = HttpConnectProxyConfig(f"unix:{_relay_socket(home.path)}")
+    return await _connect(target_host=address, http_connect_proxy_config=proxy)
+
+
+async def _connect(**config: Any) -> Client:
+    return await Client.connect(**config, data_converter=pydantic_data_converter, runtime=runtime())
+
+
+@cache
+def _relay_socket(home: Path) -> str:
+    """A client may connect again at any time, so the address is kept for good."""
+    return _addresses.enter_context(socket_address(Home(home), SOCKET))
 
 
 @dataclass(frozen=True)
@@ -53,9 +74,8 @@ class Temporal:
         try:
             if address is None:
                 service = await asyncio.to_thread(control.up, home)
-                return cls(await connect_embedded(service.address), service.queue, service.ui)
-            config = ClientConfig.load_client_connect_config()
-            connecting = Client.connect(**config, data_converter=pydantic_data_converter)
+                return cls(await connect_embedded(service.address, home), service.queue, service.ui)
+            connecting = _connect(**ClientConfig.load_client_connect_config())
             return cls(await asyncio.wait_for(connecting, _CONNECT_WAIT), task_queue(), None)
         except (RuntimeError, TimeoutError) as error:
             where = f"{address} (TEMPORAL_ADDRESS)" if address else "the embedded service"

@@ -3,10 +3,11 @@
 import os
 import sqlite3
 import subprocess
-import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from pydantic import ValidationError
@@ -15,6 +16,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.host.python import module_command
 from nightcrew.service import server
 from nightcrew.service.build import Build, read_build
 from nightcrew.service.record import (
@@ -27,14 +29,9 @@ from nightcrew.service.record import (
     write_record,
 )
 
+T = TypeVar("T")
 _START_WAIT = 90
 _WORKER_FAILURES = 2
-# -P and -E keep a `worker.py` or `workflows/` in the user's folder from shadowing ours.
-_PYTHON = (sys.executable, "-P", "-E", "-m")
-
-
-def module_command(module: str, *arguments: str) -> list[str]:
-    return [*_PYTHON, module, *arguments]
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -74,11 +71,21 @@ def was_taken_down(home: Home) -> bool:
 def up(home: Home) -> Service:
     """The running service, started in the background or moved to this code if need be."""
     build = read_build()
-    if service := _ready(home, build):
-        return service
+    return _start_until(home, build, lambda: _ready(home, build))
+
+
+def begin_starting(home: Home) -> None:
+    """Returns once there is a supervisor, which sees to the rest even if this process dies."""
+    if not is_supervised(home):
+        _start_until(home, read_build(), lambda: ask(home, Question()))
+
+
+def _start_until(home: Home, build: Build, reached: Callable[[], T | None]) -> T:
+    if found := reached():
+        return found
     with locked(home.folder("service") / "control.lock"):
         supervisor, deadline = None, time.monotonic() + _START_WAIT
-        while not (service := _ready(home, build)):
+        while not (found := reached()):
             if supervisor and supervisor.poll() == 0:
                 supervisor = None  # It gave way to one that a killed command had just started.
             if supervisor is None and (variables := _vacancy(home, build)):
@@ -86,7 +93,7 @@ def up(home: Home) -> Service:
             if time.monotonic() > deadline or (supervisor and supervisor.returncode):
                 raise Unavailable(_why_it_did_not_start(home))
             time.sleep(0.05)
-        return service
+        return found
 
 
 def catch_up(home: Home) -> None:
@@ -117,7 +124,7 @@ def _start_supervisor(home: Home, variables: dict[str, str]) -> subprocess.Popen
         variables = variables | {"NIGHTCREW_LIMITS": str(Path(limits).absolute())}
     with open(home.folder("logs") / "supervisor.log", "wb", opener=private_opener) as log:
         return subprocess.Popen(
-            [*_PYTHON, "nightcrew.service.supervisor", str(temporal)],
+            module_command("nightcrew.service.supervisor", str(temporal)),
             env=variables | {"NIGHTCREW_HOME": str(home.path)},
             cwd=home.path,
             stdin=subprocess.DEVNULL,
@@ -184,7 +191,7 @@ def end_processes(home: Home, service: Service) -> None:
     """The supervisor goes first, so that it restarts nothing."""
     if service.supervisor:
         end([service.supervisor])
-        recorded = filter(None, [service.worker, service.server, *service.retiring])
+        recorded = filter(None, [service.worker, service.relay, service.server, *service.retiring])
         end([*recorded, *_group(home, service.supervisor)])
 
 

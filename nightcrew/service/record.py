@@ -68,6 +68,9 @@ class Service(_Shared):
     supervisor: Process | None = None
     """None once `nightcrew down` has ended it. A crash leaves it standing."""
     server: Process | None = None
+    relay: Process | None = None
+    not_isolated: str | None = None
+    """Why the server has no network of its own, if it has none."""
     worker: Process | None = None
     worker_failures: int = 0
     """How many workers in a row have failed by themselves, soon after their start."""
@@ -106,16 +109,22 @@ def write_record(home: Home, service: Service) -> None:
 
 
 @contextmanager
-def supervisor_socket(home: Home) -> Iterator[tuple[socket.socket, str]]:
-    """A new socket, and the supervisor's address, by a short way round if its path is too long."""
+def socket_address(home: Home, name: str) -> Iterator[str]:
+    """By a short way round, which lasts as long as the block, if its path is too long."""
     folder = home.folder("service")
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        short = len(bytes(folder / "socket")) <= _LONGEST_SOCKET_PATH
-        with socket.socket(socket.AF_UNIX) as endpoint:
-            yield endpoint, f"{folder if short else f'/proc/self/fd/{descriptor}'}/socket"
+        short = len(bytes(folder / name)) <= _LONGEST_SOCKET_PATH
+        yield f"{folder if short else f'/proc/self/fd/{descriptor}'}/{name}"
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def supervisor_socket(home: Home) -> Iterator[tuple[socket.socket, str]]:
+    """A new socket, and the supervisor's address."""
+    with socket_address(home, "socket") as address, socket.socket(socket.AF_UNIX) as endpoint:
+        yield endpoint, address
 
 
 class Question(_Shared):

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from nightcrew.core.errors import Problem
 from nightcrew.host.home import Home
+from nightcrew.host.python import module_command
 from nightcrew.service import control
 from nightcrew.service.build import read_build, this_build
 from nightcrew.service.record import Process, Question, read_record
@@ -42,7 +43,7 @@ def take_over(home: Home) -> Inheritance | None:
     control.end([last.supervisor])
     if now.worker:
         now.worker.send(RETIRE)
-    control.end([now.server] if now.server else [])
+    control.end([process for process in (now.relay, now.server) if process])
     return Inheritance(variables, tuple(p for p in (*now.retiring, now.worker) if p and p.alive))
 
 
@@ -75,7 +76,7 @@ def watch_install(home: Home) -> NoReturn:
         before, seen = seen, read_build()
         if seen == before and seen != tried and seen.id != this_build().id:
             try:
-                subprocess.run(control.module_command(__spec__.name), cwd=home.path)
+                subprocess.run(module_command(__spec__.name), cwd=home.path)
             except OSError:  # The install's Python is not back yet.
                 continue
             tried = seen

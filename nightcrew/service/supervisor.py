@@ -11,17 +11,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import psutil
 from pydantic import ValidationError
 
 from nightcrew.host.files import keep_private, private_opener, try_lock
 from nightcrew.host.home import Home
-from nightcrew.service import server
+from nightcrew.service.access import choose_ports, relay_command
 from nightcrew.service.build import this_build
-from nightcrew.service.control import end_processes, worker_command
+from nightcrew.service.control import end, end_processes, worker_command
 from nightcrew.service.record import (
     Answer,
     Process,
@@ -41,7 +43,7 @@ _SETTLED = 30  # Seconds that a worker must live to count as having started.
 class Supervisor:
     def __init__(self, home: Home, temporal: Path, inherited: Inheritance | None) -> None:
         self._home, self._temporal = home, temporal
-        self._server: subprocess.Popen[bytes] | None = None
+        self._relay: subprocess.Popen[bytes] | None = None
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_started = 0.0
         self._ready = False
@@ -49,7 +51,7 @@ class Supervisor:
         last = read_record(home)
         if last and not inherited:
             end_processes(home, last)
-        port, ui_port = server.choose_ports(home, last)
+        port, ui_port = choose_ports(home, last)
         self._service = Service(
             port=port,
             ui_port=ui_port,
@@ -80,15 +82,20 @@ class Supervisor:
                 if question.hand or question.offer:
                     held = (question.offer or {}) | held | (question.hand or {})
                     self._variables[question.run] = held
-                ready = self._ready and not _is_dead(self._server) and not _is_dead(self._worker)
                 answer = Answer(
-                    ready=self._service if ready else None,
+                    ready=self._service if self._is_ready() else None,
                     variables=self._variables.get("", {}) | held,
                 )
                 caller.sendall(answer.model_dump_json().encode() + b"\n")
 
+    def _is_ready(self) -> bool:
+        """The relay outlives its server by a moment, so that is asked too."""
+        server = self._service.server
+        running = not _is_dead(self._relay) and not _is_dead(self._worker)
+        return self._ready and running and server is not None and server.alive
+
     def _tend(self) -> None:
-        if _is_dead(self._server):
+        if _is_dead(self._relay):
             self._ready = False
             if not self._start_server():
                 time.sleep(1)
@@ -102,44 +109,45 @@ class Supervisor:
             time.sleep(0.05)
 
     def _start_server(self) -> bool:
-        port, ui_port = server.choose_ports(self._home, self._service)
-        if port != self._service.port and self._worker:
-            self._worker.kill()  # It would poll whatever took the old port.
+        end([process for process in (self._service.relay, self._service.server) if process])
+        port, ui_port = choose_ports(self._home, self._service)
         self._service = self._service.but(port=port, ui_port=ui_port)
-        command = server.server_command(self._temporal, self._service)
-        self._server = self._spawn("temporal", command, server.server_environment(self._home))
-        self._record(server=Process.of(self._server.pid))
-        while not _is_dead(self._server):
-            if server.finish_starting(self._temporal, self._home, self._service, self._server.pid):
+        folder = self._home.folder("temporal")
+        command, not_isolated = relay_command(self._temporal, folder, self._service)
+        self._relay = self._spawn(
+            "temporal",
+            command,
+            cwd=self._home.folder("service"),
+            stdout=subprocess.PIPE,
+            umask=0o077,
+        )
+        self._record(relay=Process.of(self._relay.pid), not_isolated=not_isolated)
+        assert self._relay.stdout
+        with self._relay.stdout as said, suppress(ValueError, psutil.Error):
+            self._record(server=Process.of(int(said.readline())))
+            if said.readline():
                 return True
-            time.sleep(0.05)
+        self._relay.wait()
         return False
 
     def _start_worker(self) -> None:
         if self._worker and self._worker.returncode > 0:
             self._record(worker_failures=self._service.worker_failures + 1)
             time.sleep(1)  # It failed by itself, and may well do so again.
-        self._worker = self._spawn(
-            "worker", worker_command("--embedded", self._service.address), os.environ
-        )
+        # It keeps the user's umask, since it writes to the user's repository.
+        command = worker_command("--embedded", self._service.address)
+        self._worker = self._spawn("worker", command, cwd=self._home.path)
         self._worker_started = time.monotonic()
         self._record(worker=Process.of(self._worker.pid))
 
-    def _spawn(
-        self, name: str, command: Sequence[str], env: Mapping[str, str]
-    ) -> subprocess.Popen[bytes]:
+    def _spawn(self, name: str, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         path = self._home.folder("logs") / f"{name}.log"
         if path.exists() and path.stat().st_size > _LOG_BYTES:
             path.replace(path.with_suffix(".old.log"))
-        # The worker keeps the user's umask, since it writes to the user's repository.
-        is_server = name == "temporal"
-        folder, umask = (self._home.folder(name), 0o077) if is_server else (self._home.path, -1)
         with open(path, "ab", opener=private_opener) as log:
-            return subprocess.Popen(
-                command, env=env, cwd=folder, stdout=log, stderr=log, umask=umask
-            )
+            return subprocess.Popen(command, **{"stdout": log, "stderr": log} | options)
 
-    def _record(self, **news: Process | int) -> None:
+    def _record(self, **news: Process | int | str | None) -> None:
         self._service = self._service.but(**news)
         with suppress(OSError):  # A full disk must not end the supervision.
             write_record(self._home, self._service)

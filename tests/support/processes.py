@@ -49,6 +49,11 @@ class Service:
         ]
         self.supervisor, self.server, self.worker = self.processes
 
+    @property
+    def relay(self):
+        """The process that holds the ports."""
+        return next(p for p in self.server.parents() if p.ppid() == self.supervisor.pid)
+
 
 @contextmanager
 def running(crew, *args, program=NIGHTCREW, env=None, **options):
