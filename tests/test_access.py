@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
+from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -34,6 +34,10 @@ def status_line(url):
     request = rf"GET {NAMESPACE} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
     port = url.rpartition(":")[2]
     return f"(exec 3<>/dev/tcp/127.0.0.1/{port}; printf '{request}' >&3; head -c 12 <&3; echo)"
+
+
+def encoded(text):
+    return b64encode(text.encode()).decode()
 
 
 def send(browser, path, headers, body=None):
@@ -90,8 +94,10 @@ def test_the_web_ui_takes_an_approval_from_its_own_page_alone(night):
         csrf = {"Cookie": cookie, "X-CSRF-Token": cookie.partition("=")[2]}
 
         def approve(by, headers):
-            word = json.dumps({"input": [{"request": request, "by": by}]})
-            return send(browser, path, csrf | headers, word).status
+            word = json.dumps({"request": request, "by": by})
+            payload = {"metadata": {"encoding": encoded("json/plain")}, "data": encoded(word)}
+            body = json.dumps({"input": {"payloads": [payload]}})
+            return send(browser, path, csrf | headers, body).status
 
         for headers in FOREIGN:
             assert send(browser, NAMESPACE, {}).status == 200  # On the same connection.
@@ -147,7 +153,8 @@ def test_with_no_bubblewrap_the_service_starts_and_says_what_is_open(own_night, 
 def test_the_server_comes_back_whichever_process_around_it_dies(own_crew):
     for depth in range(3):
         before = Service(own_crew)
-        between = [p for p in before.server.parents() if Path(p.cwd()).parent == own_crew.home]
+        between = before.server.parents()[:3]
+        assert between[-1] == before.relay
 
         kill(between[depth])
 
