@@ -29,6 +29,7 @@ from activities.registry import ACTIVITIES
 from activities.retention import keep_pruning
 from activities.troubles import Troubles
 from activities.vigil import keep_awake
+from activities.waking import keep_waking
 from activities.watching import StepLog, health_checks
 from nightcrew.core.errors import Problem
 from nightcrew.service import options
@@ -106,6 +107,7 @@ async def serve(embedded: str | None) -> None:
         *(each.run() for each in workers),
         deployment.attend(*workers),
         liveness.fail_attempts_of_dead_workers(temporal.client),
+        keep_waking(temporal),
         keep_pruning(),
         keep_schedules(temporal.client),
         keep_clearing(),

@@ -28,6 +28,7 @@ from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import opening
 from nightcrew.intake.written import from_input
+from nightcrew.journal import outbox
 from nightcrew.journal.attempts import settle_dues, settle_run, stint_failed
 from nightcrew.journal.hearing import hear
 from nightcrew.service.search import Search
@@ -166,6 +167,7 @@ def _look_at_run(look: Look) -> Run:
             error = Secrets().redact(failed.error)
             logging.getLogger(__name__).error("The workflow of %s failed: %s", failed.task, error)
             stint_failed(tx, look.run, failed.task, error, failed.in_a_row)
+        outbox.clear(tx.connection, look.run)
         limiting.stop_if_refused(tx, look.run)
         run = settle_run(tx, look.run)
     vigil.stir(run.id)

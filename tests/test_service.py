@@ -458,15 +458,15 @@ def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, mode
 
 
 @contextmanager
-def temporal_server(crew):
-    with taken_port() as free:
+def temporal_server(crew, *flags, port=0):
+    with taken_port(port) as free:
         port = free.getsockname()[1]
 
     def listens():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    start = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port)
+    start = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port, *flags)
     quiet = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     program = find_program("temporal")
     with running(crew, *start, "-n", "team", program=program, env=quiet) as server:

@@ -83,6 +83,7 @@ def fork(
         opening.check_sandbox(planned.pins)
         held = session.hand_over(id, planned.pins, path=True)
         opening.check_keys(planned.pins, {**held, **os.environ})
+    session.expect_run(id)
     forked = forking.open_fork(journal, id, planned, by, session.via)
     say(f"Run {id} carries on from {past.checkpoint} of {run}.")
     if past.run.settings.effects:

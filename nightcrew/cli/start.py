@@ -1,5 +1,6 @@
 """Commands that start a run or follow one."""
 
+import asyncio
 import os
 import secrets
 import time
@@ -93,6 +94,7 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
     from nightcrew.core.aliases import alias_warnings
     from nightcrew.intake import hosting, opening
     from nightcrew.intake.preflight import check_cheaply
+    from nightcrew.service.client import Temporal
     from nightcrew.workspace.repository import Repository
 
     if full := session.home.disk_full():
@@ -103,6 +105,9 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
         variables = {**session.hand_over(id, pins, path=True), **os.environ}
         for warning in check_cheaply(pins, variables) + hosting.check_github(pins, variables):
             say(warning, "yellow")
+    # A run that is recorded will start, so it must not be recorded by a command that then fails.
+    asyncio.run(Temporal.connect(session.home))
+    session.expect_run(id)
     started = opening.open_run(session.journal, id, written, pinned)
     say(f"Run {id} starts from {pins.base} at {pins.commit[:10]}, in {pins.settings.repo}.")
     if pins.backlog:

@@ -1,12 +1,14 @@
 """Taking a person's word, from a command or from the page: record it, then wake the run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from nightcrew.core.decisions import decide
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.words import parse_word
 from nightcrew.intake.opening import reconfigure
 from nightcrew.intake.pinning import Pinned
+from nightcrew.journal import outbox
 from nightcrew.journal.hearing import hear
 from nightcrew.service.control import catch_up
 from nightcrew.service.session import BaseSession, login
@@ -26,15 +28,22 @@ def record_word(
     word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
     if pinned:
         catch_up(session.home)
-    # A worker may act on the word at once, so it must have the key first.
-    if name != "stop":
+    workers = None
+    if name != "stop":  # Workers read that in the journal, and it must wait for nothing.
+        with suppress(BadInput):  # A word that is to be refused starts nothing.
+            decide(session.journal.run(id), word)
+            session.begin_service()
+        # A worker may act on the word at once, so it must have the key first.
         session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
+        workers = session.workers
     changes = None
     with session.journal.write() as tx:
         if pinned:
             decide(tx.run(id), word)
             changes = reconfigure(tx, id, pinned)
         refusal = hear(tx, id, name, payload, via=session.via)
+        if workers and not refusal:
+            outbox.owe(tx.connection, id, workers)
     if refusal:
         raise BadInput(refusal)
     return changes
@@ -44,4 +53,6 @@ def pass_on(session: BaseSession, id: str, name: str) -> None:
     try:
         session.wake(id, path=name in _SETS_WORK_GOING)
     except Unavailable as error:
-        session.warn(f"{error}\nYour word is recorded all the same.")
+        session.warn(
+            f"{error}\nYour word is recorded all the same. A worker acts on it once it can."
+        )

@@ -132,7 +132,7 @@ breakers = Table(
     Column("state", Text, nullable=False),
 )
 
-# What hosts know of each other.
+# Who is to do what: a task or an effect, or a wake in the outbox.
 
 places = Table(
     "places",

@@ -32,6 +32,10 @@ _LOOK_WAIT = timedelta(seconds=10)
 _addresses = ExitStack()
 
 
+class IdTaken(Unavailable):
+    """The workflow of that name is another journal's."""
+
+
 def external_address(home: Home) -> str | None:
     """The server that Temporal's own settings name, unless that is this home's embedded one."""
     try:
@@ -108,7 +112,7 @@ class Temporal:
         except RPCError as error:
             raise Unavailable(f"Temporal would not take run {run}: {error.message}") from None
         if journal and theirs != journal:
-            raise Unavailable(
+            raise IdTaken(
                 f"Temporal's workflow `{run}` belongs to another journal ({theirs}) than this one "
                 f"({journal}). Choose another --id or, if that journal is gone, end the workflow: "
                 f"temporal workflow terminate --address {self.address} -w {shlex.quote(run)}"

@@ -75,7 +75,8 @@ def up(home: Home) -> Service:
 
 
 def begin_starting(home: Home) -> None:
-    """Returns once there is a supervisor, which sees to the rest even if this process dies."""
+    """Returns once a supervisor has this code. It sees to the rest even if this process dies."""
+    catch_up(home)
     if not is_supervised(home):
         _start_until(home, read_build(), lambda: ask(home, Question()))
 

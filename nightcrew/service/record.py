@@ -23,6 +23,13 @@ def task_queue() -> str:
     return os.environ.get("NIGHTCREW_TASK_QUEUE") or "nightcrew"
 
 
+def workers_name(home: Home, *, embedded: bool) -> str:
+    """What a command and its workers both call those workers, whatever address each of them has."""
+    if not embedded:
+        return f"queue {task_queue()}"
+    return f"embedded {home.host()}" if home.shared else "embedded"
+
+
 class _Shared(Value):
     """Two installs may share a home, so a field is only ever added, and an unknown one ignored."""
 

@@ -4,11 +4,15 @@ import asyncio
 import getpass
 import os
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 
+from nightcrew.core.errors import Unavailable
 from nightcrew.core.pins import Pins
 from nightcrew.host.home import Home
+from nightcrew.journal import outbox
 from nightcrew.journal.store import Journal
+from nightcrew.service.record import Question, workers_name
 
 if TYPE_CHECKING:
     from nightcrew.service.client import Temporal
@@ -40,7 +44,6 @@ class BaseSession(ABC):
         come from a shell without the project's toolchain.
         """
         from nightcrew.service.control import ask
-        from nightcrew.service.record import Question
 
         keys, tools = _present(pins.variables), toolchain_variables()
         hand = keys | tools if path else keys
@@ -48,6 +51,29 @@ class BaseSession(ABC):
             self.home, Question(run=id, hand=hand if self.fresh else {}, offer=keys | tools)
         )
         return answer.variables if answer else {}
+
+    @property
+    def workers(self) -> str:
+        """The name of those that `wake` would reach."""
+        try:
+            return workers_name(self.home, embedded=self.embedded)
+        except Unavailable:  # Settings that cannot be used are still those of a server elsewhere.
+            return workers_name(self.home, embedded=False)
+
+    def begin_service(self) -> None:
+        """See that there will be a worker to read the outbox, even if this process is cut."""
+        from nightcrew.service.control import begin_starting
+
+        with suppress(Unavailable):  # The command is recorded even so, and `wake` gives the cause.
+            if self.embedded:
+                begin_starting(self.home)
+
+    def expect_run(self, id: str) -> None:
+        """Call this before the run is recorded. It then starts even if this process is cut."""
+        self.begin_service()
+        workers = self.workers
+        with self.journal.write() as tx:
+            outbox.owe(tx.connection, id, workers)
 
     def wake(self, id: str, *, path: bool = False) -> "Temporal":
         """Make sure that the run has a workflow, and that the workflow looks at the journal."""

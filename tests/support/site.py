@@ -75,8 +75,10 @@ def served_here(home):
 
 @contextmanager
 def served_without_temporal(desk):
-    down = patch.object(PageSession, "wake", side_effect=Unavailable("Cannot reach Temporal."))
-    with down, served_here(desk.path.parent) as client:
+    away = Unavailable("Cannot reach Temporal.")
+    down = patch.object(PageSession, "wake", side_effect=away)
+    unstarted = patch("nightcrew.service.control.begin_starting", side_effect=away)
+    with down, unstarted, served_here(desk.path.parent) as client:
         yield client
 
 
