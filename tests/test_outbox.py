@@ -1,11 +1,13 @@
 """A command that has been recorded is acted on, with no further command."""
 
 import asyncio
+import json
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from http.client import HTTPException
 
 import pytest
 
@@ -16,6 +18,7 @@ from nightcrew.service.record import read_record
 from tests.support.approvals import asked, coders
 from tests.support.crew import Night, wait_for
 from tests.support.processes import running
+from tests.support.site import Client
 from tests.test_service import WORKER, port_of, temporal_server
 
 DIES_BEFORE_WAKING = """
@@ -74,6 +77,24 @@ def test_a_cut_command_starts_a_service_that_was_down_but_a_refused_one_does_not
     assert read_record(Home(crew.home)).supervisor is None
 
     cut(crew, "approve", request)
+
+    finishes(crew, night.id)
+    assert night.repo.show("main", "new.txt") == "new\n"
+
+
+@pytest.mark.slow
+def test_an_approval_on_a_page_that_is_then_cut_starts_the_service_and_is_acted_on(own_night):
+    night, crew = own_night, own_night.crew
+    request = asked(night.run(code=3, deliver="merge"))["job"]
+    crew("down")
+
+    serve = ("-P", "-c", DIES_BEFORE_WAKING, "web", "--port", "0", "--json")
+    with running(crew, *serve, program=sys.executable) as page:
+        printed = json.loads(page.stdout.readline())
+        site = Client(printed["url"], printed["token"])
+        with suppress(OSError, HTTPException):  # It may die before it answers.
+            site.post(f"/runs/{night.id}/approve", {"request": request})
+        assert page.wait(60) == -signal.SIGKILL
 
     finishes(crew, night.id)
     assert night.repo.show("main", "new.txt") == "new\n"
