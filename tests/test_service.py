@@ -208,19 +208,21 @@ def test_the_default_home_leaves_port_7233_to_whoever_has_it(own_crew, tmp_path)
 
 @pytest.mark.slow
 def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_night, model):
-    reply = HeldReply(model, turn=1)
+    reply, next_reply = HeldReply(model, turn=0), HeldReply(model, turn=1)
     with running(own_night.crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
         reply.reached()
         first = Service(own_night.crew)
         first.supervisor.suspend()
         kill(first.server, first.relay)
-        with taken_port(port_of(first.address)):
+        with taken_port(port_of(first.address)) as stranger:
             first.supervisor.resume()
             assert Service(own_night.crew).address != first.address
-            wait_for(lambda: len(model.of("coder")) == 3)
+            reply.release()
+            next_reply.reached()
             own_night.crew.temporal("workflow", "terminate", "-w", own_night.id)
 
             assert "The workflow has ended" in command.communicate(timeout=90)[1]
+            assert not was_called(stranger)
 
 
 def test_a_damaged_temporal_database_is_named_with_the_way_on(own_crew):
