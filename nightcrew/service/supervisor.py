@@ -145,7 +145,8 @@ class Supervisor:
         if path.exists() and path.stat().st_size > _LOG_BYTES:
             path.replace(path.with_suffix(".old.log"))
         with open(path, "ab", opener=private_opener) as log:
-            return subprocess.Popen(command, **{"stdout": log, "stderr": log} | options)
+            options.setdefault("stdout", log)
+            return subprocess.Popen(command, stderr=log, **options)
 
     def _record(self, **news: Process | int | str | None) -> None:
         self._service = self._service.but(**news)
