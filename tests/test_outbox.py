@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from http.client import HTTPException
 
 import pytest
+from temporalio.client import Client as Temporal
 
 from nightcrew.host.home import Home
 from nightcrew.journal import outbox
@@ -39,6 +40,18 @@ def finishes(crew, id):
     return wait_for(lambda: crew.status(id)["status"] == "finished")
 
 
+def wait_until_idle(address, id, namespace="default"):
+    """A run parks in the journal before its workflow's last look, which would find a word too."""
+
+    async def is_idle():
+        client = await Temporal.connect(address, namespace=namespace)
+        it = (await client.get_workflow_handle(id).describe()).raw_description
+        busy = it.pending_activities or it.pending_children
+        return not (busy or it.HasField("pending_workflow_task"))
+
+    wait_for(lambda: asyncio.run(is_idle()))
+
+
 def owed(crew, workers="embedded"):
     with crew.journal() as journal:
         return [wake.run for wake in journal.ask(lambda c: outbox.owed(c, workers))]
@@ -47,6 +60,7 @@ def owed(crew, workers="embedded"):
 def test_a_run_and_its_approval_are_acted_on_though_each_command_was_cut(night):
     cut(night.crew, "run", "--config", night.configure(deliver="merge"), "--id", night.id)
     request = wait_for(lambda: asked(night.status()))["job"]
+    wait_until_idle(night.crew.json("up")["address"], night.id)
 
     cut(night.crew, "approve", request)
 
@@ -108,6 +122,7 @@ def test_an_approval_given_while_temporal_is_down_is_acted_on_when_it_is_back(ow
             crew.env |= {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": "team"}
             stack.enter_context(running(crew, WORKER, program=sys.executable))
             request = asked(night.run(code=3, deliver="merge"))["job"]
+            wait_until_idle(address, night.id, "team")
 
         assert "recorded all the same" in crew("approve", request).stderr
 
