@@ -39,16 +39,20 @@ def take_in_pushes(job: Job) -> None:
                 raise GitError(f"cannot fetch {commit} from {job.repository.location}")
         if ours and bench.git.holds(ours, theirs):
             return
-        if ours and not bench.git.holds(theirs, ours):
-            theirs = _joined(job, bench, branch, ours, theirs)
+        pushed = job.task.pull_request.commit
+        pushed = pushed and job.repository.fetch(bench.git, pushed)
+        # A fast-forward would bring back what a person has taken off the local branch.
+        if ours and not (bench.git.holds(theirs, ours) and bench.git.holds(ours, pushed or ours)):
+            theirs = _joined(job, bench, branch, ours, theirs, pushed)
         job.repository.push(bench.git, theirs, branch)
 
 
-def _joined(job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId) -> GitId:
+def _joined(
+    job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId, pushed: GitId | None
+) -> GitId:
     shared = bench.git.ask("merge-base", ours, theirs) or bench.base
-    pushed = job.task.pull_request and job.task.pull_request.commit
-    if pushed and bench.git.holds(ours, pushed) and bench.git.holds(pushed, shared):
-        shared = pushed  # If they rewrote it, theirs is a change to that and no rival of it.
+    if pushed and bench.git.holds(pushed, shared):
+        shared = pushed  # A side that rewrote it is a change to that, and no rival of it.
     tree, conflicts = bench.three_way(shared, ours, theirs)
     if conflicts:
         raise BadInput(

@@ -2,13 +2,14 @@
 
 from temporalio import activity
 
+from activities.context import context
 from activities.footing import base_tip, find_footing
 from activities.job import Job
 from activities.prepare import prepare_on
 from activities.publishing import take_in_pushes
 from activities.stepping import in_thread, take_step
 from activities.submitting import describe_change
-from nightcrew.core.events import Merged, Synced
+from nightcrew.core.events import Delivered, Inherited, Joined, Merged, Submitted, Synced
 from nightcrew.core.names import branch_name
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.values import GitId
@@ -53,6 +54,9 @@ def _sync(job: Job) -> Done:
                 if changed
                 else None,
                 tip=tip,
+                tip_files=(bench.git.tree_of(tip), job.keep(bench.pack(bench.git.tree_of(tip))))
+                if tip
+                else None,
                 conflicts=tuple(conflicts[:50]),
                 change=None if for_the_coder else describe_change(job, bench, snapshot, tree),
             )
@@ -76,7 +80,7 @@ def _catch_up(
             raise GitError(f"cannot fetch {tip} from {job.repository.location}")
         shared = bench.git.ask("merge-base", tip, onto)
         if tip != task.tip:
-            seen = task.tip and job.repository.fetch(bench.git, task.tip)
+            seen = task.tip and (job.repository.fetch(bench.git, task.tip) or _seen(job, bench))
             tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
         if shared and bench.git.holds(shared, base):
             base = shared
@@ -85,3 +89,21 @@ def _catch_up(
         return base, tree, conflicts
     tree, more = bench.three_way(base, tree, onto)
     return onto, tree, sorted({*conflicts, *more})
+
+
+def _seen(job: Job, bench: Bench) -> GitId | None:
+    """The tree of its branch as the task last wrote or read it, where git has dropped that."""
+    submitted = seen = None
+    for record in context().journal.records(job.run.id):
+        event = record.event.event if isinstance(record.event, Inherited) else record.event
+        if isinstance(event, Submitted | Joined | Synced | Delivered) and event.task == job.task.id:
+            if isinstance(event, Delivered):
+                seen = submitted
+            elif event.change:
+                submitted = event.change.tree, event.change.pack
+            if isinstance(event, Synced):
+                seen = event.tip_files
+    if seen is None:
+        return None
+    unpack(bench.git, [job.kept(seen[1])], like=bench.base)
+    return seen[0]

@@ -293,6 +293,49 @@ def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(night, repo
     assert (pushes.to(night.branch()), pushes.to("main")) == (3, 0)
 
 
+def amend_and_collect(repo, branch, *change):
+    with on_branch(repo, branch):
+        repo.git(*change)
+        repo.git("commit", "-q", "--amend", "--allow-empty", "--no-edit")
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "-q", "--prune=now")
+
+
+def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(night, repo, model):
+    model.respond = coders(job=["echo 1 | tee a b c app.py", "echo 2 >> a", "echo 3 >> a"])
+    night.run()
+    amend_and_collect(repo, night.branch(), "rm", "-q", "b")
+
+    night.crew("steer", night.id, "job", "Add a line.")
+    night.wait()
+
+    assert repo.files(night.branch()) == ["a", "app.py", "c"]
+    amend_and_collect(repo, night.branch(), "restore", "-SW", "--source=main", "app.py", "c")
+    night.crew("steer", night.id, "job", "Add another.")
+    night.wait()
+    assert repo.git("diff", "--name-only", "main", night.branch()) == "a\n"
+    assert night.delivered("a") == "1\n2\n3\n"
+
+
+@pytest.mark.slow
+def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(night, repo, model):
+    def respond(request):
+        if request.role == "coder" and request.turn == 2:
+            amend_and_collect(repo, night.branch(), "mv", "mine", "moved")
+        return coders(job=["echo 1 > a", "echo 2 >> a"])(request)
+
+    night.model.respond = respond
+    night.run()
+    with on_branch(repo, night.branch()):
+        repo.commit({"mine": "mine\n"})
+
+    night.crew("steer", night.id, "job", "Add a line.")
+    night.wait()
+
+    assert repo.files(night.branch()) == ["a", "app.py", "moved"]
+    assert night.delivered("a") == "1\n2\n"
+
+
 @pytest.mark.parametrize(
     "by_hand", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["by nightcrew", "by hand"]
 )

@@ -227,6 +227,24 @@ def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(ni
     assert "late.txt" in night.events("workspace.synced")[-1]["change"]["files"]
 
 
+@pytest.mark.slow
+def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(night, repo, model, github):
+    model.respond = coders(job=["echo 1 | tee job.txt stray.txt", "echo 2 >> job.txt"])
+    night.run(env=ENV, **proposing(github, gate=UNGATED))
+    repo.git("switch", "-q", branch := night.branch())
+    repo.git("rm", "-q", "stray.txt")
+    repo.git("commit", "-q", "--amend", "--no-edit")
+    repo.git("switch", "-q", "main")
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "-q", "--prune=now")
+
+    night.crew("steer", night.id, "job", "Add more")
+    night.wait()
+
+    assert files(github, branch) == ["app.py", "job.txt"]
+    assert github.git("show", f"{branch}:job.txt") == "1\n2"
+
+
 def test_what_would_fail_in_the_morning_is_refused_at_the_start(night, repo, github):
     def start(env=ENV, **settings):
         pins = pin(from_file(night.configure(**proposing(github) | settings)), {}).pins

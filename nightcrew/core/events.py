@@ -561,6 +561,8 @@ class Synced(StepFact):
     snapshot: GitId
     pack: BlobId | None
     tip: GitId | None
+    tip_files: tuple[GitId, BlobId] | None = None
+    """The tree of `tip` and its pack, since a person may rewrite the branch."""
     conflicts: tuple[str, ...] = ()
     change: Change | None = None
     """Set if the change goes on to its tests without the coder."""
