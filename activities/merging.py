@@ -6,13 +6,14 @@ from activities.delivery import bench_with_change, commit_change, push_failure
 from activities.footing import base_tip
 from activities.job import Job
 from activities.stepping import in_thread, take_step
-from nightcrew.core.events import Merged, Outdated
+from nightcrew.core.events import Merged, Outdated, TaskFlagged
 from nightcrew.core.failures import Failure
 from nightcrew.core.names import branch_name
 from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.text import listed
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git import GitError
-from nightcrew.workspace.landing import land
+from nightcrew.workspace.landing import land, update_checkouts
 
 
 @activity.defn
@@ -41,4 +42,11 @@ def _merge(job: Job) -> Done | Failure:
                     return push_failure(job, what, error)
                 if not bench.git.holds(now, commit):
                     return Done(Outdated(task=task.id))
-    return Done(Merged(task=task.id, base=base, commit=commit))
+    try:
+        left = update_checkouts(job.repository, bench.base, commit, base)
+    except GitError as error:
+        what = f"The change is in {base}, but your checkout lacks it until you `retry`."
+        return push_failure(job, what, error)
+    flag = f"What you did while it landed was kept, so these lack the change: {listed(left)}"
+    flags = [TaskFlagged(task=task.id, flag=flag)] if left else []
+    return Done(Merged(task=task.id, base=base, commit=commit), flags)

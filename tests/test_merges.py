@@ -219,14 +219,19 @@ def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo
 
 
 def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(night, repo, pushes):
+    night.model.respond = coders(job=["echo new > new.txt; rm app.py"])
     freeze = "[ $ref != refs/heads/main ] || { echo It is Friday. >&2; exit 1; }"
     refusing = hook(repo.path / ".git", "pre-receive", freeze)
     request = park(night, "job", retry={"backoff": "0.5s", "attempts": 20, "per_task": 20})["job"]
+    repo.git("rm", "-q", "--cached", "app.py")
+    (repo.path / ".gitignore").write_text("app.py\n.gitignore\n")
+    (mine := repo.path / "app.py").write_text("the only copy")
 
     [task] = approve(night, request, code=1)["tasks"]
 
     assert "It is Friday." in task["reason"]
-    assert (pushes.to("main"), repo.git("status", "--porcelain")) == (0, "")
+    assert mine.read_text() == "the only copy"
+    assert (pushes.to("main"), repo.git("status", "--porcelain")) == (0, "D  app.py\n")
     refusing.unlink()
     (lock := repo.path / ".git/index.lock").touch()
     night.crew("retry", night.id, "job")
@@ -234,6 +239,7 @@ def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(n
     lock.unlink()
     night.wait()
     assert (pushes.to("main"), (repo.path / "new.txt").read_text()) == (1, "new\n")
+    assert (mine.read_text(), repo.git("status", "--porcelain")) == ("the only copy", "")
 
 
 def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(night, repo, holds):
@@ -248,7 +254,8 @@ def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(night, repo
     night.wait()
 
     assert repo.files("main") == ["app.py", "mine.txt", "new.txt"]
-    assert (pushes.to("main"), repo.git("status", "--porcelain")) == (0, "")
+    assert repo.git("diff", "--name-only", "main~2", "main~") == "mine.txt\n"
+    assert (pushes.to("main"), repo.git("status", "--porcelain")) == (1, "")
 
 
 @pytest.mark.slow

@@ -2,19 +2,20 @@
 
 import os
 import re
-from contextlib import suppress
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, GitError, nul_split
+from nightcrew.workspace.git import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.repository import Repository
 
 _OLDEST_GIT = (2, 39)
-_CHECKOUT_IS_READY = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
-_BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_CHECKOUT_FOLLOWS = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
+_BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-apply", "sequencer")
 
 
 class InTheWay(GitError):
@@ -30,68 +31,110 @@ def check_can_merge(repository: Repository, base: str) -> None:
 
 
 def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str) -> None:
-    """Fast-forward `base` from `old` to `new`. The repository's hooks may refuse.
+    """Fast-forward `base` from `old` to `new`, if its checkouts could follow. Hooks may refuse.
 
-    A checkout gets the files first, as `git merge` would give them, keeping its own uncommitted
-    work. A crash between the two leaves the approved change staged there, and a second try
-    finishes it. The other order would leave the checkout looking like a revert.
+    No file is touched, so there is never anything to roll back. `update_checkouts` comes next.
     """
-    checkout = _checkout_of(repository, base)
-    if checkout is None:
-        repository.push(source, new, base)
-        return
-    fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
-    checkout(*fetch, "--no-recurse-submodules", "--", str(source.git_dir), new)
-    try:
-        _check_nothing_untracked_is_lost(checkout, old, new)
-        _switch_files(checkout, old, new)
-    except GitError as error:
-        if "index.lock" in str(error):
-            raise
-        raise InTheWay(
-            f"Uncommitted work in {checkout.cwd} is in the way, and was left alone. "
-            f"Commit or stash it. {error}"
-        ) from None
-    try:
-        repository.push(source, new, base, _CHECKOUT_IS_READY)
-    except GitError:
-        # Not back to `old`: the branch may have moved meanwhile, and may even hold the change.
-        with suppress(GitError):
-            _switch_files(checkout, new, "HEAD")
-        raise
+    checkouts = _checkouts_of(repository, base)
+    for checkout in checkouts:
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
+        checkout(*fetch, "--no-recurse-submodules", "--", str(source.git_dir), new)
+        try:
+            if own := _own_work(checkout, old, new):
+                raise GitError(f"The change would overwrite {listed(sorted(set(own.values())))}.")
+            _switch_files(checkout, old, new, set(), "--dry-run")
+        except GitError as error:
+            if "index.lock" in str(error):
+                raise
+            raise InTheWay(
+                f"Uncommitted work in {checkout.cwd} is in the way, and was left alone. "
+                f"Commit or stash it. {error}"
+            ) from None
+    repository.push(source, new, base, *([_CHECKOUT_FOLLOWS] if checkouts else []))
 
 
-def _switch_files(checkout: Git, old: GitId, new: GitId) -> None:
-    checkout.attempt("update-index", "-q", "--refresh")
-    checkout("read-tree", "-m", "-u", "--no-recurse-submodules", old, new)
+def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: str) -> list[str]:
+    """Give each checkout of `base` what that has gained since `old`. Safe to do again.
+
+    Work that has got in the way since `land` looked stays as it is. So does a commit made before
+    the files arrived, which undoes what `landed`. Returns the files that lack it for either reason.
+    """
+    left = []
+    for checkout in _checkouts_of(repository, base):
+        new = checkout.line("rev-parse", "HEAD")
+        own = set(_own_work(checkout, old, new))
+        _switch_files(checkout, old, new, own)
+        # Or the next commit would undo the change to them, though nobody had staged that.
+        _stage(checkout, old, new, own - _staged(checkout, old))
+        checkout.attempt("update-index", "-q", "--refresh")
+        differing = nul_split(checkout("diff-index", "-z", "--name-only", new, "--"))
+        undone = set(checkout.changed(old, landed)).difference(checkout.changed(old, new))
+        left += [str(checkout.cwd / path) for path in sorted(own.intersection(differing) | undone)]
+    return left
 
 
-def _checkout_of(repository: Repository, base: str) -> Git | None:
+def _checkouts_of(repository: Repository, base: str) -> list[Git]:
     location = str(repository.path or unquote(repository.location.removeprefix("file://")))
     if not location.startswith("/"):
-        return None
-    git, ref, found = replace(repository.git, cwd=Path(location)), f"refs/heads/{base}", None
+        return []
+    git, ref, found = replace(repository.git, cwd=Path(location)), f"refs/heads/{base}", []
     for line in nul_split(git("worktree", "list", "--porcelain", "-z")):
         if line.startswith("worktree "):
             checkout = replace(git, cwd=Path(line.removeprefix("worktree ")))
         elif line in (f"branch {ref}", "detached") and checkout.cwd.is_dir():
             own = Path(checkout.line("rev-parse", "--absolute-git-dir"))
             rebasing = any(f.read_text().strip() == ref for f in own.glob("rebase-*/head-name"))
-            merging = line != "detached" and any((own / name).exists() for name in _BUSY)
-            if rebasing or merging:
-                raise InTheWay(f"A rebase or merge of {base} is under way in {checkout.cwd}.")
+            busy = line != "detached" and any((own / name).exists() for name in _BUSY)
+            if rebasing or busy:
+                raise InTheWay(
+                    f"A rebase, merge, cherry-pick, revert or `git am` of {base} is under way in "
+                    f"{checkout.cwd}. Finish or abort it."
+                )
             if line != "detached":
-                found = checkout
+                found.append(checkout)
     return found
 
 
-def _check_nothing_untracked_is_lost(checkout: Git, old: GitId, new: GitId) -> None:
-    """Git refuses to overwrite an untracked file, unless it is ignored, as `.env` would be."""
-    tracked = set(nul_split(checkout("ls-files", "-z")))
-    for added in map(Path, checkout.changed(old, new, "A")):
-        for path in _displaced_by(checkout.cwd, added):
-            if str(path) not in tracked:
-                raise GitError(f"The change would overwrite {path}.")
+def _own_work(checkout: Git, old: GitId, new: GitId) -> dict[str, str]:
+    """For each path of the change, anything uncommitted that writing it would overwrite."""
+    checkout.attempt("update-index", "-q", "--refresh")
+    edited = nul_split(checkout("diff-files", "-z", "--name-only", "--diff-filter=MT"))
+    # Git refuses to overwrite an untracked file, unless it is ignored, as `.env` would be.
+    tracked = set(map(Path, nul_split(checkout("ls-files", "-z"))))
+    own = {path: path for path in (*_staged(checkout, old), *edited)} | {
+        added: str(path)
+        for added in checkout.changed(old, new, "A")
+        for path in _displaced_by(checkout.cwd, Path(added))
+        if path not in tracked
+    }
+    due = _staged(checkout, new).intersection(checkout.changed(old, new))
+    return {path: own[path] for path in due.intersection(own)}
+
+
+def _staged(checkout: Git, commit: GitId) -> set[str]:
+    """Where the index differs from `commit`."""
+    return set(nul_split(checkout("diff-index", "--cached", "-z", "--name-only", commit, "--")))
+
+
+def _switch_files(checkout: Git, old: GitId, new: GitId, own: set[str], *options: str) -> None:
+    """As `git merge` would, but for `own` and for what the index already holds as `new` does."""
+    if spared := own | (set(checkout.changed(old, new)) - _staged(checkout, new)):
+        with tempfile.TemporaryDirectory(prefix="nightcrew-") as scratch:
+            aside = replace(checkout, env={**checkout.env, "GIT_INDEX_FILE": f"{scratch}/index"})
+            aside("read-tree", "--no-recurse-submodules", old)
+            _stage(aside, old, new, spared)
+            old = aside.line("write-tree", "--missing-ok")
+    checkout("read-tree", "-m", "-u", "--no-recurse-submodules", *options, old, new)
+
+
+def _stage(git: Git, old: GitId, new: GitId, paths: set[str]) -> None:
+    """Enter in the index what `new` makes of these paths."""
+    parts = nul_split(git("diff-tree", "-r", "-z", "--no-renames", old, new))
+    changes = zip(map(str.split, parts[0::2]), parts[1::2], strict=True)
+    if entries := [
+        f"{mode} {id}\t{path}" for (_, mode, _, id, _), path in changes if path in paths
+    ]:
+        git("update-index", "-z", "--index-info", input=nul_joined(entries))
 
 
 def _displaced_by(root: Path, added: Path) -> list[Path]:
