@@ -7,8 +7,13 @@ import os
 import pytest
 
 from nightcrew.host.files import remove_tree
+from nightcrew.host.home import Home
+from nightcrew.workspace.changes import open_bench
 from nightcrew.workspace.git import GitError
+from nightcrew.workspace.mirror import Mirror
+from nightcrew.workspace.remote import Remote
 from nightcrew.workspace.repository import Repository
+from tests.support.approvals import asked, coders
 from tests.support.crew import Night, Repo, tasks
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import Workshop
@@ -67,6 +72,123 @@ def test_a_shallow_clone_gets_its_branch(crew, repo, model, tmp_path):
     night = Night(crew, at(repo, tmp_path / "shallow"), model)
     night.run(test="git log")
     delivers_on(night, repo.git("rev-parse", "HEAD"))
+
+
+def partial_clone(repo, path, *options):
+    repo.commit({"deep/data": "first\n"})
+    repo.commit({"deep/data": "second\n"})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-q", *options, repo.path.as_uri(), path)
+    return at(repo, path)
+
+
+def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(crew, repo, model, tmp_path):
+    clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
+    model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])
+    night = Night(crew, clone, model)
+    request = asked(night.run(code=3, deliver="merge"))["job"]
+    clone.commit({"mine": "x"})
+
+    crew("approve", request)
+    night.wait()
+
+    assert clone.show("main", "deep/data.bak") == "second\n"
+    assert (clone.path / "app.py").read_text() == "VALUE = 1\nsecond\n"
+    assert (clone.git("status", "--porcelain"), (clone.path / "deep").exists()) == ("", False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--filter=blob:none --sparse",
+        "--filter=tree:0 --no-checkout",
+        "--filter=blob:limit=1 --depth=1 --sparse",
+    ],
+)
+def test_a_partial_clone_gives_whole_trees_and_its_new_commits_join_on(repo, tmp_path, options):
+    clone = partial_clone(repo, tmp_path / "clone", *options.split())
+    first = Workshop(clone)
+    assert first.bash("cat deep/data") == "second\n"
+
+    for content in ("third\n", "fourth\n"):
+        repo.commit({"deep/data": content})
+    clone.git("fetch", "-q", "--update-head-ok", "origin", "main:main")
+
+    later = Workshop(clone)
+    assert later.bash("cat deep/data") == "fourth\n"
+    assert later.mirror.git.holds(later.mirror.commit, first.mirror.commit)
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["[push]\ngpgSign = true", "[push]\npushOption = ci.skip", '[protocol "file"]\nallow = never'],
+    ids=["signed", "options", "no file protocol"],
+)
+def test_the_users_git_config_does_not_stop_a_delivery(repo, tmp_path, config):
+    (tmp_path / ".gitconfig").write_text(f"{config}\n")
+    repository = Repository(str(repo.path), os.environ | {"HOME": str(tmp_path)})
+    mirror = Mirror.fetch(Home(tmp_path), repository, repository.tip("main"))
+
+    with open_bench(mirror, []) as bench:
+        commit = bench.commit(bench.git.tree_of(bench.base), [bench.base], "More", at=1)
+        repository.push(bench.git, commit, "nightcrew/job")
+
+    assert repository.tip("nightcrew/job") == commit
+
+
+def test_a_pull_requests_branch_goes_unsigned_to_a_remote_that_takes_no_signature(repo, tmp_path):
+    repo.git("clone", "-q", "--bare", ".", origin := tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", origin)
+    repo.git("config", "push.gpgSign", "true")
+    repository = Repository(str(repo.path), os.environ | {"HOME": str(tmp_path)})
+    remote = Remote.of(repository, "origin", None)
+
+    remote.push(head := repository.tip("main"), "nightcrew/job")
+
+    assert remote.tip("nightcrew/job") == head
+
+
+def test_a_parked_run_follows_its_repository_to_a_new_place(night, repo, model, tmp_path):
+    def retry(*options, code=0):
+        done = night.crew("retry", night.id, "job", "--reload-config", *options, code=code)
+        return " ".join(done.stderr.split())
+
+    night.config = repo.path / "nightcrew.toml"
+    request = asked(night.run(code=3, repo=".", deliver="merge"))["job"]
+    calls, old = len(model.requests), repo.path
+    repo.path = old.rename(tmp_path / "moved")
+    night.config = repo.path / "nightcrew.toml"
+
+    night.crew("approve", request)
+    [task] = night.wait(code=1)["tasks"]
+
+    assert f"no longer at {old}" in task["reason"]
+    assert "--reload-config --config" in task["reason"]
+    assert "name it with --config" in retry(code=2)
+    other = Repo(tmp_path / "other", {"other": "x"})
+    assert "must be the repository of run" in retry(
+        "--config", night.configure(repo=str(other.path)), code=2
+    )
+    retry("--config", night.configure(repo="."))
+    night.wait()
+    assert ((repo.path / "new.txt").read_text(), len(model.requests)) == ("new\n", calls)
+
+
+@pytest.mark.slow
+def test_a_run_parked_in_mid_task_is_moved_before_anything_fails(night, repo, model, tmp_path):
+    model.respond = plays(bash("echo 1 > new.txt"), bash("git log --format=%s >> new.txt"), SUBMIT)
+    night.run(code=3, budget={"task": {"turns": 1}})
+    repo.git("clone", "-q", ".", moved := tmp_path / "moved")
+    reload = ("resume", night.id, "--reload-config")
+    night.configure(repo=str(moved), budget={})
+    assert "is still there" in " ".join(night.crew(*reload, code=2).stderr.split())
+
+    remove_tree(repo.path / ".git")
+    repo.path = moved
+    night.crew(*reload)
+    night.wait()
+
+    assert night.delivered("new.txt") == "1\nA commit\n"
 
 
 def test_a_linked_worktree_with_spaces_and_accents_in_its_path(crew, repo, model, tmp_path):
@@ -132,13 +254,13 @@ def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(night, repo, mo
     night.run(code=1)
     assert "No branches on Fridays" in " ".join(night.report().split())
     assert repo.git("branch", "--list", "nightcrew/*") == ""
-    asked = len(model.requests)
+    calls = len(model.requests)
 
     hook.unlink()
     night.crew("retry", night.id, "job")
     night.wait()
     delivers_on(night, repo.git("rev-parse", "HEAD"))
-    assert len(model.requests) == asked
+    assert len(model.requests) == calls
 
 
 def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(night, repo):

@@ -3,6 +3,7 @@
 import importlib.util
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta, timezone
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from nightcrew.intake.written import Written, differences, from_file
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal, Transaction
 from nightcrew.workspace.git import GitError
+from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.mounts import check_readable
 from nightcrew.workspace.repository import Repository
 from nightcrew.workspace.sandbox import bubblewrap
@@ -119,11 +121,13 @@ def reload_settings(
     source = config or (Path(run.pins.source) if run.pins.source else None)
     if source is None:
         raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
+    if not config and not source.exists():
+        raise BadInput(f"{source} is gone. If it has moved, name it with --config.")
     # A night keeps the clock of its schedule, wherever the person who reloads it is.
     zone = timezone(timedelta(seconds=run.pins.utc_offset)) if run.schedule else None
     written, old = reloaded(from_file(source, zone=zone), run), _as_written(journal, run)
     if written.settings.repo != old.repo:
-        raise BadInput(f"{source}: `repo` cannot change within a run. Start a new one.")
+        _check_moved(run, written, variables)
     if any(task.rounds for task in run.tasks.values()) and (
         written.settings.deliver,
         written.settings.base,
@@ -151,6 +155,26 @@ def reload_settings(
     if run.schedule:
         pins = pins.but(utc_offset=run.pins.utc_offset)
     return Pinned(pins, [*pinned.blobs, as_written])
+
+
+def _check_moved(run: Run, written: Written, variables: Mapping[str, str]) -> None:
+    """`repo` may change only to follow the run's own repository."""
+    old, commit = Repository(run.settings.repo, variables), run.pins.commit
+    new = Repository.around(written.settings.repo, variables)
+    if not (old.path and old.path.resolve() == new.path):
+        with suppress(GitError):
+            old.branches(run.pins.base)
+            raise BadInput(
+                f"{written.name}: `repo` cannot change within a run while {old.location} is still "
+                "there. Start a new one."
+            )
+    try:
+        Mirror.fetch(Home.from_environment(), new, commit)
+    except GitError as error:
+        raise BadInput(
+            f"{written.name}: `repo` must be the repository of run {run.id}, and its commit "
+            f"{commit[:10]} cannot be had from {new.location}: {error}"
+        ) from None
 
 
 def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:

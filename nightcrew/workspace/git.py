@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +23,14 @@ _SEALED = {
     "LC_ALL": "C",
 }
 _TRANSPORT = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_", "GIT_PROXY", "GIT_HTTP_")
+_PUSH = (
+    *("-c", "advice.pushUpdateRejected=false", "push"),
+    *("--quiet", "--no-follow-tags", "--recurse-submodules=no"),
+)
+_UNSUPPORTED = {
+    "does not support --signed push": "push.gpgSign=false",
+    "does not support push options": "push.pushOption=",
+}
 
 
 class GitError(Exception):
@@ -35,6 +43,20 @@ def user_environment(variables: Mapping[str, str]) -> dict[str, str]:
         k: v for k, v in variables.items() if not k.startswith("GIT_") or k.startswith(_TRANSPORT)
     }
     return kept | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+
+
+def push_with(run: Callable[..., object], *args: str) -> None:
+    """Push as the user's config asks, less any part of that which the receiver does not support."""
+    without: list[str] = []
+    while True:
+        try:
+            run(*without, *_PUSH, *args)
+            return
+        except GitError as error:
+            off = next((off for said, off in _UNSUPPORTED.items() if said in str(error)), None)
+            if off is None or off in without:
+                raise
+            without += ["-c", off]
 
 
 def nul_joined(paths: Iterable[str]) -> bytes:
@@ -59,14 +81,17 @@ class Git:
     )
     holding: tuple[int, ...] = ()
     """Locks that git keeps too, so that they outlast this process for as long as git does."""
+    config: tuple[str, ...] = ()
+    """Each `key=value`, which outranks every config file."""
 
     def attempt(
         self, *args: str | Path, input: bytes = b"", timeout: float = _TIMEOUT
     ) -> subprocess.CompletedProcess[bytes]:
         where = [] if self.git_dir is None else [f"--git-dir={self.git_dir}", "--work-tree=."]
+        config = [arg for setting in self.config for arg in ("-c", setting)]
         try:
             return subprocess.run(
-                ["git", *where, *args],
+                ["git", *where, *config, *args],
                 cwd=self.cwd,
                 env=self.env,
                 input=input,

@@ -48,6 +48,7 @@ class Mirror:
         return mirror
 
     def _fetch(self, repository: Repository, kept: str, git: Git) -> None:
+        repository.check_present()
         for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
             stale.unlink()
         git("init", "--quiet", "--bare", "--template=", self.object_format)
@@ -56,8 +57,19 @@ class Mirror:
         source = ("--", repository.location, f"{self.commit}:{kept}")
         try:
             repository.reaching(git)(*fetch, *options, *source)
-        except GitError:  # A partial clone has the files of its checkout, but not their history.
-            repository.reaching(git)(*fetch, *options, "--depth=1", *source)
+        except GitError:  # A partial clone lacks old files, and a sparse one some of today's too.
+            repository.completing(git)(*fetch, *options, *self._depth(repository), *source)
+
+    def _depth(self, repository: Repository) -> list[str]:
+        """As little history as joins `commit` to what is here already."""
+        shallow = self.path / "shallow"
+        if not (repository.path and self.git("for-each-ref", "--count=1")):
+            return ["--depth=1"]
+        if not shallow.exists():
+            return []
+        since = (self.commit, "--not", *shallow.read_text().split())
+        newer = repository.git.ask("rev-list", "--count", "--ignore-missing", *since)
+        return [f"--depth={int(newer or 0) + 1}"]
 
     def extended(self, commit: GitId, pack: Callable[[], bytes]) -> "Mirror":
         """This mirror, at a commit that `pack` leads on to."""

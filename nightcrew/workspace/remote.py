@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import decode_output, suggest
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, GitError, branches_in
+from nightcrew.workspace.git import Git, GitError, branches_in, push_with
 from nightcrew.workspace.repository import Repository
 
 _TIMEOUT = 5 * 60
@@ -60,9 +60,7 @@ class Remote:
 
     def push(self, commit: GitId, branch: str) -> None:
         """Never by force."""
-        alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
-        push = ("-c", "advice.pushUpdateRejected=false", "push", *alone)
-        self._run(*push, "--", self.name, f"{commit}:refs/heads/{branch}")
+        push_with(self._run, "--", self.name, f"{commit}:refs/heads/{branch}")
 
     def _run(self, *args: str) -> str:
         done = self.git.attempt(*args, timeout=_TIMEOUT)

@@ -4,14 +4,28 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.text import suggest
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git import Git, GitError, branches_in, user_environment
+from nightcrew.workspace.git import Git, GitError, branches_in, push_with, user_environment
 
 _STALE_LOCK = 2.0
+# Commits are fetched by id, into bare repositories that no background job may outlive.
+_CONFIG = ("protocol.version=2", "safe.bareRepository=all", "maintenance.auto=false")
+# What guards against strangers' repositories does not apply to the user's own.
+_LOCAL_CONFIG = ("protocol.file.allow=always", "fetch.fsckObjects=false")
+
+
+class RepositoryMissing(GitError, Unavailable):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"The repository is no longer at {path}. Put it, or a link to it, back there. Or name "
+            "its new place: `retry` and `resume` take `--reload-config --config FILE`, where "
+            "FILE's `repo` is that place."
+        )
 
 
 def is_url(location: str) -> bool:
@@ -34,11 +48,24 @@ class Repository:
 
     def reaching(self, git: Git) -> Git:
         """`git`, with the user's credentials and config."""
-        return replace(git, env=user_environment(self.variables))
+        config = (*_CONFIG, *(_LOCAL_CONFIG if self.path else ()))
+        return replace(git, env=user_environment(self.variables), config=config)
+
+    def completing(self, git: Git) -> Git:
+        """The same, and a partial clone downloads what it is asked for and lacks."""
+        git = self.reaching(git)
+        return replace(git, env={"GIT_NO_LAZY_FETCH": "0", **git.env})
 
     @property
     def git(self) -> Git:
+        if self.path and not self.path.is_dir():
+            raise RepositoryMissing(self.path)
         return self.reaching(Git(self.path or Path("/")))
+
+    def check_present(self) -> None:
+        """For a `location` that was the top of a repository."""
+        if self.path and not any((self.path / name).exists() for name in (".git", "HEAD")):
+            raise RepositoryMissing(self.path)
 
     def root(self) -> str:
         if self.path is None:
@@ -105,14 +132,15 @@ class Repository:
 
     def fetch(self, into: Git, commit: GitId) -> GitId | None:
         """`commit`, if the repository still has it."""
-        fetched = self.reaching(into).ask(
-            "fetch", "--quiet", "--no-tags", "--", self.location, commit
-        )
+        self.check_present()
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+        fetched = self.completing(into).ask(*fetch, "--", self.location, commit)
         return None if fetched is None else commit
 
     def tip(self, branch: str) -> GitId | None:
         if self.path is None:
             return self.branches(branch).get(branch)
+        self.check_present()
         here_only = {**self.git.env, "GIT_CEILING_DIRECTORIES": str(self.path.parent)}
         git = replace(self.git, env=here_only)
         try:  # A listing would read every branch, and one night may add hundreds.
@@ -124,12 +152,10 @@ class Repository:
 
     def push(self, source: Git, commit: GitId, branch: str, *options: str) -> None:
         """Move `branch` forward to `commit`, never by force. The repository's hooks run."""
+        self.check_present()
         self._clear_stale_lock(branch)
-        self.reaching(source)(
-            *("-c", "core.hooksPath=/dev/null", "-c", "advice.pushUpdateRejected=false"),
-            *("push", "--quiet", "--no-follow-tags", "--recurse-submodules=no", *options, "--"),
-            *(self.location, f"{commit}:refs/heads/{branch}"),
-        )
+        git = partial(self.reaching(source), "-c", "core.hooksPath=/dev/null")
+        push_with(git, *options, "--", self.location, f"{commit}:refs/heads/{branch}")
 
     def _clear_stale_lock(self, branch: str) -> None:
         if self.path is None or not branch.startswith("nightcrew/"):
