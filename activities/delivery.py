@@ -9,14 +9,15 @@ from activities.job import Job
 from activities.publishing import take_in_pushes
 from activities.stepping import in_thread, take_step
 from nightcrew.core.chains import unreleased
-from nightcrew.core.commits import commit_message, partial_commit_message
+from nightcrew.core.commits import commit_message
 from nightcrew.core.events import Banked, Delivered, Outdated, TaskShelved
 from nightcrew.core.failures import Failure
-from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
+from nightcrew.core.names import branch_name
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
+from nightcrew.workspace.banking import PartialWork
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.landing import InTheWay
@@ -96,26 +97,12 @@ def _bank(job: Job) -> Done | Failure:
     if held := unreleased(job.run, task):
         why = f"It has no partial branch, which would let out unapproved work of {listed(held)}."
         return banked(task.branch, task.commit, why)
-    branch, remark = branch_name(job.run.id, task.id) + PARTIAL_SUFFIX, ""
     with open_bench(job.mirror, job.packs()) as bench:
-        tree = bench.deliverable(task.start.snapshot, task.snapshot)
-        if withheld := _withheld(job, bench, tree):
-            tree = bench.mixed(tree, bench.base, withheld)
-            remark = (
-                f"Gated paths and files with a secret are left off {branch}: {listed(withheld)}"
-            )
-        # Work that is banked again goes on top of what was banked before.
-        parent = job.repository.fetch(bench.git, task.banked) if task.banked else None
-        message = partial_commit_message(job.run, task)
-        commit = bench.commit(tree, [parent or bench.base], message, task.declined_at)
+        work = PartialWork(bench, job.run, task, job.secrets)
+        branch, commit = work.commit(job.repository, task.declined_at)
         try:
             _push(job, bench, commit, branch)
         except GitError as error:
             return push_failure(job, f"The branch {branch} could not be written.", error)
-    return banked(branch, commit, remark)
-
-
-def _withheld(job: Job, bench: Bench, tree: GitId) -> list[str]:
-    edits = bench.edits(bench.base, tree, lambda _: bool(job.secrets.values))
-    telling = [e.path for e in edits if job.secrets.gained(e.before or "", e.after or "")]
-    return sorted({*job.run.settings.gated(bench.git.changed(bench.base, tree)), *telling})
+    left_off = f"Gated paths and files with a secret are left off {branch}: {listed(work.withheld)}"
+    return banked(branch, commit, left_off if work.withheld else "")

@@ -12,9 +12,10 @@ from nightcrew.core import events as e
 from nightcrew.core.errors import Pruned
 from nightcrew.journal import pruning
 from nightcrew.journal.blobs import Blob
+from tests.support.approvals import hook
 from tests.support.crew import wait_for
 from tests.support.journals import DAY, Desk
-from tests.support.model_server import ACCEPT, SUBMIT, bash, call
+from tests.support.model_server import ACCEPT, SUBMIT, bash, call, plays
 from tests.support.replays import assert_replays
 
 
@@ -143,6 +144,7 @@ def test_a_run_is_pruned_by_its_setting_and_its_fork_carries_on(own_night, model
 
     wait_for(lambda: night.status()["pruned"])
 
+    before["tasks"][0]["branch"] = f"{night.branch()}.partial"
     assert night.status() == before | {"pruned": True}
     assert "were pruned" in night.report()
     assert [entry["word"] for entry in crew.json("audit", night.id)] == ["approve"]
@@ -168,5 +170,55 @@ def test_prune_by_age_says_what_went(own_crew):
     assert "needs a unit" in own_crew("prune", "--older-than", "30", code=2).stderr
     pruned = own_crew.json("prune", "--older-than", "2d")
 
-    assert pruned == {"runs": ["old"], "bodies": 1, "bytes": len(blob.data)}
+    sizes = {"runs": ["old"], "bodies": 1, "bytes": len(blob.data)}
+    assert pruned == sizes | {"branches": [], "kept": {}}
     assert stat.S_IMODE(desk.path.stat().st_mode) == 0o600
+
+
+def giving_up(request):
+    """Each task runs its brief, and is shelved."""
+    return plays(bash(request.brief), call("give_up", reason="No."))(request)
+
+
+def test_shelved_work_is_on_a_branch_before_it_is_pruned_or_else_is_kept(night, repo, model):
+    model.respond, crew = giving_up, night.crew
+    briefs = {"job": "echo mine > work", "idle": "true"}
+    night.run(code=1, tasks=[{"id": id, "brief": brief} for id, brief in briefs.items()])
+    partial = f"{night.branch()}.partial"
+    assert crew.json("prune", night.id, "--dry-run")["branches"] == [partial]
+    assert repo.git("branch", "--list", "nightcrew/*") == ""
+    refusing = hook(repo.path / ".git", "pre-receive", "echo It is Friday. >&2; exit 1")
+    assert "It is Friday." in crew.json("prune", night.id, code=1)["kept"][night.id]
+    assert not night.status()["pruned"]
+    refusing.unlink()
+
+    pruned = crew.json("prune", night.id)
+
+    assert (pruned["runs"], pruned["branches"]) == ([night.id], [partial])
+    assert repo.show(partial, "work") == "mine\n"
+    assert f"work is on {partial}" in " ".join(night.report().split())
+
+
+@pytest.mark.slow
+def test_prune_by_age_keeps_a_run_whose_work_may_go_on_no_branch(own_night, repo, model):
+    night, crew, model.respond = own_night, own_night.crew, giving_up
+    gated = [{"id": "job", "brief": "echo mine | tee work deploy.sh"}]
+    night.run(code=1, tasks=gated, gate={"paths": ["deploy.sh"]})
+    by_age = ("prune", "--older-than", "0.001s")
+
+    assert "deploy.sh" in crew.json(*by_age)["kept"][night.id]
+    assert not night.status()["pruned"]
+
+    assert crew.json(*by_age, "--force")["runs"] == [night.id]
+    assert repo.files(f"{night.branch()}.partial") == ["app.py", "work"]
+
+
+@pytest.mark.slow
+def test_a_worker_that_prunes_puts_a_dropped_tasks_work_on_a_branch(night, repo, model):
+    model.respond = plays(bash("echo mine > work"), SUBMIT)
+    night.run(code=3, budget={"task": {"turns": 1}}, retention={"bodies": "1s"})
+
+    night.crew("drop", night.id, "job")
+    wait_for(lambda: night.status()["pruned"])
+
+    assert repo.show(f"{night.branch()}.partial", "work") == "mine\n"

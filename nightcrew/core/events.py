@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
-from pydantic import JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 
 from nightcrew.core.errors import UnreadableJournal
 from nightcrew.core.evidence import (
@@ -125,6 +125,8 @@ class RunPruned(Fact):
     """The run's blobs are gone, but for those that another run needs. Its events stay."""
 
     kind = "run.pruned"
+    banked: dict[str, str] = Field(default={})
+    """For each task whose work only the journal held, the branch that was written first."""
 
 
 class Notified(Fact):

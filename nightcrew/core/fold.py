@@ -124,7 +124,10 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.RunFinished():
             return run.but(finished=True, paused=None, stopped=False, curfew=None)
         case e.RunPruned():
-            tasks = {id: task.but(output=None) for id, task in run.tasks.items()}
+            tasks = {
+                id: task.but(output=None, branch=event.banked.get(id, task.branch))
+                for id, task in run.tasks.items()
+            }
             effects = tuple(effect.but(output=None) for effect in run.effects)
             return run.but(pruned=t, tasks=tasks, effects=effects)
         case e.WordHeard():

@@ -4,12 +4,13 @@ Blobs are shared between runs, and one may be stored as its difference from anot
 is all that no unpruned run can reach, whichever run wrote it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from nightcrew.core.events import RunPruned
+from nightcrew.core.state import Run
 from nightcrew.core.values import BlobId
 from nightcrew.journal.blobs import BLOB_ID
 from nightcrew.journal.database import dialect
@@ -45,18 +46,27 @@ def foresee(journal: Journal, ids: list[str]) -> Pruning:
     return Pruning(ids, len(sizes), sum(sizes.values()))
 
 
-def prune(journal: Journal, ids: list[str]) -> Pruning:
-    """Runs that have come back to life since they were chosen are left alone."""
-    if not ids:
+def prune(
+    journal: Journal,
+    ids: list[str],
+    prepare: Callable[[Run], RunPruned | None] = lambda run: RunPruned(),
+) -> Pruning:
+    """Runs that `prepare` refuses are left alone, as are those that come back to life meanwhile."""
+    ready = {
+        run.id: (run.seq, pruned)
+        for run in map(journal.run, ids)
+        if run.prunable and (pruned := prepare(run))
+    }
+    if not ready:
         return Pruning([], 0, 0)
-    seen, needs = {id: journal.run(id).seq for id in ids}, _Needs(ids)
+    needs = _Needs(list(ready))
     with journal.read() as connection:
         needs.catch_up(connection)  # The long part, done before any writer has to wait.
     with journal.write() as tx:
-        needs.going = [id for id in ids if tx.run(id).prunable and tx.run(id).seq == seen[id]]
+        needs.going = [id for id, (seq, _) in ready.items() if tx.run(id).seq == seq]
         sizes = needs.spare(tx.connection)
         for id in needs.going:
-            tx.append(id, [RunPruned()])
+            tx.append(id, [ready[id][1]])
         _hollow(tx.connection, sizes)
     with journal.read() as connection:
         dialect(connection).give_back_space(connection)
