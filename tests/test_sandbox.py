@@ -32,16 +32,18 @@ def program(path, script):
 def test_commands_reach_no_key_home_journal_or_temporal(own_night, model, tmp_path):
     night, user = own_night, tmp_path / "user"
     note = write(user / "note", PRIVATE)
-    tool = program(user / "bin/greet", "echo hello from the toolchain")
+    tool = program(user / ".cargo/bin/greet", "echo hello from the toolchain")
+    own = program(user / "bin/deploy", f"# {PRIVATE}")
     cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
     night.crew.env |= {"HOME": str(user), "XDG_CACHE_HOME": cache, "TEST_KEY": KEY}
-    night.crew.env["PATH"] = f"{tool.parent}{os.pathsep}{PATH}"
+    night.crew.env["PATH"] = os.pathsep.join([str(tool.parent), str(own.parent), PATH])
     host, port = night.crew.json("up")["address"].split(":")
     socket.create_connection((host, int(port))).close()
     journal, outside = night.crew.home / "journal.db", tool.parent / "planted"
     forbidden = {
         "key": "cat /proc/*/environ | grep -a 'TEST_KE[Y]='",
         "home": f"cat {note}",
+        "script": f"cat {own}",
         "journal": f"head -c 6 {journal}",
         "checkout": f"cat {night.repo.path}/app.py",
         "toolchain": f"touch {outside}",
@@ -130,12 +132,12 @@ def test_a_shown_folder_still_hides_the_home_and_the_journal_within_it(repo, tmp
     wide = tmp_path / "wide"
     for name in ("open", "user/note", "user/data/asked", "state/journal.db"):
         write(wide / name, "x")
-    tool = program(wide / "user/bin/greet", "echo hello")
+    tool = program(wide / "user/.cargo/bin/greet", "echo hello")
     variables = {"HOME": str(wide / "user"), "PATH": f"{tool.parent}{os.pathsep}{PATH}"}
     read = (str(wide), str(wide / "user/data"))
     shop = Workshop(repo, state=wide / "state", variables=variables, read=read)
     listing = shop.bash(f"greet; cd {wide}; touch user/x 2>/dev/null; find . -type f | sort")
-    assert listing.split() == ["hello", "./open", "./user/bin/greet", "./user/data/asked"]
+    assert listing.split() == ["hello", "./open", "./user/.cargo/bin/greet", "./user/data/asked"]
 
 
 def test_a_home_that_is_asked_for_is_shown_without_the_journal(repo, tmp_path):

@@ -1,5 +1,6 @@
 """What a sandbox is shown of the host's files, as options for bubblewrap."""
 
+import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -77,9 +78,17 @@ def shown(
             options += ["--tmpfs", str(path)]
             sealing += ["--remount-ro", str(path)]
         elif path not in covers and not seen:
-            options += ["--ro-bind-try", str(path), str(path)]
+            options += ["--ro-bind-try", str(path), str(path)] if path in asked else _tool(path)
         if path in found - covers and (not seen or path.resolve() == path):
             for file in set(credentials_in(path)).difference(asked):
                 options += ["--dev-bind", "/dev/null", str(file)]
         visible[path] = path not in covers
     return options + sealing
+
+
+def _tool(path: Path) -> list[str]:
+    if path.is_symlink() and not path.is_dir():  # A bind would show what it leads to.
+        return ["--symlink", os.path.realpath(path), str(path)]
+    if path.name == "activate":  # People export keys in it. PATH already does what it would.
+        return ["--dev-bind", "/dev/null", str(path)]
+    return ["--ro-bind-try", str(path), str(path)]

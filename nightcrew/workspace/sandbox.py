@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
@@ -32,6 +33,7 @@ from nightcrew.workspace.processes import MARK, Launch, kill_marked
 from nightcrew.workspace.proxy import Guarded, Proxy
 from nightcrew.workspace.toolchains import (
     TOOLCHAIN_VARIABLES,
+    missed_programs,
     search_path,
     toolchain_environment,
     toolchain_paths,
@@ -132,6 +134,20 @@ class Sandbox:
                 options += ["--setenv", name, env.pop(name)]  # Or bwrap itself would load by it.
             remarks = gateway.proxy.remarks if gateway else []
             yield Launch([str(bubblewrap()), *options, *init], env, Path("/"), tuple(fds), remarks)
+
+    def hidden_programs(self, output: bytes) -> list[str]:
+        """A remark on each program that a command missed because it is not shown."""
+
+        def is_shown(path: Path) -> bool:
+            options = pairwise([*_system(_period()), *self._shown])
+            bound = {Path(source) for option, source in options if option.startswith("--ro-bind")}
+            return not bound.isdisjoint((path, *path.parents))
+
+        return [
+            f"{path} is hidden, as it is no part of a known toolchain. The user can list it in "
+            "sandbox.read, with any files that it needs."
+            for path in (missed_programs(output, self.variables, is_shown) if self.sealed else ())
+        ]
 
     def _gateway(self, purpose: Purpose) -> Gateway | None:
         hosts, ports = self.settings.allow_hosts, self.settings.forward_ports

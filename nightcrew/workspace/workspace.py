@@ -116,7 +116,8 @@ class Workspace:
         # Without its root, neither git nor the next command could start.
         (files := self.path / "files").mkdir(exist_ok=True)
         files.chmod(files.stat().st_mode | stat.S_IRWXU)
-        remarks = "".join(f"\n[sandbox: {remark}]" for remark in launch.remarks)
+        hidden = self._sandbox.hidden_programs(finished.output)
+        remarks = "".join(f"\n[sandbox: {remark}]" for remark in [*launch.remarks, *hidden])
         return replace(finished, output=self.redact(finished.output + remarks.encode()))
 
     def redact(self, content: bytes) -> bytes:

@@ -1,0 +1,118 @@
+"""Under the home, a sandbox is shown recognised toolchains and nothing else that is on PATH."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.workspaces import Workshop
+
+SECRET = "hunter2-of-the-user"
+EXPORT = f"export TOKEN={SECRET}"
+
+
+@pytest.fixture
+def user(tmp_path):
+    (tmp_path / "user").mkdir()
+    return tmp_path / "user"
+
+
+def script(path, text=EXPORT):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def compiled(path, tail=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(Path(shutil.which("bash")).read_bytes() + tail.encode())
+    path.chmod(0o755)
+    return path
+
+
+def shop_with(repo, user, *folders, **sandbox):
+    path = os.pathsep.join(str(user / folder) for folder in folders)
+    unset = dict.fromkeys(("RUSTUP_HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR"), "")
+    return Workshop(repo, variables={"HOME": str(user), "PATH": path} | unset, **sandbox)
+
+
+def leaks(shop, root):
+    return shop.attempt(f"grep -Rsl {SECRET} {root}").output.decode().split()
+
+
+@pytest.mark.parametrize("folder", ["bin", "scripts", ".local/bin", "work/project/bin"])
+def test_of_a_folder_of_ones_own_only_known_tools_are_shown(repo, user, folder):
+    own = user / folder
+    for name in ("deploy", "node", ".env", "../lib/keys"):
+        script(own / name)
+    compiled(own / "vpn", SECRET)
+    compiled(own / "uv")
+    (own / "linked").symlink_to(script(user / "dotfiles/linked"))
+    (own / "tunnel").symlink_to(compiled(user / "dotfiles/tunnel", SECRET))
+    (own / "just").symlink_to(compiled(user / "downloads/just-1.0"))
+    shop = shop_with(repo, user, folder)
+
+    assert leaks(shop, user) == []
+    assert shop.bash("uv -c 'echo uv'; just -c 'echo just'") == "uv\njust\n"
+
+
+def test_what_go_install_built_is_shown_and_a_script_beside_it_is_not(repo, user):
+    compiled(user / "go/bin/mockgen")
+    script(user / "go/bin/deploy")
+    shop = shop_with(repo, user, "go/bin")
+
+    assert (shop.bash("mockgen -c 'echo ran'"), leaks(shop, user)) == ("ran\n", [])
+
+
+def test_a_folder_in_the_home_that_leads_elsewhere_is_still_ones_own(repo, user, tmp_path):
+    (user / "bin").symlink_to(script(tmp_path / "disk/bin/git").parent)
+
+    assert leaks(shop_with(repo, user, "bin"), tmp_path) == []
+
+
+def test_a_hidden_program_is_named_and_sandbox_read_shows_it(repo, user):
+    greet = script(user / "bin/greet", "echo hello")
+    (user / "bin/wave").symlink_to(script(user / "dotfiles/wave"))
+
+    noise = r"""printf "No such file or directory: 'a\0b'" """
+    said = shop_with(repo, user, "bin").attempt(f"greet; wave; unknown; {noise}").output.decode()
+
+    assert f"{greet} is hidden" in said
+    assert said.count("sandbox.read") == 2
+    assert shop_with(repo, user, "bin", read=(str(greet),)).bash("greet") == "hello\n"
+
+
+@pytest.mark.parametrize("place", [".virtualenvs/api", "project", ".pyenv/versions/3/envs/api"])
+def test_a_virtualenv_works_without_its_hooks(repo, user, place):
+    venv = user / place
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    packages = next(venv.glob("lib/*/site-packages"))
+    (packages / "tool.py").write_text("print('installed')")
+    script(packages / "tool-1.dist-info/RECORD", "../../../bin/tool,,")
+    script(venv / "bin/tool", "exec python -m tool")
+    for name in ("bin/postactivate", "bin/predeactivate", "bin/activate", "bin/activate.fish"):
+        script(venv / name)
+    script(venv / ".env")
+    (user / ".pyenv/shims").mkdir(parents=True)
+    shop = shop_with(repo, user, f"{place}/bin", ".pyenv/shims")
+
+    assert leaks(shop, user) == []
+    assert shop.bash(f"source {venv}/bin/activate && tool") == "installed\n"
+
+
+def test_conda_works_without_the_variables_of_its_environments(repo, user):
+    for root in (user / "conda", user / "conda/envs/api"):
+        script(root / "conda-meta/history", "")
+        script(root / "bin/tool", f"echo {root.name}")
+        for name in ("bin/python", "lib/libpython3.so"):
+            script(root / name, "")
+        script(root / "conda-meta/state")
+        script(root / "etc/conda/activate.d/env_vars.sh")
+    shop = shop_with(repo, user, "conda/envs/api/bin", "conda/bin")
+
+    assert leaks(shop, user) == []
+    assert shop.bash("tool") == "api\n"
