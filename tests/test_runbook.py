@@ -87,7 +87,11 @@ def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
     key_in("nightcrew stop --all")
     key_in("nightcrew up")
     key_in("nightcrew resume RUN")
+    key_in.cwd = repo.path = repo.path.rename(tmp_path / "moved")
     crew("approve", request)
+    assert "is no longer at" in key_in("nightcrew wait RUN", code=1)
+    key_in.words["FILE"] = night.configure(repo=str(repo.path))
+    key_in("nightcrew retry RUN TASK --reload-config --config FILE")
     night.wait()
     assert repo.show("main", "new.txt") == "new\n"
     key_in("nightcrew schedule resume NAME")
