@@ -1,19 +1,27 @@
 """Nothing waits in silence: what keeps failing shows its cause, and is bounded."""
 
+import asyncio
 import sqlite3
 import threading
 from contextlib import closing
 
 import pytest
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities import model as model_steps
+from activities.registry import ACTIVITIES
 from nightcrew.core.causes import cause_in
 from nightcrew.core.errors import JournalAway
+from nightcrew.core.steps import TaskRef
 from nightcrew.host.files import remove_tree
 from nightcrew.journal import sqlite
+from nightcrew.service.client import connect_embedded
 from tests.support.approvals import asked, statuses
 from tests.support.crew import tasks, wait_for
 from tests.support.model_server import SUBMIT, bash
+from workflows.run import Run
 
 TWICE = {"attempts": 2, "backoff": "0.01s"}
 
@@ -94,6 +102,29 @@ def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_n
         assert "a bad sector" in " ".join(night.crew("status", night.id).stdout.split())
         journal.execute("DROP TRIGGER fault")
     assert night.wait()["tasks"][0]["merged"]
+
+
+@workflow.defn(name="Task", sandboxed=False)
+class FailingTask:
+    @workflow.run
+    async def run(self, task: TaskRef) -> None:
+        raise ApplicationError("a bad build")
+
+
+def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(crew, inline, caplog):
+    async def night():
+        client, queue = await connect_embedded(crew.json("up")["address"]), inline.id
+        parts = {"workflows": [Run, FailingTask], "workflow_runner": UnsandboxedWorkflowRunner()}
+        async with Worker(client, task_queue=queue, activities=ACTIVITIES, **parts):
+            run = client.execute_workflow("Run", id=inline.id, task_queue=queue)
+            await asyncio.wait_for(run, 60)
+
+    inline.start(retry=TWICE)
+    asyncio.run(night())
+    at = {record.event.kind: record.t for record in inline.journal.records(inline.id)}
+    assert at["task.shelved"] - at["task.held"] >= 1
+    assert "failed 2 times" in (reason := inline.status()["tasks"][0]["reason"])
+    assert "a bad build" in reason and "The workflow of job failed: a bad build" in caplog.text
 
 
 NODE_STACK = (
