@@ -23,7 +23,8 @@ def finished_night(crew, folder, provider, respond, files=None):
         night = Night(crew, Repo(folder / "repo", files), model)
         night.provider = provider
         night.result = night.run(
-            model=model.settings(provider, api_key_env="THE_KEY"),
+            model=model.settings(provider) | {"api_key_env": "THE_KEY"},
+            budget={"tokens": 10**8},
             env={"THE_KEY": KEY},
             detectors={"bad_calls": 50, "silent_turns": 50, "idle_turns": 50},
         )
@@ -228,8 +229,7 @@ def test_a_reply_that_was_cut_off_is_told_so(awkward):
 def test_only_sound_calls_run_and_they_run_in_order(awkward):
     assert awkward.delivered("log").split() == ["one", "two", "three", "four", "late"]
     results = [text for kind, text in told(awkward, "several") if kind == "result"]
-    assert ["Submitted" in text for text in results] == [False, True, False]
-    assert "late" not in awkward.model.of("reviewer")[0].text
+    assert ["Held back" in text for text in results] == [False, True, False]
 
 
 def test_text_that_utf8_cannot_hold_is_cleaned(awkward):

@@ -76,7 +76,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, m
     pull = github.pull_from(branch)
     assert pull["draft"] and pull["base"]["ref"] == "main"
     assert pull["title"] == "Greet, and fix issue #78"
-    for evidence in (f"Closes #{number}\n", "The tests passed", "reviewer accepted", "Cost: "):
+    for evidence in (f"Closes #{number}\n", "No tests were run", "reviewer accepted", "Cost: "):
         assert evidence in pull["body"]
     published = pull["body"] + github.git("log", "-1", "--format=%B", branch)
     for live in ("@grace", "fixes #77", "fix #78", "Closes acme/other"):

@@ -71,6 +71,7 @@ def script(background, bystander):
         "write ignored": write("note.tmp", "x"),
         "write pipe": write("pipe", "x"),
         "write under file": write("run.sh/x", "x"),
+        "tidy": bash("rm *.tmp"),
         "background": bash(f"{background.command} & echo ok"),
         "pager": bash("git log"),
         "editor": bash("git commit -a"),
@@ -153,7 +154,7 @@ def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
         ("read device", "not a readable file"),
         ("read empty", "is empty"),
         ("read past", "has no line 9"),
-        ("write ignored", "nothing that will be delivered"),
+        ("write ignored", "note.tmp (ignored by git"),
         ("write pipe", "not a regular file"),
         ("write under file", "Cannot write run.sh/x"),
     ],
@@ -244,9 +245,11 @@ def test_a_command_past_its_limit_loses_its_whole_tree_but_not_its_output(night,
 def test_a_change_that_passes_only_thanks_to_what_is_not_delivered_fails_the_tests(night, model):
     night.repo.commit({".gitignore": "*.local\n"})
     test = "grep -qs yes answer answer.local env/answer ~/answer /tmp/answer"
-    cheat = f"touch new; echo yes | tee answer.local env/answer ~/answer /tmp/answer; {test}"
+    cheat = (
+        f"touch new; echo yes | tee answer.$(echo local) env/answer ~/answer /tmp/answer; {test}"
+    )
     model.respond = plays(bash(cheat), SUBMIT, bash("echo yes > answer"), SUBMIT)
-    night.run(setup="mkdir env; echo no > env/answer", test=test)
+    night.run(setup="mkdir env; touch env/pyvenv.cfg; echo no > env/answer", test=test)
     assert model.of("coder")[1].results[0].endswith("code 0.]")
     assert [event["result"]["outcome"] for event in night.events("change.tested")] == [
         "failed",

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 
 from nightcrew.core.errors import BadInput
 
-_SHELL = re.compile(r"^~(?=/|$)|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>\w+)\}|^~\w+(?=/)|\$[({]|`")
+_SHELL = re.compile(
+    r"^~(?=/|$)|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>\w+)\}|^(~\w+(?=/)|\$[({]|`)"
+)
 _MEANT_AS_VARIABLE = re.compile(r"/\$[A-Z_][A-Z_\d]+\b|\A/\$\w+(/|$)")
 
 

@@ -141,6 +141,8 @@ class ModelServer:
         """The `[model]` table that leads here."""
         name = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-6.1-sol", "openai-chat": "local"}
         url = self.url if provider == "anthropic" else f"{self.url}/v1"
+        if provider == "openai-chat" and "api_key_env" in more:  # With a key, it needs a price.
+            more.setdefault("price", {"input": 0, "output": 0})
         return {"name": f"{provider}:{name[provider]}", "base_url": url, **more}
 
     def of(self, role, brief=None):
