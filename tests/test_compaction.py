@@ -229,8 +229,9 @@ def test_compaction_never_loops(night, model):
     assert len(model.of("summary", "no-summary")) == 6
 
 
-def test_a_summary_that_fails_is_retried_and_an_empty_one_is_survived(night, model):
-    usual, summaries = in_order(WRITE, OVERFLOWS["openai"], SUBMIT), iter([refuse(503), Say()])
+def test_a_summary_that_fails_or_is_empty_is_asked_for_again(night, model):
+    usual = in_order(WRITE, OVERFLOWS["openai"], SUBMIT)
+    summaries = iter([refuse(503), Say(), Say(text="It is written.")])
     model.respond = lambda request: next(summaries) if request.role == "summary" else usual(request)
 
     night.run()

@@ -91,8 +91,7 @@ def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
     model = night.model.settings(
         name="openai-chat:talker",
         fallback={"name": "openai-chat:mumbler"},
-        api_key_env="DOCTORS_KEY",
-    )
+    ) | {"api_key_env": "DOCTORS_KEY"}
     reviewer = {"name": "openai-chat:locked", "fallback": {"api_key_env": "NO_SUCH_KEY"}}
 
     findings = doctor(
@@ -101,6 +100,7 @@ def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
         env={"DOCTORS_KEY": KEY},
         model=model,
         roles={"reviewer": {"model": reviewer}},
+        budget={"tokens": 10**6},
         test="true && pytset",
     )
 

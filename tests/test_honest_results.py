@@ -16,6 +16,11 @@ TESTS = """import unittest
 import app
 
 
+class Loading(unittest.TestCase):
+    def test_loads(self):
+        assert app
+
+
 class AppTest(unittest.TestCase):
     def test_double(self):
         self.assertEqual(app.double(2), 4)
@@ -51,7 +56,7 @@ CODERS = {
     ],
     "alters": [bash(f"{TRIPLE}; sed -i 's/, 4)/, 6)/' test_app.py"), SUBMIT],
     "skips": [
-        bash(f"{HALF}; sed -i 's/^class/@unittest.skip(\"x\")\\nclass/' test_app.py"),
+        bash(f"{HALF}; sed -i 's/^class App/@unittest.skip(\"x\")\\n&/' test_app.py"),
         SUBMIT,
     ],
     "patches": [
@@ -183,7 +188,7 @@ def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(
         model.of("coder", "breaks")[-1].text
     )
     said = section(night, "adds")
-    assert "already red on its base commit" in said and "(1 passed, 1 failed, 0 skipped)" in said
+    assert "already red on its base commit" in said and "(2 passed, 1 failed, 0 skipped)" in said
     assert "leaves 1 test failing" in said and "Its tests fail without" in said
     assert "no longer do: test_app.AppTest::test_double" in card(night, asked(status)["hides"])
 

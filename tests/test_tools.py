@@ -154,7 +154,6 @@ def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
         ("read device", "not a readable file"),
         ("read empty", "is empty"),
         ("read past", "has no line 9"),
-        ("write ignored", "note.tmp (ignored by git"),
         ("write pipe", "not a regular file"),
         ("write under file", "Cannot write run.sh/x"),
     ],
@@ -162,6 +161,10 @@ def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
 def test_an_awkward_file_gets_a_short_clear_result(run, step, words):
     assert words in run.said[step]
     assert len(run.said[step]) < 250
+
+
+def test_a_file_that_git_ignores_is_named_as_soon_as_it_is_written(run):
+    assert "note.tmp (ignored by git" in run.said["write ignored"]
 
 
 def test_a_long_file_comes_in_parts_with_no_line_lost_between(run):

@@ -1,6 +1,7 @@
 """Which submission a task's files are. Tests, a review and flags speak of those files alone."""
 
 from nightcrew.core.evidence import Round
+from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.state import Task
 
 
@@ -16,6 +17,6 @@ def current_submission(task: Task) -> Round | None:
 
 def branch_is_current(task: Task) -> bool:
     """Whether its branch holds its change as that stands."""
-    if task.banked and task.commit == task.banked:
-        return task.status == "shelved"
+    if task.branch and task.branch.endswith(PARTIAL_SUFFIX):
+        return task.ended
     return task.status == "done" or bool(task.on_branch and current_submission(task))
