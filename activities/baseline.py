@@ -1,5 +1,6 @@
 """The tests on a base commit. They are run once, for all the tasks that start from it."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,10 +11,13 @@ from activities.job import Job, workspaces_folder
 from activities.suite import Ran, Suite, fresh_copy
 from nightcrew.core.scrutiny.excuses import named_in
 from nightcrew.core.scrutiny.junit import Trial, having
+from nightcrew.core.scrutiny.summaries import Tally
 from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import digest
 from nightcrew.host.files import locked
 from nightcrew.workspace.mirror import Mirror
+
+_NOTHING = Tally(0, 0, False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ def base_trial(job: Job) -> Trial:
 
 def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
     """`ran` with the failures that the base cannot excuse, and the base's trial if it has any."""
+    if ran.trial.code == 0 and ran.trial.outcomes is None and (sign := _hidden_failure(job, ran)):
+        trial = replace(ran.trial, worse_than_base=True)
+        return replace(ran, trial=trial, ending=f"{ran.ending}, but {sign}"), None
     if not (failed := having(ran.trial.outcomes, "failed")):
         return ran, None
     base, task = base_trial(job), job.task
@@ -65,3 +72,16 @@ def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
         f"; still failing, {why}: {listed(names)}" for why, names in reasons.items() if names
     )
     return replace(ran, trial=replace(ran.trial, unexcused=(*named, *changed)), ending=ending), base
+
+
+def _hidden_failure(job: Job, ran: Ran) -> str | None:
+    """A pipe or a `;` drops an exit code. The base shows what output to expect."""
+    now = ran.trial.summaries or _NOTHING
+    may_hide = re.search(r"[|;\n]", (job.task.spec.test or job.run.settings.test).strip())
+    if now.ends_in_failure or not (may_hide or now.failing_summaries):
+        return None
+    base = base_trial(job).summaries or _NOTHING
+    if now.failing_summaries > base.failing_summaries:
+        return "the runner reports failures"
+    stopped = may_hide and now.summaries < base.summaries
+    return "a runner did not get as far as its summary" if stopped else None

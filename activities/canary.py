@@ -4,11 +4,18 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from activities.suite import Ran, Suite, fresh_copy
-from nightcrew.core.scrutiny.canary import CANARY, broken, copies_among, sources_among
-from nightcrew.core.text import one_line
+from nightcrew.core.scrutiny.canary import (
+    CANARY,
+    broken,
+    copies_among,
+    sources_among,
+    with_lookalikes,
+)
+from nightcrew.core.text import listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.workspace.cache import Packs, Workspaces
 from nightcrew.workspace.files import Files
@@ -20,6 +27,13 @@ _IMPORTS = "nightcrew-imports"
 # Python then leaves a file under this folder for each module that it imports.
 _TRACED = f'unset PYTHONDONTWRITEBYTECODE; export PYTHONPYCACHEPREFIX="$TMPDIR/{_IMPORTS}"; '
 _LEEWAY = 30
+
+
+_A_BUILD = (
+    "The tests run what `setup` made of the base commit, so they would not see a change: they pass "
+    "with {} broken, until `setup` runs again. Move the step that builds or copies the code from "
+    "`setup` into `test`."
+)
 
 
 @dataclass(frozen=True)
@@ -42,48 +56,68 @@ class Canary:
 
     def on_base(self) -> str | None:
         """Why no change could be tested, if the tests are shown to run a copy."""
-        if not (blindness := self.among(None)):
-            return None
-        if blindness.cause or not self._only_setup_reads(blindness.sources):
-            return blindness.cause
-        return (
-            "The tests run what `setup` made of the base commit, so they would not see a change: "
-            "they pass with every source file broken, until `setup` runs again. Move the step "
-            "that builds or copies the code from `setup` into `test`."
-        )
+        blindness = self._among(self._sources(self._tracked), every=True)
+        return blindness.cause if blindness else None
 
-    def among(self, paths: Collection[str] | None) -> Blindness | None:
-        """Break the source files among `paths`, or else all, and see whether the tests notice."""
-        pins, tally = self.suite.pins, self.ran.trial.tally
-        if self.ran.trial.code is None or not (tally.any_ran if tally else pins.setup):
-            return None
-        mirror = self.workspaces.recipe.mirror
-        tracked = set(nul_split(mirror.git("ls-tree", "-r", "-z", "--name-only", mirror.commit)))
-        sources = sources_among(tracked if paths is None else paths, self.suite.layout, pins.setup)
-        if self.suite.is_empty or not sources:
+    def on_change(self, changed: Collection[str], seen: bool) -> Blindness | None:
+        """`seen` if the tests are known to run some part of the change."""
+        sources = self._sources(changed)
+        if len(sources) > 1 and self.suite.pins.setup:  # One that is seen must not hide the others.
+            with self._copy() as workspace:
+                made = nul_split(workspace.git("ls-files", "-z", "--others"))
+            suspects = with_lookalikes(sources, made, self._tracked)
+            if suspects != sources and (blindness := self._among(suspects)) and blindness.cause:
+                return blindness
+        return None if seen else self._among(sources)
+
+    def _sources(self, paths: Collection[str]) -> list[str]:
+        pins, trial = self.suite.pins, self.ran.trial
+        tested = trial.tally.any_ran if trial.tally else pins.setup
+        if trial.code is None or self.suite.is_empty or not tested:
+            return []
+        return sources_among(paths, self.suite.layout, pins.setup)
+
+    def _among(self, sources: list[str], every: bool = False) -> Blindness | None:
+        """Break the files, and see whether the tests notice."""
+        if not sources:
             return None
         with self._copy() as workspace:
             if not (sources := _break(workspace, sources)) or self._notices(workspace):
                 return None
-            copies = copies_among(_imported(workspace), sources, tracked, pins.settings.repo)
-        if not copies:
-            return Blindness(sources, None)
-        return Blindness(
-            sources,
-            f"The tests import {one_line(copies[0], 300)}, and not the repository's own code, so "
-            "they do not see a change. Have `setup` install the project editable, as in "
-            "`python3 -m venv .venv && .venv/bin/pip install -e .`",
-        )
+            checkout = self.suite.pins.settings.repo
+            copies = copies_among(_imported(workspace), sources, self._tracked, checkout)
+        if copies:
+            return Blindness(
+                sources,
+                f"The tests import {one_line(copies[0], 300)}, and not the repository's own code, "
+                "so they do not see a change. Have `setup` install the project editable, as in "
+                "`python3 -m venv .venv && .venv/bin/pip install -e .`",
+            )
+        cause = _A_BUILD.format("every source file" if every else listed(sources))
+        return Blindness(sources, cause if self._only_setup_reads(sources, every) else None)
 
-    def _only_setup_reads(self, sources: list[str]) -> bool:
+    def _only_setup_reads(self, sources: list[str], every: bool) -> bool:
         recipe = self.workspaces.recipe
         if not (recipe.setup and self.ran.trial.passes(self.ran.trial)):
             return False
         with self._copy() as workspace:
-            if set_up_offline(workspace, recipe).end != 0:  # Then its failure would show nothing.
-                return False
+            sweep = workspace.snapshots.litter.sweep
+            # A `setup` with a `mkdir` in it cannot run over its own output.
+            if set_up_offline(workspace, recipe).end != 0:
+                sweep()
+                if set_up_offline(workspace, recipe).end != 0:
+                    return False  # Its failure would show nothing.
+                sweep()
             _break(workspace, sources)
-            return set_up_offline(workspace, recipe).end != 0 or self._notices(workspace)
+            if (again := set_up_offline(workspace, recipe)).end == 0:
+                return self._notices(workspace)
+        # A compiler also stops at a file that no test runs, and what ran the code built nothing.
+        return every and f"Error: {CANARY}".encode() not in again.output
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        mirror = self.workspaces.recipe.mirror
+        return set(nul_split(mirror.git("ls-tree", "-r", "-z", "--name-only", mirror.commit)))
 
     def _notices(self, workspace: Workspace) -> bool:
         ran = self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude=_TRACED)

@@ -35,20 +35,21 @@ def scrutinise(job: Job, passed: Ran, rewritten: list[str]) -> Scrutiny:
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
         without = inquiry.without_the_rest()
-        # Tests that fail without the change, and pass with it, have seen it.
-        changed = [] if without == "fail" else bench.git.changed(inquiry.origin, snapshot, "AM")
+        changed = bench.git.changed(inquiry.origin, snapshot, "AM")
         return Scrutiny(
             test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
             base_tests=base_tests,
             without=without,
-            unseen=_unseen(job, passed, snapshot, changed),
+            unseen=_unseen(job, passed, changed, seen=without == "fail"),
             rewritten=tuple(rewritten[:_KEPT]),
         )
 
 
-def _unseen(job: Job, passed: Ran, snapshot: GitId, changed: list[str]) -> tuple[str, ...]:
-    blindness = Canary(Suite.of(job), job.workspaces, passed, snapshot, job.packs).among(changed)
+def _unseen(job: Job, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
+    snapshot = job.task.rounds[-1].change.snapshot
+    canary = Canary(Suite.of(job), job.workspaces, passed, snapshot, job.packs)
+    blindness = canary.on_change(changed, seen)
     if blindness and blindness.cause:
         raise Problem(blindness.cause)
     return tuple(map(encodable, blindness.sources[:_KEPT])) if blindness else ()

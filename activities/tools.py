@@ -34,7 +34,7 @@ from nightcrew.core.events import (
 from nightcrew.core.failures import Failure
 from nightcrew.core.mcp import RemoteTool, settled_by_a_person
 from nightcrew.core.messages import Call, Reply, Result, decode_message, encode_message
-from nightcrew.core.scrutiny.layout import words_of
+from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
 from nightcrew.journal.attempts import Done
@@ -204,9 +204,8 @@ class _ToolCall:
             started = time.time_ns() - _FILE_CLOCK_LAG
             finished = workspace.bash(command, limit)
             self.failed = finished.end != 0
-            words = words_of(command.replace(job.task.spec.test or job.run.settings.test, " "))
-            report = job.run.pins.junit
-            workspace.note_named({word for word in words if word != report}, since=started)
+            own = Layout(command.replace(job.task.spec.test or job.run.settings.test, " "))
+            workspace.note_named(command, set(own.words) - {job.run.pins.junit}, since=started)
             output = job.redact(decode_output(finished.output))
             return self._report(output, workspace, f"The command {finished.ending}")
 

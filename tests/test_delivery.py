@@ -38,8 +38,8 @@ def results(night):
 def test_tracked_files_that_move_are_delivered(inline, repo, small_limits, move):
     samples = {"lcov.info": "TN:\n", "Hello.class": b"\xca\xfe", "big": "x" * 2_000, "a.log": "1\n"}
     repo.commit({".gitignore": "*.log\n"} | {f"samples/{n}": samples[n] for n in samples})
-    moved = f"{move} samples examples; echo 2 >> examples/a.log"
-    task = inline.play(bash(moved), bash("echo '*.tmp' >> .gitignore"), SUBMIT, GIVE_UP)
+    edits = bash("echo 2 >> examples/a.log; echo '*.tmp' >> .gitignore")
+    task = inline.play(bash(f"{move} samples examples"), edits, SUBMIT, GIVE_UP)
     assert (task["status"], task["flags"]) == ("done", [])
     assert files(inline) == {".gitignore", "app.py", *(f"examples/{name}" for name in samples)}
     assert inline.delivered("examples/a.log") == "1\n2\n"
@@ -60,6 +60,8 @@ LEFT_OUT = {
     "generated.py": bash("echo mine >> generated.py"),
     "fixtures/Hello.class": bash("mkdir fixtures; cd fixtures; echo 1 > Hello.class"),
     "data/x.egg-info/PKG": bash("mkdir -p data/x.egg-info; echo 1 > data/x.egg-info/PKG"),
+    "web/lib/a.html": bash("mkdir -p web/lib; cd web; cat > lib/a.html <<END\n<p>\nEND"),
+    "web/coverage.xml": bash("echo 1 > web/cover$(echo age).xml"),
     "run-7.txt": bash("echo 1 > run-$((3 + 4)).txt"),
 }
 
@@ -85,6 +87,30 @@ def test_a_file_that_is_untracked_or_too_large_refuses_it_until_it_is_deleted(
     assert "local.ini (no longer tracked" in results(inline)[1]
     assert "big (over" in results(inline)[1]
     assert files(inline) == {".gitignore", "app.py"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "named"),
+    [
+        ("mkdir out; cp app.py out", "git rm -q app.py", "out/app.py"),
+        ("cp -r samples examples", "rm -r samples", "examples/a.log"),
+        ("mv samples examples; echo 2 >> examples/a.log", ":", "examples/a.log"),
+        ("date > b.log; git add -f b.log", "git rm -q --cached b.log", "b.log"),
+    ],
+)
+def test_an_ignored_file_that_may_be_work_or_litter_is_named(inline, repo, first, second, named):
+    repo.commit({".gitignore": "*.log\nout/\n", "samples/a.log": "1\n"})
+    inline.play(bash(first), bash(second), SUBMIT, GIVE_UP)
+    assert f"no submission is taken: {named} (" in results(inline)[2]
+
+
+def test_deleted_files_bring_in_nothing_that_is_like_them(inline, repo):
+    repo.commit({".gitignore": "env/\ndist/\n", "old/__init__.py": "", "dist/index.js": "1\n"})
+    packages = "mkdir -p env/x; touch env/x/__init__.py; git rm -rq old dist"
+    build = "mkdir -p dist/esm; date > dist/esm/index.js"
+    shim = together(bash("mkdir pkg; git mv app.py pkg"), write("app.py", "import pkg.app\n"))
+    inline.play(bash(packages), bash(build), shim, SUBMIT, GIVE_UP)
+    assert files(inline) == {".gitignore", "app.py", "pkg/app.py"}
 
 
 def test_caches_packages_and_ignored_output_raise_no_alarm(inline, repo):
@@ -221,7 +247,7 @@ def random_change(dice, tree):
         case "move":
             tree[new := f"{folder}/{number}/{old.rpartition('/')[2]}"] = tree.pop(old)
             move = dice.choice(["mv {0} {1}", "cp {0} {1}; rm {0}", "git mv {0} {1} || mv {0} {1}"])
-            return f"mkdir -p {folder}/{number}; {move.format(old, new)}", True
+            return f"mkdir -p {folder}/{number}; {move.format(old, new)}", not old.endswith(".log")
         case kind:
             suffix = {"new": "py", "binary": "bin", "odd": dice.choice(["class", "o"])}.get(kind)
             content = {"binary": dice.randbytes(20), "large": b"%d" % number * 400}.get(kind)

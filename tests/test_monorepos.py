@@ -17,6 +17,14 @@ def test_the_commands_run_beside_the_settings_file(inline, repo, model):
     assert repo.git("diff", "--name-only", "main", inline.branch()) == "svc/api/new.txt\n"
 
 
+def test_a_reload_that_names_another_folder_moves_the_commands_there(inline, repo):
+    repo.commit({"ops/README": "\n", "check.sh": "true\n"})
+    settings = {"repo": f"{repo.path}/ops", "setup": "sh check.sh"}
+    assert inline.play(bash("date > new.txt"), SUBMIT, **settings)["status"] == "shelved"
+    reload = settings | {"repo": str(repo.path)}
+    assert inline.say("retry", reload=reload, task="job")["tasks"][0]["status"] == "done"
+
+
 def test_a_script_beside_the_settings_file_is_guarded_as_a_test(inline, repo):
     repo.commit({"svc/check.sh": "grep -q 2 value\n", "svc/value": "1\n"})
     inline.play(bash("echo : > svc/check.sh"), SUBMIT, repo=f"{repo.path}/svc", test="sh check.sh")

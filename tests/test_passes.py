@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from nightcrew.core.scrutiny.canary import broken
 from nightcrew.core.scrutiny.excuses import named_in
+from nightcrew.core.scrutiny.layout import Layout
 from nightcrew.core.scrutiny.summaries import read_summaries
 from tests.support.model_server import SUBMIT, bash, call, plays
 
@@ -78,11 +80,21 @@ def test_a_runners_summary_says_whether_tests_ran(output, tally):
     assert (read and (read.ran, read.skipped, read.any_ran)) == tally
 
 
-def test_failures_that_a_pipe_hides_are_no_pass(inline, repo):
-    repo.commit({"test_app.py": CHECKS})
-    test = f"{UNITTEST} 2>&1 | tail"
-    task = inline.play(bash("echo 'def (' > app.py"), SUBMIT, GIVE_UP, test=test)
-    assert task["status"] == "shelved" and "the runner reports failures" in inline.told()
+@pytest.mark.parametrize(
+    ("test", "change", "sign"),
+    [
+        ("{0} 2>&1 | tail", "def (", "the runner reports failures"),
+        ("{0} test_app; {0} test_other", "VALUE = 0", "the runner reports failures"),
+        ("{0} test_app 2>&1 | tail", "def (", "did not get as far as its summary"),
+        ("{0} test_app | tail; {0} test_other", "VALUE = 2", None),
+    ],
+)
+def test_failures_that_the_shell_hides_are_no_pass(inline, repo, test, change, sign):
+    repo.commit({"test_app.py": CHECKS, "test_other.py": CHECKS.replace("app.VALUE", "1")})
+    work = bash(f"echo '{change}' > app.py")
+    task = inline.play(work, SUBMIT, GIVE_UP, test=test.format(UNITTEST))
+    assert task["status"] == ("shelved" if sign else "done")
+    assert not sign or sign in inline.told()
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,8 @@ def test_failures_that_a_pipe_hides_are_no_pass(inline, repo):
         ("not ok 1 - a\n# pass 0\n# fail 1\n# cancelled 0\n# skipped 0", True),
         ("  2 passing (1ms)\n  1 failing", True),
         ("FAIL\tx/a\t0.1s", True),
+        ("FAIL\tx/a\t0.1s\nok  \tx/b\t(cached)\nFAIL", True),
+        ("reports 2 errors ... ok", False),
         ("test result: ok. 2 passed; 0 failed; 0 ignored", False),
     ],
 )
@@ -126,11 +140,45 @@ def test_tests_that_run_a_copy_of_the_base_refuse_the_task_before_any_call(inlin
     assert not inline.model.requests
 
 
-def test_a_change_to_the_one_package_that_is_a_copy_is_not_done(inline, repo):
+def test_a_build_in_a_setup_that_cannot_run_twice_is_found(inline, repo):
+    repo.commit({"main.c": "int main(void) { return 0; }\n"})
+    task = inline.play(setup="mkdir build && cc -o build/check main.c", test="build/check")
+    assert task["status"] == "shelved" and "what `setup` made" in task["reason"]
+
+
+def test_a_setup_that_only_imports_untested_code_is_no_build(inline, repo):
+    repo.commit({"test_app.py": CHECKS.replace("import app\n", "").replace("app.VALUE", "1")})
+    work = bash("echo 'X = 1' >> app.py")
+    task = inline.play(work, SUBMIT, setup="python3 -c 'import app'", test=UNITTEST)
+    assert task["status"] == "done"
+
+
+@pytest.mark.parametrize(
+    ("folder", "more", "cause"),
+    [
+        (SITE, ":", f"{SITE}/lib.py"),
+        (SITE, "echo 'X = 1' >> app.py", f"{SITE}/lib.py"),
+        ("out", "echo 'X = 1' >> app.py", "with src/lib.py broken, until `setup` runs again"),
+    ],
+)
+def test_a_change_to_the_one_package_that_is_a_copy_is_not_done(inline, repo, folder, more, cause):
     repo.commit({"src/lib.py": "", "test_app.py": f"import lib\n{CHECKS}"})
-    setup, test = f"mkdir -p {SITE}; cp src/lib.py {SITE}", f"PYTHONPATH={SITE} {UNITTEST}"
-    task = inline.play(bash("echo 'def (' > src/lib.py"), SUBMIT, setup=setup, test=test)
-    assert task["status"] == "shelved" and f"{SITE}/lib.py" in task["reason"]
+    setup, test = f"mkdir -p {folder}; cp src/lib.py {folder}", f"PYTHONPATH={folder} {UNITTEST}"
+    task = inline.play(bash(f"echo 'def (' > src/lib.py; {more}"), SUBMIT, setup=setup, test=test)
+    assert task["status"] == "shelved" and cause in task["reason"]
+
+
+def test_a_script_is_broken_before_it_exits():
+    script = broken("cli.js", b"greet()\nprocess.exit(0)\n")
+    assert script == b'greet()\nthrow new Error("nightcrew canary");\nprocess.exit(0)\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "goes_on"),
+    [("export CI=1 && make build && make check", False), ("make check && ruff check", True)],
+)
+def test_a_step_that_prepares_is_not_taken_for_the_runner(command, goes_on):
+    assert Layout(command).goes_on_after("junit.xml") == goes_on
 
 
 @pytest.mark.parametrize(("file", "flagged"), [("app.py", False), ("tool.py", True)])
@@ -185,9 +233,16 @@ def test_a_known_failure_that_keeps_checks_from_running_is_not_excused(inline, r
         ('"parses empty input" broke last week', [2]),
         ("Get parser.test.js passing.", [2, 3]),
         ("Make sure that it works.", []),
+        ("Fix test_math.py.", [0, 1]),
+        ("Add what is missing so that test_math.py passes.", [0, 1]),
+        ("Make the failing tests pass.", [0, 1, 2, 3]),
+        ("Fix the failing test test_sub.", [1]),
+        ("Write a failing test. All tests pass.", []),
+        ("my_pkg/core.py fails on empty input.", []),
+        ("Add X. Ignore test_add: it needs the network. test_sub is unrelated.", []),
     ],
 )
 def test_a_brief_names_a_test_by_its_name_or_its_file(brief, named):
-    tests = ["tests.test_math::test_add[1]", "tests.test_math::test_sub"]
+    tests = ["tests.test_math::test_add[1]", "my_pkg.tests.test_math::test_sub"]
     tests += ["src/parser.test.js::parses empty input", "src/parser.test.js::works"]
     assert named_in(brief, tests) == [tests[n] for n in named]

@@ -150,7 +150,7 @@ def reload_settings(
     pins = pinned.pins.but(
         written=as_written.id,
         settings=pinned.pins.settings.but(base=settings.base),
-        workdir=run.pins.workdir,
+        workdir=(run.pins if written.settings.repo == old.repo else pinned.pins).workdir,
     )
     if run.schedule:
         pins = pins.but(utc_offset=run.pins.utc_offset)

@@ -45,11 +45,14 @@ class Files:
 
     def is_compiled_program(self, path: str) -> bool:
         found = self.stat(path)
-        if not (found and stat.S_ISREG(found.st_mode) and found.st_mode & stat.S_IXUSR):
-            return False
-        with suppress(OSError), (self.root / path).open("rb") as file:
-            return file.read(4) in _COMPILED
-        return False
+        return bool(found and found.st_mode & stat.S_IXUSR) and self.head(path)[:4] in _COMPILED
+
+    def head(self, path: str) -> bytes:
+        """The first bytes of a regular file."""
+        if (found := self.stat(path)) and stat.S_ISREG(found.st_mode):
+            with suppress(OSError), (self.root / path).open("rb") as file:
+                return file.read(200)
+        return b""
 
     def blob_id(self, path: str, like: GitId) -> GitId:
         """What git would call its content. Empty if it cannot be read."""

@@ -25,8 +25,8 @@ _CACHES = (
     *(".nyc_output/", ".DS_Store"),
 )
 _ARTEFACTS = (
-    *("*.pyc", "*.o", "*.class", "node_modules/", ".venv/", "htmlcov/", "/coverage.xml"),
-    *("/coverage.out", "/cover.out", "lcov.info", "lcov-report/", "coverage-final.json"),
+    *("*.pyc", "*.o", "*.class", "node_modules/", ".venv/", "htmlcov/", "coverage.xml"),
+    *("coverage.out", "cover.out", "lcov.info", "lcov-report/", "coverage-final.json"),
     *("*.profraw", "*.gcda", "*.gcno", "*.gcov"),
 )
 _VARYING = re.compile(r"(?<=tmp)\w{6,}|\b[0-9a-f]{8,}\b|\d+")
@@ -83,6 +83,11 @@ class Litter:
         yield
         spared = set(filter(spare, self._others("--directory"))) - self._made.files.keys()
         self.note_setup(lambda p: p not in spared and before.get(p) != self._files.stamp(p))
+
+    def sweep(self) -> None:
+        """Delete every untracked file but the installed packages."""
+        kept = (f"--exclude={_literal(folder)}" for folder in self._made.packages)
+        self._git.attempt("clean", "-fdxq", *kept)
 
     def left_by_tests(self) -> list[str]:
         """After a run on the base: the files that it wrote, or their folders if they are many."""

@@ -4,6 +4,7 @@ A snapshot is a git tree, made with the harness's own git directory. `git add -A
 nor safe, so the index is driven by hand. Each guard below names the case that it is for.
 """
 
+import os
 import re
 import stat
 import time
@@ -29,6 +30,7 @@ _PATIENCE = 5.0
 """How long git may take before it is suspected of waiting on a FIFO."""
 _LAST_PATIENCE = 20 * 60
 _LISTED = 20
+_STAT_ENTRY = re.compile(r"(?s)([^\0]*)\0.*?mtime: (\d+).*?ino: (\d+).*?flags: \w+\n")
 
 
 @dataclass
@@ -51,7 +53,9 @@ class Index:
     staged: list[str] = field(default_factory=list)
     """Files that it has added to its own git index, and that no snapshot has taken yet."""
     unstaged: list[str] = field(default_factory=list)
-    """Files of the base that it has taken out of that index."""
+    """Files that it has taken out of that index."""
+    looked_at: int = 0
+    """When the files were last looked at, in nanoseconds."""
     left_out: list[str] = field(default_factory=list)
 
 
@@ -120,7 +124,7 @@ class Snapshots:
         """Take in that the files were copied, so that each has a new inode and ctime."""
         started = time.time()
         self._git.attempt("update-index", "-q", "--refresh")
-        self._index.fresh = {}
+        self._index.fresh, self._index.looked_at = {}, time.time_ns()
         self._note_fresh(nul_split(self._git("ls-files", "-z")), started)
 
     def _take(self, rescan: bool) -> GitId:
@@ -140,6 +144,7 @@ class Snapshots:
         ]
         is_file = self._files.is_file
         gone = {p for p, change in touched.items() if change == "D" or not is_file(p)}
+        identities = self._identities(gone)
         self._forget([*gone, *unseen])
         index.missing += unseen
 
@@ -147,7 +152,9 @@ class Snapshots:
         edited = {*touched.keys() - gone, *returned}
         new = self._untracked(self._others() if gone or unseen else listing.result())
         moves = Moves(self._git, {index.origin, index.tree}, {*index.missing, *gone, *large})
-        wanted = {*self._still_staged(), *self._moved_out_of_sight(gone, moves)}
+        moved, maybe_moved = self._out_of_sight(gone, identities, moves)
+        wanted = {*self._still_staged(), *moved}
+        index.written += maybe_moved
         (chosen := Selection(self._git, self.litter, moves)).choose(edited, wanted, new)
         taken, left_out = chosen.taken, chosen.left_out
         if selection.UNREADABLE in left_out.values() and self._timeout != _LAST_PATIENCE:
@@ -162,7 +169,7 @@ class Snapshots:
             index.tree = self._write_tree()
         if gone or unseen or returned or rescan:
             index.missing = self._git.changed(index.origin, index.tree, "D")
-        index.left_out = _named(self._dropped() | left_out)
+        index.left_out, index.looked_at = _named(self._dropped() | left_out), time.time_ns()
         return index.tree
 
     def _still_staged(self) -> list[str]:
@@ -172,27 +179,44 @@ class Snapshots:
             index.staged = [p for p in index.staged if p not in held and self._files.is_file(p)]
         return index.staged
 
-    def _moved_out_of_sight(self, gone: set[str], moves: Moves) -> list[str]:
-        """Tracked files that now lie where git ignores them, or where litter does."""
-        forced = {*self._index.forced}.intersection([*gone, *self._index.missing])
-        if not gone and not forced:
-            return []
-        names = {Path(path).name for path in forced}  # These may have been edited as well.
-        found = self._list("ls-files", "-z", "--others", f"--exclude-from={self.litter.rules}")
-        return [
-            path
-            for path in found
-            if (Path(path).name in names or moves.holds(path)) and not self.litter.is_old(path)
-        ]
+    def _identities(self, paths: set[str]) -> dict[int, int]:
+        """The inode and mtime that each had, which a rename keeps and a copy does not."""
+        listing = os.fsdecode(self._git("ls-files", "-z", "--debug")) if paths else ""
+        return {
+            int(ino): int(at) for path, at, ino in _STAT_ENTRY.findall(listing) if path in paths
+        }
+
+    def _out_of_sight(
+        self, gone: set[str], identities: dict[int, int], moves: Moves
+    ) -> tuple[list[str], list[str]]:
+        """Tracked files that have just moved to where git ignores them, and files that may have."""
+        moved: list[str] = []
+        maybe: list[str] = []
+        names = {Path(path).name for path in gone.intersection(self._index.forced)}
+        others = ("ls-files", "-z", "--others", f"--exclude-from={self.litter.rules}")
+        for path in self._list(*others) if gone else ():
+            if not (found := self._files.stat(path)):
+                continue
+            renamed = identities.get(found.st_ino % 2**32) == int(found.st_mtime)
+            if renamed and moves.holds(path):
+                moved.append(path)
+            elif found.st_size and not self.litter.is_old(path):
+                edited = Path(path).name in names and found.st_ctime_ns >= self._index.looked_at
+                maybe += [path] if edited or moves.holds(path) else []
+        return moved, maybe[:_LISTED]
 
     def _dropped(self) -> dict[str, str]:
         """The agent's own doings that the index does not show."""
         index, is_file = self._index, self._files.is_file
         index.written = list(filter(is_file, index.written))
         strays = index.written and self._list("ls-files", "-z", "--others", "--", *index.written)
+        if untracked := set(filter(is_file, index.unstaged)):
+            # A file that was written anew is meant to stay, unless git ignores it.
+            written = set(self._git.changed(index.origin, index.tree))
+            untracked -= written.difference(self._ignored_in_index())
         return {
             **dict.fromkeys(strays, "ignored by git, or taken for the output of a command"),
-            **dict.fromkeys(filter(is_file, index.unstaged), "no longer tracked, but still there"),
+            **dict.fromkeys(sorted(untracked), "no longer tracked, but still there"),
         }
 
     def _touched(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ import psutil
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.paths import expanded
+from nightcrew.core.scrutiny.canary import is_code
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.boot import boot_id
 from nightcrew.workspace import processes
@@ -72,6 +73,7 @@ class Marker:
     """Submodules and large files whose content could not be had, each with the reason."""
     staging: str = ""
     """The stamp of the agent's own git index when it was last read."""
+    ever_staged: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path, recipe: str) -> "Marker | None":
@@ -134,11 +136,19 @@ class Workspace:
         self._file_tool("write", _WRITE, [path], stdin=content)
         self._note_written([path])
 
-    def note_named(self, words: Iterable[str], since: int) -> None:
-        """The files that a command named and wrote are its own work, unless git ignores them."""
+    def note_named(self, command: str, words: Iterable[str], since: int) -> None:
+        """The files that a command named and wrote are its own work.
+
+        One that git ignores is more often a log or a build, so it counts only if it is code or a
+        here-document, and the command spells out its first line.
+        """
         paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
         litter = self.snapshots.litter
         if paths := {p for p in paths if self._files.is_file(p) and not litter.is_old(p)}:
+            for path in paths:
+                start = self._files.head(path).strip().partition(b"\n")[0]
+                if start and start in command.encode() and ("<<" in command or is_code(path)):
+                    self._note_written([path])
             visible = ("--others", "--exclude-per-directory=.gitignore", "--", *paths)
             with suppress(GitError, OSError):  # The snapshot will mend what stopped git.
                 self._note_written(nul_split(self.git("ls-files", "-z", *visible, timeout=5)))
@@ -198,7 +208,10 @@ class Workspace:
         changes = list(zip(listing[::2], map(self._within, listing[1::2]), strict=False))
         copied = self._sandbox.settings.copy_files
         index.staged = [path for kind, path in changes if kind == "A" and path not in copied]
-        index.unstaged = [path for kind, path in changes if kind == "D" and stamp]
+        marker.ever_staged = sorted({*marker.ever_staged, *index.staged})
+        withdrawn = set(marker.ever_staged).difference(index.staged)
+        removed = [path for kind, path in changes if kind == "D"]
+        index.unstaged = [*removed, *sorted(withdrawn)] if stamp else []
 
     def _mark(self, clean: bool) -> None:
         if self.marker.clean != clean:

@@ -3,28 +3,31 @@
 import re
 from collections.abc import Iterable
 
-_ABOUT_FAILING = re.compile(r"(?i)\b(fail\w*|pass(es|ing)?|green|red|broken)\b")
-_ABOUT_NEW_TESTS = re.compile(r"(?i)\b(add|write|new)\b")
+_ABOUT_FAILING = re.compile(r"(?i)\b(fail\w*|pass(es|ing)?|green|red|broken|fix|mend|repair)\b")
+_ABOUT_NEW_TESTS = re.compile(r"(?i)\b(add|write|new)( \w+){0,2} (tests?|cases?)\b")
+_ABOUT_ALL = re.compile(r"(?i)\b(the|all) (failing|broken|red) tests?\W*( pass\w*\W*)?$")
+_TO_LEAVE = re.compile(
+    r"(?i)^\W*(ignore|leave|never mind)\b|\b(is|are) (unrelated|out of scope)\b|\bbe ignored\b"
+)
 
 
 def named_in(brief: str, tests: Iterable[str]) -> list[str]:
     """By a test's own name anywhere, or by its file or class where the talk is of failing."""
-    about_failing = "\n".join(
-        sentence
-        for sentence in re.split(r"[.!?]\s+|\n\n", brief)
-        if _ABOUT_FAILING.search(sentence) and not _ABOUT_NEW_TESTS.search(sentence)
-    )
+    asks = [s for s in re.split(r"[.!?]\s+|\n\n|\n\s*[-*] ", brief) if not _TO_LEAVE.search(s)]
+    to_mend = [s for s in asks if _ABOUT_FAILING.search(s) and not _ABOUT_NEW_TESTS.search(s)]
+    anywhere, about_failing = "\n".join(asks), "\n".join(to_mend)
 
     def is_named(test: str) -> bool:
         place, _, name = test.partition("[")[0].rpartition("::")
         distinct = re.search(r"\S[_ ]\S|[a-z][A-Z]", name)
-        places = [part for part in re.split(r"[/.]", place) if re.search(r"_|[a-z][A-Z]", part)]
+        places = [p for p in re.split(r"[/.]", place) if re.search(r"test_|_test|Test|_spec", p)]
         places += [file] if re.search(r"\.[cm]?[jt]sx?$", file := place.rpartition("/")[2]) else []
-        return _mentions(brief if distinct else about_failing, name) or any(
+        return _mentions(anywhere if distinct else about_failing, name) or any(
             _mentions(about_failing, part) for part in places
         )
 
-    return list(filter(is_named, tests))
+    tests = list(tests)
+    return list(filter(is_named, tests)) or (tests if any(map(_ABOUT_ALL.search, to_mend)) else [])
 
 
 def _mentions(text: str, name: str) -> bool:

@@ -62,6 +62,8 @@ class Trial:
     """Whether a failure kept a part of the command from running, so that none can be excused."""
     unexcused: tuple[str, ...] = ()
     """Failures that count although the base has them too."""
+    worse_than_base: bool = False
+    """By its summaries, whatever the exit code says."""
 
     @property
     def tally(self) -> Tally | None:
@@ -80,7 +82,7 @@ class Trial:
     def hides_failures(self) -> bool:
         """As a pipe or `|| true` does. With a report, each failure is judged by its name."""
         failed = self.summaries is not None and self.summaries.ends_in_failure
-        return self.code == 0 and self.outcomes is None and failed
+        return self.code == 0 and self.outcomes is None and (failed or self.worse_than_base)
 
     def new_failures(self, base: "Trial | None") -> list[str]:
         known = set(having(base.outcomes if base else None, "failed"))

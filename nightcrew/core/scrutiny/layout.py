@@ -37,6 +37,7 @@ _LAUNCHERS = re.compile(
     r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|env|exec|time|uv|poetry|run|source|\.)"
     r"|-.*|\w+=.*"
 )
+_PREPARES = re.compile(r"\s*(cd|export|source|\.|set|unset|mkdir|rm|cp|\w+ (run )?build)\s")
 _SCRIPT_NAME = re.compile(r"(?i)(^|/)[^./]+$|\.(ba)?sh$|(test|check|verify)[^/]*$")
 
 
@@ -74,7 +75,8 @@ class Layout:
         name = report.rpartition("/")[2]
         if name in self.command:
             return name not in last
-        return bool(earlier) and not RUNS_TESTS.search(last)
+        may_be_runners = [part for part in earlier if not _PREPARES.match(part)]
+        return bool(may_be_runners) and not RUNS_TESTS.search(last)
 
     @cached_property
     def words(self) -> list[str]:

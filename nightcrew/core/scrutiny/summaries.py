@@ -21,7 +21,8 @@ _SUMMARIES = {
     "jest": r"Tests: +(?P<counts>(?:\d+ \w+, )*\d+ total)$|No tests found",
     "vitest": r" +Tests  (?P<counts>\d+ \w+(?: \| \d+ \w+)*) \(\d+\)$|No test files found",
     "mocha": r"  (?P<counts>\d+ (?:passing|pending|failing))(?: \(\w+\))?$",
-    "go": r"(?:ok|\?) +\t\S+\t.*\[no test(?: files|s to run)\]|(?P<sign>ok +\t\S+\t|FAIL\t\S+\t)",
+    "go": r"(?:ok|\?) +\t\S+\t.*\[no test(?: files|s to run)\]|(?P<sign>ok +\t\S+\t|FAIL\t\S+\t)"
+    r"|(?<=\ds\n)FAIL$|(?<=[\])]\n)FAIL$",
     "cargo": r"test result: \w+\. (?P<counts>\d+ passed; \d+ failed; \d+ ignored)",
     "rspec": r"(?P<total>\d+) examples?, \d+ failures?(?:, (?P<skipped>\d+) pending)?",
     "minitest": r"(?P<total>\d+) runs, \d+ assertions, .* (?P<skipped>\d+) skips",
@@ -34,7 +35,7 @@ _SUMMARIES = {
 }
 _FAILURES = re.compile(
     r"\b[1-9]\d* (tests )?(failed|failing|errors?|failures?)\b|\b(fail|Failures:|Errors:) [1-9]"
-    r"|\bFAILED\b|^FAIL\t"
+    r"|\bFAILED\b|^FAIL\b"
 )
 _STOPPED_EARLY = re.compile(r"(?m)^!+ (stopping after \d+ failures|\S*Interrupted: )")
 _PATTERNS = [re.compile(f"(?m)^(?:{pattern})") for pattern in _SUMMARIES.values()]
@@ -48,6 +49,8 @@ class Tally:
     """Some runners show that tests ran, but not how many."""
     ends_in_failure: bool = False
     """By the last summary. An earlier one may be of a first try, or of a runner under test."""
+    summaries: int = 0
+    failing_summaries: int = 0
 
 
 def read_summaries(output: str) -> Tally | None:
@@ -64,8 +67,10 @@ def read_summaries(output: str) -> Tally | None:
         ran += sum(n for n, word in counts if word in _RAN)
         skipped += skips + sum(n for n, word in counts if word in _SKIPPED)
         signs |= bool(groups.get("sign"))
-    last = max(matches, key=lambda match: match.end())[0]
-    return Tally(ran, skipped, ran > 0 or signs, bool(_FAILURES.search(last)))
+    lines = (match[0] for match in sorted(matches, key=lambda match: match.end()))
+    failing = [bool(_FAILURES.search(line)) and not line.endswith("... ok") for line in lines]
+    whole = sum(match.lastgroup not in (None, "sign") for match in matches)
+    return Tally(ran, skipped, ran > 0 or signs, failing[-1], whole, sum(failing))
 
 
 def stopped_early(output: str) -> bool:
