@@ -6,6 +6,7 @@ from activities.publishing import published_base
 from nightcrew.core.commits import commit_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.evidence import Followed, Footing
+from nightcrew.core.names import branch_name
 from nightcrew.core.state import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
@@ -64,8 +65,11 @@ def _commit_of(job: Job, bench: Bench, task: Task) -> GitId:
     unpack(bench.git, [context().journal.blob(round.change.pack)], like=bench.base)
     message = commit_message(job.run, task)
     own = bench.commit(round.change.tree, [task.start.commit], message, round.at)
-    if task.written and task.commit and task.commit != own:
-        return job.repository.fetch(bench.git, task.commit) or own
+    if task.written and task.commit:
+        tip = job.repository.tip(branch_name(job.run.id, task.id))
+        latest = tip if tip and tip != task.tip else task.commit  # A person may have amended it.
+        if latest != own:
+            return job.repository.fetch(bench.git, latest) or own
     return own
 
 

@@ -14,6 +14,7 @@ from nightcrew.core.names import branch_name
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
+from nightcrew.workspace.arrivals import History
 from nightcrew.workspace.changes import Bench, open_bench
 from nightcrew.workspace.git import GitError
 from nightcrew.workspace.packs import pack_between, unpack
@@ -84,6 +85,13 @@ def _catch_up(
             tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
         if shared and bench.git.holds(shared, base):
             base = shared
+    elif (
+        task.tip
+        and not task.merged
+        and History(bench.git, onto, base).has_work_of(job.run.id, task.id)
+    ):
+        # The branch was merged and deleted, perhaps amended first. Only what came since is new.
+        base = job.repository.fetch(bench.git, task.tip) or _seen(job, bench) or base
     chained = task.spec.after or task.start.footing
     if job.run.settings.deliver == "branch" and tip and not chained:
         return base, tree, conflicts

@@ -17,8 +17,8 @@ def approve(inline):
 @pytest.mark.parametrize(
     ("work", "edit"),
     [
-        ("printf '\\0\\1' > a.bin", "mkdir deploy; git mv a.bin deploy/a.bin"),
-        ("printf '\\0\\1' > a.bin", "git mv a.bin b.bin"),
+        ("printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin", "mkdir deploy; git mv c.bin deploy"),
+        ("printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin", "git mv c.bin b.bin"),
         (ONE, OTHER),
     ],
     ids=["into a gated path", "a rename", "a hunk elsewhere"],

@@ -139,3 +139,23 @@ def test_a_sparse_checkout_stays_sparse(merge):
     assert merge.follow() == []
     assert sorted(path.name for path in merge.repo.path.iterdir()) == [".git", "app.py", "notes"]
     assert (merge.read("app.py"), merge.repo.git("status", "--porcelain")) == ("new\n", "")
+
+
+@pytest.mark.parametrize("refused_first", [False, True])
+def test_a_checkout_into_which_a_person_merged_the_change_is_left_alone(merge, refused_first):
+    if refused_first:
+        hook(merge.repo.path / ".git", "pre-receive", "exit 1")
+        with pytest.raises(GitError):
+            merge.land()
+    merge.repo.git("pull", "-q", "--ff-only", merge.source.cwd, "main")
+    merge.repo.git("restore", "-SW", "--source=HEAD~", "app.py", "lib")
+    before = merge.seen()
+    assert merge.follow() == [] and merge.seen() == before
+
+
+def test_a_broken_worktree_of_another_commit_holds_up_no_merge(merge, tmp_path):
+    merge.repo.git("worktree", "add", "-q", "--detach", tmp_path / "old")
+    (tmp_path / "old/.git").unlink()
+    merge.land()
+    assert merge.follow() == [] and merge.read("app.py") == "new\n"
+    assert not list(merge.repo.path.glob(".git/nightcrew-*"))

@@ -308,20 +308,34 @@ def amend_and_collect(repo, branch, *change):
     repo.git("gc", "-q", "--prune=now")
 
 
-def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(night, repo, model):
+def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(
+    inline, repo, model
+):
     model.respond = coders(job=["echo 1 | tee a b c app.py", "echo 2 >> a", "echo 3 >> a"])
-    night.run()
-    amend_and_collect(repo, night.branch(), "rm", "-q", "b")
+    inline.run()
+    amend_and_collect(repo, inline.branch(), "rm", "-q", "b")
 
-    night.crew("steer", night.id, "job", "Add a line.")
-    night.wait()
+    inline.say("steer", task="job", message="Add a line.")
 
-    assert repo.files(night.branch()) == ["a", "app.py", "c"]
-    amend_and_collect(repo, night.branch(), "restore", "-SW", "--source=main", "app.py", "c")
-    night.crew("steer", night.id, "job", "Add another.")
-    night.wait()
-    assert repo.git("diff", "--name-only", "main", night.branch()) == "a\n"
-    assert night.delivered("a") == "1\n2\n3\n"
+    assert repo.files(inline.branch()) == ["a", "app.py", "c"]
+    amend_and_collect(repo, inline.branch(), "restore", "-SW", "--source=main", "app.py", "c")
+    inline.say("steer", task="job", message="Add another.")
+    assert repo.git("diff", "--name-only", "main", inline.branch()) == "a\n"
+    assert inline.delivered("a") == "1\n2\n3\n"
+
+
+def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(inline, repo, model):
+    model.respond = coders(job=["echo 1 | tee a junk", "echo 2 >> a"])
+    inline.run()
+    amend_and_collect(repo, inline.branch(), "rm", "-q", "junk")
+
+    inline.say("add", brief="more", id="more", after=["job"])
+    assert repo.files(inline.branch("more")) == ["a", "app.py", "more.txt"]
+
+    repo.git("merge", "-q", "--ff-only", inline.branch())
+    repo.git("branch", "-d", inline.branch())
+    inline.say("steer", task="job", message="Add a line.")
+    assert repo.files(inline.branch()) == ["a", "app.py"] and inline.delivered("a") == "1\n2\n"
 
 
 @pytest.mark.slow

@@ -234,6 +234,20 @@ def test_a_damaged_temporal_database_is_named_with_the_way_on(own_crew):
 
 
 @pytest.mark.slow
+def test_status_says_why_a_server_that_died_cannot_start_again(own_night, model):
+    crew, model.respond = own_night.crew, plays(bash("sleep 600"))
+    own_night.start()
+    (server := Service(crew).server).suspend()
+    for file in (crew.home / "temporal").glob("temporal.db*"):
+        file.unlink()
+    (crew.home / "temporal/temporal.db").write_text("not a database " * 100)
+    kill(server)
+
+    wait_for(lambda: "will not start again" in crew("status", own_night.id).stderr)
+    assert "not a database" in crew("status").stderr
+
+
+@pytest.mark.slow
 def test_a_follower_says_why_the_worker_cannot_start(own_night):
     obstacle = own_night.crew.home / "service/workers"
     obstacle.parent.mkdir(parents=True)

@@ -116,3 +116,35 @@ def test_conda_works_without_the_variables_of_its_environments(repo, user):
 
     assert leaks(shop, user) == []
     assert shop.bash("tool") == "api\n"
+
+
+def test_of_a_prefix_that_holds_other_things_only_the_runtime_is_shown(repo, user):
+    script(user / "local/lib/python3.12/os.py", "echo library")
+    python = compiled(user / "local/bin/python3.12")
+    (user / "local/bin/python3").symlink_to(python.name)
+    (user / "local/bin/pip").write_text(f"#!{python}\nsh {user}/local/lib/python3.12/os.py\n")
+    (user / "local/bin/pip").chmod(0o755)
+    for own in ("bin/deploy", "share/app/token", "lib/keys"):
+        script(user / "local" / own)
+    shop = shop_with(repo, user, "local/bin")
+
+    assert leaks(shop, user) == []
+    assert shop.bash("pip") == "library\n"
+
+
+def test_a_virtualenv_made_in_a_projects_folder_shows_none_of_the_project(repo, user):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user / "project"], check=True)
+    script(user / "project/lib/settings.py")
+    assert leaks(shop_with(repo, user, "project/bin"), user) == []
+
+
+def test_the_settings_of_maven_and_conda_are_hidden(repo, user):
+    maven = ".sdkman/candidates/maven/3.9.6"
+    for file in (f"{maven}/bin/mvn", "conda/conda-meta/history", "conda/bin/python"):
+        script(user / file, "")
+    for file in (f"{maven}/conf/settings.xml", "conda/condarc", "conda/condarc.d/own.yml"):
+        script(user / file)
+    shop = shop_with(repo, user, f"{maven}/bin", "conda/bin")
+
+    assert leaks(shop, user) == []
+    assert shop.bash(f"cat {user}/{maven}/conf/settings.xml") == "<settings/>\n"

@@ -175,7 +175,9 @@ def audit(
 def _warn_if_down(session: "Session", statuses: list[str]) -> None:
     """The journal alone cannot tell a run at work from one that nothing is working on."""
     if "running" in statuses:
-        from nightcrew.service.control import is_supervised
+        from nightcrew.service.control import is_supervised, service_trouble
 
         if not is_supervised(session.home) and session.embedded:
             say("The service is down, so nothing is at work. To start it: nightcrew up", "yellow")
+        elif session.embedded and (trouble := service_trouble(session.home)):
+            say(trouble, "yellow")

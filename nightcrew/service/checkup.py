@@ -13,7 +13,7 @@ from nightcrew.core.checkup import Check, Checkup, Findings, failed, found
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import remove_tree
 from nightcrew.service.client import Temporal
-from nightcrew.service.control import worker_trouble
+from nightcrew.service.control import service_trouble
 from nightcrew.service.session import BaseSession
 
 _POLL = 0.5
@@ -85,7 +85,7 @@ async def _follow(
                 hear(await handle.query("findings", result_type=Findings, rpc_timeout=_RPC_WAIT))
                 answered = time.monotonic()
             silent = time.monotonic() - answered
-            trouble = worker_trouble(session.home) if temporal.ui else None
+            trouble = service_trouble(session.home) if temporal.ui else None
             if silent > (_RPC_WAIT.seconds if trouble else _SILENCE):
                 raise Unavailable(trouble or f"No worker has answered for {_SILENCE} seconds.")
         hear(result.result())

@@ -31,7 +31,7 @@ from nightcrew.service.record import (
 
 T = TypeVar("T")
 _START_WAIT = 90
-_WORKER_FAILURES = 2
+_FAILURES_TOLD = 2
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -149,10 +149,13 @@ def _why_it_did_not_start(home: Home) -> str:
     return "\n".join(filter(None, lines))
 
 
-def worker_trouble(home: Home) -> str | None:
-    """Why nothing is being done, if the embedded worker keeps failing."""
+def service_trouble(home: Home) -> str | None:
+    """Why nothing is being done, if the embedded server or worker keeps failing."""
     record = read_record(home)
-    if record is None or record.worker_failures < _WORKER_FAILURES:
+    if record and record.server_failures >= _FAILURES_TOLD:
+        said = _end_of_log(home, "temporal", 1)
+        return " ".join(["The Temporal server will not start again, and is being retried.", *said])
+    if record is None or record.worker_failures < _FAILURES_TOLD:
         return None
     return " ".join(
         ["The worker keeps failing, and is restarted.", *_end_of_log(home, "worker", 1)]

@@ -81,6 +81,8 @@ class Service(_Shared):
     worker: Process | None = None
     worker_failures: int = 0
     """How many workers in a row have failed by themselves, soon after their start."""
+    server_failures: int = 0
+    """How many times in a row the server has failed to start again."""
     build: Build | None = None
     retiring: tuple[Process, ...] = ()
     """Workers of earlier builds, which exit once they have finished their steps."""

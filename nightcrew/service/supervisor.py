@@ -37,6 +37,7 @@ from nightcrew.service.succession import Inheritance, take_over, watch_install
 
 _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
+_LONGEST_PAUSE = 10
 _SETTLED = 30  # Seconds that a worker must live to count as having started.
 
 
@@ -97,8 +98,9 @@ class Supervisor:
     def _tend(self) -> None:
         if _is_dead(self._relay):
             self._ready = False
-            if not self._start_server():
-                time.sleep(1)
+            failures = 0 if self._start_server() else self._service.server_failures + 1
+            self._record(server_failures=failures)
+            time.sleep(min(failures, _LONGEST_PAUSE))
         elif _is_dead(self._worker):
             self._ready = False
             self._start_worker()

@@ -68,6 +68,10 @@ class History:
                 return Arrival(merge, how, None if again else undone)
         return None
 
+    def has_work_of(self, run: str, task: str) -> bool:
+        """By a commit's trailers, whatever a person has made of its content."""
+        return (run, task) in self._signed
+
     def _undone(self, commit: GitId) -> GitId | None:
         """The commit that reverts this one, unless that was reverted in turn."""
         chain = [commit]

@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
+from uuid import uuid4
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import listed
@@ -15,6 +16,8 @@ from nightcrew.workspace.repository import Repository
 
 _OLDEST_GIT = (2, 39)
 _CHECKOUT_FOLLOWS = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
+_OWED = "nightcrew-landing-"
+"""Starts the name of a file that says that the checkouts have yet to follow a merge."""
 _BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-apply", "sequencer")
 
 
@@ -50,7 +53,18 @@ def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str)
                 f"Uncommitted work in {checkout.cwd} is in the way, and was left alone. "
                 f"Commit or stash it. {error}"
             ) from None
-    repository.push(source, new, base, *([_CHECKOUT_FOLLOWS] if checkouts else []))
+    if not checkouts:
+        repository.push(source, new, base)
+        return
+    # Each attempt leaves its own note, so that one that fails cannot take away another's.
+    note = _notes_folder(checkouts[0]) / f"{_OWED}{new}-{uuid4().hex}"
+    note.touch()
+    try:
+        repository.push(source, new, base, _CHECKOUT_FOLLOWS)
+    except GitError:
+        if not checkouts[0].holds(f"refs/heads/{base}", new):
+            note.unlink(missing_ok=True)
+        raise
 
 
 def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: str) -> list[str]:
@@ -59,8 +73,10 @@ def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: st
     Work that has got in the way since `land` looked stays as it is. So does a commit made before
     the files arrived, which undoes what `landed`. Returns the files that lack it for either reason.
     """
-    left = []
-    for checkout in _checkouts_of(repository, base):
+    left, git = [], _local(repository)
+    notes = list(_notes_folder(git).glob(f"{_OWED}{landed}-*")) if git else []
+    # With no note, a person merged it, and what their checkout holds is their own doing.
+    for checkout in _checkouts_of(repository, base) if notes else ():
         new = checkout.line("rev-parse", "HEAD")
         own = set(_own_work(checkout, old, new))
         _switch_files(checkout, old, new, own)
@@ -70,18 +86,30 @@ def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: st
         differing = nul_split(checkout("diff-index", "-z", "--name-only", new, "--"))
         undone = set(checkout.changed(old, landed)).difference(checkout.changed(old, new))
         left += [str(checkout.cwd / path) for path in sorted(own.intersection(differing) | undone)]
+    for note in notes:
+        note.unlink(missing_ok=True)
     return left
 
 
-def _checkouts_of(repository: Repository, base: str) -> list[Git]:
+def _local(repository: Repository) -> Git | None:
     location = str(repository.path or unquote(repository.location.removeprefix("file://")))
-    if not location.startswith("/"):
+    return replace(repository.git, cwd=Path(location)) if location.startswith("/") else None
+
+
+def _notes_folder(git: Git) -> Path:
+    return Path(git.line("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+
+def _checkouts_of(repository: Repository, base: str) -> list[Git]:
+    if not (git := _local(repository)):
         return []
-    git, ref, found = replace(repository.git, cwd=Path(location)), f"refs/heads/{base}", []
+    ref, found = f"refs/heads/{base}", []
     for line in nul_split(git("worktree", "list", "--porcelain", "-z")):
         if line.startswith("worktree "):
             checkout = replace(git, cwd=Path(line.removeprefix("worktree ")))
         elif line in (f"branch {ref}", "detached") and checkout.cwd.is_dir():
+            if line == "detached" and not checkout.ask("rev-parse", "--git-dir"):
+                continue  # It has lost its link to the repository.
             own = Path(checkout.line("rev-parse", "--absolute-git-dir"))
             rebasing = any(f.read_text().strip() == ref for f in own.glob("rebase-*/head-name"))
             busy = line != "detached" and any((own / name).exists() for name in _BUSY)

@@ -13,6 +13,9 @@ MOUNTS = {"files": "/workspace", "home": "/home/nightcrew", "tmp": "/tmp", "outp
 HISTORY = "/history"
 CACHE = "/cache"
 
+_EMPTY = ["--dev-bind", "/dev/null"]
+_NO_SETTINGS = Path(__file__).with_name("maven-settings.xml")
+"""Maven refuses an empty file."""
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 _ETC = (
     *("passwd", "group", "hosts", "nsswitch.conf", "alternatives", "ld.so.cache", "localtime"),
@@ -81,7 +84,8 @@ def shown(
             options += ["--ro-bind-try", str(path), str(path)] if path in asked else _tool(path)
         if path in found - covers and (not seen or path.resolve() == path):
             for file in set(credentials_in(path)).difference(asked):
-                options += ["--dev-bind", "/dev/null", str(file)]
+                blank = ["--ro-bind", str(_NO_SETTINGS)] if file.suffix == ".xml" else _EMPTY
+                options += [*blank, str(file)]
         visible[path] = path not in covers
     return options + sealing
 
@@ -90,5 +94,5 @@ def _tool(path: Path) -> list[str]:
     if path.is_symlink() and not path.is_dir():  # A bind would show what it leads to.
         return ["--symlink", os.path.realpath(path), str(path)]
     if path.name == "activate":  # People export keys in it. PATH already does what it would.
-        return ["--dev-bind", "/dev/null", str(path)]
+        return [*_EMPTY, str(path)]
     return ["--ro-bind-try", str(path), str(path)]

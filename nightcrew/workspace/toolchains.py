@@ -33,11 +33,19 @@ _PREFIX = (
 )
 """A file that marks a runtime's prefix, which may hold other things too."""
 _LIBRARIES = ("lib", "lib64", "libexec", "include", "share")
+_OWN_NAME = re.compile(r"\d|python|pypy|node|ruby|perl|rust")
+"""Tells a prefix such as `~/opt/node-v20` from one such as `~/local`."""
+_PYTHONS = ("lib*/python*", "lib*/pypy*")
+_RUNTIME_PARTS = (
+    *(*_PYTHONS, "lib*/lib*.so*", "lib/node_modules", "lib/ruby", "lib/perl5", "lib/rustlib"),
+    *("include/node", "include/python*", "include/ruby*"),
+)
 _MANAGER_PARTS = ("shims", "bin", "lib", "libexec", "plugins", "versions", "installs", "version")
 _CREDENTIALS = (
     *("etc/npmrc", ".npmrc", "pip.conf", ".condarc", "credentials.toml", ".netrc", ".env"),
     *("bin/activate", "bin/activate.*", "bin/p*activate", "etc/conda/*activate.d/*"),
     *("conda-meta/state", "pkgs/urls*", "init.d/*.gradle*", "gradle.properties"),
+    *("condarc", "condarc.d/*", "conf/settings.xml"),
 )
 _NESTED = {"versions": "*", "installs": "*/*"}
 _CHOICES = ("PYENV_VERSION", "RUSTUP_TOOLCHAIN", "GOTOOLCHAIN")
@@ -182,25 +190,29 @@ def _recognised(bin: Path, home: _Home) -> list[Path]:
         return [root]
     if root.name == "go":  # What `go install` built.
         return list(filter(_is_compiled, bin.iterdir()))
-    return _parts(root, ("bin", *_LIBRARIES)) if any(any(root.glob(m)) for m in _PREFIX) else []
+    if not any(any(root.glob(mark)) for mark in _PREFIX):
+        return []
+    if _OWN_NAME.search(root.name):
+        return _parts(root, ("bin", *_LIBRARIES))
+    tools = (_is_known_tool, _is_link_to_program, _runs_on_its_neighbour)
+    return [*_parts(root, _RUNTIME_PARTS), *(p for p in bin.iterdir() if any(t(p) for t in tools))]
 
 
 def _virtualenv(root: Path, home: _Home) -> Iterator[Path]:
     """What was installed in it. Its hooks are the user's own, and it may be a project's folder."""
-    records = (file.read_text(errors="replace") for file in root.glob("lib/*/*/*.dist-info/RECORD"))
-    installed = {name for record in records for name in re.findall(r"\.\./bin/([^/,]+),", record)}
-    yield from _parts(root, ("pyvenv.cfg", "bin/activate", *_LIBRARIES))
-    for path in root.glob("bin/*"):
-        if path.name in installed or _is_compiled(path) or _is_link_to_program(path):
-            yield path
+    yield from _parts(root, ("pyvenv.cfg", "bin/activate", *_PYTHONS))
+    for record in root.glob("lib/*/*/*.dist-info/RECORD"):
+        outside = re.findall(r"(?m)^(?:\.\./){3}(\w+/\w[^/,]*)", record.read_text(errors="replace"))
+        yield from (root / name for name in set(outside) if (root / name).exists())
+    yield from (p for p in root.glob("bin/*") if _is_compiled(p) or _is_link_to_program(p))
     yield from _installation((root / "bin/python").resolve().parent, home)
     config = (root / "pyvenv.cfg").read_text(errors="replace")
     if base := re.search(r"(?m)^home\s*=\s*(/.*)$", config):
         yield from _installation(Path(base[1].strip()), home)
 
 
-def _parts(root: Path, names: tuple[str, ...]) -> list[Path]:
-    return [root / name for name in names if (root / name).exists()]
+def _parts(root: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return [path for pattern in patterns for path in root.glob(pattern)]
 
 
 def _is_virtualenv(root: Path, home: _Home) -> bool:
@@ -211,12 +223,21 @@ def _is_program(path: Path) -> bool:
     return os.access(path, os.X_OK) and path.is_file()
 
 
-def _is_compiled(path: Path) -> bool:
+def _starts_with(path: Path, start: bytes) -> bool:
     with suppress(OSError):
         if _is_program(path):
             with path.open("rb") as file:
-                return file.read(4) == b"\x7fELF"
+                return file.read(len(start)) == start
     return False
+
+
+def _is_compiled(path: Path) -> bool:
+    return _starts_with(path, b"\x7fELF")
+
+
+def _runs_on_its_neighbour(script: Path) -> bool:
+    """As the scripts that pip and gem install do."""
+    return _starts_with(script, b"#!%s/" % bytes(script.parent))
 
 
 def _is_known_tool(path: Path) -> bool:
