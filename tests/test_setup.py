@@ -177,7 +177,7 @@ def test_toolchains_in_the_home_run_and_the_credentials_beside_them_stay_hidden(
         ".pyenv/shims/pypy": ".pyenv/versions/9/name",
         f"{node}/bin/node": f"{node}/lib/name",
         f"{python}/bin/python3.99": f"{python}/lib/name",
-        f"{venv}/bin/poetry": f"{venv}/lib/name",
+        f"{venv}/bin/poetry": f"{venv}/lib/python3.12/name",
         f"{pnpm}/bin/pnpm": f"{pnpm}/dist/name",
         "sdk/go/bin/go": "sdk/go/lib/name",
         ".cargo/bin/cargo": ".rustup/toolchains/stable/name",
