@@ -132,6 +132,7 @@ def test_setup_has_the_hosts_network_but_not_temporal(night, model, tmp_path):
     assert seen.startswith("HTTP/1.1 403\n") and "failed reaching server" in seen
 
 
+@pytest.mark.slow
 def test_with_no_bubblewrap_the_service_starts_and_says_what_is_open(own_night, tmp_path):
     crew, bwrap = own_night.crew, tmp_path / "bin/bwrap"
     bwrap.parent.mkdir()

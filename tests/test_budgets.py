@@ -283,6 +283,7 @@ def test_declining_banks_a_partial_branch_and_a_retry_goes_on(night, model):
     assert night.delivered("lines.txt") == "0\n1\n2\n"
 
 
+@pytest.mark.slow
 def test_time_that_a_frozen_worker_lost_is_not_working_time(night, model):
     frozen, held = 6, HeldReply(model, turn=0)
     night.start()

@@ -46,6 +46,7 @@ def assert_it_went_as_told(demo, scratch):
     assert b"review rejected" in typed.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_crew, scratch):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"

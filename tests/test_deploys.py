@@ -83,6 +83,7 @@ def fleet(request, crew, tmp_path, repo, model):
 @pytest.mark.parametrize(
     "fleet", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
 )
+@pytest.mark.slow
 def test_a_task_drains_on_the_old_build_and_a_parked_run_outlives_it(fleet):
     parked, working = fleet.night("parked"), fleet.night("working")
     with fleet.worker("old") as old:

@@ -128,6 +128,7 @@ def test_a_reply_with_no_usage_is_charged_at_the_estimate(night, model, provider
     assert replies[0]["spend"]["output_tokens"] > len(thoughtful.thinking) / 4
 
 
+@pytest.mark.slow
 def test_waits_grow_and_honour_retry_after(night, model):
     model.respond = first(*[DOWN] * 4, refuse(503, headers={"Retry-After": "3"}))
 
@@ -310,6 +311,7 @@ def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(night, mo
     assert status["spent"]["output_tokens"] > 0
 
 
+@pytest.mark.slow
 def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(night, model):
     slow = Say([*bash("echo begun; sleep 250").calls, *bash("touch never").calls])
     model.respond = plays(slow, WRITE, SUBMIT)

@@ -171,6 +171,7 @@ def test_a_partial_branch_leaves_gated_paths_out(night, repo, model):
     assert ".github/ci.yml" in task["reason"]
 
 
+@pytest.mark.slow
 def test_bad_signals_are_audited_as_ignored_and_bad_updates_are_refused(night, repo, model):
     other = Night(night.crew, repo, model)
     model.respond = coders()

@@ -160,6 +160,7 @@ def a_coder_that_insists_needs_a_person(night):
     assert "A person accepted that." in section(night, "alters")
 
 
+@pytest.mark.slow
 def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(night, repo, model):
     known = "    def test_known(self):\n        assert app.double(1) == 5\n"
     repo.commit({"app.py": APP, "test_app.py": TESTS + known})

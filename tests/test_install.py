@@ -52,6 +52,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path):
     environment = tmp_path / "installed"
     venv.create(environment, symlinks=True)

@@ -74,6 +74,7 @@ def test_pause_lets_the_turn_end_and_starts_no_other(night, model, gate):
     assert faults(night) == []
 
 
+@pytest.mark.slow
 def test_steer_reaches_a_queued_a_working_a_reviewing_and_a_shelved_task(night, model):
     def respond(request):
         if request.role == "reviewer":
@@ -137,6 +138,7 @@ def test_a_steer_survives_compaction(night, model):
     assert after.turn == 0 and "<summary>" in after.text and "Use tabs." in after.text
 
 
+@pytest.mark.slow
 def test_add_and_drop_change_the_backlog_even_of_a_finished_run(night, model, gate):
     crew, quick = night.crew, model.respond
     appends_around(gate, night)
@@ -227,6 +229,7 @@ def test_stop_all_cuts_every_run_while_the_temporal_server_is_dead(own_night, mo
     assert second.status()["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_cancelling_the_workflow_stops_the_run_each_time_and_leaves_it_open(night, gate):
     appends_around(gate, night)
     night.start()

@@ -107,6 +107,7 @@ def sha256(data):
 
 
 @one_provider_in_ci
+@pytest.mark.slow
 def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
     night = seen.nights[provider]
     received = [sha256(request.body) for request in night.model.requests]

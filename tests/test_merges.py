@@ -144,6 +144,7 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_night, repo, mode
     assert [event["task"] for event in night.events("change.merged")] == points
 
 
+@pytest.mark.slow
 def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(night, repo, model, pushes):
     repo.commit({"far.txt": LINES, "near.txt": LINES, "rows": "x\n" * 20})
     model.respond = coders(
@@ -176,6 +177,7 @@ def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(night, re
     assert {"added.txt", "ban", "mine.txt"} < set(repo.files("main"))
 
 
+@pytest.mark.slow
 def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo, model, tmp_path):
     repo.commit({"staged": "0", "unstaged": "0", "out/kept": "0"})
     (repo.path / ".git/info").mkdir(exist_ok=True)

@@ -57,6 +57,7 @@ def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(tmp_path):
         away.rename(repo.path / ".git")
 
 
+@pytest.mark.slow
 def test_a_detached_head_is_the_base_and_stays_where_it_is(night, repo):
     repo.git("checkout", "-q", "--detach")
     repo.commit({"only-here": "x"})
@@ -82,6 +83,7 @@ def partial_clone(repo, path, *options):
     return at(repo, path)
 
 
+@pytest.mark.slow
 def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(crew, repo, model, tmp_path):
     clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
     model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])

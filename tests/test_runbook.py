@@ -48,6 +48,7 @@ class Stranger:
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
     night, crew = own_night, own_night.crew
     key_in = Stranger(crew, repo.path, RUN=night.id, TASK="job", NAME="nightly")

@@ -100,6 +100,7 @@ def test_a_command_can_serve_on_its_own_loopback(repo):
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
+@pytest.mark.slow
 def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(night, model, kind):
     setup = """
         python3 -m venv --without-pip env

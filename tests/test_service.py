@@ -143,6 +143,7 @@ def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_crew
     assert "not running" in own_crew("down").stderr
 
 
+@pytest.mark.slow
 def test_a_command_killed_while_it_starts_the_service_does_not_fail_the_next(own_crew):
     def supervisors():
         with suppress(psutil.NoSuchProcess):

@@ -97,7 +97,9 @@ def holds(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "format", [pytest.param(f, marks=[pytest.mark.slow] * (int(f) < 4)) for f in FORMATS]
+)
 def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_crew, tmp_path):
     crew, seen = own_crew, thaw(format, own_crew, tmp_path / "repo")
 

@@ -160,6 +160,7 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(nig
     assert [word["by"] for word in night.events("word.heard")] == ["Ada"]
 
 
+@pytest.mark.slow
 def test_signal_with_start_retries_a_task_of_a_finished_run(night, model):
     model.respond = plays(WRITE, call("give_up", reason="Too hard."), SUBMIT)
     assert execute(night, spec(night))["tasks"][0]["status"] == "shelved"

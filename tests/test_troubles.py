@@ -78,6 +78,7 @@ def test_a_step_that_cannot_begin_counts_as_an_attempt(inline, monkeypatch, brok
     assert task["status"] == "shelved" and "KeyError: 'lost'" in task["reason"]
 
 
+@pytest.mark.slow
 def test_a_link_that_leads_nowhere_is_named_and_holds_up_no_merge(own_night, repo, tmp_path):
     night, workspaces = own_night, own_night.crew.home / "workspaces"
     request = asked(night.run(code=3, deliver="merge"))["job"]
