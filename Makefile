@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := build/bench/peers
+# The install compiles nothing, so each of the tests' many processes would compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test soak bench lint install
 
