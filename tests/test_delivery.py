@@ -272,6 +272,8 @@ def test_the_commit_is_the_coders_files_or_the_submission_is_refused(
     if task["status"] == "done":
         got = {n: inline.delivered(n).encode(errors="surrogateescape") for n in files(inline)}
         assert got == tree, calls
+    elif tree == BASE | {"app.py": b"VALUE = 1\n"}:
+        assert "nothing to submit" in results(inline)[-1], calls
     else:
         assert not all(plain for _, plain in changes), calls
         named = results(inline)[-1].partition("no submission is taken: ")[2]
