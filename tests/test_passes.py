@@ -175,7 +175,11 @@ def test_a_script_is_broken_before_it_exits():
 
 @pytest.mark.parametrize(
     ("command", "goes_on"),
-    [("export CI=1 && make build && make check", False), ("make check && ruff check", True)],
+    [
+        ("export CI=1 && make build && make check", False),
+        ("make check && ruff check", True),
+        ("cd api || exit; make check && ruff check", True),
+    ],
 )
 def test_a_step_that_prepares_is_not_taken_for_the_runner(command, goes_on):
     assert Layout(command).goes_on_after("junit.xml") == goes_on

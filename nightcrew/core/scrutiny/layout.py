@@ -75,7 +75,7 @@ class Layout:
         name = report.rpartition("/")[2]
         if name in self.command:
             return name not in last
-        may_be_runners = [part for part in earlier if not _PREPARES.match(part)]
+        may_be_runners = [part for part in earlier if not _PREPARES.match(part.split(";")[-1])]
         return bool(may_be_runners) and not RUNS_TESTS.search(last)
 
     @cached_property
