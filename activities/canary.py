@@ -117,7 +117,7 @@ class Canary:
     @cached_property
     def _tracked(self) -> set[str]:
         mirror = self.workspaces.recipe.mirror
-        return set(nul_split(mirror.git("ls-tree", "-r", "-z", "--name-only", mirror.commit)))
+        return set(mirror.git.files_of(mirror.commit))
 
     def _notices(self, workspace: Workspace) -> bool:
         ran = self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude=_TRACED)

@@ -15,7 +15,6 @@ from nightcrew.core.evidence import Footing
 from nightcrew.core.steps import Step, TaskPicture
 from nightcrew.core.text import listed, one_line
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.git import nul_split
 from nightcrew.workspace.mirror import Mirror
 from nightcrew.workspace.packs import pack_between
 from nightcrew.workspace.workspace import Workspace
@@ -67,7 +66,7 @@ def _guide(workspace: Workspace) -> bytes | None:
 
 def _listing(mirror: Mirror) -> str:
     """Every file of a small repository, or the top of a large one. It saves the first turn."""
-    paths = nul_split(mirror.git("ls-tree", "-r", "-z", "--name-only", mirror.commit))
+    paths = mirror.git.files_of(mirror.commit)
     heading = "The repository's files:"
     if len(paths) > _LISTED:
         heading = f"The repository has {len(paths):,} files. At its top:"

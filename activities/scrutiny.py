@@ -17,7 +17,6 @@ from nightcrew.core.scrutiny.tampering import Reading, concerns_tests
 from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.changes import Bench, open_bench
-from nightcrew.workspace.git import nul_split
 from nightcrew.workspace.packs import pack_between, unpack
 
 _KEPT = 20
@@ -81,10 +80,8 @@ class _Inquiry:
     def reading(self) -> Reading:
         wanted = partial(concerns_tests, self.layout)
         edits = self.bench.edits(self.origin, self.snapshot, wanted)
-        listing = (
-            self.bench.git("ls-tree", "-r", "-z", "--name-only", self.origin) if edits else b""
-        )
-        tests = [p for p in nul_split(listing) if self.layout.kind(p) in ("test", "script")]
+        listing = self.bench.git.files_of(self.origin) if edits else []
+        tests = [p for p in listing if self.layout.kind(p) in ("test", "script")]
         return Reading(self.layout, edits, tests)
 
     def tampering(self) -> tuple[list[str], TestResult | None]:

@@ -125,6 +125,9 @@ class Git:
     def holds(self, commit: str, ancestor: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
 
+    def files_of(self, tree: str) -> list[str]:
+        return nul_split(self("ls-tree", "-r", "-z", "--name-only", tree))
+
     def tree_of(self, commit: str) -> str:
         return self.line("rev-parse", f"{commit}^{{tree}}")
 

@@ -9,7 +9,7 @@ from typing import Any
 from nightcrew.core.settings.fields import matcher
 from nightcrew.core.values import GitId
 from nightcrew.intake.documents import Document, parse_document
-from nightcrew.workspace.git import Git, nul_split
+from nightcrew.workspace.git import Git
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ class Project:
 
     @cached_property
     def files(self) -> frozenset[str]:
-        tree = f"{self.commit}:{self.folder}"
-        return frozenset(nul_split(self.git("ls-tree", "-r", "-z", "--name-only", tree)))
+        return frozenset(self.git.files_of(f"{self.commit}:{self.folder}"))
 
     def has(self, *paths: str) -> bool:
         return not self.files.isdisjoint(paths)
