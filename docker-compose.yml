@@ -1,4 +1,4 @@
-# A whole installation on one machine. docs/operating.md says how to use it.
+# A whole installation on one machine. docs/how-to/run-your-own-workers.md says how to use it.
 name: nightcrew
 
 x-nightcrew: &nightcrew

@@ -24,7 +24,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--publish",
         action="store_true",
-        help="Then write the latest findings of every measure into docs/performance.md",
+        help="Then write the latest figures of every measure into docs/reference/performance.md",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - MEASURES.keys():

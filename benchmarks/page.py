@@ -14,7 +14,7 @@ from benchmarks.bench import Bench, Findings
 from benchmarks.contenders import APART, EVERYONE
 from nightcrew.host.programs import find_program
 
-PAGE = Path(__file__).parent.parent / "docs/performance.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/performance.md"
 _FIGURES = re.compile(r"(?s)(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)")
 
 

@@ -448,7 +448,7 @@ def test_no_mix_of_lines_crashes_the_reader(lines):
 
 
 def test_the_examples_in_the_manual_give_the_same_tasks(read):
-    page = (Path(__file__).parent.parent / "docs/backlogs.md").read_text()
+    page = (Path(__file__).parent.parent / "docs/reference/backlogs.md").read_text()
     examples = re.findall(r"(?s)```(md|toml|json)\n(.*?)```", page)
 
     assert len(examples) == 4

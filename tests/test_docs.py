@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def words_in_code(page):
-    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text())
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference" / page).read_text())
     return set(re.findall(r"[\w-]+", " ".join(spans)))
 
 
@@ -49,7 +49,7 @@ def test_the_example_settings_load(tmp_path):
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / file if file else page

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def printed_commands():
-    page = (ROOT / "docs/runbook.md").read_text()
+    page = (ROOT / "docs/how-to/troubleshoot.md").read_text()
     blocks = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)).splitlines()
     inline = re.findall(r"`(nightcrew [^`]+)`", page)
     return {line.partition("  #")[0].strip() for line in blocks + inline}
