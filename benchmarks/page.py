@@ -39,9 +39,7 @@ def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
     notes = [_setting()]
     made = {name: found for name, found in latest.items() if found}
     rounds = [f"`{name}` {found.rounds}" for name, found in made.items() if found.rounds > 1]
-    stolen = [f"`{name}` {found.stolen:.0%}" for name, found in made.items()]
     notes.append(f"Rounds: {', '.join([*rounds, 'otherwise 1'])}.")
-    notes.append(f"Time lost to the hypervisor: {', '.join(stolen)}.")
     if missing := [f"`{name}`" for name, found in latest.items() if not found]:
         notes.append(f"Not measured: {', '.join(missing)}.")
     figures = f"{tables(findings)}\n\n" + "\n".join(notes)

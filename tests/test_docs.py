@@ -38,9 +38,23 @@ def test_every_command_and_signal_is_documented():
     assert set(WORDS) - words_in_code("temporal.md") == set()
 
 
+def flags_of(command):
+    for parameter in command.params:
+        yield from (name for name in parameter.opts if name.startswith("--"))
+    for inner in getattr(command, "commands", {}).values():
+        yield from flags_of(inner)
+
+
+def test_every_flag_is_documented():
+    manual = " ".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
+    documented = set(re.findall(r"--[\w-]+", manual))
+
+    assert set(flags_of(typer.main.get_command(app))) - documented == set()
+
+
 def test_the_example_settings_load(tmp_path):
-    readme = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "README.md").read_text())[1]
-    (tmp_path / "nightcrew.toml").write_text(readme)
+    first = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text())[1]
+    (tmp_path / "nightcrew.toml").write_text(first)
 
     assert from_file(tmp_path / "nightcrew.toml").settings.setup
     for name in ("nightcrew", "canary"):
