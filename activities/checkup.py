@@ -27,12 +27,12 @@ from nightcrew.service.access import CLOSE_IT, exposure
 from nightcrew.service.record import read_record
 
 
-@activity.defn
+@activity.defn(name="check_machine")
 async def check_machine(checkup: Checkup) -> Findings:
     return await asyncio.to_thread(lambda: found(*_check_machine(checkup)))
 
 
-@activity.defn
+@activity.defn(name="check_github")
 async def check_github(checkup: Checkup) -> Findings:
     return found(await asyncio.to_thread(_check_github, checkup))
 

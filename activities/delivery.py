@@ -23,12 +23,12 @@ from nightcrew.workspace.git import GitError
 from nightcrew.workspace.landing import InTheWay
 
 
-@activity.defn
+@activity.defn(name="deliver")
 async def deliver(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_deliver))
 
 
-@activity.defn
+@activity.defn(name="bank")
 async def bank(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_bank))
 

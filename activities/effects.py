@@ -42,7 +42,7 @@ from nightcrew.workspace.secrets import secrets_of
 _LOOK_AGAIN = 3.0
 
 
-@activity.defn
+@activity.defn(name="perform_effect")
 async def perform_effect(id: str) -> ErrandPicture:
     """Take the effect in hand one step on."""
     wait_for_disk()

@@ -16,7 +16,7 @@ from nightcrew.workspace.changes import open_bench
 from nightcrew.workspace.packs import pack_between
 
 
-@activity.defn
+@activity.defn(name="join")
 async def join(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_join))
 

@@ -14,7 +14,7 @@ from nightcrew.core.text import count, one_line
 from nightcrew.workspace.secrets import secrets_of
 
 
-@activity.defn
+@activity.defn(name="check_mcp")
 async def check_mcp(checkup: Checkup, name: str) -> Findings:
     halt = threading.Event()
     try:

@@ -16,7 +16,7 @@ from nightcrew.workspace.git import GitError
 from nightcrew.workspace.landing import land, update_checkouts
 
 
-@activity.defn
+@activity.defn(name="merge")
 async def merge(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_merge))
 

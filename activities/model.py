@@ -31,7 +31,7 @@ _FRAMING_TOKENS = 600
 """What a provider may add around the messages, such as its instructions on calling tools."""
 
 
-@activity.defn
+@activity.defn(name="call_model")
 async def call_model(step: Step) -> TaskPicture:
     wait_for_disk()
     try:
@@ -41,7 +41,7 @@ async def call_model(step: Step) -> TaskPicture:
     return await take_step(step, _take_turn, bids_for_turn)
 
 
-@activity.defn
+@activity.defn(name="compact")
 async def compact(step: Step) -> TaskPicture:
     try:
         run = await asyncio.to_thread(_get_ready, step)

@@ -35,7 +35,7 @@ _NEEDS_TOOLS = (
 )
 
 
-@activity.defn
+@activity.defn(name="check_model")
 async def check_model(checkup: Checkup, model: Model) -> Findings:
     if model.script:
         return found(skipped("model", "It is scripted: fixed replies, not a real model."))

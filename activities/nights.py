@@ -38,7 +38,7 @@ class NightPicture(Value):
     again_in: float = 0
 
 
-@activity.defn
+@activity.defn(name="begin_night")
 async def begin_night(call: Call) -> NightPicture:
     launch = Launch(call.schedule, call.due)
     try:

@@ -16,7 +16,7 @@ from nightcrew.views.notices import compose
 _PATIENCE = 30
 
 
-@activity.defn
+@activity.defn(name="notify")
 async def notify(id: str) -> ErrandPicture:
     journal = context().journal
     run = await asyncio.to_thread(journal.run, id)

@@ -24,7 +24,7 @@ _GUIDE_BYTES = 100_000
 _LISTED = 80
 
 
-@activity.defn
+@activity.defn(name="prepare")
 async def prepare(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_prepare))
 

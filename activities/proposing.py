@@ -30,7 +30,7 @@ class _Unready(Exception):
     """No task's pull request can be opened until a person mends this."""
 
 
-@activity.defn
+@activity.defn(name="propose")
 async def propose(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_propose))
 

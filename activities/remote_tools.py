@@ -49,7 +49,7 @@ class Deferred(Exception):
         self.outcome = outcome
 
 
-@activity.defn
+@activity.defn(name="connect")
 async def connect(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_connect))
 

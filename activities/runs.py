@@ -69,7 +69,7 @@ class Look(Value):
         return f"hear {one_line(names, 60)}" if names else "look at run"
 
 
-@activity.defn
+@activity.defn(name="open_run")
 async def open_run(request: Opening) -> str | None:
     """Returns the journal's id, which older histories lack."""
     try:
@@ -83,14 +83,14 @@ async def open_run(request: Opening) -> str | None:
         ) from None
 
 
-@activity.defn
+@activity.defn(name="look_at_run")
 async def look_at_run(look: Look) -> RunPicture:
     """Record the signals and whatever has fallen due, and say what should be at work."""
     can_be_searched = await _search.is_possible(activity.client())
     return await asyncio.to_thread(lambda: _picture(_look_at_run(look), can_be_searched))
 
 
-@activity.defn
+@activity.defn(name="hear_update")
 async def hear_update(look: Look) -> str | None:
     """Why the word was ignored, if it was."""
 
@@ -104,14 +104,14 @@ async def hear_update(look: Look) -> str | None:
     return await asyncio.to_thread(record, *look.signals)
 
 
-@activity.defn
+@activity.defn(name="close_run")
 async def close_run(run: str) -> RunView:
     with tidying():
         await asyncio.to_thread(remove_tree, workspaces_folder(run))
     return await asyncio.to_thread(current_status, run)
 
 
-@activity.defn
+@activity.defn(name="look_at_task")
 async def look_at_task(ref: TaskRef) -> TaskPicture:
     def look() -> TaskPicture:
         with context().journal.write() as tx:

@@ -20,7 +20,7 @@ from nightcrew.workspace.git import GitError
 from nightcrew.workspace.packs import pack_between, unpack
 
 
-@activity.defn
+@activity.defn(name="sync")
 async def sync(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_sync))
 

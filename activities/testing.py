@@ -16,7 +16,7 @@ from nightcrew.journal.attempts import Done
 from nightcrew.workspace.workspace import Workspace
 
 
-@activity.defn
+@activity.defn(name="run_tests")
 async def run_tests(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(_test_submission))
 

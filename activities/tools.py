@@ -49,7 +49,7 @@ _CUT_OFF = (
 )
 
 
-@activity.defn
+@activity.defn(name="call_tool")
 async def call_tool(step: Step) -> TaskPicture:
     return await take_step(step, in_thread(answer_call))
 

@@ -39,17 +39,17 @@ from nightcrew.workspace.secrets import secrets_of
 _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 3_000
 
 
-@activity.defn
+@activity.defn(name="check_setup")
 async def check_setup(checkup: Checkup) -> Findings:
     return await _in_thread(_check_setup, checkup)
 
 
-@activity.defn
+@activity.defn(name="check_tests")
 async def check_tests(checkup: Checkup) -> Findings:
     return await _in_thread(_check_tests, checkup)
 
 
-@activity.defn
+@activity.defn(name="end_checkup")
 async def end_checkup(id: str) -> None:
     await asyncio.to_thread(remove_tree, workspaces_folder(id))
 

@@ -155,4 +155,4 @@ class Rollout:
 
 
 def _cannot_read(activity: PendingActivityInfo) -> bool:
-    return activity.last_failure.application_failure_info.type == "UnreadableJournal"
+    return activity.last_failure.application_failure_info.type == UnreadableJournal.__name__
