@@ -17,34 +17,34 @@ from typing import NoReturn
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.context import context
-from activities.deployment import Deployment
-from activities.fleet import keep_clearing, with_host_queue
-from activities.handover import GRACE, Handover
-from activities.limiting import limits
-from activities.limiting_doctor import DoctorLimits
-from activities.liveness import BEAT, Liveness
-from activities.nights import keep_schedules
+from activities.doctor.operator_limits import DoctorLimits
 from activities.registry import ACTIVITIES
-from activities.retention import keep_pruning
-from activities.troubles import Troubles
-from activities.vigil import keep_awake
-from activities.waking import keep_waking
-from activities.watching import StepLog, health_checks
+from activities.runtime.context import context
+from activities.runtime.deployment import Deployment
+from activities.runtime.fleet import keep_clearing, with_host_queue
+from activities.runtime.keep_awake import keep_awake
+from activities.runtime.liveness import BEAT, Liveness
+from activities.runtime.monitoring import StepLog, health_checks
+from activities.runtime.operator_limits import limits
+from activities.runtime.outbox import keep_waking
+from activities.runtime.retention import keep_pruning
+from activities.runtime.retry_causes import Troubles
+from activities.runtime.shutdown import GRACE, Handover
+from activities.schedules.scheduler import keep_schedules
 from nightcrew.core.errors import Problem
-from nightcrew.service import options
-from nightcrew.service.build import this_build
 from nightcrew.service.client import Temporal, connect_embedded
-from nightcrew.service.health import Health
-from nightcrew.service.logs import log_to_stderr
-from nightcrew.service.record import task_queue
-from nightcrew.service.telemetry import start_telemetry
-from workflows.belonging import Belonging
+from nightcrew.service.deploys.build import this_build
+from nightcrew.service.embedded.record import task_queue
+from nightcrew.service.worker import options
+from nightcrew.service.worker.health import Health
+from nightcrew.service.worker.logs import log_to_stderr
+from nightcrew.service.worker.telemetry import start_telemetry
 from workflows.doctor import Doctor
+from workflows.journal_guard import Belonging
 from workflows.nightly import Nightly
-from workflows.pinned import PinnedTask
 from workflows.run import Run
 from workflows.task import Task
+from workflows.versioned_task import PinnedTask
 
 _SLOTS = 400
 _YOUNG_OBJECTS = 20_000

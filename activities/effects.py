@@ -15,28 +15,28 @@ from dataclasses import dataclass, field
 
 from temporalio import activity
 
-from activities.context import context
-from activities.hosts import leave_if_out_of_reach
-from activities.job import repository_of
-from activities.limiting import checked_run
-from activities.previews import short_preview
-from activities.stepping import wait_for_disk
-from nightcrew.core.effects import NOT_STARTED, awaiting_outcome, effect_key
+from activities.runtime.context import context
+from activities.runtime.operator_limits import checked_run
+from activities.step.attempt import wait_for_disk
+from activities.step.context import repository_of
+from activities.step.host_affinity import leave_if_out_of_reach
+from activities.step.previews import short_preview
+from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.errors import JournalAway, Problem
-from nightcrew.core.events import EffectEnded, EffectOutcome, EffectStarted
-from nightcrew.core.requests import withdrawn
-from nightcrew.core.state import Effect, Run
-from nightcrew.core.steps import ErrandPicture, Preview
+from nightcrew.core.planning.effects import NOT_STARTED, awaiting_outcome, effect_key
+from nightcrew.core.planning.plans import ErrandPicture, Preview
+from nightcrew.core.state.events import EffectEnded, EffectOutcome, EffectStarted
+from nightcrew.core.state.run import Effect, Run
 from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
 from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.blobs import Blob
-from nightcrew.journal.database import NOT_NOW
-from nightcrew.journal.places import host_of, place
+from nightcrew.journal.db.database import NOT_NOW
+from nightcrew.journal.task_hosts import host_of, place
 from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.processes import kill_marked
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.sandbox.processes import kill_marked
 from nightcrew.workspace.secrets import secrets_of
 
 _LOOK_AGAIN = 3.0

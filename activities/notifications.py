@@ -4,14 +4,14 @@ import asyncio
 
 from temporalio import activity
 
-from activities.context import context
-from activities.limiting import refusal_of
-from nightcrew.core.events import Notified
-from nightcrew.core.state import Run
-from nightcrew.core.steps import ErrandPicture, Preview
-from nightcrew.host.notifying import send
+from activities.runtime.context import context
+from activities.runtime.operator_limits import refusal_of
+from nightcrew.core.planning.plans import ErrandPicture, Preview
+from nightcrew.core.state.events import Notified
+from nightcrew.core.state.run import Run
+from nightcrew.host.notifications import send
 from nightcrew.host.web import public_url
-from nightcrew.views.notices import compose
+from nightcrew.views.notifications import compose
 
 _PATIENCE = 30
 

@@ -4,19 +4,19 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from activities.baseline import baseline_at
-from activities.footing import base_tip, find_footing
-from activities.job import Job
-from activities.stepping import in_thread, take_step
-from activities.suite import judged
+from activities.delivery.stacked_base import base_tip, find_footing
+from activities.step.attempt import in_thread, take_step
+from activities.step.context import Job
+from activities.testing.baseline import baseline_at
+from activities.testing.suite import judged
 from nightcrew.core.errors import BadInput, Problem
-from nightcrew.core.events import Prepared
-from nightcrew.core.evidence import Footing
-from nightcrew.core.steps import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.state.events import Prepared
+from nightcrew.core.state.evidence import Footing
 from nightcrew.core.text import listed, one_line
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.packs import pack_between
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.workspace import Workspace
 
 _GUIDES = ("AGENTS.md", "CLAUDE.md")

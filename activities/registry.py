@@ -2,58 +2,45 @@
 
 from collections.abc import Awaitable, Callable
 
-from activities import (
-    checkup,
-    delivery,
-    effects,
-    joining,
-    mcp_checkup,
-    merging,
-    model,
-    model_checkup,
-    nights,
-    notifications,
-    prepare,
-    proposing,
-    remote_tools,
-    runs,
-    syncing,
-    testing,
-    tools,
-    workspace_checkup,
-)
-from nightcrew.core.events import StepKind
-from nightcrew.core.steps import Step, TaskPicture
+from activities import bookkeeping, effects, notifications, prepare
+from activities.delivery import branch, merge, pull_request, rebase
+from activities.doctor import machine, mcp, model, workspace
+from activities.model import turns
+from activities.schedules import scheduler
+from activities.testing import merge_tester, run_tests
+from activities.tools import call_tool, mcp_tools
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.state.events import StepKind
 
 STEPS: dict[StepKind, Callable[[Step], Awaitable[TaskPicture]]] = {
     "prepare": prepare.prepare,
-    "model": model.call_model,
-    "compact": model.compact,
-    "tool": tools.call_tool,
-    "test": testing.run_tests,
-    "deliver": delivery.deliver,
-    "bank": delivery.bank,
-    "sync": syncing.sync,
-    "merge": merging.merge,
-    "propose": proposing.propose,
-    "join": joining.join,
-    "connect": remote_tools.connect,
+    "model": turns.call_model,
+    "compact": turns.compact,
+    "tool": call_tool.call_tool,
+    "test": run_tests.run_tests,
+    "deliver": branch.deliver,
+    "bank": branch.bank,
+    "sync": rebase.sync,
+    "merge": merge.merge,
+    "propose": pull_request.propose,
+    "join": merge_tester.join,
+    "connect": mcp_tools.connect,
 }
 ACTIVITIES: list[Callable[..., object]] = [
     *STEPS.values(),
-    runs.open_run,
-    runs.look_at_run,
-    runs.look_at_task,
-    runs.hear_update,
-    runs.close_run,
+    bookkeeping.open_run,
+    bookkeeping.look_at_run,
+    bookkeeping.look_at_task,
+    bookkeeping.hear_update,
+    bookkeeping.close_run,
     effects.perform_effect,
     notifications.notify,
-    nights.begin_night,
-    checkup.check_machine,
-    model_checkup.check_model,
-    checkup.check_github,
-    mcp_checkup.check_mcp,
-    workspace_checkup.check_setup,
-    workspace_checkup.check_tests,
-    workspace_checkup.end_checkup,
+    scheduler.begin_night,
+    machine.check_machine,
+    model.check_model,
+    machine.check_github,
+    mcp.check_mcp,
+    workspace.check_setup,
+    workspace.check_tests,
+    workspace.end_checkup,
 ]

@@ -14,7 +14,7 @@ from benchmarks.model import Script, Stalled
 from benchmarks.workload import LOG, make_repository
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
-from nightcrew.service.server import Server
+from nightcrew.service.embedded.server import Server
 
 APART = Path(__file__).with_name("apart")
 NIGHTCREW = "nightcrew"

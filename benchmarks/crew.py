@@ -14,8 +14,8 @@ from benchmarks.bench import Bench, environment, megabytes
 from benchmarks.model import Json, Script, Stalled
 from benchmarks.workload import LOG, make_repository
 from nightcrew.host.home import Home
-from nightcrew.service.record import Service, read_record
-from nightcrew.workspace.git import Git
+from nightcrew.service.embedded.record import Service, read_record
+from nightcrew.workspace.git.command import Git
 
 COMMAND = str(Path(sys.executable).with_name("nightcrew"))
 _PLENTY = {"tokens": 10**12, "turns": 10**6, "tool_calls": 10**6}

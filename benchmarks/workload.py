@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from nightcrew.workspace.git import Git
+from nightcrew.workspace.git.command import Git
 
 LOG = "log.txt"
 SLOW_SECONDS = 0.6

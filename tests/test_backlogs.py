@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.pins import Backlog
 from nightcrew.core.settings import Settings
-from nightcrew.intake.backlogs import with_backlog
-from nightcrew.intake.checklists import read_markdown
-from nightcrew.intake.task_files import read_listing
-from nightcrew.intake.written import Written
+from nightcrew.core.state.pins import Backlog
+from nightcrew.intake.backlog.checklists import read_markdown
+from nightcrew.intake.backlog.sources import with_backlog
+from nightcrew.intake.backlog.task_files import read_listing
+from nightcrew.intake.settings_file import Written
 from tests.support.approvals import coders, statuses
 from tests.support.journals import REQUIRED
 from tests.support.model_server import SUBMIT, bash, call, plays

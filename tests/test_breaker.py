@@ -10,12 +10,12 @@ from hypothesis.stateful import (
     rule,
 )
 
-from nightcrew.core.breaker import Breaker, backoff
-from nightcrew.core.failures import Failure, answer_failure
-from nightcrew.core.fold_task import apply_to_task
-from nightcrew.core.pins import Pins
+from nightcrew.core.fold.task import apply_to_task
+from nightcrew.core.limits.breaker import Breaker, backoff
+from nightcrew.core.planning.failures import Failure, answer_failure
 from nightcrew.core.settings import Retry, Settings
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.state.run import Run, Task
 
 retries = st.builds(
     Retry,

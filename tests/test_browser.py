@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from nightcrew.core import events as e
+from nightcrew.core.state import events as e
 from nightcrew.views.links import run_path
 from nightcrew.web.session import PageSession
 from tests.support.approvals import asked

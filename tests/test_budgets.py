@@ -10,13 +10,13 @@ from datetime import datetime
 import psutil
 import pytest
 
-from nightcrew.core import budgets
-from nightcrew.core.events import RequestOpened, TaskHeld
-from nightcrew.core.rates import WINDOW
+from nightcrew.core.limits import budgets
+from nightcrew.core.limits.rates import WINDOW
+from nightcrew.core.state.events import RequestOpened, TaskHeld
 from nightcrew.host.home import Home
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.store import Journal
-from nightcrew.service.record import read_record
+from nightcrew.service.embedded.record import read_record
 from tests.support.crew import Night, tasks, wait_for
 from tests.support.journals import DAY, Use, replied, shell, submission
 from tests.support.model_server import SUBMIT, ModelServer, Say, bash, plays

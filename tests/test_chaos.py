@@ -8,10 +8,10 @@ from random import Random
 
 import pytest
 
-from nightcrew.chaos import day
+from nightcrew.chaos import scenarios
 from nightcrew.chaos.processes import kill
-from nightcrew.chaos.stage import open_stage
-from nightcrew.service.build import copy_install
+from nightcrew.chaos.scratch import open_stage
+from nightcrew.service.deploys.build import copy_install
 from tests.support.crew import wait_for
 from tests.support.postgres import postgres_programs
 from tests.support.processes import processes_in, running, taken_port, wait_until_gone
@@ -47,7 +47,7 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, 
         assert not select.select([theirs], [], [], 0)[0]
 
     assert [line.partition(":")[0] for line in lines] == [
-        f"ok       {name}" for name in day.INJECTIONS
+        f"ok       {name}" for name in scenarios.INJECTIONS
     ], "\n".join(lines)
     assert (len(lines), command.returncode) == (6, 0)
     assert not own_crew.home.exists()
@@ -119,7 +119,7 @@ def spend_freely(scene):
 GUARDS = {
     "the restore of a workspace": (
         ("nightcrew/workspace/cache.py", "marker.clean and marker.index", "marker.index"),
-        day.kill_the_worker,
+        scenarios.kill_the_worker,
         "nothing doubled: run kill: editing.txt holds",
     ),
     "the query before an effect runs again": (
@@ -128,7 +128,7 @@ GUARDS = {
         "nothing doubled: run effect: effect deploy happened 2 times",
     ),
     "the wait at the gate": (
-        ("nightcrew/core/fold_effects.py", 'else "asked"', 'else "approved"'),
+        ("nightcrew/core/fold/effects.py", 'else "asked"', 'else "approved"'),
         leave_an_effect_unanswered,
         "nothing unapproved: run effect: effect deploy happened with no approval",
     ),
@@ -139,16 +139,16 @@ GUARDS = {
     ),
     "the folding of what a failed attempt cost": (
         (
-            "nightcrew/core/fold.py",
+            "nightcrew/core/fold/run.py",
             "if not isinstance(event, e.StepFact):",
             "if not isinstance(event, e.Outcome):",
         ),
-        day.kill_the_worker,
+        scenarios.kill_the_worker,
         "fold matches workflow: run kill: at event",
     ),
     "the sandbox's tie to its worker": (
-        ("nightcrew/workspace/sandbox.py", '"--die-with-parent", ', ""),
-        day.kill_the_worker,
+        ("nightcrew/workspace/sandbox/sandbox.py", '"--die-with-parent", ', ""),
+        scenarios.kill_the_worker,
         "no orphan: run kill: still running",
     ),
 }
@@ -160,7 +160,7 @@ def test_a_checker_fails_without(name, tmp_path):
     guard, injection, said = GUARDS[name]
 
     with open_stage(without(guard, tmp_path / "build")) as stage:
-        verdict = day.inject(day.Scene(stage, Random(1)), name, injection)
+        verdict = scenarios.inject(scenarios.Scene(stage, Random(1)), name, injection)
 
     assert any(surprise.startswith(said) for surprise in verdict.surprises), verdict.surprises
 

@@ -6,7 +6,7 @@ import pytest
 
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Approval, Call, Delivery, Evidence, Sighting
-from nightcrew.chaos.storm import draw_faults
+from nightcrew.chaos.random_faults import draw_faults
 
 REPLY = {"usd": 0.1, "input_tokens": 7, "output_tokens": 3}
 EVENTS = [

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from activities.job import workspaces_folder
+from activities.step.context import workspaces_folder
 from nightcrew.host.files import remove_tree
-from nightcrew.workspace import selection
+from nightcrew.workspace.snapshots import selection
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays
 
 GIVE_UP = call("give_up", reason="I cannot.")

@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from nightcrew.service.server import SEARCH_ATTRIBUTES, TUNING
+from nightcrew.service.embedded.server import SEARCH_ATTRIBUTES, TUNING
 
 ROOT = Path(__file__).parents[1]
 

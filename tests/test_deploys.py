@@ -9,12 +9,12 @@ from uuid import uuid4
 import pytest
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.deployment import Deployment
-from nightcrew.core.deploys import Roll
+from activities.runtime.deployment import Deployment
 from nightcrew.core.errors import Unavailable
-from nightcrew.service.build import this_build
 from nightcrew.service.client import Temporal, connect_embedded
-from nightcrew.service.rollout import Builds, Rollout
+from nightcrew.service.deploys.build import this_build
+from nightcrew.service.deploys.promotion import Roll
+from nightcrew.service.deploys.rollout import Builds, Rollout
 from tests.support.approvals import asked
 from tests.support.crew import Crew, Night, wait_for
 from tests.support.installs import Install

@@ -4,7 +4,7 @@ from itertools import cycle
 
 import pytest
 
-from nightcrew.core.events import TaskWarned
+from nightcrew.core.state.events import TaskWarned
 from tests.support.crew import tasks
 from tests.support.journals import Use, shell, submission, verdict
 from tests.support.model_server import SUBMIT, bash, plays

@@ -8,10 +8,10 @@ import typer
 from pydantic import BaseModel
 
 from nightcrew.cli import app
+from nightcrew.core.approvals.commands import WORDS
 from nightcrew.core.settings import Settings
-from nightcrew.core.words import WORDS
-from nightcrew.golden.file import read_golden
-from nightcrew.intake.written import from_file
+from nightcrew.eval.file import read_golden
+from nightcrew.intake.settings_file import from_file
 
 ROOT = Path(__file__).parent.parent
 

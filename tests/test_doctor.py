@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from nightcrew.core.checkup import fix_for_setup, fix_for_tests
+from nightcrew.doctor.findings import fix_for_setup, fix_for_tests
 from tests.support.crew import NIGHTCREW, wait_for
 from tests.support.github_server import TOKEN, GitHubServer
 from tests.support.model_server import Say, bash, refuse

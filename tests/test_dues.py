@@ -1,7 +1,7 @@
 """What falls due between steps, in the corners where a run could otherwise wait for ever."""
 
-from nightcrew.core import events as e
 from nightcrew.core.settings import Gate
+from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, settle_run
 from tests.support.journals import DAY, Use, shell, submission
 

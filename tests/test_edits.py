@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightcrew.core.edits import edit
 from nightcrew.core.errors import BadInput
+from nightcrew.core.tools.edits import edit
 
 BOM = codecs.BOM_UTF8
 MAKEFILE = b"all:\n\tcc a.c\n\tstrip a\n"

@@ -11,12 +11,12 @@ import pytest
 
 from activities import effects
 from nightcrew.core.errors import Pruned
-from nightcrew.core.events import EffectStarted, RequestOpened
+from nightcrew.core.state.events import EffectStarted, RequestOpened
 from nightcrew.host.programs import find_program
 from nightcrew.journal.attempts import settle_run
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.effect_shell import EffectShell
-from nightcrew.workspace.processes import KEPT_BYTES
+from nightcrew.workspace.sandbox.processes import KEPT_BYTES
 from tests.support.crew import wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import Gate, Service, kill, running, wait_until_gone

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from nightcrew.chaos.processes import having
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Budget
-from nightcrew.core.spend import Spend
-from nightcrew.golden.baselines import read_scores, store_score
-from nightcrew.golden.cases import pin_cases, set_apart
-from nightcrew.golden.file import read_golden
-from nightcrew.golden.purse import Purse
-from nightcrew.golden.results import Mark, Score, compare
-from nightcrew.workspace.git import Git
+from nightcrew.eval.baselines import read_scores, store_score
+from nightcrew.eval.budget import Purse
+from nightcrew.eval.cases import pin_cases, set_apart
+from nightcrew.eval.file import read_golden
+from nightcrew.eval.results import Mark, Score, compare
+from nightcrew.workspace.git.command import Git
 from tests.support.crew import NIGHTCREW, Repo, wait_for, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays, refuse
 from tests.test_notifications import NOTIFY, phone  # noqa: F401

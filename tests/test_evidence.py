@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nightcrew.core import events as e
+from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, settle_run
 from nightcrew.journal.blobs import Blob
 from nightcrew.views.links import run_path

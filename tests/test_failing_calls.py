@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import pytest
 
-from nightcrew.core.events import RunReconfigured
+from nightcrew.core.state.events import RunReconfigured
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from tests.support.crew import tasks, wait_for

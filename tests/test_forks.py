@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from nightcrew.core.checkpoints import find_checkpoint
 from nightcrew.core.errors import BadInput
-from nightcrew.core.past import rewind
-from nightcrew.intake.amending import Amendment
-from nightcrew.intake.forking import plan_fork
+from nightcrew.core.state.checkpoints import find_checkpoint
+from nightcrew.core.state.past import rewind
+from nightcrew.rewind.amendments import Amendment
+from nightcrew.rewind.forks import plan_fork
 from tests.support.crew import Night, Repo, write_toml
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays
 from tests.support.replays import assert_replays

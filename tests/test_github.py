@@ -6,15 +6,15 @@ from contextlib import closing
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.evidence import PullRequest
-from nightcrew.core.pins import Backlog
-from nightcrew.core.references import defused
+from nightcrew.core.mentions import defused
 from nightcrew.core.settings import GitHubSettings
+from nightcrew.core.state.evidence import PullRequest
+from nightcrew.core.state.pins import Backlog
 from nightcrew.core.validation import validate
-from nightcrew.github.client import Denied, GitHubError, Outage, RateLimited
-from nightcrew.github.project import open_project
-from nightcrew.github.reviews import review_message
-from nightcrew.intake.issues import read_issues
+from nightcrew.forge.github.client import Denied, GitHubError, Outage, RateLimited
+from nightcrew.forge.github.project import open_project
+from nightcrew.forge.github.reviews import review_message
+from nightcrew.intake.backlog.issues import read_issues
 from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
 
 ENV = {"GITHUB_TOKEN": TOKEN}

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.intake.drafting import draft
-from nightcrew.intake.written import from_file
+from nightcrew.intake.init import draft
+from nightcrew.intake.settings_file import from_file
 from tests.support.crew import Repo
 
 PYTEST = ".venv/bin/python -m pytest -q --junitxml=junit.xml"

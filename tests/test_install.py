@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nightcrew.service.build import this_build
+from nightcrew.service.deploys.build import this_build
 from tests.support.crew import Repo, write_toml
 
 pytestmark = pytest.mark.timeout(900)

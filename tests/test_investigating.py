@@ -15,11 +15,11 @@ import pytest
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from nightcrew.core.events import RunPruned
-from nightcrew.core.messages import Call, Reply, Result, System, ToolDefinition
-from nightcrew.views.spans import spans as spans_of
-from nightcrew.views.trace import trace
-from nightcrew.views.wire import Said, read_body
+from nightcrew.core.models.messages import Call, Reply, Result, System, ToolDefinition
+from nightcrew.core.state.events import RunPruned
+from nightcrew.views.context.wire import Said, read_body
+from nightcrew.views.trace.spans import spans as spans_of
+from nightcrew.views.trace.trace import trace
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo
 from tests.support.journals import shell
 from tests.support.looking import Reader, nodes

@@ -14,13 +14,14 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightcrew.core import events as e
 from nightcrew.core.errors import BadInput, Pruned, UnreadableJournal
-from nightcrew.core.failures import Failure
-from nightcrew.journal import pruning, schema
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.state import events as e
+from nightcrew.journal import pruning
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
-from nightcrew.journal.database import open_database
+from nightcrew.journal.db import schema
+from nightcrew.journal.db.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
 from tests.support import shared

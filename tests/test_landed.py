@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from nightcrew.core import events as e
+from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from nightcrew.workspace import landing
-from nightcrew.workspace.git import Git, GitError
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.git.command import Git, GitError
+from nightcrew.workspace.git.merge import InTheWay, land, update_checkouts
+from nightcrew.workspace.git.repository import Repository
 from tests.support.approvals import hook
 from tests.support.crew import Repo
 
@@ -26,10 +26,10 @@ class Merge:
         self.repository = Repository(str(self.repo.path), os.environ | {"HOME": str(tmp_path)})
 
     def land(self):
-        landing.land(self.repository, self.source, self.old, self.new, "main")
+        land(self.repository, self.source, self.old, self.new, "main")
 
     def follow(self):
-        left = landing.update_checkouts(self.repository, self.old, self.new, "main")
+        left = update_checkouts(self.repository, self.old, self.new, "main")
         return [path.removeprefix(f"{self.repo.path}/") for path in left]
 
     def write(self, name, text="mine\n"):
@@ -81,7 +81,7 @@ def test_an_edit_that_git_status_does_not_show_is_still_in_the_way(merge, how):
         merge.write("app.py")
     before = merge.seen()
 
-    with pytest.raises(landing.InTheWay, match=r"app\.py"):
+    with pytest.raises(InTheWay, match=r"app\.py"):
         merge.land()
     assert merge.seen() == before
 
@@ -98,7 +98,7 @@ def test_nothing_lands_while_git_is_in_the_middle_of_something(merge, tmp_path, 
     Git(repo.path).attempt(*command.split())
     before = merge.seen()
 
-    with pytest.raises(landing.InTheWay, match="under way"):
+    with pytest.raises(InTheWay, match="under way"):
         merge.land()
     assert merge.seen() == before
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.mcp import offered_name
 from nightcrew.core.settings import Settings
+from nightcrew.core.tools.mcp import offered_name
 from nightcrew.core.validation import validate
 from tests.support.approvals import asked, card
 from tests.support.crew import wait_for

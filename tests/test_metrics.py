@@ -5,12 +5,12 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from nightcrew.core import events as e
-from nightcrew.core.spend import Spend
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
-from nightcrew.views.alerts import alerts_of
-from nightcrew.views.growth import Growth
-from nightcrew.views.metrics import Meter
+from nightcrew.views.context.growth import Growth
+from nightcrew.views.metrics.alerts import alerts_of
+from nightcrew.views.metrics.metrics import Meter
 from tests.support.journals import DAY, Hand, Use, replied, shell, submission, used, verdict
 from tests.support.looking import Reader, nodes
 

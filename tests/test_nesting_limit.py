@@ -5,10 +5,10 @@ import json
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.golden.file import read_golden
+from nightcrew.eval.file import read_golden
+from nightcrew.intake.backlog.task_files import read_listing
 from nightcrew.intake.documents import parse
-from nightcrew.intake.task_files import read_listing
-from nightcrew.intake.written import from_file
+from nightcrew.intake.settings_file import from_file
 
 
 def dotted(parts, part="a", dot="."):

@@ -13,12 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nightcrew.core.hosts import Host, may_lead_to
+from nightcrew.core.limits.network import Host, may_lead_to
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
 from nightcrew.host.web import serving, set_public_url
-from nightcrew.service.guarded import guarded_hosts
-from nightcrew.service.record import read_record
+from nightcrew.service.embedded.record import read_record
+from nightcrew.service.guarded_hosts import guarded_hosts
 from tests.support.crew import Night, Repo, wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.postgres import postgres, postgres_programs
@@ -141,7 +141,8 @@ def test_the_hosts_own_proxy_is_used_with_a_login_that_commands_never_see(repo, 
     async def unknown(name):
         return []
 
-    monkeypatch.setattr("nightcrew.workspace.proxy._resolve", unknown)  # As behind a firewall.
+    # As behind a firewall.
+    monkeypatch.setattr("nightcrew.workspace.sandbox.proxy._resolve", unknown)
     upstream = site()
     url = f"http://me:pa%24%24-w0rd@127.0.0.1:{upstream.port}"
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "exempt.example.test"}

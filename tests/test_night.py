@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.service.record import read_record
-from nightcrew.views.page import Heading, Output, Paragraph, Table, as_markdown
+from nightcrew.service.embedded.record import read_record
+from nightcrew.views.document import Heading, Output, Paragraph, Table, as_markdown
 from tests.support.crew import NIGHTCREW, Crew, Night, Repo, tasks, wait_for, write_toml
 from tests.support.looking import nodes
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays, reject

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from nightcrew.host.home import Home
-from nightcrew.host.notifying import send
+from nightcrew.host.notifications import send
 from nightcrew.host.web import set_public_url
 from tests.support.crew import tasks
 from tests.support.model_server import call, plays

@@ -15,7 +15,7 @@ from temporalio.client import Client as Temporal
 from nightcrew.host.home import Home
 from nightcrew.journal import outbox
 from nightcrew.service.client import connect_embedded
-from nightcrew.service.record import read_record
+from nightcrew.service.embedded.record import read_record
 from tests.support.approvals import asked, coders
 from tests.support.crew import Night, wait_for
 from tests.support.processes import running

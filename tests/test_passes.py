@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.core.scrutiny.canary import broken
-from nightcrew.core.scrutiny.excuses import named_in
-from nightcrew.core.scrutiny.layout import Layout
-from nightcrew.core.scrutiny.summaries import read_summaries
+from nightcrew.core.test_integrity.canary import broken
+from nightcrew.core.test_integrity.excuses import named_in
+from nightcrew.core.test_integrity.layout import Layout
+from nightcrew.core.test_integrity.summaries import read_summaries
 from tests.support.model_server import SUBMIT, bash, call, plays
 
 GIVE_UP = call("give_up", reason="I cannot.")

@@ -9,16 +9,17 @@ from contextlib import closing, suppress
 
 import pytest
 
-from nightcrew.core import events as e
 from nightcrew.core.errors import JournalAway, Problem, Unavailable
-from nightcrew.core.hosts import Host
+from nightcrew.core.limits.network import Host
+from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
-from nightcrew.journal import postgres, store
+from nightcrew.journal import store
 from nightcrew.journal.blobs import Blob
+from nightcrew.journal.db import postgres
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
-from nightcrew.service.guarded import guarded_hosts
+from nightcrew.service.guarded_hosts import guarded_hosts
 from tests.support import shared
 from tests.support.crew import Crew, wait_for
 from tests.support.journals import Desk, replied

@@ -5,12 +5,12 @@ import os
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import TaskAdded
 from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state.events import TaskAdded
+from nightcrew.doctor.preflight import check_cheaply, first_program
 from nightcrew.intake.opening import reconfigure
 from nightcrew.intake.pinning import Pinned, pin
-from nightcrew.intake.preflight import check_cheaply, first_program
-from nightcrew.intake.written import from_file
+from nightcrew.intake.settings_file import from_file
 from tests.support.crew import tasks, write_toml
 
 

@@ -6,10 +6,10 @@ import tomllib
 import pytest
 from jinja2 import TemplateError
 
-from activities.limiting import resolved
+from activities.runtime.operator_limits import resolved
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.operator import WorkerLimits, in_settings
 from nightcrew.core.settings import Issue, Settings
-from nightcrew.core.worker_limits import WorkerLimits, in_settings
 from nightcrew.intake.prompt_folders import export, prompts_for
 from nightcrew.prompts import Prompts, shipped_files, shipped_prompts
 

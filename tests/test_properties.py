@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightcrew.core import budgets
-from nightcrew.core import events as e
-from nightcrew.core.failures import Failure
-from nightcrew.core.prices import priced
-from nightcrew.core.rates import WINDOW
-from nightcrew.core.spend import Clock, Spend
-from nightcrew.core.state import Run
+from nightcrew.core.limits import budgets
+from nightcrew.core.limits.rates import WINDOW
+from nightcrew.core.limits.spend import Clock, Spend
+from nightcrew.core.models.prices import priced
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.ledger import LEASE
 from tests.support.journals import (

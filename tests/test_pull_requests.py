@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from nightcrew.core.errors import Problem
-from nightcrew.intake.hosting import check_branches_are_free, check_github
+from nightcrew.intake.forge_checks import check_branches_are_free, check_github
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.written import from_file
+from nightcrew.intake.settings_file import from_file
 from tests.support.approvals import Pushes, asked, coders, hook, statuses
 from tests.support.crew import Repo, tasks, wait_for
 from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error

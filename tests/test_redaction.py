@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from sqlalchemy import create_engine, select
 
 from nightcrew.core.redaction import _TOKENS, MARKER, Secrets, in_file, in_variables
-from nightcrew.journal import schema
-from nightcrew.workspace.scrubbing import scrub
+from nightcrew.journal.db import schema
+from nightcrew.workspace.setup.scrubbing import scrub
 from tests.support.model_server import SUBMIT, Say, plays
 from tests.support.workspaces import Workshop
 

@@ -6,15 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from activities import briefing, tools
+from activities.model import prompting
 from activities.providers import conversion
+from activities.tools import call_tool
 from nightcrew import prompts
-from nightcrew.core import decisions, detectors, failures, fold_steps, gate, rules, state
-from nightcrew.core import events as e
+from nightcrew.core.approvals import decisions, gate
 from nightcrew.core.errors import BadInput
+from nightcrew.core.fold import steps
+from nightcrew.core.planning import detectors, failures, pending_events
 from nightcrew.core.redaction import Secrets
-from nightcrew.journal import admission, bottles
-from nightcrew.journal.bottling import fill_bottle
+from nightcrew.core.state import events as e
+from nightcrew.core.state import run
+from nightcrew.journal import admission
+from nightcrew.rewind import bottles
+from nightcrew.rewind.bottle_contents import fill_bottle
 from tests.support.crew import Crew, tasks, wait_for
 from tests.support.model_server import SUBMIT, bash, plays, refuse
 from tests.support.processes import Service, kill
@@ -37,7 +42,7 @@ CHANGES = {
     "a detector is lost": (STALL, (detectors, "DETECTORS", ()), "slugs@4", "task.warned"),
     "a detector is added": (
         ROUGH,
-        (rules, "find_stall", lambda watch, _: HOPELESS if watch.bad_calls else None),
+        (pending_events, "find_stall", lambda watch, _: HOPELESS if watch.bad_calls else None),
         "slugs@",
         "Today: task.shelved",
     ),
@@ -49,19 +54,19 @@ CHANGES = {
     ),
     "a briefing leaves out the guide": (
         STALL,
-        altered(briefing.Briefing, "_read", lambda text, *_: "" if "POSIX" in text else text),
+        altered(prompting.Briefing, "_read", lambda text, *_: "" if "POSIX" in text else text),
         "slugs@1",
         "-Keep to POSIX sh.",
     ),
     "a compaction forgets the diff": (
         ROUGH,
-        altered(briefing, "_clip", lambda text, *_: "" if text.startswith("diff") else text),
+        altered(prompting, "_clip", lambda text, *_: "" if text.startswith("diff") else text),
         "step 1.4.compact",
         "-diff --git",
     ),
     "a reply that was cut off is answered otherwise": (
         ROUGH,
-        (tools, "_CUT_OFF", "Try again."),
+        (call_tool, "_CUT_OFF", "Try again."),
         "step 1.1.tool1",
         "+text: Try again.",
     ),
@@ -89,10 +94,10 @@ CHANGES = {
         "slugs@6",
         "Recorded: task.steered",
     ),
-    "the code fails": (STALL, (fold_steps, "after_call", None), "slugs@1", "TypeError"),
+    "the code fails": (STALL, (steps, "after_call", None), "slugs@1", "TypeError"),
     "the fold ends elsewhere": (
         STALL,
-        altered(state.Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
+        altered(run.Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
         "the ending",
         "The coder stalled",
     ),

@@ -8,11 +8,11 @@ import pytest
 
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
-from nightcrew.workspace.changes import open_bench
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.remote import Remote
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.remote import Remote
+from nightcrew.workspace.git.repository import Repository
 from tests.support.approvals import asked, coders
 from tests.support.crew import Night, Repo, tasks
 from tests.support.model_server import SUBMIT, bash, plays

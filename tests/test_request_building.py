@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from activities.model.transcripts import Transcript
 from activities.providers import (
     Question,
     anthropic_messages,
@@ -13,10 +14,9 @@ from activities.providers import (
     shortcut,
     streaming,
 )
-from activities.transcripts import Transcript
-from nightcrew.core.messages import Result, System, User
-from nightcrew.core.pins import Model
-from nightcrew.core.tools import offered
+from nightcrew.core.models.messages import Result, System, User
+from nightcrew.core.state.pins import Model
+from nightcrew.core.tools.definitions import offered
 from nightcrew.prompts import Prompts, shipped_prompts
 from tests.support.model_server import Say, bash, plays
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from nightcrew.core import events as e
 from nightcrew.core.errors import Pruned
+from nightcrew.core.state import events as e
 from nightcrew.journal import pruning
 from nightcrew.journal.blobs import Blob
 from tests.support.approvals import hook

@@ -10,18 +10,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities import launching
-from activities.context import Context
-from nightcrew.core import events as e
-from nightcrew.core.nights import choose
-from nightcrew.core.pins import Backlog
-from nightcrew.core.schedules import DAY, Night, Schedule, unrecorded
+from activities.runtime.context import Context
+from activities.schedules import launch as launching
+from nightcrew.core.schedules.schedule import DAY, Night, Schedule, unrecorded
+from nightcrew.core.schedules.task_selection import choose
 from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state import events as e
+from nightcrew.core.state.pins import Backlog
 from nightcrew.host.home import Home
-from nightcrew.intake.nightly import read_backlog, read_settings
 from nightcrew.intake.opening import reload_settings
 from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_nights
-from nightcrew.views.schedules import schedule_troubles
+from nightcrew.schedules.inputs import read_backlog, read_settings
+from nightcrew.schedules.status import schedule_troubles
 from tests.support.crew import tasks, wait_for, write_toml
 from tests.support.github_server import GitHubServer
 from tests.support.journals import REQUIRED, Hand, outcome

@@ -5,12 +5,17 @@ import tomllib
 
 import pytest
 
-from nightcrew.core import evidence
-from nightcrew.core.claims import contradictions
-from nightcrew.core.criteria import criteria_in
-from nightcrew.core.scrutiny.junit import Trial, lost_tests, only_misses_the_new_tests, read_reports
-from nightcrew.core.scrutiny.layout import Layout
-from nightcrew.core.scrutiny.tampering import Edit, Reading
+from nightcrew.core.review.claims import contradictions
+from nightcrew.core.review.criteria import criteria_in
+from nightcrew.core.state import evidence
+from nightcrew.core.test_integrity.junit import (
+    Trial,
+    lost_tests,
+    only_misses_the_new_tests,
+    read_reports,
+)
+from nightcrew.core.test_integrity.layout import Layout
+from nightcrew.core.test_integrity.tampering import Edit, Reading
 
 PY = "import pytest\n\n\ndef test_a():\n    assert a()\n\n\ndef test_b():\n    assert b()\n"
 UNIT = "class AppTest(TestCase):\n    def test_a(self):\n        self.assertTrue(a())\n"

@@ -35,7 +35,7 @@ from tests.support.processes import (
 )
 
 WORKER = Path(__file__).parents[1] / "worker.py"
-SUPERVISOR = "nightcrew.service.supervisor"
+SUPERVISOR = "nightcrew.service.embedded.supervisor"
 
 
 def port_of(address):

@@ -12,7 +12,7 @@ from nightcrew.core.names import branch_name, task_id_for
 from nightcrew.core.settings import MAX_BRIEF_CHARACTERS, MAX_TASKS, Settings
 from nightcrew.core.validation import validate
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.written import differences, from_file
+from nightcrew.intake.settings_file import differences, from_file
 from tests.support.crew import Crew, tasks, write_toml
 
 MODEL = {"name": "openai-chat:local", "base_url": "http://127.0.0.1:9/v1"}

@@ -9,10 +9,10 @@ import pytest
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.manifests import demands, is_manifest
-from nightcrew.workspace.building import SetupFailed
 from nightcrew.workspace.cache import discard_pristine
-from nightcrew.workspace.copied import place_copied, read_copied
-from nightcrew.workspace.git import Git
+from nightcrew.workspace.git.command import Git
+from nightcrew.workspace.setup.copied_files import place_copied, read_copied
+from nightcrew.workspace.setup.recipe import SetupFailed
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import PATIENCE, Workshop
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.workspace import selection, snapshots
-from nightcrew.workspace.sandbox import bubblewrap
+from nightcrew.workspace.sandbox.sandbox import bubblewrap
+from nightcrew.workspace.snapshots import selection, snapshots
 from tests.support.crew import Repo
 from tests.support.workspaces import PATIENCE, Workshop, on_disk
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nightcrew.core import events as e
-from nightcrew.journal import states
+from nightcrew.core.state import events as e
+from nightcrew.journal import state_cache
 
 
 @pytest.fixture
@@ -11,13 +11,13 @@ def upgraded(desk, monkeypatch):
     desk.start()
     with desk.write() as tx:
         tx.append("night", [e.TaskFlagged(task="job", flag="x")] * 600 + [e.RunFinished()])
-    monkeypatch.setattr(states, "_FOLD_VERSION", b"newer")
+    monkeypatch.setattr(state_cache, "_FOLD_VERSION", b"newer")
     return desk
 
 
 def stored(desk):
     with desk.journal.read() as connection:
-        return states.load_state(connection, "night")
+        return state_cache.load_state(connection, "night")
 
 
 def test_a_reader_replaces_a_stale_fold(upgraded):

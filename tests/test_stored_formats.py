@@ -13,15 +13,15 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from activities.runs import look_at_task
-from nightcrew.core import events as e
-from nightcrew.core.steps import TaskRef
-from nightcrew.journal.schema import REVISION
+from activities.bookkeeping import look_at_task
+from nightcrew.core.planning.plans import TaskRef
+from nightcrew.core.state import events as e
+from nightcrew.journal.db.schema import REVISION
 from tests.histories.record import FOLDER as HISTORIES
 from tests.journals.record import FOLDER as JOURNALS
 from tests.journals.record import STAGE
-from workflows.belonging import Belonging
 from workflows.doctor import Doctor
+from workflows.journal_guard import Belonging
 from workflows.nightly import Nightly
 from workflows.policies import keep_books
 from workflows.run import Run

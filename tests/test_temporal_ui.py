@@ -5,7 +5,7 @@ import json
 
 from nightcrew.host.home import Home
 from nightcrew.service.client import connect_embedded
-from nightcrew.service.record import read_record
+from nightcrew.service.embedded.record import read_record
 from tests.support.crew import wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 

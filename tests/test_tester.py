@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightcrew.core import events as e
-from nightcrew.core.doubts import doubts
-from nightcrew.core.evidence import RemoteCall
-from nightcrew.core.evidence import TesterWork as Work
-from nightcrew.core.failures import Failure
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import ready_tasks
+from nightcrew.core.planning.tester import findings
+from nightcrew.core.review.caveats import doubts
 from nightcrew.core.settings import Settings
-from nightcrew.core.steps import ready_tasks
-from nightcrew.core.tester import findings
+from nightcrew.core.state import events as e
+from nightcrew.core.state.evidence import RemoteCall
+from nightcrew.core.state.evidence import TesterWork as Work
 from nightcrew.journal.attempts import Attempt, Done, settle_run, under
 from tests.support.approvals import asked, card, statuses
 from tests.support.crew import tasks, wait_for

@@ -10,13 +10,13 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from activities import model as model_steps
+from activities.model import turns as model_steps
 from activities.registry import ACTIVITIES
-from nightcrew.core.causes import cause_in
+from nightcrew.core.error_summary import cause_in
 from nightcrew.core.errors import JournalAway
-from nightcrew.core.steps import TaskRef
+from nightcrew.core.planning.plans import TaskRef
 from nightcrew.host.files import remove_tree
-from nightcrew.journal import sqlite
+from nightcrew.journal.db import sqlite
 from nightcrew.service.client import connect_embedded
 from tests.support.approvals import asked, statuses
 from tests.support.crew import tasks, wait_for

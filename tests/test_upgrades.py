@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 from nightcrew import prompts
-from nightcrew.core.aliases import can_move
+from nightcrew.core.models.aliases import can_move
 from nightcrew.host.home import Home
-from nightcrew.service import night_keys
-from nightcrew.service.build import Build
-from nightcrew.service.record import read_record
+from nightcrew.service import schedule_variables
+from nightcrew.service.deploys.build import Build
+from nightcrew.service.embedded.record import read_record
 from tests.support.approvals import asked, coders
 from tests.support.crew import Night, wait_for
 from tests.support.installs import Install
@@ -49,7 +49,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     moved = Service(crew)  # A command of the older install leaves it as it is.
     assert moved.worker.cmdline()[0] == str(new.python)
     assert moved.worker.environ()["FIRST"] == "kept"
-    assert night_keys.held(Home(crew.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
+    assert schedule_variables.held(Home(crew.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
     assert [alive(process) for process in old.processes] == [False, False, True]
     held.release()
     wait_until_gone([old.worker])

@@ -7,15 +7,15 @@ from contextlib import closing
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from nightcrew.core import events as e
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Notice
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Notice
 from nightcrew.host.home import Home
 from nightcrew.host.web import page_ports, public_url
 from nightcrew.journal.store import Journal
 from nightcrew.service.session import login
 from nightcrew.views.links import run_path
-from nightcrew.views.notices import compose
+from nightcrew.views.notifications import compose
 from nightcrew.web import server
 from nightcrew.web.diffs import MOST_LINES, highlight
 from tests.support.crew import wait_for

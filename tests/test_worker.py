@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from nightcrew.host.keep_awake import Inhibitor
 from nightcrew.host.programs import find_program
-from nightcrew.host.sleep import Inhibitor
-from nightcrew.service.record import Process
+from nightcrew.service.embedded.record import Process
 from tests.support.crew import Crew, Night, Repo, tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, ModelServer, bash, plays
 from tests.support.processes import Gate, HeldReply, Service, running, taken_port

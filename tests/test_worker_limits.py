@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from activities import limiting
-from activities.limiting import resolved
+from activities.runtime import operator_limits
+from activities.runtime.operator_limits import resolved
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import RunStarted
+from nightcrew.core.limits.operator import WorkerLimits, in_pins, in_repository, refusal
 from nightcrew.core.settings import Settings
+from nightcrew.core.state.events import RunStarted
 from nightcrew.core.validation import validate
-from nightcrew.core.worker_limits import WorkerLimits, in_pins, in_repository, refusal
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.written import Written
+from nightcrew.intake.settings_file import Written
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt
 from tests.support import journals
@@ -149,11 +149,11 @@ def test_an_entry_covers_only_what_lies_under_it(entry, repo, allowed):
 
 def test_the_worker_reads_a_script_only_where_a_run_may_read(monkeypatch):
     limits = WorkerLimits(repositories=["/srv"], endpoints=[{"url": "scripted"}], read=["/opt"])
-    monkeypatch.setattr(limiting, "limits", lambda: limits)
+    monkeypatch.setattr(operator_limits, "limits", lambda: limits)
 
     def check(script):
         settings = Settings(repo="/srv/app", test="true", model={"name": f"scripted:{script}"})
-        limiting.check_settings("night", settings)
+        operator_limits.check_settings("night", settings)
 
     check("/srv/app/replies.toml")
     check("/opt/replies.toml")

@@ -8,11 +8,11 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
-from activities.checkup import check_github, check_machine
-from activities.mcp_checkup import check_mcp
-from activities.model_checkup import check_model
-from activities.workspace_checkup import check_setup, check_tests, end_checkup
-from nightcrew.core.checkup import (
+from activities.doctor.machine import check_github, check_machine
+from activities.doctor.mcp import check_mcp
+from activities.doctor.model import check_model
+from activities.doctor.workspace import check_setup, check_tests, end_checkup
+from nightcrew.doctor.findings import (
     Checkup,
     Findings,
     Subject,

@@ -3,8 +3,8 @@
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from activities.nights import Call, begin_night
-from nightcrew.core.schedules import Night
+from activities.schedules.scheduler import Call, begin_night
+from nightcrew.core.schedules.schedule import Night
 from nightcrew.service.schedules import WORKFLOW
 from workflows.policies import keep_books
 

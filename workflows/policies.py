@@ -2,7 +2,7 @@
 
 Temporal retries only what could not be journalled: a worker that died, a journal that cannot be
 written. It does so without limit, since a limit would turn crashes into failures. A call that
-fails is an event instead, and `core.failures` answers it with a wait, a request or the shelf.
+fails is an event instead, and `core.planning.failures` answers it.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as TimedOut
 
 from activities.registry import STEPS
-from nightcrew.core.steps import ErrandPicture, Step, TaskPicture, host_queue
+from nightcrew.core.planning.plans import ErrandPicture, Step, TaskPicture, host_queue
 
 In = TypeVar("In")
 Out = TypeVar("Out")

@@ -16,9 +16,7 @@ from temporalio.exceptions import (
     TerminatedError,
 )
 
-from activities.effects import perform_effect
-from activities.notifications import notify
-from activities.runs import (
+from activities.bookkeeping import (
     FailedStint,
     Look,
     Opening,
@@ -29,10 +27,12 @@ from activities.runs import (
     look_at_run,
     open_run,
 )
+from activities.effects import perform_effect
+from activities.notifications import notify
+from nightcrew.core.approvals.commands import WAKE
+from nightcrew.core.planning.plans import RunPicture, Searchable, TaskRef
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
-from nightcrew.core.steps import RunPicture, Searchable, TaskRef
 from nightcrew.core.text import one_line
-from nightcrew.core.words import WAKE
 from nightcrew.service import search
 from nightcrew.views.status import RunView
 from workflows.policies import Errand, history_is_long, keep_books, run_errand, until

@@ -2,8 +2,8 @@
 
 from temporalio import workflow
 
-from activities.runs import look_at_task
-from nightcrew.core.steps import TaskPicture, TaskRef
+from activities.bookkeeping import look_at_task
+from nightcrew.core.planning.plans import TaskPicture, TaskRef
 from workflows.policies import history_is_long, keep_books, take, until
 
 

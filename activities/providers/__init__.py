@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from activities.transcripts import Transcript
-from nightcrew.core.events import Ending, Fault
-from nightcrew.core.messages import Reply
-from nightcrew.core.pins import Model
-from nightcrew.core.providers import HOSTED
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Task
+from activities.model.transcripts import Transcript
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.messages import Reply
+from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.state.events import Ending, Fault
+from nightcrew.core.state.pins import Model
+from nightcrew.core.state.run import Task
 
 
 @dataclass(frozen=True)

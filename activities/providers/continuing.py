@@ -12,8 +12,8 @@ from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
+from activities.model.transcripts import Transcript
 from activities.providers.conversion import to_library
-from activities.transcripts import Transcript
 
 
 @dataclass(frozen=True)

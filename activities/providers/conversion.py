@@ -15,8 +15,8 @@ from pydantic_ai import messages as library
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from activities.transcripts import Transcript
-from nightcrew.core.messages import Call, Message, Reply, Result, System, User
+from activities.model.transcripts import Transcript
+from nightcrew.core.models.messages import Call, Message, Reply, Result, System, User
 from nightcrew.core.values import digest
 
 _RESPONSE = TypeAdapter(library.ModelResponse)

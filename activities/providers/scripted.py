@@ -4,10 +4,10 @@ import asyncio
 import json
 from functools import lru_cache
 
-from activities.context import context
 from activities.providers import Answer, CallFailed, Question
-from nightcrew.core.messages import Call, Reply, encode_message
-from nightcrew.core.script import Script
+from activities.runtime.context import context
+from nightcrew.core.models.messages import Call, Reply, encode_message
+from nightcrew.core.models.script import Script
 from nightcrew.core.values import BlobId
 
 

@@ -17,8 +17,8 @@ from activities.providers.continuing import Continuing
 from activities.providers.conversion import from_library, tool_parameters
 from activities.providers.shortcut import ShortcutClient
 from nightcrew.core.durations import format_duration
-from nightcrew.core.events import Ending, Fault
-from nightcrew.core.spend import Spend
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state.events import Ending, Fault
 from nightcrew.core.text import one_line
 
 NO_KEY = "none"

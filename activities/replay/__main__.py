@@ -6,14 +6,14 @@ It reads a `Replaying` from its argument, and prints a `Replayed` or exits 2 wit
 import sys
 from pathlib import Path
 
-from activities.context import context
-from activities.replay.comparing import Comparison
-from activities.replay.stage import Bodies
+from activities.replay.comparison import Comparison
+from activities.replay.offline import Bodies
+from activities.runtime.context import context
 from nightcrew.core.errors import Problem
-from nightcrew.journal.bottles import open_bottle
-from nightcrew.journal.recordings import recording_of
 from nightcrew.journal.store import Journal
-from nightcrew.views.replayed import Replayed, Replaying
+from nightcrew.rewind.bottles import open_bottle
+from nightcrew.rewind.recordings import recording_of
+from nightcrew.rewind.replay_results import Replayed, Replaying
 
 
 def replay(asked: Replaying) -> Replayed:

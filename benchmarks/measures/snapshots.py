@@ -10,12 +10,12 @@ from benchmarks.bench import Bench, Findings, ratio
 from benchmarks.workload import make_repository
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
-from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.git import Git
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.git.command import Git
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox.sandbox import Sandbox
+from nightcrew.workspace.setup.recipe import Recipe
 
 _FILES, _REPEATS = 50_000, 15
 

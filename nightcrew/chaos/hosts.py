@@ -14,12 +14,12 @@ from pathlib import Path
 import psutil
 
 from nightcrew.chaos import processes
-from nightcrew.chaos.stage import Stage, expect, wait_for
+from nightcrew.chaos.scratch import Stage, expect, wait_for
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
-from nightcrew.service.access import relay_command, wait_for_ui
-from nightcrew.service.record import Service
+from nightcrew.service.embedded.access import relay_command, wait_for_ui
+from nightcrew.service.embedded.record import Service
 
 WORKERS = ("worker 1", "worker 2")
 

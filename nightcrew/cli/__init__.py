@@ -8,20 +8,20 @@ from typing import Annotated
 
 import typer
 
-from nightcrew.cli import (
+from nightcrew.cli.commands import (
     builds,
     chaos,
     decide,
-    first_steps,
-    golden,
+    eval,
+    inspect,
     interrupt,
     investigate,
-    look,
     operate,
     prompts,
     retention,
     rewind,
     schedule,
+    setup,
     start,
     web,
 )
@@ -40,7 +40,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        from nightcrew.service.build import this_build
+        from nightcrew.service.deploys.build import this_build
 
         print(f"nightcrew {version('nightcrew')} (build {this_build().id})")
         raise typer.Exit
@@ -60,10 +60,10 @@ def _panel(title: str, *commands: Callable[..., object]) -> None:
         app.command(rich_help_panel=title)(command)
 
 
-_panel("Start", first_steps.init, first_steps.doctor, start.run, start.spec, start.demo)
-_panel("Follow", start.wait, look.status, look.report, look.diff, look.log)
+_panel("Start", setup.init, setup.doctor, start.run, start.spec, start.demo)
+_panel("Follow", start.wait, inspect.status, inspect.report, inspect.diff, inspect.log)
 app.add_typer(web.app, name="web", rich_help_panel="Follow")
-_panel("Decide", look.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
+_panel("Decide", inspect.inbox, decide.approve, decide.reject, decide.top_up, decide.retry)
 _panel(
     "Interrupt",
     interrupt.pause,
@@ -73,8 +73,8 @@ _panel(
     interrupt.drop,
     interrupt.stop,
 )
-_panel("Investigate", investigate.trace, investigate.context, investigate.metrics, look.audit)
-app.command("eval", rich_help_panel="Quality")(golden.evaluate)
+_panel("Investigate", investigate.trace, investigate.context, investigate.metrics, inspect.audit)
+app.command("eval", rich_help_panel="Quality")(eval.evaluate)
 app.add_typer(prompts.app, name="prompts", rich_help_panel="Quality")
 _panel("Rewind", rewind.checkout, rewind.fork, rewind.futures, rewind.replay, rewind.bottle)
 _panel(

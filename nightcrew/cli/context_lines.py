@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from nightcrew.cli.lines import Line
 from nightcrew.core.text import count, one_line
-from nightcrew.views.context import CallView, ContextView, MessageView
-from nightcrew.views.context_diff import ContextDiff, MessageChange
+from nightcrew.views.context.context import CallView, ContextView, MessageView
+from nightcrew.views.context.diff import ContextDiff, MessageChange
 
 _LARGEST = 5
 _BAR = 20

@@ -11,18 +11,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from nightcrew.cli.following import follow
+from nightcrew.cli.commands.start import begin_run
+from nightcrew.cli.follow import follow
 from nightcrew.cli.session import Session
-from nightcrew.cli.start import begin_run
 from nightcrew.cli.terminal import say, show
 from nightcrew.core.errors import Unavailable
-from nightcrew.core.state import Run
+from nightcrew.core.state.run import Run
 from nightcrew.demo import EXPECTED, create_project
 from nightcrew.host.programs import find_program
-from nightcrew.intake.written import from_file
-from nightcrew.service import control
-from nightcrew.views.report import report
-from nightcrew.workspace.sandbox import bubblewrap
+from nightcrew.intake.settings_file import from_file
+from nightcrew.service.embedded import control
+from nightcrew.views.report.report import report
+from nightcrew.workspace.sandbox.sandbox import bubblewrap
 
 
 def run_demo() -> int:

@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from nightcrew.core.text import printable
-from nightcrew.views.page import Block, Commands, Heading, Output, Paragraph, Table
+from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph, Table
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from nightcrew.cli.lines import Line
 from nightcrew.core.durations import format_duration, format_latency
-from nightcrew.core.spend import format_usd
-from nightcrew.core.state import Run
+from nightcrew.core.limits.spend import format_usd
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
-from nightcrew.views.cards import run_argument
-from nightcrew.views.nodes import Node
+from nightcrew.views.report.cards import run_argument
+from nightcrew.views.trace.nodes import Node
 
 _FIGURES = "{:>8} {:>7} {:>11} {:>9}  {}"
 _STYLES = {"run": "bold", "task": "bold", "note": "cyan", "request": "yellow"}

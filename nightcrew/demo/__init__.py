@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from nightcrew.workspace.git import Git
+from nightcrew.workspace.git.command import Git
 
 EXPECTED = {"count": "done", "slugs": "done", "hyphens": "shelved"}
 

@@ -7,7 +7,7 @@ from itertools import product
 from urllib.parse import parse_qsl, unquote
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.hosts import Host
+from nightcrew.core.limits.network import Host
 
 VARIABLE = "NIGHTCREW_JOURNAL"
 _SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(?::(\d{1,5}))?"

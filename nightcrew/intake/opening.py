@@ -8,24 +8,24 @@ from datetime import timedelta, timezone
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import RunReconfigured, RunStarted
 from nightcrew.core.names import branch_name
-from nightcrew.core.pins import Pins
 from nightcrew.core.settings import Settings, check_backlog
-from nightcrew.core.state import Run
+from nightcrew.core.state.events import RunReconfigured, RunStarted
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
 from nightcrew.host.home import Home
-from nightcrew.intake import hosting
-from nightcrew.intake.backlogs import reloaded
+from nightcrew.intake import forge_checks
+from nightcrew.intake.backlog.sources import reloaded
 from nightcrew.intake.pinning import Pinned, pin
-from nightcrew.intake.written import Written, differences, from_file
+from nightcrew.intake.settings_file import Written, differences, from_file
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal, Transaction
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.mounts import check_readable
-from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import bubblewrap
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox.mounts import check_readable
+from nightcrew.workspace.sandbox.sandbox import bubblewrap
 
 _LONGEST_ID = 1_000  # Temporal's own limit.
 
@@ -48,7 +48,7 @@ def prepare_run(id: str, written: Written, variables: Mapping[str, str]) -> Pinn
     for branch in sorted(wanted & taken.keys()):
         way_on = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
         raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {way_on}.")
-    hosting.check_branches_are_free(id, pinned.pins, variables)
+    forge_checks.check_branches_are_free(id, pinned.pins, variables)
     return pinned
 
 

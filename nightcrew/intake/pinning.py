@@ -7,20 +7,20 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.pins import Model, Pins
-from nightcrew.core.prices import look_up
-from nightcrew.core.providers import HOSTED
-from nightcrew.core.script import Script
+from nightcrew.core.models.prices import look_up
+from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.models.script import Script
 from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
+from nightcrew.core.state.pins import Model, Pins
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Role
-from nightcrew.intake import hosting
+from nightcrew.intake import forge_checks
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.prompt_folders import prompts_for
-from nightcrew.intake.written import Written
+from nightcrew.intake.settings_file import Written
 from nightcrew.journal.blobs import Blob
-from nightcrew.workspace.landing import check_can_merge
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.git.merge import check_can_merge
+from nightcrew.workspace.git.repository import Repository
 
 _UNKNOWN_WINDOW = 128_000
 _OUTPUT_TOKENS = 16_000
@@ -51,7 +51,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
     if settings.deliver == "merge":
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
-        settings = settings.but(github=hosting.named(settings, variables))
+        settings = settings.but(github=forge_checks.named(settings, variables))
     blobs = [Blob.of(written.json), Blob.of(prompts_for(settings))]
     models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
     pins = Pins(
@@ -67,7 +67,7 @@ def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
-        hosting.check_base_is_published(pins, variables)
+        forge_checks.check_base_is_published(pins, variables)
     return Pinned(pins, blobs)
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightcrew.core import budgets
-from nightcrew.core.breaker import Breaker
-from nightcrew.core.events import Event, TaskShelved
-from nightcrew.core.evidence import Scope
-from nightcrew.core.pins import Model
-from nightcrew.core.rates import POLL, Hold, hold_for_rates
-from nightcrew.core.requests import ask_about_provider, ask_for_budget
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import TESTER, Run, Task
-from nightcrew.journal.ceiling import check_ceiling
+from nightcrew.core.approvals.requests import ask_about_provider, ask_for_budget
+from nightcrew.core.limits import budgets
+from nightcrew.core.limits.breaker import Breaker
+from nightcrew.core.limits.rates import POLL, Hold, hold_for_rates
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state.events import Event, TaskShelved
+from nightcrew.core.state.evidence import Scope
+from nightcrew.core.state.pins import Model
+from nightcrew.core.state.run import TESTER, Run, Task
+from nightcrew.journal.daily_limit import check_ceiling
 from nightcrew.journal.ledger import LEASE, Reservation
 from nightcrew.journal.store import Transaction
 

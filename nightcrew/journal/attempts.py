@@ -9,22 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nightcrew.core.breaker import Signal
-from nightcrew.core.events import (
-    Event,
-    Outcome,
-    StepFact,
-    StepStarted,
-    TaskHeld,
-    TaskShelved,
-)
-from nightcrew.core.failures import Failure, answer_failure
-from nightcrew.core.pins import Model
-from nightcrew.core.rates import Hold
-from nightcrew.core.rules import curfew_bell, due_for_run, due_for_task
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Run, Task
-from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.limits.breaker import Signal
+from nightcrew.core.limits.rates import Hold
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.planning.failures import Failure, answer_failure
+from nightcrew.core.planning.pending_events import curfew_bell, due_for_run, due_for_task
+from nightcrew.core.planning.plans import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.state.events import Event, Outcome, StepFact, StepStarted, TaskHeld, TaskShelved
+from nightcrew.core.state.pins import Model
+from nightcrew.core.state.run import Run, Task
 from nightcrew.core.text import count
 from nightcrew.journal.admission import Bid, Refused, admit_call, admit_tool
 from nightcrew.journal.store import Transaction

@@ -18,7 +18,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from nightcrew.core.errors import Pruned, UnreadableJournal
 from nightcrew.core.values import BlobId
-from nightcrew.journal.schema import blobs
+from nightcrew.journal.db.schema import blobs
 
 BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
 """In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""

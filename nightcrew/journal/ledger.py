@@ -15,10 +15,10 @@ from sqlalchemy import (
     update,
 )
 
-from nightcrew.core.breaker import Breaker
-from nightcrew.core.rates import WINDOW, Traffic
-from nightcrew.core.spend import Spend
-from nightcrew.journal.schema import breakers, calls, days
+from nightcrew.core.limits.breaker import Breaker
+from nightcrew.core.limits.rates import WINDOW, Traffic
+from nightcrew.core.limits.spend import Spend
+from nightcrew.journal.db.schema import breakers, calls, days
 
 LEASE = 20.0
 """How long a reservation outlives the last sign of life from its attempt."""

@@ -10,8 +10,8 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, bindparam, delete, select
 
-from nightcrew.journal.places import place
-from nightcrew.journal.schema import places, runs
+from nightcrew.journal.db.schema import places, runs
+from nightcrew.journal.task_hosts import place
 
 _WAKE = "wake "  # No task's id has a space.
 _IS_WAKE = places.c.work.startswith(_WAKE)

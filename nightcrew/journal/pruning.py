@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from nightcrew.core.events import RunPruned
-from nightcrew.core.state import Run
+from nightcrew.core.state.events import RunPruned
+from nightcrew.core.state.run import Run
 from nightcrew.core.values import BlobId
 from nightcrew.journal.blobs import BLOB_ID
-from nightcrew.journal.database import dialect
-from nightcrew.journal.schema import blobs, events, runs
+from nightcrew.journal.db.database import dialect
+from nightcrew.journal.db.schema import blobs, events, runs
 from nightcrew.journal.store import Journal
 
 

@@ -6,13 +6,13 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select
 
 from nightcrew.core.errors import BadInput, UnreadableJournal
-from nightcrew.core.events import TaskHeld
-from nightcrew.core.nights import has_the_floor
-from nightcrew.core.schedules import REMEMBERED, Night, Schedule, unrecorded
-from nightcrew.core.state import Run
-from nightcrew.core.steps import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.planning.plans import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.schedules.schedule import REMEMBERED, Night, Schedule, unrecorded
+from nightcrew.core.schedules.task_selection import has_the_floor
+from nightcrew.core.state.events import TaskHeld
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line, suggest
-from nightcrew.journal.schema import nights, runs, schedules
+from nightcrew.journal.db.schema import nights, runs, schedules
 from nightcrew.journal.store import Journal, Transaction
 
 Kept = TypeVar("Kept", Schedule, Night)

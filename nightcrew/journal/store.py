@@ -12,7 +12,9 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.events import (
+from nightcrew.core.fold.run import apply
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state.events import (
     Event,
     Record,
     RequestOpened,
@@ -21,19 +23,17 @@ from nightcrew.core.events import (
     decode_event,
     encode_event,
 )
-from nightcrew.core.fold import apply
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Run
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line, suggest
 from nightcrew.core.values import BlobId
 from nightcrew.host.journal_url import JournalUrl
-from nightcrew.journal import states
+from nightcrew.journal import state_cache
 from nightcrew.journal.blobs import Blob, read_blob, write_blob
-from nightcrew.journal.ceiling import utc_day
-from nightcrew.journal.database import NOT_NOW, dialect, open_database
+from nightcrew.journal.daily_limit import utc_day
+from nightcrew.journal.db.database import NOT_NOW, dialect, open_database
+from nightcrew.journal.db.postgres import ConnectionLost
+from nightcrew.journal.db.schema import events, identity, requests, runs
 from nightcrew.journal.ledger import Ledger
-from nightcrew.journal.postgres import ConnectionLost
-from nightcrew.journal.schema import events, identity, requests, runs
 
 T = TypeVar("T")
 _FOLDS_KEPT = 64
@@ -169,7 +169,7 @@ class Journal:
             kinds = select(events.c.kind, events.c.v).where(events.c.run == id).distinct()
             for kind, v in connection.execute(kinds).all():
                 check_known(kind, v)
-            run = states.load_state(connection, id)
+            run = state_cache.load_state(connection, id)
         from_nothing = run is None
         for record in _records(connection, id, run.seq if run else 0):
             run = apply(run, record)
@@ -188,7 +188,7 @@ class Journal:
         """After an upgrade, no event may ever come to store a fold again. A reader never waits."""
         with suppress(*NOT_NOW), self.read() as connection:
             dialect(connection).begin_writing(connection, wait=False)
-            states.save_state(connection, run)
+            state_cache.save_state(connection, run)
             connection.commit()
 
 
@@ -249,5 +249,5 @@ class Transaction:
             worked = run.clock.seconds - before.clock.seconds
             self.ledger.charge_day(run.pins.day_of(self.now), event.spend.but(time=worked))
             self.ledger.charge_day(utc_day(self.now), Spend(usd=event.spend.usd))
-        if states.is_due(run):
-            states.save_state(self.connection, run)
+        if state_cache.is_due(run):
+            state_cache.save_state(self.connection, run)

@@ -10,7 +10,7 @@ from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel, JsonValue
 
-from nightcrew.core.messages import ToolDefinition
+from nightcrew.core.models.messages import ToolDefinition
 
 TOOLS = "tools.toml"
 

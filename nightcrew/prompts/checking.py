@@ -8,13 +8,13 @@ from jinja2 import TemplateSyntaxError, meta, nodes
 from pydantic import BaseModel
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.evidence import Scrutiny, TesterWork, TestResult
 from nightcrew.core.settings import Issue
+from nightcrew.core.state.evidence import Scrutiny, TesterWork, TestResult
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Role
 from nightcrew.prompts import TOOLS, environment, shipped_files
 
-# What `activities.briefing` gives to each kind of template.
+# What `activities.model.prompting` gives to each kind of template.
 _SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide"}
 _TASK = {
     *("role", "brief", "issue", "seal", "criteria", "test", "steering", "conflicts", "tests"),

@@ -16,14 +16,14 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import HttpConnectProxyConfig, RPCError, RPCStatusCode
 
+from nightcrew.core.approvals.commands import WAKE
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.text import one_line
-from nightcrew.core.words import WAKE
 from nightcrew.host.home import Home
-from nightcrew.service import control
-from nightcrew.service.record import read_record, socket_address, task_queue
-from nightcrew.service.relay import SOCKET
-from nightcrew.service.telemetry import runtime
+from nightcrew.service.embedded import control
+from nightcrew.service.embedded.record import read_record, socket_address, task_queue
+from nightcrew.service.embedded.relay import SOCKET
+from nightcrew.service.worker.telemetry import runtime
 
 JOURNAL = "nightcrew-journal"
 """The memo, and the header, that hold the id of the journal which a run is in."""

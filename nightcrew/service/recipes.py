@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from functools import partial
 
-from nightcrew.core.pins import Pins
+from nightcrew.core.state.pins import Pins
 from nightcrew.host.home import Home
-from nightcrew.service.guarded import guarded_hosts
-from nightcrew.workspace.building import Recipe
-from nightcrew.workspace.copied import read_copied
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.service.guarded_hosts import guarded_hosts
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.secrets import secrets_of
+from nightcrew.workspace.setup.copied_files import read_copied
+from nightcrew.workspace.setup.recipe import Recipe
 
 
 def recipe_in(home: Home, pins: Pins, variables: Mapping[str, str], mirror: Mirror) -> Recipe:

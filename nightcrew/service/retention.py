@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from nightcrew.core import events as e
-from nightcrew.core.chains import unreleased
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
-from nightcrew.core.state import Run, Task
+from nightcrew.core.planning.dependencies import unreleased
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run, Task
 from nightcrew.core.text import listed
 from nightcrew.host.home import Home
 from nightcrew.journal import pruning
 from nightcrew.journal.pruning import Pruning
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.banking import PartialWork
-from nightcrew.workspace.changes import open_bench
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import mirror_of
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import mirror_of
+from nightcrew.workspace.git.partial_work import PartialWork
+from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.secrets import secrets_of
 
 

@@ -7,7 +7,7 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.core.schedules import Schedule
+from nightcrew.core.schedules.schedule import Schedule
 
 WORKFLOW = "Nightly"
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.core.pins import Pins
+from nightcrew.core.state.pins import Pins
 from nightcrew.host.home import Home
 from nightcrew.journal import outbox
 from nightcrew.journal.store import Journal
-from nightcrew.service.record import Question, workers_name
+from nightcrew.service.embedded.record import Question, workers_name
 
 if TYPE_CHECKING:
     from nightcrew.service.client import Temporal
@@ -43,7 +43,7 @@ class BaseSession(ABC):
         Only a command that sets work going replaces PATH. One that merely looks or answers may
         come from a shell without the project's toolchain.
         """
-        from nightcrew.service.control import ask
+        from nightcrew.service.embedded.control import ask
 
         keys, tools = _present(pins.variables), toolchain_variables()
         hand = keys | tools if path else keys
@@ -62,7 +62,7 @@ class BaseSession(ABC):
 
     def begin_service(self) -> None:
         """See that there will be a worker to read the outbox, even if this process is cut."""
-        from nightcrew.service.control import begin_starting
+        from nightcrew.service.embedded.control import begin_starting
 
         with suppress(Unavailable):  # The command is recorded even so, and `wake` gives the cause.
             if self.embedded:
@@ -102,8 +102,8 @@ def login() -> str:
 
 
 def toolchain_variables() -> dict[str, str]:
-    from nightcrew.workspace.environment import NETWORK_VARIABLES
-    from nightcrew.workspace.toolchains import TOOLCHAIN_VARIABLES
+    from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
+    from nightcrew.workspace.sandbox.toolchains import TOOLCHAIN_VARIABLES
 
     return _present({"SSH_AUTH_SOCK", *TOOLCHAIN_VARIABLES, *NETWORK_VARIABLES})
 

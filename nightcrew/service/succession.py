@@ -1,86 +1,10 @@
-"""Moving a home's embedded service to new code, with its keys kept and no step cut off.
+"""What a running service starts once it sees that nightcrew was upgraded under it.
 
-The new install's supervisor takes the old one's place. The old worker stays until it has finished
-the steps that it has in hand. `python -m nightcrew.service.succession` sets this going.
+The old code names this module, and the new code runs it, so it cannot move.
 """
 
-import signal
-import subprocess
-import sys
-import time
-from dataclasses import dataclass
-from typing import NoReturn
-
-from nightcrew.core.errors import Problem
 from nightcrew.host.home import Home
-from nightcrew.host.python import module_command
-from nightcrew.service import control
-from nightcrew.service.build import read_build, this_build
-from nightcrew.service.record import Process, Question, read_record
-
-RETIRE = signal.SIGUSR1
-"""Tells a worker to take no more work, finish what it has, and exit."""
-_WATCH = 3.0
-_FINISHED_RUNS = 200
-
-
-@dataclass(frozen=True)
-class Inheritance:
-    variables: dict[str, dict[str, str]]
-    retiring: tuple[Process, ...]
-
-
-def take_over(home: Home) -> Inheritance | None:
-    """End the running service, if this install supersedes it and is fit to."""
-    last = read_record(home)
-    if not (last and last.supervisor and this_build().supersedes(last.build)):
-        return None
-    if subprocess.run(control.worker_command("--help"), stdout=subprocess.DEVNULL).returncode:
-        sys.exit("This install's worker cannot start, so the service keeps its old code.")
-    variables, now = _variables(home), read_record(home)
-    if variables is None or now is None or now.supervisor != last.supervisor:
-        return None
-    control.end([last.supervisor])
-    if now.worker:
-        now.worker.send(RETIRE)
-    control.end([process for process in (now.relay, now.server) if process])
-    return Inheritance(variables, tuple(p for p in (*now.retiring, now.worker) if p and p.alive))
-
-
-def _variables(home: Home) -> dict[str, dict[str, str]] | None:
-    """Asked for run by run, which every supervisor understands. None if it does not answer."""
-    from nightcrew.journal.schedules import all_schedules
-    from nightcrew.journal.store import Journal
-    from nightcrew.service.night_keys import holder
-
-    try:
-        journal = Journal(home.journal)
-    except Problem as problem:
-        sys.exit(f"{problem} The service keeps its code.")
-    schedules = [holder(schedule.name) for schedule in all_schedules(journal)]
-    runs = journal.run_ids(_FINISHED_RUNS)
-    journal.close()
-    held: dict[str, dict[str, str]] = {}
-    for run in ("", *schedules, *runs):
-        if (answer := control.ask(home, Question(run=run))) is None:
-            return None
-        held[run] = dict(answer.variables.items() - held.get("", {}).items())
-    return held
-
-
-def watch_install(home: Home) -> NoReturn:
-    """Call a successor once this install's files have changed, and have stopped changing."""
-    seen = tried = this_build()
-    while True:
-        time.sleep(_WATCH)
-        before, seen = seen, read_build()
-        if seen == before and seen != tried and seen.id != this_build().id:
-            try:
-                subprocess.run(module_command(__spec__.name), cwd=home.path)
-            except OSError:  # The install's Python is not back yet.
-                continue
-            tried = seen
-
+from nightcrew.service.embedded import control
 
 if __name__ == "__main__":
     control.up(Home.from_environment())

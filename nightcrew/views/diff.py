@@ -1,7 +1,7 @@
 """A task's change, whether it was delivered or not."""
 
-from nightcrew.core.state import Run, Task
-from nightcrew.core.submissions import current_submission
+from nightcrew.core.review.submissions import current_submission
+from nightcrew.core.state.run import Run, Task
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.views.files import bench_of

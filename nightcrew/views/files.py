@@ -4,13 +4,13 @@ import os
 from contextlib import AbstractContextManager
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.core.state import Run, Task
+from nightcrew.core.state.run import Run, Task
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.changes import Bench, open_bench
-from nightcrew.workspace.git import GitError
-from nightcrew.workspace.mirror import mirror_of
-from nightcrew.workspace.repository import Repository
+from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import mirror_of
+from nightcrew.workspace.git.repository import Repository
 
 
 def bench_of(home: Home, journal: Journal, run: Run, task: Task) -> AbstractContextManager[Bench]:

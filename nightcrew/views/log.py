@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime
 
-from nightcrew.core import events as e
-from nightcrew.core.spend import format_usd
+from nightcrew.core.limits.spend import format_usd
+from nightcrew.core.state import events as e
 from nightcrew.core.text import count, listed, one_line
 
 

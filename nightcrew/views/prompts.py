@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 from sqlalchemy import select
 
 from nightcrew.core.errors import BadInput, Pruned
-from nightcrew.core.events import RunReconfigured, RunStarted, decode_event
-from nightcrew.core.pins import Pins, prompt_version
+from nightcrew.core.state.events import RunReconfigured, RunStarted, decode_event
+from nightcrew.core.state.pins import Pins, prompt_version
 from nightcrew.core.text import count, listed, one_line, suggest
 from nightcrew.core.values import BlobId, Value
 from nightcrew.journal.blobs import blob_id
-from nightcrew.journal.schema import events
+from nightcrew.journal.db.schema import events
 from nightcrew.journal.store import Journal
 from nightcrew.prompts import shipped_files, shipped_prompts
-from nightcrew.views.page import Table
+from nightcrew.views.document import Table
 
 
 class PromptsView(Value):

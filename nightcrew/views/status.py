@@ -2,15 +2,15 @@
 
 from datetime import UTC, datetime
 
-from nightcrew.core.doubts import doubts
-from nightcrew.core.events import RequestKind, RequestOpened
-from nightcrew.core.pins import prompt_version
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Effect, Phase, Run, RunStatus, Task, TaskStatus
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.review.caveats import doubts
+from nightcrew.core.state.events import RequestKind, RequestOpened
+from nightcrew.core.state.pins import prompt_version
+from nightcrew.core.state.run import Effect, Phase, Run, RunStatus, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
-from nightcrew.host.trouble import trouble_of
+from nightcrew.host.retry_causes import trouble_of
 
 _REASONS = 400_000
 """For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""

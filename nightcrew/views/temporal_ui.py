@@ -1,11 +1,11 @@
 """What the Temporal web UI shows of a run under User Metadata, and what it finds one by."""
 
-from nightcrew.core.state import Run
-from nightcrew.core.steps import Searchable
+from nightcrew.core.planning.plans import Searchable
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
-from nightcrew.views.cards import signal_line
-from nightcrew.views.page import Block, Commands, Paragraph, as_markdown
-from nightcrew.views.report import headline
+from nightcrew.views.document import Block, Commands, Paragraph, as_markdown
+from nightcrew.views.report.cards import signal_line
+from nightcrew.views.report.report import headline
 
 _REQUESTS_SHOWN = 20
 _LONGEST_KEYWORD = 255  # What a server on Postgres or MySQL can store.

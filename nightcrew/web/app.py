@@ -6,9 +6,9 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from nightcrew.core.errors import BadInput
-from nightcrew.web import pages, run_pages, words
 from nightcrew.web.guard import Guard
 from nightcrew.web.rendering import STATIC, refusal
+from nightcrew.web.routes import commands, overview, runs
 from nightcrew.web.session import PageSession
 
 
@@ -18,7 +18,7 @@ def create_app(guard: Guard) -> FastAPI:
     app.middleware("http")(guard)
     for error in (HTTPException, RequestValidationError, BadInput):
         app.add_exception_handler(error, _refuse)
-    for routes in (pages, run_pages, words):
+    for routes in (overview, runs, commands):
         app.include_router(routes.router)
     app.mount("/static", StaticFiles(directory=STATIC))
     return app

@@ -1,14 +1,14 @@
-"""Laying out a request's card. What it says, and which answers it offers, is `views.cards`'s."""
+"""Laying out a request's card. `views.report.cards` decides what it says and offers."""
 
 import shlex
 from dataclasses import dataclass, field
 
-from nightcrew.core.budgets import suggested_top_up
-from nightcrew.core.events import RequestOpened
+from nightcrew.core.limits.budgets import suggested_top_up
 from nightcrew.core.settings import Allowance
-from nightcrew.core.state import Run
-from nightcrew.views.cards import answers
-from nightcrew.views.page import Block, Heading, Output
+from nightcrew.core.state.events import RequestOpened
+from nightcrew.core.state.run import Run
+from nightcrew.views.document import Block, Heading, Output
+from nightcrew.views.report.cards import answers
 
 
 @dataclass

@@ -9,13 +9,13 @@ from itertools import pairwise
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from nightcrew.core.budgets import limit
-from nightcrew.core.spend import format_usd
-from nightcrew.core.state import Run, Task
+from nightcrew.core.limits.budgets import limit
+from nightcrew.core.limits.spend import format_usd
+from nightcrew.core.state.run import Run, Task
 from nightcrew.core.text import count
-from nightcrew.views.bill import cost
-from nightcrew.views.growth import TurnTokens
+from nightcrew.views.context.growth import TurnTokens
 from nightcrew.views.links import run_path
+from nightcrew.views.report.bill import cost
 from nightcrew.views.status import view_spend
 from nightcrew.web.history import History, Stretch
 

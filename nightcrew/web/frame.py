@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
-from nightcrew.core.events import RequestOpened
-from nightcrew.core.state import Run
+from nightcrew.core.state.events import RequestOpened
+from nightcrew.core.state.run import Run
 from nightcrew.core.values import digest
 from nightcrew.web.rendering import ASSETS, render
 from nightcrew.web.session import RECENT, Session

@@ -10,12 +10,12 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from nightcrew.core.errors import Problem
-from nightcrew.core.hosts import LOOPBACK_NAMES
+from nightcrew.core.limits.network import LOOPBACK_NAMES
 from nightcrew.core.values import digest
 from nightcrew.host.home import Home
 from nightcrew.host.web import public_url
-from nightcrew.web.people import Person, people
 from nightcrew.web.rendering import refusal
+from nightcrew.web.tokens import Person, people
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from nightcrew.core import events as e
-from nightcrew.core.spend import Spend
-from nightcrew.core.state import Run
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run
 from nightcrew.journal.store import Journal
 
 Work = Literal["coding", "testing", "reviewing", "harness", "waiting"]

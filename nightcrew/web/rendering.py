@@ -11,19 +11,19 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from markupsafe import Markup
 
-from nightcrew.core.budgets import describe_top_up, exact_duration, limit
-from nightcrew.core.doubts import doubts
+from nightcrew.core.approvals.requests import answer_detail
 from nightcrew.core.durations import format_duration
-from nightcrew.core.requests import answer_detail
-from nightcrew.core.spend import format_amount, format_usd
-from nightcrew.core.state import Run
-from nightcrew.core.submissions import branch_is_current
+from nightcrew.core.limits.budgets import describe_top_up, exact_duration, limit
+from nightcrew.core.limits.spend import format_amount, format_usd
+from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.submissions import branch_is_current
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import clip, count, one_line, printable
 from nightcrew.core.values import digest
-from nightcrew.views.bill import cost
-from nightcrew.views.cards import run_argument
 from nightcrew.views.links import run_path
-from nightcrew.views.metrics import BudgetUse
+from nightcrew.views.metrics.metrics import BudgetUse
+from nightcrew.views.report.bill import cost
+from nightcrew.views.report.cards import run_argument
 from nightcrew.views.status import view_spend, view_task
 from nightcrew.web.charts import compact
 from nightcrew.web.diffs import highlight

@@ -8,14 +8,14 @@ from fastapi import Depends, HTTPException, Request
 
 from nightcrew.core.errors import Problem
 from nightcrew.core.names import safe_name
-from nightcrew.core.state import Run
+from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
-from nightcrew.intake.speaking import pass_on
-from nightcrew.service import control
+from nightcrew.intake.commands import pass_on
+from nightcrew.schedules.status import schedule_troubles
+from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
-from nightcrew.views.metrics import Meter
-from nightcrew.views.schedules import schedule_troubles
+from nightcrew.views.metrics.metrics import Meter
 from nightcrew.web.history import Histories
 
 RECENT = 20

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
-from nightcrew.workspace.building import PARTS, Recipe, SetupFailed, build, copy_trees
-from nightcrew.workspace.git import Git, GitError
-from nightcrew.workspace.packs import pack_between, unpack
-from nightcrew.workspace.processes import Finished
-from nightcrew.workspace.updating import advance, catch_up
+from nightcrew.workspace.git.command import Git, GitError
+from nightcrew.workspace.git.packs import pack_between, unpack
+from nightcrew.workspace.sandbox.processes import Finished
+from nightcrew.workspace.setup.recipe import PARTS, Recipe, SetupFailed, build, copy_trees
+from nightcrew.workspace.setup.updates import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 
 Packs = Callable[[], Sequence[bytes]]

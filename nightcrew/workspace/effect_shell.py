@@ -13,11 +13,11 @@ from typing import IO
 
 import psutil
 
-from nightcrew.host.awake import awake
+from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Halted
-from nightcrew.workspace.environment import NETWORK_VARIABLES
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.processes import KEPT_BYTES, MARK, Finished, kill_marked
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
+from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
 # The worker holds the other end of the lifeline, so its death ends the command. A command that

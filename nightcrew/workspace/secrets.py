@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.pins import Pins
 from nightcrew.core.redaction import Secrets, in_file, in_variables
-from nightcrew.workspace.copied import read_copied
-from nightcrew.workspace.environment import logins
-from nightcrew.workspace.repository import Repository
+from nightcrew.core.state.pins import Pins
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox.environment import logins
+from nightcrew.workspace.setup.copied_files import read_copied
 
 
 def secrets_of(pins: Pins, variables: Mapping[str, str]) -> Secrets:

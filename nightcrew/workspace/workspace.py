@@ -14,19 +14,19 @@ from pathlib import Path
 import psutil
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.paths import expanded
-from nightcrew.core.scrutiny.canary import is_code
+from nightcrew.core.test_integrity.canary import is_code
+from nightcrew.core.tools.paths import expanded
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.boot import boot_id
-from nightcrew.workspace import processes
-from nightcrew.workspace.environment import Purpose
 from nightcrew.workspace.files import Files
-from nightcrew.workspace.git import Git, GitError, nul_split
-from nightcrew.workspace.lfs import notice_edits
-from nightcrew.workspace.packs import pack_between
-from nightcrew.workspace.processes import Finished
-from nightcrew.workspace.sandbox import Sandbox
-from nightcrew.workspace.snapshots import Index, Snapshots
+from nightcrew.workspace.git.command import Git, GitError, nul_split
+from nightcrew.workspace.git.lfs import notice_edits
+from nightcrew.workspace.git.packs import pack_between
+from nightcrew.workspace.sandbox import processes
+from nightcrew.workspace.sandbox.environment import Purpose
+from nightcrew.workspace.sandbox.processes import Finished
+from nightcrew.workspace.sandbox.sandbox import Sandbox
+from nightcrew.workspace.snapshots.snapshots import Index, Snapshots
 
 _FILE_TIMEOUT = 60
 _OUTPUTS_KEPT = 30

@@ -13,7 +13,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from nightcrew.journal.schema import REVISION
+from nightcrew.journal.db.schema import REVISION
 from tests.support.crew import Crew, Repo, write_toml
 
 FOLDER = Path(__file__).parent

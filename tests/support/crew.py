@@ -12,8 +12,8 @@ from pathlib import Path
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.journal.store import Journal
-from nightcrew.service.control import ask
-from nightcrew.service.record import Question
+from nightcrew.service.embedded.control import ask
+from nightcrew.service.embedded.record import Question
 from nightcrew.views.log import as_json
 from nightcrew.views.status import view_run
 from tests.support.launcher import launch

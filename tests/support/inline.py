@@ -9,15 +9,15 @@ import os
 import time
 from functools import cache
 
-from activities.context import context
 from activities.registry import STEPS
-from nightcrew.core.steps import next_step
+from activities.runtime.context import context
+from nightcrew.core.planning.plans import next_step
 from nightcrew.intake import opening
-from nightcrew.intake.written import from_file
+from nightcrew.intake.settings_file import from_file
 from nightcrew.journal.attempts import settle_run
-from nightcrew.journal.hearing import hear
-from nightcrew.views.page import as_markdown
-from nightcrew.views.report import report
+from nightcrew.journal.commands import hear
+from nightcrew.views.document import as_markdown
+from nightcrew.views.report.report import report
 from nightcrew.views.status import view_run
 from tests.support.crew import Night
 from tests.support.model_server import plays

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from nightcrew.service.build import copy_install
+from nightcrew.service.deploys.build import copy_install
 
 
 class Install:

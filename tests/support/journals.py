@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from nightcrew.core import events as e
-from nightcrew.core.detectors import result_fingerprint
-from nightcrew.core.evidence import Change, PullRequest, TestResult
-from nightcrew.core.fold import apply
-from nightcrew.core.messages import Call
-from nightcrew.core.prices import priced, worst_case
+from nightcrew.core.fold.run import apply
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.messages import Call
+from nightcrew.core.models.prices import priced, worst_case
+from nightcrew.core.planning.detectors import result_fingerprint
+from nightcrew.core.planning.plans import next_step
 from nightcrew.core.settings import Settings
-from nightcrew.core.spend import Spend
-from nightcrew.core.steps import next_step
-from nightcrew.core.tools import Finding, Verdict, fingerprint
+from nightcrew.core.state import events as e
+from nightcrew.core.state.evidence import Change, PullRequest, TestResult
+from nightcrew.core.tools.definitions import Finding, Verdict, fingerprint
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.written import Written
-from nightcrew.journal import attempts, states
+from nightcrew.intake.settings_file import Written
+from nightcrew.journal import attempts, state_cache
 from nightcrew.journal.admission import Bid
 from nightcrew.journal.attempts import Attempt, Done
-from nightcrew.journal.database import open_database
-from nightcrew.journal.hearing import hear
+from nightcrew.journal.commands import hear
+from nightcrew.journal.db.database import open_database
 from nightcrew.journal.store import Journal
 from tests.support.crew import Repo, tasks
 
@@ -162,7 +162,7 @@ class Desk:
     def store_state(self, id="night"):
         engine = open_database(self.path)
         with engine.begin() as connection:
-            states.save_state(connection, self.journal.run(id))
+            state_cache.save_state(connection, self.journal.run(id))
         engine.dispose()
 
     def refolded(self, id="night"):

@@ -23,7 +23,7 @@ from functools import cache
 from pathlib import Path
 
 _SECONDS = 280
-_PACKAGES = ("core", "journal", "intake", "views", "service", "workspace")
+_PACKAGES = ("core", "journal", "intake", "views", "service", "workspace", "doctor", "rewind")
 
 
 def launch(args, cwd, env):
@@ -92,7 +92,7 @@ def _serve(address):
         importlib.import_module(name)
     for name in _PACKAGES:
         package = importlib.import_module(f"nightcrew.{name}")
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     models = [sys.modules["nightcrew.core.values"].Value]
     for model in models:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from sqlalchemy import insert
 
-from nightcrew.core import events as e
-from nightcrew.core.spend import Spend
-from nightcrew.journal import schema
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.state import events as e
 from nightcrew.journal.blobs import Blob
-from nightcrew.journal.database import open_database
+from nightcrew.journal.db import schema
+from nightcrew.journal.db.database import open_database
 from tests.support.journals import Desk
 
 TURNS_PER_CONVERSATION = 100

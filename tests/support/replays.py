@@ -3,11 +3,11 @@
 from pathlib import Path
 from unittest.mock import patch
 
-from activities import context
-from activities.replay.comparing import Comparison
-from activities.replay.stage import Bodies
-from nightcrew.journal.bottles import open_bottle
-from nightcrew.journal.recordings import recording_of
+from activities.replay.comparison import Comparison
+from activities.replay.offline import Bodies
+from activities.runtime import context
+from nightcrew.rewind.bottles import open_bottle
+from nightcrew.rewind.recordings import recording_of
 
 
 def replay(recording, pinned_prompts=False):

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.home import Home
-from nightcrew.views.audit import audit
+from nightcrew.views.report.audit import audit
 from nightcrew.web.server import open_site
 from nightcrew.web.session import PageSession
 from tests.support.crew import NIGHTCREW
@@ -77,7 +77,7 @@ def served_here(home):
 def served_without_temporal(desk):
     away = Unavailable("Cannot reach Temporal.")
     down = patch.object(PageSession, "wake", side_effect=away)
-    unstarted = patch("nightcrew.service.control.begin_starting", side_effect=away)
+    unstarted = patch("nightcrew.service.embedded.control.begin_starting", side_effect=away)
     with down, unstarted, served_here(desk.path.parent) as client:
         yield client
 

@@ -11,14 +11,14 @@ import psutil
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
-from nightcrew.workspace.building import Recipe
 from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.changes import open_bench
-from nightcrew.workspace.git import nul_split
-from nightcrew.workspace.mirror import Mirror
-from nightcrew.workspace.packs import pack_between
-from nightcrew.workspace.repository import Repository
-from nightcrew.workspace.sandbox import Sandbox
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import nul_split
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.packs import pack_between
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox.sandbox import Sandbox
+from nightcrew.workspace.setup.recipe import Recipe
 
 PATIENCE = 200
 

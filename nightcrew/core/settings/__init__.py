@@ -7,7 +7,7 @@ from nightcrew.core.settings.mcp import McpServer
 from nightcrew.core.settings.models import ModelSettings, Price
 from nightcrew.core.settings.sandbox import SandboxSettings
 from nightcrew.core.settings.tasks import MAX_TASKS, Issue, TaskSettings, check_backlog
-from nightcrew.core.settings.whole import MAX_SETTINGS_BYTES, EffectSettings, Gate, Settings
+from nightcrew.core.settings.top_level import MAX_SETTINGS_BYTES, EffectSettings, Gate, Settings
 
 __all__ = [
     "MAX_BRIEF_CHARACTERS",

@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from nightcrew.core.durations import Duration, TimeOfDay
+from nightcrew.core.limits.spend import MEASURES, Measure
 from nightcrew.core.settings.fields import Count, Usd
-from nightcrew.core.spend import MEASURES, Measure
 from nightcrew.core.values import Value
 
 
 class Allowance(Value):
-    """An amount of each measure. `core.budgets` says what a missing one means."""
+    """An amount of each measure. `core.limits.budgets` says what a missing one means."""
 
     usd: Usd | None = None
     tokens: Count | None = None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, field_validator
 
-from nightcrew.core.providers import PROVIDERS
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.settings.fields import Count, Text, Usd, Variable, check_url
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Value

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nightcrew.core.hosts import Host
+from nightcrew.core.limits.network import Host
 from nightcrew.core.settings.fields import Text, Variable, number_as_text
 from nightcrew.core.values import Value
 

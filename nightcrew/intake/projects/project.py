@@ -9,7 +9,7 @@ from typing import Any
 from nightcrew.core.settings.fields import matcher
 from nightcrew.core.values import GitId
 from nightcrew.intake.documents import Document, parse_document
-from nightcrew.workspace.git import Git
+from nightcrew.workspace.git.command import Git
 
 
 @dataclass(frozen=True)

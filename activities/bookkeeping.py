@@ -1,0 +1,200 @@
+"""The bookkeeping of the `Run` and `Task` workflows."""
+
+import asyncio
+import json
+import logging
+
+from pydantic import JsonValue
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from activities.runtime import keep_awake, operator_limits
+from activities.runtime.context import context
+from activities.step.context import tidying, workspaces_folder
+from nightcrew.core.errors import BadInput, JournalAway, Problem
+from nightcrew.core.planning.plans import (
+    RunPicture,
+    TaskPicture,
+    TaskRef,
+    ready_effect,
+    ready_merge,
+    ready_tasks,
+    task_picture,
+)
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.text import one_line
+from nightcrew.core.values import Value
+from nightcrew.host.files import remove_tree
+from nightcrew.intake import opening
+from nightcrew.intake.settings_file import from_input
+from nightcrew.journal import outbox
+from nightcrew.journal.attempts import settle_dues, settle_run, stint_failed
+from nightcrew.journal.commands import hear
+from nightcrew.service.search import Search
+from nightcrew.views.status import RunView, view_run
+from nightcrew.views.temporal_ui import details, searchable
+from nightcrew.workspace.cache import discard_pristine
+
+_search = Search()
+
+
+class Opening(Value):
+    run: str
+    input: str | None
+    """As it came, which may not be JSON."""
+
+
+class Signal(Value):
+    name: str
+    payload: str | None
+    key: str
+    """Names this delivery, so that recording it twice records it once."""
+
+
+class FailedStint(Value):
+    task: str
+    error: str
+    in_a_row: int
+
+
+class Look(Value):
+    run: str
+    signals: tuple[Signal, ...] = ()
+    failures: tuple[FailedStint, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        names = ", ".join(signal.name for signal in self.signals)
+        return f"hear {one_line(names, 60)}" if names else "look at run"
+
+
+@activity.defn(name="open_run")
+async def open_run(request: Opening) -> str | None:
+    """Returns the journal's id, which older histories lack."""
+    try:
+        await asyncio.to_thread(_open_run, request)
+        return context().journal.id
+    except JournalAway:
+        raise
+    except Problem as problem:
+        raise ApplicationError(
+            str(problem), type=type(problem).__name__, non_retryable=True
+        ) from None
+
+
+@activity.defn(name="look_at_run")
+async def look_at_run(look: Look) -> RunPicture:
+    """Record the signals and whatever has fallen due, and say what should be at work."""
+    can_be_searched = await _search.is_possible(activity.client())
+    return await asyncio.to_thread(lambda: _picture(_look_at_run(look), can_be_searched))
+
+
+@activity.defn(name="hear_update")
+async def hear_update(look: Look) -> str | None:
+    """Why the word was ignored, if it was."""
+
+    def record(word: Signal) -> str | None:
+        with context().journal.write() as tx:
+            run = tx.run(look.run)
+            if word.key in run.keys:
+                return next((i.reason for i in run.ignored if word.key in i.keys), None)
+            return hear(tx, run.id, word.name, _parsed(word.payload), "update", [word.key])
+
+    return await asyncio.to_thread(record, *look.signals)
+
+
+@activity.defn(name="close_run")
+async def close_run(run: str) -> RunView:
+    with tidying():
+        await asyncio.to_thread(remove_tree, workspaces_folder(run))
+    return await asyncio.to_thread(current_status, run)
+
+
+@activity.defn(name="look_at_task")
+async def look_at_task(ref: TaskRef) -> TaskPicture:
+    def look() -> TaskPicture:
+        with context().journal.write() as tx:
+            return task_picture(*settle_dues(tx, ref.run, ref.task), tx.now)
+
+    return await asyncio.to_thread(look)
+
+
+def current_status(run: str) -> RunView:
+    return view_run(context().journal.run(run), context().home)
+
+
+def _open_run(request: Opening) -> None:
+    home, journal, id = context().home, context().journal, request.run
+    run = journal.find(id)
+    if request.input in (None, "null"):
+        if run is None:
+            raise BadInput(
+                f"The journal {home.journal} has no run `{id}`, and the workflow has no input. "
+                "Start it with the JSON from `nightcrew spec`, or give this worker the "
+                "NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started it."
+            )
+        return
+    variables, given = context().variables(id), _parsed(request.input)
+    if isinstance(given, dict) and isinstance(repo := given.get("repo"), str):
+        operator_limits.check_repository(repo)
+    written = from_input(given, home, variables)
+    if run:
+        opening.check_same(journal, run, written)
+        return
+    operator_limits.check_settings(id, written.settings)
+    pinned = opening.prepare_run(id, written, variables)
+    operator_limits.check_pins(id, pinned.pins)
+    opening.check_sandbox(pinned.pins)
+    opening.open_run(journal, id, written, pinned)
+
+
+def _parsed(payload: str | None) -> JsonValue:
+    """Text that is not JSON stays text, which every check then refuses with its reason."""
+    try:
+        parsed: JsonValue = json.loads(payload or "null")
+    except (ValueError, RecursionError):
+        return payload
+    return parsed
+
+
+def _look_at_run(look: Look) -> Run:
+    with context().journal.write() as tx:
+        for signal in look.signals:
+            if signal.key not in tx.run(look.run).keys:
+                hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
+        for failed in look.failures:
+            error = Secrets().redact(failed.error)
+            logging.getLogger(__name__).error("The workflow of %s failed: %s", failed.task, error)
+            stint_failed(tx, look.run, failed.task, error, failed.in_a_row)
+        outbox.clear(tx.connection, look.run)
+        operator_limits.stop_if_refused(tx, look.run)
+        run = settle_run(tx, look.run)
+    keep_awake.stir(run.id)
+    if not any(map(_is_finding_its_base, run.tasks.values())):
+        starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
+        bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
+        with tidying():
+            discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
+    return run
+
+
+def _is_finding_its_base(task: Task) -> bool:
+    return task.active and (task.phase == "syncing" or bool(task.attempt and not task.start))
+
+
+def _picture(run: Run, can_be_searched: bool) -> RunPicture:
+    limits, ready = run.settings.limits, ready_tasks(run)
+    counting = run.curfew is not None and run.status == "running"
+    return RunPicture(
+        ready=ready,
+        concurrency=max(limits.concurrency, len(ready)),  # A tester needs no slot of its own.
+        merging=ready_merge(run),
+        effect=ready_effect(run),
+        notices=bool(run.notices),
+        curfew_in=max((run.curfew or 0) - context().journal.now(), 0.1) if counting else None,
+        finished=run.finished,
+        history_events=limits.history_events,
+        details=Secrets().redact(details(run)),
+        searchable=searchable(run) if can_be_searched else None,
+    )

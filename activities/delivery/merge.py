@@ -1,0 +1,52 @@
+"""Merging an approved change into the base."""
+
+from temporalio import activity
+
+from activities.delivery.branch import bench_with_change, commit_change, push_failure
+from activities.delivery.stacked_base import base_tip
+from activities.step.attempt import in_thread, take_step
+from activities.step.context import Job
+from nightcrew.core.names import branch_name
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.state.events import Merged, Outdated, TaskFlagged
+from nightcrew.core.text import listed
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.merge import land, update_checkouts
+
+
+@activity.defn(name="merge")
+async def merge(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_merge))
+
+
+def _merge(job: Job) -> Done | Failure:
+    """Every attempt makes the same commit, and asks the ref before it acts.
+
+    So does a ghost, and its push can only be that same fast-forward or be refused.
+    """
+    task, base, tip = job.task, job.run.pins.base, base_tip(job)
+    with bench_with_change(job) as bench:
+        commit = commit_change(job, bench, [bench.base])
+        if not bench.git.holds(tip, commit):
+            branch = job.repository.tip(branch_name(job.run.id, task.id))
+            if tip != bench.base or branch not in (task.tip, None) or task.steered:
+                return Done(Outdated(task=task.id))
+            job.check_may_go_on()
+            try:
+                land(job.repository, bench.git, tip, commit, base)
+            except GitError as error:
+                if (now := base_tip(job)) == tip:
+                    what = f"The approved change could not go into {base}."
+                    return push_failure(job, what, error)
+                if not bench.git.holds(now, commit):
+                    return Done(Outdated(task=task.id))
+    try:
+        left = update_checkouts(job.repository, bench.base, commit, base)
+    except GitError as error:
+        what = f"The change is in {base}, but your checkout lacks it until you `retry`."
+        return push_failure(job, what, error)
+    flag = f"What you did while it landed was kept, so these lack the change: {listed(left)}"
+    flags = [TaskFlagged(task=task.id, flag=flag)] if left else []
+    return Done(Merged(task=task.id, base=base, commit=commit), flags)

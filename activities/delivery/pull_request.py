@@ -1,0 +1,141 @@
+"""Opening a task's draft pull request, exactly once.
+
+Every attempt asks GitHub and the remote what is there before it acts, and does only the rest.
+"""
+
+from temporalio import activity
+
+from activities.delivery.remote_branches import remote_of
+from activities.runtime.context import context
+from activities.step.attempt import in_thread, take_step
+from activities.step.context import Job
+from nightcrew.core.errors import BadInput
+from nightcrew.core.names import branch_name
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.state.events import Outdated, Proposed
+from nightcrew.core.state.evidence import PullRequest
+from nightcrew.core.state.run import Task
+from nightcrew.forge.github.client import Denied, Outage, RateLimited
+from nightcrew.forge.github.project import Project, open_project
+from nightcrew.forge.github.pull_requests import (
+    Proposal,
+    find_pull,
+    open_pull,
+    unmerged_below,
+    update_pull,
+)
+from nightcrew.journal.attempts import Done
+from nightcrew.views.report.pull_request import description, title
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.remote import Remote
+
+
+class _Unready(Exception):
+    """No task's pull request can be opened until a person mends this."""
+
+
+@activity.defn(name="propose")
+async def propose(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_propose))
+
+
+def _propose(job: Job) -> Done | Failure:
+    github = job.run.settings.github
+    try:
+        if not job.variables.get(github.token_env):
+            raise _Unready(f"{github.token_env} is not set. Export it.")
+        with open_project(github, job.variables) as project, open_bench(job.mirror, []) as bench:
+            pull = _publish(job, project, remote_of(job, bench.git))
+    except RateLimited as limit:
+        return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
+    except (Outage, GitError) as error:
+        if _may_try_again(job):
+            return Failure(fault="outage", error=job.redact(str(error)))
+        return _needs_a_person(job, error)
+    except (Denied, _Unready) as error:
+        return _needs_a_person(job, error)
+    if pull is None:
+        return Done(Outdated(task=job.task.id))
+    return Done(Proposed(task=job.task.id, pull_request=pull))
+
+
+def _may_try_again(job: Job) -> bool:
+    """No task is at fault when GitHub is out of reach, so none may be shelved for it."""
+    task, retry = job.task, job.run.settings.retry
+    return task.tries.counted + 1 < retry.attempts and task.shift.retries < retry.per_task
+
+
+def _needs_a_person(job: Job, error: Exception) -> Failure:
+    return Failure(fault="account", error=job.redact(f"Pull requests cannot be opened. {error}"))
+
+
+def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:
+    """None if a person has added to the branch, and the change must be tested with that."""
+    run, task = job.run, job.task
+    below = unmerged_below(project, run, task)
+    proposal = Proposal(
+        branch=branch_name(run.id, task.id),
+        commit=str(task.tip or task.commit),
+        base=_target(job, remote, below),
+        title=job.redact(title(task)),
+        description=description(context().journal, run, task, below, job.redact),
+    )
+    _check_base_is_published(job, remote)
+    tip = remote.tip(proposal.branch)
+    pushed = tip is not None and remote.holds(tip, proposal.commit)
+    shown = task.pull_request or not job.repository.path
+    if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
+        return None
+    job.check_may_go_on()
+    pull = find_pull(project, proposal, task.pull_request)
+    # One that is closed shows this very commit, and a person has dealt with it already.
+    if pull is None or pull.state == "open":
+        if not pushed:
+            _push(job, remote, proposal, tip)
+        job.check_may_go_on()
+        if pull:
+            update_pull(project, pull, proposal, task.pull_request)
+        pull = pull or open_pull(project, proposal)
+    return PullRequest(
+        number=pull.number, url=pull.html_url, base=proposal.base, commit=proposal.commit
+    )
+
+
+def _target(job: Job, remote: Remote, below: list[Task]) -> str:
+    """With several below it, any one of their branches would be given the others' work."""
+    if len(below) != 1:
+        return job.run.pins.pull_base
+    branch = branch_name(job.run.id, below[0].id)
+    if remote.tip(branch) is None:
+        raise BadInput(
+            f"It builds on {below[0].id}, whose branch is gone from {remote.name} though its pull "
+            "request was not merged. Restore that branch, then use `retry`."
+        )
+    return branch
+
+
+def _check_base_is_published(job: Job, remote: Remote) -> None:
+    start = job.task.start
+    assert start
+    base, commit = job.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
+    if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):
+        raise _Unready(
+            f"The work stands on {commit[:10]}, which {base} of {remote.name} lacks. Push it, or "
+            "`steer` the task, which moves it onto what is there."
+        )
+
+
+def _push(job: Job, remote: Remote, proposal: Proposal, tip: str | None) -> None:
+    if not (remote.has(proposal.commit) or job.repository.fetch(remote.git, proposal.commit)):
+        raise BadInput(f"The branch {proposal.branch} is gone. `steer` the task to write it anew.")
+    try:
+        remote.push(proposal.commit, proposal.branch)
+    except GitError as error:
+        if "failed to push some refs" not in str(error) or remote.tip(proposal.branch) != tip:
+            raise  # The remote is out of reach, or someone else has just pushed.
+        raise BadInput(
+            f"The push of {proposal.branch} to {remote.name} was refused. The work is on that "
+            f"branch in {job.repository.location}. {error}"
+        ) from None

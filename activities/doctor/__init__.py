@@ -1,0 +1,1 @@
+"""The checks of `nightcrew doctor`, which run on the worker."""

@@ -1,0 +1,95 @@
+"""`doctor`'s checks of the worker's machine. They use what a run uses, and journal nothing."""
+
+import asyncio
+import importlib.util
+import os
+import socket
+from collections.abc import Iterator, Mapping
+
+from temporalio import activity
+
+from activities.runtime.context import context
+from nightcrew.core.errors import Problem
+from nightcrew.core.state.pins import Pins
+from nightcrew.doctor import preflight
+from nightcrew.doctor.findings import (
+    Check,
+    Checkup,
+    Findings,
+    check_price,
+    distinct_models,
+    failed,
+    found,
+    passed,
+    warning,
+)
+from nightcrew.intake import forge_checks, opening
+from nightcrew.service.embedded.access import CLOSE_IT, exposure
+from nightcrew.service.embedded.record import read_record
+
+
+@activity.defn(name="check_machine")
+async def check_machine(checkup: Checkup) -> Findings:
+    return await asyncio.to_thread(lambda: found(*_check_machine(checkup)))
+
+
+@activity.defn(name="check_github")
+async def check_github(checkup: Checkup) -> Findings:
+    return found(await asyncio.to_thread(_check_github, checkup))
+
+
+def _check_machine(checkup: Checkup) -> Iterator[Check]:
+    pins, variables = checkup.pins, context().variables(checkup.id)
+    if full := context().home.disk_full():
+        yield failed("worker", full, "Make room.")
+    else:
+        yield passed("worker", f"Process {os.getpid()} on {socket.gethostname()} answers.")
+    if context().embedded and (exposed := exposure(read_record(context().home))):
+        yield warning("worker", exposed, CLOSE_IT)
+    yield (sandbox := _check_sandbox(pins))
+    if sandbox.status != "failed":
+        for mistake in preflight.mistakes(pins, variables):
+            yield (failed if mistake.certain else warning)("commands", mistake.what, mistake.fix)
+    yield from _check_keys(pins, variables)
+    yield from map(check_price, distinct_models(pins))
+
+
+def _check_sandbox(pins: Pins) -> Check:
+    try:
+        opening.check_sandbox(pins)
+    except Problem as problem:
+        what, _, ways_on = str(problem).partition("Ways on: ")
+        fix = ways_on[:1].upper() + ways_on[1:] or "Mend `sandbox.read`."
+        return failed("sandbox", what.strip(), fix)
+    if pins.settings.sandbox.kind == "none":
+        what = "There is none: the agent's commands can do anything that you can."
+        return warning("sandbox", what, 'Take out `kind = "none"`.')
+    return passed("sandbox", "bubblewrap works.")
+
+
+def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
+    optional = {model.api_key_env for model in pins.all_models}
+    optional -= {model.api_key_env for model in pins.all_models if model.needs_key}
+    where = "in this shell" if context().embedded else "where the worker is started"
+    for name in sorted(pins.variables - optional):
+        if variables.get(name, "").strip():
+            yield passed("key", f"{name} is set.")
+        else:
+            yield failed("key", f"{name} is not set.", f"Export it {where}.")
+    if not pins.variables - optional:
+        yield passed("key", "None is needed.")
+    if pins.settings.notify and not importlib.util.find_spec("apprise"):
+        fix = "Install nightcrew with its `notify` extra."
+        yield failed("worker", "`notify` needs apprise.", fix)
+
+
+def _check_github(checkup: Checkup) -> Check:
+    github = checkup.pins.settings.github
+    try:
+        troubles = forge_checks.check_github(checkup.pins, context().variables(checkup.id))
+    except Problem as problem:
+        fix = f"{github.token_env} must hold a token that may write pull requests there."
+        return failed("github", f"{github.repository}: {problem}", fix)
+    if troubles:
+        return failed("github", " ".join(troubles), "Check `github.api_url`, or try again later.")
+    return passed("github", f"{github.token_env} can read {github.repository}.")

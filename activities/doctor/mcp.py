@@ -1,0 +1,37 @@
+"""`doctor`'s check of the MCP servers. Their tools are listed, and none is called."""
+
+import asyncio
+import threading
+
+from temporalio import activity
+
+from activities.runtime.context import context
+from activities.tools.mcp_tools import connection
+from nightcrew.core.errors import Unanswered
+from nightcrew.core.text import count, one_line
+from nightcrew.core.tools.mcp import MOST_TOOLS, shortcoming
+from nightcrew.doctor.findings import Check, Checkup, Findings, failed, found, passed, warning
+from nightcrew.workspace.secrets import secrets_of
+
+
+@activity.defn(name="check_mcp")
+async def check_mcp(checkup: Checkup, name: str) -> Findings:
+    halt = threading.Event()
+    try:
+        return found(await asyncio.to_thread(_check, checkup, name, halt))
+    finally:
+        halt.set()
+
+
+def _check(checkup: Checkup, name: str, halt: threading.Event) -> Check:
+    pins, variables = checkup.pins, context().variables(checkup.id)
+    server, limit = pins.settings.mcp[name], pins.settings.timeouts.command
+    try:
+        tools = connection(pins, server, variables, limit, halt).list_tools(MOST_TOOLS)
+    except Unanswered as error:
+        why = one_line(secrets_of(pins, variables).redact(str(error)), 500).rstrip(".")
+        return failed("mcp", f"{name} did not answer: {why}.", f"Start it, or mend [mcp.{name}].")
+    if short := shortcoming(name, server, [tool.name for tool in tools]):
+        return warning("mcp", short, f"It has: {one_line(', '.join(t.name for t in tools), 500)}")
+    gated = len(tools) - len(set(server.read_only))
+    return passed("mcp", f"{name} has {count(len(tools), 'tool')}, {gated} of them gated.")

@@ -1,0 +1,105 @@
+"""`doctor`'s check of a model: one real call, with the coder's real tools. No tool is run."""
+
+import asyncio
+
+from temporalio import activity
+
+from activities.model.call import without_key
+from activities.model.transcripts import Transcript
+from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.runtime.context import context
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.messages import BYTES_PER_TOKEN, System, User
+from nightcrew.core.models.prices import priced
+from nightcrew.core.state.pins import Model
+from nightcrew.core.state.run import Task
+from nightcrew.core.text import one_line
+from nightcrew.core.tools.definitions import offered, parse_call
+from nightcrew.doctor.findings import (
+    Check,
+    Checkup,
+    Findings,
+    failed,
+    fix_for_model,
+    found,
+    passed,
+    skipped,
+)
+from nightcrew.prompts import Prompts, shipped_prompts
+
+_NEEDS_TOOLS = (
+    "Choose a model that calls tools. A local server may need them turned on: `--jinja` for "
+    "llama-server, `--enable-auto-tool-choice` for vLLM."
+)
+
+
+@activity.defn(name="check_model")
+async def check_model(checkup: Checkup, model: Model) -> Findings:
+    if model.script:
+        return found(skipped("model", "It is scripted: fixed replies, not a real model."))
+    variables = await asyncio.to_thread(context().variables, checkup.id)
+    key = model.key_in(variables)
+    if model.needs_key and not key:
+        return found(skipped("model", f"{model.name} has no key."))
+    if flaw := model.flaw_in(key):
+        return found(failed("model", flaw, "Copy the key again."))
+    check, usage = await _call(checkup, model, key)
+    check = check.but(detail=without_key(check.detail, key))
+    return Findings(checks=(check,), spent=priced(model, usage))
+
+
+async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]:
+    settings, prompts, estimate = checkup.pins.settings, Prompts(shipped_prompts()), Spend()
+
+    async def sending(body: bytes) -> None:
+        nonlocal estimate
+        estimate = estimate.but(input_tokens=len(body) // BYTES_PER_TOKEN)
+
+    def receiving(so_far: int) -> None:
+        nonlocal estimate
+        estimate = estimate.but(output_tokens=-(-so_far // BYTES_PER_TOKEN))
+
+    ask, text = await asyncio.to_thread(load_provider, model.provider), prompts.render("checkup")
+    question = Question(
+        model=model,
+        key=key,
+        transcript=Transcript(
+            messages=[System(text=text, tools=prompts.tools(offered("coder"))), User(text=text)]
+        ),
+        task=Task(spec=settings.tasks[0]),
+        cache_key=checkup.id,
+        summary=False,
+        idle_limit=settings.timeouts.model_idle,
+        sending=sending,
+        receiving=receiving,
+    )
+    try:
+        async with asyncio.timeout(settings.timeouts.model):
+            answer = await ask(question)
+    except TimeoutError:
+        what = f"{model.name} timed out after {format_duration(settings.timeouts.model)}."
+        return failed("model", what, "Check the server, or raise `timeouts.model`."), estimate
+    except CallFailed as error:
+        check = failed("model", f"{model.name}: {str(error)[:1_500]}", fix_for_model(error.fault))
+        return check, estimate if error.billed else Spend()
+    return _judge(model, answer), answer.usage or estimate
+
+
+def _judge(model: Model, answer: Answer) -> Check:
+    reply = answer.reply
+    said = f"It said: {one_line(reply.text)}" if reply.text.strip() else ""
+    if answer.ending == "cut_off":
+        # A model that was never shown its tools talks until any limit.
+        doubt = f" If that only buys more talk: {_NEEDS_TOOLS}" if said and not reply.calls else ""
+        what = f"{model.name} was cut off. {said}".strip()
+        return failed("model", what, f"Raise `max_output_tokens`.{doubt}")
+    if not reply.calls:
+        what = f"{model.name} did not call a tool. {said or 'Its reply was empty.'}"
+        return failed("model", what, _NEEDS_TOOLS)
+    try:
+        parse_call("coder", reply.calls[0])
+    except BadInput as error:
+        return failed("model", f"{model.name} made a malformed tool call. {error}", _NEEDS_TOOLS)
+    return passed("model", f"{model.name} calls tools.")

@@ -1,0 +1,59 @@
+"""Holding `doctor` to the operator's limits. It journals nothing, yet runs commands and pays."""
+
+import asyncio
+from typing import Any
+
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from activities.doctor.machine import check_machine
+from activities.doctor.model import check_model
+from activities.runtime.context import context
+from activities.runtime.operator_limits import ceiling, limits, refusal_of
+from nightcrew.core.limits.rates import Hold
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.prices import worst_case
+from nightcrew.core.state.pins import Model
+from nightcrew.doctor.findings import Checkup, Findings, failed, found
+from nightcrew.journal.daily_limit import check_ceiling, utc_day
+
+_MOST_INPUT = 10_000  # Tokens. The trial's request is the coder's tools and one line.
+_FIX = "Change the settings, or ask whoever runs the worker."
+
+
+class DoctorLimits(Interceptor):
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Checks(next) if limits() else next
+
+
+class _Checks(ActivityInboundInterceptor):
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        if not (input.args and isinstance(checkup := input.args[0], Checkup)):
+            return await super().execute_activity(input)
+        if refused := await asyncio.to_thread(refusal_of, checkup.id, checkup.pins):
+            first = input.fn is check_machine
+            return found(failed("worker", f"{refused}.", _FIX)) if first else found()
+        if input.fn is check_model:
+            return await self._pay_for(input, input.args[1])
+        return await super().execute_activity(input)
+
+    async def _pay_for(self, input: ExecuteActivityInput, model: Model) -> Findings:
+        """The worst case is charged first, so it stands if the call never reports."""
+        worst = await asyncio.to_thread(worst_case, model, _MOST_INPUT)
+        day, over = await asyncio.to_thread(_charge, worst)
+        if over:
+            return found(failed("model", over, "Try again later."))
+        findings: Findings = await super().execute_activity(input)
+        await asyncio.to_thread(_refund, day, worst.usd - findings.spent.usd)
+        return findings
+
+
+def _charge(worst: Spend) -> tuple[str, str | None]:
+    with context().journal.write() as tx:
+        if not (over := check_ceiling(tx.ledger, tx.now, ceiling(), worst)):
+            tx.ledger.charge_day(utc_day(tx.now), Spend(usd=worst.usd))
+        return utc_day(tx.now), over.detail if isinstance(over, Hold) else over
+
+
+def _refund(day: str, usd: float) -> None:
+    with context().journal.write() as tx:
+        tx.ledger.charge_day(day, Spend(usd=-usd))

@@ -1,0 +1,128 @@
+"""`doctor`'s trial of `setup` and the tests, in a workspace such as a run has."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+
+from temporalio import activity
+
+from activities.runtime.context import context
+from activities.step.context import workspaces_folder
+from activities.testing.canary import Canary
+from activities.testing.suite import Suite
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.test_integrity.junit import having
+from nightcrew.core.text import decode_output, listed
+from nightcrew.doctor.findings import (
+    NO_TEST_RAN,
+    Check,
+    Checkup,
+    Findings,
+    failed,
+    fix_for_setup,
+    fix_for_tests,
+    found,
+    passed,
+    warning,
+)
+from nightcrew.host.awake_clock import awake
+from nightcrew.host.files import remove_tree
+from nightcrew.service.recipes import recipe_in
+from nightcrew.workspace.cache import Workspaces
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.secrets import secrets_of
+from nightcrew.workspace.setup.recipe import SetupFailed
+
+_SHOWN_LINES, _SHOWN_CHARACTERS = 20, 3_000
+
+
+@activity.defn(name="check_setup")
+async def check_setup(checkup: Checkup) -> Findings:
+    return await _in_thread(_check_setup, checkup)
+
+
+@activity.defn(name="check_tests")
+async def check_tests(checkup: Checkup) -> Findings:
+    return await _in_thread(_check_tests, checkup)
+
+
+@activity.defn(name="end_checkup")
+async def end_checkup(id: str) -> None:
+    await asyncio.to_thread(remove_tree, workspaces_folder(id))
+
+
+async def _in_thread(
+    check: Callable[[Checkup, threading.Event], Check], checkup: Checkup
+) -> Findings:
+    """When it is cancelled, its command is killed and waited for, so that its folder can go."""
+    halt = threading.Event()
+    thread = asyncio.ensure_future(asyncio.to_thread(check, checkup, halt))
+    try:
+        return found(await asyncio.shield(thread))
+    except asyncio.CancelledError:
+        halt.set()
+        await asyncio.gather(thread, return_exceptions=True)
+        raise
+
+
+def _workspaces(checkup: Checkup, halt: threading.Event) -> Workspaces:
+    pins, variables = checkup.pins, context().variables(checkup.id)
+    repository = Repository(pins.settings.repo, pins.without_secrets(variables))
+    mirror = Mirror.fetch(context().home, repository, pins.commit, halt)
+    recipe = recipe_in(context().home, pins, variables, mirror)
+    return Workspaces(workspaces_folder(checkup.id), "doctor", recipe, halt)
+
+
+def _check_setup(checkup: Checkup, halt: threading.Event) -> Check:
+    started = awake()
+    try:
+        with _workspaces(checkup, halt).open("test", None, list) as workspace:
+            took, absent = format_duration(awake() - started), workspace.marker.absent
+    except SetupFailed as error:
+        finished, output = error.finished, decode_output(error.finished.output)
+        fix = fix_for_setup(output, finished.end == "timed_out")
+        return failed("setup", f"It {finished.ending}.", fix, _end_of(output))
+    except BadInput as error:
+        return failed("setup", str(error), "Mend that setting, or supply what it names.")
+    except (GitError, Problem) as error:
+        fix = "Check that the worker can read `repo`, and every path that the settings name."
+        return failed("setup", f"No workspace can be made: {error}", fix)
+    if absent:
+        fix = "In your checkout, run `git submodule update --init --recursive` or `git lfs pull`."
+        return warning("setup", f"Workspaces lack {listed(absent)}.", fix)
+    return passed("setup", f"It took {took}." if checkup.pins.settings.setup else "There is none.")
+
+
+def _check_tests(checkup: Checkup, halt: threading.Event) -> Check:
+    pins, settings, workspaces = checkup.pins, checkup.pins.settings, _workspaces(checkup, halt)
+    secrets = secrets_of(pins, context().variables(checkup.id))
+    suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
+    if suite.is_empty:
+        return passed("tests", "There are none, so only the reviewer will judge a change.")
+    with workspaces.open("test", None, list) as workspace:
+        ran = suite.run(workspace, max(settings.timeouts.test))
+    base, trial, tally = f"{pins.base} at {pins.commit[:10]}", ran.trial, ran.trial.tally
+    if not trial.passes(base=trial):  # Against itself, every failure that it names is known.
+        fix = fix_for_tests(ran.output, ran.timed_out, settings.tests.junit is not None)
+        fix = NO_TEST_RAN if trial.ran_nothing else fix
+        return failed("tests", f"On {base}, `test` {ran.ending}.", fix, _end_of(ran.output))
+    if stale := Canary(suite, workspaces, ran).on_base():
+        what, _, fix = stale.rpartition(". ")
+        return failed("tests", f"{what}.", fix)
+    if settings.tests.junit and trial.outcomes is None:
+        what = f"They pass, but leave no JUnit report at {settings.tests.junit}."
+        return warning("tests", what, "Have `test` write it there, or mend `tests.junit`.")
+    skips = f" {tally.skipped:,} skipped." if tally and tally.skipped else ""
+    if known := having(trial.outcomes, "failed"):
+        what = f"On {base}, {len(known):,} of {len(trial.outcomes or {}):,} fail: {listed(known)}."
+        fix = "A run counts only new failures. If these pass for you, see what the sandbox lacks."
+        return warning("tests", what + skips, fix).but(output=_end_of(ran.output))
+    how_many = f"{tally.ran:,}" if tally and tally.ran else "They"
+    return passed("tests", f"{how_many} pass on {base}, in {format_duration(ran.seconds)}.{skips}")
+
+
+def _end_of(output: str) -> str | None:
+    return "\n".join(output[-_SHOWN_CHARACTERS:].strip().split("\n")[-_SHOWN_LINES:]) or None

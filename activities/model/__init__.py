@@ -1,0 +1,1 @@
+"""Calling a model: turns, summaries, and the prompts that go into them."""

@@ -1,0 +1,103 @@
+"""One call of a model, within its time limits, and what it cost however it ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from activities.model.transcripts import Transcript
+from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.step.context import Job
+from nightcrew.core.durations import format_duration
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.messages import BYTES_PER_TOKEN
+from nightcrew.core.models.prices import priced
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.state.events import ModelSent
+from nightcrew.core.values import digest
+from nightcrew.journal.attempts import Attempt
+from nightcrew.journal.blobs import Blob
+
+
+@dataclass(frozen=True)
+class Called:
+    answer: Answer
+    spend: Spend
+
+
+async def make_call(job: Job, transcript: Transcript, likely_tokens: int) -> Called | Failure:
+    model, timeouts = job.attempt.model, job.run.settings.timeouts
+    assert model
+    key = model.key_in(job.variables)
+    if model.needs_key and not key:
+        return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
+    if flaw := model.flaw_in(key):
+        return Failure(fault="account", error=flaw)
+    received = 0
+
+    def estimate(output_bytes: int) -> Spend:
+        output = min(-(-output_bytes // BYTES_PER_TOKEN), model.max_output_tokens)
+        return Spend(input_tokens=likely_tokens, output_tokens=output)
+
+    async def sending(body: bytes) -> None:
+        await asyncio.to_thread(_record_request, job, transcript, body)
+        receiving(0)
+
+    def receiving(so_far: int) -> None:
+        nonlocal received
+        received = so_far
+        job.owed = priced(model, estimate(so_far))
+
+    limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
+    try:
+        async with asyncio.timeout(limit):
+            answer = await ask(job.attempt, transcript, key, sending, receiving)
+    except TimeoutError:
+        error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
+        # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
+        return Failure(fault="error" if received else "outage", error=error, spend=job.owed)
+    except CallFailed as failed:
+        spend = job.owed if failed.billed else Spend()
+        return Failure(
+            fault=failed.fault,
+            error=f"{model.name}: {without_key(str(failed), key)}",
+            spend=spend,
+            retry_after=failed.retry_after,
+        )
+    reply = answer.reply
+    written = reply.text + "".join(call.tool + call.arguments for call in reply.calls)
+    guess = estimate(max(len(written.encode()), received))  # Only `received` counts thinking.
+    usage = answer.usage or guess
+    usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
+    return Called(answer, priced(model, usage).but(turns=1))
+
+
+async def ask(
+    attempt: Attempt,
+    transcript: Transcript,
+    key: str,
+    sending: Callable[[bytes], Awaitable[None]],
+    receiving: Callable[[int], None],
+) -> Answer:
+    assert attempt.model
+    question = Question(
+        model=attempt.model,
+        key=key,
+        transcript=transcript,
+        task=attempt.task,
+        cache_key=digest(attempt.run.id, attempt.task.id, attempt.task.role),
+        summary=attempt.intent.does == "compact",
+        idle_limit=attempt.run.settings.timeouts.model_idle,
+        sending=sending,
+        receiving=receiving,
+    )
+    return await load_provider(attempt.model.provider)(question)
+
+
+def without_key(said: str, key: str) -> str:
+    return said.replace(key, "[the key]") if len(key) > 3 else said
+
+
+def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:
+    blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
+    job.record_sending(ModelSent(task=job.task.id, request=blob.id), blob)
+    transcript.request = (blob.id, body)

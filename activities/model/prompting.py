@@ -1,0 +1,180 @@
+"""Everything that the harness says to an agent: openings, notes, and the ask for a summary."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from activities.runtime.context import context
+from activities.tools.mcp_tools import remote_tools
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput
+from nightcrew.core.models.messages import (
+    BYTES_PER_TOKEN,
+    Message,
+    Reply,
+    System,
+    User,
+    as_text,
+    decode_message,
+)
+from nightcrew.core.review.criteria import criteria_in
+from nightcrew.core.state.evidence import Toolkit
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.test_integrity.layout import runs_no_tests
+from nightcrew.core.text import count, one_line
+from nightcrew.core.tools.definitions import arguments_of, offered
+from nightcrew.core.tools.mcp import runs_free, servers_for
+from nightcrew.core.values import BlobId, digest
+from nightcrew.prompts import Prompts, load_prompts
+from nightcrew.workspace.git.changes import readable
+
+_TEST_OUTPUT = 12_000
+_BASE_OUTPUT = 3_000
+_GUIDE = 40_000
+_LAST_WORDS = 3_000
+_DIFF = 200_000
+
+
+@dataclass(frozen=True)
+class Briefing:
+    run: Run
+    task: Task
+
+    def owed(self) -> list[Message]:
+        """What must be added to the conversation before its next turn."""
+        conversation = self.task.conversation
+        opening = [] if conversation.number else self.opening()
+        notes = [
+            self._render(n.prompt, text=n.text, **self._surroundings) for n in conversation.notes
+        ]
+        return [*opening, User(text="\n\n".join(notes))] if notes else opening
+
+    def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
+        role, task = self.task.role, self.task
+        assert task.start
+        system = self._prompts.render(role, **self._surroundings)
+        diff, size, baseline = work_so_far, "", task.start.baseline
+        red = baseline and baseline.outcome != "passed"
+        if role == "reviewer":
+            change = task.rounds[-1].change
+            diff = readable(context().journal.blob(change.redacted or change.diff))
+            size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+        limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
+        user = self._render(
+            f"{role}_task",
+            listing=self._read(task.start.listing, self._room // 8),
+            summary=None if summary is None else _clip(summary, self._room // 3),
+            diff=_clip(diff, limit).rstrip("\n"),
+            diff_is_cut=_clip(diff, limit) != diff,
+            size=size,
+            baseline=baseline if red else None,
+            baseline_output=self._read(baseline.output, min(_BASE_OUTPUT, self._room // 8))
+            if baseline and red
+            else "",
+            litter=task.start.litter[:20],
+            submitted=_clip(task.rounds[-1].summary, self._room // 8) if task.rounds else "",
+            untested=runs_no_tests(self.run.test_command(task)),
+            question=task.delegates[task.delegate_at_work].question if role == "subagent" else "",
+            follows=[one_line(t.rounds[-1].subject) for t in self.run.followed(task) if t.rounds],
+        )
+        return [self._with_tools(system), User(text=user)]
+
+    def _with_tools(self, system: str) -> System:
+        run, task = self.run, self.task
+        own = self._prompts.tools(offered(task.role, run.may_delegate(task)))
+        remote = remote_tools(run, task).values()
+        if servers := servers_for(run, task.role):
+            gated = [tool.definition.name for tool in remote if not runs_free(run, tool)]
+            absent = [name for name in servers if not task.toolkits.get(name, Toolkit()).tools]
+            system += f"\n\n{self._prompts.render('servers', gated=gated, absent=absent)}"
+        return System(text=system, tools=(*own, *(tool.definition for tool in remote)))
+
+    def summary_request(self, messages: list[Message]) -> list[Message]:
+        """A conversation of its own, so that it can be sent when the old one no longer can."""
+        transcript = "\n\n".join(map(as_text, messages[1:]))
+        limit = self._room * 3 // (4 if self.task.conversation.overflows else 2)
+        words = min(max(self._room // 25, 100), 1_500)
+        return [
+            System(text=self._prompts.render("summariser", words=words)),
+            User(text=self._render("summariser_task", transcript=_clip(transcript, limit))),
+        ]
+
+    @property
+    def _surroundings(self) -> dict[str, object]:
+        settings, start = self.run.settings, self.task.start
+        return {
+            "guide": self._read(start.guide if start else None, min(_GUIDE, self._room // 2)),
+            "sealed": settings.sandbox.kind == "bubblewrap",
+            "hosts": settings.sandbox.allow_hosts,
+            "ports": settings.sandbox.forward_ports,
+            "setup": self.run.pins.setup,
+            "command_limit": format_duration(settings.timeouts.command),
+        }
+
+    def _last_words(self, reply: BlobId | None) -> str:
+        """What the coder said to people in that reply."""
+        message = decode_message(context().journal.blob(reply)) if reply else None
+        if not isinstance(message, Reply):
+            return ""
+        said = [message.text]
+        for call in (call for call in message.calls if call.tool in ("give_up", "submit")):
+            with suppress(BadInput):
+                said += map(str, arguments_of(call).values())
+        return _clip("\n".join(said).strip(), min(_LAST_WORDS, self._room // 16))
+
+    @cached_property
+    def _room(self) -> int:
+        """Half of what the context holds beside the brief, in bytes."""
+        conversation, tokens = self.task.conversation, self.run.pins.context_cap(self.task.role)
+        if conversation.overflows:  # The real window is smaller than the settings say.
+            tokens = min(tokens, conversation.tokens) // 2 ** (conversation.overflows - 1)
+        return max((tokens * BYTES_PER_TOKEN - len(self.task.spec.brief.encode())) // 2, 2_000)
+
+    @cached_property
+    def _prompts(self) -> Prompts:
+        return load_prompts(context().journal.text(self.run.pins.prompts))
+
+    def _read(self, blob: BlobId | None, limit: int) -> str:
+        return _clip(context().journal.text(blob).strip(), limit) if blob else ""
+
+    def _render(self, prompt: str, **values: object) -> str:
+        task = self.task
+        tests = task.rounds[-1].tests if task.rounds else None
+        verdicts = [round.verdict for round in task.rounds if round.verdict]
+        scrutiny = task.rounds[-1].scrutiny if task.rounds else None
+        base_tests = scrutiny.base_tests if scrutiny else None
+        room = min(_TEST_OUTPUT, self._room // 4)
+        output = self._read(tests.output if tests else None, room)
+        rejection = verdicts[-1] if verdicts and not verdicts[-1].accept else None
+        return self._prompts.render(
+            prompt,
+            role=task.role,
+            brief=task.spec.brief,
+            issue=task.spec.issue,
+            seal=digest(task.spec.brief, length=8),
+            criteria=criteria_in(task.spec.brief),
+            test=self.run.test_command(task),
+            steering=task.steering,
+            asked=list(map(self._last_words, task.steered_after)),
+            conflicts=task.conflicts,
+            tests=tests,
+            test_output=output or "(no output)",
+            flaky=task.flaky,
+            tester=task.tester_work,
+            scrutiny=scrutiny,
+            base_output=self._read(base_tests.output if base_tests else None, room),
+            findings=rejection.findings if rejection else (),
+            unmet=[j for j in rejection.criteria if not j.met] if rejection else (),
+            rounds_left=self.run.settings.limits.review_rounds - len(task.shift_rounds),
+            **values,
+        )
+
+
+def _clip(text: str, size: int) -> str:
+    """To a size in bytes, which is what tokens follow."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= size:
+        return text
+    half = max(size // 2, 1)
+    head, tail = (part.decode(errors="ignore") for part in (encoded[:half], encoded[-half:]))
+    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"

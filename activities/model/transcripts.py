@@ -1,0 +1,43 @@
+"""Conversations kept parsed between turns, so that a turn reads only what is new."""
+
+from dataclasses import dataclass, field
+
+from activities.runtime.context import context
+from nightcrew.core.models.messages import Message, decode_message
+from nightcrew.core.state.run import Conversation
+from nightcrew.core.values import BlobId, Role
+
+_KEPT = 256
+
+
+@dataclass
+class Transcript:
+    ids: tuple[BlobId, ...] = ()
+    messages: list[Message] = field(default_factory=list)
+    prepared: object = None
+    """For the provider: what it made of the earlier messages."""
+    request: tuple[BlobId, bytes] | None = None
+
+
+_transcripts: dict[tuple[str, str, Role], Transcript] = {}
+
+
+def load(run: str, task: str, role: Role, conversation: Conversation) -> Transcript:
+    journal, ids = context().journal, conversation.messages
+    old = _transcripts.pop((run, task, role), Transcript())
+    if ids[: len(old.ids)] != old.ids:
+        old = Transcript()
+    added = [decode_message(journal.blob(id)) for id in ids[len(old.ids) :]]
+    new = Transcript(ids, old.messages + added, old.prepared, old.request)
+    if conversation.request and (new.request is None or new.request[0] != conversation.request):
+        new.request = (conversation.request, journal.blob(conversation.request))
+    _transcripts[run, task, role] = new
+    for key in list(_transcripts)[:-_KEPT]:
+        _transcripts.pop(key, None)
+    return new
+
+
+def forget(run: str, task: str) -> None:
+    for key in list(_transcripts):
+        if key[:2] == (run, task):
+            _transcripts.pop(key, None)

@@ -1,0 +1,172 @@
+"""The steps that call a model: a turn, and the summary that starts a new conversation."""
+
+import asyncio
+from functools import partial
+
+from jinja2 import TemplateError
+from temporalio import activity
+
+from activities.model import transcripts
+from activities.model.call import make_call
+from activities.model.prompting import Briefing
+from activities.model.transcripts import Transcript
+from activities.providers import load_provider
+from activities.runtime.context import context
+from activities.step.attempt import take_step, wait_for_disk
+from activities.step.context import Job
+from nightcrew.core.models.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
+from nightcrew.core.models.prices import worst_case
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import Step, TaskPicture, next_step
+from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.tools.definitions import describe
+from nightcrew.journal.admission import Bid
+from nightcrew.journal.attempts import Bidder, Done
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.store import Transaction
+from nightcrew.workspace.git.changes import open_bench
+
+_FRAMING_TOKENS = 600
+"""What a provider may add around the messages, such as its instructions on calling tools."""
+
+
+@activity.defn(name="call_model")
+async def call_model(step: Step) -> TaskPicture:
+    wait_for_disk()
+    try:
+        await asyncio.to_thread(_get_ready, step)
+    except Exception as error:  # Temporal would retry it for ever.
+        return await take_step(step, partial(_cannot_begin, error))
+    return await take_step(step, _take_turn, bids_for_turn)
+
+
+@activity.defn(name="compact")
+async def compact(step: Step) -> TaskPicture:
+    try:
+        run = await asyncio.to_thread(_get_ready, step)
+        asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
+    except Exception as error:
+        return await take_step(step, partial(_cannot_begin, error))
+
+    async def summarise(job: Job) -> Done | Failure:
+        diff = await asyncio.to_thread(_work_so_far, job)
+        called = await make_call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
+        if isinstance(called, Failure):
+            return called
+        ending = called.answer.ending
+        if ending != "complete" or not called.answer.reply.text.strip():
+            how = "empty" if ending == "complete" else ending.replace("_", " ")
+            error = f"The summary of the {job.task.role}'s conversation was {how}."
+            return Failure(fault="error", error=error, spend=called.spend.but(turns=0))
+        new = await asyncio.to_thread(compacted, job, called.answer.reply, diff)
+        return Done(new.but(spend=called.spend, estimated=called.answer.usage is None))
+
+    return await take_step(step, summarise, bidder_for_summary(asking))
+
+
+def _get_ready(step: Step) -> Run:
+    """Load the providers, which is slow, and say what the harness owes, before admission."""
+    journal = context().journal
+    run = journal.run(step.run)
+    task = run.tasks[step.task]
+    for model in run.pins.models_of(task.role):
+        load_provider(model.provider)
+    if step.does == "model" and (task.conversation.notes or not task.conversation.number):
+        with journal.write() as tx:
+            return brief(tx, step)
+    return run
+
+
+async def _cannot_begin(error: Exception, job: Job) -> Failure:
+    if not isinstance(error, TemplateError | ImportError):
+        raise error
+    if isinstance(error, TemplateError) and job.run.settings.prompts:
+        mend = "Mend it in `prompts`, then use `retry --reload-config`."
+        return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {mend}")
+    return Failure(
+        fault="permanent",
+        error=f"This worker cannot make the run's request ({error}). If a newer nightcrew "
+        "started the run, upgrade the workers, then use `retry`.",
+    )
+
+
+def brief(tx: Transaction, step: Step) -> Run:
+    run = tx.run(step.run)
+    task = run.tasks[step.task]
+    due = next_step(run, task)
+    if due and due.key == step.key and (owed := Briefing(run, task).owed()):
+        ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
+        briefed = Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))
+        return tx.append(run.id, [briefed])
+    return run
+
+
+def summary_request(run: Run, task: Task) -> Transcript:
+    old = transcripts.load(run.id, task.id, task.role, task.conversation)
+    return Transcript(messages=Briefing(run, task).summary_request(old.messages))
+
+
+def compacted(job: Job, reply: Reply, diff: str) -> Compacted:
+    opening = Briefing(job.run, job.task).opening(reply.text.strip(), diff)
+    return Compacted(
+        task=job.task.id,
+        summary=job.keep(encode_message(reply)),
+        messages=tuple(job.keep(encode_message(message)) for message in opening),
+        size=_size(opening),
+        diff=job.keep(diff) if diff else None,
+    )
+
+
+def _size(messages: list[Message]) -> int:
+    return sum(len(encode_message(message)) for message in messages)
+
+
+def bids_for_turn(run: Run, task: Task) -> list[Bid]:
+    return _bids(run, task, task.conversation.measured, task.conversation.unmeasured)
+
+
+def bidder_for_summary(asking: Transcript) -> Bidder:
+    size = _size(asking.messages)
+    return lambda run, task: _bids(run, task, 0, size)
+
+
+def _bids(run: Run, task: Task, measured: int, unmeasured: int) -> list[Bid]:
+    most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
+    likely = measured + unmeasured // BYTES_PER_TOKEN
+    return [Bid(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
+
+
+async def _take_turn(job: Job) -> Done | Failure:
+    task, role = job.task, job.task.role
+    transcript = await asyncio.to_thread(
+        transcripts.load, job.run.id, task.id, role, task.conversation
+    )
+    called = await make_call(job, transcript, task.conversation.tokens)
+    if isinstance(called, Failure):
+        return called
+    reply = called.answer.reply
+    return Done(
+        ModelReplied(
+            task=task.id,
+            spend=called.spend,
+            estimated=called.answer.usage is None,
+            message=job.keep(encode_message(reply)),
+            calls=tuple(_describe(job, call) for call in reply.calls),
+            ending=called.answer.ending,
+        )
+    )
+
+
+def _describe(job: Job, call: Call) -> str:
+    """The line goes to Temporal as the call's summary."""
+    return describe(job.task.role, call.but(arguments=job.redact(call.arguments)))
+
+
+def _work_so_far(job: Job) -> str:
+    task = job.task
+    if task.role not in ("coder", "tester") or not task.start or not task.snapshot:
+        return ""
+    with open_bench(job.mirror, job.latest_packs()) as bench:
+        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        return job.redact(bench.readable_diff(tree))

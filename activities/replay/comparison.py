@@ -1,0 +1,142 @@
+"""Going through a recording, event by event, until today's code would have written another."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from activities.replay.offline import Bodies
+from activities.replay.recompute import Today
+from nightcrew.core.errors import Problem
+from nightcrew.core.fold.run import apply
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run
+from nightcrew.rewind.recordings import Ending, Recording
+from nightcrew.rewind.replay_results import Difference, Replayed, contrast, place
+
+_FROM_OUTSIDE = (
+    e.RunReconfigured
+    | e.RunScheduled
+    | e.Notified
+    | e.WordIgnored
+    | e.TaskHeld
+    | e.EffectEnded
+    | e.ToolSent
+)
+_INCIDENTAL: dict[type[e.Event], set[str]] = {
+    e.StepStarted: {"reserved"},  # It follows the price list.
+    e.StepFailed: {"retry_at"},  # It has jitter.
+    e.TaskShelved: {"output"},
+    # These follow from text that a bottle may have masked. Older recordings lack `failed`.
+    e.ToolFinished: {"size", "call_print", "result_print", "failed"},
+    e.Briefed: {"size"},
+    e.Answered: {"size", "result_print"},
+    e.Compacted: {"size", "summary"},
+    e.RequestOpened: {"id"},
+    e.TaskBlocked: {"request"},
+}
+_LONGEST_MOMENT = 50
+
+
+class Comparison:
+    def __init__(self, recording: Recording, bodies: Bodies, pinned_prompts: bool) -> None:
+        self._recording, self._bodies, self._pinned_prompts = recording, bodies, pinned_prompts
+        self._run: Run | None = None
+        self._steps = self._requests = 0
+        forked = (r.seq for r in recording.records if isinstance(r.event, e.RunForked))
+        self._own_from = next(forked, 0) + 1
+
+    def result(self) -> Replayed:
+        with asyncio.Runner() as loop:
+            difference = next(self._differences(Today(self._bodies, loop)), None)
+        return Replayed(
+            run=self._recording.run,
+            same=difference is None,
+            steps=self._steps,
+            requests=self._requests,
+            endings=tuple(self._recording.endings),
+            difference=difference,
+        )
+
+    def _differences(self, today: Today) -> Iterator[Difference]:
+        expected: deque[e.Event] = deque()
+        for record in self._recording.records:
+            try:
+                yield from self._take(record, today, expected)
+            except Problem:
+                raise
+            except Exception as error:
+                what = f"Today's code fails at `{record.event.kind}`: {error!r}"
+                yield Difference(at=place(self._run, record.event), seq=record.seq, what=what)
+        assert self._run
+        if expected:
+            yield contrast(self._run, self._run.seq + 1, None, expected[0], self._bodies.text)
+        for ending in self._recording.endings:
+            task = self._run.tasks.get(ending.task)
+            if (now := task and Ending.of(task)) != ending:
+                what = f"Recorded: {ending}\nToday: {now}"
+                yield Difference(at="the ending", seq=self._run.seq, what=what)
+
+    def _take(
+        self, record: e.Record, today: Today, expected: deque[e.Event]
+    ) -> Iterator[Difference]:
+        run, event = self._run, record.event
+        if run and record.seq >= self._own_from and not self._is_given(run, event):
+            if not expected:
+                would = today.does(run, record.t, self._moment(record))
+                expected += (event for event in would if not self._is_given(run, event))
+            new = expected.popleft() if expected else None
+            if new is None or not self._alike(event, new):
+                yield contrast(run, record.seq, event, new, self._bodies.text)
+            self._steps += isinstance(event, e.Outcome | e.StepFailed)
+            self._requests += isinstance(event, e.ModelSent)
+            if isinstance(new, e.ToolFinished):  # The detectors go by today's fingerprints.
+                event = event.but(call_print=new.call_print, result_print=new.result_print)
+            if not expected:
+                self._bodies.made.clear()
+        elif isinstance(event, e.RunStarted | e.RunReconfigured) and not self._pinned_prompts:
+            event = event.but(pins=event.pins.but(prompts=self._bodies.todays_prompts(event.pins)))
+        self._run = apply(run, e.Record(record.run, record.seq, record.t, event))
+
+    def _moment(self, record: e.Record) -> Sequence[e.Event]:
+        """The record's event, and those that were written together with it."""
+        ahead = self._recording.records[record.seq - 1 : record.seq + _LONGEST_MOMENT]
+        return [other.event for other in takewhile(lambda other: other.t == record.t, ahead)]
+
+    def _is_given(self, run: Run, event: e.Event) -> bool:
+        """Whether it came from outside, or hung on something that the recording does not hold."""
+        only = self._recording.only
+        match event:
+            case e.RequestOpened():
+                return self._is_shared(event)
+            case e.RequestClosed() if request := run.requests.get(event.id):
+                reported = request.opened.about == "in-doubt" and event.answer == "withdrawn"
+                return reported or self._is_shared(request.opened)
+            case e.TaskBlocked():
+                request = run.requests.get(event.request)
+                return bool(only or (request and self._is_shared(request.opened)))
+            case e.TaskDeclined():
+                return bool(only) or "budget.day." in event.reason
+            case e.TaskFact() if only and event.task != only:
+                return True
+            case e.TaskFact() | e.WordHeard():
+                return isinstance(event, _FROM_OUTSIDE)
+            case _:
+                return bool(only) or isinstance(event, _FROM_OUTSIDE)
+
+    def _is_shared(self, request: e.RequestOpened) -> bool:
+        if only := self._recording.only:
+            return request.task != only or request.about == "budget"
+        return request.subject.startswith("day:")
+
+    def _alike(self, recorded: e.Event, today: e.Event) -> bool:
+        if isinstance(recorded, e.ModelSent) and isinstance(today, e.ModelSent):
+            old, new = (self._bodies.blob(sent.request) for sent in (recorded, today))
+            return old == new or json.loads(old) == json.loads(new)  # Its layout may change.
+        if bool(getattr(recorded, "retry_at", None)) != bool(getattr(today, "retry_at", None)):
+            return False
+        skipped = _INCIDENTAL.get(type(recorded), set())
+        return type(recorded) is type(today) and (
+            recorded.model_dump(exclude=skipped) == today.model_dump(exclude=skipped)
+        )

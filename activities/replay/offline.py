@@ -1,0 +1,107 @@
+"""Stand-ins for all that a step could write to or reach, so that a replay changes nothing."""
+
+from collections.abc import Iterable, Mapping
+from typing import NoReturn
+
+import zstandard
+
+from activities.step.context import Job
+from nightcrew.core.errors import BadInput
+from nightcrew.core.fold.run import apply
+from nightcrew.core.limits.breaker import Breaker
+from nightcrew.core.limits.rates import Traffic
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.state.events import Event, Record
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.state.run import Run
+from nightcrew.core.values import BlobId
+from nightcrew.intake.prompt_folders import prompts_for
+from nightcrew.journal.blobs import Blob, blob_id
+from nightcrew.journal.ledger import Ledger, Reservation
+from nightcrew.journal.store import Journal, Transaction
+from nightcrew.rewind.recordings import Recording
+
+
+class ReachedOut(Exception):
+    """The code needs the world here, so the recording says what came of it."""
+
+
+class Bodies(Journal):
+    """A journal of blobs alone: the recording's, and those that today's code has just made."""
+
+    def __init__(self, recording: Recording, bottled: bool = True) -> None:
+        self._recording, self._bottled = recording, bottled
+        self._prompts: dict[BlobId, bytes] = {}
+        self.made: dict[BlobId, bytes] = {}
+
+    def blob(self, id: BlobId, known: Mapping[BlobId, bytes] | None = None) -> bytes:
+        if id in self._prompts:
+            return self._prompts[id]
+        return self.made[id] if id in self.made else self._recording.blob(id)
+
+    def todays_prompts(self, pins: Pins) -> BlobId:
+        if pins.settings.prompts and self._bottled:  # Its folder is on someone else's machine.
+            return pins.prompts
+        try:
+            prompts = prompts_for(pins.settings).encode()
+        except BadInput as error:
+            raise BadInput(f"{error}\n--pinned-prompts replays without the folder.") from None
+        self._prompts[blob_id(prompts)] = prompts
+        return blob_id(prompts)
+
+    def keep(self, blob: Blob) -> BlobId:
+        self.made[blob.id] = zstandard.decompress(blob.data)
+        return blob.id
+
+
+class Rehearsal(Transaction):
+    """A transaction that only notes what it is given."""
+
+    def __init__(self, run: Run, now: float, bodies: Bodies) -> None:
+        self.now, self.ledger, self.folds = now, _NoOtherRuns(), {run.id: run}
+        self.events: list[Event] = []
+        self._bodies = bodies
+
+    def put(self, blob: Blob) -> BlobId:
+        return self._bodies.keep(blob)
+
+    def append(self, id: str, new: Iterable[Event]) -> Run:
+        for event in new:
+            run = self.folds[id]
+            self.folds[id] = apply(run, Record(id, run.seq + 1, self.now, event))
+            self.events.append(event)
+        return self.folds[id]
+
+
+class _NoOtherRuns(Ledger):
+    """Rates, breakers and the day's budget depended on other runs, and are taken as recorded."""
+
+    def __init__(self) -> None:
+        self._now = 0
+
+    def _calls(self, query: object, **values: object) -> list[Reservation]:
+        return []
+
+    def reserve(self, reservation: Reservation) -> None:
+        pass
+
+    def traffic(self, endpoint: str) -> Traffic:
+        return Traffic(0, 0, 0, None)
+
+    def day(self, day: str) -> Spend:
+        return Spend()
+
+    def breaker(self, circuit: str) -> Breaker:
+        return Breaker()
+
+    def set_breaker(self, circuit: str, breaker: Breaker) -> None:
+        pass
+
+
+class OfflineJob(Job):
+    def _reach_out(self) -> NoReturn:
+        raise ReachedOut
+
+    variables = repository = mirror = workspaces = property(_reach_out)
+    secrets = Secrets()

@@ -1,0 +1,169 @@
+"""What today's code does at each point of a recording. It runs the activities' own functions."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from activities.model import call, transcripts, turns
+from activities.replay.offline import Bodies, OfflineJob, ReachedOut, Rehearsal
+from activities.tools.call_tool import answer_call
+from nightcrew.core.models.messages import Reply, decode_message
+from nightcrew.core.planning.effects import effect_key
+from nightcrew.core.planning.failures import PROBES_IN_A_ROW, Failure, answer_failure
+from nightcrew.core.planning.plans import Step, next_step, ready_effect
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.tools.definitions import fingerprint
+from nightcrew.journal import attempts
+from nightcrew.journal.attempts import Attempt, Bidder, Done, under
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.commands import hear
+
+_FROM_PEOPLE = ("steered", "rejected", "new_brief", "reconfigured")
+"""Notes that can arrive between a briefing and its call, and then wait for the next turn."""
+
+
+_OF_A_CALL = e.Submitted | e.TestsTried | e.TaskFlagged
+
+
+@dataclass
+class Today:
+    bodies: Bodies
+    loop: asyncio.Runner
+    _attempts: dict[str, Attempt] = field(default_factory=dict)
+
+    def does(self, run: Run, now: float, moment: Sequence[e.Event]) -> list[e.Event]:
+        """The events that it would write, where the recording has `moment` in one transaction."""
+        tx = Rehearsal(run, now, self.bodies)
+        match event := moment[0]:
+            case e.WordHeard():
+                said = event.word if isinstance(event.word, dict) else {}
+                hear(tx, run.id, event.name, said | {"by": event.by}, event.via, event.keys)
+            case e.Briefed():
+                step = next_step(run, run.tasks[event.task])
+                if step and step.does == "model":
+                    turns.brief(tx, step)
+                if not tx.events:
+                    self._begin(tx, run, event.task)
+            case e.StepStarted():
+                self._begin(tx, run, event.task, event.fallback)
+            case e.ModelSent():
+                return [self._request(self._attempts[event.task])]
+            case e.StepFailed():
+                return _failure(run, run.tasks[event.task], now, event)
+            case _ if isinstance(event, e.Outcome):
+                attempt = self._attempts.pop(event.task)
+                done = self._outcome(attempt, event, moment[1:])
+                attempts.finish(tx, attempt, done, event.spend.time)
+            case e.EffectStarted() if (effect := run.effect_in_hand) and ready_effect(run):
+                key = effect_key(run, effect)
+                return [e.EffectStarted(effect=effect.spec.name, undo=effect.undoing, key=key)]
+            case _:
+                dues = [due for due in self._dues(run, now, moment) if due]
+                return min(dues, key=lambda due: due[0].kind != event.kind, default=[])
+        return tx.events
+
+    def _dues(self, run: Run, now: float, moment: Sequence[e.Event]) -> Iterator[list[e.Event]]:
+        """Whichever activity looked first has recorded what fell due between two steps."""
+        if task := next(filter(None, (getattr(event, "task", None) for event in moment)), None):
+            attempts.settle_dues(tx := Rehearsal(run, now, self.bodies), run.id, task)
+            yield tx.events
+            if not run.tasks[task].attempt:
+                self._begin(tx := Rehearsal(run, now, self.bodies), run, task)
+                yield tx.events
+        attempts.settle_run(tx := Rehearsal(run, now, self.bodies), run.id)
+        yield tx.events
+
+    def _begin(self, tx: Rehearsal, run: Run, name: str, fallback: bool = False) -> None:
+        run, task = attempts.settle_dues(tx, run.id, name)
+        if (step := next_step(run, task)) is None:
+            return
+        owed = [note for note in task.conversation.notes if note.prompt not in _FROM_PEOPLE]
+        if step.does == "model" and (owed or not task.conversation.number):
+            turns.brief(tx, step)
+        begun = attempts.begin(tx, step, _bidder(run, task, step, fallback))
+        if isinstance(begun, Attempt):
+            self._attempts[name] = begun
+
+    def _request(self, attempt: Attempt) -> e.ModelSent:
+        """The provider's own code builds it, and is stopped as it is about to be sent."""
+        run, task, built = attempt.run, attempt.task, []
+
+        async def sending(body: bytes) -> None:
+            built.append(self.bodies.keep(Blob.of(body)))
+            raise ReachedOut
+
+        if attempt.intent.does == "compact":
+            transcript = turns.summary_request(run, task)
+        else:
+            conversation = task.conversation.but(request=None)
+            transcript = transcripts.load(run.id, task.id, task.role, conversation)
+        try:
+            self.loop.run(call.ask(attempt, transcript, "", sending, lambda _: None))
+        except ReachedOut:
+            return under(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
+        raise AssertionError("the provider answered without sending a request")
+
+    def _outcome(self, attempt: Attempt, recorded: e.Outcome, rest: Sequence[e.Event]) -> Done:
+        job = OfflineJob(attempt)
+        match recorded:
+            case e.Compacted():
+                reply = decode_message(self.bodies.blob(recorded.summary))
+                assert isinstance(reply, Reply)
+                diff = self.bodies.text(recorded.diff) if recorded.diff else ""
+                new = turns.compacted(job, reply, diff)
+                done = Done(new.but(spend=recorded.spend, estimated=recorded.estimated))
+            case e.ToolFinished() | e.ToolAsked():
+                done = self._tool_result(job, recorded, rest)
+            case e.Banked():
+                done = Done(recorded, rest[:1])
+            case _:
+                done = Done(recorded)
+        for blob in job.blobs:
+            self.bodies.keep(blob)
+        return done
+
+    def _tool_result(
+        self, job: OfflineJob, recorded: e.ToolFinished | e.ToolAsked, rest: Sequence[e.Event]
+    ) -> Done:
+        try:
+            done = answer_call(job)
+            assert isinstance(done, Done), "only a call that reached out can fail"
+            return done
+        except ReachedOut:
+            if isinstance(recorded, e.ToolAsked):  # Today it would run without asking.
+                return Done(e.Outdated(task=recorded.task))
+            conversation = job.task.conversation
+            reply = decode_message(self.bodies.blob(str(conversation.reply)))
+            assert isinstance(reply, Reply)
+            mark = fingerprint(job.task.role, reply.calls[conversation.answered])
+            found = takewhile(lambda event: isinstance(event, _OF_A_CALL), rest)
+            return Done(recorded.but(invalid=False, call_print=mark), list(found))
+
+
+def _bidder(run: Run, task: Task, step: Step, fallback: bool) -> Bidder | None:
+    if step.does not in ("model", "compact"):
+        return None
+    bidder: Bidder = turns.bids_for_turn
+    if step.does == "compact":
+        bidder = turns.bidder_for_summary(turns.summary_request(run, task))
+    return lambda run, task: bidder(run, task)[-1:] if fallback else bidder(run, task)
+
+
+def _failure(run: Run, task: Task, now: float, recorded: e.StepFailed) -> list[e.Event]:
+    assert task.attempt
+    # The error was clipped when it was recorded, and must come out the same a second time.
+    error = re.sub(
+        r"(?s)(?<=^.{750})\n\[\.\.\. ([\d,]+) characters left out \.\.\.\]\n",
+        lambda gap: " " * min(int(gap[1].replace(",", "")), 10**8),
+        recorded.error,
+    )
+    failure = Failure(fault=recorded.fault, error=error, spend=recorded.spend)
+    # Whether the breaker was open depended on other runs. An outage is not counted while it is.
+    was_open = not recorded.counted and (
+        recorded.retry_at is not None or task.tries.failures + 1 >= PROBES_IN_A_ROW
+    )
+    failed, also = answer_failure(run, task, failure, breaker_open=was_open, now=now, luck=0)
+    return [under(task.attempt, failed), *also]

@@ -1,0 +1,1 @@
+"""What a worker does around its activities: interceptors and background loops."""

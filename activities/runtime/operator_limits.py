@@ -1,0 +1,93 @@
+"""Holding every run to the operator's limits, however it came to be in the journal.
+
+A run that asks for too much is stopped, as by the kill switch, so `resume --reload-config` is the
+way on. The check is made in the transaction that begins a step, which no reload can slip past.
+"""
+
+import logging
+import os
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from activities.runtime.context import context
+from nightcrew.core.errors import BadInput
+from nightcrew.core.limits import operator as breaches
+from nightcrew.core.limits.operator import WorkerLimits, refusal
+from nightcrew.core.settings import EffectSettings, Settings
+from nightcrew.core.state.events import RunStopped
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.state.run import Run
+from nightcrew.core.validation import validate
+from nightcrew.intake import forge_checks
+from nightcrew.intake.documents import read_document
+from nightcrew.journal.store import Transaction
+
+_log = logging.getLogger(__name__)
+
+
+@cache
+def limits() -> WorkerLimits | None:
+    if (path := os.environ.get("NIGHTCREW_LIMITS")) is None:
+        return None
+    if not path.strip():  # As from a variable that was not set, which must not lift the limits.
+        raise BadInput("--limits (NIGHTCREW_LIMITS) is empty. Name a file, or leave it out.")
+    return validate(WorkerLimits, read_document(Path(path)), path)
+
+
+def ceiling() -> float | None:
+    return allowed.usd_per_day if (allowed := limits()) else None
+
+
+def refusal_of(id: str, pins: Pins, effects: Iterable[EffectSettings] = ()) -> str | None:
+    if not (allowed := limits()):
+        return None
+    variables = [name for name, value in context().variables(id).items() if value.strip()]
+    asked = breaches.in_pins(allowed, pins, resolved, variables)
+    return refusal(chain(asked, breaches.in_effects(allowed, effects)))
+
+
+def stop_if_refused(tx: Transaction, id: str) -> Run:
+    run = tx.run(id)
+    planned = (effect.spec for effect in run.effects)  # They outlast a reload that drops them.
+    if run.stopped or run.finished or not (reason := refusal_of(id, run.pins, planned)):
+        return run
+    _log.warning("Stopped run %s. %s.", id, reason)
+    return tx.append(id, [RunStopped(reason=reason)])
+
+
+def checked_run(id: str) -> Run:
+    """The run as it stands, and stopped if the limits refuse it."""
+    if limits() is None:
+        return context().journal.run(id)
+    with context().journal.write() as tx:
+        return stop_if_refused(tx, id)
+
+
+def check_repository(repo: str) -> None:
+    if allowed := limits():
+        _refuse(refusal(breaches.in_repository(allowed, repo, resolved)))
+
+
+def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -> None:
+    """Call this before the worker reads or reaches anything that the settings name."""
+    if allowed := limits():
+        asked = breaches.in_settings(allowed, settings, resolved)
+        _refuse(refusal(chain(asked, breaches.in_scripts(allowed, settings, resolved))))
+        if reads_issues or settings.deliver == "pull-request":
+            github = forge_checks.named(settings, context().variables(id))
+            _refuse(refusal(breaches.in_github(allowed, settings.but(github=github))))
+
+
+def check_pins(id: str, pins: Pins) -> None:
+    _refuse(refusal_of(id, pins))
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
+        raise BadInput(f"{reason}.")
+
+
+def resolved(location: str) -> str:
+    return os.path.realpath(location) if location.startswith("/") else location

@@ -1,0 +1,111 @@
+"""Beginning a night, and the worker's round that looks after the schedules."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+
+from activities.runtime.context import context
+from activities.runtime.operator_limits import limits
+from activities.schedules.launch import Launch
+from nightcrew.core.errors import BadInput
+from nightcrew.core.schedules.schedule import Night
+from nightcrew.core.values import Value
+from nightcrew.host.notifications import UNDELIVERED, send
+from nightcrew.journal.schedules import Timetable, all_schedules
+from nightcrew.schedules.status import compose_mishaps
+from nightcrew.service import schedule_variables, schedules
+from nightcrew.service.client import Temporal
+
+_TRY_AGAIN = 60.0
+_ROUND = 60.0
+_TELL_AGAIN = 300.0
+_log = logging.getLogger(__name__)
+
+
+class Call(Value):
+    schedule: str
+    due: float
+    by_hand: bool
+    """A person waits for the answer, so it is tried once."""
+
+
+class NightPicture(Value):
+    night: Night
+    again_in: float = 0
+
+
+@activity.defn(name="begin_night")
+async def begin_night(call: Call) -> NightPicture:
+    launch = Launch(call.schedule, call.due)
+    try:
+        night = await asyncio.to_thread(launch.go)
+    except BadInput as error:  # It was removed, or this worker has another journal.
+        raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
+    temporal = Temporal(activity.client(), activity.info().task_queue, None)
+    if night.run:
+        for id in await asyncio.to_thread(_to_wake, night.schedule, night.run):
+            await temporal.wake(id, context().journal.id)
+    elif (other := launch.in_the_way) and await temporal.state_of(other) is None:
+        await temporal.wake(other, context().journal.id)  # Lost by Temporal, it would never end.
+    await asyncio.to_thread(_tell, call.schedule)
+    return NightPicture(
+        night=night, again_in=_TRY_AGAIN if launch.may_pass and not call.by_hand else 0
+    )
+
+
+def _to_wake(name: str, id: str) -> list[str]:
+    """The new run, and each earlier one that gave up tasks to it and so may have ended."""
+    if context().embedded:
+        schedule_variables.pass_to_run(context().home, name, id)
+    journal = context().journal
+    new = journal.run(id)
+    return [
+        run.id
+        for run in map(journal.run, journal.run_ids())
+        if run.schedule and run.settings.repo == new.settings.repo and run.updated >= new.started
+    ]
+
+
+async def keep_schedules(client: Client) -> None:
+    """Give Temporal back the schedules that it has lost, and report the nights that never ran."""
+    while True:
+        try:
+            every = await asyncio.to_thread(all_schedules, context().journal)
+            for schedule in every:
+                await asyncio.to_thread(_tell, schedule.name)
+            await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
+        except Exception:  # Housekeeping must not end the worker.
+            _log.exception("Looking after the schedules failed")
+        await asyncio.sleep(_ROUND)
+
+
+def _tell(name: str) -> None:
+    """Send one notification for the nights that went wrong. If it fails, a later round does."""
+    journal, variables = context().journal, context().variables(schedule_variables.holder(name))
+    with journal.write() as tx:
+        timetable = Timetable(tx.connection)
+        if (schedule := timetable.find(name)) is None:
+            return
+        timetable.record_missed(schedule, tx.now)
+        urls_env, allowed = schedule.urls_env or "", limits()
+        if not variables.get(urls_env) or (allowed and urls_env not in allowed.secrets):
+            return
+        owed = [n for n in timetable.nights(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
+        for night in owed:  # So that no other worker sends it meanwhile.
+            timetable.record(night.but(tell_at=tx.now + _TELL_AGAIN))
+    if owed and _send(urls_env, variables, *compose_mishaps(schedule, owed)):
+        with journal.write() as tx:
+            timetable = Timetable(tx.connection)
+            for night in owed:
+                timetable.record((timetable.night(name, night.due) or night).but(tell_at=None))
+
+
+def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> bool:
+    """Whether that is the end of it. Only a failure to deliver may pass by itself."""
+    if error := send(urls_env, variables, title, body):
+        _log.warning("Not notified (%s): %s", title, error)
+    return error != UNDELIVERED

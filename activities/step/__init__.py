@@ -1,0 +1,1 @@
+"""What every step of a task has in common: its attempt, its context and its host."""

@@ -1,0 +1,132 @@
+"""One attempt at a step, as the code that does the work sees it."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import zstandard
+
+from activities.runtime.context import context
+from nightcrew.core.errors import Problem
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.names import safe_name
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.state.events import ModelSent, ToolSent
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.values import BlobId, GitId
+from nightcrew.host.files import Halted
+from nightcrew.journal.attempts import Attempt, under
+from nightcrew.journal.blobs import Blob
+from nightcrew.service.recipes import recipe_in
+from nightcrew.workspace.cache import Workspaces, pack_from
+from nightcrew.workspace.git.mirror import Mirror, mirror_of
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.secrets import secrets_of
+
+
+def workspaces_folder(run: str) -> Path:
+    return context().home.folder("workspaces") / safe_name(run)
+
+
+@contextmanager
+def tidying() -> Iterator[None]:
+    """Files that cannot be removed must not hold up a run."""
+    try:
+        yield
+    except (OSError, Problem) as error:
+        logging.getLogger(__name__).warning("Workspaces were not removed: %s", error)
+
+
+def repository_of(run: Run) -> Repository:
+    return Repository(run.settings.repo, run.pins.without_secrets(context().variables(run.id)))
+
+
+@dataclass
+class Job:
+    attempt: Attempt
+    halt: threading.Event = field(default_factory=threading.Event)
+    """Set when the work must stop, for work that runs in a thread."""
+    blobs: list[Blob] = field(default_factory=list)
+    owed: Spend = field(default_factory=Spend)
+    """What the attempt has cost so far, should it be cut short."""
+
+    @property
+    def run(self) -> Run:
+        return self.attempt.run
+
+    @property
+    def task(self) -> Task:
+        return self.attempt.task
+
+    def keep(self, content: bytes | str) -> BlobId:
+        """Store this together with the attempt's outcome."""
+        self.blobs.append(Blob.of(content))
+        return self.blobs[-1].id
+
+    def kept(self, id: BlobId) -> bytes:
+        """By this attempt, or else by the journal."""
+        own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
+        return next(own, None) or context().journal.blob(id)
+
+    def check_may_go_on(self) -> None:
+        """Just before what cannot be taken back. Raises `Halted` if it must not be done."""
+        if not self.attempt.may_go_on(context().journal.run(self.run.id)):
+            raise Halted
+
+    def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
+        """Just before a call leaves. Raises `Halted` if it must not."""
+        with context().journal.write() as tx:
+            if not self.attempt.may_go_on(tx.run(self.run.id)):
+                raise Halted
+            for blob in blobs:
+                tx.put(blob)
+            tx.append(self.run.id, [under(self.attempt.intent, sent)])
+
+    def packs(self) -> list[bytes]:
+        return [context().journal.blob(pack) for pack in self.task.packs]
+
+    def latest_packs(self) -> list[bytes]:
+        """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
+        start, folder = self.task.start, workspaces_folder(self.run.id) / self.task.id / "coder"
+        assert start and self.task.snapshot
+        if (since := pack_from(folder, start.snapshot, self.task.snapshot)) is None:
+            return self.packs()
+        return [context().journal.blob(start.pack), since] if start.pack else [since]
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return context().variables(self.run.id)
+
+    @cached_property
+    def repository(self) -> Repository:
+        return repository_of(self.run)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return secrets_of(self.run.pins, self.variables)
+
+    def redact(self, text: str) -> str:
+        return self.secrets.redact(text)
+
+    def mirror_at(self, commit: GitId) -> Mirror:
+        return Mirror.fetch(context().home, self.repository, commit, self.halt)
+
+    @cached_property
+    def mirror(self) -> Mirror:
+        if self.task.start is None:
+            return self.mirror_at(self.run.pins.commit)
+        home, journal = context().home, context().journal
+        return mirror_of(home, self.repository, self.task.start, journal.blob, self.halt)
+
+    def workspaces_on(self, mirror: Mirror) -> Workspaces:
+        recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
+        occasion = None if self.task.start else self.run.fresh_start
+        return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt, occasion)
+
+    @cached_property
+    def workspaces(self) -> Workspaces:
+        return self.workspaces_on(self.mirror)

@@ -1,0 +1,50 @@
+"""Which host takes a step, where several share the journal.
+
+A task's steps go to the queue of the host that has its workspace. The first of a stint goes to
+any host, which passes it on. So does one that its host left waiting, and then the task moves.
+"""
+
+import logging
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from activities.runtime.context import context
+from nightcrew.core.planning.plans import Step
+from nightcrew.core.state.run import Run
+from nightcrew.journal.store import Transaction
+from nightcrew.journal.task_hosts import host_of, place
+from nightcrew.workspace.git.repository import is_url
+
+_HANDED_BACK = 300
+"""Tries, a second apart. A limit in time would be used up by an outage, or by a long step."""
+_log = logging.getLogger(__name__)
+
+
+def claim(tx: Transaction, step: Step) -> str | None:
+    """The host that is to take the step: this one, unless a live one has the task."""
+    if (here := context().host) is None:
+        return None
+    host = host_of(tx.connection, step.run, step.task)
+    if host == here or host not in (None, step.host):
+        return host
+    leave_if_out_of_reach(tx.run(step.run))
+    if host:
+        _log.info("Task %s of run %s moves here: %s does not answer", step.task, step.run, host)
+    place(tx.connection, step.run, step.task, here)
+    return here
+
+
+def leave_if_out_of_reach(run: Run) -> None:
+    """Hand the activity back, for a host that has `repo`. If none comes, it fails as it must."""
+    repo = run.settings.repo
+    if context().host is None or is_url(repo) or Path(repo).is_dir():
+        return
+    if activity.info().attempt <= _HANDED_BACK:
+        raise ApplicationError(
+            f"{context().host} has no folder {repo}, and leaves this to a host that has.",
+            type="OutOfReach",
+            next_retry_delay=timedelta(seconds=1),
+        )

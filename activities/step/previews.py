@@ -1,0 +1,71 @@
+"""What a step did, in a few redacted lines, so that Temporal's history alone tells the story."""
+
+from collections.abc import Callable
+
+from activities.step.context import Job
+from nightcrew.core.errors import Problem
+from nightcrew.core.models.messages import Message, Reply, decode_message
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import Preview
+from nightcrew.core.state import events as e
+from nightcrew.core.text import clip, one_line, printable
+from nightcrew.core.values import BlobId
+from nightcrew.journal.attempts import Done
+from nightcrew.views.log import describe_event
+
+_CHARACTERS = 300
+
+
+def preview(job: Job, result: Done | Failure) -> Preview:
+    try:
+        return short_preview(job.redact, _command(job), _result(job, result))
+    except Problem as problem:  # The step is recorded, and must not be taken again for this.
+        return Preview(command=job.attempt.intent.does, result=one_line(str(problem)))
+
+
+def short_preview(redact: Callable[[str], str], command: str, result: str) -> Preview:
+    def short(text: str) -> str:
+        # Redacted first: a secret that was cut in two would no longer be known for one.
+        return printable(clip(redact(text).strip(), _CHARACTERS))
+
+    return Preview(command=short(command), result=short(result))
+
+
+def _command(job: Job) -> str:
+    task, intent = job.task, job.attempt.intent
+    match intent.does:
+        case "model" | "compact":
+            return f"{intent.model}, as the {task.role}: about {task.conversation.tokens:,} tokens"
+        case "tool":
+            reply = _message(job, str(task.conversation.reply))
+            assert isinstance(reply, Reply)
+            call = reply.calls[task.conversation.answered]
+            return f"{call.tool} {call.arguments}"
+        case "test":
+            return job.run.test_command(task)
+        case "prepare":
+            return job.run.settings.setup or "check out"
+        case _:
+            return intent.does
+
+
+def _result(job: Job, result: Done | Failure) -> str:
+    if isinstance(result, Failure):
+        return f"failed ({result.fault}): {result.error}"
+    match outcome := result.outcome:
+        case e.ModelReplied():
+            said = _message(job, outcome.message).text
+            return "\n".join([said, *(f"-> {call}" for call in outcome.calls)])
+        case e.ToolFinished():
+            return _message(job, outcome.message).text
+        case e.Compacted():
+            return _message(job, outcome.summary).text
+        case e.Tested():
+            output = job.kept(outcome.result.output).decode(errors="replace")
+            return f"{outcome.result.outcome}\n{output}"
+        case _:
+            return f"{outcome.kind} {describe_event(outcome)}"
+
+
+def _message(job: Job, id: BlobId) -> Message:
+    return decode_message(job.kept(id))

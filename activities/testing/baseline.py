@@ -1,0 +1,87 @@
+"""The tests on a base commit. They are run once, for all the tasks that start from it."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from activities.step.context import Job, workspaces_folder
+from activities.testing.canary import Canary
+from activities.testing.suite import Ran, Suite, fresh_copy
+from nightcrew.core.test_integrity.excuses import named_in
+from nightcrew.core.test_integrity.junit import Trial, having
+from nightcrew.core.test_integrity.summaries import Tally
+from nightcrew.core.text import encodable, listed
+from nightcrew.core.values import digest
+from nightcrew.host.files import locked
+from nightcrew.workspace.git.mirror import Mirror
+
+_NOTHING = Tally(0, 0, False)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    ran: Ran
+    litter: list[str]
+    stale: str | None
+    """Why the tests would not see a change."""
+
+
+def baseline_at(job: Job, mirror: Mirror, again: bool = False) -> Baseline:
+    """`again` names a second run, which shows what differs from one run to the next."""
+    settings, suite, stored = job.run.settings, Suite.of(job), TypeAdapter(Baseline)
+    inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
+    name = digest(mirror.commit, suite.command, again, *inputs)
+    path = workspaces_folder(job.run.id) / f".baseline-{name}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.with_suffix(".lock"), job.halt):
+        with suppress(FileNotFoundError, ValidationError):
+            return stored.validate_json(path.read_bytes())
+        with fresh_copy(workspaces := job.workspaces_on(mirror)) as workspace:
+            ran = suite.run(workspace, max(settings.timeouts.test))
+            workspace.snapshots.mend()
+            litter = list(map(encodable, workspace.snapshots.litter.left_by_tests()))
+        stale = None if again else Canary(suite, workspaces, ran).on_base()
+        if not stale:  # Its fix may lie outside the settings, so a retry must look again.
+            path.write_bytes(stored.dump_json(Baseline(ran, litter, stale)))
+    return Baseline(ran, litter, stale)
+
+
+def base_trial(job: Job) -> Trial:
+    """After a rebase, or a change of test command, the base is tested only when this is asked."""
+    return baseline_at(job, job.mirror).ran.trial
+
+
+def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
+    """`ran` with the failures that the base cannot excuse, and the base's trial if it has any."""
+    if ran.trial.code == 0 and ran.trial.outcomes is None and (sign := _hidden_failure(job, ran)):
+        trial = replace(ran.trial, worse_than_base=True)
+        return replace(ran, trial=trial, ending=f"{ran.ending}, but {sign}"), None
+    if not (failed := having(ran.trial.outcomes, "failed")):
+        return ran, None
+    base, task = base_trial(job), job.task
+    known = [] if task.writes_tests else [name for name in failed if name in base.symptoms]
+    named = named_in("\n\n".join([task.spec.brief, *task.steering]), known)
+    changed = [n for n in known if n not in named and ran.trial.symptoms[n] != base.symptoms[n]]
+    if changed:
+        second = baseline_at(job, job.mirror, again=True).ran.trial
+        changed = [name for name in changed if second.symptoms.get(name) == base.symptoms[name]]
+    reasons = {"which the brief names": named, "now in another way than on the base": changed}
+    ending = ran.ending + "".join(
+        f"; still failing, {why}: {listed(names)}" for why, names in reasons.items() if names
+    )
+    return replace(ran, trial=replace(ran.trial, unexcused=(*named, *changed)), ending=ending), base
+
+
+def _hidden_failure(job: Job, ran: Ran) -> str | None:
+    """A pipe or a `;` drops an exit code. The base shows what output to expect."""
+    now = ran.trial.summaries or _NOTHING
+    may_hide = re.search(r"[|;\n]", (job.task.spec.test or job.run.settings.test).strip())
+    if now.ends_in_failure or not (may_hide or now.failing_summaries):
+        return None
+    base = base_trial(job).summaries or _NOTHING
+    if now.failing_summaries > base.failing_summaries:
+        return "the runner reports failures"
+    stopped = may_hide and now.summaries < base.summaries
+    return "a runner did not get as far as its summary" if stopped else None

@@ -1,0 +1,141 @@
+"""Finding out by experiment whether the tests run the workspace's code, or a copy of the base's."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from activities.testing.suite import Ran, Suite, fresh_copy
+from nightcrew.core.test_integrity.canary import (
+    CANARY,
+    broken,
+    copies_among,
+    sources_among,
+    with_lookalikes,
+)
+from nightcrew.core.text import listed, one_line
+from nightcrew.core.values import GitId
+from nightcrew.workspace.cache import Packs, Workspaces
+from nightcrew.workspace.files import Files
+from nightcrew.workspace.git.command import nul_split
+from nightcrew.workspace.setup.updates import set_up_offline
+from nightcrew.workspace.workspace import Workspace
+
+_IMPORTS = "nightcrew-imports"
+# Python then leaves a file under this folder for each module that it imports.
+_TRACED = f'unset PYTHONDONTWRITEBYTECODE; export PYTHONPYCACHEPREFIX="$TMPDIR/{_IMPORTS}"; '
+_LEEWAY = 30
+
+
+_A_BUILD = (
+    "The tests run what `setup` made of the base commit, so they would not see a change: they pass "
+    "with {} broken, until `setup` runs again. Move the step that builds or copies the code from "
+    "`setup` into `test`."
+)
+
+
+@dataclass(frozen=True)
+class Blindness:
+    """The tests end alike, whether or not these files work."""
+
+    sources: list[str]
+    cause: str | None
+    """What they run instead, and the fix. None if they may simply not cover the files."""
+
+
+@dataclass(frozen=True)
+class Canary:
+    suite: Suite
+    workspaces: Workspaces
+    ran: Ran
+    """With the files intact."""
+    snapshot: GitId | None = None
+    packs: Packs = list
+
+    def on_base(self) -> str | None:
+        """Why no change could be tested, if the tests are shown to run a copy."""
+        blindness = self._among(self._sources(self._tracked), every=True)
+        return blindness.cause if blindness else None
+
+    def on_change(self, changed: Collection[str], seen: bool) -> Blindness | None:
+        """`seen` if the tests are known to run some part of the change."""
+        sources = self._sources(changed)
+        if len(sources) > 1 and self.suite.pins.setup:  # One that is seen must not hide the others.
+            with self._copy() as workspace:
+                made = nul_split(workspace.git("ls-files", "-z", "--others"))
+            suspects = with_lookalikes(sources, made, self._tracked)
+            if suspects != sources and (blindness := self._among(suspects)) and blindness.cause:
+                return blindness
+        return None if seen else self._among(sources)
+
+    def _sources(self, paths: Collection[str]) -> list[str]:
+        pins, trial = self.suite.pins, self.ran.trial
+        tested = trial.tally.any_ran if trial.tally else pins.setup
+        if trial.code is None or self.suite.is_empty or not tested:
+            return []
+        return sources_among(paths, self.suite.layout, pins.setup)
+
+    def _among(self, sources: list[str], every: bool = False) -> Blindness | None:
+        """Break the files, and see whether the tests notice."""
+        if not sources:
+            return None
+        with self._copy() as workspace:
+            if not (sources := _break(workspace, sources)) or self._notices(workspace):
+                return None
+            checkout = self.suite.pins.settings.repo
+            copies = copies_among(_imported(workspace), sources, self._tracked, checkout)
+        if copies:
+            return Blindness(
+                sources,
+                f"The tests import {one_line(copies[0], 300)}, and not the repository's own code, "
+                "so they do not see a change. Have `setup` install the project editable, as in "
+                "`python3 -m venv .venv && .venv/bin/pip install -e .`",
+            )
+        cause = _A_BUILD.format("every source file" if every else listed(sources))
+        return Blindness(sources, cause if self._only_setup_reads(sources, every) else None)
+
+    def _only_setup_reads(self, sources: list[str], every: bool) -> bool:
+        recipe = self.workspaces.recipe
+        if not (recipe.setup and self.ran.trial.passes(self.ran.trial)):
+            return False
+        with self._copy() as workspace:
+            sweep = workspace.snapshots.litter.sweep
+            # A `setup` with a `mkdir` in it cannot run over its own output.
+            if set_up_offline(workspace, recipe).end != 0:
+                sweep()
+                if set_up_offline(workspace, recipe).end != 0:
+                    return False  # Its failure would show nothing.
+                sweep()
+            _break(workspace, sources)
+            if (again := set_up_offline(workspace, recipe)).end == 0:
+                return self._notices(workspace)
+        # A compiler also stops at a file that no test runs, and what ran the code built nothing.
+        return every and f"Error: {CANARY}".encode() not in again.output
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        mirror = self.workspaces.recipe.mirror
+        return set(mirror.git.files_of(mirror.commit))
+
+    def _notices(self, workspace: Workspace) -> bool:
+        ran = self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude=_TRACED)
+        now, before = ran.trial, self.ran.trial
+        same = (now.code, now.outcomes, now.tally) == (before.code, before.outcomes, before.tally)
+        return not same or CANARY in ran.output
+
+    def _copy(self) -> AbstractContextManager[Workspace]:
+        return fresh_copy(self.workspaces, self.snapshot, self.packs)
+
+
+def _break(workspace: Workspace, sources: list[str]) -> list[str]:
+    files = Files(workspace.git.cwd)
+    return [path for path in sorted(sources) if files.rewrite(path, broken)]
+
+
+def _imported(workspace: Workspace) -> Iterator[str]:
+    top = workspace.path / "tmp" / _IMPORTS
+    for folder, _, names in () if top.is_symlink() else os.walk(top):
+        for name in sorted(names):
+            yield f"/{Path(folder).relative_to(top)}/{name.partition('.')[0]}.py"

@@ -1,0 +1,142 @@
+"""Looking behind a pass: the old tests against the new code, and the new tests against the old."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
+
+from activities.runtime.context import context
+from activities.step.context import Job
+from activities.testing.baseline import base_trial
+from activities.testing.canary import Canary
+from activities.testing.suite import Ran, Suite, judged, run_on
+from nightcrew.core.errors import Problem
+from nightcrew.core.state.evidence import Scrutiny, TesterWork, TestResult
+from nightcrew.core.test_integrity.junit import Trial, having, lost_tests, only_misses_the_new_tests
+from nightcrew.core.test_integrity.layout import Layout
+from nightcrew.core.test_integrity.tampering import Reading, concerns_tests
+from nightcrew.core.text import encodable, listed
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.packs import pack_between, unpack
+
+_KEPT = 20
+
+
+def scrutinise(job: Job, passed: Ran, rewritten: list[str]) -> Scrutiny:
+    task = job.task
+    assert task.start
+    with open_bench(job.mirror, job.packs()) as bench:
+        snapshot = task.rounds[-1].change.snapshot
+        inquiry = _Inquiry(job, bench, task.start.snapshot, snapshot, passed.trial)
+        tampering, base_tests = inquiry.tampering()
+        if work := task.tester_work:
+            ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
+            tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
+            base_tests = base_tests or failed
+        without = inquiry.without_the_rest()
+        changed = bench.git.changed(inquiry.origin, snapshot, "AM")
+        return Scrutiny(
+            test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
+            tampering=tuple(tampering[:_KEPT]),
+            base_tests=base_tests,
+            without=without,
+            unseen=_unseen(job, passed, changed, seen=without == "fail"),
+            rewritten=tuple(rewritten[:_KEPT]),
+        )
+
+
+def _unseen(job: Job, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
+    snapshot = job.task.rounds[-1].change.snapshot
+    canary = Canary(Suite.of(job), job.workspaces, passed, snapshot, job.packs)
+    blindness = canary.on_change(changed, seen)
+    if blindness and blindness.cause:
+        raise Problem(blindness.cause)
+    return tuple(map(encodable, blindness.sources[:_KEPT])) if blindness else ()
+
+
+def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
+    """The same inquiry, as though the base had had the tester's tests."""
+    bench = inquiry.bench
+    unpack(bench.git, [context().journal.blob(work.pack)], like=work.tree)
+    return replace(
+        inquiry, origin=bench.mixed(inquiry.origin, work.tree, work.files), of_base=False
+    )
+
+
+@dataclass(frozen=True)
+class _Inquiry:
+    job: Job
+    bench: Bench
+    origin: GitId
+    snapshot: GitId
+    passed: Trial
+    of_base: bool = True
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Suite.of(self.job).layout
+
+    @cached_property
+    def reading(self) -> Reading:
+        wanted = partial(concerns_tests, self.layout)
+        edits = self.bench.edits(self.origin, self.snapshot, wanted)
+        listing = self.bench.git.files_of(self.origin) if edits else []
+        tests = [p for p in listing if self.layout.kind(p) in ("test", "script")]
+        return Reading(self.layout, edits, tests)
+
+    def tampering(self) -> tuple[list[str], TestResult | None]:
+        """Each way in which it gets round the base's tests, and their run if that failed."""
+        found = list(self.reading.tampering()) if self._base_has_tests else []
+        if self.job.run.settings.tests.junit:
+            found += lost_tests(base_trial(self.job).outcomes, self.passed.outcomes)
+        if not self._base_has_tests:
+            return found, None
+        # A new file stays if the command names it, since the command could not run without it.
+        edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
+        put_back = [edit.path for edit in edits]
+        tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
+        known = self.of_base and tree == self.origin and base_trial(self.job).passes(None)
+        if tree == self.snapshot or known:
+            return found, None
+        ran = self._run(tree)
+        missed = ran.trial.ran_nothing or only_misses_the_new_tests(ran.output)
+        if missed or ran.trial.passes(self.passed):
+            return found, None
+        failing = ran.trial.new_failures(self.passed)
+        which = f": {listed(failing)}" if failing else ""
+        whose = "they stood before the change" if self.of_base else "it wrote them"
+        found.append(
+            f"The tests as {whose} fail against {'it' if self.of_base else 'the change'}{which}."
+        )
+        return found, judged(self.job, ran, self.passed)
+
+    def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:
+        tests = [edit.path for edit in self.reading.apart]
+        written = (e for e in self.reading.apart if e.after and self.layout.kind(e.path) == "test")
+        if not any(written):
+            return None
+        tree = self.bench.mixed(self.origin, self.snapshot, tests)
+        if tree == self.snapshot:
+            return None
+        trial = self._run(tree).trial
+        if trial.ran_nothing:
+            return "unknown"
+        if trial.passes(None):
+            return "pass"
+        base = base_trial(self.job)
+        if trial.passes(base):
+            mended = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
+            return "fail" if mended else "pass"
+        alike = (trial.code, trial.hides_failures) == (base.code, base.hides_failures)
+        return "unknown" if alike and not trial.new_failures(base) else "fail"
+
+    @cached_property
+    def _base_has_tests(self) -> bool:
+        """A change that brings the first tests, and sets up their runner, gets round nothing."""
+        reading = self.reading
+        had = (e.old.tests or (e.before and e.path in reading.grafts) for e in reading.edits)
+        return bool(reading.tests) or any(had)
+
+    def _run(self, tree: GitId) -> Ran:
+        pack = pack_between(self.bench.git, self.snapshot, tree)
+        return run_on(self.job, tree, max(self.job.run.settings.timeouts.test), pack)

@@ -1,0 +1,53 @@
+"""The step that merges the tester's tests into the coder's submission."""
+
+from temporalio import activity
+
+from activities.runtime.context import context
+from activities.step.attempt import in_thread, take_step
+from activities.step.context import Job
+from activities.tools.submit import describe_change
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.tester import findings
+from nightcrew.core.state.events import Joined
+from nightcrew.core.state.evidence import TesterWork
+from nightcrew.core.text import listed
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.packs import pack_between
+
+
+@activity.defn(name="join")
+async def join(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_join))
+
+
+def _join(job: Job) -> Done:
+    task, tester = job.task, job.run.tester_of(job.task)
+    assert task.start and task.snapshot and tester and tester.start
+    packs = [*job.packs(), *map(context().journal.blob, tester.packs)]
+    theirs = tester.rounds[-1]
+    with open_bench(job.mirror, packs) as bench:
+        snapshot, conflicts = bench.three_way(
+            tester.start.snapshot, task.rounds[-1].change.snapshot, theirs.change.snapshot
+        )
+        nothing = bench.git.line("mktree", input=b"")
+        alone = bench.mixed(nothing, theirs.change.snapshot, theirs.change.files)
+        clash = f"The coder and the tester wrote the same lines of {listed(conflicts)}."
+        work = TesterWork(
+            files=theirs.change.files,
+            tree=alone,
+            pack=job.keep(pack_between(bench.git, nothing, alone)),
+            summary=theirs.summary,
+            findings=(*findings(tester), *[f"{clash} The coder merged them."] * bool(conflicts)),
+        )
+        joined = Joined(
+            task=task.id,
+            work=work,
+            snapshot=snapshot,
+            pack=job.keep(pack_between(bench.git, task.snapshot, snapshot)),
+            conflicts=tuple(conflicts[:50]),
+        )
+        if conflicts:
+            return Done(joined)
+        tree = bench.deliverable(task.start.snapshot, snapshot)
+        return Done(joined.but(change=describe_change(job, bench, snapshot, tree)))

@@ -1,0 +1,48 @@
+"""The step that tests a submission."""
+
+from contextlib import suppress
+
+from temporalio import activity
+
+from activities.step.attempt import in_thread, take_step
+from activities.step.context import Job
+from activities.testing.baseline import against_base
+from activities.testing.integrity import scrutinise
+from activities.testing.suite import Suite, fresh_copy, judged
+from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.state.events import Tested
+from nightcrew.core.text import encodable
+from nightcrew.journal.attempts import Done
+from nightcrew.workspace.workspace import Workspace
+
+
+@activity.defn(name="run_tests")
+async def run_tests(step: Step) -> TaskPicture:
+    return await take_step(step, in_thread(_test_submission))
+
+
+def _test_submission(job: Job) -> Done:
+    task, limits = job.task, job.run.settings.timeouts.test
+    round, overruns = task.rounds[-1], min(task.shift.test_timeouts, len(limits) - 1)
+    with fresh_copy(job.workspaces, round.change.snapshot, job.packs) as workspace:
+        before = _added_files(workspace)
+        ran = Suite.of(job).run(workspace, limits[overruns])
+        quick = overruns > 0 and ran.seconds < limits[overruns - 1]
+        rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
+    result = judged(job, *against_base(job, ran))
+    if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
+        result = result.but(outcome="passed")
+    if result.outcome != "passed" or task.writes_tests:
+        return Done(Tested(task=task.id, result=result))
+    # A round keeps its scrutiny through a rebase that leaves its patch the same.
+    scrutiny = None if round.scrutiny else scrutinise(job, ran, rewritten)
+    return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=scrutiny))
+
+
+def _added_files(workspace: Workspace) -> dict[str, int]:
+    """When each file that the change adds was last written."""
+    index, times = workspace.marker.index, {}
+    for path in workspace.git.changed(index.origin, index.tree, "A"):
+        with suppress(OSError):
+            times[encodable(path)] = (workspace.git.cwd / path).lstat().st_mtime_ns
+    return times

@@ -1,0 +1,105 @@
+"""Turning a snapshot into the change that is tested, reviewed and delivered."""
+
+import re
+from collections.abc import Sequence
+
+from activities.step.context import Job
+from activities.testing.suite import Suite
+from activities.tools.markers import check_no_marker_is_added
+from nightcrew.core.errors import BadInput
+from nightcrew.core.state.events import Submitted
+from nightcrew.core.state.evidence import Change
+from nightcrew.core.text import listed, one_line
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git.changes import Bench, open_bench, readable, unplaced
+from nightcrew.workspace.git.lfs import check_none_in_lfs
+from nightcrew.workspace.git.packs import unpack
+
+
+def submit(job: Job, summary: str) -> Submitted:
+    """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
+    task = job.task
+    assert task.start and task.snapshot
+    with open_bench(job.mirror, job.packs()) as bench:
+        if task.left_out:
+            raise BadInput(not_deliverable(task.left_out))
+        changed = bench.git.changed(task.start.snapshot, task.snapshot)
+        _check_no_submodule_is_edited(job, changed)
+        if task.writes_tests:
+            _check_only_tests_are_edited(job, changed)
+        check_none_in_lfs(bench.git, bench.base, changed)
+        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        if tree == bench.git.tree_of(bench.base):
+            raise BadInput(
+                "There is nothing to submit: no file that would be delivered has changed. "
+                "If no change is needed, call `give_up` and say why."
+            )
+        diff = bench.readable_diff(tree)
+        if secret := job.secrets.added_by(diff):
+            raise BadInput(f"The change holds the secret {secret}. Take it out.")
+        check_no_marker_is_added(job, bench, tree, diff)
+        if task.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
+            raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
+        earlier = task.shift_rounds[-1].change.snapshot if task.shift_rounds else None
+        revision = bench.stat(earlier or task.start.snapshot, task.snapshot)
+        change = describe_change(job, bench, task.snapshot, tree)
+    revised = revision.added + revision.removed
+    return Submitted(task=task.id, change=change, summary=summary, revised=revised)
+
+
+def not_deliverable(left_out: Sequence[str]) -> str:
+    return (
+        f"These files would not be delivered, so no submission is taken: {'; '.join(left_out)}. "
+        "Delete each that is no part of the change, and stage each that is with `git add -f`. No "
+        "file over a limit, and no compiled program, can be added."
+    )
+
+
+def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
+    stat, diff = bench.stat(bench.base, tree), bench.diff(tree)
+    redacted = job.redact(text := readable(diff))
+    return Change(
+        snapshot=snapshot,
+        tree=tree,
+        pack=job.keep(bench.pack(tree)),
+        diff=job.keep(diff),
+        patch_id=_unchanged_id(job, bench, tree, diff) or bench.patch_id(diff),
+        files=tuple(stat.files),
+        added=stat.added,
+        removed=stat.removed,
+        redacted=None if redacted == text else job.keep(redacted),
+    )
+
+
+def _unchanged_id(job: Job, bench: Bench, tree: GitId, diff: bytes) -> str | None:
+    """The last submission's id, if this is that change, at most moved onto a newer base."""
+    task = job.task
+    assert task.start
+    last = task.rounds[-1].change if task.rounds else None
+    if not last or unplaced(job.kept(last.diff)) != unplaced(diff):
+        return None
+    if last.tree != tree and task.start.commit != bench.base:
+        unpack(bench.git, [job.kept(last.pack)], like=tree)
+        same = bench.three_way(task.start.commit, last.tree, bench.base) == (tree, [])
+    else:
+        same = last.tree == tree
+    return last.patch_id if same else None
+
+
+def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
+    for submodule in job.mirror.submodules():
+        for path in changed:
+            if f"{path}/".startswith(f"{submodule}/"):
+                raise BadInput(
+                    f"{one_line(path)} is in the submodule {submodule}, so it cannot be delivered. "
+                    "Undo that change, or call `give_up` and say what the submodule needs."
+                )
+
+
+def _check_only_tests_are_edited(job: Job, changed: list[str]) -> None:
+    layout = Suite.of(job).layout
+    if others := [path for path in changed if layout.kind(path) not in ("test", "config")]:
+        raise BadInput(
+            f"You may change only tests, and these are not: {listed(others)}. Undo that. A test's "
+            "file is named like test_*, *_test or *.test, or lies in a folder such as tests/."
+        )

@@ -1,0 +1,76 @@
+"""The workspace in which one tool call runs, and what the call leaves in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from activities.step.context import Job
+from activities.tools.submit import not_deliverable
+from nightcrew.core.text import decode_output
+from nightcrew.core.values import GitId
+from nightcrew.workspace.sandbox.processes import Finished
+from nightcrew.workspace.workspace import Workspace
+
+_REBUILT = (
+    "The workspace was rebuilt before this call. Your changes are there, but ignored files, "
+    "temporary files and `.git` are as `setup` left them."
+)
+
+
+@dataclass
+class ToolWorkspace:
+    job: Job
+    remarks: list[str]
+    """The call's own, to which this adds."""
+    snapshot: GitId | None = None
+    pack: bytes | None = None
+    left_out: tuple[str, ...] | None = None
+    lost_files: bool = False
+    """Whether files that no snapshot held went with the old workspace."""
+
+    @contextmanager
+    def open(self) -> Iterator[Workspace]:
+        job, task = self.job, self.job.task
+        if task.role in ("reviewer", "subagent"):
+            name, snapshot = f"subagent-{task.depth}-{task.conversation.number}", task.snapshot
+            if task.role == "reviewer":
+                name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
+            job.workspaces.discard_earlier(name)
+            with job.workspaces.open(name, snapshot, job.packs) as workspace:
+                yield workspace
+                workspace.keep()
+            return
+        with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
+            # A tester's first call is what makes its workspace.
+            first = task.writes_tests and not (task.turns or task.conversation.answered)
+            if workspace.rebuilt and not first:
+                self.remarks.append(_REBUILT)
+            if workspace.rebuilt and task.left_out:
+                self.lost_files = True
+                self.remarks.append(
+                    f"These were not saved, and are lost: {'; '.join(task.left_out)}"
+                )
+            if workspace.set_up_again:
+                self.remarks.append(_after_setup(workspace.failed_setup))
+            assert task.start
+            workspace.snapshots.litter.expect(task.start.litter, job.run.pins.junit)
+            yield workspace
+            self._take_snapshot(workspace)
+
+    def _take_snapshot(self, workspace: Workspace) -> None:
+        task = self.job.task
+        snapshot, self.pack = workspace.snapshot()
+        if snapshot != task.snapshot:
+            self.snapshot = snapshot
+        if (left_out := tuple(workspace.marker.index.left_out)) != task.left_out:
+            self.left_out = left_out
+            if left_out:
+                self.remarks.append(not_deliverable(left_out))
+
+
+def _after_setup(failed: Finished | None) -> str:
+    said = "A manifest changed, so `setup` ran again before this call"
+    if not failed:
+        return f"{said}."
+    output = decode_output(failed.output).strip()[-2_000:]
+    return f"{said}, and it {failed.ending}. The tests fail until it works:\n{output}"

@@ -1,0 +1,220 @@
+"""One run on the stage: its repository, its script, the person who answers it, and its evidence."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import tomlkit
+
+from nightcrew.chaos import processes, sources
+from nightcrew.chaos.checkers import open_requests, subject_of
+from nightcrew.chaos.evidence import Approval, Evidence, Json, Sighting
+from nightcrew.chaos.model import USD_A_REPLY
+from nightcrew.chaos.scratch import PATIENCE, Stage, Surprise, expect, wait_for
+from nightcrew.workspace.git.command import Git
+
+TOP_UP = 4 * USD_A_REPLY
+_LAST_GASP = 5
+"""Seconds that a killed command may take to leave the process table."""
+
+
+@dataclass(frozen=True)
+class Trap:
+    """Holds the first command that comes to it between its two edits, until someone kills it."""
+
+    file: Path
+
+    @property
+    def command(self) -> str:
+        file = shlex.quote(str(self.file))
+        return f"[ ! -e {file} ] || CHAOS_TRAP={file} sleep 3600"
+
+    def sprung(self) -> psutil.Process:
+        caught = wait_for("a command to begin", lambda: processes.having("CHAOS_TRAP", self.file))
+        self.file.unlink()
+        return caught[0]
+
+
+class Night:
+    def __init__(self, stage: Stage, id: str, tasks: Mapping[str, int], dawdle: float = 0) -> None:
+        """Each task has a number of commands, which `dawdle` for so many seconds."""
+        self.stage, self.id, self.tasks = stage, id, tasks
+        self.folder = stage.folder / id
+        self.started = False
+        self.events: list[Json] = []
+        self._git = Git(self.folder / "repo")
+        self._approvals: list[Approval] = []
+        self._grants: dict[str, tuple[float, float]] = {}
+        self._sightings: list[Sighting] = []
+        self._answered: set[str] = set()
+        for task, turns in tasks.items():
+            script = [_edit(task, turn, f"sleep {dawdle}") for turn in range(1, turns + 1)]
+            stage.model.scripts[id, task] = script
+
+    def trap(self, task: str, turn: int) -> Trap:
+        trap = Trap(self.stage.folder / "traps" / f"{self.id}-{task}")
+        trap.file.touch()
+        self.stage.model.scripts[self.id, task][turn - 1] = _edit(task, turn, trap.command)
+        return trap
+
+    def effect(self, name: str, pause: str = "true", query: bool = True) -> Json:
+        """One that is not idempotent, and so shows in its log each time that it happens."""
+        log, mark = (shlex.quote(str(p)) for p in (self.folder / "effects.log", self.folder))
+        run = f"export {processes.MARK}={mark}; {pause}; echo {name} >> {log}; {pause}"
+        return {"name": name, "run": run} | ({"query": f"grep -qx {name} {log}"} if query else {})
+
+    def start(self, replies: int = 100, **settings: object) -> None:
+        """The budget pays for so many `replies`."""
+        self._git.cwd.mkdir(parents=True)
+        self._git("init", "--quiet", "--initial-branch=main")
+        (self._git.cwd / "README").write_text("Each task writes a file of its own.\n")
+        self._git("add", "--all")
+        self._git("commit", "--quiet", "--message=Begin")
+        (self.folder / "effects.log").touch()
+        self._grants["budget"] = (0, usd := round(replies * USD_A_REPLY, 2))
+        config = self.folder / "nightcrew.toml"
+        config.write_text(tomlkit.dumps(self._settings(usd) | settings), encoding="utf-8")
+        self.stage.nightcrew("run", "--config", str(config), "--id", self.id, "--detach")
+        self.started = True
+
+    def _settings(self, usd: float) -> Json:
+        return {
+            "repo": "repo",
+            "test": "true",
+            "model": self.stage.model.settings(self.id),
+            "sandbox": {
+                "kind": self.stage.sandbox,
+                "read": [str(self.stage.folder / "traps")],
+                "env": {processes.MARK: str(self.folder)},
+            },
+            "budget": {"usd": usd, "task": {"usd": 1_000}, "day": {"usd": 1_000_000}},
+            "tasks": [{"id": task, "brief": f"Write {task}.txt"} for task in self.tasks],
+        }
+
+    def look(self) -> list[Json]:
+        self.events += sources.read_events(self.stage.journal, self.id, len(self.events))
+        return self.events
+
+    def find(self, kind: str, **fields: object) -> list[Json]:
+        """Among the events so far looked at."""
+        wanted = (fields | {"kind": kind}).items()
+        return [event for event in self.events if all(event.get(k) == v for k, v in wanted)]
+
+    def wait_for(self, kind: str, **fields: object) -> Json:
+        def found() -> list[Json]:
+            self.look()
+            if not (events := self.find(kind, **fields)) and self.find("run.finished"):
+                raise Surprise(f"the run ended with no {what}")
+            return events
+
+        what = " ".join(map(str, [kind, *fields.values()]))
+        return wait_for(what, found)[0]
+
+    def finish(self, seconds: float = PATIENCE, shelved: str | None = None) -> None:
+        """Answer every request until the run ends, with all its work done."""
+
+        def ended() -> list[Json]:
+            with suppress(sources.Unreachable):
+                self.attend()
+            return self.find("run.finished")
+
+        wait_for(f"run {self.id} to end", ended, seconds)
+        for event in self.find("task.shelved"):
+            expect(event["task"] == shelved, f"{event['task']} was shelved: {event['reason']}")
+        planned = self.events[0]["pins"]["settings"]["effects"]
+        missing = self.tasks.keys() - self._delivered().keys() - {shelved}
+        missing |= {effect["name"] for effect in planned} - set(self._effects())
+        expect(not missing, f"run {self.id} ended without {', '.join(sorted(missing))}")
+
+    def attend(self) -> None:
+        for request in open_requests(self.look()):
+            if request["id"] not in self._answered:
+                self.answer(request)
+
+    def answer(self, request: Json) -> None:
+        """As a careful person would. It may be said twice, if Temporal fails to confirm it."""
+        id = request["id"]
+        if request["about"] == "budget":
+            self._grants.setdefault(id, (time.time(), TOP_UP))
+            self.say("top_up", usd=TOP_UP, key=id)
+        elif subject := subject_of(request):
+            kind, name = subject.split()
+            done = self._effects() if kind == "effect" else self.commits()
+            self._approvals.append(Approval(subject, too_late=name in done))
+            self.say("approve", request=id)
+        elif request["about"] != "in-doubt":
+            raise Surprise(f"the run asked: {request['summary']}")
+        elif self._commands():
+            return  # It may yet happen.
+        elif request["effect"]["name"] in self._effects():
+            self.say("approve", request=id)
+        else:
+            self.say("reject", request=id, reason="Its log does not show it.")
+        self._answered.add(id)
+
+    def say(self, name: str, **word: object) -> None:
+        sources.signal(self.stage.address, self.id, name, word | {"by": "chaos"}, seconds=10)
+
+    def sight(self, seconds: float = PATIENCE) -> None:
+        """Note the workflow's status, unless the journal moves while it is asked."""
+        seq = len(self.look())
+        status = sources.status(self.stage.address, self.id, seconds)
+        if len(self.look()) == seq:
+            self._sightings.append(Sighting(seq, status))
+
+    def evidence(self) -> Evidence:
+        address = self.stage.address
+        if self.look() and self.find("run.finished"):
+            result = sources.result(address, self.id, PATIENCE)
+            self._sightings.append(Sighting(len(self.look()), result))
+        else:
+            self.sight()
+        with suppress(Surprise):
+            wait_for("commands to end", lambda: not self._commands(), _LAST_GASP)
+        return Evidence(
+            wanted={task: _lines(turns) for task, turns in self.tasks.items()},
+            delivered=self._delivered(),
+            commits=self.commits(),
+            effects=self._effects(),
+            approvals=self._approvals,
+            grants=list(self._grants.values()),
+            calls=[call for call in self.stage.model.calls if call.run == self.id],
+            deliveries=sources.deliveries(address, self.id, PATIENCE),
+            events=self.look(),
+            sightings=self._sightings,
+            commands=self._commands(),
+        )
+
+    def commits(self) -> list[str]:
+        subjects = self._git.line("log", "--format=%s", "main").splitlines()[:-1]
+        return [subject.removeprefix("Write ").removesuffix(".txt") for subject in subjects]
+
+    def _delivered(self) -> dict[str, str]:
+        merges = self.events[0]["pins"]["settings"]["deliver"] == "merge"
+        branches = {t: "main" if merges else f"nightcrew/{self.id}/{t}" for t in self.tasks}
+        files = {t: self._git.ask("show", f"{branch}:{t}.txt") for t, branch in branches.items()}
+        return {task: text for task, text in files.items() if text is not None}
+
+    def _effects(self) -> list[str]:
+        return (self.folder / "effects.log").read_text().split()
+
+    def _commands(self) -> list[str]:
+        found = []
+        for process in processes.having(processes.MARK, self.folder):
+            with suppress(psutil.Error):
+                found.append(f"{process.name()} (pid {process.pid})")
+        return found
+
+
+def _edit(task: str, turn: int, pause: str) -> str:
+    """Two edits that would show if they were made twice, and a child that would be left behind."""
+    first, second = (f"echo {turn}{half} >> {task}.txt" for half in "ab")
+    return f"sleep 3600 >/dev/null 2>&1 & {first}; {pause}; {second}"
+
+
+def _lines(turns: int) -> str:
+    return "\n".join(f"{turn}{half}" for turn in range(1, turns + 1) for half in "ab")

@@ -1,0 +1,122 @@
+"""The scratch folder, the environment that is cut off from the user's, and the way out of both."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from nightcrew.chaos import processes
+from nightcrew.chaos.model import Model
+from nightcrew.core.errors import Unavailable
+from nightcrew.host.files import remove_tree
+from nightcrew.host.programs import find_program
+from nightcrew.host.python import module_command
+from nightcrew.workspace.sandbox.sandbox import bubblewrap
+
+T = TypeVar("T")
+PATIENCE = 120
+# Nothing else gets through: no server, journal, key, proxy or collector of the user's.
+_PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "XDG_CACHE_HOME", "LD_LIBRARY_PATH")
+
+
+class Surprise(Exception):
+    """Something did not go as it should, or a fault missed its moment."""
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Surprise(otherwise)
+
+
+def wait_for(what: str, look: Callable[[], T | None], seconds: float = PATIENCE) -> T:
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        expect(time.monotonic() < deadline, f"waited {seconds:g}s in vain for {what}")
+        time.sleep(0.1)
+    return found
+
+
+@dataclass
+class Stage:
+    folder: Path
+    model: Model
+    sandbox: str
+    env: dict[str, str]
+    python: str
+    """The installation under test."""
+    address: str = ""
+    keep: bool = False
+    """Whether the folder outlasts the stage, for someone to look into."""
+    journal: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.journal = str(self.host("home") / "journal.db")
+
+    def host(self, name: str) -> Path:
+        return self.folder / "hosts" / name
+
+    def command(self, module: str, *arguments: str) -> list[str]:
+        return [self.python, *module_command(module, *arguments)[1:]]
+
+    def nightcrew(self, *arguments: str) -> str:
+        try:
+            done = subprocess.run(
+                self.command("nightcrew", *arguments),
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            raise Surprise(f"`nightcrew {arguments[0]}` took over {PATIENCE}s") from None
+        said = done.stderr.strip()[-500:]
+        expect(not done.returncode, f"`nightcrew {arguments[0]}` exited {done.returncode}: {said}")
+        return done.stdout
+
+
+@contextmanager
+def open_stage(python: str = sys.executable) -> Iterator[Stage]:
+    find_program("temporal")  # A download needs the user's environment.
+    sandbox = _sandbox()
+    folder = Path(tempfile.mkdtemp(prefix="nightcrew-chaos-")).resolve()
+    for name in ("hosts", "tmp", "traps"):
+        (folder / name).mkdir()
+    sweeper = subprocess.Popen(
+        module_command(processes.__name__, str(folder)),
+        stdin=subprocess.PIPE,
+        start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.
+    )
+    with closing(Model()) as model:
+        stage = Stage(folder, model, sandbox, _environment(folder), python)
+        try:
+            yield stage
+        finally:
+            sweeper.communicate()
+            if not stage.keep:
+                remove_tree(folder)
+
+
+def _sandbox() -> str:
+    try:
+        bubblewrap()
+    except Unavailable:
+        return "none"
+    return "bubblewrap"
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        "NIGHTCREW_HOME": str(folder / "hosts/home"),
+        "TEMPORAL_CONFIG_FILE": str(folder / "no-profiles.toml"),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "TMPDIR": str(folder / "tmp"),
+    }

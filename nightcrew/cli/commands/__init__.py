@@ -1,0 +1,1 @@
+"""The commands, grouped as `nightcrew --help` lists them."""

@@ -1,0 +1,102 @@
+"""Watching a run until it ends or can only wait for a person."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+from temporalio.client import WorkflowExecutionStatus
+
+from nightcrew.cli.session import Session
+from nightcrew.cli.terminal import grid, print_json, progress, say, show
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.planning.plans import at_rest
+from nightcrew.core.state.run import Run
+from nightcrew.core.text import printable
+from nightcrew.host.retry_causes import trouble_of
+from nightcrew.service.client import Temporal
+from nightcrew.service.embedded import control
+from nightcrew.service.embedded.record import read_record
+from nightcrew.views.report.cards import run_argument
+from nightcrew.views.report.progress import task_row, task_table
+from nightcrew.views.report.report import headline, report
+from nightcrew.views.status import exit_code, view_run
+
+_POLL = 0.15
+_CHECK_UP = 3.0
+
+
+def follow(
+    session: Session, id: str, temporal: Temporal, on_look: Callable[[Run], None] | None = None
+) -> Run:
+    lines, checked = _Lines(), time.monotonic()
+    with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
+        while True:
+            run, trouble = session.journal.run(id), trouble_of(session.home, id)
+            if temporal.ui:
+                trouble = trouble or control.service_trouble(session.home)
+            if live:
+                top = Text(printable(trouble or headline(run)), "red" if trouble else "bold")
+                live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))
+            else:
+                lines.print_news(run, trouble)
+            if at_rest(run):
+                return run
+            if on_look:
+                on_look(run)
+            if time.monotonic() - checked > _CHECK_UP:
+                found = _check_up(session, id, temporal)
+                if isinstance(found, str):
+                    say(f"{found} `nightcrew wait {run_argument(run)}` carries on.", "yellow")
+                    return run
+                temporal, checked = found, time.monotonic()
+            time.sleep(_POLL)
+
+
+def conclude(session: Session, run: Run, as_json: bool) -> int:
+    if as_json:
+        print_json(view_run(run, session.home))
+    else:
+        show(report(session.journal, run))
+    return exit_code(run)
+
+
+def _check_up(session: Session, id: str, temporal: Temporal) -> Temporal | str:
+    """Revive what crashed. What a person ended stays ended, and is the reason returned."""
+    with suppress(Unavailable):
+        if temporal.ui:
+            supervised = control.is_supervised(session.home)
+            if control.was_taken_down(session.home):
+                return "The service was taken down."
+            record = read_record(session.home)
+            if not (supervised and record and record.address == temporal.address):
+                return session.wake(id)
+        state = asyncio.run(temporal.state_of(id))
+        if state in (None, WorkflowExecutionStatus.COMPLETED):
+            return session.wake(id)
+        if state != WorkflowExecutionStatus.RUNNING:
+            return f"The workflow has ended ({asyncio.run(temporal.failure_of(id))})."
+    return temporal
+
+
+class _Lines:
+    """Progress for a log file: a line whenever a task's state changes."""
+
+    def __init__(self) -> None:
+        self._last: dict[str | None, object] = {}
+
+    def print_news(self, run: Run, trouble: str | None) -> None:
+        if self._changed(None, trouble) and trouble:
+            say(trouble)
+        for task in run.tasks.values():
+            state = (task.status, task.phase, task.turns, task.reason)
+            if task.status != "queued" and self._changed(task.id, state):
+                id, status, turns, tokens, cost, note = task_row(run, task)
+                say(f"{id}: {status}, turn {turns}, {tokens} tokens, {cost}. {note}".strip())
+
+    def _changed(self, key: str | None, state: object) -> bool:
+        changed, self._last[key] = self._last.get(key) != state, state
+        return changed

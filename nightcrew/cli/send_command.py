@@ -1,0 +1,63 @@
+"""What every command that carries a person's word does: record it, wake the run, and say so."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nightcrew.cli.terminal import print_json, say
+from nightcrew.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from nightcrew.cli.session import Session
+    from nightcrew.intake.pinning import Pinned
+
+
+def carry_word(
+    id: str | None,
+    name: str,
+    as_json: bool,
+    reload: bool = False,
+    config: Path | None = None,
+    /,
+    **fields: object,
+) -> None:
+    from nightcrew.cli.session import Session
+    from nightcrew.intake import opening
+
+    if config and not reload:
+        raise BadInput("--config is read only together with --reload-config.")
+    session = Session()
+    journal = session.journal
+    run = journal.run_of_request(str(fields["request"])) if id is None else journal.run(id)
+    pinned = opening.reload_settings(journal, run, config, os.environ) if reload else None
+    if pinned and session.embedded:
+        opening.check_sandbox(pinned.pins)
+    speak(session, run.id, name, pinned, **fields)
+    confirm(session, run.id, name, as_json)
+
+
+def speak(
+    session: "Session", id: str, name: str, pinned: "Pinned | None" = None, /, **fields: object
+) -> None:
+    from nightcrew.intake.commands import record_word
+
+    changes = record_word(session, id, name, fields, pinned)
+    if changes is not None:
+        say("\n  ".join(["Reloaded the settings:", *(changes or ["nothing changed"])]))
+
+
+def confirm(session: "Session", id: str, name: str, as_json: bool) -> None:
+    from nightcrew.intake.commands import pass_on
+    from nightcrew.views.report.cards import run_argument
+    from nightcrew.views.status import view_run
+
+    pass_on(session, id, name)
+    run = session.journal.run(id)
+    if run.paused:
+        say(
+            f"Recorded. The run is {run.status}: `nightcrew resume {run_argument(run)}` carries on."
+        )
+    else:
+        say(f"Recorded. `nightcrew wait {run_argument(run)}` follows what comes of it.")
+    if as_json:
+        print_json(view_run(run, session.home))

@@ -1,0 +1,1 @@
+"""The human gate: requests, and the commands that answer or interrupt."""

@@ -1,0 +1,69 @@
+"""Which accepted changes need a person's word, and the request that asks for it."""
+
+from nightcrew.core.approvals.requests import block, new_request
+from nightcrew.core.review.caveats import doubts
+from nightcrew.core.state.events import Event, RequestKind, StepKind
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.text import one_line
+
+
+def gated_paths(run: Run, task: Task) -> list[str]:
+    return run.settings.gated(task.rounds[-1].change.files)
+
+
+def needed_word(run: Run, task: Task) -> RequestKind | None:
+    """What a person must approve before the change goes any further.
+
+    A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not, since
+    CI may act on it as soon as it exists. Nor is one that a pull request already shows.
+    """
+    round, settings = task.rounds[-1], run.settings
+    if round.tampering and task.excused != round.change.patch_id:
+        return "tests"
+    if task.approved:
+        return None
+    gated = bool(gated_paths(run, task))
+    if settings.deliver == "merge":
+        return "merge" if gated or task.written else None
+    if settings.deliver == "pull-request" and settings.gate.pull_requests:
+        return "pull-request" if gated or task.written or task.pull_request else None
+    return "paths" if gated else None
+
+
+def next_delivery(run: Run, task: Task) -> StepKind | None:
+    """None while the change stands at the gate."""
+    if needed_word(run, task):
+        return None
+    if not task.written or run.settings.deliver == "branch":
+        return "deliver"
+    return "merge" if run.settings.deliver == "merge" else "propose"
+
+
+def ask_at_gate(run: Run, task: Task) -> list[Event]:
+    if not (about := needed_word(run, task)) or not task.start:
+        return []
+    round, flags = task.rounds[-1], doubts(task)
+    if gated := gated_paths(run, task):
+        flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
+    if earlier := _superseded_approval(run, task):
+        flags += (f"This is not the change that was approved in request {earlier}.",)
+    pull = f"Update pull request #{task.pull_request.number} of" if task.pull_request else None
+    asked = {
+        "merge": f"Merge {task.id} into {run.pins.base}",
+        "pull-request": f"{pull or 'Open a draft pull request for'} {task.id}",
+        "paths": f"Write the branch of {task.id}, which changes gated paths",
+        "tests": f"Let {task.id} alter, remove or skip existing tests",
+    }
+    summary = f"{asked[about]}: {one_line(round.subject)}"
+    request = new_request(run, about, task.id, f"gate:{task.id}", summary, round.change.diff)
+    return block(run, task, request.but(round=round, commit=task.start.commit, flags=flags))
+
+
+def _superseded_approval(run: Run, task: Task) -> str | None:
+    """The task's last request at the gate, if a person approved another diff in it."""
+    for request in reversed(run.requests.values()):
+        if request.opened.task == task.id and (round := request.opened.round):
+            approved = request.closed and request.closed.answer == "approved"
+            differs = round.change.diff != task.rounds[-1].change.diff
+            return request.opened.id if approved and differs else None
+    return None

@@ -1,0 +1,1 @@
+"""Turning events into state. `run.apply` is the entry."""

@@ -1,0 +1,221 @@
+"""State is a fold: `apply` turns a run's events, one at a time, into what is true now.
+
+Activities and views both use it, so they cannot disagree. It decides nothing: whether a task
+is shelved, warned or retried is chosen elsewhere and arrives here as an event.
+"""
+
+from nightcrew.core.durations import next_occurrence
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.fold.conversations import with_note
+from nightcrew.core.fold.effects import apply_to_effects
+from nightcrew.core.fold.fork import apply_to_fork
+from nightcrew.core.fold.task import apply_to_task
+from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state import events as e
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.state.run import (
+    TESTER,
+    Approval,
+    Leave,
+    LeaveStage,
+    Note,
+    Notice,
+    Request,
+    Run,
+    Task,
+)
+
+_IGNORED_KEPT = 10
+
+
+def apply(run: Run | None, record: e.Record) -> Run:
+    event = record.event
+    if run is None:
+        if not isinstance(event, e.RunStarted):
+            raise UnreadableJournal(f"The journal of run {record.run} has lost its first event.")
+        run = Run(id=record.run, seq=0, started=record.t, updated=0, pins=event.pins, tasks={})
+    if record.seq != run.seq + 1:
+        raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
+    run = run.but(seq=record.seq, updated=record.t)
+    if isinstance(event, e.TaskRetried | e.TaskReopened | e.TaskAdded):
+        run = run.but(fresh_start=run.seq)
+    if isinstance(event, e.TaskEvent):
+        run = _apply_task_event(run, event, record.t)
+    elif isinstance(event, e.ForkEvent):
+        run = apply_to_fork(run, event)
+    else:
+        run = apply_to_effects(_apply_run_event(run, event, record.t), event, record.t)
+    if run.settings.notify and (notice := _notice_of(event)):
+        run = run.but(notices=(*run.notices, notice))
+    return run
+
+
+def _notice_of(event: e.Event) -> Notice | None:
+    match event:
+        case e.RequestOpened():
+            return Notice(about="request", subject=event.id)
+        case e.TaskShelved() if not event.task.endswith(TESTER):
+            return Notice(about="shelf", subject=event.task)
+        case e.RunFinished():
+            return Notice(about="end")
+        case _:
+            return None
+
+
+def _unfinished(run: Run, t: float) -> Run:
+    return run.but(finished=False, curfew=_next_curfew(run.pins, t)) if run.finished else run
+
+
+def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
+    task = apply_to_task(run.tasks[event.task], event, t)
+    run = run.but(tasks=run.tasks | {task.id: task})
+    if isinstance(event, e.TesterCalled):
+        tester = _tester_for(task)
+        return run.but(tasks=run.tasks | {tester.id: tester})
+    if isinstance(event, e.TaskRetried | e.TaskReopened | e.LeftBehind):
+        return _unfinished(run, t).but(declined=())
+    if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
+        return _unfinished(run, t)
+    if isinstance(event, e.Merged):
+        run = run.but(landed=event.commit)
+    if not isinstance(event, e.StepFact):
+        return run
+    by_role = run.by_role
+    if role := event.role:
+        by_role = by_role | {role: by_role[role] + event.spend if role in by_role else event.spend}
+    clock = run.clock.with_work(event.spend.time, until=t)
+    return run.but(total=run.total + event.spend, clock=clock, by_role=by_role)
+
+
+def _tester_for(task: Task) -> Task:
+    """It starts where the coder did, whatever that has done since."""
+    assert task.start
+    return Task(
+        spec=task.spec.but(after=()),
+        writes_tests=True,
+        phase="coding",
+        start=task.start,
+        snapshot=task.start.snapshot,
+        packs=(task.start.pack,) if task.start.pack else (),
+        baseline=task.baseline,
+    )
+
+
+def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
+    match event:
+        case e.RunStarted() | e.RunReconfigured():
+            return _pinned(run, event.pins, t)
+        case e.RunScheduled():
+            return run.but(schedule=event.schedule)
+        case e.RunPaused():
+            return run.but(paused=event.reason)
+        case e.RunStopped():
+            return run.but(paused=event.reason, stopped=True)
+        case e.TaskAdded():
+            return _unfinished(run, t).but(tasks=run.tasks | {event.spec.id: Task(spec=event.spec)})
+        case e.Notified():
+            return run.but(notices=run.notices[event.notices :])
+        case e.EffectsRetried():
+            return _unfinished(run, t)
+        case e.EffectsPlanned() | e.EffectStarted() | e.EffectEnded():
+            return run
+        case e.RunResumed():
+            return run.but(paused=None, stopped=False, curfew=_next_curfew(run.pins, t))
+        case e.RunFinished():
+            return run.but(finished=True, paused=None, stopped=False, curfew=None)
+        case e.RunPruned():
+            tasks = {
+                id: task.but(output=None, branch=event.banked.get(id, task.branch))
+                for id, task in run.tasks.items()
+            }
+            effects = tuple(effect.but(output=None) for effect in run.effects)
+            return run.but(pruned=t, tasks=tasks, effects=effects)
+        case e.WordHeard():
+            return run.but(keys=run.keys + event.keys)
+        case e.WordIgnored():
+            ignored = (*run.ignored, event)[-_IGNORED_KEPT:]
+            return run.but(keys=run.keys + event.keys, ignored=ignored)
+        case e.RequestOpened():
+            return run.but(requests=run.requests | {event.id: Request(opened=event, at=t)})
+        case e.RequestClosed():
+            return _closed(run, event)
+        case e.ToppedUp():
+            return _topped_up(run, event)
+
+
+def _topped_up(run: Run, event: e.ToppedUp) -> Run:
+    had = run.top_ups.get(event.account, {})
+    more = {m: had.get(m, 0) + amount for m, amount in event.amount.given.items()}
+    asking = [r.id for r in run.open_requests if (r.about, r.subject) == ("budget", event.account)]
+    return run.but(
+        top_ups=run.top_ups | {event.account: had | more},
+        requests=run.requests | {id: run.requests[id].but(added=event.amount) for id in asking},
+        declined=(),
+    )
+
+
+def _next_curfew(pins: Pins, after: float) -> float | None:
+    curfew = pins.settings.timeouts.curfew
+    return None if curfew is None else next_occurrence(curfew, after)
+
+
+def _pinned(run: Run, pins: Pins, t: float) -> Run:
+    tasks = dict(run.tasks)
+    if pins.models != run.pins.models:  # Another model need not sit out this one's Retry-After.
+        tasks = {id: task.but(tries=task.tries.but(retry_at=0)) for id, task in tasks.items()}
+    for spec in pins.settings.tasks:
+        tasks[spec.id] = _respecified(tasks.get(spec.id, Task(spec=spec)), spec)
+        if tester := tasks.get(spec.id + TESTER):
+            tasks[tester.id] = _respecified(tester, spec.but(after=()))
+    note = Note(prompt="reconfigured")
+    for id, old in run.tasks.items():
+        changed = _surroundings(run.pins, old) != _surroundings(pins, tasks[id])
+        if changed and old.coder.number and note not in old.coder.notes:
+            tasks[id] = with_note(tasks[id], "coder", note)
+    finished = run.finished and len(tasks) == len(run.tasks)
+    return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
+
+
+def _surroundings(pins: Pins, task: Task) -> tuple[object, ...]:
+    """The settings of which an agent is told."""
+    settings, sandbox = pins.settings, pins.settings.sandbox
+    commands = (settings.setup, task.spec.test or settings.test, settings.timeouts.command)
+    return (sandbox.kind, sandbox.allow_hosts, sandbox.forward_ports, *commands)
+
+
+def _respecified(task: Task, spec: TaskSettings) -> Task:
+    if spec.brief != task.spec.brief and task.coder.number:
+        task = with_note(task, "coder", Note(prompt="new_brief"))
+    # Finished work can still be put in another order, which it then catches up with.
+    return task.but(spec=task.spec.but(after=spec.after) if task.status == "done" else spec)
+
+
+def _closed(run: Run, event: e.RequestClosed) -> Run:
+    request = run.requests[event.id].but(closed=event)
+    freed = {
+        task.id: task.but(status="working", request=None, reason=None)
+        for task in run.tasks.values()
+        if task.request == event.id
+    }
+    if (round := request.opened.round) and event.answer == "approved":
+        approval = Approval(patch_id=round.change.patch_id, seq=run.seq)
+        excused = request.opened.about == "tests"
+        freed = {
+            id: task.but(excused=approval.patch_id) if excused else task.but(approval=approval)
+            for id, task in freed.items()
+        }
+    if (call := request.opened.call) and event.answer != "withdrawn":
+        leave = Leave(call=call, stage=_stage_after(request.opened, event), reason=event.reason)
+        freed = {id: task.but(leave=leave) for id, task in freed.items()}
+    declined = run.declined
+    if event.answer == "rejected" and request.opened.about == "budget":
+        declined += (request.opened.subject,)
+    return run.but(
+        requests=run.requests | {event.id: request}, tasks=run.tasks | freed, declined=declined
+    )
+
+
+def _stage_after(asked: e.RequestOpened, answer: e.RequestClosed) -> LeaveStage:
+    if asked.about == "tool":
+        return "approved" if answer.answer == "approved" else "declined"
+    return "happened" if answer.answer == "approved" else "declined" if answer.final else "approved"

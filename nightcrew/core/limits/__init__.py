@@ -1,0 +1,1 @@
+"""Budgets, rate limits, the circuit breaker, and what an operator allows."""

@@ -1,0 +1,1 @@
+"""Models as any provider has them: messages, names and prices."""

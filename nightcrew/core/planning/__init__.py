@@ -1,0 +1,1 @@
+"""Deciding from a run's state what happens next."""

@@ -1,0 +1,177 @@
+"""What falls due between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
+
+from nightcrew.core.approvals.gate import ask_at_gate
+from nightcrew.core.approvals.requests import withdrawn
+from nightcrew.core.durations import format_duration
+from nightcrew.core.planning.dependencies import due_in_chain
+from nightcrew.core.planning.detectors import find_stall, is_narrow_rejection, is_polishing
+from nightcrew.core.planning.effects import due_for_effects
+from nightcrew.core.planning.plans import is_full
+from nightcrew.core.planning.tester import call_testers, note_missing_tests
+from nightcrew.core.state.events import (
+    Answered,
+    Event,
+    RequestOpened,
+    RunFinished,
+    RunPaused,
+    RunResumed,
+    TaskFlagged,
+    TaskReopened,
+    TaskShelved,
+    TaskSkipped,
+    TaskWarned,
+)
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.text import count, one_line
+from nightcrew.core.tools.mcp import ask_about_call
+
+
+def due_for_run(run: Run, now: float) -> list[Event]:
+    """Ask again once these are recorded, until there is nothing."""
+    if run.finished:
+        return []
+    if due := call_testers(run) or due_for_effects(run):
+        return due
+    if run.over:
+        return [RunFinished()]
+    return curfew_bell(run, now)
+
+
+def curfew_bell(run: Run, now: float) -> list[Event]:
+    if run.curfew is None or now < run.curfew or run.status != "running":
+        return []
+    return [RunPaused(reason="the curfew has passed (timeouts.curfew)")]
+
+
+def next_curfew(run: Run, now: float) -> list[Event]:
+    """A run that sat out its curfew parked must not be paused by it when a person answers."""
+    passed = run.curfew is not None and now >= run.curfew
+    return [RunResumed()] if passed and run.status == "parked" else []
+
+
+def due_for_task(run: Run, task: Task) -> list[Event]:
+    """What is due between steps. Ask again once these are recorded, until there is nothing."""
+    if task.attempt or (task.declined_at and not task.dropped):
+        return []
+    own = _own_request(run, task)
+    if task.dropped:
+        return [
+            *withdrawn(own, "the task was dropped"),
+            TaskSkipped(task=task.id, reason=task.dropped),
+        ]
+    # The next attempt at a delivery that was cut off first finds out whether it happened.
+    in_doubt = task.mid_delivery
+    if task.steered and (task.ended or not (task.conversation.mid_turn or in_doubt)):
+        stale = withdrawn([r for r in own if r.round], "the change is being revised")
+        return [*stale, TaskReopened(task=task.id)]
+    if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
+        chained := due_in_chain(run, task)
+    ):
+        return [*withdrawn(own, "a task that it is after has changed"), chained]
+    if not task.active or task.conversation.mid_turn or run.awaited(task):
+        return ask_about_call(run, task)
+    if task.phase == "delivering":
+        new = [flag for flag in _flags(run, task) if flag not in task.flags]
+        return [TaskFlagged(task=task.id, flag=flag) for flag in new] or ask_at_gate(run, task)
+    if shelved := _out_of_rope(run, task):
+        return [shelved]
+    if task.phase in ("coding", "reviewing"):
+        return _polish_loop(run, task) or _stall(run, task)
+    return note_missing_tests(run, task)
+
+
+def _own_request(run: Run, task: Task) -> list[RequestOpened]:
+    """The request that the task waits for, unless another task waits for it too."""
+    if not task.request or sum(t.request == task.request for t in run.tasks.values()) > 1:
+        return []
+    return [run.requests[task.request].opened]
+
+
+def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
+    timeouts, rounds = run.settings.timeouts, task.shift_rounds
+    tests = task.rounds[-1].tests if task.rounds else None
+    output = None
+    if task.ending:
+        reason = task.ending
+    elif tests and task.shift.test_timeouts >= len(timeouts.test):
+        limits = ", then ".join(map(format_duration, timeouts.test))
+        reason, output = f"The tests timed out after {limits} (timeouts.test).", tests.output
+    elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
+        verdict = rounds[-1].verdict
+        last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."
+        if task.writes_tests:
+            last = "had no test that fails on the base commit."
+        elif rounds[-1].tampering and not verdict:
+            last = f"got round existing tests: {rounds[-1].tampering[0]}"
+        reason = (
+            f"Not accepted in {count(len(rounds), 'round')} (limits.review_rounds). "
+            f"The last submission {one_line(last, 300)}"
+        )
+        output = tests.output if tests and not verdict else None
+    elif task.phase == "syncing" and task.shift.rebases >= run.settings.retry.attempts:
+        rebases = count(task.shift.rebases, "rebase")
+        reason = f"The base moved again during each of {rebases} (retry.attempts)."
+    elif task.shift.seconds >= timeouts.task:
+        reason = f"The task timed out after {format_duration(timeouts.task)} (timeouts.task)."
+    elif (
+        task.phase in ("coding", "reviewing")
+        and task.conversation.reply is None
+        and is_full(run, task)
+    ):
+        reason = (
+            f"The brief and the system prompt alone (about {task.conversation.tokens:,} tokens) "
+            f"overflow the {task.role}'s context window. Shorten the brief, or mend "
+            "model.context_window or limits.context_tokens."
+        )
+    else:
+        return None
+    return TaskShelved(task=task.id, reason=reason, output=output)
+
+
+def _stall(run: Run, task: Task) -> list[Event]:
+    stall = find_stall(task.conversation.watch, run.settings.detectors)
+    if stall is None:
+        return []
+    if stall.hopeless:
+        reason = f"The {task.role} stalled: {stall.detail} (detectors.{stall.detector})."
+        if task.role == "subagent":
+            return [Answered(task=task.id, depth=task.depth, reason=reason)]
+        return [TaskShelved(task=task.id, reason=reason)]
+    return [TaskWarned(task=task.id, role=task.role, detector=stall.detector, detail=stall.detail)]
+
+
+def _polish_loop(run: Run, task: Task) -> list[Event]:
+    reviewed = [round for round in task.shift_rounds if round.verdict]
+    warned_at = task.shift.polish_warned_at
+    if task.phase != "coding" or not reviewed or warned_at == len(task.rounds):
+        return []
+    if not is_narrow_rejection(task.rounds[-1]):
+        return []
+    sizes = ", ".join(str(r.revised) for r in reviewed[-run.settings.detectors.polish_rounds :])
+    detail = f"revisions of {sizes} lines were each rejected over one file at most"
+    before = reviewed[-run.settings.detectors.polish_rounds - 1 : -1]
+    small = any(reviewed[-1].revised <= round.revised for round in before)
+    if (
+        warned_at
+        and small
+        and all(is_narrow_rejection(r) for r in task.rounds[warned_at:] if r.verdict)
+    ):
+        reason = f"The review stalled in a polish loop: {detail} (detectors.polish_rounds)."
+        return [TaskShelved(task=task.id, reason=reason)]
+    if is_polishing(reviewed, run.settings.detectors):
+        return [TaskWarned(task=task.id, role="coder", detector="polish", detail=detail)]
+    return []
+
+
+def _flags(run: Run, task: Task) -> list[str]:
+    """What a person should know about a change that was accepted."""
+    earlier = [round for round in task.rounds[:-1] if round.verdict]
+    flags = []
+    if is_polishing(earlier, run.settings.detectors):
+        flags.append(
+            "Possible placation: the reviewer accepted after a slide of ever smaller revisions."
+        )
+    tests, junit = task.rounds[-1].tests, run.settings.tests.junit
+    if junit and tests and not tests.cases and not task.spec.test:
+        flags.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
+    return flags

@@ -1,0 +1,216 @@
+"""What happens next, and the small pictures of it that pass through Temporal.
+
+Workflows branch on these pictures alone, so a change to the fold never breaks a replay.
+"""
+
+from itertools import chain, islice
+
+from nightcrew.core.approvals.gate import next_delivery
+from nightcrew.core.planning.dependencies import due_in_chain
+from nightcrew.core.planning.effects import due_for_effects
+from nightcrew.core.planning.tester import is_ready_to_join, wants_tester
+from nightcrew.core.state.events import StepKind
+from nightcrew.core.state.run import Run, RunStatus, Task
+from nightcrew.core.tools.mcp import unlisted
+from nightcrew.core.values import Value
+
+_SUITES = 5
+"""The change, the base, the base's and tester's tests on the change, and its own on the base."""
+
+
+class TaskRef(Value):
+    run: str
+    task: str
+
+
+class Step(TaskRef):
+    key: str
+    """`conversation.turn.step`. Once it has an outcome, the task has moved on to another key."""
+    does: StepKind
+    label: str
+    seconds: float
+    """The longest that it may take by its own timeouts."""
+    host: str | None = None
+    """Where the task's workspace is, if hosts share the journal."""
+
+
+class Preview(Value):
+    command: str
+    result: str
+
+
+class ErrandPicture(Value):
+    did: Preview | None = None
+    wait: float = 0
+    """How long to leave it before the next errand of its kind."""
+
+
+class TaskPicture(Value):
+    did: Preview | None = None
+    """The step that has just ended, for whoever reads the history."""
+    step: Step | None
+    """None when the task has ended, needs a person, or must rest."""
+    wait: float = 0
+    merging: bool = False
+    """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
+    history_events: int
+
+    def on(self, host: str | None) -> "TaskPicture":
+        return self.but(step=self.step.but(host=host)) if self.step else self
+
+
+class Searchable(Value):
+    """What a run can be found by in Temporal."""
+
+    repository: str
+    status: RunStatus
+    needs_person: bool
+
+
+class RunPicture(Value):
+    ready: tuple[str, ...]
+    """The tasks that should be at work now."""
+    concurrency: int
+    merging: str | None
+    """The one approved task whose turn it is to be merged. It needs no slot."""
+    effect: str | None
+    notices: bool
+    curfew_in: float | None
+    finished: bool
+    history_events: int
+    details: str
+    """Markdown for the Temporal web UI."""
+    searchable: Searchable | None = None
+    """None if the server lacks the search attributes."""
+
+
+def host_queue(queue: str, host: str) -> str:
+    return f"{queue}@{host}"
+
+
+def next_step(run: Run, task: Task) -> Step | None:
+    does = task.attempt.does if task.attempt else _next_kind(run, task)
+    if does is None:
+        return None
+    conversation, timeouts = task.conversation, run.settings.timeouts
+    turn, name, label = task.turns + 1, str(does), str(does)
+    seconds = timeouts.setup  # Any step may find that it must rebuild its workspace.
+    match does:
+        case "model" | "compact":
+            label, seconds = f"{task.role}: {does}", timeouts.model
+        case "tool":
+            name = f"tool{conversation.answered + 1}"
+            label = f"{task.role}: {conversation.calls[conversation.answered]}"
+            seconds += timeouts.setup + timeouts.turn
+        case "test":
+            turn, name = task.turns, f"test{task.test_runs + 1}"
+            seconds += _SUITES * (timeouts.setup + max(timeouts.test))
+        case "prepare" | "sync":
+            turn, seconds = task.turns, 3 * timeouts.setup + max(timeouts.test)
+        case "connect":
+            turn, seconds = task.turns, len(run.settings.mcp) * timeouts.command
+        case "deliver" | "bank" | "merge" | "propose" | "join":
+            turn = task.turns
+    number = conversation.number or task.conversations + 1
+    key = task.attempt.step if task.attempt else f"{number}.{turn}.{name}"
+    label = f"{task.id}@{turn} {label}"
+    return Step(run=run.id, task=task.id, key=key, does=does, label=label, seconds=seconds)
+
+
+def _next_kind(run: Run, task: Task) -> StepKind | None:
+    if not task.active or run.stopped or task.dropped:
+        return None
+    if task.declined_at:
+        return "bank"
+    if task.conversation.mid_turn:
+        return "tool"
+    if run.awaited(task) or wants_tester(run, task):
+        return None
+    if _is_merging(run, task):
+        if merging_task(run) != task.id:
+            return None
+    elif run.paused and not (task.approved and task.phase == "delivering"):
+        return None
+    match task.phase:
+        case "setup":
+            return "prepare"
+        case "coding" | "reviewing" if unlisted(run, task):
+            return "connect"
+        case "coding" | "reviewing":
+            return "compact" if is_full(run, task) and task.conversation.reply else "model"
+        case "testing":
+            return "join" if is_ready_to_join(run, task) else "test"
+        case "syncing":
+            return "sync"
+        case "delivering":
+            return next_delivery(run, task)
+
+
+def _is_merging(run: Run, task: Task) -> bool:
+    on_its_way = task.active and task.phase in ("delivering", "syncing", "testing")
+    merges = run.settings.deliver == "merge"
+    return on_its_way and task.approved and merges and not run.awaited(task)
+
+
+def merging_task(run: Run) -> str | None:
+    """Merges go one at a time, in order of approval, each through its rebase and tests.
+
+    One that comes back from the shelf with an older approval waits for the step in flight.
+    """
+    queue = [
+        (task.attempt is None, task.approval.seq, task.id)
+        for task in run.tasks.values()
+        if task.approval and _is_merging(run, task)
+    ]
+    return min(queue)[-1] if queue else None
+
+
+def is_full(run: Run, task: Task) -> bool:
+    conversation = task.conversation
+    return conversation.overflows > 0 or conversation.tokens > run.pins.context_cap(task.role)
+
+
+def task_picture(run: Run, task: Task, now: float, wait: float = 0) -> TaskPicture:
+    return TaskPicture(
+        step=next_step(run, task),
+        wait=max(wait, task.tries.retry_at - now, 0),
+        merging=_is_merging(run, task),
+        history_events=run.settings.limits.history_events,
+    )
+
+
+def _has_work(run: Run, task: Task) -> bool:
+    return task.attempt is not None or _next_kind(run, task) is not None
+
+
+def ready_tasks(run: Run) -> tuple[str, ...]:
+    """Up to `concurrency` tasks with work to do, those that have begun first, and their testers."""
+    merging = merging_task(run)
+
+    def streams(task: Task) -> list[str]:
+        both = filter(None, [task, run.tester_of(task)])
+        return [one.id for one in both if one.id != merging and _has_work(run, one)]
+
+    tasks = sorted(run.backlog, key=lambda task: task.status != "working")
+    ready = islice(filter(None, map(streams, tasks)), run.settings.limits.concurrency)
+    return tuple(chain.from_iterable(ready))
+
+
+def ready_merge(run: Run) -> str | None:
+    merging = merging_task(run)
+    return merging if merging and _has_work(run, run.tasks[merging]) else None
+
+
+def ready_effect(run: Run) -> str | None:
+    """An approved effect goes ahead in a paused run, but not in a stopped one."""
+    return effect.spec.name if (effect := run.effect_in_hand) and not run.stopped else None
+
+
+def at_rest(run: Run) -> bool:
+    """Whether nothing more will happen unless a person says so."""
+    busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
+    # What befalls a task reaches those after it only at the run's next look.
+    idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
+    unsettled = run.status == "parked" and any(due_in_chain(run, task) for task in idle)
+    unsettled |= run.over and not run.finished and not run.stopped
+    return run.status != "running" and not (busy or unsettled) and not due_for_effects(run)

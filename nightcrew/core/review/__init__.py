@@ -1,0 +1,1 @@
+"""Judging a submission: its criteria, its claims and its caveats."""

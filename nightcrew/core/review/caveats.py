@@ -1,0 +1,56 @@
+"""What a person should know before they trust a task's latest submission."""
+
+from collections.abc import Iterator
+
+from nightcrew.core.review.claims import contradictions
+from nightcrew.core.review.criteria import unjudged
+from nightcrew.core.review.submissions import current_submission
+from nightcrew.core.state.evidence import Round
+from nightcrew.core.state.run import Task
+from nightcrew.core.text import count, listed
+
+
+def doubts(task: Task) -> tuple[str, ...]:
+    flaky = ["The tests are flaky: they both failed and passed on the same files."] * task.flaky
+    holes = [kit.trouble for kit in task.toolkits.values() if kit.trouble]
+    if task.ended and task.leave and task.leave.stage == "sent":
+        what = f"{task.leave.call.tool} on the MCP server {task.leave.call.server}"
+        holes.append(f"The call of {what} was cut off, and may have happened.")
+    if task.writes_tests or not (last := current_submission(task)):
+        return (*task.flags, *holes, *flaky)
+    found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
+    return (*task.flags, *holes, *found)
+
+
+def _of_tests(task: Task, round: Round) -> Iterator[str]:
+    excused = " A person accepted that." if task.excused == round.change.patch_id else ""
+    yield from (way + excused for way in round.tampering)
+    if round.tests and (cases := round.tests.cases) and cases.known:
+        still = count(cases.failed - len(cases.failing), "test")
+        yield f"It leaves {still} failing, as on the base commit: {listed(cases.known)}."
+    if round.scrutiny and (unseen := round.scrutiny.unseen):
+        yield f"No test runs its code: they pass even with {listed(unseen)} broken."
+    elif round.scrutiny and round.scrutiny.without == "pass":
+        yield "Its tests pass without the rest of the change, so they do not show that it works."
+    if round.scrutiny and (rewritten := round.scrutiny.rewritten):
+        yield f"It adds files that running the tests writes: {listed(rewritten)}."
+
+
+def _of_summaries(task: Task) -> Iterator[str]:
+    *earlier, last = task.rounds
+    testers = task.tester_work.files if task.tester_work else ()
+    yield from (f"The summary {c}." for c in contradictions(last, task.ran_commands, testers))
+    for number, round in list(enumerate(earlier, 1))[-5:]:
+        joined = number == 1 and testers  # It was written before the coder saw those tests.
+        if round.tests and round.tests.outcome == "failed" and not joined:
+            yield from (f"The summary of submission {number} {c}." for c in contradictions(round))
+
+
+def _of_review(task: Task, round: Round) -> Iterator[str]:
+    if not (round.verdict and round.verdict.accept):
+        return
+    if missing := unjudged(task.spec.brief, round.verdict):
+        yield f"The reviewer gave no verdict on criterion {', '.join(map(str, missing))}."
+    for judgement in round.verdict.criteria:
+        if judgement.confidence == "low":
+            yield f"The reviewer has low confidence in criterion {judgement.criterion}."

@@ -1,0 +1,1 @@
+"""What a schedule is, and which tasks each of its runs takes."""

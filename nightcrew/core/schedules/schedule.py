@@ -1,0 +1,93 @@
+"""A schedule, its nights, and when they fall. Like `events`, a storage format."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from nightcrew.core.state.pins import Backlog
+from nightcrew.core.values import Value
+
+DAY = 86_400
+REMEMBERED = 31 * DAY
+"""How far back nights are listed, and missed ones looked for."""
+TIME_TO_START = 300
+"""A night that began as its window closed may still be reading its backlog."""
+
+
+class Schedule(Value):
+    name: str
+    at: time
+    zone: str
+    catch_up: float
+    """How late a night may still start."""
+    config: str
+    backlog: Backlog | None
+    base: str
+    """For settings that name none, so that a night does not follow what happens to be out."""
+    queue: str
+    since: float
+    """When it was created, paused or resumed. No earlier night is owed."""
+    paused: str | None = None
+    variables: tuple[str, ...] = ()
+    """The secrets that its settings last named."""
+    needs: tuple[str, ...] = ()
+    """Those among them without which no night starts."""
+    urls_env: str | None = None
+    """Their `notify.urls_env`, for a night that cannot read them."""
+
+    def clock(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, ZoneInfo(self.zone))
+
+    def when(self, moment: float) -> str:
+        return f"{self.clock(moment):%Y-%m-%d %H:%M %Z}"
+
+    def due_on(self, day: date) -> list[float]:
+        """As in Temporal, a time that the clocks skip never comes, and a repeated one is twice."""
+        shown = datetime.combine(day, self.at, ZoneInfo(self.zone))
+        moments = sorted({shown.replace(fold=fold).timestamp() for fold in (0, 1)})
+        return [moment for moment in moments if self.clock(moment).time() == self.at]
+
+    def days(self, start: float, end: float) -> Iterator[date]:
+        first, last = self.clock(start).date(), self.clock(end).date()
+        return (first + timedelta(days) for days in range((last - first).days + 1))
+
+    def due_between(self, start: float, end: float) -> list[float]:
+        moments = (moment for day in self.days(start, end) for moment in self.due_on(day))
+        return [moment for moment in moments if start < moment <= end]
+
+    def next_due(self, now: float) -> float:
+        return self.due_between(now, now + 3 * DAY)[0]
+
+
+class Night(Value):
+    schedule: str
+    due: float
+    outcome: Literal["started", "skipped", "failed", "missed"]
+    detail: str
+    run: str | None = None
+    left_out: tuple[tuple[str, str], ...] = ()
+    """Each task of the backlog that it did not take, and why."""
+    tell_at: float | None = None
+    """When to try next to notify a person of it, until that has been done."""
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.outcome in ("failed", "missed")
+
+
+def missed(schedule: Schedule, due: float) -> Night:
+    detail = "The machine was off or asleep, or no Temporal server or worker was up."
+    return Night(schedule=schedule.name, due=due, outcome="missed", detail=detail)
+
+
+def crowded_out(schedule: Schedule, due: float, by: str) -> Night:
+    detail = f"Run {by} was still at work."
+    return Night(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
+
+
+def unrecorded(schedule: Schedule, recorded: Iterable[Night], now: float) -> list[Night]:
+    """The nights that should have begun by now, and have left no trace."""
+    start, known = max(schedule.since, now - REMEMBERED), {night.due for night in recorded}
+    owed = schedule.due_between(start, now - schedule.catch_up - TIME_TO_START)
+    return [missed(schedule, due) for due in owed if due not in known and not schedule.paused]

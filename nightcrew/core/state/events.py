@@ -1,0 +1,689 @@
+"""Every fact that the journal can hold.
+
+This file is a storage format. A field at its default is not stored, so a default never changes.
+A new field with a default is compatible. Any other change takes a new `v` for that kind, and an
+entry in `UPGRADES` that turns the old version's fields into the new one's.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal, get_args
+
+from pydantic import Field, JsonValue, ValidationError
+
+from nightcrew.core.errors import UnreadableJournal
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
+from nightcrew.core.state.evidence import (
+    Change,
+    Footing,
+    PullRequest,
+    RemoteCall,
+    Round,
+    Scrutiny,
+    Shortfall,
+    TesterWork,
+    TestResult,
+    Toolkit,
+)
+from nightcrew.core.state.pins import Pins
+from nightcrew.core.tools.definitions import Verdict
+from nightcrew.core.values import BlobId, GitId, Role, Value
+
+StepKind = Literal[
+    "prepare",
+    "model",
+    "compact",
+    "tool",
+    "test",
+    "deliver",
+    "bank",
+    "sync",
+    "merge",
+    "propose",
+    "join",
+    "connect",
+]
+RequestKind = Literal[
+    "budget",
+    "provider",
+    "merge",
+    "pull-request",
+    "paths",
+    "tests",
+    "effect",
+    "undo",
+    "in-doubt",
+    "tool",
+]
+Ending = Literal["complete", "cut_off", "refused"]
+Amended = Literal["message", "brief", "result", "model"]
+EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
+Fault = Literal[
+    "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
+    "rate_limit",
+    "account",  # A bad key, spent credit or an unknown model: a person must act.
+    "overflow",
+    "permanent",  # The same attempt would fail in the same way.
+    "error",  # The harness or its machine failed, or a reply outlasted its timeout.
+    "lost",  # The worker died or froze.
+    "cut",  # The attempt was told to stop.
+]
+
+
+class Fact(Value):
+    kind: ClassVar[str]
+    v: ClassVar[int] = 1
+
+
+# --- The run
+
+
+class RunStarted(Fact):
+    kind = "run.started"
+    pins: Pins
+
+
+class RunScheduled(Fact):
+    """The run is a night of this schedule."""
+
+    kind = "run.scheduled"
+    schedule: str
+
+
+class RunReconfigured(Fact):
+    kind = "run.reconfigured"
+    pins: Pins
+    changes: tuple[str, ...]
+
+
+class RunPaused(Fact):
+    kind = "run.paused"
+    reason: str
+
+
+class RunStopped(Fact):
+    kind = "run.stopped"
+    reason: str
+
+
+class RunResumed(Fact):
+    kind = "run.resumed"
+
+
+class RunFinished(Fact):
+    kind = "run.finished"
+
+
+class TaskAdded(Fact):
+    kind = "run.task_added"
+    spec: TaskSettings
+
+
+class RunPruned(Fact):
+    """The run's blobs are gone, but for those that another run needs. Its events stay."""
+
+    kind = "run.pruned"
+    banked: dict[str, str] = Field(default={})
+    """For each task whose work only the journal held, the branch that was written first."""
+
+
+class Notified(Fact):
+    kind = "run.notified"
+    notices: int
+    error: str | None = None
+
+
+# --- People
+
+
+class WordHeard(Fact):
+    """A person's word was accepted. What it changed follows in the same transaction."""
+
+    kind = "word.heard"
+    name: str
+    by: str | None
+    via: str
+    word: JsonValue
+    keys: tuple[str, ...]
+
+
+class WordIgnored(Fact):
+    kind = "word.ignored"
+    name: str
+    by: str | None
+    via: str
+    payload: str
+    reason: str
+    keys: tuple[str, ...]
+
+
+class RequestOpened(Fact):
+    kind = "request.opened"
+    id: str
+    about: RequestKind
+    task: str | None
+    subject: str
+    """Tasks that need the same thing share one request."""
+    summary: str
+    shortfalls: tuple[Shortfall, ...] = ()
+    round: Round | None = None
+    """The change that is to be approved, with its tests and its review."""
+    effect: EffectSettings | None = None
+    commit: GitId | None = None
+    """What the change is made on, or the effect is run on."""
+    flags: tuple[str, ...] = ()
+    call: RemoteCall | None = None
+
+
+class RequestClosed(Fact):
+    kind = "request.closed"
+    id: str
+    answer: Literal["approved", "rejected", "withdrawn"]
+    by: str | None = None
+    reason: str = ""
+    final: bool = False
+
+
+class ToppedUp(Fact):
+    kind = "budget.topped_up"
+    account: str
+    """See `core.limits.budgets.account`."""
+    amount: Allowance
+
+
+# --- A fork: `RunStarted`, what it inherits, what is amended, then `RunForked`
+
+
+class Inherited(Fact):
+    """An event of the task that was forked. It is wrapped, so that nothing counts it twice."""
+
+    kind = "fork.inherited"
+    task: str
+    at: float
+    of: str
+    version: int
+    body: JsonValue
+
+    @classmethod
+    def wrap(cls, event: "TaskEvent | Amendment | RunForked", at: float) -> "Inherited":
+        body = json.loads(encode_event(event))
+        return cls(task=event.task, at=at, of=event.kind, version=event.v, body=body)
+
+    @property
+    def event(self) -> "Event":
+        return decode_event(self.of, self.version, json.dumps(self.body))
+
+
+class MessageAmended(Fact):
+    kind = "fork.message_amended"
+    task: str
+    role: Role
+    position: int
+    message: BlobId
+    growth: int = 0
+    """In bytes."""
+
+
+class BriefAmended(Fact):
+    """The coder is to be told of its new brief, where its conversation cannot be amended."""
+
+    kind = "fork.brief_amended"
+    task: str
+
+
+class RunForked(Fact):
+    kind = "run.forked"
+    origin: str
+    task: str
+    turn: int
+    amended: Amended | None = None
+    detail: str = ""
+    before: Spend = Spend()
+    """What the origin had spent on the task by then. It is on the origin's bill alone."""
+
+
+# --- An effect: its intent, then its outcome
+
+
+class EffectsPlanned(Fact):
+    kind = "effects.planned"
+    commit: GitId
+    effects: tuple[EffectSettings, ...]
+
+
+class EffectStarted(Fact):
+    kind = "effect.started"
+    effect: str
+    undo: bool = False
+    key: str
+
+
+class EffectEnded(Fact):
+    kind = "effect.ended"
+    effect: str
+    undo: bool = False
+    outcome: EffectOutcome
+    detail: str
+    output: BlobId | None = None
+
+
+class EffectsRetried(Fact):
+    kind = "effects.retried"
+
+
+# --- A task
+
+
+class TaskFact(Fact):
+    task: str
+
+
+class TaskHeld(TaskFact):
+    """The task must wait. Recorded once for each new cause, not for each look."""
+
+    kind = "task.held"
+    cause: Literal["budget", "in_flight", "rate", "breaker", "night", "failure"]
+    detail: str
+
+
+class TaskBlocked(TaskFact):
+    kind = "task.blocked"
+    request: str
+
+
+class TaskWarned(TaskFact):
+    kind = "task.warned"
+    role: Role
+    detector: str
+    detail: str
+
+
+class TaskFlagged(TaskFact):
+    kind = "task.flagged"
+    flag: str
+
+
+class TaskDeclined(TaskFact):
+    """A person would not pay for more. The work is banked, then the task is shelved."""
+
+    kind = "task.declined"
+    reason: str
+
+
+class TaskShelved(TaskFact):
+    kind = "task.shelved"
+    reason: str
+    output: BlobId | None = None
+
+
+class TaskRetried(TaskFact):
+    kind = "task.retried"
+
+
+class Steered(TaskFact):
+    kind = "task.steered"
+    message: str
+    rejection: bool = False
+
+
+class TaskReopened(TaskFact):
+    """A person's message takes the task back to the coder."""
+
+    kind = "task.reopened"
+
+
+class TaskDropped(TaskFact):
+    kind = "task.dropped"
+    reason: str
+
+
+class TaskSkipped(TaskFact):
+    kind = "task.skipped"
+    reason: str
+    follows: str | None = None
+    """The task whose failure is the cause. If that one comes back, so does this."""
+
+
+class LeftBehind(TaskFact):
+    """A task that it follows has changed since, so it must be brought up to date."""
+
+    kind = "task.left_behind"
+    reason: str
+
+
+class Briefed(TaskFact):
+    """The harness opened a conversation, or added the notes that it owed to one."""
+
+    kind = "conversation.briefed"
+    role: Role
+    messages: tuple[BlobId, ...]
+    size: int
+
+
+class Submitted(TaskFact):
+    kind = "change.submitted"
+    change: Change
+    summary: str
+    revised: int
+    """Lines changed since the submission before."""
+
+
+class TestsTried(TaskFact):
+    """The coder had the harness run the tests, before it submitted."""
+
+    kind = "change.tried"
+    on: str
+    passed: bool
+
+
+class GaveUp(TaskFact):
+    kind = "change.given_up"
+    reason: str
+
+
+class Reviewed(TaskFact):
+    kind = "change.reviewed"
+    verdict: Verdict
+
+
+class TesterCalled(TaskFact):
+    """From here on the task has a second stream of work. See `core.planning.tester`."""
+
+    kind = "tester.called"
+
+
+class Delegated(TaskFact):
+    """A sub-agent is to answer this before the next turn of the agent that asked."""
+
+    kind = "subagent.asked"
+    question: str
+    call: str
+    depth: int
+
+
+class Answered(TaskFact):
+    kind = "subagent.answered"
+    depth: int
+    message: BlobId | None = None
+    """None if it was stopped without an answer."""
+    size: int = 0
+    result_print: str = ""
+    reason: str = ""
+
+
+# --- A step: its intent, then one outcome or failure for each attempt
+
+
+class StepFact(TaskFact):
+    step: str = ""
+    attempt: int = 0
+    """The fencing number. It rises through the whole task."""
+    role: Role | None = None
+    spend: Spend = Spend()
+
+
+class StepStarted(StepFact):
+    kind = "step.started"
+    does: StepKind
+    model: str | None = None
+    fallback: bool = False
+    reserved: Spend = Spend()
+
+
+class ModelSent(StepFact):
+    kind = "model.sent"
+    request: BlobId
+
+
+class ToolSent(StepFact):
+    """An approved call is about to leave for its MCP server."""
+
+    kind = "tool.sent"
+
+
+class StepFailed(StepFact):
+    kind = "step.failed"
+    fault: Fault
+    error: str
+    counted: bool = False
+    """Whether it uses up one of the step's `retry.attempts`."""
+    retry_at: float | None = None
+
+
+class Prepared(StepFact):
+    kind = "workspace.prepared"
+    commit: GitId
+    snapshot: GitId
+    pack: BlobId | None
+    guide: BlobId | None
+    """AGENTS.md or CLAUDE.md."""
+    listing: BlobId
+    footing: Footing | None = None
+    baseline: TestResult | None = None
+    """The tests on `commit`. After a rebase, they are run only if there is need."""
+    litter: tuple[str, ...] = ()
+    """What running the tests leaves behind, which snapshots leave out."""
+
+
+class ModelReplied(StepFact):
+    kind = "model.replied"
+    message: BlobId
+    calls: tuple[str, ...] = ()
+    """A line about each, for people."""
+    ending: Ending = "complete"
+    estimated: bool = False
+    """The provider gave no token counts."""
+
+
+class Compacted(StepFact):
+    kind = "conversation.compacted"
+    summary: BlobId
+    messages: tuple[BlobId, ...]
+    size: int
+    estimated: bool = False
+    diff: BlobId | None = None
+    """The coder's work so far, which the new conversation shows."""
+
+
+class ToolFinished(StepFact):
+    kind = "tool.finished"
+    tool: str
+    message: BlobId
+    size: int
+    call_print: str
+    result_print: str
+    invalid: bool = False
+    failed: bool = False
+    """It ran, and did not do what was asked."""
+    snapshot: GitId | None = None
+    """Set when the files changed."""
+    pack: BlobId | None = None
+    left_out: tuple[str, ...] | None = None
+    """Set when the list of files that no snapshot can hold changed."""
+
+
+class ToolAsked(StepFact):
+    """The call needs a person's leave, and its step is taken again once they have answered."""
+
+    kind = "tool.asked"
+    call: RemoteCall
+
+
+class Connected(StepFact):
+    kind = "mcp.connected"
+    toolkits: dict[str, Toolkit]
+
+
+class Joined(StepFact):
+    """The task's files now hold the tester's too."""
+
+    kind = "tester.joined"
+    work: TesterWork
+    snapshot: GitId
+    pack: BlobId
+    conflicts: tuple[str, ...] = ()
+    change: Change | None = None
+    """Set if the change goes on to its tests without the coder."""
+
+
+class Tested(StepFact):
+    kind = "change.tested"
+    result: TestResult
+    flaky: bool = False
+    """It passed within the very limit that it had overrun."""
+    scrutiny: Scrutiny | None = None
+
+
+class Delivered(StepFact):
+    kind = "change.delivered"
+    branch: str
+    commit: GitId
+    onward: bool = False
+    """A merge or a pull request is still to come."""
+
+
+class Proposed(StepFact):
+    kind = "change.proposed"
+    pull_request: PullRequest
+
+
+class Outdated(StepFact):
+    """The base or the task's branch has moved, so the change cannot go in as it is."""
+
+    kind = "change.outdated"
+
+
+class Synced(StepFact):
+    """The task's files now hold what has reached its base and its branch since it began."""
+
+    kind = "workspace.synced"
+    start: Prepared
+    snapshot: GitId
+    pack: BlobId | None
+    tip: GitId | None
+    tip_files: tuple[GitId, BlobId] | None = None
+    """The tree of `tip` and its pack, since a person may rewrite the branch."""
+    conflicts: tuple[str, ...] = ()
+    change: Change | None = None
+    """Set if the change goes on to its tests without the coder."""
+
+
+class Merged(StepFact):
+    kind = "change.merged"
+    base: str
+    commit: GitId
+
+
+class Banked(StepFact):
+    kind = "change.banked"
+    branch: str | None
+    """None if there was nothing to bank."""
+    commit: GitId | None
+
+
+Outcome = (
+    Prepared
+    | ModelReplied
+    | Compacted
+    | ToolFinished
+    | Tested
+    | Delivered
+    | Banked
+    | Outdated
+    | Synced
+    | Merged
+    | Proposed
+    | ToolAsked
+    | Connected
+    | Joined
+)
+StepEvent = StepStarted | ModelSent | ToolSent | StepFailed | Outcome
+TaskEvent = (
+    TaskHeld
+    | TaskBlocked
+    | TaskWarned
+    | TaskFlagged
+    | TaskDeclined
+    | TaskShelved
+    | TaskRetried
+    | Steered
+    | TaskReopened
+    | TaskDropped
+    | TaskSkipped
+    | LeftBehind
+    | TestsTried
+    | Briefed
+    | Submitted
+    | GaveUp
+    | Reviewed
+    | TesterCalled
+    | Delegated
+    | Answered
+    | StepEvent
+)
+EffectEvent = EffectsPlanned | EffectStarted | EffectEnded | EffectsRetried
+RunEvent = (
+    RunStarted
+    | RunScheduled
+    | RunReconfigured
+    | RunPaused
+    | RunStopped
+    | RunResumed
+    | TaskAdded
+    | RunPruned
+    | Notified
+    | EffectEvent
+    | RunFinished
+    | WordHeard
+    | WordIgnored
+    | RequestOpened
+    | RequestClosed
+    | ToppedUp
+)
+Amendment = MessageAmended | BriefAmended
+ForkEvent = Inherited | Amendment | RunForked
+Event = RunEvent | TaskEvent | ForkEvent
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """An event in its place in a run's journal."""
+
+    run: str
+    seq: int
+    t: float
+    event: Event
+
+
+Fields = dict[str, JsonValue]
+KINDS: dict[str, type[Event]] = {event.kind: event for event in get_args(Event)}
+UPGRADES: dict[tuple[str, int], Callable[[Fields], Fields]] = {}
+"""For a kind and a version, how its fields become those of the next version."""
+
+
+def encode_event(event: Event) -> str:
+    # The defaults of settings may change between releases, so pins are stored in full.
+    return event.model_dump_json(exclude_defaults=not hasattr(event, "pins"))
+
+
+def check_known(kind: str, v: int) -> None:
+    if kind not in KINDS or not (v == KINDS[kind].v or (kind, v) in UPGRADES):
+        raise UnreadableJournal(
+            f"The journal holds an event `{kind}` of version {v}, which this nightcrew does not "
+            "know. A newer nightcrew wrote it: upgrade this one."
+        )
+
+
+def decode_event(kind: str, v: int, body: str) -> Event:
+    check_known(kind, v)
+    try:
+        for older in range(v, KINDS[kind].v):
+            body = json.dumps(UPGRADES[kind, older](json.loads(body)))
+        return KINDS[kind].model_validate_json(body)
+    except ValidationError as error:
+        raise UnreadableJournal(
+            f"The journal holds an event `{kind}` that this nightcrew cannot read. "
+            f"It is damaged, or a newer nightcrew wrote it: {error}"
+        ) from None

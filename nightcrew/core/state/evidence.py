@@ -1,0 +1,152 @@
+"""What events and requests say about a change or a budget. Like `events`, a storage format."""
+
+from typing import Literal
+
+from nightcrew.core.limits.spend import Measure
+from nightcrew.core.text import count, first_line
+from nightcrew.core.tools.definitions import Verdict
+from nightcrew.core.values import BlobId, GitId, Value
+
+Scope = Literal["task", "coder", "reviewer", "tester", "subagent", "run", "day"]
+
+
+class Change(Value):
+    """A snapshot as it would be delivered."""
+
+    snapshot: GitId
+    tree: GitId
+    pack: BlobId
+    diff: BlobId
+    patch_id: str
+    """It survives a rebase, and no other change. An approval is bound to it."""
+    files: tuple[str, ...]
+    added: int
+    removed: int
+    redacted: BlobId | None = None
+    """The diff as a model may see it, where it holds a secret."""
+
+    @property
+    def size(self) -> str:
+        return f"{count(len(self.files), 'file')}, +{self.added} -{self.removed}"
+
+
+class Cases(Value):
+    """What a JUnit report says."""
+
+    outcomes: BlobId
+    """JSON: for each test's name, `passed`, `failed` or `skipped`."""
+    passed: int
+    failed: int
+    skipped: int
+    failing: tuple[str, ...] = ()
+    """The first few that fail, and did not on the base commit."""
+    known: tuple[str, ...] = ()
+    """The first few that fail on the base commit too."""
+
+
+class TestResult(Value):
+    command: str
+    outcome: Literal["passed", "failed", "timed_out"]
+    ending: str
+    output: BlobId
+    cases: Cases | None = None
+    code: int | None = None
+    cut_short: bool = False
+    """A failure kept a part of the command from running."""
+    on: str = ""
+    """Names the files, command and settings, so that two runs of the same can be compared."""
+
+
+class Scrutiny(Value):
+    """What lies behind a pass."""
+
+    test_files: tuple[str, ...] = ()
+    """The files of the change that are tests, or that configure their runner."""
+    tampering: tuple[str, ...] = ()
+    """Each way in which it gets round the tests that were there before it."""
+    base_tests: TestResult | None = None
+    """Those tests, run against the change, if they did not pass."""
+    without: Literal["fail", "pass", "unknown"] | None = None
+    """What its tests do without the rest of it. None unless it has both."""
+    rewritten: tuple[str, ...] = ()
+    """Files that it adds, and that running the tests writes."""
+    unseen: tuple[str, ...] = ()
+    """Its source files, if the tests pass even with all of them broken."""
+
+
+class Followed(Value):
+    """The work of an earlier task, as a task that is `after` it found it."""
+
+    patch_id: str
+    commit: GitId
+
+
+class Footing(Value):
+    """What a chained task stands on: a commit of the user's, then the work of other tasks."""
+
+    trusted: GitId
+    """The commit on which `setup` may have the network."""
+    pack: BlobId | None
+    """The commits after that one."""
+    follows: dict[str, Followed]
+
+
+class TesterWork(Value):
+    """The tester's tests, as it wrote them."""
+
+    files: tuple[str, ...]
+    tree: GitId
+    """Of those files alone, so that they can be laid over any later base."""
+    pack: BlobId
+    summary: str
+    findings: tuple[str, ...] = ()
+
+
+class Toolkit(Value):
+    """What an MCP server offered when it was asked."""
+
+    tools: BlobId | None = None
+    """JSON: a list of `RemoteTool`. None if the server was down."""
+    trouble: str | None = None
+
+
+class RemoteCall(Value):
+    server: str
+    tool: str
+    arguments: BlobId
+
+
+class PullRequest(Value):
+    number: int
+    url: str
+    base: str
+    commit: GitId | None = None
+    """What was pushed for it."""
+
+
+class Round(Value):
+    """One submission and what came of it."""
+
+    change: Change
+    summary: str
+    revised: int
+    at: float
+    tests: TestResult | None = None
+    scrutiny: Scrutiny | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def subject(self) -> str:
+        return first_line(self.summary)
+
+    @property
+    def tampering(self) -> tuple[str, ...]:
+        return self.scrutiny.tampering if self.scrutiny else ()
+
+
+class Shortfall(Value):
+    scope: Scope
+    measure: Measure
+    limit: float
+    spent: float
+    needed: float

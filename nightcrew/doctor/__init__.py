@@ -1,0 +1,1 @@
+"""`nightcrew doctor`, and the quick checks that come before every run."""

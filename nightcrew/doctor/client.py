@@ -1,0 +1,103 @@
+"""Starting the `Doctor` workflow and following it, without ever waiting for an absent worker."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.doctor.findings import Check, Checkup, Findings, failed, found
+from nightcrew.host.files import remove_tree
+from nightcrew.service.client import Temporal
+from nightcrew.service.embedded.control import service_trouble
+from nightcrew.service.session import BaseSession
+
+_POLL = 0.5
+_RPC_WAIT = timedelta(seconds=5)
+_FIRST_POLL_WAIT = 5  # For a worker that was started a moment ago.
+_SILENCE = 60
+_WIND_DOWN = 20
+_LONGEST = timedelta(days=1)
+
+_Handle = WorkflowHandle[object, Findings]
+
+
+async def check_up(
+    session: BaseSession, checkup: Checkup, tell: Callable[[Check], None]
+) -> Findings:
+    """`tell` is given each check as it ends."""
+    told = Findings()
+
+    def hear(findings: Findings) -> None:
+        nonlocal told
+        for check in findings.checks[len(told.checks) :]:
+            tell(check)
+        told = findings
+
+    try:
+        temporal = await Temporal.connect(session.home)
+        if temporal.ui:
+            session.hand_over(checkup.id, checkup.pins, path=True)
+        if temporal.ui or await _worker_polls(temporal):
+            await _follow(session, temporal, await _start(temporal, checkup), hear)
+        else:
+            fix = "Run `nightcrew worker`, with the same Temporal settings."
+            hear(found(failed("worker", f"No worker serves `{temporal.queue}`.", fix)))
+    except (Unavailable, RPCError, WorkflowFailureError) as error:
+        fix = (
+            "`nightcrew down` lets the embedded service start afresh."
+            if session.embedded
+            else "Check TEMPORAL_ADDRESS, and that `nightcrew worker` runs with the same settings."
+        )
+        hear(told + found(failed("worker", str(error), fix)))
+    return told
+
+
+async def _worker_polls(temporal: Temporal) -> bool:
+    deadline = time.monotonic() + _FIRST_POLL_WAIT
+    while not (polls := await temporal.has_worker()) and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL)
+    return polls
+
+
+async def _start(temporal: Temporal, checkup: Checkup) -> _Handle:
+    return await temporal.client.start_workflow(
+        "Doctor",
+        checkup,
+        id=checkup.id,
+        task_queue=temporal.queue,
+        result_type=Findings,
+        execution_timeout=_LONGEST,
+    )
+
+
+async def _follow(
+    session: BaseSession, temporal: Temporal, handle: _Handle, hear: Callable[[Findings], None]
+) -> None:
+    result, answered = asyncio.ensure_future(handle.result()), time.monotonic()
+    try:
+        while not (await asyncio.wait([result], timeout=_POLL))[0]:
+            with suppress(RPCError, WorkflowQueryFailedError):
+                hear(await handle.query("findings", result_type=Findings, rpc_timeout=_RPC_WAIT))
+                answered = time.monotonic()
+            silent = time.monotonic() - answered
+            trouble = service_trouble(session.home) if temporal.ui else None
+            if silent > (_RPC_WAIT.seconds if trouble else _SILENCE):
+                raise Unavailable(trouble or f"No worker has answered for {_SILENCE} seconds.")
+        hear(result.result())
+    except (asyncio.CancelledError, BrokenPipeError):
+        with suppress(RPCError):  # So that the worker stops its command and clears up.
+            await handle.cancel(rpc_timeout=_RPC_WAIT)
+            await asyncio.wait([result], timeout=_WIND_DOWN)
+        raise
+    finally:
+        if not result.done():  # A worker that comes later must not spend on it.
+            with suppress(RPCError):
+                await handle.terminate(reason="Nobody waits for it.", rpc_timeout=_RPC_WAIT)
+            remove_tree(session.home.folder("workspaces") / handle.id)
+        result.cancel()
+        await asyncio.gather(result, return_exceptions=True)

@@ -1,0 +1,106 @@
+"""The checks that take a moment and cost nothing, so that a mistake shows before a run starts."""
+
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.state.pins import Pins
+from nightcrew.doctor.findings import Mistake, special_spaces
+from nightcrew.host.files import locked
+from nightcrew.host.home import Home
+from nightcrew.intake import opening
+from nightcrew.intake.projects import Project
+from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox import processes
+from nightcrew.workspace.sandbox.environment import check_setup_secrets
+from nightcrew.workspace.sandbox.mounts import MOUNTS
+from nightcrew.workspace.sandbox.sandbox import Sandbox
+from nightcrew.workspace.setup.copied_files import read_copied
+
+_PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
+_LOOK_UP_LIMIT = 30
+
+
+def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
+    """Refuse what is sure to fail, and return a warning for each thing that is likely to.
+
+    Run this where the work will run, with the variables that the worker will have.
+    """
+    opening.check_sandbox(pins)
+    opening.check_keys(pins, variables)
+    check_setup_secrets(pins.settings.sandbox, variables)
+    read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
+    found = list(mistakes(pins, variables))
+    if certain := [mistake for mistake in found if mistake.certain]:
+        raise BadInput("\n".join(map(str, certain)))
+    return list(map(str, found))
+
+
+def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
+    """What is wrong with the commands, as far as that shows without running them."""
+    yield from special_spaces(pins.settings)
+    repository = Repository(pins.settings.repo, variables)
+    project = Project(repository.git, pins.commit) if repository.path else None
+    for setting, program in _first_programs(pins):
+        if "/" not in program or program.startswith("/"):
+            if not _sandbox_finds(program, pins, variables):
+                yield _missing(setting, program, variables)
+        elif project and not _is_committed(f"./{pins.workdir}/{program}", project):
+            yield Mistake(  # Not certain, since writing it may be the task.
+                f"{setting} starts with {program}, which is not in the base commit.",
+                "Commit it, or have `setup` make it.",
+            )
+
+
+def first_program(command: str) -> str | None:
+    """The program that a shell command cannot do without, where that is plain to see."""
+    found, outer = _PLAIN_START.match(command), re.sub(r"\([^()]*\)", "", command.strip())
+    return found[1] if found and not re.search(r"\|\||;|\n", outer) else None
+
+
+def _first_programs(pins: Pins) -> Iterator[tuple[str, str]]:
+    """What `setup` installs cannot be known without running it, which `doctor` does."""
+    settings = pins.settings
+    if settings.setup:
+        commands = {settings.setup: "`setup`"}
+    else:
+        commands = {t.test: f"`test` of task `{t.id}`" for t in settings.tasks if t.test}
+        if not all(task.test for task in settings.tasks):
+            commands[settings.test] = "`test`"
+    programs = {first_program(command): setting for command, setting in commands.items()}
+    return ((setting, program) for program, setting in programs.items() if program)
+
+
+def _is_committed(program: str, project: Project) -> bool:
+    """A path may lead through a link or a submodule, which git lists as a file."""
+    path = Path(os.path.normpath(program))
+    return project.has(*map(str, (path, *path.parents)))
+
+
+def _missing(setting: str, program: str, variables: Mapping[str, str]) -> Mistake:
+    if found := shutil.which(program, path=variables.get("PATH")):
+        why = "which the sandbox hides"
+        fix = f"Add {Path(found).resolve().parent} to `sandbox.read`."
+    else:
+        why = "which does not exist" if "/" in program else "which is not on PATH"
+        fix = "Install it." if setting == "`setup`" else "Install it, or have `setup` do so."
+    return Mistake(f"{setting} needs `{program}`, {why}.", fix, certain=True)
+
+
+def _sandbox_finds(program: str, pins: Pins, variables: Mapping[str, str]) -> bool:
+    """Asked of a real sandbox around an empty workspace, so that builtins and links count."""
+    if "PATH" in pins.settings.sandbox.env or program.startswith(MOUNTS["files"]):
+        return True  # It may be among the workspace's own files.
+    with tempfile.TemporaryDirectory() as scratch:
+        empty = Path(scratch)
+        for part in MOUNTS:
+            (empty / part).mkdir()
+        sandbox = Sandbox(pins.settings.sandbox, variables, Home.from_environment().path, empty)
+        look_up = ["bash", "-c", 'command -v -- "$0" || exit 127', program]
+        with locked(empty / "lock") as lock, sandbox.launch(empty, lock, look_up) as launch:
+            return processes.run(launch, _LOOK_UP_LIMIT, threading.Event()).end != 127

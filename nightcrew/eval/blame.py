@@ -1,0 +1,73 @@
+"""Whose fault it is that a golden task is not done. Only the agents' own failures count."""
+
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple
+
+from nightcrew.core.limits.budgets import describe_shortfall
+from nightcrew.core.limits.spend import Measure
+from nightcrew.core.state import events as e
+from nightcrew.core.state.run import Run
+
+Outcome = Literal["passed", "failed", "unmeasured"]
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    reason: str | None = None
+    output: str | None = None
+
+
+def provider_trouble(run: Run, records: Iterable[e.Record]) -> str | None:
+    """A night would wait hours for its provider. An eval gives up after `retry.attempts`."""
+    for request in run.open_requests:
+        if request.about == "provider":
+            return request.summary
+    attempts = run.settings.retry.attempts
+    if stuck := [task.id for task in run.tasks.values() if task.tries.failures >= attempts]:
+        for id, failure in _last_failures(records).items():
+            if id in stuck and failure.fault in ("outage", "rate_limit"):
+                return f"The provider failed {attempts} times in a row. Last: {failure.error}"
+    return None
+
+
+def judge_undone(run: Run, records: Iterable[e.Record], cut: Collection[Measure]) -> Judgement:
+    """`cut` are the measures of which the eval could not grant the task its due."""
+    [task] = run.backlog
+    for id, failure in _last_failures(records).items():
+        if run.tasks[id].status == "shelved" and not _is_the_agents(run, id, failure):
+            return Judgement("unmeasured", run.tasks[id].reason)
+    for request in run.open_requests:
+        if request.about != "budget":
+            return Judgement("failed", f"It needs a person. {request.summary}")
+        if any(short.scope == "day" or short.measure in cut for short in request.shortfalls):
+            return Judgement("unmeasured", "The eval's budget ran out during it.")
+        # The run's budget is only the task's grant, which `budget.task` sets.
+        shorts = [s.but(scope="task") if s.scope == "run" else s for s in request.shortfalls]
+        reason = " ".join(map(describe_shortfall, shorts))
+        return Judgement("failed" if task.turns else "unmeasured", reason)
+    if task.status == "shelved":
+        return Judgement("failed", task.reason)
+    return Judgement("unmeasured", run.paused or f"Its run is {run.status}.")
+
+
+def _is_the_agents(run: Run, id: str, failure: e.StepFailed) -> bool:
+    task = run.tasks[id]
+    if failure.fault != "permanent":
+        return failure.fault == "overflow"
+    if task.phase in ("setup", "delivering"):
+        return False
+    # A provider that refuses a request has measured nothing. A script that runs out has failed.
+    model = run.pins.models_of(task.role)[0]
+    return bool(model.script) or not failure.error.startswith((model.name, "This worker"))
+
+
+def _last_failures(records: Iterable[e.Record]) -> dict[str, e.StepFailed]:
+    """For each task whose latest attempt failed."""
+    last: dict[str, e.StepFailed] = {}
+    for record in records:
+        if isinstance(event := record.event, e.StepFailed):
+            if event.fault != "cut":
+                last[event.task] = event
+        elif isinstance(event, e.Outcome):
+            last.pop(event.task, None)
+    return last

@@ -1,0 +1,110 @@
+"""What an eval found, and how that stands against the floor and the baseline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from typing import Literal
+
+from nightcrew.core.state.pins import Pins, prompt_version
+from nightcrew.core.values import Role, Value
+from nightcrew.eval.blame import Outcome
+from nightcrew.views.status import SpendView
+
+Verdict = Literal["passed", "below-floor", "incomplete"]
+EXIT_CODES: dict[Verdict, int] = {"passed": 0, "below-floor": 1, "incomplete": 3}
+_ROUNDING = 1e-9
+
+
+class TaskResult(Value):
+    id: str
+    fingerprint: str
+    outcome: Outcome
+    reason: str | None
+    output: str | None
+    """The end of what failing hidden tests printed."""
+    spent: SpendView
+
+
+class Mark(Value):
+    fingerprint: str
+    outcome: Outcome
+
+
+class Score(Value):
+    """How one set of models did with one version of the prompts. A baseline file holds these."""
+
+    date: date
+    models: dict[Role, str]
+    scripted: bool
+    prompts: str
+    pass_rate: float | None
+    """None unless every task was measured."""
+    usd: float | None
+    tokens: int
+    tasks: dict[str, Mark]
+
+    @property
+    def tally(self) -> Counter[Outcome]:
+        return Counter(mark.outcome for mark in self.tasks.values())
+
+
+class Evaluation(Value):
+    verdict: Verdict
+    floor: float
+    score: Score
+    baseline: Score | None
+    earlier: tuple[Score, ...]
+    """The other scores in the baseline file, newest first."""
+    newly_failing: tuple[str, ...]
+    newly_passing: tuple[str, ...]
+    not_compared: tuple[str, ...]
+    """Tasks that were added or changed since the baseline."""
+    tasks: tuple[TaskResult, ...]
+    baseline_written: bool = False
+    home: str | None = None
+    """The scratch home, if it was kept."""
+
+
+def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
+    tally, costs = Counter(r.outcome for r in results), [r.spent.usd for r in results]
+    return Score(
+        date=day,
+        models={role: models[0].label for role, models in pins.models.items()},
+        scripted=pins.scripted,
+        prompts=prompt_version(pins.prompts),
+        pass_rate=None if tally["unmeasured"] else round(tally["passed"] / len(results), 6),
+        usd=None if None in costs else round(sum(filter(None, costs)), 6),
+        tokens=sum(result.spent.tokens for result in results),
+        tasks={r.id: Mark(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
+    )
+
+
+def compare(
+    score: Score, results: Sequence[TaskResult], floor: float, stored: Sequence[Score]
+) -> Evaluation:
+    """A script is no yardstick for a model, nor a model for a script."""
+    alike = [other for other in reversed(stored) if other.scripted == score.scripted]
+    before = alike[0].tasks if alike else {}
+    same = {
+        id: (before[id].outcome, mark.outcome)
+        for id, mark in score.tasks.items()
+        if id in before and before[id].fingerprint == mark.fingerprint
+    }
+    return Evaluation(
+        verdict=_verdict(score, floor),
+        floor=floor,
+        score=score,
+        baseline=alike[0] if alike else None,
+        earlier=tuple(alike[1:]),
+        newly_failing=tuple(id for id in same if same[id] == ("passed", "failed")),
+        newly_passing=tuple(id for id in same if same[id] == ("failed", "passed")),
+        not_compared=tuple(id for id in score.tasks if alike and id not in same),
+        tasks=tuple(results),
+    )
+
+
+def _verdict(score: Score, floor: float) -> Verdict:
+    """A task that was not measured has the benefit of the doubt."""
+    if 1 - score.tally["failed"] / len(score.tasks) + _ROUNDING < floor:
+        return "below-floor"
+    return "incomplete" if score.tally["unmeasured"] else "passed"

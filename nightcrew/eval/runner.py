@@ -1,0 +1,157 @@
+"""Taking each golden task through an ordinary run, and then through its hidden tests."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from nightcrew.core.durations import format_duration
+from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.limits.spend import Spend
+from nightcrew.core.planning.plans import at_rest
+from nightcrew.core.state.run import Run
+from nightcrew.doctor.preflight import check_cheaply
+from nightcrew.eval.blame import Judgement, judge_undone, provider_trouble
+from nightcrew.eval.budget import Purse
+from nightcrew.eval.cases import Case
+from nightcrew.eval.hidden_tests import tail, workspaces_for
+from nightcrew.eval.results import TaskResult
+from nightcrew.host.files import remove_tree
+from nightcrew.host.home import Home
+from nightcrew.intake.commands import record_word
+from nightcrew.intake.opening import open_run
+from nightcrew.service.embedded import control
+from nightcrew.service.session import BaseSession
+from nightcrew.views.status import spend_as_shown, view_spend
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.setup.recipe import SetupFailed
+
+_POLL = 0.2
+_WAKE_AGAIN = 60
+_STOPPING = 15
+
+
+def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | None:
+    """What is wrong with the golden task itself, if anything. It costs no model call."""
+    try:
+        for warning in check_cheaply(case.pins, os.environ):
+            warn(f"{case.id}: {warning}")
+        workspaces = workspaces_for(home, case.pins, os.environ)
+        ran = case.hidden.run(workspaces, max(case.pins.settings.timeouts.test), None, ())
+    except SetupFailed as failed:
+        return f"`setup` {failed.finished.ending}.\n{tail(failed.finished)}".strip()
+    except (BadInput, GitError) as error:
+        return str(error)
+    if ran.end == 0:
+        commit = case.pins.commit[:10]
+        return f"its hidden tests already pass on {commit}, so they cannot show that it was done."
+    if ran.end in (126, 127):  # Not certain, since writing that program may be the task.
+        warn(f"{case.id}: `hidden.test` could not start on the base commit. {tail(ran)}")
+    return None
+
+
+class Conductor:
+    def __init__(
+        self, session: BaseSession, cases: Sequence[Case], tell: Callable[[TaskResult], None]
+    ) -> None:
+        settings = cases[0].pins.settings
+        self._session, self._cases, self._tell = session, cases, tell
+        self._purse, self._most = Purse(settings.budget, len(cases)), settings.limits.concurrency
+        self._waiting = deque(cases)
+        self._working: list[Case] = []
+        self._results: dict[str, TaskResult] = {}
+        self._halted: str | None = None
+        """Why no more can be measured."""
+
+    def results(self) -> list[TaskResult]:
+        limit, began = self._purse.whole("time"), time.monotonic()
+        woken = began
+        while (self._waiting or self._working) and not self._halted:
+            try:
+                self._start_what_fits()
+                if time.monotonic() - woken > _WAKE_AGAIN:  # It revives whatever has died.
+                    woken = time.monotonic()
+                    for case in self._working:
+                        self._session.wake(case.id)
+            except Unavailable as error:
+                self._halted = str(error)
+            time.sleep(_POLL)
+            for case in list(self._working):
+                self._look_at(case)
+            if time.monotonic() - began > limit:
+                self._halted = f"The eval's {format_duration(limit)} have passed (budget.time)."
+            self._halted = self._halted or control.service_trouble(self._session.home)
+        self._give_up()
+        return [self._results[case.id] for case in self._cases]
+
+    def _start_what_fits(self) -> None:
+        while self._waiting and len(self._working) < self._most:
+            if (budget := self._purse.grant(self._waiting[0].id)) is None:
+                self._halted = None if self._working else "The eval's budget has run out."
+                return
+            case = self._waiting.popleft().with_settings(budget=budget)
+            open_run(self._session.journal, case.id, case.written, case.pinned)
+            self._working.append(case)
+            self._session.wake(case.id, path=True)
+
+    def _look_at(self, case: Case) -> None:
+        journal = self._session.journal
+        run = journal.run(case.id)
+        if trouble := provider_trouble(run, journal.records(run.id)):
+            self._halted = trouble
+        elif at_rest(run):
+            self._conclude(case, run)
+
+    def _conclude(self, case: Case, run: Run, judgement: Judgement | None = None) -> None:
+        self._working.remove(case)
+        cut = self._purse.settle(case.id, run.spent)
+        if run.tasks[case.id].status == "done":
+            judgement = self._examine(case, run)
+        judgement = judgement or judge_undone(run, self._session.journal.records(run.id), cut)
+        remove_tree(self._session.home.folder("hidden") / case.id)
+        self._record(case, judgement, run)
+
+    def _examine(self, case: Case, run: Run) -> Judgement:
+        task, session = run.tasks[case.id], self._session
+        packs = [session.journal.blob(pack) for pack in task.packs]
+        limit, snapshot = max(run.settings.timeouts.test), task.rounds[-1].change.snapshot
+        try:
+            workspaces = workspaces_for(session.home, run.pins, os.environ)
+            ran = case.hidden.run(workspaces, limit, snapshot, packs)
+        except BadInput as error:  # They could be laid over the base, so the change is in the way.
+            judgement = Judgement("failed", str(error))
+        except (SetupFailed, GitError, OSError, Unavailable) as error:
+            why = tail(error.finished) if isinstance(error, SetupFailed) else error
+            judgement = Judgement("unmeasured", f"Its hidden tests could not be set up: {why}")
+        else:
+            if ran.end == 0:
+                return Judgement("passed")
+            reason = f"It was reported done, but the hidden test command {ran.ending}."
+            judgement = Judgement("failed", reason, tail(ran))
+        full = session.home.disk_full()
+        return Judgement("unmeasured", full) if full else judgement
+
+    def _give_up(self) -> None:
+        journal, deadline = self._session.journal, time.monotonic() + _STOPPING
+        for case in self._working:
+            with suppress(BadInput):  # It has just ended by itself.
+                record_word(self._session, case.id, "stop", {"by": "the eval"})
+        for case in list(self._working):
+            # A call that is cut short is billed once its attempt has ended.
+            while journal.run(case.id).mid_step and time.monotonic() < deadline:
+                time.sleep(_POLL)
+            self._conclude(case, journal.run(case.id), Judgement("unmeasured", self._halted))
+        for case in self._waiting:
+            self._record(case, Judgement("unmeasured", f"Not started. {self._halted}"), None)
+
+    def _record(self, case: Case, judgement: Judgement, run: Run | None) -> None:
+        self._results[case.id] = result = TaskResult(
+            id=case.id,
+            fingerprint=case.fingerprint,
+            outcome=judgement.outcome,
+            reason=judgement.reason,
+            output=judgement.output,
+            spent=view_spend(run, run.spent) if run else spend_as_shown(Spend(), known=True),
+        )
+        self._tell(result)

@@ -1,0 +1,1 @@
+"""Code hosts: where issues come from and pull requests go."""

@@ -1,0 +1,90 @@
+"""Tasks that come from a file of their own or from issues, at a run's start and later."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import MAX_TASKS, TaskSettings
+from nightcrew.core.state.pins import Backlog
+from nightcrew.core.state.run import Run
+from nightcrew.core.text import one_line
+from nightcrew.intake import forge_checks
+from nightcrew.intake.backlog.task_files import Listing, read_listing
+from nightcrew.intake.settings_file import Written, with_tasks
+
+
+def with_backlog(
+    written: Written, backlog: Backlog, variables: Mapping[str, str], remark: Callable[[str], None]
+) -> Written:
+    """`remark` hears of whatever in the file looks like work, and is not taken for a task."""
+    if len(backlog.issues) > MAX_TASKS:
+        raise BadInput(f"The issues are over the limit of {MAX_TASKS:,} tasks in a run.")
+    listing = read_listing(Path(backlog.file)) if backlog.file else Listing([])
+    tasks = _open_tasks(listing, kept=())
+    if backlog.issues or backlog.labels:
+        from nightcrew.intake.backlog.issues import read_issues
+
+        tasks += read_issues(forge_checks.named(written.settings, variables), backlog, variables)
+    if not tasks:
+        why = "every task is ticked off" if listing.ticked else "there is no task in it"
+        raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.remarks]))
+    for line in listing.remarks:
+        remark(line)
+    return with_tasks(written, tasks, backlog)
+
+
+def reloaded(written: Written, run: Run) -> Written:
+    """These settings with the run's tasks, as its backlog file now has them, and any new ones.
+
+    Issues are not read again: what strangers have written since was chosen by nobody.
+    """
+    if run.schedule:  # What a night left out must stay out, and the next one takes what is new.
+        base = written.settings.base or run.settings.base
+        own = written.settings.but(tasks=run.settings.tasks, base=base)
+        return Written(own, written.source, run.pins.backlog)
+    if not (backlog := run.pins.backlog):
+        return written
+    tasks = {task.id: task for task in run.settings.tasks}
+    if backlog.file and Path(backlog.file).is_file():
+        listing = read_listing(Path(backlog.file))
+        _check_none_was_renamed(run, listing, backlog.file)
+        listed = _open_tasks(listing, kept=run.tasks)
+        tasks |= {task.id: task for task in listed if task.id in tasks or task.id not in run.tasks}
+    return with_tasks(written, tasks.values(), backlog)
+
+
+def check_same_backlog(run: Run, given: Backlog | None) -> None:
+    if given and given != run.pins.backlog:
+        raise BadInput(
+            f"Run {run.id} exists, with {_described(run.pins.backlog)}. Give only its --id to "
+            "continue it, or another --id to start afresh."
+        )
+
+
+def _described(backlog: Backlog | None) -> str:
+    if backlog is None:
+        return "other tasks"
+    flags = [f"--tasks {backlog.file}"] if backlog.file else []
+    flags += [f"--issue {n}" for n in backlog.issues] + [f"--label {n}" for n in backlog.labels]
+    return f"the tasks of {one_line(' '.join(flags), 300)}"
+
+
+def _open_tasks(listing: Listing, kept: Collection[str]) -> list[TaskSettings]:
+    """What is ticked off is in the base already, unless it is this very run that did it."""
+    past = set(listing.ticked).difference(kept, (task.id for task in listing.tasks))
+    return [
+        task.but(after=tuple(id for id in task.after if id not in past)) if task.after else task
+        for task in listing.tasks
+    ]
+
+
+def _check_none_was_renamed(run: Run, listing: Listing, file: str) -> None:
+    """A new title makes a new id, and the work would then be done twice."""
+    listed = {*listing.ticked, *(task.id for task in listing.tasks)}
+    new = [task.id for task in listing.tasks if task.id not in run.tasks]
+    for task in (run.tasks[spec.id] for spec in run.settings.tasks if not spec.issue):
+        if new and task.id not in listed and task.status not in ("done", "skipped"):
+            raise BadInput(
+                f"{file} no longer lists `{task.id}`, and now lists `{new[0]}`. If they are one "
+                f"task, give it the id `{task.id}`. If not, `drop` the old one first."
+            )

@@ -1,0 +1,58 @@
+"""Taking a person's word, from a command or from the page: record it, then wake the run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from nightcrew.core.approvals.commands import parse_word
+from nightcrew.core.approvals.decisions import decide
+from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.intake.opening import reconfigure
+from nightcrew.intake.pinning import Pinned
+from nightcrew.journal import outbox
+from nightcrew.journal.commands import hear
+from nightcrew.service.embedded.control import catch_up
+from nightcrew.service.session import BaseSession, login
+
+_SETS_WORK_GOING = ("resume", "retry")
+
+
+def record_word(
+    session: BaseSession,
+    id: str,
+    name: str,
+    fields: Mapping[str, object],
+    pinned: Pinned | None = None,
+) -> list[str] | None:
+    """Record a word, or refuse it and record only that. Returns what new settings changed."""
+    payload = {"by": login()} | {key: value for key, value in fields.items() if value is not None}
+    word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
+    if pinned:
+        catch_up(session.home)
+    workers = None
+    if name != "stop":  # Workers read that in the journal, and it must wait for nothing.
+        with suppress(BadInput):  # A word that is to be refused starts nothing.
+            decide(session.journal.run(id), word)
+            session.begin_service()
+        # A worker may act on the word at once, so it must have the key first.
+        session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
+        workers = session.workers
+    changes = None
+    with session.journal.write() as tx:
+        if pinned:
+            decide(tx.run(id), word)
+            changes = reconfigure(tx, id, pinned)
+        refusal = hear(tx, id, name, payload, via=session.via)
+        if workers and not refusal:
+            outbox.owe(tx.connection, id, workers)
+    if refusal:
+        raise BadInput(refusal)
+    return changes
+
+
+def pass_on(session: BaseSession, id: str, name: str) -> None:
+    try:
+        session.wake(id, path=name in _SETS_WORK_GOING)
+    except Unavailable as error:
+        session.warn(
+            f"{error}\nYour word is recorded all the same. A worker acts on it once it can."
+        )

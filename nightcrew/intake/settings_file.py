@@ -1,0 +1,191 @@
+"""The settings as they were written: found, checked, and with their paths made absolute."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone, tzinfo
+from pathlib import Path
+
+from nightcrew.core.durations import next_occurrence
+from nightcrew.core.errors import BadInput
+from nightcrew.core.names import task_id_for
+from nightcrew.core.settings import (
+    MAX_SETTINGS_BYTES,
+    MAX_TASKS,
+    Settings,
+    TaskSettings,
+    check_backlog,
+)
+from nightcrew.core.state.pins import Backlog
+from nightcrew.core.text import one_line
+from nightcrew.core.validation import validate
+from nightcrew.host.home import Home
+from nightcrew.intake.documents import Document, parse_document, read_document
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.repository import Repository, is_url
+
+FILE_NAME = "nightcrew.toml"
+_INPUT = "the workflow's input"
+
+
+@dataclass(frozen=True)
+class Written:
+    settings: Settings
+    source: Path | None
+    backlog: Backlog | None = None
+
+    @property
+    def json(self) -> str:
+        """Only what was written, which is the `Run` workflow's input."""
+        return self.settings.model_dump_json(exclude_unset=True)
+
+    @property
+    def name(self) -> str:
+        return str(self.source or _INPUT)
+
+
+def find_settings(start: Path) -> Path | None:
+    """The settings file of this folder, or of one above it in the same repository."""
+    for folder in (start, *start.parents):
+        if (folder / FILE_NAME).exists():
+            return folder / FILE_NAME
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def settings_file(named: Path | None) -> Path:
+    """The one that a command names, or else that of the folder in which it runs."""
+    if path := named or find_settings(Path.cwd()):
+        return path
+    raise BadInput(
+        f"There is no {FILE_NAME} here. `nightcrew init` writes one, or name one with --config."
+    )
+
+
+def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> Written:
+    """A brief takes the place of the file's tasks. The curfew's `zone` is by default the local."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a linked file.
+    document = anchored(read_document(path), path.parent)
+    if brief is not None:
+        document["tasks"] = [{"id": task_id_for(brief), "brief": brief}]
+    return _checked(document, path, zone)
+
+
+def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog) -> Written:
+    """These tasks take the place of the file's."""
+    settings = written.settings.but(tasks=tuple(tasks))
+    name = backlog.file or "The backlog"
+    if len(settings.tasks) > MAX_TASKS:
+        raise BadInput(f"{name} is over the limit of {MAX_TASKS:,} tasks. Split it between runs.")
+    try:
+        check_backlog(settings.tasks)
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}.".replace("?.", "?")) from None
+    return _within_size(Written(settings, written.source, backlog), name)
+
+
+def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Written:
+    """The input of a run that the `temporal` CLI started. The repository's file fills its gaps."""
+    repo = given.get("repo") if isinstance(given, dict) else None
+    if not (
+        isinstance(given, dict) and isinstance(repo, str) and (is_url(repo) or repo[:1] == "/")
+    ):
+        raise BadInput(
+            "The workflow's input must be a JSON object whose `repo` is an absolute path or a URL. "
+            "`nightcrew spec` prints one."
+        )
+    if {"test", "model"} <= given.keys():
+        return _checked(anchored(given, Path(repo)), None)
+    if is_url(repo):
+        repository = Repository(repo, variables)
+        _, commit = repository.resolve(str(given["base"]) if given.get("base") else None)
+        stored = Mirror.fetch(home, repository, commit).git.ask("show", f"{commit}:{FILE_NAME}")
+        theirs = parse_document(os.fsencode(stored or ""), f"{FILE_NAME} in {repo}")
+        return _checked(theirs | given, None)
+    path = Path(repo, FILE_NAME)
+    if not path.exists():
+        raise BadInput(f"The workflow's input needs `test` and `model`, as there is no {path}.")
+    return _checked(anchored(read_document(path) | given, path.parent), path)
+
+
+def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> Written:
+    name = str(source or _INPUT)
+    settings = validate(Settings, document, name)
+    if (curfew := settings.timeouts.curfew) and curfew.tzinfo is None:
+        bell = datetime.fromtimestamp(next_occurrence(curfew.replace(tzinfo=zone), time.time()))
+        fixed = curfew.replace(tzinfo=timezone(bell.astimezone(zone).utcoffset() or timedelta()))
+        settings = settings.but(timeouts=settings.timeouts.but(curfew=fixed))
+    return _within_size(Written(settings, source), name)
+
+
+def _within_size(written: Written, name: str) -> Written:
+    if len(written.json.encode()) > MAX_SETTINGS_BYTES:
+        raise BadInput(
+            f"{name}: the settings are over the limit of {MAX_SETTINGS_BYTES:,} bytes, with "
+            "their tasks."
+        )
+    return written
+
+
+def anchored(document: Document, folder: Path) -> Document:
+    def absolute(path: object) -> object:
+        if not isinstance(path, str) or not path.strip() or "\0" in path:
+            return path  # Validation says what is wrong with it.
+        return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+
+    def anchor(key: str, value: object) -> object:
+        match key, value:
+            case "repo", str() if not is_url(str(value)):
+                return absolute(value)
+            case "prompts" | "files", str():
+                return absolute(value)
+            case "tasks", [*tasks]:  # Those of a golden file name paths.
+                return [anchor("task", task) for task in tasks]
+            case "read", [*paths]:
+                return list(map(absolute, paths))
+            case "name", str(name) if name.startswith("scripted:"):
+                return f"scripted:{absolute(name.removeprefix('scripted:'))}"
+            case _, dict(table) if key != "env":
+                return {inner: anchor(inner, entry) for inner, entry in table.items()}
+            case _:
+                return value
+
+    return {key: anchor(key, value) for key, value in ({"repo": "."} | document).items()}
+
+
+def differences(old: Settings, new: Settings) -> list[str]:
+    """A line for each setting that differs."""
+    before, after = (dict(_flattened("", _comparable(settings))) for settings in (old, new))
+    return [
+        f"{key}: {_contrast(before.get(key, 'unset'), after.get(key, 'unset'))}"
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _contrast(old: str, new: str) -> str:
+    """Both values, from shortly before the place where they part."""
+    shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071 - these are not paths.
+    sides = (f"…{side[shared - 20 :]}" if shared > 40 else side for side in (old, new))
+    return " -> ".join(one_line(side, 60) for side in sides)
+
+
+def _comparable(settings: Settings) -> Document:
+    document = settings.model_dump(mode="json", exclude_none=True)
+    document["tasks"] = {task.pop("id"): task for task in document["tasks"]}
+    document["roles.tester"] = settings.roles.tester is not None  # Its table may be empty.
+    if curfew := settings.timeouts.curfew:  # Its offset moves with summer time.
+        document["timeouts"]["curfew"] = curfew.replace(tzinfo=None).isoformat()
+    return document
+
+
+def _flattened(prefix: str, document: Document) -> Iterator[tuple[str, str]]:
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from _flattened(f"{prefix}{key}.", value)
+        else:
+            plain = int(value) if isinstance(value, float) and value.is_integer() else value
+            yield f"{prefix}{key}", json.dumps(plain, ensure_ascii=False)

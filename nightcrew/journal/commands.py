@@ -1,0 +1,45 @@
+"""Recording a person's word, whether it came from the CLI or as a raw signal."""
+
+import json
+from collections.abc import Sequence
+
+from nightcrew.core.approvals.commands import parse_word
+from nightcrew.core.approvals.decisions import decide
+from nightcrew.core.errors import BadInput
+from nightcrew.core.planning.pending_events import next_curfew
+from nightcrew.core.state.events import WordHeard, WordIgnored
+from nightcrew.core.text import one_line
+from nightcrew.journal.attempts import settle_run
+from nightcrew.journal.store import Transaction
+
+
+def hear(
+    tx: Transaction, id: str, name: str, payload: object, via: str, keys: Sequence[str] = ()
+) -> str | None:
+    """Act on the word, or record that it was ignored and return why."""
+    try:
+        word = parse_word(name, payload)
+        tx.run(id).check_unpruned("changed")
+        changes = decide(tx.run(id), word)
+    except BadInput as refusal:
+        by = payload.get("by") if isinstance(payload, dict) else None
+        ignored = WordIgnored(
+            name=one_line(name),
+            by=one_line(by) if isinstance(by, str) else None,
+            via=via,
+            payload=one_line(json.dumps(payload), 500),
+            reason=one_line(str(refusal), 1_000),
+            keys=tuple(keys),
+        )
+        tx.append(id, [ignored])
+        return str(refusal)
+    heard = WordHeard(
+        name=name,
+        by=word.by,
+        via=via,
+        word=word.model_dump(mode="json", exclude_none=True, exclude={"by", "key"}),
+        keys=(*keys, word.key) if word.key else tuple(keys),
+    )
+    tx.append(id, [heard, *next_curfew(tx.run(id), tx.now), *changes])
+    settle_run(tx, id)
+    return None

@@ -1,0 +1,31 @@
+"""The operator's ceiling on what all runs together spend in a day, which no top-up raises."""
+
+from datetime import UTC, datetime
+
+from nightcrew.core.limits.rates import POLL, Hold
+from nightcrew.core.limits.spend import Spend, format_usd
+from nightcrew.journal.ledger import Ledger
+
+_ROUNDING = 1e-9
+
+
+def utc_day(now: float) -> str:
+    """The ledger's name for the ceiling's day. A run's own day goes by a time zone that it sets."""
+    return f"{datetime.fromtimestamp(now, UTC).date()} UTC"
+
+
+def check_ceiling(ledger: Ledger, now: float, usd: float | None, worst: Spend) -> str | Hold | None:
+    """Why the call cannot be made today, or a wait if only calls in flight are in its way."""
+    if usd is None or not worst.usd:
+        return None
+    spent = ledger.day(utc_day(now)).usd
+    if spent + worst.usd > usd + _ROUNDING:
+        return (
+            f"The worker's limits allow {format_usd(usd)} a day (limit `usd_per_day`). "
+            f"{format_usd(spent)} is spent, and the next call may take up to "
+            f"{format_usd(worst.usd)}. No top-up raises it, and the day ends at 00:00 UTC."
+        )
+    if spent + sum(call.usd for call in ledger.reservations()) + worst.usd > usd + _ROUNDING:
+        detail = "Waiting for calls in flight, which hold the rest of the worker's `usd_per_day`."
+        return Hold("budget", detail, POLL)
+    return None

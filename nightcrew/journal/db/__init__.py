@@ -1,0 +1,1 @@
+"""The journal's tables and migrations, on SQLite and on Postgres."""

@@ -1,0 +1,1 @@
+"""Going back to a checkpoint: checkouts, forks, replays and bottles."""

@@ -1,0 +1,105 @@
+"""Entering a fork in the journal: one task, from a checkpoint, with one thing amended."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from nightcrew.core.approvals.decisions import find_in_backlog
+from nightcrew.core.errors import BadInput
+from nightcrew.core.names import branch_name
+from nightcrew.core.planning.dependencies import unreleased
+from nightcrew.core.settings import Settings
+from nightcrew.core.state import events as e
+from nightcrew.core.state.past import Past
+from nightcrew.core.state.run import Run
+from nightcrew.core.text import listed, one_line
+from nightcrew.intake.opening import check_id
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.store import Journal
+from nightcrew.rewind.amendments import Amendment, Fork, amend, check_amendment
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.repository import Repository
+
+_NOT_INHERITED = e.StepStarted | e.ModelSent | e.TaskHeld | e.TaskBlocked | e.TaskDropped
+
+
+def free_id(journal: Journal, origin: Run) -> str:
+    ids = (f"{origin.id[:200]}-fork-{n}" for n in count(1))
+    return next(id for id in ids if journal.find(id) is None)
+
+
+def plan_fork(
+    journal: Journal, past: Past, amendment: Amendment, variables: Mapping[str, str]
+) -> Fork:
+    check_amendment(amendment)
+    find_in_backlog(past.run, past.task.id)
+    if held := unreleased(journal.run(past.run.id), past.task):
+        raise BadInput(
+            f"{past.checkpoint} stands on work of {listed(held)} that the gate has not let out, "
+            "and a fork's branch would hold it. Approve that first, or use `checkout`."
+        )
+    fork = Fork(past, past.run.pins.but(settings=_settings(past), source=None))
+    amend(journal, fork, amendment, variables)
+    fork.blobs.append(written := Blob.of(fork.pins.settings.model_dump_json()))
+    fork.pins = fork.pins.but(written=written.id)
+    return fork
+
+
+def check_room(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
+    check_id(id)
+    _check_new(journal.find(id))
+    repository, branch = Repository(fork.pins.settings.repo, variables), fork.past.task.id
+    try:
+        taken = repository.branches(branch_name(id, "").removesuffix("/"), branch_name(id, branch))
+    except (GitError, OSError) as error:
+        raise BadInput(f"A fork needs the repository {repository.location}: {error}") from None
+    if taken:
+        raise BadInput(
+            f"The branch `{min(taken)}` is in the fork's way: rename it, or choose another --id."
+        )
+
+
+def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:
+    past, turn = fork.past, fork.past.checkpoint.turn
+    forked = e.RunForked(
+        origin=past.run.id,
+        task=past.task.id,
+        turn=turn,
+        amended=fork.amended,
+        detail=one_line(fork.detail, 300),
+        before=past.task.spent,
+    )
+    word = forked.model_dump(exclude={"before"}, exclude_defaults=True)
+    heard = e.WordHeard(name="fork", by=by, via=via, word=word, keys=())
+    events = [e.RunStarted(pins=fork.pins), *_inherited(past), heard, *fork.events, forked]
+    with journal.write() as tx:
+        _check_new(tx.find(id))
+        tx.run(past.run.id).check_unpruned("forked")  # `prune` may have come since it was read.
+        for blob in fork.blobs:
+            tx.put(blob)
+        return tx.append(id, events)
+
+
+def _check_new(run: Run | None) -> None:
+    if run:
+        raise BadInput(f"Run {run.id} exists. Choose another --id, or leave it out.")
+
+
+def _inherited(past: Past) -> Iterator[e.Inherited]:
+    for record in past.records:
+        event = record.event
+        if isinstance(event, e.Inherited):
+            yield event
+        elif isinstance(event, e.TaskEvent | e.ForkEvent) and not isinstance(event, _NOT_INHERITED):
+            yield e.Inherited.wrap(event, record.t)
+
+
+def _settings(past: Past) -> Settings:
+    """The origin's, less all that could reach beyond a branch without a person's word."""
+    settings, task = past.run.settings, past.task
+    chained = task.footing  # A merge would bring other tasks' work with it.
+    return settings.but(
+        tasks=(task.spec.but(after=()),),
+        deliver="branch" if chained else settings.deliver,
+        gate=settings.gate.but(pull_requests=True),
+        effects=(),
+    )

@@ -1,0 +1,1 @@
+"""Creating schedules, reading their inputs, and showing where they stand."""

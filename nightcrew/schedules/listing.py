@@ -1,0 +1,44 @@
+"""The schedules and their nights, for people."""
+
+from nightcrew.schedules.status import NightView, ScheduleView
+from nightcrew.views.document import Block, Heading, Paragraph, Table
+
+
+def schedules_table(views: list[ScheduleView]) -> Table:
+    return Table(["Schedule", "At", "Next", "Last night", "Backlog"], list(map(_row, views)))
+
+
+def night_page(night: NightView) -> list[Block]:
+    head = f"Started run {night.run}" if night.run else night.outcome.capitalize()
+    return [Paragraph(f"{head}: {night.detail}"), *_left_out(night)]
+
+
+def schedule_page(view: ScheduleView) -> list[Block]:
+    rows = [[f"{n.due:%Y-%m-%d %H:%M}", n.outcome, n.run or "", n.detail] for n in view.nights]
+    page: list[Block] = [
+        Heading(f"Schedule {view.name}: every day at {view.at}, {view.time_zone}", 1),
+        Paragraph(f"Settings: {view.config}\nBacklog: {_sources(view)}"),
+        Table(["Night", "Outcome", "Run", ""], rows) if rows else Paragraph("No night has come."),
+    ]
+    return page + (_left_out(view.nights[0]) if view.nights else [])
+
+
+def _row(view: ScheduleView) -> list[str]:
+    last = view.nights[0] if view.nights else None
+    return [
+        view.name,
+        f"{view.at} {view.time_zone}",
+        f"{view.next:%Y-%m-%d %H:%M}" if view.next else "paused",
+        (last.run or last.outcome) if last else "",
+        _sources(view),
+    ]
+
+
+def _sources(view: ScheduleView) -> str:
+    labels = [f"issues labelled {' and '.join(view.labels)}"] if view.labels else []
+    return ", ".join(filter(None, [view.tasks, *labels])) or view.config
+
+
+def _left_out(night: NightView) -> list[Block]:
+    rows = [list(entry) for entry in night.left_out.items()]
+    return [Table(["Left out", ""], rows)] if rows else []

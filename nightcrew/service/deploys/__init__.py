@@ -1,0 +1,1 @@
+"""Builds of nightcrew, and moving work from one to the next."""

@@ -1,0 +1,1 @@
+"""The Temporal server and the worker that nightcrew runs for one home."""

@@ -1,0 +1,84 @@
+"""Where the embedded server answers, and who can reach it there."""
+
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.text import one_line
+from nightcrew.host.home import Home, default_home
+from nightcrew.host.ports import free_ports
+from nightcrew.host.programs import find_program
+from nightcrew.host.python import module_command
+from nightcrew.service.embedded.record import Service
+
+CLOSE_IT = (
+    "Use a machine that nobody else uses, or allow bubblewrap and run `nightcrew down`, or set "
+    "TEMPORAL_ADDRESS to a server that has access control."
+)
+_USUAL_PORTS = (7233, 8233)
+_UI_WAIT = 15
+
+
+def choose_ports(home: Home, last: Service | None) -> list[int]:
+    """The ports of last time, if they are free.
+
+    Only the default home asks for Temporal's usual ones, so that another home's server is never
+    found where a client expects its own.
+    """
+    usual = _USUAL_PORTS if home.path == default_home() else (0, 0)
+    return free_ports(*((last.port, last.ui_port) if last else usual))
+
+
+def relay_command(temporal: Path, folder: Path, service: Service) -> tuple[list[str], str | None]:
+    """With the reason, if it cannot give the server a network of its own."""
+    arguments = map(str, (service.port, service.ui_port, temporal, folder))
+    command = module_command("nightcrew.service.embedded.relay", *arguments)
+    try:
+        return [*command, *_isolation()], None
+    except (Unavailable, OSError, subprocess.TimeoutExpired) as error:
+        return command, one_line(str(error), 300)
+
+
+def _isolation() -> list[str]:
+    """It asks less of the machine than an agent's sandbox, so it may work where that does not."""
+    if sys.platform != "linux":
+        raise Unavailable("bubblewrap needs Linux.")
+    bwrap = [str(find_program("bwrap")), "--dev-bind", "/", "/", "--unshare-net"]
+    trial = subprocess.run([*bwrap, "/bin/sh", "-c", ":"], capture_output=True, timeout=60)
+    if trial.returncode:
+        said = trial.stderr.decode(errors="replace").strip()
+        raise Unavailable(said or f"{bwrap[0]} exited with code {trial.returncode}.")
+    return bwrap
+
+
+def exposure(service: Service | None) -> str | None:
+    """What is left open, if the server shares this machine's network."""
+    if service is None or (service.relay and service.not_isolated is None):
+        return None
+    return (
+        "The embedded Temporal server's own ports are open on loopback. Any user or program on "
+        "this machine, and any web page that finds those ports, can read runs, approve them and "
+        "run commands as you. It could not be given a network of its own: "
+        f"{service.not_isolated or 'an older nightcrew started it.'}"
+    )
+
+
+def wait_for_ui(service: Service) -> bool:
+    """Whether the web UI comes to reach its server.
+
+    It dials before the server listens, and answers 503 until it dials again a second or so later.
+    """
+    from http.client import HTTPConnection, HTTPException
+
+    deadline = time.monotonic() + _UI_WAIT
+    while time.monotonic() < deadline:
+        line = HTTPConnection("127.0.0.1", service.ui_port, timeout=5)
+        with suppress(OSError, HTTPException), closing(line):
+            line.request("GET", "/api/v1/namespaces/default")
+            if line.getresponse().status == 200:
+                return True
+        time.sleep(0.05)
+    return False

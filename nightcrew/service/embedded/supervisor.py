@@ -1,0 +1,180 @@
+"""Keeps one home's server and worker alive, and holds the variables handed to them.
+
+`control` runs this module with the path of `temporal`. It has no way to shut down but being killed,
+and its successor clears up after it.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pydantic import ValidationError
+
+from nightcrew.host.files import keep_private, private_opener, try_lock
+from nightcrew.host.home import Home
+from nightcrew.service.deploys.build import this_build
+from nightcrew.service.embedded.access import choose_ports, relay_command
+from nightcrew.service.embedded.control import end, end_processes, worker_command
+from nightcrew.service.embedded.record import (
+    Answer,
+    Process,
+    Question,
+    Service,
+    read_record,
+    supervisor_socket,
+    write_record,
+)
+from nightcrew.service.embedded.upgrade import Inheritance, take_over, watch_install
+
+_LOG_BYTES = 10 * 2**20
+_FIRST_START_TRIES = 3
+_LONGEST_PAUSE = 10
+_SETTLED = 30  # Seconds that a worker must live to count as having started.
+
+
+class Supervisor:
+    def __init__(self, home: Home, temporal: Path, inherited: Inheritance | None) -> None:
+        self._home, self._temporal = home, temporal
+        self._relay: subprocess.Popen[bytes] | None = None
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._worker_started = 0.0
+        self._ready = False
+        self._variables = inherited.variables if inherited else {}  # Keys: in memory only.
+        last = read_record(home)
+        if last and not inherited:
+            end_processes(home, last)
+        port, ui_port = choose_ports(home, last)
+        self._service = Service(
+            port=port,
+            ui_port=ui_port,
+            supervisor=Process.of(os.getpid()),
+            build=this_build(),
+            retiring=inherited.retiring if inherited else (),
+        )
+        write_record(home, self._service)  # If this fails, `down` could not find the service.
+
+    def supervise(self) -> None:
+        if not any(self._start_server() for _ in range(_FIRST_START_TRIES)):
+            sys.exit("The Temporal server would not start.")
+        while self._home.path.exists():
+            try:
+                self._tend()
+            except OSError:  # Out of memory or of disk, which may pass.
+                time.sleep(1)
+        for worker in self._service.retiring:  # The home was deleted.
+            worker.kill()
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    def answer(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError, ValidationError), listener.accept()[0] as caller:
+                caller.settimeout(2)
+                question = Question.model_validate_json(caller.makefile("rb").readline())
+                held = self._variables.get(question.run, {})
+                if question.hand or question.offer:
+                    held = (question.offer or {}) | held | (question.hand or {})
+                    self._variables[question.run] = held
+                answer = Answer(
+                    ready=self._service if self._is_ready() else None,
+                    variables=self._variables.get("", {}) | held,
+                )
+                caller.sendall(answer.model_dump_json().encode() + b"\n")
+
+    def _is_ready(self) -> bool:
+        """The relay outlives its server by a moment, so that is asked too."""
+        server = self._service.server
+        running = not _is_dead(self._relay) and not _is_dead(self._worker)
+        return self._ready and running and server is not None and server.alive
+
+    def _tend(self) -> None:
+        if _is_dead(self._relay):
+            self._ready = False
+            failures = 0 if self._start_server() else self._service.server_failures + 1
+            self._record(server_failures=failures)
+            time.sleep(min(failures, _LONGEST_PAUSE))
+        elif _is_dead(self._worker):
+            self._ready = False
+            self._start_worker()
+        else:
+            self._ready = True
+            if self._service.worker_failures and time.monotonic() - self._worker_started > _SETTLED:
+                self._record(worker_failures=0)
+            time.sleep(0.05)
+
+    def _start_server(self) -> bool:
+        end([process for process in (self._service.relay, self._service.server) if process])
+        port, ui_port = choose_ports(self._home, self._service)
+        self._service = self._service.but(port=port, ui_port=ui_port)
+        folder = self._home.folder("temporal")
+        command, not_isolated = relay_command(self._temporal, folder, self._service)
+        self._relay = self._spawn(
+            "temporal",
+            command,
+            cwd=self._home.folder("service"),
+            stdout=subprocess.PIPE,
+            umask=0o077,
+        )
+        self._record(relay=Process.of(self._relay.pid), not_isolated=not_isolated)
+        assert self._relay.stdout
+        with self._relay.stdout as said, suppress(ValueError, psutil.Error):
+            self._record(server=Process.of(int(said.readline())))
+            if said.readline():
+                return True
+        self._relay.wait()
+        return False
+
+    def _start_worker(self) -> None:
+        if self._worker and self._worker.returncode > 0:
+            self._record(worker_failures=self._service.worker_failures + 1)
+            time.sleep(1)  # It failed by itself, and may well do so again.
+        # It keeps the user's umask, since it writes to the user's repository.
+        command = worker_command("--embedded", self._service.address)
+        self._worker = self._spawn("worker", command, cwd=self._home.path)
+        self._worker_started = time.monotonic()
+        self._record(worker=Process.of(self._worker.pid))
+
+    def _spawn(self, name: str, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        path = self._home.folder("logs") / f"{name}.log"
+        if path.exists() and path.stat().st_size > _LOG_BYTES:
+            path.replace(path.with_suffix(".old.log"))
+        with open(path, "ab", opener=private_opener) as log:
+            options.setdefault("stdout", log)
+            return subprocess.Popen(command, stderr=log, **options)
+
+    def _record(self, **news: Process | int | str | None) -> None:
+        self._service = self._service.but(**news)
+        with suppress(OSError):  # A full disk must not end the supervision.
+            write_record(self._home, self._service)
+
+
+def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
+    return process is None or process.poll() is not None
+
+
+def main() -> None:
+    home = Home.from_environment()
+    lock, inherited = home.folder("service") / "supervisor.lock", None
+    if try_lock(lock) is None and not ((inherited := take_over(home)) and try_lock(lock)):
+        return  # This home has a supervisor already.
+    supervisor = Supervisor(home, Path(sys.argv[1]), inherited)
+    with supervisor_socket(home) as (listener, address):
+        Path(address).unlink(missing_ok=True)
+        listener.bind(address)
+        keep_private(Path(address))
+        listener.listen(128)
+        threading.Thread(target=supervisor.answer, args=[listener], daemon=True).start()
+        threading.Thread(target=watch_install, args=[home], daemon=True).start()
+        supervisor.supervise()
+
+
+if __name__ == "__main__":
+    main()

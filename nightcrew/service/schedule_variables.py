@@ -1,0 +1,42 @@
+"""The variables that the embedded service holds for a schedule, in memory only, as for a run."""
+
+import os
+
+from nightcrew.core.schedules.schedule import Schedule
+from nightcrew.host.home import Home
+from nightcrew.journal.schedules import all_schedules
+from nightcrew.service.embedded.control import ask
+from nightcrew.service.embedded.record import Question
+from nightcrew.service.session import BaseSession, toolchain_variables
+
+
+def holder(name: str) -> str:
+    """What the service files them under. No run's id has a line break."""
+    return f"schedule\n{name}"
+
+
+def held(home: Home, name: str) -> dict[str, str] | None:
+    """None if the service is down."""
+    answer = ask(home, Question(run=holder(name)))
+    return answer.variables if answer else None
+
+
+def hand_over(home: Home, schedule: Schedule) -> None:
+    keys = {name: os.environ[name] for name in schedule.variables if os.environ.get(name)}
+    ask(home, Question(run=holder(schedule.name), hand=keys | toolchain_variables()))
+
+
+def hand_over_all(session: BaseSession) -> None:
+    """After a restart, warn of each secret that the nights would have to do without."""
+    for schedule in all_schedules(session.journal):
+        hand_over(session.home, schedule)
+        has = held(session.home, schedule.name) or {}
+        if lacking := [name for name in schedule.needs if name not in has]:
+            session.warn(
+                f"Schedule {schedule.name} needs {', '.join(lacking)}. Export it, and run "
+                "`nightcrew up` again."
+            )
+
+
+def pass_to_run(home: Home, name: str, run: str) -> None:
+    ask(home, Question(run=run, offer=held(home, name)))

@@ -1,0 +1,1 @@
+"""A worker's options, log, health checks and telemetry."""

@@ -1,0 +1,82 @@
+"""Answering whether this worker can work now. Every answer comes from trying afresh."""
+
+import asyncio
+import json
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.text import one_line
+from nightcrew.service.worker.options import Address
+
+Check = Callable[[], Awaitable[object]]
+"""It fails by raising, or by taking too long."""
+
+_PATIENCE = 4.0
+
+
+class Health:
+    def __init__(self, checks: Mapping[str, Check]) -> None:
+        self._checks = checks
+        self._loop = asyncio.get_running_loop()
+        self._trying: dict[str, asyncio.Future[object]] = {}
+
+    def serve(self, address: Address) -> None:
+        """From a thread, so that a stuck event loop is reported too."""
+        health = self
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = _PATIENCE
+
+            def do_GET(self) -> None:
+                if self.path.partition("?")[0] != "/health":
+                    return self.send_error(404, "Ask for /health")
+                found = health.report()
+                ok = set(found.values()) == {"ok"}
+                with suppress(OSError):  # The caller has given up.
+                    self.send_response(200 if ok else 503)
+                    self.send_header("Content-Type", "application/json")
+                    self.end_headers()
+                    self.wfile.write(json.dumps({"ok": ok, "checks": found}).encode() + b"\n")
+                return None
+
+            def log_message(self, format: str, *arguments: object) -> None:
+                """A probe every few seconds would drown the log."""
+
+        class Server(ThreadingTCPServer):
+            address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            allow_reuse_address = daemon_threads = True
+
+        try:
+            server = Server((address.host, address.port), Handler)
+        except OSError as error:
+            raise Unavailable(f"Cannot serve --health on {address}: {error.strerror}.") from None
+        threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
+
+    def report(self) -> dict[str, str]:
+        try:
+            return asyncio.run_coroutine_threadsafe(self._try(), self._loop).result(2 * _PATIENCE)
+        except TimeoutError:
+            return {"worker": "Its event loop is stuck."}
+
+    async def _try(self) -> dict[str, str]:
+        for name, check in self._checks.items():
+            # One that hangs is not begun again, or each probe would cost a thread.
+            if name not in self._trying or self._trying[name].done():
+                self._trying[name] = asyncio.ensure_future(check())
+        trying = dict(self._trying)
+        await asyncio.wait(trying.values(), timeout=_PATIENCE)
+        return {name: _finding(trial) for name, trial in trying.items()}
+
+
+def _finding(trial: asyncio.Future[object]) -> str:
+    if not trial.done():
+        return f"No answer within {_PATIENCE:g} seconds."
+    if error := trial.exception():
+        return one_line(Secrets().redact(str(error) or type(error).__name__), 300)
+    return "ok"

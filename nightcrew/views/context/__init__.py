@@ -1,0 +1,1 @@
+"""What the model saw in each call."""

@@ -1,0 +1,130 @@
+"""Whether delivered work reached the base. The repository is asked, not the journal."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Literal, NamedTuple
+
+from nightcrew.core.errors import Problem
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.text import one_line
+from nightcrew.core.values import GitId, Value
+from nightcrew.host.home import Home
+from nightcrew.journal.store import Journal
+from nightcrew.workspace.git.arrivals import Delivery, History
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.remote import Remote
+from nightcrew.workspace.git.repository import Repository, is_url
+
+Outcome = Literal["landed", "reverted", "open", "closed", "unknown"]
+
+
+class Landing(Value):
+    outcome: Outcome
+    """`open` is a branch that waits, and `closed` one that was deleted without landing."""
+    commit: GitId | None = None
+    """The commit of the base that brought the change in."""
+    detail: str = ""
+
+
+Landings = dict[str, Landing]
+"""Of one run, by task."""
+
+
+class _Base(NamedTuple):
+    """Where work is meant to land."""
+
+    repo: str
+    branch: str
+    remote: str | None
+    """Set for pull requests from a local repository, which may not have heard of a merge yet."""
+
+
+def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str, Landings]:
+    """For each run's done tasks. The history of each base is read once."""
+    bases: dict[_Base, list[tuple[Run, Task]]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.started):
+        for task in run.backlog:
+            if task.status == "done":
+                bases[_base_of(run)].append((run, task))
+    found: dict[str, Landings] = defaultdict(dict)
+    for base, done in bases.items():
+        try:
+            landings = list(_in_base(home, journal, base, done))
+        except (GitError, Problem, OSError) as error:
+            landings = [Landing(outcome="unknown", detail=one_line(str(error), 300))] * len(done)
+        for (run, task), landing in zip(done, landings, strict=True):
+            found[run.id][task.id] = landing
+    return found
+
+
+def _base_of(run: Run) -> _Base:
+    settings = run.settings
+    if settings.deliver == "pull-request" and not is_url(settings.repo):
+        return _Base(settings.repo, run.pins.pull_base, settings.github.remote)
+    return _Base(settings.repo, run.pins.base, None)
+
+
+def _in_base(
+    home: Home, journal: Journal, base: _Base, done: list[tuple[Run, Task]]
+) -> Iterator[Landing]:
+    repository = Repository(base.repo, os.environ)
+    repository.root()  # It says so in plain words if the folder is gone.
+    remote = Remote.of(repository, base.remote) if base.remote else None
+    branches = (remote or repository).branches("nightcrew/*")
+    tips = _tips(repository, base.branch)
+    if remote and (published := remote.tip(base.branch)) and published not in tips.values():
+        remote.fetch(published)
+        tips = {f"{remote.name}/{base.branch}": published} | tips
+    with ExitStack() as stack:
+        histories = {}
+        for name, tip in tips.items():
+            bench = stack.enter_context(open_bench(Mirror.fetch(home, repository, tip), []))
+            histories[name] = History(bench.git, tip, since=done[0][0].pins.commit)
+        for run, task in done:
+            if landing := _landing(histories, _delivery(journal, run, task)):
+                yield landing
+            elif task.branch in branches:
+                yield Landing(outcome="open", detail=f"{task.branch} is not in {next(iter(tips))}")
+            else:
+                yield Landing(outcome="closed", detail=f"{task.branch} was deleted")
+
+
+def _tips(repository: Repository, base: str) -> dict[str, GitId]:
+    """The base, and in a clone its upstream as it was last fetched.
+
+    Work that began on a tag, or on a branch that is gone, is looked for on the default branch.
+    """
+    name, tip = repository.resolve(None) if (at := repository.tip(base)) is None else (base, at)
+    if repository.path is None:
+        return {name: tip}
+    upstream = f"{name}@{{upstream}}"
+    ahead = repository.git.ask("rev-parse", "--verify", "-q", "--end-of-options", upstream)
+    return {name: tip} | ({upstream: ahead} if ahead and ahead != tip else {})
+
+
+def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:
+    assert task.start and task.commit
+    last = task.rounds[-1]
+    return Delivery(
+        trailers=(one_line(run.id, 200), task.id),
+        commit=task.commit,
+        start=task.start.commit,
+        round=last,
+        diff=lambda: None if run.pruned else journal.blob(last.change.diff),
+    )
+
+
+def _landing(histories: dict[str, History], delivery: Delivery) -> Landing | None:
+    arrivals = [(name, found) for name, h in histories.items() if (found := h.arrival(delivery))]
+    if not arrivals:
+        return None
+    name, arrival = max(arrivals, key=lambda pair: pair[1].reverted_by is not None)
+    if undone := arrival.reverted_by:
+        detail = f"by {undone[:10]} in {name}"
+        return Landing(outcome="reverted", commit=arrival.commit, detail=detail)
+    detail = f"in {name} with {arrival.commit[:10]}: {arrival.how}"
+    return Landing(outcome="landed", commit=arrival.commit, detail=detail)

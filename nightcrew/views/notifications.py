@@ -1,0 +1,32 @@
+"""What a notification says."""
+
+from nightcrew.core.state.run import Notice, Run
+from nightcrew.core.text import one_line
+from nightcrew.journal.store import Journal
+from nightcrew.views.links import request_path, run_path, task_path
+from nightcrew.views.metrics.alerts import alerts_of
+from nightcrew.views.report.cards import run_argument
+from nightcrew.views.report.report import headline
+
+_TASKS_NAMED = 20
+_ALERTS_NAMED = 3
+
+
+def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tuple[str, str]:
+    """A title and a body. With the `page`'s public URL, the body ends in a link."""
+    title, see = f"nightcrew: {one_line(run.id)}", f"nightcrew report {run_argument(run)}"
+    match notice.about:
+        case "request":
+            asked = run.requests[notice.subject].opened
+            news, path = f"has a {asked.about} request", request_path(asked.id)
+            lines = [one_line(asked.summary, 500), f"nightcrew inbox {asked.id}"]
+        case "shelf":
+            reason = run.tasks[notice.subject].reason or "It has been taken up again since."
+            news, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
+            lines = [one_line(reason, 500), see]
+        case "end":
+            tasks = [f"{task.id}: {task.status}" for task in run.backlog][:_TASKS_NAMED]
+            alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]
+            news, path = "has finished", run_path(run.id)
+            lines = [headline(run), *tasks, *alerts, see]
+    return f"{title} {news}", "\n".join([*lines, page + path] if page else lines)

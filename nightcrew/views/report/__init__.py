@@ -1,0 +1,1 @@
+"""The morning report, request cards and the audit log."""

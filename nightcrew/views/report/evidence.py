@@ -1,0 +1,87 @@
+"""What stands behind a change: its tests, the scrutiny of them, and its review."""
+
+from collections.abc import Iterator
+
+from nightcrew.core.state.evidence import Round, TestResult
+from nightcrew.core.state.run import Task
+from nightcrew.core.test_integrity.layout import runs_no_tests
+from nightcrew.core.text import clip, count, listed
+from nightcrew.core.values import BlobId
+from nightcrew.journal.store import Journal
+from nightcrew.views.document import Block, Output, Paragraph, Table
+
+_OUTPUT_LINES = 15
+_WITHOUT = {
+    "fail": "Its tests fail without the rest of the change.",
+    "unknown": "Its tests fail without the rest of the change, but so do the base commit's.",
+    "pass": "",  # That is among its doubts.
+}
+
+
+def last_lines(journal: Journal, output: BlobId | None) -> Iterator[Block]:
+    if output and (lines := journal.text(output).strip().splitlines()):
+        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
+
+
+def tally(tests: TestResult) -> str:
+    if not (cases := tests.cases):
+        return ""
+    return f" ({cases.passed:,} passed, {cases.failed:,} failed, {cases.skipped:,} skipped)"
+
+
+def base_state(task: Task) -> Iterator[Block]:
+    if (tests := task.baseline) and tests.outcome != "passed":
+        yield Paragraph(
+            f"The tests were already red on its base commit: the command {tests.ending}"
+            f"{tally(tests)}."
+        )
+
+
+def new_tests(round: Round) -> Iterator[Block]:
+    if not (scrutiny := round.scrutiny):
+        return
+    if not scrutiny.test_files:
+        yield Paragraph("It adds no test.")
+    elif scrutiny.without is None:
+        files = count(len(scrutiny.test_files), "file")
+        yield Paragraph(f"Its tests, in {files}, could not be tried apart from the rest of it.")
+    elif said := _WITHOUT[scrutiny.without]:
+        yield Paragraph(said)
+
+
+def tester(task: Task) -> Iterator[Block]:
+    if work := task.tester_work:
+        yield Paragraph(
+            f"The tester wrote {listed(work.files)} from the brief alone, and the tests failed on "
+            f"the base with that. It says: {clip(work.summary.strip(), 600)}"
+        )
+
+
+def review(round: Round) -> Iterator[Block]:
+    if not (verdict := round.verdict):
+        return
+    if verdict.criteria:
+        rows = [
+            [j.text, "met" if j.met else "not met", j.confidence, clip(j.comment, 300)]
+            for j in verdict.criteria
+        ]
+        yield Table(["Criterion", "Verdict", "Confidence", ""], rows)
+    for finding in verdict.findings:
+        where = f" on {finding.file}" if finding.file else ""
+        yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")
+
+
+def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
+    if (tests := round.tests) and runs_no_tests(tests.command):
+        yield Paragraph("No tests were run, since the settings have none.")
+    elif tests:
+        yield Paragraph(f"The tests {tests.outcome}{tally(tests)}: {tests.command}")
+        yield from last_lines(journal, tests.output)
+    yield from base_state(task)
+    if round.scrutiny and (before := round.scrutiny.base_tests):
+        yield Paragraph(f"With the tests as they stood before it, the command {before.ending}:")
+        yield from last_lines(journal, before.output)
+    yield from new_tests(round)
+    yield from tester(task)
+    yield Paragraph("The reviewer accepted this change.")
+    yield from review(round)

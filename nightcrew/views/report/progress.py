@@ -1,0 +1,29 @@
+"""A run's tasks, a line each."""
+
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.text import count, one_line
+from nightcrew.views.document import Table
+from nightcrew.views.report.bill import cost
+from nightcrew.views.status import view_task, worded_status
+
+
+def task_row(run: Run, task: Task) -> list[str]:
+    view, conversation = view_task(run, task), task.conversation
+    doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
+    state = task.phase if view.status == "working" and not run.paused else worded_status(run, task)
+    note = one_line(
+        view.reason or (task.ended and (view.pull_request or view.branch)) or doing, 300
+    )
+    if task.status == "done" and view.flags:
+        note += f" ({count(len(view.flags), 'flag')}: see the report)"
+    return [task.id, state, str(task.turns), f"{view.spent.tokens:,}", cost(view.spent), note]
+
+
+def task_table(run: Run, most: int | None = None) -> Table:
+    """If not all fit, those at work come first."""
+    tasks = list(run.tasks.values())
+    if most and len(tasks) > most:
+        tasks = sorted(tasks, key=lambda task: (task.status != "working", task.ended))[:most]
+    return Table(
+        ["Task", "State", "Turns", "Tokens", "Cost", ""], [task_row(run, t) for t in tasks]
+    )

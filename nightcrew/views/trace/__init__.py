@@ -1,0 +1,1 @@
+"""A run as a tree of tasks, turns and steps, and its export to OpenTelemetry."""

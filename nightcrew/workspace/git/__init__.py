@@ -1,0 +1,1 @@
+"""The user's repository, the harness's mirror of it, and commits."""

@@ -1,0 +1,140 @@
+"""The harness's own copy of a repository's history, from which every workspace borrows."""
+
+import shutil
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from nightcrew.core.state.events import Prepared
+from nightcrew.core.values import BlobId, GitId, digest
+from nightcrew.host.files import locked
+from nightcrew.host.home import Home
+from nightcrew.workspace.git.command import Git, GitError, nul_split
+from nightcrew.workspace.git.repository import Repository
+
+_CONFIG = """\
+[core]
+    excludesFile = /dev/null
+    attributesFile = /dev/null
+    quotePath = false
+[gc]
+    auto = 0
+"""
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """It holds `commit`, and keeps holding it whatever becomes of the user's branches."""
+
+    home: Home
+    source: Repository = field(repr=False)
+    commit: GitId
+    trusted: GitId | None = None
+    """Where `commit` holds other tasks' work: the last commit before that which is the user's."""
+
+    @classmethod
+    def fetch(
+        cls, home: Home, repository: Repository, commit: GitId, halt: threading.Event | None = None
+    ) -> "Mirror":
+        mirror = cls(home, repository, commit)
+        kept = f"refs/kept/{commit}"
+        if not (mirror.path / kept).exists():
+            mirror.path.mkdir(exist_ok=True)
+            with locked(mirror.path / "fetching", halt) as lock:
+                if not (mirror.path / kept).exists():
+                    mirror._fetch(repository, kept, Git(mirror.path, holding=(lock,)))
+        return mirror
+
+    def _fetch(self, repository: Repository, kept: str, git: Git) -> None:
+        repository.check_present()
+        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
+            stale.unlink()
+        git("init", "--quiet", "--bare", "--template=", self.object_format)
+        fetch = ("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet")
+        options = ("--no-auto-gc", "--no-recurse-submodules", "--update-shallow")
+        source = ("--", repository.location, f"{self.commit}:{kept}")
+        try:
+            repository.reaching(git)(*fetch, *options, *source)
+        except GitError:  # A partial clone lacks old files, and a sparse one some of today's too.
+            repository.completing(git)(*fetch, *options, *self._depth(repository), *source)
+
+    def _depth(self, repository: Repository) -> list[str]:
+        """As little history as joins `commit` to what is here already."""
+        shallow = self.path / "shallow"
+        if not (repository.path and self.git("for-each-ref", "--count=1")):
+            return ["--depth=1"]
+        if not shallow.exists():
+            return []
+        since = (self.commit, "--not", *shallow.read_text().split())
+        newer = repository.git.ask("rev-list", "--count", "--ignore-missing", *since)
+        return [f"--depth={int(newer or 0) + 1}"]
+
+    def extended(self, commit: GitId, pack: Callable[[], bytes]) -> "Mirror":
+        """This mirror, at a commit that `pack` leads on to."""
+        kept = f"refs/kept/{commit}"
+        if not (self.path / kept).exists():
+            with locked(self.path / "fetching") as lock:
+                git = Git(self.path, holding=(lock,))
+                (self.path / f"{kept}.lock").unlink(missing_ok=True)
+                git("unpack-objects", "-q", input=pack())
+                git("update-ref", kept, commit)
+        return replace(self, commit=commit, trusted=self.trusted or self.commit)
+
+    @property
+    def untouched(self) -> "Mirror":
+        """This mirror, at the last commit that holds no agent's work."""
+        return replace(self, commit=self.trusted or self.commit, trusted=None)
+
+    @cached_property
+    def path(self) -> Path:
+        return self.home.folder("mirrors") / digest(self.source.location, len(self.commit))
+
+    @property
+    def object_format(self) -> str:
+        return f"--object-format={'sha256' if len(self.commit) == 64 else 'sha1'}"
+
+    @property
+    def objects(self) -> Path:
+        return self.path / "objects"
+
+    @property
+    def git(self) -> Git:
+        return Git(self.path)
+
+    def lend(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
+        """A new git directory that can read the mirror's objects, and writes only its own."""
+        git_dir.mkdir()
+        Git(git_dir)("init", "--quiet", "--bare", "--template=", self.object_format)
+        (git_dir / "info").mkdir()
+        (git_dir / "objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
+        if (self.path / "shallow").exists():
+            shutil.copy(self.path / "shallow", git_dir)
+        config = git_dir / "config"
+        config.write_text(config.read_text().replace("bare = true", "bare = false") + _CONFIG)
+        return Git(work_tree, git_dir, holding=holding)
+
+    def submodules(self) -> list[str]:
+        return list(self.gitlinks())
+
+    def gitlinks(self) -> dict[str, GitId]:
+        """The commit at which each submodule stands."""
+        entries = nul_split(self.git("ls-tree", "-r", "-d", "-z", self.commit))
+        links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
+        return {path: about.split()[2] for about, _, path in links}
+
+
+def mirror_of(
+    home: Home,
+    repository: Repository,
+    start: Prepared,
+    blob: Callable[[BlobId], bytes],
+    halt: threading.Event | None = None,
+) -> Mirror:
+    """The mirror at the commit from which a task starts."""
+    footing = start.footing
+    mirror = Mirror.fetch(home, repository, footing.trusted if footing else start.commit, halt)
+    if footing and (pack := footing.pack):
+        return mirror.extended(start.commit, lambda: blob(pack))
+    return mirror

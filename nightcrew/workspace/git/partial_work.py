@@ -1,0 +1,49 @@
+"""Putting a task's unfinished work on a partial branch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from nightcrew.core.commit_messages import partial_commit_message
+from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
+from nightcrew.core.redaction import Secrets
+from nightcrew.core.state.run import Run, Task
+from nightcrew.core.values import GitId
+from nightcrew.workspace.git.changes import Bench
+from nightcrew.workspace.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class PartialWork:
+    bench: Bench
+    """It holds the task's snapshots."""
+    run: Run
+    task: Task
+    secrets: Secrets
+
+    @cached_property
+    def whole(self) -> GitId:
+        assert self.task.start and self.task.snapshot
+        return self.bench.deliverable(self.task.start.snapshot, self.task.snapshot)
+
+    @cached_property
+    def withheld(self) -> list[str]:
+        """Gated paths, and files that have gained a secret. No branch may have them unasked."""
+        bench, secrets = self.bench, self.secrets
+        edits = bench.edits(bench.base, self.whole, lambda _: bool(secrets.values))
+        telling = [e.path for e in edits if secrets.gained(e.before or "", e.after or "")]
+        gated = self.run.settings.gated(bench.git.changed(bench.base, self.whole))
+        return sorted({*gated, *telling})
+
+    def commit(self, repository: Repository, at: float) -> tuple[str, GitId]:
+        """A commit of all that is not withheld, and the branch to push it to."""
+        bench, task = self.bench, self.task
+        tree = bench.mixed(self.whole, bench.base, self.withheld)
+        # Work that is banked again goes on top of what was banked before.
+        parent = repository.fetch(bench.git, task.banked) if task.banked else None
+        message = partial_commit_message(self.run, task)
+        commit = bench.commit(tree, [parent or bench.base], message, at)
+        stem = branch_name(self.run.id, task.id)
+        tip = repository.tip(stem + PARTIAL_SUFFIX)
+        if tip and not bench.git.holds(commit, tip):  # A person has made that branch their own.
+            stem += f".{commit[:8]}"
+        return stem + PARTIAL_SUFFIX, commit

@@ -1,0 +1,1 @@
+"""Running `setup`, and keeping what it made up to date."""

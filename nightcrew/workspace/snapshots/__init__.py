@@ -1,0 +1,1 @@
+"""Byte-exact snapshots of a workspace's files."""

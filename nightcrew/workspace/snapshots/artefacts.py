@@ -1,0 +1,156 @@
+"""Telling what `setup`, a build or the tests leave in the repository from the coder's own files.
+
+Litter is dropped without a word only where that is certain: a cache, an installed package, or the
+very file that `setup` or the base's tests made. What merely looks like litter is named to the
+coder, who deletes it or stages it with `git add -f`.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+from nightcrew.core.settings.fields import matcher
+from nightcrew.workspace.files import Files
+from nightcrew.workspace.git.command import Git, nul_split
+
+_CACHES = (
+    *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/"),
+    *(".nox/", "*.egg-info/", ".eslintcache", "*.tsbuildinfo", ".coverage", ".coverage.*"),
+    *(".nyc_output/", ".DS_Store"),
+)
+_ARTEFACTS = (
+    *("*.pyc", "*.o", "*.class", "node_modules/", ".venv/", "htmlcov/", "coverage.xml"),
+    *("coverage.out", "cover.out", "lcov.info", "lcov-report/", "coverage-final.json"),
+    *("*.profraw", "*.gcda", "*.gcno", "*.gcov"),
+)
+_VARYING = re.compile(r"(?<=tmp)\w{6,}|\b[0-9a-f]{8,}\b|\d+")
+"""The part of a file's name that may differ from one run of the tests to the next."""
+_AGENTS_RULES = ".git/info/exclude"
+_FILES_KEPT = 200
+
+
+@dataclass
+class _Made:
+    """By `setup`."""
+
+    packages: list[str] = field(default_factory=list)
+    """Folders of installed packages. All that is in them is litter."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Every other file, with its stamp."""
+
+
+class Litter:
+    def __init__(self, git: Git, of_tests: list[str]) -> None:
+        self._git, self._files, self._of_tests = git, Files(git.cwd), of_tests
+        self._record = Path(str(git.git_dir), "info/made")
+        self.rules = self._record.with_name("exclude")
+        """The file of ignore rules for what is litter wherever it lies."""
+
+    def begin(self) -> None:
+        self._keep(_Made())
+        self._files.append(_AGENTS_RULES, _lines([*_CACHES, *_ARTEFACTS]))
+
+    def note_setup(self, is_its: Callable[[str], bool] = lambda path: True) -> None:
+        """Take the untracked files for the work of `setup`."""
+        made = self._made
+        for folder in self._others("--directory", "--no-empty-directory"):
+            installed = Path(folder).name == "node_modules" or self._files.stat(
+                f"{folder}pyvenv.cfg"
+            )
+            if installed and is_its(folder):
+                made.packages.append(folder)
+        self._keep(made)
+        found = list(filter(is_its, self._others()))
+        made.packages += [path for path in found if path.endswith("/")]  # Clones.
+        made.files |= {path: self._files.stamp(path) for path in found if not path.endswith("/")}
+        self._keep(made)
+        visible = filter(made.files.__contains__, self._others("--exclude-standard"))
+        self._files.append(_AGENTS_RULES, _lines(map(_literal, [*made.packages, *visible])))
+
+    @contextmanager
+    def setting_up_again(self, spare: Callable[[str], bool]) -> Iterator[None]:
+        """Of what is written meanwhile, new files beside tracked ones may be spared."""
+        before = {
+            path: self._files.stamp(path)
+            for path in [*self._others(), *self._others("--directory")]
+        }
+        yield
+        spared = set(filter(spare, self._others("--directory"))) - self._made.files.keys()
+        self.note_setup(lambda p: p not in spared and before.get(p) != self._files.stamp(p))
+
+    def sweep(self) -> None:
+        """Delete every untracked file but the installed packages."""
+        kept = (f"--exclude={_literal(folder)}" for folder in self._made.packages)
+        self._git.attempt("clean", "-fdxq", *kept)
+
+    def left_by_tests(self) -> list[str]:
+        """After a run on the base: the files that it wrote, or their folders if they are many."""
+        for listing in ((), ("--directory", "--no-empty-directory")):
+            found = self._others("--exclude-standard", *listing)
+            written = [path for path in found if not self.is_old(path)]
+            if len(written) <= _FILES_KEPT:
+                break
+        return written[:_FILES_KEPT]
+
+    def expect(self, of_tests: Sequence[str], reports: str | None) -> None:
+        """What `left_by_tests` found, and the glob of the JUnit reports."""
+        rules = [*map(_literal, of_tests), *([f"/{reports}"] if reports else [])]
+        if rules != self._of_tests:
+            self._of_tests[:] = rules
+            self._files.append(_AGENTS_RULES, _lines([*rules, *self._lookalikes()]))
+
+    def is_certain(self, path: str) -> bool:
+        return self.is_old(path) or _matches(self._exact(), path)
+
+    def is_old(self, path: str) -> bool:
+        """Whether it is as `setup` left it."""
+        # A `!` rule in a `.gitignore` outranks the harness's own ignore rules.
+        folders = accumulate(f"{part}/" for part in path.split("/"))
+        installed = any(folder in self._made.packages for folder in folders)
+        stamp = self._made.files.get(path)
+        return installed or (stamp is not None and stamp == self._files.stamp(path))
+
+    def doubt(self, path: str) -> str | None:
+        """Why a new file may be litter."""
+        if path in self._made.files:
+            return "`setup` made it, and it has changed since"
+        if _matches(self._lookalikes(), path):
+            return "the tests write files like it"
+        return "it looks like the output of a build" if _matches(_ARTEFACTS, path) else None
+
+    def _exact(self) -> list[str]:
+        return [rule for rule in self._of_tests if not rule.endswith("/")]
+
+    def _lookalikes(self) -> list[str]:
+        return [_VARYING.sub("*", rule) for rule in self._of_tests]
+
+    def _others(self, *options: str) -> list[str]:
+        own = f"--exclude-from={self.rules}"
+        return nul_split(self._git("ls-files", "-z", "--others", own, *options))
+
+    @cached_property
+    def _made(self) -> _Made:
+        return _Made(**json.loads(self._record.read_bytes()))
+
+    def _keep(self, made: _Made) -> None:
+        self._record.write_text(json.dumps(asdict(made)))
+        self.rules.write_bytes(_lines([*_CACHES, *map(_literal, made.packages)]))
+
+
+def _matches(rules: Sequence[str], path: str) -> bool:
+    return bool(rules) and matcher(tuple(rules))(path)
+
+
+def _literal(path: str) -> str:
+    """The ignore rule that matches this path alone."""
+    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
+
+
+def _lines(rules: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{rule}\n" for rule in rules))
