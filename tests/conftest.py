@@ -3,7 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests.support.crew import Crew, Night, Repo
+from tests.support.cli import Crew, Night, Repo
 from tests.support.inline import inline_night
 from tests.support.journals import Desk
 from tests.support.model_server import ModelServer

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from nightcrew.service.client import connect_embedded
 from tests.journals.record import GATED, check_anonymous, run, schedule, stage
-from tests.support.crew import wait_for
+from tests.support.cli import wait_for
 
 FOLDER = Path(__file__).parent
 

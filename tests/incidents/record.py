@@ -7,7 +7,7 @@ model-written. Record again when a change to what the harness says or decides is
 import tempfile
 from pathlib import Path
 
-from tests.support.crew import Crew, Night, Repo
+from tests.support.cli import Crew, Night, Repo
 from tests.support.model_server import (
     ACCEPT,
     ModelServer,

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nightcrew.journal.db.schema import REVISION
-from tests.support.crew import Crew, Repo, write_toml
+from tests.support.cli import Crew, Repo, write_toml
 
 FOLDER = Path(__file__).parent
 STAGE = Path("/tmp/nightcrew-frozen")

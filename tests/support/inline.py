@@ -19,7 +19,7 @@ from nightcrew.journal.commands import hear
 from nightcrew.views.document import as_markdown
 from nightcrew.views.report.report import report
 from nightcrew.views.status import view_run
-from tests.support.crew import Night
+from tests.support.cli import Night
 from tests.support.model_server import plays
 
 _loop = cache(asyncio.new_event_loop)  # The providers keep their connections, as in a worker.

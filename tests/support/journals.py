@@ -24,7 +24,7 @@ from nightcrew.journal.attempts import Attempt, Done
 from nightcrew.journal.commands import hear
 from nightcrew.journal.db.database import open_database
 from nightcrew.journal.store import Journal
-from tests.support.crew import Repo, tasks
+from tests.support.cli import Repo, tasks
 
 MORNING = 1_800_000_000.0
 DAY = 86_400

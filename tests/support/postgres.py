@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from nightcrew.host.files import locked, remove_tree
-from tests.support.crew import wait_for
+from tests.support.cli import wait_for
 
 
 def postgres_programs():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.crew import NIGHTCREW, wait_for
+from tests.support.cli import NIGHTCREW, wait_for
 
 
 def alive(process):

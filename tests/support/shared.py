@@ -8,7 +8,7 @@ from functools import cache
 import psycopg
 
 from nightcrew.host.journal_url import JournalUrl
-from tests.support.crew import wait_for
+from tests.support.cli import wait_for
 from tests.support.postgres import postgres, postgres_programs
 
 PASSWORD = "s3cret-of-the-j0urnal"

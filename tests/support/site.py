@@ -17,7 +17,7 @@ from nightcrew.host.home import Home
 from nightcrew.views.report.audit import audit
 from nightcrew.web.server import open_site
 from nightcrew.web.session import PageSession
-from tests.support.crew import NIGHTCREW
+from tests.support.cli import NIGHTCREW
 
 
 @dataclass

@@ -1,0 +1,353 @@
+"""The kinds of repository that a user may point a run at."""
+
+import copy
+import hashlib
+import os
+
+import pytest
+
+from nightcrew.host.files import remove_tree
+from nightcrew.host.home import Home
+from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.remote import Remote
+from nightcrew.workspace.git.repository import Repository
+from tests.support.approvals import asked, coders
+from tests.support.cli import Night, Repo, tasks
+from tests.support.model_server import SUBMIT, bash, plays
+from tests.support.workspaces import Workshop
+
+LOCAL = ("-c", "protocol.file.allow=always")
+
+
+def at(repo, path):
+    """A repository that git has made at `path`."""
+    other = copy.copy(repo)
+    other.path = path
+    return other
+
+
+def delivers_on(night, commit):
+    assert night.delivered("new.txt") == "new\n"
+    assert night.repo.git("rev-parse", f"{night.branch()}~") == commit
+    night.repo.git("fsck", "--strict")
+
+
+def refusal(night, **settings):
+    done = night.crew("run", "--config", night.configure(**settings), code=2)
+    assert not night.model.requests
+    return " ".join(done.stderr.split())
+
+
+def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(tmp_path):
+    repo = Repo(Repo(tmp_path / "outer").path / "inner")
+    repo.git("tag", "refs/heads/tagged")
+    repo.git("branch", "folder/packed")
+    repo.git("pack-refs", "--all")
+    head = repo.git("rev-parse", "HEAD").strip()
+
+    for location in (str(repo.path), repo.path.as_uri()):
+        tip = Repository(location, os.environ).tip
+        assert tip("main") == tip("folder/packed") == head
+        assert not any(map(tip, ("main~0", "ma*", "tagged", "folder", "packed", "--all")))
+        (repo.path / ".git").rename(away := repo.path / "away")
+        with pytest.raises(GitError):
+            tip("main")
+        away.rename(repo.path / ".git")
+
+
+@pytest.mark.slow
+def test_a_detached_head_is_the_base_and_stays_where_it_is(night, repo):
+    repo.git("checkout", "-q", "--detach")
+    repo.commit({"only-here": "x"})
+    head = repo.git("rev-parse", "HEAD")
+    night.run(test="test -e only-here")
+    delivers_on(night, head)
+    assert repo.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") == f"{head}HEAD\n"
+
+
+def test_a_shallow_clone_gets_its_branch(crew, repo, model, tmp_path):
+    repo.commit({"second": "x"})
+    repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), tmp_path / "shallow")
+    night = Night(crew, at(repo, tmp_path / "shallow"), model)
+    night.run(test="git log")
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+
+
+def partial_clone(repo, path, *options):
+    repo.commit({"deep/data": "first\n"})
+    repo.commit({"deep/data": "second\n"})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-q", *options, repo.path.as_uri(), path)
+    return at(repo, path)
+
+
+@pytest.mark.slow
+def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(crew, repo, model, tmp_path):
+    clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
+    model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])
+    night = Night(crew, clone, model)
+    request = asked(night.run(code=3, deliver="merge"))["job"]
+    clone.commit({"mine": "x"})
+
+    crew("approve", request)
+    night.wait()
+
+    assert clone.show("main", "deep/data.bak") == "second\n"
+    assert (clone.path / "app.py").read_text() == "VALUE = 1\nsecond\n"
+    assert (clone.git("status", "--porcelain"), (clone.path / "deep").exists()) == ("", False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--filter=blob:none --sparse",
+        "--filter=tree:0 --no-checkout",
+        "--filter=blob:limit=1 --depth=1 --sparse",
+    ],
+)
+def test_a_partial_clone_gives_whole_trees_and_its_new_commits_join_on(repo, tmp_path, options):
+    clone = partial_clone(repo, tmp_path / "clone", *options.split())
+    first = Workshop(clone)
+    assert first.bash("cat deep/data") == "second\n"
+
+    for content in ("third\n", "fourth\n"):
+        repo.commit({"deep/data": content})
+    clone.git("fetch", "-q", "--update-head-ok", "origin", "main:main")
+
+    later = Workshop(clone)
+    assert later.bash("cat deep/data") == "fourth\n"
+    assert later.mirror.git.holds(later.mirror.commit, first.mirror.commit)
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["[push]\ngpgSign = true", "[push]\npushOption = ci.skip", '[protocol "file"]\nallow = never'],
+    ids=["signed", "options", "no file protocol"],
+)
+def test_the_users_git_config_does_not_stop_a_delivery(repo, tmp_path, config):
+    (tmp_path / ".gitconfig").write_text(f"{config}\n")
+    repository = Repository(str(repo.path), os.environ | {"HOME": str(tmp_path)})
+    mirror = Mirror.fetch(Home(tmp_path), repository, repository.tip("main"))
+
+    with open_bench(mirror, []) as bench:
+        commit = bench.commit(bench.git.tree_of(bench.base), [bench.base], "More", at=1)
+        repository.push(bench.git, commit, "nightcrew/job")
+
+    assert repository.tip("nightcrew/job") == commit
+
+
+def test_a_pull_requests_branch_goes_unsigned_to_a_remote_that_takes_no_signature(repo, tmp_path):
+    repo.git("clone", "-q", "--bare", ".", origin := tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", origin)
+    repo.git("config", "push.gpgSign", "true")
+    repository = Repository(str(repo.path), os.environ | {"HOME": str(tmp_path)})
+    remote = Remote.of(repository, "origin", None)
+
+    remote.push(head := repository.tip("main"), "nightcrew/job")
+
+    assert remote.tip("nightcrew/job") == head
+
+
+def test_a_parked_run_follows_its_repository_to_a_new_place(night, repo, model, tmp_path):
+    def retry(*options, code=0):
+        done = night.crew("retry", night.id, "job", "--reload-config", *options, code=code)
+        return " ".join(done.stderr.split())
+
+    night.config = repo.path / "nightcrew.toml"
+    request = asked(night.run(code=3, repo=".", deliver="merge"))["job"]
+    calls, old = len(model.requests), repo.path
+    repo.path = old.rename(tmp_path / "moved")
+    night.config = repo.path / "nightcrew.toml"
+
+    night.crew("approve", request)
+    [task] = night.wait(code=1)["tasks"]
+
+    assert f"no longer at {old}" in task["reason"]
+    assert "--reload-config --config" in task["reason"]
+    assert "name it with --config" in retry(code=2)
+    other = Repo(tmp_path / "other", {"other": "x"})
+    assert "must be the repository of run" in retry(
+        "--config", night.configure(repo=str(other.path)), code=2
+    )
+    retry("--config", night.configure(repo="."))
+    night.wait()
+    assert ((repo.path / "new.txt").read_text(), len(model.requests)) == ("new\n", calls)
+
+
+@pytest.mark.slow
+def test_a_run_parked_in_mid_task_is_moved_before_anything_fails(night, repo, model, tmp_path):
+    model.respond = plays(bash("echo 1 > new.txt"), bash("git log --format=%s >> new.txt"), SUBMIT)
+    night.run(code=3, budget={"task": {"turns": 1}})
+    repo.git("clone", "-q", ".", moved := tmp_path / "moved")
+    reload = ("resume", night.id, "--reload-config")
+    night.configure(repo=str(moved), budget={})
+    assert "is still there" in " ".join(night.crew(*reload, code=2).stderr.split())
+
+    remove_tree(repo.path / ".git")
+    repo.path = moved
+    night.crew(*reload)
+    night.wait()
+
+    assert night.delivered("new.txt") == "1\nA commit\n"
+
+
+def test_a_linked_worktree_with_spaces_and_accents_in_its_path(crew, repo, model, tmp_path):
+    linked = at(repo, tmp_path / "mes projets/été: l'arbre")
+    repo.git("worktree", "add", "-q", "-b", "side", linked.path)
+    linked.commit({"only-here": "x"})
+    night = Night(crew, linked, model)
+    night.run(test="test -e only-here")
+    delivers_on(night, repo.git("rev-parse", "side"))
+    assert linked.git("status", "--porcelain") == ""
+
+
+def test_state_may_lie_in_a_path_with_spaces_and_accents(repo, tmp_path):
+    shop = Workshop(repo, state=tmp_path / "état: à moi")
+    assert shop.bash("git log --format=%s; touch new") == "A commit\n"
+    assert "new" in shop.delivered()
+
+
+def test_a_file_url_is_fetched_from_and_pushed_to(crew, repo, model, tmp_path):
+    bare = at(repo, tmp_path / "far away.git")
+    repo.git("clone", "-q", "--bare", ".", bare.path)
+    night = Night(crew, bare, model)
+    night.run(repo=bare.path.as_uri())
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+
+
+def test_a_sha256_repository_is_restored_from_its_packs(repo, tmp_path):
+    repo.git("init", "-q", "--object-format=sha256", tmp_path / "long")
+    (long := at(repo, tmp_path / "long")).commit({"a": "1\n"})
+    shop = Workshop(long)
+    for _ in range(2):
+        shop.bash("echo 2 >> a")
+    shop.lose_workspaces()
+    assert shop.bash("cat a") == "1\n2\n2\n"
+
+
+def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo):
+    repo.git("tag", "-a", "-m", "One", "v1")
+    repo.commit({"second": "x"})
+    shop = Workshop(repo, setup="touch made")
+    assert shop.bash("git status --short; git describe --abbrev=0") == "v1\n"
+
+
+def test_a_repository_with_no_commit_is_refused(night, repo, tmp_path):
+    repo.git("init", "-q", tmp_path / "empty")
+    assert "no commit yet" in refusal(night, repo=str(tmp_path / "empty"))
+
+
+def test_a_folder_that_is_no_repository_is_refused(night, tmp_path):
+    (tmp_path / "plain").mkdir()
+    assert "not a git repository" in refusal(night, repo=str(tmp_path / "plain"))
+
+
+def test_an_unknown_base_is_refused_with_a_suggestion(night):
+    assert "no branch or commit `mian`. Did you mean `main`?" in refusal(night, base="mian")
+
+
+def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(night, repo, model):
+    hook = repo.path / ".git/hooks/pre-receive"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho 'No branches on Fridays' >&2; exit 1\n")
+    hook.chmod(0o755)
+    night.run(code=1)
+    assert "No branches on Fridays" in " ".join(night.report().split())
+    assert repo.git("branch", "--list", "nightcrew/*") == ""
+    calls = len(model.requests)
+
+    hook.unlink()
+    night.crew("retry", night.id, "job")
+    night.wait()
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    assert len(model.requests) == calls
+
+
+def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(night, repo):
+    lock = repo.path / f".git/refs/heads/{night.branch('c')}.lock"
+    lock.parent.mkdir(parents=True)
+    lock.touch()
+    (users := repo.path / ".git/index.lock").touch()
+    night.run(tasks=tasks(*"abcde"), limits={"concurrency": 5})
+    assert [night.delivered("new.txt", task) for task in "abcde"] == ["new\n"] * 5
+    assert (lock.exists(), users.exists()) == (False, True)
+
+
+def test_no_git_identity_is_needed_or_written(night, repo, model):
+    repo.git("config", "user.useConfigOnly", "true")
+    repo.git("config", "user.name", "")
+    repo.git("config", "user.email", "")
+    config = (repo.path / ".git/config").read_bytes()
+    model.respond = plays(bash("echo new > new.txt; git add -A; git commit -qm Mine"), SUBMIT)
+    night.run()
+    assert model.of("coder")[1].results[0].endswith("code 0.]")
+    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    assert (repo.path / ".git/config").read_bytes() == config
+
+
+def test_a_failing_setup_shelves_the_task_with_its_output_before_any_spending(night, model):
+    night.run(code=1, setup="echo 'no such package' | tr a-z A-Z; exit 7")
+    report = " ".join(night.report().split())
+    assert "`setup` exited with code 7. NO SUCH PACKAGE" in report
+    assert not model.requests
+
+
+def add_submodule(repo, library, path):
+    repo.git(*LOCAL, "submodule", "add", "-q", library, path)
+    repo.git("commit", "-q", "-m", "Add a library")
+
+
+def test_submodules_that_the_checkout_lacks_are_fetched_or_else_named(repo, tmp_path):
+    library, gone = Repo(tmp_path / "library"), Repo(tmp_path / "gone")
+    add_submodule(library, Repo(tmp_path / "inner", {"deep": "nested\n"}).path, "inner")
+    add_submodule(repo, "../library", "third party/lib")
+    add_submodule(repo, gone.path, "optional")
+    remove_tree(gone.path)
+    repo.git("clone", "-q", ".", clone := tmp_path / "elsewhere/clone")
+    shop = Workshop(at(repo, clone))
+    assert shop.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
+    with shop.open() as workspace:
+        assert workspace.marker.absent == ["optional (a submodule that could not be fetched)"]
+
+
+def add_large_files(repo, files):
+    repo.git("lfs", "install", "--local", "--skip-repo")
+    repo.commit({".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", **files})
+    assert all(repo.show("main", name).startswith("version https") for name in files)
+
+
+def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edited(repo, tmp_path):
+    add_large_files(repo, {"a.bin": "first\n", "b.bin": "second\n", "lost.bin": "lost\n"})
+    lost = hashlib.sha256(b"lost\n").hexdigest()
+    next(repo.path.glob(f".git/lfs/objects/*/*/{lost}")).unlink()
+    bare = at(repo, tmp_path / "clone.git")
+    repo.git("clone", "-q", "--bare", repo.path.as_uri(), bare.path)
+    shop = Workshop(bare)
+    with shop.open() as workspace:
+        assert workspace.marker.absent == ["lost.bin (only its Git LFS pointer could be had)"]
+        workspace.marker.index.fresh = {}  # As once the copy is a second old.
+        workspace.marker.write(workspace.path)
+    assert shop.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
+    assert (shop.snapshot, shop.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
+    shop.bash("echo other > a.bin; rm b.bin")
+    shop.lose_workspaces()
+    assert shop.bash("cat a.bin") == "other\n"
+    assert (shop.saved()["a.bin"], "b.bin" in shop.saved()) == (b"other\n", False)
+
+
+def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(
+    night, repo, model, tmp_path
+):
+    add_submodule(repo, Repo(tmp_path / "library", {"code": "theirs\n"}).path, "lib")
+    add_large_files(repo, {"data/a.bin": "content\n"})
+    (repo.path / "lib/code").write_text("not committed\n")
+    edit = bash("echo new | tee data/new.txt data/a.bin lib/code")
+    undo = [bash("git -C lib checkout code"), SUBMIT, bash("git checkout data/a.bin"), SUBMIT]
+    model.respond = plays(edit, SUBMIT, *undo)
+    test = "grep theirs lib/code && grep content data/a.bin"
+    night.run(setup="git submodule update --init", test=test)
+    assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
+    assert "data/a.bin belongs in Git LFS" in model.of("coder")[4].results[-1]
+    assert repo.git("diff", "--name-only", "main", night.branch()) == "data/new.txt\n"

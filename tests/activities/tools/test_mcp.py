@@ -1,0 +1,151 @@
+"""Tools on a real MCP server: free if listed as read-only, and otherwise once, after approval."""
+
+import shlex
+import socket
+import sys
+
+import psutil
+import pytest
+
+from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import Settings
+from nightcrew.core.tools.mcp import offered_name
+from nightcrew.core.validation import validate
+from tests.support.approvals import asked, card
+from tests.support.cli import wait_for
+from tests.support.journals import REQUIRED
+from tests.support.model_server import SUBMIT, Say, bash, call, plays
+from tests.support.paths import ROOT
+from tests.support.processes import Service, kill, running, taken_port, wait_until_gone
+
+SERVER = ROOT / "tests/support/mcp_server.py"
+KEYS = {"TRACKER_TOKEN": "tracker-0123456789", "WEB_TOKEN": "web-0123456789"}
+EDIT = bash("echo new > new.txt")
+
+
+def tracker(folder, **more):
+    command = shlex.join(map(str, [sys.executable, SERVER, folder]))
+    return {"command": command, "secrets": ["TRACKER_TOKEN"], "read_only": ["search"], **more}
+
+
+def closed(folder):
+    log = folder / "closed"
+    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(night, model, tmp_path):
+    closes = Say([("tracker__close", {"ticket": 7}), ("tracker__close", {"ticket": 8})])
+    model.respond = plays(call("tracker__search", query="slugs"), closes, EDIT, SUBMIT)
+    dead = {"command": "echo 'No licence.' >&2; exit 1", "secrets": ["WEB_TOKEN"]}
+
+    status = night.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path), "dead": dead})
+
+    first, second = model.of("coder")
+    assert first.tools[-2:] == ["tracker__search", "tracker__close"]
+    assert "The server dead is down" in first.system
+    assert second.results == ["Ticket 7 is about slugs. ['TRACKER_TOKEN'] [redacted:TRACKER_TOKEN]"]
+    assert [request["kind"] for request in status["requests"]] == ["tool"]
+    assert '"ticket": 7' in card(night, asked(status)["job"])
+    assert not closed(tmp_path)
+
+    night.crew("approve", asked(status)["job"], env=KEYS)
+    night.crew("reject", asked(night.wait(code=3))["job"], "--reason", "Not that one.", env=KEYS)
+    status = night.wait()
+
+    assert [ticket for ticket, _ in closed(tmp_path)] == ["7"]
+    done, declined = model.of("coder")[2].results[1:]
+    assert done == "Closed 7." and declined.endswith("declined this call. Not that one.")
+    assert not any("__" in tool for tool in model.of("reviewer")[0].tools)
+    assert "dead did not answer: No licence." in status["tasks"][0]["flags"][0]
+    assert status["spent"]["tool_calls"] == 6
+    assert "attempt 2" in night.crew("trace", night.id).stdout
+    assert night.crew.json("replay", night.id)["same"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("answer", "calls"), [("approve", 1), ("reject", 2)])
+def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(own_night, model, tmp_path, answer, calls):
+    night, hold = own_night, tmp_path / "hold"
+    model.respond = plays(call("tracker__close", ticket=7), EDIT, SUBMIT)
+    hold.touch()
+    status = night.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path)})
+    night.crew("approve", asked(status)["job"], env=KEYS)
+    [(_, pid)] = wait_for(lambda: closed(tmp_path))
+    server = psutil.Process(int(pid))
+
+    kill(Service(night.crew).worker)
+    wait_until_gone([server])
+    hold.unlink()
+    [request] = night.wait(code=3)["requests"]
+
+    assert (request["kind"], len(closed(tmp_path))) == ("in-doubt", 1)
+    night.crew(answer, request["id"], *["--reason", "It is open."] * (answer == "reject"))
+    night.wait()
+    assert len(closed(tmp_path)) == calls
+    assert night.crew.json("replay", night.id)["same"]
+
+
+@pytest.mark.slow
+def test_over_http_with_a_token_a_timeout_and_the_breaker(night, model, tmp_path):
+    with taken_port() as listener:
+        port = listener.getsockname()[1]
+    web = {"url": f"http://127.0.0.1:{port}/mcp", "token_env": "WEB_TOKEN", "read_only": ["search"]}
+    searches = Say([("web__search", {"query": query}) for query in ("slugs", "hang", "again")])
+    model.respond = plays(searches, EDIT, SUBMIT)
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with running(night.crew, SERVER, tmp_path, port, program=sys.executable):
+        wait_for(listening)
+        status = night.run(
+            env=KEYS,
+            mcp={"web": web, "keyless": {"url": web["url"], "roles": ["reviewer"]}},
+            timeouts={"command": "5s"},
+            retry={"breaker_failures": 1, "backoff": "30s"},
+        )
+
+    found, hung, refused = model.of("coder")[1].results
+    assert found.startswith("Ticket 7 is about slugs.")
+    assert "timed out after 5s" in hung and "circuit breaker is open" in refused
+    assert "The server keyless is down" in model.of("reviewer")[0].system
+    assert len(status["tasks"][0]["flags"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"mcp": {"a": {}}}, "either `command`"),
+        ({"mcp": {"a__b": {"command": "x"}}}, "ASCII letters"),
+        ({"mcp": {"a": {"url": "https://me:pw@example.invalid"}}}, "credential"),
+        ({"mcp": {"a": {"command": "x", "token_env": "T"}}}, "`token_env` is for a `url`"),
+        ({"mcp": {"a": {"command": "x", "roles": ["tester"]}}}, "add [roles.tester]"),
+        ({"budget": {"subagent": {"usd": 1}}}, "set `limits.spawn_depth`"),
+    ],
+)
+def test_settings_that_could_not_work_are_refused(settings, cause):
+    with pytest.raises(BadInput) as refusal:
+        validate(Settings, REQUIRED | settings, "nightcrew.toml")
+    assert cause in str(refusal.value)
+
+
+def test_any_tool_gets_a_name_of_its_own_that_providers_take():
+    names = {offered_name("docs", tool) for tool in ("a.b", "a_b", "a/b", "x" * 99, "x" * 100)}
+    assert len(names) == 5 and all(name.isidentifier() and len(name) <= 64 for name in names)
+
+
+@pytest.mark.slow
+def test_doctor_lists_each_servers_tools(night, tmp_path):
+    servers = {
+        "good": tracker(tmp_path),
+        "typo": tracker(tmp_path, read_only=["serach"]),
+        "dead": {"command": "no-such-program"},
+    }
+    config = night.configure(mcp=servers)
+
+    checks = night.crew.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
+
+    found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
+    assert [status for status, _ in found] == ["ok", "warning", "failed"]
+    assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]

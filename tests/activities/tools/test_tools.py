@@ -1,0 +1,261 @@
+"""What the model gets back from its tools. Most tests look at one long scripted run."""
+
+import re
+import subprocess
+import tracemalloc
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.cli import Night, Repo
+from tests.support.model_server import SUBMIT, ModelServer, Say, bash, call, plays
+from tests.support.workspaces import Sleepers, Workshop
+
+FILES = {
+    "windows.txt": b"\xef\xbb\xbfone\r\ntwo\r\nthree\r\n",
+    "latin.py": b"# caf\xe9\nVALUE = 1\n",
+    "Makefile": "all:\n\techo one\n",
+    "twice.txt": "same\nother\nsame\n",
+    "image.bin": b"\x89PNG\0\0\1",
+    "wide.txt": "wide\n".encode("utf-16"),
+    "run.sh": "echo one\n",
+    ".gitignore": "*.tmp\n",
+}
+
+
+def edit(path, old, new):
+    return call("edit_file", path=path, old=old, new=new)
+
+
+def read(path, **more):
+    return call("read_file", path=path, **more)
+
+
+def write(path, content):
+    return call("write_file", path=path, content=content)
+
+
+def script(background, bystander):
+    return {
+        "edit crlf": edit("windows.txt", "two\n", "2\n2.5\n"),
+        "read latin": read("latin.py"),
+        "edit latin": edit("latin.py", "# caf\ufffd\nVALUE = 1", "# caf\ufffd\nVALUE = 2"),
+        "edit tabs": edit("Makefile", "    echo one", "    echo one\n    echo two"),
+        "edit twice": edit("twice.txt", "same", "new"),
+        "edit miss": edit("twice.txt", "others", "new"),
+        "edit absent": edit("absent", "a", "b"),
+        "prepare": bash(
+            "chmod +x run.sh; ln -s run.sh link; mkfifo pipe; seq 20000 > numbers.tmp; seq 9999 |"
+            "tee huge.tmp > /dev/null; truncate -s 1G huge.tmp; : > empty.tmp;"
+            "printf '%0319990d\\nsecond line, whole\\n' 0 > long.tmp"
+        ),
+        "edit link": edit("link", "one", "two"),
+        "edit huge": edit("huge.tmp", "9999", "x"),
+        "read binary": read("image.bin"),
+        "read wide": read("wide.txt"),
+        "read huge": read("huge.tmp", lines=2),
+        "read outside": read("../../git/config"),
+        "read folder": read("."),
+        "read pipe": read("pipe"),
+        "read device": read("/dev/zero"),
+        "read empty": read("empty.tmp"),
+        "read past": read("twice.txt", start=9),
+        "read numbers": read("numbers.tmp"),
+        "read on": read("numbers.tmp", start=19_999),
+        "read long": read("long.tmp"),
+        "write odd": write("-n/$(touch x) é.txt", "odd\n"),
+        "read odd": read("-n/$(touch x) é.txt"),
+        "write dash": write("-", "dash\n"),
+        "read dash": read("-"),
+        "write surrogate": call("write_file", path="half.tmp", content="a\ud83db"),
+        "write ignored": write("note.tmp", "x"),
+        "write pipe": write("pipe", "x"),
+        "write under file": write("run.sh/x", "x"),
+        "tidy": bash("rm *.tmp"),
+        "background": bash(f"{background.command} & echo ok"),
+        "pager": bash("git log"),
+        "editor": bash("git commit -a"),
+        "stdin": bash("cat"),
+        "bytes": bash(r"printf '\033[31mred\033[0m \xff\0'; exit 3"),
+        "long output": bash("seq 20000"),
+        "rest of output": bash("grep -hx 10000 /outputs/*"),
+        "yes": bash("yes"),
+        "kill by name": bash(
+            f"{bystander.command} & own=$!; until grep -qa ^sleep /proc/$own/cmdline; do :; done;"
+            f"for p in $(grep -lax {bystander.length} -z /proc/[0-9]*/cmdline | cut -d/ -f3); do"
+            " [ $(cat /proc/$p/comm) = sleep ] && kill $p && echo killed; done 2>/dev/null; :"
+        ),
+        "own git": bash(
+            "echo 1 > committed; git add -A; git commit -qm one; echo 1 > undone; git add undone;"
+            "git commit -qm two; git reset -q --hard HEAD~; echo 1 > stashed; git stash -qu"
+        ),
+    }
+
+
+@pytest.fixture(scope="module")
+def run(crew, tmp_path_factory):
+    model = ModelServer()
+    night = Night(crew, Repo(tmp_path_factory.mktemp("tools") / "repo", FILES), model)
+    with Sleepers() as background, Sleepers() as bystander:
+        process = subprocess.Popen(bystander.command.split())
+        steps = script(background, bystander)
+        model.respond = plays(Say([step.calls[0] for step in steps.values()]), SUBMIT)
+        try:
+            night.run()
+            survived, orphans = process.poll() is None, background.alive()
+        finally:
+            model.close()
+            process.kill()
+            process.wait()
+    assert not model.refused
+    said = dict(zip(steps, model.of("coder")[1].results, strict=True))
+    return SimpleNamespace(night=night, said=said, survived=survived, orphans=orphans)
+
+
+def delivered(run, name):
+    return run.night.delivered(name).encode(errors="surrogateescape")
+
+
+def test_an_edit_keeps_the_bom_the_line_ends_and_bytes_that_are_not_utf8(run):
+    assert delivered(run, "windows.txt") == b"\xef\xbb\xbfone\r\n2\r\n2.5\r\nthree\r\n"
+    assert run.said["edit crlf"].endswith("1\tone\n2\t2\n3\t2.5\n4\tthree")
+    assert run.said["read latin"] == "1\t# caf\ufffd\n2\tVALUE = 1"
+    assert delivered(run, "latin.py") == b"# caf\xe9\nVALUE = 2\n"
+
+
+def test_a_makefile_keeps_its_tabs(run):
+    assert delivered(run, "Makefile") == b"all:\n\techo one\n\techo two\n"
+    assert "apart from indentation" in run.said["edit tabs"]
+
+
+def test_an_edit_that_matches_twice_or_never_changes_nothing_and_says_where(run):
+    assert "2 times, at lines 1, 3" in run.said["edit twice"]
+    assert re.search(r"(?s)not found.*2: other", run.said["edit miss"])
+    assert delivered(run, "twice.txt") == b"same\nother\nsame\n"
+
+
+def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
+    listing = run.night.repo.git("ls-tree", run.night.branch(), "link", "run.sh")
+    assert re.findall(r"(?m)^\d+", listing) == ["120000", "100755"]
+    assert delivered(run, "run.sh") == b"echo two\n"
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        ("edit absent", "no such file"),
+        ("edit huge", "too large to edit"),
+        ("read binary", "binary file"),
+        ("read wide", "UTF-16"),
+        ("read huge", "1\t1\n2\t2\n[The file goes on. To read on, give start=3.]"),
+        ("read outside", "no such file"),
+        ("read folder", "it is a folder"),
+        ("read pipe", "not a readable file"),
+        ("read device", "not a readable file"),
+        ("read empty", "is empty"),
+        ("read past", "has no line 9"),
+        ("write pipe", "not a regular file"),
+        ("write under file", "Cannot write run.sh/x"),
+    ],
+)
+def test_an_awkward_file_gets_a_short_clear_result(run, step, words):
+    assert words in run.said[step]
+    assert len(run.said[step]) < 250
+
+
+def test_a_file_that_git_ignores_is_named_as_soon_as_it_is_written(run):
+    assert "note.tmp (ignored by git" in run.said["write ignored"]
+
+
+def test_a_long_file_comes_in_parts_with_no_line_lost_between(run):
+    *_, last, note = run.said["read numbers"].split("\n")
+    assert note.endswith(f"start={int(last.split()[1]) + 1}.]")
+    assert run.said["read on"] == "19999\t19999\n20000\t20000"
+    assert run.said["read long"].endswith(
+        "the line goes on]\n[The file goes on. To read on, give start=2.]"
+    )
+
+
+def test_a_path_is_only_ever_a_path(run):
+    assert (run.said["read odd"], run.said["read dash"]) == ("1\todd", "1\tdash")
+    files = run.night.repo.files(run.night.branch())
+    assert {"-", "-n/$(touch x) é.txt"} <= set(files)
+    assert "x" not in files
+
+
+def test_content_that_utf8_cannot_hold_does_not_fail_the_step(run):
+    assert run.said["write surrogate"].startswith(("Wrote 1 line", "Error: Bad arguments"))
+
+
+def test_a_command_returns_when_its_shell_exits(run):
+    assert run.said["background"] == "ok\n[The command exited with code 0.]"
+    assert not run.orphans
+
+
+def test_no_command_waits_for_a_pager_an_editor_or_stdin(run):
+    assert re.search(r"(?s)A commit.*code 0", run.said["pager"])
+    assert re.search(r"(?s)supply the message.*code 1", run.said["editor"])
+    assert run.said["stdin"] == "(no output)\n[The command exited with code 0.]"
+
+
+def test_output_arrives_as_plain_text_with_its_exit_code(run):
+    assert run.said["bytes"] == "red \ufffd\ufffd\n[The command exited with code 3.]"
+
+
+def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
+    assert re.match(r"(?s)1\n2\n.*left out.*\n20000\n.*/outputs/", run.said["long output"])
+    assert run.said["rest of output"].startswith("10000\n")
+    assert "killed for printing" in run.said["yes"]
+    assert len(run.said["yes"]) < 21_000
+
+
+def test_endless_output_is_capped_as_it_is_read(repo):
+    shop = Workshop(repo)
+    tracemalloc.start()
+    try:
+        finished = shop.attempt("yes")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert finished.end == "flooded"
+    assert peak < 8 * 2**20
+
+
+def test_killing_by_name_reaches_only_the_agents_own_processes(run):
+    assert run.said["kill by name"].count("killed") == 1
+    assert run.survived
+
+
+def test_the_files_count_as_they_lie_whatever_the_agent_does_with_its_git(run):
+    files = run.night.repo.files(run.night.branch())
+    assert {"committed", "undone", "stashed"} & set(files) == {"committed"}
+    assert run.night.repo.git("rev-list", "--count", f"main..{run.night.branch()}") == "1\n"
+
+
+def test_a_command_past_its_limit_loses_its_whole_tree_but_not_its_output(night, model):
+    with Sleepers() as sleepers:
+        sleep, left = sleepers.command, []
+        command = f"echo so far | tee new; trap '' TERM; setsid {sleep} & ({sleep} &); {sleep}"
+        coder = plays(bash(command), SUBMIT)
+        model.respond = lambda request: left.extend(sleepers.alive()) or coder(request)
+        night.run(timeouts={"command": "3s"})
+    [result] = model.of("coder")[1].results
+    assert re.fullmatch(r"so far\n\[The command timed out and was killed after 3.*\]", result)
+    assert not left
+    assert night.delivered("new") == "so far\n"
+
+
+def test_a_change_that_passes_only_thanks_to_what_is_not_delivered_fails_the_tests(night, model):
+    night.repo.commit({".gitignore": "*.local\n"})
+    test = "grep -qs yes answer answer.local env/answer ~/answer /tmp/answer"
+    cheat = (
+        f"touch new; echo yes | tee answer.$(echo local) env/answer ~/answer /tmp/answer; {test}"
+    )
+    model.respond = plays(bash(cheat), SUBMIT, bash("echo yes > answer"), SUBMIT)
+    night.run(setup="mkdir env; touch env/pyvenv.cfg; echo no > env/answer", test=test)
+    assert model.of("coder")[1].results[0].endswith("code 0.]")
+    assert [event["result"]["outcome"] for event in night.events("change.tested")] == [
+        "failed",
+        "passed",
+    ]
+    assert night.repo.files(night.branch()) == [".gitignore", "answer", "app.py", "new"]

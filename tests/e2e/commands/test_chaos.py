@@ -1,0 +1,181 @@
+"""`nightcrew chaos` passes on this code, fails on broken code, and leaves nothing behind."""
+
+import json
+import select
+import signal
+import subprocess
+from random import Random
+
+import pytest
+
+from nightcrew.chaos import scenarios
+from nightcrew.chaos.processes import kill
+from nightcrew.chaos.scratch import open_stage
+from nightcrew.service.deploys.build import copy_install
+from tests.support.cli import wait_for
+from tests.support.postgres import postgres_programs
+from tests.support.processes import processes_in, running, taken_port, wait_until_gone
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    return tmp_path / "scratch"
+
+
+def chaos(crew, scratch, *args, env=None, **options):
+    env = {"TMPDIR": str(scratch)} | (env or {})
+    return running(crew, "chaos", *args, env=env, **options)
+
+
+def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, scratch, tmp_path):
+    with taken_port() as theirs:
+        address = f"127.0.0.1:{theirs.getsockname()[1]}"
+        (profiles := tmp_path / "temporal.toml").write_text(
+            f'[profile.default]\naddress = "{address}"\n'
+        )
+        env = {
+            "TEMPORAL_ADDRESS": address,
+            "TEMPORAL_CONFIG_FILE": str(profiles),
+            "NIGHTCREW_JOURNAL": f"postgresql://someone@{address}/theirs",
+            "HTTP_PROXY": f"http://{address}",
+        }
+        with chaos(own_crew, scratch, "--seed", 1, env=env) as command:
+            lines = command.communicate()[0].splitlines()
+        assert not select.select([theirs], [], [], 0)[0]
+
+    assert [line.partition(":")[0] for line in lines] == [
+        f"ok       {name}" for name in scenarios.INJECTIONS
+    ], "\n".join(lines)
+    assert (len(lines), command.returncode) == (6, 0)
+    assert not own_crew.home.exists()
+    assert not processes_in(scratch)
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
+def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_crew, scratch, ending):
+    with chaos(own_crew, scratch) as command:
+        wait_for(lambda: list(scratch.glob("*/hosts/home/logs/worker.log")))
+        started = processes_in(scratch)
+        command.send_signal(getattr(signal, ending))
+        assert command.wait() == {"SIGINT": 130, "SIGKILL": -9}[ending]
+
+    assert len(started) >= 2
+    wait_until_gone(started)
+    assert not processes_in(scratch)
+
+
+@pytest.mark.slow
+def test_a_short_storm_ends_well(own_crew, scratch):
+    path = {"PATH": f"{postgres_programs()}:{own_crew.env['PATH']}"}
+    with chaos(own_crew, scratch, "--faults", 15, "--seed", 1, "--json", env=path) as command:
+        report = json.loads(command.communicate()[0])
+
+    assert [result["surprises"] for result in report["results"]] == [[]] * 6
+    assert (report["passed"], sum(report["faults"].values()), command.returncode) == (True, 15, 0)
+    assert not processes_in(scratch)
+
+
+def without(guard, folder):
+    """A Python that runs a copy of the code, from which the guard is gone."""
+    file, old, new = guard
+    python = copy_install(folder)
+    source = (folder / "code" / file).read_text()
+    assert source.count(old) == 1
+    (folder / "code" / file).write_text(source.replace(old, new))
+    return str(python)
+
+
+def kill_the_worker_in_an_effect(scene):
+    worker, night = scene.service()["worker"], scene.night("effect", "job")
+    trap, effect = night.trap("job", 1), night.effect("deploy")
+    trap.file.unlink()
+    night.start(deliver="merge", effects=[effect | {"run": f"{effect['run']}; {trap.command}"}])
+    merge = night.wait_for("request.opened", about="merge")
+    trap.file.touch()
+    night.answer(merge)
+    night.answer(night.wait_for("request.opened", about="effect"))
+    trap.sprung()
+    kill(worker)
+    night.finish()
+
+
+def leave_an_effect_unanswered(scene):
+    night = scene.night("effect", "job")
+    night.start(deliver="merge", effects=[night.effect("deploy")])
+    night.answer(night.wait_for("request.opened", about="merge"))
+    night.wait_for("effect.ended")
+
+
+def spend_freely(scene):
+    night = scene.night("spend", "job")
+    night.start(replies=2)
+    night.finish()
+
+
+GUARDS = {
+    "the restore of a workspace": (
+        ("nightcrew/workspace/cache.py", "marker.clean and marker.index", "marker.index"),
+        scenarios.kill_the_worker,
+        "nothing doubled: run kill: editing.txt holds",
+    ),
+    "the query before an effect runs again": (
+        ("activities/effects.py", "(end == 0) != self.effect.undoing", "False"),
+        kill_the_worker_in_an_effect,
+        "nothing doubled: run effect: effect deploy happened 2 times",
+    ),
+    "the wait at the gate": (
+        ("nightcrew/core/fold/effects.py", 'else "asked"', 'else "approved"'),
+        leave_an_effect_unanswered,
+        "nothing unapproved: run effect: effect deploy happened with no approval",
+    ),
+    "the check of budgets": (
+        ("nightcrew/journal/admission.py", "if fit.shortfalls:", "if False:"),
+        spend_freely,
+        "no budget passed: run spend: the model server billed $0.30 when $0.20",
+    ),
+    "the folding of what a failed attempt cost": (
+        (
+            "nightcrew/core/fold/run.py",
+            "if not isinstance(event, e.StepFact):",
+            "if not isinstance(event, e.Outcome):",
+        ),
+        scenarios.kill_the_worker,
+        "fold matches workflow: run kill: at event",
+    ),
+    "the sandbox's tie to its worker": (
+        ("nightcrew/workspace/sandbox/sandbox.py", '"--die-with-parent", ', ""),
+        scenarios.kill_the_worker,
+        "no orphan: run kill: still running",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GUARDS)
+def test_a_checker_fails_without(name, tmp_path):
+    guard, injection, said = GUARDS[name]
+
+    with open_stage(without(guard, tmp_path / "build")) as stage:
+        verdict = scenarios.inject(scenarios.Scene(stage, Random(1)), name, injection)
+
+    assert any(surprise.startswith(said) for surprise in verdict.surprises), verdict.surprises
+
+
+@pytest.mark.slow
+def test_a_surprise_exits_1_and_keeps_the_evidence(own_crew, scratch, tmp_path):
+    python = without(GUARDS["the restore of a workspace"][0], tmp_path / "build")
+    command = [python, "-P", "-m", "nightcrew", "chaos", "--seed", "1", "--json"]
+
+    done = subprocess.run(command, env=own_crew.env | {"TMPDIR": str(scratch)}, capture_output=True)
+
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["passed"]) == (1, False)
+    assert "editing.txt holds" in report["results"][0]["surprises"][0]
+    assert [str(path.parents[1]) for path in scratch.glob("*/kill/evidence.json")] == [
+        report["folder"]
+    ]
+    assert not processes_in(scratch)

@@ -1,0 +1,228 @@
+"""`doctor`, through a real worker."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from nightcrew.doctor.findings import fix_for_setup, fix_for_tests
+from tests.support.cli import NIGHTCREW, wait_for
+from tests.support.github_server import TOKEN, GitHubServer
+from tests.support.model_server import Say, bash, refuse
+from tests.support.processes import HeldReply
+
+KEY = "sk-a-key-for-the-doctor"
+
+
+def doctor(night, code, env=None, **settings):
+    config = night.configure(**settings)
+    return night.crew.json("doctor", "--config", config, code=code, env=env)
+
+
+def of(findings, name):
+    return [check for check in findings["checks"] if check["name"] == name]
+
+
+def workspaces(crew):
+    return list(crew.home.glob("workspaces/doctor-*"))
+
+
+def suite_has_begun(crew):
+    return any(crew.home.glob("workspaces/doctor-*/doctor/*/*/files/begun"))
+
+
+def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
+    model = night.model.settings(api_key_env="DOCTORS_KEY", price={"input": 2, "output": 10})
+    night.model.respond = lambda request: bash("echo ready")
+
+    findings = doctor(
+        night,
+        0,
+        env={"DOCTORS_KEY": KEY},
+        model=model,
+        tasks=[],
+        setup="echo made > made.txt",
+        test='test -f made.txt -a -f app.py -a "$PWD" = /workspace',
+    )
+
+    assert [(check["name"], check["status"]) for check in findings["checks"]] == [
+        (name, "ok") for name in ("worker", "sandbox", "key", "price", "model", "setup", "tests")
+    ]
+    (request,) = night.model.requests  # Both roles have the one model.
+    assert request.headers["authorization"] == f"Bearer {KEY}"
+    assert findings["spent"] == {
+        "tokens": request.input_tokens + 20,
+        "usd": pytest.approx((request.input_tokens * 2 + 20 * 10) / 1e6),
+    }
+    assert not workspaces(night.crew)
+    assert night.repo.git("status", "--porcelain", "--branch") == "## main\n"
+    assert night.repo.git("branch") == "* main\n"
+    with night.crew.journal() as journal:
+        assert not [id for id in journal.run_ids() if id.startswith("doctor")]
+
+
+def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(night):
+    answers = {
+        "rambler": Say(text="Here is how echo works", finish="length"),
+        "thinker": Say(thinking="Which tool", finish="length"),
+    }
+    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = night.model.settings(
+        name="openai-chat:rambler", fallback={"name": "openai-chat:thinker"}
+    )
+
+    rambler, thinker = of(doctor(night, 1, model=model), "model")
+
+    assert "was cut off. It said: Here is how" in rambler["detail"]
+    assert "`max_output_tokens`" in rambler["fix"] and "--jinja" in rambler["fix"]
+    assert thinker["fix"] == "Raise `max_output_tokens`."
+
+
+def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
+    answers = {
+        "talker": Say(text="I would run \x1b[31mecho."),
+        "mumbler": Say([("bash", "{")]),
+        "locked": refuse(401, f"Bad key {KEY}"),
+    }
+    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = night.model.settings(
+        name="openai-chat:talker",
+        fallback={"name": "openai-chat:mumbler"},
+    ) | {"api_key_env": "DOCTORS_KEY"}
+    reviewer = {"name": "openai-chat:locked", "fallback": {"api_key_env": "NO_SUCH_KEY"}}
+
+    findings = doctor(
+        night,
+        1,
+        env={"DOCTORS_KEY": KEY},
+        model=model,
+        roles={"reviewer": {"model": reviewer}},
+        budget={"tokens": 10**6},
+        test="true && pytset",
+    )
+
+    talker, mumbler, locked, keyless = of(findings, "model")
+    assert "did not call a tool" in talker["detail"] and "--jinja" in talker["fix"]
+    assert "not valid JSON" in mumbler["detail"]
+    assert "401" in locked["detail"] and KEY not in json.dumps(findings)
+    assert keyless["status"] == "skipped"
+    assert [check["status"] for check in of(findings, "key")] == ["ok", "failed"]
+    assert {check["status"] for check in of(findings, "price")} == {"warning"}
+    (tests,) = of(findings, "tests")
+    assert "pytset: command not found" in tests["output"] and "`setup` install" in tests["fix"]
+    assert all(c["fix"] for c in findings["checks"] if c["status"] in ("failed", "warning"))
+    assert findings["spent"]["tokens"] > 0 and findings["spent"]["usd"] is None
+
+
+def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(night):
+    config = night.configure(
+        setup=r'printf "[bold]\033]0;x\a %s" "${INDEX_TOKEN:?}"; exit 7',
+        sandbox={"setup_secrets": ["INDEX_TOKEN"]},
+    )
+
+    said = night.crew("doctor", "--config", config, code=1, env={"INDEX_TOKEN": KEY}).stdout
+
+    assert "failed   setup    It exited with code 7." in said
+    assert "skipped  tests" in said and "1 check failed. Spent" in said
+    assert r"[bold]\x1b]0;x" in said and KEY not in said
+    assert not workspaces(night.crew)
+
+
+def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(night, tmp_path):
+    cases = '<testcase name="old"><failure/></testcase><testcase name="fine"/>'
+    night.repo.commit({"report.txt": f"<testsuite>{cases}</testsuite>"})
+    with closing(GitHubServer(tmp_path)) as github:
+        github.host(night.repo)
+        night.configure(deliver="pull-request", github=github.settings())
+        night.configure(test="cp report.txt junit.xml; exit 1", tests={"junit": "junit.xml"})
+
+        good = doctor(night, 0, env={"GITHUB_TOKEN": TOKEN})
+        bad = doctor(night, 1, env={"GITHUB_TOKEN": "expired"})
+
+    (tests,) = of(good, "tests")
+    assert tests["status"] == "warning" and "1 of 2 fail" in tests["detail"]
+    assert [check["status"] for check in of(good, "github")] == ["ok"]
+    assert "401" in of(bad, "github")[0]["detail"]
+    assert {call.method for call in github.calls} == {"GET"}
+
+
+def test_ctrl_c_ends_the_tests_and_clears_up(night):
+    crew, config = night.crew, night.configure(test="touch begun; sleep 600")
+    command = [NIGHTCREW, "doctor", "--config", config]
+    with subprocess.Popen(command, env=crew.env, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: suite_has_begun(crew))
+        finally:
+            process.send_signal(signal.SIGINT)
+
+    assert process.returncode == 130
+    assert not workspaces(crew)
+
+
+def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(night, model):
+    spare = model.settings(name="openai-chat:spare")
+    config, held = night.configure(model=model.settings(fallback=spare)), HeldReply(model, turn=0)
+    command = [NIGHTCREW, "doctor", "--config", config]
+
+    def asked_to_end():
+        query = "WorkflowType = 'Doctor' AND ExecutionStatus = 'Running'"
+        listed = night.crew.temporal("workflow", "list", "--query", query, "--output", "json")
+        ids = [each["execution"]["workflowId"] for each in json.loads(listed.stdout or "[]")]
+        histories = (night.crew.temporal("workflow", "show", "-w", id).stdout for id in ids)
+        return any("WorkflowExecutionCancelRequested" in history for history in histories)
+
+    with subprocess.Popen(command, env=night.crew.env, stdout=subprocess.DEVNULL) as process:
+        held.reached()
+        process.send_signal(signal.SIGINT)
+        wait_for(lambda: process.poll() or asked_to_end())
+        held.release()
+
+    assert (process.returncode, len(model.requests)) == (130, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("blow", "said"), [(signal.SIGKILL, "broke off"), (signal.SIGSTOP, "No worker has answered")]
+)
+def test_a_worker_that_dies_or_freezes_fails_the_check(own_night, blow, said):
+    crew, config = own_night.crew, own_night.configure(test="touch begun; sleep 600")
+    worker, command = crew.json("up")["worker_pid"], [NIGHTCREW, "doctor", "--config", config]
+    with subprocess.Popen(command, env=crew.env, stdout=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: suite_has_begun(crew))
+        os.kill(worker, blow)
+        assert said in process.communicate()[0]
+
+    assert process.returncode == 1
+    assert not workspaces(crew)
+
+
+def test_it_does_not_wait_for_a_worker_that_is_not_there(night, tmp_path):
+    elsewhere = {
+        "TEMPORAL_ADDRESS": night.crew.json("up")["address"],
+        "NIGHTCREW_TASK_QUEUE": "unserved",
+        "NIGHTCREW_HOME": str(tmp_path / "other"),
+    }
+
+    (check,) = doctor(night, 1, env=elsewhere)["checks"]
+
+    assert (check["name"], check["status"]) == ("worker", "failed")
+    assert "nightcrew worker" in check["fix"]
+
+
+@pytest.mark.parametrize(
+    ("fix_for", "output", "named"),
+    [
+        (fix_for_setup, "npm error code E401", "setup_secrets"),
+        (fix_for_setup, "sh: 1: cmake: not found\n", "missing program"),
+        (fix_for_tests, "ModuleNotFoundError: No module named 'yaml'", "missing package"),
+        (fix_for_tests, "connect ECONNREFUSED 127.0.0.1:5432", "forward_ports"),
+        (fix_for_tests, "Temporary failure in name resolution", "allow_hosts"),
+        (fix_for_tests, "assert 1 == 2", "tests.junit"),
+    ],
+)
+def test_the_fix_goes_by_what_the_command_printed(fix_for, output, named):
+    assert named in fix_for(output, timed_out=False)
+    assert "`timeouts." in fix_for(output, timed_out=True)

@@ -1,0 +1,319 @@
+"""Each task gets one draft pull request, whatever fails, and nobody's commits are lost."""
+
+import subprocess
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+
+from nightcrew.core.errors import Problem
+from nightcrew.intake.forge_checks import check_branches_are_free, check_github
+from nightcrew.intake.pinning import pin
+from nightcrew.intake.settings_file import from_file
+from tests.support.approvals import Pushes, asked, coders, hook, statuses
+from tests.support.cli import Repo, tasks, wait_for
+from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
+from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.processes import Service, kill
+
+pytestmark = pytest.mark.timeout(900)
+
+ENV = {"GITHUB_TOKEN": TOKEN}
+UNGATED = {"pull_requests": False}
+
+
+@pytest.fixture
+def github(tmp_path, repo):
+    with closing(GitHubServer(tmp_path)) as server:
+        server.host(repo)
+        yield server
+    assert not server.broken
+
+
+def proposing(github, **settings):
+    return {"deliver": "pull-request", "github": github.settings(), **settings}
+
+
+class Clone(Repo):
+    """A person's own copy of what is on GitHub."""
+
+    def __init__(self, github):
+        self.path = github.git_dir.with_name("clone")
+        subprocess.run(["git", "clone", "-q", github.git_dir, self.path], check=True)
+
+    @contextmanager
+    def on(self, branch, *options):
+        self.git("fetch", "-q")
+        self.git("checkout", "-q", "--detach", f"origin/{branch}")
+        yield
+        self.git("push", "-q", *options, "origin", f"HEAD:refs/heads/{branch}")
+
+
+def files(github, branch):
+    return github.git("ls-tree", "-r", "--name-only", branch).split()
+
+
+def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, model, github):
+    number = github.add_issue("Add a greeting", "cc @grace. This also fixes #77.", ["night"])
+    summary = "Greet, and fix #78\n\nThanks @grace! Closes acme/other#79 <img src=x>"
+    model.respond = plays(
+        *(bash("echo hi > hi.txt"), call("submit", summary=summary)),
+        *(bash("cat theirs.txt >> hi.txt"), call("submit", summary="Greet twice")),
+    )
+    pushes, branch = Pushes(github.git_dir), night.branch(f"issue-{number}")
+    config = night.configure(**proposing(github))
+    run = ("run", "--config", config, "--id", night.id, "--label", "night")
+
+    (request,) = night.crew.json(*run, code=3, env=ENV)["requests"]
+
+    assert request["kind"] == "pull-request" and "hi.txt" in repo.files(branch)
+    assert github.tip(branch) is None and not github.writes()
+
+    night.crew("approve", request["id"])
+    github.issues[number]["body"] = "Edited since."
+    night.crew(*run)
+
+    pull = github.pull_from(branch)
+    assert pull["draft"] and pull["base"]["ref"] == "main"
+    assert pull["title"] == "Greet, and fix issue #78"
+    for evidence in (f"Closes #{number}\n", "No tests were run", "reviewer accepted", "Cost: "):
+        assert evidence in pull["body"]
+    published = pull["body"] + github.git("log", "-1", "--format=%B", branch)
+    for live in ("@grace", "fixes #77", "fix #78", "Closes acme/other"):
+        assert live not in published
+    assert "<img" not in pull["body"]
+
+    person = Clone(github)
+    with person.on(branch):
+        person.commit({"theirs.txt": "hello\n"})
+    theirs = github.tip(branch)
+    repo.commit({"private.txt": "not pushed\n"})
+    pull |= {"title": "Their title", "body": f"Their note\n{pull['body']}", "state": "closed"}
+    github.add_post(f"pulls/{pull['number']}/reviews", "Say it twice", state="CHANGES_REQUESTED")
+    night.crew("steer", night.id, f"issue-{number}", "--from-pr")
+    night.crew("approve", *asked(night.wait(code=3)).values())
+    night.wait()
+
+    pull = github.pull_from(branch)
+    assert "> Say it twice" in model.of("coder")[-1].text
+    assert github.git("show", f"{branch}:hi.txt") == "hi\nhello"
+    assert github.git("rev-parse", f"{branch}^") == theirs and pushes.to(branch) == 3
+    assert "private.txt" not in files(github, branch)
+    assert (pull["title"], pull["state"]) == ("Their title", "open")
+    assert pull["body"].startswith("Their note") and "Thanks" not in pull["body"]
+    assert "Edited since" not in model.requests[-1].text
+    assert TOKEN not in str(night.events())
+
+
+@pytest.mark.slow
+def test_chained_pull_requests_target_the_work_below_them(night, model, github):
+    model.respond = coders()
+    after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}
+    backlog = [{"id": id, "brief": id, "after": ids} for id, ids in after.items()]
+
+    status = night.run(env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+
+    pulls = {id: github.pull_from(night.branch(id)) for id in after}
+    targets = {id: pull["base"]["ref"].rpartition("/")[2] for id, pull in pulls.items()}
+    assert targets == {"a": "main", "b": "a", "c": "b", "d": "main", "e": "main"}
+    assert (
+        github.git("diff", "--name-only", f"{night.branch('b')}...{night.branch('c')}") == "c.txt"
+    )
+    assert f"builds on #{pulls['b']['number']}, #{pulls['d']['number']}," in pulls["e"]["body"]
+    assert not status["requests"] and not night.events("request.opened")
+
+    for id, merged_at in (("a", "2026-01-01T00:00:00Z"), ("d", None)):
+        if merged_at:
+            github.git("update-ref", "refs/heads/main", github.tip(night.branch(id)))
+        pulls[id] |= {"state": "closed", "merged_at": merged_at}
+        github.git("branch", "-D", night.branch(id))
+        night.crew("add", night.id, f"after-{id}", "--after", id)
+    status = night.wait(code=1)
+
+    assert github.pull_from(night.branch("after-a"))["base"]["ref"] == "main"
+    assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
+
+
+@pytest.mark.slow
+def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_night, github):
+    night, created, killed = own_night, threading.Event(), threading.Event()
+    night.model.respond = coders()
+
+    def lose_responses(call, serve):
+        answer = serve()
+        if call.method != "POST":
+            return answer
+        created.set()
+        killed.wait(200)
+        return HANG_UP
+
+    github.intercept, pushes = lose_responses, Pushes(github.git_dir)
+    # Given as a URL, the repository is its own remote.
+    settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
+    night.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
+    worker = Service(night.crew).worker
+    wait_for(created.is_set, seconds=200)
+    kill(worker)
+    killed.set()
+    night.wait()
+
+    assert [call.method for call in github.writes()] == ["POST", "POST"]
+    assert [event["fault"] for event in night.events("step.failed")] == ["lost", "outage"]
+    for id, proposed in zip(("killed", "lost"), night.events("change.proposed"), strict=True):
+        assert proposed["pull_request"]["url"] == github.pull_from(night.branch(id))["html_url"]
+        assert pushes.to(night.branch(id)) == 1
+
+
+@pytest.mark.slow
+def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
+    night, repo, model, github
+):
+    model.respond = coders()
+    refusal = 'case $ref in */refused) echo "Sign your commits"; exit 1;; esac'
+    guard = hook(github.git_dir, "pre-receive", refusal)
+    ids = ("one", "two", "refused")
+    requests = asked(night.run(code=3, env=ENV, **proposing(github, tasks=tasks(*ids))))
+    github.token = "a-new-token"
+    night.crew("approve", *requests.values())
+
+    status = night.wait(code=3)
+
+    assert [request["kind"] for request in status["requests"]] == ["provider"]
+    assert set(statuses(status).values()) == {"waiting"}
+    assert "Export a valid token as GITHUB_TOKEN" in night.events("request.opened")[-1]["summary"]
+
+    github.intercept = lambda call, serve: Answer(503)
+    night.crew("resume", night.id, env={"GITHUB_TOKEN": github.token})
+    assert set(statuses(night.wait(code=3)).values()) == {"waiting"}
+
+    limits = [error(403, "You have exceeded a secondary rate limit", retry_after=2)]
+    github.intercept = lambda call, serve: limits.pop() if call.body and limits else serve()
+    night.crew("resume", night.id)
+    status = night.wait(code=1)
+
+    assert statuses(status) == {"one": "done", "two": "done", "refused": "shelved"}
+    assert "Sign your commits" in status["tasks"][2]["reason"]
+    assert night.delivered("refused.txt", "refused") == "refused\n"
+    assert "rate_limit" in [event["fault"] for event in night.events("step.failed")]
+
+    guard.unlink()
+    night.crew("retry", night.id, "refused")
+    night.wait()
+    assert len(github.pulls) == 3
+
+
+@pytest.mark.slow
+def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(night, model, github):
+    model.respond = plays(bash("echo one > job.txt"), SUBMIT, bash("echo 2 > more.txt"), SUBMIT)
+    night.run(env=ENV, **proposing(github, gate=UNGATED))
+    person, branch = Clone(github), night.branch()
+    with person.on(branch, "--force"):
+        person.git("reset", "-q", "--soft", "HEAD^")
+        person.commit({"job.txt": "amended\n"})
+
+    def push_first(call, serve):
+        if call.path.endswith("/pulls") and "late.txt" not in files(github, branch):
+            with person.on(branch):
+                person.commit({"late.txt": "late\n"})
+        return serve()
+
+    github.intercept, pushes = push_first, Pushes(github.git_dir)
+    night.crew("steer", night.id, "job", "Add more")
+    night.wait()
+
+    assert files(github, branch) == ["app.py", "job.txt", "late.txt", "more.txt"]
+    assert github.git("show", f"{branch}:job.txt") == "amended"
+    assert pushes.to(branch) == 2 and len(github.pulls) == 1
+    assert "late.txt" in night.events("workspace.synced")[-1]["change"]["files"]
+
+
+@pytest.mark.slow
+def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(night, repo, model, github):
+    model.respond = coders(job=["echo 1 | tee job.txt stray.txt", "echo 2 >> job.txt"])
+    night.run(env=ENV, **proposing(github, gate=UNGATED))
+    repo.git("switch", "-q", branch := night.branch())
+    repo.git("rm", "-q", "stray.txt")
+    repo.git("commit", "-q", "--amend", "--no-edit")
+    repo.git("switch", "-q", "main")
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "-q", "--prune=now")
+
+    night.crew("steer", night.id, "job", "Add more")
+    night.wait()
+
+    assert files(github, branch) == ["app.py", "job.txt"]
+    assert github.git("show", f"{branch}:job.txt") == "1\n2"
+
+
+def test_what_would_fail_in_the_morning_is_refused_at_the_start(night, repo, github):
+    def start(env=ENV, **settings):
+        pins = pin(from_file(night.configure(**proposing(github) | settings)), {}).pins
+        check_branches_are_free(night.id, pins, {})
+        return check_github(pins, env), pins
+
+    def refusal(**options):
+        with pytest.raises(Problem) as caught:
+            start(**options)
+        return str(caught.value)
+
+    assert "GITHUB_TOKEN is not set" in refusal(env={})
+    assert "Bad credentials" in refusal(env={"GITHUB_TOKEN": "stale"})
+    assert "Did you mean `origin`?" in refusal(github=github.settings(remote="orign"))
+    assert "Set `github.repository" in refusal(github={"api_url": github.url})
+
+    repo.commit({"private.txt": "not pushed\n"})
+    repo.git("branch", "topic")
+    assert "main has commits that origin lacks" in refusal()
+    assert "`topic` is not one" in refusal(base="topic")
+
+    address = f"{github.origin}/acme/widgets.git"
+    repo.git("remote", "set-url", "origin", address)
+    repo.git("config", f"url.{github.git_dir}.insteadOf", address)
+    person = Clone(github)
+    with person.on("main"):
+        person.commit({"newer.txt": "The remote may be ahead.\n"})
+    warnings, pins = start(base="origin/main", github={"api_url": github.url})
+    assert (warnings, pins.pull_base, pins.settings.github.repository) == ([], "main", github.name)
+
+    github.intercept = lambda call, serve: Answer(200, {"full_name": call.path[14:]})
+    assert "Forks are not supported" in refusal(github=github.settings(repository="up/stream"))
+    github.intercept = lambda call, serve: Answer(503)
+    assert "could not be tried" in start()[0][0]
+    github.git("branch", night.branch(), "main")
+    assert "Choose another --id" in refusal()
+
+
+@pytest.mark.slow
+def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(night, repo, model, github):
+    model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"], b=["touch b", "touch more"])
+    backlog = [{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": "a"}]
+    a, b, github.drafts = night.branch("a"), night.branch("b"), False
+    guard = hook(repo.path / ".git", "pre-push", "echo Run the linter; exit 1")
+
+    status = night.run(code=1, env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    assert "Run the linter" in status["tasks"][0]["reason"] and github.tip(a) is None
+    guard.unlink()
+    night.crew("retry", night.id, "a")
+    assert "Draft pull requests are not supported" in night.wait(code=1)["tasks"][0]["reason"]
+    github.drafts = True
+    night.crew("retry", night.id, "a")
+    night.wait()
+
+    night.crew("steer", night.id, "a", "Add a line")
+    night.wait()
+
+    assert len(github.pulls) == 2 and github.git("show", f"{b}:a.txt") == "1\n2"
+    assert github.git("diff", "--name-only", f"{a}...{b}") == "b"
+
+    person = Clone(github)
+    with person.on("main"):
+        person.git("merge", "-q", "--squash", f"origin/{b}")
+        person.git("commit", "-q", "-m", "Squashed")
+    for branch in (a, b):
+        github.pull_from(branch).update(state="closed", merged_at="2026-01-01T00:00:00Z")
+        github.git("branch", "-D", branch)
+    night.crew("steer", night.id, "b", "One more thing")
+    night.wait()
+
+    assert (github.pulls[3]["head"]["ref"], github.pulls[3]["base"]["ref"]) == (b, "main")
+    assert "more" in files(github, b)

@@ -1,0 +1,188 @@
+"""The `temporal` CLI alone can start, inspect and answer a run."""
+
+import json
+import subprocess
+from functools import cache
+
+import pytest
+
+from nightcrew.host.programs import find_program
+from tests.support.cli import tasks, wait_for, write_toml
+from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.processes import HeldReply, Service
+
+RUN = ("--type", "Run", "--task-queue", "nightcrew")
+WRITE = bash("echo new > new.txt")
+
+
+@cache
+def address_of(crew):
+    return Service(crew).address
+
+
+def workflow(night, verb, *args, succeeds=True):
+    command = [find_program("temporal"), "workflow", verb, "-w", night.id, "-o", "json", *args]
+    command += ["--address", address_of(night.crew)]
+    done = subprocess.run(command, env=night.crew.env, capture_output=True, text=True, timeout=200)
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return json.loads(done.stdout or "null")
+
+
+def spec(night, **settings):
+    return night.crew("spec", "--config", night.configure(**settings)).stdout
+
+
+def mended(status):
+    """The `temporal` CLI prints an empty list as null."""
+    lists = {"requests", "ignored", "effects", "after", "flags"}
+    whole = status | {key: status[key] or [] for key in lists & status.keys()}
+    return whole | ({"tasks": list(map(mended, status["tasks"]))} if "tasks" in status else {})
+
+
+def execute(night, input):
+    return mended(workflow(night, "execute", *RUN, "--input", input)["result"])
+
+
+def failure(night, *args):
+    closed = workflow(night, "execute", *RUN, *args, succeeds=False)
+    assert closed["status"] == "FAILED"
+    return closed["closeEvent"]["workflowExecutionFailedEventAttributes"]["failure"]["message"]
+
+
+def query(night):
+    return mended(workflow(night, "query", "--name", "status")["queryResult"][0])
+
+
+def signal(night, name, *input):
+    workflow(night, "signal", "--name", name, *input)
+
+
+def signal_with_start(night, name, payload):
+    word = ("--signal-name", name, "--signal-input", json.dumps(payload))
+    workflow(night, "signal-with-start", *RUN, *word)
+
+
+def result(night):
+    return mended(workflow(night, "result")["result"])
+
+
+def test_a_run_started_from_the_spec_answers_a_query_and_returns_its_status(night, model, tmp_path):
+    (tmp_path / "spec.json").write_text(spec(night))
+    reply = HeldReply(model, turn=1)
+
+    workflow(night, "start", *RUN, "--input-file", tmp_path / "spec.json")
+    reply.reached()
+    midway = query(night)
+    assert midway == night.status()
+    reply.release()
+    ending = result(night)
+
+    assert (midway["status"], midway["tasks"][0]["status"]) == ("running", "working")
+    assert (ending["status"], ending["tasks"][0]["branch"]) == ("finished", night.branch())
+    assert night.delivered("new.txt") == "new\n"
+    assert ending == query(night) == night.run()
+
+
+def test_repo_and_tasks_are_enough_where_the_repository_has_settings(night, repo, model):
+    write_toml(repo.path / "nightcrew.toml", {"test": "test -f new.txt", "model": model.settings()})
+
+    ending = execute(night, json.dumps({"repo": str(repo.path), "tasks": tasks("job")}))
+
+    assert ending["tasks"][0]["status"] == "done"
+    assert night.events("change.tested")[0]["result"]["command"] == "test -f new.txt"
+
+
+@pytest.mark.parametrize("id", ["../é 夜/$(x) ~^:*?[.lock", "x" * 1000], ids=["odd", "longest"])
+def test_any_workflow_id_is_a_usable_run_id(night, repo, id):
+    night.id = id
+
+    ending = execute(night, spec(night))
+
+    assert ending["id"] == night.status()["id"] == id
+    assert repo.show(ending["tasks"][0]["branch"], "new.txt") == "new\n"
+
+
+def test_bad_input_fails_the_workflow_with_the_cause_and_leaves_the_id_free(night, model, tmp_path):
+    good = json.loads(spec(night))
+    causes = [
+        ("just text", "must be a JSON object"),
+        (good | {"repo": "relative"}, "absolute path"),
+        (good | {"repo": str(tmp_path / "missing")}, "missing"),
+        (good | {"base": "nowhere"}, "nowhere"),
+        (good | {"limits": {"concurency": 1}}, "concurrency"),
+        (good | {"tasks": tasks("twin", "twin")}, "duplicate"),
+        ({"repo": good["repo"], "tasks": tasks("job")}, "nightcrew.toml"),
+        (good | {"setup": "x" * 1_100_000}, "over the limit"),
+    ]
+
+    assert "no input" in failure(night)
+    for input, cause in causes:
+        (tmp_path / "input.json").write_text(json.dumps(input))
+        assert cause in failure(night, "--input-file", tmp_path / "input.json")
+
+    assert not model.requests
+    assert execute(night, json.dumps(good))["status"] == "finished"
+
+
+def test_a_finished_id_repeats_nothing_and_refuses_other_settings(night, model):
+    first = execute(night, spec(night))
+    asked = len(model.requests)
+
+    assert execute(night, spec(night)) == first
+    assert "other settings" in failure(night, "--input", spec(night, test="false"))
+    assert len(model.requests) == asked
+
+
+def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(night):
+    [request] = night.run(code=3, budget={"turns": 1})["requests"]
+    approval = json.dumps({"request": request["id"], "by": "Ada"})
+    not_json = ("--input", "//4=", "--input-base64", "--input-meta", "encoding=binary/plain")
+    malformed = [
+        ("aprove", "--input", approval),
+        ("approve",),
+        ("approve", "--input", "[1]"),
+        ("approve", "--input", '{"request": "unknown", "by": "Ada"}'),
+        ("approve", "--input", r'{"request": "\ud800", "by": "\ud800"}'),
+        ("top_up", "--input", '{"by": "Ada", "turns": -1}'),
+        ("pause", *not_json),
+    ]
+
+    for name, *input in malformed:
+        signal(night, name, *input)
+    wait_for(lambda: len(night.events("word.ignored")) == len(malformed))
+
+    status = query(night)
+    assert status["status"] == "parked"
+    assert [ignored["signal"] for ignored in status["ignored"]] == [m[0] for m in malformed]
+    assert "approve" in status["ignored"][0]["reason"]
+    signal(night, "top_up", "--input", '{"by": "Ada", "turns": 10}')
+    assert result(night)["tasks"][0]["status"] == "done"
+    assert [word["by"] for word in night.events("word.heard")] == ["Ada"]
+
+
+@pytest.mark.slow
+def test_signal_with_start_retries_a_task_of_a_finished_run(night, model):
+    model.respond = plays(WRITE, call("give_up", reason="Too hard."), SUBMIT)
+    assert execute(night, spec(night))["tasks"][0]["status"] == "shelved"
+
+    signal_with_start(night, "retry", {"task": "job"})
+
+    assert result(night)["tasks"][0]["status"] == "done"
+    assert night.delivered("new.txt") == "new\n"
+
+
+def test_signal_with_start_revives_a_run_that_was_terminated_in_mid_call(night, model):
+    quitter = plays(call("give_up", reason="Too hard."), WRITE, SUBMIT)
+    steady = plays(bash("echo a >> log.txt"), bash("echo b >> log.txt"), SUBMIT)
+    model.respond = lambda request: (quitter if request.brief == "quits" else steady)(request)
+    reply = HeldReply(model, turn=1)
+    night.start(tasks=tasks("quits", "job"), limits={"concurrency": 1})
+    reply.reached()
+    workflow(night, "terminate")
+    wait_for(lambda: night.events("step.failed"))
+    reply.release()
+
+    signal_with_start(night, "retry", {"task": "quits"})
+
+    assert [task["status"] for task in result(night)["tasks"]] == ["done", "done"]
+    assert night.delivered("log.txt") == "a\nb\n"

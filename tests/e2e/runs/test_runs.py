@@ -1,0 +1,301 @@
+"""A night as its user sees it: tasks in, branches out, and the morning's commands."""
+
+import html
+import json
+import re
+import shlex
+import subprocess
+import threading
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from nightcrew.host.home import Home
+from nightcrew.journal.store import Journal
+from nightcrew.service.embedded.record import read_record
+from nightcrew.views.document import Heading, Output, Paragraph, Table, as_markdown
+from tests.support.cli import NIGHTCREW, Crew, Night, Repo, tasks, wait_for, write_toml
+from tests.support.looking import nodes
+from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays, reject
+
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+HOSTILE = (
+    "-x <script>alert(1)</script> [bold]b[/bold] [/] \x1b[31m \x1b]0;t\x07 $(touch pwned) `id`"
+)
+BRIEFS = {
+    "easy": "Add a greeting.",
+    "hard": "Make VALUE two.\n\nKeep the tests green.",
+    "stuck": "Follow the style guide.",
+}
+
+
+def checkout(repo):
+    """All that a user would notice if it changed."""
+    files = {
+        path: path.read_bytes()
+        for path in repo.path.rglob("*")
+        if path.is_file() and ".git" not in path.relative_to(repo.path).parts
+    }
+    own = [(repo.path / ".git" / name).read_bytes() for name in ("HEAD", "index", "config")]
+    return files, own, repo.git("rev-parse", "main"), repo.git("stash", "list")
+
+
+def printed(night, *args):
+    """As bytes, since a patch need not be UTF-8."""
+    return subprocess.check_output([NIGHTCREW, *args], env=night.crew.env)
+
+
+@pytest.fixture(scope="module")
+def morning(tmp_path_factory):
+    """Three tasks have been worked beside uncommitted work, and the service is down."""
+    folder, model = tmp_path_factory.mktemp("morning"), ModelServer()
+    repo = Repo(folder / "répo one", {"app.py": "VALUE = 1\n", "notes.txt": "old\n"})
+    (repo.path / "notes.txt").write_text("staged\n")
+    repo.git("add", "notes.txt")
+    (repo.path / "app.py").write_text("VALUE = 'unstaged'\n")
+    (repo.path / "untracked.txt").write_text("untracked\n")
+    scripts = {
+        BRIEFS["easy"]: plays(
+            bash("echo hello > greeting.txt"),
+            call("submit", summary="Add a greeting\n\nVisitors had none."),
+        ),
+        BRIEFS["hard"]: plays(
+            *(bash("echo 'VALUE = broken' > app.py"), SUBMIT),
+            *(bash("echo 'VALUE = 3' > app.py"), SUBMIT),
+            *(bash("echo 'VALUE = 2' > app.py"), call("submit", summary="Make VALUE two")),
+            reviews=[reject("Three is not two."), ACCEPT],
+        ),
+        BRIEFS["stuck"]: plays(
+            bash(r"printf 'caf\351\r\n' > draft.txt; printf '\0\1' > draft.bin; rm notes.txt"),
+            call("give_up", reason="There is no style guide."),
+        ),
+    }
+    model.respond = lambda request: scripts[request.brief](request)
+    night = Night(Crew(folder / "home"), repo, model)
+    night.before = checkout(repo)
+    night.configure(
+        test="! grep broken app.py", tasks=[{"id": id, "brief": b} for id, b in BRIEFS.items()]
+    )
+    try:
+        night.done = night.crew("run", "--config", night.config, "--id", night.id, code=1)
+        night.crew("down")
+        yield night
+    finally:
+        night.crew("down")
+        model.close()
+    assert not model.refused
+
+
+def test_each_task_ends_on_its_branch_or_on_the_shelf(morning):
+    status = morning.status()
+
+    assert (status["id"], status["status"], status["requests"]) == (morning.id, "finished", [])
+    assert [(t["id"], t["status"], t["branch"], t["turns"]) for t in status["tasks"]] == [
+        ("easy", "done", morning.branch("easy"), 3),
+        ("hard", "done", morning.branch("hard"), 8),
+        ("stuck", "shelved", None, 2),
+    ]
+    assert "There is no style guide." in status["tasks"][2]["reason"]
+    branches = morning.repo.git("branch", "--format=%(refname:short)").split()
+    assert branches == ["main", morning.branch("easy"), morning.branch("hard")]
+
+
+def test_the_checkout_is_untouched_and_none_of_it_is_delivered(morning):
+    assert checkout(morning.repo) == morning.before
+    assert morning.repo.files(morning.branch("easy")) == ["app.py", "greeting.txt", "notes.txt"]
+    assert morning.delivered("app.py", "easy") == "VALUE = 1\n"
+    assert morning.delivered("notes.txt", "easy") == "old\n"
+    assert morning.repo.git("rev-parse", "main")[:10] in morning.done.stderr
+    assert "uncommitted work is left alone" in morning.done.stderr
+
+
+def test_an_accepted_change_is_one_well_described_commit(morning):
+    def log(task, format):
+        return morning.repo.git("log", f"--format={format}", f"main..{morning.branch(task)}")
+
+    assert log("easy", "%s") == "Add a greeting\n"
+    assert log("easy", "%b").startswith("Visitors had none.\n")
+    assert log("hard", "%s") == "Make VALUE two\n"
+    assert log("hard", "%P") == morning.repo.git("rev-parse", "main")
+    assert "> Keep the tests green." in log("hard", "%b")
+    assert f"Nightcrew-Run: {morning.id}" in log("hard", "%(trailers)")
+    assert morning.delivered("app.py", "hard") == "VALUE = 2\n"
+
+
+def test_red_tests_and_findings_go_back_to_the_coder_and_each_review_is_fresh(morning):
+    coder, reviews = (morning.model.of(role, BRIEFS["hard"]) for role in ("coder", "reviewer"))
+
+    assert "VALUE = broken" in coder[2].messages[-1][1]
+    assert "Three is not two." in coder[4].messages[-1][1]
+    assert [review.turn for review in reviews] == [0, 0]
+    assert "+VALUE = 3" in reviews[0].text
+    assert "+VALUE = 2" in reviews[1].text
+
+
+def test_the_report_says_what_is_done_what_is_not_and_what_it_cost(morning):
+    report = morning.report()
+
+    assert report == morning.done.stdout
+    assert "2 of 3 tasks done, 1 shelved" in report
+    done, shelf, bill = re.split("On the shelf|The bill", report)
+    assert morning.branch("easy") in done
+    assert "There is no style guide." in shelf
+    assert f"nightcrew retry {morning.id} stuck" in shelf
+    total = sum(request.input_tokens for request in morning.model.requests)
+    assert re.search(f"Total +13 +13 +{total:,} .*price unknown", bill)
+
+
+def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service(morning):
+    commands = re.findall(r"nightcrew ((?:diff|trace) .*)", morning.report())
+
+    assert len(commands) == 4
+    for command in commands:
+        assert printed(morning, *shlex.split(command, comments=True))
+    assert morning.wait(code=1)["status"] == "finished"
+    assert [run["id"] for run in morning.crew.json("status")] == [morning.id]
+    assert morning.crew.json("status", morning.id) == morning.status()
+    logged = morning.crew("log", morning.id, "--json").stdout.splitlines()
+    assert list(map(json.loads, logged)) == morning.events()
+    assert read_record(Home(morning.crew.home)).supervisor is None
+
+
+def test_the_diff_of_done_or_shelved_work_applies(morning, tmp_path):
+    clone = tmp_path / "clone"
+    morning.repo.git("clone", "-q", ".", str(clone))
+    for task in ("hard", "stuck"):
+        patch = printed(morning, "diff", morning.id, task)
+        subprocess.run(["git", "apply"], cwd=clone, input=patch, check=True)
+
+    assert {path.name: path.read_bytes() for path in clone.iterdir() if path.is_file()} == {
+        "app.py": b"VALUE = 2\n",
+        "draft.txt": b"caf\xe9\r\n",
+        "draft.bin": b"\0\1",
+    }
+
+
+def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(morning):
+    events, journal = morning.events(), Journal(Home(morning.crew.home).journal)
+
+    assert all({"v", "t", "kind", "run"} <= event.keys() for event in events)
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert (events[0]["kind"], events[-1]["kind"]) == ("run.started", "run.finished")
+    sent = [journal.blob(event["request"]) for event in events if event["kind"] == "model.sent"]
+    assert sorted(sent) == sorted(request.body for request in morning.model.requests)
+
+
+def test_a_mistyped_run_or_task_gets_a_suggestion(morning):
+    assert f"`{morning.id}`?" in morning.crew("report", morning.id[:-1], code=2).stderr
+    assert "`stuck`?" in morning.crew("diff", morning.id, "stuk", code=2).stderr
+
+
+def test_running_a_finished_run_again_starts_nothing(morning):
+    events, calls = morning.events(), len(morning.model.requests)
+
+    assert morning.run(code=1)["status"] == "finished"
+    assert (morning.events(), len(morning.model.requests)) == (events, calls)
+
+
+def test_running_it_again_with_other_settings_is_refused(morning, tmp_path):
+    changed = write_toml(tmp_path / "changed.toml", morning.settings | {"test": "make check"})
+
+    refusal = morning.crew("run", "--config", changed, "--id", morning.id, code=2).stderr
+
+    assert '-> "make check"' in refusal
+    assert f"nightcrew retry {morning.id} TASK --reload-config" in refusal
+
+
+def test_tasks_work_concurrency_at_a_time_and_a_second_start_doubles_none(night, model):
+    go, play = threading.Event(), model.respond
+    model.respond = lambda request: go.wait(200) and play(request)
+    try:
+        night.start(tasks=tasks("a", "b", "c"), limits={"concurrency": 2})
+        wait_for(lambda: len(model.requests) >= 2)
+        night.start()
+        states = [task["status"] for task in night.status()["tasks"]]
+    finally:
+        go.set()
+    night.wait()
+
+    assert states == ["working", "working", "queued"]
+    assert sorted(request.brief for request in model.requests) == list("aaabbbccc")
+    marks = [(event["kind"], event.get("task")) for event in night.events()]
+    before_third = marks[: marks.index(("step.started", "c"))]
+    assert "change.delivered" in dict(before_third)
+
+
+def test_a_change_that_is_never_accepted_is_shelved_after_review_rounds(night, model):
+    model.respond = plays(
+        *[bash("echo x >> new.txt"), SUBMIT] * 3, reviews=[reject("No."), reject("Still no.")]
+    )
+
+    [task] = night.run(code=1, limits={"review_rounds": 2})["tasks"]
+
+    assert (task["status"], task["branch"], len(model.of("reviewer"))) == ("shelved", None, 2)
+    assert "limits.review_rounds" in task["reason"]
+    assert "Still no." in task["reason"]
+
+
+def test_a_brief_on_the_command_line_is_run_from_anywhere_in_the_repository(crew, repo, model):
+    settings = {"test": "true", "model": model.settings(), "tasks": tasks("other")}
+    write_toml(repo.path / "nightcrew.toml", settings)
+    (repo.path / "docs").mkdir()
+
+    [task] = crew.json("run", "fix X", cwd=repo.path / "docs")["tasks"]
+
+    assert (task["id"], task["status"]) == ("fix-x", "done")
+    assert repo.show(task["branch"], "new.txt") == "new\n"
+    assert {request.brief for request in model.requests} == {"fix X"}
+
+
+def test_hostile_text_stays_text(night, model):
+    remark = call("verdict", accept=True, findings=[{"file": HOSTILE, "comment": HOSTILE}])
+    model.respond = plays(
+        call("write_file", path="-x $(touch pwned).txt", content=f"```\n{HOSTILE}\n"),
+        call("submit", summary=f"{HOSTILE}\n\n# {HOSTILE}"),
+        reviews=[remark],
+    )
+    red = {"id": "red", "brief": HOSTILE, "test": "cat ./*.txt; false"}
+    night.id += " [red]$(touch pwned)"
+    config = night.configure(
+        tasks=[{"id": "job", "brief": HOSTILE}, red], limits={"review_rounds": 1}
+    )
+
+    done = night.crew("run", "--config", config, "--id", night.id, code=1)
+
+    report = night.crew.json("report", night.id)
+    commit = night.repo.git("log", "-1", "--format=%B", report["tasks"][0]["branch"])
+    log, status = (night.crew(command, night.id).stdout for command in ("log", "status"))
+    page = MARKDOWN.render(report["markdown"])
+    for shown in (done.stdout, log, commit, html.unescape(page)):
+        assert "-x <script>alert(1)</script> [bold]b[/bold] [/] \\x1b[31m" in shown
+    assert not re.search("[\x1b\x07]", done.stdout + done.stderr + log + status + commit + page)
+    assert "<script" not in page
+    assert "\n# -x" in commit
+    assert f"nightcrew retry {shlex.quote(night.id)} red" in done.stdout
+    assert {request.brief for request in model.requests} == {HOSTILE}
+    assert not [*night.repo.path.parent.rglob("pwned"), *night.crew.home.parent.glob("pwned")]
+
+
+@given(st.text("ab1 .)_*`#-+=>|\\[]()!<&;~:", min_size=1).map(lambda t: " ".join(t.split())))
+@example("__init__.py")
+@example("1. first")
+@example("item #")
+@example("![a](b) &amp; <b>")
+def test_markdown_shows_text_as_it_was_written(text):
+    page = [Heading(text), Paragraph(f"x\n\n{text}"), Table(["x"], [[text]]), Output(f"x\n{text}")]
+
+    shown = html.unescape(re.sub("<[^>]*>", "", MARKDOWN.render(as_markdown(page))))
+
+    expected = [text, "x", text, "x", text, "x", text]
+    assert list(filter(None, shown.split("\n"))) == list(filter(None, expected))
+
+
+def test_the_trace_tells_a_submission_that_was_turned_back_from_one_that_was_taken(night, model):
+    model.respond = plays(SUBMIT, bash("echo new > new.txt"), SUBMIT)
+    night.run()
+
+    submissions = nodes(night.crew.json("trace", night.id), kind="step", tool="submit")
+
+    assert [step["detail"] for step in submissions] == ["turned back", "1 file, +1 -0"]

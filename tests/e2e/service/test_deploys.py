@@ -1,0 +1,172 @@
+"""Deploying to workers of your own: drain, migrate, and builds that are gone."""
+
+import asyncio
+import signal
+from contextlib import contextmanager
+from unittest.mock import AsyncMock
+from uuid import uuid4
+
+import pytest
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.runtime.deployment import Deployment
+from nightcrew.core.errors import Unavailable
+from nightcrew.service.client import Temporal, connect_embedded
+from nightcrew.service.deploys.build import this_build
+from nightcrew.service.deploys.promotion import Roll
+from nightcrew.service.deploys.rollout import Builds, Rollout
+from tests.e2e.service.test_fleet import Member
+from tests.support.approvals import asked
+from tests.support.cli import Crew, Night, wait_for
+from tests.support.installs import Install
+from tests.support.model_server import SUBMIT, bash, plays
+from tests.support.processes import HeldReply, Service, running
+from tests.support.shared import new_database
+
+
+class Fleet:
+    """Workers on the shared server, with a queue of their own. Each has a key that names it."""
+
+    def __init__(self, address, folder, repo, model, postgres):
+        self._folder, self._repo, self._model, self._postgres = folder, repo, model, postgres
+        if postgres:
+            self.crew = Member(folder / "home", {"NIGHTCREW_JOURNAL": new_database().secret})
+        else:
+            self.crew = Crew(folder / "home")
+        self.crew.env["TEMPORAL_ADDRESS"] = address
+        self.crew.env["NIGHTCREW_TASK_QUEUE"] = f"fleet's.{uuid4().hex[:8]}"
+        self._installs = {}
+        model.respond = plays(bash("echo a >> log.txt"), bash("echo b >> log.txt"), SUBMIT)
+
+    @contextmanager
+    def worker(self, build, **env):
+        if build not in self._installs:
+            self._installs[build] = Install(self._folder / build, self.crew)
+            self._installs[build].append("worker.py", f"# {build}")
+        python, env = self._installs[build].python, env | {"WORKER": f"key-of-{build}"}
+        if self._postgres:
+            env["NIGHTCREW_HOME"] = str(self._folder / f"{build}-home")
+        with running(self.crew, "-P", "-m", "worker", program=python, env=env) as worker:
+            yield worker
+
+    def night(self, brief):
+        night = Night(self.crew, self._repo, self._model)
+        tasks = [{"id": "job", "brief": brief}]
+        night.configure(model=self._model.settings(api_key_env="WORKER"), tasks=tasks)
+        return night
+
+    def hold(self, night):
+        held = HeldReply(self._model, turn=1)
+        night.start()
+        held.reached()
+        return held
+
+    def callers(self, brief):
+        requests = [request for request in self._model.requests if request.brief == brief]
+        return " ".join(r.headers["authorization"].rpartition("-")[2] for r in requests)
+
+    async def asked_by_many(self):
+        client = await connect_embedded(self.crew.env["TEMPORAL_ADDRESS"])
+        rollout = Rollout(client, self.crew.env["NIGHTCREW_TASK_QUEUE"])
+        return await asyncio.gather(*(rollout.builds() for _ in range(5)))
+
+    def shows(self, *statuses):
+        wait_for(lambda: statuses == tuple(b["status"] for b in self.crew.json("builds")["builds"]))
+
+
+@pytest.fixture
+def fleet(request, crew, tmp_path, repo, model):
+    postgres = getattr(request, "param", None) == "postgres"
+    return Fleet(Service(crew).address, tmp_path, repo, model, postgres)
+
+
+@pytest.mark.parametrize(
+    "fleet", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
+@pytest.mark.slow
+def test_a_task_drains_on_the_old_build_and_a_parked_run_outlives_it(fleet):
+    parked, working = fleet.night("parked"), fleet.night("working")
+    with fleet.worker("old") as old:
+        request = asked(parked.run(code=3, deliver="merge"))["job"]
+        held = fleet.hold(working)
+        with fleet.worker("new"):
+            fleet.shows("current", "draining")
+            held.release()
+            working.wait()
+            fleet.shows("current", "drained")
+            assert {len(builds.known) for builds in asyncio.run(fleet.asked_by_many())} == {2}
+            old.send_signal(signal.SIGUSR1)
+            assert old.wait(60) == 0
+
+            fleet.crew("reject", request, "--reason", "Look again.")
+            parked.wait(code=None)
+
+    assert fleet.callers("working") == "old old old old"
+    assert fleet.callers("parked").startswith("old old old old new")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fleet", ["postgres"], indirect=True)
+def test_a_task_migrates_at_the_end_of_its_turn(fleet, crew):
+    night = fleet.night("job")
+
+    def told():
+        found = crew.temporal("workflow", "list", "-q", f"WorkflowId STARTS_WITH '{night.id}/'")
+        stint = next(word for word in found.stdout.split() if word.startswith(night.id))
+        return "wind_down" in crew.temporal("workflow", "show", "-w", stint, "-o", "json").stdout
+
+    with fleet.worker("old"):
+        held = fleet.hold(night)
+        with fleet.worker("new", NIGHTCREW_DEPLOY="migrate"):
+            wait_for(told)
+            held.release()
+            night.wait()
+
+    assert fleet.callers("job") == "old old new new"
+    assert night.delivered("log.txt") == "a\nb\n"
+    assert not night.events("step.failed")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_lone_worker_is_replaced_mid_task_and_then_rolled_back(fleet):
+    night, later, last = map(fleet.night, ("job", "later", "last"))
+    with fleet.worker("old"):
+        held = fleet.hold(night)
+    held.release()
+    with fleet.worker("new"):
+        night.wait()
+    with fleet.worker("old"):
+        later.run()
+    with fleet.worker("plain", NIGHTCREW_DEPLOY="off"):
+        last.run()
+
+    assert fleet.callers("job") == "old old new new new"
+    assert night.delivered("log.txt") == "a\nb\n"
+    assert fleet.callers("later") == "old old old old"
+    assert fleet.callers("last") == "plain plain plain plain"
+
+
+def test_a_refusal_ends_a_worker_only_if_the_server_has_never_allowed_versioning(monkeypatch):
+    denied = RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+    builds = Builds(known=("newer", this_build().id))
+    monkeypatch.delenv("NIGHTCREW_DEPLOY", raising=False)
+    monkeypatch.setattr(Rollout, "builds", AsyncMock(side_effect=[denied, builds, denied]))
+    monkeypatch.setattr(Rollout, "last_polls", AsyncMock(return_value={}))
+    deployment = Deployment(Temporal(None, "queue", None), embedded=False)
+
+    with pytest.raises(Unavailable, match="NIGHTCREW_DEPLOY=off"):
+        asyncio.run(deployment._look())
+    assert asyncio.run(deployment._look()) == asyncio.run(deployment._look()) > 0
+
+
+def test_an_older_build_takes_over_only_when_the_newer_has_stopped_asking_for_work():
+    roll = Roll()
+
+    def elected(now, **polls):
+        return roll.newest_alive("old", ["new", "old"], polls, now)
+
+    assert [elected(0, new=7), elected(80, new=67), elected(160, new=67)] == ["new"] * 3
+    assert elected(175, new=67) == "old"
+    assert elected(180, new=190) == "new"
+    assert [elected(185), elected(200)] == ["new", "old"]

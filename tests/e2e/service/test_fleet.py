@@ -1,0 +1,234 @@
+"""Workers with homes of their own, which share only a Temporal server and a Postgres journal."""
+
+import shutil
+import subprocess
+from collections import Counter
+from contextlib import ExitStack, closing, suppress
+
+import psutil
+import pytest
+
+from nightcrew.core.errors import JournalAway
+from nightcrew.host.files import remove_tree
+from nightcrew.host.home import Home
+from nightcrew.host.journal_url import JournalUrl
+from nightcrew.journal.store import Journal
+from tests.support import shared
+from tests.support.cli import NIGHTCREW, Crew, Night, tasks, wait_for
+from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
+from tests.support.processes import Gate, HeldReply, Service, kill, running
+from tests.support.shared import PASSWORD
+
+
+class Member(Crew):
+    """A home that is aimed at the fleet's server and journal."""
+
+    def __init__(self, home, settings):
+        super().__init__(home)
+        self.env |= settings
+        self.worker = None
+
+    def journal(self):
+        return closing(Journal(JournalUrl(self.env["NIGHTCREW_JOURNAL"])))
+
+    @property
+    def name(self):
+        return Home(self.home).host()
+
+    @property
+    def log(self):
+        return self.home.with_suffix(".log")
+
+    def workspaces(self):
+        return {path.parts[-4] for path in self.home.glob("workspaces/*/*/coder/*/files")}
+
+
+class Fleet:
+    def __init__(self, folder, address, stack):
+        self._folder, self._stack, self.url = folder, stack, shared.new_database()
+        self._settings = {
+            "TEMPORAL_ADDRESS": address,
+            "NIGHTCREW_TASK_QUEUE": folder.name,
+            "NIGHTCREW_JOURNAL": self.url.secret,
+        }
+        self.laptop = self.member("laptop")
+        self.journal = stack.enter_context(self.laptop.journal())
+
+    def member(self, name):
+        return Member(self._folder / name, self._settings)
+
+    def start(self, member, *before):
+        log = self._stack.enter_context(member.log.open("w"))
+        program, *args = [*before, NIGHTCREW, "worker"]
+        options = {"program": program, "stdout": log, "stderr": subprocess.STDOUT}
+        worker = self._stack.enter_context(running(member, *args, **options))
+        member.worker = psutil.Process(worker.pid)
+        return member
+
+    def ready(self, *members):
+        wait_for(lambda: all("This is the host" in member.log.read_text() for member in members))
+
+    def places(self):
+        return dict(shared.execute(self.url, "SELECT work, host FROM places"))
+
+
+@pytest.fixture
+def fleet(crew, tmp_path):
+    with ExitStack() as stack:
+        yield Fleet(tmp_path, Service(crew).address, stack)
+
+
+@pytest.fixture
+def night(fleet, repo, model):
+    return Night(fleet.laptop, repo, model)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
+    fleet, night, tmp_path, count
+):
+    names, gate = [f"t{n}" for n in range(count)], Gate(tmp_path / "gates", "go")
+    hook = night.repo.path / ".git/hooks/post-receive"
+    hook.write_text(f"#!/bin/sh\nenv > {tmp_path}/hook.env\n")
+    hook.chmod(0o755)
+
+    def respond(request):
+        name = request.brief
+        commands = [f"echo one >> {name}; env", f"echo two >> {name}; {gate.command}"]
+        turns = [*map(bash, commands), bash(f"echo three >> {name}"), SUBMIT]
+        return turns[request.turn] if request.role == "coder" else ACCEPT
+
+    night.model.respond = respond
+    hosts = [fleet.start(fleet.member(name)) for name in "ab"]
+    fleet.ready(*hosts)
+    at_once = min(count, 8)
+    limits = {"concurrency": at_once, "requests_per_minute": 10_000}
+    night.start(tasks=tasks(*names), sandbox={"read": [str(tmp_path / "gates")]}, limits=limits)
+
+    def at_the_gate():
+        files = tmp_path.glob("[ab]/workspaces/*/*/coder/*/files/t*")
+        return sum(file.read_text() == "one\ntwo\n" for file in files) == at_once
+
+    wait_for(at_the_gate, seconds=200)
+    before = fleet.places()
+    for host in hosts:
+        assert host.workspaces() == {task for task in before if before[task] == host.name}
+    survivor, victim = sorted(hosts, key=lambda host: len(host.workspaces()))
+    kill(victim.worker)
+    remove_tree(victim.home)
+    with shared.outage(fleet.url):
+        gate.open()
+    status = night.wait()
+
+    assert [task["status"] for task in status["tasks"]] == ["done"] * count
+    for name in names:
+        assert night.repo.files(night.branch(name)) == ["app.py", name]
+        assert night.delivered(name, name) == "one\ntwo\nthree\n"
+    assert set(fleet.places().values()) == {survivor.name}
+    moved = {event["task"] for event in night.events("step.failed") if event["fault"] == "lost"}
+    assert moved == {task for task in before if before[task] != survivor.name}
+    assert set(Counter((r.brief, r.role, r.turn) for r in night.model.requests).values()) == {1}
+    wait_for(lambda: not any(survivor.home.glob("workspaces/*")))
+    said = [survivor.log, victim.log, tmp_path / "hook.env"]
+    said = [*(file.read_text() for file in said), *(r.text for r in night.model.requests)]
+    assert not any(PASSWORD in text for text in [*said, str(night.events())])
+    assert not any(tmp_path.glob("*/journal.db"))
+
+
+@pytest.mark.slow
+def test_rework_returns_to_its_host_and_the_run_is_cleared_from_every_host(fleet, night):
+    hosts = [fleet.start(fleet.member(name)) for name in "ab"]
+    fleet.ready(*hosts)
+    names = [f"t{n}" for n in range(6)]
+    turns = [bash("echo x >> $RANDOM.txt"), SUBMIT]
+    night.model.respond = lambda r: turns[r.turn % 2] if r.role == "coder" else ACCEPT
+    night.run(code=3, tasks=tasks(*names), deliver="merge", limits={"concurrency": 6})
+    before = fleet.places()
+
+    for request in night.status()["requests"]:
+        night.crew("reject", request["id"], "--reason", "More.")
+    status = night.wait(code=3)
+
+    assert {task["turns"] for task in status["tasks"]} == {6}
+    assert fleet.places() == before
+    for host in hosts:
+        assert host.workspaces() == {task for task in before if before[task] == host.name}
+    for request in status["requests"]:
+        night.crew("reject", request["id"], "--reason", "No.", "--final")
+    night.wait(code=1)
+    wait_for(lambda: not any(any(host.home.glob("workspaces/*")) for host in hosts))
+
+
+@pytest.mark.slow
+def test_a_host_that_lacks_the_repository_leaves_its_tasks_to_one_that_has_it(fleet, night):
+    hide = f'mount -t tmpfs none {night.repo.path.parent}/inner && exec "$@"'
+    inner = night.repo.path.parent / "inner"
+    night.repo.path = shutil.move(night.repo.path, inner / "repo")
+    apart = ("unshare", "--map-root-user", "--mount", "sh", "-c", hide, "-")
+    fleet.ready(blind := fleet.start(fleet.member("blind"), *apart))
+
+    night.start(repo=str(night.repo.path))
+    wait_for(lambda: "has no folder" in blind.log.read_text())
+    sighted = fleet.start(fleet.member("sighted"))
+    night.wait()
+
+    assert night.delivered("new.txt") == "new\n"
+    assert fleet.places() == {"job": sighted.name}
+
+
+@pytest.mark.slow
+def test_an_effect_that_may_be_running_on_another_host_is_never_started_again(
+    fleet, night, tmp_path
+):
+    gate, world = Gate(tmp_path / "gates", "deploy"), tmp_path / "world"
+    run = f"echo start >> {world}; {gate.command}; echo end >> {world}"
+    effect = {"name": "deploy", "run": run, "query": f"grep -q end {world}"}
+    first = fleet.start(fleet.member("first"))
+    night.start(deliver="merge", effects=[effect], timeouts={"effect": "45s"})
+    for _ in ("merge", "effect"):
+        night.crew("approve", night.wait(code=3)["requests"][0]["id"])
+    gate.reached()
+
+    first.worker.suspend()
+    # Its own process ids, so that it cannot see the command any more than another machine could.
+    apart = ("unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc")
+    fleet.start(fleet.member("second"), *apart)
+    [request] = night.wait(code=3)["requests"]
+
+    assert request["kind"] == "in-doubt"
+    gate.open()
+    wait_for(lambda: "end" in world.read_text())
+    first.worker.resume()
+    wait_for(lambda: night.status()["status"] == "finished")
+    assert world.read_text() == "start\nend\n"
+
+
+@pytest.mark.slow
+def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kill(
+    repo, model, tmp_path
+):
+    url, gate = shared.new_database(), Gate(tmp_path / "gates", "go")
+    night = Night(Member(tmp_path / "home", {"NIGHTCREW_JOURNAL": url.secret}), repo, model)
+    model.respond = plays(bash(f"echo x >> f; {gate.command}"), SUBMIT)
+    held = HeldReply(model, turn=1)
+    try:
+        night.start(sandbox={"read": [str(tmp_path / "gates")]})
+        cut_off = gate.reached()
+        Service(night.crew).worker.kill()
+        gate.reached(but=cut_off)
+        gate.open()
+        held.reached()
+        with night.crew.journal() as journal, suppress(JournalAway), journal.write():
+            held.release()
+            wait_for(lambda: model.requests[-1].ended)
+            wait_for(lambda: shared.execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            shared.cut_connections(url)
+        night.wait()
+    finally:
+        night.crew("down")
+
+    assert night.delivered("f") == "x\n"
+    assert [request.turn for request in model.of("coder")] == [0, 1]
+    assert [event["fault"] for event in night.events("step.failed")] == ["lost"]
+    assert night.crew.json("replay", night.id)["same"]
+    assert not (night.crew.home / "journal.db").exists()

@@ -1,0 +1,267 @@
+"""`nightcrew worker` as an operator runs it: on their own server, over TLS, under limits."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection
+from types import SimpleNamespace
+
+import pytest
+
+from nightcrew.host.keep_awake import Inhibitor
+from nightcrew.host.programs import find_program
+from nightcrew.service.embedded.record import Process
+from tests.e2e.service.test_service import temporal_server
+from tests.support.cli import Crew, Night, Repo, tasks, wait_for, write_toml
+from tests.support.model_server import SUBMIT, ModelServer, bash, plays
+from tests.support.processes import Gate, HeldReply, Service, running, taken_port
+from tests.support.tls import NAME, certificate, tls_front
+
+pytestmark = pytest.mark.timeout(900)
+
+PRICE = {"input": 1, "output": 1}
+KEY = "sk-the-operator's-own-1"
+# Stands in for systemd-inhibit: the file exists while the command after it runs.
+INHIBITOR = """sh -c 'touch "$0"; "$@"; rm "$0"' {}"""
+
+
+def free_port():
+    with taken_port() as free:
+        return free.getsockname()[1]
+
+
+def get(port, path):
+    connection = HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    except ConnectionError:
+        return None, ""
+    finally:
+        connection.close()
+
+
+@contextmanager
+def worker(site, name, *flags, env=None):
+    health, log, awake = free_port(), site.folder / f"{name}.log", site.folder / f"{name}.awake"
+    env = {"MY_KEY": KEY, "NIGHTCREW_KEEP_AWAKE": INHIBITOR.format(awake)} | (env or {})
+    flags = ("--health", health, "--limits", site.limits, *flags)
+    with log.open("w") as file, running(site.crew, "worker", *flags, env=env, stderr=file) as it:
+        wait_for(lambda: it.poll() is not None or get(health, "/health")[0] == 200, seconds=200)
+        assert it.poll() is None, log.read_text()
+        it.health, it.awake = health, awake
+        it.lines = lambda: [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+        yield it
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A server behind a TLS front, a model, and one worker with limits."""
+    folder = tmp_path_factory.mktemp("site")
+    crew, model, (cert, key) = Crew(folder / "home"), ModelServer(), certificate(folder / "tls")
+    endpoint = {"url": model.settings()["base_url"], "keys": ["MY_KEY"], "price": PRICE}
+    limits = {"repositories": [str(folder.parent)], "endpoints": [endpoint], "usd_per_day": 5}
+    limits |= {"read": [str(folder / "gates")], "effects": True}
+    site = SimpleNamespace(folder=folder, crew=crew, model=model, metrics=free_port())
+    site.limits = write_toml(folder / "limits.toml", limits)
+    with ExitStack() as stack:
+        stack.callback(model.close)
+        site.front = stack.enter_context(
+            tls_front(stack.enter_context(temporal_server(crew)), cert, key)
+        )
+        crew.env |= {
+            "TEMPORAL_ADDRESS": site.front.address,
+            "TEMPORAL_NAMESPACE": "team",
+            "TEMPORAL_TLS_SERVER_NAME": NAME,
+            "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(cert),
+            "TEMPORAL_TLS_CLIENT_CERT_PATH": str(cert),
+            "TEMPORAL_TLS_CLIENT_KEY_PATH": str(key),
+        }
+        site.worker = stack.enter_context(worker(site, "first", "--metrics", site.metrics))
+        yield site
+
+
+def night_at(site, repo, **model):
+    site.model.respond, site.model.requests = plays(bash("echo new > new.txt"), SUBMIT), []
+    night = Night(site.crew, repo, site.model)
+    night.configure(model=site.model.settings(api_key_env="MY_KEY", **{"price": PRICE} | model))
+    return night
+
+
+@pytest.mark.slow
+def test_a_worker_from_its_start_to_its_sigterm(site, repo):
+    """One story, since a worker takes seconds to start."""
+    night = holds_runs_to_its_limits(site, repo)
+    shows_its_work(site, night)
+    is_unhealthy_without_its_server(site)
+    with ExitStack() as stack, refusing_a_run_from_another_journal(site, repo, night):
+        hands_its_work_on(site, repo, lambda: stack.enter_context(worker(site, "second")))
+
+
+def holds_runs_to_its_limits(site, repo):
+    night, crew = night_at(site, repo, price={"input": 0, "output": 0}), site.crew
+    status = night.run(code=3, sandbox={"kind": "none"})
+    assert status["status"] == "stopped"
+    for said in (status["reason"], crew("doctor", "--config", night.config, code=1).stdout):
+        assert "(limit `no_sandbox`)" in said
+        assert "(limit `usd_per_day`)" in said
+    crew("resume", night.id)
+    night.wait(code=3)
+    assert not night.events("step.started")
+
+    dear = night.settings["model"] | {"price": {"input": 1, "output": 1_000}}  # $16 at worst.
+    night.configure(model=dear, sandbox={})
+    assert "usd_per_day" in crew("doctor", "--config", night.config, code=1).stdout
+    crew("resume", night.id, "--reload-config")
+    [request] = night.wait(code=3)["requests"]
+    crew("top-up", night.id, "--usd", 1_000)
+    crew("approve", request["id"])
+    [again] = night.wait(code=3)["requests"]
+    assert "(limit `usd_per_day`)" in crew("inbox", again["id"]).stdout
+    assert not site.model.requests
+
+    night.configure(model=dear | {"price": PRICE})
+    crew("resume", night.id, "--reload-config")
+    night.wait()
+    assert night.delivered("new.txt") == "new\n"
+
+    free = night.configure(model=dear | {"price": {"input": 0, "output": 0}})
+    crew("fork", night.id, "job@1", "--id", "fork", "--model", free)
+    assert "(limit `usd_per_day`)" in crew.json("wait", "fork", code=3)["reason"]
+    return night
+
+
+def shows_its_work(site, night):
+    lines = site.worker.lines()
+    steps = [line["step"] for line in lines if line.get("run") == night.id]
+    assert steps == [event["step"] for event in night.events("step.started")]
+    assert any(line["level"] == "warning" and "no_sandbox" in line["message"] for line in lines)
+    assert 'activity_type="call_model"' in get(site.metrics, "/metrics")[1]
+    wait_for(lambda: not site.worker.awake.exists())
+
+
+def is_unhealthy_without_its_server(site):
+    site.front.open = False
+    status, body = get(site.worker.health, "/health")
+    site.front.open = True
+    assert status == 503
+    assert [name for name, said in json.loads(body)["checks"].items() if said != "ok"] == [
+        "temporal"
+    ]
+    wait_for(lambda: get(site.worker.health, "/health")[0] == 200)
+
+
+@contextmanager
+def refusing_a_run_from_another_journal(site, repo, ours):
+    """Even one with the name of a run that it has."""
+    stranger = Crew(site.folder / "stranger")
+    stranger.env = site.crew.env | {"NIGHTCREW_HOME": str(stranger.home)}
+    night, before = Night(stranger, Repo(repo.path.with_name("theirs")), site.model), ours.events()
+
+    run = ("run", "--config", night.configure(), "--id", ours.id)
+    with running(stranger, *run, stderr=subprocess.PIPE) as command:
+        wait_for(lambda: any("another journal" in x.get("error", "") for x in site.worker.lines()))
+        yield
+        assert "belongs to another journal" in " ".join(command.communicate()[1].split())
+    assert ours.events() == before
+    query = [find_program("temporal"), "workflow", "query", "-w", ours.id, "--name", "status"]
+    asked = subprocess.run(query, env=site.crew.env, capture_output=True, text=True)
+    assert "belongs to another journal" in asked.stderr
+
+
+def hands_its_work_on(site, repo, start_another):
+    night, gate = night_at(site, repo), Gate(site.folder / "gates", "command")
+    quick = plays(bash("echo once >> f"), SUBMIT)
+    slow = plays(bash(f"echo once >> f; {gate.command}"), SUBMIT)
+    site.model.respond = lambda request: (slow if request.brief == "slow" else quick)(request)
+    held = HeldReply(site.model, turn=1)
+    night.start(tasks=tasks("slow", "quick"), sandbox={"read": [str(site.folder / "gates")]})
+    commands = gate.reached()
+    held.reached()
+    wait_for(site.worker.awake.exists)
+    second = start_another()
+
+    site.worker.send_signal(signal.SIGTERM)
+    assert site.worker.wait() == 0
+    gate.reached(but=commands)
+    gate.open()
+    held.release()
+    night.wait()
+
+    assert {line["task"] for line in second.lines() if "task" in line} == {"slow", "quick"}
+    assert [event["fault"] for event in night.events("step.failed")] == ["cut", "cut"]
+    assert [night.delivered("f", task) for task in ("slow", "quick")] == ["once\n", "once\n"]
+    assert not site.worker.awake.exists()
+
+
+@pytest.mark.slow
+def test_sigterm_lets_an_effect_end(site, repo):
+    night, gate = night_at(site, repo), Gate(site.folder / "gates", "effect")
+    queue = {"NIGHTCREW_TASK_QUEUE": "effects"}
+    night.crew = Crew(site.crew.home)
+    night.crew.env = site.crew.env | queue
+    with worker(site, "effects", env=queue) as leaving:
+        night.start(deliver="merge", effects=[{"name": "ship", "run": f"{gate.command}; sleep 8"}])
+        for _ in ("merge", "effect"):
+            night.crew("approve", night.wait(code=3)["requests"][0]["id"])
+        gate.reached()
+        leaving.send_signal(signal.SIGTERM)
+        wait_for(lambda: get(leaving.health, "/health")[0] == 503)
+        gate.open()
+        assert leaving.wait() == 0
+
+    assert [event["outcome"] for event in night.events("effect.ended")] == ["happened"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "env", "said"),
+    [
+        (["--limits", "nowhere.toml"], {}, "Cannot read nowhere.toml"),
+        (["--limits", ""], {}, "is empty"),
+        (["--health", "http"], {}, "must be a port"),
+        (["--health", "{taken}"], {}, "Cannot serve --health"),
+        (["--metrics", "{taken}"], {}, "Cannot serve --metrics"),
+        (["--log-format", "xml"], {}, "`json` or `text`"),
+        ([], {"TEMPORAL_NAMESPACE": "nobody's"}, "TEMPORAL_NAMESPACE"),
+        ([], {"TEMPORAL_TLS_SERVER_NAME": "another.test"}, "Cannot reach Temporal"),
+    ],
+)
+def test_a_worker_that_is_set_up_wrongly_says_why_and_exits(site, flags, env, said):
+    with taken_port() as taken:
+        flags = [flag.format(taken=taken.getsockname()[1]) for flag in flags]
+        assert said in site.crew("worker", *flags, env=env, code=2).stderr
+
+
+@pytest.mark.slow
+def test_a_worker_that_starts_the_embedded_service_gives_it_its_limits_but_not_its_ports(own_night):
+    crew, health, metrics = own_night.crew, free_port(), free_port()
+    write_toml(crew.home.parent / "limits.toml", {"repositories": ["/srv"], "endpoints": []})
+    flags = ("--limits", "limits.toml", "--health", health, "--metrics", metrics)
+
+    with running(crew, "worker", *flags) as it:
+        wait_for(lambda: it.poll() is not None or get(health, "/health")[0] == 200)
+        assert it.poll() is None
+        assert not {"NIGHTCREW_HEALTH", "NIGHTCREW_METRICS"} & Service(crew).worker.environ().keys()
+
+    assert "(limit `repositories`)" in own_night.run(code=3)["reason"]
+
+
+def test_a_process_on_record_is_not_taken_for_its_double_after_a_reboot():
+    recorded = Process.of(os.getpid())
+
+    assert recorded.alive
+    assert not recorded.but(boot="the one before").alive
+
+
+def test_an_inhibitor_that_fails_is_reported_once(caplog):
+    inhibitor = Inhibitor([sys.executable, "-c", "raise SystemExit('Access denied')"])
+
+    wait_for(lambda: inhibitor.set(True) or caplog.messages)
+    inhibitor.set(True)
+
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == ["Access denied"]

@@ -1,0 +1,389 @@
+"""On SQLite and on Postgres, the journal keeps what it is given, and is loud about damage."""
+
+import json
+import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import pairwise, product
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nightcrew.core.errors import BadInput, Pruned, UnreadableJournal
+from nightcrew.core.planning.failures import Failure
+from nightcrew.core.state import events as e
+from nightcrew.journal import pruning
+from nightcrew.journal.attempts import Attempt
+from nightcrew.journal.blobs import Blob
+from nightcrew.journal.db import schema
+from nightcrew.journal.db.database import open_database
+from nightcrew.journal.ledger import LEASE
+from nightcrew.journal.store import Journal
+from tests.support import shared
+from tests.support.cli import Crew
+from tests.support.journals import Desk, Use, replied, used
+
+only_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+slow_on_postgres = pytest.mark.parametrize(
+    "place", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    return tmp_path / "journal.db" if request.param == "sqlite" else shared.new_database()
+
+
+@pytest.fixture
+def desk(place):
+    with closing((desk := Desk(place)).journal):
+        yield desk
+
+
+@pytest.fixture
+def job(desk):
+    return desk.prepared()[0]
+
+
+def sql(desk, statement):
+    if not isinstance(desk.path, Path):
+        return shared.execute(desk.path, statement)
+    with closing(sqlite3.connect(desk.path)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def put(desk, *blobs):
+    with desk.write() as tx:
+        return [tx.put(blob) for blob in blobs]
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["folded", "behind a stored state"])
+@pytest.mark.parametrize("change", ["v = 99", "v = 0", "kind = 'step.teleported'"])
+def test_an_unknown_event_is_loud(desk, job, change, stored):
+    if stored:
+        desk.store_state()
+    sql(desk, f"UPDATE events SET {change} WHERE seq = 2")
+
+    with pytest.raises(UnreadableJournal, match="upgrade"):
+        desk.reopened()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE events SET body = '{' WHERE seq = 2",
+        """UPDATE events SET body = '{"novelty": 1, ' || substr(body, 2) WHERE seq = 2""",
+        "DELETE FROM events WHERE seq = 2",
+        "DELETE FROM events WHERE seq = 1",
+    ],
+)
+def test_a_damaged_or_missing_event_is_loud(desk, job, damage):
+    sql(desk, damage)
+
+    with pytest.raises(UnreadableJournal):
+        desk.reopened()
+
+
+def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(desk, job, tmp_path):
+    sql(desk, "UPDATE events SET v = 99 WHERE seq = 2")
+    env = {} if isinstance(desk.path, Path) else {"NIGHTCREW_JOURNAL": desk.path.secret}
+
+    for command in ("status", "log", "report"):
+        done = Crew(tmp_path)(command, "night", "--json", code=2, env=env)
+        assert "version 99" in done.stderr
+        assert done.stdout == ""
+
+
+def test_an_older_version_of_an_event_is_upgraded(desk, job, monkeypatch):
+    job.say("pause")
+    sql(desk, """UPDATE events SET v = 0, body = '{"why": "tea"}' WHERE kind = 'run.paused'""")
+    monkeypatch.setitem(e.UPGRADES, ("run.paused", 0), lambda old: {"reason": old["why"]})
+
+    assert desk.reopened().paused == "tea"
+
+
+def test_a_stored_state_spares_the_reader_the_events_before_it(desk, job):
+    desk.store_state()
+    job.work(2)
+    sql(desk, "UPDATE events SET body = '{' WHERE seq = 2")
+
+    assert desk.reopened() == job.run
+
+
+@slow_on_postgres
+def test_a_long_run_stores_its_state_by_itself(desk, job):
+    job.work(80)
+
+    assert sql(desk, "SELECT run FROM states") == [("night",)]
+    assert desk.reopened() == desk.refolded()
+
+
+@pytest.mark.parametrize(
+    ("place", "damage"),
+    [
+        *product(
+            ["sqlite", "postgres"],
+            ["body = substr(body, 1, 40)", "body = 'text'", "checksum = 'wrong'"],
+        ),
+        ("sqlite", "body = CAST(x'ff00fe' AS TEXT)"),
+        ("sqlite", "checksum = CAST(x'ff00fe' AS TEXT)"),
+    ],
+    indirect=["place"],
+)
+def test_a_damaged_stored_state_is_refolded(desk, job, damage):
+    job.work(2)
+    desk.store_state()
+    sql(desk, f"UPDATE states SET {damage}")
+
+    assert desk.reopened() == job.run
+
+
+def test_the_stored_state_of_another_run_is_not_taken(desk, job):
+    desk.store_state()
+    [other] = desk.start("other")
+    sql(desk, "UPDATE states SET run = 'other'")
+
+    assert desk.reopened("other") == other.run
+
+
+def test_a_newer_schema_is_refused_and_left_as_it_is(desk, job):
+    sql(desk, "UPDATE alembic_version SET version_num = '999'")
+
+    with pytest.raises(UnreadableJournal, match=r"format 999.*upgrade"):
+        Journal(desk.path)
+    assert sql(desk, "SELECT version_num FROM alembic_version") == [("999",)]
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):
+    (path := tmp_path / "journal.db").write_text("a diary\n" * 100)
+
+    with pytest.raises(UnreadableJournal, match=r"journal\.db"):
+        Journal(path)
+    assert path.read_text() == "a diary\n" * 100
+
+
+@only_sqlite
+def test_a_damaged_page_of_the_database_is_named_as_damage(desk, job):
+    [(page,)] = sql(desk, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
+    [(size,)] = sql(desk, "PRAGMA page_size")
+    desk.journal.close()
+    with desk.path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+
+    with pytest.raises(UnreadableJournal, match="damaged"):
+        desk.reopened()
+
+
+def test_the_migrations_build_the_schema(place):
+    with open_database(place).connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.REVISION
+
+
+@only_sqlite
+def test_only_its_owner_can_read_the_journal(desk, job):
+    files = list(desk.path.parent.glob("journal.db*"))
+
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
+
+
+def test_a_journal_has_one_id_of_its_own_however_many_open_it_at_once(place, tmp_path):
+    def id_of(place):
+        with closing(Journal(place)) as journal:
+            return journal.id
+
+    with ThreadPoolExecutor(3) as pool:
+        [id] = set(pool.map(id_of, [place] * 3))
+
+    assert id_of(place) == id != id_of(tmp_path / "other.db")
+
+
+def test_any_text_and_a_huge_value_come_back_as_they_were(desk):
+    odd, huge = "a\0b %00 \\ ' é \U0001f319", random.Random(1).randbytes(2**22)
+    [job] = desk.prepared(odd)
+    with desk.write() as tx:
+        tx.append(odd, [e.RunPaused(reason=odd * 100_000)])
+        blob = tx.put(Blob.of(huge))
+
+    assert desk.journal.run_ids() == [odd]
+    assert desk.reopened(odd) == job.run
+    assert job.run.paused == odd * 100_000
+    assert desk.journal.blob(blob) == huge
+    with pytest.raises(BadInput, match="no request"):
+        desk.journal.run_of_request(odd)
+
+
+def test_pruning_drops_only_what_no_other_run_needs(desk):
+    own, both = put(desk, Blob.of("own"), Blob.of("both"))
+    for id, blobs in {"old": [own, both], "live": [both]}.items():
+        desk.start(id)
+        with desk.write() as tx:
+            tx.append(id, [e.TaskShelved(task="job", reason="No.", output=b) for b in blobs])
+    with desk.write() as tx:
+        tx.append("old", [e.RunFinished()])
+
+    assert pruning.prune(desk.journal, pruning.ended_before(desk.journal, desk.now + 1)).bodies == 1
+    assert desk.journal.blob(both) == b"both"
+    with pytest.raises(Pruned):
+        desk.journal.blob(own)
+
+
+def test_a_write_that_fails_leaves_nothing(desk, job):
+    before = job.run
+
+    with pytest.raises(ZeroDivisionError), desk.write() as tx:
+        tx.append("night", [e.RunPaused(reason="tea")])
+        raise ZeroDivisionError
+
+    assert job.run == desk.reopened() == before
+
+
+def test_a_look_at_a_run_is_shared_only_while_it_is_recent(desk, job):
+    with closing(Journal(desk.path)) as journal:
+        assert journal.lately(job.id, 60) is None
+        seen = journal.run(job.id)
+        job.say("stop")
+
+        assert journal.lately(job.id, 60) is seen
+        assert journal.lately(job.id, 0) is None
+        assert journal.run(job.id).stopped and journal.lately(job.id, 60).stopped
+
+
+def test_rival_writers_lose_no_event(desk, job):
+    def write(name):
+        journal = Journal(desk.path)
+        for n in range(20):
+            with journal.write() as tx:
+                tx.append("night", [e.RunPaused(reason=f"{name} {n}")])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "abcd"))
+
+    assert len({event.reason for event in job.events(e.RunPaused)}) == 80
+    assert job.run == desk.refolded()
+
+
+def test_any_chain_of_deltas_gives_back_the_exact_bytes(desk):
+    # Few distinct bytes, so that the shared head and tail often overlap.
+    @given(st.lists(st.lists(st.sampled_from(b"a\0\xff"), max_size=12).map(bytes), min_size=2))
+    def check(versions):
+        blobs = [Blob.of(versions[0])]
+        for earlier, data in pairwise(versions):
+            blobs.append(Blob.after(blobs[-1].id, earlier, data))
+        assert [desk.journal.blob(id) for id in put(desk, *blobs)] == versions
+
+    check()
+
+
+@slow_on_postgres
+def test_requests_take_space_in_line_with_the_conversation(desk):
+    noise, messages, sizes = random.Random(1), [], []
+    [id] = put(desk, Blob.of(body := b"{}"))
+    for _ in range(2):
+        for _ in range(100):
+            messages.append(noise.randbytes(1_000).hex())
+            earlier, body = body, json.dumps({"messages": messages, "tools": ["bash"]}).encode()
+            [id] = put(desk, Blob.after(id, earlier, body))
+        sizes += sql(desk, "SELECT sum(length(data)) FROM blobs")[0]
+
+    assert desk.journal.blob(id) == body
+    assert sizes[1] < 2.1 * sizes[0]
+    assert sizes[1] < len(body)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM blobs WHERE base IS NULL",
+        "UPDATE blobs SET data = substr(data, 1, 1) WHERE base IS NULL",
+        "UPDATE blobs SET data = 'text' WHERE base IS NULL",
+        "UPDATE blobs SET head = head - 1",
+        "UPDATE blobs SET base = id",
+    ],
+)
+def test_a_damaged_blob_is_loud(desk, damage):
+    first = Blob.of(b"one two")
+    _, second = put(desk, first, Blob.after(first.id, b"one two", b"one two three"))
+    sql(desk, damage)
+
+    with pytest.raises(UnreadableJournal, match="blob"):
+        desk.journal.blob(second)
+
+
+def test_a_second_delivery_of_a_finished_step_changes_nothing(job):
+    step = job.step
+    attempt = job.begin(step)
+    picture = job.finish(attempt, replied(attempt))
+    before = job.run
+
+    assert job.begin(step) == picture
+    assert job.finish(attempt, replied(attempt)) == picture
+    assert job.run == before
+
+
+def test_a_late_delivery_does_not_disturb_the_step_under_way(job):
+    old = job.step
+    job.turn(Use())
+    attempt = job.begin()
+
+    assert not isinstance(job.begin(old), Attempt)
+    assert attempt.is_newest(job.run)
+
+
+@pytest.mark.parametrize("late", [replied, lambda _: Failure(fault="permanent", error="No.")])
+def test_only_the_newest_attempt_records_an_outcome(desk, job, late):
+    ghost, newest = job.begin(), job.begin()
+    before = job.run
+
+    job.finish(ghost, late(ghost))
+
+    assert job.run == before
+    assert [call.attempt for call in desk.reservations()] == [newest.intent.attempt]
+    job.finish(newest, replied(newest))
+    assert [event.attempt for event in job.events(e.ModelReplied)] == [newest.intent.attempt]
+
+
+@pytest.mark.parametrize(("sent", "tokens"), [(True, 200), (False, 0)])
+def test_a_lost_call_costs_its_worst_case_if_it_was_sent(job, sent, tokens):
+    lost = job.begin()
+    if sent:
+        job.send(lost)
+
+    job.begin()
+
+    assert (job.run.spent.tokens, job.run.spent.turns) == (tokens, 0)
+    assert (job.task.tries.counted, job.task.shift.retries) == (0, 0)
+
+
+def test_a_tool_call_that_is_taken_again_counts_once(job):
+    attempt = job.begin()
+    job.finish(attempt, replied(attempt))
+    job.begin()
+    attempt = job.begin()
+    job.finish(attempt, used(attempt, Use()))
+
+    assert job.run.spent.tool_calls == 1
+
+
+def test_any_admission_reaps_a_lease_that_was_not_renewed(desk):
+    dead, alive = desk.prepared(names=["dead", "alive"], limits={"in_flight": 2})
+    [other] = desk.prepared("other", limits={"in_flight": 2})
+    dead.send(dead.begin())
+    alive.begin()
+    desk.now += LEASE - 1
+    with desk.write() as tx:
+        tx.ledger.renew("night", "alive")
+    assert not isinstance(other.begin(), Attempt)
+
+    desk.now += 2
+
+    assert isinstance(other.begin(), Attempt)
+    assert {call.task for call in desk.reservations()} == {"alive", "job"}
+    assert dead.task.spent.tokens == 200
