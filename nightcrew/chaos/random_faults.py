@@ -12,7 +12,7 @@ from nightcrew.chaos import model
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
 from nightcrew.chaos.hosts import WORKERS, Host, start_hosts
-from nightcrew.chaos.run import Night
+from nightcrew.chaos.scenario import Night
 from nightcrew.chaos.scratch import Stage, expect, wait_for
 from nightcrew.chaos.sources import Unreachable
 from nightcrew.chaos.verdicts import Verdict, check, gather

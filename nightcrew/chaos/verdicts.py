@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
-from nightcrew.chaos.run import Night
+from nightcrew.chaos.scenario import Night
 from nightcrew.chaos.scratch import Surprise
 from nightcrew.chaos.sources import Unreachable
 

@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from nightcrew.chaos import scenarios
+from nightcrew.chaos import injections
 from nightcrew.chaos.processes import kill
 from nightcrew.chaos.scratch import open_stage
 from nightcrew.service.deploys.build import copy_install
@@ -47,7 +47,7 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, 
         assert not select.select([theirs], [], [], 0)[0]
 
     assert [line.partition(":")[0] for line in lines] == [
-        f"ok       {name}" for name in scenarios.INJECTIONS
+        f"ok       {name}" for name in injections.INJECTIONS
     ], "\n".join(lines)
     assert (len(lines), command.returncode) == (6, 0)
     assert not own_crew.home.exists()
@@ -119,7 +119,7 @@ def spend_freely(scene):
 GUARDS = {
     "the restore of a workspace": (
         ("nightcrew/workspace/cache.py", "marker.clean and marker.index", "marker.index"),
-        scenarios.kill_the_worker,
+        injections.kill_the_worker,
         "nothing doubled: run kill: editing.txt holds",
     ),
     "the query before an effect runs again": (
@@ -143,12 +143,12 @@ GUARDS = {
             "if not isinstance(event, e.StepFact):",
             "if not isinstance(event, e.Outcome):",
         ),
-        scenarios.kill_the_worker,
+        injections.kill_the_worker,
         "fold matches workflow: run kill: at event",
     ),
     "the sandbox's tie to its worker": (
         ("nightcrew/workspace/sandbox/sandbox.py", '"--die-with-parent", ', ""),
-        scenarios.kill_the_worker,
+        injections.kill_the_worker,
         "no orphan: run kill: still running",
     ),
 }
@@ -160,7 +160,7 @@ def test_a_checker_fails_without(name, tmp_path):
     guard, injection, said = GUARDS[name]
 
     with open_stage(without(guard, tmp_path / "build")) as stage:
-        verdict = scenarios.inject(scenarios.Scene(stage, Random(1)), name, injection)
+        verdict = injections.inject(injections.Scene(stage, Random(1)), name, injection)
 
     assert any(surprise.startswith(said) for surprise in verdict.surprises), verdict.surprises
 

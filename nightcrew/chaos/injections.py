@@ -13,7 +13,7 @@ from nightcrew.chaos import sources
 from nightcrew.chaos.checkers import CHECKERS, open_requests
 from nightcrew.chaos.model import USD_A_REPLY, Hold
 from nightcrew.chaos.processes import alive, kill
-from nightcrew.chaos.run import Night
+from nightcrew.chaos.scenario import Night
 from nightcrew.chaos.scratch import PATIENCE, Stage, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
 from nightcrew.service.deploys.build import copy_install
