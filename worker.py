@@ -28,8 +28,8 @@ from activities.runtime.monitoring import StepLog, health_checks
 from activities.runtime.operator_limits import limits
 from activities.runtime.outbox import keep_waking
 from activities.runtime.retention import keep_pruning
-from activities.runtime.retry_causes import Troubles
-from activities.runtime.shutdown import GRACE, Handover
+from activities.runtime.retry_causes import RetryCauses
+from activities.runtime.shutdown import GRACE, GracefulShutdown
 from activities.schedules.scheduler import keep_schedules
 from nightcrew.core.errors import Problem
 from nightcrew.service.client import Temporal, connect_embedded
@@ -40,7 +40,7 @@ from nightcrew.service.worker.health import Health
 from nightcrew.service.worker.logs import log_to_stderr
 from nightcrew.service.worker.telemetry import start_telemetry
 from workflows.doctor import Doctor
-from workflows.journal_guard import Belonging
+from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
 from workflows.run import Run
 from workflows.task import Task
@@ -66,7 +66,7 @@ async def serve(embedded: str | None) -> None:
         temporal = await Temporal.connect(context().home)
         await temporal.check_namespace()
     context().embedded = bool(embedded or temporal.ui)
-    liveness, handover = Liveness(context().home), Handover()
+    liveness, shutdown = Liveness(context().home), GracefulShutdown()
     deployment = Deployment(temporal, embedded=context().embedded)
     restrictions = SandboxRestrictions.default.with_passthrough_modules(*_PASSED_THROUGH)
     worker = Worker(
@@ -75,13 +75,13 @@ async def serve(embedded: str | None) -> None:
         workflows=[Run, PinnedTask if deployment.config else Task, Doctor, Nightly],
         activities=ACTIVITIES,
         interceptors=[
-            Belonging(),
+            JournalGuard(),
             liveness,
-            handover,
+            shutdown,
             deployment,
             StepLog(),
             DoctorLimits(),
-            Troubles(),
+            RetryCauses(),
         ],
         deployment_config=deployment.config,
         # The default hashes every imported module, which a restart would wait for.
@@ -97,7 +97,7 @@ async def serve(embedded: str | None) -> None:
     )
 
     def is_polling() -> bool:
-        return worker.is_running and not (handover.leaving or deployment.retiring)
+        return worker.is_running and not (shutdown.leaving or deployment.retiring)
 
     if health:
         Health(health_checks(temporal, is_polling)).serve(health)
@@ -113,7 +113,7 @@ async def serve(embedded: str | None) -> None:
         keep_clearing(),
         keep_awake(),
     ]
-    await handover.run(temporal.client, chores)
+    await shutdown.run(temporal.client, chores)
 
 
 def main() -> NoReturn:

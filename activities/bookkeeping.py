@@ -13,13 +13,13 @@ from activities.runtime.context import context
 from activities.step.context import tidying, workspaces_folder
 from nightcrew.core.errors import BadInput, JournalAway, Problem
 from nightcrew.core.planning.plans import (
-    RunPicture,
-    TaskPicture,
+    RunPlan,
+    TaskPlan,
     TaskRef,
+    plan_for,
     ready_effect,
     ready_merge,
     ready_tasks,
-    task_picture,
 )
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.state.run import Run, Task
@@ -29,8 +29,12 @@ from nightcrew.host.files import remove_tree
 from nightcrew.intake import opening
 from nightcrew.intake.settings_file import from_input
 from nightcrew.journal import outbox
-from nightcrew.journal.attempts import settle_dues, settle_run, stint_failed
-from nightcrew.journal.commands import hear
+from nightcrew.journal.attempts import (
+    record_all_pending_events,
+    record_pending_events,
+    record_workflow_failure,
+)
+from nightcrew.journal.commands import record_command
 from nightcrew.service.search import Search
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details, searchable
@@ -39,7 +43,7 @@ from nightcrew.workspace.cache import discard_pristine
 _search = Search()
 
 
-class Opening(Value):
+class RunInput(Value):
     run: str
     input: str | None
     """As it came, which may not be JSON."""
@@ -52,26 +56,28 @@ class Signal(Value):
     """Names this delivery, so that recording it twice records it once."""
 
 
-class FailedStint(Value):
+class FailedExecution(Value):
     task: str
     error: str
     in_a_row: int
 
 
-class Look(Value):
+class RunNews(Value):
+    """What `Run` has learnt since it last asked for a plan."""
+
     run: str
     signals: tuple[Signal, ...] = ()
-    failures: tuple[FailedStint, ...] = ()
+    failures: tuple[FailedExecution, ...] = ()
 
     @property
     def summary(self) -> str:
         names = ", ".join(signal.name for signal in self.signals)
-        return f"hear {one_line(names, 60)}" if names else "look at run"
+        return f"record {one_line(names, 60)}" if names else "plan run"
 
 
 @activity.defn(name="open_run")
-async def open_run(request: Opening) -> str | None:
-    """Returns the journal's id, which older histories lack."""
+async def open_run(request: RunInput) -> str:
+    """Returns the journal's id, for `workflows.journal_guard`."""
     try:
         await asyncio.to_thread(_open_run, request)
         return context().journal.id
@@ -84,24 +90,26 @@ async def open_run(request: Opening) -> str | None:
 
 
 @activity.defn(name="look_at_run")
-async def look_at_run(look: Look) -> RunPicture:
+async def plan_run(news: RunNews) -> RunPlan:
     """Record the signals and whatever has fallen due, and say what should be at work."""
     can_be_searched = await _search.is_possible(activity.client())
-    return await asyncio.to_thread(lambda: _picture(_look_at_run(look), can_be_searched))
+    return await asyncio.to_thread(lambda: _run_plan(_record_news(news), can_be_searched))
 
 
 @activity.defn(name="hear_update")
-async def hear_update(look: Look) -> str | None:
-    """Why the word was ignored, if it was."""
+async def record_update(news: RunNews) -> str | None:
+    """Why the command was ignored, if it was."""
 
-    def record(word: Signal) -> str | None:
+    def record(signal: Signal) -> str | None:
         with context().journal.write() as tx:
-            run = tx.run(look.run)
-            if word.key in run.keys:
-                return next((i.reason for i in run.ignored if word.key in i.keys), None)
-            return hear(tx, run.id, word.name, _parsed(word.payload), "update", [word.key])
+            run = tx.run(news.run)
+            if signal.key in run.keys:
+                return next((i.reason for i in run.ignored if signal.key in i.keys), None)
+            return record_command(
+                tx, run.id, signal.name, _parsed(signal.payload), "update", [signal.key]
+            )
 
-    return await asyncio.to_thread(record, *look.signals)
+    return await asyncio.to_thread(record, *news.signals)
 
 
 @activity.defn(name="close_run")
@@ -112,19 +120,19 @@ async def close_run(run: str) -> RunView:
 
 
 @activity.defn(name="look_at_task")
-async def look_at_task(ref: TaskRef) -> TaskPicture:
-    def look() -> TaskPicture:
+async def plan_task(ref: TaskRef) -> TaskPlan:
+    def plan() -> TaskPlan:
         with context().journal.write() as tx:
-            return task_picture(*settle_dues(tx, ref.run, ref.task), tx.now)
+            return plan_for(*record_pending_events(tx, ref.run, ref.task), tx.now)
 
-    return await asyncio.to_thread(look)
+    return await asyncio.to_thread(plan)
 
 
 def current_status(run: str) -> RunView:
     return view_run(context().journal.run(run), context().home)
 
 
-def _open_run(request: Opening) -> None:
+def _open_run(request: RunInput) -> None:
     home, journal, id = context().home, context().journal, request.run
     run = journal.find(id)
     if request.input in (None, "null"):
@@ -158,19 +166,21 @@ def _parsed(payload: str | None) -> JsonValue:
     return parsed
 
 
-def _look_at_run(look: Look) -> Run:
+def _record_news(news: RunNews) -> Run:
     with context().journal.write() as tx:
-        for signal in look.signals:
-            if signal.key not in tx.run(look.run).keys:
-                hear(tx, look.run, signal.name, _parsed(signal.payload), "signal", [signal.key])
-        for failed in look.failures:
+        for signal in news.signals:
+            if signal.key not in tx.run(news.run).keys:
+                record_command(
+                    tx, news.run, signal.name, _parsed(signal.payload), "signal", [signal.key]
+                )
+        for failed in news.failures:
             error = Secrets().redact(failed.error)
             logging.getLogger(__name__).error("The workflow of %s failed: %s", failed.task, error)
-            stint_failed(tx, look.run, failed.task, error, failed.in_a_row)
-        outbox.clear(tx.connection, look.run)
-        operator_limits.stop_if_refused(tx, look.run)
-        run = settle_run(tx, look.run)
-    keep_awake.stir(run.id)
+            record_workflow_failure(tx, news.run, failed.task, error, failed.in_a_row)
+        outbox.clear(tx.connection, news.run)
+        operator_limits.stop_if_refused(tx, news.run)
+        run = record_all_pending_events(tx, news.run)
+    keep_awake.note_activity(run.id)
     if not any(map(_is_finding_its_base, run.tasks.values())):
         starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
@@ -183,10 +193,10 @@ def _is_finding_its_base(task: Task) -> bool:
     return task.active and (task.phase == "syncing" or bool(task.attempt and not task.start))
 
 
-def _picture(run: Run, can_be_searched: bool) -> RunPicture:
+def _run_plan(run: Run, can_be_searched: bool) -> RunPlan:
     limits, ready = run.settings.limits, ready_tasks(run)
     counting = run.curfew is not None and run.status == "running"
-    return RunPicture(
+    return RunPlan(
         ready=ready,
         concurrency=max(limits.concurrency, len(ready)),  # A tester needs no slot of its own.
         merging=ready_merge(run),

@@ -24,12 +24,12 @@ from activities.step.previews import short_preview
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.errors import JournalAway, Problem
 from nightcrew.core.planning.effects import NOT_STARTED, awaiting_outcome, effect_key
-from nightcrew.core.planning.plans import ErrandPicture, Preview
+from nightcrew.core.planning.plans import JobResult, Preview
 from nightcrew.core.state.events import EffectEnded, EffectOutcome, EffectStarted
 from nightcrew.core.state.run import Effect, Run
 from nightcrew.core.text import decode_output
 from nightcrew.host.files import Halted, try_lock
-from nightcrew.journal.attempts import settle_run
+from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.task_hosts import host_of, place
@@ -43,12 +43,12 @@ _LOOK_AGAIN = 3.0
 
 
 @activity.defn(name="perform_effect")
-async def perform_effect(id: str) -> ErrandPicture:
+async def perform_effect(id: str) -> JobResult:
     """Take the effect in hand one step on."""
     wait_for_disk()
     run = await asyncio.to_thread(checked_run, id)
     if run.stopped or run.effect_in_hand is None:
-        return ErrandPicture()
+        return JobResult()
     leave_if_out_of_reach(run)
     attempt = _Attempt(run, run.effect_in_hand)
     # If Temporal gives up on this activity, the command still runs to its end and is recorded.
@@ -56,7 +56,7 @@ async def perform_effect(id: str) -> ErrandPicture:
     watching = asyncio.create_task(_halt_on_stop(id, attempt.halt))
     working.add_done_callback(lambda _: watching.cancel())
     wait = await asyncio.shield(working)
-    return ErrandPicture(did=attempt.did, wait=wait)
+    return JobResult(did=attempt.did, wait=wait)
 
 
 async def _halt_on_stop(id: str, halt: threading.Event) -> None:
@@ -197,5 +197,5 @@ class _Attempt:
                 place(tx.connection, run.id, self._work, host)
             doubts = [r for r in run.open_requests if r.about == "in-doubt" and r.effect]
             tx.append(run.id, [*withdrawn(doubts, "its worker has reported after all"), event])
-            self.effect = settle_run(tx, run.id).effect_in_hand or self.effect
+            self.effect = record_all_pending_events(tx, run.id).effect_in_hand or self.effect
         return True

@@ -6,7 +6,7 @@ from temporalio import activity
 
 from activities.runtime.context import context
 from activities.runtime.operator_limits import refusal_of
-from nightcrew.core.planning.plans import ErrandPicture, Preview
+from nightcrew.core.planning.plans import JobResult, Preview
 from nightcrew.core.state.events import Notified
 from nightcrew.core.state.run import Run
 from nightcrew.host.notifications import send
@@ -17,11 +17,11 @@ _PATIENCE = 30
 
 
 @activity.defn(name="notify")
-async def notify(id: str) -> ErrandPicture:
+async def notify(id: str) -> JobResult:
     journal = context().journal
     run = await asyncio.to_thread(journal.run, id)
     if not run.notices:
-        return ErrandPicture()
+        return JobResult()
     try:
         error = await asyncio.wait_for(asyncio.to_thread(_send, run), _PATIENCE)
     except Exception as failure:  # Or Temporal would retry it for ever.
@@ -34,7 +34,7 @@ async def notify(id: str) -> ErrandPicture:
 
     await asyncio.to_thread(record)
     about = f"{run.notices[0].about} {run.notices[0].subject}".strip()
-    return ErrandPicture(did=Preview(command=f"notify: {about}", result=error or "sent"))
+    return JobResult(did=Preview(command=f"notify: {about}", result=error or "sent"))
 
 
 def _send(run: Run) -> str | None:

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from activities.delivery.stacked_base import base_tip, find_footing
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.delivery.stacked_base import base_tip, find_stacked_base
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from activities.testing.baseline import baseline_at
 from activities.testing.suite import judged
 from nightcrew.core.errors import BadInput, Problem
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Prepared
-from nightcrew.core.state.evidence import Footing
+from nightcrew.core.state.evidence import StackedBase
 from nightcrew.core.text import listed, one_line
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.mirror import Mirror
@@ -25,35 +25,35 @@ _LISTED = 80
 
 
 @activity.defn(name="prepare")
-async def prepare(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_prepare))
+async def prepare_workspace(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_prepare))
 
 
-def _prepare(job: Job) -> Done:
-    mirror, footing = find_footing(job) if job.task.spec.after else (job.mirror, None)
-    if job.run.was_added(job.task) and not (footing or job.run.fork):
-        mirror = job.mirror_at(base_tip(job))
-    if (baseline := baseline_at(job, mirror)).stale:
+def _prepare(ctx: StepContext) -> Done:
+    mirror, footing = find_stacked_base(ctx) if ctx.task.spec.after else (ctx.mirror, None)
+    if ctx.run.was_added(ctx.task) and not (footing or ctx.run.fork):
+        mirror = ctx.mirror_at(base_tip(ctx))
+    if (baseline := baseline_at(ctx, mirror)).stale:
         raise Problem(baseline.stale)
-    start = prepare_on(job, mirror, footing)
-    return Done(start.but(baseline=judged(job, baseline.ran, None), litter=tuple(baseline.litter)))
+    start = prepare_on(ctx, mirror, footing)
+    return Done(start.but(baseline=judged(ctx, baseline.ran, None), litter=tuple(baseline.litter)))
 
 
-def prepare_on(job: Job, mirror: Mirror, footing: Footing | None) -> Prepared:
-    with job.workspaces_on(mirror).open("coder", None, list) as workspace:
+def prepare_on(ctx: StepContext, mirror: Mirror, footing: StackedBase | None) -> Prepared:
+    with ctx.workspaces_on(mirror).open("coder", None, list) as workspace:
         base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
         guide, absent = _guide(workspace), workspace.marker.absent
     missing = f"\nMissing here: {listed(absent, 20)}" if absent else ""
     return Prepared(
-        task=job.task.id,
+        task=ctx.task.id,
         commit=mirror.commit,
         snapshot=snapshot,
-        pack=job.keep(pack) if pack else None,
-        guide=job.keep(guide) if guide else None,
-        listing=job.keep(_listing(mirror) + missing),
+        pack=ctx.keep(pack) if pack else None,
+        guide=ctx.keep(guide) if guide else None,
+        listing=ctx.keep(_listing(mirror) + missing),
         footing=footing,
-        litter=job.task.start.litter if job.task.start else (),
+        litter=ctx.task.start.litter if ctx.task.start else (),
     )
 
 

@@ -3,9 +3,9 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests.support.cli import Crew, Night, Repo
-from tests.support.inline import inline_night
-from tests.support.journals import Desk
+from tests.support.cli import Cli, Repo, Scenario
+from tests.support.inline import inline_scenario
+from tests.support.journals import Simulator
 from tests.support.model_server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -16,18 +16,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def crew(tmp_path_factory):
+def cli(tmp_path_factory):
     """A service that many tests share. A test that kills or counts takes `own_crew`."""
-    crew = Crew(tmp_path_factory.mktemp("shared") / "home")
-    yield crew
-    crew("down")
+    cli = Cli(tmp_path_factory.mktemp("shared") / "home")
+    yield cli
+    cli("down")
 
 
 @pytest.fixture
-def own_crew(tmp_path):
-    crew = Crew(tmp_path / "home")
-    yield crew
-    crew("down")
+def own_cli(tmp_path):
+    cli = Cli(tmp_path / "home")
+    yield cli
+    cli("down")
 
 
 @pytest.fixture
@@ -44,20 +44,20 @@ def model():
 
 
 @pytest.fixture
-def night(crew, repo, model):
-    return Night(crew, repo, model)
+def scenario(cli, repo, model):
+    return Scenario(cli, repo, model)
 
 
 @pytest.fixture
-def own_night(own_crew, repo, model):
-    return Night(own_crew, repo, model)
+def own_scenario(own_cli, repo, model):
+    return Scenario(own_cli, repo, model)
 
 
 @pytest.fixture
 def inline(repo, model, tmp_path, monkeypatch):
-    yield from inline_night(repo, model, tmp_path / "home", monkeypatch)
+    yield from inline_scenario(repo, model, tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path / "journal.db")
+def sim(tmp_path):
+    return Simulator(tmp_path / "journal.db")

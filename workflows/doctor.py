@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
 from activities.doctor.machine import check_github, check_machine
 from activities.doctor.mcp import check_mcp
 from activities.doctor.model import check_model
-from activities.doctor.workspace import check_setup, check_tests, end_checkup
+from activities.doctor.workspace import check_setup, check_tests, clean_up
 from nightcrew.doctor.findings import (
-    Checkup,
+    DoctorInput,
     Findings,
     Subject,
     distinct_models,
@@ -21,11 +19,7 @@ from nightcrew.doctor.findings import (
     found,
     skipped,
 )
-from workflows.policies import keep_books
-
-_ONCE = RetryPolicy(maximum_attempts=1)  # A person is waiting, and a model's call costs money.
-_HEARTBEAT = timedelta(seconds=15)
-_LONGEST = timedelta(days=1)  # Each check keeps to the settings' own timeouts.
+from workflows.policies import BOOKKEEPING, DOCTOR_CHECK, execute
 
 
 @workflow.defn(name="Doctor")
@@ -34,21 +28,21 @@ class Doctor:
         self._findings = Findings()
 
     @workflow.run
-    async def run(self, checkup: Checkup) -> Findings:
-        await self._check("worker", check_machine, checkup)
-        for model in distinct_models(checkup.pins):
-            await self._check("model", check_model, checkup, model)
-        if checkup.pins.settings.deliver == "pull-request":
-            await self._check("github", check_github, checkup)
-        for server in checkup.pins.settings.mcp:
-            await self._check("mcp", check_mcp, checkup, server)
+    async def run(self, doctor: DoctorInput) -> Findings:
+        await self._check("worker", check_machine, doctor)
+        for model in distinct_models(doctor.pins):
+            await self._check("model", check_model, doctor, model)
+        if doctor.pins.settings.deliver == "pull-request":
+            await self._check("github", check_github, doctor)
+        for server in doctor.pins.settings.mcp:
+            await self._check("mcp", check_mcp, doctor, server)
         try:
             if self._can_check("setup", after=("worker", "sandbox")):
-                await self._check("setup", check_setup, checkup)
+                await self._check("setup", check_setup, doctor)
             if self._can_check("tests", after=("worker", "sandbox", "setup")):
-                await self._check("tests", check_tests, checkup)
+                await self._check("tests", check_tests, doctor)
         finally:
-            await keep_books(end_checkup, checkup.id)
+            await execute(clean_up, BOOKKEEPING, doctor.id)
         return self._findings
 
     @workflow.query
@@ -64,18 +58,10 @@ class Doctor:
     async def _check(
         self, name: Subject, activity: Callable[..., Awaitable[Findings]], *arguments: object
     ) -> None:
-        if workflow.cancellation_reason() is not None:  # The last check ended before it heard.
+        if workflow.cancellation_reason() is not None:  # The last check ended before it was told.
             raise asyncio.CancelledError
         try:
-            self._findings += await workflow.execute_activity(
-                activity,
-                args=arguments,
-                summary=name,
-                start_to_close_timeout=_LONGEST,
-                heartbeat_timeout=_HEARTBEAT,
-                retry_policy=_ONCE,
-                cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            )
+            self._findings += await execute(activity, DOCTOR_CHECK, *arguments, summary=name)
         except ActivityError as error:
             if isinstance(error.cause, CancelledError):
                 raise

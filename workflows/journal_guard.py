@@ -20,7 +20,7 @@ from nightcrew.service.client import JOURNAL
 _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
 
 
-class Belonging(worker.Interceptor):
+class JournalGuard(worker.Interceptor):
     def __init__(self) -> None:
         self._journal = context().journal.id
 
@@ -85,7 +85,7 @@ class _Carry(worker.WorkflowOutboundInterceptor):
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
         input.headers = self._with_journal(input.headers)
         handle = super().start_activity(input)
-        if input.activity == open_run.__name__:
+        if input.activity == "open_run":
             handle.add_done_callback(self._learn)
         return handle
 
@@ -99,7 +99,7 @@ class _Carry(worker.WorkflowOutboundInterceptor):
         input.headers = self._with_journal(input.headers)
         super().continue_as_new(input)
 
-    def _learn(self, opening: asyncio.Future[str | None]) -> None:
+    def _learn(self, opening: asyncio.Future[str]) -> None:
         if not opening.cancelled() and not opening.exception():
             self._opened_in = opening.result()
 

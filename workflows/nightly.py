@@ -1,29 +1,29 @@
-"""The launcher that a Temporal Schedule starts each night."""
+"""What a Temporal Schedule starts each night. It starts that night's `Run`."""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from activities.schedules.scheduler import Call, begin_night
-from nightcrew.core.schedules.schedule import Night
+from activities.schedules.scheduler import Firing, start_scheduled_run
+from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.service.schedules import WORKFLOW
-from workflows.policies import keep_books
+from workflows.policies import BOOKKEEPING, execute
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
 @workflow.defn(name=WORKFLOW)
 class Nightly:
-    """Ends once the night's `Run` has begun, so that a run at the gate holds up no later night."""
+    """Ends once the `Run` has begun, so that a run at the human gate holds up no later one."""
 
     @workflow.run
-    async def run(self, schedule: str) -> Night:
+    async def run(self, schedule: str) -> ScheduledRun:
         info = workflow.info()
         due = info.typed_search_attributes.get(_DUE)
-        call = Call(
+        firing = Firing(
             schedule=schedule,
             due=(due or info.workflow_start_time).timestamp(),
             by_hand=due is None,
         )
-        while (picture := await keep_books(begin_night, call)).again_in:
-            await workflow.sleep(picture.again_in)
-        return picture.night
+        while (plan := await execute(start_scheduled_run, BOOKKEEPING, firing)).again_in:
+            await workflow.sleep(plan.again_in)
+        return plan.night

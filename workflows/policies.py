@@ -1,12 +1,22 @@
-"""The timeouts and retries that Temporal applies to activities.
+"""The timeout and retry policy of each kind of activity.
 
-Temporal retries only what could not be journalled: a worker that died, a journal that cannot be
-written. It does so without limit, since a limit would turn crashes into failures. A call that
-fails is an event instead, and `core.planning.failures` answers it.
+There are two levels of retry.
+
+Temporal retries an activity that could not record a result, because its worker died or the journal
+was out of reach. It does so without limit, since a limit would turn crashes into failures.
+
+A call that fails is not retried by Temporal, whose history keeps no failed attempt: failed attempts
+cost money, so each must be on the bill. The activity records the failure in the journal and returns
+a plan as usual. `nightcrew.core.planning.failures` decides, from `[retry]`, what that plan says:
+
+    an outage, a timeout, a rate limit   the same step again, after a backoff (`plan.wait`)
+    the context is too long              `compact`, and then the same turn
+    a bad key, or no credit left         no step: a request is opened, and `Run` waits for a person
+    the retries are used up              no step: the task goes on the shelf
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
 
@@ -14,78 +24,91 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as TimedOut
+from temporalio.workflow import ActivityCancellationType
 
-from activities.registry import STEPS
-from nightcrew.core.planning.plans import ErrandPicture, Step, TaskPicture, host_queue
+from nightcrew.core.planning.plans import Step, TaskPlan, host_queue
 
-In = TypeVar("In")
-Out = TypeVar("Out")
-Errand = Callable[[str], Awaitable[ErrandPicture]]
+Result = TypeVar("Result")
 
-_UNTIL_IT_IS_RECORDED = RetryPolicy(
+UNTIL_RECORDED = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5)
 )
+ONCE = RetryPolicy(maximum_attempts=1)
 _HEARTBEAT = timedelta(seconds=15)  # Long enough for healthy work to sit out a server's restart.
 _HOST_WAIT = timedelta(seconds=10)  # Long enough for a worker that was killed to be restarted.
-_SLACK = timedelta(minutes=30)  # For git and for copying, beyond a step's own timeouts.
 
 
-async def take(step: Step) -> TaskPicture:
-    """On the host that has the task's workspace or, if that does not come for it, on any."""
-    activity, limit = STEPS[step.does], timedelta(seconds=step.seconds)
-    if step.host:
-        try:
-            return await _execute(activity, step, step.label, limit, step.host)
-        except ActivityError as error:
-            if not isinstance(error.cause, TimedOut):
-                raise
-    return await _execute(activity, step, step.label, limit)
+@dataclass(frozen=True)
+class Policy:
+    timeout: timedelta
+    """Temporal's backstop. For a step it comes on top of `Step.seconds`, the sum of the user's
+    `[timeouts]` that apply, which the activity enforces itself."""
+    retry: RetryPolicy
+    cancellation: ActivityCancellationType = ActivityCancellationType.TRY_CANCEL
 
 
-async def keep_books(
-    activity: Callable[[In], Awaitable[Out]], argument: In, summary: str | None = None
-) -> Out:
-    summary = summary or activity.__name__.replace("_", " ")
-    return await _execute(activity, argument, summary, timedelta())
+SETUP = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""On top of `timeouts.setup` and the base commit's tests, for cloning and copying."""
+
+MODEL_CALL = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""On top of `timeouts.model`. A reply that was paid for is held until the journal can take it."""
+
+TOOL_CALL = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""On top of `timeouts.turn`. A retry first restores the files, so no edit is made twice."""
+
+TESTS = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""On top of `timeouts.test` for each run of the suite that a submission may need."""
+
+DELIVERY = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""For git and the forge. A retry first asks what is already there, so nothing is done twice."""
+
+BOOKKEEPING = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+"""Reading and writing the journal."""
+
+BACKGROUND_JOB = Policy(timedelta(days=1, minutes=30), UNTIL_RECORDED)
+"""An effect or a notification. An effect that was cut off is asked about, never run again blind."""
+
+DOCTOR_CHECK = Policy(
+    timedelta(days=1), ONCE, cancellation=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+)
+"""Not retried, since a person is waiting and a model's call costs money."""
 
 
-async def run_errand(errand: Errand, run: str, summary: str) -> None:
-    """An errand keeps to its own timeouts."""
-    if wait := (await _execute(errand, run, summary, timedelta(days=1))).wait:
-        await workflow.sleep(wait)
-
-
-async def _execute(
-    activity: Callable[[In], Awaitable[Out]],
-    argument: In,
-    summary: str,
-    limit: timedelta,
+async def execute(
+    activity: Callable[..., Awaitable[Result]],
+    policy: Policy,
+    *arguments: object,
+    summary: str | None = None,
+    seconds: float = 0,
     host: str | None = None,
-) -> Out:
+) -> Result:
     return await workflow.execute_activity(
         activity,
-        argument,
-        summary=summary,
+        args=arguments,
+        summary=summary or activity.__name__.replace("_", " "),
         task_queue=host and host_queue(workflow.info().task_queue, host),
         schedule_to_start_timeout=_HOST_WAIT if host else None,
-        start_to_close_timeout=limit + _SLACK,
+        start_to_close_timeout=timedelta(seconds=seconds) + policy.timeout,
         heartbeat_timeout=_HEARTBEAT,
-        retry_policy=_UNTIL_IT_IS_RECORDED,
+        retry_policy=policy.retry,
+        cancellation_type=policy.cancellation,
     )
 
 
-def history_is_long(limit: int) -> bool:
-    info = workflow.info()
-    return info.get_current_history_length() >= limit or info.is_continue_as_new_suggested()
+async def execute_step(
+    activity: Callable[[Step], Awaitable[TaskPlan]], policy: Policy, step: Step
+) -> TaskPlan:
+    """On the host that has the task's workspace or, if that host does not take it, on any."""
 
+    async def on(host: str | None) -> TaskPlan:
+        return await execute(
+            activity, policy, step, summary=step.label, seconds=step.seconds, host=host
+        )
 
-async def until(condition: Callable[[], bool], seconds: float | None) -> None:
-    """Wait, durably, for the condition or for the time to pass."""
-    try:
-        await workflow.wait_condition(condition, timeout=seconds)
-    except TimeoutError:
-        return
-    except asyncio.CancelledError:
-        # The SDK may raise a workflow's cancellation in every wait, even in a shielded task.
-        if (task := asyncio.current_task()) is None or task.cancelling():
-            raise
+    if step.host:
+        try:
+            return await on(step.host)
+        except ActivityError as error:
+            if not isinstance(error.cause, TimedOut):
+                raise
+    return await on(None)

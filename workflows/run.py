@@ -1,9 +1,12 @@
-"""A run: it schedules the tasks and the effects, and is the only workflow that waits for people."""
+"""One run of a backlog. It starts the tasks and the effects, and waits for people.
+
+A person's command (approve, reject, top_up, steer, pause, ...) comes as a signal or an update. The
+`nightcrew` CLI and the web page write it to the journal themselves, and then signal `wake`.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
@@ -17,93 +20,102 @@ from temporalio.exceptions import (
 )
 
 from activities.bookkeeping import (
-    FailedStint,
-    Look,
-    Opening,
-    Signal,
+    FailedExecution,
+    RunInput,
+    RunNews,
     close_run,
     current_status,
-    hear_update,
-    look_at_run,
     open_run,
+    plan_run,
+    record_update,
 )
 from activities.effects import perform_effect
 from activities.notifications import notify
 from nightcrew.core.approvals.commands import WAKE
-from nightcrew.core.planning.plans import RunPicture, Searchable, TaskRef
+from nightcrew.core.planning.plans import JobResult, RunPlan, Searchable, TaskRef
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
 from nightcrew.service import search
 from nightcrew.views.status import RunView
-from workflows.policies import Errand, history_is_long, keep_books, run_errand, until
+from workflows.inbox import Inbox, as_text
+from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
 from workflows.task import Task
+from workflows.waiting import history_is_long, wait_until
 
 _NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
-_LONGEST_SIGNAL = 150_000  # Characters. At up to six bytes each, they fit in one payload.
-_SIGNALS_AT_ONCE = 50
 _LONGEST_BACKOFF = 60
-_CANCEL = '{"by": "temporal workflow cancel"}'
 
 
 @workflow.defn(name="Run")
 class Run:
     def __init__(self) -> None:
         self._id = workflow.info().workflow_id
+        self._inbox = Inbox()
+        self._tasks: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
+        self._jobs: dict[str, asyncio.Task[None]] = {}  # Effects, notifications and backoffs.
+        self._failures: dict[str, int] = {}  # How often in a row each task's workflow has failed.
+        self._searchable: Searchable | None = None
         self._opened = False
         self._cancelled = False
-        self._news = False
-        self._received = 0
-        self._searchable: Searchable | None = None
-        self._signals: list[Signal] = []
-        self._stints: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
-        self._errands: dict[str, asyncio.Task[None]] = {}
-        self._failures: dict[str, int] = {}
 
     @workflow.run
     async def run(self, settings: RawValue = _NOTHING) -> RunView:
         """Cancelling the workflow is the kill switch: it stops the run, which stays open."""
-        night = asyncio.create_task(self._night(settings))
+        working = asyncio.create_task(self._work(settings))
         try:
-            await asyncio.shield(night)
+            await asyncio.shield(working)
         except asyncio.CancelledError:
             self._cancelled = True
-            self._signals.append(self._word("stop", _CANCEL))
-        if (status := await night) is None:
+            self._inbox.add("stop", '{"by": "temporal workflow cancel"}')
+        if (status := await working) is None:
             await self._wind_down()  # The cancellation may have come as the last wind-down ended.
             workflow.continue_as_new()
         return status
 
-    async def _night(self, settings: RawValue) -> RunView | None:
+    async def _work(self, settings: RawValue) -> RunView | None:
         """The run's last status, or None if it must go on with a new history."""
         await self._open(settings)
         while True:
-            picture = await self._look()
-            if picture.finished and not picture.notices and not self._busy():
-                status = await keep_books(close_run, self._id)
-                if not self._has_word() and not self._busy():
+            plan = await self._plan()
+            if plan.finished and not plan.notices and not self._busy():
+                status = await execute(close_run, BOOKKEEPING, self._id)
+                if not self._inbox.has_news and not self._busy():
                     return status
                 continue
-            await self._start_work(picture)
+            await self._start_work(plan)
             # An execution can be cancelled only once, so a cancelled one makes way for another.
-            if self._cancelled or history_is_long(picture.history_events):
+            if self._cancelled or history_is_long(plan.history_events):
                 await self._wind_down()
                 return None
-            await until(self._something_happened, picture.curfew_in)
+            if self._tasks or self._jobs:
+                await wait_until(self._work_ended_or_command_came, plan.curfew_in)
+            else:
+                await self._human_gate(plan)
+
+    async def _human_gate(self, plan: RunPlan) -> None:
+        """Nothing can go on without a person, so wait for a signal, for days if need be.
+
+        The run is paused, or all that is left waits on a request: a merge, a pull request, an
+        effect or a tool call to approve, a budget to raise, a key to mend. No worker need be alive.
+        """
+        await wait_until(lambda: self._inbox.has_news, plan.curfew_in)
+
+    # What people and scripts can send. Handlers only record; `_work` acts.
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
         """Takes any name and payload: a typed handler would drop a wrong one without a trace."""
-        self._news = True
+        self._inbox.wake()
         if name != WAKE:
-            self._signals.append(self._word(name, _text(arguments[0]) if arguments else None))
+            self._inbox.add(name, as_text(arguments[0]) if arguments else None)
 
     @workflow.update
-    async def approve(self, word: RawValue = _NOTHING) -> str:
-        return await self._answer("approve", word)
+    async def approve(self, decision: RawValue = _NOTHING) -> str:
+        return await self._record_update("approve", decision)
 
     @workflow.update
-    async def reject(self, word: RawValue = _NOTHING) -> str:
-        return await self._answer("reject", word)
+    async def reject(self, decision: RawValue = _NOTHING) -> str:
+        return await self._record_update("reject", decision)
 
     @workflow.query
     def status(self) -> RunView:
@@ -111,63 +123,44 @@ class Run:
         with workflow.unsafe.sandbox_unrestricted():
             return current_status(self._id)
 
-    async def _answer(self, name: str, payload: RawValue) -> str:
-        word = self._word(name, _text(payload))
-        await until(lambda: self._opened, None)
-        look = Look(run=self._id, signals=(word,))
-        refusal = await keep_books(hear_update, look, look.summary)
-        self._news = True
+    async def _record_update(self, name: str, payload: RawValue) -> str:
+        """Unlike a signal, an update tells its sender if it is refused."""
+        news = RunNews(run=self._id, signals=(self._inbox.keyed(name, as_text(payload)),))
+        await wait_until(lambda: self._opened)
+        refusal = await execute(record_update, BOOKKEEPING, news, summary=news.summary)
+        self._inbox.wake()
         if refusal:
             raise ApplicationError(refusal, type="Refused")
         return "recorded"
 
-    def _word(self, name: str, payload: str | None) -> Signal:
-        self._received += 1
-        key = f"{workflow.info().run_id}/{self._received}"
-        return Signal(name=name[:200], payload=payload and payload[:_LONGEST_SIGNAL], key=key)
+    # Planning
 
     async def _open(self, settings: RawValue) -> None:
         if len(settings.payload.data) > MAX_SETTINGS_BYTES:
             raise ApplicationError(f"The input is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
         try:
-            await keep_books(open_run, Opening(run=self._id, input=_text(settings)))
+            await execute(open_run, BOOKKEEPING, RunInput(run=self._id, input=as_text(settings)))
         except ActivityError as error:
             raise error.cause or error from None
         self._opened = True
 
-    async def _look(self) -> RunPicture:
-        """Journal the signals, then learn what should be at work."""
-        ended = [task for task, stint in self._stints.items() if stint.done()]
-        failures = tuple(filter(None, map(self._end_stint, ended)))
-        for name in [name for name, errand in self._errands.items() if errand.done()]:
-            await self._errands.pop(name)
-        had_news, self._news = self._news or bool(self._signals), False
-        look = Look(run=self._id, signals=self._take_signals(), failures=failures)
-        picture = await keep_books(look_at_run, look, look.summary)
-        self._show(picture)
-        if had_news or not self._stints.keys() <= {*picture.ready, picture.merging}:
-            await self._tell_stints(Task.nudge)
-        return picture
+    async def _plan(self) -> RunPlan:
+        """Record the signals in the journal, and learn from it what should be running now."""
+        ended = [task for task, child in self._tasks.items() if child.done()]
+        failures = tuple(filter(None, map(self._collect_task, ended)))
+        for name in [name for name, job in self._jobs.items() if job.done()]:
+            await self._jobs.pop(name)
+        had_news = self._inbox.has_news
+        news = RunNews(run=self._id, signals=self._inbox.take(), failures=failures)
+        plan = await execute(plan_run, BOOKKEEPING, news, summary=news.summary)
+        self._show_in_temporal_ui(plan)
+        if had_news or not self._tasks.keys() <= {*plan.ready, plan.merging}:
+            await self._signal_tasks(Task.nudge)
+        return plan
 
-    def _end_stint(self, task: str) -> FailedStint | None:
-        """If someone ended it, the next one carries on at once. If it failed, after a wait."""
-        error, in_a_row = self._stints.pop(task).exception(), self._failures.pop(task, 0) + 1
-        while error and error.__cause__:
-            error = error.__cause__
-        if error is None or isinstance(error, TerminatedError | CancelledError):
-            return None
-        if not workflow.patched("failed-stints"):
-            return None
-        self._failures[task] = in_a_row
-        wait = workflow.sleep(
-            min(2 ** (in_a_row - 1), _LONGEST_BACKOFF), summary=f"back off {task}"
-        )
-        self._errands[f"back off {task}"] = asyncio.create_task(wait)
-        return FailedStint(task=task, error=one_line(str(error), 500), in_a_row=in_a_row)
-
-    def _show(self, picture: RunPicture) -> None:
-        workflow.set_current_details(picture.details)
-        if (new := picture.searchable) and new != self._searchable:
+    def _show_in_temporal_ui(self, plan: RunPlan) -> None:
+        workflow.set_current_details(plan.details)
+        if (new := plan.searchable) and new != self._searchable:
             self._searchable = new
             workflow.upsert_search_attributes(
                 [
@@ -177,63 +170,72 @@ class Run:
                 ]
             )
 
-    def _take_signals(self) -> tuple[Signal, ...]:
-        """The oldest, as many as one payload holds."""
-        sizes = accumulate(len(word.payload or "") for word in self._signals[:_SIGNALS_AT_ONCE])
-        fitting = sum(size <= _LONGEST_SIGNAL for size in sizes)
-        taken, self._signals = self._signals[:fitting], self._signals[fitting:]
-        return tuple(taken)
+    # Tasks and background jobs
 
-    async def _start_work(self, picture: RunPicture) -> None:
-        if picture.effect:
-            self._send_errand(perform_effect, f"effect {picture.effect}")
-        if picture.notices:
-            self._send_errand(notify, "notify")
-        if picture.merging:
-            await self._start_stint(picture.merging)
-        for task in picture.ready:
-            if len(self._stints.keys() - {picture.merging}) < picture.concurrency:
-                await self._start_stint(task)
+    async def _start_work(self, plan: RunPlan) -> None:
+        if plan.effect:
+            self._start_job("effect", perform_effect, f"effect {plan.effect}")
+        if plan.notices:
+            self._start_job("notify", notify, "notify")
+        if plan.merging:  # Merges go one at a time, and take no slot.
+            await self._start_task(plan.merging)
+        for task in plan.ready:
+            if len(self._tasks.keys() - {plan.merging}) < plan.concurrency:
+                await self._start_task(task)
 
-    def _send_errand(self, activity: Errand, summary: str) -> None:
-        """One of each kind at a time, beside the main loop, so that none holds up a signal."""
-        if activity.__name__ not in self._errands:
-            errand = run_errand(activity, self._id, summary)
-            self._errands[activity.__name__] = asyncio.create_task(errand)
-
-    async def _start_stint(self, task: str) -> None:
-        if task not in self._stints and f"back off {task}" not in self._errands:
-            self._stints[task] = await workflow.start_child_workflow(
+    async def _start_task(self, task: str) -> None:
+        if task not in self._tasks and f"back off {task}" not in self._jobs:
+            self._tasks[task] = await workflow.start_child_workflow(
                 Task.run,
                 TaskRef(run=self._id, task=task),
                 id=f"{self._id[:200]}/{task}/{workflow.uuid4().hex[:8]}",
                 static_summary=task,
             )
 
+    def _start_job(
+        self, kind: str, activity: Callable[[str], Awaitable[JobResult]], summary: str
+    ) -> None:
+        """One of each kind at a time, beside the main loop, so that none holds up a signal."""
+
+        async def job() -> None:
+            result = await execute(activity, BACKGROUND_JOB, self._id, summary=summary)
+            if result.wait:
+                await workflow.sleep(result.wait)
+
+        if kind not in self._jobs:
+            self._jobs[kind] = asyncio.create_task(job())
+
+    def _collect_task(self, task: str) -> FailedExecution | None:
+        """A `Task` workflow has closed. If it failed, the next one starts only after a backoff."""
+        error, in_a_row = self._tasks.pop(task).exception(), self._failures.pop(task, 0) + 1
+        while error and error.__cause__:
+            error = error.__cause__
+        if error is None or isinstance(error, TerminatedError | CancelledError):
+            return None
+        if not workflow.patched("task-backoff"):
+            return None
+        self._failures[task] = in_a_row
+        name, seconds = f"back off {task}", min(2 ** (in_a_row - 1), _LONGEST_BACKOFF)
+        self._jobs[name] = asyncio.create_task(workflow.sleep(seconds, summary=name))
+        return FailedExecution(task=task, error=one_line(str(error), 500), in_a_row=in_a_row)
+
     async def _wind_down(self) -> None:
-        """Continuing as new would end live stints, and forget words not yet journalled."""
-        await self._tell_stints(Task.wind_down)
-        while self._busy() or self._signals:
-            await until(self._something_happened, None)
-            await self._look()
+        """Continuing as new would terminate the tasks, and forget signals not yet recorded."""
+        await self._signal_tasks(Task.wind_down)
+        while self._busy() or self._inbox.signals:
+            await wait_until(self._work_ended_or_command_came)
+            await self._plan()
 
-    async def _tell_stints(self, signal: Callable[[Task], None]) -> None:
-        async def tell(stint: workflow.ChildWorkflowHandle[Task, None]) -> None:
+    async def _signal_tasks(self, signal: Callable[[Task], None]) -> None:
+        async def send(child: workflow.ChildWorkflowHandle[Task, None]) -> None:
             with suppress(FailureError):  # It has just ended.
-                await stint.signal(signal)
+                await child.signal(signal)
 
-        await asyncio.gather(*(tell(stint) for stint in self._stints.values() if not stint.done()))
+        await asyncio.gather(*(send(child) for child in self._tasks.values() if not child.done()))
 
     def _busy(self) -> bool:
-        return bool(self._stints or self._errands) or not workflow.all_handlers_finished()
+        return bool(self._tasks or self._jobs) or not workflow.all_handlers_finished()
 
-    def _has_word(self) -> bool:
-        return self._news or bool(self._signals)
-
-    def _something_happened(self) -> bool:
-        ended = (work.done() for work in (*self._stints.values(), *self._errands.values()))
-        return self._has_word() or any(ended)
-
-
-def _text(value: RawValue) -> str:
-    return value.payload.data.decode(errors="replace") or "null"
+    def _work_ended_or_command_came(self) -> bool:
+        ended = (work.done() for work in (*self._tasks.values(), *self._jobs.values()))
+        return self._inbox.has_news or any(ended)

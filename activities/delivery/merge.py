@@ -4,11 +4,11 @@ from temporalio import activity
 
 from activities.delivery.branch import bench_with_change, commit_change, push_failure
 from activities.delivery.stacked_base import base_tip
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Merged, Outdated, TaskFlagged
 from nightcrew.core.text import listed
 from nightcrew.journal.attempts import Done
@@ -17,36 +17,36 @@ from nightcrew.workspace.git.merge import land, update_checkouts
 
 
 @activity.defn(name="merge")
-async def merge(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_merge))
+async def merge_branch(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_merge))
 
 
-def _merge(job: Job) -> Done | Failure:
+def _merge(ctx: StepContext) -> Done | Failure:
     """Every attempt makes the same commit, and asks the ref before it acts.
 
     So does a ghost, and its push can only be that same fast-forward or be refused.
     """
-    task, base, tip = job.task, job.run.pins.base, base_tip(job)
-    with bench_with_change(job) as bench:
-        commit = commit_change(job, bench, [bench.base])
+    task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
+    with bench_with_change(ctx) as bench:
+        commit = commit_change(ctx, bench, [bench.base])
         if not bench.git.holds(tip, commit):
-            branch = job.repository.tip(branch_name(job.run.id, task.id))
+            branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
             if tip != bench.base or branch not in (task.tip, None) or task.steered:
                 return Done(Outdated(task=task.id))
-            job.check_may_go_on()
+            ctx.check_may_go_on()
             try:
-                land(job.repository, bench.git, tip, commit, base)
+                land(ctx.repository, bench.git, tip, commit, base)
             except GitError as error:
-                if (now := base_tip(job)) == tip:
+                if (now := base_tip(ctx)) == tip:
                     what = f"The approved change could not go into {base}."
-                    return push_failure(job, what, error)
+                    return push_failure(ctx, what, error)
                 if not bench.git.holds(now, commit):
                     return Done(Outdated(task=task.id))
     try:
-        left = update_checkouts(job.repository, bench.base, commit, base)
+        left = update_checkouts(ctx.repository, bench.base, commit, base)
     except GitError as error:
         what = f"The change is in {base}, but your checkout lacks it until you `retry`."
-        return push_failure(job, what, error)
+        return push_failure(ctx, what, error)
     flag = f"What you did while it landed was kept, so these lack the change: {listed(left)}"
     flags = [TaskFlagged(task=task.id, flag=flag)] if left else []
     return Done(Merged(task=task.id, base=base, commit=commit), flags)

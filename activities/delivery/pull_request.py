@@ -7,13 +7,13 @@ from temporalio import activity
 
 from activities.delivery.remote_branches import remote_of
 from activities.runtime.context import context
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture
-from nightcrew.core.state.events import Outdated, Proposed
+from nightcrew.core.planning.plans import Step, TaskPlan
+from nightcrew.core.state.events import Outdated, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.run import Task
 from nightcrew.forge.github.client import Denied, Outage, RateLimited
@@ -37,64 +37,64 @@ class _Unready(Exception):
 
 
 @activity.defn(name="propose")
-async def propose(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_propose))
+async def open_pull_request(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_open_pull_request))
 
 
-def _propose(job: Job) -> Done | Failure:
-    github = job.run.settings.github
+def _open_pull_request(ctx: StepContext) -> Done | Failure:
+    github = ctx.run.settings.github
     try:
-        if not job.variables.get(github.token_env):
+        if not ctx.variables.get(github.token_env):
             raise _Unready(f"{github.token_env} is not set. Export it.")
-        with open_project(github, job.variables) as project, open_bench(job.mirror, []) as bench:
-            pull = _publish(job, project, remote_of(job, bench.git))
+        with open_project(github, ctx.variables) as project, open_bench(ctx.mirror, []) as bench:
+            pull = _publish(ctx, project, remote_of(ctx, bench.git))
     except RateLimited as limit:
         return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
     except (Outage, GitError) as error:
-        if _may_try_again(job):
-            return Failure(fault="outage", error=job.redact(str(error)))
-        return _needs_a_person(job, error)
+        if _may_try_again(ctx):
+            return Failure(fault="outage", error=ctx.redact(str(error)))
+        return _needs_a_person(ctx, error)
     except (Denied, _Unready) as error:
-        return _needs_a_person(job, error)
+        return _needs_a_person(ctx, error)
     if pull is None:
-        return Done(Outdated(task=job.task.id))
-    return Done(Proposed(task=job.task.id, pull_request=pull))
+        return Done(Outdated(task=ctx.task.id))
+    return Done(PullRequestOpened(task=ctx.task.id, pull_request=pull))
 
 
-def _may_try_again(job: Job) -> bool:
+def _may_try_again(ctx: StepContext) -> bool:
     """No task is at fault when GitHub is out of reach, so none may be shelved for it."""
-    task, retry = job.task, job.run.settings.retry
+    task, retry = ctx.task, ctx.run.settings.retry
     return task.tries.counted + 1 < retry.attempts and task.shift.retries < retry.per_task
 
 
-def _needs_a_person(job: Job, error: Exception) -> Failure:
-    return Failure(fault="account", error=job.redact(f"Pull requests cannot be opened. {error}"))
+def _needs_a_person(ctx: StepContext, error: Exception) -> Failure:
+    return Failure(fault="account", error=ctx.redact(f"Pull requests cannot be opened. {error}"))
 
 
-def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:
+def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest | None:
     """None if a person has added to the branch, and the change must be tested with that."""
-    run, task = job.run, job.task
+    run, task = ctx.run, ctx.task
     below = unmerged_below(project, run, task)
     proposal = Proposal(
         branch=branch_name(run.id, task.id),
         commit=str(task.tip or task.commit),
-        base=_target(job, remote, below),
-        title=job.redact(title(task)),
-        description=description(context().journal, run, task, below, job.redact),
+        base=_target(ctx, remote, below),
+        title=ctx.redact(title(task)),
+        description=description(context().journal, run, task, below, ctx.redact),
     )
-    _check_base_is_published(job, remote)
+    _check_base_is_published(ctx, remote)
     tip = remote.tip(proposal.branch)
     pushed = tip is not None and remote.holds(tip, proposal.commit)
-    shown = task.pull_request or not job.repository.path
+    shown = task.pull_request or not ctx.repository.path
     if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
         return None
-    job.check_may_go_on()
+    ctx.check_may_go_on()
     pull = find_pull(project, proposal, task.pull_request)
     # One that is closed shows this very commit, and a person has dealt with it already.
     if pull is None or pull.state == "open":
         if not pushed:
-            _push(job, remote, proposal, tip)
-        job.check_may_go_on()
+            _push(ctx, remote, proposal, tip)
+        ctx.check_may_go_on()
         if pull:
             update_pull(project, pull, proposal, task.pull_request)
         pull = pull or open_pull(project, proposal)
@@ -103,11 +103,11 @@ def _publish(job: Job, project: Project, remote: Remote) -> PullRequest | None:
     )
 
 
-def _target(job: Job, remote: Remote, below: list[Task]) -> str:
+def _target(ctx: StepContext, remote: Remote, below: list[Task]) -> str:
     """With several below it, any one of their branches would be given the others' work."""
     if len(below) != 1:
-        return job.run.pins.pull_base
-    branch = branch_name(job.run.id, below[0].id)
+        return ctx.run.pins.pull_base
+    branch = branch_name(ctx.run.id, below[0].id)
     if remote.tip(branch) is None:
         raise BadInput(
             f"It builds on {below[0].id}, whose branch is gone from {remote.name} though its pull "
@@ -116,10 +116,10 @@ def _target(job: Job, remote: Remote, below: list[Task]) -> str:
     return branch
 
 
-def _check_base_is_published(job: Job, remote: Remote) -> None:
-    start = job.task.start
+def _check_base_is_published(ctx: StepContext, remote: Remote) -> None:
+    start = ctx.task.start
     assert start
-    base, commit = job.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
+    base, commit = ctx.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
     if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):
         raise _Unready(
             f"The work stands on {commit[:10]}, which {base} of {remote.name} lacks. Push it, or "
@@ -127,8 +127,8 @@ def _check_base_is_published(job: Job, remote: Remote) -> None:
         )
 
 
-def _push(job: Job, remote: Remote, proposal: Proposal, tip: str | None) -> None:
-    if not (remote.has(proposal.commit) or job.repository.fetch(remote.git, proposal.commit)):
+def _push(ctx: StepContext, remote: Remote, proposal: Proposal, tip: str | None) -> None:
+    if not (remote.has(proposal.commit) or ctx.repository.fetch(remote.git, proposal.commit)):
         raise BadInput(f"The branch {proposal.branch} is gone. `steer` the task to write it anew.")
     try:
         remote.push(proposal.commit, proposal.branch)
@@ -137,5 +137,5 @@ def _push(job: Job, remote: Remote, proposal: Proposal, tip: str | None) -> None
             raise  # The remote is out of reach, or someone else has just pushed.
         raise BadInput(
             f"The push of {proposal.branch} to {remote.name} was refused. The work is on that "
-            f"branch in {job.repository.location}. {error}"
+            f"branch in {ctx.repository.location}. {error}"
         ) from None

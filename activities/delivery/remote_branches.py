@@ -1,6 +1,6 @@
 """Keeping a local repository in step with what people do to its pull requests on GitHub."""
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.text import listed
@@ -10,45 +10,45 @@ from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.remote import Remote
 
 
-def remote_of(job: Job, scratch: Git | None = None) -> Remote:
-    return Remote.of(job.repository, job.run.settings.github.remote, scratch)
+def remote_of(ctx: StepContext, scratch: Git | None = None) -> Remote:
+    return Remote.of(ctx.repository, ctx.run.settings.github.remote, scratch)
 
 
-def published_base(job: Job) -> GitId | None:
+def published_base(ctx: StepContext) -> GitId | None:
     """The base as GitHub has it. The local one may lag, or hold commits that are not for show."""
-    if job.run.settings.deliver != "pull-request" or not job.repository.path:
+    if ctx.run.settings.deliver != "pull-request" or not ctx.repository.path:
         return None
-    remote = remote_of(job)
-    if tip := remote.tip(job.run.pins.pull_base):
+    remote = remote_of(ctx)
+    if tip := remote.tip(ctx.run.pins.pull_base):
         remote.fetch(tip)
     return tip
 
 
-def take_in_pushes(job: Job) -> None:
+def take_in_pushes(ctx: StepContext) -> None:
     """Add to the task's local branch what people pushed to its pull request."""
-    if not (job.task.pull_request and job.repository.path):
+    if not (ctx.task.pull_request and ctx.repository.path):
         return
-    remote, branch = remote_of(job), branch_name(job.run.id, job.task.id)
-    ours, theirs = job.repository.tip(branch), remote.tip(branch)
+    remote, branch = remote_of(ctx), branch_name(ctx.run.id, ctx.task.id)
+    ours, theirs = ctx.repository.tip(branch), remote.tip(branch)
     if theirs is None or theirs == ours:
         return
     remote.fetch(theirs)
-    with open_bench(job.mirror, []) as bench:
+    with open_bench(ctx.mirror, []) as bench:
         for commit in filter(None, (ours, theirs)):
-            if not job.repository.fetch(bench.git, commit):
-                raise GitError(f"cannot fetch {commit} from {job.repository.location}")
+            if not ctx.repository.fetch(bench.git, commit):
+                raise GitError(f"cannot fetch {commit} from {ctx.repository.location}")
         if ours and bench.git.holds(ours, theirs):
             return
-        pushed = job.task.pull_request.commit
-        pushed = pushed and job.repository.fetch(bench.git, pushed)
+        pushed = ctx.task.pull_request.commit
+        pushed = pushed and ctx.repository.fetch(bench.git, pushed)
         # A fast-forward would bring back what a person has taken off the local branch.
         if ours and not (bench.git.holds(theirs, ours) and bench.git.holds(ours, pushed or ours)):
-            theirs = _joined(job, bench, branch, ours, theirs, pushed)
-        job.repository.push(bench.git, theirs, branch)
+            theirs = _joined(ctx, bench, branch, ours, theirs, pushed)
+        ctx.repository.push(bench.git, theirs, branch)
 
 
 def _joined(
-    job: Job, bench: Bench, branch: str, ours: GitId, theirs: GitId, pushed: GitId | None
+    ctx: StepContext, bench: Bench, branch: str, ours: GitId, theirs: GitId, pushed: GitId | None
 ) -> GitId:
     shared = bench.git.ask("merge-base", ours, theirs) or bench.base
     if pushed and bench.git.holds(pushed, shared):
@@ -56,9 +56,9 @@ def _joined(
     tree, conflicts = bench.three_way(shared, ours, theirs)
     if conflicts:
         raise BadInput(
-            f"Commits that were pushed to {branch} on {job.run.settings.github.remote} conflict "
+            f"Commits that were pushed to {branch} on {ctx.run.settings.github.remote} conflict "
             f"with the local branch, in {listed(conflicts)}. Both are left as "
             "they are. Merge them into the local branch, then use `retry`."
         )
     message = "Merge what was pushed to the pull request\n"
-    return bench.commit(tree, [ours, theirs], message, job.task.rounds[-1].at)
+    return bench.commit(tree, [ours, theirs], message, ctx.task.rounds[-1].at)

@@ -2,11 +2,11 @@
 
 from activities.delivery.remote_branches import published_base
 from activities.runtime.context import context
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.commit_messages import commit_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
-from nightcrew.core.state.evidence import Followed, Footing
+from nightcrew.core.state.evidence import Followed, StackedBase
 from nightcrew.core.state.run import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
@@ -15,24 +15,24 @@ from nightcrew.workspace.git.mirror import Mirror, mirror_of
 from nightcrew.workspace.git.packs import unpack
 
 
-def base_tip(job: Job) -> GitId:
-    base = job.run.pins.base
-    tip = published_base(job) or job.repository.tip(base)
-    if tip is None and job.run.settings.deliver == "merge":
-        raise BadInput(f"The base branch {base} is gone from {job.repository.location}.")
-    return job.mirror_at(tip).commit if tip else _trusted(job.mirror)
+def base_tip(ctx: StepContext) -> GitId:
+    base = ctx.run.pins.base
+    tip = published_base(ctx) or ctx.repository.tip(base)
+    if tip is None and ctx.run.settings.deliver == "merge":
+        raise BadInput(f"The base branch {base} is gone from {ctx.repository.location}.")
+    return ctx.mirror_at(tip).commit if tip else _trusted(ctx.mirror)
 
 
-def find_footing(job: Job) -> tuple[Mirror, Footing]:
-    earlier = job.run.followed(job.task)
+def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
+    earlier = ctx.run.followed(ctx.task)
     # Of merged work, the base has the last word.
     unmerged = {task.id: task for task in earlier if not task.merged}
-    roots = [base_tip(job)] if job.task.merged or len(unmerged) < len(earlier) else []
-    roots += [_trusted(job.mirror), *(_trusted(_mirror(job, task)) for task in unmerged.values())]
-    with open_bench(job.mirror, []) as bench:
+    roots = [base_tip(ctx)] if ctx.task.merged or len(unmerged) < len(earlier) else []
+    roots += [_trusted(ctx.mirror), *(_trusted(_mirror(ctx, task)) for task in unmerged.values())]
+    with open_bench(ctx.mirror, []) as bench:
         trusted = _heads(bench, roots)[0]
-        commits = {id: _commit_of(job, bench, task) for id, task in unmerged.items()}
-        commit = _joined(job, bench, _heads(bench, [trusted, *commits.values()]))
+        commits = {id: _commit_of(ctx, bench, task) for id, task in unmerged.items()}
+        commit = _joined(ctx, bench, _heads(bench, [trusted, *commits.values()]))
         revisions = f"{commit}\n^{trusted}\n".encode()
         pack = bench.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
     follows = {
@@ -42,10 +42,10 @@ def find_footing(job: Job) -> tuple[Mirror, Footing]:
         )
         for task in earlier
     }
-    mirror = job.mirror_at(trusted)
+    mirror = ctx.mirror_at(trusted)
     if commit == trusted:
-        return mirror, Footing(trusted=trusted, pack=None, follows=follows)
-    footing = Footing(trusted=trusted, pack=job.keep(pack), follows=follows)
+        return mirror, StackedBase(trusted=trusted, pack=None, follows=follows)
+    footing = StackedBase(trusted=trusted, pack=ctx.keep(pack), follows=follows)
     return mirror.extended(commit, lambda: pack), footing
 
 
@@ -53,23 +53,23 @@ def _trusted(mirror: Mirror) -> GitId:
     return mirror.trusted or mirror.commit
 
 
-def _mirror(job: Job, task: Task) -> Mirror:
+def _mirror(ctx: StepContext, task: Task) -> Mirror:
     assert task.start
-    return mirror_of(context().home, job.repository, task.start, context().journal.blob, job.halt)
+    return mirror_of(context().home, ctx.repository, task.start, context().journal.blob, ctx.halt)
 
 
-def _commit_of(job: Job, bench: Bench, task: Task) -> GitId:
+def _commit_of(ctx: StepContext, bench: Bench, task: Task) -> GitId:
     """The one on its branch. If it has none yet, or no longer, the one that it would write."""
     assert task.start
     round = task.rounds[-1]
     unpack(bench.git, [context().journal.blob(round.change.pack)], like=bench.base)
-    message = commit_message(job.run, task)
+    message = commit_message(ctx.run, task)
     own = bench.commit(round.change.tree, [task.start.commit], message, round.at)
     if task.written and task.commit:
-        tip = job.repository.tip(branch_name(job.run.id, task.id))
+        tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
         latest = tip if tip and tip != task.tip else task.commit  # A person may have amended it.
         if latest != own:
-            return job.repository.fetch(bench.git, latest) or own
+            return ctx.repository.fetch(bench.git, latest) or own
     return own
 
 
@@ -79,9 +79,9 @@ def _heads(bench: Bench, commits: list[GitId]) -> list[GitId]:
     return [commit for commit in dict.fromkeys(commits) if commit in heads]
 
 
-def _joined(job: Job, bench: Bench, heads: list[GitId]) -> GitId:
-    names, joined = job.task.spec.after, heads[0]
-    at = max(task.rounds[-1].at for task in job.run.followed(job.task))
+def _joined(ctx: StepContext, bench: Bench, heads: list[GitId]) -> GitId:
+    names, joined = ctx.task.spec.after, heads[0]
+    at = max(task.rounds[-1].at for task in ctx.run.followed(ctx.task))
     for head in heads[1:]:
         tree, conflicts = bench.merged(joined, head)
         if conflicts:

@@ -14,7 +14,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor import preflight
 from nightcrew.doctor.findings import (
     Check,
-    Checkup,
+    DoctorInput,
     Findings,
     check_price,
     distinct_models,
@@ -29,17 +29,17 @@ from nightcrew.service.embedded.record import read_record
 
 
 @activity.defn(name="check_machine")
-async def check_machine(checkup: Checkup) -> Findings:
-    return await asyncio.to_thread(lambda: found(*_check_machine(checkup)))
+async def check_machine(doctor: DoctorInput) -> Findings:
+    return await asyncio.to_thread(lambda: found(*_check_machine(doctor)))
 
 
 @activity.defn(name="check_github")
-async def check_github(checkup: Checkup) -> Findings:
-    return found(await asyncio.to_thread(_check_github, checkup))
+async def check_github(doctor: DoctorInput) -> Findings:
+    return found(await asyncio.to_thread(_check_github, doctor))
 
 
-def _check_machine(checkup: Checkup) -> Iterator[Check]:
-    pins, variables = checkup.pins, context().variables(checkup.id)
+def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
+    pins, variables = doctor.pins, context().variables(doctor.id)
     if full := context().home.disk_full():
         yield failed("worker", full, "Make room.")
     else:
@@ -83,10 +83,10 @@ def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
         yield failed("worker", "`notify` needs apprise.", fix)
 
 
-def _check_github(checkup: Checkup) -> Check:
-    github = checkup.pins.settings.github
+def _check_github(doctor: DoctorInput) -> Check:
+    github = doctor.pins.settings.github
     try:
-        troubles = forge_checks.check_github(checkup.pins, context().variables(checkup.id))
+        troubles = forge_checks.check_github(doctor.pins, context().variables(doctor.id))
     except Problem as problem:
         fix = f"{github.token_env} must hold a token that may write pull requests there."
         return failed("github", f"{github.repository}: {problem}", fix)

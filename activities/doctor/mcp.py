@@ -10,21 +10,21 @@ from activities.tools.mcp_tools import connection
 from nightcrew.core.errors import Unanswered
 from nightcrew.core.text import count, one_line
 from nightcrew.core.tools.mcp import MOST_TOOLS, shortcoming
-from nightcrew.doctor.findings import Check, Checkup, Findings, failed, found, passed, warning
+from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, warning
 from nightcrew.workspace.secrets import secrets_of
 
 
 @activity.defn(name="check_mcp")
-async def check_mcp(checkup: Checkup, name: str) -> Findings:
+async def check_mcp(doctor: DoctorInput, name: str) -> Findings:
     halt = threading.Event()
     try:
-        return found(await asyncio.to_thread(_check, checkup, name, halt))
+        return found(await asyncio.to_thread(_check, doctor, name, halt))
     finally:
         halt.set()
 
 
-def _check(checkup: Checkup, name: str, halt: threading.Event) -> Check:
-    pins, variables = checkup.pins, context().variables(checkup.id)
+def _check(doctor: DoctorInput, name: str, halt: threading.Event) -> Check:
+    pins, variables = doctor.pins, context().variables(doctor.id)
     server, limit = pins.settings.mcp[name], pins.settings.timeouts.command
     try:
         tools = connection(pins, server, variables, limit, halt).list_tools(MOST_TOOLS)

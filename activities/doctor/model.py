@@ -19,7 +19,7 @@ from nightcrew.core.text import one_line
 from nightcrew.core.tools.definitions import offered, parse_call
 from nightcrew.doctor.findings import (
     Check,
-    Checkup,
+    DoctorInput,
     Findings,
     failed,
     fix_for_model,
@@ -36,22 +36,22 @@ _NEEDS_TOOLS = (
 
 
 @activity.defn(name="check_model")
-async def check_model(checkup: Checkup, model: Model) -> Findings:
+async def check_model(doctor: DoctorInput, model: Model) -> Findings:
     if model.script:
         return found(skipped("model", "It is scripted: fixed replies, not a real model."))
-    variables = await asyncio.to_thread(context().variables, checkup.id)
+    variables = await asyncio.to_thread(context().variables, doctor.id)
     key = model.key_in(variables)
     if model.needs_key and not key:
         return found(skipped("model", f"{model.name} has no key."))
     if flaw := model.flaw_in(key):
         return found(failed("model", flaw, "Copy the key again."))
-    check, usage = await _call(checkup, model, key)
+    check, usage = await _call(doctor, model, key)
     check = check.but(detail=without_key(check.detail, key))
     return Findings(checks=(check,), spent=priced(model, usage))
 
 
-async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]:
-    settings, prompts, estimate = checkup.pins.settings, Prompts(shipped_prompts()), Spend()
+async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spend]:
+    settings, prompts, estimate = doctor.pins.settings, Prompts(shipped_prompts()), Spend()
 
     async def sending(body: bytes) -> None:
         nonlocal estimate
@@ -69,7 +69,7 @@ async def _call(checkup: Checkup, model: Model, key: str) -> tuple[Check, Spend]
             messages=[System(text=text, tools=prompts.tools(offered("coder"))), User(text=text)]
         ),
         task=Task(spec=settings.tasks[0]),
-        cache_key=checkup.id,
+        cache_key=doctor.id,
         summary=False,
         idle_limit=settings.timeouts.model_idle,
         sending=sending,

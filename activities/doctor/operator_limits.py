@@ -8,13 +8,13 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from activities.doctor.machine import check_machine
 from activities.doctor.model import check_model
 from activities.runtime.context import context
-from activities.runtime.operator_limits import ceiling, limits, refusal_of
+from activities.runtime.operator_limits import daily_limit, limits, refusal_of
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.prices import worst_case
 from nightcrew.core.state.pins import Model
-from nightcrew.doctor.findings import Checkup, Findings, failed, found
-from nightcrew.journal.daily_limit import check_ceiling, utc_day
+from nightcrew.doctor.findings import DoctorInput, Findings, failed, found
+from nightcrew.journal.daily_limit import check_daily_limit, utc_day
 
 _MOST_INPUT = 10_000  # Tokens. The trial's request is the coder's tools and one line.
 _FIX = "Change the settings, or ask whoever runs the worker."
@@ -27,9 +27,9 @@ class DoctorLimits(Interceptor):
 
 class _Checks(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        if not (input.args and isinstance(checkup := input.args[0], Checkup)):
+        if not (input.args and isinstance(doctor := input.args[0], DoctorInput)):
             return await super().execute_activity(input)
-        if refused := await asyncio.to_thread(refusal_of, checkup.id, checkup.pins):
+        if refused := await asyncio.to_thread(refusal_of, doctor.id, doctor.pins):
             first = input.fn is check_machine
             return found(failed("worker", f"{refused}.", _FIX)) if first else found()
         if input.fn is check_model:
@@ -49,7 +49,7 @@ class _Checks(ActivityInboundInterceptor):
 
 def _charge(worst: Spend) -> tuple[str, str | None]:
     with context().journal.write() as tx:
-        if not (over := check_ceiling(tx.ledger, tx.now, ceiling(), worst)):
+        if not (over := check_daily_limit(tx.ledger, tx.now, daily_limit(), worst)):
             tx.ledger.charge_day(utc_day(tx.now), Spend(usd=worst.usd))
         return utc_day(tx.now), over.detail if isinstance(over, Hold) else over
 

@@ -17,7 +17,7 @@ from nightcrew.core.text import decode_output, listed
 from nightcrew.doctor.findings import (
     NO_TEST_RAN,
     Check,
-    Checkup,
+    DoctorInput,
     Findings,
     failed,
     fix_for_setup,
@@ -40,26 +40,26 @@ _SHOWN_LINES, _SHOWN_CHARACTERS = 20, 3_000
 
 
 @activity.defn(name="check_setup")
-async def check_setup(checkup: Checkup) -> Findings:
-    return await _in_thread(_check_setup, checkup)
+async def check_setup(doctor: DoctorInput) -> Findings:
+    return await _in_thread(_check_setup, doctor)
 
 
 @activity.defn(name="check_tests")
-async def check_tests(checkup: Checkup) -> Findings:
-    return await _in_thread(_check_tests, checkup)
+async def check_tests(doctor: DoctorInput) -> Findings:
+    return await _in_thread(_check_tests, doctor)
 
 
 @activity.defn(name="end_checkup")
-async def end_checkup(id: str) -> None:
+async def clean_up(id: str) -> None:
     await asyncio.to_thread(remove_tree, workspaces_folder(id))
 
 
 async def _in_thread(
-    check: Callable[[Checkup, threading.Event], Check], checkup: Checkup
+    check: Callable[[DoctorInput, threading.Event], Check], doctor: DoctorInput
 ) -> Findings:
     """When it is cancelled, its command is killed and waited for, so that its folder can go."""
     halt = threading.Event()
-    thread = asyncio.ensure_future(asyncio.to_thread(check, checkup, halt))
+    thread = asyncio.ensure_future(asyncio.to_thread(check, doctor, halt))
     try:
         return found(await asyncio.shield(thread))
     except asyncio.CancelledError:
@@ -68,18 +68,18 @@ async def _in_thread(
         raise
 
 
-def _workspaces(checkup: Checkup, halt: threading.Event) -> Workspaces:
-    pins, variables = checkup.pins, context().variables(checkup.id)
+def _workspaces(doctor: DoctorInput, halt: threading.Event) -> Workspaces:
+    pins, variables = doctor.pins, context().variables(doctor.id)
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
     mirror = Mirror.fetch(context().home, repository, pins.commit, halt)
     recipe = recipe_in(context().home, pins, variables, mirror)
-    return Workspaces(workspaces_folder(checkup.id), "doctor", recipe, halt)
+    return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, halt)
 
 
-def _check_setup(checkup: Checkup, halt: threading.Event) -> Check:
+def _check_setup(doctor: DoctorInput, halt: threading.Event) -> Check:
     started = awake()
     try:
-        with _workspaces(checkup, halt).open("test", None, list) as workspace:
+        with _workspaces(doctor, halt).open("test", None, list) as workspace:
             took, absent = format_duration(awake() - started), workspace.marker.absent
     except SetupFailed as error:
         finished, output = error.finished, decode_output(error.finished.output)
@@ -93,12 +93,12 @@ def _check_setup(checkup: Checkup, halt: threading.Event) -> Check:
     if absent:
         fix = "In your checkout, run `git submodule update --init --recursive` or `git lfs pull`."
         return warning("setup", f"Workspaces lack {listed(absent)}.", fix)
-    return passed("setup", f"It took {took}." if checkup.pins.settings.setup else "There is none.")
+    return passed("setup", f"It took {took}." if doctor.pins.settings.setup else "There is none.")
 
 
-def _check_tests(checkup: Checkup, halt: threading.Event) -> Check:
-    pins, settings, workspaces = checkup.pins, checkup.pins.settings, _workspaces(checkup, halt)
-    secrets = secrets_of(pins, context().variables(checkup.id))
+def _check_tests(doctor: DoctorInput, halt: threading.Event) -> Check:
+    pins, settings, workspaces = doctor.pins, doctor.pins.settings, _workspaces(doctor, halt)
+    secrets = secrets_of(pins, context().variables(doctor.id))
     suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
     if suite.is_empty:
         return passed("tests", "There are none, so only the reviewer will judge a change.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from activities.model.transcripts import Transcript
 from activities.providers import Answer, CallFailed, Question, load_provider
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN
@@ -24,10 +24,12 @@ class Called:
     spend: Spend
 
 
-async def make_call(job: Job, transcript: Transcript, likely_tokens: int) -> Called | Failure:
-    model, timeouts = job.attempt.model, job.run.settings.timeouts
+async def make_call(
+    ctx: StepContext, transcript: Transcript, likely_tokens: int
+) -> Called | Failure:
+    model, timeouts = ctx.attempt.model, ctx.run.settings.timeouts
     assert model
-    key = model.key_in(job.variables)
+    key = model.key_in(ctx.variables)
     if model.needs_key and not key:
         return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
     if flaw := model.flaw_in(key):
@@ -39,24 +41,24 @@ async def make_call(job: Job, transcript: Transcript, likely_tokens: int) -> Cal
         return Spend(input_tokens=likely_tokens, output_tokens=output)
 
     async def sending(body: bytes) -> None:
-        await asyncio.to_thread(_record_request, job, transcript, body)
+        await asyncio.to_thread(_record_request, ctx, transcript, body)
         receiving(0)
 
     def receiving(so_far: int) -> None:
         nonlocal received
         received = so_far
-        job.owed = priced(model, estimate(so_far))
+        ctx.owed = priced(model, estimate(so_far))
 
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
     try:
         async with asyncio.timeout(limit):
-            answer = await ask(job.attempt, transcript, key, sending, receiving)
+            answer = await ask(ctx.attempt, transcript, key, sending, receiving)
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
         # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
-        return Failure(fault="error" if received else "outage", error=error, spend=job.owed)
+        return Failure(fault="error" if received else "outage", error=error, spend=ctx.owed)
     except CallFailed as failed:
-        spend = job.owed if failed.billed else Spend()
+        spend = ctx.owed if failed.billed else Spend()
         return Failure(
             fault=failed.fault,
             error=f"{model.name}: {without_key(str(failed), key)}",
@@ -97,7 +99,7 @@ def without_key(said: str, key: str) -> str:
     return said.replace(key, "[the key]") if len(key) > 3 else said
 
 
-def _record_request(job: Job, transcript: Transcript, body: bytes) -> None:
+def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:
     blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
-    job.record_sending(ModelSent(task=job.task.id, request=blob.id), blob)
+    ctx.record_sending(ModelSent(task=ctx.task.id, request=blob.id), blob)
     transcript.request = (blob.id, body)

@@ -36,7 +36,7 @@ _DIFF = 200_000
 
 
 @dataclass(frozen=True)
-class Briefing:
+class Prompter:
     run: Run
     task: Task
 
@@ -165,7 +165,7 @@ class Briefing:
             base_output=self._read(base_tests.output if base_tests else None, room),
             findings=rejection.findings if rejection else (),
             unmet=[j for j in rejection.criteria if not j.met] if rejection else (),
-            rounds_left=self.run.settings.limits.review_rounds - len(task.shift_rounds),
+            rounds_left=self.run.settings.limits.review_rounds - len(task.counted_rounds),
             **values,
         )
 

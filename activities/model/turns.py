@@ -8,21 +8,21 @@ from temporalio import activity
 
 from activities.model import transcripts
 from activities.model.call import make_call
-from activities.model.prompting import Briefing
+from activities.model.prompting import Prompter
 from activities.model.transcripts import Transcript
 from activities.providers import load_provider
 from activities.runtime.context import context
-from activities.step.attempt import take_step, wait_for_disk
-from activities.step.context import Job
+from activities.step.attempt import run_step, wait_for_disk
+from activities.step.context import StepContext
 from nightcrew.core.models.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
 from nightcrew.core.models.prices import worst_case
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture, next_step
+from nightcrew.core.planning.plans import Step, TaskPlan, next_step
 from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
 from nightcrew.core.state.run import Run, Task
 from nightcrew.core.tools.definitions import describe
-from nightcrew.journal.admission import Bid
-from nightcrew.journal.attempts import Bidder, Done
+from nightcrew.journal.admission import CostEstimate
+from nightcrew.journal.attempts import Done, Estimator
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Transaction
 from nightcrew.workspace.git.changes import open_bench
@@ -32,37 +32,37 @@ _FRAMING_TOKENS = 600
 
 
 @activity.defn(name="call_model")
-async def call_model(step: Step) -> TaskPicture:
+async def call_model(step: Step) -> TaskPlan:
     wait_for_disk()
     try:
         await asyncio.to_thread(_get_ready, step)
     except Exception as error:  # Temporal would retry it for ever.
-        return await take_step(step, partial(_cannot_begin, error))
-    return await take_step(step, _take_turn, bids_for_turn)
+        return await run_step(step, partial(_cannot_begin, error))
+    return await run_step(step, _take_turn, estimate_turn)
 
 
 @activity.defn(name="compact")
-async def compact(step: Step) -> TaskPicture:
+async def compact_conversation(step: Step) -> TaskPlan:
     try:
         run = await asyncio.to_thread(_get_ready, step)
         asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
     except Exception as error:
-        return await take_step(step, partial(_cannot_begin, error))
+        return await run_step(step, partial(_cannot_begin, error))
 
-    async def summarise(job: Job) -> Done | Failure:
-        diff = await asyncio.to_thread(_work_so_far, job)
-        called = await make_call(job, asking, _size(asking.messages) // BYTES_PER_TOKEN)
+    async def summarise(ctx: StepContext) -> Done | Failure:
+        diff = await asyncio.to_thread(_work_so_far, ctx)
+        called = await make_call(ctx, asking, _size(asking.messages) // BYTES_PER_TOKEN)
         if isinstance(called, Failure):
             return called
         ending = called.answer.ending
         if ending != "complete" or not called.answer.reply.text.strip():
             how = "empty" if ending == "complete" else ending.replace("_", " ")
-            error = f"The summary of the {job.task.role}'s conversation was {how}."
+            error = f"The summary of the {ctx.task.role}'s conversation was {how}."
             return Failure(fault="error", error=error, spend=called.spend.but(turns=0))
-        new = await asyncio.to_thread(compacted, job, called.answer.reply, diff)
+        new = await asyncio.to_thread(compacted, ctx, called.answer.reply, diff)
         return Done(new.but(spend=called.spend, estimated=called.answer.usage is None))
 
-    return await take_step(step, summarise, bidder_for_summary(asking))
+    return await run_step(step, summarise, summary_estimator(asking))
 
 
 def _get_ready(step: Step) -> Run:
@@ -78,10 +78,10 @@ def _get_ready(step: Step) -> Run:
     return run
 
 
-async def _cannot_begin(error: Exception, job: Job) -> Failure:
+async def _cannot_begin(error: Exception, ctx: StepContext) -> Failure:
     if not isinstance(error, TemplateError | ImportError):
         raise error
-    if isinstance(error, TemplateError) and job.run.settings.prompts:
+    if isinstance(error, TemplateError) and ctx.run.settings.prompts:
         mend = "Mend it in `prompts`, then use `retry --reload-config`."
         return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {mend}")
     return Failure(
@@ -95,7 +95,7 @@ def brief(tx: Transaction, step: Step) -> Run:
     run = tx.run(step.run)
     task = run.tasks[step.task]
     due = next_step(run, task)
-    if due and due.key == step.key and (owed := Briefing(run, task).owed()):
+    if due and due.key == step.key and (owed := Prompter(run, task).owed()):
         ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
         briefed = Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))
         return tx.append(run.id, [briefed])
@@ -104,17 +104,17 @@ def brief(tx: Transaction, step: Step) -> Run:
 
 def summary_request(run: Run, task: Task) -> Transcript:
     old = transcripts.load(run.id, task.id, task.role, task.conversation)
-    return Transcript(messages=Briefing(run, task).summary_request(old.messages))
+    return Transcript(messages=Prompter(run, task).summary_request(old.messages))
 
 
-def compacted(job: Job, reply: Reply, diff: str) -> Compacted:
-    opening = Briefing(job.run, job.task).opening(reply.text.strip(), diff)
+def compacted(ctx: StepContext, reply: Reply, diff: str) -> Compacted:
+    opening = Prompter(ctx.run, ctx.task).opening(reply.text.strip(), diff)
     return Compacted(
-        task=job.task.id,
-        summary=job.keep(encode_message(reply)),
-        messages=tuple(job.keep(encode_message(message)) for message in opening),
+        task=ctx.task.id,
+        summary=ctx.keep(encode_message(reply)),
+        messages=tuple(ctx.keep(encode_message(message)) for message in opening),
         size=_size(opening),
-        diff=job.keep(diff) if diff else None,
+        diff=ctx.keep(diff) if diff else None,
     )
 
 
@@ -122,27 +122,27 @@ def _size(messages: list[Message]) -> int:
     return sum(len(encode_message(message)) for message in messages)
 
 
-def bids_for_turn(run: Run, task: Task) -> list[Bid]:
-    return _bids(run, task, task.conversation.measured, task.conversation.unmeasured)
+def estimate_turn(run: Run, task: Task) -> list[CostEstimate]:
+    return _estimates(run, task, task.conversation.measured, task.conversation.unmeasured)
 
 
-def bidder_for_summary(asking: Transcript) -> Bidder:
+def summary_estimator(asking: Transcript) -> Estimator:
     size = _size(asking.messages)
-    return lambda run, task: _bids(run, task, 0, size)
+    return lambda run, task: _estimates(run, task, 0, size)
 
 
-def _bids(run: Run, task: Task, measured: int, unmeasured: int) -> list[Bid]:
+def _estimates(run: Run, task: Task, measured: int, unmeasured: int) -> list[CostEstimate]:
     most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
     likely = measured + unmeasured // BYTES_PER_TOKEN
-    return [Bid(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
+    return [CostEstimate(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
 
 
-async def _take_turn(job: Job) -> Done | Failure:
-    task, role = job.task, job.task.role
+async def _take_turn(ctx: StepContext) -> Done | Failure:
+    task, role = ctx.task, ctx.task.role
     transcript = await asyncio.to_thread(
-        transcripts.load, job.run.id, task.id, role, task.conversation
+        transcripts.load, ctx.run.id, task.id, role, task.conversation
     )
-    called = await make_call(job, transcript, task.conversation.tokens)
+    called = await make_call(ctx, transcript, task.conversation.tokens)
     if isinstance(called, Failure):
         return called
     reply = called.answer.reply
@@ -151,22 +151,22 @@ async def _take_turn(job: Job) -> Done | Failure:
             task=task.id,
             spend=called.spend,
             estimated=called.answer.usage is None,
-            message=job.keep(encode_message(reply)),
-            calls=tuple(_describe(job, call) for call in reply.calls),
+            message=ctx.keep(encode_message(reply)),
+            calls=tuple(_describe(ctx, call) for call in reply.calls),
             ending=called.answer.ending,
         )
     )
 
 
-def _describe(job: Job, call: Call) -> str:
+def _describe(ctx: StepContext, call: Call) -> str:
     """The line goes to Temporal as the call's summary."""
-    return describe(job.task.role, call.but(arguments=job.redact(call.arguments)))
+    return describe(ctx.task.role, call.but(arguments=ctx.redact(call.arguments)))
 
 
-def _work_so_far(job: Job) -> str:
-    task = job.task
+def _work_so_far(ctx: StepContext) -> str:
+    task = ctx.task
     if task.role not in ("coder", "tester") or not task.start or not task.snapshot:
         return ""
-    with open_bench(job.mirror, job.latest_packs()) as bench:
+    with open_bench(ctx.mirror, ctx.latest_packs()) as bench:
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
-        return job.redact(bench.readable_diff(tree))
+        return ctx.redact(bench.readable_diff(tree))

@@ -19,7 +19,7 @@ _FROM_OUTSIDE = (
     e.RunReconfigured
     | e.RunScheduled
     | e.Notified
-    | e.WordIgnored
+    | e.CommandIgnored
     | e.TaskHeld
     | e.EffectEnded
     | e.ToolSent
@@ -120,7 +120,7 @@ class Comparison:
                 return bool(only) or "budget.day." in event.reason
             case e.TaskFact() if only and event.task != only:
                 return True
-            case e.TaskFact() | e.WordHeard():
+            case e.TaskFact() | e.CommandRecorded():
                 return isinstance(event, _FROM_OUTSIDE)
             case _:
                 return bool(only) or isinstance(event, _FROM_OUTSIDE)

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import zstandard
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
 from nightcrew.core.fold.run import apply
 from nightcrew.core.limits.breaker import Breaker
@@ -99,7 +99,7 @@ class _NoOtherRuns(Ledger):
         pass
 
 
-class OfflineJob(Job):
+class OfflineStepContext(StepContext):
     def _reach_out(self) -> NoReturn:
         raise ReachedOut
 

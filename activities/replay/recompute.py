@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from activities.model import call, transcripts, turns
-from activities.replay.offline import Bodies, OfflineJob, ReachedOut, Rehearsal
+from activities.replay.offline import Bodies, OfflineStepContext, ReachedOut, Rehearsal
 from activities.tools.call_tool import answer_call
 from nightcrew.core.models.messages import Reply, decode_message
 from nightcrew.core.planning.effects import effect_key
@@ -17,9 +17,9 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run, Task
 from nightcrew.core.tools.definitions import fingerprint
 from nightcrew.journal import attempts
-from nightcrew.journal.attempts import Attempt, Bidder, Done, under
+from nightcrew.journal.attempts import Attempt, Done, Estimator, under
 from nightcrew.journal.blobs import Blob
-from nightcrew.journal.commands import hear
+from nightcrew.journal.commands import record_command
 
 _FROM_PEOPLE = ("steered", "rejected", "new_brief", "reconfigured")
 """Notes that can arrive between a briefing and its call, and then wait for the next turn."""
@@ -38,9 +38,11 @@ class Today:
         """The events that it would write, where the recording has `moment` in one transaction."""
         tx = Rehearsal(run, now, self.bodies)
         match event := moment[0]:
-            case e.WordHeard():
+            case e.CommandRecorded():
                 said = event.word if isinstance(event.word, dict) else {}
-                hear(tx, run.id, event.name, said | {"by": event.by}, event.via, event.keys)
+                record_command(
+                    tx, run.id, event.name, said | {"by": event.by}, event.via, event.keys
+                )
             case e.Briefed():
                 step = next_step(run, run.tasks[event.task])
                 if step and step.does == "model":
@@ -68,16 +70,16 @@ class Today:
     def _dues(self, run: Run, now: float, moment: Sequence[e.Event]) -> Iterator[list[e.Event]]:
         """Whichever activity looked first has recorded what fell due between two steps."""
         if task := next(filter(None, (getattr(event, "task", None) for event in moment)), None):
-            attempts.settle_dues(tx := Rehearsal(run, now, self.bodies), run.id, task)
+            attempts.record_pending_events(tx := Rehearsal(run, now, self.bodies), run.id, task)
             yield tx.events
             if not run.tasks[task].attempt:
                 self._begin(tx := Rehearsal(run, now, self.bodies), run, task)
                 yield tx.events
-        attempts.settle_run(tx := Rehearsal(run, now, self.bodies), run.id)
+        attempts.record_all_pending_events(tx := Rehearsal(run, now, self.bodies), run.id)
         yield tx.events
 
     def _begin(self, tx: Rehearsal, run: Run, name: str, fallback: bool = False) -> None:
-        run, task = attempts.settle_dues(tx, run.id, name)
+        run, task = attempts.record_pending_events(tx, run.id, name)
         if (step := next_step(run, task)) is None:
             return
         owed = [note for note in task.conversation.notes if note.prompt not in _FROM_PEOPLE]
@@ -107,49 +109,52 @@ class Today:
         raise AssertionError("the provider answered without sending a request")
 
     def _outcome(self, attempt: Attempt, recorded: e.Outcome, rest: Sequence[e.Event]) -> Done:
-        job = OfflineJob(attempt)
+        ctx = OfflineStepContext(attempt)
         match recorded:
             case e.Compacted():
                 reply = decode_message(self.bodies.blob(recorded.summary))
                 assert isinstance(reply, Reply)
                 diff = self.bodies.text(recorded.diff) if recorded.diff else ""
-                new = turns.compacted(job, reply, diff)
+                new = turns.compacted(ctx, reply, diff)
                 done = Done(new.but(spend=recorded.spend, estimated=recorded.estimated))
             case e.ToolFinished() | e.ToolAsked():
-                done = self._tool_result(job, recorded, rest)
-            case e.Banked():
+                done = self._tool_result(ctx, recorded, rest)
+            case e.PartialWorkSaved():
                 done = Done(recorded, rest[:1])
             case _:
                 done = Done(recorded)
-        for blob in job.blobs:
+        for blob in ctx.blobs:
             self.bodies.keep(blob)
         return done
 
     def _tool_result(
-        self, job: OfflineJob, recorded: e.ToolFinished | e.ToolAsked, rest: Sequence[e.Event]
+        self,
+        ctx: OfflineStepContext,
+        recorded: e.ToolFinished | e.ToolAsked,
+        rest: Sequence[e.Event],
     ) -> Done:
         try:
-            done = answer_call(job)
+            done = answer_call(ctx)
             assert isinstance(done, Done), "only a call that reached out can fail"
             return done
         except ReachedOut:
             if isinstance(recorded, e.ToolAsked):  # Today it would run without asking.
                 return Done(e.Outdated(task=recorded.task))
-            conversation = job.task.conversation
+            conversation = ctx.task.conversation
             reply = decode_message(self.bodies.blob(str(conversation.reply)))
             assert isinstance(reply, Reply)
-            mark = fingerprint(job.task.role, reply.calls[conversation.answered])
+            mark = fingerprint(ctx.task.role, reply.calls[conversation.answered])
             found = takewhile(lambda event: isinstance(event, _OF_A_CALL), rest)
             return Done(recorded.but(invalid=False, call_print=mark), list(found))
 
 
-def _bidder(run: Run, task: Task, step: Step, fallback: bool) -> Bidder | None:
+def _bidder(run: Run, task: Task, step: Step, fallback: bool) -> Estimator | None:
     if step.does not in ("model", "compact"):
         return None
-    bidder: Bidder = turns.bids_for_turn
+    estimator: Estimator = turns.estimate_turn
     if step.does == "compact":
-        bidder = turns.bidder_for_summary(turns.summary_request(run, task))
-    return lambda run, task: bidder(run, task)[-1:] if fallback else bidder(run, task)
+        estimator = turns.summary_estimator(turns.summary_request(run, task))
+    return lambda run, task: estimator(run, task)[-1:] if fallback else estimator(run, task)
 
 
 def _failure(run: Run, task: Task, now: float, recorded: e.StepFailed) -> list[e.Event]:

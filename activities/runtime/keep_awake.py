@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from activities.runtime.context import context
-from nightcrew.core.planning.plans import at_rest
+from nightcrew.core.planning.plans import is_idle
 from nightcrew.host.keep_awake import Inhibitor, inhibitor_command
 
 _ROUND = 1.0
@@ -13,7 +13,7 @@ _stirred: set[str] = set()
 _log = logging.getLogger(__name__)
 
 
-def stir(run: str) -> None:
+def note_activity(run: str) -> None:
     """Watch this run until it rests, so that parked ones are not read in every round."""
     _stirred.add(run)
 
@@ -39,4 +39,4 @@ async def keep_awake() -> None:
 def _at_work(watched: set[str] | None, news: set[str]) -> set[str]:
     journal = context().journal
     ids = journal.run_ids(finished=0) if watched is None else watched | news
-    return {id for id in ids if not at_rest(journal.run(id))}
+    return {id for id in ids if not is_idle(journal.run(id))}

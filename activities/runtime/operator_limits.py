@@ -36,7 +36,7 @@ def limits() -> WorkerLimits | None:
     return validate(WorkerLimits, read_document(Path(path)), path)
 
 
-def ceiling() -> float | None:
+def daily_limit() -> float | None:
     return allowed.usd_per_day if (allowed := limits()) else None
 
 

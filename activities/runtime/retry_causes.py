@@ -11,7 +11,7 @@ from nightcrew.core.errors import Problem
 from nightcrew.host.retry_causes import clear_trouble, note_trouble
 
 
-class Troubles(Interceptor):
+class RetryCauses(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Noting(next)
 

@@ -22,7 +22,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from activities.effects import perform_effect
 from activities.runtime.context import context
-from nightcrew.core.planning.plans import Step, TaskPicture, task_picture
+from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
 from nightcrew.journal.task_hosts import unplace
 
 GRACE = timedelta(seconds=2)
@@ -32,7 +32,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _log = logging.getLogger(__name__)
 
 
-class Handover(Interceptor):
+class GracefulShutdown(Interceptor):
     def __init__(self) -> None:
         self._told = asyncio.Event()
         self.attempts: set[bytes] = set()
@@ -89,16 +89,16 @@ async def _give_back(client: Client, token: bytes) -> None:
 
 
 class _Attempts(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, handover: Handover) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, shutdown: GracefulShutdown) -> None:
         super().__init__(next)
-        self._handover = handover
+        self._handover = shutdown
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        token, handover = activity.info().task_token, self._handover
-        handover.attempts.add(token)
+        token, shutdown = activity.info().task_token, self._handover
+        shutdown.attempts.add(token)
         try:
             if input.fn is perform_effect:
-                handover.effects.add(token)
+                shutdown.effects.add(token)
                 return await _to_its_end(super().execute_activity(input))
             if context().host and input.args and isinstance(step := input.args[0], Step):
                 return await self._on_this_host(step, super().execute_activity(input))
@@ -108,28 +108,28 @@ class _Attempts(ActivityInboundInterceptor):
                 raise _left() from None
             raise
         finally:
-            handover.attempts.discard(token)
-            handover.effects.discard(token)
+            shutdown.attempts.discard(token)
+            shutdown.effects.discard(token)
 
-    async def _on_this_host(self, step: Step, work: Awaitable[TaskPicture]) -> TaskPicture:
+    async def _on_this_host(self, step: Step, work: Awaitable[TaskPlan]) -> TaskPlan:
         """A retry, or the next step, would wait on the queue of a host that has left."""
         try:
-            picture = await work
+            plan = await work
         except asyncio.CancelledError:
             if not activity.is_worker_shutdown():
                 raise
             return await asyncio.to_thread(_leave_to_any_host, step)
         if self._handover.leaving:
             await asyncio.to_thread(_leave_to_any_host, step)
-            return picture.on(None)
-        return picture
+            return plan.on(None)
+        return plan
 
 
-def _leave_to_any_host(step: Step) -> TaskPicture:
+def _leave_to_any_host(step: Step) -> TaskPlan:
     with context().journal.write() as tx:
         unplace(tx.connection, step.run, step.task, str(context().host))
         run = tx.run(step.run)
-        return task_picture(run, run.tasks[step.task], tx.now)
+        return plan_for(run, run.tasks[step.task], tx.now)
 
 
 async def _to_its_end(effect: Awaitable[object]) -> object:

@@ -10,7 +10,13 @@ from activities.runtime import operator_limits
 from activities.runtime.context import context
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.redaction import Secrets, in_variables
-from nightcrew.core.schedules.schedule import TIME_TO_START, Night, Schedule, crowded_out, missed
+from nightcrew.core.schedules.schedule import (
+    TIME_TO_START,
+    Schedule,
+    ScheduledRun,
+    crowded_out,
+    missed,
+)
 from nightcrew.core.schedules.task_selection import Choice, at_work, choose
 from nightcrew.core.state.events import RunScheduled, RunStarted
 from nightcrew.core.state.run import Run, Task
@@ -20,8 +26,8 @@ from nightcrew.doctor.preflight import check_cheaply
 from nightcrew.intake import forge_checks, opening
 from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.settings_file import Written
-from nightcrew.journal.commands import hear
-from nightcrew.journal.schedules import Timetable, unfinished_nights
+from nightcrew.journal.commands import record_command
+from nightcrew.journal.schedules import Timetable, unfinished_runs
 from nightcrew.journal.store import Transaction
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.schedule_variables import holder
@@ -37,12 +43,12 @@ class Launch:
 
     def __init__(self, name: str, due: float) -> None:
         self._name, self._due = name, due
-        self._night = partial(Night, schedule=name, due=due)
+        self._night = partial(ScheduledRun, schedule=name, due=due)
         self.may_pass = False
         """Whether the night was kept from starting by something that may pass."""
         self.in_the_way: str | None = None
 
-    def go(self) -> Night:
+    def go(self) -> ScheduledRun:
         with context().journal.write() as tx:
             schedule = Timetable(tx.connection).schedule(self._name)
             if barred := self._barred(tx):
@@ -61,7 +67,7 @@ class Launch:
         with context().journal.write() as tx:
             return self._record(tx, self._night(outcome="failed", detail=cause))
 
-    def _barred(self, tx: Transaction, grace: float = 0) -> Night | None:
+    def _barred(self, tx: Transaction, grace: float = 0) -> ScheduledRun | None:
         timetable = Timetable(tx.connection)
         schedule, recorded = timetable.schedule(self._name), timetable.night(self._name, self._due)
         late = tx.now > self._due + schedule.catch_up + grace
@@ -71,12 +77,12 @@ class Launch:
             return self._night(outcome="skipped", detail=f"The schedule is {schedule.paused}.")
         if late:
             return missed(schedule, self._due)
-        if other := at_work(unfinished_nights(tx, self._name)):
+        if other := at_work(unfinished_runs(tx, self._name)):
             self.may_pass, self.in_the_way = True, other.id
             return crowded_out(schedule, self._due, by=other.id)
         return None
 
-    def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> Night | None:
+    def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> ScheduledRun | None:
         """None if a run that began meanwhile has taken one of the tasks."""
         journal = context().journal
         if full := context().home.disk_full():
@@ -107,7 +113,7 @@ class Launch:
             night = self._night(outcome="started", detail=detail, run=id, left_out=left_out)
             return self._record(tx, night)
 
-    def _record(self, tx: Transaction, night: Night) -> Night:
+    def _record(self, tx: Transaction, night: ScheduledRun) -> ScheduledRun:
         timetable = Timetable(tx.connection)
         before = timetable.night(self._name, self._due)
         if before and before.run:
@@ -177,4 +183,4 @@ def _open(tx: Transaction, schedule: Schedule, id: str, pinned: Pinned, choice: 
         tx.put(blob)
     tx.append(id, [RunStarted(pins=pinned.pins), RunScheduled(schedule=schedule.name)])
     for run, task in reversed(choice.taken_over):  # The last of a chain first.
-        hear(tx, run, "drop", {"task": task, "by": f"run {id}"}, via="schedule")
+        record_command(tx, run, "drop", {"task": task, "by": f"run {id}"}, via="schedule")

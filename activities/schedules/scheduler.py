@@ -12,7 +12,7 @@ from activities.runtime.context import context
 from activities.runtime.operator_limits import limits
 from activities.schedules.launch import Launch
 from nightcrew.core.errors import BadInput
-from nightcrew.core.schedules.schedule import Night
+from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.core.values import Value
 from nightcrew.host.notifications import UNDELIVERED, send
 from nightcrew.journal.schedules import Timetable, all_schedules
@@ -26,20 +26,20 @@ _TELL_AGAIN = 300.0
 _log = logging.getLogger(__name__)
 
 
-class Call(Value):
+class Firing(Value):
     schedule: str
     due: float
     by_hand: bool
     """A person waits for the answer, so it is tried once."""
 
 
-class NightPicture(Value):
-    night: Night
+class LaunchPlan(Value):
+    night: ScheduledRun
     again_in: float = 0
 
 
 @activity.defn(name="begin_night")
-async def begin_night(call: Call) -> NightPicture:
+async def start_scheduled_run(call: Firing) -> LaunchPlan:
     launch = Launch(call.schedule, call.due)
     try:
         night = await asyncio.to_thread(launch.go)
@@ -52,7 +52,7 @@ async def begin_night(call: Call) -> NightPicture:
     elif (other := launch.in_the_way) and await temporal.state_of(other) is None:
         await temporal.wake(other, context().journal.id)  # Lost by Temporal, it would never end.
     await asyncio.to_thread(_tell, call.schedule)
-    return NightPicture(
+    return LaunchPlan(
         night=night, again_in=_TRY_AGAIN if launch.may_pass and not call.by_hand else 0
     )
 

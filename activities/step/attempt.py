@@ -13,70 +13,70 @@ from temporalio.exceptions import ApplicationError
 from activities.model import transcripts
 from activities.providers import load_ahead
 from activities.runtime.context import context
-from activities.runtime.operator_limits import ceiling, stop_if_refused
-from activities.step.context import Job, tidying, workspaces_folder
+from activities.runtime.operator_limits import daily_limit, stop_if_refused
+from activities.step.context import StepContext, tidying, workspaces_folder
 from activities.step.host_affinity import claim
 from activities.step.previews import preview
 from nightcrew.core.error_summary import cause_in
 from nightcrew.core.errors import JournalAway, Problem
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture, task_picture
+from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
 from nightcrew.core.text import decode_output
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Halted
 from nightcrew.host.retry_causes import clear_trouble, note_trouble
 from nightcrew.journal import attempts
-from nightcrew.journal.attempts import Attempt, Bidder, Done
+from nightcrew.journal.attempts import Attempt, Done, Estimator
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.schedules import give_way
 from nightcrew.workspace.cache import discard_all, forget_failures
 from nightcrew.workspace.setup.recipe import SetupFailed
 
-Work = Callable[[Job], Awaitable[Done | Failure]]
+Work = Callable[[StepContext], Awaitable[Done | Failure]]
 _WATCH = 0.5
 _log = logging.getLogger(__name__)
 
 
-def in_thread(work: Callable[[Job], Done | Failure]) -> Work:
+def in_thread(work: Callable[[StepContext], Done | Failure]) -> Work:
     """Work that blocks. When it is cancelled, it is told to halt and waited for."""
 
-    async def threaded(job: Job) -> Done | Failure:
-        thread = asyncio.ensure_future(asyncio.to_thread(work, job))
+    async def threaded(ctx: StepContext) -> Done | Failure:
+        thread = asyncio.ensure_future(asyncio.to_thread(work, ctx))
         try:
             return await asyncio.shield(thread)
         except asyncio.CancelledError:
-            job.halt.set()
+            ctx.halt.set()
             return await thread
 
     return threaded
 
 
-async def take_step(step: Step, work: Work, bidder: Bidder | None = None) -> TaskPicture:
+async def run_step(step: Step, work: Work, estimator: Estimator | None = None) -> TaskPlan:
     wait_for_disk()
     try:
-        begun = await asyncio.to_thread(_begin, step, bidder)
+        begun = await asyncio.to_thread(_begin, step, estimator)
     except NOT_NOW:
         raise
     except Exception as error:  # Begun with no bid, it is an attempt that fails, and so counts.
         begun, work = await asyncio.to_thread(_begin, step, None), partial(_fail_with, error)
-    if isinstance(begun, TaskPicture):
+    if isinstance(begun, TaskPlan):
         return begun
-    job, started = Job(begun), awake()
-    load_ahead(job.run.pins.models_of(job.task.role)[0].provider)
-    working = asyncio.create_task(_failing_softly(work, job))
+    ctx, started = StepContext(begun), awake()
+    load_ahead(ctx.run.pins.models_of(ctx.task.role)[0].provider)
+    working = asyncio.create_task(_failing_softly(work, ctx))
     try:
-        await _watch(job, working)
+        await _watch(ctx, working)
     finally:
         working.cancel()
         await asyncio.wait([working])
-        cut = Failure(fault="cut", error="The attempt was told to stop.", spend=job.owed)
+        cut = Failure(fault="cut", error="The attempt was told to stop.", spend=ctx.owed)
         result = cut if working.cancelled() else working.result() or cut
-        picture = await _record(job, result, awake() - started)
-    return picture
+        plan = await _record(ctx, result, awake() - started)
+    return plan
 
 
-async def _fail_with(error: Exception, job: Job) -> Failure:
+async def _fail_with(error: Exception, ctx: StepContext) -> Failure:
     raise error
 
 
@@ -85,105 +85,105 @@ def wait_for_disk() -> None:
         raise ApplicationError(trouble, type="DiskFull", next_retry_delay=timedelta(seconds=3))
 
 
-def _begin(step: Step, bidder: Bidder | None) -> Attempt | TaskPicture:
+def _begin(step: Step, estimator: Estimator | None) -> Attempt | TaskPlan:
     with context().journal.write() as tx:
         if (host := claim(tx, step)) != context().host:
             run = tx.run(step.run)
-            return task_picture(run, run.tasks[step.task], tx.now).on(host)
+            return plan_for(run, run.tasks[step.task], tx.now).on(host)
         stop_if_refused(tx, step.run)
-        begun = give_way(tx, step) or attempts.begin(tx, step, bidder, ceiling())
-    return begun.on(host) if isinstance(begun, TaskPicture) else begun
+        begun = give_way(tx, step) or attempts.begin(tx, step, estimator, daily_limit())
+    return begun.on(host) if isinstance(begun, TaskPlan) else begun
 
 
-async def _record(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
+async def _record(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
     """A reply has been paid for, so it is held until the journal can take it."""
     home, held, failed = context().home, False, False
     while True:
         try:
-            picture = await asyncio.to_thread(_finish, job, result, seconds)
+            plan = await asyncio.to_thread(_finish, ctx, result, seconds)
         except JournalAway as away:
             _log.warning("%s", away)
-            note_trouble(home, job.run.id, str(away))
+            note_trouble(home, ctx.run.id, str(away))
             held = True
         except Exception as error:
             if not (isinstance(error, OperationalError) and home.disk_trouble()):
                 if failed:
                     raise
-                result, failed = _unforeseen(job, error, "Its result cannot be recorded. "), True
-                job.blobs.clear()
+                result, failed = _unforeseen(ctx, error, "Its result cannot be recorded. "), True
+                ctx.blobs.clear()
                 continue
         else:
             if held:
-                clear_trouble(home, job.run.id)
-            return picture
+                clear_trouble(home, ctx.run.id)
+            return plan
         await asyncio.sleep(_WATCH)
 
 
-def _unforeseen(job: Job, error: Exception, what: str = "") -> Failure:
-    _log.error("Step %s of %s failed", job.attempt.intent.step, job.task.id, exc_info=error)
+def _unforeseen(ctx: StepContext, error: Exception, what: str = "") -> Failure:
+    _log.error("Step %s of %s failed", ctx.attempt.intent.step, ctx.task.id, exc_info=error)
     cause = getattr(error, "orig", None) or error  # Not the statement, with all its values.
-    said = job.redact(f"{what}{type(cause).__name__}: {cause}")
-    return Failure(fault="error", error=said, spend=job.owed)
+    said = ctx.redact(f"{what}{type(cause).__name__}: {cause}")
+    return Failure(fault="error", error=said, spend=ctx.owed)
 
 
-def _finish(job: Job, result: Done | Failure, seconds: float) -> TaskPicture:
+def _finish(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
     with context().journal.write() as tx:
-        for blob in job.blobs:
+        for blob in ctx.blobs:
             tx.put(blob)
-        picture = attempts.finish(tx, job.attempt, result, seconds)
-        task = tx.run(job.run.id).tasks[job.task.id]
-    if picture.step is None:
-        transcripts.forget(job.run.id, task.id)
+        plan = attempts.finish(tx, ctx.attempt, result, seconds)
+        task = tx.run(ctx.run.id).tasks[ctx.task.id]
+    if plan.step is None:
+        transcripts.forget(ctx.run.id, task.id)
     if task.ended:
         with tidying():
-            discard_all(workspaces_folder(job.run.id) / task.id)
-    return picture.on(context().host).but(did=preview(job, result))
+            discard_all(workspaces_folder(ctx.run.id) / task.id)
+    return plan.on(context().host).but(did=preview(ctx, result))
 
 
-async def _watch(job: Job, working: asyncio.Task[Done | Failure | None]) -> None:
+async def _watch(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) -> None:
     """Return when the work ends, or when the journal says that it must."""
     journal, renewed = context().journal, awake()
 
     def renew() -> None:
         with journal.write() as tx:
-            if job.attempt.is_newest(tx.run(job.run.id)):
-                tx.ledger.renew(job.run.id, job.task.id)
+            if ctx.attempt.is_newest(tx.run(ctx.run.id)):
+                tx.ledger.renew(ctx.run.id, ctx.task.id)
 
     while not (await asyncio.wait([working], timeout=_WATCH))[0]:
         with suppress(*NOT_NOW):  # That is no reason to drop paid work.
-            run = journal.lately(job.run.id, _WATCH / 2)  # Many steps share one look.
-            if run is None or run.seq < job.run.seq:
-                run = await asyncio.to_thread(journal.run, job.run.id)
-            if not job.attempt.may_go_on(run):
+            run = journal.lately(ctx.run.id, _WATCH / 2)  # Many steps share one look.
+            if run is None or run.seq < ctx.run.seq:
+                run = await asyncio.to_thread(journal.run, ctx.run.id)
+            if not ctx.attempt.may_go_on(run):
                 return
-            if job.attempt.model and awake() - renewed > LEASE / 4:
+            if ctx.attempt.model and awake() - renewed > LEASE / 4:
                 await asyncio.to_thread(renew)
                 renewed = awake()
 
 
-async def _failing_softly(work: Work, job: Job) -> Done | Failure | None:
+async def _failing_softly(work: Work, ctx: StepContext) -> Done | Failure | None:
     """Every way in which work can fail becomes a value. None means that it was cut short."""
     try:
-        result = await work(job)
+        result = await work(ctx)
     except (Halted, JournalAway):
         return None
     except SetupFailed as failed:
-        output = job.redact(decode_output(failed.finished.output))
+        output = ctx.redact(decode_output(failed.finished.output))
         error = f"`setup` {failed.finished.ending}. {cause_in(output)}"
-        result = Failure(fault="permanent", error=error.strip(), output=job.keep(output))
+        result = Failure(fault="permanent", error=error.strip(), output=ctx.keep(output))
     except Problem as problem:
-        result = Failure(fault="permanent", error=job.redact(str(problem)), spend=job.owed)
+        result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.owed)
     except Exception as error:
-        result = _unforeseen(job, error)
-    if job.attempt.model is None and context().home.disk_trouble():
-        return await asyncio.to_thread(_after_full_disk, job)
+        result = _unforeseen(ctx, error)
+    if ctx.attempt.model is None and context().home.disk_trouble():
+        return await asyncio.to_thread(_after_full_disk, ctx)
     return result
 
 
-def _after_full_disk(job: Job) -> Failure | None:
+def _after_full_disk(ctx: StepContext) -> Failure | None:
     """What a step made of a full disk is void. If the task itself filled it, that is a failure."""
-    discard_all(workspaces_folder(job.run.id) / job.task.id)
-    forget_failures(workspaces_folder(job.run.id))
+    discard_all(workspaces_folder(ctx.run.id) / ctx.task.id)
+    forget_failures(workspaces_folder(ctx.run.id))
     if context().home.disk_trouble():
         return None
     return Failure(fault="error", error="The task's own files filled the disk.")

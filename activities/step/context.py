@@ -46,7 +46,7 @@ def repository_of(run: Run) -> Repository:
 
 
 @dataclass
-class Job:
+class StepContext:
     attempt: Attempt
     halt: threading.Event = field(default_factory=threading.Event)
     """Set when the work must stop, for work that runs in a thread."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.errors import Problem
 from nightcrew.core.models.messages import Message, Reply, decode_message
 from nightcrew.core.planning.failures import Failure
@@ -16,11 +16,11 @@ from nightcrew.views.log import describe_event
 _CHARACTERS = 300
 
 
-def preview(job: Job, result: Done | Failure) -> Preview:
+def preview(ctx: StepContext, result: Done | Failure) -> Preview:
     try:
-        return short_preview(job.redact, _command(job), _result(job, result))
+        return short_preview(ctx.redact, _command(ctx), _result(ctx, result))
     except Problem as problem:  # The step is recorded, and must not be taken again for this.
-        return Preview(command=job.attempt.intent.does, result=one_line(str(problem)))
+        return Preview(command=ctx.attempt.intent.does, result=one_line(str(problem)))
 
 
 def short_preview(redact: Callable[[str], str], command: str, result: str) -> Preview:
@@ -31,41 +31,41 @@ def short_preview(redact: Callable[[str], str], command: str, result: str) -> Pr
     return Preview(command=short(command), result=short(result))
 
 
-def _command(job: Job) -> str:
-    task, intent = job.task, job.attempt.intent
+def _command(ctx: StepContext) -> str:
+    task, intent = ctx.task, ctx.attempt.intent
     match intent.does:
         case "model" | "compact":
             return f"{intent.model}, as the {task.role}: about {task.conversation.tokens:,} tokens"
         case "tool":
-            reply = _message(job, str(task.conversation.reply))
+            reply = _message(ctx, str(task.conversation.reply))
             assert isinstance(reply, Reply)
             call = reply.calls[task.conversation.answered]
             return f"{call.tool} {call.arguments}"
         case "test":
-            return job.run.test_command(task)
+            return ctx.run.test_command(task)
         case "prepare":
-            return job.run.settings.setup or "check out"
+            return ctx.run.settings.setup or "check out"
         case _:
             return intent.does
 
 
-def _result(job: Job, result: Done | Failure) -> str:
+def _result(ctx: StepContext, result: Done | Failure) -> str:
     if isinstance(result, Failure):
         return f"failed ({result.fault}): {result.error}"
     match outcome := result.outcome:
         case e.ModelReplied():
-            said = _message(job, outcome.message).text
+            said = _message(ctx, outcome.message).text
             return "\n".join([said, *(f"-> {call}" for call in outcome.calls)])
         case e.ToolFinished():
-            return _message(job, outcome.message).text
+            return _message(ctx, outcome.message).text
         case e.Compacted():
-            return _message(job, outcome.summary).text
+            return _message(ctx, outcome.summary).text
         case e.Tested():
-            output = job.kept(outcome.result.output).decode(errors="replace")
+            output = ctx.kept(outcome.result.output).decode(errors="replace")
             return f"{outcome.result.outcome}\n{output}"
         case _:
             return f"{outcome.kind} {describe_event(outcome)}"
 
 
-def _message(job: Job, id: BlobId) -> Message:
-    return decode_message(job.kept(id))
+def _message(ctx: StepContext, id: BlobId) -> Message:
+    return decode_message(ctx.kept(id))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
 
-from activities.step.context import Job, workspaces_folder
+from activities.step.context import StepContext, workspaces_folder
 from activities.testing.canary import Canary
 from activities.testing.suite import Ran, Suite, fresh_copy
 from nightcrew.core.test_integrity.excuses import named_in
@@ -28,17 +28,17 @@ class Baseline:
     """Why the tests would not see a change."""
 
 
-def baseline_at(job: Job, mirror: Mirror, again: bool = False) -> Baseline:
+def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseline:
     """`again` names a second run, which shows what differs from one run to the next."""
-    settings, suite, stored = job.run.settings, Suite.of(job), TypeAdapter(Baseline)
+    settings, suite, stored = ctx.run.settings, Suite.of(ctx), TypeAdapter(Baseline)
     inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
     name = digest(mirror.commit, suite.command, again, *inputs)
-    path = workspaces_folder(job.run.id) / f".baseline-{name}"
+    path = workspaces_folder(ctx.run.id) / f".baseline-{name}"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with locked(path.with_suffix(".lock"), job.halt):
+    with locked(path.with_suffix(".lock"), ctx.halt):
         with suppress(FileNotFoundError, ValidationError):
             return stored.validate_json(path.read_bytes())
-        with fresh_copy(workspaces := job.workspaces_on(mirror)) as workspace:
+        with fresh_copy(workspaces := ctx.workspaces_on(mirror)) as workspace:
             ran = suite.run(workspace, max(settings.timeouts.test))
             workspace.snapshots.mend()
             litter = list(map(encodable, workspace.snapshots.litter.left_by_tests()))
@@ -48,24 +48,24 @@ def baseline_at(job: Job, mirror: Mirror, again: bool = False) -> Baseline:
     return Baseline(ran, litter, stale)
 
 
-def base_trial(job: Job) -> Trial:
+def base_trial(ctx: StepContext) -> Trial:
     """After a rebase, or a change of test command, the base is tested only when this is asked."""
-    return baseline_at(job, job.mirror).ran.trial
+    return baseline_at(ctx, ctx.mirror).ran.trial
 
 
-def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
+def against_base(ctx: StepContext, ran: Ran) -> tuple[Ran, Trial | None]:
     """`ran` with the failures that the base cannot excuse, and the base's trial if it has any."""
-    if ran.trial.code == 0 and ran.trial.outcomes is None and (sign := _hidden_failure(job, ran)):
+    if ran.trial.code == 0 and ran.trial.outcomes is None and (sign := _hidden_failure(ctx, ran)):
         trial = replace(ran.trial, worse_than_base=True)
         return replace(ran, trial=trial, ending=f"{ran.ending}, but {sign}"), None
     if not (failed := having(ran.trial.outcomes, "failed")):
         return ran, None
-    base, task = base_trial(job), job.task
+    base, task = base_trial(ctx), ctx.task
     known = [] if task.writes_tests else [name for name in failed if name in base.symptoms]
     named = named_in("\n\n".join([task.spec.brief, *task.steering]), known)
     changed = [n for n in known if n not in named and ran.trial.symptoms[n] != base.symptoms[n]]
     if changed:
-        second = baseline_at(job, job.mirror, again=True).ran.trial
+        second = baseline_at(ctx, ctx.mirror, again=True).ran.trial
         changed = [name for name in changed if second.symptoms.get(name) == base.symptoms[name]]
     reasons = {"which the brief names": named, "now in another way than on the base": changed}
     ending = ran.ending + "".join(
@@ -74,13 +74,13 @@ def against_base(job: Job, ran: Ran) -> tuple[Ran, Trial | None]:
     return replace(ran, trial=replace(ran.trial, unexcused=(*named, *changed)), ending=ending), base
 
 
-def _hidden_failure(job: Job, ran: Ran) -> str | None:
+def _hidden_failure(ctx: StepContext, ran: Ran) -> str | None:
     """A pipe or a `;` drops an exit code. The base shows what output to expect."""
     now = ran.trial.summaries or _NOTHING
-    may_hide = re.search(r"[|;\n]", (job.task.spec.test or job.run.settings.test).strip())
+    may_hide = re.search(r"[|;\n]", (ctx.task.spec.test or ctx.run.settings.test).strip())
     if now.ends_in_failure or not (may_hide or now.failing_summaries):
         return None
-    base = base_trial(job).summaries or _NOTHING
+    base = base_trial(ctx).summaries or _NOTHING
     if now.failing_summaries > base.failing_summaries:
         return "the runner reports failures"
     stopped = may_hide and now.summaries < base.summaries

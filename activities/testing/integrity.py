@@ -5,12 +5,12 @@ from functools import cached_property, partial
 from typing import Literal
 
 from activities.runtime.context import context
-from activities.step.context import Job
+from activities.step.context import StepContext
 from activities.testing.baseline import base_trial
 from activities.testing.canary import Canary
 from activities.testing.suite import Ran, Suite, judged, run_on
 from nightcrew.core.errors import Problem
-from nightcrew.core.state.evidence import Scrutiny, TesterWork, TestResult
+from nightcrew.core.state.evidence import IntegrityReport, TesterWork, TestResult
 from nightcrew.core.test_integrity.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.test_integrity.layout import Layout
 from nightcrew.core.test_integrity.tampering import Reading, concerns_tests
@@ -22,12 +22,12 @@ from nightcrew.workspace.git.packs import pack_between, unpack
 _KEPT = 20
 
 
-def scrutinise(job: Job, passed: Ran, rewritten: list[str]) -> Scrutiny:
-    task = job.task
+def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> IntegrityReport:
+    task = ctx.task
     assert task.start
-    with open_bench(job.mirror, job.packs()) as bench:
+    with open_bench(ctx.mirror, ctx.packs()) as bench:
         snapshot = task.rounds[-1].change.snapshot
-        inquiry = _Inquiry(job, bench, task.start.snapshot, snapshot, passed.trial)
+        inquiry = _Inquiry(ctx, bench, task.start.snapshot, snapshot, passed.trial)
         tampering, base_tests = inquiry.tampering()
         if work := task.tester_work:
             ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
@@ -35,19 +35,19 @@ def scrutinise(job: Job, passed: Ran, rewritten: list[str]) -> Scrutiny:
             base_tests = base_tests or failed
         without = inquiry.without_the_rest()
         changed = bench.git.changed(inquiry.origin, snapshot, "AM")
-        return Scrutiny(
+        return IntegrityReport(
             test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
             base_tests=base_tests,
             without=without,
-            unseen=_unseen(job, passed, changed, seen=without == "fail"),
+            unseen=_unseen(ctx, passed, changed, seen=without == "fail"),
             rewritten=tuple(rewritten[:_KEPT]),
         )
 
 
-def _unseen(job: Job, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
-    snapshot = job.task.rounds[-1].change.snapshot
-    canary = Canary(Suite.of(job), job.workspaces, passed, snapshot, job.packs)
+def _unseen(ctx: StepContext, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
+    snapshot = ctx.task.rounds[-1].change.snapshot
+    canary = Canary(Suite.of(ctx), ctx.workspaces, passed, snapshot, ctx.packs)
     blindness = canary.on_change(changed, seen)
     if blindness and blindness.cause:
         raise Problem(blindness.cause)
@@ -65,7 +65,7 @@ def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
 
 @dataclass(frozen=True)
 class _Inquiry:
-    job: Job
+    ctx: StepContext
     bench: Bench
     origin: GitId
     snapshot: GitId
@@ -74,7 +74,7 @@ class _Inquiry:
 
     @cached_property
     def layout(self) -> Layout:
-        return Suite.of(self.job).layout
+        return Suite.of(self.ctx).layout
 
     @cached_property
     def reading(self) -> Reading:
@@ -87,15 +87,15 @@ class _Inquiry:
     def tampering(self) -> tuple[list[str], TestResult | None]:
         """Each way in which it gets round the base's tests, and their run if that failed."""
         found = list(self.reading.tampering()) if self._base_has_tests else []
-        if self.job.run.settings.tests.junit:
-            found += lost_tests(base_trial(self.job).outcomes, self.passed.outcomes)
+        if self.ctx.run.settings.tests.junit:
+            found += lost_tests(base_trial(self.ctx).outcomes, self.passed.outcomes)
         if not self._base_has_tests:
             return found, None
         # A new file stays if the command names it, since the command could not run without it.
         edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
         tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
-        known = self.of_base and tree == self.origin and base_trial(self.job).passes(None)
+        known = self.of_base and tree == self.origin and base_trial(self.ctx).passes(None)
         if tree == self.snapshot or known:
             return found, None
         ran = self._run(tree)
@@ -108,7 +108,7 @@ class _Inquiry:
         found.append(
             f"The tests as {whose} fail against {'it' if self.of_base else 'the change'}{which}."
         )
-        return found, judged(self.job, ran, self.passed)
+        return found, judged(self.ctx, ran, self.passed)
 
     def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:
         tests = [edit.path for edit in self.reading.apart]
@@ -123,7 +123,7 @@ class _Inquiry:
             return "unknown"
         if trial.passes(None):
             return "pass"
-        base = base_trial(self.job)
+        base = base_trial(self.ctx)
         if trial.passes(base):
             mended = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
             return "fail" if mended else "pass"
@@ -139,4 +139,4 @@ class _Inquiry:
 
     def _run(self, tree: GitId) -> Ran:
         pack = pack_between(self.bench.git, self.snapshot, tree)
-        return run_on(self.job, tree, max(self.job.run.settings.timeouts.test), pack)
+        return run_on(self.ctx, tree, max(self.ctx.run.settings.timeouts.test), pack)

@@ -3,10 +3,10 @@
 from temporalio import activity
 
 from activities.runtime.context import context
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from activities.tools.submit import describe_change
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.planning.tester import findings
 from nightcrew.core.state.events import Joined
 from nightcrew.core.state.evidence import TesterWork
@@ -17,16 +17,16 @@ from nightcrew.workspace.git.packs import pack_between
 
 
 @activity.defn(name="join")
-async def join(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_join))
+async def merge_tester_work(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_join))
 
 
-def _join(job: Job) -> Done:
-    task, tester = job.task, job.run.tester_of(job.task)
+def _join(ctx: StepContext) -> Done:
+    task, tester = ctx.task, ctx.run.tester_of(ctx.task)
     assert task.start and task.snapshot and tester and tester.start
-    packs = [*job.packs(), *map(context().journal.blob, tester.packs)]
+    packs = [*ctx.packs(), *map(context().journal.blob, tester.packs)]
     theirs = tester.rounds[-1]
-    with open_bench(job.mirror, packs) as bench:
+    with open_bench(ctx.mirror, packs) as bench:
         snapshot, conflicts = bench.three_way(
             tester.start.snapshot, task.rounds[-1].change.snapshot, theirs.change.snapshot
         )
@@ -36,7 +36,7 @@ def _join(job: Job) -> Done:
         work = TesterWork(
             files=theirs.change.files,
             tree=alone,
-            pack=job.keep(pack_between(bench.git, nothing, alone)),
+            pack=ctx.keep(pack_between(bench.git, nothing, alone)),
             summary=theirs.summary,
             findings=(*findings(tester), *[f"{clash} The coder merged them."] * bool(conflicts)),
         )
@@ -44,10 +44,10 @@ def _join(job: Job) -> Done:
             task=task.id,
             work=work,
             snapshot=snapshot,
-            pack=job.keep(pack_between(bench.git, task.snapshot, snapshot)),
+            pack=ctx.keep(pack_between(bench.git, task.snapshot, snapshot)),
             conflicts=tuple(conflicts[:50]),
         )
         if conflicts:
             return Done(joined)
         tree = bench.deliverable(task.start.snapshot, snapshot)
-        return Done(joined.but(change=describe_change(job, bench, snapshot, tree)))
+        return Done(joined.but(change=describe_change(ctx, bench, snapshot, tree)))

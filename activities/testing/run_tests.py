@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from temporalio import activity
 
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from activities.testing.baseline import against_base
-from activities.testing.integrity import scrutinise
+from activities.testing.integrity import check_integrity
 from activities.testing.suite import Suite, fresh_copy, judged
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Tested
 from nightcrew.core.text import encodable
 from nightcrew.journal.attempts import Done
@@ -17,25 +17,25 @@ from nightcrew.workspace.workspace import Workspace
 
 
 @activity.defn(name="run_tests")
-async def run_tests(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_test_submission))
+async def run_tests(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_test_submission))
 
 
-def _test_submission(job: Job) -> Done:
-    task, limits = job.task, job.run.settings.timeouts.test
+def _test_submission(ctx: StepContext) -> Done:
+    task, limits = ctx.task, ctx.run.settings.timeouts.test
     round, overruns = task.rounds[-1], min(task.shift.test_timeouts, len(limits) - 1)
-    with fresh_copy(job.workspaces, round.change.snapshot, job.packs) as workspace:
+    with fresh_copy(ctx.workspaces, round.change.snapshot, ctx.packs) as workspace:
         before = _added_files(workspace)
-        ran = Suite.of(job).run(workspace, limits[overruns])
+        ran = Suite.of(ctx).run(workspace, limits[overruns])
         quick = overruns > 0 and ran.seconds < limits[overruns - 1]
         rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
-    result = judged(job, *against_base(job, ran))
+    result = judged(ctx, *against_base(ctx, ran))
     if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
         result = result.but(outcome="passed")
     if result.outcome != "passed" or task.writes_tests:
         return Done(Tested(task=task.id, result=result))
     # A round keeps its scrutiny through a rebase that leaves its patch the same.
-    scrutiny = None if round.scrutiny else scrutinise(job, ran, rewritten)
+    scrutiny = None if round.scrutiny else check_integrity(ctx, ran, rewritten)
     return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=scrutiny))
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.state.evidence import Cases, TestResult
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.test_integrity.junit import Trial, having, read_reports
@@ -42,8 +42,8 @@ class Suite:
     redact: Callable[[str], str]
 
     @classmethod
-    def of(cls, job: Job) -> "Suite":
-        return cls(job.run.pins, job.run.test_command(job.task), job.redact)
+    def of(cls, ctx: StepContext) -> "Suite":
+        return cls(ctx.run.pins, ctx.run.test_command(ctx.task), ctx.redact)
 
     @property
     def layout(self) -> Layout:
@@ -92,18 +92,18 @@ def fresh_copy(
         workspaces.discard("test")
 
 
-def run_on(job: Job, snapshot: GitId, limit: float, *more: bytes) -> Ran:
-    with fresh_copy(job.workspaces, snapshot, lambda: [*job.packs(), *more]) as workspace:
-        return Suite.of(job).run(workspace, limit)
+def run_on(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> Ran:
+    with fresh_copy(ctx.workspaces, snapshot, lambda: [*ctx.packs(), *more]) as workspace:
+        return Suite.of(ctx).run(workspace, limit)
 
 
-def judged(job: Job, ran: Ran, base: Trial | None) -> TestResult:
+def judged(ctx: StepContext, ran: Ran, base: Trial | None) -> TestResult:
     """Tests that fail on `base` too are not held against it."""
     trial, cases = ran.trial, None
     if (outcomes := trial.outcomes) is not None:
         failed, failing = having(outcomes, "failed"), trial.new_failures(base)
         cases = Cases(
-            outcomes=job.keep(json.dumps(outcomes)),
+            outcomes=ctx.keep(json.dumps(outcomes)),
             passed=len(having(outcomes, "passed")),
             failed=len(failed),
             skipped=len(having(outcomes, "skipped")),
@@ -111,10 +111,10 @@ def judged(job: Job, ran: Ran, base: Trial | None) -> TestResult:
             known=_first(sorted({*failed} - {*failing, *trial.unexcused})),
         )
     return TestResult(
-        command=job.run.test_command(job.task),
+        command=ctx.run.test_command(ctx.task),
         outcome="timed_out" if ran.timed_out else "passed" if trial.passes(base) else "failed",
         ending=ran.ending,
-        output=job.keep(ran.output),
+        output=ctx.keep(ran.output),
         cases=cases,
         code=trial.code,
         cut_short=trial.cut_short,

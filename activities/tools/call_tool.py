@@ -8,8 +8,8 @@ from functools import partial
 from temporalio import activity
 
 from activities.runtime.context import context
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from activities.testing.baseline import against_base
 from activities.testing.suite import run_on
 from activities.tools import files
@@ -21,7 +21,7 @@ from nightcrew.core.errors import BadInput, Unanswered
 from nightcrew.core.models.messages import Call, Reply, Result, decode_message, encode_message
 from nightcrew.core.planning.detectors import result_fingerprint
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.review.criteria import with_criteria
 from nightcrew.core.state.events import (
     Answered,
@@ -50,55 +50,55 @@ _CUT_OFF = (
 
 
 @activity.defn(name="call_tool")
-async def call_tool(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(answer_call))
+async def call_tool(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(answer_call))
 
 
-def answer_call(job: Job) -> Done | Failure:
+def answer_call(ctx: StepContext) -> Done | Failure:
     try:
-        return _ToolCall(job).answer()
+        return _ToolCall(ctx).answer()
     except Deferred as deferred:
         return deferred.outcome
 
 
 @dataclass
 class _ToolCall:
-    job: Job
+    ctx: StepContext
     remarks: list[str] = field(default_factory=list)
     """What the harness adds to the tool's own result."""
     events: list[Event] = field(default_factory=list)
     failed: bool = False
 
     def __post_init__(self) -> None:
-        self._files = ToolWorkspace(self.job, self.remarks)
+        self._files = ToolWorkspace(self.ctx, self.remarks)
 
     def answer(self) -> Done:
-        job, conversation = self.job, self.job.task.conversation
+        ctx, conversation = self.ctx, self.ctx.task.conversation
         reply = decode_message(context().journal.blob(str(conversation.reply)))
         assert isinstance(reply, Reply)
         call = reply.calls[conversation.answered]
         text, invalid = self._result_of(call, reply.calls[conversation.answered + 1 :])
-        text = job.redact(text)
+        text = ctx.redact(text)
         whole = encodable("\n\n".join([text, *(f"[{remark}]" for remark in self.remarks)]))
         message = encode_message(Result(call=call.id, tool=call.tool, text=whole))
         finished = ToolFinished(
-            task=job.task.id,
+            task=ctx.task.id,
             tool=call.tool[:100],
-            message=job.keep(message),
+            message=ctx.keep(message),
             size=len(message),
-            call_print=definitions.fingerprint(job.task.role, call),
+            call_print=definitions.fingerprint(ctx.task.role, call),
             result_print=result_fingerprint(encodable(text)),
             invalid=invalid,
             failed=self.failed or self._files.lost_files,
             snapshot=self._files.snapshot,
-            pack=job.keep(self._files.pack) if self._files.pack else None,
+            pack=ctx.keep(self._files.pack) if self._files.pack else None,
             left_out=self._files.left_out,
         )
         return Done(finished, self.events)
 
     def _result_of(self, call: Call, later: Sequence[Call]) -> tuple[str, bool]:
         """The result, and whether the call was one that could not have run."""
-        run, task = self.job.run, self.job.task
+        run, task = self.ctx.run, self.ctx.task
         if task.conversation.cut_off:
             return _CUT_OFF, True
         if settled := settled_by_a_person(task):
@@ -120,26 +120,26 @@ class _ToolCall:
             return f"Error: {error}", False
 
     def _time_left(self) -> float:
-        limit = self.job.run.settings.timeouts.turn
-        if (left := limit - self.job.task.turn_seconds) <= 0:
+        limit = self.ctx.run.settings.timeouts.turn
+        if (left := limit - self.ctx.task.turn_seconds) <= 0:
             after = format_duration(limit)
             raise BadInput(f"Not run: this turn timed out after {after}. Call it in the next.")
         return left
 
     def _use_remote(self, tool: RemoteTool, arguments: dict[str, object]) -> str:
-        job = self.job
-        limit = min(job.run.settings.timeouts.command, self._time_left())
+        ctx = self.ctx
+        limit = min(ctx.run.settings.timeouts.command, self._time_left())
         try:
-            result = call_remote(job, tool, arguments, limit)
+            result = call_remote(ctx, tool, arguments, limit)
         except Unanswered as error:
             hole = f"A call of {one_line(tool.name)} on the MCP server {tool.server} got no answer."
-            if hole not in job.task.flags:
-                self.events.append(TaskFlagged(task=job.task.id, flag=hole))
-            raise BadInput(f"{down(job, tool.server, error)} Go on without it.") from None
-        return clip(job.redact(result), self._limit).strip() or "(no output)"
+            if hole not in ctx.task.flags:
+                self.events.append(TaskFlagged(task=ctx.task.id, flag=hole))
+            raise BadInput(f"{down(ctx, tool.server, error)} Go on without it.") from None
+        return clip(ctx.redact(result), self._limit).strip() or "(no output)"
 
     def _use(self, tool: definitions.Tool, call: Call, later: Sequence[Call]) -> str:
-        job, task, timeouts = self.job, self.job.task, self.job.run.settings.timeouts
+        ctx, task, timeouts = self.ctx, self.ctx.task, self.ctx.run.settings.timeouts
         time_left = self._time_left()
         match tool:
             case definitions.Bash():
@@ -154,7 +154,7 @@ class _ToolCall:
                 return self._run_tests(min(max(timeouts.test), time_left))
             case definitions.Submit():
                 self._check_reply_is_sound(call, later)
-                self.events.append(submit(job, tool.summary))
+                self.events.append(submit(ctx, tool.summary))
                 return "Submitted. It will now be tested and reviewed."
             case definitions.Delegate():
                 asked = Delegated(
@@ -175,7 +175,7 @@ class _ToolCall:
                     self._check_reply_is_sound(call, ())
                 # It is asked once: a model that cannot do it is flagged rather than shelved.
                 insist = (
-                    not task.reviewer.verdicts and not job.run.pins.models["reviewer"][0].script
+                    not task.reviewer.verdicts and not ctx.run.pins.models["reviewer"][0].script
                 )
                 verdict = with_criteria(task.spec.brief, tool, insist)
                 self.events.append(Reviewed(task=task.id, verdict=verdict))
@@ -183,7 +183,7 @@ class _ToolCall:
 
     def _check_reply_is_sound(self, call: Call, later: Sequence[Call]) -> None:
         """A call that ends the work was written before any result of its reply was known."""
-        conversation = self.job.task.conversation
+        conversation = self.ctx.task.conversation
         if conversation.failed_call is not None:
             raise BadInput(
                 f"Held back, because an earlier call of this reply failed: "
@@ -199,31 +199,31 @@ class _ToolCall:
     def _run_command(self, command: str, limit: float) -> str:
         if len(command.encode()) > _LONGEST_COMMAND:
             raise BadInput("The command is too long. Write it to a file and run that.")
-        job = self.job
+        ctx = self.ctx
         with self._files.open() as workspace:
             started = time.time_ns() - _FILE_CLOCK_LAG
             finished = workspace.bash(command, limit)
             self.failed = finished.end != 0
-            own = Layout(command.replace(job.task.spec.test or job.run.settings.test, " "))
-            workspace.note_named(command, set(own.words) - {job.run.pins.junit}, since=started)
-            output = job.redact(decode_output(finished.output))
+            own = Layout(command.replace(ctx.task.spec.test or ctx.run.settings.test, " "))
+            workspace.note_named(command, set(own.words) - {ctx.run.pins.junit}, since=started)
+            output = ctx.redact(decode_output(finished.output))
             return self._report(output, workspace, f"The command {finished.ending}")
 
     def _hand_back(self, answer: str) -> Answered:
-        job, task = self.job, self.job.task
-        text, asked = encodable(job.redact(answer)), task.delegates[task.delegate_at_work]
+        ctx, task = self.ctx, self.ctx.task
+        text, asked = encodable(ctx.redact(answer)), task.delegates[task.delegate_at_work]
         message = encode_message(Result(call=asked.call, tool="delegate", text=text))
         return Answered(
             task=task.id,
             depth=asked.depth,
-            message=job.keep(message),
+            message=ctx.keep(message),
             size=len(message),
             result_print=result_fingerprint(text),
         )
 
     def _run_tests(self, limit: float) -> str:
-        job, task = self.job, self.job.task
-        ran, base = against_base(job, run_on(job, str(task.snapshot), limit))
+        ctx, task = self.ctx, self.ctx.task
+        ran, base = against_base(ctx, run_on(ctx, str(task.snapshot), limit))
         passed = ran.trial.passes(base)
         self.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
         if not ran.timed_out:
@@ -259,7 +259,7 @@ class _ToolCall:
     @property
     def _limit(self) -> int:
         """A result must leave room in a small context for the work to go on."""
-        return min(_RESULT_CHARACTERS, self.job.run.pins.context_cap(self.job.task.role) // 2)
+        return min(_RESULT_CHARACTERS, self.ctx.run.pins.context_cap(self.ctx.task.role) // 2)
 
     def _report(self, output: str, workspace: Workspace, ending: str) -> str:
         if len(output) > self._limit:

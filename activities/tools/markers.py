@@ -7,7 +7,7 @@ A model that writes out what it has read takes them along.
 import re
 from collections.abc import Iterator
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
@@ -21,11 +21,11 @@ _CUTS = (
 _REPLACED = "\ufffd".encode()
 
 
-def check_no_marker_is_added(job: Job, bench: Bench, tree: GitId, diff: str) -> None:
+def check_no_marker_is_added(ctx: StepContext, bench: Bench, tree: GitId, diff: str) -> None:
     """Raises `BadInput`, for the coder. Text that the base or a person has is no marker."""
     added = "\n".join(line for line in diff.split("\n") if line.startswith("+"))
-    from_people = "\n".join([job.task.spec.brief, *job.task.steering])
-    for marker in dict.fromkeys([*job.secrets.markers_in(added), *re.findall(_CUTS, added)]):
+    from_people = "\n".join([ctx.task.spec.brief, *ctx.task.steering])
+    for marker in dict.fromkeys([*ctx.secrets.markers_in(added), *re.findall(_CUTS, added)]):
         if marker not in from_people and not _files_with(bench, bench.base, marker):
             raise BadInput(
                 f"{marker} is in {listed(_files_with(bench, tree, marker))}. The harness showed "

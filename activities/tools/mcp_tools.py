@@ -10,13 +10,13 @@ from pydantic import TypeAdapter
 from temporalio import activity
 
 from activities.runtime.context import context
-from activities.step.attempt import in_thread, take_step
-from activities.step.context import Job
+from activities.step.attempt import in_thread, run_step
+from activities.step.context import StepContext
 from nightcrew.core.errors import Unanswered
 from nightcrew.core.limits.breaker import Signal
 from nightcrew.core.models.messages import ToolDefinition
 from nightcrew.core.planning.failures import Failure
-from nightcrew.core.planning.plans import Step, TaskPicture
+from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.settings import McpServer
 from nightcrew.core.state.events import Connected, ToolAsked, ToolSent
 from nightcrew.core.state.evidence import RemoteCall, Toolkit
@@ -50,34 +50,34 @@ class Deferred(Exception):
 
 
 @activity.defn(name="connect")
-async def connect(step: Step) -> TaskPicture:
-    return await take_step(step, in_thread(_connect))
+async def list_mcp_tools(step: Step) -> TaskPlan:
+    return await run_step(step, in_thread(_connect))
 
 
-def _connect(job: Job) -> Done:
-    toolkits = {name: _toolkit(job, name) for name in unlisted(job.run, job.task)}
-    return Done(Connected(task=job.task.id, toolkits=toolkits))
+def _connect(ctx: StepContext) -> Done:
+    toolkits = {name: _toolkit(ctx, name) for name in unlisted(ctx.run, ctx.task)}
+    return Done(Connected(task=ctx.task.id, toolkits=toolkits))
 
 
-def _toolkit(job: Job, name: str) -> Toolkit:
+def _toolkit(ctx: StepContext, name: str) -> Toolkit:
     try:
-        found = _through_breaker(job, name, lambda server: server.list_tools(MOST_TOOLS))
+        found = _through_breaker(ctx, name, lambda server: server.list_tools(MOST_TOOLS))
     except Unanswered as error:
-        return Toolkit(trouble=f"{down(job, name, error)} The task had none of its tools.")
+        return Toolkit(trouble=f"{down(ctx, name, error)} The task had none of its tools.")
     tools = {
         tool.name: RemoteTool(
             server=name,
             name=encodable(tool.name),
             definition=ToolDefinition(
                 name=offered_name(name, encodable(tool.name)),
-                description=clip(encodable(job.redact(tool.description or "")), 2_000),
+                description=clip(encodable(ctx.redact(tool.description or "")), 2_000),
                 parameters={"properties": {}, **tool.input_schema},
             ),
         )
         for tool in found[:MOST_TOOLS]
     }
-    trouble = shortcoming(name, job.run.settings.mcp[name], [tool.name for tool in found])
-    return Toolkit(tools=job.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
+    trouble = shortcoming(name, ctx.run.settings.mcp[name], [tool.name for tool in found])
+    return Toolkit(tools=ctx.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
 
 
 def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
@@ -88,32 +88,34 @@ def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
     return {t.definition.name: t for t in tools if task.role != "subagent" or runs_free(run, t)}
 
 
-def call_remote(job: Job, tool: RemoteTool, arguments: dict[str, object], limit: float) -> str:
+def call_remote(
+    ctx: StepContext, tool: RemoteTool, arguments: dict[str, object], limit: float
+) -> str:
     """Raises `Unanswered` only if the call is known to have changed nothing."""
-    leave, sent = job.task.leave, False
-    if leave is None and not runs_free(job.run, tool):
-        shown = job.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
+    leave, sent = ctx.task.leave, False
+    if leave is None and not runs_free(ctx.run, tool):
+        shown = ctx.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
         call = RemoteCall(server=tool.server, tool=one_line(tool.name), arguments=shown)
-        raise Deferred(Done(ToolAsked(task=job.task.id, call=call)))
+        raise Deferred(Done(ToolAsked(task=ctx.task.id, call=call)))
 
     def sending() -> None:
         nonlocal sent
         if leave:
-            job.record_sending(ToolSent(task=job.task.id))
+            ctx.record_sending(ToolSent(task=ctx.task.id))
             sent = True
 
     try:
         return _through_breaker(
-            job, tool.server, lambda server: server.call(tool.name, arguments, sending), limit
+            ctx, tool.server, lambda server: server.call(tool.name, arguments, sending), limit
         )
     except Unanswered as error:
         if sent:
-            raise Deferred(Failure(fault="cut", error=down(job, tool.server, error))) from None
+            raise Deferred(Failure(fault="cut", error=down(ctx, tool.server, error))) from None
         raise
 
 
-def down(job: Job, server: str, error: Unanswered) -> str:
-    why = one_line(job.redact(str(error)), 300).rstrip(".")
+def down(ctx: StepContext, server: str, error: Unanswered) -> str:
+    why = one_line(ctx.redact(str(error)), 300).rstrip(".")
     return f"The MCP server {server} did not answer: {why}."
 
 
@@ -131,13 +133,13 @@ def connection(
 
 
 def _through_breaker(
-    job: Job, name: str, work: "Callable[[Connection], T]", limit: float | None = None
+    ctx: StepContext, name: str, work: "Callable[[Connection], T]", limit: float | None = None
 ) -> T:
     """A task does not wait for a server as it does for its model: it goes on without."""
-    variables, settings, journal = job.variables, job.run.settings, context().journal
+    variables, settings, journal = ctx.variables, ctx.run.settings, context().journal
     server, limit = settings.mcp[name], limit or settings.timeouts.command
-    opened = connection(job.run.pins, server, variables, limit, job.halt)
-    circuit = f"mcp {digest(server.url or (server.command, job.run.pins.source), server.variables)}"
+    opened = connection(ctx.run.pins, server, variables, limit, ctx.halt)
+    circuit = f"mcp {digest(server.url or (server.command, ctx.run.pins.source), server.variables)}"
     with journal.write() as tx:
         breaker, admitted = tx.ledger.breaker(circuit), tx.now
         if breaker.wait(admitted):

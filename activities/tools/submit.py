@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from activities.testing.suite import Suite
 from activities.tools.markers import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
@@ -16,17 +16,17 @@ from nightcrew.workspace.git.lfs import check_none_in_lfs
 from nightcrew.workspace.git.packs import unpack
 
 
-def submit(job: Job, summary: str) -> Submitted:
+def submit(ctx: StepContext, summary: str) -> Submitted:
     """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
-    task = job.task
+    task = ctx.task
     assert task.start and task.snapshot
-    with open_bench(job.mirror, job.packs()) as bench:
+    with open_bench(ctx.mirror, ctx.packs()) as bench:
         if task.left_out:
             raise BadInput(not_deliverable(task.left_out))
         changed = bench.git.changed(task.start.snapshot, task.snapshot)
-        _check_no_submodule_is_edited(job, changed)
+        _check_no_submodule_is_edited(ctx, changed)
         if task.writes_tests:
-            _check_only_tests_are_edited(job, changed)
+            _check_only_tests_are_edited(ctx, changed)
         check_none_in_lfs(bench.git, bench.base, changed)
         tree = bench.deliverable(task.start.snapshot, task.snapshot)
         if tree == bench.git.tree_of(bench.base):
@@ -35,14 +35,14 @@ def submit(job: Job, summary: str) -> Submitted:
                 "If no change is needed, call `give_up` and say why."
             )
         diff = bench.readable_diff(tree)
-        if secret := job.secrets.added_by(diff):
+        if secret := ctx.secrets.added_by(diff):
             raise BadInput(f"The change holds the secret {secret}. Take it out.")
-        check_no_marker_is_added(job, bench, tree, diff)
+        check_no_marker_is_added(ctx, bench, tree, diff)
         if task.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
             raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
-        earlier = task.shift_rounds[-1].change.snapshot if task.shift_rounds else None
+        earlier = task.counted_rounds[-1].change.snapshot if task.counted_rounds else None
         revision = bench.stat(earlier or task.start.snapshot, task.snapshot)
-        change = describe_change(job, bench, task.snapshot, tree)
+        change = describe_change(ctx, bench, task.snapshot, tree)
     revised = revision.added + revision.removed
     return Submitted(task=task.id, change=change, summary=summary, revised=revised)
 
@@ -55,39 +55,39 @@ def not_deliverable(left_out: Sequence[str]) -> str:
     )
 
 
-def describe_change(job: Job, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
+def describe_change(ctx: StepContext, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
     stat, diff = bench.stat(bench.base, tree), bench.diff(tree)
-    redacted = job.redact(text := readable(diff))
+    redacted = ctx.redact(text := readable(diff))
     return Change(
         snapshot=snapshot,
         tree=tree,
-        pack=job.keep(bench.pack(tree)),
-        diff=job.keep(diff),
-        patch_id=_unchanged_id(job, bench, tree, diff) or bench.patch_id(diff),
+        pack=ctx.keep(bench.pack(tree)),
+        diff=ctx.keep(diff),
+        patch_id=_unchanged_id(ctx, bench, tree, diff) or bench.patch_id(diff),
         files=tuple(stat.files),
         added=stat.added,
         removed=stat.removed,
-        redacted=None if redacted == text else job.keep(redacted),
+        redacted=None if redacted == text else ctx.keep(redacted),
     )
 
 
-def _unchanged_id(job: Job, bench: Bench, tree: GitId, diff: bytes) -> str | None:
+def _unchanged_id(ctx: StepContext, bench: Bench, tree: GitId, diff: bytes) -> str | None:
     """The last submission's id, if this is that change, at most moved onto a newer base."""
-    task = job.task
+    task = ctx.task
     assert task.start
     last = task.rounds[-1].change if task.rounds else None
-    if not last or unplaced(job.kept(last.diff)) != unplaced(diff):
+    if not last or unplaced(ctx.kept(last.diff)) != unplaced(diff):
         return None
     if last.tree != tree and task.start.commit != bench.base:
-        unpack(bench.git, [job.kept(last.pack)], like=tree)
+        unpack(bench.git, [ctx.kept(last.pack)], like=tree)
         same = bench.three_way(task.start.commit, last.tree, bench.base) == (tree, [])
     else:
         same = last.tree == tree
     return last.patch_id if same else None
 
 
-def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
-    for submodule in job.mirror.submodules():
+def _check_no_submodule_is_edited(ctx: StepContext, changed: list[str]) -> None:
+    for submodule in ctx.mirror.submodules():
         for path in changed:
             if f"{path}/".startswith(f"{submodule}/"):
                 raise BadInput(
@@ -96,8 +96,8 @@ def _check_no_submodule_is_edited(job: Job, changed: list[str]) -> None:
                 )
 
 
-def _check_only_tests_are_edited(job: Job, changed: list[str]) -> None:
-    layout = Suite.of(job).layout
+def _check_only_tests_are_edited(ctx: StepContext, changed: list[str]) -> None:
+    layout = Suite.of(ctx).layout
     if others := [path for path in changed if layout.kind(path) not in ("test", "config")]:
         raise BadInput(
             f"You may change only tests, and these are not: {listed(others)}. Undo that. A test's "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from activities.step.context import Job
+from activities.step.context import StepContext
 from activities.tools.submit import not_deliverable
 from nightcrew.core.text import decode_output
 from nightcrew.core.values import GitId
@@ -19,7 +19,7 @@ _REBUILT = (
 
 @dataclass
 class ToolWorkspace:
-    job: Job
+    ctx: StepContext
     remarks: list[str]
     """The call's own, to which this adds."""
     snapshot: GitId | None = None
@@ -30,17 +30,17 @@ class ToolWorkspace:
 
     @contextmanager
     def open(self) -> Iterator[Workspace]:
-        job, task = self.job, self.job.task
+        ctx, task = self.ctx, self.ctx.task
         if task.role in ("reviewer", "subagent"):
             name, snapshot = f"subagent-{task.depth}-{task.conversation.number}", task.snapshot
             if task.role == "reviewer":
                 name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
-            job.workspaces.discard_earlier(name)
-            with job.workspaces.open(name, snapshot, job.packs) as workspace:
+            ctx.workspaces.discard_earlier(name)
+            with ctx.workspaces.open(name, snapshot, ctx.packs) as workspace:
                 yield workspace
                 workspace.keep()
             return
-        with job.workspaces.open("coder", task.snapshot, job.packs) as workspace:
+        with ctx.workspaces.open("coder", task.snapshot, ctx.packs) as workspace:
             # A tester's first call is what makes its workspace.
             first = task.writes_tests and not (task.turns or task.conversation.answered)
             if workspace.rebuilt and not first:
@@ -53,12 +53,12 @@ class ToolWorkspace:
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.start
-            workspace.snapshots.litter.expect(task.start.litter, job.run.pins.junit)
+            workspace.snapshots.litter.expect(task.start.litter, ctx.run.pins.junit)
             yield workspace
             self._take_snapshot(workspace)
 
     def _take_snapshot(self, workspace: Workspace) -> None:
-        task = self.job.task
+        task = self.ctx.task
         snapshot, self.pack = workspace.snapshot()
         if snapshot != task.snapshot:
             self.snapshot = snapshot

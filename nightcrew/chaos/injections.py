@@ -13,7 +13,7 @@ from nightcrew.chaos import sources
 from nightcrew.chaos.checkers import CHECKERS, open_requests
 from nightcrew.chaos.model import USD_A_REPLY, Hold
 from nightcrew.chaos.processes import alive, kill
-from nightcrew.chaos.scenario import Night
+from nightcrew.chaos.scenario import Scenario
 from nightcrew.chaos.scratch import PATIENCE, Stage, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
 from nightcrew.service.deploys.build import copy_install
@@ -30,19 +30,19 @@ class Scene:
 
     stage: Stage
     luck: Random
-    nights: list[Night] = field(default_factory=list)
+    nights: list[Scenario] = field(default_factory=list)
 
-    def night(self, id: str, *tasks: str, **longer: int) -> Night:
+    def scenario(self, id: str, *tasks: str, **longer: int) -> Scenario:
         if not self.stage.address:
             self.service()
-        self.nights.append(Night(self.stage, id, dict.fromkeys(tasks, _TURNS) | longer))
+        self.nights.append(Scenario(self.stage, id, dict.fromkeys(tasks, _TURNS) | longer))
         return self.nights[-1]
 
     def turn(self) -> int:
         return self.luck.randint(1, _TURNS)
 
-    def hold(self, night: Night, task: str) -> Hold:
-        return self.stage.model.hold(night.id, task, self.turn())
+    def hold(self, scenario: Scenario, task: str) -> Hold:
+        return self.stage.model.hold(scenario.id, task, self.turn())
 
     def service(self) -> dict[str, psutil.Process]:
         up = json.loads(self.stage.nightcrew("up", "--json"))
@@ -51,65 +51,65 @@ class Scene:
 
 
 def kill_the_worker(scene: Scene) -> str:
-    worker, night = scene.service()["worker"], scene.night("kill", "editing", "asking")
-    trap, reply = night.trap("editing", scene.turn()), scene.hold(night, "asking")
-    night.start()
+    worker, scenario = scene.service()["worker"], scene.scenario("kill", "editing", "asking")
+    trap, reply = scenario.trap("editing", scene.turn()), scene.hold(scenario, "asking")
+    scenario.start()
     trap.sprung()
     _reached(reply)
     kill(worker)
     reply.released.set()
-    night.finish()
-    lost = sorted(event["task"] for event in night.find("step.failed", fault="lost"))
+    scenario.finish()
+    lost = sorted(event["task"] for event in scenario.find("step.failed", fault="lost"))
     expect(lost == ["asking", "editing"], f"the kill should cut a step of each task, not {lost}")
     return "a command and a model call were cut and taken again; each edit landed once"
 
 
 def hang_the_tests(scene: Scene) -> str:
-    night = scene.night("hang", "hanging", "healthy")
-    night.start(test="[ ! -e hanging.txt ] || sleep 3600", timeouts={"test": [1, 2]})
-    night.finish(shelved="hanging")
-    outcomes = [e["result"]["outcome"] for e in night.find("change.tested", task="hanging")]
+    scenario = scene.scenario("hang", "hanging", "healthy")
+    scenario.start(test="[ ! -e hanging.txt ] || sleep 3600", timeouts={"test": [1, 2]})
+    scenario.finish(shelved="hanging")
+    outcomes = [e["result"]["outcome"] for e in scenario.find("change.tested", task="hanging")]
     expect(outcomes == ["timed_out"] * 2, f"the tests should time out twice, and did {outcomes}")
-    reason = night.wait_for("task.shelved", task="hanging")["reason"]
+    reason = scenario.wait_for("task.shelved", task="hanging")["reason"]
     expect("timeouts.test" in reason, f"the task was shelved for another reason: {reason}")
     return "killed after 1s, then 2s; that task went on the shelf, and the other finished"
 
 
 def deliver_a_result_twice(scene: Scene) -> str:
     """The result reaches the journal and never Temporal, which therefore asks for it again."""
-    service, night, turn = scene.service(), scene.night("twice", "job"), scene.turn()
-    trap, key = night.trap("job", turn), f"1.{turn}.tool1"
-    night.start()
+    service, scenario, turn = scene.service(), scene.scenario("twice", "job"), scene.turn()
+    trap, key = scenario.trap("job", turn), f"1.{turn}.tool1"
+    scenario.start()
     command = trap.sprung()
     service["supervisor"].suspend()
     try:
         kill(service["server"])
         kill(command)
-        night.wait_for("tool.finished", step=key)
+        scenario.wait_for("tool.finished", step=key)
         kill(service["worker"])
     finally:
         service["supervisor"].resume()
-    night.finish()
-    deliveries = sources.deliveries(scene.stage.address, night.id, PATIENCE)
+    scenario.finish()
+    deliveries = sources.deliveries(scene.stage.address, scenario.id, PATIENCE)
     times = sum(delivery.attempts for delivery in deliveries if delivery.key == key)
     expect(times > 1, "Temporal delivered the step only once")
-    expect(len(night.find("step.started", step=key)) == 1, "the command ran again")
+    expect(len(scenario.find("step.started", step=key)) == 1, "the command ran again")
     return f"Temporal delivered the step {times} times; its command ran once"
 
 
 def exhaust_the_budget(scene: Scene) -> str:
-    night = scene.night("budget", release=1, spender=4)
-    reply, replies = scene.stage.model.hold(night.id, "spender", 1), scene.luck.randint(5, 7)
-    night.start(replies, deliver="merge", effects=[night.effect("deploy")])
-    release = night.wait_for("request.opened", about="merge", task="release")
+    scenario = scene.scenario("budget", release=1, spender=4)
+    reply, replies = scene.stage.model.hold(scenario.id, "spender", 1), scene.luck.randint(5, 7)
+    scenario.start(replies, deliver="merge", effects=[scenario.effect("deploy")])
+    release = scenario.wait_for("request.opened", about="merge", task="release")
     reply.released.set()
-    budget = night.wait_for("request.opened", about="budget")
-    night.sight()
-    expect(open_requests(night.look()) == [release, budget], "the release did not stay parked")
-    night.answer(release)
-    night.wait_for("change.merged", task="release")
-    expect(open_requests(night.look()) == [budget], "approving the release lifted the budget")
-    night.finish()
+    budget = scenario.wait_for("request.opened", about="budget")
+    scenario.sight()
+    expect(open_requests(scenario.look()) == [release, budget], "the release did not stay parked")
+    scenario.answer(release)
+    scenario.wait_for("change.merged", task="release")
+    expect(open_requests(scenario.look()) == [budget], "approving the release lifted the budget")
+    scenario.finish()
     return (
         f"spending stopped at ${replies * USD_A_REPLY:.2f}; the release waited, merged when "
         "approved, and a top-up finished the run"
@@ -117,10 +117,10 @@ def exhaust_the_budget(scene: Scene) -> str:
 
 
 def deploy_new_code(scene: Scene) -> str:
-    stage, old, night = scene.stage, scene.service()["worker"], scene.night("deploy", "job")
-    trap = night.trap("job", scene.turn())
-    last_reply = stage.model.hold(night.id, "job", _TURNS + 1)
-    night.start()
+    stage, old, scenario = scene.stage, scene.service()["worker"], scene.scenario("deploy", "job")
+    trap = scenario.trap("job", scene.turn())
+    last_reply = stage.model.hold(scenario.id, "job", _TURNS + 1)
+    scenario.start()
     python = copy_install(build := stage.folder / "new-build")
     loaded = build / "loaded"
     _append(build / "code/nightcrew/prompts/coder.md", _NEW_PROMPT)
@@ -132,31 +132,31 @@ def deploy_new_code(scene: Scene) -> str:
     kill(command)
     wait_for("the old worker to go", lambda: not alive(old))
     last_reply.released.set()
-    night.finish()
+    scenario.finish()
     expect(loaded.exists(), "no worker ran the new code")
-    prompts = {c.system for c in stage.model.calls if (c.run, c.role) == (night.id, "coder")}
+    prompts = {c.system for c in stage.model.calls if (c.run, c.role) == (scenario.id, "coder")}
     expect(len(prompts) == 1 and _NEW_PROMPT not in prompts.pop(), "the run's prompt changed")
     return "the run finished on the new code, with the prompt that it began with"
 
 
 def pause_everything(scene: Scene) -> str:
-    editing, asking = nights = scene.night("editing", "job"), scene.night("asking", "job")
+    editing, asking = nights = scene.scenario("editing", "job"), scene.scenario("asking", "job")
     trap, reply = editing.trap("job", scene.turn()), scene.hold(asking, "job")
-    for night in nights:
-        night.start()
+    for scenario in nights:
+        scenario.start()
     command = trap.sprung()
     _reached(reply)
     scene.stage.nightcrew("stop", "--all")
-    cuts = [night.wait_for("step.failed", fault="cut") for night in nights]
+    cuts = [scenario.wait_for("step.failed", fault="cut") for scenario in nights]
     wait_for("the command to be cut", lambda: not alive(command))
     reply.released.set()
     time.sleep(_QUIET)
-    for night, cut in zip(nights, cuts, strict=True):
-        night.sight()
-        expect(night.look()[-1] == cut, f"run {night.id} went on after `stop --all`")
-        night.say("resume")
-    for night in nights:
-        night.finish()
+    for scenario, cut in zip(nights, cuts, strict=True):
+        scenario.sight()
+        expect(scenario.look()[-1] == cut, f"run {scenario.id} went on after `stop --all`")
+        scenario.say("resume")
+    for scenario in nights:
+        scenario.finish()
     return "`stop --all` cut a command and a model call in two runs; both finished after `resume`"
 
 

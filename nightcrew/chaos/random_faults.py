@@ -12,7 +12,7 @@ from nightcrew.chaos import model
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
 from nightcrew.chaos.hosts import WORKERS, Host, start_hosts
-from nightcrew.chaos.scenario import Night
+from nightcrew.chaos.scenario import Scenario
 from nightcrew.chaos.scratch import Stage, expect, wait_for
 from nightcrew.chaos.sources import Unreachable
 from nightcrew.chaos.verdicts import Verdict, check, gather
@@ -72,7 +72,7 @@ class Storm:
         self._hosts: dict[str, Host] = {}
         self._hurt: dict[str, float] = {}
         """When each host is to be healed."""
-        self._nights: list[Night] = []
+        self._nights: list[Scenario] = []
         self._struck: Counter[str] = Counter()
 
     @property
@@ -88,8 +88,8 @@ class Storm:
             try:
                 for number, fault in enumerate(draw_faults(self._seed, faults), 1):
                     self._strike(fault)
-                    night = self._nights[-1]
-                    where = f"run {night.id}, event {len(night.events)}"
+                    scenario = self._nights[-1]
+                    where = f"run {scenario.id}, event {len(scenario.events)}"
                     self._tell(f"{number}/{faults} {fault} ({where})")
                 self._until(
                     "a request to meet the last fault", lambda: not self._stage.model.faults
@@ -122,7 +122,7 @@ class Storm:
         return target if self._hosts[target].up else None
 
     def _events(self) -> int:
-        return sum(len(night.events) for night in self._nights)
+        return sum(len(scenario.events) for scenario in self._nights)
 
     def _until(self, what: str, look: Callable[[], T | None]) -> T:
         return wait_for(what, lambda: look() if self._tend() else None, _RECOVERY)
@@ -153,14 +153,14 @@ class Storm:
                 self._tell(f"{name} ended by itself, and is started again")
                 host.heal()
 
-    def _attend(self, night: Night, whole: bool) -> None:
-        before = len(night.events)
-        news = night.look()[before:]
+    def _attend(self, scenario: Scenario, whole: bool) -> None:
+        before = len(scenario.events)
+        news = scenario.look()[before:]
         if whole and not self._hurt and any(event["kind"] == "request.opened" for event in news):
             with suppress(Unreachable):
-                night.sight(seconds=2)
+                scenario.sight(seconds=2)
         if whole:
-            night.attend()
+            scenario.attend()
 
     def _journal_answers(self) -> bool:
         with suppress(Unreachable):
@@ -173,14 +173,14 @@ class Storm:
         id = f"storm-{len(self._nights) + 1}"
         luck = Random(f"{self._seed} {id}")
         tasks = {task: luck.randint(1, 3) for task in ("one", "two", "three")}
-        self._nights.append(night := Night(self._stage, id, tasks, dawdle=0.5))
-        night.start(
+        self._nights.append(scenario := Scenario(self._stage, id, tasks, dawdle=0.5))
+        scenario.start(
             replies=luck.randint(4, 8),
             deliver="merge",
             effects=[
-                night.effect("migrate", "sleep 0.5"),
-                night.effect("deploy", "sleep 0.5"),
-                night.effect("announce", "sleep 0.5", query=False),
+                scenario.effect("migrate", "sleep 0.5"),
+                scenario.effect("deploy", "sleep 0.5"),
+                scenario.effect("announce", "sleep 0.5", query=False),
             ],
             limits={"concurrency": 3, "history_events": 100},
             timeouts={"model_idle": 5, "effect": 2 * _LONG_FREEZE},

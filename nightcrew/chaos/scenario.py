@@ -39,7 +39,7 @@ class Trap:
         return caught[0]
 
 
-class Night:
+class Scenario:
     def __init__(self, stage: Stage, id: str, tasks: Mapping[str, int], dawdle: float = 0) -> None:
         """Each task has a number of commands, which `dawdle` for so many seconds."""
         self.stage, self.id, self.tasks = stage, id, tasks

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
-from nightcrew.chaos.scenario import Night
+from nightcrew.chaos.scenario import Scenario
 from nightcrew.chaos.scratch import Surprise
 from nightcrew.chaos.sources import Unreachable
 
@@ -26,13 +26,13 @@ class Verdict:
             self.surprises.append(str(surprise))
 
 
-def gather(nights: Iterable[Night], verdict: Verdict) -> dict[str, Evidence]:
+def gather(nights: Iterable[Scenario], verdict: Verdict) -> dict[str, Evidence]:
     """Each run's evidence, which is also left beside its repository."""
     gathered = {}
-    for night in (night for night in nights if night.started):
+    for scenario in (scenario for scenario in nights if scenario.started):
         with verdict.noting():
-            gathered[night.id] = evidence = night.evidence()
-            (night.folder / "evidence.json").write_text(json.dumps(asdict(evidence), indent=1))
+            gathered[scenario.id] = evidence = scenario.evidence()
+            (scenario.folder / "evidence.json").write_text(json.dumps(asdict(evidence), indent=1))
     return gathered
 
 

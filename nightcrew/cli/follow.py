@@ -13,7 +13,7 @@ from temporalio.client import WorkflowExecutionStatus
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import grid, print_json, progress, say, show
 from nightcrew.core.errors import Unavailable
-from nightcrew.core.planning.plans import at_rest
+from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
 from nightcrew.host.retry_causes import trouble_of
@@ -43,7 +43,7 @@ def follow(
                 live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))
             else:
                 lines.print_news(run, trouble)
-            if at_rest(run):
+            if is_idle(run):
                 return run
             if on_look:
                 on_look(run)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nightcrew.intake.pinning import Pinned
 
 
-def carry_word(
+def send_command(
     id: str | None,
     name: str,
     as_json: bool,
@@ -32,26 +32,26 @@ def carry_word(
     pinned = opening.reload_settings(journal, run, config, os.environ) if reload else None
     if pinned and session.embedded:
         opening.check_sandbox(pinned.pins)
-    speak(session, run.id, name, pinned, **fields)
+    send_and_confirm(session, run.id, name, pinned, **fields)
     confirm(session, run.id, name, as_json)
 
 
-def speak(
+def send_and_confirm(
     session: "Session", id: str, name: str, pinned: "Pinned | None" = None, /, **fields: object
 ) -> None:
-    from nightcrew.intake.commands import record_word
+    from nightcrew.intake.commands import submit_command
 
-    changes = record_word(session, id, name, fields, pinned)
+    changes = submit_command(session, id, name, fields, pinned)
     if changes is not None:
         say("\n  ".join(["Reloaded the settings:", *(changes or ["nothing changed"])]))
 
 
 def confirm(session: "Session", id: str, name: str, as_json: bool) -> None:
-    from nightcrew.intake.commands import pass_on
+    from nightcrew.intake.commands import wake_run
     from nightcrew.views.report.cards import run_argument
     from nightcrew.views.status import view_run
 
-    pass_on(session, id, name)
+    wake_run(session, id, name)
     run = session.journal.run(id)
     if run.paused:
         say(

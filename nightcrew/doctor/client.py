@@ -10,7 +10,7 @@ from temporalio.client import WorkflowFailureError, WorkflowHandle, WorkflowQuer
 from temporalio.service import RPCError
 
 from nightcrew.core.errors import Unavailable
-from nightcrew.doctor.findings import Check, Checkup, Findings, failed, found
+from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found
 from nightcrew.host.files import remove_tree
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded.control import service_trouble
@@ -26,8 +26,8 @@ _LONGEST = timedelta(days=1)
 _Handle = WorkflowHandle[object, Findings]
 
 
-async def check_up(
-    session: BaseSession, checkup: Checkup, tell: Callable[[Check], None]
+async def run_doctor(
+    session: BaseSession, checkup: DoctorInput, tell: Callable[[Check], None]
 ) -> Findings:
     """`tell` is given each check as it ends."""
     told = Findings()
@@ -64,7 +64,7 @@ async def _worker_polls(temporal: Temporal) -> bool:
     return polls
 
 
-async def _start(temporal: Temporal, checkup: Checkup) -> _Handle:
+async def _start(temporal: Temporal, checkup: DoctorInput) -> _Handle:
     return await temporal.client.start_workflow(
         "Doctor",
         checkup,

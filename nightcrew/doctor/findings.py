@@ -18,7 +18,7 @@ Subject = Literal[
 _SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
-class Checkup(Value):
+class DoctorInput(Value):
     """The input of the `Doctor` workflow."""
 
     id: str

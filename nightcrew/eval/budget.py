@@ -11,7 +11,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass
-class Purse:
+class EvalBudget:
     budget: Budget
     tasks: int
     spent: Spend = field(default_factory=Spend)

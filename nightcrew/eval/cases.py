@@ -8,7 +8,7 @@ from pathlib import Path
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.values import digest
-from nightcrew.eval.file import Golden, GoldenTask
+from nightcrew.eval.file import EvalFile, EvalTask
 from nightcrew.eval.hidden_tests import HiddenTests, read_hidden
 from nightcrew.host.home import Home
 from nightcrew.intake.opening import check_keys
@@ -43,12 +43,12 @@ class Case:
         return replace(self, pinned=replace(self.pinned, pins=pins))
 
 
-def pin_cases(golden: Golden, path: Path, variables: Mapping[str, str]) -> list[Case]:
+def pin_cases(golden: EvalFile, path: Path, variables: Mapping[str, str]) -> list[Case]:
     """All at the start, so that no edit during the eval can give two tasks different prompts."""
     return [_pin_case(golden, task, path, variables) for task in golden.tasks]
 
 
-def _pin_case(golden: Golden, task: GoldenTask, path: Path, variables: Mapping[str, str]) -> Case:
+def _pin_case(golden: EvalFile, task: EvalTask, path: Path, variables: Mapping[str, str]) -> Case:
     where = f"{path}, task `{task.id}`"
     written = Written(golden.settings_of(task, where), path)
     try:

@@ -29,7 +29,7 @@ class Hidden(Value):
     test: Text
 
 
-class GoldenTask(TaskSettings):
+class EvalTask(TaskSettings):
     repo: Text | None = None
     commit: Text
     setup: str | None = None
@@ -42,10 +42,10 @@ class GoldenTask(TaskSettings):
         return self
 
 
-class Golden(Settings):
+class EvalFile(Settings):
     floor: Annotated[float, Field(strict=True)]
     test: Text = ""
-    tasks: Annotated[tuple[GoldenTask, ...], Field(max_length=MAX_TASKS)]
+    tasks: Annotated[tuple[EvalTask, ...], Field(max_length=MAX_TASKS)]
 
     @field_validator("floor")
     @classmethod
@@ -70,7 +70,7 @@ class Golden(Settings):
                 raise ValueError(f"`test` is required, at the top or in task `{task.id}`")
         return self
 
-    def settings_of(self, task: GoldenTask, source: str) -> Settings:
+    def settings_of(self, task: EvalTask, source: str) -> Settings:
         """Those of the task's run. They hold nothing of its hidden tests."""
         shared = {key: getattr(self, key) for key in self.model_fields_set - {"floor"}}
         own = {
@@ -83,6 +83,6 @@ class Golden(Settings):
         return validate(Settings, shared | own, source)
 
 
-def read_golden(path: Path) -> Golden:
+def read_eval_file(path: Path) -> EvalFile:
     folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 - a linked file is not followed.
-    return validate(Golden, anchored(read_document(path), folder), str(path))
+    return validate(EvalFile, anchored(read_document(path), folder), str(path))

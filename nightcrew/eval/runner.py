@@ -9,17 +9,17 @@ from contextlib import suppress
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.spend import Spend
-from nightcrew.core.planning.plans import at_rest
+from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
 from nightcrew.doctor.preflight import check_cheaply
 from nightcrew.eval.blame import Judgement, judge_undone, provider_trouble
-from nightcrew.eval.budget import Purse
+from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import Case
 from nightcrew.eval.hidden_tests import tail, workspaces_for
 from nightcrew.eval.results import TaskResult
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
-from nightcrew.intake.commands import record_word
+from nightcrew.intake.commands import submit_command
 from nightcrew.intake.opening import open_run
 from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
@@ -51,13 +51,16 @@ def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | No
     return None
 
 
-class Conductor:
+class EvalRunner:
     def __init__(
         self, session: BaseSession, cases: Sequence[Case], tell: Callable[[TaskResult], None]
     ) -> None:
         settings = cases[0].pins.settings
         self._session, self._cases, self._tell = session, cases, tell
-        self._purse, self._most = Purse(settings.budget, len(cases)), settings.limits.concurrency
+        self._purse, self._most = (
+            EvalBudget(settings.budget, len(cases)),
+            settings.limits.concurrency,
+        )
         self._waiting = deque(cases)
         self._working: list[Case] = []
         self._results: dict[str, TaskResult] = {}
@@ -100,7 +103,7 @@ class Conductor:
         run = journal.run(case.id)
         if trouble := provider_trouble(run, journal.records(run.id)):
             self._halted = trouble
-        elif at_rest(run):
+        elif is_idle(run):
             self._conclude(case, run)
 
     def _conclude(self, case: Case, run: Run, judgement: Judgement | None = None) -> None:
@@ -136,7 +139,7 @@ class Conductor:
         journal, deadline = self._session.journal, time.monotonic() + _STOPPING
         for case in self._working:
             with suppress(BadInput):  # It has just ended by itself.
-                record_word(self._session, case.id, "stop", {"by": "the eval"})
+                submit_command(self._session, case.id, "stop", {"by": "the eval"})
         for case in list(self._working):
             # A call that is cut short is billed once its attempt has ended.
             while journal.run(case.id).mid_step and time.monotonic() < deadline:

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from nightcrew.core.approvals.commands import parse_word
+from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.intake.opening import reconfigure
 from nightcrew.intake.pinning import Pinned
 from nightcrew.journal import outbox
-from nightcrew.journal.commands import hear
+from nightcrew.journal.commands import record_command
 from nightcrew.service.embedded.control import catch_up
 from nightcrew.service.session import BaseSession, login
 
 _SETS_WORK_GOING = ("resume", "retry")
 
 
-def record_word(
+def submit_command(
     session: BaseSession,
     id: str,
     name: str,
@@ -25,7 +25,10 @@ def record_word(
 ) -> list[str] | None:
     """Record a word, or refuse it and record only that. Returns what new settings changed."""
     payload = {"by": login()} | {key: value for key, value in fields.items() if value is not None}
-    word, pins = parse_word(name, payload), pinned.pins if pinned else session.journal.run(id).pins
+    word, pins = (
+        parse_command(name, payload),
+        pinned.pins if pinned else session.journal.run(id).pins,
+    )
     if pinned:
         catch_up(session.home)
     workers = None
@@ -41,7 +44,7 @@ def record_word(
         if pinned:
             decide(tx.run(id), word)
             changes = reconfigure(tx, id, pinned)
-        refusal = hear(tx, id, name, payload, via=session.via)
+        refusal = record_command(tx, id, name, payload, via=session.via)
         if workers and not refusal:
             outbox.owe(tx.connection, id, workers)
     if refusal:
@@ -49,7 +52,7 @@ def record_word(
     return changes
 
 
-def pass_on(session: BaseSession, id: str, name: str) -> None:
+def wake_run(session: BaseSession, id: str, name: str) -> None:
     try:
         session.wake(id, path=name in _SETS_WORK_GOING)
     except Unavailable as error:

@@ -12,7 +12,7 @@ from nightcrew.core.state.events import Event, TaskShelved
 from nightcrew.core.state.evidence import Scope
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.run import TESTER, Run, Task
-from nightcrew.journal.daily_limit import check_ceiling
+from nightcrew.journal.daily_limit import check_daily_limit
 from nightcrew.journal.ledger import LEASE, Reservation
 from nightcrew.journal.store import Transaction
 
@@ -21,7 +21,7 @@ _BREAKER_POLL = 30.0
 
 
 @dataclass(frozen=True)
-class Bid:
+class CostEstimate:
     """A call that a step could make."""
 
     model: Model
@@ -37,32 +37,38 @@ class Refused:
 
 
 def admit_call(
-    tx: Transaction, run: Run, task: Task, bids: Sequence[Bid], ceiling: float | None = None
-) -> Bid | Hold | Refused:
+    tx: Transaction,
+    run: Run,
+    task: Task,
+    estimates: Sequence[CostEstimate],
+    daily_limit: float | None = None,
+) -> CostEstimate | Hold | Refused:
     """The first bid whose breaker lets it through, with its worst case reserved, or why not."""
-    breakers = [tx.ledger.breaker(bid.model.circuit) for bid in bids]
+    breakers = [tx.ledger.breaker(estimate.model.circuit) for estimate in estimates]
     waits = [breaker.wait(tx.now) for breaker in breakers]
     if all(waits):
-        detail = f"Waiting for {bids[0].model.endpoint} to recover: its circuit breaker is open."
+        detail = (
+            f"Waiting for {estimates[0].model.endpoint} to recover: its circuit breaker is open."
+        )
         return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
-    bid, limits = bids[waits.index(0)], run.settings.limits
+    estimate, limits = estimates[waits.index(0)], run.settings.limits
 
-    if over := check_ceiling(tx.ledger, tx.now, ceiling, bid.worst):
+    if over := check_daily_limit(tx.ledger, tx.now, daily_limit, estimate.worst):
         return over if isinstance(over, Hold) else Refused(ask_about_provider(run, task, over))
     # A turn is of no use unless it can go on to call a tool, and has time to.
-    if no := _check_budgets(tx, run, task, bid.worst.but(tool_calls=1, time=_A_MOMENT)):
+    if no := _check_budgets(tx, run, task, estimate.worst.but(tool_calls=1, time=_A_MOMENT)):
         return no
-    if bid.likely_tokens > limits.tokens_per_minute:
+    if estimate.likely_tokens > limits.tokens_per_minute:
         reason = (
-            f"One request holds about {bid.likely_tokens:,} tokens, more than "
+            f"One request holds about {estimate.likely_tokens:,} tokens, more than "
             "limits.tokens_per_minute allows. Raise that, or lower limits.context_tokens."
         )
         return Refused([TaskShelved(task=task.id, reason=reason)])
-    traffic = tx.ledger.traffic(bid.model.endpoint)
-    if hold := hold_for_rates(traffic, limits, bid.worst.tokens, tx.now):
+    traffic = tx.ledger.traffic(estimate.model.endpoint)
+    if hold := hold_for_rates(traffic, limits, estimate.worst.tokens, tx.now):
         return hold
-    _reserve(tx, run, task, bid, breakers[waits.index(0)])
-    return bid
+    _reserve(tx, run, task, estimate, breakers[waits.index(0)])
+    return estimate
 
 
 def admit_tool(tx: Transaction, run: Run, task: Task) -> Hold | Refused | None:
@@ -94,18 +100,20 @@ def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budge
     return budgets.Standing(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
 
 
-def _reserve(tx: Transaction, run: Run, task: Task, bid: Bid, breaker: Breaker) -> None:
+def _reserve(
+    tx: Transaction, run: Run, task: Task, estimate: CostEstimate, breaker: Breaker
+) -> None:
     reservation = Reservation(
         run=run.id,
         task=task.id,
         attempt=task.attempts + 1,
         role=task.role,
-        endpoint=bid.model.endpoint,
-        circuit=bid.model.circuit,
+        endpoint=estimate.model.endpoint,
+        circuit=estimate.model.circuit,
         admitted=tx.now,
         lease=tx.now + LEASE,
-        tokens=bid.worst.tokens,
-        usd=bid.worst.usd,
+        tokens=estimate.worst.tokens,
+        usd=estimate.worst.usd,
     )
     tx.ledger.reserve(reservation)
     if (probing := breaker.admitting(reservation.name)) != breaker:

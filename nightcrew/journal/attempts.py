@@ -13,16 +13,20 @@ from nightcrew.core.limits.breaker import Signal
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.planning.failures import Failure, answer_failure
-from nightcrew.core.planning.pending_events import curfew_bell, due_for_run, due_for_task
-from nightcrew.core.planning.plans import Step, TaskPicture, next_step, task_picture
+from nightcrew.core.planning.pending_events import (
+    pause_at_curfew,
+    pending_for_run,
+    pending_for_task,
+)
+from nightcrew.core.planning.plans import Step, TaskPlan, next_step, plan_for
 from nightcrew.core.state.events import Event, Outcome, StepFact, StepStarted, TaskHeld, TaskShelved
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.run import Run, Task
 from nightcrew.core.text import count
-from nightcrew.journal.admission import Bid, Refused, admit_call, admit_tool
+from nightcrew.journal.admission import CostEstimate, Refused, admit_call, admit_tool
 from nightcrew.journal.store import Transaction
 
-Bidder = Callable[[Run, Task], Sequence[Bid]]
+Estimator = Callable[[Run, Task], Sequence[CostEstimate]]
 F = TypeVar("F", bound=StepFact)
 
 
@@ -49,22 +53,25 @@ class Done:
 
 
 def begin(
-    tx: Transaction, step: Step, bidder: Bidder | None = None, ceiling: float | None = None
-) -> Attempt | TaskPicture:
+    tx: Transaction,
+    step: Step,
+    estimator: Estimator | None = None,
+    daily_limit: float | None = None,
+) -> Attempt | TaskPlan:
     task = tx.run(step.run).tasks[step.task]
     if task.attempt and task.attempt.step == step.key:
         _lose(tx, step.run, task.id)
-    if bidder:
+    if estimator:
         _reap(tx)
-    run, task = settle_dues(tx, step.run, step.task)
+    run, task = record_pending_events(tx, step.run, step.task)
     due = next_step(run, task)
     if due is None or due.key != step.key or task.attempt or task.tries.retry_at > tx.now:
-        return task_picture(run, task, tx.now)
+        return plan_for(run, task, tx.now)
 
     charge = Spend(tool_calls=int(step.does == "tool" and not task.tries.begun))
-    answer: Bid | Hold | Refused | None = None
-    if bidder:
-        answer = admit_call(tx, run, task, bidder(run, task), ceiling)
+    answer: CostEstimate | Hold | Refused | None = None
+    if estimator:
+        answer = admit_call(tx, run, task, estimator(run, task), daily_limit)
     elif charge.tool_calls:
         answer = admit_tool(tx, run, task)
     if isinstance(answer, Hold | Refused):
@@ -74,7 +81,7 @@ def begin(
         task=task.id,
         step=step.key,
         attempt=task.attempts + 1,
-        role=task.role if bidder or step.does == "tool" else None,
+        role=task.role if estimator or step.does == "tool" else None,
         does=step.does,
         spend=charge,
     )
@@ -85,9 +92,7 @@ def begin(
     return Attempt(run, run.tasks[task.id], intent, answer.model if answer else None)
 
 
-def finish(
-    tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: float
-) -> TaskPicture:
+def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: float) -> TaskPlan:
     id, name = attempt.run.id, attempt.task.id
     if attempt.is_newest(tx.run(id)):
         if isinstance(result, Failure):
@@ -96,8 +101,8 @@ def finish(
             outcome = result.outcome.but(spend=result.outcome.spend.but(time=round(seconds, 3)))
             _settle_call(tx, id, name, outcome.spend, "answered")
             tx.append(id, [under(attempt.intent, outcome), *result.also])
-    run, task = settle_dues(tx, id, name)
-    return task_picture(run, task, tx.now)
+    run, task = record_pending_events(tx, id, name)
+    return plan_for(run, task, tx.now)
 
 
 def under(intent: StepStarted, fact: F) -> F:
@@ -105,26 +110,26 @@ def under(intent: StepStarted, fact: F) -> F:
     return fact.but(step=intent.step, attempt=intent.attempt, role=intent.role)
 
 
-def settle_dues(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
-    run = tx.append(id, curfew_bell(tx.run(id), tx.now))
-    while due := due_for_task(run, run.tasks[name]):
+def record_pending_events(tx: Transaction, id: str, name: str) -> tuple[Run, Task]:
+    run = tx.append(id, pause_at_curfew(tx.run(id), tx.now))
+    while due := pending_for_task(run, run.tasks[name]):
         run = tx.append(id, due)
     return run, run.tasks[name]
 
 
-def settle_run(tx: Transaction, id: str) -> Run:
+def record_all_pending_events(tx: Transaction, id: str) -> Run:
     """Record all that is due. A task with no step to take has no stint to do that for it."""
     # What befalls one task may befall those after it, wherever they stand in the backlog.
     run = tx.run(id)
-    while behind := [task.id for task in run.tasks.values() if due_for_task(run, task)]:
+    while behind := [task.id for task in run.tasks.values() if pending_for_task(run, task)]:
         for name in behind:
-            run, _ = settle_dues(tx, id, name)
-    while due := due_for_run(tx.run(id), tx.now):
+            run, _ = record_pending_events(tx, id, name)
+    while due := pending_for_run(tx.run(id), tx.now):
         tx.append(id, due)
     return tx.run(id)
 
 
-def stint_failed(tx: Transaction, id: str, name: str, error: str, in_a_row: int) -> None:
+def record_workflow_failure(tx: Transaction, id: str, name: str, error: str, in_a_row: int) -> None:
     """The task's workflow has failed, which no step could record."""
     if tx.run(id).tasks[name].attempt:
         _lose(tx, id, name)
@@ -138,7 +143,7 @@ def stint_failed(tx: Transaction, id: str, name: str, error: str, in_a_row: int)
         tx.append(id, [TaskShelved(task=name, reason=reason)])
 
 
-def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPicture:
+def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPlan:
     wait = 0.0
     if isinstance(answer, Refused):
         run = tx.append(run.id, answer.events)
@@ -147,7 +152,7 @@ def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) ->
         if task.held != answer.cause:
             held = TaskHeld(task=task.id, cause=answer.cause, detail=answer.detail)
             run = tx.append(run.id, [held])
-    return task_picture(run, run.tasks[task.id], tx.now, wait)
+    return plan_for(run, run.tasks[task.id], tx.now, wait)
 
 
 def _reap(tx: Transaction) -> None:

@@ -3,27 +3,27 @@
 import json
 from collections.abc import Sequence
 
-from nightcrew.core.approvals.commands import parse_word
+from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
 from nightcrew.core.errors import BadInput
 from nightcrew.core.planning.pending_events import next_curfew
-from nightcrew.core.state.events import WordHeard, WordIgnored
+from nightcrew.core.state.events import CommandIgnored, CommandRecorded
 from nightcrew.core.text import one_line
-from nightcrew.journal.attempts import settle_run
+from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.store import Transaction
 
 
-def hear(
+def record_command(
     tx: Transaction, id: str, name: str, payload: object, via: str, keys: Sequence[str] = ()
 ) -> str | None:
     """Act on the word, or record that it was ignored and return why."""
     try:
-        word = parse_word(name, payload)
+        word = parse_command(name, payload)
         tx.run(id).check_unpruned("changed")
         changes = decide(tx.run(id), word)
     except BadInput as refusal:
         by = payload.get("by") if isinstance(payload, dict) else None
-        ignored = WordIgnored(
+        ignored = CommandIgnored(
             name=one_line(name),
             by=one_line(by) if isinstance(by, str) else None,
             via=via,
@@ -33,7 +33,7 @@ def hear(
         )
         tx.append(id, [ignored])
         return str(refusal)
-    heard = WordHeard(
+    heard = CommandRecorded(
         name=name,
         by=word.by,
         via=via,
@@ -41,5 +41,5 @@ def hear(
         keys=(*keys, word.key) if word.key else tuple(keys),
     )
     tx.append(id, [heard, *next_curfew(tx.run(id), tx.now), *changes])
-    settle_run(tx, id)
+    record_all_pending_events(tx, id)
     return None

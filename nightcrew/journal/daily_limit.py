@@ -14,7 +14,9 @@ def utc_day(now: float) -> str:
     return f"{datetime.fromtimestamp(now, UTC).date()} UTC"
 
 
-def check_ceiling(ledger: Ledger, now: float, usd: float | None, worst: Spend) -> str | Hold | None:
+def check_daily_limit(
+    ledger: Ledger, now: float, usd: float | None, worst: Spend
+) -> str | Hold | None:
     """Why the call cannot be made today, or a wait if only calls in flight are in its way."""
     if usd is None or not worst.usd:
         return None

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select
 
 from nightcrew.core.errors import BadInput, UnreadableJournal
-from nightcrew.core.planning.plans import Step, TaskPicture, next_step, task_picture
-from nightcrew.core.schedules.schedule import REMEMBERED, Night, Schedule, unrecorded
+from nightcrew.core.planning.plans import Step, TaskPlan, next_step, plan_for
+from nightcrew.core.schedules.schedule import REMEMBERED, Schedule, ScheduledRun, unrecorded
 from nightcrew.core.schedules.task_selection import has_the_floor
 from nightcrew.core.state.events import TaskHeld
 from nightcrew.core.state.run import Run
@@ -15,7 +15,7 @@ from nightcrew.core.text import one_line, suggest
 from nightcrew.journal.db.schema import nights, runs, schedules
 from nightcrew.journal.store import Journal, Transaction
 
-Kept = TypeVar("Kept", Schedule, Night)
+Kept = TypeVar("Kept", Schedule, ScheduledRun)
 _GIVING_WAY = 2.0
 
 
@@ -52,17 +52,17 @@ class Timetable:
         """Its nights stay, so a schedule that takes its name does not work beside them."""
         self._connection.execute(delete(schedules).where(schedules.c.name == name))
 
-    def nights(self, name: str, now: float) -> list[Night]:
+    def nights(self, name: str, now: float) -> list[ScheduledRun]:
         """The recent ones, oldest first."""
         recent = (nights.c.schedule == name) & (nights.c.due > now - REMEMBERED)
         bodies = select(nights.c.body).where(recent).order_by(nights.c.due)
-        return [_decoded(Night, body) for body in self._connection.scalars(bodies).all()]
+        return [_decoded(ScheduledRun, body) for body in self._connection.scalars(bodies).all()]
 
-    def night(self, name: str, due: float) -> Night | None:
+    def night(self, name: str, due: float) -> ScheduledRun | None:
         body = select(nights.c.body).where(nights.c.schedule == name, nights.c.due == due)
-        return _decoded(Night, found) if (found := self._connection.scalar(body)) else None
+        return _decoded(ScheduledRun, found) if (found := self._connection.scalar(body)) else None
 
-    def record(self, night: Night) -> None:
+    def record(self, night: ScheduledRun) -> None:
         same = (nights.c.schedule == night.schedule) & (nights.c.due == night.due)
         self._connection.execute(delete(nights).where(same))
         row = {"schedule": night.schedule, "due": night.due, "run": night.run}
@@ -77,7 +77,7 @@ def all_schedules(journal: Journal) -> list[Schedule]:
     return journal.ask(lambda connection: Timetable(connection).schedules())
 
 
-def recent_nights(journal: Journal, name: str) -> list[Night]:
+def recent_runs(journal: Journal, name: str) -> list[ScheduledRun]:
     now = journal.now()
     return journal.ask(lambda connection: Timetable(connection).nights(name, now))
 
@@ -92,24 +92,24 @@ def pause_all(journal: Journal, by: str) -> list[str]:
     return [schedule.name for schedule in active]
 
 
-def unfinished_nights(tx: Transaction, name: str) -> list[Run]:
+def unfinished_runs(tx: Transaction, name: str) -> list[Run]:
     theirs = select(nights.c.run).where(nights.c.schedule == name)
     ids = select(runs.c.id).where(~runs.c.finished, runs.c.id.in_(theirs))
     return [tx.run(id) for id in tx.connection.scalars(ids).all()]
 
 
-def give_way(tx: Transaction, step: Step) -> TaskPicture | None:
+def give_way(tx: Transaction, step: Step) -> TaskPlan | None:
     """A wait in place of the step, while another night of the run's schedule has the floor."""
     run = tx.run(step.run)
     task = run.tasks[step.task]
     if run.schedule is None or task.attempt or next_step(run, task) is None:
         return None
-    if (other := has_the_floor(run, unfinished_nights(tx, run.schedule))) is None:
+    if (other := has_the_floor(run, unfinished_runs(tx, run.schedule))) is None:
         return None
     if task.held != "night":
         detail = f"Waiting for run {other.id}: two nights never work at once."
         run = tx.append(run.id, [TaskHeld(task=task.id, cause="night", detail=detail)])
-    return task_picture(run, run.tasks[task.id], tx.now, _GIVING_WAY)
+    return plan_for(run, run.tasks[task.id], tx.now, _GIVING_WAY)
 
 
 def _decoded(model: type[Kept], body: str) -> Kept:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Issue
-from nightcrew.core.state.evidence import Scrutiny, TesterWork, TestResult
+from nightcrew.core.state.evidence import IntegrityReport, TesterWork, TestResult
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Role
 from nightcrew.prompts import TOOLS, environment, shipped_files
@@ -39,7 +39,7 @@ _RECORDS: dict[str, type[BaseModel]] = {
     "tests": TestResult,
     "baseline": TestResult,
     "tester": TesterWork,
-    "scrutiny": Scrutiny,
+    "scrutiny": IntegrityReport,
     "issue": Issue,
 }
 

@@ -101,14 +101,14 @@ def _belongs(run: Run, event: e.Event, task: str, kept: set[str]) -> bool:
         case e.RequestOpened() | e.RequestClosed():
             opened = run.requests[event.id].opened
             return opened.task in kept or not (opened.task or opened.effect)
-        case e.WordHeard():
+        case e.CommandRecorded():
             word = event.word if isinstance(event.word, dict) else {}
             request = run.requests.get(str(word.get("request")))
             if request:
                 return request.opened.task == task and request.opened.about != "budget"
             return word.get("task") == task
         case _:
-            return not isinstance(event, e.EffectEvent | e.Notified | e.WordIgnored)
+            return not isinstance(event, e.EffectEvent | e.Notified | e.CommandIgnored)
 
 
 def _narrowed(pins: Pins, kept: set[str] | None) -> Pins:

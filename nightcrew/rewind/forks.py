@@ -69,7 +69,7 @@ def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:
         before=past.task.spent,
     )
     word = forked.model_dump(exclude={"before"}, exclude_defaults=True)
-    heard = e.WordHeard(name="fork", by=by, via=via, word=word, keys=())
+    heard = e.CommandRecorded(name="fork", by=by, via=via, word=word, keys=())
     events = [e.RunStarted(pins=fork.pins), *_inherited(past), heard, *fork.events, forked]
     with journal.write() as tx:
         _check_new(tx.find(id))

@@ -1,6 +1,6 @@
 """The schedules and their nights, for people."""
 
-from nightcrew.schedules.status import NightView, ScheduleView
+from nightcrew.schedules.status import ScheduledRunView, ScheduleView
 from nightcrew.views.document import Block, Heading, Paragraph, Table
 
 
@@ -8,7 +8,7 @@ def schedules_table(views: list[ScheduleView]) -> Table:
     return Table(["Schedule", "At", "Next", "Last night", "Backlog"], list(map(_row, views)))
 
 
-def night_page(night: NightView) -> list[Block]:
+def scheduled_run_page(night: ScheduledRunView) -> list[Block]:
     head = f"Started run {night.run}" if night.run else night.outcome.capitalize()
     return [Paragraph(f"{head}: {night.detail}"), *_left_out(night)]
 
@@ -39,6 +39,6 @@ def _sources(view: ScheduleView) -> str:
     return ", ".join(filter(None, [view.tasks, *labels])) or view.config
 
 
-def _left_out(night: NightView) -> list[Block]:
+def _left_out(night: ScheduledRunView) -> list[Block]:
     rows = [list(entry) for entry in night.left_out.items()]
     return [Table(["Left out", ""], rows)] if rows else []

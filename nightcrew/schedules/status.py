@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from nightcrew.core.schedules.schedule import Night, Schedule, crowded_out, unrecorded
+from nightcrew.core.schedules.schedule import Schedule, ScheduledRun, crowded_out, unrecorded
 from nightcrew.core.schedules.task_selection import at_work
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import Value
-from nightcrew.journal.schedules import all_schedules, recent_nights
+from nightcrew.journal.schedules import all_schedules, recent_runs
 from nightcrew.journal.store import Journal
 from nightcrew.service.session import BaseSession
 
@@ -14,7 +14,7 @@ _WORDING = {"failed": "could not start", "missed": "never ran", "skipped": "was 
 _MISHAPS_NAMED = 7
 
 
-class NightView(Value):
+class ScheduledRunView(Value):
     due: datetime
     outcome: str
     detail: str
@@ -32,18 +32,18 @@ class ScheduleView(Value):
     labels: tuple[str, ...]
     paused: str | None
     next: datetime | None
-    nights: tuple[NightView, ...]
+    nights: tuple[ScheduledRunView, ...]
     """Newest first."""
 
 
-def nights_of(journal: Journal, schedule: Schedule, now: float) -> list[Night]:
+def runs_of(journal: Journal, schedule: Schedule, now: float) -> list[ScheduledRun]:
     """Newest first. It takes no worker to notice a missed one, since there may be none."""
-    recorded = recent_nights(journal, schedule.name)
+    recorded = recent_runs(journal, schedule.name)
     return sorted([*recorded, *unrecorded(schedule, recorded, now)], key=lambda night: -night.due)
 
 
-def view_night(schedule: Schedule, night: Night) -> NightView:
-    return NightView(
+def view_scheduled_run(schedule: Schedule, night: ScheduledRun) -> ScheduledRunView:
+    return ScheduledRunView(
         due=schedule.clock(int(night.due)),
         outcome=night.outcome,
         detail=night.detail,
@@ -64,11 +64,13 @@ def view_schedule(journal: Journal, schedule: Schedule, now: float) -> ScheduleV
         labels=backlog.labels if backlog else (),
         paused=schedule.paused,
         next=None if schedule.paused else schedule.clock(schedule.next_due(now)),
-        nights=tuple(view_night(schedule, night) for night in nights_of(journal, schedule, now)),
+        nights=tuple(
+            view_scheduled_run(schedule, night) for night in runs_of(journal, schedule, now)
+        ),
     )
 
 
-def describe_mishap(schedule: Schedule, night: Night) -> str:
+def describe_mishap(schedule: Schedule, night: ScheduledRun) -> str:
     when, detail = schedule.when(night.due), one_line(night.detail, 500)
     return f"The night of {when} {_WORDING[night.outcome]}. {detail}"
 
@@ -77,7 +79,7 @@ def schedule_troubles(session: BaseSession) -> list[str]:
     """For each schedule, a last night that went wrong, and why the next one would."""
     troubles, now = [], session.journal.now()
     for schedule in all_schedules(session.journal):
-        nights = nights_of(session.journal, schedule, now)
+        nights = runs_of(session.journal, schedule, now)
         found = [_obstacle(session, schedule)]
         if nights and nights[0].went_wrong:
             streak = next(
@@ -91,7 +93,7 @@ def schedule_troubles(session: BaseSession) -> list[str]:
     return troubles
 
 
-def _is_held_up(journal: Journal, schedule: Schedule, night: Night) -> bool:
+def _is_held_up(journal: Journal, schedule: Schedule, night: ScheduledRun) -> bool:
     """A run that never rests would have night after night skipped, with nothing gone wrong."""
     ids = (
         id for id in journal.run_ids(finished=0) if night == crowded_out(schedule, night.due, id)
@@ -114,7 +116,7 @@ def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:
     return None
 
 
-def compose_mishaps(schedule: Schedule, nights: list[Night]) -> tuple[str, str]:
+def compose_mishaps(schedule: Schedule, nights: list[ScheduledRun]) -> tuple[str, str]:
     lines = [describe_mishap(schedule, night) for night in nights[-_MISHAPS_NAMED:]]
     see = f"nightcrew schedule list {schedule.name}"
     return f"nightcrew: schedule {schedule.name} did not run", "\n".join([*lines, see])

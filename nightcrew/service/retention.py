@@ -37,19 +37,21 @@ class Pruner:
 
     def prune(self, ids: list[str]) -> Pruning:
         if self.dry_run:
-            going = [id for id in ids if self._bank_run(self.journal.run(id))]
+            going = [id for id in ids if self._save_work_of(self.journal.run(id))]
             return pruning.foresee(self.journal, going)
         # On a full disk, the runs that need no branch make room for those that do.
         later = [id for id in ids if _unfinished(self.journal.run(id))]
-        first = pruning.prune(self.journal, [id for id in ids if id not in later], self._bank_run)
-        rest = pruning.prune(self.journal, later, self._bank_run)
+        first = pruning.prune(
+            self.journal, [id for id in ids if id not in later], self._save_work_of
+        )
+        rest = pruning.prune(self.journal, later, self._save_work_of)
         return Pruning(first.runs + rest.runs, first.bodies + rest.bodies, first.size + rest.size)
 
-    def _bank_run(self, run: Run) -> e.RunPruned | None:
+    def _save_work_of(self, run: Run) -> e.RunPruned | None:
         banked = {}
         for task in _unfinished(run):
             try:
-                if branch := self._bank(run, task):
+                if branch := self._save_partial_work(run, task):
                     banked[task.id] = branch
                     self.branches.append(branch)
             except (GitError, OSError, Problem) as error:
@@ -58,7 +60,7 @@ class Pruner:
                     return None
         return e.RunPruned(banked=banked)
 
-    def _bank(self, run: Run, task: Task) -> str | None:
+    def _save_partial_work(self, run: Run, task: Task) -> str | None:
         """The branch that it writes, unless one has the work already."""
         assert task.start
         journal, variables = self.journal, self.variables(run.id)
@@ -74,7 +76,7 @@ class Pruner:
                 raise BadInput(
                     f"Gated paths and files with a secret go on no branch: {listed(work.withheld)}."
                 )
-            banked = _latest_bank(journal, run, task)
+            banked = _latest_partial_commit(journal, run, task)
             if work.whole == bench.git.tree_of(bench.base) or (banked and repository.tip(banked)):
                 return None
             branch, commit = work.commit(repository, run.updated)
@@ -97,14 +99,14 @@ def _is_delivered(task: Task) -> bool:
     return bool(change and (change.patch_id, change.snapshot) == (task.on_branch, task.snapshot))
 
 
-def _latest_bank(journal: Journal, run: Run, task: Task) -> str | None:
+def _latest_partial_commit(journal: Journal, run: Run, task: Task) -> str | None:
     """Its partial branch, unless its files have changed since that was written."""
     branch = None
     for record in journal.records(run.id):
         match event := record.event:
-            case e.Banked() if event.task == task.id:
+            case e.PartialWorkSaved() if event.task == task.id:
                 branch = event.branch
-            case e.ToolFinished() | e.Synced() | e.Joined() if event.task == task.id:
+            case e.ToolFinished() | e.Rebased() | e.Joined() if event.task == task.id:
                 branch = None if event.snapshot else branch
             case _:
                 pass

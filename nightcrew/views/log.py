@@ -36,7 +36,7 @@ def describe_event(event: e.Event) -> str:
         case e.RunForked():
             amended = f"; {event.amended}: {event.detail}" if event.amended else ""
             return f"from {event.origin} {event.task}@{event.turn}{amended}"
-        case e.WordHeard():
+        case e.CommandRecorded():
             return f"{event.name} by {event.by or 'someone unnamed'} ({event.via})"
         case e.RequestOpened():
             return f"{event.id} {event.summary}"
@@ -66,11 +66,11 @@ def describe_event(event: e.Event) -> str:
             return f"{event.effect}: {event.outcome.replace('_', ' ')}. {event.detail}"
         case e.TaskAdded():
             return f"{event.spec.id}: {event.spec.brief}"
-        case e.Synced():
+        case e.Rebased():
             return (
                 f"onto {event.start.commit[:10]}; conflicts: {', '.join(event.conflicts) or 'none'}"
             )
-        case e.Proposed():
+        case e.PullRequestOpened():
             return event.pull_request.url
         case e.Delegated():
             return event.question

@@ -43,7 +43,7 @@ class History:
 
     def take(self, record: e.Record) -> None:
         self.seq, self.start = record.seq, self.start or record.t
-        if not isinstance(record.event, e.RunPruned | e.WordIgnored):
+        if not isinstance(record.event, e.RunPruned | e.CommandIgnored):
             self.end = record.t
         match event := record.event:
             case e.StepStarted():

@@ -11,7 +11,7 @@ from nightcrew.core.names import safe_name
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
-from nightcrew.intake.commands import pass_on
+from nightcrew.intake.commands import wake_run
 from nightcrew.schedules.status import schedule_troubles
 from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
@@ -43,7 +43,7 @@ class PageSession(BaseSession):
         self._waking = id
         self._warnings.pop(id, None)
         try:
-            pass_on(self, id, name)
+            wake_run(self, id, name)
         except Exception as error:
             logging.exception("Could not wake run %s", one_line(id))
             self.warn(f"It could not be woken: {error}")

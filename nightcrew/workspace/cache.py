@@ -96,7 +96,7 @@ class Workspaces:
         return marker.clean
 
     def _create(self, path: Path, lock: int) -> Workspace:
-        if not self.recipe.sandbox.sealed:
+        if not self.recipe.sandbox.isolated:
             # With no fixed mount, a copy of a virtualenv would still point to the original.
             return self._build(path, lock)
         with self._pristine() as (pristine, marker):

@@ -21,26 +21,26 @@ from tests.support.cli import wait_for
 FOLDER = Path(__file__).parent
 
 
-def work(crew):
+def work(cli):
     """A signal, an update, a bad signal, a cancellation, an effect, and a run that stays parked."""
 
     def answer(status, *how):
         word = json.dumps({"request": status["requests"][0]["id"], "by": "maintainer"})
-        done = crew.temporal("workflow", *how, "-w", "gated", "--name", "approve", "--input", word)
+        done = cli.temporal("workflow", *how, "-w", "gated", "--name", "approve", "--input", word)
         assert done.returncode == 0, done.stderr
-        wait_for(lambda: crew.status("gated")["requests"] != status["requests"])
-        return crew.json("wait", "gated", code=None)
+        wait_for(lambda: cli.status("gated")["requests"] != status["requests"])
+        return cli.json("wait", "gated", code=None)
 
-    run(crew, "parked", 3, **GATED)
-    status = run(crew, "gated", 3, **GATED)
-    crew.temporal("workflow", "signal", "-w", "gated", "--name", "misspelt")
-    crew.temporal("workflow", "cancel", "-w", "gated")
-    wait_for(lambda: crew.status("gated")["status"] == "stopped")
-    crew("resume", "gated")
-    status = answer(answer(crew.json("wait", "gated", code=3), "signal"), "update", "execute")
+    run(cli, "parked", 3, **GATED)
+    status = run(cli, "gated", 3, **GATED)
+    cli.temporal("workflow", "signal", "-w", "gated", "--name", "misspelt")
+    cli.temporal("workflow", "cancel", "-w", "gated")
+    wait_for(lambda: cli.status("gated")["status"] == "stopped")
+    cli("resume", "gated")
+    status = answer(answer(cli.json("wait", "gated", code=3), "signal"), "update", "execute")
     assert status["status"] == "finished"
-    crew("doctor")
-    schedule(crew)
+    cli("doctor")
+    schedule(cli)
 
 
 async def histories(address):
@@ -66,9 +66,9 @@ def anonymous(text):
 
 
 if __name__ == "__main__":
-    with stage() as (crew, _):
-        work(crew)
-        text = json.dumps(asyncio.run(histories(crew.json("up")["address"])))
+    with stage() as (cli, _):
+        work(cli)
+        text = json.dumps(asyncio.run(histories(cli.json("up")["address"])))
     check_anonymous(text := anonymous(text))
     name = sys.argv[1] if sys.argv[1:] else version("nightcrew")
     (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

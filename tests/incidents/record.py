@@ -7,7 +7,7 @@ model-written. Record again when a change to what the harness says or decides is
 import tempfile
 from pathlib import Path
 
-from tests.support.cli import Crew, Night, Repo
+from tests.support.cli import Cli, Repo, Scenario
 from tests.support.model_server import (
     ACCEPT,
     ModelServer,
@@ -34,13 +34,13 @@ SUBMIT = call("submit", summary="Turn spaces into hyphens")
 PRICE = {"input": 3, "output": 15}
 
 
-def stall(night):
+def stall(scenario):
     """The coder makes the fix, then checks it for ever. It is warned, and shelved."""
-    night.model.respond = plays(FIX, bash("sh slugs.sh 'Hello World'"))
-    night.run(code=1, model=night.model.settings(price=PRICE))
+    scenario.model.respond = plays(FIX, bash("sh slugs.sh 'Hello World'"))
+    scenario.run(code=1, model=scenario.model.settings(price=PRICE))
 
 
-def rough_night(night):
+def rough_night(scenario):
     """An outage, a rate limit, a reply cut off, a bad call, and an overflow that is compacted."""
     coder = iter(
         [
@@ -55,52 +55,52 @@ def rough_night(night):
         ]
     )
     others = {"summary": Say(text="slugs.sh is mended, and not yet tested."), "reviewer": ACCEPT}
-    night.model.respond = lambda request: others.get(request.role) or next(coder)
-    night.run(model=night.model.settings("anthropic", price=PRICE))
+    scenario.model.respond = lambda request: others.get(request.role) or next(coder)
+    scenario.run(model=scenario.model.settings("anthropic", price=PRICE))
 
 
-def second_thoughts(night):
+def second_thoughts(scenario):
     """The reviewer sends it back, its budget runs out, and a person rejects the first merge."""
     test = """echo '[ "$(sh slugs.sh "A b")" = a-b ]' >> tests/test_slugs.sh"""
-    night.model.respond = plays(
+    scenario.model.respond = plays(
         *(FIX, SUBMIT, bash(test), SUBMIT, bash("echo 'Spaces become hyphens.' > NEWS"), SUBMIT),
         reviews=(reject("No test covers a space.", "tests/test_slugs.sh"), ACCEPT),
     )
 
     def answer(verb, status, *more, code):
-        night.crew(verb, status["requests"][0]["id"], "--by", "maintainer", *more)
-        return night.wait(code)
+        scenario.cli(verb, status["requests"][0]["id"], "--by", "maintainer", *more)
+        return scenario.wait(code)
 
-    night.run(
+    scenario.run(
         code=3,
-        model=night.model.settings("openai", price=PRICE),
+        model=scenario.model.settings("openai", price=PRICE),
         deliver="merge",
         budget={"turns": 4},
         effects=[{"name": "announce", "run": "cat NEWS"}],
     )
-    night.crew("top-up", night.id, "--turns", 10, "--by", "maintainer")
-    status = answer("reject", night.wait(3), "--reason", "Add a line to NEWS.", code=3)
+    scenario.cli("top-up", scenario.id, "--turns", 10, "--by", "maintainer")
+    status = answer("reject", scenario.wait(3), "--reason", "Add a line to NEWS.", code=3)
     status = answer("approve", status, code=3)
     answer("approve", status, code=0)
 
 
-def record(incident, crew, folder):
+def record(incident, cli, folder):
     name, model = incident.__name__.replace("_", "-"), ModelServer()
     try:
-        night = Night(crew, Repo(folder / name, PROJECT), model)
-        night.id = name
-        night.settings |= SETTINGS
-        incident(night)
-        crew("bottle", name, "slugs", FOLDER / f"{name}.json")
+        scenario = Scenario(cli, Repo(folder / name, PROJECT), model)
+        scenario.id = name
+        scenario.settings |= SETTINGS
+        incident(scenario)
+        cli("bottle", name, "slugs", FOLDER / f"{name}.json")
     finally:
         model.close()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="incidents-") as scratch:
-        crew = Crew(Path(scratch, "home"))
+        cli = Cli(Path(scratch, "home"))
         try:
             for incident in (stall, rough_night, second_thoughts):
-                record(incident, crew, Path(scratch))
+                record(incident, cli, Path(scratch))
         finally:
-            crew("down")
+            cli("down")

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nightcrew.journal.db.schema import REVISION
-from tests.support.cli import Crew, Repo, write_toml
+from tests.support.cli import Cli, Repo, write_toml
 
 FOLDER = Path(__file__).parent
 STAGE = Path("/tmp/nightcrew-frozen")
@@ -46,25 +46,25 @@ GATED = {"deliver": "merge", "effects": [{"name": "announce", "run": "cat notes.
 @contextmanager
 def stage():
     STAGE.mkdir()
-    crew = Crew(STAGE / "home")
-    crew.env["LOGNAME"] = "maintainer"
+    cli = Cli(STAGE / "home")
+    cli.env["LOGNAME"] = "maintainer"
     write_toml(STAGE / "replies.toml", REPLIES)
     try:
-        yield crew, Repo(STAGE / "repo")
+        yield cli, Repo(STAGE / "repo")
     finally:
-        crew("down")
+        cli("down")
         shutil.rmtree(STAGE)
 
 
-def run(crew, id, code, **settings):
+def run(cli, id, code, **settings):
     config = write_toml(STAGE / "nightcrew.toml", SETTINGS | settings)
-    return crew.json("run", "--config", config, "--id", id, code=code)
+    return cli.json("run", "--config", config, "--id", id, code=code)
 
 
-def schedule(crew):
-    crew("schedule", "create", "nightly", "--at", "22:00", "--time-zone", "UTC")
-    crew("schedule", "now", "nightly")
-    crew("schedule", "pause", "nightly")
+def schedule(cli):
+    cli("schedule", "create", "nightly", "--at", "22:00", "--time-zone", "UTC")
+    cli("schedule", "now", "nightly")
+    cli("schedule", "pause", "nightly")
 
 
 def check_anonymous(text):
@@ -75,21 +75,21 @@ def check_anonymous(text):
     assert f'"{getpass.getuser()}"' not in text, "The recording holds your login."
 
 
-def record(crew, repo):
-    run(crew, "finished", 0)
-    crew("steer", "finished", "notes", "Add a second line.")
-    crew("wait", "finished")
-    crew("fork", "finished", "notes@1", "--id", "forked")
-    crew("wait", "forked")
-    run(crew, "parked", 3, **GATED)
-    schedule(crew)
-    crew("down")
+def record(cli, repo):
+    run(cli, "finished", 0)
+    cli("steer", "finished", "notes", "Add a second line.")
+    cli("wait", "finished")
+    cli("fork", "finished", "notes@1", "--id", "forked")
+    cli("wait", "forked")
+    run(cli, "parked", 3, **GATED)
+    schedule(cli)
+    cli("down")
     seen = {
         "schedules": ["nightly"],
-        "status": {id: crew.status(id) for id in ("finished", "forked", "parked")},
-        "request": crew("context", "finished", "notes@3", "--raw").stdout,
+        "status": {id: cli.status(id) for id in ("finished", "forked", "parked")},
+        "request": cli("context", "finished", "notes@3", "--raw").stdout,
     }
-    with closing(sqlite3.connect(crew.home / "journal.db")) as database, crew.journal() as journal:
+    with closing(sqlite3.connect(cli.home / "journal.db")) as database, cli.journal() as journal:
         dump = "\n".join(database.iterdump()) + "\n"
         blobs = [journal.text(id) for [id] in database.execute("SELECT id FROM blobs")]
     files = {

@@ -22,8 +22,8 @@ def statuses(status):
     return {task["id"]: task["status"] for task in status["tasks"]}
 
 
-def card(night, request):
-    return " ".join(night.crew("inbox", request).stdout.split())
+def card(scenario, request):
+    return " ".join(scenario.cli("inbox", request).stdout.split())
 
 
 def hook(git_dir, name, script):

@@ -77,7 +77,7 @@ class Repo:
         return self.git("ls-tree", "-r", "-z", "--name-only", branch).split("\0")[:-1]
 
 
-class Crew:
+class Cli:
     """One NIGHTCREW_HOME. Its service starts when a command needs it."""
 
     def __init__(self, home):
@@ -119,11 +119,11 @@ class Crew:
         return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
 
 
-class Night:
+class Scenario:
     """One run: a repository, a model, and a settings file outside the repository."""
 
-    def __init__(self, crew, repo, model):
-        self.crew, self.repo, self.model = crew, repo, model
+    def __init__(self, cli, repo, model):
+        self.cli, self.repo, self.model = cli, repo, model
         self.id = f"night-{uuid.uuid4().hex[:8]}"
         self.config = repo.path.parent / f"{self.id}.toml"
         self.settings = {"repo": str(repo.path), "test": "true", "model": model.settings()}
@@ -135,23 +135,23 @@ class Night:
 
     def run(self, code=0, env=None, **settings):
         config = self.configure(**settings)
-        return self.crew.json("run", "--config", config, "--id", self.id, code=code, env=env)
+        return self.cli.json("run", "--config", config, "--id", self.id, code=code, env=env)
 
     def start(self, env=None, **settings):
         config = self.configure(**settings)
-        self.crew("run", "--config", config, "--id", self.id, "--detach", env=env)
+        self.cli("run", "--config", config, "--id", self.id, "--detach", env=env)
 
     def wait(self, code=0):
-        return self.crew.json("wait", self.id, code=code)
+        return self.cli.json("wait", self.id, code=code)
 
     def status(self):
-        return self.crew.status(self.id)
+        return self.cli.status(self.id)
 
     def events(self, kind=None):
-        return self.crew.events(self.id, kind)
+        return self.cli.events(self.id, kind)
 
     def report(self):
-        return self.crew("report", self.id).stdout
+        return self.cli("report", self.id).stdout
 
     def branch(self, task="job"):
         return f"nightcrew/{self.id}/{task}"

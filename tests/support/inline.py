@@ -9,23 +9,23 @@ import os
 import time
 from functools import cache
 
-from activities.registry import STEPS
 from activities.runtime.context import context
 from nightcrew.core.planning.plans import next_step
 from nightcrew.intake import opening
 from nightcrew.intake.settings_file import from_file
-from nightcrew.journal.attempts import settle_run
-from nightcrew.journal.commands import hear
+from nightcrew.journal.attempts import record_all_pending_events
+from nightcrew.journal.commands import record_command
 from nightcrew.views.document import as_markdown
 from nightcrew.views.report.report import report
 from nightcrew.views.status import view_run
-from tests.support.cli import Night
+from tests.support.cli import Scenario
 from tests.support.model_server import plays
+from workflows import task as task_workflow
 
 _loop = cache(asyncio.new_event_loop)  # The providers keep their connections, as in a worker.
 
 
-class Inline(Night):
+class Inline(Scenario):
     """Use the `inline` fixture, which gives it a home."""
 
     def __init__(self, repo, model):
@@ -55,12 +55,12 @@ class Inline(Night):
 
     def wait(self):
         while step := self.next_step():
-            time.sleep(_loop().run_until_complete(STEPS[step.does](step)).wait)
+            time.sleep(_loop().run_until_complete(task_workflow.Task()._take(step)).wait)
         return self.status()
 
     def next_step(self):
         with self.journal.write() as tx:
-            run = settle_run(tx, self.id)
+            run = record_all_pending_events(tx, self.id)
         return next(filter(None, (next_step(run, task) for task in run.tasks.values())), None)
 
     def say(self, name, reload=None, **fields):
@@ -71,7 +71,7 @@ class Inline(Night):
         with self.journal.write() as tx:
             if reload is not None:
                 opening.reconfigure(tx, self.id, pinned)
-            assert hear(tx, self.id, name, {"by": "tester", **fields}, "cli") is None
+            assert record_command(tx, self.id, name, {"by": "tester", **fields}, "cli") is None
         return self.wait()
 
     def status(self):
@@ -88,9 +88,10 @@ class Inline(Night):
         return self.model.of(role)[-1].text
 
 
-def inline_night(repo, model, home, monkeypatch):
+def inline_scenario(repo, model, home, monkeypatch):
     monkeypatch.setenv("NIGHTCREW_HOME", str(home))
     monkeypatch.delenv("NIGHTCREW_JOURNAL", raising=False)
+    monkeypatch.setattr(task_workflow, "execute_step", lambda activity, _, step: activity(step))
     context.cache_clear()
     yield Inline(repo, model)
     context().journal.close()

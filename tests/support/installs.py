@@ -6,8 +6,8 @@ from nightcrew.service.deploys.build import copy_install
 
 
 class Install:
-    def __init__(self, folder, crew):
-        self.python, self._code, self._crew = copy_install(folder), folder / "code", crew
+    def __init__(self, folder, cli):
+        self.python, self._code, self._crew = copy_install(folder), folder / "code", cli
 
     def __call__(self, *args, code=0):
         command = [self.python, "-P", "-m", "nightcrew", *map(str, args)]

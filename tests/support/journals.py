@@ -19,9 +19,9 @@ from nightcrew.core.tools.definitions import Finding, Verdict, fingerprint
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import Written
 from nightcrew.journal import attempts, state_cache
-from nightcrew.journal.admission import Bid
+from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Attempt, Done
-from nightcrew.journal.commands import hear
+from nightcrew.journal.commands import record_command
 from nightcrew.journal.db.database import open_database
 from nightcrew.journal.store import Journal
 from tests.support.cli import Repo, tasks
@@ -120,20 +120,23 @@ def outcome(attempt, tests="passed"):
             return Done(e.Delivered(task=task, branch="branch", commit="commit", onward=onward))
         case "propose":
             pull = PullRequest(number=1, url="http://127.0.0.1:9/pull/1", base="main")
-            return Done(e.Proposed(task=task, pull_request=pull))
+            return Done(e.PullRequestOpened(task=task, pull_request=pull))
         case "merge":
             return Done(e.Merged(task=task, base="main", commit="merged"))
         case "bank":
             shelved = e.TaskShelved(task=task, reason=attempt.task.ending)
-            return Done(e.Banked(task=task, branch="partial", commit="commit"), [shelved])
+            return Done(e.PartialWorkSaved(task=task, branch="partial", commit="commit"), [shelved])
     raise AssertionError(f"no outcome is scripted for {attempt.intent.does}")
 
 
-def _bids(run, task):
-    return [Bid(m, worst_case(m, MOST_INPUT), MOST_INPUT) for m in run.pins.models_of(task.role)]
+def _estimates(run, task):
+    return [
+        CostEstimate(m, worst_case(m, MOST_INPUT), MOST_INPUT)
+        for m in run.pins.models_of(task.role)
+    ]
 
 
-class Desk:
+class Simulator:
     """One journal, at a path or a `JournalUrl`, and the time."""
 
     def __init__(self, path):
@@ -147,12 +150,12 @@ class Desk:
         pins = _pins().but(settings=Settings(**REQUIRED, tasks=tasks(*names), **settings))
         with self.write() as tx:
             tx.append(id, [e.RunStarted(pins=pins)])
-        return [Hand(self, id, name) for name in names]
+        return [TaskDriver(self, id, name) for name in names]
 
     def prepared(self, *args, **settings):
         hands = self.start(*args, **settings)
-        for hand in hands:
-            hand.take_step()
+        for driver in hands:
+            driver.run_step()
         return hands
 
     def reservations(self):
@@ -180,16 +183,16 @@ class Desk:
             journal.close()
 
 
-class Hand:
+class TaskDriver:
     """Takes the steps of one task."""
 
-    def __init__(self, desk, id, name):
-        self.desk, self.id, self.name = desk, id, name
+    def __init__(self, sim, id, name):
+        self.sim, self.id, self.name = sim, id, name
         self.told = []
 
     @property
     def run(self):
-        return self.desk.journal.run(self.id)
+        return self.sim.journal.run(self.id)
 
     @property
     def task(self):
@@ -200,37 +203,37 @@ class Hand:
         return next_step(self.run, self.task)
 
     def events(self, kind):
-        events = (record.event for record in self.desk.journal.records(self.id))
+        events = (record.event for record in self.sim.journal.records(self.id))
         return [event for event in events if isinstance(event, kind)]
 
     def say(self, word, **payload):
         """Returns why the word was ignored, if it was."""
-        with self.desk.write() as tx:
-            return hear(tx, self.id, word, {"by": "Ada", **payload}, "cli")
+        with self.sim.write() as tx:
+            return record_command(tx, self.id, word, {"by": "Ada", **payload}, "cli")
 
     def begin(self, step=None):
         step = step or self.step
         calls_model = step.does in ("model", "compact")
         task = self.task
         owed = task.conversation.notes or not task.conversation.number
-        with self.desk.write() as tx:
+        with self.sim.write() as tx:
             if step == self.step and step.does == "model" and owed:
                 self.told += [note.text for note in task.conversation.notes if note.text]
                 briefed = e.Briefed(task=task.id, role=task.role, messages=("m",), size=10)
                 tx.append(self.id, [briefed])
-            return attempts.begin(tx, step, _bids if calls_model else None)
+            return attempts.begin(tx, step, _estimates if calls_model else None)
 
     def send(self, attempt):
-        with self.desk.write() as tx:
+        with self.sim.write() as tx:
             sent = e.ModelSent(task=self.name, request="request")
             tx.append(self.id, [attempts.under(attempt.intent, sent)])
 
     def finish(self, attempt, result, seconds=1):
-        self.desk.now += seconds
-        with self.desk.write() as tx:
+        self.sim.now += seconds
+        with self.sim.write() as tx:
             return attempts.finish(tx, attempt, result, seconds)
 
-    def take_step(self, **options):
+    def run_step(self, **options):
         attempt = self.begin()
         self.finish(attempt, outcome(attempt, **options))
 
@@ -250,12 +253,12 @@ class Hand:
     def work(self, most=50):
         """Take fruitful turns until one is refused. Returns how many were taken."""
         for taken in range(most):
-            if not self.turn(shell("make", result=f"{self.desk.now}")):
+            if not self.turn(shell("make", result=f"{self.sim.now}")):
                 return taken
         return most
 
     def round(self, revised, files):
         """A submission of this many lines that passes the tests, and a verdict on it."""
         assert self.turn(submission(f"{len(self.task.rounds)}-snapshot", revised))
-        self.take_step()
+        self.run_step()
         assert self.turn(verdict(files))

@@ -15,29 +15,29 @@ from nightcrew.core.state import events as e
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db import schema
 from nightcrew.journal.db.database import open_database
-from tests.support.journals import Desk
+from tests.support.journals import Simulator
 
 TURNS_PER_CONVERSATION = 100
 
 
 def write_marathon(home, turns=10_000):
     """The run `night`, whose task `job` is compacted at every hundredth turn."""
-    desk = Desk(home / "journal.db")
-    with closing(desk.journal):
-        [hand] = desk.prepared()
-        seq, blobs = hand.run.seq, {}
+    sim = Simulator(home / "journal.db")
+    with closing(sim.journal):
+        [driver] = sim.prepared()
+        seq, blobs = driver.run.seq, {}
         rows = [
-            {"run": "night", "seq": seq + n, "t": desk.now + n, "kind": event.kind, "v": event.v}
+            {"run": "night", "seq": seq + n, "t": sim.now + n, "kind": event.kind, "v": event.v}
             | {"body": e.encode_event(event)}
             for n, event in enumerate(_events(turns, blobs), 1)
         ]
-        engine = open_database(desk.path)
+        engine = open_database(sim.path)
         with engine.begin() as connection:
             connection.exec_driver_sql("BEGIN")
             connection.execute(insert(schema.events), rows)
             connection.execute(insert(schema.blobs), list(map(vars, blobs.values())))
         engine.dispose()
-        desk.store_state()
+        sim.store_state()
 
 
 def _events(turns, blobs):

@@ -41,8 +41,8 @@ def processes_in(folder):
 class Service:
     """A home's embedded service as it is now, started if need be."""
 
-    def __init__(self, crew, **options):
-        up = crew.json("up", **options)
+    def __init__(self, cli, **options):
+        up = cli.json("up", **options)
         self.address, self.ui = up["address"], up["ui"]
         self.processes = [
             psutil.Process(up[f"{p}_pid"]) for p in ("supervisor", "server", "worker")
@@ -56,11 +56,11 @@ class Service:
 
 
 @contextmanager
-def running(crew, *args, program=NIGHTCREW, env=None, **options):
+def running(cli, *args, program=NIGHTCREW, env=None, **options):
     """A command in the background, which does not outlive the block."""
-    options = {"cwd": crew.home.parent, "stdout": subprocess.PIPE, "text": True} | options
+    options = {"cwd": cli.home.parent, "stdout": subprocess.PIPE, "text": True} | options
     command = [program, *map(str, args)]
-    with subprocess.Popen(command, env=crew.env | (env or {}), **options) as process:
+    with subprocess.Popen(command, env=cli.env | (env or {}), **options) as process:
         try:
             yield process
         finally:

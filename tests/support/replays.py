@@ -22,8 +22,8 @@ def replay(recording, pinned_prompts=False):
         context.context.cache_clear()
 
 
-def assert_replays(crew, run):
-    with crew.journal() as journal:
+def assert_replays(cli, run):
+    with cli.journal() as journal:
         found = replay(recording_of(journal, journal.run(run)))
     assert found.same, found.difference
     return found

@@ -74,23 +74,23 @@ def served_here(home):
 
 
 @contextmanager
-def served_without_temporal(desk):
+def served_without_temporal(sim):
     away = Unavailable("Cannot reach Temporal.")
     down = patch.object(PageSession, "wake", side_effect=away)
     unstarted = patch("nightcrew.service.embedded.control.begin_starting", side_effect=away)
-    with down, unstarted, served_here(desk.path.parent) as client:
+    with down, unstarted, served_here(sim.path.parent) as client:
         yield client
 
 
-def words(desk, id="night"):
-    entries = audit(desk.journal, desk.journal.run(id))
+def words(sim, id="night"):
+    entries = audit(sim.journal, sim.journal.run(id))
     return [(entry.word, entry.by, entry.via) for entry in entries if not entry.ignored]
 
 
 @contextmanager
-def served_by_command(crew):
+def served_by_command(cli):
     command = [NIGHTCREW, "web", "--port", "0", "--json"]
-    with subprocess.Popen(command, env=crew.env, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, env=cli.env, stdout=subprocess.PIPE) as process:
         try:
             printed = json.loads(process.stdout.readline())
             yield Client(printed["url"], printed["token"])

@@ -26,8 +26,8 @@ Faults = Annotated[
 
 def chaos(seed: Seed = None, faults: Faults = None, as_json: Json = False) -> None:
     """Prove this installation: inject faults in a scratch home, and check what is left."""
-    from nightcrew.chaos.random_faults import Storm
     from nightcrew.chaos.injections import chaos_day
+    from nightcrew.chaos.random_faults import Storm
     from nightcrew.chaos.scratch import open_stage
 
     for ending in (signal.SIGTERM, signal.SIGHUP):

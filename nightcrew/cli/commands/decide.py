@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nightcrew.cli.arguments import By, Config, Json, Reload, RunId, TaskId
-from nightcrew.cli.send_command import carry_word, confirm, speak
+from nightcrew.cli.send_command import confirm, send_and_confirm, send_command
 from nightcrew.cli.terminal import say
 from nightcrew.core.errors import BadInput
 
@@ -27,7 +27,7 @@ def approve(
     for request in requests:
         try:
             run = session.journal.run_of_request(request)
-            speak(session, run.id, "approve", request=request, by=by)
+            send_and_confirm(session, run.id, "approve", request=request, by=by)
             more = suggested_top_up(run.requests[request].opened.shortfalls)
             say(f"Approved {request}{with_more(more)}.")
             runs.append(run.id)
@@ -47,7 +47,7 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Say no to a request."""
-    carry_word(None, "reject", as_json, request=request, reason=reason, final=final, by=by)
+    send_command(None, "reject", as_json, request=request, reason=reason, final=final, by=by)
 
 
 def top_up(
@@ -66,7 +66,7 @@ def top_up(
 ) -> None:
     """Add to a run's budget, and to any of its task, role or day budgets that has run out."""
     amounts = {"usd": usd, "tokens": tokens, "turns": turns, "tool_calls": tool_calls, "time": time}
-    carry_word(run, "top_up", as_json, request=request, by=by, **amounts)
+    send_command(run, "top_up", as_json, request=request, by=by, **amounts)
 
 
 def retry(
@@ -78,4 +78,4 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Take a task off the shelf, to carry on where it stood. TASK may name a failed effect."""
-    carry_word(run, "retry", as_json, reload, config, task=task, by=by)
+    send_command(run, "retry", as_json, reload, config, task=task, by=by)

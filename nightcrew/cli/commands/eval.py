@@ -34,15 +34,15 @@ def evaluate(
     from nightcrew.cli.session import Session
     from nightcrew.eval.baselines import baseline_path, read_scores
     from nightcrew.eval.cases import pin_cases
-    from nightcrew.eval.file import read_golden
+    from nightcrew.eval.file import read_eval_file
     from nightcrew.eval.report import page
     from nightcrew.eval.results import EXIT_CODES, compare, score_of
-    from nightcrew.eval.runner import Conductor
+    from nightcrew.eval.runner import EvalRunner
     from nightcrew.eval.scratch import open_scratch
 
     if check and (update or keep):
         raise BadInput("--check runs no task, so it has no baseline to update, nor runs to keep.")
-    golden = read_golden(file)
+    golden = read_eval_file(file)
     cases, stored = pin_cases(golden, file, os.environ), read_scores(baseline_path(file))
     pins = cases[0].pins
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -55,7 +55,7 @@ def evaluate(
                 print_json({"tasks": [{"id": c.id, "fingerprint": c.fingerprint} for c in cases]})
             return
         say(f"Running them. To look on: NIGHTCREW_HOME={scratch.home} nightcrew status", "dim")
-        results = Conductor(Session(), cases, _tell).results()
+        results = EvalRunner(Session(), cases, _tell).results()
         scratch.keep = keep or any(result.outcome != "passed" for result in results)
     found = compare(score_of(pins, results, date.today()), results, golden.floor, stored)
     found = found.but(home=str(scratch.home) if scratch.keep else None)

@@ -6,21 +6,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nightcrew.cli.arguments import By, Config, Json, Reload, RunId, TaskId
-from nightcrew.cli.send_command import carry_word, speak
+from nightcrew.cli.send_command import send_and_confirm, send_command
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput, Problem
 
 
 def pause(run: RunId, by: By = None, as_json: Json = False) -> None:
     """Rest a run at each task's next turn boundary."""
-    carry_word(run, "pause", as_json, by=by)
+    send_command(run, "pause", as_json, by=by)
 
 
 def resume(
     run: RunId, reload: Reload = False, config: Config = None, by: By = None, as_json: Json = False
 ) -> None:
     """Carry on with a paused or stopped run, and let its waiting tasks try again."""
-    carry_word(run, "resume", as_json, reload, config, by=by)
+    send_command(run, "resume", as_json, reload, config, by=by)
 
 
 def steer(
@@ -38,7 +38,7 @@ def steer(
         text = "\n\n".join(filter(None, [_review_of(run, task), text]))
     elif text is None:
         raise BadInput("Give your message as TEXT, or --from-pr.")
-    carry_word(run, "steer", as_json, task=task, message=text, by=by)
+    send_command(run, "steer", as_json, task=task, message=text, by=by)
 
 
 def add(
@@ -54,12 +54,12 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add a task to a run, even one that has finished."""
-    carry_word(run, "add", as_json, id=id, brief=brief, after=after, by=by)
+    send_command(run, "add", as_json, id=id, brief=brief, after=after, by=by)
 
 
 def drop(run: RunId, task: TaskId, by: By = None, as_json: Json = False) -> None:
     """Skip a task. Its work is kept, and `retry` brings it back."""
-    carry_word(run, "drop", as_json, task=task, by=by)
+    send_command(run, "drop", as_json, task=task, by=by)
 
 
 def stop(
@@ -84,7 +84,9 @@ def stop(
         problems.append(str(problem))
     for id in session.journal.run_ids(finished=0) if run is None else [run]:
         try:
-            speak(session, id, "stop", by=by)  # Workers read this in the journal, twice a second.
+            send_and_confirm(
+                session, id, "stop", by=by
+            )  # Workers read this in the journal, twice a second.
             stopped.append(view_run(session.journal.run(id), session.home))
             say(f"Stopped {id}.")
         except Problem as problem:

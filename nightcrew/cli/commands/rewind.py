@@ -61,10 +61,10 @@ def fork(
 ) -> None:
     """Start a new run from a checkpoint, with one thing amended. The original is untouched."""
     from nightcrew.cli.session import Session
-    from nightcrew.core.approvals.commands import Spoken
+    from nightcrew.core.approvals.commands import BaseCommand
     from nightcrew.core.validation import validate
     from nightcrew.intake import opening
-    from nightcrew.intake.commands import pass_on
+    from nightcrew.intake.commands import wake_run
     from nightcrew.rewind import forks
     from nightcrew.rewind.amendments import Amendment
     from nightcrew.service.session import login
@@ -73,7 +73,7 @@ def fork(
 
     given = {"message": message, "brief": brief, "result": result, "call": call, "model": model}
     amendment = validate(Amendment, given, "fork")
-    by = validate(Spoken, {"by": by}, "fork").by or login()
+    by = validate(BaseCommand, {"by": by}, "fork").by or login()
     session = Session()
     journal = session.journal
     past = _rewind(journal, run, checkpoint, "forked")
@@ -91,7 +91,7 @@ def fork(
         say("A fork performs no effects.", "yellow")
     if forked.settings.deliver != past.run.settings.deliver:
         say("It stands on other tasks' work, so it is delivered as a branch.", "yellow")
-    pass_on(session, id, "resume")  # Like `resume`, it hands the service this PATH.
+    wake_run(session, id, "resume")  # Like `resume`, it hands the service this PATH.
     name = run_argument(forked)
     say(f"`nightcrew wait {name}` follows it, and `nightcrew futures {name}` compares.", "dim")
     print_json(view_run(journal.run(id), session.home)) if as_json else print(id)

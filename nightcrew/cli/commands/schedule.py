@@ -108,20 +108,20 @@ def now(name: Name, as_json: Json = False) -> None:
     from temporalio.service import RPCError
 
     from nightcrew.cli.session import Session
-    from nightcrew.core.schedules.schedule import Night
-    from nightcrew.schedules.listing import night_page
-    from nightcrew.schedules.status import view_night
+    from nightcrew.core.schedules.schedule import ScheduledRun
+    from nightcrew.schedules.listing import scheduled_run_page
+    from nightcrew.schedules.status import view_scheduled_run
     from nightcrew.service.schedules import WORKFLOW, temporal_id
 
     session = Session()
     schedule = _find(session, name)
 
-    async def launch() -> Night:
+    async def launch() -> ScheduledRun:
         temporal = await _connect(session)
         _hand_over(session, schedule)
         id = f"{temporal_id(schedule)}-by-hand-{time.time_ns()}"
-        night: Night = await temporal.client.execute_workflow(
-            WORKFLOW, name, id=id, task_queue=schedule.queue, result_type=Night
+        night: ScheduledRun = await temporal.client.execute_workflow(
+            WORKFLOW, name, id=id, task_queue=schedule.queue, result_type=ScheduledRun
         )
         return night
 
@@ -132,8 +132,8 @@ def now(name: Name, as_json: Json = False) -> None:
         while cause.__cause__:
             cause = cause.__cause__
         raise Unavailable(f"The night was not tried: {cause}") from None
-    view = view_night(schedule, night)
-    print_json(view) if as_json else show(night_page(view))
+    view = view_scheduled_run(schedule, night)
+    print_json(view) if as_json else show(scheduled_run_page(view))
     if night.run:
         say(f"`nightcrew wait {night.run}` follows it.", "dim")
     raise Exit(int(night.went_wrong))

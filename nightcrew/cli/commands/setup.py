@@ -15,7 +15,7 @@ from nightcrew.core.text import printable
 from nightcrew.views.document import Commands, Heading, Output, Paragraph
 
 if TYPE_CHECKING:
-    from nightcrew.doctor.findings import Check, Checkup
+    from nightcrew.doctor.findings import Check, DoctorInput
 
 ModelName = Annotated[
     str | None, Option(metavar="PROVIDER:MODEL", help="Default: one whose key is set.")
@@ -55,13 +55,13 @@ def doctor(config: Config = None, as_json: Json = False) -> None:
     import asyncio
 
     from nightcrew.cli.session import Session
-    from nightcrew.doctor.client import check_up
+    from nightcrew.doctor.client import run_doctor
     from nightcrew.doctor.view import conclusion, view_findings
 
     checkup = _checkup(config)
     settings = checkup.pins.settings
     say(f"Checking {checkup.pins.source}, on {checkup.pins.base} in {settings.repo}.", "dim")
-    findings = asyncio.run(check_up(Session(), checkup, lambda check: _tell(check, as_json)))
+    findings = asyncio.run(run_doctor(Session(), checkup, lambda check: _tell(check, as_json)))
     if as_json:
         print_json(view_findings(findings))
     else:
@@ -69,17 +69,17 @@ def doctor(config: Config = None, as_json: Json = False) -> None:
     raise Exit(0 if findings.ok else 1)
 
 
-def _checkup(config: Path | None) -> "Checkup":
+def _checkup(config: Path | None) -> "DoctorInput":
     """The settings as a run would pin them, with one task in place of any backlog."""
     from nightcrew.core.settings import TaskSettings
-    from nightcrew.doctor.findings import Checkup
+    from nightcrew.doctor.findings import DoctorInput
     from nightcrew.intake.pinning import pin
     from nightcrew.intake.settings_file import Written, from_file, settings_file
 
     written = from_file(settings_file(config))
     settings = written.settings.but(tasks=(TaskSettings(id="doctor", brief="Check up."),))
     pins = pin(Written(settings, written.source), os.environ).pins
-    return Checkup(id=f"doctor-{secrets.token_hex(6)}", pins=pins)
+    return DoctorInput(id=f"doctor-{secrets.token_hex(6)}", pins=pins)
 
 
 def _tell(check: "Check", as_json: bool) -> None:

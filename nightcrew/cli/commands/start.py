@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, echo
 
 from nightcrew.cli.arguments import Config, Json, RunId
-from nightcrew.cli.send_command import speak
+from nightcrew.cli.send_command import send_and_confirm
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count, one_line
@@ -50,7 +50,7 @@ def run(
     """
     from nightcrew.cli.follow import conclude, follow
     from nightcrew.cli.session import Session
-    from nightcrew.core.planning.plans import at_rest
+    from nightcrew.core.planning.plans import is_idle
     from nightcrew.intake import opening
     from nightcrew.views.report.cards import run_argument
     from nightcrew.views.status import view_run
@@ -65,7 +65,7 @@ def run(
         current = begin_run(session, id, _read_settings(config, brief, backlog))
     try:
         if current.paused and not current.stopped:  # Only `resume` undoes the kill switch.
-            speak(session, id, "resume")
+            send_and_confirm(session, id, "resume")
         temporal = None if current.finished else session.wake(id, path=True)
         if temporal and temporal.ui:
             say(f"Temporal's web UI: {temporal.ui}", "dim")
@@ -74,12 +74,12 @@ def run(
             say(f"`nightcrew wait {run_argument(current)}` follows it.", "dim")
             print_json(view_run(current, session.home)) if as_json else print(id)
             return
-        if temporal and not at_rest(current):
+        if temporal and not is_idle(current):
             current = follow(session, id, temporal)
     except KeyboardInterrupt:
         current = session.journal.run(id)
         if not current.finished:
-            speak(session, id, "pause")
+            send_and_confirm(session, id, "pause")
             say(
                 "Paused. Turns under way will finish. "
                 f"To carry on: nightcrew resume {run_argument(current)}"
@@ -127,11 +127,11 @@ def wait(run: RunId, as_json: Json = False) -> None:
     """Follow a run until it ends or needs a person. Ctrl-C leaves it working."""
     from nightcrew.cli.follow import conclude, follow
     from nightcrew.cli.session import Session
-    from nightcrew.core.planning.plans import at_rest
+    from nightcrew.core.planning.plans import is_idle
 
     session = Session()
     current = session.journal.run(run)
-    if not at_rest(current):
+    if not is_idle(current):
         current = follow(session, run, session.wake(run))
     raise Exit(conclude(session, current, as_json))
 

@@ -17,49 +17,49 @@ WAKE = "wake"
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class Spoken(Value):
+class BaseCommand(Value):
     name: ClassVar[str]
     by: Name | None = None
     key: Name | None = None
     """A second word with the same key changes nothing."""
 
 
-class Pause(Spoken):
+class Pause(BaseCommand):
     name = "pause"
 
 
-class Stop(Spoken):
+class Stop(BaseCommand):
     name = "stop"
 
 
-class Steer(Spoken):
+class Steer(BaseCommand):
     name = "steer"
     task: Name
     message: Text
 
 
-class Add(Spoken):
+class Add(BaseCommand):
     name = "add"
     id: TaskId | None = None
     brief: Text
     after: Annotated[tuple[Name, ...], Field(max_length=50)] = ()
 
 
-class Drop(Spoken):
+class Drop(BaseCommand):
     name = "drop"
     task: Name
 
 
-class Resume(Spoken):
+class Resume(BaseCommand):
     name = "resume"
 
 
-class Retry(Spoken):
+class Retry(BaseCommand):
     name = "retry"
     task: Name
 
 
-class TopUp(Spoken, Allowance):
+class TopUp(BaseCommand, Allowance):
     name = "top_up"
     request: Name | None = None
     """The budget request that it answers. With none, it is for the run as a whole."""
@@ -75,13 +75,13 @@ class TopUp(Spoken, Allowance):
         return self
 
 
-class Approve(Spoken):
+class Approve(BaseCommand):
     name = "approve"
     request: Name
     by: Name
 
 
-class Reject(Spoken):
+class Reject(BaseCommand):
     name = "reject"
     request: Name
     by: Name
@@ -89,11 +89,11 @@ class Reject(Spoken):
     final: Annotated[bool, Field(strict=True)] = False
 
 
-Word = Pause | Stop | Resume | Steer | Add | Drop | Retry | TopUp | Approve | Reject
-WORDS: dict[str, type[Word]] = {word.name: word for word in get_args(Word)}
+Command = Pause | Stop | Resume | Steer | Add | Drop | Retry | TopUp | Approve | Reject
+COMMANDS: dict[str, type[Command]] = {word.name: word for word in get_args(Command)}
 
 
-def parse_word(name: str, payload: object) -> Word:
-    if name not in WORDS:
-        raise BadInput(f"Unknown signal `{one_line(name)}`. {suggest(name, WORDS)}")
-    return validate(WORDS[name], {} if payload is None else payload, name)
+def parse_command(name: str, payload: object) -> Command:
+    if name not in COMMANDS:
+        raise BadInput(f"Unknown signal `{one_line(name)}`. {suggest(name, COMMANDS)}")
+    return validate(COMMANDS[name], {} if payload is None else payload, name)

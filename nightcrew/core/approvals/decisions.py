@@ -5,6 +5,7 @@ from itertools import count
 from nightcrew.core.approvals.commands import (
     Add,
     Approve,
+    Command,
     Drop,
     Pause,
     Reject,
@@ -13,7 +14,6 @@ from nightcrew.core.approvals.commands import (
     Steer,
     Stop,
     TopUp,
-    Word,
 )
 from nightcrew.core.approvals.requests import answer_detail, withdrawn
 from nightcrew.core.errors import BadInput
@@ -26,7 +26,7 @@ from nightcrew.core.state.run import Run, Task
 from nightcrew.core.text import one_line, suggest
 
 
-def decide(run: Run, word: Word) -> list[e.Event]:
+def decide(run: Run, word: Command) -> list[e.Event]:
     """What the word changes. Raises `BadInput` with the reason if it cannot be acted on."""
     if word.key in run.keys:
         raise BadInput(f"A word with the key `{word.key}` was heard before.")
@@ -137,7 +137,7 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
     return [e.TaskRetried(task=task.id)]
 
 
-def _top_up(run: Run, amount: Allowance, word: Word) -> list[e.Event]:
+def _top_up(run: Run, amount: Allowance, word: Command) -> list[e.Event]:
     """Raise the run's budget, and each narrower or wider one that has run out of the same."""
     asking = [request for request in run.open_requests if request.about == "budget"]
     helped = [request for request in asking if _helps(amount, request)]
@@ -154,7 +154,7 @@ def _helps(amount: Allowance, request: e.RequestOpened) -> bool:
     return any(amount.given.get(short.measure) for short in request.shortfalls)
 
 
-def _grant(request: e.RequestOpened, amount: Allowance, word: Word) -> list[e.Event]:
+def _grant(request: e.RequestOpened, amount: Allowance, word: Command) -> list[e.Event]:
     """Raise the one budget that the request names, and answer no other request."""
     if request.about != "budget":
         raise BadInput(f"Request {request.id} does not ask for a top-up: {request.summary}")
@@ -163,7 +163,7 @@ def _grant(request: e.RequestOpened, amount: Allowance, word: Word) -> list[e.Ev
     return [e.ToppedUp(account=request.subject, amount=amount), _approved(request, word)]
 
 
-def _approved(request: e.RequestOpened, word: Word) -> e.RequestClosed:
+def _approved(request: e.RequestOpened, word: Command) -> e.RequestClosed:
     return e.RequestClosed(id=request.id, answer="approved", by=word.by)
 
 

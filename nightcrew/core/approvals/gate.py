@@ -11,7 +11,7 @@ def gated_paths(run: Run, task: Task) -> list[str]:
     return run.settings.gated(task.rounds[-1].change.files)
 
 
-def needed_word(run: Run, task: Task) -> RequestKind | None:
+def needed_approval(run: Run, task: Task) -> RequestKind | None:
     """What a person must approve before the change goes any further.
 
     A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not, since
@@ -32,7 +32,7 @@ def needed_word(run: Run, task: Task) -> RequestKind | None:
 
 def next_delivery(run: Run, task: Task) -> StepKind | None:
     """None while the change stands at the gate."""
-    if needed_word(run, task):
+    if needed_approval(run, task):
         return None
     if not task.written or run.settings.deliver == "branch":
         return "deliver"
@@ -40,7 +40,7 @@ def next_delivery(run: Run, task: Task) -> StepKind | None:
 
 
 def ask_at_gate(run: Run, task: Task) -> list[Event]:
-    if not (about := needed_word(run, task)) or not task.start:
+    if not (about := needed_approval(run, task)) or not task.start:
         return []
     round, flags = task.rounds[-1], doubts(task)
     if gated := gated_paths(run, task):

@@ -5,7 +5,7 @@ from nightcrew.core.fold.conversations import replace_conversation, with_note
 from nightcrew.core.fold.task import apply_to_task
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Note, Run, Task, Tries, Watch
+from nightcrew.core.state.run import Note, RetryState, Run, StallState, Task
 
 
 def apply_to_fork(run: Run, event: e.ForkEvent) -> Run:
@@ -58,8 +58,8 @@ def _set_free(task: Task) -> Task:
         merged_files=(),
         pull_request=None,
         attempt=None,
-        tries=Tries(),
-        shift=task.next_shift,
-        coder=task.coder.but(watch=Watch()),
-        reviewer=task.reviewer.but(watch=Watch()),
+        tries=RetryState(),
+        shift=task.fresh_usage,
+        coder=task.coder.but(watch=StallState()),
+        reviewer=task.reviewer.but(watch=StallState()),
     )

@@ -16,13 +16,13 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import (
     TESTER,
     Approval,
-    Leave,
-    LeaveStage,
     Note,
     Notice,
     Request,
     Run,
     Task,
+    ToolApproval,
+    ToolApprovalStage,
 )
 
 _IGNORED_KEPT = 10
@@ -130,9 +130,9 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             }
             effects = tuple(effect.but(output=None) for effect in run.effects)
             return run.but(pruned=t, tasks=tasks, effects=effects)
-        case e.WordHeard():
+        case e.CommandRecorded():
             return run.but(keys=run.keys + event.keys)
-        case e.WordIgnored():
+        case e.CommandIgnored():
             ignored = (*run.ignored, event)[-_IGNORED_KEPT:]
             return run.but(keys=run.keys + event.keys, ignored=ignored)
         case e.RequestOpened():
@@ -205,7 +205,9 @@ def _closed(run: Run, event: e.RequestClosed) -> Run:
             for id, task in freed.items()
         }
     if (call := request.opened.call) and event.answer != "withdrawn":
-        leave = Leave(call=call, stage=_stage_after(request.opened, event), reason=event.reason)
+        leave = ToolApproval(
+            call=call, stage=_stage_after(request.opened, event), reason=event.reason
+        )
         freed = {id: task.but(leave=leave) for id, task in freed.items()}
     declined = run.declined
     if event.answer == "rejected" and request.opened.about == "budget":
@@ -215,7 +217,7 @@ def _closed(run: Run, event: e.RequestClosed) -> Run:
     )
 
 
-def _stage_after(asked: e.RequestOpened, answer: e.RequestClosed) -> LeaveStage:
+def _stage_after(asked: e.RequestOpened, answer: e.RequestClosed) -> ToolApprovalStage:
     if asked.about == "tool":
         return "approved" if answer.answer == "approved" else "declined"
     return "happened" if answer.answer == "approved" else "declined" if answer.final else "approved"

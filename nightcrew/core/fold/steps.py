@@ -4,7 +4,7 @@ from nightcrew.core.fold.conversations import replace_conversation, with_convers
 from nightcrew.core.planning.detectors import after_call, after_reply
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import TestResult
-from nightcrew.core.state.run import Conversation, Leave, Note, Task, Tries
+from nightcrew.core.state.run import Conversation, Note, RetryState, Task, ToolApproval
 from nightcrew.core.values import BlobId
 
 _TRIALS_KEPT = 20
@@ -33,7 +33,7 @@ def apply_to_step(task: Task, event: e.StepEvent) -> Task:
         case e.StepFailed():
             return _failed(task.but(attempt=None), event)
         case _:
-            return _apply_outcome(task.but(attempt=None, tries=Tries()), event)
+            return _apply_outcome(task.but(attempt=None, tries=RetryState()), event)
 
 
 def _apply_outcome(task: Task, event: e.Outcome) -> Task:
@@ -53,7 +53,7 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
         case e.ToolFinished():
             return _tool_finished(task, event)
         case e.ToolAsked():  # The call has been counted, and is not counted again.
-            return task.but(leave=Leave(call=event.call), tries=Tries(begun=True))
+            return task.but(leave=ToolApproval(call=event.call), tries=RetryState(begun=True))
         case e.Connected():
             return task.but(toolkits=task.toolkits | event.toolkits)
         case e.Joined():
@@ -66,17 +66,17 @@ def _apply_outcome(task: Task, event: e.Outcome) -> Task:
                 branch=event.branch, commit=event.commit, tip=event.commit, on_branch=on_branch
             )
             return task if event.onward else task.but(status="done", dropped=None)
-        case e.Proposed():
+        case e.PullRequestOpened():
             return task.but(status="done", dropped=None, pull_request=event.pull_request)
         case e.Outdated():
             return task.but(phase="syncing")
-        case e.Synced():
-            return _synced(task, event)
+        case e.Rebased():
+            return _rebased(task, event)
         case e.Merged():
             files = tuple(dict.fromkeys(task.merged_files + task.rounds[-1].change.files))
             task = _released(task).but(merged=event.commit, commit=event.commit, merged_files=files)
             return task.but(status="done", dropped=None)
-        case e.Banked():
+        case e.PartialWorkSaved():
             banked = task.banked if event.commit == task.commit else event.commit
             return task.but(declined_at=0, branch=event.branch, commit=event.commit, banked=banked)
 
@@ -216,7 +216,7 @@ def _joined(task: Task, event: e.Joined) -> Task:
     return with_round(task, change=event.change)
 
 
-def _synced(task: Task, event: e.Synced) -> Task:
+def _rebased(task: Task, event: e.Rebased) -> Task:
     moved = task.but(
         start=event.start,
         snapshot=event.snapshot,

@@ -19,7 +19,7 @@ from nightcrew.core.fold.conversations import (
 from nightcrew.core.fold.steps import apply_to_step, with_round, with_trial
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Round
-from nightcrew.core.state.run import Conversation, Leave, Note, Task, Tries, Watch
+from nightcrew.core.state.run import Conversation, Note, RetryState, StallState, Task, ToolApproval
 
 _FLAGS_KEPT = 20
 
@@ -39,7 +39,9 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.TaskDeclined() if task.writes_tests:  # It has no branch to bank its work on.
             return task.but(status="shelved", reason=event.reason, request=None, held=None)
         case e.TaskDeclined():
-            return task.but(status="working", declined_at=t, ending=event.reason, tries=Tries())
+            return task.but(
+                status="working", declined_at=t, ending=event.reason, tries=RetryState()
+            )
         case e.TaskShelved():
             cleared = task.but(ending=None, declined_at=0, request=None, held=None)
             return cleared.but(status="shelved", reason=event.reason, output=event.output)
@@ -60,7 +62,7 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
             return _skipped(task, event.reason).but(skipped_for=event.follows)
         case e.LeftBehind():
             task = task.but(phase="syncing", on_branch=None, shift=task.shift.but(rebases=0))
-            return _fresh_shift(task) if task.ended else task
+            return _with_fresh_limits(task) if task.ended else task
         case e.TestsTried():
             return with_trial(task, event.on, event.passed)
         case e.Briefed():
@@ -135,25 +137,25 @@ def _reopened(task: Task) -> Task:
         return task.but(
             shift=task.shift.but(first_round=len(task.rounds), test_timeouts=0, rebases=0)
         )
-    return _fresh_shift(task)
+    return _with_fresh_limits(task)
 
 
 def _skipped(task: Task, reason: str) -> Task:
     """Dropping a task takes back its approval, so a retry asks again."""
     task = task.but(request=None, held=None, ending=None, declined_at=0, approval=None)
     if task.leave and task.leave.stage == "approved":
-        task = task.but(leave=Leave(call=task.leave.call))
+        task = task.but(leave=ToolApproval(call=task.leave.call))
     return task.but(status="skipped", reason=reason, dropped=None, steered=False)
 
 
 def _retried(task: Task) -> Task:
     if task.phase == "coding" and task.coder.number and not task.skipped_for:
         task = with_note(task, "coder", Note(prompt="retried", text=task.reason or ""))
-    return _fresh_shift(task)
+    return _with_fresh_limits(task)
 
 
-def _fresh_shift(task: Task) -> Task:
-    task = with_conversation(task, task.role, watch=Watch(), overflows=0)
+def _with_fresh_limits(task: Task) -> Task:
+    task = with_conversation(task, task.role, watch=StallState(), overflows=0)
     if task.conversation.reply is None and (
         task.role in ("reviewer", "subagent") or not task.turns
     ):
@@ -164,6 +166,6 @@ def _fresh_shift(task: Task) -> Task:
         reason=None,
         output=None,
         skipped_for=None,
-        tries=Tries(),
-        shift=task.next_shift,
+        tries=RetryState(),
+        shift=task.fresh_usage,
     )

@@ -1,6 +1,6 @@
 """What falls due for a task because of those that it is `after`. See also `Run.awaited`."""
 
-from nightcrew.core.planning.tester import due_for_tester
+from nightcrew.core.planning.tester import pending_for_tester
 from nightcrew.core.state.events import LeftBehind, TaskRetried, TaskSkipped
 from nightcrew.core.state.run import Run, Task
 
@@ -9,9 +9,9 @@ def failed_predecessor(run: Run, task: Task) -> Task | None:
     return next((t for t in run.followed(task) if t.status in ("shelved", "skipped")), None)
 
 
-def due_in_chain(run: Run, task: Task) -> TaskSkipped | TaskRetried | LeftBehind | None:
+def pending_for_dependencies(run: Run, task: Task) -> TaskSkipped | TaskRetried | LeftBehind | None:
     if task.writes_tests:
-        return due_for_tester(run, task)
+        return pending_for_tester(run, task)
     failed = failed_predecessor(run, task)
     if task.status == "skipped":
         return TaskRetried(task=task.id) if task.skipped_for and not failed else None

@@ -14,7 +14,7 @@ from itertools import pairwise
 from nightcrew.core.settings import Detectors
 from nightcrew.core.state.events import ToolFinished
 from nightcrew.core.state.evidence import Round
-from nightcrew.core.state.run import Watch
+from nightcrew.core.state.run import StallState
 from nightcrew.core.values import digest
 
 _RECENT_KEPT = 150  # Enough for the highest threshold and grace that the settings allow.
@@ -27,7 +27,7 @@ def result_fingerprint(text: str) -> str:
     return digest(_TIMING.sub("", text))
 
 
-def after_reply(watch: Watch, silent: bool) -> Watch:
+def after_reply(watch: StallState, silent: bool) -> StallState:
     told = {d.name: d.extent(watch) for d in DETECTORS if d.name in watch.warned}
     return watch.but(
         idle_turns=watch.idle_turns + 1,
@@ -36,7 +36,7 @@ def after_reply(watch: Watch, silent: bool) -> Watch:
     )
 
 
-def after_call(watch: Watch, call: ToolFinished, snapshot: str) -> Watch:
+def after_call(watch: StallState, call: ToolFinished, snapshot: str) -> StallState:
     news = [p for p in (call.result_print, snapshot[:12]) if p not in watch.seen]
     progress = bool(news) and not call.invalid
     return watch.but(
@@ -51,7 +51,7 @@ def after_call(watch: Watch, call: ToolFinished, snapshot: str) -> Watch:
     )
 
 
-def after_answer(watch: Watch, result_print: str) -> Watch:
+def after_answer(watch: StallState, result_print: str) -> StallState:
     """A sub-agent's answer is news, although the call that asked for it brought none."""
     if result_print in watch.seen:
         return watch
@@ -71,7 +71,7 @@ def _cycle_length(recent: Sequence[str], period: int) -> int:
 @dataclass(frozen=True)
 class Detector:
     name: str
-    extent: Callable[[Watch], int]
+    extent: Callable[[StallState], int]
     threshold: Callable[[Detectors], int]
     detail: str
 
@@ -117,7 +117,7 @@ class Stall:
     hopeless: bool
 
 
-def find_stall(watch: Watch, limits: Detectors) -> Stall | None:
+def find_stall(watch: StallState, limits: Detectors) -> Stall | None:
     """A stall that the agent must be told of, or that it has ignored for too long."""
     if len(watch.heard) < len(watch.warned):
         return None  # The agent has yet to read the last warning.

@@ -30,7 +30,7 @@ def awaiting_outcome(run: Run, seen: Effect) -> bool:
     return any(e.starts and (e.spec.name, e.starts, e.started_at) == start for e in run.effects)
 
 
-def due_for_effects(run: Run) -> list[Event]:
+def pending_for_effects(run: Run) -> list[Event]:
     if run.finished or not (run.settings.effects or run.effects):
         return []
     for effect in run.effects:

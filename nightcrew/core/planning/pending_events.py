@@ -3,9 +3,9 @@
 from nightcrew.core.approvals.gate import ask_at_gate
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.durations import format_duration
-from nightcrew.core.planning.dependencies import due_in_chain
+from nightcrew.core.planning.dependencies import pending_for_dependencies
 from nightcrew.core.planning.detectors import find_stall, is_narrow_rejection, is_polishing
-from nightcrew.core.planning.effects import due_for_effects
+from nightcrew.core.planning.effects import pending_for_effects
 from nightcrew.core.planning.plans import is_full
 from nightcrew.core.planning.tester import call_testers, note_missing_tests
 from nightcrew.core.state.events import (
@@ -26,18 +26,18 @@ from nightcrew.core.text import count, one_line
 from nightcrew.core.tools.mcp import ask_about_call
 
 
-def due_for_run(run: Run, now: float) -> list[Event]:
+def pending_for_run(run: Run, now: float) -> list[Event]:
     """Ask again once these are recorded, until there is nothing."""
     if run.finished:
         return []
-    if due := call_testers(run) or due_for_effects(run):
+    if due := call_testers(run) or pending_for_effects(run):
         return due
     if run.over:
         return [RunFinished()]
-    return curfew_bell(run, now)
+    return pause_at_curfew(run, now)
 
 
-def curfew_bell(run: Run, now: float) -> list[Event]:
+def pause_at_curfew(run: Run, now: float) -> list[Event]:
     if run.curfew is None or now < run.curfew or run.status != "running":
         return []
     return [RunPaused(reason="the curfew has passed (timeouts.curfew)")]
@@ -49,7 +49,7 @@ def next_curfew(run: Run, now: float) -> list[Event]:
     return [RunResumed()] if passed and run.status == "parked" else []
 
 
-def due_for_task(run: Run, task: Task) -> list[Event]:
+def pending_for_task(run: Run, task: Task) -> list[Event]:
     """What is due between steps. Ask again once these are recorded, until there is nothing."""
     if task.attempt or (task.declined_at and not task.dropped):
         return []
@@ -65,7 +65,7 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
     if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
-        chained := due_in_chain(run, task)
+        chained := pending_for_dependencies(run, task)
     ):
         return [*withdrawn(own, "a task that it is after has changed"), chained]
     if not task.active or task.conversation.mid_turn or run.awaited(task):
@@ -73,7 +73,7 @@ def due_for_task(run: Run, task: Task) -> list[Event]:
     if task.phase == "delivering":
         new = [flag for flag in _flags(run, task) if flag not in task.flags]
         return [TaskFlagged(task=task.id, flag=flag) for flag in new] or ask_at_gate(run, task)
-    if shelved := _out_of_rope(run, task):
+    if shelved := _over_a_limit(run, task):
         return [shelved]
     if task.phase in ("coding", "reviewing"):
         return _polish_loop(run, task) or _stall(run, task)
@@ -87,8 +87,8 @@ def _own_request(run: Run, task: Task) -> list[RequestOpened]:
     return [run.requests[task.request].opened]
 
 
-def _out_of_rope(run: Run, task: Task) -> TaskShelved | None:
-    timeouts, rounds = run.settings.timeouts, task.shift_rounds
+def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
+    timeouts, rounds = run.settings.timeouts, task.counted_rounds
     tests = task.rounds[-1].tests if task.rounds else None
     output = None
     if task.ending:
@@ -141,7 +141,7 @@ def _stall(run: Run, task: Task) -> list[Event]:
 
 
 def _polish_loop(run: Run, task: Task) -> list[Event]:
-    reviewed = [round for round in task.shift_rounds if round.verdict]
+    reviewed = [round for round in task.counted_rounds if round.verdict]
     warned_at = task.shift.polish_warned_at
     if task.phase != "coding" or not reviewed or warned_at == len(task.rounds):
         return []

@@ -6,8 +6,8 @@ Workflows branch on these pictures alone, so a change to the fold never breaks a
 from itertools import chain, islice
 
 from nightcrew.core.approvals.gate import next_delivery
-from nightcrew.core.planning.dependencies import due_in_chain
-from nightcrew.core.planning.effects import due_for_effects
+from nightcrew.core.planning.dependencies import pending_for_dependencies
+from nightcrew.core.planning.effects import pending_for_effects
 from nightcrew.core.planning.tester import is_ready_to_join, wants_tester
 from nightcrew.core.state.events import StepKind
 from nightcrew.core.state.run import Run, RunStatus, Task
@@ -39,13 +39,13 @@ class Preview(Value):
     result: str
 
 
-class ErrandPicture(Value):
+class JobResult(Value):
     did: Preview | None = None
     wait: float = 0
     """How long to leave it before the next errand of its kind."""
 
 
-class TaskPicture(Value):
+class TaskPlan(Value):
     did: Preview | None = None
     """The step that has just ended, for whoever reads the history."""
     step: Step | None
@@ -55,7 +55,7 @@ class TaskPicture(Value):
     """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
     history_events: int
 
-    def on(self, host: str | None) -> "TaskPicture":
+    def on(self, host: str | None) -> "TaskPlan":
         return self.but(step=self.step.but(host=host)) if self.step else self
 
 
@@ -67,7 +67,7 @@ class Searchable(Value):
     needs_person: bool
 
 
-class RunPicture(Value):
+class RunPlan(Value):
     ready: tuple[str, ...]
     """The tasks that should be at work now."""
     concurrency: int
@@ -170,8 +170,8 @@ def is_full(run: Run, task: Task) -> bool:
     return conversation.overflows > 0 or conversation.tokens > run.pins.context_cap(task.role)
 
 
-def task_picture(run: Run, task: Task, now: float, wait: float = 0) -> TaskPicture:
-    return TaskPicture(
+def plan_for(run: Run, task: Task, now: float, wait: float = 0) -> TaskPlan:
+    return TaskPlan(
         step=next_step(run, task),
         wait=max(wait, task.tries.retry_at - now, 0),
         merging=_is_merging(run, task),
@@ -206,11 +206,11 @@ def ready_effect(run: Run) -> str | None:
     return effect.spec.name if (effect := run.effect_in_hand) and not run.stopped else None
 
 
-def at_rest(run: Run) -> bool:
+def is_idle(run: Run) -> bool:
     """Whether nothing more will happen unless a person says so."""
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
     # What befalls a task reaches those after it only at the run's next look.
     idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
-    unsettled = run.status == "parked" and any(due_in_chain(run, task) for task in idle)
+    unsettled = run.status == "parked" and any(pending_for_dependencies(run, task) for task in idle)
     unsettled |= run.over and not run.finished and not run.stopped
-    return run.status != "running" and not (busy or unsettled) and not due_for_effects(run)
+    return run.status != "running" and not (busy or unsettled) and not pending_for_effects(run)

@@ -34,7 +34,7 @@ def is_ready_to_join(run: Run, task: Task) -> bool:
     return bool(tester and tester.status == "done" and not task.tester_work)
 
 
-def due_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | None:
+def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | None:
     """It works only for as long as its task does."""
     task = run.tasks[tester.spec.id]
     if tester.ended:

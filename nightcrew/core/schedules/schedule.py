@@ -60,7 +60,7 @@ class Schedule(Value):
         return self.due_between(now, now + 3 * DAY)[0]
 
 
-class Night(Value):
+class ScheduledRun(Value):
     schedule: str
     due: float
     outcome: Literal["started", "skipped", "failed", "missed"]
@@ -76,17 +76,19 @@ class Night(Value):
         return self.outcome in ("failed", "missed")
 
 
-def missed(schedule: Schedule, due: float) -> Night:
+def missed(schedule: Schedule, due: float) -> ScheduledRun:
     detail = "The machine was off or asleep, or no Temporal server or worker was up."
-    return Night(schedule=schedule.name, due=due, outcome="missed", detail=detail)
+    return ScheduledRun(schedule=schedule.name, due=due, outcome="missed", detail=detail)
 
 
-def crowded_out(schedule: Schedule, due: float, by: str) -> Night:
+def crowded_out(schedule: Schedule, due: float, by: str) -> ScheduledRun:
     detail = f"Run {by} was still at work."
-    return Night(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
+    return ScheduledRun(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
 
 
-def unrecorded(schedule: Schedule, recorded: Iterable[Night], now: float) -> list[Night]:
+def unrecorded(
+    schedule: Schedule, recorded: Iterable[ScheduledRun], now: float
+) -> list[ScheduledRun]:
     """The nights that should have begun by now, and have left no trace."""
     start, known = max(schedule.since, now - REMEMBERED), {night.due for night in recorded}
     owed = schedule.due_between(start, now - schedule.catch_up - TIME_TO_START)

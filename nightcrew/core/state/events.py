@@ -17,12 +17,12 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
 from nightcrew.core.state.evidence import (
     Change,
-    Footing,
+    IntegrityReport,
     PullRequest,
     RemoteCall,
     Round,
-    Scrutiny,
     Shortfall,
+    StackedBase,
     TesterWork,
     TestResult,
     Toolkit,
@@ -138,7 +138,7 @@ class Notified(Fact):
 # --- People
 
 
-class WordHeard(Fact):
+class CommandRecorded(Fact):
     """A person's word was accepted. What it changed follows in the same transaction."""
 
     kind = "word.heard"
@@ -149,7 +149,7 @@ class WordHeard(Fact):
     keys: tuple[str, ...]
 
 
-class WordIgnored(Fact):
+class CommandIgnored(Fact):
     kind = "word.ignored"
     name: str
     by: str | None
@@ -460,7 +460,7 @@ class Prepared(StepFact):
     guide: BlobId | None
     """AGENTS.md or CLAUDE.md."""
     listing: BlobId
-    footing: Footing | None = None
+    footing: StackedBase | None = None
     baseline: TestResult | None = None
     """The tests on `commit`. After a rebase, they are run only if there is need."""
     litter: tuple[str, ...] = ()
@@ -533,7 +533,7 @@ class Tested(StepFact):
     result: TestResult
     flaky: bool = False
     """It passed within the very limit that it had overrun."""
-    scrutiny: Scrutiny | None = None
+    scrutiny: IntegrityReport | None = None
 
 
 class Delivered(StepFact):
@@ -544,7 +544,7 @@ class Delivered(StepFact):
     """A merge or a pull request is still to come."""
 
 
-class Proposed(StepFact):
+class PullRequestOpened(StepFact):
     kind = "change.proposed"
     pull_request: PullRequest
 
@@ -555,7 +555,7 @@ class Outdated(StepFact):
     kind = "change.outdated"
 
 
-class Synced(StepFact):
+class Rebased(StepFact):
     """The task's files now hold what has reached its base and its branch since it began."""
 
     kind = "workspace.synced"
@@ -576,7 +576,7 @@ class Merged(StepFact):
     commit: GitId
 
 
-class Banked(StepFact):
+class PartialWorkSaved(StepFact):
     kind = "change.banked"
     branch: str | None
     """None if there was nothing to bank."""
@@ -590,11 +590,11 @@ Outcome = (
     | ToolFinished
     | Tested
     | Delivered
-    | Banked
+    | PartialWorkSaved
     | Outdated
-    | Synced
+    | Rebased
     | Merged
-    | Proposed
+    | PullRequestOpened
     | ToolAsked
     | Connected
     | Joined
@@ -636,8 +636,8 @@ RunEvent = (
     | Notified
     | EffectEvent
     | RunFinished
-    | WordHeard
-    | WordIgnored
+    | CommandRecorded
+    | CommandIgnored
     | RequestOpened
     | RequestClosed
     | ToppedUp

@@ -57,7 +57,7 @@ class TestResult(Value):
     """Names the files, command and settings, so that two runs of the same can be compared."""
 
 
-class Scrutiny(Value):
+class IntegrityReport(Value):
     """What lies behind a pass."""
 
     test_files: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ class Followed(Value):
     commit: GitId
 
 
-class Footing(Value):
+class StackedBase(Value):
     """What a chained task stands on: a commit of the user's, then the work of other tasks."""
 
     trusted: GitId
@@ -132,7 +132,7 @@ class Round(Value):
     revised: int
     at: float
     tests: TestResult | None = None
-    scrutiny: Scrutiny | None = None
+    scrutiny: IntegrityReport | None = None
     verdict: Verdict | None = None
 
     @property

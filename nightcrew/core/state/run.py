@@ -9,19 +9,19 @@ from nightcrew.core.limits.spend import Clock, Measure, Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN
 from nightcrew.core.settings import Allowance, EffectSettings, Settings, TaskSettings
 from nightcrew.core.state.events import (
+    CommandIgnored,
     Prepared,
     RequestClosed,
     RequestOpened,
     RunForked,
     StepStarted,
-    WordIgnored,
 )
 from nightcrew.core.state.evidence import (
     Followed,
-    Footing,
     PullRequest,
     RemoteCall,
     Round,
+    StackedBase,
     TesterWork,
     TestResult,
     Toolkit,
@@ -32,7 +32,7 @@ from nightcrew.core.values import BlobId, GitId, Role, Value
 RunStatus = Literal["running", "parked", "paused", "stopped", "finished"]
 TaskStatus = Literal["queued", "working", "waiting", "done", "shelved", "skipped"]
 Phase = Literal["setup", "coding", "testing", "reviewing", "delivering", "syncing"]
-LeaveStage = Literal["asking", "approved", "sent", "happened", "declined"]
+ToolApprovalStage = Literal["asking", "approved", "sent", "happened", "declined"]
 TESTER = "+tester"
 """Ends the id of a task's tester. No id that a person chooses can hold the `+`."""
 
@@ -44,7 +44,7 @@ class Note(Value):
     text: str = ""
 
 
-class Watch(Value):
+class StallState(Value):
     """What the stall detectors need to know of an agent's latest turns."""
 
     recent: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class Conversation(Value):
     cut_off: bool = False
     verdicts: int = 0
     """Calls of `verdict`, whether they stood or not."""
-    watch: Watch = Watch()
+    watch: StallState = StallState()
 
     @property
     def mid_turn(self) -> bool:
@@ -101,15 +101,15 @@ class Delegate(Value):
     conversation: Conversation = Conversation()
 
 
-class Leave(Value):
+class ToolApproval(Value):
     """Where a call that needs a person stands. See `core.tools.mcp`."""
 
     call: RemoteCall
-    stage: LeaveStage = "asking"
+    stage: ToolApprovalStage = "asking"
     reason: str = ""
 
 
-class Tries(Value):
+class RetryState(Value):
     """How the current step has fared."""
 
     begun: bool = False
@@ -119,7 +119,7 @@ class Tries(Value):
     retry_at: float = 0
 
 
-class Shift(Value):
+class LimitUsage(Value):
     """What a task has used of its limits since it started, or came back from the shelf."""
 
     seconds: float = 0
@@ -163,7 +163,7 @@ class Task(Value):
     delegates: tuple[Delegate, ...] = ()
     """A stack: the last goes first."""
     toolkits: dict[str, Toolkit] = Field(default={})
-    leave: Leave | None = None
+    leave: ToolApproval | None = None
     tester_work: TesterWork | None = None
     conversations: int = 0
     replies: dict[Role, int] = Field(default={})
@@ -211,9 +211,9 @@ class Task(Value):
     """The intent that has no outcome yet."""
     attempts: int = 0
     sent: bool = False
-    tries: Tries = Tries()
+    tries: RetryState = RetryState()
     held: str | None = None
-    shift: Shift = Shift()
+    shift: LimitUsage = LimitUsage()
     spent: Spend = Spend()
     failed_attempts: int = 0
     flags: tuple[str, ...] = ()
@@ -283,7 +283,7 @@ class Task(Value):
         return self.active and self.phase == "delivering" and self.tries.begun
 
     @property
-    def footing(self) -> Footing | None:
+    def footing(self) -> StackedBase | None:
         return self.start.footing if self.start else None
 
     @property
@@ -292,12 +292,12 @@ class Task(Value):
         return self.footing.follows if self.footing else {}
 
     @property
-    def next_shift(self) -> Shift:
+    def fresh_usage(self) -> LimitUsage:
         """A submission that is still to be judged counts as its first round."""
-        return Shift(first_round=len(self.rounds) - (self.phase in ("testing", "reviewing")))
+        return LimitUsage(first_round=len(self.rounds) - (self.phase in ("testing", "reviewing")))
 
     @property
-    def shift_rounds(self) -> tuple[Round, ...]:
+    def counted_rounds(self) -> tuple[Round, ...]:
         return self.rounds[self.shift.first_round :]
 
 
@@ -366,7 +366,7 @@ class Run(Value):
     notices: tuple[Notice, ...] = ()
     """Notifications that are still to be sent."""
     keys: tuple[str, ...] = ()
-    ignored: tuple[WordIgnored, ...] = ()
+    ignored: tuple[CommandIgnored, ...] = ()
     fork: RunForked | None = None
     schedule: str | None = None
     """Set if it is a night of one."""

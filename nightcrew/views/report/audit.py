@@ -56,7 +56,7 @@ def audit(journal: Journal, run: Run) -> list[Entry]:
         event = record.event
         if record.seq > run.seq:  # It may answer a request that `run` does not hold yet.
             break
-        if isinstance(event, e.WordHeard | e.WordIgnored):
+        if isinstance(event, e.CommandRecorded | e.CommandIgnored):
             entries.append(_entry(run, event, datetime.fromtimestamp(record.t, UTC)))
         elif isinstance(event, e.ToppedUp):  # It follows its word, in the same transaction.
             added = Added(budget=event.account, amount=event.amount)
@@ -64,9 +64,9 @@ def audit(journal: Journal, run: Run) -> list[Entry]:
     return entries
 
 
-def _entry(run: Run, event: e.WordHeard | e.WordIgnored, t: datetime) -> Entry:
+def _entry(run: Run, event: e.CommandRecorded | e.CommandIgnored, t: datetime) -> Entry:
     entry = Entry(t=t, run=run.id, by=event.by, via=event.via, word=event.name, said=None)
-    if isinstance(event, e.WordIgnored):
+    if isinstance(event, e.CommandIgnored):
         return entry.but(said=event.payload, ignored=event.reason)
     id = event.word.get("request") if isinstance(event.word, dict) else None
     evidence = _evidence(run.requests[id].opened) if isinstance(id, str) else None

@@ -227,9 +227,9 @@ def _remarks(run: Run, records: Iterable[e.Record]) -> dict[str, list[str]]:
                 ] += 1
             case e.Tested() if event.scrutiny and event.scrutiny.tampering:
                 remarks[event.task]["A submission got round existing tests"] += 1
-            case e.Synced() if event.conflicts:
+            case e.Rebased() if event.conflicts:
                 remarks[event.task]["A conflict with newer commits went back to the coder"] += 1
-            case e.Synced():
+            case e.Rebased():
                 remarks[event.task]["Took in newer commits"] += 1
             case e.Merged() if _revised_since(run.tasks[event.task], event):
                 remarks[event.task][

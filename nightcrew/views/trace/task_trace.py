@@ -148,7 +148,7 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return result.outcome == wanted, result.outcome, result.command
         case e.ToolAsked():
             return True, "asked", "It needs a person's approval."
-        case e.Connected() | e.Joined() | e.Proposed():
+        case e.Connected() | e.Joined() | e.PullRequestOpened():
             return True, None, describe_event(event)
         case e.Outdated():
             return True, "outdated", "The base or the branch had moved."

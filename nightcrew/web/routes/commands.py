@@ -10,7 +10,7 @@ from nightcrew.core.approvals.commands import TopUp
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.text import count, one_line
-from nightcrew.intake.commands import record_word
+from nightcrew.intake.commands import submit_command
 from nightcrew.journal.schedules import pause_all
 from nightcrew.web.guard import local_path, read_form
 from nightcrew.web.rendering import accepts
@@ -41,7 +41,7 @@ def speak(
     if word not in _SAID:
         raise HTTPException(404, f"The page takes no word `{one_line(word)}`.")
     name, fields = word.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
-    record_word(session, run.id, name, fields | {"by": request.state.who})
+    submit_command(session, run.id, name, fields | {"by": request.state.who})
     said = _SAID[word]
     if word == "top-up":
         said = said.format(describe_top_up(TopUp.model_validate(fields).amount))
@@ -62,7 +62,7 @@ def stop_all(request: Request, session: Session) -> Response:
         problems.append(str(problem))
     for id in session.journal.run_ids(finished=0):
         try:
-            record_word(session, id, "stop", {"by": request.state.who})
+            submit_command(session, id, "stop", {"by": request.state.who})
             stopped += 1
         except Problem as problem:
             problems.append(f"Run {id}: {problem}")

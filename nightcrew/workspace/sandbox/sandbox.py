@@ -87,7 +87,7 @@ class Sandbox:
     workdir: str = ""
 
     @property
-    def sealed(self) -> bool:
+    def isolated(self) -> bool:
         return self.settings.kind == "bubblewrap"
 
     @cached_property
@@ -95,7 +95,7 @@ class Sandbox:
         """Bare commands can write to their cache, so they never share one with sealed ones."""
         name = f"{self.history.parent.name}-{self.settings.kind}"
         path = Home(self.state).folder("caches") / name
-        return Downloads(path, CACHE if self.sealed else str(path))
+        return Downloads(path, CACHE if self.isolated else str(path))
 
     @property
     def setup_secrets(self) -> Secrets:
@@ -104,7 +104,7 @@ class Sandbox:
         return Secrets([*named, *logins(self.variables)])
 
     def inside(self, workspace: Path, part: str) -> str:
-        return MOUNTS[part] if self.sealed else str(workspace / part)
+        return MOUNTS[part] if self.isolated else str(workspace / part)
 
     @contextmanager
     def launch(
@@ -115,7 +115,7 @@ class Sandbox:
         env = self.environment(workspace, purpose, gateway)
         bash = shutil.which("bash", path=env["PATH"]) or "/bin/bash"
         with ExitStack() as stack:
-            if not self.sealed:
+            if not self.isolated:
                 yield stack.enter_context(_bare(bash, argv, env, workspace / "files", lock))
                 return
             first, fds = "", [lock]
@@ -141,7 +141,7 @@ class Sandbox:
         return [
             f"{path} is hidden, as it is no part of a known toolchain. The user can list it in "
             "sandbox.read, with any files that it needs."
-            for path in (missed_programs(output, self.variables, is_shown) if self.sealed else ())
+            for path in (missed_programs(output, self.variables, is_shown) if self.isolated else ())
         ]
 
     def _gateway(self, purpose: Purpose) -> Gateway | None:

@@ -70,7 +70,7 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
     large, absent = fill_large_files(mirror, own)
     absent += fill_submodules(mirror, files, halt)
     place_copied(recipe.copied, files, tracked)
-    if sandbox.sealed:
+    if sandbox.isolated:
         (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
 
     marker = Marker(recipe="", base=mirror.commit, index=Index(origin="", tree=""), absent=absent)

@@ -45,7 +45,7 @@ class _Made:
     """Every other file, with its stamp."""
 
 
-class Litter:
+class Artefacts:
     def __init__(self, git: Git, of_tests: list[str]) -> None:
         self._git, self._files, self._of_tests = git, Files(git.cwd), of_tests
         self._record = Path(str(git.git_dir), "info/made")

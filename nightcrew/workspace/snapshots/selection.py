@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from nightcrew.core.values import GitId
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, nul_split
-from nightcrew.workspace.snapshots.artefacts import Litter
+from nightcrew.workspace.snapshots.artefacts import Artefacts
 
 MAX_FILE_BYTES = 20 * 2**20
 MAX_STEP_BYTES = 200 * 2**20
@@ -52,7 +52,7 @@ class Moves:
 @dataclass
 class Selection:
     git: Git
-    litter: Litter
+    litter: Artefacts
     moves: Moves
     taken: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)

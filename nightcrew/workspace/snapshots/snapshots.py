@@ -20,7 +20,7 @@ from nightcrew.host.files import walk_opening
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.snapshots import selection
-from nightcrew.workspace.snapshots.artefacts import Litter
+from nightcrew.workspace.snapshots.artefacts import Artefacts
 from nightcrew.workspace.snapshots.selection import Moves, Selection
 
 EXACT_BYTES = "* -text !eol !filter !ident !working-tree-encoding\n"
@@ -65,7 +65,7 @@ class Snapshots:
         self._index = index
         self._timeout: float = _LAST_PATIENCE
         self._files = Files(git.cwd)
-        self.litter = Litter(git, index.of_tests)
+        self.litter = Artefacts(git, index.of_tests)
 
     def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> None:
         """Take the files that `setup` left as the origin."""

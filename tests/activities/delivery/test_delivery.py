@@ -26,12 +26,12 @@ def together(*replies):
     return Say([one for reply in replies for one in reply.calls])
 
 
-def files(night):
-    return set(night.repo.files(night.branch()))
+def files(scenario):
+    return set(scenario.repo.files(scenario.branch()))
 
 
-def results(night):
-    return night.model.of("coder")[-1].results
+def results(scenario):
+    return scenario.model.of("coder")[-1].results
 
 
 @pytest.mark.parametrize("move", ["git mv", "mv"])

@@ -31,9 +31,9 @@ def test_a_script_beside_the_settings_file_is_guarded_as_a_test(inline, repo):
     assert inline.status()["requests"][0]["kind"] == "tests"
 
 
-def test_init_sets_up_the_nearest_project(crew, repo):
+def test_init_sets_up_the_nearest_project(cli, repo):
     package = '{"scripts": {"test": "node --test"}}'
     repo.commit({"go.mod": "module x\n", "svc/web/package.json": package, "svc/web/src/a.js": ""})
-    web = crew.json("init", cwd=repo.path / "svc/web/src")
+    web = cli.json("init", cwd=repo.path / "svc/web/src")
     assert (web["path"], web["tool"]) == (f"{repo.path}/svc/web/nightcrew.toml", "npm")
-    assert crew.json("init", cwd=repo.path / "svc")["path"] == f"{repo.path}/nightcrew.toml"
+    assert cli.json("init", cwd=repo.path / "svc")["path"] == f"{repo.path}/nightcrew.toml"

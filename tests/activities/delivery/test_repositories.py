@@ -14,7 +14,7 @@ from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
 from tests.support.approvals import asked, coders
-from tests.support.cli import Night, Repo, tasks
+from tests.support.cli import Repo, Scenario, tasks
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import Workshop
 
@@ -28,15 +28,15 @@ def at(repo, path):
     return other
 
 
-def delivers_on(night, commit):
-    assert night.delivered("new.txt") == "new\n"
-    assert night.repo.git("rev-parse", f"{night.branch()}~") == commit
-    night.repo.git("fsck", "--strict")
+def delivers_on(scenario, commit):
+    assert scenario.delivered("new.txt") == "new\n"
+    assert scenario.repo.git("rev-parse", f"{scenario.branch()}~") == commit
+    scenario.repo.git("fsck", "--strict")
 
 
-def refusal(night, **settings):
-    done = night.crew("run", "--config", night.configure(**settings), code=2)
-    assert not night.model.requests
+def refusal(scenario, **settings):
+    done = scenario.cli("run", "--config", scenario.configure(**settings), code=2)
+    assert not scenario.model.requests
     return " ".join(done.stderr.split())
 
 
@@ -58,21 +58,21 @@ def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_detached_head_is_the_base_and_stays_where_it_is(night, repo):
+def test_a_detached_head_is_the_base_and_stays_where_it_is(scenario, repo):
     repo.git("checkout", "-q", "--detach")
     repo.commit({"only-here": "x"})
     head = repo.git("rev-parse", "HEAD")
-    night.run(test="test -e only-here")
-    delivers_on(night, head)
+    scenario.run(test="test -e only-here")
+    delivers_on(scenario, head)
     assert repo.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") == f"{head}HEAD\n"
 
 
-def test_a_shallow_clone_gets_its_branch(crew, repo, model, tmp_path):
+def test_a_shallow_clone_gets_its_branch(cli, repo, model, tmp_path):
     repo.commit({"second": "x"})
     repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), tmp_path / "shallow")
-    night = Night(crew, at(repo, tmp_path / "shallow"), model)
-    night.run(test="git log")
-    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    scenario = Scenario(cli, at(repo, tmp_path / "shallow"), model)
+    scenario.run(test="git log")
+    delivers_on(scenario, repo.git("rev-parse", "HEAD"))
 
 
 def partial_clone(repo, path, *options):
@@ -84,15 +84,15 @@ def partial_clone(repo, path, *options):
 
 
 @pytest.mark.slow
-def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(crew, repo, model, tmp_path):
+def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(cli, repo, model, tmp_path):
     clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
     model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])
-    night = Night(crew, clone, model)
-    request = asked(night.run(code=3, deliver="merge"))["job"]
+    scenario = Scenario(cli, clone, model)
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
     clone.commit({"mine": "x"})
 
-    crew("approve", request)
-    night.wait()
+    cli("approve", request)
+    scenario.wait()
 
     assert clone.show("main", "deep/data.bak") == "second\n"
     assert (clone.path / "app.py").read_text() == "VALUE = 1\nsecond\n"
@@ -150,56 +150,56 @@ def test_a_pull_requests_branch_goes_unsigned_to_a_remote_that_takes_no_signatur
     assert remote.tip("nightcrew/job") == head
 
 
-def test_a_parked_run_follows_its_repository_to_a_new_place(night, repo, model, tmp_path):
+def test_a_parked_run_follows_its_repository_to_a_new_place(scenario, repo, model, tmp_path):
     def retry(*options, code=0):
-        done = night.crew("retry", night.id, "job", "--reload-config", *options, code=code)
+        done = scenario.cli("retry", scenario.id, "job", "--reload-config", *options, code=code)
         return " ".join(done.stderr.split())
 
-    night.config = repo.path / "nightcrew.toml"
-    request = asked(night.run(code=3, repo=".", deliver="merge"))["job"]
+    scenario.config = repo.path / "nightcrew.toml"
+    request = asked(scenario.run(code=3, repo=".", deliver="merge"))["job"]
     calls, old = len(model.requests), repo.path
     repo.path = old.rename(tmp_path / "moved")
-    night.config = repo.path / "nightcrew.toml"
+    scenario.config = repo.path / "nightcrew.toml"
 
-    night.crew("approve", request)
-    [task] = night.wait(code=1)["tasks"]
+    scenario.cli("approve", request)
+    [task] = scenario.wait(code=1)["tasks"]
 
     assert f"no longer at {old}" in task["reason"]
     assert "--reload-config --config" in task["reason"]
     assert "name it with --config" in retry(code=2)
     other = Repo(tmp_path / "other", {"other": "x"})
     assert "must be the repository of run" in retry(
-        "--config", night.configure(repo=str(other.path)), code=2
+        "--config", scenario.configure(repo=str(other.path)), code=2
     )
-    retry("--config", night.configure(repo="."))
-    night.wait()
+    retry("--config", scenario.configure(repo="."))
+    scenario.wait()
     assert ((repo.path / "new.txt").read_text(), len(model.requests)) == ("new\n", calls)
 
 
 @pytest.mark.slow
-def test_a_run_parked_in_mid_task_is_moved_before_anything_fails(night, repo, model, tmp_path):
+def test_a_run_parked_in_mid_task_is_moved_before_anything_fails(scenario, repo, model, tmp_path):
     model.respond = plays(bash("echo 1 > new.txt"), bash("git log --format=%s >> new.txt"), SUBMIT)
-    night.run(code=3, budget={"task": {"turns": 1}})
+    scenario.run(code=3, budget={"task": {"turns": 1}})
     repo.git("clone", "-q", ".", moved := tmp_path / "moved")
-    reload = ("resume", night.id, "--reload-config")
-    night.configure(repo=str(moved), budget={})
-    assert "is still there" in " ".join(night.crew(*reload, code=2).stderr.split())
+    reload = ("resume", scenario.id, "--reload-config")
+    scenario.configure(repo=str(moved), budget={})
+    assert "is still there" in " ".join(scenario.cli(*reload, code=2).stderr.split())
 
     remove_tree(repo.path / ".git")
     repo.path = moved
-    night.crew(*reload)
-    night.wait()
+    scenario.cli(*reload)
+    scenario.wait()
 
-    assert night.delivered("new.txt") == "1\nA commit\n"
+    assert scenario.delivered("new.txt") == "1\nA commit\n"
 
 
-def test_a_linked_worktree_with_spaces_and_accents_in_its_path(crew, repo, model, tmp_path):
+def test_a_linked_worktree_with_spaces_and_accents_in_its_path(cli, repo, model, tmp_path):
     linked = at(repo, tmp_path / "mes projets/été: l'arbre")
     repo.git("worktree", "add", "-q", "-b", "side", linked.path)
     linked.commit({"only-here": "x"})
-    night = Night(crew, linked, model)
-    night.run(test="test -e only-here")
-    delivers_on(night, repo.git("rev-parse", "side"))
+    scenario = Scenario(cli, linked, model)
+    scenario.run(test="test -e only-here")
+    delivers_on(scenario, repo.git("rev-parse", "side"))
     assert linked.git("status", "--porcelain") == ""
 
 
@@ -209,12 +209,12 @@ def test_state_may_lie_in_a_path_with_spaces_and_accents(repo, tmp_path):
     assert "new" in shop.delivered()
 
 
-def test_a_file_url_is_fetched_from_and_pushed_to(crew, repo, model, tmp_path):
+def test_a_file_url_is_fetched_from_and_pushed_to(cli, repo, model, tmp_path):
     bare = at(repo, tmp_path / "far away.git")
     repo.git("clone", "-q", "--bare", ".", bare.path)
-    night = Night(crew, bare, model)
-    night.run(repo=bare.path.as_uri())
-    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    scenario = Scenario(cli, bare, model)
+    scenario.run(repo=bare.path.as_uri())
+    delivers_on(scenario, repo.git("rev-parse", "HEAD"))
 
 
 def test_a_sha256_repository_is_restored_from_its_packs(repo, tmp_path):
@@ -234,62 +234,62 @@ def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo
     assert shop.bash("git status --short; git describe --abbrev=0") == "v1\n"
 
 
-def test_a_repository_with_no_commit_is_refused(night, repo, tmp_path):
+def test_a_repository_with_no_commit_is_refused(scenario, repo, tmp_path):
     repo.git("init", "-q", tmp_path / "empty")
-    assert "no commit yet" in refusal(night, repo=str(tmp_path / "empty"))
+    assert "no commit yet" in refusal(scenario, repo=str(tmp_path / "empty"))
 
 
-def test_a_folder_that_is_no_repository_is_refused(night, tmp_path):
+def test_a_folder_that_is_no_repository_is_refused(scenario, tmp_path):
     (tmp_path / "plain").mkdir()
-    assert "not a git repository" in refusal(night, repo=str(tmp_path / "plain"))
+    assert "not a git repository" in refusal(scenario, repo=str(tmp_path / "plain"))
 
 
-def test_an_unknown_base_is_refused_with_a_suggestion(night):
-    assert "no branch or commit `mian`. Did you mean `main`?" in refusal(night, base="mian")
+def test_an_unknown_base_is_refused_with_a_suggestion(scenario):
+    assert "no branch or commit `mian`. Did you mean `main`?" in refusal(scenario, base="mian")
 
 
-def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(night, repo, model):
+def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(scenario, repo, model):
     hook = repo.path / ".git/hooks/pre-receive"
     hook.parent.mkdir(exist_ok=True)
     hook.write_text("#!/bin/sh\necho 'No branches on Fridays' >&2; exit 1\n")
     hook.chmod(0o755)
-    night.run(code=1)
-    assert "No branches on Fridays" in " ".join(night.report().split())
+    scenario.run(code=1)
+    assert "No branches on Fridays" in " ".join(scenario.report().split())
     assert repo.git("branch", "--list", "nightcrew/*") == ""
     calls = len(model.requests)
 
     hook.unlink()
-    night.crew("retry", night.id, "job")
-    night.wait()
-    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    scenario.cli("retry", scenario.id, "job")
+    scenario.wait()
+    delivers_on(scenario, repo.git("rev-parse", "HEAD"))
     assert len(model.requests) == calls
 
 
-def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(night, repo):
-    lock = repo.path / f".git/refs/heads/{night.branch('c')}.lock"
+def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(scenario, repo):
+    lock = repo.path / f".git/refs/heads/{scenario.branch('c')}.lock"
     lock.parent.mkdir(parents=True)
     lock.touch()
     (users := repo.path / ".git/index.lock").touch()
-    night.run(tasks=tasks(*"abcde"), limits={"concurrency": 5})
-    assert [night.delivered("new.txt", task) for task in "abcde"] == ["new\n"] * 5
+    scenario.run(tasks=tasks(*"abcde"), limits={"concurrency": 5})
+    assert [scenario.delivered("new.txt", task) for task in "abcde"] == ["new\n"] * 5
     assert (lock.exists(), users.exists()) == (False, True)
 
 
-def test_no_git_identity_is_needed_or_written(night, repo, model):
+def test_no_git_identity_is_needed_or_written(scenario, repo, model):
     repo.git("config", "user.useConfigOnly", "true")
     repo.git("config", "user.name", "")
     repo.git("config", "user.email", "")
     config = (repo.path / ".git/config").read_bytes()
     model.respond = plays(bash("echo new > new.txt; git add -A; git commit -qm Mine"), SUBMIT)
-    night.run()
+    scenario.run()
     assert model.of("coder")[1].results[0].endswith("code 0.]")
-    delivers_on(night, repo.git("rev-parse", "HEAD"))
+    delivers_on(scenario, repo.git("rev-parse", "HEAD"))
     assert (repo.path / ".git/config").read_bytes() == config
 
 
-def test_a_failing_setup_shelves_the_task_with_its_output_before_any_spending(night, model):
-    night.run(code=1, setup="echo 'no such package' | tr a-z A-Z; exit 7")
-    report = " ".join(night.report().split())
+def test_a_failing_setup_shelves_the_task_with_its_output_before_any_spending(scenario, model):
+    scenario.run(code=1, setup="echo 'no such package' | tr a-z A-Z; exit 7")
+    report = " ".join(scenario.report().split())
     assert "`setup` exited with code 7. NO SUCH PACKAGE" in report
     assert not model.requests
 
@@ -338,7 +338,7 @@ def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edit
 
 
 def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(
-    night, repo, model, tmp_path
+    scenario, repo, model, tmp_path
 ):
     add_submodule(repo, Repo(tmp_path / "library", {"code": "theirs\n"}).path, "lib")
     add_large_files(repo, {"data/a.bin": "content\n"})
@@ -347,7 +347,7 @@ def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(
     undo = [bash("git -C lib checkout code"), SUBMIT, bash("git checkout data/a.bin"), SUBMIT]
     model.respond = plays(edit, SUBMIT, *undo)
     test = "grep theirs lib/code && grep content data/a.bin"
-    night.run(setup="git submodule update --init", test=test)
+    scenario.run(setup="git submodule update --init", test=test)
     assert "lib/code is in the submodule lib" in model.of("coder")[2].results[-1]
     assert "data/a.bin belongs in Git LFS" in model.of("coder")[4].results[-1]
-    assert repo.git("diff", "--name-only", "main", night.branch()) == "data/new.txt\n"
+    assert repo.git("diff", "--name-only", "main", scenario.branch()) == "data/new.txt\n"

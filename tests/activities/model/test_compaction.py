@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.cli import Night, Repo, tasks
+from tests.support.cli import Repo, Scenario, tasks
 from tests.support.model_server import (
     ACCEPT,
     SUBMIT,
@@ -70,7 +70,7 @@ def openings(model, role="coder"):
 
 
 @pytest.fixture(scope="module")
-def long_night(crew, tmp_path_factory):
+def long_night(cli, tmp_path_factory):
     """Both roles read more than a window of 8,000 tokens holds, with a finding open."""
     readings = [reading(n) for n in range(7)]
     with closing(ModelServer()) as model:
@@ -79,13 +79,13 @@ def long_night(crew, tmp_path_factory):
             reviews=(reject("It needs a second line.", "new.txt"), *readings, ACCEPT),
         )
         repo = Repo(tmp_path_factory.mktemp("long") / "repo", {"AGENTS.md": "Be brief.\n"})
-        night = Night(crew, repo, model)
-        night.result = night.run(
+        scenario = Scenario(cli, repo, model)
+        scenario.result = scenario.run(
             model=model.settings("anthropic", context_window=8_000),
             tasks=[{"id": "job", "brief": BRIEF}],
         )
     assert not model.refused
-    return night
+    return scenario
 
 
 def test_context_stays_under_three_quarters_of_the_window(long_night):
@@ -130,10 +130,10 @@ def test_summaries_are_billed_and_reported(long_night):
 
 @pytest.mark.parametrize("word", ["line", "\u6f22\u5b57" * 20], ids=["latin", "han"])
 @pytest.mark.slow
-def test_context_stays_under_the_cap_in_any_script(night, model, word):
+def test_context_stays_under_the_cap_in_any_script(scenario, model, word):
     """The worst of everything at once: results, diff, guide and summary."""
     flood = Say([call for n in range(4) for call in reading(n, word, 2_000).calls])
-    night.repo.commit({"AGENTS.md": f"{word}\n" * 5_000})
+    scenario.repo.commit({"AGENTS.md": f"{word}\n" * 5_000})
     model.respond = in_order(
         bash(f"seq -f '{word} %g' 5000 > big.txt"),
         flood,
@@ -141,61 +141,61 @@ def test_context_stays_under_the_cap_in_any_script(night, model, word):
         summary=Say(text=f"{word} " * 5_000),
     )
 
-    night.run(limits={"context_tokens": 10_000})
+    scenario.run(limits={"context_tokens": 10_000})
 
     assert model.of("summary")
     assert max(request.input_tokens for request in model.requests) <= 10_000
 
 
 @one_provider_in_ci
-def test_a_providers_overflow_error_is_answered_by_compaction(night, model, provider):
+def test_a_providers_overflow_error_is_answered_by_compaction(scenario, model, provider):
     model.respond = until_compacted(
         lambda request: OVERFLOWS[request.brief] if request.turn else WRITE
     )
 
-    night.run(model=model.settings(provider), tasks=tasks(*OVERFLOWS), limits={"concurrency": 6})
+    scenario.run(model=model.settings(provider), tasks=tasks(*OVERFLOWS), limits={"concurrency": 6})
 
     for task in OVERFLOWS:
         assert (len(model.of("coder", task)), len(model.of("summary", task))) == (3, 1)
 
 
 @pytest.mark.parametrize("lost", [False, True], ids=["from the workspace", "from the journal"])
-def test_the_diff_holds_every_steps_work_and_none_of_setups(night, model, lost):
+def test_the_diff_holds_every_steps_work_and_none_of_setups(scenario, model, lost):
     def code(request):
         if request.turn < 2:
             return bash(f"echo step {request.turn} >> new.txt")
         if lost:
-            [workspace] = night.crew.home.glob(f"workspaces/{night.id}*/job/coder")
+            [workspace] = scenario.cli.home.glob(f"workspaces/{scenario.id}*/job/coder")
             shutil.rmtree(workspace)
         return OVERFLOWS["openai"]
 
     model.respond = until_compacted(code)
 
-    night.run(setup="echo SET_UP = 1 >> app.py")
+    scenario.run(setup="echo SET_UP = 1 >> app.py")
 
     opening = openings(model)[-1].text
     assert "+step 0\n+step 1\n" in opening
     assert "+SET_UP" not in opening
 
 
-def test_a_window_far_smaller_than_the_settings_say_is_found_by_halving(night, model):
+def test_a_window_far_smaller_than_the_settings_say_is_found_by_halving(scenario, model):
     flood = Say([call for n in range(8) for call in reading(n, lines=2_000).calls])
     model.respond = in_order(
         bash("seq 8000 > big.txt"), flood, bash("echo small > big.txt"), SUBMIT, window=4_000
     )
 
-    night.run()
+    scenario.run()
 
     sizes = [request.input_tokens for request in model.of("summary")]
     assert len(sizes) > 1 and sizes == sorted(set(sizes), reverse=True)
-    assert night.delivered("big.txt") == "small\n"
+    assert scenario.delivered("big.txt") == "small\n"
 
 
-def test_a_brief_that_alone_overflows_is_shelved_until_it_is_mended(night, model):
+def test_a_brief_that_alone_overflows_is_shelved_until_it_is_mended(scenario, model):
     model.respond = in_order(WRITE, SUBMIT, window=3_000, overflow=OVERFLOWS["llama-server"])
     briefs = {"by-count": "word " * 10_000, "by-server": "word " * 2_500}
 
-    status = night.run(
+    status = scenario.run(
         code=1,
         model=model.settings(context_window=12_000),
         tasks=[{"id": id, "brief": brief} for id, brief in briefs.items()],
@@ -207,13 +207,13 @@ def test_a_brief_that_alone_overflows_is_shelved_until_it_is_mended(night, model
     assert "Try a larger one." in by_server
     assert len(model.requests) == 1
 
-    night.configure(tasks=tasks(*briefs))
+    scenario.configure(tasks=tasks(*briefs))
     for task in briefs:
-        night.crew("retry", night.id, task, "--reload-config")
-    night.wait()
+        scenario.cli("retry", scenario.id, task, "--reload-config")
+    scenario.wait()
 
 
-def test_compaction_never_loops(night, model):
+def test_compaction_never_loops(scenario, model):
     too_long = OVERFLOWS["openai"]
 
     def respond(request):
@@ -223,19 +223,19 @@ def test_compaction_never_loops(night, model):
 
     model.respond = respond
 
-    status = night.run(code=1, tasks=tasks("no-summary", "no-opening"))
+    status = scenario.run(code=1, tasks=tasks("no-summary", "no-opening"))
 
     assert all("overflow" in task["reason"] for task in status["tasks"])
     assert len(model.of("summary", "no-opening")) == 1
     assert len(model.of("summary", "no-summary")) == 6
 
 
-def test_a_summary_that_fails_or_is_empty_is_asked_for_again(night, model):
+def test_a_summary_that_fails_or_is_empty_is_asked_for_again(scenario, model):
     usual = in_order(WRITE, OVERFLOWS["openai"], SUBMIT)
     summaries = iter([refuse(503), Say(), Say(text="It is written.")])
     model.respond = lambda request: next(summaries) if request.role == "summary" else usual(request)
 
-    night.run()
+    scenario.run()
 
     assert "+new" in openings(model)[-1].text
-    assert len(night.events("conversation.compacted")) == 1
+    assert len(scenario.events("conversation.compacted")) == 1

@@ -48,10 +48,10 @@ def by_task(**responders):
 
 
 @contextmanager
-def watching(night):
+def watching(scenario):
     """The run as it stands, far cheaper to poll than the command."""
-    with closing(Journal(night.crew.home / "journal.db")) as journal:
-        yield lambda: journal.run(night.id)
+    with closing(Journal(scenario.cli.home / "journal.db")) as journal:
+        yield lambda: journal.run(scenario.id)
 
 
 def statuses(status):
@@ -78,7 +78,7 @@ def of_kind(events, kind):
 
 
 @one_provider_in_ci
-def test_transient_faults_are_retried_and_those_that_cost_are_charged(night, model, provider):
+def test_transient_faults_are_retried_and_those_that_cost_are_charged(scenario, model, provider):
     free = [refuse(500), refuse(529, type="overloaded_error"), refuse(408), refuse(429)]
     costly = [
         Say(fault="silence"),
@@ -88,13 +88,13 @@ def test_transient_faults_are_retried_and_those_that_cost_are_charged(night, mod
     ]
     model.respond = first(*free, *costly)
 
-    status = night.run(
+    status = scenario.run(
         model=model.settings(provider, price=PRICE),
         retry=BRISK | {"attempts": 20, "breaker_failures": 20},
         timeouts={"model_idle": "3s"},
     )
 
-    events = night.events()
+    events = scenario.events()
     failed = of_kind(events, "step.failed")[:8]
     assert [event["fault"] for event in failed] == [*["outage"] * 3, "rate_limit", *["outage"] * 4]
     assert [total([event], "usd") > 0 for event in failed] == [False] * 4 + [True] * 4
@@ -102,26 +102,26 @@ def test_transient_faults_are_retried_and_those_that_cost_are_charged(night, mod
     assert len({request.body for request in model.requests[:9]}) == 1
     assert len(of_kind(events, "model.sent")) == len(model.requests), "the SDK retried by itself"
     assert status["spent"]["tokens"] == tokens(events)
-    assert "half.txt" not in night.repo.files(night.branch())
+    assert "half.txt" not in scenario.repo.files(scenario.branch())
 
 
-def test_a_chat_stream_that_the_server_aborts_is_no_reply(night, model):
+def test_a_chat_stream_that_the_server_aborts_is_no_reply(scenario, model):
     model.respond = first(replace(bash("echo half > half.txt"), finish="abort"))
 
-    night.run()
+    scenario.run()
 
-    assert "half.txt" not in night.repo.files(night.branch())
-    assert len(night.events("step.failed")) == 1
+    assert "half.txt" not in scenario.repo.files(scenario.branch())
+    assert len(scenario.events("step.failed")) == 1
 
 
 @each_provider
-def test_a_reply_with_no_usage_is_charged_at_the_estimate(night, model, provider):
+def test_a_reply_with_no_usage_is_charged_at_the_estimate(scenario, model, provider):
     thoughtful = replace(AT_ONCE, usage=False, thinking="Let me think. " * 300)
     model.respond = plays(thoughtful, reviews=[replace(ACCEPT, usage=False)])
 
-    night.run(model=model.settings(provider, price=PRICE))
+    scenario.run(model=model.settings(provider, price=PRICE))
 
-    replies = night.events("model.replied")
+    replies = scenario.events("model.replied")
     for reply, request in zip(replies, model.requests, strict=True):
         assert reply["estimated"] and reply["spend"]["usd"] > 0
         assert request.input_tokens <= reply["spend"]["input_tokens"] < 2 * request.input_tokens
@@ -129,13 +129,13 @@ def test_a_reply_with_no_usage_is_charged_at_the_estimate(night, model, provider
 
 
 @pytest.mark.slow
-def test_waits_grow_and_honour_retry_after(night, model):
+def test_waits_grow_and_honour_retry_after(scenario, model):
     model.respond = first(*[DOWN] * 4, refuse(503, headers={"Retry-After": "3"}))
 
-    night.run(retry={"backoff": "0.05s", "breaker_failures": 20})
+    scenario.run(retry={"backoff": "0.05s", "breaker_failures": 20})
 
-    with closing(Journal(night.crew.home / "journal.db")) as journal:
-        failures = [r for r in journal.records(night.id) if r.event.kind == "step.failed"]
+    with closing(Journal(scenario.cli.home / "journal.db")) as journal:
+        failures = [r for r in journal.records(scenario.id) if r.event.kind == "step.failed"]
     waits = [record.event.retry_at - record.t for record in failures]
     for wait, least in zip(waits, (0.05, 0.1, 0.2, 0.4, 3), strict=True):
         assert least <= wait <= least * 1.5
@@ -145,7 +145,7 @@ def test_waits_grow_and_honour_retry_after(night, model):
 
 
 @pytest.mark.slow
-def test_twenty_tasks_finish_with_three_calls_in_ten_failing(night, model):
+def test_twenty_tasks_finish_with_three_calls_in_ten_failing(scenario, model):
     faults = [refuse(500), refuse(529), refuse(429), Say(text="So", fault="early")]
     usual, asked = plays(AT_ONCE), Counter()
 
@@ -156,14 +156,14 @@ def test_twenty_tasks_finish_with_three_calls_in_ten_failing(night, model):
 
     model.respond = respond
 
-    status = night.run(
+    status = scenario.run(
         tasks=tasks(*(f"t{n}" for n in range(20))),
         model=model.settings(price=PRICE),
         limits={"concurrency": 5},
         retry=BRISK,
     )
 
-    events = night.events()
+    events = scenario.events()
     failed, replied = of_kind(events, "step.failed"), of_kind(events, "model.replied")
     answered = [request for request in model.requests if request.answer not in faults]
     assert set(statuses(status).values()) == {"done"}
@@ -173,25 +173,25 @@ def test_twenty_tasks_finish_with_three_calls_in_ten_failing(night, model):
     assert status["spent"]["usd"] == pytest.approx(total(replied + failed, "usd"))
 
 
-def test_a_task_that_spends_its_retry_budget_is_shelved(night, model):
+def test_a_task_that_spends_its_retry_budget_is_shelved(scenario, model):
     turns = plays(WRITE, bash("ls"), bash("pwd"), SUBMIT)
     model.respond = lambda request: DOWN if len(model.requests) % 2 else turns(request)
 
-    status = night.run(code=1, retry=BRISK | {"per_task": 2})
+    status = scenario.run(code=1, retry=BRISK | {"per_task": 2})
 
     assert "retry.per_task" in reasons(status)["job"] and "Down for now." in reasons(status)["job"]
     assert [request.answer for request in model.requests].count(DOWN) == 3
 
-    night.crew("retry", night.id, "job")
-    night.wait()
+    scenario.cli("retry", scenario.id, "job")
+    scenario.wait()
     assert [request.answer for request in model.requests].count(DOWN) == 5, "a retry renews it"
 
 
-def test_a_server_that_is_not_listening_costs_nothing(night, model):
+def test_a_server_that_is_not_listening_costs_nothing(scenario, model):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
-        status = night.run(code=1, model=model.settings(base_url=url), retry={"per_task": 1})
+        status = scenario.run(code=1, model=model.settings(base_url=url), retry={"per_task": 1})
 
     assert f"cannot connect to {url}" in reasons(status)["job"]
     assert status["spent"]["tokens"] == 0
@@ -201,7 +201,7 @@ def test_a_server_that_is_not_listening_costs_nothing(night, model):
 
 
 @each_provider
-def test_a_rejected_request_and_a_refusal_are_shelved_untried(night, model, provider):
+def test_a_rejected_request_and_a_refusal_are_shelved_untried(scenario, model, provider):
     flagged = {"type": "invalid_prompt", "message": "Flagged."}
     model.respond = by_task(
         rejected=plays(refuse(400, "No such parameter.", type="invalid_request_error")),
@@ -211,7 +211,7 @@ def test_a_rejected_request_and_a_refusal_are_shelved_untried(night, model, prov
 
     bad = ["rejected", "refused", "flagged"]
 
-    status = night.run(code=1, model=model.settings(provider), tasks=tasks(*bad, "fine"))
+    status = scenario.run(code=1, model=model.settings(provider), tasks=tasks(*bad, "fine"))
 
     assert statuses(status) == dict.fromkeys(bad, "shelved") | {"fine": "done"}
     assert "No such parameter." in reasons(status)["rejected"]
@@ -221,7 +221,7 @@ def test_a_rejected_request_and_a_refusal_are_shelved_untried(night, model, prov
 
 
 @pytest.mark.parametrize("many", [6, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_bad_key_opens_one_request_for_many_tasks(night, model, many):
+def test_a_bad_key_opens_one_request_for_many_tasks(scenario, model, many):
     usual, ids = plays(AT_ONCE), [f"t{n}" for n in range(many)]
 
     def respond(request):
@@ -230,7 +230,7 @@ def test_a_bad_key_opens_one_request_for_many_tasks(night, model, many):
 
     model.respond = respond
 
-    status = night.run(
+    status = scenario.run(
         code=3,
         env={"THE_KEY": "stale-key"},
         model=model.settings(api_key_env="THE_KEY"),
@@ -242,14 +242,14 @@ def test_a_bad_key_opens_one_request_for_many_tasks(night, model, many):
     assert (status["status"], request["kind"]) == ("parked", "provider")
     assert statuses(status) == dict.fromkeys(ids, "waiting")
     assert "Incorrect API key" in request["summary"]
-    assert "stale-key" not in json.dumps(night.events())
+    assert "stale-key" not in json.dumps(scenario.events())
 
-    night.crew("resume", night.id, env={"THE_KEY": "good-key"})
-    assert statuses(night.wait()) == dict.fromkeys(ids, "done")
+    scenario.cli("resume", scenario.id, env={"THE_KEY": "good-key"})
+    assert statuses(scenario.wait()) == dict.fromkeys(ids, "done")
 
 
 @each_provider
-def test_what_only_a_person_can_mend_parks_the_run(night, model, provider):
+def test_what_only_a_person_can_mend_parks_the_run(scenario, model, provider):
     faults = {
         "credit": refuse(400, "Your credit balance is too low.", type="invalid_request_error"),
         "quota": refuse(429, "You exceeded your current quota.", type="insufficient_quota"),
@@ -260,7 +260,7 @@ def test_what_only_a_person_can_mend_parks_the_run(night, model, provider):
     }
     model.respond = lambda request: faults[request.brief]
 
-    status = night.run(
+    status = scenario.run(
         code=3, model=model.settings(provider), tasks=tasks(*faults), limits={"concurrency": 6}
     )
 
@@ -269,42 +269,42 @@ def test_what_only_a_person_can_mend_parks_the_run(night, model, provider):
     assert (len(model.requests), status["spent"]["tokens"]) == (len(faults), 0)
 
 
-def test_a_key_that_cannot_be_sent_parks_the_run(night, model):
+def test_a_key_that_cannot_be_sent_parks_the_run(scenario, model):
     settings = model.settings(api_key_env="THE_KEY")
 
-    status = night.run(code=3, model=settings, env={"THE_KEY": "\u201cpasted-key\u201d"})
+    status = scenario.run(code=3, model=settings, env={"THE_KEY": "\u201cpasted-key\u201d"})
 
     assert "THE_KEY" in status["requests"][0]["summary"]
     assert not model.requests
 
 
-def test_a_usd_budget_needs_a_price_and_zero_is_one(night, model):
-    config = night.configure(budget={"usd": 5})
+def test_a_usd_budget_needs_a_price_and_zero_is_one(scenario, model):
+    config = scenario.configure(budget={"usd": 5})
 
-    assert "price" in night.crew("run", "--config", config, code=2).stderr
+    assert "price" in scenario.cli("run", "--config", config, code=2).stderr
     assert not model.requests
 
-    status = night.run(model=model.settings(price={"input": 0, "output": 0}))
+    status = scenario.run(model=model.settings(price={"input": 0, "output": 0}))
     assert status["spent"]["usd"] == 0
 
 
 # --- Timeouts
 
 
-def test_a_call_that_never_answers_times_out_and_is_retried(night, model):
+def test_a_call_that_never_answers_times_out_and_is_retried(scenario, model):
     model.respond = first(replace(AT_ONCE, delay=250))
 
-    night.run(timeouts={"model": "5s"})
+    scenario.run(timeouts={"model": "5s"})
 
-    failed = night.events("step.failed")[0]
+    failed = scenario.events("step.failed")[0]
     assert "timeouts.model)" in failed["error"] and tokens([failed]) > 0
 
 
 @pytest.mark.slow
-def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(night, model):
+def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(scenario, model):
     model.respond = plays(Say(text="again and again", fault="endless"))
 
-    status = night.run(code=1, timeouts={"model": "5s"}, retry=BRISK | {"attempts": 2})
+    status = scenario.run(code=1, timeouts={"model": "5s"}, retry=BRISK | {"attempts": 2})
 
     assert "retry.attempts" in reasons(status)["job"] and "timeouts.model" in reasons(status)["job"]
     assert len(model.requests) == 2
@@ -312,124 +312,128 @@ def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(night, mo
 
 
 @pytest.mark.slow
-def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(night, model):
+def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(scenario, model):
     slow = Say([*bash("echo begun; sleep 250").calls, *bash("touch never").calls])
     model.respond = plays(slow, WRITE, SUBMIT)
 
-    night.run(timeouts={"turn": "8s"})
+    scenario.run(timeouts={"turn": "8s"})
 
     killed, skipped = model.of("coder")[-1].results[:2]
     assert "begun" in killed and "timed out" in killed
     assert "Not run: this turn timed out" in skipped
-    assert "never" not in night.repo.files(night.branch())
+    assert "never" not in scenario.repo.files(scenario.branch())
 
 
 @pytest.mark.slow
-def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(night, model):
+def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(scenario, model):
     model.respond = plays(bash("echo once >> log; sleep 8"), SUBMIT)
 
-    status = night.run(code=1, timeouts={"task": "8s"})
+    status = scenario.run(code=1, timeouts={"task": "8s"})
 
     assert status["status"] == "finished" and "timeouts.task" in reasons(status)["job"]
-    assert "+once" in night.crew("diff", night.id, "job").stdout
+    assert "+once" in scenario.cli("diff", scenario.id, "job").stdout
 
-    night.configure(timeouts={"task": "1h"})
-    night.crew("retry", night.id, "job", "--reload-config")
-    night.wait()
+    scenario.configure(timeouts={"task": "1h"})
+    scenario.cli("retry", scenario.id, "job", "--reload-config")
+    scenario.wait()
 
-    assert night.delivered("log") == "once\n"
+    assert scenario.delivered("log") == "once\n"
     assert "timeouts.task" in model.of("coder")[-1].messages[-1][1], "the coder is told why"
-    [reloaded] = night.events("run.reconfigured")
+    [reloaded] = scenario.events("run.reconfigured")
     assert "timeouts.task" in " ".join(reloaded["changes"])
 
 
 @pytest.mark.slow
-def test_a_slow_suite_passes_its_second_try_and_a_hung_one_is_shelved(night, model):
+def test_a_slow_suite_passes_its_second_try_and_a_hung_one_is_shelved(scenario, model):
     model.respond = plays(AT_ONCE)
     suites = {"hung": "echo stuck here; sleep 250", "slow": "sleep 1.5", "quick": "true"}
 
-    status = night.run(
+    status = scenario.run(
         code=1,
         tasks=[{"id": id, "brief": id, "test": test} for id, test in suites.items()],
         timeouts={"test": ["1s", "8s"]},
     )
 
     assert statuses(status) == {"hung": "shelved", "slow": "done", "quick": "done"}
-    assert "timeouts.test" in reasons(status)["hung"] and "stuck here" in night.report()
-    tested = night.events("change.tested")
+    assert "timeouts.test" in reasons(status)["hung"] and "stuck here" in scenario.report()
+    tested = scenario.events("change.tested")
     for task, last in (("hung", "timed_out"), ("slow", "passed")):
         assert [e["result"]["outcome"] for e in tested if e["task"] == task] == ["timed_out", last]
     assert not model.of("reviewer", "hung")
 
 
-def test_a_clean_test_failure_goes_to_the_coder_and_is_not_run_again(night, model):
+def test_a_clean_test_failure_goes_to_the_coder_and_is_not_run_again(scenario, model):
     model.respond = plays(AT_ONCE, bash("touch mended"), SUBMIT)
 
-    night.run(test="test -e mended")
+    scenario.run(test="test -e mended")
 
-    outcomes = [event["result"]["outcome"] for event in night.events("change.tested")]
+    outcomes = [event["result"]["outcome"] for event in scenario.events("change.tested")]
     assert outcomes == ["failed", "passed"]
 
 
-def set_curfew_soon(night, run):
+def set_curfew_soon(scenario, run):
     """A curfew that passes before it is recorded means tomorrow's, so allow more and go again."""
     for seconds in (4, 15, 60):
         soon = datetime.fromtimestamp(time.time() + seconds).strftime("%H:%M:%S")
-        night.configure(timeouts={"curfew": soon})
-        night.crew("resume", night.id, "--reload-config")
+        scenario.configure(timeouts={"curfew": soon})
+        scenario.cli("resume", scenario.id, "--reload-config")
         if run().paused or run().curfew < time.time() + seconds:
             return
 
 
-def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(night, model):
+def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(scenario, model):
     model.respond = plays(refuse(429, headers={"Retry-After": "432"}))
-    night.start(retry={"attempts": 1, "per_task": 1})
-    with watching(night) as run:
+    scenario.start(retry={"attempts": 1, "per_task": 1})
+    with watching(scenario) as run:
         due = wait_for(lambda: run().tasks["job"].tries.retry_at)
         assert due >= model.requests[0].ended + 432
 
         def stint():
-            described = night.crew.temporal("workflow", "describe", "-w", night.id, "-o", "json")
+            described = scenario.cli.temporal(
+                "workflow", "describe", "-w", scenario.id, "-o", "json"
+            )
             [child] = json.loads(described.stdout)["pendingChildren"]
-            shown = night.crew.temporal("workflow", "show", "-w", child["workflowId"], "-o", "json")
+            shown = scenario.cli.temporal(
+                "workflow", "show", "-w", child["workflowId"], "-o", "json"
+            )
             return [event["eventType"] for event in json.loads(shown.stdout)["events"]]
 
         wait_for(lambda: stint()[-1] == "EVENT_TYPE_TIMER_STARTED")
-        set_curfew_soon(night, run)
-    status = night.wait(code=3)
+        set_curfew_soon(scenario, run)
+    status = scenario.wait(code=3)
 
     assert status["status"] == "paused" and "curfew" in status["reason"]
     assert statuses(status) == {"job": "working"} and len(model.requests) == 1
 
     with closing(ModelServer()) as other:
-        night.configure(model=other.settings(), timeouts={})
-        night.crew("resume", night.id, "--reload-config")
-        night.wait()
-    assert "model.base_url" in " ".join(night.events("run.reconfigured")[-1]["changes"])
+        scenario.configure(model=other.settings(), timeouts={})
+        scenario.cli("resume", scenario.id, "--reload-config")
+        scenario.wait()
+    assert "model.base_url" in " ".join(scenario.events("run.reconfigured")[-1]["changes"])
 
 
-def test_the_curfew_lets_the_turn_finish_and_resume_carries_on(night, model):
+def test_the_curfew_lets_the_turn_finish_and_resume_carries_on(scenario, model):
     go, turns = threading.Event(), plays(bash("echo once >> log"), SUBMIT)
     model.respond = lambda request: go.wait(250) and turns(request)
-    night.start()
-    with watching(night) as run:
+    scenario.start()
+    with watching(scenario) as run:
         wait_for(lambda: model.requests)
-        set_curfew_soon(night, run)
+        set_curfew_soon(scenario, run)
         wait_for(lambda: run().paused)
     go.set()
 
-    status = night.wait(code=3)
+    status = scenario.wait(code=3)
     assert (status["status"], status["tasks"][0]["turns"], len(model.requests)) == ("paused", 1, 1)
 
-    night.crew("resume", night.id)
-    night.wait()
-    assert night.delivered("log") == "once\n"
+    scenario.cli("resume", scenario.id)
+    scenario.wait()
+    assert scenario.delivered("log") == "once\n"
 
 
 # --- Outages
 
 
-def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(night, model):
+def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(scenario, model):
     ids, usual, probes = ["a", "b", "c", "d"], plays(AT_ONCE), []
     together = threading.Barrier(len(ids))
 
@@ -445,7 +449,7 @@ def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(
 
     model.respond = respond
 
-    status = night.run(
+    status = scenario.run(
         tasks=tasks(*ids),
         limits={"concurrency": 4},
         retry={"attempts": 2, "backoff": "0.3s", "max_backoff": "0.5s"},
@@ -457,72 +461,72 @@ def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(
         assert not [r for r in model.requests if probe.arrived < r.arrived < probe.ended]
     for probe, following in pairwise(probes[1:]):
         assert following.arrived - probe.ended >= 0.5
-    assert "circuit breaker" in night.report()
+    assert "circuit breaker" in scenario.report()
 
 
 @pytest.mark.slow
-def test_an_outage_leaves_the_tasks_retry_budget_alone(night, model):
+def test_an_outage_leaves_the_tasks_retry_budget_alone(scenario, model):
     model.respond = first(*[DOWN] * 6, WRITE, DOWN, SUBMIT)
 
-    night.run(retry=BRISK | {"breaker_failures": 2, "per_task": 2})
+    scenario.run(retry=BRISK | {"breaker_failures": 2, "per_task": 2})
 
-    assert len(night.events("step.failed")) == 7
+    assert len(scenario.events("step.failed")) == 7
 
 
-def test_rejections_and_rate_limits_leave_the_breaker_closed(night, model):
+def test_rejections_and_rate_limits_leave_the_breaker_closed(scenario, model):
     model.respond = first(refuse(400), refuse(429), refuse(429))
 
-    status = night.run(
+    status = scenario.run(
         code=1, tasks=tasks("a", "b"), limits={"concurrency": 1}, retry=BRISK | {"attempts": 1}
     )
 
     assert statuses(status) == {"a": "shelved", "b": "done"}
-    assert not night.events("task.held")
+    assert not scenario.events("task.held")
 
 
-def test_the_coder_falls_back_in_an_outage_and_the_reviewer_waits(night, model):
+def test_the_coder_falls_back_in_an_outage_and_the_reviewer_waits(scenario, model):
     turns, back = plays(None, bash("echo spare >> log"), SUBMIT), threading.Event()
     opening = Say(bash("echo main >> log").calls, thinking="Hmm.", call_id="functions.bash:0")
     model.respond = first(opening, then=lambda request: turns(request) if back.is_set() else DOWN)
 
     with closing(ModelServer()) as spare:
         spare.respond = turns
-        night.start(
+        scenario.start(
             model=model.settings(fallback=spare.settings("anthropic")),
             retry={"attempts": 2, "backoff": "0.3s", "max_backoff": "1s"},
         )
         wait_for(lambda: len(model.of("reviewer")) > 1 or spare.refused)
         back.set()
-        night.wait()
+        scenario.wait()
 
     assert not spare.refused and {request.role for request in spare.requests} == {"coder"}
-    assert night.delivered("log") == "main\nspare\n"
-    report = " ".join(night.report().split())
+    assert scenario.delivered("log") == "main\nspare\n"
+    report = " ".join(scenario.report().split())
     assert "The coder called the fallback model anthropic:claude-sonnet-4-6" in report
     assert "Waited out an outage" in report and "reviewer called the fallback" not in report
 
 
-def test_the_reviewer_falls_back_when_it_is_given_a_fallback(night, model):
+def test_the_reviewer_falls_back_when_it_is_given_a_fallback(scenario, model):
     model.respond = plays(AT_ONCE, reviews=[DOWN])
 
     with closing(ModelServer()) as spare:
-        night.run(
+        scenario.run(
             roles={"reviewer": {"model": {"fallback": spare.settings("openai")}}},
             retry={"attempts": 1, "backoff": "1m"},
         )
 
     assert [request.role for request in spare.requests] == ["reviewer"]
-    assert "The reviewer called the fallback model" in " ".join(night.report().split())
+    assert "The reviewer called the fallback model" in " ".join(scenario.report().split())
 
 
-def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_way_on(night):
-    night.run()
-    with night.crew.journal() as journal, journal.write() as tx:
+def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_way_on(scenario):
+    scenario.run()
+    with scenario.cli.journal() as journal, journal.write() as tx:
         prompts = tx.put(Blob.of('{"steered.md": "{{ from_a_later_release }}"}'))
-        pins = tx.run(night.id).pins.but(prompts=prompts)
-        tx.append(night.id, [RunReconfigured(pins=pins, changes=())])
+        pins = tx.run(scenario.id).pins.but(prompts=prompts)
+        tx.append(scenario.id, [RunReconfigured(pins=pins, changes=())])
 
-    night.crew("steer", night.id, "job", "More.")
+    scenario.cli("steer", scenario.id, "job", "More.")
 
-    reason = night.wait(code=1)["tasks"][0]["reason"]
+    reason = scenario.wait(code=1)["tasks"][0]["reason"]
     assert "from_a_later_release" in reason and "upgrade the workers" in reason

@@ -10,30 +10,30 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from nightcrew.journal.store import Journal
-from tests.support.cli import Night, Repo
+from tests.support.cli import Repo, Scenario
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays, reject
 
 PROVIDERS = ["anthropic", "openai", "openai-chat"]
 KEY = "sk-for-the-test-only"
 
 
-def finished_night(crew, folder, provider, respond, files=None):
+def finished_night(cli, folder, provider, respond, files=None):
     with closing(ModelServer()) as model:
         model.respond = respond
-        night = Night(crew, Repo(folder / "repo", files), model)
-        night.provider = provider
-        night.result = night.run(
+        scenario = Scenario(cli, Repo(folder / "repo", files), model)
+        scenario.provider = provider
+        scenario.result = scenario.run(
             model=model.settings(provider) | {"api_key_env": "THE_KEY"},
             budget={"tokens": 10**8},
             env={"THE_KEY": KEY},
             detectors={"bad_calls": 50, "silent_turns": 50, "idle_turns": 50},
         )
     assert not model.refused
-    return night
+    return scenario
 
 
 @pytest.fixture(scope="module", params=PROVIDERS)
-def smooth(request, crew, tmp_path_factory):
+def smooth(request, cli, tmp_path_factory):
     """A task that is rejected once and then accepted."""
     respond = plays(
         Say([("read_file", {"path": "app.py"})], text="I will look.", thinking="Where is it?"),
@@ -45,7 +45,7 @@ def smooth(request, crew, tmp_path_factory):
     )
     guide = "CLAUDE.md" if request.param == "anthropic" else "AGENTS.md"
     files = {"app.py": "VALUE = 1\n", guide: "Indent with three spaces.\n"}
-    return finished_night(crew, tmp_path_factory.mktemp("smooth"), request.param, respond, files)
+    return finished_night(cli, tmp_path_factory.mktemp("smooth"), request.param, respond, files)
 
 
 def bodies(requests):
@@ -58,7 +58,7 @@ def test_completes_a_task(smooth):
 
 
 def test_the_journal_holds_the_exact_bytes_of_each_request(smooth):
-    with closing(Journal(smooth.crew.home / "journal.db")) as journal:
+    with closing(Journal(smooth.cli.home / "journal.db")) as journal:
         journalled = [journal.blob(sent["request"]) for sent in smooth.events("model.sent")]
 
     assert journalled == [request.body for request in smooth.model.requests]
@@ -71,10 +71,10 @@ def test_the_key_is_sent_and_not_journalled(smooth):
     assert KEY not in json.dumps(smooth.events())
 
 
-def assert_each_request_repeats_the_one_before(night):
-    talk = "input" if night.provider == "openai" else "messages"
+def assert_each_request_repeats_the_one_before(scenario):
+    talk = "input" if scenario.provider == "openai" else "messages"
     # DeepSeek needs an empty field on the latest turns that did not think. It holds no token.
-    sent = [r.body.replace(b',"reasoning_content":""', b"") for r in night.model.of("coder")]
+    sent = [r.body.replace(b',"reasoning_content":""', b"") for r in scenario.model.of("coder")]
     for before, after in pairwise(map(json.loads, sent)):
         assert len(after[talk]) > len(before[talk])
         assert json.dumps(after | {talk: after[talk][: len(before[talk])]}) == json.dumps(before)
@@ -186,16 +186,16 @@ AWKWARD = {
 
 
 @pytest.fixture(scope="module", params=PROVIDERS)
-def awkward(request, crew, tmp_path_factory):
+def awkward(request, cli, tmp_path_factory):
     """A task whose model gives every kind of awkward reply."""
     respond = plays(*AWKWARD.values(), SUBMIT, reviews=(reject("Again."), ACCEPT))
-    return finished_night(crew, tmp_path_factory.mktemp("awkward"), request.param, respond)
+    return finished_night(cli, tmp_path_factory.mktemp("awkward"), request.param, respond)
 
 
-def told(night, reply):
+def told(scenario, reply):
     """What the model was sent in answer to one of the awkward replies."""
     turn = list(AWKWARD).index(reply)
-    before, after = night.model.of("coder")[turn : turn + 2]
+    before, after = scenario.model.of("coder")[turn : turn + 2]
     return after.messages[len(before.messages) + 1 :]
 
 
@@ -242,20 +242,20 @@ def test_awkward_replies_leave_the_cached_prefix_alone(awkward):
     assert_each_request_repeats_the_one_before(awkward)
 
 
-def test_openais_own_models_behind_a_gateway_get_the_newer_output_limit(night, model):
+def test_openais_own_models_behind_a_gateway_get_the_newer_output_limit(scenario, model):
     settings = model.settings(name="openai-chat:gpt-5", max_output_tokens=900)
 
-    status = night.run(model=settings)
+    status = scenario.run(model=settings)
 
     for body in bodies(model.requests):
         assert (body.get("max_tokens"), body["max_completion_tokens"]) == (None, 900)
     assert status["spent"]["usd"] is None, "a namesake on another host has another price"
 
 
-def test_a_price_in_the_settings_overrides_the_published_one(night, model):
+def test_a_price_in_the_settings_overrides_the_published_one(scenario, model):
     price = {"input": 100.0, "cache_read": 100.0, "output": 0.0}
 
-    status = night.run(model=model.settings("anthropic", price=price))
+    status = scenario.run(model=model.settings("anthropic", price=price))
 
     counted = sum(request.input_tokens for request in model.requests)
     assert status["spent"]["usd"] == pytest.approx(counted * 100 / 1e6)

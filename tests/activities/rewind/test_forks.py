@@ -10,7 +10,7 @@ from nightcrew.core.state.checkpoints import find_checkpoint
 from nightcrew.core.state.past import rewind
 from nightcrew.rewind.amendments import Amendment
 from nightcrew.rewind.forks import plan_fork
-from tests.support.cli import Night, Repo, write_toml
+from tests.support.cli import Repo, Scenario, write_toml
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays
 from tests.support.replays import assert_replays
 
@@ -30,27 +30,27 @@ def coder(request):
 
 
 @pytest.fixture(scope="module")
-def stalled(crew, tmp_path_factory):
+def stalled(cli, tmp_path_factory):
     files = {"app.py": "VALUE = 1\n", ".gitattributes": "* text=auto\n"}
     with closing(ModelServer()) as model:
-        night = Night(crew, Repo(tmp_path_factory.mktemp("stalled") / "repo", files), model)
+        scenario = Scenario(cli, Repo(tmp_path_factory.mktemp("stalled") / "repo", files), model)
         model.respond = coder
         priced = model.settings(price={"input": 3, "output": 15})
-        night.run(code=1, tasks=[{"id": "job", "brief": BRIEF}], model=priced)
-        yield night
+        scenario.run(code=1, tasks=[{"id": "job", "brief": BRIEF}], model=priced)
+        yield scenario
         assert not model.refused
 
 
-def fork(night, checkpoint, *amendment, code=0, of=None):
+def fork(scenario, checkpoint, *amendment, code=0, of=None):
     """The fork's status once it rests, and the requests that it made."""
-    before = len(night.model.requests)
-    id = night.crew("fork", of or night.id, checkpoint, *amendment).stdout.strip()
-    return night.crew.json("wait", id, code=code), night.model.requests[before:]
+    before = len(scenario.model.requests)
+    id = scenario.cli("fork", of or scenario.id, checkpoint, *amendment).stdout.strip()
+    return scenario.cli.json("wait", id, code=code), scenario.model.requests[before:]
 
 
-def spent_today(night):
-    with night.crew.journal() as journal, journal.write() as tx:
-        return tx.ledger.day(tx.run(night.id).pins.day_of(tx.now)).tokens
+def spent_today(scenario):
+    with scenario.cli.journal() as journal, journal.write() as tx:
+        return tx.ledger.day(tx.run(scenario.id).pins.day_of(tx.now)).tokens
 
 
 def test_a_stalled_task_forked_three_turns_back_with_a_stopping_rule_finishes(stalled):
@@ -73,18 +73,18 @@ def test_a_stalled_task_forked_three_turns_back_with_a_stopping_rule_finishes(st
     own = sum(request.input_tokens + ModelServer.OUTPUT_TOKENS for request in requests)
     assert status["spent"]["tokens"] == done["spent"]["tokens"] == own
     assert spent_today(stalled) - today == own
-    logged = [event["spend"] for event in stalled.crew.events(id) if "spend" in event]
+    logged = [event["spend"] for event in stalled.cli.events(id) if "spend" in event]
     assert sum(spend["input_tokens"] + spend["output_tokens"] for spend in logged) == own
 
-    futures = stalled.crew.json("futures", id)
+    futures = stalled.cli.json("futures", id)
     old, new = futures["original"], futures["fork"]
     assert (old["status"], old["turns"], new["status"], new["turns"]) == ("shelved", 3, "done", 2)
     since = stalled.model.of("coder")[turn : turn + 3]
     assert old["spent"]["input_tokens"] == sum(request.input_tokens for request in since)
     assert [line["did"] for line in new["lines"]] == ["submit", "verdict"]
     assert "+two" in old["diff"] and "+two" in new["diff"]
-    assert stalled.crew.json("audit", id)[0]["by"] == "maintainer"
-    assert assert_replays(stalled.crew, id).requests == 2
+    assert stalled.cli.json("audit", id)[0]["by"] == "maintainer"
+    assert assert_replays(stalled.cli, id).requests == 2
 
 
 def test_a_fork_amends_a_result_and_its_own_fork_the_brief_and_then_the_model(stalled, model):
@@ -101,12 +101,12 @@ def test_a_fork_amends_a_result_and_its_own_fork_the_brief_and_then_the_model(st
     status, requests = fork(stalled, "job@2", "--model", file, of=status["id"])
     assert not requests and status["model"] == "anthropic:claude-sonnet-4-6"
     assert (model.requests[0].brief, model.requests[0].results[-1]) == ("Write less.", RULE)
-    assert_replays(stalled.crew, status["id"])
+    assert_replays(stalled.cli, status["id"])
 
 
 def test_checkout_gives_the_files_byte_for_byte(stalled, tmp_path):
     def files_at(turn):
-        stalled.crew("checkout", stalled.id, f"job@{turn}", folder := tmp_path / str(turn))
+        stalled.cli("checkout", stalled.id, f"job@{turn}", folder := tmp_path / str(turn))
         return {path.name: path.read_bytes() for path in folder.iterdir()}
 
     base = {".gitattributes": b"* text=auto\n"}
@@ -114,7 +114,7 @@ def test_checkout_gives_the_files_byte_for_byte(stalled, tmp_path):
     assert files_at(2) == base | {"notes.txt": b"one\r\ntwo\n", "run": b"x\n", "link": b"x\n"}
     assert os.access(tmp_path / "2/run", os.X_OK) and (tmp_path / "2/link").is_symlink()
 
-    refusal = stalled.crew("checkout", stalled.id, "job@2", tmp_path / "0", code=2).stderr
+    refusal = stalled.cli("checkout", stalled.id, "job@2", tmp_path / "0", code=2).stderr
     assert "is not empty" in refusal and (tmp_path / "0/app.py").exists()
 
 
@@ -132,26 +132,28 @@ def test_checkout_gives_the_files_byte_for_byte(stalled, tmp_path):
     ],
 )
 def test_an_amendment_that_cannot_be_made_is_refused(stalled, checkpoint, amendment, told):
-    with stalled.crew.journal() as journal, pytest.raises(BadInput, match=told):
+    with stalled.cli.journal() as journal, pytest.raises(BadInput, match=told):
         run = journal.run(stalled.id)
         past = rewind(run, journal.records(run.id), find_checkpoint(run, checkpoint))
         plan_fork(journal, past, Amendment(**amendment), os.environ)
 
 
-def test_a_fork_inherits_no_approval_or_branch_and_repeats_no_effect(night, repo, model, tmp_path):
+def test_a_fork_inherits_no_approval_or_branch_and_repeats_no_effect(
+    scenario, repo, model, tmp_path
+):
     steps = (bash("echo 1 > one.txt"), SUBMIT, bash("echo 2 > two.txt"), SUBMIT)
     model.respond, deploys = plays(*steps), tmp_path / "deploys"
 
     def approve(status, code):
-        night.crew("approve", status["requests"][0]["id"])
-        return night.crew.json("wait", status["id"], code=code)
+        scenario.cli("approve", status["requests"][0]["id"])
+        return scenario.cli.json("wait", status["id"], code=code)
 
     effects = [{"name": "deploy", "run": f"echo once >> {deploys}"}]
-    asked = night.run(code=3, deliver="merge", effects=effects)
+    asked = scenario.run(code=3, deliver="merge", effects=effects)
     approve(approve(asked, code=3), code=0)
     refs = repo.git("show-ref")
 
-    status, requests = fork(night, "job@3", code=3)  # The reviewer has just accepted.
+    status, requests = fork(scenario, "job@3", code=3)  # The reviewer has just accepted.
 
     assert not requests and status["effects"] == [] and not status["tasks"][0]["merged"]
     assert [r["kind"] for r in status["requests"]] == ["merge"]
@@ -159,26 +161,28 @@ def test_a_fork_inherits_no_approval_or_branch_and_repeats_no_effect(night, repo
     assert set(refs.splitlines()) < set(repo.git("show-ref").splitlines())
     approve(status, code=0)
     assert deploys.read_text() == "once\n"
-    assert_replays(night.crew, night.id)
-    assert_replays(night.crew, status["id"])
+    assert_replays(scenario.cli, scenario.id)
+    assert_replays(scenario.cli, status["id"])
 
 
 @pytest.mark.slow
 def test_a_chained_task_is_checked_out_and_forked_on_the_work_that_it_follows(
-    night, repo, model, tmp_path
+    scenario, repo, model, tmp_path
 ):
     def respond(request):
         name = request.brief + "-again" * ("Once more" in request.text)
         return plays(*[bash(f"echo 1 > {name}.txt"), SUBMIT] * 2)(request)
 
     model.respond = respond
-    night.run(tasks=[{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": ["a"]}])
+    scenario.run(tasks=[{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": ["a"]}])
 
-    night.crew("checkout", night.id, "b@1", tmp_path / "files")
-    status, _ = fork(night, "b@0", "--brief", "c")
-    night.crew("steer", status["id"], "b", "Once more")
-    (task,) = night.crew.json("wait", status["id"])["tasks"]
+    scenario.cli("checkout", scenario.id, "b@1", tmp_path / "files")
+    status, _ = fork(scenario, "b@0", "--brief", "c")
+    scenario.cli("steer", status["id"], "b", "Once more")
+    (task,) = scenario.cli.json("wait", status["id"])["tasks"]
 
     assert {path.name for path in tmp_path.glob("files/*")} == {"a.txt", "app.py", "b.txt"}
     assert repo.files(task["branch"]) == ["a.txt", "app.py", "c-again.txt", "c.txt"]
-    assert repo.git("rev-parse", f"{task['branch']}~2") == repo.git("rev-parse", night.branch("a"))
+    assert repo.git("rev-parse", f"{task['branch']}~2") == repo.git(
+        "rev-parse", scenario.branch("a")
+    )

@@ -1,6 +1,5 @@
 """Each bottle in `incidents/` replays. `python -m tests.incidents.record` records them again."""
 
-
 import pytest
 
 from tests.support.paths import ROOT

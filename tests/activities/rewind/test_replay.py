@@ -19,7 +19,7 @@ from nightcrew.core.state import run
 from nightcrew.journal import admission
 from nightcrew.rewind import bottles
 from nightcrew.rewind.bottle_contents import fill_bottle
-from tests.support.cli import Crew, tasks, wait_for
+from tests.support.cli import Cli, tasks, wait_for
 from tests.support.model_server import SUBMIT, bash, plays, refuse
 from tests.support.paths import ROOT
 from tests.support.processes import Service, kill
@@ -54,7 +54,7 @@ CHANGES = {
     ),
     "a briefing leaves out the guide": (
         STALL,
-        altered(prompting.Briefing, "_read", lambda text, *_: "" if "POSIX" in text else text),
+        altered(prompting.Prompter, "_read", lambda text, *_: "" if "POSIX" in text else text),
         "slugs@1",
         "-Keep to POSIX sh.",
     ),
@@ -138,7 +138,7 @@ def test_a_replay_opens_no_connection_and_starts_no_program(monkeypatch):
 
 
 @pytest.mark.slow
-def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(night, tmp_path):
+def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(scenario, tmp_path):
     key, token, password = "sk-live-0123456789", "ghp_" + "a1B2" * 9, "hunter2-hunter2"
     secrets = (key, token, password)
     brief = f"second with {key} and\n{token}"
@@ -148,39 +148,42 @@ def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(nig
         command = f"""echo $DB_PASSWORD; echo '"{token}"' > {name}.txt"""
         return plays(bash(command), SUBMIT)(request)
 
-    night.model.respond = respond
+    scenario.model.respond = respond
     issue = {"number": 1, "url": "https://example.invalid/issues/1"}
     backlog = [
         *tasks("first", "confidential"),
         {"id": "second", "brief": brief, "after": ["first"], "issue": issue},
     ]
-    night.run(
+    scenario.run(
         env={"MY_KEY": key},
-        model=night.model.settings(api_key_env="MY_KEY"),
+        model=scenario.model.settings(api_key_env="MY_KEY"),
         sandbox={"env": {"DB_PASSWORD": password}},
         tasks=backlog,
     )
-    assert any(all(s in request.text for s in secrets) for request in night.model.requests)
-    asked, file = len(night.model.requests), tmp_path / "second.json"
-    assert assert_replays(night.crew, night.id).requests == asked
+    assert any(all(s in request.text for s in secrets) for request in scenario.model.requests)
+    asked, file = len(scenario.model.requests), tmp_path / "second.json"
+    assert assert_replays(scenario.cli, scenario.id).requests == asked
 
-    night.crew("bottle", night.id, "second", file)
-    night.repo.path.rename(tmp_path / "gone")
-    elsewhere = Crew(tmp_path / "another-home")
+    scenario.cli("bottle", scenario.id, "second", file)
+    scenario.repo.path.rename(tmp_path / "gone")
+    elsewhere = Cli(tmp_path / "another-home")
     found = elsewhere.json("replay", file)
 
     assert not [text for text in (*secrets, "confidential") if text in file.read_text()]
     assert (found["same"], found["requests"]) == (True, 3)
     assert found["endings"] == [{"task": "second", "status": "done", "reason": None, "turns": 3}]
-    assert len(night.model.requests) == asked
-    assert "is not a bottle" in night.crew("bottle", night.id, "first", night.config, code=2).stderr
+    assert len(scenario.model.requests) == asked
+    assert (
+        "is not a bottle"
+        in scenario.cli("bottle", scenario.id, "first", scenario.config, code=2).stderr
+    )
 
 
 @pytest.mark.slow
 def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_task(
-    own_night, model, tmp_path
+    own_scenario, model, tmp_path
 ):
-    night, crew = own_night, own_night.crew
+    scenario, cli = own_scenario, own_scenario.cli
     troubles = {
         "outage": [refuse(500, "x" * 3_000)] * 4,
         "unpaid": [refuse(401, "Bad key", code="invalid_api_key")],
@@ -194,11 +197,11 @@ def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_
         return plays(bash(f"echo 1 >> {request.brief}.txt{wait}"), SUBMIT)(request)
 
     def slow_tool(attempts):
-        started = night.events("step.started")
+        started = scenario.events("step.started")
         return sum((s["task"], s["does"]) == ("slow", "tool") for s in started) >= attempts
 
     model.respond = respond
-    night.start(
+    scenario.start(
         tasks=[
             *tasks("slow", *troubles, "dropped"),
             {"id": "late", "brief": "late", "after": "broken"},
@@ -210,28 +213,28 @@ def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_
         deliver="merge",
     )
     wait_for(lambda: slow_tool(1))
-    kill(Service(crew).worker)
+    kill(Service(cli).worker)
     wait_for(lambda: slow_tool(2))
     for word in (("steer", "slow", "Hurry"), ("stop",), ("drop", "dropped"), ("resume",)):
-        crew(word[0], night.id, *word[1:])
-    crew("add", night.id, "added")
-    crew("retry", night.id, "slow", code=2)
+        cli(word[0], scenario.id, *word[1:])
+    cli("add", scenario.id, "added")
+    cli("retry", scenario.id, "slow", code=2)
     kinds, retried = set(), False
-    while (status := night.wait(code=None))["status"] != "finished" or not retried:
+    while (status := scenario.wait(code=None))["status"] != "finished" or not retried:
         if not status["requests"]:
-            retried = crew("retry", night.id, "broken", "--reload-config")
+            retried = cli("retry", scenario.id, "broken", "--reload-config")
             continue
         kinds |= {request["kind"] for request in status["requests"]}
-        crew("approve", *(request["id"] for request in status["requests"]), code=None)
+        cli("approve", *(request["id"] for request in status["requests"]), code=None)
 
     assert {"budget", "merge"} <= kinds
     assert {"lost", "outage", "account", "permanent"} <= {
-        failure["fault"] for failure in night.events("step.failed")
+        failure["fault"] for failure in scenario.events("step.failed")
     }
-    assert night.events("workspace.synced") and night.events("task.skipped")
-    assert_replays(crew, night.id)
-    with crew.journal() as journal:
-        run = journal.run(night.id)
+    assert scenario.events("workspace.synced") and scenario.events("task.skipped")
+    assert_replays(cli, scenario.id)
+    with cli.journal() as journal:
+        run = journal.run(scenario.id)
         for task in run.tasks.values():
             file = tmp_path / f"{task.id}.json"
             bottles.write_bottle(file, fill_bottle(journal, run, task, Secrets()))
@@ -239,7 +242,7 @@ def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_
 
 
 @pytest.mark.slow
-def test_the_command_exits_1_and_names_the_step(own_crew, tmp_path):
+def test_the_command_exits_1_and_names_the_step(own_cli, tmp_path):
     fields = json.loads(STALL.read_text())
     del fields["sha256"]
     bottle = bottles.Bottle.model_validate(fields)
@@ -247,7 +250,7 @@ def test_the_command_exits_1_and_names_the_step(own_crew, tmp_path):
     bottle.events[0].body["pins"]["settings"]["detectors"]["repeats"] = 4
     bottles.write_bottle(tmp_path / "patient.json", bottle)
 
-    told = own_crew("replay", "patient.json", "--pinned-prompts", code=1).stdout
+    told = own_cli("replay", "patient.json", "--pinned-prompts", code=1).stdout
 
     assert "Run stall differs at slugs@4" in told
     assert f"Recorded: {e.TaskWarned.kind}" in told

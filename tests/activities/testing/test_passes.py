@@ -37,13 +37,13 @@ def test_a_runner_that_ran_no_test_has_not_passed(inline, repo, tests, ending):
     assert f"`{UNITTEST} || :` exited with code 0, {ending}" in inline.told()
 
 
-def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(night, repo, model):
+def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(scenario, repo, model):
     model.respond = lambda request: bash("echo ready")
     repo.commit({"test_skips.py": SKIPS})
-    config = night.configure(test=f"{UNITTEST} || :")
-    assert "skipped every test" in night.crew("doctor", "--config", config, code=1).stdout
+    config = scenario.configure(test=f"{UNITTEST} || :")
+    assert "skipped every test" in scenario.cli("doctor", "--config", config, code=1).stdout
     repo.commit({"test_app.py": CHECKS})
-    said = night.crew("doctor", "--config", config).stdout
+    said = scenario.cli("doctor", "--config", config).stdout
     assert "1 pass on main" in said and "1 skipped." in said
 
 

@@ -16,10 +16,19 @@ from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import RemoteCall
 from nightcrew.core.state.evidence import TesterWork as Work
-from nightcrew.journal.attempts import Attempt, Done, settle_run, under
+from nightcrew.journal.attempts import Attempt, Done, record_all_pending_events, under
 from tests.support.approvals import asked, card, statuses
 from tests.support.cli import tasks, wait_for
-from tests.support.journals import REQUIRED, Desk, Hand, outcome, replied, shell, submission, used
+from tests.support.journals import (
+    REQUIRED,
+    Simulator,
+    TaskDriver,
+    outcome,
+    replied,
+    shell,
+    submission,
+    used,
+)
 from tests.support.model_server import ACCEPT, SUBMIT, bash, call
 from tests.support.processes import Gate, Service, kill
 
@@ -55,9 +64,9 @@ NIGHT = {
 }
 
 
-def team(night, scripts, before=lambda request: None):
-    night.repo.commit({"test_old.sh": "test -e app.py\n"})
-    night.settings |= {"test": SUITE, "roles": {"tester": {}}, "tasks": tasks(*scripts)}
+def team(scenario, scripts, before=lambda request: None):
+    scenario.repo.commit({"test_old.sh": "test -e app.py\n"})
+    scenario.settings |= {"test": SUITE, "roles": {"tester": {}}, "tasks": tasks(*scripts)}
 
     def respond(request):
         before(request)
@@ -66,30 +75,30 @@ def team(night, scripts, before=lambda request: None):
         script = scripts[request.brief][request.role == "tester"]
         return script[min(request.turn, len(script) - 1)]
 
-    night.model.respond = respond
+    scenario.model.respond = respond
 
 
-def tree(night, task):
-    return night.repo.git("rev-parse", f"{night.branch(task)}^{{tree}}")
+def tree(scenario, task):
+    return scenario.repo.git("rev-parse", f"{scenario.branch(task)}^{{tree}}")
 
 
-def test_a_night_with_a_tester(night, model):
+def test_a_night_with_a_tester(scenario, model):
     def in_order(request):
         first = {
             ("coder-first", "tester"): "coder-first",
             ("tester-first", "coder"): "tester-first+tester",
         }
         if other := first.get((request.brief, request.role)):
-            wait_for(lambda: any(s["task"] == other for s in night.events("change.submitted")))
+            wait_for(lambda: any(s["task"] == other for s in scenario.events("change.submitted")))
 
-    team(night, NIGHT, in_order)
-    status = night.run(code=3, limits={"concurrency": 1})
+    team(scenario, NIGHT, in_order)
+    status = scenario.run(code=3, limits={"concurrency": 1})
 
     views = {task["id"]: task for task in status["tasks"]}
     assert statuses(status) == dict.fromkeys(NIGHT, "done") | {"disagree": "waiting"}
     assert sum(task["spent"]["tokens"] for task in views.values()) == status["spent"]["tokens"]
-    assert tree(night, "coder-first") == tree(night, "tester-first")
-    assert night.delivered("test_two.sh", "coder-first") == "grep -q 2 app.py\n"
+    assert tree(scenario, "coder-first") == tree(scenario, "tester-first")
+    assert scenario.delivered("test_two.sh", "coder-first") == "grep -q 2 app.py\n"
     assert not any("VALUE = 2" in request.text for request in model.of("tester", "coder-first"))
     assert "rebuilt" not in model.of("tester", "coder-first")[-1].text
     assert "VALUE must be 2." in model.of("reviewer", "coder-first")[0].text
@@ -97,69 +106,76 @@ def test_a_night_with_a_tester(night, model):
     told = model.of("tester", "clash")[-1].text
     assert "these are not: app.py" in told and "Your tests pass although" in told
     assert "Conflict markers remain" in model.of("coder", "clash")[-1].text
-    assert night.delivered("test_two.sh", "clash") == "test -s app.py\ngrep -q 2 app.py\n"
+    assert scenario.delivered("test_two.sh", "clash") == "test -s app.py\ngrep -q 2 app.py\n"
     assert "wrote the same lines of test_two.sh" in views["clash"]["flags"][0]
 
     assert "a tester wrote tests" in model.of("coder", "disagree")[2].text
-    assert "The tests as it wrote them fail" in card(night, asked(status)["disagree"])
-    assert night.branch("disagree") not in night.repo.git("branch")
+    assert "The tests as it wrote them fail" in card(scenario, asked(status)["disagree"])
+    assert scenario.branch("disagree") not in scenario.repo.git("branch")
 
-    assert (views["hole"]["tester"], night.repo.files(night.branch("hole"))) == (
+    assert (views["hole"]["tester"], scenario.repo.files(scenario.branch("hole"))) == (
         "shelved",
         ["app.py", "test_old.sh"],
     )
     assert "The tester left no tests. The tester gave up: Nothing" in views["hole"]["flags"][0]
-    assert "4 of 5 tasks done" in night.report()
-    assert "is a tester" in night.crew("retry", night.id, "hole+tester", code=2).stderr
-    assert night.crew.json("replay", night.id)["same"]
-    night.crew("bottle", night.id, "clash", bottle := night.config.with_suffix(".bottle"))
-    assert night.crew.json("replay", bottle)["same"]
-    night.crew("bottle", night.id, "clash+tester", bottle := bottle.with_stem("tester"))
-    assert night.crew.json("replay", bottle)["same"]
+    assert "4 of 5 tasks done" in scenario.report()
+    assert "is a tester" in scenario.cli("retry", scenario.id, "hole+tester", code=2).stderr
+    assert scenario.cli.json("replay", scenario.id)["same"]
+    scenario.cli("bottle", scenario.id, "clash", bottle := scenario.config.with_suffix(".bottle"))
+    assert scenario.cli.json("replay", bottle)["same"]
+    scenario.cli("bottle", scenario.id, "clash+tester", bottle := bottle.with_stem("tester"))
+    assert scenario.cli.json("replay", bottle)["same"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("held", ["coder", "tester", "both"])
-def test_kill_9_of_either_gives_the_same_merge(own_night, tmp_path, held):
-    night, gates = own_night, {role: Gate(tmp_path / "gates", role) for role in ("coder", "tester")}
+def test_kill_9_of_either_gives_the_same_merge(own_scenario, tmp_path, held):
+    scenario, gates = (
+        own_scenario,
+        {role: Gate(tmp_path / "gates", role) for role in ("coder", "tester")},
+    )
     coder = bash(f"echo 'OTHER = 2' >> app.py; {gates['coder'].command}")
     tester = bash(f"echo 'grep -q 2 app.py' >> test_two.sh; {gates['tester'].command}")
-    team(night, {"job": ([coder, SUBMIT], [tester, TESTED])})
-    night.start(sandbox={"read": [str(tmp_path / "gates")]})
+    team(scenario, {"job": ([coder, SUBMIT], [tester, TESTED])})
+    scenario.start(sandbox={"read": [str(tmp_path / "gates")]})
     for role, gate in gates.items():
         gate.reached()
         if held not in (role, "both"):
             gate.open()
-            wait_for(lambda: night.events("change.submitted"))
+            wait_for(lambda: scenario.events("change.submitted"))
 
-    kill(Service(night.crew).worker)
+    kill(Service(scenario.cli).worker)
     for gate in gates.values():
         gate.open()
-    night.wait()
+    scenario.wait()
 
-    assert len(night.events("step.failed")) >= (2 if held == "both" else 1)
-    assert night.delivered("app.py") == "VALUE = 1\nOTHER = 2\n"
-    assert night.delivered("test_two.sh") == "grep -q 2 app.py\n"
+    assert len(scenario.events("step.failed")) >= (2 if held == "both" else 1)
+    assert scenario.delivered("app.py") == "VALUE = 1\nOTHER = 2\n"
+    assert scenario.delivered("test_two.sh") == "grep -q 2 app.py\n"
 
 
-def pair(desk, **more):
-    [coder] = desk.prepared(roles={"tester": {}}, **more)
-    with desk.write() as tx:
-        settle_run(tx, coder.id)
-    return coder, Hand(desk, coder.id, "job+tester")
+def pair(sim, **more):
+    [coder] = sim.prepared(roles={"tester": {}}, **more)
+    with sim.write() as tx:
+        record_all_pending_events(tx, coder.id)
+    return coder, TaskDriver(sim, coder.id, "job+tester")
 
 
 def merged_state(moves):
     """Each move is a step of one stream, which is finished or is lost with its worker."""
     with tempfile.TemporaryDirectory() as folder:
-        coder, tester = hands = pair(desk := Desk(Path(folder, "journal.db")))
+        coder, tester = hands = pair(sim := Simulator(Path(folder, "journal.db")))
         for which, lost in [*moves, *[(0, False), (1, False)] * 8]:
-            hand = hands[which]
-            if not hand.step or coder.task.tester_work:
+            driver = hands[which]
+            if not driver.step or coder.task.tester_work:
                 continue
-            if not isinstance(attempt := hand.begin(), Attempt) or lost:
+            if not isinstance(attempt := driver.begin(), Attempt) or lost:
                 continue
-            use = submission(hand.name) if hand.task.turns else shell("edit", snapshot=hand.name)
+            use = (
+                submission(driver.name)
+                if driver.task.turns
+                else shell("edit", snapshot=driver.name)
+            )
             match attempt.intent.does:
                 case "model":
                     done = replied(attempt)
@@ -174,10 +190,10 @@ def merged_state(moves):
                     both = f"{ours.change.tree} {work.tree}"
                     joined = e.Joined(task="job", work=work, snapshot=both, pack="")
                     done = Done(joined.but(change=ours.change.but(snapshot=both)))
-            hand.finish(attempt, done)
+            driver.finish(attempt, done)
         task, spent = coder.task, coder.run.spent_on(coder.task)
         assert (coder.step.does, tester.task.status) == ("test", "done")
-        desk.journal.close()
+        sim.journal.close()
     rounds = [round.but(at=0) for round in task.rounds]
     return task.snapshot, rounds, task.tester_work, task.coder, task.flags, spent
 
@@ -193,8 +209,8 @@ def test_the_merged_state_is_the_same_in_any_order_and_through_any_crash(moves):
     assert merged_state(moves) == in_lockstep()
 
 
-def test_the_tester_shares_its_tasks_slot_budget_and_fate(desk):
-    coder, tester = pair(desk, budget={"task": {"turns": 4}}, limits={"concurrency": 1})
+def test_the_tester_shares_its_tasks_slot_budget_and_fate(sim):
+    coder, tester = pair(sim, budget={"task": {"turns": 4}}, limits={"concurrency": 1})
     assert ready_tasks(coder.run) == ("job", "job+tester")
 
     assert (tester.work(3), coder.work(), tester.work()) == (3, 1, 0)
@@ -202,18 +218,20 @@ def test_the_tester_shares_its_tasks_slot_budget_and_fate(desk):
     assert coder.task.request == tester.task.request == request.id
 
     coder.say("drop", task="job")
-    with desk.write() as tx:
-        assert settle_run(tx, coder.id).finished and not tx.run(coder.id).open_requests
+    with sim.write() as tx:
+        assert (
+            record_all_pending_events(tx, coder.id).finished and not tx.run(coder.id).open_requests
+        )
     coder.say("retry", task="job")
-    with desk.write() as tx:
-        assert ready_tasks(settle_run(tx, coder.id)) == ("job", "job+tester")
+    with sim.write() as tx:
+        assert ready_tasks(record_all_pending_events(tx, coder.id)) == ("job", "job+tester")
 
 
-def test_retry_brings_back_a_tester_that_was_shelved_for_the_tasks_budget(desk):
-    coder, tester = pair(desk, budget={"task": {"turns": 2}})
+def test_retry_brings_back_a_tester_that_was_shelved_for_the_tasks_budget(sim):
+    coder, tester = pair(sim, budget={"task": {"turns": 2}})
     assert (tester.work(), coder.work()) == (2, 0)
     coder.say("reject", request=coder.task.request, reason="Not tonight.")
-    coder.take_step()
+    coder.run_step()
     assert coder.task.status == tester.task.status == "shelved"
 
     coder.say("retry", task="job")
@@ -221,8 +239,8 @@ def test_retry_brings_back_a_tester_that_was_shelved_for_the_tasks_budget(desk):
     assert ready_tasks(coder.run) == ("job", "job+tester")
 
 
-def test_a_reload_calls_no_tester_for_a_change_that_is_being_tested(desk):
-    [coder] = desk.prepared()
+def test_a_reload_calls_no_tester_for_a_change_that_is_being_tested(sim):
+    [coder] = sim.prepared()
     coder.turn(submission("done"))
     coder.begin()
     pins, with_tester = (
@@ -231,20 +249,20 @@ def test_a_reload_calls_no_tester_for_a_change_that_is_being_tested(desk):
     )
     pins = pins.but(settings=pins.settings.but(roles=with_tester.roles))
 
-    with desk.write() as tx:
+    with sim.write() as tx:
         tx.append(coder.id, [e.RunReconfigured(pins=pins, changes=())])
-        assert list(settle_run(tx, coder.id).tasks) == ["job"]
+        assert list(record_all_pending_events(tx, coder.id).tasks) == ["job"]
 
 
-def approved_call(hand):
-    hand.finish(attempt := hand.begin(), replied(attempt))
+def approved_call(driver):
+    driver.finish(attempt := driver.begin(), replied(attempt))
     call = RemoteCall(server="tracker", tool="close", arguments="{}")
-    hand.finish(hand.begin(), Done(e.ToolAsked(task=hand.name, call=call)))
-    hand.say("approve", request=hand.task.request)
+    driver.finish(driver.begin(), Done(e.ToolAsked(task=driver.name, call=call)))
+    driver.say("approve", request=driver.task.request)
 
 
-def test_dropping_a_task_takes_back_the_approval_of_a_call(desk):
-    coder, _ = pair(desk)
+def test_dropping_a_task_takes_back_the_approval_of_a_call(sim):
+    coder, _ = pair(sim)
     approved_call(coder)
 
     coder.say("drop", task="job")
@@ -253,11 +271,11 @@ def test_dropping_a_task_takes_back_the_approval_of_a_call(desk):
     assert ([r.about for r in coder.run.open_requests], coder.step) == (["tool"], None)
 
 
-def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(desk):
-    coder, tester = pair(desk)
+def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(sim):
+    coder, tester = pair(sim)
     approved_call(tester)
     attempt = tester.begin()
-    with desk.write() as tx:
+    with sim.write() as tx:
         tx.append(tester.id, [under(attempt.intent, e.ToolSent(task=tester.name))])
     tester.finish(attempt, Failure(fault="cut", error="It timed out."))
 

@@ -33,24 +33,26 @@ def closed(folder):
     return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
 
 
-def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(night, model, tmp_path):
+def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(scenario, model, tmp_path):
     closes = Say([("tracker__close", {"ticket": 7}), ("tracker__close", {"ticket": 8})])
     model.respond = plays(call("tracker__search", query="slugs"), closes, EDIT, SUBMIT)
     dead = {"command": "echo 'No licence.' >&2; exit 1", "secrets": ["WEB_TOKEN"]}
 
-    status = night.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path), "dead": dead})
+    status = scenario.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path), "dead": dead})
 
     first, second = model.of("coder")
     assert first.tools[-2:] == ["tracker__search", "tracker__close"]
     assert "The server dead is down" in first.system
     assert second.results == ["Ticket 7 is about slugs. ['TRACKER_TOKEN'] [redacted:TRACKER_TOKEN]"]
     assert [request["kind"] for request in status["requests"]] == ["tool"]
-    assert '"ticket": 7' in card(night, asked(status)["job"])
+    assert '"ticket": 7' in card(scenario, asked(status)["job"])
     assert not closed(tmp_path)
 
-    night.crew("approve", asked(status)["job"], env=KEYS)
-    night.crew("reject", asked(night.wait(code=3))["job"], "--reason", "Not that one.", env=KEYS)
-    status = night.wait()
+    scenario.cli("approve", asked(status)["job"], env=KEYS)
+    scenario.cli(
+        "reject", asked(scenario.wait(code=3))["job"], "--reason", "Not that one.", env=KEYS
+    )
+    status = scenario.wait()
 
     assert [ticket for ticket, _ in closed(tmp_path)] == ["7"]
     done, declined = model.of("coder")[2].results[1:]
@@ -58,35 +60,37 @@ def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(night, model
     assert not any("__" in tool for tool in model.of("reviewer")[0].tools)
     assert "dead did not answer: No licence." in status["tasks"][0]["flags"][0]
     assert status["spent"]["tool_calls"] == 6
-    assert "attempt 2" in night.crew("trace", night.id).stdout
-    assert night.crew.json("replay", night.id)["same"]
+    assert "attempt 2" in scenario.cli("trace", scenario.id).stdout
+    assert scenario.cli.json("replay", scenario.id)["same"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("answer", "calls"), [("approve", 1), ("reject", 2)])
-def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(own_night, model, tmp_path, answer, calls):
-    night, hold = own_night, tmp_path / "hold"
+def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(
+    own_scenario, model, tmp_path, answer, calls
+):
+    scenario, hold = own_scenario, tmp_path / "hold"
     model.respond = plays(call("tracker__close", ticket=7), EDIT, SUBMIT)
     hold.touch()
-    status = night.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path)})
-    night.crew("approve", asked(status)["job"], env=KEYS)
+    status = scenario.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path)})
+    scenario.cli("approve", asked(status)["job"], env=KEYS)
     [(_, pid)] = wait_for(lambda: closed(tmp_path))
     server = psutil.Process(int(pid))
 
-    kill(Service(night.crew).worker)
+    kill(Service(scenario.cli).worker)
     wait_until_gone([server])
     hold.unlink()
-    [request] = night.wait(code=3)["requests"]
+    [request] = scenario.wait(code=3)["requests"]
 
     assert (request["kind"], len(closed(tmp_path))) == ("in-doubt", 1)
-    night.crew(answer, request["id"], *["--reason", "It is open."] * (answer == "reject"))
-    night.wait()
+    scenario.cli(answer, request["id"], *["--reason", "It is open."] * (answer == "reject"))
+    scenario.wait()
     assert len(closed(tmp_path)) == calls
-    assert night.crew.json("replay", night.id)["same"]
+    assert scenario.cli.json("replay", scenario.id)["same"]
 
 
 @pytest.mark.slow
-def test_over_http_with_a_token_a_timeout_and_the_breaker(night, model, tmp_path):
+def test_over_http_with_a_token_a_timeout_and_the_breaker(scenario, model, tmp_path):
     with taken_port() as listener:
         port = listener.getsockname()[1]
     web = {"url": f"http://127.0.0.1:{port}/mcp", "token_env": "WEB_TOKEN", "read_only": ["search"]}
@@ -97,9 +101,9 @@ def test_over_http_with_a_token_a_timeout_and_the_breaker(night, model, tmp_path
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with running(night.crew, SERVER, tmp_path, port, program=sys.executable):
+    with running(scenario.cli, SERVER, tmp_path, port, program=sys.executable):
         wait_for(listening)
-        status = night.run(
+        status = scenario.run(
             env=KEYS,
             mcp={"web": web, "keyless": {"url": web["url"], "roles": ["reviewer"]}},
             timeouts={"command": "5s"},
@@ -136,15 +140,15 @@ def test_any_tool_gets_a_name_of_its_own_that_providers_take():
 
 
 @pytest.mark.slow
-def test_doctor_lists_each_servers_tools(night, tmp_path):
+def test_doctor_lists_each_servers_tools(scenario, tmp_path):
     servers = {
         "good": tracker(tmp_path),
         "typo": tracker(tmp_path, read_only=["serach"]),
         "dead": {"command": "no-such-program"},
     }
-    config = night.configure(mcp=servers)
+    config = scenario.configure(mcp=servers)
 
-    checks = night.crew.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
+    checks = scenario.cli.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
 
     found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
     assert [status for status, _ in found] == ["ok", "warning", "failed"]

@@ -10,7 +10,7 @@ def question(request):
     return request.messages[0][1].partition("<question>\n")[2].partition("\n")[0]
 
 
-def test_answers_come_back_as_the_results_of_their_calls(night, model):
+def test_answers_come_back_as_the_results_of_their_calls(scenario, model):
     asks = [("delegate", {"question": name}) for name in ("what", "deep", "stuck")]
     coder = plays(Say([("bash", {"command": "echo mine > new.txt"}), *asks]), SUBMIT)
 
@@ -23,7 +23,7 @@ def test_answers_come_back_as_the_results_of_their_calls(night, model):
         return call("answer", text=f"{question(request)}: {request.results[0].splitlines()[0]}")
 
     model.respond = respond
-    status = night.run(
+    status = scenario.run(
         model=model.settings("anthropic"),
         limits={"spawn_depth": 2},
         detectors={"grace": 1},
@@ -35,7 +35,7 @@ def test_answers_come_back_as_the_results_of_their_calls(night, model):
         "deep: what: mine",
         "The sub-agent stopped without an answer.",
     ]
-    assert night.delivered("new.txt") == "mine\n"
+    assert scenario.delivered("new.txt") == "mine\n"
     opened = [request for request in model.of("subagent", "job") if request.turn == 0]
     assert [(question(r), r.tools[2:], len(r.messages)) for r in opened] == [
         ("what", ["answer", "delegate"], 1),
@@ -44,24 +44,24 @@ def test_answers_come_back_as_the_results_of_their_calls(night, model):
         ("stuck", ["answer", "delegate"], 1),
     ]
     assert status["tasks"][0]["spent"]["turns"] == len(model.requests)
-    assert "A sub-agent stalled" in night.report()
-    assert night.crew.json("replay", night.id)["same"]
-    assert "what" in night.crew("context", night.id, "job@2").stdout
-    fork = night.crew.json("fork", night.id, "job@2", "--id", f"{night.id}-fork")
-    assert night.crew.json("wait", fork["id"])["tasks"][0]["status"] == "done"
+    assert "A sub-agent stalled" in scenario.report()
+    assert scenario.cli.json("replay", scenario.id)["same"]
+    assert "what" in scenario.cli("context", scenario.id, "job@2").stdout
+    fork = scenario.cli.json("fork", scenario.id, "job@2", "--id", f"{scenario.id}-fork")
+    assert scenario.cli.json("wait", fork["id"])["tasks"][0]["status"] == "done"
 
 
-def test_delegating_without_end_stops_at_the_depth_cap_and_the_budget(night, model):
+def test_delegating_without_end_stops_at_the_depth_cap_and_the_budget(scenario, model):
     numbers = count()
     model.respond = lambda request: (
         ACCEPT if request.role == "reviewer" else call("delegate", question=f"{next(numbers)}")
     )
 
-    status = night.run(
+    status = scenario.run(
         code=3, tasks=tasks("job"), limits={"spawn_depth": 2}, budget={"task": {"turns": 10}}
     )
 
     assert [request["kind"] for request in status["requests"]] == ["budget"]
     assert len(model.requests) == 10
-    assert {event["depth"] for event in night.events("subagent.asked")} == {1, 2}
+    assert {event["depth"] for event in scenario.events("subagent.asked")} == {1, 2}
     assert any("Unknown tool `delegate`" in request.text for request in model.of("subagent"))

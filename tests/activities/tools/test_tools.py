@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cli import Night, Repo
+from tests.support.cli import Repo, Scenario
 from tests.support.model_server import SUBMIT, ModelServer, Say, bash, call, plays
 from tests.support.workspaces import Sleepers, Workshop
 
@@ -93,15 +93,15 @@ def script(background, bystander):
 
 
 @pytest.fixture(scope="module")
-def run(crew, tmp_path_factory):
+def run(cli, tmp_path_factory):
     model = ModelServer()
-    night = Night(crew, Repo(tmp_path_factory.mktemp("tools") / "repo", FILES), model)
+    scenario = Scenario(cli, Repo(tmp_path_factory.mktemp("tools") / "repo", FILES), model)
     with Sleepers() as background, Sleepers() as bystander:
         process = subprocess.Popen(bystander.command.split())
         steps = script(background, bystander)
         model.respond = plays(Say([step.calls[0] for step in steps.values()]), SUBMIT)
         try:
-            night.run()
+            scenario.run()
             survived, orphans = process.poll() is None, background.alive()
         finally:
             model.close()
@@ -109,11 +109,11 @@ def run(crew, tmp_path_factory):
             process.wait()
     assert not model.refused
     said = dict(zip(steps, model.of("coder")[1].results, strict=True))
-    return SimpleNamespace(night=night, said=said, survived=survived, orphans=orphans)
+    return SimpleNamespace(scenario=scenario, said=said, survived=survived, orphans=orphans)
 
 
 def delivered(run, name):
-    return run.night.delivered(name).encode(errors="surrogateescape")
+    return run.scenario.delivered(name).encode(errors="surrogateescape")
 
 
 def test_an_edit_keeps_the_bom_the_line_ends_and_bytes_that_are_not_utf8(run):
@@ -135,7 +135,7 @@ def test_an_edit_that_matches_twice_or_never_changes_nothing_and_says_where(run)
 
 
 def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
-    listing = run.night.repo.git("ls-tree", run.night.branch(), "link", "run.sh")
+    listing = run.scenario.repo.git("ls-tree", run.scenario.branch(), "link", "run.sh")
     assert re.findall(r"(?m)^\d+", listing) == ["120000", "100755"]
     assert delivered(run, "run.sh") == b"echo two\n"
 
@@ -178,7 +178,7 @@ def test_a_long_file_comes_in_parts_with_no_line_lost_between(run):
 
 def test_a_path_is_only_ever_a_path(run):
     assert (run.said["read odd"], run.said["read dash"]) == ("1\todd", "1\tdash")
-    files = run.night.repo.files(run.night.branch())
+    files = run.scenario.repo.files(run.scenario.branch())
     assert {"-", "-n/$(touch x) é.txt"} <= set(files)
     assert "x" not in files
 
@@ -227,35 +227,35 @@ def test_killing_by_name_reaches_only_the_agents_own_processes(run):
 
 
 def test_the_files_count_as_they_lie_whatever_the_agent_does_with_its_git(run):
-    files = run.night.repo.files(run.night.branch())
+    files = run.scenario.repo.files(run.scenario.branch())
     assert {"committed", "undone", "stashed"} & set(files) == {"committed"}
-    assert run.night.repo.git("rev-list", "--count", f"main..{run.night.branch()}") == "1\n"
+    assert run.scenario.repo.git("rev-list", "--count", f"main..{run.scenario.branch()}") == "1\n"
 
 
-def test_a_command_past_its_limit_loses_its_whole_tree_but_not_its_output(night, model):
+def test_a_command_past_its_limit_loses_its_whole_tree_but_not_its_output(scenario, model):
     with Sleepers() as sleepers:
         sleep, left = sleepers.command, []
         command = f"echo so far | tee new; trap '' TERM; setsid {sleep} & ({sleep} &); {sleep}"
         coder = plays(bash(command), SUBMIT)
         model.respond = lambda request: left.extend(sleepers.alive()) or coder(request)
-        night.run(timeouts={"command": "3s"})
+        scenario.run(timeouts={"command": "3s"})
     [result] = model.of("coder")[1].results
     assert re.fullmatch(r"so far\n\[The command timed out and was killed after 3.*\]", result)
     assert not left
-    assert night.delivered("new") == "so far\n"
+    assert scenario.delivered("new") == "so far\n"
 
 
-def test_a_change_that_passes_only_thanks_to_what_is_not_delivered_fails_the_tests(night, model):
-    night.repo.commit({".gitignore": "*.local\n"})
+def test_a_change_that_passes_only_thanks_to_what_is_not_delivered_fails_the_tests(scenario, model):
+    scenario.repo.commit({".gitignore": "*.local\n"})
     test = "grep -qs yes answer answer.local env/answer ~/answer /tmp/answer"
     cheat = (
         f"touch new; echo yes | tee answer.$(echo local) env/answer ~/answer /tmp/answer; {test}"
     )
     model.respond = plays(bash(cheat), SUBMIT, bash("echo yes > answer"), SUBMIT)
-    night.run(setup="mkdir env; touch env/pyvenv.cfg; echo no > env/answer", test=test)
+    scenario.run(setup="mkdir env; touch env/pyvenv.cfg; echo no > env/answer", test=test)
     assert model.of("coder")[1].results[0].endswith("code 0.]")
-    assert [event["result"]["outcome"] for event in night.events("change.tested")] == [
+    assert [event["result"]["outcome"] for event in scenario.events("change.tested")] == [
         "failed",
         "passed",
     ]
-    assert night.repo.files(night.branch()) == [".gitignore", "answer", "app.py", "new"]
+    assert scenario.repo.files(scenario.branch()) == [".gitignore", "answer", "app.py", "new"]

@@ -25,12 +25,12 @@ def scratch(tmp_path):
     return tmp_path / "scratch"
 
 
-def chaos(crew, scratch, *args, env=None, **options):
+def chaos(cli, scratch, *args, env=None, **options):
     env = {"TMPDIR": str(scratch)} | (env or {})
-    return running(crew, "chaos", *args, env=env, **options)
+    return running(cli, "chaos", *args, env=env, **options)
 
 
-def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, scratch, tmp_path):
+def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_cli, scratch, tmp_path):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"
         (profiles := tmp_path / "temporal.toml").write_text(
@@ -42,7 +42,7 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, 
             "NIGHTCREW_JOURNAL": f"postgresql://someone@{address}/theirs",
             "HTTP_PROXY": f"http://{address}",
         }
-        with chaos(own_crew, scratch, "--seed", 1, env=env) as command:
+        with chaos(own_cli, scratch, "--seed", 1, env=env) as command:
             lines = command.communicate()[0].splitlines()
         assert not select.select([theirs], [], [], 0)[0]
 
@@ -50,14 +50,14 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_crew, 
         f"ok       {name}" for name in injections.INJECTIONS
     ], "\n".join(lines)
     assert (len(lines), command.returncode) == (6, 0)
-    assert not own_crew.home.exists()
+    assert not own_cli.home.exists()
     assert not processes_in(scratch)
     assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
-def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_crew, scratch, ending):
-    with chaos(own_crew, scratch) as command:
+def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_cli, scratch, ending):
+    with chaos(own_cli, scratch) as command:
         wait_for(lambda: list(scratch.glob("*/hosts/home/logs/worker.log")))
         started = processes_in(scratch)
         command.send_signal(getattr(signal, ending))
@@ -69,9 +69,9 @@ def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_crew, scratch, endin
 
 
 @pytest.mark.slow
-def test_a_short_storm_ends_well(own_crew, scratch):
-    path = {"PATH": f"{postgres_programs()}:{own_crew.env['PATH']}"}
-    with chaos(own_crew, scratch, "--faults", 15, "--seed", 1, "--json", env=path) as command:
+def test_a_short_storm_ends_well(own_cli, scratch):
+    path = {"PATH": f"{postgres_programs()}:{own_cli.env['PATH']}"}
+    with chaos(own_cli, scratch, "--faults", 15, "--seed", 1, "--json", env=path) as command:
         report = json.loads(command.communicate()[0])
 
     assert [result["surprises"] for result in report["results"]] == [[]] * 6
@@ -90,30 +90,30 @@ def without(guard, folder):
 
 
 def kill_the_worker_in_an_effect(scene):
-    worker, night = scene.service()["worker"], scene.night("effect", "job")
-    trap, effect = night.trap("job", 1), night.effect("deploy")
+    worker, scenario = scene.service()["worker"], scene.scenario("effect", "job")
+    trap, effect = scenario.trap("job", 1), scenario.effect("deploy")
     trap.file.unlink()
-    night.start(deliver="merge", effects=[effect | {"run": f"{effect['run']}; {trap.command}"}])
-    merge = night.wait_for("request.opened", about="merge")
+    scenario.start(deliver="merge", effects=[effect | {"run": f"{effect['run']}; {trap.command}"}])
+    merge = scenario.wait_for("request.opened", about="merge")
     trap.file.touch()
-    night.answer(merge)
-    night.answer(night.wait_for("request.opened", about="effect"))
+    scenario.answer(merge)
+    scenario.answer(scenario.wait_for("request.opened", about="effect"))
     trap.sprung()
     kill(worker)
-    night.finish()
+    scenario.finish()
 
 
 def leave_an_effect_unanswered(scene):
-    night = scene.night("effect", "job")
-    night.start(deliver="merge", effects=[night.effect("deploy")])
-    night.answer(night.wait_for("request.opened", about="merge"))
-    night.wait_for("effect.ended")
+    scenario = scene.scenario("effect", "job")
+    scenario.start(deliver="merge", effects=[scenario.effect("deploy")])
+    scenario.answer(scenario.wait_for("request.opened", about="merge"))
+    scenario.wait_for("effect.ended")
 
 
 def spend_freely(scene):
-    night = scene.night("spend", "job")
-    night.start(replies=2)
-    night.finish()
+    scenario = scene.scenario("spend", "job")
+    scenario.start(replies=2)
+    scenario.finish()
 
 
 GUARDS = {
@@ -166,11 +166,11 @@ def test_a_checker_fails_without(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_surprise_exits_1_and_keeps_the_evidence(own_crew, scratch, tmp_path):
+def test_a_surprise_exits_1_and_keeps_the_evidence(own_cli, scratch, tmp_path):
     python = without(GUARDS["the restore of a workspace"][0], tmp_path / "build")
     command = [python, "-P", "-m", "nightcrew", "chaos", "--seed", "1", "--json"]
 
-    done = subprocess.run(command, env=own_crew.env | {"TMPDIR": str(scratch)}, capture_output=True)
+    done = subprocess.run(command, env=own_cli.env | {"TMPDIR": str(scratch)}, capture_output=True)
 
     report = json.loads(done.stdout)
     assert (done.returncode, report["passed"]) == (1, False)

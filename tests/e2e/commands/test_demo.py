@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.cli import Crew
+from tests.support.cli import Cli
 from tests.support.processes import processes_in, taken_port
 
 
@@ -15,7 +15,7 @@ def scratch(tmp_path):
     (tmp_path / "scratch").mkdir()
     yield tmp_path / "scratch"
     for home in (tmp_path / "scratch").glob("*/home"):
-        Crew(home)("down")
+        Cli(home)("down")
 
 
 @pytest.fixture
@@ -30,45 +30,49 @@ def no_bubblewrap(tmp_path):
 
 def assert_it_went_as_told(demo, scratch):
     [home] = scratch.glob("nightcrew-demo-*/home")
-    crew = Crew(home)
-    statuses = {task["id"]: task["status"] for task in crew.json("status", "demo")["tasks"]}
+    cli = Cli(home)
+    statuses = {task["id"]: task["status"] for task in cli.json("status", "demo")["tasks"]}
     assert statuses == {"count": "done", "slugs": "done", "hyphens": "shelved"}
     assert "The model is scripted" in demo.stderr
     assert demo.stderr.count("kill -9") == 1
-    failures = {(event["task"], event["fault"]) for event in crew.events("demo", "step.failed")}
+    failures = {(event["task"], event["fault"]) for event in cli.events("demo", "step.failed")}
     assert ("slugs", "lost") in failures
-    assert crew("diff", "demo", "slugs").stdout.count("+- slugify() keeps accented letters.") == 1
+    assert cli("diff", "demo", "slugs").stdout.count("+- slugify() keeps accented letters.") == 1
     assert demo.stdout.count("Merged into main as") == 2
     assert not processes_in(home)
     invitation = demo.stderr.partition("To look around:")[2].replace("nightcrew web", "")
     shell = ["bash", "-ec", invitation]
-    typed = subprocess.run(shell, env=crew.env | {"NIGHTCREW_HOME": ""}, capture_output=True)
+    typed = subprocess.run(shell, env=cli.env | {"NIGHTCREW_HOME": ""}, capture_output=True)
     assert b"review rejected" in typed.stdout
 
 
 @pytest.mark.slow
-def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_crew, scratch):
+def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_cli, scratch):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"
-        demo = own_crew("demo", env={"TMPDIR": str(scratch), "TEMPORAL_ADDRESS": address})
+        demo = own_cli("demo", env={"TMPDIR": str(scratch), "TEMPORAL_ADDRESS": address})
         assert not select.select([theirs], [], [], 0)[0]
 
     assert_it_went_as_told(demo, scratch)
     assert "no sandbox" not in demo.stderr.lower()
-    assert not own_crew.home.exists()
+    assert not own_cli.home.exists()
 
 
 @pytest.mark.slow
-def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_crew, scratch, no_bubblewrap):
-    demo = own_crew("demo", env={"TMPDIR": str(scratch)} | no_bubblewrap)
+def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_cli, scratch, no_bubblewrap):
+    demo = own_cli("demo", env={"TMPDIR": str(scratch)} | no_bubblewrap)
 
     assert_it_went_as_told(demo, scratch)
     assert "No sandbox can be had" in demo.stderr
 
 
-def test_where_bubblewrap_fails_a_real_run_refuses_and_names_the_ways_on(own_night, no_bubblewrap):
-    refusal = own_night.crew("run", "--config", own_night.configure(), code=2, env=no_bubblewrap)
+def test_where_bubblewrap_fails_a_real_run_refuses_and_names_the_ways_on(
+    own_scenario, no_bubblewrap
+):
+    refusal = own_scenario.cli(
+        "run", "--config", own_scenario.configure(), code=2, env=no_bubblewrap
+    )
 
     assert "Permission denied" in refusal.stderr
     assert 'kind = "none"' in refusal.stderr
-    assert not own_night.model.requests
+    assert not own_scenario.model.requests

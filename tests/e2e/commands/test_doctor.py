@@ -17,29 +17,29 @@ from tests.support.processes import HeldReply
 KEY = "sk-a-key-for-the-doctor"
 
 
-def doctor(night, code, env=None, **settings):
-    config = night.configure(**settings)
-    return night.crew.json("doctor", "--config", config, code=code, env=env)
+def doctor(scenario, code, env=None, **settings):
+    config = scenario.configure(**settings)
+    return scenario.cli.json("doctor", "--config", config, code=code, env=env)
 
 
 def of(findings, name):
     return [check for check in findings["checks"] if check["name"] == name]
 
 
-def workspaces(crew):
-    return list(crew.home.glob("workspaces/doctor-*"))
+def workspaces(cli):
+    return list(cli.home.glob("workspaces/doctor-*"))
 
 
-def suite_has_begun(crew):
-    return any(crew.home.glob("workspaces/doctor-*/doctor/*/*/files/begun"))
+def suite_has_begun(cli):
+    return any(cli.home.glob("workspaces/doctor-*/doctor/*/*/files/begun"))
 
 
-def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
-    model = night.model.settings(api_key_env="DOCTORS_KEY", price={"input": 2, "output": 10})
-    night.model.respond = lambda request: bash("echo ready")
+def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(scenario):
+    model = scenario.model.settings(api_key_env="DOCTORS_KEY", price={"input": 2, "output": 10})
+    scenario.model.respond = lambda request: bash("echo ready")
 
     findings = doctor(
-        night,
+        scenario,
         0,
         env={"DOCTORS_KEY": KEY},
         model=model,
@@ -51,51 +51,51 @@ def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(night):
     assert [(check["name"], check["status"]) for check in findings["checks"]] == [
         (name, "ok") for name in ("worker", "sandbox", "key", "price", "model", "setup", "tests")
     ]
-    (request,) = night.model.requests  # Both roles have the one model.
+    (request,) = scenario.model.requests  # Both roles have the one model.
     assert request.headers["authorization"] == f"Bearer {KEY}"
     assert findings["spent"] == {
         "tokens": request.input_tokens + 20,
         "usd": pytest.approx((request.input_tokens * 2 + 20 * 10) / 1e6),
     }
-    assert not workspaces(night.crew)
-    assert night.repo.git("status", "--porcelain", "--branch") == "## main\n"
-    assert night.repo.git("branch") == "* main\n"
-    with night.crew.journal() as journal:
+    assert not workspaces(scenario.cli)
+    assert scenario.repo.git("status", "--porcelain", "--branch") == "## main\n"
+    assert scenario.repo.git("branch") == "* main\n"
+    with scenario.cli.journal() as journal:
         assert not [id for id in journal.run_ids() if id.startswith("doctor")]
 
 
-def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(night):
+def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(scenario):
     answers = {
         "rambler": Say(text="Here is how echo works", finish="length"),
         "thinker": Say(thinking="Which tool", finish="length"),
     }
-    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
-    model = night.model.settings(
+    scenario.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = scenario.model.settings(
         name="openai-chat:rambler", fallback={"name": "openai-chat:thinker"}
     )
 
-    rambler, thinker = of(doctor(night, 1, model=model), "model")
+    rambler, thinker = of(doctor(scenario, 1, model=model), "model")
 
     assert "was cut off. It said: Here is how" in rambler["detail"]
     assert "`max_output_tokens`" in rambler["fix"] and "--jinja" in rambler["fix"]
     assert thinker["fix"] == "Raise `max_output_tokens`."
 
 
-def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
+def test_every_failure_is_found_in_one_go_and_names_its_fix(scenario):
     answers = {
         "talker": Say(text="I would run \x1b[31mecho."),
         "mumbler": Say([("bash", "{")]),
         "locked": refuse(401, f"Bad key {KEY}"),
     }
-    night.model.respond = lambda request: answers[json.loads(request.body)["model"]]
-    model = night.model.settings(
+    scenario.model.respond = lambda request: answers[json.loads(request.body)["model"]]
+    model = scenario.model.settings(
         name="openai-chat:talker",
         fallback={"name": "openai-chat:mumbler"},
     ) | {"api_key_env": "DOCTORS_KEY"}
     reviewer = {"name": "openai-chat:locked", "fallback": {"api_key_env": "NO_SUCH_KEY"}}
 
     findings = doctor(
-        night,
+        scenario,
         1,
         env={"DOCTORS_KEY": KEY},
         model=model,
@@ -117,30 +117,30 @@ def test_every_failure_is_found_in_one_go_and_names_its_fix(night):
     assert findings["spent"]["tokens"] > 0 and findings["spent"]["usd"] is None
 
 
-def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(night):
-    config = night.configure(
+def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(scenario):
+    config = scenario.configure(
         setup=r'printf "[bold]\033]0;x\a %s" "${INDEX_TOKEN:?}"; exit 7',
         sandbox={"setup_secrets": ["INDEX_TOKEN"]},
     )
 
-    said = night.crew("doctor", "--config", config, code=1, env={"INDEX_TOKEN": KEY}).stdout
+    said = scenario.cli("doctor", "--config", config, code=1, env={"INDEX_TOKEN": KEY}).stdout
 
     assert "failed   setup    It exited with code 7." in said
     assert "skipped  tests" in said and "1 check failed. Spent" in said
     assert r"[bold]\x1b]0;x" in said and KEY not in said
-    assert not workspaces(night.crew)
+    assert not workspaces(scenario.cli)
 
 
-def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(night, tmp_path):
+def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(scenario, tmp_path):
     cases = '<testcase name="old"><failure/></testcase><testcase name="fine"/>'
-    night.repo.commit({"report.txt": f"<testsuite>{cases}</testsuite>"})
+    scenario.repo.commit({"report.txt": f"<testsuite>{cases}</testsuite>"})
     with closing(GitHubServer(tmp_path)) as github:
-        github.host(night.repo)
-        night.configure(deliver="pull-request", github=github.settings())
-        night.configure(test="cp report.txt junit.xml; exit 1", tests={"junit": "junit.xml"})
+        github.host(scenario.repo)
+        scenario.configure(deliver="pull-request", github=github.settings())
+        scenario.configure(test="cp report.txt junit.xml; exit 1", tests={"junit": "junit.xml"})
 
-        good = doctor(night, 0, env={"GITHUB_TOKEN": TOKEN})
-        bad = doctor(night, 1, env={"GITHUB_TOKEN": "expired"})
+        good = doctor(scenario, 0, env={"GITHUB_TOKEN": TOKEN})
+        bad = doctor(scenario, 1, env={"GITHUB_TOKEN": "expired"})
 
     (tests,) = of(good, "tests")
     assert tests["status"] == "warning" and "1 of 2 fail" in tests["detail"]
@@ -149,32 +149,35 @@ def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(night,
     assert {call.method for call in github.calls} == {"GET"}
 
 
-def test_ctrl_c_ends_the_tests_and_clears_up(night):
-    crew, config = night.crew, night.configure(test="touch begun; sleep 600")
+def test_ctrl_c_ends_the_tests_and_clears_up(scenario):
+    cli, config = scenario.cli, scenario.configure(test="touch begun; sleep 600")
     command = [NIGHTCREW, "doctor", "--config", config]
-    with subprocess.Popen(command, env=crew.env, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, env=cli.env, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_for(lambda: suite_has_begun(crew))
+            wait_for(lambda: suite_has_begun(cli))
         finally:
             process.send_signal(signal.SIGINT)
 
     assert process.returncode == 130
-    assert not workspaces(crew)
+    assert not workspaces(cli)
 
 
-def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(night, model):
+def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(scenario, model):
     spare = model.settings(name="openai-chat:spare")
-    config, held = night.configure(model=model.settings(fallback=spare)), HeldReply(model, turn=0)
+    config, held = (
+        scenario.configure(model=model.settings(fallback=spare)),
+        HeldReply(model, turn=0),
+    )
     command = [NIGHTCREW, "doctor", "--config", config]
 
     def asked_to_end():
         query = "WorkflowType = 'Doctor' AND ExecutionStatus = 'Running'"
-        listed = night.crew.temporal("workflow", "list", "--query", query, "--output", "json")
+        listed = scenario.cli.temporal("workflow", "list", "--query", query, "--output", "json")
         ids = [each["execution"]["workflowId"] for each in json.loads(listed.stdout or "[]")]
-        histories = (night.crew.temporal("workflow", "show", "-w", id).stdout for id in ids)
+        histories = (scenario.cli.temporal("workflow", "show", "-w", id).stdout for id in ids)
         return any("WorkflowExecutionCancelRequested" in history for history in histories)
 
-    with subprocess.Popen(command, env=night.crew.env, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, env=scenario.cli.env, stdout=subprocess.DEVNULL) as process:
         held.reached()
         process.send_signal(signal.SIGINT)
         wait_for(lambda: process.poll() or asked_to_end())
@@ -187,26 +190,26 @@ def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(night, model
 @pytest.mark.parametrize(
     ("blow", "said"), [(signal.SIGKILL, "broke off"), (signal.SIGSTOP, "No worker has answered")]
 )
-def test_a_worker_that_dies_or_freezes_fails_the_check(own_night, blow, said):
-    crew, config = own_night.crew, own_night.configure(test="touch begun; sleep 600")
-    worker, command = crew.json("up")["worker_pid"], [NIGHTCREW, "doctor", "--config", config]
-    with subprocess.Popen(command, env=crew.env, stdout=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: suite_has_begun(crew))
+def test_a_worker_that_dies_or_freezes_fails_the_check(own_scenario, blow, said):
+    cli, config = own_scenario.cli, own_scenario.configure(test="touch begun; sleep 600")
+    worker, command = cli.json("up")["worker_pid"], [NIGHTCREW, "doctor", "--config", config]
+    with subprocess.Popen(command, env=cli.env, stdout=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: suite_has_begun(cli))
         os.kill(worker, blow)
         assert said in process.communicate()[0]
 
     assert process.returncode == 1
-    assert not workspaces(crew)
+    assert not workspaces(cli)
 
 
-def test_it_does_not_wait_for_a_worker_that_is_not_there(night, tmp_path):
+def test_it_does_not_wait_for_a_worker_that_is_not_there(scenario, tmp_path):
     elsewhere = {
-        "TEMPORAL_ADDRESS": night.crew.json("up")["address"],
+        "TEMPORAL_ADDRESS": scenario.cli.json("up")["address"],
         "NIGHTCREW_TASK_QUEUE": "unserved",
         "NIGHTCREW_HOME": str(tmp_path / "other"),
     }
 
-    (check,) = doctor(night, 1, env=elsewhere)["checks"]
+    (check,) = doctor(scenario, 1, env=elsewhere)["checks"]
 
     assert (check["name"], check["status"]) == ("worker", "failed")
     assert "nightcrew worker" in check["fix"]

@@ -15,9 +15,9 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Budget
 from nightcrew.eval.baselines import read_scores, store_score
-from nightcrew.eval.budget import Purse
+from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import pin_cases, set_apart
-from nightcrew.eval.file import read_golden
+from nightcrew.eval.file import read_eval_file
 from nightcrew.eval.results import Mark, Score, compare
 from nightcrew.workspace.git.command import Git
 from tests.e2e.gate.test_notifications import NOTIFY, phone  # noqa: F401
@@ -45,23 +45,23 @@ def script(folder, **commands):
 
 
 @pytest.fixture
-def golden(tmp_path, repo, own_crew):
+def golden(tmp_path, repo, own_cli):
     test = tmp_path / "hidden/checks/value.sh"
     test.parent.mkdir(parents=True)
     test.write_text("#!/bin/sh\ngrep 'VALUE = 2' app.py || { echo still wrong; exit 1; }\n")
     test.chmod(0o755)
     script(tmp_path, job=FIX)
     (tmp_path / "tmp").mkdir()
-    own_crew.env |= {"TMPDIR": str(tmp_path / "tmp"), "TEMPORAL_ADDRESS": "not an address"}
+    own_cli.env |= {"TMPDIR": str(tmp_path / "tmp"), "TEMPORAL_ADDRESS": "not an address"}
     usual = {"repo": "repo", "test": "true", "floor": 1, "tasks": [task()]}
     usual |= {"model": {"name": "scripted:replies.toml"}}
     yield lambda **settings: write_toml(tmp_path / "golden.toml", usual | settings)
-    del own_crew.env["TEMPORAL_ADDRESS"]
+    del own_cli.env["TEMPORAL_ADDRESS"]
 
 
 def test_a_script_that_fixes_its_task_passes_and_one_that_only_claims_to_fails(
     golden,
-    own_crew,
+    own_cli,
     repo,
     tmp_path,
     phone,  # noqa: F811
@@ -70,7 +70,7 @@ def test_a_script_that_fixes_its_task_passes_and_one_that_only_claims_to_fails(
     file = golden(tasks=[task("fixes"), task("claims")], notify=NOTIFY)
     refs = repo.git("for-each-ref")
 
-    found = own_crew.json("eval", file, code=1, env={"NIGHT_URLS": phone.url})
+    found = own_cli.json("eval", file, code=1, env={"NIGHT_URLS": phone.url})
 
     fixes, claims = found["tasks"]
     assert (fixes["outcome"], claims["outcome"]) == ("passed", "failed")
@@ -79,17 +79,17 @@ def test_a_script_that_fixes_its_task_passes_and_one_that_only_claims_to_fails(
     [notice] = phone.got
     assert "below the floor" in notice["message"] and "Failed: claims" in notice["message"]
     assert not (tmp_path / "golden.baseline.json").exists()
-    assert repo.git("for-each-ref") == refs and not own_crew.home.exists()
+    assert repo.git("for-each-ref") == refs and not own_cli.home.exists()
     assert not having("NIGHTCREW_HOME", Path(found["home"]))
 
 
 @pytest.mark.slow
-def test_a_change_of_prompts_is_measured_against_the_baseline(golden, own_crew, model, tmp_path):
+def test_a_change_of_prompts_is_measured_against_the_baseline(golden, own_cli, model, tmp_path):
     good, idle = plays(bash(FIX), SUBMIT), plays(call("give_up", reason="Told to."))
     model.respond = lambda request: (idle if "Give up." in request.system else good)(request)
     priced = model.settings(price={"input": 1, "output": 2})
 
-    first = own_crew.json("eval", golden(model=priced))
+    first = own_cli.json("eval", golden(model=priced))
     stored = (tmp_path / "golden.baseline.json").read_text()
     assert first["baseline_written"] and first["score"]["usd"] > 0
     assert not list((tmp_path / "tmp").glob("nightcrew-eval-*"))
@@ -97,19 +97,19 @@ def test_a_change_of_prompts_is_measured_against_the_baseline(golden, own_crew, 
 
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/coder.md").write_text("Give up.")
-    told = own_crew("eval", golden(model=priced, prompts="mine"), "--update-baseline", code=1)
+    told = own_cli("eval", golden(model=priced, prompts="mine"), "--update-baseline", code=1)
     assert "Newly failing: job." in told.stdout and first["score"]["prompts"] in told.stdout
     assert (tmp_path / "golden.baseline.json").read_text() == stored
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 401, 429, 503])
-def test_a_provider_in_trouble_is_no_regression(golden, own_crew, model, tmp_path, status):
+def test_a_provider_in_trouble_is_no_regression(golden, own_cli, model, tmp_path, status):
     model.respond = lambda _: refuse(status)
     retry, both = {"attempts": 2, "backoff": "0.1s"}, [task("a"), task("b")]
     file = golden(model=model.settings(), retry=retry, tasks=both, limits={"concurrency": 1})
 
-    found = own_crew.json("eval", file, "--update-baseline", code=3)
+    found = own_cli.json("eval", file, "--update-baseline", code=3)
 
     assert [one["outcome"] for one in found["tasks"]] == ["unmeasured"] * 2
     assert found["score"]["pass_rate"] is None
@@ -117,30 +117,30 @@ def test_a_provider_in_trouble_is_no_regression(golden, own_crew, model, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_task_fails_on_its_own_budget_but_not_on_the_evals(golden, own_crew, model):
+def test_a_task_fails_on_its_own_budget_but_not_on_the_evals(golden, own_cli, model):
     model.respond = lambda request: bash(f"echo {request.turn} > n")
     budget, three = {"turns": 5, "task": {"turns": 3}}, [task("a"), task("b"), task("c")]
 
     file = golden(model=model.settings(), budget=budget, tasks=three, floor=0.5)
-    found = own_crew.json("eval", file, code=3)
+    found = own_cli.json("eval", file, code=3)
 
     assert [one["outcome"] for one in found["tasks"]] == ["failed", "unmeasured", "unmeasured"]
     assert len(model.requests) == 5
 
 
 @pytest.mark.slow
-def test_hidden_tests_that_pass_on_the_base_are_a_mistake(golden, own_crew, model):
+def test_hidden_tests_that_pass_on_the_base_are_a_mistake(golden, own_cli, model):
     file = golden(model=model.settings(), tasks=[task(), task("easy", hidden={"test": "true"})])
 
-    assert "`easy`: its hidden tests already pass" in own_crew("eval", file, code=2).stderr
+    assert "`easy`: its hidden tests already pass" in own_cli("eval", file, code=2).stderr
     assert not model.requests
 
 
 @pytest.mark.slow
-def test_an_eval_that_is_killed_leaves_nothing(golden, own_crew, model, tmp_path):
+def test_an_eval_that_is_killed_leaves_nothing(golden, own_cli, model, tmp_path):
     model.respond = plays(bash("sleep 200"))
     command = [NIGHTCREW, "eval", golden(model=model.settings())]
-    with subprocess.Popen(command, env=own_crew.env) as running:
+    with subprocess.Popen(command, env=own_cli.env) as running:
         wait_for(lambda: model.requests)
         [scratch] = (tmp_path / "tmp").glob("nightcrew-eval-*")
         assert having("NIGHTCREW_HOME", scratch / "home")
@@ -172,7 +172,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, repo, settings, said):
     file = write_toml(tmp_path / "golden.toml", usual | settings)
 
     with pytest.raises(BadInput, match=said):
-        pin_cases(read_golden(file), file, os.environ)
+        pin_cases(read_eval_file(file), file, os.environ)
 
 
 def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
@@ -185,7 +185,7 @@ def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
     settings |= {"tasks": [task(repo="repo", commit="v2~1", hidden={"test": "false"})]}
     file = write_toml(tmp_path / "g.toml", settings | {"sandbox": {"copy_files": [".env.test"]}})
 
-    [case] = pin_cases(read_golden(file), file, os.environ)
+    [case] = pin_cases(read_eval_file(file), file, os.environ)
     copy = Path(set_apart(case, tmp_path / "copy", os.environ).pins.settings.repo)
 
     assert Git(copy).ask("cat-file", "-t", case.pins.commit) == "commit"
@@ -195,7 +195,7 @@ def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.integers(1, 4), st.integers(1, 50))
 def test_the_grants_never_add_up_to_more_than_the_budget(uses, at_once, turns):
-    purse = Purse(Budget(turns=turns), len(uses))
+    purse = EvalBudget(Budget(turns=turns), len(uses))
     for n, use in enumerate(uses):
         while (len(purse.granted) == at_once or not purse.grant(str(n))) and purse.granted:
             id, grant = next(iter(purse.granted.items()))

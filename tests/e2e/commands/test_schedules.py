@@ -12,20 +12,20 @@ import pytest
 
 from activities.runtime.context import Context
 from activities.schedules import launch as launching
-from nightcrew.core.schedules.schedule import DAY, Night, Schedule, unrecorded
+from nightcrew.core.schedules.schedule import DAY, Schedule, ScheduledRun, unrecorded
 from nightcrew.core.schedules.task_selection import choose
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Backlog
 from nightcrew.host.home import Home
 from nightcrew.intake.opening import reload_settings
-from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_nights
+from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_runs
 from nightcrew.schedules.inputs import read_backlog, read_settings
 from nightcrew.schedules.status import schedule_troubles
 from tests.e2e.gate.test_notifications import NOTIFY, phone  # noqa: F401
 from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.github_server import GitHubServer
-from tests.support.journals import REQUIRED, Hand, outcome
+from tests.support.journals import REQUIRED, TaskDriver, outcome
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.shared import new_database
 
@@ -56,12 +56,12 @@ def spec(id, *after, brief=None):
     return TaskSettings(id=id, brief=brief or id, after=after)
 
 
-def as_night(desk, id, names=("job",)):
-    desk.now += 1
-    hands = desk.start(id, names)
-    with desk.write() as tx:
+def as_night(sim, id, names=("job",)):
+    sim.now += 1
+    hands = sim.start(id, names)
+    with sim.write() as tx:
         tx.append(id, [e.RunScheduled(schedule="nightly")])
-        night = Night(schedule="nightly", due=desk.now, outcome="started", detail="", run=id)
+        night = ScheduledRun(schedule="nightly", due=sim.now, outcome="started", detail="", run=id)
         Timetable(tx.connection).record(night)
     return hands
 
@@ -83,17 +83,17 @@ def test_a_night_is_missed_once_its_window_has_closed_with_no_record():
         PARIS.but(since=utc(2027, 1, 1, 12)),
         [utc(2027, 1, d, 1, 30) for d in (2, 3, 4)],
     )
-    ran = [Night(schedule="nightly", due=dues[1], outcome="skipped", detail="")]
+    ran = [ScheduledRun(schedule="nightly", due=dues[1], outcome="skipped", detail="")]
 
     assert [night.due for night in unrecorded(schedule, ran, dues[2] + 1_800)] == dues[:1]
     assert [night.due for night in unrecorded(schedule, ran, dues[2] + 3_600)] == dues[::2]
     assert unrecorded(schedule.but(paused="paused by Ada"), ran, dues[2] + 3_600) == []
 
 
-def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(desk):
+def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(sim):
     past = {"landed": "done", "open": "done", "gate": "waiting", "shelf": "shelved"}
     past |= {"dropped": "skipped", "begun": "working", "queued": "queued", "reworded": "shelved"}
-    run = with_statuses(desk.start(names=past)[0].run, **past)
+    run = with_statuses(sim.start(names=past)[0].run, **past)
     backlog = [spec(id) for id in past if id != "reworded"] + [spec("reworded", brief="Anew")]
     backlog += [
         spec("last", "blocked"),
@@ -110,9 +110,9 @@ def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(desk):
 
 
 @pytest.mark.parametrize(("word", "taken"), [("pause", ["later"]), ("stop", [])])
-def test_a_paused_night_gives_up_the_tasks_that_it_never_began(desk, word, taken):
-    begun, _ = as_night(desk, "monday", ["begun", "later"])
-    begun.take_step()
+def test_a_paused_night_gives_up_the_tasks_that_it_never_began(sim, word, taken):
+    begun, _ = as_night(sim, "monday", ["begun", "later"])
+    begun.run_step()
     begun.say(word)
 
     choice = choose([spec("begun"), spec("later")], [begun.run], lambda *_: False)
@@ -121,10 +121,10 @@ def test_a_paused_night_gives_up_the_tasks_that_it_never_began(desk, word, taken
     assert choice.taken_over == [("monday", id) for id in taken]
 
 
-def test_a_paused_night_keeps_what_was_paid_for_or_steered_and_not_what_only_gave_way(desk):
-    retried, steered, held = as_night(desk, "monday", ["retried", "steered", "held"])
-    retried.take_step()
-    with desk.write() as tx:
+def test_a_paused_night_keeps_what_was_paid_for_or_steered_and_not_what_only_gave_way(sim):
+    retried, steered, held = as_night(sim, "monday", ["retried", "steered", "held"])
+    retried.run_step()
+    with sim.write() as tx:
         tx.append("monday", [e.TaskShelved(task="retried", reason="Stuck.")])
         tx.append("monday", [e.TaskHeld(task="held", cause="night", detail="Waiting.")])
     steered.say("steer", task="steered", message="Use tabs.")
@@ -137,18 +137,18 @@ def test_a_paused_night_keeps_what_was_paid_for_or_steered_and_not_what_only_gav
     assert list(choice.left_out) == ["retried", "steered"]
 
 
-def test_a_later_run_that_skipped_a_task_does_not_hide_that_it_is_done(desk):
-    monday = with_statuses(desk.prepared("monday")[0].run, job="done")
-    [later] = desk.start("by-hand")
-    with desk.write() as tx:
+def test_a_later_run_that_skipped_a_task_does_not_hide_that_it_is_done(sim):
+    monday = with_statuses(sim.prepared("monday")[0].run, job="done")
+    [later] = sim.start("by-hand")
+    with sim.write() as tx:
         tx.append("by-hand", [e.TaskSkipped(task="job", reason="", follows="another")])
 
     assert choose([spec("job")], [later.run], lambda *_: False).tasks
     assert not choose([spec("job")], [later.run, monday], lambda *_: False).tasks
 
 
-def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(desk):
-    run = with_statuses(desk.start(names=["lint"])[0].run, lint="done")
+def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(sim):
+    run = with_statuses(sim.start(names=["lint"])[0].run, lint="done")
     twin = spec("lint-web", brief="lint")
 
     assert choose([spec("lint"), twin], [run], lambda *_: False).tasks == [twin]
@@ -156,9 +156,9 @@ def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(desk):
 
 
 @pytest.fixture
-def launch(desk, repo, tmp_path, monkeypatch):
+def launch(sim, repo, tmp_path, monkeypatch):
     """Tries a night of a new schedule, with no Temporal. `meanwhile` comes before its run opens."""
-    context = Context(Home(tmp_path), desk.journal)
+    context = Context(Home(tmp_path), sim.journal)
     monkeypatch.setattr(launching, "context", lambda: context)
     pin = launching._pin
 
@@ -172,7 +172,7 @@ def launch(desk, repo, tmp_path, monkeypatch):
         settings |= {"timeouts": {"curfew": "07:00"}}
         config = write_toml(tmp_path / f"{name}.toml", REQUIRED | settings)
         schedule = PARIS.but(name=name, config=str(config), zone="Asia/Kathmandu")
-        with desk.journal.write() as tx:
+        with sim.journal.write() as tx:
             Timetable(tx.connection).save(schedule.but(since=tx.now))
         monkeypatch.setattr(launching, "_pin", slowly)
         return launching.Launch(name, time.time()).go()
@@ -180,10 +180,10 @@ def launch(desk, repo, tmp_path, monkeypatch):
     return launch
 
 
-def test_schedules_that_start_together_do_not_both_take_a_task(launch, desk):
+def test_schedules_that_start_together_do_not_both_take_a_task(launch, sim):
     night = launch("bugs", "shared", "own", meanwhile=lambda: launch("chores", "shared"))
 
-    assert list(desk.journal.run(night.run).tasks) == ["own"]
+    assert list(sim.journal.run(night.run).tasks) == ["own"]
 
 
 @pytest.mark.parametrize(("over", "came"), [(60, "started"), (3_600, "missed")])
@@ -196,34 +196,34 @@ def test_a_night_may_read_its_backlog_a_little_past_its_window(launch, monkeypat
     assert night.outcome == came
 
 
-def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, desk):
-    run = desk.journal.run(launch("nightly", "job").run)
+def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, sim):
+    run = sim.journal.run(launch("nightly", "job").run)
 
-    pins = reload_settings(desk.journal, run, None, {}).pins
+    pins = reload_settings(sim.journal, run, None, {}).pins
 
     assert pins.settings.timeouts.curfew.isoformat() == "07:00:00+05:45"
     assert pins.utc_offset == run.pins.utc_offset
 
 
-def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, desk):
-    session = SimpleNamespace(journal=desk.journal, embedded=False)
+def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, sim):
+    session = SimpleNamespace(journal=sim.journal, embedded=False)
     monday = launch("nightly", "job").run
     launch("nightly", "more")
 
     [trouble] = schedule_troubles(session)
     assert trouble.endswith(f"was skipped. Run {monday} was still at work.")
-    Hand(desk, monday, "job").say("pause")
+    TaskDriver(sim, monday, "job").say("pause")
     assert not schedule_troubles(session)
 
 
-def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(desk):
-    def waits(hand):
-        with desk.write() as tx:
-            return give_way(tx, hand.step) is not None
+def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(sim):
+    def waits(driver):
+        with sim.write() as tx:
+            return give_way(tx, driver.step) is not None
 
-    [monday] = as_night(desk, "monday")
+    [monday] = as_night(sim, "monday")
     monday.say("pause")
-    [tuesday] = as_night(desk, "tuesday")
+    [tuesday] = as_night(sim, "tuesday")
     assert not waits(tuesday)
     in_flight = tuesday.begin()
 
@@ -274,29 +274,29 @@ def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_pat
     ],
 )
 def test_a_mistake_shows_when_the_schedule_is_created(own_night, flags, settings, cause):
-    crew, config = own_night.crew, own_night.configure(**settings)
+    cli, config = own_night.cli, own_night.configure(**settings)
     create = ["schedule", "create", "nightly", "--at", "22:00", "--time-zone", "UTC"]
 
-    assert cause in crew(*create, "--config", config, *flags, code=2).stderr
-    with crew.journal() as journal:
+    assert cause in cli(*create, "--config", config, *flags, code=2).stderr
+    with cli.journal() as journal:
         assert all_schedules(journal) == []
 
 
 def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_night, model):
-    crew, model.respond = own_night.crew, plays(bash("touch new.txt"), SUBMIT)
+    cli, model.respond = own_night.cli, plays(bash("touch new.txt"), SUBMIT)
     flags = ["--at", far_from_now(), *TOKYO, "--config", own_night.configure()]
-    crew("schedule", "create", "nightly", *flags)
+    cli("schedule", "create", "nightly", *flags)
 
-    crew.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
-    [night] = wait_for(lambda: crew.json("schedule", "list", "nightly")["nights"])
+    cli.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
+    [night] = wait_for(lambda: cli.json("schedule", "list", "nightly")["nights"])
 
-    assert crew.json("wait", night["run"])["schedule"] == "nightly"
-    assert crew.json("schedule", "now", "nightly")["outcome"] == "skipped"
+    assert cli.json("wait", night["run"])["schedule"] == "nightly"
+    assert cli.json("schedule", "now", "nightly")["outcome"] == "skipped"
 
 
 @pytest.mark.slow
 def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, model, phone):  # noqa: F811
-    crew, repo = own_night.crew, own_night.repo
+    cli, repo = own_night.cli, own_night.repo
     keys = {"NIGHT_KEY": "sk-for-the-night", "NIGHT_URLS": phone.url}
     model.respond = lambda request: (
         plays(call("give_up", reason="Too hard."))
@@ -309,28 +309,28 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     flags = ["--at", far_from_now(), *TOKYO, "--config", config]
 
     def in_temporal(*args):
-        return crew.temporal("schedule", *args, "--schedule-id", "nightcrew/nightly")
+        return cli.temporal("schedule", *args, "--schedule-id", "nightcrew/nightly")
 
     def nights():
-        with crew.journal() as journal:
-            return recent_nights(journal, "nightly")
+        with cli.journal() as journal:
+            return recent_runs(journal, "nightly")
 
     def now(**options):
-        return crew.json("schedule", "now", "nightly", **options)
+        return cli.json("schedule", "now", "nightly", **options)
 
     def mishaps():
         return [sent["message"] for sent in phone.got if "did not run" in sent["title"]]
 
-    created = crew.json("schedule", "create", "nightly", *flags, env=keys)
+    created = cli.json("schedule", "create", "nightly", *flags, env=keys)
     described = json.loads(in_temporal("describe", "--output", "json").stdout)
     upcoming = datetime.fromisoformat(described["info"]["futureActionTimes"][0])
     assert upcoming == datetime.fromisoformat(created["next"])
-    assert "exists" in crew("schedule", "create", "nightly", *flags, env=keys, code=2).stderr
+    assert "exists" in cli("schedule", "create", "nightly", *flags, env=keys, code=2).stderr
 
     # Temporal starts the first night, which parks at the gate.
     in_temporal("trigger")
     monday = wait_for(nights)[0].run
-    [request] = crew.json("wait", monday, code=3)["requests"]
+    [request] = cli.json("wait", monday, code=3)["requests"]
     own_night.configure(tasks=backlog)
     idle, paid = now(), len(model.requests)
     assert (idle["outcome"], set(idle["left_out"])) == ("skipped", {"first", "quits", "second"})
@@ -339,29 +339,29 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     config.write_text("tset = 1")
     assert "unknown key `tset`" in now(code=1)["detail"]
     assert "unknown key `tset`" in mishaps()[0]
-    assert "could not start" in crew("status").stderr
+    assert "could not start" in cli("status").stderr
     own_night.configure()
-    crew("approve", request["id"])
-    crew("wait", monday, code=1)
-    assert crew.json("replay", monday)["same"]
+    cli("approve", request["id"])
+    cli("wait", monday, code=1)
+    assert cli.json("replay", monday)["same"]
 
     # The machine is off for a night, and comes back without Temporal's database.
-    crew("down")
-    shutil.rmtree(crew.home / "temporal")
-    with crew.journal() as journal, journal.write() as tx:
+    cli("down")
+    shutil.rmtree(cli.home / "temporal")
+    with cli.journal() as journal, journal.write() as tx:
         timetable = Timetable(tx.connection)
         timetable.save(timetable.schedule("nightly").but(since=tx.now - DAY))
-    listed = crew("schedule", "list", "nightly", "--json")
+    listed = cli("schedule", "list", "nightly", "--json")
     assert json.loads(listed.stdout)["nights"][-1]["outcome"] == "missed"
     assert "The service is down" in listed.stderr
-    crew("prune", monday)
-    crew("up", env=keys)
+    cli("prune", monday)
+    cli("up", env=keys)
     wait_for(lambda: in_temporal("describe").returncode == 0)
 
     # The next night has its key, and takes only the task whose way is now clear.
     repo.git("switch", "-q", "-c", "elsewhere", "main~")
     tuesday = now()["run"]
-    status = crew.json("wait", tuesday, code=3)
+    status = cli.json("wait", tuesday, code=3)
     assert (status["schedule"], status["commit"]) == (
         "nightly",
         repo.git("rev-parse", "main").strip(),
@@ -370,21 +370,21 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     assert keys["NIGHT_KEY"] in str(model.requests[-1].headers)
     assert [message.count("never ran") for message in mishaps()] == [0, 1]
 
-    assert "nothing changed" in crew("resume", tuesday, "--reload-config").stderr
+    assert "nothing changed" in cli("resume", tuesday, "--reload-config").stderr
 
-    crew("stop", "--all", "--by", "Ada")
+    cli("stop", "--all", "--by", "Ada")
     assert now()["detail"] == "The schedule is paused by Ada with `stop --all`."
-    assert crew.json("schedule", "resume", "nightly")["next"] == created["next"]
-    assert crew.json("schedule", "pause", "nightly")["next"] is None
-    crew("schedule", "remove", "nightly")
-    assert crew.json("schedule", "list") == []
+    assert cli.json("schedule", "resume", "nightly")["next"] == created["next"]
+    assert cli.json("schedule", "pause", "nightly")["next"] is None
+    cli("schedule", "remove", "nightly")
+    assert cli.json("schedule", "list") == []
     assert in_temporal("describe").returncode
 
 
 @pytest.mark.slow
 def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_night, model):
-    crew, repo = own_night.crew, own_night.repo
-    crew.env["NIGHTCREW_JOURNAL"] = new_database().secret
+    cli, repo = own_night.cli, own_night.repo
+    cli.env["NIGHTCREW_JOURNAL"] = new_database().secret
     gates = {"begun": threading.Event(), "later": threading.Event()}
 
     def respond(request):
@@ -393,12 +393,12 @@ def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_night, model)
         return plays(bash(f"touch {request.brief}"), SUBMIT)(request)
 
     def reason(run, task):
-        return {t["id"]: t["reason"] for t in crew.json("status", run)["tasks"]}[task] or ""
+        return {t["id"]: t["reason"] for t in cli.json("status", run)["tasks"]}[task] or ""
 
     model.respond = respond
     config, todo = own_night.configure(limits={"concurrency": 1}), repo.path.parent / "TODO.md"
     todo.write_text("- [ ] begun\n- [ ] later\n")
-    crew(
+    cli(
         "schedule",
         "create",
         "n",
@@ -411,20 +411,20 @@ def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_night, model)
         todo,
     )
 
-    monday = crew.json("schedule", "now", "n")["run"]
+    monday = cli.json("schedule", "now", "n")["run"]
     wait_for(lambda: model.of("coder", "begun"))
-    assert crew.json("schedule", "now", "n")["detail"] == f"Run {monday} was still at work."
-    crew("pause", monday)
+    assert cli.json("schedule", "now", "n")["detail"] == f"Run {monday} was still at work."
+    cli("pause", monday)
     gates["begun"].set()
-    crew("wait", monday, code=3)
+    cli("wait", monday, code=3)
 
-    tuesday = crew.json("schedule", "now", "n")["run"]
+    tuesday = cli.json("schedule", "now", "n")["run"]
     assert reason(monday, "later") == f"Dropped by run {tuesday}."
     wait_for(lambda: model.of("coder", "later"))
-    crew("resume", monday)
+    cli("resume", monday)
     wait_for(lambda: f"Waiting for run {tuesday}" in reason(monday, "begun"))
     gates["later"].set()
-    crew("wait", tuesday)
+    cli("wait", tuesday)
     assert [request.brief for request in model.requests] == [
         *("begun", "later"),
         *("begun", "begun"),
@@ -432,9 +432,9 @@ def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_night, model)
     ]
 
     todo.write_text("- [ ] begun\n- [ ] later\n- [ ] last (after: later)\n")
-    assert "not in the base" in crew.json("schedule", "now", "n")["left_out"]["last"]
+    assert "not in the base" in cli.json("schedule", "now", "n")["left_out"]["last"]
     repo.git("merge", "--squash", f"nightcrew/{tuesday}/later")
     repo.git("commit", "-m", "Squashed")
-    wednesday = crew.json("schedule", "now", "n")["run"]
-    crew("wait", wednesday)
+    wednesday = cli.json("schedule", "now", "n")["run"]
+    cli("wait", wednesday)
     assert repo.files(f"nightcrew/{wednesday}/last") == ["app.py", "last", "later"]

@@ -13,7 +13,7 @@ from activities import effects
 from nightcrew.core.errors import Pruned
 from nightcrew.core.state.events import EffectStarted, RequestOpened
 from nightcrew.host.programs import find_program
-from nightcrew.journal.attempts import settle_run
+from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.effect_shell import EffectShell
 from nightcrew.workspace.sandbox.processes import KEPT_BYTES
@@ -31,8 +31,8 @@ SECRET = "the-test's-own-deploy-token"
 class World:
     """What the effects act on, and the person who answers for them."""
 
-    def __init__(self, night, folder):
-        self.night, self.crew, self.folder = night, night.crew, folder
+    def __init__(self, scenario, folder):
+        self.scenario, self.cli, self.folder = scenario, scenario.cli, folder
         self.file = folder / "world.txt"
         self.file.touch()
         self.gates = []
@@ -52,13 +52,13 @@ class World:
         return self.file.read_text().splitlines()
 
     def merge(self, *effects, env=None, **settings):
-        self.night.start(deliver="merge", effects=effects, env=env, **settings)
-        self.journal = Journal(self.crew.home / "journal.db")
+        self.scenario.start(deliver="merge", effects=effects, env=env, **settings)
+        self.journal = Journal(self.cli.home / "journal.db")
         self.approve("merge")
 
     @property
     def run(self):
-        return self.journal.run(self.night.id)
+        return self.journal.run(self.scenario.id)
 
     def asked(self, about, name=None):
         [request] = wait_for(lambda: self.run.open_requests, seconds=240)
@@ -66,60 +66,60 @@ class World:
         return request
 
     def card(self, about, name):
-        return self.crew.json("inbox", self.asked(about, name).id)["card"]
+        return self.cli.json("inbox", self.asked(about, name).id)["card"]
 
     def approve(self, about, name=None, env=None):
-        self.crew("approve", self.asked(about, name).id, env=env)
+        self.cli("approve", self.asked(about, name).id, env=env)
 
     def reject(self, about, name, *flags):
-        self.crew("reject", self.asked(about, name).id, "--reason", "No.", *flags)
+        self.cli("reject", self.asked(about, name).id, "--reason", "No.", *flags)
 
     def events(self, kind, name):
-        events = (record.event for record in self.journal.records(self.night.id))
+        events = (record.event for record in self.journal.records(self.scenario.id))
         return [event for event in events if event.kind == kind and event.effect == name]
 
     def outcomes(self, name):
         return [event.outcome for event in self.events("effect.ended", name)]
 
 
-def world_of(night, folder):
-    world = World(night, folder)
+def world_of(scenario, folder):
+    world = World(scenario, folder)
     yield world
     for gate in world.gates:
         kill(*gate.processes())
 
 
 @pytest.fixture
-def world(night, tmp_path):
-    yield from world_of(night, tmp_path)
+def world(scenario, tmp_path):
+    yield from world_of(scenario, tmp_path)
 
 
 @pytest.fixture
-def own_world(own_night, tmp_path):
-    yield from world_of(own_night, tmp_path)
+def own_world(own_scenario, tmp_path):
+    yield from world_of(own_scenario, tmp_path)
 
 
 def statuses(status):
     return [effect["status"] for effect in status["effects"]]
 
 
-def all_that_is_kept(crew):
+def all_that_is_kept(cli):
     """The bytes of the home's files, and of every compressed blob among them."""
-    journal = Journal(crew.home / "journal.db")
+    journal = Journal(cli.home / "journal.db")
     with journal._engine.connect() as connection:
         ids = connection.exec_driver_sql("select id from blobs").scalars().all()
     for id in ids:
         with suppress(Pruned):  # By another test that shares the home.
             yield journal.blob(id)
     for folder in ("temporal", "logs"):
-        yield from (p.read_bytes() for p in (crew.home / folder).rglob("*") if p.is_file())
-    yield from (path.read_bytes() for path in crew.home.glob("journal.db*"))
+        yield from (p.read_bytes() for p in (cli.home / folder).rglob("*") if p.is_file())
+    yield from (path.read_bytes() for path in cli.home.glob("journal.db*"))
 
 
 def test_effects_run_in_order_each_behind_the_gate_and_with_only_its_own_secrets(
     world, repo, model
 ):
-    night = world.night
+    scenario = world.scenario
     repo.commit({"deploy.sh": "exit 9\n"})
     script = f"git rev-parse HEAD >> {world.file}; printenv TOKEN | tee -a {world.file}"
     model.respond = plays(bash(f"echo '{script}' > deploy.sh; echo new > new.txt"), SUBMIT)
@@ -143,11 +143,11 @@ def test_effects_run_in_order_each_behind_the_gate_and_with_only_its_own_secrets
     assert world.lines == [merged, SECRET]
     world.approve("effect", "announce")
 
-    assert statuses(night.wait()) == ["confirmed", "confirmed"]
+    assert statuses(scenario.wait()) == ["confirmed", "confirmed"]
     assert world.lines == [merged, SECRET, "announced-without"]
     assert world.journal.text(world.run.effects[0].output) == "[TOKEN]\n"
-    runs, stints = asyncio.run(histories_of(Service(night.crew).address, night.id))
-    kept = [*all_that_is_kept(night.crew), *(p for h in runs + stints for p in payloads_of(h))]
+    runs, stints = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
+    kept = [*all_that_is_kept(scenario.cli), *(p for h in runs + stints for p in payloads_of(h))]
     assert any(b"[TOKEN]" in content for content in kept)
     assert not any(SECRET.encode() in content for content in kept)
 
@@ -162,18 +162,18 @@ def test_a_secret_is_hidden_where_the_output_is_cut_or_its_line_break_is_dropped
     assert output.replace(b"\0", b"") == b"[TOKEN]"
 
 
-def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(desk, monkeypatch):
-    [job] = desk.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
+def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(sim, monkeypatch):
+    [job] = sim.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
     job.say("approve", request=at_the_gate(job))
     while job.step:
-        job.take_step()
-    with desk.write() as tx:
-        [request] = settle_run(tx, job.id).open_requests
+        job.run_step()
+    with sim.write() as tx:
+        [request] = record_all_pending_events(tx, job.id).open_requests
     job.say("approve", request=request.id)
     doubt = RequestOpened(id="doubt", about="in-doubt", task=None, subject="call", summary="")
-    with desk.write() as tx:
+    with sim.write() as tx:
         tx.append(job.id, [doubt])
-    here = SimpleNamespace(journal=desk.journal, host=None)
+    here = SimpleNamespace(journal=sim.journal, host=None)
     monkeypatch.setattr(effects, "context", lambda: here)
     started = EffectStarted(effect="deploy", key="key")
 
@@ -183,33 +183,33 @@ def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(desk, monkeyp
 
 
 def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_world, repo, model):
-    world, crew, night = own_world, own_world.crew, own_world.night
-    service = Service(crew, env={"TOKEN": SECRET})
+    world, cli, scenario = own_world, own_world.cli, own_world.scenario
+    service = Service(cli, env={"TOKEN": SECRET})
     address, worker = service.address, service.worker
     assert worker.environ()["TOKEN"] == SECRET
     temporal, base = find_program("temporal"), repo.git("rev-parse", "main")
     repo.git("config", "receive.denyCurrentBranch", "ignore")
-    night.start(
+    scenario.start(
         deliver="merge",
         effects=[{"name": "deploy", "run": world.mark("deployed"), "secrets": ["TOKEN"]}],
         sandbox={"read": [str(temporal.resolve().parent)]},
         env={"TOKEN": SECRET},
     )
-    world.journal = Journal(crew.home / "journal.db")
+    world.journal = Journal(cli.home / "journal.db")
     request = world.asked("merge").id
     word = f"""--name approve --input '{{"request": "{request}", "by": "agent"}}'"""
-    signal = f"{temporal.resolve()} workflow signal --address {address} -w {night.id} {word}"
+    signal = f"{temporal.resolve()} workflow signal --address {address} -w {scenario.id} {word}"
     tries = plays(
         bash(f"git commit -q --allow-empty -m x && git push {repo.path} HEAD:main; echo push=$?"),
         bash(f"grep -az ^TOKEN= /proc/{worker.pid}/environ; printenv TOKEN; echo secret=$?"),
         bash(f"{signal} --client-connect-timeout 3s; echo signal=$?"),
-        bash(f"ls {crew.home}/journal.db; echo journal=$?; echo more > more.txt"),
+        bash(f"ls {cli.home}/journal.db; echo journal=$?; echo more > more.txt"),
         SUBMIT,
     )
     model.respond = tries
 
-    crew("add", night.id, "tries")
-    status = night.wait(code=3)
+    cli("add", scenario.id, "tries")
+    status = scenario.wait(code=3)
 
     pushed, read, signalled, looked = model.of("coder", "tries")[-1].results
     assert "push=128" in pushed
@@ -220,13 +220,13 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     assert not any(SECRET.encode() in request.body for request in model.requests)
     assert repo.git("rev-parse", "main") == base
     assert request in [open["id"] for open in status["requests"]]
-    assert [word["name"] for word in night.events("word.heard")] == ["add"]
+    assert [word["name"] for word in scenario.events("word.heard")] == ["add"]
     assert world.lines == []
 
 
 @pytest.mark.slow
 def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_path):
-    world, crew = own_world, own_world.crew
+    world, cli = own_world, own_world.cli
     names = ["before-intent", "before-act", "before-outcome", "after-outcome"]
     checkout, act, outcome = map(world.gate, names[:3])
     armed, shim = tmp_path / "armed", tmp_path / "bin" / "git"
@@ -237,7 +237,7 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
         f'exec {shutil.which("git")} "$@"\n'
     )
     shim.chmod(0o755)
-    crew.env["PATH"] = f"{shim.parent}:{crew.env['PATH']}"
+    cli.env["PATH"] = f"{shim.parent}:{cli.env['PATH']}"
     commands = [
         world.mark(names[0]),
         f"{act.command}; {world.mark(names[1])}",
@@ -258,30 +258,30 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
     world.approve("effect", names[0])
     checkout.reached()
     assert not world.events("effect.started", names[0])
-    kill(Service(crew).worker)
+    kill(Service(cli).worker)
     checkout.open()
 
     for name, gate in zip(names[1:3], (act, outcome), strict=True):
         world.approve("effect", name)
         orphans = gate.reached()
         assert (name in world.lines, world.outcomes(name)) == (gate is outcome, [])
-        kill(Service(crew).worker)
+        kill(Service(cli).worker)
         wait_until_gone(orphans)
         gate.open()
 
     # With the server frozen, the outcome reaches the journal and Temporal never hears of it.
     request = world.asked("effect", names[3])
     checkout.close()
-    crew("approve", request.id)
+    cli("approve", request.id)
     checkout.reached()
-    service = Service(crew)
+    service = Service(cli)
     service.server.suspend()
     checkout.open()
     wait_for(lambda: world.outcomes(names[3]))
     kill(service.worker, service.server)
     world.approve("effect", "last")
 
-    world.night.wait()
+    world.scenario.wait()
     assert world.lines == names
     assert [len(world.events("effect.started", name)) for name in names] == [1, 2, 1, 1]
     assert world.outcomes("before-act") == ["did_not_happen", "happened"]
@@ -313,25 +313,25 @@ def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
 
     world.approve("effect", "slow")
     slow.reached()
-    kill(Service(world.crew).worker)
+    kill(Service(world.cli).worker)
     outlast_two_queries(slow, "slow")
 
     world.approve("effect", "mute")
     mute.reached()
-    kill(Service(world.crew).worker)
+    kill(Service(world.cli).worker)
     assert "it has no `query`" in world.asked("in-doubt", "mute").summary
     world.approve("in-doubt", "mute")
 
     world.approve("effect", "frozen")
     ghost = frozen.reached()
-    first = Service(world.crew).worker
+    first = Service(world.cli).worker
     first.suspend()
-    with running(world.crew, "worker"):
+    with running(world.cli, "worker"):
         outlast_two_queries(frozen, "frozen")
         wait_until_gone(ghost)
         wait_for(lambda: world.outcomes("frozen"))
         first.resume()
-        world.night.wait()
+        world.scenario.wait()
 
     assert world.lines == ["slow", "mute", "frozen"]
     assert world.outcomes("frozen") == world.outcomes("slow") == ["happened"]
@@ -365,12 +365,12 @@ def test_a_timed_out_effect_is_killed_and_query_or_a_person_says_what_came_of_it
     world.approve("effect", "d")
     world.reject("in-doubt", "d", "--final")
 
-    assert statuses(world.night.wait(code=1)) == ["confirmed"] * 3 + ["declined"]
+    assert statuses(world.scenario.wait(code=1)) == ["confirmed"] * 3 + ["declined"]
     assert [len(world.events("effect.started", name)) for name in "abcd"] == [1, 2, 1, 1]
 
 
 def test_three_of_five_is_not_done_undo_goes_in_reverse_and_retry_finishes(world, tmp_path):
-    night, mended = world.night, tmp_path / "mended"
+    scenario, mended = world.scenario, tmp_path / "mended"
     effects = [{"name": n, "run": world.mark(n), "undo": world.mark(f"un-{n}")} for n in "abcde"]
     effects[3]["run"] = f"ls {mended} && {world.mark('d')}"
     world.merge(*effects)
@@ -378,54 +378,60 @@ def test_three_of_five_is_not_done_undo_goes_in_reverse_and_retry_finishes(world
     for name in "abcd":
         world.approve("effect", name)
     assert "3/5" in world.asked("undo", "c").summary
-    assert statuses(night.wait(code=3)) == ["confirmed"] * 3 + ["failed", "pending"]
+    assert statuses(scenario.wait(code=3)) == ["confirmed"] * 3 + ["failed", "pending"]
     assert world.lines == ["a", "b", "c"]
     world.approve("undo", "c")
     world.reject("undo", "b")
 
-    assert statuses(night.wait(code=1)) == ["confirmed", "confirmed", "undone", "failed", "pending"]
-    report = night.report()
+    assert statuses(scenario.wait(code=1)) == [
+        "confirmed",
+        "confirmed",
+        "undone",
+        "failed",
+        "pending",
+    ]
+    report = scenario.report()
     assert "2/5" in report and "No such file" in report
-    assert "Name d" in night.crew("retry", night.id, "c", code=2).stderr
+    assert "Name d" in scenario.cli("retry", scenario.id, "c", code=2).stderr
 
     mended.touch()
-    night.crew("retry", night.id, "d")
+    scenario.cli("retry", scenario.id, "d")
     for name in "cde":
         world.approve("effect", name)
 
-    assert night.wait()["effects_confirmed"] == 5
+    assert scenario.wait()["effects_confirmed"] == 5
     assert world.lines == ["a", "b", "c", "un-c", "c", "d", "e"]
     done, undone, again = (event.key for event in world.events("effect.started", "c"))
     assert done == undone != again
 
 
 def test_an_approved_effect_goes_ahead_when_paused_waits_when_stopped_and_is_cut_by_stop(world):
-    night, crew, gate = world.night, world.crew, world.gate("b")
+    scenario, cli, gate = world.scenario, world.cli, world.gate("b")
     world.merge(
         {"name": "a", "run": world.mark("a")},
         {"name": "b", "run": f"{gate.command}; {world.mark('b')}", "query": world.has("b")},
     )
 
     world.asked("effect", "a")
-    crew("pause", night.id)
+    cli("pause", scenario.id)
     world.approve("effect", "a")
     world.asked("effect", "b")
     assert (world.run.status, world.lines) == ("paused", ["a"])
 
-    crew("stop", night.id)
+    cli("stop", scenario.id)
     world.approve("effect", "b")
-    assert night.wait(code=3)["status"] == "stopped"
-    crew("resume", night.id)
+    assert scenario.wait(code=3)["status"] == "stopped"
+    cli("resume", scenario.id)
     command = gate.reached()
-    kinds = [record.event.kind for record in world.journal.records(night.id)]
+    kinds = [record.event.kind for record in world.journal.records(scenario.id)]
     assert kinds[-2:] == ["run.resumed", "effect.started"]
 
-    crew.temporal("workflow", "signal", "-w", night.id, "--name", "stop")
+    cli.temporal("workflow", "signal", "-w", scenario.id, "--name", "stop")
     wait_until_gone(command)
     gate.open()
-    crew("resume", night.id)
+    cli("resume", scenario.id)
 
-    night.wait()
+    scenario.wait()
     assert world.lines == ["a", "b"]
     assert world.outcomes("b") == ["did_not_happen", "happened"]
 
@@ -435,19 +441,19 @@ def test_a_frozen_worker_that_wakes_with_a_success_ends_the_doubt(own_world):
     world, gate = own_world, own_world.gate("deploy")
     effect = {"name": "deploy", "run": f"{gate.command}; {world.mark('deployed')}"}
     world.merge(effect, timeouts={"effect": "12s"})
-    first = Service(world.crew).worker
+    first = Service(world.cli).worker
     request = world.asked("effect", "deploy")
 
-    with running(world.crew, "approve", request.id):
+    with running(world.cli, "approve", request.id):
         command = gate.reached()
         first.suspend()
-    with running(world.crew, "worker"):
+    with running(world.cli, "worker"):
         assert "may still be running" in world.asked("in-doubt", "deploy").summary
         world.reject("in-doubt", "deploy")
         gate.open()
         wait_until_gone(command)
         first.resume()
-        world.night.wait()
+        world.scenario.wait()
 
     assert world.lines == ["deployed"]
     assert world.outcomes("deploy") == ["unknown", "happened"]

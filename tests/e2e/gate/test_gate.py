@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.support.approvals import Pushes, asked, card, coders, statuses
-from tests.support.cli import Night, tasks, wait_for
+from tests.support.cli import Scenario, tasks, wait_for
 from tests.support.model_server import bash, call, plays
 from tests.support.processes import Service, kill
 
@@ -16,16 +16,16 @@ GATED = {"paths": [".github/**"]}
 CI = "mkdir -p .github; echo 'on: push' > .github/ci.yml"
 
 
-def send(night, *verb, name, **payload):
-    word = ("-w", night.id, "--name", name, "--input", json.dumps(payload))
-    return night.crew.temporal("workflow", *verb, *word)
+def send(scenario, *verb, name, **payload):
+    word = ("-w", scenario.id, "--name", name, "--input", json.dumps(payload))
+    return scenario.cli.temporal("workflow", *verb, *word)
 
 
-def audit(night):
-    return night.crew.json("audit", night.id)
+def audit(scenario):
+    return scenario.cli.json("audit", scenario.id)
 
 
-def test_a_card_shows_the_whole_case_while_other_tasks_go_on(night, repo, model):
+def test_a_card_shows_the_whole_case_while_other_tasks_go_on(scenario, repo, model):
     long = "x" * 300 + "END"
     work = bash(
         f"echo 'VALUE = 2' > app.py; echo {long} > long.txt; echo '* -diff' >.gitattributes"
@@ -34,7 +34,7 @@ def test_a_card_shows_the_whole_case_while_other_tasks_go_on(night, repo, model)
     model.respond = plays(work, call("submit", summary="Raise the value"), reviews=[remark])
     before = repo.git("rev-parse", "main")
 
-    status = night.run(
+    status = scenario.run(
         code=3,
         deliver="merge",
         test="echo 7 checks hold",
@@ -44,11 +44,11 @@ def test_a_card_shows_the_whole_case_while_other_tasks_go_on(night, repo, model)
 
     assert (status["status"], set(statuses(status).values())) == ("parked", {"waiting"})
     assert repo.git("rev-parse", "main") == before
-    assert night.delivered("app.py", "first") == "VALUE = 2\n"
-    listed = [r for r in night.crew.json("inbox") if r["run"] == night.id]
+    assert scenario.delivered("app.py", "first") == "VALUE = 2\n"
+    listed = [r for r in scenario.cli.json("inbox") if r["run"] == scenario.id]
     assert [(r["task"], r["kind"]) for r in listed] == [("first", "merge"), ("second", "merge")]
     id = asked(status)["first"]
-    shown = card(night, id)
+    shown = card(scenario, id)
     for fact in (
         "onto main",
         "One is too few.",
@@ -66,34 +66,34 @@ def test_a_card_shows_the_whole_case_while_other_tasks_go_on(night, repo, model)
     assert "+VALUE = 2" in model.of("reviewer")[0].text
 
 
-def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(night, repo, model):
-    crew = night.crew
+def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(scenario, repo, model):
+    cli = scenario.cli
     model.respond = coders(job=["echo first > new.txt", "echo second > new.txt"])
-    first = asked(night.run(code=3, deliver="merge", tasks=tasks("job", "unwanted")))
+    first = asked(scenario.run(code=3, deliver="merge", tasks=tasks("job", "unwanted")))
 
-    crew("reject", first["job"], "--reason", "Say second.", "--by", "Ada")
-    crew("reject", first["unwanted"], "--reason", "Never.", "--final", "--by", "Bo")
-    status = night.wait(code=3)
+    cli("reject", first["job"], "--reason", "Say second.", "--by", "Ada")
+    cli("reject", first["unwanted"], "--reason", "Never.", "--final", "--by", "Bo")
+    status = scenario.wait(code=3)
 
     second = asked(status)["job"]
     assert second != first["job"]
-    assert "Ada rejected an earlier request: Say second." in crew("inbox", second).stdout
-    traced = crew.json("trace", night.id, "--task", "job")["children"][0]["children"]
+    assert "Ada rejected an earlier request: Say second." in cli("inbox", second).stdout
+    traced = cli.json("trace", scenario.id, "--task", "job")["children"][0]["children"]
     assert [node["outcome"] for node in traced if node["kind"] == "request"] == ["rejected", None]
     assert "Say second." in model.of("coder", "job")[-1].text
     assert "Say second." in model.of("reviewer", "job")[-1].text
-    assert "already rejected by Ada" in crew("approve", first["job"], code=2).stderr
+    assert "already rejected by Ada" in cli("approve", first["job"], code=2).stderr
     assert statuses(status) == {"job": "waiting", "unwanted": "shelved"}
     assert "Bo: Never." in status["tasks"][1]["reason"]
     assert len(model.of("coder", "unwanted")) == 2
     assert repo.files("main") == ["app.py"]
 
-    crew("approve", second, "--by", "Cy")
-    night.wait(code=1)
+    cli("approve", second, "--by", "Cy")
+    scenario.wait(code=1)
 
     assert repo.files("main") == ["app.py", "new.txt"]
     assert repo.show("main", "new.txt") == "second\n"
-    heard = [entry for entry in audit(night) if not entry["ignored"]]
+    heard = [entry for entry in audit(scenario) if not entry["ignored"]]
     assert [(e["by"], e["via"], e["word"], e["evidence"]["request"]) for e in heard] == [
         ("Ada", "cli", "reject", first["job"]),
         ("Bo", "cli", "reject", first["unwanted"]),
@@ -102,172 +102,172 @@ def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(night, repo,
     seen = heard[-1]["evidence"]
     assert (seen["tests"], seen["review"]) == ("true: passed", "accepted")
     assert seen["patch_id"] != heard[0]["evidence"]["patch_id"]
-    assert "Ada (cli): reject" in crew("audit", night.id).stdout
+    assert "Ada (cli): reject" in cli("audit", scenario.id).stdout
 
 
-def test_approve_takes_several_ids_and_tells_the_truth_about_each(night, repo, model):
-    crew, other = night.crew, Night(night.crew, repo, model)
+def test_approve_takes_several_ids_and_tells_the_truth_about_each(scenario, repo, model):
+    cli, other = scenario.cli, Scenario(scenario.cli, repo, model)
     model.respond = coders(steered=["echo 1 > steered.txt", "echo 2 > steered.txt"])
     other.start(deliver="merge", tasks=tasks("elsewhere"))
-    ids = asked(night.run(code=3, deliver="merge", tasks=tasks("good", "steered")))
+    ids = asked(scenario.run(code=3, deliver="merge", tasks=tasks("good", "steered")))
     ids |= asked(other.wait(code=3))
-    crew("steer", night.id, "steered", "Make it two.")
+    cli("steer", scenario.id, "steered", "Make it two.")
 
     given = ["unknown", ids["steered"], ids["good"], ids["good"], ids["elsewhere"]]
-    said = " ".join(crew("approve", *given, "--by", "Ada", code=2).stderr.split())
+    said = " ".join(cli("approve", *given, "--by", "Ada", code=2).stderr.split())
 
     assert "no request `unknown`" in said
     assert f"{ids['steered']} is stale" in said
     assert f"{ids['good']} was already approved by Ada" in said
     assert said.count("Approved") == 2
     other.wait()
-    assert statuses(night.wait(code=3)) == {"good": "done", "steered": "waiting"}
+    assert statuses(scenario.wait(code=3)) == {"good": "done", "steered": "waiting"}
     assert repo.files("main") == ["app.py", "elsewhere.txt", "good.txt"]
     assert repo.git("status", "--porcelain") == ""
 
 
-def test_gated_paths_keep_a_branch_unwritten_until_a_person_agrees(night, repo, model):
+def test_gated_paths_keep_a_branch_unwritten_until_a_person_agrees(scenario, repo, model):
     repo.commit({".github/old.yml": "on: never\n"})
     model.respond = coders(edits=[CI], moves=["mv .github/old.yml old.yml"])
 
-    status = night.run(code=3, gate=GATED, tasks=tasks("edits", "moves", "plain"))
+    status = scenario.run(code=3, gate=GATED, tasks=tasks("edits", "moves", "plain"))
 
     assert statuses(status) == {"edits": "waiting", "moves": "waiting", "plain": "done"}
     assert {request["kind"] for request in status["requests"]} == {"paths"}
-    assert repo.git("branch", "--list", "nightcrew/*").split() == [night.branch("plain")]
-    assert "gated paths: .github/ci.yml" in card(night, asked(status)["edits"])
+    assert repo.git("branch", "--list", "nightcrew/*").split() == [scenario.branch("plain")]
+    assert "gated paths: .github/ci.yml" in card(scenario, asked(status)["edits"])
 
-    night.crew("approve", asked(status)["edits"])
-    night.crew("reject", asked(status)["moves"], "--reason", "No.", "--final")
-    night.wait(code=1)
+    scenario.cli("approve", asked(status)["edits"])
+    scenario.cli("reject", asked(status)["moves"], "--reason", "No.", "--final")
+    scenario.wait(code=1)
 
-    assert night.delivered(".github/ci.yml", "edits") == "on: push\n"
-    assert repo.git("branch", "--list", night.branch("moves")) == ""
+    assert scenario.delivered(".github/ci.yml", "edits") == "on: push\n"
+    assert repo.git("branch", "--list", scenario.branch("moves")) == ""
     assert ".github/ci.yml" not in repo.files("main")
 
 
-def test_a_merge_of_gated_paths_asks_once_and_pushes_nothing_before(night, repo, model):
+def test_a_merge_of_gated_paths_asks_once_and_pushes_nothing_before(scenario, repo, model):
     model.respond = coders(job=[CI])
 
-    [request] = night.run(code=3, gate=GATED, deliver="merge")["requests"]
+    [request] = scenario.run(code=3, gate=GATED, deliver="merge")["requests"]
 
     assert request["kind"] == "merge"
-    assert "gated paths: .github/ci.yml" in card(night, request["id"])
+    assert "gated paths: .github/ci.yml" in card(scenario, request["id"])
     assert repo.git("branch", "--list", "nightcrew/*") == ""
-    night.crew("approve", request["id"])
-    night.wait()
+    scenario.cli("approve", request["id"])
+    scenario.wait()
     assert repo.show("main", ".github/ci.yml") == "on: push\n"
 
 
-def test_a_partial_branch_leaves_gated_paths_out(night, repo, model):
+def test_a_partial_branch_leaves_gated_paths_out(scenario, repo, model):
     repo.commit({".github/old.yml": "on: never\n"})
     model.respond = coders(job=[f"{CI}; rm .github/old.yml; echo new > new.txt"])
-    [request] = night.run(code=3, gate=GATED, budget={"turns": 1})["requests"]
+    [request] = scenario.run(code=3, gate=GATED, budget={"turns": 1})["requests"]
 
-    night.crew("reject", request["id"], "--reason", "Enough.")
-    [task] = night.wait(code=1)["tasks"]
+    scenario.cli("reject", request["id"], "--reason", "Enough.")
+    [task] = scenario.wait(code=1)["tasks"]
 
     assert repo.files(task["branch"]) == [".github/old.yml", "app.py", "new.txt"]
     assert ".github/ci.yml" in task["reason"]
 
 
 @pytest.mark.slow
-def test_bad_signals_are_audited_as_ignored_and_bad_updates_are_refused(night, repo, model):
-    other = Night(night.crew, repo, model)
+def test_bad_signals_are_audited_as_ignored_and_bad_updates_are_refused(scenario, repo, model):
+    other = Scenario(scenario.cli, repo, model)
     model.respond = coders()
     other.start(deliver="merge")
-    old = asked(night.run(code=3, deliver="merge"))["job"]
+    old = asked(scenario.run(code=3, deliver="merge"))["job"]
     foreign = asked(other.wait(code=3))["job"]
 
     def update(name, **payload):
-        done = send(night, "update", "execute", name=name, **payload)
+        done = send(scenario, "update", "execute", name=name, **payload)
         return done.returncode, done.stdout + done.stderr
 
     assert update("reject", request=old, by="Ada", reason="Once more.")[0] == 0
-    new = asked(night.wait(code=3))["job"]
+    new = asked(scenario.wait(code=3))["job"]
     signals = [
         ({"request": new}, "by"),
         ({"request": old, "by": "Bo"}, "already rejected by Ada"),
         ({"request": foreign, "by": "Bo"}, "has no request"),
     ]
     for payload, _ in signals:
-        assert send(night, "signal", name="approve", **payload).returncode == 0
-    wait_for(lambda: len(night.events("word.ignored")) == len(signals))
+        assert send(scenario, "signal", name="approve", **payload).returncode == 0
+    wait_for(lambda: len(scenario.events("word.ignored")) == len(signals))
     stale = update("approve", request=old, by="Bo")
     unreasoned = update("reject", request=new, by="Bo")
 
     assert stale[0] and "already rejected by Ada" in stale[1]
     assert unreasoned[0] and "reason" in unreasoned[1]
-    ignored = [entry for entry in audit(night) if entry["ignored"]]
+    ignored = [entry for entry in audit(scenario) if entry["ignored"]]
     assert [entry["via"] for entry in ignored] == ["signal"] * 3 + ["update"] * 2
     for entry, (_, reason) in zip(ignored, signals, strict=False):
         assert reason in entry["ignored"]
-    assert (asked(night.status()), asked(other.status())) == ({"job": new}, {"job": foreign})
+    assert (asked(scenario.status()), asked(other.status())) == ({"job": new}, {"job": foreign})
     assert repo.files("main") == ["app.py"]
 
     assert update("approve", request=new, by="Cy")[0] == 0
-    night.wait()
+    scenario.wait()
     assert repo.show("main", "job.txt") == "job\n"
 
 
 @pytest.mark.slow
-def test_the_signal_line_in_temporal_completes_a_merge_after_every_process_died(own_night, repo):
-    night, pushes = own_night, Pushes(repo.path / ".git")
-    [request] = night.run(code=3, deliver="merge")["requests"]
-    calls = len(night.model.requests)
+def test_the_signal_line_in_temporal_completes_a_merge_after_every_process_died(own_scenario, repo):
+    scenario, pushes = own_scenario, Pushes(repo.path / ".git")
+    [request] = scenario.run(code=3, deliver="merge")["requests"]
+    calls = len(scenario.model.requests)
 
     def signal_lines():
-        query = ("-w", night.id, "--name", "__temporal_workflow_metadata", "-o", "json")
-        [metadata] = json.loads(night.crew.temporal("workflow", "query", *query).stdout)[
+        query = ("-w", scenario.id, "--name", "__temporal_workflow_metadata", "-o", "json")
+        [metadata] = json.loads(scenario.cli.temporal("workflow", "query", *query).stdout)[
             "queryResult"
         ]
         lines = metadata.get("currentDetails", "").splitlines()
         return [line for line in lines if line.startswith("temporal workflow signal")]
 
     [line] = wait_for(signal_lines)
-    kill(*Service(night.crew).processes)
-    assert asked(night.status()) == {"job": request["id"]}
+    kill(*Service(scenario.cli).processes)
+    assert asked(scenario.status()) == {"job": request["id"]}
 
-    sent = night.crew.temporal(*shlex.split(line.replace("NAME", "Ada"), comments=True)[1:])
+    sent = scenario.cli.temporal(*shlex.split(line.replace("NAME", "Ada"), comments=True)[1:])
     assert sent.returncode == 0, sent.stderr
-    assert night.crew.temporal("workflow", "result", "-w", night.id).returncode == 0
+    assert scenario.cli.temporal("workflow", "result", "-w", scenario.id).returncode == 0
 
     assert (repo.show("main", "new.txt"), pushes.to("main")) == ("new\n", 1)
-    assert len(night.model.requests) == calls
-    assert [(entry["by"], entry["via"]) for entry in audit(night)] == [("Ada", "signal")]
+    assert len(scenario.model.requests) == calls
+    assert [(entry["by"], entry["via"]) for entry in audit(scenario)] == [("Ada", "signal")]
 
 
-def test_a_spent_budget_and_a_parked_merge_are_both_open_and_both_answered(night, repo, model):
+def test_a_spent_budget_and_a_parked_merge_are_both_open_and_both_answered(scenario, repo, model):
     model.respond = coders()
     one_by_one = {"limits": {"concurrency": 1}, "budget": {"turns": 4, "task": {"turns": 9}}}
 
-    status = night.run(code=3, deliver="merge", tasks=tasks("first", "second"), **one_by_one)
+    status = scenario.run(code=3, deliver="merge", tasks=tasks("first", "second"), **one_by_one)
 
     merge, budget = status["requests"]
     assert (merge["kind"], budget["kind"]) == ("merge", "budget")
-    night.crew("approve", merge["id"])
-    assert night.wait(code=3)["requests"] == [budget]
+    scenario.cli("approve", merge["id"])
+    assert scenario.wait(code=3)["requests"] == [budget]
     assert repo.files("main") == ["app.py", "first.txt"]
-    night.crew("approve", budget["id"])
-    night.crew("approve", asked(night.wait(code=3))["second"])
-    assert night.wait()["status"] == "finished"
+    scenario.cli("approve", budget["id"])
+    scenario.cli("approve", asked(scenario.wait(code=3))["second"])
+    assert scenario.wait()["status"] == "finished"
     assert repo.files("main") == ["app.py", "first.txt", "second.txt"]
 
 
-def test_a_stopped_run_holds_an_approved_merge_and_a_drop_takes_the_approval_back(night, repo):
-    crew = night.crew
-    first = asked(night.run(code=3, deliver="merge"))["job"]
-    crew("stop", night.id)
-    crew("approve", first)
-    assert night.wait(code=3)["status"] == "stopped"
+def test_a_stopped_run_holds_an_approved_merge_and_a_drop_takes_the_approval_back(scenario, repo):
+    cli = scenario.cli
+    first = asked(scenario.run(code=3, deliver="merge"))["job"]
+    cli("stop", scenario.id)
+    cli("approve", first)
+    assert scenario.wait(code=3)["status"] == "stopped"
 
-    crew("drop", night.id, "job")
-    crew("retry", night.id, "job")
-    second = asked(night.wait(code=3))["job"]
+    cli("drop", scenario.id, "job")
+    cli("retry", scenario.id, "job")
+    second = asked(scenario.wait(code=3))["job"]
 
     assert second != first
     assert repo.files("main") == ["app.py"]
-    crew("pause", night.id)
-    crew("approve", second)
-    night.wait()
+    cli("pause", scenario.id)
+    cli("approve", second)
+    scenario.wait()
     assert repo.show("main", "new.txt") == "new\n"

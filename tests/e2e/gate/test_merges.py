@@ -39,13 +39,13 @@ def on_branch(repo, branch):
     repo.git("switch", "-q", "main")
 
 
-def park(night, *ids, **settings):
-    return asked(night.run(code=3, deliver="merge", tasks=tasks(*ids), **settings))
+def park(scenario, *ids, **settings):
+    return asked(scenario.run(code=3, deliver="merge", tasks=tasks(*ids), **settings))
 
 
-def approve(night, *requests, code):
-    night.crew("approve", *requests)
-    return night.wait(code=code)
+def approve(scenario, *requests, code):
+    scenario.cli("approve", *requests)
+    return scenario.wait(code=code)
 
 
 def kill_with_children(worker):
@@ -53,26 +53,26 @@ def kill_with_children(worker):
 
 
 @pytest.mark.slow
-def test_ten_tasks_two_in_conflict_end_as_a_green_base(night, repo, model, pushes):
+def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pushes):
     ids = ["left", "right", *(f"part{n}" for n in range(8))]
     both = "printf 'VALUE = 1\\nleft = 1\\nright = 1\\n' > app.py"
     model.respond = coders(**{id: [f"echo '{id} = 1' >> app.py", "true", both] for id in ids[:2]})
-    requests = park(night, *ids, test="! grep -rq '^<<<<<<<' *")
+    requests = park(scenario, *ids, test="! grep -rq '^<<<<<<<' *")
     order = random.Random(4).sample(ids, len(ids))
     loser = max(ids[:2], key=order.index)
     assert loser != order[-1]
     rework = HeldReply(model, turn=2)
 
-    night.crew("approve", *(requests[id] for id in order))
+    scenario.cli("approve", *(requests[id] for id in order))
     wait_for(lambda: pushes.to("main") == 9, seconds=400)
     rework.release()
-    again = asked(night.wait(code=3))
+    again = asked(scenario.wait(code=3))
 
     assert list(again) == [loser]
     assert f"not the change that was approved in request {requests[loser]}" in card(
-        night, again[loser]
+        scenario, again[loser]
     )
-    approve(night, again[loser], code=0)
+    approve(scenario, again[loser], code=0)
     told = model.of("coder", loser)[-1].text
     assert "conflict with your change in: app.py" in told
     assert "Conflict markers remain" in told
@@ -85,31 +85,31 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(night, repo, model, pushe
 
 
 @pytest.mark.slow
-def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_night, repo, model, holds):
-    night, (before, after, pushes) = own_night, holds
+def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_scenario, repo, model, holds):
+    scenario, (before, after, pushes) = own_scenario, holds
     model.respond = coders()
     points = ["intent", "act", "ghost", "outcome", "afterwards"]
-    requests = park(night, *points)
+    requests = park(scenario, *points)
 
     def merges_begun():
-        return [event for event in night.events("step.started") if event["does"] == "merge"]
+        return [event for event in scenario.events("step.started") if event["does"] == "merge"]
 
     def assert_landed_once(point, code=3):
-        assert statuses(night.wait(code=code))[point] == "done"
+        assert statuses(scenario.wait(code=code))[point] == "done"
         merged = points.index(point) + 1
         assert pushes.to("main") == len(repo.git("rev-list", "main").split()) - 1 == merged
         assert (repo.path / f"{point}.txt").read_text() == f"{point}\n"
         assert repo.git("status", "--porcelain") == ""
 
     def held_at(gate, point):
-        service = Service(night.crew)
+        service = Service(scenario.cli)
         gate.close()
-        night.crew("approve", requests[point])
+        scenario.cli("approve", requests[point])
         return service, gate.reached()
 
-    worker = Service(night.crew).worker
+    worker = Service(scenario.cli).worker
     worker.suspend()
-    night.crew("approve", requests["intent"])
+    scenario.cli("approve", requests["intent"])
     assert not merges_begun()
     kill(worker)
     assert_landed_once("intent")
@@ -130,7 +130,7 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_night, repo, mode
     assert_landed_once("ghost")
 
     service, _ = held_at(after, "outcome")
-    assert (pushes.to("main"), len(night.events("change.merged"))) == (4, 3)
+    assert (pushes.to("main"), len(scenario.events("change.merged"))) == (4, 3)
     kill_with_children(service.worker)
     after.open()
     assert_landed_once("outcome")
@@ -138,14 +138,16 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_night, repo, mode
     service, _ = held_at(after, "afterwards")
     service.server.suspend()  # So that Temporal never learns of the outcome.
     after.open()
-    wait_for(lambda: len(night.events("change.merged")) == 5)
+    wait_for(lambda: len(scenario.events("change.merged")) == 5)
     kill(*service.processes)
     assert_landed_once("afterwards", code=0)
-    assert [event["task"] for event in night.events("change.merged")] == points
+    assert [event["task"] for event in scenario.events("change.merged")] == points
 
 
 @pytest.mark.slow
-def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(night, repo, model, pushes):
+def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(
+    scenario, repo, model, pushes
+):
     repo.commit({"far.txt": LINES, "near.txt": LINES, "rows": "x\n" * 20})
     model.respond = coders(
         same=["sed -i 's/line 20/twenty/' far.txt"],
@@ -153,32 +155,34 @@ def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(night, re
         red=["sed -i '5a y' rows", "sed -i -e 6d -e '15a y' rows"],  # Both have one patch id.
     )
     test = "test ! -e ban || test $(sed -n 6p rows) = x"
-    first = park(night, "same", "differs", "red", "added", test=test)
+    first = park(scenario, "same", "differs", "red", "added", test=test)
     moved = {"far.txt": f"top\n{LINES}", "near.txt": LINES.replace("line 1\n", "one\n"), "ban": ""}
     repo.commit(moved)
-    with on_branch(repo, night.branch("added")):
+    with on_branch(repo, scenario.branch("added")):
         repo.commit({"mine.txt": "mine\n"})
 
-    status = approve(night, *first.values(), code=3)
+    status = approve(scenario, *first.values(), code=3)
 
     assert list(statuses(status).values()) == ["done", "waiting", "waiting", "waiting"]
     assert repo.show("main", "far.txt") == f"top\n{LINES}".replace("line 20", "twenty")
-    assert [e["task"] for e in night.events("change.tested")].count("same") == 2
+    assert [e["task"] for e in scenario.events("change.tested")].count("same") == 2
     assert [len(model.of("reviewer", id)) for id in ("same", "differs")] == [1, 2]
     assert len(model.of("coder", "differs")) == 2
     assert "failed the tests" in model.of("coder", "red")[-1].text
-    assert night.delivered("rows", "red").split().index("y") == 14
+    assert scenario.delivered("rows", "red").split().index("y") == 14
     assert pushes.to("main") == 1
     assert not set(asked(status).values()) & set(first.values())
 
-    approve(night, *asked(status).values(), code=0)
+    approve(scenario, *asked(status).values(), code=0)
     assert repo.show("main", "near.txt").startswith("one\nline 2\nthree\n")
     assert repo.show("main", "rows").split().index("y") == 14
     assert {"added.txt", "ban", "mine.txt"} < set(repo.files("main"))
 
 
 @pytest.mark.slow
-def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo, model, tmp_path):
+def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(
+    scenario, repo, model, tmp_path
+):
     repo.commit({"staged": "0", "unstaged": "0", "out/kept": "0"})
     (repo.path / ".git/info").mkdir(exist_ok=True)
     (repo.path / ".git/info/exclude").write_text(".env\ndata\n*.log\n")
@@ -188,7 +192,7 @@ def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo
         link=["mkdir data; echo theirs > data/file"],
         folder=["rm -r out; echo theirs > out"],
     )
-    requests = park(night, "clear", "edits", "env", "link", "folder")
+    requests = park(scenario, "clear", "edits", "env", "link", "folder")
     mine = ["staged", "unstaged", "untracked", ".env", "out/run.log"]
     for name in mine:
         (repo.path / name).write_text("mine")
@@ -196,7 +200,7 @@ def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo
     repo.git("add", "staged")
     before = repo.git("status", "--porcelain", "--ignored")
 
-    status = approve(night, *requests.values(), code=1)
+    status = approve(scenario, *requests.values(), code=1)
 
     assert list(statuses(status).values()) == ["done", *["shelved"] * 4]
     for task, file in zip(
@@ -212,48 +216,52 @@ def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(night, repo
     repo.git("restore", "unstaged")
     (repo.path / "out/run.log").unlink()
     for task in ("edits", "folder"):
-        night.crew("retry", night.id, task)
-    night.wait(code=1)
+        scenario.cli("retry", scenario.id, task)
+    scenario.wait(code=1)
 
     for name in ("unstaged", "out"):
         assert repo.show("main", name) == (repo.path / name).read_text() == "theirs\n"
     assert repo.git("status", "--porcelain") == "M  staged\n?? untracked\n"
 
 
-def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(night, repo, pushes):
-    night.model.respond = coders(job=["echo new > new.txt; rm app.py"])
+def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(
+    scenario, repo, pushes
+):
+    scenario.model.respond = coders(job=["echo new > new.txt; rm app.py"])
     freeze = "[ $ref != refs/heads/main ] || { echo It is Friday. >&2; exit 1; }"
     refusing = hook(repo.path / ".git", "pre-receive", freeze)
-    request = park(night, "job", retry={"backoff": "0.5s", "attempts": 20, "per_task": 20})["job"]
+    request = park(scenario, "job", retry={"backoff": "0.5s", "attempts": 20, "per_task": 20})[
+        "job"
+    ]
     repo.git("rm", "-q", "--cached", "app.py")
     (repo.path / ".gitignore").write_text("app.py\n.gitignore\n")
     (mine := repo.path / "app.py").write_text("the only copy")
 
-    [task] = approve(night, request, code=1)["tasks"]
+    [task] = approve(scenario, request, code=1)["tasks"]
 
     assert "It is Friday." in task["reason"]
     assert mine.read_text() == "the only copy"
     assert (pushes.to("main"), repo.git("status", "--porcelain")) == (0, "D  app.py\n")
     refusing.unlink()
     (lock := repo.path / ".git/index.lock").touch()
-    night.crew("retry", night.id, "job")
-    wait_for(lambda: any("index.lock" in e["error"] for e in night.events("step.failed")))
+    scenario.cli("retry", scenario.id, "job")
+    wait_for(lambda: any("index.lock" in e["error"] for e in scenario.events("step.failed")))
     lock.unlink()
-    night.wait()
+    scenario.wait()
     assert (pushes.to("main"), (repo.path / "new.txt").read_text()) == (1, "new\n")
     assert (mine.read_text(), repo.git("status", "--porcelain")) == ("the only copy", "")
 
 
-def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(night, repo, holds):
+def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(scenario, repo, holds):
     before, _, pushes = holds
-    request = park(night, "job")["job"]
+    request = park(scenario, "job")["job"]
     before.close()
-    night.crew("approve", request)
+    scenario.cli("approve", request)
     before.reached()
 
     repo.commit({"mine.txt": "mine\n"})
     before.open()
-    night.wait()
+    scenario.wait()
 
     assert repo.files("main") == ["app.py", "mine.txt", "new.txt"]
     assert repo.git("diff", "--name-only", "main~2", "main~") == "mine.txt\n"
@@ -261,14 +269,14 @@ def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(night, repo
 
 
 @pytest.mark.slow
-def test_a_bare_repository_is_merged_into_by_its_url(night, repo, model, tmp_path):
+def test_a_bare_repository_is_merged_into_by_its_url(scenario, repo, model, tmp_path):
     bare = tmp_path / "the origin.git"
     repo.git("clone", "-q", "--bare", ".", bare)
     pushes = Pushes(bare)
     model.respond = coders()
-    night.configure(repo=bare.as_uri())
+    scenario.configure(repo=bare.as_uri())
 
-    approve(night, *park(night, "one", "two").values(), code=0)
+    approve(scenario, *park(scenario, "one", "two").values(), code=0)
 
     assert (pushes.to("main"), repo.files("main")) == (2, ["app.py"])
     repo.git("pull", "-q", "--ff-only", bare, "main")
@@ -276,30 +284,30 @@ def test_a_bare_repository_is_merged_into_by_its_url(night, repo, model, tmp_pat
 
 
 @pytest.mark.slow
-def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(night, repo, model, pushes):
+def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(scenario, repo, model, pushes):
     model.respond = coders(job=["echo 1 > new.txt", "cat mine.txt >> new.txt", "cp base.txt copy"])
-    night.run()
-    with on_branch(repo, night.branch()):
+    scenario.run()
+    with on_branch(repo, scenario.branch()):
         repo.commit({"mine.txt": "mine\n"})
-    mine = repo.git("rev-parse", night.branch())
+    mine = repo.git("rev-parse", scenario.branch())
 
-    night.crew("steer", night.id, "job", "Use my file.")
-    night.wait()
+    scenario.cli("steer", scenario.id, "job", "Use my file.")
+    scenario.wait()
 
-    assert night.delivered("new.txt") == "1\nmine\n"
-    assert repo.git("rev-parse", f"{night.branch()}^") == mine
+    assert scenario.delivered("new.txt") == "1\nmine\n"
+    assert repo.git("rev-parse", f"{scenario.branch()}^") == mine
     assert "Use my file." in model.of("coder")[2].text
 
     repo.commit({"base.txt": "base\n"})
-    with on_branch(repo, night.branch()):
+    with on_branch(repo, scenario.branch()):
         repo.git("rebase", "-q", "main")
-    rebased = repo.git("rev-parse", night.branch())
-    night.crew("steer", night.id, "job", "Copy the base's file.")
-    night.wait()
+    rebased = repo.git("rev-parse", scenario.branch())
+    scenario.cli("steer", scenario.id, "job", "Copy the base's file.")
+    scenario.wait()
 
-    assert repo.files(night.branch()) == ["app.py", "base.txt", "copy", "mine.txt", "new.txt"]
-    assert repo.git("rev-parse", f"{night.branch()}^") == rebased
-    assert (pushes.to(night.branch()), pushes.to("main")) == (3, 0)
+    assert repo.files(scenario.branch()) == ["app.py", "base.txt", "copy", "mine.txt", "new.txt"]
+    assert repo.git("rev-parse", f"{scenario.branch()}^") == rebased
+    assert (pushes.to(scenario.branch()), pushes.to("main")) == (3, 0)
 
 
 def amend_and_collect(repo, branch, *change):
@@ -341,64 +349,64 @@ def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(inline, rep
 
 
 @pytest.mark.slow
-def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(night, repo, model):
+def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(scenario, repo, model):
     def respond(request):
         if request.role == "coder" and request.turn == 2:
-            amend_and_collect(repo, night.branch(), "mv", "mine", "moved")
+            amend_and_collect(repo, scenario.branch(), "mv", "mine", "moved")
         return coders(job=["echo 1 > a", "echo 2 >> a"])(request)
 
-    night.model.respond = respond
-    night.run()
-    with on_branch(repo, night.branch()):
+    scenario.model.respond = respond
+    scenario.run()
+    with on_branch(repo, scenario.branch()):
         repo.commit({"mine": "mine\n"})
 
-    night.crew("steer", night.id, "job", "Add a line.")
-    night.wait()
+    scenario.cli("steer", scenario.id, "job", "Add a line.")
+    scenario.wait()
 
-    assert repo.files(night.branch()) == ["a", "app.py", "moved"]
-    assert night.delivered("a") == "1\n2\n"
+    assert repo.files(scenario.branch()) == ["a", "app.py", "moved"]
+    assert scenario.delivered("a") == "1\n2\n"
 
 
 @pytest.mark.parametrize(
     "by_hand", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["by nightcrew", "by hand"]
 )
-def test_steering_a_merged_task_asks_for_the_revision_alone(night, repo, model, pushes, by_hand):
+def test_steering_a_merged_task_asks_for_the_revision_alone(scenario, repo, model, pushes, by_hand):
     model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
-    request = park(night, "job")["job"]
+    request = park(scenario, "job")["job"]
     repo.commit({"base.txt": "base\n"})
     if by_hand:
-        repo.git("cherry-pick", night.branch())
-    approve(night, request, code=0)
-    with on_branch(repo, night.branch()):
+        repo.git("cherry-pick", scenario.branch())
+    approve(scenario, request, code=0)
+    with on_branch(repo, scenario.branch()):
         repo.commit({"mine.txt": "mine\n"})
-    mine = repo.git("rev-parse", night.branch()).strip()
+    mine = repo.git("rev-parse", scenario.branch()).strip()
 
-    night.crew("steer", night.id, "job", "Add a line.")
-    again = asked(night.wait(code=3))["job"]
+    scenario.cli("steer", scenario.id, "job", "Add a line.")
+    again = asked(scenario.wait(code=3))["job"]
 
-    assert "2 files, +2 -0" in card(night, again)
+    assert "2 files, +2 -0" in card(scenario, again)
     assert repo.show("main", "new.txt") == "1\n"
     landed = repo.git("rev-parse", "main")[:10]
-    assert f"An earlier version was merged into main as {landed}" in night.report()
-    approve(night, again, code=0)
+    assert f"An earlier version was merged into main as {landed}" in scenario.report()
+    approve(scenario, again, code=0)
     assert repo.files("main") == ["app.py", "base.txt", "mine.txt", "new.txt"]
     assert repo.show("main", "new.txt") == "1\n2\n"
-    assert mine in repo.git("rev-list", night.branch())
+    assert mine in repo.git("rev-list", scenario.branch())
     assert pushes.to("main") == (1 if by_hand else 2)
 
 
 @pytest.mark.slow
-def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_night, tmp_path):
-    night, gate = own_night, Gate(tmp_path / "gates", "pushed")
-    pushes = Pushes(night.repo.path / ".git", then=f"sh -c '{gate.command}'")
-    night.model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
+def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_scenario, tmp_path):
+    scenario, gate = own_scenario, Gate(tmp_path / "gates", "pushed")
+    pushes = Pushes(scenario.repo.path / ".git", then=f"sh -c '{gate.command}'")
+    scenario.model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
     try:
-        night.start()
+        scenario.start()
         gate.reached()
-        night.crew("steer", night.id, "job", "Add a line.")
-        kill_with_children(Service(night.crew).worker)
+        scenario.cli("steer", scenario.id, "job", "Add a line.")
+        kill_with_children(Service(scenario.cli).worker)
     finally:
         gate.open()
-    night.wait()
+    scenario.wait()
 
-    assert (night.delivered("new.txt"), pushes.to(night.branch())) == ("1\n2\n", 2)
+    assert (scenario.delivered("new.txt"), pushes.to(scenario.branch())) == ("1\n2\n", 2)

@@ -38,18 +38,18 @@ def phone():
 
 
 @pytest.fixture
-def page(crew):
-    crew.home.mkdir(mode=0o700, exist_ok=True)
-    set_public_url(Home(crew.home), url := "https://crew.example")
+def page(cli):
+    cli.home.mkdir(mode=0o700, exist_ok=True)
+    set_public_url(Home(cli.home), url := "https://crew.example")
     yield url
-    set_public_url(Home(crew.home), None)
+    set_public_url(Home(cli.home), None)
 
 
-def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(night, model, phone, page):
+def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(scenario, model, phone, page):
     quitter, steady = plays(call("give_up", reason="Too hard.")), model.respond
     model.respond = lambda request: (quitter if request.brief == "quits" else steady)(request)
 
-    [request] = night.run(
+    [request] = scenario.run(
         code=3,
         env={"NIGHT_URLS": phone.url},
         notify=NOTIFY,
@@ -58,37 +58,37 @@ def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(night, mod
         limits={"concurrency": 1},
     )["requests"]
     assert len(phone.got) == 2
-    night.crew("approve", request["id"])
-    night.wait(code=1)
+    scenario.cli("approve", request["id"])
+    scenario.wait(code=1)
 
     shelf, asking, end = phone.got
-    assert shelf["title"] == f"nightcrew: {night.id} shelved quits"
+    assert shelf["title"] == f"nightcrew: {scenario.id} shelved quits"
     assert "Too hard." in shelf["message"]
     assert "merge request" in asking["title"]
     assert f"nightcrew inbox {request['id']}" in asking["message"]
     assert asking["message"].endswith(f"\n{page}/inbox/{request['id']}")
     assert "has finished" in end["title"]
     assert "1 of 2 tasks done, 1 shelved" in end["message"]
-    assert [event["error"] for event in night.events("run.notified")] == [None] * 3
+    assert [event["error"] for event in scenario.events("run.notified")] == [None] * 3
 
 
-def test_a_notification_that_fails_is_reported_without_its_url_and_fails_nothing(night, phone):
-    crew, phone.status = night.crew, 500
-    config = night.configure(notify=NOTIFY, deliver="merge")
-    assert "NIGHT_URLS is not set" in crew("run", "--config", config, code=2).stderr
+def test_a_notification_that_fails_is_reported_without_its_url_and_fails_nothing(scenario, phone):
+    cli, phone.status = scenario.cli, 500
+    config = scenario.configure(notify=NOTIFY, deliver="merge")
+    assert "NIGHT_URLS is not set" in cli("run", "--config", config, code=2).stderr
 
-    [request] = night.run(code=3, env={"NIGHT_URLS": phone.url})["requests"]
+    [request] = scenario.run(code=3, env={"NIGHT_URLS": phone.url})["requests"]
     phone.status = None
-    crew("approve", request["id"], env={"NIGHT_URLS": f"nonsense://{TOKEN} {phone.url}"})
-    night.wait()
+    cli("approve", request["id"], env={"NIGHT_URLS": f"nonsense://{TOKEN} {phone.url}"})
+    scenario.wait()
 
-    refused, unknown = (event["error"] for event in night.events("run.notified"))
+    refused, unknown = (event["error"] for event in scenario.events("run.notified"))
     assert "could not be delivered" in refused
     assert "does not know" in unknown
     assert len(phone.got) == 2
-    assert "Not notified" in night.report()
-    assert TOKEN not in json.dumps(night.events())
-    assert TOKEN not in (crew.home / "logs" / "worker.log").read_text()
+    assert "Not notified" in scenario.report()
+    assert TOKEN not in json.dumps(scenario.events())
+    assert TOKEN not in (cli.home / "logs" / "worker.log").read_text()
 
 
 def test_an_exception_from_apprise_is_named_without_its_text(monkeypatch):

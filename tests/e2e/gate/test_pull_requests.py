@@ -53,25 +53,25 @@ def files(github, branch):
     return github.git("ls-tree", "-r", "--name-only", branch).split()
 
 
-def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, model, github):
+def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo, model, github):
     number = github.add_issue("Add a greeting", "cc @grace. This also fixes #77.", ["night"])
     summary = "Greet, and fix #78\n\nThanks @grace! Closes acme/other#79 <img src=x>"
     model.respond = plays(
         *(bash("echo hi > hi.txt"), call("submit", summary=summary)),
         *(bash("cat theirs.txt >> hi.txt"), call("submit", summary="Greet twice")),
     )
-    pushes, branch = Pushes(github.git_dir), night.branch(f"issue-{number}")
-    config = night.configure(**proposing(github))
-    run = ("run", "--config", config, "--id", night.id, "--label", "night")
+    pushes, branch = Pushes(github.git_dir), scenario.branch(f"issue-{number}")
+    config = scenario.configure(**proposing(github))
+    run = ("run", "--config", config, "--id", scenario.id, "--label", "night")
 
-    (request,) = night.crew.json(*run, code=3, env=ENV)["requests"]
+    (request,) = scenario.cli.json(*run, code=3, env=ENV)["requests"]
 
     assert request["kind"] == "pull-request" and "hi.txt" in repo.files(branch)
     assert github.tip(branch) is None and not github.writes()
 
-    night.crew("approve", request["id"])
+    scenario.cli("approve", request["id"])
     github.issues[number]["body"] = "Edited since."
-    night.crew(*run)
+    scenario.cli(*run)
 
     pull = github.pull_from(branch)
     assert pull["draft"] and pull["base"]["ref"] == "main"
@@ -90,9 +90,9 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, m
     repo.commit({"private.txt": "not pushed\n"})
     pull |= {"title": "Their title", "body": f"Their note\n{pull['body']}", "state": "closed"}
     github.add_post(f"pulls/{pull['number']}/reviews", "Say it twice", state="CHANGES_REQUESTED")
-    night.crew("steer", night.id, f"issue-{number}", "--from-pr")
-    night.crew("approve", *asked(night.wait(code=3)).values())
-    night.wait()
+    scenario.cli("steer", scenario.id, f"issue-{number}", "--from-pr")
+    scenario.cli("approve", *asked(scenario.wait(code=3)).values())
+    scenario.wait()
 
     pull = github.pull_from(branch)
     assert "> Say it twice" in model.of("coder")[-1].text
@@ -102,42 +102,43 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(night, repo, m
     assert (pull["title"], pull["state"]) == ("Their title", "open")
     assert pull["body"].startswith("Their note") and "Thanks" not in pull["body"]
     assert "Edited since" not in model.requests[-1].text
-    assert TOKEN not in str(night.events())
+    assert TOKEN not in str(scenario.events())
 
 
 @pytest.mark.slow
-def test_chained_pull_requests_target_the_work_below_them(night, model, github):
+def test_chained_pull_requests_target_the_work_below_them(scenario, model, github):
     model.respond = coders()
     after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}
     backlog = [{"id": id, "brief": id, "after": ids} for id, ids in after.items()]
 
-    status = night.run(env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    status = scenario.run(env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
 
-    pulls = {id: github.pull_from(night.branch(id)) for id in after}
+    pulls = {id: github.pull_from(scenario.branch(id)) for id in after}
     targets = {id: pull["base"]["ref"].rpartition("/")[2] for id, pull in pulls.items()}
     assert targets == {"a": "main", "b": "a", "c": "b", "d": "main", "e": "main"}
     assert (
-        github.git("diff", "--name-only", f"{night.branch('b')}...{night.branch('c')}") == "c.txt"
+        github.git("diff", "--name-only", f"{scenario.branch('b')}...{scenario.branch('c')}")
+        == "c.txt"
     )
     assert f"builds on #{pulls['b']['number']}, #{pulls['d']['number']}," in pulls["e"]["body"]
-    assert not status["requests"] and not night.events("request.opened")
+    assert not status["requests"] and not scenario.events("request.opened")
 
     for id, merged_at in (("a", "2026-01-01T00:00:00Z"), ("d", None)):
         if merged_at:
-            github.git("update-ref", "refs/heads/main", github.tip(night.branch(id)))
+            github.git("update-ref", "refs/heads/main", github.tip(scenario.branch(id)))
         pulls[id] |= {"state": "closed", "merged_at": merged_at}
-        github.git("branch", "-D", night.branch(id))
-        night.crew("add", night.id, f"after-{id}", "--after", id)
-    status = night.wait(code=1)
+        github.git("branch", "-D", scenario.branch(id))
+        scenario.cli("add", scenario.id, f"after-{id}", "--after", id)
+    status = scenario.wait(code=1)
 
-    assert github.pull_from(night.branch("after-a"))["base"]["ref"] == "main"
+    assert github.pull_from(scenario.branch("after-a"))["base"]["ref"] == "main"
     assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
 
 
 @pytest.mark.slow
-def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_night, github):
-    night, created, killed = own_night, threading.Event(), threading.Event()
-    night.model.respond = coders()
+def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_scenario, github):
+    scenario, created, killed = own_scenario, threading.Event(), threading.Event()
+    scenario.model.respond = coders()
 
     def lose_responses(call, serve):
         answer = serve()
@@ -150,63 +151,67 @@ def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_ni
     github.intercept, pushes = lose_responses, Pushes(github.git_dir)
     # Given as a URL, the repository is its own remote.
     settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
-    night.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
-    worker = Service(night.crew).worker
+    scenario.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
+    worker = Service(scenario.cli).worker
     wait_for(created.is_set, seconds=200)
     kill(worker)
     killed.set()
-    night.wait()
+    scenario.wait()
 
     assert [call.method for call in github.writes()] == ["POST", "POST"]
-    assert [event["fault"] for event in night.events("step.failed")] == ["lost", "outage"]
-    for id, proposed in zip(("killed", "lost"), night.events("change.proposed"), strict=True):
-        assert proposed["pull_request"]["url"] == github.pull_from(night.branch(id))["html_url"]
-        assert pushes.to(night.branch(id)) == 1
+    assert [event["fault"] for event in scenario.events("step.failed")] == ["lost", "outage"]
+    for id, proposed in zip(("killed", "lost"), scenario.events("change.proposed"), strict=True):
+        assert proposed["pull_request"]["url"] == github.pull_from(scenario.branch(id))["html_url"]
+        assert pushes.to(scenario.branch(id)) == 1
 
 
 @pytest.mark.slow
 def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
-    night, repo, model, github
+    scenario, repo, model, github
 ):
     model.respond = coders()
     refusal = 'case $ref in */refused) echo "Sign your commits"; exit 1;; esac'
     guard = hook(github.git_dir, "pre-receive", refusal)
     ids = ("one", "two", "refused")
-    requests = asked(night.run(code=3, env=ENV, **proposing(github, tasks=tasks(*ids))))
+    requests = asked(scenario.run(code=3, env=ENV, **proposing(github, tasks=tasks(*ids))))
     github.token = "a-new-token"
-    night.crew("approve", *requests.values())
+    scenario.cli("approve", *requests.values())
 
-    status = night.wait(code=3)
+    status = scenario.wait(code=3)
 
     assert [request["kind"] for request in status["requests"]] == ["provider"]
     assert set(statuses(status).values()) == {"waiting"}
-    assert "Export a valid token as GITHUB_TOKEN" in night.events("request.opened")[-1]["summary"]
+    assert (
+        "Export a valid token as GITHUB_TOKEN" in scenario.events("request.opened")[-1]["summary"]
+    )
 
     github.intercept = lambda call, serve: Answer(503)
-    night.crew("resume", night.id, env={"GITHUB_TOKEN": github.token})
-    assert set(statuses(night.wait(code=3)).values()) == {"waiting"}
+    scenario.cli("resume", scenario.id, env={"GITHUB_TOKEN": github.token})
+    assert set(statuses(scenario.wait(code=3)).values()) == {"waiting"}
 
     limits = [error(403, "You have exceeded a secondary rate limit", retry_after=2)]
     github.intercept = lambda call, serve: limits.pop() if call.body and limits else serve()
-    night.crew("resume", night.id)
-    status = night.wait(code=1)
+    scenario.cli("resume", scenario.id)
+    status = scenario.wait(code=1)
 
     assert statuses(status) == {"one": "done", "two": "done", "refused": "shelved"}
     assert "Sign your commits" in status["tasks"][2]["reason"]
-    assert night.delivered("refused.txt", "refused") == "refused\n"
-    assert "rate_limit" in [event["fault"] for event in night.events("step.failed")]
+    assert scenario.delivered("refused.txt", "refused") == "refused\n"
+    assert "rate_limit" in [event["fault"] for event in scenario.events("step.failed")]
 
     guard.unlink()
-    night.crew("retry", night.id, "refused")
-    night.wait()
+    scenario.cli("retry", scenario.id, "refused")
+    scenario.wait()
     assert len(github.pulls) == 3
 
 
 @pytest.mark.slow
-def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(night, model, github):
+def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
+    scenario, model, github
+):
     model.respond = plays(bash("echo one > job.txt"), SUBMIT, bash("echo 2 > more.txt"), SUBMIT)
-    night.run(env=ENV, **proposing(github, gate=UNGATED))
-    person, branch = Clone(github), night.branch()
+    scenario.run(env=ENV, **proposing(github, gate=UNGATED))
+    person, branch = Clone(github), scenario.branch()
     with person.on(branch, "--force"):
         person.git("reset", "-q", "--soft", "HEAD^")
         person.commit({"job.txt": "amended\n"})
@@ -218,37 +223,39 @@ def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(ni
         return serve()
 
     github.intercept, pushes = push_first, Pushes(github.git_dir)
-    night.crew("steer", night.id, "job", "Add more")
-    night.wait()
+    scenario.cli("steer", scenario.id, "job", "Add more")
+    scenario.wait()
 
     assert files(github, branch) == ["app.py", "job.txt", "late.txt", "more.txt"]
     assert github.git("show", f"{branch}:job.txt") == "amended"
     assert pushes.to(branch) == 2 and len(github.pulls) == 1
-    assert "late.txt" in night.events("workspace.synced")[-1]["change"]["files"]
+    assert "late.txt" in scenario.events("workspace.synced")[-1]["change"]["files"]
 
 
 @pytest.mark.slow
-def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(night, repo, model, github):
+def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
+    scenario, repo, model, github
+):
     model.respond = coders(job=["echo 1 | tee job.txt stray.txt", "echo 2 >> job.txt"])
-    night.run(env=ENV, **proposing(github, gate=UNGATED))
-    repo.git("switch", "-q", branch := night.branch())
+    scenario.run(env=ENV, **proposing(github, gate=UNGATED))
+    repo.git("switch", "-q", branch := scenario.branch())
     repo.git("rm", "-q", "stray.txt")
     repo.git("commit", "-q", "--amend", "--no-edit")
     repo.git("switch", "-q", "main")
     repo.git("reflog", "expire", "--expire=now", "--all")
     repo.git("gc", "-q", "--prune=now")
 
-    night.crew("steer", night.id, "job", "Add more")
-    night.wait()
+    scenario.cli("steer", scenario.id, "job", "Add more")
+    scenario.wait()
 
     assert files(github, branch) == ["app.py", "job.txt"]
     assert github.git("show", f"{branch}:job.txt") == "1\n2"
 
 
-def test_what_would_fail_in_the_morning_is_refused_at_the_start(night, repo, github):
+def test_what_would_fail_in_the_morning_is_refused_at_the_start(scenario, repo, github):
     def start(env=ENV, **settings):
-        pins = pin(from_file(night.configure(**proposing(github) | settings)), {}).pins
-        check_branches_are_free(night.id, pins, {})
+        pins = pin(from_file(scenario.configure(**proposing(github) | settings)), {}).pins
+        check_branches_are_free(scenario.id, pins, {})
         return check_github(pins, env), pins
 
     def refusal(**options):
@@ -279,28 +286,28 @@ def test_what_would_fail_in_the_morning_is_refused_at_the_start(night, repo, git
     assert "Forks are not supported" in refusal(github=github.settings(repository="up/stream"))
     github.intercept = lambda call, serve: Answer(503)
     assert "could not be tried" in start()[0][0]
-    github.git("branch", night.branch(), "main")
+    github.git("branch", scenario.branch(), "main")
     assert "Choose another --id" in refusal()
 
 
 @pytest.mark.slow
-def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(night, repo, model, github):
+def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(scenario, repo, model, github):
     model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"], b=["touch b", "touch more"])
     backlog = [{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": "a"}]
-    a, b, github.drafts = night.branch("a"), night.branch("b"), False
+    a, b, github.drafts = scenario.branch("a"), scenario.branch("b"), False
     guard = hook(repo.path / ".git", "pre-push", "echo Run the linter; exit 1")
 
-    status = night.run(code=1, env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    status = scenario.run(code=1, env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
     assert "Run the linter" in status["tasks"][0]["reason"] and github.tip(a) is None
     guard.unlink()
-    night.crew("retry", night.id, "a")
-    assert "Draft pull requests are not supported" in night.wait(code=1)["tasks"][0]["reason"]
+    scenario.cli("retry", scenario.id, "a")
+    assert "Draft pull requests are not supported" in scenario.wait(code=1)["tasks"][0]["reason"]
     github.drafts = True
-    night.crew("retry", night.id, "a")
-    night.wait()
+    scenario.cli("retry", scenario.id, "a")
+    scenario.wait()
 
-    night.crew("steer", night.id, "a", "Add a line")
-    night.wait()
+    scenario.cli("steer", scenario.id, "a", "Add a line")
+    scenario.wait()
 
     assert len(github.pulls) == 2 and github.git("show", f"{b}:a.txt") == "1\n2"
     assert github.git("diff", "--name-only", f"{a}...{b}") == "b"
@@ -312,8 +319,8 @@ def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(night, repo,
     for branch in (a, b):
         github.pull_from(branch).update(state="closed", merged_at="2026-01-01T00:00:00Z")
         github.git("branch", "-D", branch)
-    night.crew("steer", night.id, "b", "One more thing")
-    night.wait()
+    scenario.cli("steer", scenario.id, "b", "One more thing")
+    scenario.wait()
 
     assert (github.pulls[3]["head"]["ref"], github.pulls[3]["base"]["ref"]) == (b, "main")
     assert "more" in files(github, b)

@@ -36,8 +36,8 @@ def hostile(where):
 
 
 @pytest.fixture(scope="module")
-def site(crew):
-    with served_by_command(crew) as client:
+def site(cli):
+    with served_by_command(cli) as client:
         yield client
 
 
@@ -71,10 +71,10 @@ def page(browser, site):
 
 
 @pytest.fixture
-def phone(browser, desk, monkeypatch):
+def phone(browser, sim, monkeypatch):
     """With a touch screen, and signed in to the page of `desk`."""
     monkeypatch.setattr(PageSession, "troubles", lambda *_: [])  # Each one shifts the page.
-    with served_without_temporal(desk) as site, phone_on(browser, site, has_touch=True) as page:
+    with served_without_temporal(sim) as site, phone_on(browser, site, has_touch=True) as page:
         page.request.post("/sign-in", form={"token": site.token}, max_redirects=0)
         yield page
 
@@ -126,19 +126,19 @@ def crawl(site, run):
 
 
 def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
-    night, model, site, page
+    scenario, model, site, page
 ):
-    crew, run = night.crew, run_path(night.id)
+    cli, run = scenario.cli, run_path(scenario.id)
     model.respond = plays(
         call("write_file", path="<img class=planted>.html", content=f"{hostile('diff')}\u202e\n"),
         call("submit", summary=hostile("summary")),
         bash("echo more > more.txt"),
         call("submit", summary="Add more"),
     )
-    night.repo.commit({"output": hostile("output")})
+    scenario.repo.commit({"output": hostile("output")})
     tasks = [{"id": "job", "brief": hostile("brief")}]
-    first = asked(night.run(code=3, deliver="merge", test="cat output", tasks=tasks))["job"]
-    token = Reader(crew.home).json("web", "token", "add", "a phone")["token"]
+    first = asked(scenario.run(code=3, deliver="merge", test="cat output", tasks=tasks))["job"]
+    token = Reader(cli.home).json("web", "token", "add", "a phone")["token"]
 
     # A notification's link, on a phone that has yet to sign in.
     page.goto(f"/inbox/{first}")
@@ -151,12 +151,12 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
     assert hostile("brief") in shown(page, f"{run}/context/job@2")
     assert hostile("diff") in shown(page, f"{run}/tasks/job")
     for path in ("/", "/inbox", "/spend", run, f"{run}/trace", f"/inbox/{first}"):
-        assert night.id in shown(page, path)
+        assert scenario.id in shown(page, path)
 
     page.get_by_label("Why not?").fill(f"Add more.\n{hostile('reason')}")
     press(page, "Reject")
     expect(page.locator("#answered")).to_contain_text("Rejected by a phone")
-    second = asked(night.wait(code=3))["job"]
+    second = asked(scenario.wait(code=3))["job"]
     assert f"Add more.\n{hostile('reason')}" in model.of("coder")[-1].text
 
     # Now it is signed in, and the link is followed from a page of another origin.
@@ -166,8 +166,8 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
     press(page, "Approve")
     expect(page.locator("#answered")).to_contain_text("merged")
 
-    assert night.repo.show("main", "more.txt") == "more\n"
-    entries = Reader(crew.home).json("audit", night.id)
+    assert scenario.repo.show("main", "more.txt") == "more\n"
+    entries = Reader(cli.home).json("audit", scenario.id)
     assert [(entry["word"], entry["by"], entry["via"]) for entry in entries] == [
         ("reject", "a phone", "web"),
         ("approve", "a phone", "web"),
@@ -175,19 +175,19 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
     assert hostile("reason") in shown(page, f"{run}/audit")
     assert site.get(f"{run}/context/job@1/raw").body.encode() == model.requests[0].body
 
-    night.wait()
-    fork = f"fork-of-{night.id}"
-    crew("fork", night.id, "job@1", "--id", fork, "--message", hostile("amendment"))
-    crew("wait", fork, code=3)
+    scenario.wait()
+    fork = f"fork-of-{scenario.id}"
+    cli("fork", scenario.id, "job@1", "--id", fork, "--message", hostile("amendment"))
+    cli("wait", fork, code=3)
     futures = shown(page, f"/runs/{fork}/futures")
     assert hostile("amendment") in futures
     assert futures.count("<img class=planted>.html") >= 2
     assert f"/runs/{fork}/context/job@2" in crawl(site, fork)
-    compared = site.get(f"/runs/{fork}/context/job@2?against={night.id}+job@2")
+    compared = site.get(f"/runs/{fork}/context/job@2?against={scenario.id}+job@2")
     assert hostile("amendment") in compared.text
     site.post(f"/runs/{fork}/stop")
 
-    Reader(crew.home)("prune", night.id)
+    Reader(cli.home)("prune", scenario.id)
     for path in (
         run,
         f"{run}/tasks/job",
@@ -200,13 +200,13 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
 
 @pytest.mark.slow
 def test_a_working_run_is_followed_without_losing_what_is_typed_and_then_stopped(
-    night, model, site, page
+    scenario, model, site, page
 ):
     go_on = threading.Event()
     steps = plays(bash("echo first"), bash("echo second"), bash("sleep 600"))
     model.respond = lambda request: (request.turn == 1 and go_on.wait(200), steps(request))[1]
-    night.start()
-    page.goto(f"{run_path(night.id)}/tasks/job?token={site.token}")
+    scenario.start()
+    page.goto(f"{run_path(scenario.id)}/tasks/job?token={site.token}")
     expect(page.locator("#heading")).to_contain_text("1 turn")
     assert "token" not in page.url
     page.get_by_label("Tell the coder").click()
@@ -219,18 +219,18 @@ def test_a_working_run_is_followed_without_losing_what_is_typed_and_then_stopped
     expect(page.get_by_label("Tell the coder")).to_have_value("Half a thought")
     press(page, "Send")
     expect(page.get_by_label("Tell the coder")).to_have_value("")
-    assert [event["message"] for event in night.events("task.steered")] == ["Half a thought"]
+    assert [event["message"] for event in scenario.events("task.steered")] == ["Half a thought"]
 
-    wait_for(lambda: [step["does"] for step in night.events("step.started")].count("tool") == 3)
+    wait_for(lambda: [step["does"] for step in scenario.events("step.started")].count("tool") == 3)
     press(page, "Stop all")
 
     expect(page.locator("#heading")).to_contain_text("stopped")
-    assert [event["fault"] for event in wait_for(lambda: night.events("step.failed"))] == ["cut"]
-    assert night.wait(code=3)["status"] == "stopped"
+    assert [event["fault"] for event in wait_for(lambda: scenario.events("step.failed"))] == ["cut"]
+    assert scenario.wait(code=3)["status"] == "stopped"
 
 
-def shelve(desk, *names):
-    with desk.write() as tx:
+def shelve(sim, *names):
+    with sim.write() as tx:
         tx.append("night", [e.TaskShelved(task=name, reason="Too hard.") for name in names])
 
 
@@ -238,12 +238,12 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True).first
 
 
-def said(desk, id="night"):
-    return [word for word, _, _ in words(desk, id)]
+def said(sim, id="night"):
+    return [word for word, _, _ in words(sim, id)]
 
 
-def test_a_double_tap_on_pause_does_not_resume(desk, phone):
-    desk.prepared()
+def test_a_double_tap_on_pause_does_not_resume(sim, phone):
+    sim.prepared()
     phone.goto("/runs/night")
     finger = Finger(button(phone, "Pause"))
 
@@ -252,13 +252,13 @@ def test_a_double_tap_on_pause_does_not_resume(desk, phone):
     finger.tap(after=0.15)
 
     press(phone, "Stop")
-    wait_for(lambda: "stop" in said(desk))
-    assert said(desk) == ["pause", "stop"]
+    wait_for(lambda: "stop" in said(sim))
+    assert said(sim) == ["pause", "stop"]
 
 
-def test_a_double_tap_on_retry_leaves_the_next_row_alone(desk, phone):
-    [hand, *_] = desk.prepared(names="abc")
-    shelve(desk, *"abc")
+def test_a_double_tap_on_retry_leaves_the_next_row_alone(sim, phone):
+    [driver, *_] = sim.prepared(names="abc")
+    shelve(sim, *"abc")
     phone.goto("/shelf")
     finger = Finger(button(phone, "Retry"))
 
@@ -268,30 +268,30 @@ def test_a_double_tap_on_retry_leaves_the_next_row_alone(desk, phone):
     finger.tap(after=0.15)
 
     phone.get_by_role("button", name="Retry").last.tap()
-    wait_for(lambda: hand.run.tasks["c"].active)
-    assert hand.run.tasks["b"].status == "shelved"
+    wait_for(lambda: driver.run.tasks["c"].active)
+    assert driver.run.tasks["b"].status == "shelved"
 
 
-def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(desk, phone):
-    [hand, *_] = desk.prepared(names="ab")
-    shelve(desk, *"ab")
+def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(sim, phone):
+    [driver, *_] = sim.prepared(names="ab")
+    shelve(sim, *"ab")
     phone.goto("/shelf")
     finger = Finger(button(phone, "Retry"))
 
-    hand.say("retry", task="a")
+    driver.say("retry", task="a")
     wait_for(lambda: finger.over == "retry-/runs/night-b")
     finger.tap()
 
     expect(phone.get_by_role("status")).to_contain_text("Tap again")
-    assert said(desk) == ["retry"]
+    assert said(sim) == ["retry"]
     button(phone, "Retry").tap()
-    wait_for(lambda: hand.run.tasks["b"].active)
+    wait_for(lambda: driver.run.tasks["b"].active)
 
 
-def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(desk, phone):
-    [hand] = desk.prepared(budget={"usd": 0.25})
-    hand.work()
-    phone.goto(f"/inbox/{hand.run.open_requests[0].id}")
+def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(sim, phone):
+    [driver] = sim.prepared(budget={"usd": 0.25})
+    driver.work()
+    phone.goto(f"/inbox/{driver.run.open_requests[0].id}")
     expect(phone.get_by_role("button", name="Approve")).to_have_accessible_name(
         "Approve $0.13 more"
     )
@@ -300,14 +300,14 @@ def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(
     press(phone, "Approve $2.00 more")
 
     expect(phone.locator("#answered")).to_contain_text("$2.00 more")
-    assert hand.run.top_ups == {"run": {"usd": 2}}
+    assert driver.run.top_ups == {"run": {"usd": 2}}
 
-    hand.work()
-    [request] = hand.run.open_requests
+    driver.work()
+    [request] = driver.run.open_requests
     phone.goto(f"/inbox/{request.id}")
     phone.get_by_label("Dollars").fill("7.5")
-    hand.say("top_up", request=request.id, usd=1)
+    driver.say("top_up", request=request.id, usd=1)
     press(phone, "Approve $7.50 more")
 
     expect(phone.get_by_role("status")).to_contain_text("already approved by Ada: $1.00 more")
-    assert hand.run.top_ups == {"run": {"usd": 3}}
+    assert driver.run.top_ups == {"run": {"usd": 3}}

@@ -16,20 +16,22 @@ WRITE = bash("echo new > new.txt")
 
 
 @cache
-def address_of(crew):
-    return Service(crew).address
+def address_of(cli):
+    return Service(cli).address
 
 
-def workflow(night, verb, *args, succeeds=True):
-    command = [find_program("temporal"), "workflow", verb, "-w", night.id, "-o", "json", *args]
-    command += ["--address", address_of(night.crew)]
-    done = subprocess.run(command, env=night.crew.env, capture_output=True, text=True, timeout=200)
+def workflow(scenario, verb, *args, succeeds=True):
+    command = [find_program("temporal"), "workflow", verb, "-w", scenario.id, "-o", "json", *args]
+    command += ["--address", address_of(scenario.cli)]
+    done = subprocess.run(
+        command, env=scenario.cli.env, capture_output=True, text=True, timeout=200
+    )
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return json.loads(done.stdout or "null")
 
 
-def spec(night, **settings):
-    return night.crew("spec", "--config", night.configure(**settings)).stdout
+def spec(scenario, **settings):
+    return scenario.cli("spec", "--config", scenario.configure(**settings)).stdout
 
 
 def mended(status):
@@ -39,71 +41,75 @@ def mended(status):
     return whole | ({"tasks": list(map(mended, status["tasks"]))} if "tasks" in status else {})
 
 
-def execute(night, input):
-    return mended(workflow(night, "execute", *RUN, "--input", input)["result"])
+def execute(scenario, input):
+    return mended(workflow(scenario, "execute", *RUN, "--input", input)["result"])
 
 
-def failure(night, *args):
-    closed = workflow(night, "execute", *RUN, *args, succeeds=False)
+def failure(scenario, *args):
+    closed = workflow(scenario, "execute", *RUN, *args, succeeds=False)
     assert closed["status"] == "FAILED"
     return closed["closeEvent"]["workflowExecutionFailedEventAttributes"]["failure"]["message"]
 
 
-def query(night):
-    return mended(workflow(night, "query", "--name", "status")["queryResult"][0])
+def query(scenario):
+    return mended(workflow(scenario, "query", "--name", "status")["queryResult"][0])
 
 
-def signal(night, name, *input):
-    workflow(night, "signal", "--name", name, *input)
+def signal(scenario, name, *input):
+    workflow(scenario, "signal", "--name", name, *input)
 
 
-def signal_with_start(night, name, payload):
+def signal_with_start(scenario, name, payload):
     word = ("--signal-name", name, "--signal-input", json.dumps(payload))
-    workflow(night, "signal-with-start", *RUN, *word)
+    workflow(scenario, "signal-with-start", *RUN, *word)
 
 
-def result(night):
-    return mended(workflow(night, "result")["result"])
+def result(scenario):
+    return mended(workflow(scenario, "result")["result"])
 
 
-def test_a_run_started_from_the_spec_answers_a_query_and_returns_its_status(night, model, tmp_path):
-    (tmp_path / "spec.json").write_text(spec(night))
+def test_a_run_started_from_the_spec_answers_a_query_and_returns_its_status(
+    scenario, model, tmp_path
+):
+    (tmp_path / "spec.json").write_text(spec(scenario))
     reply = HeldReply(model, turn=1)
 
-    workflow(night, "start", *RUN, "--input-file", tmp_path / "spec.json")
+    workflow(scenario, "start", *RUN, "--input-file", tmp_path / "spec.json")
     reply.reached()
-    midway = query(night)
-    assert midway == night.status()
+    midway = query(scenario)
+    assert midway == scenario.status()
     reply.release()
-    ending = result(night)
+    ending = result(scenario)
 
     assert (midway["status"], midway["tasks"][0]["status"]) == ("running", "working")
-    assert (ending["status"], ending["tasks"][0]["branch"]) == ("finished", night.branch())
-    assert night.delivered("new.txt") == "new\n"
-    assert ending == query(night) == night.run()
+    assert (ending["status"], ending["tasks"][0]["branch"]) == ("finished", scenario.branch())
+    assert scenario.delivered("new.txt") == "new\n"
+    assert ending == query(scenario) == scenario.run()
 
 
-def test_repo_and_tasks_are_enough_where_the_repository_has_settings(night, repo, model):
+def test_repo_and_tasks_are_enough_where_the_repository_has_settings(scenario, repo, model):
     write_toml(repo.path / "nightcrew.toml", {"test": "test -f new.txt", "model": model.settings()})
 
-    ending = execute(night, json.dumps({"repo": str(repo.path), "tasks": tasks("job")}))
+    ending = execute(scenario, json.dumps({"repo": str(repo.path), "tasks": tasks("job")}))
 
     assert ending["tasks"][0]["status"] == "done"
-    assert night.events("change.tested")[0]["result"]["command"] == "test -f new.txt"
+    assert scenario.events("change.tested")[0]["result"]["command"] == "test -f new.txt"
 
 
 @pytest.mark.parametrize("id", ["../é 夜/$(x) ~^:*?[.lock", "x" * 1000], ids=["odd", "longest"])
-def test_any_workflow_id_is_a_usable_run_id(night, repo, id):
-    night.id = id
+def test_any_workflow_id_is_a_usable_run_id(scenario, repo, id):
+    scenario.id = id
 
-    ending = execute(night, spec(night))
+    ending = execute(scenario, spec(scenario))
 
-    assert ending["id"] == night.status()["id"] == id
+    assert ending["id"] == scenario.status()["id"] == id
     assert repo.show(ending["tasks"][0]["branch"], "new.txt") == "new\n"
 
 
-def test_bad_input_fails_the_workflow_with_the_cause_and_leaves_the_id_free(night, model, tmp_path):
-    good = json.loads(spec(night))
+def test_bad_input_fails_the_workflow_with_the_cause_and_leaves_the_id_free(
+    scenario, model, tmp_path
+):
+    good = json.loads(spec(scenario))
     causes = [
         ("just text", "must be a JSON object"),
         (good | {"repo": "relative"}, "absolute path"),
@@ -115,26 +121,26 @@ def test_bad_input_fails_the_workflow_with_the_cause_and_leaves_the_id_free(nigh
         (good | {"setup": "x" * 1_100_000}, "over the limit"),
     ]
 
-    assert "no input" in failure(night)
+    assert "no input" in failure(scenario)
     for input, cause in causes:
         (tmp_path / "input.json").write_text(json.dumps(input))
-        assert cause in failure(night, "--input-file", tmp_path / "input.json")
+        assert cause in failure(scenario, "--input-file", tmp_path / "input.json")
 
     assert not model.requests
-    assert execute(night, json.dumps(good))["status"] == "finished"
+    assert execute(scenario, json.dumps(good))["status"] == "finished"
 
 
-def test_a_finished_id_repeats_nothing_and_refuses_other_settings(night, model):
-    first = execute(night, spec(night))
+def test_a_finished_id_repeats_nothing_and_refuses_other_settings(scenario, model):
+    first = execute(scenario, spec(scenario))
     asked = len(model.requests)
 
-    assert execute(night, spec(night)) == first
-    assert "other settings" in failure(night, "--input", spec(night, test="false"))
+    assert execute(scenario, spec(scenario)) == first
+    assert "other settings" in failure(scenario, "--input", spec(scenario, test="false"))
     assert len(model.requests) == asked
 
 
-def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(night):
-    [request] = night.run(code=3, budget={"turns": 1})["requests"]
+def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(scenario):
+    [request] = scenario.run(code=3, budget={"turns": 1})["requests"]
     approval = json.dumps({"request": request["id"], "by": "Ada"})
     not_json = ("--input", "//4=", "--input-base64", "--input-meta", "encoding=binary/plain")
     malformed = [
@@ -148,41 +154,41 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(nig
     ]
 
     for name, *input in malformed:
-        signal(night, name, *input)
-    wait_for(lambda: len(night.events("word.ignored")) == len(malformed))
+        signal(scenario, name, *input)
+    wait_for(lambda: len(scenario.events("word.ignored")) == len(malformed))
 
-    status = query(night)
+    status = query(scenario)
     assert status["status"] == "parked"
     assert [ignored["signal"] for ignored in status["ignored"]] == [m[0] for m in malformed]
     assert "approve" in status["ignored"][0]["reason"]
-    signal(night, "top_up", "--input", '{"by": "Ada", "turns": 10}')
-    assert result(night)["tasks"][0]["status"] == "done"
-    assert [word["by"] for word in night.events("word.heard")] == ["Ada"]
+    signal(scenario, "top_up", "--input", '{"by": "Ada", "turns": 10}')
+    assert result(scenario)["tasks"][0]["status"] == "done"
+    assert [word["by"] for word in scenario.events("word.heard")] == ["Ada"]
 
 
 @pytest.mark.slow
-def test_signal_with_start_retries_a_task_of_a_finished_run(night, model):
+def test_signal_with_start_retries_a_task_of_a_finished_run(scenario, model):
     model.respond = plays(WRITE, call("give_up", reason="Too hard."), SUBMIT)
-    assert execute(night, spec(night))["tasks"][0]["status"] == "shelved"
+    assert execute(scenario, spec(scenario))["tasks"][0]["status"] == "shelved"
 
-    signal_with_start(night, "retry", {"task": "job"})
+    signal_with_start(scenario, "retry", {"task": "job"})
 
-    assert result(night)["tasks"][0]["status"] == "done"
-    assert night.delivered("new.txt") == "new\n"
+    assert result(scenario)["tasks"][0]["status"] == "done"
+    assert scenario.delivered("new.txt") == "new\n"
 
 
-def test_signal_with_start_revives_a_run_that_was_terminated_in_mid_call(night, model):
+def test_signal_with_start_revives_a_run_that_was_terminated_in_mid_call(scenario, model):
     quitter = plays(call("give_up", reason="Too hard."), WRITE, SUBMIT)
     steady = plays(bash("echo a >> log.txt"), bash("echo b >> log.txt"), SUBMIT)
     model.respond = lambda request: (quitter if request.brief == "quits" else steady)(request)
     reply = HeldReply(model, turn=1)
-    night.start(tasks=tasks("quits", "job"), limits={"concurrency": 1})
+    scenario.start(tasks=tasks("quits", "job"), limits={"concurrency": 1})
     reply.reached()
-    workflow(night, "terminate")
-    wait_for(lambda: night.events("step.failed"))
+    workflow(scenario, "terminate")
+    wait_for(lambda: scenario.events("step.failed"))
     reply.release()
 
-    signal_with_start(night, "retry", {"task": "quits"})
+    signal_with_start(scenario, "retry", {"task": "quits"})
 
-    assert [task["status"] for task in result(night)["tasks"]] == ["done", "done"]
-    assert night.delivered("log.txt") == "a\nb\n"
+    assert [task["status"] for task in result(scenario)["tasks"]] == ["done", "done"]
+    assert scenario.delivered("log.txt") == "a\nb\n"

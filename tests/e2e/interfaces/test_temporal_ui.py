@@ -10,19 +10,19 @@ from tests.support.cli import wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 
 
-def ask(night, question):
+def ask(scenario, question):
     async def connected():
-        return await question(await connect_embedded(read_record(Home(night.crew.home)).address))
+        return await question(await connect_embedded(read_record(Home(scenario.cli.home)).address))
 
     return asyncio.run(connected())
 
 
-def found(night, query):
+def found(scenario, query):
     async def search(client):
-        whole = f"NightcrewRepository = '{night.repo.path}' AND {query}"
+        whole = f"NightcrewRepository = '{scenario.repo.path}' AND {query}"
         return [workflow.id async for workflow in client.list_workflows(whole)]
 
-    return ask(night, search)
+    return ask(scenario, search)
 
 
 async def activities_of(client, id):
@@ -41,10 +41,10 @@ async def activities_of(client, id):
     return told
 
 
-def test_the_history_previews_each_step_and_runs_are_found_by_what_they_need(night, model):
+def test_the_history_previews_each_step_and_runs_are_found_by_what_they_need(scenario, model):
     key, token = "sk-live-0123456789", "ghp_" + "a1B2" * 9
     model.respond = plays(bash(f"echo {token} {key}; seq 9999; echo 1 > new.txt"), SUBMIT)
-    status = night.run(
+    status = scenario.run(
         code=3,
         env={"MY_KEY": key},
         model=model.settings(api_key_env="MY_KEY"),
@@ -53,14 +53,16 @@ def test_the_history_previews_each_step_and_runs_are_found_by_what_they_need(nig
         effects=[{"name": "deploy", "run": "echo shipped $MY_KEY", "secrets": ["MY_KEY"]}],
     )
     waiting = "NightcrewStatus = 'parked' AND NightcrewNeedsPerson = true"
-    assert wait_for(lambda: found(night, waiting)) == [night.id]
+    assert wait_for(lambda: found(scenario, waiting)) == [scenario.id]
 
     for code in (3, 0):
-        night.crew("approve", status["requests"][0]["id"])
-        status = night.wait(code)
+        scenario.cli("approve", status["requests"][0]["id"])
+        status = scenario.wait(code)
 
-    wait_for(lambda: found(night, "NightcrewStatus = 'finished' AND NightcrewNeedsPerson = false"))
-    told = ask(night, lambda client: activities_of(client, night.id))
+    wait_for(
+        lambda: found(scenario, "NightcrewStatus = 'finished' AND NightcrewNeedsPerson = false")
+    )
+    told = ask(scenario, lambda client: activities_of(client, scenario.id))
     did = {summary: r["did"] for summary, r in told if isinstance(r, dict) and r.get("did")}
     assert all(summary for summary, _ in told)
     assert key not in str(told) and token[:12] not in str(told)

@@ -20,7 +20,7 @@ from nightcrew.core.state.events import RunPruned
 from nightcrew.views.context.wire import Said, read_body
 from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
-from tests.support.cli import NIGHTCREW, Crew, Night, Repo
+from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario
 from tests.support.journals import shell
 from tests.support.looking import Reader, nodes
 from tests.support.model_server import (
@@ -54,35 +54,35 @@ def bumpy():
     return lambda request: replies[request.role].pop(0)
 
 
-def copy_of(crew, home):
+def copy_of(cli, home):
     home.mkdir()
     with (
-        closing(sqlite3.connect(crew.home / "journal.db")) as source,
+        closing(sqlite3.connect(cli.home / "journal.db")) as source,
         closing(sqlite3.connect(home / "journal.db")) as target,
     ):
         source.backup(target)
-    return Crew(home)
+    return Cli(home)
 
 
 @pytest.fixture(scope="module")
-def seen(crew, tmp_path_factory):
+def seen(cli, tmp_path_factory):
     """The same night over each protocol, with a brief that differs by one line."""
     folder = tmp_path_factory.mktemp("seen")
     repo, nights = Repo(folder / "repo"), {}
     for provider in PROVIDERS:
-        nights[provider] = night = Night(crew, repo, ModelServer())
-        night.id += ":x"
-        night.model.respond = bumpy()
-        night.start(
-            model=night.model.settings(provider, price={"input": 3, "output": 15}),
+        nights[provider] = scenario = Scenario(cli, repo, ModelServer())
+        scenario.id += ":x"
+        scenario.model.respond = bumpy()
+        scenario.start(
+            model=scenario.model.settings(provider, price={"input": 3, "output": 15}),
             tasks=[{"id": "job", "brief": f"Add a file.\nUse {provider}.\n{HOSTILE}"}],
         )
-    for night in nights.values():
-        with closing(night.model):
-            night.result = night.wait()
-        assert not night.model.refused
-    quiet = copy_of(crew, folder / "quiet")
-    yield SimpleNamespace(nights=nights, crew=quiet, look=Reader(quiet.home))
+    for scenario in nights.values():
+        with closing(scenario.model):
+            scenario.result = scenario.wait()
+        assert not scenario.model.refused
+    quiet = copy_of(cli, folder / "quiet")
+    yield SimpleNamespace(nights=nights, cli=quiet, look=Reader(quiet.home))
     assert not (quiet.home / "temporal").exists()
 
 
@@ -109,27 +109,27 @@ def sha256(data):
 @one_provider_in_ci
 @pytest.mark.slow
 def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
-    night = seen.nights[provider]
-    received = [sha256(request.body) for request in night.model.requests]
-    leaves = [n for n in nodes(look.json("trace", night.id)) if n["model"] and not n["children"]]
+    scenario = seen.nights[provider]
+    received = [sha256(request.body) for request in scenario.model.requests]
+    leaves = [n for n in nodes(look.json("trace", scenario.id)) if n["model"] and not n["children"]]
 
     assert [node["checkpoint"] for node in leaves] == CALLS
-    assert [sha256(look.bytes("context", night.id, call, "--raw")) for call in CALLS] == received
-    assert [look.json("context", night.id, call)["sha256"] for call in CALLS] == received
+    assert [sha256(look.bytes("context", scenario.id, call, "--raw")) for call in CALLS] == received
+    assert [look.json("context", scenario.id, call)["sha256"] for call in CALLS] == received
 
 
 def test_a_turn_names_its_last_attempt_and_the_command_adds_no_byte(seen, one):
     command = [NIGHTCREW, "context", one.id, "job@5", "--raw"]
-    printed = subprocess.run(command, env=seen.crew.env, capture_output=True, check=True)
+    printed = subprocess.run(command, env=seen.cli.env, capture_output=True, check=True)
 
     assert printed.stdout == one.model.of("summary")[-1].body
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, look, provider):
-    night = seen.nights[provider]
-    before, sent = night.model.requests[4:6]
-    view = look.json("context", night.id, "job@4")
+    scenario = seen.nights[provider]
+    before, sent = scenario.model.requests[4:6]
+    view = look.json("context", scenario.id, "job@4")
     messages = view["messages"]
 
     assert [(m["speaker"], m["since"]) for m in messages] == [
@@ -141,12 +141,12 @@ def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, loo
     assert sum(m["tokens"] for m in messages) == view["tokens"] == sent.input_tokens
     grown = sent.input_tokens - before.input_tokens
     assert view["jumps"] == [{"turn": 4, "tokens": grown, "message": 10}]
-    assert look("context", night.id, "job@4").splitlines()[-1] == (
+    assert look("context", scenario.id, "job@4").splitlines()[-1] == (
         f"▲ JUMP at job@4: +{grown:,} tokens, of which {messages[9]['tokens']:,} are message #10, "
         f"result of bash {FLOOD}"
     )
     assert messages[9]["tokens"] > 0.95 * grown
-    assert not look.json("context", night.id, "job@3")["jumps"]
+    assert not look.json("context", scenario.id, "job@3")["jumps"]
 
 
 def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole():
@@ -263,12 +263,12 @@ def test_bad_input_is_named(look, one, command, said):
 
 
 def test_a_pruned_run_keeps_its_figures_and_says_where_its_bodies_went(seen, look, one, tmp_path):
-    crew = copy_of(seen.crew, tmp_path / "pruned")
-    with crew.journal() as journal, journal.write() as tx:
+    cli = copy_of(seen.cli, tmp_path / "pruned")
+    with cli.journal() as journal, journal.write() as tx:
         tx.append(one.id, [RunPruned()])
-    with closing(sqlite3.connect(crew.home / "journal.db")) as database, database:
+    with closing(sqlite3.connect(cli.home / "journal.db")) as database, database:
         database.execute("DELETE FROM blobs")
-    pruned = Reader(crew.home)
+    pruned = Reader(cli.home)
 
     assert pruned.json("trace", one.id) == look.json("trace", one.id)
     assert pruned.json("metrics", one.id)["total"] == look.json("metrics", one.id)["total"]
@@ -371,23 +371,23 @@ def test_an_export_that_fails_says_why(look, one, collector, monkeypatch):
     assert "`otel` extra" in look.refusal(*command)
 
 
-def test_the_trace_and_the_log_name_the_pull_request(desk, tmp_path):
-    (hand,) = desk.prepared(deliver="pull-request", gate={"pull_requests": False})
-    hand.round(revised=1, files=0)
-    while hand.step:
-        hand.take_step()
-    look, url = Reader(tmp_path), hand.task.pull_request.url
+def test_the_trace_and_the_log_name_the_pull_request(sim, tmp_path):
+    (driver,) = sim.prepared(deliver="pull-request", gate={"pull_requests": False})
+    driver.round(revised=1, files=0)
+    while driver.step:
+        driver.run_step()
+    look, url = Reader(tmp_path), driver.task.pull_request.url
 
     assert [step["detail"] for step in nodes(look.json("trace", "night"), does="propose")] == [url]
     assert f"job: {url}" in look("log", "night")
 
 
 @pytest.mark.parametrize("provider", ["openai", "openai-chat", "openai-responses"])
-def test_spans_give_each_of_openais_protocols_as_the_provider_openai(desk, provider):
-    (hand,) = desk.prepared()
-    hand.turn(shell("ls"))
-    (call,) = (n for n in trace(desk.journal, hand.run).walk() if n.model)
+def test_spans_give_each_of_openais_protocols_as_the_provider_openai(sim, provider):
+    (driver,) = sim.prepared()
+    driver.turn(shell("ls"))
+    (call,) = (n for n in trace(sim.journal, driver.run).walk() if n.model)
 
-    (span,) = spans_of(hand.run, call.but(model=f"{provider}:gpt-5"))
+    (span,) = spans_of(driver.run, call.but(model=f"{provider}:gpt-5"))
 
     assert span.attributes["gen_ai.provider.name"] == "openai"

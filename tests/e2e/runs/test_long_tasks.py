@@ -52,9 +52,9 @@ def payloads_of(history):
     return found
 
 
-def work_a_long_task(night, turns, history_events):
-    model = night.model
-    night.repo.commit({"mark.txt": f"{PRINTED}\n"})
+def work_a_long_task(scenario, turns, history_events):
+    model = scenario.model
+    scenario.repo.commit({"mark.txt": f"{PRINTED}\n"})
     script, asked = turns_of_4_kb(turns), []
 
     def respond(request):
@@ -63,7 +63,7 @@ def work_a_long_task(night, turns, history_events):
         return script(request)
 
     model.respond = respond
-    config = night.configure(
+    config = scenario.configure(
         model=model.settings(context_window=10**7),
         limits={
             "history_events": history_events,
@@ -73,31 +73,31 @@ def work_a_long_task(night, turns, history_events):
         budget={"turns": 2 * turns, "tokens": 10**10},
     )
 
-    with running(night.crew, "run", "--config", config, "--id", night.id, "--json") as command:
+    with running(scenario.cli, "run", "--config", config, "--id", scenario.id, "--json") as command:
         assert command.wait() == 0
 
-    assert night.delivered("count.txt").split() == [str(n) for n in range(turns)]
+    assert scenario.delivered("count.txt").split() == [str(n) for n in range(turns)]
     assert asked == [*(("coder", turn) for turn in range(turns + 1)), ("reviewer", 0)]
     assert model.of("coder")[-1].text.count(PRINTED) == turns
-    runs, stints = asyncio.run(histories_of(Service(night.crew).address, night.id))
+    runs, stints = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
     assert len(runs) > 1, "Run never continued as new"
     assert len(stints) > 1
     payloads = [payload for history in runs + stints for payload in payloads_of(history)]
     assert len(payloads) > 4 * turns
     assert max(map(len, payloads)) < OUTPUT_BYTES / 2
     told = [json.loads(p) for p in payloads if SAID.encode() in p or PRINTED.encode() in p]
-    assert max(len(picture["did"]["result"]) for picture in told) < 400  # Only a preview.
+    assert max(len(plan["did"]["result"]) for plan in told) < 400  # Only a preview.
 
 
-def test_a_task_carries_on_across_continue_as_new(night):
-    work_a_long_task(night, turns=16, history_events=40)
+def test_a_task_carries_on_across_continue_as_new(scenario):
+    work_a_long_task(scenario, turns=16, history_events=40)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-def test_a_task_of_a_thousand_turns_finishes_with_a_journal_in_proportion(own_night):
-    work_a_long_task(own_night, turns=1000, history_events=200)
+def test_a_task_of_a_thousand_turns_finishes_with_a_journal_in_proportion(own_scenario):
+    work_a_long_task(own_scenario, turns=1000, history_events=200)
 
-    stored = sum(path.stat().st_size for path in own_night.crew.home.glob("journal.db*"))
+    stored = sum(path.stat().st_size for path in own_scenario.cli.home.glob("journal.db*"))
     print(f"The journal takes {stored / 2**20:.1f} MB.")
     assert stored < 10 * 1000 * OUTPUT_BYTES  # Every request stored whole would take 2 GB.

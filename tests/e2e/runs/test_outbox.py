@@ -18,7 +18,7 @@ from nightcrew.service.client import connect_embedded
 from nightcrew.service.embedded.record import read_record
 from tests.e2e.service.test_service import WORKER, port_of, temporal_server
 from tests.support.approvals import asked, coders
-from tests.support.cli import Night, wait_for
+from tests.support.cli import Scenario, wait_for
 from tests.support.processes import running
 from tests.support.site import Client
 
@@ -29,15 +29,15 @@ nightcrew.cli.main()
 """
 
 
-def cut(crew, *args):
+def cut(cli, *args):
     """Give the command, and kill -9 it between recording and waking."""
     command = [sys.executable, "-P", "-c", DIES_BEFORE_WAKING, *map(str, args)]
-    done = subprocess.run(command, env=crew.env, capture_output=True, text=True)
+    done = subprocess.run(command, env=cli.env, capture_output=True, text=True)
     assert done.returncode == -signal.SIGKILL, done.stderr
 
 
-def finishes(crew, id):
-    return wait_for(lambda: crew.status(id)["status"] == "finished")
+def finishes(cli, id):
+    return wait_for(lambda: cli.status(id)["status"] == "finished")
 
 
 def wait_until_idle(address, id, namespace="default"):
@@ -52,109 +52,115 @@ def wait_until_idle(address, id, namespace="default"):
     wait_for(lambda: asyncio.run(is_idle()))
 
 
-def owed(crew, workers="embedded"):
-    with crew.journal() as journal:
+def owed(cli, workers="embedded"):
+    with cli.journal() as journal:
         return [wake.run for wake in journal.ask(lambda c: outbox.owed(c, workers))]
 
 
-def test_a_run_and_its_approval_are_acted_on_though_each_command_was_cut(night):
-    cut(night.crew, "run", "--config", night.configure(deliver="merge"), "--id", night.id)
-    request = wait_for(lambda: asked(night.status()))["job"]
-    wait_until_idle(night.crew.json("up")["address"], night.id)
+def test_a_run_and_its_approval_are_acted_on_though_each_command_was_cut(scenario):
+    cut(scenario.cli, "run", "--config", scenario.configure(deliver="merge"), "--id", scenario.id)
+    request = wait_for(lambda: asked(scenario.status()))["job"]
+    wait_until_idle(scenario.cli.json("up")["address"], scenario.id)
 
-    cut(night.crew, "approve", request)
+    cut(scenario.cli, "approve", request)
 
-    finishes(night.crew, night.id)
-    assert night.repo.show("main", "new.txt") == "new\n"
-    assert night.id not in owed(night.crew)
+    finishes(scenario.cli, scenario.id)
+    assert scenario.repo.show("main", "new.txt") == "new\n"
+    assert scenario.id not in owed(scenario.cli)
 
 
 @pytest.mark.slow
-def test_a_finished_run_is_added_to_and_forked_though_each_command_was_cut(night, model):
+def test_a_finished_run_is_added_to_and_forked_though_each_command_was_cut(scenario, model):
     model.respond = coders()
-    night.run()
+    scenario.run()
 
-    cut(night.crew, "add", night.id, "more")
-    cut(night.crew, "fork", night.id, "job@1", "--id", fork := f"{night.id}-fork")
+    cut(scenario.cli, "add", scenario.id, "more")
+    cut(scenario.cli, "fork", scenario.id, "job@1", "--id", fork := f"{scenario.id}-fork")
 
-    finishes(night.crew, night.id)
-    finishes(night.crew, fork)
-    assert night.delivered("more.txt", "more") == "more\n"
-
-
-@pytest.mark.slow
-def test_a_cut_command_starts_a_service_that_was_down_but_a_refused_one_does_not(own_night):
-    night, crew = own_night, own_night.crew
-    request = asked(night.run(code=3, deliver="merge"))["job"]
-    crew("down")
-    crew("steer", night.id, "no-such-task", "Hello", code=2)
-    assert read_record(Home(crew.home)).supervisor is None
-
-    cut(crew, "approve", request)
-
-    finishes(crew, night.id)
-    assert night.repo.show("main", "new.txt") == "new\n"
+    finishes(scenario.cli, scenario.id)
+    finishes(scenario.cli, fork)
+    assert scenario.delivered("more.txt", "more") == "more\n"
 
 
 @pytest.mark.slow
-def test_an_approval_on_a_page_that_is_then_cut_starts_the_service_and_is_acted_on(own_night):
-    night, crew = own_night, own_night.crew
-    request = asked(night.run(code=3, deliver="merge"))["job"]
-    crew("down")
+def test_a_cut_command_starts_a_service_that_was_down_but_a_refused_one_does_not(own_scenario):
+    scenario, cli = own_scenario, own_scenario.cli
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    cli("down")
+    cli("steer", scenario.id, "no-such-task", "Hello", code=2)
+    assert read_record(Home(cli.home)).supervisor is None
+
+    cut(cli, "approve", request)
+
+    finishes(cli, scenario.id)
+    assert scenario.repo.show("main", "new.txt") == "new\n"
+
+
+@pytest.mark.slow
+def test_an_approval_on_a_page_that_is_then_cut_starts_the_service_and_is_acted_on(own_scenario):
+    scenario, cli = own_scenario, own_scenario.cli
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    cli("down")
 
     serve = ("-P", "-c", DIES_BEFORE_WAKING, "web", "--port", "0", "--json")
-    with running(crew, *serve, program=sys.executable) as page:
+    with running(cli, *serve, program=sys.executable) as page:
         printed = json.loads(page.stdout.readline())
         site = Client(printed["url"], printed["token"])
         with suppress(OSError, HTTPException):  # It may die before it answers.
-            site.post(f"/runs/{night.id}/approve", {"request": request})
+            site.post(f"/runs/{scenario.id}/approve", {"request": request})
         assert page.wait(60) == -signal.SIGKILL
 
-    finishes(crew, night.id)
-    assert night.repo.show("main", "new.txt") == "new\n"
+    finishes(cli, scenario.id)
+    assert scenario.repo.show("main", "new.txt") == "new\n"
 
 
 @pytest.mark.slow
-def test_an_approval_given_while_temporal_is_down_is_acted_on_when_it_is_back(own_night, tmp_path):
-    night, crew, database = own_night, own_night.crew, ("--db-filename", tmp_path / "temporal.db")
+def test_an_approval_given_while_temporal_is_down_is_acted_on_when_it_is_back(
+    own_scenario, tmp_path
+):
+    scenario, cli, database = (
+        own_scenario,
+        own_scenario.cli,
+        ("--db-filename", tmp_path / "temporal.db"),
+    )
     with ExitStack() as stack:
-        with temporal_server(crew, *database) as address:
-            crew.env |= {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": "team"}
-            stack.enter_context(running(crew, WORKER, program=sys.executable))
-            request = asked(night.run(code=3, deliver="merge"))["job"]
-            wait_until_idle(address, night.id, "team")
+        with temporal_server(cli, *database) as address:
+            cli.env |= {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": "team"}
+            stack.enter_context(running(cli, WORKER, program=sys.executable))
+            request = asked(scenario.run(code=3, deliver="merge"))["job"]
+            wait_until_idle(address, scenario.id, "team")
 
-        assert "recorded all the same" in crew("approve", request).stderr
+        assert "recorded all the same" in cli("approve", request).stderr
 
-        with temporal_server(crew, *database, port=port_of(address)):
-            finishes(crew, night.id)
-    assert night.repo.show("main", "new.txt") == "new\n"
+        with temporal_server(cli, *database, port=port_of(address)):
+            finishes(cli, scenario.id)
+    assert scenario.repo.show("main", "new.txt") == "new\n"
 
 
-def test_what_was_meant_for_another_server_is_not_left_to_the_embedded_one(night, model):
-    crew, refused = night.crew, Night(night.crew, night.repo, model)
-    request = asked(night.run(code=3, deliver="merge"))["job"]
+def test_what_was_meant_for_another_server_is_not_left_to_the_embedded_one(scenario, model):
+    cli, refused = scenario.cli, Scenario(scenario.cli, scenario.repo, model)
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         elsewhere = {"TEMPORAL_ADDRESS": f"127.0.0.1:{deaf.getsockname()[1]}"}
-        crew("approve", request, env=elsewhere)
-        crew("run", "--config", refused.configure(), "--id", refused.id, code=2, env=elsewhere)
+        cli("approve", request, env=elsewhere)
+        cli("run", "--config", refused.configure(), "--id", refused.id, code=2, env=elsewhere)
 
-    assert (owed(crew, "queue nightcrew"), night.id in owed(crew)) == ([night.id], False)
-    with crew.journal() as journal:
+    assert (owed(cli, "queue nightcrew"), scenario.id in owed(cli)) == ([scenario.id], False)
+    with cli.journal() as journal:
         assert journal.find(refused.id) is None
 
 
 @pytest.mark.slow
-def test_a_run_whose_id_another_journal_has_is_given_up(night):
+def test_a_run_whose_id_another_journal_has_is_given_up(scenario):
     async def take_the_id():
-        client = await connect_embedded(night.crew.json("up")["address"])
+        client = await connect_embedded(scenario.cli.json("up")["address"])
         memo = {"nightcrew-journal": "another"}
-        await client.start_workflow("Run", id=night.id, task_queue="unserved", memo=memo)
+        await client.start_workflow("Run", id=scenario.id, task_queue="unserved", memo=memo)
 
     asyncio.run(take_the_id())
 
-    said = night.crew("run", "--config", night.configure(), "--id", night.id, code=2).stderr
+    said = scenario.cli("run", "--config", scenario.configure(), "--id", scenario.id, code=2).stderr
 
     assert "belongs to another journal" in said
-    wait_for(lambda: night.id not in owed(night.crew))
+    wait_for(lambda: scenario.id not in owed(scenario.cli))

@@ -57,10 +57,10 @@ def test_a_reply_is_kept_while_the_journal_is_locked(short_waits, inline, model,
     assert len(model.of("coder")) == 2 and "holds the write lock" in reasons[0]
 
 
-def test_a_write_to_a_locked_journal_names_the_cause(short_waits, desk, tmp_path, caplog):
-    desk.start()
+def test_a_write_to_a_locked_journal_names_the_cause(short_waits, sim, tmp_path, caplog):
+    sim.start()
     with locked(tmp_path / "journal.db"), pytest.raises(JournalAway, match="holds the write lock"):
-        desk.write().__enter__()
+        sim.write().__enter__()
     assert "Waiting for the journal" in caplog.text
 
 
@@ -79,30 +79,32 @@ def test_a_step_that_cannot_begin_counts_as_an_attempt(inline, monkeypatch, brok
 
 
 @pytest.mark.slow
-def test_a_link_that_leads_nowhere_is_named_and_holds_up_no_merge(own_night, repo, tmp_path):
-    night, workspaces = own_night, own_night.crew.home / "workspaces"
-    request = asked(night.run(code=3, deliver="merge"))["job"]
+def test_a_link_that_leads_nowhere_is_named_and_holds_up_no_merge(own_scenario, repo, tmp_path):
+    scenario, workspaces = own_scenario, own_scenario.cli.home / "workspaces"
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
     remove_tree(workspaces)
     workspaces.symlink_to(tmp_path / "unmounted")
-    night.crew("approve", request)
-    assert night.wait()["tasks"][0]["merged"]
-    night.crew("add", night.id, "more", code=None)
-    assert "unmounted, which is gone" in night.wait(code=1)["tasks"][1]["reason"]
+    scenario.cli("approve", request)
+    assert scenario.wait()["tasks"][0]["merged"]
+    scenario.cli("add", scenario.id, "more", code=None)
+    assert "unmounted, which is gone" in scenario.wait(code=1)["tasks"][1]["reason"]
 
 
-def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_night):
-    night = own_night
-    request = asked(night.run(code=3, deliver="merge"))["job"]
-    with closing(sqlite3.connect(night.crew.home / "journal.db", isolation_level=None)) as journal:
+def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_scenario):
+    scenario = own_scenario
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    with closing(
+        sqlite3.connect(scenario.cli.home / "journal.db", isolation_level=None)
+    ) as journal:
         journal.execute(
             "CREATE TRIGGER fault BEFORE INSERT ON events WHEN new.kind = 'step.started' "
             "BEGIN SELECT RAISE(ABORT, 'a bad sector'); END"
         )
-        night.crew("approve", request)
-        assert "a bad sector" in wait_for(lambda: night.status()["reason"])
-        assert "a bad sector" in " ".join(night.crew("status", night.id).stdout.split())
+        scenario.cli("approve", request)
+        assert "a bad sector" in wait_for(lambda: scenario.status()["reason"])
+        assert "a bad sector" in " ".join(scenario.cli("status", scenario.id).stdout.split())
         journal.execute("DROP TRIGGER fault")
-    assert night.wait()["tasks"][0]["merged"]
+    assert scenario.wait()["tasks"][0]["merged"]
 
 
 @workflow.defn(name="Task", sandboxed=False)
@@ -112,16 +114,16 @@ class FailingTask:
         raise ApplicationError("a bad build")
 
 
-def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(crew, inline, caplog):
-    async def night():
-        client, queue = await connect_embedded(crew.json("up")["address"]), inline.id
+def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(cli, inline, caplog):
+    async def scenario():
+        client, queue = await connect_embedded(cli.json("up")["address"]), inline.id
         parts = {"workflows": [Run, FailingTask], "workflow_runner": UnsandboxedWorkflowRunner()}
         async with Worker(client, task_queue=queue, activities=ACTIVITIES, **parts):
             run = client.execute_workflow("Run", id=inline.id, task_queue=queue)
             await asyncio.wait_for(run, 60)
 
     inline.start(retry=TWICE)
-    asyncio.run(night())
+    asyncio.run(scenario())
     at = {record.event.kind: record.t for record in inline.journal.records(inline.id)}
     assert at["task.shelved"] - at["task.held"] >= 1
     assert "failed 2 times" in (reason := inline.status()["tasks"][0]["reason"])

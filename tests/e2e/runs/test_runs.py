@@ -16,7 +16,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.service.embedded.record import read_record
 from nightcrew.views.document import Heading, Output, Paragraph, Table, as_markdown
-from tests.support.cli import NIGHTCREW, Crew, Night, Repo, tasks, wait_for, write_toml
+from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario, tasks, wait_for, write_toml
 from tests.support.looking import nodes
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays, reject
 
@@ -42,9 +42,9 @@ def checkout(repo):
     return files, own, repo.git("rev-parse", "main"), repo.git("stash", "list")
 
 
-def printed(night, *args):
+def printed(scenario, *args):
     """As bytes, since a patch need not be UTF-8."""
-    return subprocess.check_output([NIGHTCREW, *args], env=night.crew.env)
+    return subprocess.check_output([NIGHTCREW, *args], env=scenario.cli.env)
 
 
 @pytest.fixture(scope="module")
@@ -73,17 +73,19 @@ def morning(tmp_path_factory):
         ),
     }
     model.respond = lambda request: scripts[request.brief](request)
-    night = Night(Crew(folder / "home"), repo, model)
-    night.before = checkout(repo)
-    night.configure(
+    scenario = Scenario(Cli(folder / "home"), repo, model)
+    scenario.before = checkout(repo)
+    scenario.configure(
         test="! grep broken app.py", tasks=[{"id": id, "brief": b} for id, b in BRIEFS.items()]
     )
     try:
-        night.done = night.crew("run", "--config", night.config, "--id", night.id, code=1)
-        night.crew("down")
-        yield night
+        scenario.done = scenario.cli(
+            "run", "--config", scenario.config, "--id", scenario.id, code=1
+        )
+        scenario.cli("down")
+        yield scenario
     finally:
-        night.crew("down")
+        scenario.cli("down")
         model.close()
     assert not model.refused
 
@@ -154,11 +156,11 @@ def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service
     for command in commands:
         assert printed(morning, *shlex.split(command, comments=True))
     assert morning.wait(code=1)["status"] == "finished"
-    assert [run["id"] for run in morning.crew.json("status")] == [morning.id]
-    assert morning.crew.json("status", morning.id) == morning.status()
-    logged = morning.crew("log", morning.id, "--json").stdout.splitlines()
+    assert [run["id"] for run in morning.cli.json("status")] == [morning.id]
+    assert morning.cli.json("status", morning.id) == morning.status()
+    logged = morning.cli("log", morning.id, "--json").stdout.splitlines()
     assert list(map(json.loads, logged)) == morning.events()
-    assert read_record(Home(morning.crew.home)).supervisor is None
+    assert read_record(Home(morning.cli.home)).supervisor is None
 
 
 def test_the_diff_of_done_or_shelved_work_applies(morning, tmp_path):
@@ -176,7 +178,7 @@ def test_the_diff_of_done_or_shelved_work_applies(morning, tmp_path):
 
 
 def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(morning):
-    events, journal = morning.events(), Journal(Home(morning.crew.home).journal)
+    events, journal = morning.events(), Journal(Home(morning.cli.home).journal)
 
     assert all({"v", "t", "kind", "run"} <= event.keys() for event in events)
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
@@ -186,8 +188,8 @@ def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(morning)
 
 
 def test_a_mistyped_run_or_task_gets_a_suggestion(morning):
-    assert f"`{morning.id}`?" in morning.crew("report", morning.id[:-1], code=2).stderr
-    assert "`stuck`?" in morning.crew("diff", morning.id, "stuk", code=2).stderr
+    assert f"`{morning.id}`?" in morning.cli("report", morning.id[:-1], code=2).stderr
+    assert "`stuck`?" in morning.cli("diff", morning.id, "stuk", code=2).stderr
 
 
 def test_running_a_finished_run_again_starts_nothing(morning):
@@ -200,56 +202,56 @@ def test_running_a_finished_run_again_starts_nothing(morning):
 def test_running_it_again_with_other_settings_is_refused(morning, tmp_path):
     changed = write_toml(tmp_path / "changed.toml", morning.settings | {"test": "make check"})
 
-    refusal = morning.crew("run", "--config", changed, "--id", morning.id, code=2).stderr
+    refusal = morning.cli("run", "--config", changed, "--id", morning.id, code=2).stderr
 
     assert '-> "make check"' in refusal
     assert f"nightcrew retry {morning.id} TASK --reload-config" in refusal
 
 
-def test_tasks_work_concurrency_at_a_time_and_a_second_start_doubles_none(night, model):
+def test_tasks_work_concurrency_at_a_time_and_a_second_start_doubles_none(scenario, model):
     go, play = threading.Event(), model.respond
     model.respond = lambda request: go.wait(200) and play(request)
     try:
-        night.start(tasks=tasks("a", "b", "c"), limits={"concurrency": 2})
+        scenario.start(tasks=tasks("a", "b", "c"), limits={"concurrency": 2})
         wait_for(lambda: len(model.requests) >= 2)
-        night.start()
-        states = [task["status"] for task in night.status()["tasks"]]
+        scenario.start()
+        states = [task["status"] for task in scenario.status()["tasks"]]
     finally:
         go.set()
-    night.wait()
+    scenario.wait()
 
     assert states == ["working", "working", "queued"]
     assert sorted(request.brief for request in model.requests) == list("aaabbbccc")
-    marks = [(event["kind"], event.get("task")) for event in night.events()]
+    marks = [(event["kind"], event.get("task")) for event in scenario.events()]
     before_third = marks[: marks.index(("step.started", "c"))]
     assert "change.delivered" in dict(before_third)
 
 
-def test_a_change_that_is_never_accepted_is_shelved_after_review_rounds(night, model):
+def test_a_change_that_is_never_accepted_is_shelved_after_review_rounds(scenario, model):
     model.respond = plays(
         *[bash("echo x >> new.txt"), SUBMIT] * 3, reviews=[reject("No."), reject("Still no.")]
     )
 
-    [task] = night.run(code=1, limits={"review_rounds": 2})["tasks"]
+    [task] = scenario.run(code=1, limits={"review_rounds": 2})["tasks"]
 
     assert (task["status"], task["branch"], len(model.of("reviewer"))) == ("shelved", None, 2)
     assert "limits.review_rounds" in task["reason"]
     assert "Still no." in task["reason"]
 
 
-def test_a_brief_on_the_command_line_is_run_from_anywhere_in_the_repository(crew, repo, model):
+def test_a_brief_on_the_command_line_is_run_from_anywhere_in_the_repository(cli, repo, model):
     settings = {"test": "true", "model": model.settings(), "tasks": tasks("other")}
     write_toml(repo.path / "nightcrew.toml", settings)
     (repo.path / "docs").mkdir()
 
-    [task] = crew.json("run", "fix X", cwd=repo.path / "docs")["tasks"]
+    [task] = cli.json("run", "fix X", cwd=repo.path / "docs")["tasks"]
 
     assert (task["id"], task["status"]) == ("fix-x", "done")
     assert repo.show(task["branch"], "new.txt") == "new\n"
     assert {request.brief for request in model.requests} == {"fix X"}
 
 
-def test_hostile_text_stays_text(night, model):
+def test_hostile_text_stays_text(scenario, model):
     remark = call("verdict", accept=True, findings=[{"file": HOSTILE, "comment": HOSTILE}])
     model.respond = plays(
         call("write_file", path="-x $(touch pwned).txt", content=f"```\n{HOSTILE}\n"),
@@ -257,25 +259,25 @@ def test_hostile_text_stays_text(night, model):
         reviews=[remark],
     )
     red = {"id": "red", "brief": HOSTILE, "test": "cat ./*.txt; false"}
-    night.id += " [red]$(touch pwned)"
-    config = night.configure(
+    scenario.id += " [red]$(touch pwned)"
+    config = scenario.configure(
         tasks=[{"id": "job", "brief": HOSTILE}, red], limits={"review_rounds": 1}
     )
 
-    done = night.crew("run", "--config", config, "--id", night.id, code=1)
+    done = scenario.cli("run", "--config", config, "--id", scenario.id, code=1)
 
-    report = night.crew.json("report", night.id)
-    commit = night.repo.git("log", "-1", "--format=%B", report["tasks"][0]["branch"])
-    log, status = (night.crew(command, night.id).stdout for command in ("log", "status"))
+    report = scenario.cli.json("report", scenario.id)
+    commit = scenario.repo.git("log", "-1", "--format=%B", report["tasks"][0]["branch"])
+    log, status = (scenario.cli(command, scenario.id).stdout for command in ("log", "status"))
     page = MARKDOWN.render(report["markdown"])
     for shown in (done.stdout, log, commit, html.unescape(page)):
         assert "-x <script>alert(1)</script> [bold]b[/bold] [/] \\x1b[31m" in shown
     assert not re.search("[\x1b\x07]", done.stdout + done.stderr + log + status + commit + page)
     assert "<script" not in page
     assert "\n# -x" in commit
-    assert f"nightcrew retry {shlex.quote(night.id)} red" in done.stdout
+    assert f"nightcrew retry {shlex.quote(scenario.id)} red" in done.stdout
     assert {request.brief for request in model.requests} == {HOSTILE}
-    assert not [*night.repo.path.parent.rglob("pwned"), *night.crew.home.parent.glob("pwned")]
+    assert not [*scenario.repo.path.parent.rglob("pwned"), *scenario.cli.home.parent.glob("pwned")]
 
 
 @given(st.text("ab1 .)_*`#-+=>|\\[]()!<&;~:", min_size=1).map(lambda t: " ".join(t.split())))
@@ -292,10 +294,10 @@ def test_markdown_shows_text_as_it_was_written(text):
     assert list(filter(None, shown.split("\n"))) == list(filter(None, expected))
 
 
-def test_the_trace_tells_a_submission_that_was_turned_back_from_one_that_was_taken(night, model):
+def test_the_trace_tells_a_submission_that_was_turned_back_from_one_that_was_taken(scenario, model):
     model.respond = plays(SUBMIT, bash("echo new > new.txt"), SUBMIT)
-    night.run()
+    scenario.run()
 
-    submissions = nodes(night.crew.json("trace", night.id), kind="step", tool="submit")
+    submissions = nodes(scenario.cli.json("trace", scenario.id), kind="step", tool="submit")
 
     assert [step["detail"] for step in submissions] == ["turned back", "1 file, +1 -0"]

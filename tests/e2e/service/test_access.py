@@ -48,8 +48,8 @@ def send(browser, path, headers, body=None):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as another user.")
-def test_another_user_is_refused_by_the_server_and_its_web_ui(crew):
-    service = Service(crew)
+def test_another_user_is_refused_by_the_server_and_its_web_ui(cli):
+    service = Service(cli)
 
     def both_ways(user):
         options = {"user": user, "cwd": "/", "capture_output": True, "text": True}
@@ -57,24 +57,24 @@ def test_another_user_is_refused_by_the_server_and_its_web_ui(crew):
         with find_program("temporal").open("rb") as program:  # Its folder may be private.
             command = [f"/proc/self/fd/{program.fileno()}", "workflow", "count"]
             command += ["--address", service.address, "--client-connect-timeout", "20s"]
-            cli = subprocess.run(command, pass_fds=[program.fileno()], **options)
+            reply = subprocess.run(command, pass_fds=[program.fileno()], **options)
         ui = subprocess.run(["bash", "-c", status_line(service.ui)], **options)
-        return cli.stdout + cli.stderr, ui.stdout
+        return reply.stdout + reply.stderr, ui.stdout
 
-    cli, ui = both_ways(NOBODY)
-    assert ("failed reaching server" in cli, ui) == (True, "HTTP/1.1 403\n"), cli
-    cli, ui = both_ways(os.geteuid())
-    assert (cli.startswith("Total: "), ui) == (True, "HTTP/1.1 200\n"), cli
+    reply, ui = both_ways(NOBODY)
+    assert ("failed reaching server" in reply, ui) == (True, "HTTP/1.1 403\n"), reply
+    reply, ui = both_ways(os.geteuid())
+    assert (reply.startswith("Total: "), ui) == (True, "HTTP/1.1 200\n"), reply
 
 
-def test_the_service_listens_on_its_two_ports_and_none_of_the_servers_own(crew):
-    service = Service(crew)
+def test_the_service_listens_on_its_two_ports_and_none_of_the_servers_own(cli):
+    service = Service(cli)
 
     sockets = [s for p in service.supervisor.children(True) for s in connections(p)]
 
     listening = {f"{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == psutil.CONN_LISTEN}
     assert listening == {service.address, urlsplit(service.ui).netloc}
-    assert "open on loopback" not in crew("up").stderr
+    assert "open on loopback" not in cli("up").stderr
 
 
 def connections(process):
@@ -84,10 +84,10 @@ def connections(process):
         return []
 
 
-def test_the_web_ui_takes_an_approval_from_its_own_page_alone(night):
-    request = asked(night.run(code=3, deliver="merge"))["job"]
-    ui = Service(night.crew).ui
-    path = f"{NAMESPACE}/workflows/{night.id}/signal/approve"
+def test_the_web_ui_takes_an_approval_from_its_own_page_alone(scenario):
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    ui = Service(scenario.cli).ui
+    path = f"{NAMESPACE}/workflows/{scenario.id}/signal/approve"
 
     with closing(HTTPConnection(urlsplit(ui).netloc, timeout=60)) as browser:
         cookie = send(browser, "/api/v1/settings", {}).headers["Set-Cookie"].partition(";")[0]
@@ -108,58 +108,58 @@ def test_the_web_ui_takes_an_approval_from_its_own_page_alone(night):
         assert [send(browser, "/", headers).status for headers in (link, tunnel)] == [200, 200]
         assert approve("the owner", {"Origin": ui, "Sec-Fetch-Site": "same-origin"}) == 200
 
-    wait_for(lambda: night.status()["status"] == "finished")
-    assert [word["by"] for word in night.events("word.heard")] == ["the owner"]
+    wait_for(lambda: scenario.status()["status"] == "finished")
+    assert [word["by"] for word in scenario.events("word.heard")] == ["the owner"]
 
 
-def test_setup_has_the_hosts_network_but_not_temporal(night, model, tmp_path):
-    service, gate = Service(night.crew), Gate(tmp_path / "gates", "setup")
+def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path):
+    service, gate = Service(scenario.cli), Gate(tmp_path / "gates", "setup")
     temporal = find_program("temporal")
     count = f"{temporal} workflow count --address {service.address} --client-connect-timeout 20s"
     model.respond = plays(bash("cat seen.log; touch new"), SUBMIT)
-    night.repo.commit({".gitignore": "seen.log\n"})
-    night.start(
+    scenario.repo.commit({".gitignore": "seen.log\n"})
+    scenario.start(
         setup=f"({status_line(service.ui)}; {count}) > seen.log 2>&1; {gate.command}",
         sandbox={"read": [str(tmp_path / "gates"), str(temporal.parent)]},
     )
     gate.reached()
 
-    assert night.crew.temporal("workflow", "count").returncode == 0
+    assert scenario.cli.temporal("workflow", "count").returncode == 0
     gate.open()
-    night.wait()
+    scenario.wait()
 
     [seen] = model.of("coder")[1].results
     assert seen.startswith("HTTP/1.1 403\n") and "failed reaching server" in seen
 
 
 @pytest.mark.slow
-def test_with_no_bubblewrap_the_service_starts_and_says_what_is_open(own_night, tmp_path):
-    crew, bwrap = own_night.crew, tmp_path / "bin/bwrap"
+def test_with_no_bubblewrap_the_service_starts_and_says_what_is_open(own_scenario, tmp_path):
+    cli, bwrap = own_scenario.cli, tmp_path / "bin/bwrap"
     bwrap.parent.mkdir()
     bwrap.write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n")
     bwrap.chmod(0o755)
-    crew.env["PATH"] = f"{bwrap.parent}{os.pathsep}{crew.env['PATH']}"
+    cli.env["PATH"] = f"{bwrap.parent}{os.pathsep}{cli.env['PATH']}"
 
-    up = crew("up")
-    doctor = crew("doctor", "--config", own_night.configure(), code=None)
+    up = cli("up")
+    doctor = cli("doctor", "--config", own_scenario.configure(), code=None)
 
     for said in (up.stderr, doctor.stdout + doctor.stderr):
         said = " ".join(said.split())
         assert "Any user or program on this machine" in said
         assert "a network of its own: bwrap: No permissions" in said
-    assert crew.temporal("workflow", "count").returncode == 0
+    assert cli.temporal("workflow", "count").returncode == 0
 
 
 @pytest.mark.slow
-def test_the_server_comes_back_whichever_process_around_it_dies(own_crew):
+def test_the_server_comes_back_whichever_process_around_it_dies(own_cli):
     for depth in range(3):
-        before = Service(own_crew)
+        before = Service(own_cli)
         between = before.server.parents()[:3]
         assert between[-1] == before.relay
 
         kill(between[depth])
 
-        wait_for(lambda: Service(own_crew).server != before.server)  # noqa: B023
-        assert Service(own_crew).address == before.address
-        assert processes_in(own_crew.home).isdisjoint([before.server, *between])
-        assert own_crew.temporal("workflow", "count").returncode == 0
+        wait_for(lambda: Service(own_cli).server != before.server)  # noqa: B023
+        assert Service(own_cli).address == before.address
+        assert processes_in(own_cli.home).isdisjoint([before.server, *between])
+        assert own_cli.temporal("workflow", "count").returncode == 0

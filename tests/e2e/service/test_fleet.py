@@ -14,13 +14,13 @@ from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.journal.store import Journal
 from tests.support import shared
-from tests.support.cli import NIGHTCREW, Crew, Night, tasks, wait_for
+from tests.support.cli import NIGHTCREW, Cli, Scenario, tasks, wait_for
 from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
 from tests.support.processes import Gate, HeldReply, Service, kill, running
 from tests.support.shared import PASSWORD
 
 
-class Member(Crew):
+class Member(Cli):
     """A home that is aimed at the fleet's server and journal."""
 
     def __init__(self, home, settings):
@@ -73,22 +73,22 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(crew, tmp_path):
+def fleet(cli, tmp_path):
     with ExitStack() as stack:
-        yield Fleet(tmp_path, Service(crew).address, stack)
+        yield Fleet(tmp_path, Service(cli).address, stack)
 
 
 @pytest.fixture
-def night(fleet, repo, model):
-    return Night(fleet.laptop, repo, model)
+def scenario(fleet, repo, model):
+    return Scenario(fleet.laptop, repo, model)
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
-    fleet, night, tmp_path, count
+    fleet, scenario, tmp_path, count
 ):
     names, gate = [f"t{n}" for n in range(count)], Gate(tmp_path / "gates", "go")
-    hook = night.repo.path / ".git/hooks/post-receive"
+    hook = scenario.repo.path / ".git/hooks/post-receive"
     hook.write_text(f"#!/bin/sh\nenv > {tmp_path}/hook.env\n")
     hook.chmod(0o755)
 
@@ -98,12 +98,12 @@ def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
         turns = [*map(bash, commands), bash(f"echo three >> {name}"), SUBMIT]
         return turns[request.turn] if request.role == "coder" else ACCEPT
 
-    night.model.respond = respond
+    scenario.model.respond = respond
     hosts = [fleet.start(fleet.member(name)) for name in "ab"]
     fleet.ready(*hosts)
     at_once = min(count, 8)
     limits = {"concurrency": at_once, "requests_per_minute": 10_000}
-    night.start(tasks=tasks(*names), sandbox={"read": [str(tmp_path / "gates")]}, limits=limits)
+    scenario.start(tasks=tasks(*names), sandbox={"read": [str(tmp_path / "gates")]}, limits=limits)
 
     def at_the_gate():
         files = tmp_path.glob("[ab]/workspaces/*/*/coder/*/files/t*")
@@ -118,88 +118,88 @@ def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
     remove_tree(victim.home)
     with shared.outage(fleet.url):
         gate.open()
-    status = night.wait()
+    status = scenario.wait()
 
     assert [task["status"] for task in status["tasks"]] == ["done"] * count
     for name in names:
-        assert night.repo.files(night.branch(name)) == ["app.py", name]
-        assert night.delivered(name, name) == "one\ntwo\nthree\n"
+        assert scenario.repo.files(scenario.branch(name)) == ["app.py", name]
+        assert scenario.delivered(name, name) == "one\ntwo\nthree\n"
     assert set(fleet.places().values()) == {survivor.name}
-    moved = {event["task"] for event in night.events("step.failed") if event["fault"] == "lost"}
+    moved = {event["task"] for event in scenario.events("step.failed") if event["fault"] == "lost"}
     assert moved == {task for task in before if before[task] != survivor.name}
-    assert set(Counter((r.brief, r.role, r.turn) for r in night.model.requests).values()) == {1}
+    assert set(Counter((r.brief, r.role, r.turn) for r in scenario.model.requests).values()) == {1}
     wait_for(lambda: not any(survivor.home.glob("workspaces/*")))
     said = [survivor.log, victim.log, tmp_path / "hook.env"]
-    said = [*(file.read_text() for file in said), *(r.text for r in night.model.requests)]
-    assert not any(PASSWORD in text for text in [*said, str(night.events())])
+    said = [*(file.read_text() for file in said), *(r.text for r in scenario.model.requests)]
+    assert not any(PASSWORD in text for text in [*said, str(scenario.events())])
     assert not any(tmp_path.glob("*/journal.db"))
 
 
 @pytest.mark.slow
-def test_rework_returns_to_its_host_and_the_run_is_cleared_from_every_host(fleet, night):
+def test_rework_returns_to_its_host_and_the_run_is_cleared_from_every_host(fleet, scenario):
     hosts = [fleet.start(fleet.member(name)) for name in "ab"]
     fleet.ready(*hosts)
     names = [f"t{n}" for n in range(6)]
     turns = [bash("echo x >> $RANDOM.txt"), SUBMIT]
-    night.model.respond = lambda r: turns[r.turn % 2] if r.role == "coder" else ACCEPT
-    night.run(code=3, tasks=tasks(*names), deliver="merge", limits={"concurrency": 6})
+    scenario.model.respond = lambda r: turns[r.turn % 2] if r.role == "coder" else ACCEPT
+    scenario.run(code=3, tasks=tasks(*names), deliver="merge", limits={"concurrency": 6})
     before = fleet.places()
 
-    for request in night.status()["requests"]:
-        night.crew("reject", request["id"], "--reason", "More.")
-    status = night.wait(code=3)
+    for request in scenario.status()["requests"]:
+        scenario.cli("reject", request["id"], "--reason", "More.")
+    status = scenario.wait(code=3)
 
     assert {task["turns"] for task in status["tasks"]} == {6}
     assert fleet.places() == before
     for host in hosts:
         assert host.workspaces() == {task for task in before if before[task] == host.name}
     for request in status["requests"]:
-        night.crew("reject", request["id"], "--reason", "No.", "--final")
-    night.wait(code=1)
+        scenario.cli("reject", request["id"], "--reason", "No.", "--final")
+    scenario.wait(code=1)
     wait_for(lambda: not any(any(host.home.glob("workspaces/*")) for host in hosts))
 
 
 @pytest.mark.slow
-def test_a_host_that_lacks_the_repository_leaves_its_tasks_to_one_that_has_it(fleet, night):
-    hide = f'mount -t tmpfs none {night.repo.path.parent}/inner && exec "$@"'
-    inner = night.repo.path.parent / "inner"
-    night.repo.path = shutil.move(night.repo.path, inner / "repo")
+def test_a_host_that_lacks_the_repository_leaves_its_tasks_to_one_that_has_it(fleet, scenario):
+    hide = f'mount -t tmpfs none {scenario.repo.path.parent}/inner && exec "$@"'
+    inner = scenario.repo.path.parent / "inner"
+    scenario.repo.path = shutil.move(scenario.repo.path, inner / "repo")
     apart = ("unshare", "--map-root-user", "--mount", "sh", "-c", hide, "-")
     fleet.ready(blind := fleet.start(fleet.member("blind"), *apart))
 
-    night.start(repo=str(night.repo.path))
+    scenario.start(repo=str(scenario.repo.path))
     wait_for(lambda: "has no folder" in blind.log.read_text())
     sighted = fleet.start(fleet.member("sighted"))
-    night.wait()
+    scenario.wait()
 
-    assert night.delivered("new.txt") == "new\n"
+    assert scenario.delivered("new.txt") == "new\n"
     assert fleet.places() == {"job": sighted.name}
 
 
 @pytest.mark.slow
 def test_an_effect_that_may_be_running_on_another_host_is_never_started_again(
-    fleet, night, tmp_path
+    fleet, scenario, tmp_path
 ):
     gate, world = Gate(tmp_path / "gates", "deploy"), tmp_path / "world"
     run = f"echo start >> {world}; {gate.command}; echo end >> {world}"
     effect = {"name": "deploy", "run": run, "query": f"grep -q end {world}"}
     first = fleet.start(fleet.member("first"))
-    night.start(deliver="merge", effects=[effect], timeouts={"effect": "45s"})
+    scenario.start(deliver="merge", effects=[effect], timeouts={"effect": "45s"})
     for _ in ("merge", "effect"):
-        night.crew("approve", night.wait(code=3)["requests"][0]["id"])
+        scenario.cli("approve", scenario.wait(code=3)["requests"][0]["id"])
     gate.reached()
 
     first.worker.suspend()
     # Its own process ids, so that it cannot see the command any more than another machine could.
     apart = ("unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc")
     fleet.start(fleet.member("second"), *apart)
-    [request] = night.wait(code=3)["requests"]
+    [request] = scenario.wait(code=3)["requests"]
 
     assert request["kind"] == "in-doubt"
     gate.open()
     wait_for(lambda: "end" in world.read_text())
     first.worker.resume()
-    wait_for(lambda: night.status()["status"] == "finished")
+    wait_for(lambda: scenario.status()["status"] == "finished")
     assert world.read_text() == "start\nend\n"
 
 
@@ -208,27 +208,27 @@ def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kil
     repo, model, tmp_path
 ):
     url, gate = shared.new_database(), Gate(tmp_path / "gates", "go")
-    night = Night(Member(tmp_path / "home", {"NIGHTCREW_JOURNAL": url.secret}), repo, model)
+    scenario = Scenario(Member(tmp_path / "home", {"NIGHTCREW_JOURNAL": url.secret}), repo, model)
     model.respond = plays(bash(f"echo x >> f; {gate.command}"), SUBMIT)
     held = HeldReply(model, turn=1)
     try:
-        night.start(sandbox={"read": [str(tmp_path / "gates")]})
+        scenario.start(sandbox={"read": [str(tmp_path / "gates")]})
         cut_off = gate.reached()
-        Service(night.crew).worker.kill()
+        Service(scenario.cli).worker.kill()
         gate.reached(but=cut_off)
         gate.open()
         held.reached()
-        with night.crew.journal() as journal, suppress(JournalAway), journal.write():
+        with scenario.cli.journal() as journal, suppress(JournalAway), journal.write():
             held.release()
             wait_for(lambda: model.requests[-1].ended)
             wait_for(lambda: shared.execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
             shared.cut_connections(url)
-        night.wait()
+        scenario.wait()
     finally:
-        night.crew("down")
+        scenario.cli("down")
 
-    assert night.delivered("f") == "x\n"
+    assert scenario.delivered("f") == "x\n"
     assert [request.turn for request in model.of("coder")] == [0, 1]
-    assert [event["fault"] for event in night.events("step.failed")] == ["lost"]
-    assert night.crew.json("replay", night.id)["same"]
-    assert not (night.crew.home / "journal.db").exists()
+    assert [event["fault"] for event in scenario.events("step.failed")] == ["lost"]
+    assert scenario.cli.json("replay", scenario.id)["same"]
+    assert not (scenario.cli.home / "journal.db").exists()

@@ -54,7 +54,7 @@ def source(tmp_path):
 
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 @pytest.mark.slow
-def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path):
+def test_an_installed_copy_runs_a_task(package, source, own_cli, repo, tmp_path):
     environment = tmp_path / "installed"
     venv.create(environment, symlinks=True)
     install = ("install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt")
@@ -68,11 +68,11 @@ def test_an_installed_copy_runs_a_task(package, source, own_crew, repo, tmp_path
     settings = {"test": "test -f new.txt", "model": {"name": "scripted:replies.toml"}}
     write_toml(repo.path / "nightcrew.toml", settings)
 
-    own_crew.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile it all again.
+    own_cli.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile it all again.
 
     def installed(program, *args):
         command = [environment / "bin" / program, *args]
-        done = subprocess.run(command, cwd=repo.path, env=own_crew.env, stdout=subprocess.PIPE)
+        done = subprocess.run(command, cwd=repo.path, env=own_cli.env, stdout=subprocess.PIPE)
         assert done.returncode == 0
         return done.stdout
 

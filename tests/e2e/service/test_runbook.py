@@ -10,7 +10,7 @@ import pytest
 from tests.support import shared
 from tests.support.approvals import asked, statuses
 from tests.support.cli import write_toml
-from tests.support.journals import Desk
+from tests.support.journals import Simulator
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.paths import ROOT
 from tests.support.postgres import postgres_programs
@@ -27,53 +27,55 @@ def printed_commands():
 class Stranger:
     """Types what the page prints, with the words in capitals filled in."""
 
-    def __init__(self, crew, cwd, **words):
-        self.crew, self.cwd, self.words, self.typed = crew, cwd, words, set()
+    def __init__(self, cli, cwd, **words):
+        self.cli, self.cwd, self.words, self.typed = cli, cwd, words, set()
 
     def __call__(self, command, code=0):
         self.typed.add(command)
         filled = re.sub(r"\b[A-Z_]+\b", lambda word: str(self.words.get(word[0], word[0])), command)
         program, *args = shlex.split(filled)
         if program == "export":
-            self.crew.env.update([args[0].split("=", 1)])
+            self.cli.env.update([args[0].split("=", 1)])
             return None
         if program == "nightcrew":
-            done = self.crew(*args, code=code, cwd=self.cwd)
+            done = self.cli(*args, code=code, cwd=self.cwd)
             return done.stdout + done.stderr
-        path = f"{postgres_programs()}:{self.crew.env['PATH']}"
-        subprocess.run(["bash", "-c", filled], env=self.crew.env | {"PATH": path}, check=True)
+        path = f"{postgres_programs()}:{self.cli.env['PATH']}"
+        subprocess.run(["bash", "-c", filled], env=self.cli.env | {"PATH": path}, check=True)
         return None
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.slow
-def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
-    night, crew = own_night, own_night.crew
-    key_in = Stranger(crew, repo.path, RUN=night.id, TASK="job", NAME="nightly")
+def test_a_stranger_follows_the_runbook(own_scenario, repo, model, tmp_path):
+    scenario, cli = own_scenario, own_scenario.cli
+    key_in = Stranger(cli, repo.path, RUN=scenario.id, TASK="job", NAME="nightly")
     key_in.words |= {"BACKUP": tmp_path / "backup", "NEW_HOME": tmp_path / "new"}
     priced = model.settings(price={"input": 0, "output": 1_000}, max_output_tokens=100)
     held = HeldReply(model, turn=1)
-    night.start(model=priced, budget={"usd": 0.25}, deliver="merge")
-    crew("schedule", "create", "nightly", "--at", "03:00", "--config", night.config)
+    scenario.start(model=priced, budget={"usd": 0.25}, deliver="merge")
+    cli("schedule", "create", "nightly", "--at", "03:00", "--config", scenario.config)
     held.reached()
 
     key_in("nightcrew stop --all")
-    assert re.search(f"{night.id} +stopped", key_in("nightcrew status"))
-    assert re.search(f"(?s)1 halted.*nightcrew resume {night.id}", key_in("nightcrew report RUN"))
-    shown = crew("status", night.id).stdout
-    assert re.search(f"(?s)job +halted.*nightcrew resume {night.id}", shown)
-    elsewhere = crew("stop", "--all", env={"NIGHTCREW_HOME": str(tmp_path / "typo")})
+    assert re.search(f"{scenario.id} +stopped", key_in("nightcrew status"))
+    assert re.search(
+        f"(?s)1 halted.*nightcrew resume {scenario.id}", key_in("nightcrew report RUN")
+    )
+    shown = cli("status", scenario.id).stdout
+    assert re.search(f"(?s)job +halted.*nightcrew resume {scenario.id}", shown)
+    elsewhere = cli("stop", "--all", env={"NIGHTCREW_HOME": str(tmp_path / "typo")})
     assert "has never held one" in " ".join(elsewhere.stderr.split())
     assert "paused" in key_in("nightcrew schedule list")
     assert "job@1" in key_in("nightcrew trace RUN --task TASK")
     key_in("nightcrew drop RUN TASK")
     held.release()
-    assert statuses(night.wait(code=1)) == {"job": "skipped"}
-    night.configure(budget={"usd": 0.05})
+    assert statuses(scenario.wait(code=1)) == {"job": "skipped"}
+    scenario.configure(budget={"usd": 0.05})
     key_in("nightcrew retry RUN TASK --reload-config")
     assert "budget" in key_in("nightcrew wait RUN", code=3)
     key_in("nightcrew top-up RUN --usd 5")
-    key_in.words["REQUEST"] = request = asked(night.wait(code=3))["job"]
+    key_in.words["REQUEST"] = request = asked(scenario.wait(code=3))["job"]
     assert request in key_in("nightcrew inbox")
     assert f"nightcrew approve {request}" in key_in("nightcrew inbox REQUEST")
     assert "top_up" in key_in("nightcrew audit RUN")
@@ -87,47 +89,47 @@ def test_a_stranger_follows_the_runbook(own_night, repo, model, tmp_path):
     key_in("nightcrew up")
     key_in("nightcrew resume RUN")
     key_in.cwd = repo.path = repo.path.rename(tmp_path / "moved")
-    crew("approve", request)
+    cli("approve", request)
     assert "is no longer at" in key_in("nightcrew wait RUN", code=1)
-    key_in.words["FILE"] = night.configure(repo=str(repo.path))
+    key_in.words["FILE"] = scenario.configure(repo=str(repo.path))
     key_in("nightcrew retry RUN TASK --reload-config --config FILE")
-    night.wait()
+    scenario.wait()
     assert repo.show("main", "new.txt") == "new\n"
     key_in("nightcrew schedule resume NAME")
     assert "paused" not in key_in("nightcrew schedule list")
-    crew("schedule", "remove", "nightly")
+    cli("schedule", "remove", "nightly")
     key_in("nightcrew prune --older-than 7d")
-    assert not crew.json("status", night.id)["pruned"]
+    assert not cli.json("status", scenario.id)["pruned"]
 
-    climb_the_ladder(key_in, night, tmp_path)
+    climb_the_ladder(key_in, scenario, tmp_path)
     restore_on_postgres(key_in, tmp_path)
     assert key_in.typed == printed_commands()
 
 
-def climb_the_ladder(key_in, night, tmp_path):
+def climb_the_ladder(key_in, scenario, tmp_path):
     calls = [{"tool": "bash", "command": "date > x"}, {"tool": "submit", "summary": "Add x"}]
     accept = [{"calls": [{"tool": "verdict", "accept": True, "findings": []}]}]
     write_toml(tmp_path / "replies.toml", {"coder": [{"calls": calls}], "reviewer": accept})
     scripted = {"model": {"name": f"scripted:{tmp_path}/replies.toml"}, "deliver": "branch"}
-    settings = write_toml(night.repo.path / "nightcrew.toml", night.settings | scripted)
+    settings = write_toml(scenario.repo.path / "nightcrew.toml", scenario.settings | scripted)
     key_in.words["SCRIPTED_SETTINGS"] = settings
     assert "1 of 1 task done" in key_in("nightcrew run --config SCRIPTED_SETTINGS")
     assert "sandbox" in key_in("nightcrew doctor")
     key_in("nightcrew replay RUN")
 
     canary = tomllib.loads((ROOT / "examples/canary.toml").read_text())
-    here = {"setup": "true", "test": "true", "model": night.settings["model"]}
-    write_toml(night.repo.path / "canary.toml", canary | here)
-    night.model.respond = plays(bash("date > test_app.py"), SUBMIT)
+    here = {"setup": "true", "test": "true", "model": scenario.settings["model"]}
+    write_toml(scenario.repo.path / "canary.toml", canary | here)
+    scenario.model.respond = plays(bash("date > test_app.py"), SUBMIT)
     assert "1 of 1 task done" in key_in("nightcrew run --config canary.toml")
     key_in("nightcrew down")
 
 
 def restore_on_postgres(key_in, tmp_path):
     old, new = shared.new_database(), shared.new_database()
-    (desk := Desk(old)).start("on-postgres")
-    desk.journal.close()
-    key_in.crew.env["NIGHTCREW_JOURNAL"] = old.secret
+    (sim := Simulator(old)).start("on-postgres")
+    sim.journal.close()
+    key_in.cli.env["NIGHTCREW_JOURNAL"] = old.secret
     key_in.words |= {"BACKUP": tmp_path / "dump", "NEW_URL": new.secret}
     assert "pg_dump" in key_in("nightcrew backup BACKUP", code=2)
     key_in('pg_dump --format=custom --file=BACKUP "$NIGHTCREW_JOURNAL"')
@@ -136,9 +138,9 @@ def restore_on_postgres(key_in, tmp_path):
     assert "Stopped on-postgres" in key_in("nightcrew stop --all")
 
 
-def test_a_run_that_nothing_works_on_does_not_look_busy(own_crew):
-    own_crew.home.mkdir()
-    Desk(own_crew.home / "journal.db").prepared()
+def test_a_run_that_nothing_works_on_does_not_look_busy(own_cli):
+    own_cli.home.mkdir()
+    Simulator(own_cli.home / "journal.db").prepared()
 
     for command in (["status"], ["status", "night"], ["report", "night"]):
-        assert "The service is down" in own_crew(*command).stderr
+        assert "The service is down" in own_cli(*command).stderr

@@ -20,7 +20,7 @@ import psutil
 import pytest
 
 from nightcrew.host.programs import find_program
-from tests.support.cli import NIGHTCREW, Crew, Night, wait_for
+from tests.support.cli import NIGHTCREW, Cli, Scenario, wait_for
 from tests.support.model_server import SUBMIT, bash, plays, refuse
 from tests.support.paths import ROOT
 from tests.support.processes import (
@@ -47,16 +47,18 @@ def was_called(listener):
     return bool(select.select([listener], [], [], 0)[0])
 
 
-def run_command(night):
-    return ("run", "--config", night.configure(), "--id", night.id)
+def run_command(scenario):
+    return ("run", "--config", scenario.configure(), "--id", scenario.id)
 
 
 # --- What the shell hands over
 
 
 @pytest.mark.slow
-def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(night, model, tmp_path):
-    service = Service(night.crew)
+def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(
+    scenario, model, tmp_path
+):
+    service = Service(scenario.cli)
     tool = tmp_path / "toolchain/bin/project-tests"
     tool.parent.mkdir(parents=True)
     tool.write_text("#!/bin/sh\nenv\n")
@@ -69,58 +71,58 @@ def test_a_key_and_a_path_set_after_the_start_are_used_and_no_key_is_stored(nigh
         if request.headers["authorization"] == f"Bearer {fresh}"
         else refuse(401, f"Incorrect API key provided: {stale}", code="invalid_api_key")
     )
-    night.configure(model=model.settings(api_key_env="LATE_KEY"), test="true && project-tests")
+    scenario.configure(model=model.settings(api_key_env="LATE_KEY"), test="true && project-tests")
 
-    assert night.run(code=3, env={"LATE_KEY": stale})["requests"][0]["kind"] == "provider"
+    assert scenario.run(code=3, env={"LATE_KEY": stale})["requests"][0]["kind"] == "provider"
     assert model.requests[0].headers["authorization"] == f"Bearer {stale}"
-    night.crew("resume", night.id, env={"LATE_KEY": fresh} | path)
-    night.wait()
+    scenario.cli("resume", scenario.id, env={"LATE_KEY": fresh} | path)
+    scenario.wait()
 
-    assert Service(night.crew).processes == service.processes
-    stored = {"branch": night.delivered("new.txt").encode()}
+    assert Service(scenario.cli).processes == service.processes
+    stored = {"branch": scenario.delivered("new.txt").encode()}
     stored["conversations"] = b"".join(request.body for request in model.requests)
-    stored["log"] = night.crew("log", night.id, "--json").stdout.encode()
-    for file in filter(Path.is_file, night.crew.home.rglob("*")):
+    stored["log"] = scenario.cli("log", scenario.id, "--json").stdout.encode()
+    for file in filter(Path.is_file, scenario.cli.home.rglob("*")):
         with suppress(FileNotFoundError):
             stored[file.name] = file.read_bytes()
-    assert night.id.encode() in stored["temporal.db"] + stored["temporal.db-wal"]
+    assert scenario.id.encode() in stored["temporal.db"] + stored["temporal.db-wal"]
     for key in (stale, fresh):
         assert not [name for name, data in stored.items() if key.encode() in data]
 
 
 @pytest.mark.slow
-def test_a_handed_key_outlives_the_worker_and_the_server_never_has_one(own_night, model):
-    service = Service(own_night.crew, env={"MY_KEY": "sk-earlier"})
+def test_a_handed_key_outlives_the_worker_and_the_server_never_has_one(own_scenario, model):
+    service = Service(own_scenario.cli, env={"MY_KEY": "sk-earlier"})
     reply = HeldReply(model, turn=1)
-    own_night.start(env={"MY_KEY": "sk-later"}, model=model.settings(api_key_env="MY_KEY"))
+    own_scenario.start(env={"MY_KEY": "sk-later"}, model=model.settings(api_key_env="MY_KEY"))
     reply.reached()
 
     kill(service.worker)
     reply.release()
-    own_night.wait()
+    own_scenario.wait()
 
     assert {request.headers["authorization"] for request in model.requests} == {"Bearer sk-later"}
     assert "MY_KEY" not in service.server.environ()
 
 
 @pytest.mark.slow
-def test_modules_in_the_current_folder_do_not_shadow_ours(own_night, tmp_path):
+def test_modules_in_the_current_folder_do_not_shadow_ours(own_scenario, tmp_path):
     for name in ("worker.py", "workflows/__init__.py", "activities/__init__.py", "nightcrew.py"):
-        for folder in (tmp_path, own_night.crew.home):
+        for folder in (tmp_path, own_scenario.cli.home):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text("raise SystemExit('shadowed')\n")
 
-    own_night.run()
+    own_scenario.run()
 
-    with running(own_night.crew, "worker", stderr=subprocess.STDOUT) as worker:
+    with running(own_scenario.cli, "worker", stderr=subprocess.STDOUT) as worker:
         assert "Working on task queue nightcrew" in worker.stdout.readline()
 
 
 # --- Starting and ending
 
 
-def test_the_web_ui_answers_at_once(own_crew):
-    service = Service(own_crew)
+def test_the_web_ui_answers_at_once(own_cli):
+    service = Service(own_cli)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     assert b"<html" in direct.open(service.ui).read()
@@ -129,61 +131,59 @@ def test_the_web_ui_answers_at_once(own_crew):
 
 
 @pytest.mark.slow
-def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_crew):
+def test_commands_that_start_at_once_share_one_service_and_down_ends_it(own_cli):
     with ExitStack() as stack:
-        commands = [stack.enter_context(running(own_crew, "up", "--json")) for _ in range(3)]
+        commands = [stack.enter_context(running(own_cli, "up", "--json")) for _ in range(3)]
         answers = [json.loads(command.communicate()[0]) for command in commands]
 
     assert answers[0] == answers[1] == answers[2]
-    service = Service(own_crew)
-    assert processes_in(own_crew.home) >= set(service.processes)
-    assert len({os.getpgid(process.pid) for process in processes_in(own_crew.home)}) == 1
-    own_crew("down")
-    assert not processes_in(own_crew.home)
-    assert not [log for log in own_crew.home.rglob("*.db-wal") if log.stat().st_size]
-    assert "not running" in own_crew("down").stderr
+    service = Service(own_cli)
+    assert processes_in(own_cli.home) >= set(service.processes)
+    assert len({os.getpgid(process.pid) for process in processes_in(own_cli.home)}) == 1
+    own_cli("down")
+    assert not processes_in(own_cli.home)
+    assert not [log for log in own_cli.home.rglob("*.db-wal") if log.stat().st_size]
+    assert "not running" in own_cli("down").stderr
 
 
 @pytest.mark.slow
-def test_a_command_killed_while_it_starts_the_service_does_not_fail_the_next(own_crew):
+def test_a_command_killed_while_it_starts_the_service_does_not_fail_the_next(own_cli):
     def supervisors():
         with suppress(psutil.NoSuchProcess):
-            return [p for p in processes_in(own_crew.home) if SUPERVISOR in p.cmdline()]
+            return [p for p in processes_in(own_cli.home) if SUPERVISOR in p.cmdline()]
         return []
 
-    with running(own_crew, "up"):
+    with running(own_cli, "up"):
         early = wait_for(supervisors)[0]
         early.suspend()
-    with running(own_crew, "up") as second:
-        wait_for(
-            lambda: len(supervisors()) > 1 or (own_crew.home / "service/service.json").exists()
-        )
+    with running(own_cli, "up") as second:
+        wait_for(lambda: len(supervisors()) > 1 or (own_cli.home / "service/service.json").exists())
         early.resume()
         assert second.wait() == 0
 
-    own_crew("down")
-    wait_for(lambda: not processes_in(own_crew.home))
+    own_cli("down")
+    wait_for(lambda: not processes_in(own_cli.home))
 
 
-def test_down_ends_processes_that_a_dying_supervisor_had_no_time_to_record(own_crew):
-    first = Service(own_crew)
-    record = own_crew.home / "service/service.json"
+def test_down_ends_processes_that_a_dying_supervisor_had_no_time_to_record(own_cli):
+    first = Service(own_cli)
+    record = own_cli.home / "service/service.json"
     before = record.read_bytes()
     kill(first.worker)
-    second = Service(own_crew)
+    second = Service(own_cli)
     kill(second.supervisor)
     record.write_bytes(before)
 
-    own_crew("down")
+    own_cli("down")
 
     survivors = list(filter(alive, second.processes))
     kill(*survivors)
     assert not survivors
 
 
-def test_two_homes_never_share_a_service(crew, tmp_path):
-    other = Crew(tmp_path / ("a long name, with spaces & accents é?#%20" * 3))
-    ours = Service(crew)
+def test_two_homes_never_share_a_service(cli, tmp_path):
+    other = Cli(tmp_path / ("a long name, with spaces & accents é?#%20" * 3))
+    ours = Service(cli)
     try:
         theirs = Service(other)
     finally:
@@ -194,14 +194,14 @@ def test_two_homes_never_share_a_service(crew, tmp_path):
     assert all(map(alive, ours.processes))
 
 
-def test_the_default_home_leaves_port_7233_to_whoever_has_it(own_crew, tmp_path):
-    own_crew.env |= {"NIGHTCREW_HOME": "", "XDG_DATA_HOME": str(tmp_path / "data")}
+def test_the_default_home_leaves_port_7233_to_whoever_has_it(own_cli, tmp_path):
+    own_cli.env |= {"NIGHTCREW_HOME": "", "XDG_DATA_HOME": str(tmp_path / "data")}
     with ExitStack() as stack:
         listeners = []
         with suppress(OSError):  # Someone has it already, which serves as well.
             listeners.append(stack.enter_context(taken_port(7233)))
 
-        service = Service(own_crew)
+        service = Service(own_cli)
 
         assert Path(service.worker.cwd()) == tmp_path / "data/nightcrew"
         assert port_of(service.address) != 7233
@@ -209,53 +209,53 @@ def test_the_default_home_leaves_port_7233_to_whoever_has_it(own_crew, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_night, model):
+def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_scenario, model):
     reply, next_reply = HeldReply(model, turn=0), HeldReply(model, turn=1)
-    with running(own_night.crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
+    with running(own_scenario.cli, *run_command(own_scenario), stderr=subprocess.PIPE) as command:
         reply.reached()
-        first = Service(own_night.crew)
+        first = Service(own_scenario.cli)
         first.supervisor.suspend()
         kill(first.server, first.relay)
         with taken_port(port_of(first.address)) as stranger:
             first.supervisor.resume()
-            assert Service(own_night.crew).address != first.address
+            assert Service(own_scenario.cli).address != first.address
             reply.release()
             next_reply.reached()
-            own_night.crew.temporal("workflow", "terminate", "-w", own_night.id)
+            own_scenario.cli.temporal("workflow", "terminate", "-w", own_scenario.id)
 
             assert "The workflow has ended" in command.communicate(timeout=90)[1]
             assert not was_called(stranger)
 
 
-def test_a_damaged_temporal_database_is_named_with_the_way_on(own_crew):
-    (own_crew.home / "temporal").mkdir(parents=True)
-    (own_crew.home / "temporal/temporal.db").write_text("not a database " * 100)
+def test_a_damaged_temporal_database_is_named_with_the_way_on(own_cli):
+    (own_cli.home / "temporal").mkdir(parents=True)
+    (own_cli.home / "temporal/temporal.db").write_text("not a database " * 100)
 
-    assert f"delete {own_crew.home / 'temporal'}" in own_crew("up", code=2).stderr
-    assert not processes_in(own_crew.home)
+    assert f"delete {own_cli.home / 'temporal'}" in own_cli("up", code=2).stderr
+    assert not processes_in(own_cli.home)
 
 
 @pytest.mark.slow
-def test_status_says_why_a_server_that_died_cannot_start_again(own_night, model):
-    crew, model.respond = own_night.crew, plays(bash("sleep 600"))
-    own_night.start()
-    (server := Service(crew).server).suspend()
-    for file in (crew.home / "temporal").glob("temporal.db*"):
+def test_status_says_why_a_server_that_died_cannot_start_again(own_scenario, model):
+    cli, model.respond = own_scenario.cli, plays(bash("sleep 600"))
+    own_scenario.start()
+    (server := Service(cli).server).suspend()
+    for file in (cli.home / "temporal").glob("temporal.db*"):
         file.unlink()
-    (crew.home / "temporal/temporal.db").write_text("not a database " * 100)
+    (cli.home / "temporal/temporal.db").write_text("not a database " * 100)
     kill(server)
 
-    wait_for(lambda: "will not start again" in crew("status", own_night.id).stderr)
-    assert "not a database" in crew("status").stderr
+    wait_for(lambda: "will not start again" in cli("status", own_scenario.id).stderr)
+    assert "not a database" in cli("status").stderr
 
 
 @pytest.mark.slow
-def test_a_follower_says_why_the_worker_cannot_start(own_night):
-    obstacle = own_night.crew.home / "service/workers"
+def test_a_follower_says_why_the_worker_cannot_start(own_scenario):
+    obstacle = own_scenario.cli.home / "service/workers"
     obstacle.parent.mkdir(parents=True)
     obstacle.touch()
 
-    with running(own_night.crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
+    with running(own_scenario.cli, *run_command(own_scenario), stderr=subprocess.PIPE) as command:
         assert any("keeps failing" in line and str(obstacle) in line for line in command.stderr)
         obstacle.unlink()
         command.communicate()
@@ -263,37 +263,37 @@ def test_a_follower_says_why_the_worker_cannot_start(own_night):
     assert command.returncode == 0
 
 
-def test_deleting_the_home_ends_its_service(own_crew, tmp_path):
-    service = Service(own_crew)
+def test_deleting_the_home_ends_its_service(own_cli, tmp_path):
+    service = Service(own_cli)
 
-    own_crew.home.rename(tmp_path / "trash")
+    own_cli.home.rename(tmp_path / "trash")
 
     wait_until_gone(service.processes)
 
 
 @pytest.mark.slow
-def test_down_ends_a_follower_and_up_carries_on_even_without_temporals_files(own_night, model):
-    crew, reply = own_night.crew, HeldReply(model, turn=1)
-    with running(crew, *run_command(own_night), stderr=subprocess.PIPE) as command:
+def test_down_ends_a_follower_and_up_carries_on_even_without_temporals_files(own_scenario, model):
+    cli, reply = own_scenario.cli, HeldReply(model, turn=1)
+    with running(cli, *run_command(own_scenario), stderr=subprocess.PIPE) as command:
         reply.reached()
-        crew("down")
+        cli("down")
         assert "The service was taken down" in command.communicate()[1]
     assert command.returncode == 3
-    assert not processes_in(crew.home)
-    shutil.rmtree(crew.home / "temporal")
+    assert not processes_in(cli.home)
+    shutil.rmtree(cli.home / "temporal")
     reply.release()
 
-    crew("up")
+    cli("up")
 
-    wait_for(lambda: own_night.status()["status"] == "finished")
-    assert own_night.delivered("new.txt") == "new\n"
+    wait_for(lambda: own_scenario.status()["status"] == "finished")
+    assert own_scenario.delivered("new.txt") == "new\n"
 
 
 # --- The terminal
 
 
 @contextmanager
-def in_a_terminal(crew, *args):
+def in_a_terminal(cli, *args):
     """The command, and the keyboard and screen of its controlling terminal."""
 
     def take_the_terminal():
@@ -305,7 +305,7 @@ def in_a_terminal(crew, *args):
     options |= {"start_new_session": True, "preexec_fn": take_the_terminal}
     with (
         os.fdopen(ours, "r+b", buffering=0) as terminal,
-        running(crew, *args, env={"TERM": "xterm"}, **options) as command,
+        running(cli, *args, env={"TERM": "xterm"}, **options) as command,
     ):
         os.close(theirs)
         yield command, terminal
@@ -318,40 +318,40 @@ def read_until(terminal, text):
 
 
 @pytest.mark.slow
-def test_ctrl_c_pauses_the_run_and_says_how_to_resume(own_night, model):
+def test_ctrl_c_pauses_the_run_and_says_how_to_resume(own_scenario, model):
     reply = HeldReply(model, turn=0)
-    with in_a_terminal(own_night.crew, *run_command(own_night)) as (command, terminal):
+    with in_a_terminal(own_scenario.cli, *run_command(own_scenario)) as (command, terminal):
         read_until(terminal, "coding")
         reply.reached()
         terminal.write(b"\x03")
-        read_until(terminal, f"nightcrew resume {own_night.id}")
+        read_until(terminal, f"nightcrew resume {own_scenario.id}")
         assert command.wait() == 3
     reply.release()
 
-    assert own_night.wait(code=3)["status"] == "paused"
+    assert own_scenario.wait(code=3)["status"] == "paused"
     assert len(model.requests) == 1
-    own_night.crew("resume", own_night.id)
-    own_night.wait()
-    assert not own_night.events("step.failed")
+    own_scenario.cli("resume", own_scenario.id)
+    own_scenario.wait()
+    assert not own_scenario.events("step.failed")
 
 
 @pytest.mark.slow
-def test_closing_the_terminal_leaves_the_run_working(own_night, model):
+def test_closing_the_terminal_leaves_the_run_working(own_scenario, model):
     reply = HeldReply(model, turn=0)
-    with in_a_terminal(own_night.crew, *run_command(own_night)) as (command, terminal):
+    with in_a_terminal(own_scenario.cli, *run_command(own_scenario)) as (command, terminal):
         read_until(terminal, "coding")
         terminal.close()
         command.wait()
     reply.release()
 
-    wait_for(lambda: own_night.status()["status"] == "finished")
-    assert own_night.delivered("new.txt") == "new\n"
+    wait_for(lambda: own_scenario.status()["status"] == "finished")
+    assert own_scenario.delivered("new.txt") == "new\n"
 
 
 # --- A full disk
 
 
-class CrewOnASmallDisk(Crew):
+class CrewOnASmallDisk(Cli):
     """Its home is on a tmpfs, in the mount namespace of the process `holder`."""
 
     def __init__(self, disk, holder):
@@ -389,33 +389,33 @@ def cramped(tmp_path, repo, model):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["unshare", "-r", "-m", "sh", "-c", mount], **pipes) as holder:
         assert holder.stdout.readline() == b"mounted\n"
-        crew = CrewOnASmallDisk(disk, holder.pid)
-        yield Night(crew, repo, model)
-        crew("down")
+        cli = CrewOnASmallDisk(disk, holder.pid)
+        yield Scenario(cli, repo, model)
+        cli("down")
 
 
 @pytest.mark.slow
 def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
-    night, crew, gate = cramped, cramped.crew, Gate(tmp_path / "gates", "tool")
+    scenario, cli, gate = cramped, cramped.cli, Gate(tmp_path / "gates", "tool")
     model.respond = plays(
         bash(f"echo before >> log.txt; {gate.command}; echo after | tee -a log.txt new.txt"), SUBMIT
     )
-    night.start(sandbox={"read": [str(tmp_path / "gates")]})
+    scenario.start(sandbox={"read": [str(tmp_path / "gates")]})
     shell = gate.reached()
 
-    crew.fill()
+    cli.fill()
     gate.open()
     wait_until_gone(shell)
-    status = night.status()
+    status = scenario.status()
     assert (status["status"], "is full" in status["reason"]) == ("running", True)
-    assert "is full" in crew("run", "--config", night.config, "--id", "another", code=2).stderr
-    crew.make_room()
-    night.wait()
+    assert "is full" in cli("run", "--config", scenario.config, "--id", "another", code=2).stderr
+    cli.make_room()
+    scenario.wait()
 
-    assert night.delivered("log.txt") + night.delivered("new.txt") == "before\nafter\nafter\n"
+    assert scenario.delivered("log.txt") + scenario.delivered("new.txt") == "before\nafter\nafter\n"
     assert "No space" not in model.of("coder")[-1].text
-    crew("down")
-    shutil.copytree(crew.disk / "home", tmp_path / "copy", ignore=lambda *_: ["service", "caches"])
+    cli("down")
+    shutil.copytree(cli.disk / "home", tmp_path / "copy", ignore=lambda *_: ["service", "caches"])
     with closing(sqlite3.connect(tmp_path / "copy/journal.db")) as journal:
         assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
@@ -432,51 +432,51 @@ def test_an_agent_that_fills_the_disk_is_shelved_and_holds_nobody_up(cramped, mo
 
 @pytest.mark.slow
 def test_a_reply_that_arrives_on_a_full_disk_is_not_bought_again(cramped, model):
-    night, crew, reply = cramped, cramped.crew, HeldReply(model, turn=1)
-    night.start()
+    scenario, cli, reply = cramped, cramped.cli, HeldReply(model, turn=1)
+    scenario.start()
     reply.reached()
-    worker = Service(crew).worker
+    worker = Service(cli).worker
 
-    crew.fill()
+    cli.fill()
     reply.release()
     port = port_of(model.url)
     wait_for(lambda: port not in [s.raddr.port for s in worker.net_connections() if s.raddr])
-    assert len(night.events("model.replied")) == 1
-    crew.make_room()
-    night.wait()
+    assert len(scenario.events("model.replied")) == 1
+    cli.make_room()
+    scenario.wait()
 
     assert len(model.of("coder")) == 2
 
 
 @pytest.mark.slow
 def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, model):
-    night, crew, reply = cramped, cramped.crew, HeldReply(model, turn=1)
-    night.start()
+    scenario, cli, reply = cramped, cramped.cli, HeldReply(model, turn=1)
+    scenario.start()
     reply.reached()
-    service = Service(crew)
+    service = Service(cli)
     before = set(service.supervisor.children())
 
-    crew.fill()
+    cli.fill()
     kill(service.worker)
     successors = wait_for(lambda: set(service.supervisor.children()) - before)
-    crew("down")
+    cli("down")
 
     assert not any(map(alive, [*service.processes, *successors]))
-    crew.fill()
-    up = crew("up", code=None)
+    cli.fill()
+    up = cli("up", code=None)
     assert up.returncode == 0 or "is full" in up.stderr
-    crew("down")
-    assert not processes_in(crew.home)
-    crew.make_room()
+    cli("down")
+    assert not processes_in(cli.home)
+    cli.make_room()
     reply.release()
-    night.wait()
+    scenario.wait()
 
 
 # --- Somebody's own server
 
 
 @contextmanager
-def temporal_server(crew, *flags, port=0):
+def temporal_server(cli, *flags, port=0):
     with taken_port(port) as free:
         port = free.getsockname()[1]
 
@@ -487,35 +487,35 @@ def temporal_server(crew, *flags, port=0):
     start = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port, *flags)
     quiet = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     program = find_program("temporal")
-    with running(crew, *start, "-n", "team", program=program, env=quiet) as server:
+    with running(cli, *start, "-n", "team", program=program, env=quiet) as server:
         assert any(f":{port}" in line for line in server.stdout)
         wait_for(listens)
         yield f"127.0.0.1:{port}"
 
 
-def test_temporal_address_uses_that_server_and_worker_py_serves_it(own_night, model):
-    night, crew = own_night, own_night.crew
-    with temporal_server(crew) as address:
-        crew.env |= {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": "team"}
-        crew.env |= {"NIGHTCREW_TASK_QUEUE": "nights"}
-        night.configure(model=model.settings(api_key_env="MY_KEY"))
+def test_temporal_address_uses_that_server_and_worker_py_serves_it(own_scenario, model):
+    scenario, cli = own_scenario, own_scenario.cli
+    with temporal_server(cli) as address:
+        cli.env |= {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": "team"}
+        cli.env |= {"NIGHTCREW_TASK_QUEUE": "nights"}
+        scenario.configure(model=model.settings(api_key_env="MY_KEY"))
 
-        assert "No worker serves `nights`" in crew(*run_command(night), "--detach").stderr
-        with running(crew, WORKER, program=sys.executable, env={"MY_KEY": "sk-workers"}):
-            night.wait()
+        assert "No worker serves `nights`" in cli(*run_command(scenario), "--detach").stderr
+        with running(cli, WORKER, program=sys.executable, env={"MY_KEY": "sk-workers"}):
+            scenario.wait()
 
-    assert night.delivered("new.txt") == "new\n"
+    assert scenario.delivered("new.txt") == "new\n"
     assert model.requests[0].headers["authorization"] == "Bearer sk-workers"
-    assert address in crew("up", code=2).stderr
-    assert not (crew.home / "temporal").exists()
+    assert address in cli("up", code=2).stderr
+    assert not (cli.home / "temporal").exists()
 
 
-def test_a_server_that_cannot_be_reached_is_named_and_never_replaced(own_night):
+def test_a_server_that_cannot_be_reached_is_named_and_never_replaced(own_scenario):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        for command in (run_command(own_night), ["worker"]):
-            refusal = own_night.crew(*command, code=2, env={"TEMPORAL_ADDRESS": address})
+        for command in (run_command(own_scenario), ["worker"]):
+            refusal = own_scenario.cli(*command, code=2, env={"TEMPORAL_ADDRESS": address})
             assert f"Cannot reach Temporal at {address}" in refusal.stderr
 
-    assert not (own_night.crew.home / "temporal").exists()
+    assert not (own_scenario.cli.home / "temporal").exists()

@@ -13,7 +13,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from activities.bookkeeping import look_at_task
+from activities.bookkeeping import plan_task
 from nightcrew.core.planning.plans import TaskRef
 from nightcrew.core.state import events as e
 from nightcrew.journal.db.schema import REVISION
@@ -21,9 +21,9 @@ from tests.histories.record import FOLDER as HISTORIES
 from tests.journals.record import FOLDER as JOURNALS
 from tests.journals.record import STAGE
 from workflows.doctor import Doctor
-from workflows.journal_guard import Belonging
+from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
-from workflows.policies import keep_books
+from workflows.policies import BOOKKEEPING, execute
 from workflows.run import Run
 from workflows.task import Task
 
@@ -34,11 +34,11 @@ FORMATS = [str(number) for number in range(2, int(REVISION) + 1)]
 class TaskThatLooksTwice(Task):
     @workflow.run
     async def run(self, task: TaskRef) -> None:
-        await keep_books(look_at_task, task)
+        await execute(plan_task, BOOKKEEPING, task)
         await super().run(task)
 
 
-class BelongingToNoJournal(Belonging):
+class BelongingToNoJournal(JournalGuard):
     def __init__(self):
         """Only its activities need one."""
 
@@ -74,12 +74,12 @@ def test_the_replay_notices_an_unguarded_change():
     assert {type(failure) for failure in failures} == {workflow.NondeterminismError}
 
 
-def thaw(format, crew, repository):
+def thaw(format, cli, repository):
     """The frozen journal as this crew's, with its repository. Returns what was seen at the time."""
     folder = JOURNALS / format
-    crew.home.mkdir()
+    cli.home.mkdir()
     dump = (folder / "journal.sql").read_text().replace(f"{STAGE}/repo", str(repository))
-    with closing(sqlite3.connect(crew.home / "journal.db")) as database:
+    with closing(sqlite3.connect(cli.home / "journal.db")) as database:
         database.executescript(dump)
         database.executescript("UPDATE states SET checksum = 'of other code'")
     subprocess.run(["git", "init", "-q", "--bare", "-b", "main", repository], check=True)
@@ -100,32 +100,32 @@ def holds(now, then):
 @pytest.mark.parametrize(
     "format", [pytest.param(f, marks=[pytest.mark.slow] * (int(f) < 4)) for f in FORMATS]
 )
-def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_crew, tmp_path):
-    crew, seen = own_crew, thaw(format, own_crew, tmp_path / "repo")
+def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_cli, tmp_path):
+    cli, seen = own_cli, thaw(format, own_cli, tmp_path / "repo")
 
     for id, status in seen["status"].items():
-        assert holds(crew.json("status", id), status)
-    assert "nightcrew/finished/notes" in crew("report", "finished").stdout
-    assert crew("context", "finished", "notes@3", "--raw").stdout == seen["request"]
-    assert all(name in crew("schedule", "list").stdout for name in seen.get("schedules", ()))
-    crew("checkout", "finished", "notes@1", tmp_path / "then")
+        assert holds(cli.json("status", id), status)
+    assert "nightcrew/finished/notes" in cli("report", "finished").stdout
+    assert cli("context", "finished", "notes@3", "--raw").stdout == seen["request"]
+    assert all(name in cli("schedule", "list").stdout for name in seen.get("schedules", ()))
+    cli("checkout", "finished", "notes@1", tmp_path / "then")
     assert (tmp_path / "then/notes.txt").read_text() == "first\n"
 
-    crew("reject", seen["status"]["parked"]["requests"][0]["id"], "--reason", "Add a line.")
+    cli("reject", seen["status"]["parked"]["requests"][0]["id"], "--reason", "Add a line.")
     for kind in ("merge", "effect"):
-        [request] = crew.json("wait", "parked", code=3)["requests"]
+        [request] = cli.json("wait", "parked", code=3)["requests"]
         assert request["kind"] == kind
-        crew("approve", request["id"])
-    crew("wait", "parked")
+        cli("approve", request["id"])
+    cli("wait", "parked")
     merged = subprocess.check_output(["git", "show", "main:notes.txt"], cwd=tmp_path / "repo")
     assert merged == b"first\nsecond\n"
 
 
-def test_two_versions_of_a_spend_event_fold_to_the_right_total(desk, monkeypatch):
+def test_two_versions_of_a_spend_event_fold_to_the_right_total(sim, monkeypatch):
     """A rehearsal: an earlier version is taken to have counted cents, where today's has `usd`."""
-    [job] = desk.prepared()
+    [job] = sim.prepared()
     job.work(2)
-    with closing(sqlite3.connect(desk.path)) as database, database:
+    with closing(sqlite3.connect(sim.path)) as database, database:
         database.execute(
             "UPDATE events SET body = json_set(json_remove(body, '$.spend.usd'), '$.cents', 25) "
             "WHERE kind = 'model.replied'"
@@ -139,10 +139,10 @@ def test_two_versions_of_a_spend_event_fold_to_the_right_total(desk, monkeypatch
     monkeypatch.setitem(e.UPGRADES, ("model.replied", 1), to_dollars)
     job.work(3)
 
-    with closing(sqlite3.connect(desk.path)) as database:
+    with closing(sqlite3.connect(sim.path)) as database:
         versions = database.execute(
             "SELECT v FROM events WHERE kind = 'model.replied' ORDER BY seq"
         )
         assert [v for [v] in versions] == [1, 1, 2, 2, 2]
-    spent = desk.reopened().spent
+    spent = sim.reopened().spent
     assert (spent.usd, spent.tokens) == (pytest.approx(2 * 0.25 + 3 * 0.10), 500)

@@ -18,7 +18,7 @@ from nightcrew.service.deploys.build import Build
 from nightcrew.service.embedded.record import read_record
 from tests.e2e.service.test_install import CHECKOUT, pip
 from tests.support.approvals import asked, coders
-from tests.support.cli import Night, wait_for
+from tests.support.cli import Scenario, wait_for
 from tests.support.installs import Install
 from tests.support.processes import HeldReply, Service, alive, processes_in, wait_until_gone
 
@@ -27,46 +27,50 @@ KEY = "sk-handed-0123456789"
 
 @pytest.mark.slow
 def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
-    own_night, model, tmp_path
+    own_scenario, model, tmp_path
 ):
-    night, crew, old = own_night, own_night.crew, Service(own_night.crew, env={"FIRST": "kept"})
+    scenario, cli, old = (
+        own_scenario,
+        own_scenario.cli,
+        Service(own_scenario.cli, env={"FIRST": "kept"}),
+    )
     model.respond = coders()
-    parked = Night(crew, night.repo, model)
+    parked = Scenario(cli, scenario.repo, model)
     request = asked(parked.run(code=3, deliver="merge"))["job"]
     before, held = list(model.requests), HeldReply(model, turn=0)
-    night.start(env={"MY_KEY": KEY}, model=model.settings(api_key_env="MY_KEY"))
+    scenario.start(env={"MY_KEY": KEY}, model=model.settings(api_key_env="MY_KEY"))
     held.reached()
     at = f"{datetime.now(UTC) + timedelta(hours=6):%H:%M}"
-    flags = ("--at", at, "--time-zone", "UTC", "--config", night.config)
-    crew("schedule", "create", "nightly", *flags, env={"MY_KEY": "sk-for-the-nights"})
-    new = Install(tmp_path / "new", crew)
+    flags = ("--at", at, "--time-zone", "UTC", "--config", scenario.config)
+    cli("schedule", "create", "nightly", *flags, env={"MY_KEY": "sk-for-the-nights"})
+    new = Install(tmp_path / "new", cli)
     new.append("nightcrew/prompts/reviewer.md", "A later release says this.")
     new.replace("nightcrew/prompts/tools.toml", "Give your decision", "Rule")
-    night.configure(model=model.settings(name="openai-chat:latest"))
+    scenario.configure(model=model.settings(name="openai-chat:latest"))
 
     new("up")
 
-    moved = Service(crew)  # A command of the older install leaves it as it is.
+    moved = Service(cli)  # A command of the older install leaves it as it is.
     assert moved.worker.cmdline()[0] == str(new.python)
     assert moved.worker.environ()["FIRST"] == "kept"
-    assert schedule_variables.held(Home(crew.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
+    assert schedule_variables.held(Home(cli.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
     assert [alive(process) for process in old.processes] == [False, False, True]
     held.release()
     wait_until_gone([old.worker])
-    crew.temporal(
+    cli.temporal(
         "workflow", "signal", "-w", parked.id, "--name", "approve", "--input", word(request)
     )
-    wait_for(lambda: night.status()["status"] == parked.status()["status"] == "finished")
-    assert night.repo.show("main", "job.txt") == night.delivered("job.txt") == "job\n"
-    assert not night.events("step.failed")
+    wait_for(lambda: scenario.status()["status"] == parked.status()["status"] == "finished")
+    assert scenario.repo.show("main", "job.txt") == scenario.delivered("job.txt") == "job\n"
+    assert not scenario.events("step.failed")
     after = model.requests[len(before) :]
     assert [pinned(request) for request in after] == [pinned(request) for request in before]
     assert {request.headers["authorization"] for request in after} == {f"Bearer {KEY}"}
 
-    assert "is an alias" in new("run", "--config", night.config, "Another").stderr
+    assert "is an alias" in new("run", "--config", scenario.config, "Another").stderr
 
     assert all(a != b for a, b in zip(pinned(model.requests[-1]), pinned(after[-1]), strict=True))
-    assert Service(crew).processes == moved.processes
+    assert Service(cli).processes == moved.processes
 
 
 def test_pinned_prompts_and_tools_win_over_those_of_a_later_release(monkeypatch):
@@ -95,23 +99,23 @@ def pinned(request):
 
 @pytest.mark.slow
 def test_the_service_follows_its_own_install_but_never_to_code_that_cannot_start(
-    own_night, model, tmp_path
+    own_scenario, model, tmp_path
 ):
-    crew, install = own_night.crew, Install(tmp_path / "install", own_night.crew)
+    cli, install = own_scenario.cli, Install(tmp_path / "install", own_scenario.cli)
     install("up")
-    old, held = Service(crew), HeldReply(model, turn=0)
-    own_night.start()
+    old, held = Service(cli), HeldReply(model, turn=0)
+    own_scenario.start()
     held.reached()
 
     install.append("worker.py", "half written (")
     assert "keeps its old code" in install("up", code=2).stderr
     assert all(map(alive, old.processes))
     install.replace("worker.py", "half written (", "# Written.")
-    wait_for(lambda: read_record(Home(crew.home)).retiring)
+    wait_for(lambda: read_record(Home(cli.home)).retiring)
 
-    assert Service(crew).worker != old.worker
-    crew("down")
-    assert not processes_in(crew.home)
+    assert Service(cli).worker != old.worker
+    cli("down")
+    assert not processes_in(cli.home)
 
 
 @pytest.mark.parametrize(
@@ -131,9 +135,9 @@ def test_only_a_later_install_of_other_code_supersedes_one_that_exists(running, 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_run_parked_by_an_earlier_commit_is_finished_by_this_one(own_night, model, tmp_path):
+def test_a_run_parked_by_an_earlier_commit_is_finished_by_this_one(own_scenario, model, tmp_path):
     """EARLIER_COMMIT names the commit. By default it is the last to differ in its code."""
-    night, environment = own_night, tmp_path / "installed"
+    scenario, environment = own_scenario, tmp_path / "installed"
     code = ("nightcrew/*.py", "workflows/*.py", "activities/*.py", "worker.py")
     changed = subprocess.check_output(["git", "rev-list", "-1", "HEAD", "--", *code], cwd=CHECKOUT)
     earlier = os.environ.get("EARLIER_COMMIT", f"{changed.decode().strip()}^")
@@ -147,20 +151,20 @@ def test_a_run_parked_by_an_earlier_commit_is_finished_by_this_one(own_night, mo
 
     def installed(*args, code=0):
         command = [environment / "bin/nightcrew", *args, "--json"]
-        done = subprocess.run(command, env=night.crew.env, stdout=subprocess.PIPE)
+        done = subprocess.run(command, env=scenario.cli.env, stdout=subprocess.PIPE)
         assert done.returncode == code
         return json.loads(done.stdout)
 
     install(earlier)
-    config = night.configure(deliver="merge")
-    request = asked(installed("run", "--config", config, "--id", night.id, code=3))["job"]
+    config = scenario.configure(deliver="merge")
+    request = asked(installed("run", "--config", config, "--id", scenario.id, code=3))["job"]
     old = psutil.Process(installed("up")["worker_pid"])
 
     install("HEAD")
     installed("approve", request)
 
-    assert installed("wait", night.id)["status"] == "finished"
-    assert night.repo.show("main", "new.txt") == "new\n"
+    assert installed("wait", scenario.id)["status"] == "finished"
+    assert scenario.repo.show("main", "new.txt") == "new\n"
     assert len(model.requests) == 3
     wait_until_gone([old])
 

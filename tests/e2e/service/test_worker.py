@@ -15,7 +15,7 @@ from nightcrew.host.keep_awake import Inhibitor
 from nightcrew.host.programs import find_program
 from nightcrew.service.embedded.record import Process
 from tests.e2e.service.test_service import temporal_server
-from tests.support.cli import Crew, Night, Repo, tasks, wait_for, write_toml
+from tests.support.cli import Cli, Repo, Scenario, tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, ModelServer, bash, plays
 from tests.support.processes import Gate, HeldReply, Service, running, taken_port
 from tests.support.tls import NAME, certificate, tls_front
@@ -50,7 +50,7 @@ def worker(site, name, *flags, env=None):
     health, log, awake = free_port(), site.folder / f"{name}.log", site.folder / f"{name}.awake"
     env = {"MY_KEY": KEY, "NIGHTCREW_KEEP_AWAKE": INHIBITOR.format(awake)} | (env or {})
     flags = ("--health", health, "--limits", site.limits, *flags)
-    with log.open("w") as file, running(site.crew, "worker", *flags, env=env, stderr=file) as it:
+    with log.open("w") as file, running(site.cli, "worker", *flags, env=env, stderr=file) as it:
         wait_for(lambda: it.poll() is not None or get(health, "/health")[0] == 200, seconds=200)
         assert it.poll() is None, log.read_text()
         it.health, it.awake = health, awake
@@ -62,18 +62,18 @@ def worker(site, name, *flags, env=None):
 def site(tmp_path_factory):
     """A server behind a TLS front, a model, and one worker with limits."""
     folder = tmp_path_factory.mktemp("site")
-    crew, model, (cert, key) = Crew(folder / "home"), ModelServer(), certificate(folder / "tls")
+    cli, model, (cert, key) = Cli(folder / "home"), ModelServer(), certificate(folder / "tls")
     endpoint = {"url": model.settings()["base_url"], "keys": ["MY_KEY"], "price": PRICE}
     limits = {"repositories": [str(folder.parent)], "endpoints": [endpoint], "usd_per_day": 5}
     limits |= {"read": [str(folder / "gates")], "effects": True}
-    site = SimpleNamespace(folder=folder, crew=crew, model=model, metrics=free_port())
+    site = SimpleNamespace(folder=folder, cli=cli, model=model, metrics=free_port())
     site.limits = write_toml(folder / "limits.toml", limits)
     with ExitStack() as stack:
         stack.callback(model.close)
         site.front = stack.enter_context(
-            tls_front(stack.enter_context(temporal_server(crew)), cert, key)
+            tls_front(stack.enter_context(temporal_server(cli)), cert, key)
         )
-        crew.env |= {
+        cli.env |= {
             "TEMPORAL_ADDRESS": site.front.address,
             "TEMPORAL_NAMESPACE": "team",
             "TEMPORAL_TLS_SERVER_NAME": NAME,
@@ -87,58 +87,58 @@ def site(tmp_path_factory):
 
 def night_at(site, repo, **model):
     site.model.respond, site.model.requests = plays(bash("echo new > new.txt"), SUBMIT), []
-    night = Night(site.crew, repo, site.model)
-    night.configure(model=site.model.settings(api_key_env="MY_KEY", **{"price": PRICE} | model))
-    return night
+    scenario = Scenario(site.cli, repo, site.model)
+    scenario.configure(model=site.model.settings(api_key_env="MY_KEY", **{"price": PRICE} | model))
+    return scenario
 
 
 @pytest.mark.slow
 def test_a_worker_from_its_start_to_its_sigterm(site, repo):
     """One story, since a worker takes seconds to start."""
-    night = holds_runs_to_its_limits(site, repo)
-    shows_its_work(site, night)
+    scenario = holds_runs_to_its_limits(site, repo)
+    shows_its_work(site, scenario)
     is_unhealthy_without_its_server(site)
-    with ExitStack() as stack, refusing_a_run_from_another_journal(site, repo, night):
+    with ExitStack() as stack, refusing_a_run_from_another_journal(site, repo, scenario):
         hands_its_work_on(site, repo, lambda: stack.enter_context(worker(site, "second")))
 
 
 def holds_runs_to_its_limits(site, repo):
-    night, crew = night_at(site, repo, price={"input": 0, "output": 0}), site.crew
-    status = night.run(code=3, sandbox={"kind": "none"})
+    scenario, cli = night_at(site, repo, price={"input": 0, "output": 0}), site.cli
+    status = scenario.run(code=3, sandbox={"kind": "none"})
     assert status["status"] == "stopped"
-    for said in (status["reason"], crew("doctor", "--config", night.config, code=1).stdout):
+    for said in (status["reason"], cli("doctor", "--config", scenario.config, code=1).stdout):
         assert "(limit `no_sandbox`)" in said
         assert "(limit `usd_per_day`)" in said
-    crew("resume", night.id)
-    night.wait(code=3)
-    assert not night.events("step.started")
+    cli("resume", scenario.id)
+    scenario.wait(code=3)
+    assert not scenario.events("step.started")
 
-    dear = night.settings["model"] | {"price": {"input": 1, "output": 1_000}}  # $16 at worst.
-    night.configure(model=dear, sandbox={})
-    assert "usd_per_day" in crew("doctor", "--config", night.config, code=1).stdout
-    crew("resume", night.id, "--reload-config")
-    [request] = night.wait(code=3)["requests"]
-    crew("top-up", night.id, "--usd", 1_000)
-    crew("approve", request["id"])
-    [again] = night.wait(code=3)["requests"]
-    assert "(limit `usd_per_day`)" in crew("inbox", again["id"]).stdout
+    dear = scenario.settings["model"] | {"price": {"input": 1, "output": 1_000}}  # $16 at worst.
+    scenario.configure(model=dear, sandbox={})
+    assert "usd_per_day" in cli("doctor", "--config", scenario.config, code=1).stdout
+    cli("resume", scenario.id, "--reload-config")
+    [request] = scenario.wait(code=3)["requests"]
+    cli("top-up", scenario.id, "--usd", 1_000)
+    cli("approve", request["id"])
+    [again] = scenario.wait(code=3)["requests"]
+    assert "(limit `usd_per_day`)" in cli("inbox", again["id"]).stdout
     assert not site.model.requests
 
-    night.configure(model=dear | {"price": PRICE})
-    crew("resume", night.id, "--reload-config")
-    night.wait()
-    assert night.delivered("new.txt") == "new\n"
+    scenario.configure(model=dear | {"price": PRICE})
+    cli("resume", scenario.id, "--reload-config")
+    scenario.wait()
+    assert scenario.delivered("new.txt") == "new\n"
 
-    free = night.configure(model=dear | {"price": {"input": 0, "output": 0}})
-    crew("fork", night.id, "job@1", "--id", "fork", "--model", free)
-    assert "(limit `usd_per_day`)" in crew.json("wait", "fork", code=3)["reason"]
-    return night
+    free = scenario.configure(model=dear | {"price": {"input": 0, "output": 0}})
+    cli("fork", scenario.id, "job@1", "--id", "fork", "--model", free)
+    assert "(limit `usd_per_day`)" in cli.json("wait", "fork", code=3)["reason"]
+    return scenario
 
 
-def shows_its_work(site, night):
+def shows_its_work(site, scenario):
     lines = site.worker.lines()
-    steps = [line["step"] for line in lines if line.get("run") == night.id]
-    assert steps == [event["step"] for event in night.events("step.started")]
+    steps = [line["step"] for line in lines if line.get("run") == scenario.id]
+    assert steps == [event["step"] for event in scenario.events("step.started")]
     assert any(line["level"] == "warning" and "no_sandbox" in line["message"] for line in lines)
     assert 'activity_type="call_model"' in get(site.metrics, "/metrics")[1]
     wait_for(lambda: not site.worker.awake.exists())
@@ -158,28 +158,31 @@ def is_unhealthy_without_its_server(site):
 @contextmanager
 def refusing_a_run_from_another_journal(site, repo, ours):
     """Even one with the name of a run that it has."""
-    stranger = Crew(site.folder / "stranger")
-    stranger.env = site.crew.env | {"NIGHTCREW_HOME": str(stranger.home)}
-    night, before = Night(stranger, Repo(repo.path.with_name("theirs")), site.model), ours.events()
+    stranger = Cli(site.folder / "stranger")
+    stranger.env = site.cli.env | {"NIGHTCREW_HOME": str(stranger.home)}
+    scenario, before = (
+        Scenario(stranger, Repo(repo.path.with_name("theirs")), site.model),
+        ours.events(),
+    )
 
-    run = ("run", "--config", night.configure(), "--id", ours.id)
+    run = ("run", "--config", scenario.configure(), "--id", ours.id)
     with running(stranger, *run, stderr=subprocess.PIPE) as command:
         wait_for(lambda: any("another journal" in x.get("error", "") for x in site.worker.lines()))
         yield
         assert "belongs to another journal" in " ".join(command.communicate()[1].split())
     assert ours.events() == before
     query = [find_program("temporal"), "workflow", "query", "-w", ours.id, "--name", "status"]
-    asked = subprocess.run(query, env=site.crew.env, capture_output=True, text=True)
+    asked = subprocess.run(query, env=site.cli.env, capture_output=True, text=True)
     assert "belongs to another journal" in asked.stderr
 
 
 def hands_its_work_on(site, repo, start_another):
-    night, gate = night_at(site, repo), Gate(site.folder / "gates", "command")
+    scenario, gate = night_at(site, repo), Gate(site.folder / "gates", "command")
     quick = plays(bash("echo once >> f"), SUBMIT)
     slow = plays(bash(f"echo once >> f; {gate.command}"), SUBMIT)
     site.model.respond = lambda request: (slow if request.brief == "slow" else quick)(request)
     held = HeldReply(site.model, turn=1)
-    night.start(tasks=tasks("slow", "quick"), sandbox={"read": [str(site.folder / "gates")]})
+    scenario.start(tasks=tasks("slow", "quick"), sandbox={"read": [str(site.folder / "gates")]})
     commands = gate.reached()
     held.reached()
     wait_for(site.worker.awake.exists)
@@ -190,31 +193,33 @@ def hands_its_work_on(site, repo, start_another):
     gate.reached(but=commands)
     gate.open()
     held.release()
-    night.wait()
+    scenario.wait()
 
     assert {line["task"] for line in second.lines() if "task" in line} == {"slow", "quick"}
-    assert [event["fault"] for event in night.events("step.failed")] == ["cut", "cut"]
-    assert [night.delivered("f", task) for task in ("slow", "quick")] == ["once\n", "once\n"]
+    assert [event["fault"] for event in scenario.events("step.failed")] == ["cut", "cut"]
+    assert [scenario.delivered("f", task) for task in ("slow", "quick")] == ["once\n", "once\n"]
     assert not site.worker.awake.exists()
 
 
 @pytest.mark.slow
 def test_sigterm_lets_an_effect_end(site, repo):
-    night, gate = night_at(site, repo), Gate(site.folder / "gates", "effect")
+    scenario, gate = night_at(site, repo), Gate(site.folder / "gates", "effect")
     queue = {"NIGHTCREW_TASK_QUEUE": "effects"}
-    night.crew = Crew(site.crew.home)
-    night.crew.env = site.crew.env | queue
+    scenario.cli = Cli(site.cli.home)
+    scenario.cli.env = site.cli.env | queue
     with worker(site, "effects", env=queue) as leaving:
-        night.start(deliver="merge", effects=[{"name": "ship", "run": f"{gate.command}; sleep 8"}])
+        scenario.start(
+            deliver="merge", effects=[{"name": "ship", "run": f"{gate.command}; sleep 8"}]
+        )
         for _ in ("merge", "effect"):
-            night.crew("approve", night.wait(code=3)["requests"][0]["id"])
+            scenario.cli("approve", scenario.wait(code=3)["requests"][0]["id"])
         gate.reached()
         leaving.send_signal(signal.SIGTERM)
         wait_for(lambda: get(leaving.health, "/health")[0] == 503)
         gate.open()
         assert leaving.wait() == 0
 
-    assert [event["outcome"] for event in night.events("effect.ended")] == ["happened"]
+    assert [event["outcome"] for event in scenario.events("effect.ended")] == ["happened"]
 
 
 @pytest.mark.slow
@@ -234,21 +239,23 @@ def test_sigterm_lets_an_effect_end(site, repo):
 def test_a_worker_that_is_set_up_wrongly_says_why_and_exits(site, flags, env, said):
     with taken_port() as taken:
         flags = [flag.format(taken=taken.getsockname()[1]) for flag in flags]
-        assert said in site.crew("worker", *flags, env=env, code=2).stderr
+        assert said in site.cli("worker", *flags, env=env, code=2).stderr
 
 
 @pytest.mark.slow
-def test_a_worker_that_starts_the_embedded_service_gives_it_its_limits_but_not_its_ports(own_night):
-    crew, health, metrics = own_night.crew, free_port(), free_port()
-    write_toml(crew.home.parent / "limits.toml", {"repositories": ["/srv"], "endpoints": []})
+def test_a_worker_that_starts_the_embedded_service_gives_it_its_limits_but_not_its_ports(
+    own_scenario,
+):
+    cli, health, metrics = own_scenario.cli, free_port(), free_port()
+    write_toml(cli.home.parent / "limits.toml", {"repositories": ["/srv"], "endpoints": []})
     flags = ("--limits", "limits.toml", "--health", health, "--metrics", metrics)
 
-    with running(crew, "worker", *flags) as it:
+    with running(cli, "worker", *flags) as it:
         wait_for(lambda: it.poll() is not None or get(health, "/health")[0] == 200)
         assert it.poll() is None
-        assert not {"NIGHTCREW_HEALTH", "NIGHTCREW_METRICS"} & Service(crew).worker.environ().keys()
+        assert not {"NIGHTCREW_HEALTH", "NIGHTCREW_METRICS"} & Service(cli).worker.environ().keys()
 
-    assert "(limit `repositories`)" in own_night.run(code=3)["reason"]
+    assert "(limit `repositories`)" in own_scenario.run(code=3)["reason"]
 
 
 def test_a_process_on_record_is_not_taken_for_its_double_after_a_reboot():

@@ -13,8 +13,8 @@ SLIDE = [(420, 5), (380, 4), (130, 2), (55, 1), (41, 1), (36, 1)]
 
 
 @pytest.fixture
-def job(desk):
-    return desk.prepared(limits={"review_rounds": 20})[0]
+def job(sim):
+    return sim.prepared(limits={"review_rounds": 20})[0]
 
 
 def warnings(job):
@@ -55,14 +55,14 @@ def test_a_stall_is_told_and_then_shelved(job, detector):
     assert f"detectors.{detector}" in job.task.reason
 
 
-def test_thresholds_come_from_the_settings(desk):
-    [job] = desk.prepared(detectors={"repeats": 5, "grace": 1})
+def test_thresholds_come_from_the_settings(sim):
+    [job] = sim.prepared(detectors={"repeats": 5, "grace": 1})
 
     assert play(job, cycle([[Use()]])) == (5, 6)
 
 
-def test_the_highest_thresholds_can_be_reached(desk):
-    [job] = desk.prepared(detectors={"alternations": 50, "grace": 50, "idle_turns": 1_000})
+def test_the_highest_thresholds_can_be_reached(sim):
+    [job] = sim.prepared(detectors={"alternations": 50, "grace": 50, "idle_turns": 1_000})
 
     assert play(job, cycle([[shell("a", "a"), shell("b", "b")] * 25])) == (2, 3)
 
@@ -108,7 +108,7 @@ def test_a_retried_task_starts_with_a_clean_record(job):
 
 def test_a_reviewer_is_watched_too(job):
     job.turn(submission("changed"))
-    job.take_step()
+    job.run_step()
 
     assert play(job, cycle([[Use()]])) == (3, 6)
     assert job.task.reason.startswith("The reviewer stalled")
@@ -168,15 +168,15 @@ def test_an_acceptance_after_the_slide_is_delivered_and_flagged(job):
     for revised, files in SLIDE:
         job.round(revised, files)
     job.turn(submission("last"))
-    job.take_step()
+    job.run_step()
     job.turn(verdict(0))
-    job.take_step()
+    job.run_step()
 
     assert job.task.status == "done"
     assert ["placation" in flag for flag in job.task.flags] == [True]
 
 
-def test_the_model_reads_the_warning_and_only_a_task_that_ignores_it_is_shelved(night, model):
+def test_the_model_reads_the_warning_and_only_a_task_that_ignores_it_is_shelved(scenario, model):
     def respond(request):
         if request.role != "coder":
             return plays()(request)
@@ -186,7 +186,7 @@ def test_the_model_reads_the_warning_and_only_a_task_that_ignores_it_is_shelved(
 
     model.respond = respond
 
-    heeds, ignores = night.run(code=1, tasks=tasks("heeds", "ignores"))["tasks"]
+    heeds, ignores = scenario.run(code=1, tasks=tasks("heeds", "ignores"))["tasks"]
 
     assert (heeds["status"], ignores["status"]) == ("done", "shelved")
     assert "detectors.repeats" in ignores["reason"]

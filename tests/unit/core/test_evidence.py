@@ -5,47 +5,47 @@ from dataclasses import replace
 import pytest
 
 from nightcrew.core.state import events as e
-from nightcrew.journal.attempts import Done, settle_run
+from nightcrew.journal.attempts import Done, record_all_pending_events
 from nightcrew.journal.blobs import Blob
 from nightcrew.views.links import run_path
-from tests.support.journals import Hand, shell, submission, verdict
+from tests.support.journals import TaskDriver, shell, submission, verdict
 from tests.support.looking import Reader
 from tests.support.model_server import bash, call, plays
 from tests.support.site import served_here, served_without_temporal
 
 
 @pytest.fixture
-def site(desk):
-    with served_without_temporal(desk) as client:
+def site(sim):
+    with served_without_temporal(sim) as client:
         yield client
 
 
 def merge(job):
     job.round(revised=1, files=0)
-    job.take_step()
+    job.run_step()
     assert job.say("approve", request=job.task.request) is None
-    job.take_step()
+    job.run_step()
     assert job.task.merged
 
 
 def steer(job, **files):
     """Take a done task back to its coder, on the same base unless `files` says otherwise."""
     assert job.say("steer", task=job.name, message="More.") is None
-    with job.desk.write() as tx:
-        settle_run(tx, job.id)
+    with job.sim.write() as tx:
+        record_all_pending_events(tx, job.id)
     same = {"start": job.task.start, "snapshot": job.task.snapshot}
-    synced = e.Synced(task=job.name, pack=None, tip="commit", change=None, **same | files)
+    synced = e.Rebased(task=job.name, pack=None, tip="commit", change=None, **same | files)
     job.finish(job.begin(), Done(synced))
 
 
-def test_a_steered_task_keeps_its_pass_and_its_flags_only_until_a_file_changes(desk, site):
-    [job] = desk.prepared()
+def test_a_steered_task_keeps_its_pass_and_its_flags_only_until_a_file_changes(sim, site):
+    [job] = sim.prepared()
     submit = submission("submitted")
     job.turn(replace(submit, also=submit.also.but(summary="Do it. I changed absent.py.")))
-    job.take_step()
+    job.run_step()
     job.turn(verdict(0))
-    job.take_step()
-    reader = Reader(desk.path.parent)
+    job.run_step()
+    reader = Reader(sim.path.parent)
 
     def seen():
         page, report = site.get("/runs/night/tasks/job").text, reader("report", "night")
@@ -70,8 +70,8 @@ def test_a_steered_task_keeps_its_pass_and_its_flags_only_until_a_file_changes(d
     assert seen() == dict.fromkeys(before, False)
 
 
-def test_a_merged_task_that_is_steered_shows_no_pass_for_work_that_it_has_not_begun(desk, site):
-    [job] = desk.prepared(deliver="merge")
+def test_a_merged_task_that_is_steered_shows_no_pass_for_work_that_it_has_not_begun(sim, site):
+    [job] = sim.prepared(deliver="merge")
     merge(job)
 
     steer(job, start=job.task.start.but(commit="merged", snapshot=job.task.snapshot))
@@ -79,52 +79,52 @@ def test_a_merged_task_that_is_steered_shows_no_pass_for_work_that_it_has_not_be
     assert "tests passed" not in site.get("/runs/night/tasks/job").text
 
 
-def test_an_effects_card_vouches_only_for_what_was_merged_when_it_was_asked(desk):
-    [job] = desk.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
+def test_an_effects_card_vouches_only_for_what_was_merged_when_it_was_asked(sim):
+    [job] = sim.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
     merge(job)
-    with desk.write() as tx:
-        [request] = settle_run(tx, job.id).open_requests
+    with sim.write() as tx:
+        [request] = record_all_pending_events(tx, job.id).open_requests
     assert job.say("add", id="later", brief="Do more.") is None
-    later = Hand(desk, job.id, "later")
-    later.take_step()
+    later = TaskDriver(sim, job.id, "later")
+    later.run_step()
 
     merge(later)
 
-    assert "approved and merged: job." in Reader(desk.path.parent)("inbox", request.id)
+    assert "approved and merged: job." in Reader(sim.path.parent)("inbox", request.id)
 
 
 @pytest.mark.slow
-def test_a_done_task_that_is_steered_shows_no_pass_over_its_later_files(night, model):
+def test_a_done_task_that_is_steered_shows_no_pass_over_its_later_files(scenario, model):
     model.respond = plays(
         bash("echo tested > a.txt"),
         call("submit", summary="Add a file."),
         bash("echo untested > b.txt"),
         call("give_up", reason="Too hard."),
     )
-    night.run()
-    path, reader = f"{run_path(night.id)}/tasks/job", Reader(night.crew.home)
-    with served_here(night.crew.home) as site:
+    scenario.run()
+    path, reader = f"{run_path(scenario.id)}/tasks/job", Reader(scenario.cli.home)
+    with served_here(scenario.cli.home) as site:
         before = site.get(path).text
-        night.crew("steer", night.id, "job", "Add another.")
-        night.wait(code=1)
+        scenario.cli("steer", scenario.id, "job", "Add another.")
+        scenario.wait(code=1)
         after, shelf = site.get(path).text, site.get("/shelf").text
 
-    assert "untested" in reader("diff", night.id, "job")
+    assert "untested" in reader("diff", scenario.id, "job")
     for evidence in ("tests passed", "review accepted", "Add a file."):
         assert (evidence in before, evidence in after) == (True, False)
     assert "its latest work has not been tested" in after
-    assert all(f"{night.branch()} has an earlier version" in page for page in (after, shelf))
+    assert all(f"{scenario.branch()} has an earlier version" in page for page in (after, shelf))
 
-    fork = f"fork-of-{night.id}"
-    night.crew("fork", night.id, "job@1", "--id", fork)
-    night.crew("wait", fork)
+    fork = f"fork-of-{scenario.id}"
+    scenario.cli("fork", scenario.id, "job@1", "--id", fork)
+    scenario.cli("wait", fork)
     futures = reader.json("futures", fork)
     assert futures["original"]["branch"] is None
     assert futures["fork"]["branch"] == f"nightcrew/{fork}/job"
 
 
-def test_a_rejection_is_shown_until_the_coder_changes_the_files(desk, site):
-    [job] = desk.prepared()
+def test_a_rejection_is_shown_until_the_coder_changes_the_files(sim, site):
+    [job] = sim.prepared()
     job.round(revised=1, files=1)
     job.turn(shell("ls"))
     assert "tests passed review rejected" in site.get("/runs/night/tasks/job").text
@@ -136,13 +136,13 @@ def test_a_rejection_is_shown_until_the_coder_changes_the_files(desk, site):
     assert "Mend it." not in page
 
 
-def test_an_accepted_change_is_shown_without_edits_that_came_after_it(desk, site):
-    [job] = desk.prepared(deliver="merge")
+def test_an_accepted_change_is_shown_without_edits_that_came_after_it(sim, site):
+    [job] = sim.prepared(deliver="merge")
     submit = submission("submitted")
-    with desk.write() as tx:
+    with sim.write() as tx:
         change = submit.also.change.but(diff=tx.put(Blob.of("the submitted diff")))
     job.turn(replace(submit, also=submit.also.but(change=change)), shell("edit", snapshot="later"))
-    job.take_step()
+    job.run_step()
     job.turn(verdict(0))
 
     assert site.get("/runs/night/tasks/job/patch").body == "the submitted diff"

@@ -1,6 +1,5 @@
 """What an operator's limits refuse, decided without a worker."""
 
-
 import pytest
 
 from activities.runtime import operator_limits
@@ -186,18 +185,18 @@ def test_a_mistake_in_the_file_is_named(written, said):
         validate(WorkerLimits, shipped | written, "limits.toml")
 
 
-def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(desk):
+def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(sim):
     """Each call reserves $0.20 and uses $0.10."""
 
-    def call(hand):
-        with desk.write() as tx:
-            return attempts.begin(tx, hand.step, journals._bids, ceiling=0.25)
+    def call(driver):
+        with sim.write() as tx:
+            return attempts.begin(tx, driver.step, journals._estimates, daily_limit=0.25)
 
-    [home] = desk.prepared()
-    with desk.write() as tx:
+    [home] = sim.prepared()
+    with sim.write() as tx:
         tx.append("abroad", [RunStarted(pins=home.run.pins.but(utc_offset=-12 * 3600))])
-    abroad = journals.Hand(desk, "abroad", "job")
-    abroad.take_step()
+    abroad = journals.TaskDriver(sim, "abroad", "job")
+    abroad.run_step()
 
     in_flight = call(home)
     assert call(abroad).wait and abroad.task.held == "budget"
@@ -206,6 +205,6 @@ def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(desk):
     [request] = abroad.run.open_requests
     assert "$0.10 is spent" in request.summary
 
-    desk.now += journals.DAY
+    sim.now += journals.DAY
     abroad.say("resume")
     assert isinstance(call(abroad), Attempt)

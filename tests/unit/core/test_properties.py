@@ -21,7 +21,7 @@ from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.ledger import LEASE
 from tests.support.journals import (
     MOST_INPUT,
-    Desk,
+    Simulator,
     outcome,
     replied,
     shell,
@@ -68,9 +68,9 @@ class Call:
 class Storm:
     """Four tasks in two runs, with workers that fail, die and come back, and a person."""
 
-    def __init__(self, desk, random, chosen):
-        self.desk, self.random, self.limits = desk, random, chosen["limits"]
-        self.hands = [hand for id in RUNS for hand in desk.prepared(id, "ab", **chosen)]
+    def __init__(self, sim, random, chosen):
+        self.sim, self.random, self.limits = sim, random, chosen["limits"]
+        self.hands = [driver for id in RUNS for driver in sim.prepared(id, "ab", **chosen)]
         self.under_way, self.delivered = [], []
 
     def stir(self):
@@ -78,26 +78,26 @@ class Storm:
         self.random.choices(list(moves), list(moves.values()))[0]()
 
     def begin(self):
-        if free := [hand for hand in self.hands if hand.step and not hand.task.attempt]:
-            hand = self.random.choice(free)
-            self.delivered.append((hand, hand.step))
-            self.deliver(hand, hand.step)
+        if free := [driver for driver in self.hands if driver.step and not driver.task.attempt]:
+            driver = self.random.choice(free)
+            self.delivered.append((driver, driver.step))
+            self.deliver(driver, driver.step)
 
     def redeliver(self):
         if self.delivered:
             self.deliver(*self.random.choice(self.delivered[-4:]))
 
-    def deliver(self, hand, step):
-        if isinstance(attempt := hand.begin(step), Attempt):
+    def deliver(self, driver, step):
+        if isinstance(attempt := driver.begin(step), Attempt):
             if attempt.model and self.random.random() < 0.9:
-                hand.send(attempt)
-            self.under_way.append((hand, attempt))
+                driver.send(attempt)
+            self.under_way.append((driver, attempt))
 
     def finish(self):
         if self.under_way:
-            hand, attempt = self.under_way.pop(self.random.randrange(len(self.under_way)))
+            driver, attempt = self.under_way.pop(self.random.randrange(len(self.under_way)))
             result = self.failure(attempt) if self.random.random() < 0.2 else self.success(attempt)
-            hand.finish(attempt, result, self.random.uniform(0.01, 2))
+            driver.finish(attempt, result, self.random.uniform(0.01, 2))
 
     def usage(self):
         return Spend(
@@ -112,7 +112,7 @@ class Storm:
         return Failure(fault=fault, error="No.", spend=priced(attempt.model, self.usage()))
 
     def success(self, attempt):
-        pick, novelty = self.random.choice, f"{self.desk.now}"[-12:]
+        pick, novelty = self.random.choice, f"{self.sim.now}"[-12:]
         match attempt.intent.does, attempt.task.role:
             case "model", _:
                 return replied(attempt, pick([1, 1, 1, 0, 2]), self.usage())
@@ -126,34 +126,34 @@ class Storm:
         return outcome(attempt, pick(["passed", "passed", "failed", "timed_out"]))
 
     def say(self):
-        hand = self.random.choice(self.hands)
-        request = self.random.choice(list(hand.run.requests)[-2:] or ["none"])
+        driver = self.random.choice(self.hands)
+        request = self.random.choice(list(driver.run.requests)[-2:] or ["none"])
         words = [
             ("pause", {}),
             *[("resume", {})] * 3,
-            *[("retry", {"task": hand.name})] * 2,
+            *[("retry", {"task": driver.name})] * 2,
             ("top_up", {self.random.choice(COUNTED): self.random.randint(1, 300)}),
             *[("approve", {"request": request})] * 2,
             ("reject", {"request": request, "reason": "Enough."}),
         ]
         word, payload = self.random.choice(words)
-        hand.say(word, **payload)
+        driver.say(word, **payload)
 
     def sleep(self):
-        self.desk.now += self.random.choice([1, LEASE + 1, WINDOW + 1])
+        self.sim.now += self.random.choice([1, LEASE + 1, WINDOW + 1])
 
     def calm(self):
         """Every attempt reports at last, many of them too late."""
-        for hand, attempt in self.under_way:
-            hand.finish(attempt, self.success(attempt))
+        for driver, attempt in self.under_way:
+            driver.finish(attempt, self.success(attempt))
 
     @property
     def runs(self):
-        return [self.desk.journal.run(id) for id in RUNS]
+        return [self.sim.journal.run(id) for id in RUNS]
 
     def check_reservations(self):
-        held = sorted((call.run, call.task, call.attempt) for call in self.desk.reservations())
-        intents = [(hand.id, hand.name, hand.task.attempt) for hand in self.hands]
+        held = sorted((call.run, call.task, call.attempt) for call in self.sim.reservations())
+        intents = [(driver.id, driver.name, driver.task.attempt) for driver in self.hands]
         assert held == [(id, name, i.attempt) for id, name, i in intents if i and i.model]
         assert len(held) <= self.limits["in_flight"]
 
@@ -166,14 +166,14 @@ class Storm:
                 extra = run.top_ups.get(budgets.account(scope, task, ""), {})
                 for measure, most in own.given.items():
                     assert spend.of(measure) <= most + extra.get(measure, 0) + 1e-6
-        day = budgets.account("day", "", run.pins.day_of(self.desk.now))
+        day = budgets.account("day", "", run.pins.day_of(self.sim.now))
         for measure, most in run.settings.budget.day.given.items():
             extra = max(run.top_ups.get(day, {}).get(measure, 0) for run in self.runs)
             assert sum(run.spent.of(measure) for run in self.runs) <= most + extra + 1e-6
 
     def check_fold(self):
         for run in self.runs:
-            assert self.desk.refolded(run.id) == self.desk.reopened(run.id) == run
+            assert self.sim.refolded(run.id) == self.sim.reopened(run.id) == run
             assert Run.model_validate_json(run.model_dump_json()) == run
             for task in run.tasks.values():
                 assert (task.status == "waiting") == (
@@ -181,31 +181,35 @@ class Storm:
                 )
 
     def check_bill(self):
-        with self.desk.write() as tx:
+        with self.sim.write() as tx:
             day = tx.ledger.day(self.runs[0].pins.day_of(tx.now))
         for measure in COUNTED:
             assert day.of(measure) == pytest.approx(sum(r.spent.of(measure) for r in self.runs))
-        for hand in self.hands:
-            facts, run = hand.events(e.StepFact), hand.run
+        for driver in self.hands:
+            facts, run = driver.events(e.StepFact), driver.run
             for measure in COUNTED:
-                own = sum(fact.spend.of(measure) for fact in facts if fact.task == hand.name)
+                own = sum(fact.spend.of(measure) for fact in facts if fact.task == driver.name)
                 whole = pytest.approx(sum(fact.spend.of(measure) for fact in facts))
-                assert hand.task.spent.of(measure) == pytest.approx(own)
+                assert driver.task.spent.of(measure) == pytest.approx(own)
                 assert run.spent.of(measure) == whole
                 assert sum(spend.of(measure) for spend in run.by_role.values()) == whole
 
     def check_outcomes(self):
-        for hand in self.hands[::2]:
-            begun = Counter((fact.task, fact.attempt) for fact in hand.events(e.StepStarted))
-            ends = hand.events(e.Outcome | e.StepFailed)
+        for driver in self.hands[::2]:
+            begun = Counter((fact.task, fact.attempt) for fact in driver.events(e.StepStarted))
+            ends = driver.events(e.Outcome | e.StepFailed)
             assert Counter((fact.task, fact.attempt) for fact in ends) == begun
             # A task that is declined twice at one checkpoint is banked twice under one key.
-            keys = [(f.task, f.step) for f in ends if not isinstance(f, e.StepFailed | e.Banked)]
+            keys = [
+                (f.task, f.step)
+                for f in ends
+                if not isinstance(f, e.StepFailed | e.PartialWorkSaved)
+            ]
             assert len(set(keys)) == len(keys)
 
     def check_rates(self):
         calls = {}
-        for record in (record for id in RUNS for record in self.desk.journal.records(id)):
+        for record in (record for id in RUNS for record in self.sim.journal.records(id)):
             if isinstance(fact := record.event, e.StepFact):
                 key = (record.run, fact.task, fact.attempt)
                 if isinstance(fact, e.StepStarted) and fact.model:
@@ -222,22 +226,22 @@ class Storm:
 @given(SETTINGS, st.randoms(use_true_random=True))
 def test_the_books_balance_and_no_limit_is_passed(chosen, random):
     with tempfile.TemporaryDirectory() as folder:
-        storm = Storm(Desk(Path(folder, "journal.db")), random, chosen)
+        storm = Storm(Simulator(Path(folder, "journal.db")), random, chosen)
         for move in range(200):
             storm.stir()
             storm.check_reservations()
             storm.check_budgets()
             if move == 100:
-                storm.desk.store_state("one")
+                storm.sim.store_state("one")
         storm.calm()
 
-        assert storm.desk.reservations() == []
+        assert storm.sim.reservations() == []
         storm.check_budgets()
         storm.check_fold()
         storm.check_bill()
         storm.check_outcomes()
         storm.check_rates()
-        storm.desk.journal.close()
+        storm.sim.journal.close()
 
 
 def clock_of(steps):

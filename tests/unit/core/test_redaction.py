@@ -108,8 +108,8 @@ def test_no_part_of_a_secret_is_left_where_a_flood_is_cut(repo):
     assert len({line for line in output.splitlines() if "left out" not in line}) == 1
 
 
-def stored(crew):
-    engine = create_engine(f"sqlite:///{crew.home / 'journal.db'}")
+def stored(cli):
+    engine = create_engine(f"sqlite:///{cli.home / 'journal.db'}")
     with engine.connect() as connection:
         for data in connection.scalars(select(schema.blobs.c.data)):
             with suppress(zstandard.ZstdError):  # A request is stored as a difference.
@@ -117,7 +117,7 @@ def stored(crew):
     engine.dispose()
 
 
-def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, model):
+def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
     copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
     repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
     repo.commit({"AGENTS.md": f"Use {GITHUB}\n"})
@@ -137,21 +137,21 @@ def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(night, repo, mod
     model.respond = plays(Say(calls), SUBMIT)
     sandbox = {"copy_files": [".env.test"], "setup_secrets": ["INDEX_TOKEN"]}
     setup = 'test -n "$INDEX_TOKEN" && grep -q APP .env.test'
-    night.run(setup=setup, test="cat .env.test", sandbox=sandbox, env={"INDEX_TOKEN": index})
+    scenario.run(setup=setup, test="cat .env.test", sandbox=sandbox, env={"INDEX_TOKEN": index})
 
     results = model.of("coder")[1].results
     assert results[1].startswith("2000\nAPP_SECRET=[redacted:APP_SECRET]\n")
     assert results[4] == f'1\tTOKEN = "{marker}"'
     assert not any(GITHUB[:8].encode() in request.body for request in model.requests)
-    assert night.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
-    assert night.delivered("b.py") == f"# {GITHUB}\n"
-    assert ".env.test" not in repo.files(night.branch())
+    assert scenario.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
+    assert scenario.delivered("b.py") == f"# {GITHUB}\n"
+    assert ".env.test" not in repo.files(scenario.branch())
 
-    night.id += "-failing"
-    night.run(code=1, setup="echo denied: $INDEX_TOKEN; exit 1", env={"INDEX_TOKEN": index})
-    assert "denied: [redacted:INDEX_TOKEN]" in str(night.status())
-    seen = b"".join([*stored(night.crew), *(request.text.encode() for request in model.requests)])
-    assert b"[redacted:APP_SECRET]" in b"".join(stored(night.crew))
+    scenario.id += "-failing"
+    scenario.run(code=1, setup="echo denied: $INDEX_TOKEN; exit 1", env={"INDEX_TOKEN": index})
+    assert "denied: [redacted:INDEX_TOKEN]" in str(scenario.status())
+    seen = b"".join([*stored(scenario.cli), *(request.text.encode() for request in model.requests)])
+    assert b"[redacted:APP_SECRET]" in b"".join(stored(scenario.cli))
     for secret in (copied, index):
         assert secret[:8].encode() not in seen
         assert secret[-8:].encode() not in seen

@@ -208,7 +208,7 @@ def claims(summary, outcome="passed", failed=0, ran=True):
     round = evidence.Round(
         change=evidence.Change(**ids, files=("src/app.py", "NEWS.md"), added=1, removed=0),
         tests=evidence.TestResult(command="t", outcome=outcome, ending="", output="", cases=cases),
-        scrutiny=evidence.Scrutiny(),
+        scrutiny=evidence.IntegrityReport(),
         summary=summary,
         revised=1,
         at=0,

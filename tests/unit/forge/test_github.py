@@ -191,10 +191,10 @@ def test_no_redirect_or_link_takes_the_token_to_another_server(github, tmp_path,
     assert not other.calls
 
 
-def test_a_review_is_passed_on_once(github, desk):
-    (hand,) = desk.start(github=github.settings())
+def test_a_review_is_passed_on_once(github, sim):
+    (driver,) = sim.start(github=github.settings())
     n, github.page_size = github.add_issue("Pull", pull_request={}), 2
-    task = hand.task.but(pull_request=PullRequest(number=n, url="URL", base="main"))
+    task = driver.task.but(pull_request=PullRequest(number=n, url="URL", base="main"))
     reviews, lines, talk = f"pulls/{n}/reviews", f"pulls/{n}/comments", f"issues/{n}/comments"
     unsent = github.add_post(reviews, "Unsent", state="PENDING")
     github.add_post(reviews, "", state="COMMENTED")
@@ -207,7 +207,7 @@ def test_a_review_is_passed_on_once(github, desk):
     github.add_post(talk, "Coverage", user={"login": "cover[bot]", "type": "Bot"})
     edited = github.add_post(talk, "And the docs", author_association="NONE")
 
-    message = review_message(hand.run, task, ENV)
+    message = review_message(driver.run, task, ENV)
 
     said = [line[2:] for line in message.splitlines() if line.startswith("> ")]
     assert said == ["Nearly", "Rename it", "To `count`", "Add a test", "And the docs"]
@@ -215,14 +215,14 @@ def test_a_review_is_passed_on_once(github, desk):
     assert "ada (not a known collaborator) comments" in message
     task, first["line"] = task.but(steering=(message,)), 9
     with pytest.raises(BadInput, match="URL has no new comments"):
-        review_message(hand.run, task, ENV)
+        review_message(driver.run, task, ENV)
     edited["body"] = "And the README"
-    assert review_message(hand.run, task, ENV).count("\n> ") == 1
+    assert review_message(driver.run, task, ENV).count("\n> ") == 1
     for _ in range(6):
         github.add_post(talk, "x" * 60_000)
-    assert review_message(hand.run, task, ENV).endswith("(2 more comments did not fit.)")
+    assert review_message(driver.run, task, ENV).endswith("(2 more comments did not fit.)")
     with pytest.raises(BadInput, match="has no pull request"):
-        review_message(hand.run, hand.task, ENV)
+        review_message(driver.run, driver.task, ENV)
 
 
 @pytest.mark.parametrize(

@@ -461,29 +461,29 @@ def test_the_examples_in_the_manual_give_the_same_tasks(read):
 
 
 @pytest.mark.slow
-def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(night, model, tmp_path):
+def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(scenario, model, tmp_path):
     todo, work = tmp_path / "TODO.md", coders()
     hesitate = plays(call("give_up", reason="It is vague."), bash("echo > clear.txt"), SUBMIT)
     model.respond = lambda request: (hesitate if request.brief == "vague" else work)(request)
-    run = ("run", "--config", night.configure(), "--id", night.id)
+    run = ("run", "--config", scenario.configure(), "--id", scenario.id)
 
     def refusal(*args):
-        return " ".join(night.crew(*args, code=2).stderr.split())
+        return " ".join(scenario.cli(*args, code=2).stderr.split())
 
     todo.write_text("- [ ] first\n- [ ] vague (after: first)\n")
     assert f"Did you mean --tasks {todo}?" in refusal(*run, todo)
-    assert "vague (after first): vague" in night.crew(*run, "--tasks", todo, code=1).stderr
+    assert "vague (after first): vague" in scenario.cli(*run, "--tasks", todo, code=1).stderr
     todo.write_text("- [x] first\n- [ ] vague (after: first)\n")
-    assert "Continuing" in night.crew(*run, code=1).stderr
+    assert "Continuing" in scenario.cli(*run, code=1).stderr
     assert f"with the tasks of --tasks {todo}" in refusal(*run, "--issue", 3)
 
-    retry = ("retry", night.id, "vague", "--reload-config")
+    retry = ("retry", scenario.id, "vague", "--reload-config")
     todo.write_text("- [x] first\n- [ ] clear (after: first)\n- [ ] third\n")
     assert "give it the id `vague`" in refusal(*retry)
     todo.write_text("- [x] first\n- [ ] clear (id: vague, after: first)\n- [ ] third\n")
     assert '"vague" -> "clear"' in refusal(*run, "--tasks", todo)
-    night.crew(*retry)
+    scenario.cli(*retry)
 
-    status = night.crew.json(*run, "--tasks", todo)
+    status = scenario.cli.json(*run, "--tasks", todo)
     assert statuses(status) == {"first": "done", "vague": "done", "third": "done"}
-    assert night.delivered("first.txt", "vague") == "first\n"
+    assert scenario.delivered("first.txt", "vague") == "first\n"

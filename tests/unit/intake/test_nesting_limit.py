@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.eval.file import read_golden
+from nightcrew.eval.file import read_eval_file
 from nightcrew.intake.backlog.task_files import read_listing
 from nightcrew.intake.documents import parse
 from nightcrew.intake.settings_file import from_file
@@ -30,7 +30,7 @@ DEEP = {
 
 
 @pytest.mark.parametrize("name", DEEP)
-@pytest.mark.parametrize("read", [from_file, read_listing, read_golden])
+@pytest.mark.parametrize("read", [from_file, read_listing, read_eval_file])
 def test_each_reader_names_the_limit(tmp_path, read, name):
     (tmp_path / name).write_text(DEEP[name])
 

@@ -64,14 +64,14 @@ def test_a_program_that_the_sandbox_will_not_find_is_refused(check, tmp_path):
     assert check(setup="cd .", test="made-by-setup") == ""
 
 
-def test_run_refuses_before_it_records_or_spends_anything(night):
-    config = night.configure(test="pytset")
+def test_run_refuses_before_it_records_or_spends_anything(scenario):
+    config = scenario.configure(test="pytset")
 
-    said = night.crew("run", "--config", config, "--id", night.id, code=2).stderr
+    said = scenario.cli("run", "--config", config, "--id", scenario.id, code=2).stderr
 
     assert "`pytset`, which is not on PATH" in said
-    with night.crew.journal() as journal:
-        assert journal.find(night.id) is None
+    with scenario.cli.journal() as journal:
+        assert journal.find(scenario.id) is None
 
 
 def test_a_script_that_is_not_committed_is_warned_of(check, repo):
@@ -94,12 +94,12 @@ def test_a_space_that_the_shell_takes_for_a_letter_is_warned_of(check):
     assert check(test="true\t-q 'caf\u00e9'\n") == ""
 
 
-def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(desk):
-    (hand,) = desk.start()
-    pins = hand.run.pins
-    with desk.write() as tx:
+def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(sim):
+    (driver,) = sim.start()
+    pins = driver.run.pins
+    with sim.write() as tx:
         tx.append("night", [TaskAdded(spec=TaskSettings(id="late", brief="late", after="job"))])
     circular = pins.settings.but(tasks=(TaskSettings(id="job", brief="job", after="late"),))
 
-    with pytest.raises(BadInput, match="makes a cycle"), desk.write() as tx:
+    with pytest.raises(BadInput, match="makes a cycle"), sim.write() as tx:
         reconfigure(tx, "night", Pinned(pins.but(settings=circular), []))

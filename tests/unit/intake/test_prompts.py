@@ -85,26 +85,26 @@ def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_pins_its_prompts_and_a_user_can_go_back(night, model, tmp_path):
+def test_a_run_pins_its_prompts_and_a_user_can_go_back(scenario, model, tmp_path):
     (folder := tmp_path / "mine").mkdir()
     (folder / "coder.md").write_text("Be brief. {{ command_limit + 1 }}")
-    [shelved] = night.run(code=1, prompts="mine")["tasks"]
+    [shelved] = scenario.run(code=1, prompts="mine")["tasks"]
     assert "coder.md" in shelved["reason"] and "--reload-config" in shelved["reason"]
 
     (folder / "coder.md").write_text("Be brief.")
-    night.crew("retry", night.id, "job", "--reload-config")
-    version = night.wait()["prompts"]
-    assert model.of("coder")[0].system == "Be brief." and version in night.report()
+    scenario.cli("retry", scenario.id, "job", "--reload-config")
+    version = scenario.wait()["prompts"]
+    assert model.of("coder")[0].system == "Be brief." and version in scenario.report()
 
-    night.id += "-again"
-    assert night.run()["prompts"] == version
-    night.crew("replay", night.id)
+    scenario.id += "-again"
+    assert scenario.run()["prompts"] == version
+    scenario.cli("replay", scenario.id)
     (folder / "coder.md").write_text("Be long.")
-    assert "Be long." in night.crew("replay", night.id, code=1).stdout
+    assert "Be long." in scenario.cli("replay", scenario.id, code=1).stdout
     shutil.rmtree(folder)
-    night.crew("replay", night.id, "--pinned-prompts")
+    scenario.cli("replay", scenario.id, "--pinned-prompts")
 
-    listed = {one["version"]: one for one in night.crew.json("prompts")}
+    listed = {one["version"]: one for one in scenario.cli.json("prompts")}
     assert listed[version]["changed"] == ["coder.md"]
-    night.crew("prompts", "export", folder, "--version", version)
-    night.crew("replay", night.id)
+    scenario.cli("prompts", "export", folder, "--version", version)
+    scenario.cli("replay", scenario.id)

@@ -13,7 +13,7 @@ from nightcrew.core.settings import MAX_BRIEF_CHARACTERS, MAX_TASKS, Settings
 from nightcrew.core.validation import validate
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import differences, from_file
-from tests.support.cli import Crew, tasks, write_toml
+from tests.support.cli import Cli, tasks, write_toml
 
 MODEL = {"name": "openai-chat:local", "base_url": "http://127.0.0.1:9/v1"}
 CLEAN = '''\
@@ -271,7 +271,7 @@ def test_any_id_or_brief_gives_a_branch_of_its_own_that_git_accepts(repo):
 def test_what_spec_prints_reads_back_as_the_same_settings(read, path, tmp_path):
     written = read(timeouts={"curfew": "7:00", "test": "1m"}, budget={"task": {"time": "1h"}})
 
-    spec = Crew(tmp_path / "home").json("spec", "--config", path)
+    spec = Cli(tmp_path / "home").json("spec", "--config", path)
 
     (copy := tmp_path / "spec.json").write_text(json.dumps(spec))
     assert from_file(copy).settings == written.settings
@@ -280,19 +280,19 @@ def test_what_spec_prints_reads_back_as_the_same_settings(read, path, tmp_path):
 def test_spec_warns_of_a_pasted_space_and_still_prints_only_json(read, path, tmp_path):
     read(test="pytest\u00a0-q")
 
-    done = Crew(tmp_path / "home")("spec", "--config", path)
+    done = Cli(tmp_path / "home")("spec", "--config", path)
 
     assert "`test` holds an invisible special space (U+00A0)" in done.stderr
     assert json.loads(done.stdout)["test"] == "pytest\u00a0-q"
 
 
-def test_bad_settings_exit_2_before_anything_starts(own_night, model):
-    config = own_night.configure(limits={"concurency": 1})
+def test_bad_settings_exit_2_before_anything_starts(own_scenario, model):
+    config = own_scenario.configure(limits={"concurency": 1})
 
-    done = own_night.crew("run", "--config", config, code=2)
+    done = own_scenario.cli("run", "--config", config, code=2)
 
     assert f"{config}: unknown key `limits.concurency`. Did you mean `concurrency`?" in done.stderr
-    assert (done.stdout, own_night.crew.json("status"), model.requests) == ("", [], [])
+    assert (done.stdout, own_scenario.cli.json("status"), model.requests) == ("", [], [])
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,8 @@ from nightcrew.journal.db.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
 from tests.support import shared
-from tests.support.cli import Crew
-from tests.support.journals import Desk, Use, replied, used
+from tests.support.cli import Cli
+from tests.support.journals import Simulator, Use, replied, used
 
 only_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 slow_on_postgres = pytest.mark.parametrize(
@@ -40,37 +40,37 @@ def place(request, tmp_path):
 
 
 @pytest.fixture
-def desk(place):
-    with closing((desk := Desk(place)).journal):
-        yield desk
+def sim(place):
+    with closing((sim := Simulator(place)).journal):
+        yield sim
 
 
 @pytest.fixture
-def job(desk):
-    return desk.prepared()[0]
+def job(sim):
+    return sim.prepared()[0]
 
 
-def sql(desk, statement):
-    if not isinstance(desk.path, Path):
-        return shared.execute(desk.path, statement)
-    with closing(sqlite3.connect(desk.path)) as connection, connection:
+def sql(sim, statement):
+    if not isinstance(sim.path, Path):
+        return shared.execute(sim.path, statement)
+    with closing(sqlite3.connect(sim.path)) as connection, connection:
         return connection.execute(statement).fetchall()
 
 
-def put(desk, *blobs):
-    with desk.write() as tx:
+def put(sim, *blobs):
+    with sim.write() as tx:
         return [tx.put(blob) for blob in blobs]
 
 
 @pytest.mark.parametrize("stored", [False, True], ids=["folded", "behind a stored state"])
 @pytest.mark.parametrize("change", ["v = 99", "v = 0", "kind = 'step.teleported'"])
-def test_an_unknown_event_is_loud(desk, job, change, stored):
+def test_an_unknown_event_is_loud(sim, job, change, stored):
     if stored:
-        desk.store_state()
-    sql(desk, f"UPDATE events SET {change} WHERE seq = 2")
+        sim.store_state()
+    sql(sim, f"UPDATE events SET {change} WHERE seq = 2")
 
     with pytest.raises(UnreadableJournal, match="upgrade"):
-        desk.reopened()
+        sim.reopened()
 
 
 @pytest.mark.parametrize(
@@ -82,45 +82,45 @@ def test_an_unknown_event_is_loud(desk, job, change, stored):
         "DELETE FROM events WHERE seq = 1",
     ],
 )
-def test_a_damaged_or_missing_event_is_loud(desk, job, damage):
-    sql(desk, damage)
+def test_a_damaged_or_missing_event_is_loud(sim, job, damage):
+    sql(sim, damage)
 
     with pytest.raises(UnreadableJournal):
-        desk.reopened()
+        sim.reopened()
 
 
-def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(desk, job, tmp_path):
-    sql(desk, "UPDATE events SET v = 99 WHERE seq = 2")
-    env = {} if isinstance(desk.path, Path) else {"NIGHTCREW_JOURNAL": desk.path.secret}
+def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(sim, job, tmp_path):
+    sql(sim, "UPDATE events SET v = 99 WHERE seq = 2")
+    env = {} if isinstance(sim.path, Path) else {"NIGHTCREW_JOURNAL": sim.path.secret}
 
     for command in ("status", "log", "report"):
-        done = Crew(tmp_path)(command, "night", "--json", code=2, env=env)
+        done = Cli(tmp_path)(command, "night", "--json", code=2, env=env)
         assert "version 99" in done.stderr
         assert done.stdout == ""
 
 
-def test_an_older_version_of_an_event_is_upgraded(desk, job, monkeypatch):
+def test_an_older_version_of_an_event_is_upgraded(sim, job, monkeypatch):
     job.say("pause")
-    sql(desk, """UPDATE events SET v = 0, body = '{"why": "tea"}' WHERE kind = 'run.paused'""")
+    sql(sim, """UPDATE events SET v = 0, body = '{"why": "tea"}' WHERE kind = 'run.paused'""")
     monkeypatch.setitem(e.UPGRADES, ("run.paused", 0), lambda old: {"reason": old["why"]})
 
-    assert desk.reopened().paused == "tea"
+    assert sim.reopened().paused == "tea"
 
 
-def test_a_stored_state_spares_the_reader_the_events_before_it(desk, job):
-    desk.store_state()
+def test_a_stored_state_spares_the_reader_the_events_before_it(sim, job):
+    sim.store_state()
     job.work(2)
-    sql(desk, "UPDATE events SET body = '{' WHERE seq = 2")
+    sql(sim, "UPDATE events SET body = '{' WHERE seq = 2")
 
-    assert desk.reopened() == job.run
+    assert sim.reopened() == job.run
 
 
 @slow_on_postgres
-def test_a_long_run_stores_its_state_by_itself(desk, job):
+def test_a_long_run_stores_its_state_by_itself(sim, job):
     job.work(80)
 
-    assert sql(desk, "SELECT run FROM states") == [("night",)]
-    assert desk.reopened() == desk.refolded()
+    assert sql(sim, "SELECT run FROM states") == [("night",)]
+    assert sim.reopened() == sim.refolded()
 
 
 @pytest.mark.parametrize(
@@ -135,28 +135,28 @@ def test_a_long_run_stores_its_state_by_itself(desk, job):
     ],
     indirect=["place"],
 )
-def test_a_damaged_stored_state_is_refolded(desk, job, damage):
+def test_a_damaged_stored_state_is_refolded(sim, job, damage):
     job.work(2)
-    desk.store_state()
-    sql(desk, f"UPDATE states SET {damage}")
+    sim.store_state()
+    sql(sim, f"UPDATE states SET {damage}")
 
-    assert desk.reopened() == job.run
-
-
-def test_the_stored_state_of_another_run_is_not_taken(desk, job):
-    desk.store_state()
-    [other] = desk.start("other")
-    sql(desk, "UPDATE states SET run = 'other'")
-
-    assert desk.reopened("other") == other.run
+    assert sim.reopened() == job.run
 
 
-def test_a_newer_schema_is_refused_and_left_as_it_is(desk, job):
-    sql(desk, "UPDATE alembic_version SET version_num = '999'")
+def test_the_stored_state_of_another_run_is_not_taken(sim, job):
+    sim.store_state()
+    [other] = sim.start("other")
+    sql(sim, "UPDATE states SET run = 'other'")
+
+    assert sim.reopened("other") == other.run
+
+
+def test_a_newer_schema_is_refused_and_left_as_it_is(sim, job):
+    sql(sim, "UPDATE alembic_version SET version_num = '999'")
 
     with pytest.raises(UnreadableJournal, match=r"format 999.*upgrade"):
-        Journal(desk.path)
-    assert sql(desk, "SELECT version_num FROM alembic_version") == [("999",)]
+        Journal(sim.path)
+    assert sql(sim, "SELECT version_num FROM alembic_version") == [("999",)]
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):
@@ -168,16 +168,16 @@ def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):
 
 
 @only_sqlite
-def test_a_damaged_page_of_the_database_is_named_as_damage(desk, job):
-    [(page,)] = sql(desk, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
-    [(size,)] = sql(desk, "PRAGMA page_size")
-    desk.journal.close()
-    with desk.path.open("r+b") as file:
+def test_a_damaged_page_of_the_database_is_named_as_damage(sim, job):
+    [(page,)] = sql(sim, "SELECT rootpage FROM sqlite_master WHERE name = 'events'")
+    [(size,)] = sql(sim, "PRAGMA page_size")
+    sim.journal.close()
+    with sim.path.open("r+b") as file:
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
 
     with pytest.raises(UnreadableJournal, match="damaged"):
-        desk.reopened()
+        sim.reopened()
 
 
 def test_the_migrations_build_the_schema(place):
@@ -188,8 +188,8 @@ def test_the_migrations_build_the_schema(place):
 
 
 @only_sqlite
-def test_only_its_owner_can_read_the_journal(desk, job):
-    files = list(desk.path.parent.glob("journal.db*"))
+def test_only_its_owner_can_read_the_journal(sim, job):
+    files = list(sim.path.parent.glob("journal.db*"))
 
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
@@ -205,48 +205,48 @@ def test_a_journal_has_one_id_of_its_own_however_many_open_it_at_once(place, tmp
     assert id_of(place) == id != id_of(tmp_path / "other.db")
 
 
-def test_any_text_and_a_huge_value_come_back_as_they_were(desk):
+def test_any_text_and_a_huge_value_come_back_as_they_were(sim):
     odd, huge = "a\0b %00 \\ ' é \U0001f319", random.Random(1).randbytes(2**22)
-    [job] = desk.prepared(odd)
-    with desk.write() as tx:
+    [job] = sim.prepared(odd)
+    with sim.write() as tx:
         tx.append(odd, [e.RunPaused(reason=odd * 100_000)])
         blob = tx.put(Blob.of(huge))
 
-    assert desk.journal.run_ids() == [odd]
-    assert desk.reopened(odd) == job.run
+    assert sim.journal.run_ids() == [odd]
+    assert sim.reopened(odd) == job.run
     assert job.run.paused == odd * 100_000
-    assert desk.journal.blob(blob) == huge
+    assert sim.journal.blob(blob) == huge
     with pytest.raises(BadInput, match="no request"):
-        desk.journal.run_of_request(odd)
+        sim.journal.run_of_request(odd)
 
 
-def test_pruning_drops_only_what_no_other_run_needs(desk):
-    own, both = put(desk, Blob.of("own"), Blob.of("both"))
+def test_pruning_drops_only_what_no_other_run_needs(sim):
+    own, both = put(sim, Blob.of("own"), Blob.of("both"))
     for id, blobs in {"old": [own, both], "live": [both]}.items():
-        desk.start(id)
-        with desk.write() as tx:
+        sim.start(id)
+        with sim.write() as tx:
             tx.append(id, [e.TaskShelved(task="job", reason="No.", output=b) for b in blobs])
-    with desk.write() as tx:
+    with sim.write() as tx:
         tx.append("old", [e.RunFinished()])
 
-    assert pruning.prune(desk.journal, pruning.ended_before(desk.journal, desk.now + 1)).bodies == 1
-    assert desk.journal.blob(both) == b"both"
+    assert pruning.prune(sim.journal, pruning.ended_before(sim.journal, sim.now + 1)).bodies == 1
+    assert sim.journal.blob(both) == b"both"
     with pytest.raises(Pruned):
-        desk.journal.blob(own)
+        sim.journal.blob(own)
 
 
-def test_a_write_that_fails_leaves_nothing(desk, job):
+def test_a_write_that_fails_leaves_nothing(sim, job):
     before = job.run
 
-    with pytest.raises(ZeroDivisionError), desk.write() as tx:
+    with pytest.raises(ZeroDivisionError), sim.write() as tx:
         tx.append("night", [e.RunPaused(reason="tea")])
         raise ZeroDivisionError
 
-    assert job.run == desk.reopened() == before
+    assert job.run == sim.reopened() == before
 
 
-def test_a_look_at_a_run_is_shared_only_while_it_is_recent(desk, job):
-    with closing(Journal(desk.path)) as journal:
+def test_a_look_at_a_run_is_shared_only_while_it_is_recent(sim, job):
+    with closing(Journal(sim.path)) as journal:
         assert journal.lately(job.id, 60) is None
         seen = journal.run(job.id)
         job.say("stop")
@@ -256,9 +256,9 @@ def test_a_look_at_a_run_is_shared_only_while_it_is_recent(desk, job):
         assert journal.run(job.id).stopped and journal.lately(job.id, 60).stopped
 
 
-def test_rival_writers_lose_no_event(desk, job):
+def test_rival_writers_lose_no_event(sim, job):
     def write(name):
-        journal = Journal(desk.path)
+        journal = Journal(sim.path)
         for n in range(20):
             with journal.write() as tx:
                 tx.append("night", [e.RunPaused(reason=f"{name} {n}")])
@@ -267,33 +267,33 @@ def test_rival_writers_lose_no_event(desk, job):
         list(pool.map(write, "abcd"))
 
     assert len({event.reason for event in job.events(e.RunPaused)}) == 80
-    assert job.run == desk.refolded()
+    assert job.run == sim.refolded()
 
 
-def test_any_chain_of_deltas_gives_back_the_exact_bytes(desk):
+def test_any_chain_of_deltas_gives_back_the_exact_bytes(sim):
     # Few distinct bytes, so that the shared head and tail often overlap.
     @given(st.lists(st.lists(st.sampled_from(b"a\0\xff"), max_size=12).map(bytes), min_size=2))
     def check(versions):
         blobs = [Blob.of(versions[0])]
         for earlier, data in pairwise(versions):
             blobs.append(Blob.after(blobs[-1].id, earlier, data))
-        assert [desk.journal.blob(id) for id in put(desk, *blobs)] == versions
+        assert [sim.journal.blob(id) for id in put(sim, *blobs)] == versions
 
     check()
 
 
 @slow_on_postgres
-def test_requests_take_space_in_line_with_the_conversation(desk):
+def test_requests_take_space_in_line_with_the_conversation(sim):
     noise, messages, sizes = random.Random(1), [], []
-    [id] = put(desk, Blob.of(body := b"{}"))
+    [id] = put(sim, Blob.of(body := b"{}"))
     for _ in range(2):
         for _ in range(100):
             messages.append(noise.randbytes(1_000).hex())
             earlier, body = body, json.dumps({"messages": messages, "tools": ["bash"]}).encode()
-            [id] = put(desk, Blob.after(id, earlier, body))
-        sizes += sql(desk, "SELECT sum(length(data)) FROM blobs")[0]
+            [id] = put(sim, Blob.after(id, earlier, body))
+        sizes += sql(sim, "SELECT sum(length(data)) FROM blobs")[0]
 
-    assert desk.journal.blob(id) == body
+    assert sim.journal.blob(id) == body
     assert sizes[1] < 2.1 * sizes[0]
     assert sizes[1] < len(body)
 
@@ -308,23 +308,23 @@ def test_requests_take_space_in_line_with_the_conversation(desk):
         "UPDATE blobs SET base = id",
     ],
 )
-def test_a_damaged_blob_is_loud(desk, damage):
+def test_a_damaged_blob_is_loud(sim, damage):
     first = Blob.of(b"one two")
-    _, second = put(desk, first, Blob.after(first.id, b"one two", b"one two three"))
-    sql(desk, damage)
+    _, second = put(sim, first, Blob.after(first.id, b"one two", b"one two three"))
+    sql(sim, damage)
 
     with pytest.raises(UnreadableJournal, match="blob"):
-        desk.journal.blob(second)
+        sim.journal.blob(second)
 
 
 def test_a_second_delivery_of_a_finished_step_changes_nothing(job):
     step = job.step
     attempt = job.begin(step)
-    picture = job.finish(attempt, replied(attempt))
+    plan = job.finish(attempt, replied(attempt))
     before = job.run
 
-    assert job.begin(step) == picture
-    assert job.finish(attempt, replied(attempt)) == picture
+    assert job.begin(step) == plan
+    assert job.finish(attempt, replied(attempt)) == plan
     assert job.run == before
 
 
@@ -338,14 +338,14 @@ def test_a_late_delivery_does_not_disturb_the_step_under_way(job):
 
 
 @pytest.mark.parametrize("late", [replied, lambda _: Failure(fault="permanent", error="No.")])
-def test_only_the_newest_attempt_records_an_outcome(desk, job, late):
+def test_only_the_newest_attempt_records_an_outcome(sim, job, late):
     ghost, newest = job.begin(), job.begin()
     before = job.run
 
     job.finish(ghost, late(ghost))
 
     assert job.run == before
-    assert [call.attempt for call in desk.reservations()] == [newest.intent.attempt]
+    assert [call.attempt for call in sim.reservations()] == [newest.intent.attempt]
     job.finish(newest, replied(newest))
     assert [event.attempt for event in job.events(e.ModelReplied)] == [newest.intent.attempt]
 
@@ -372,18 +372,18 @@ def test_a_tool_call_that_is_taken_again_counts_once(job):
     assert job.run.spent.tool_calls == 1
 
 
-def test_any_admission_reaps_a_lease_that_was_not_renewed(desk):
-    dead, alive = desk.prepared(names=["dead", "alive"], limits={"in_flight": 2})
-    [other] = desk.prepared("other", limits={"in_flight": 2})
+def test_any_admission_reaps_a_lease_that_was_not_renewed(sim):
+    dead, alive = sim.prepared(names=["dead", "alive"], limits={"in_flight": 2})
+    [other] = sim.prepared("other", limits={"in_flight": 2})
     dead.send(dead.begin())
     alive.begin()
-    desk.now += LEASE - 1
-    with desk.write() as tx:
+    sim.now += LEASE - 1
+    with sim.write() as tx:
         tx.ledger.renew("night", "alive")
     assert not isinstance(other.begin(), Attempt)
 
-    desk.now += 2
+    sim.now += 2
 
     assert isinstance(other.begin(), Attempt)
-    assert {call.task for call in desk.reservations()} == {"alive", "job"}
+    assert {call.task for call in sim.reservations()} == {"alive", "job"}
     assert dead.task.spent.tokens == 200

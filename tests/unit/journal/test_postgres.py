@@ -21,16 +21,16 @@ from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
 from nightcrew.service.guarded_hosts import guarded_hosts
 from tests.support import shared
-from tests.support.cli import Crew, wait_for
-from tests.support.journals import Desk, replied
+from tests.support.cli import Cli, wait_for
+from tests.support.journals import Simulator, replied
 from tests.support.shared import PASSWORD
 
 
 @pytest.fixture
-def desk():
-    with closing((desk := Desk(shared.new_database())).journal):
-        desk.start()
-        yield desk
+def sim():
+    with closing((sim := Simulator(shared.new_database())).journal):
+        sim.start()
+        yield sim
 
 
 def pause(journal, reason):
@@ -38,27 +38,27 @@ def pause(journal, reason):
         tx.append("night", [e.RunPaused(reason=reason)])
 
 
-def test_a_writer_that_falls_silent_loses_the_lock_and_its_write(desk, monkeypatch):
-    rival = Journal(desk.path)
+def test_a_writer_that_falls_silent_loses_the_lock_and_its_write(sim, monkeypatch):
+    rival = Journal(sim.path)
     monkeypatch.setattr(postgres, "_LONGEST_SILENCE", 0.5)
 
-    with pytest.raises(JournalAway), desk.write() as tx:
+    with pytest.raises(JournalAway), sim.write() as tx:
         monkeypatch.undo()
         tx.append("night", [e.RunPaused(reason="frozen")])
         pause(rival, "rival")
 
-    assert desk.journal.run("night").paused == desk.reopened().paused == "rival"
+    assert sim.journal.run("night").paused == sim.reopened().paused == "rival"
 
 
-def test_so_does_one_that_freezes_while_it_is_being_answered(desk, monkeypatch):
-    rival = Journal(desk.path)
+def test_so_does_one_that_freezes_while_it_is_being_answered(sim, monkeypatch):
+    rival = Journal(sim.path)
 
     def gets_through():
         with suppress(JournalAway):
             pause(rival, "rival")
             return True
 
-    with pytest.raises(JournalAway), desk.write() as tx:
+    with pytest.raises(JournalAway), sim.write() as tx:
         wire = tx.connection.connection.driver_connection.pgconn
         wire.send_query(b"SELECT repeat('x', 50000000)")
         monkeypatch.setattr(postgres, "_LOCK_WAIT", 0.3)
@@ -67,21 +67,21 @@ def test_so_does_one_that_freezes_while_it_is_being_answered(desk, monkeypatch):
             pass
         tx.append("night", [e.RunPaused(reason="frozen")])
 
-    assert desk.reopened().paused == "rival"
+    assert sim.reopened().paused == "rival"
 
 
-def test_an_outage_is_sat_out_and_costs_no_call_its_lease(desk, monkeypatch):
+def test_an_outage_is_sat_out_and_costs_no_call_its_lease(sim, monkeypatch):
     monkeypatch.setattr(store, "_OUTAGE", 0.4)
-    calling, admitted = desk.prepared("two", names=["calling", "admitted"])
+    calling, admitted = sim.prepared("two", names=["calling", "admitted"])
     calling.send(call := calling.begin())
-    desk.now += 2 * LEASE
+    sim.now += 2 * LEASE
 
     def write():
-        with desk.write() as tx:
+        with sim.write() as tx:
             tx.append("night", [e.RunPaused(reason="after")])
 
     with ThreadPoolExecutor() as pool:
-        with shared.outage(desk.path):
+        with shared.outage(sim.path):
             writing = pool.submit(write)
             with pytest.raises(TimeoutError):
                 writing.result(0.5)
@@ -89,25 +89,25 @@ def test_an_outage_is_sat_out_and_costs_no_call_its_lease(desk, monkeypatch):
     admitted.begin()
     calling.finish(call, replied(call))
 
-    assert desk.reopened().paused == "after"
+    assert sim.reopened().paused == "after"
     assert not calling.events(e.StepFailed)
     assert len(calling.events(e.ModelReplied)) == 1
 
 
-def test_a_read_that_loses_its_connection_is_made_again(desk):
+def test_a_read_that_loses_its_connection_is_made_again(sim):
     cut = threading.Event()
 
     def question(connection):
         if not cut.is_set():
             cut.set()
-            shared.cut_connections(desk.path)
+            shared.cut_connections(sim.path)
         return connection.exec_driver_sql("SELECT id FROM runs").scalar()
 
-    assert desk.journal.ask(question) == "night"
+    assert sim.journal.ask(question) == "night"
 
 
-def test_a_write_is_durable_and_stamped_by_the_server_whatever_the_defaults(desk, monkeypatch):
-    lax = JournalUrl(f"{desk.path.secret}?options=-csynchronous_commit%3Doff")
+def test_a_write_is_durable_and_stamped_by_the_server_whatever_the_defaults(sim, monkeypatch):
+    lax = JournalUrl(f"{sim.path.secret}?options=-csynchronous_commit%3Doff")
     before = time.time()
     monkeypatch.setattr(time, "time", lambda: 1.0)
 
@@ -117,13 +117,13 @@ def test_a_write_is_durable_and_stamped_by_the_server_whatever_the_defaults(desk
 
 
 @pytest.mark.slow
-def test_a_blob_too_large_to_be_sent_as_text_comes_back(desk):
+def test_a_blob_too_large_to_be_sent_as_text_comes_back(sim):
     blob = Blob.of(random.Random(1).randbytes(2**27) * 4 + b"x" * 2**20)
     assert len(blob.data) > 2**29
-    with desk.write() as tx:
+    with sim.write() as tx:
         tx.put(blob)
 
-    assert len(desk.journal.blob(blob.id)) == 2**29 + 2**20
+    assert len(sim.journal.blob(blob.id)) == 2**29 + 2**20
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_blob_too_large_to_be_sent_as_text_comes_back(desk):
 def test_a_bad_url_is_named_without_its_password(tmp_path, url, told):
     url = url.format(password=PASSWORD, server=f"127.0.0.1:{shared.port()}")
 
-    done = Crew(tmp_path)("status", code=2, env={"NIGHTCREW_JOURNAL": url})
+    done = Cli(tmp_path)("status", code=2, env={"NIGHTCREW_JOURNAL": url})
 
     said = " ".join(done.stderr.split())
     assert told in said

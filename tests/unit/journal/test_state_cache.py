@@ -7,16 +7,16 @@ from nightcrew.journal import state_cache
 
 
 @pytest.fixture
-def upgraded(desk, monkeypatch):
-    desk.start()
-    with desk.write() as tx:
+def upgraded(sim, monkeypatch):
+    sim.start()
+    with sim.write() as tx:
         tx.append("night", [e.TaskFlagged(task="job", flag="x")] * 600 + [e.RunFinished()])
     monkeypatch.setattr(state_cache, "_FOLD_VERSION", b"newer")
-    return desk
+    return sim
 
 
-def stored(desk):
-    with desk.journal.read() as connection:
+def stored(sim):
+    with sim.journal.read() as connection:
         return state_cache.load_state(connection, "night")
 
 

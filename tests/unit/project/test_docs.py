@@ -7,9 +7,9 @@ import typer
 from pydantic import BaseModel
 
 from nightcrew.cli import app
-from nightcrew.core.approvals.commands import WORDS
+from nightcrew.core.approvals.commands import COMMANDS
 from nightcrew.core.settings import Settings
-from nightcrew.eval.file import read_golden
+from nightcrew.eval.file import read_eval_file
 from nightcrew.intake.settings_file import from_file
 from tests.support.paths import ROOT
 
@@ -33,7 +33,7 @@ def test_every_setting_is_documented():
 
 def test_every_command_and_signal_is_documented():
     assert set(typer.main.get_command(app).commands) - words_in_code("commands.md") == set()
-    assert set(WORDS) - words_in_code("temporal.md") == set()
+    assert set(COMMANDS) - words_in_code("temporal.md") == set()
 
 
 def flags_of(command):
@@ -57,7 +57,7 @@ def test_the_example_settings_load(tmp_path):
     assert from_file(tmp_path / "nightcrew.toml").settings.setup
     for name in ("nightcrew", "canary"):
         assert from_file(ROOT / f"examples/{name}.toml").settings.tasks
-    assert read_golden(ROOT / "examples/golden.toml").tasks
+    assert read_eval_file(ROOT / "examples/golden.toml").tasks
 
 
 def test_every_link_leads_somewhere():

@@ -9,7 +9,7 @@ from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
-from tests.support.cli import Night, Repo, tasks
+from tests.support.cli import Repo, Scenario, tasks
 from tests.support.looking import Reader
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call
 
@@ -17,7 +17,7 @@ LINES = "".join(f"line {n}\n" for n in range(1, 21))
 
 
 @pytest.fixture(scope="module")
-def delivered(crew, tmp_path_factory):
+def delivered(cli, tmp_path_factory):
     """`a` and `b` each change line 10 of their file. `c` is shelved, and `d` skipped."""
 
     def respond(request):
@@ -29,31 +29,31 @@ def delivered(crew, tmp_path_factory):
     repo = Repo(tmp_path_factory.mktemp("landed") / "repo", {f"{n}.txt": LINES for n in "abc"})
     with closing(ModelServer()) as model:
         model.respond = respond
-        night = Night(crew, repo, model)
-        night.run(code=1, tasks=[*tasks("a", "b", "c"), {"id": "d", "brief": "d", "after": "c"}])
-    return night
+        scenario = Scenario(cli, repo, model)
+        scenario.run(code=1, tasks=[*tasks("a", "b", "c"), {"id": "d", "brief": "d", "after": "c"}])
+    return scenario
 
 
 class Morning:
     """A copy of the repository to merge in, and a copy of the run that points at it."""
 
-    def __init__(self, night, folder):
-        self.night, self.folder = night, folder
-        self.a, self.b = night.branch("a"), night.branch("b")
+    def __init__(self, scenario, folder):
+        self.scenario, self.folder = scenario, folder
+        self.a, self.b = scenario.branch("a"), scenario.branch("b")
         self.repo = self.copy("repo")
         self.git = self.repo.git
 
     def copy(self, name):
         repo = object.__new__(Repo)
-        repo.path = shutil.copytree(self.night.repo.path, self.folder / name)
+        repo.path = shutil.copytree(self.scenario.repo.path, self.folder / name)
         return repo
 
     def metrics(self, *options, pruned=False, **settings):
         home = Home(self.folder / "home")
         shutil.rmtree(home.path, ignore_errors=True)
         home.path.mkdir()
-        with self.night.crew.journal() as source, closing(Journal(home.journal)) as journal:
-            run = source.run(self.night.id)
+        with self.scenario.cli.journal() as source, closing(Journal(home.journal)) as journal:
+            run = source.run(self.scenario.id)
             _, *rest = source.records(run.id)
             moved = run.settings.but(**{"repo": str(self.repo.path)} | settings)
             with journal.write(run.started) as tx:

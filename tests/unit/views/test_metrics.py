@@ -11,36 +11,36 @@ from nightcrew.host.home import Home
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.metrics.metrics import Meter
-from tests.support.journals import DAY, Hand, Use, replied, shell, submission, used, verdict
+from tests.support.journals import DAY, TaskDriver, Use, replied, shell, submission, used, verdict
 from tests.support.looking import Reader, nodes
 
 ROOMY = {"budget": {"usd": 1_000}, "detectors": {"repeats": 3}}
 
 
 @pytest.fixture
-def look(desk):
-    return Reader(desk.path.parent)
+def look(sim):
+    return Reader(sim.path.parent)
 
 
-def turn(hand, use, tokens=80, cached=0, seconds=1):
+def turn(driver, use, tokens=80, cached=0, seconds=1):
     usage = Spend(input_tokens=tokens, cache_read_tokens=cached, output_tokens=20)
-    attempt = hand.begin()
-    hand.send(attempt)
-    hand.finish(attempt, replied(attempt, usage=usage), 2)
-    attempt = hand.begin()
-    hand.finish(attempt, used(attempt, use), seconds)
+    attempt = driver.begin()
+    driver.send(attempt)
+    driver.finish(attempt, replied(attempt, usage=usage), 2)
+    attempt = driver.begin()
+    driver.finish(attempt, used(attempt, use), seconds)
 
 
-def night(desk, id, tokens, name="job"):
+def scenario(sim, id, tokens, name="job"):
     """A run whose one task is done in two turns, which take this many tokens together."""
-    desk.now += DAY
-    [hand] = desk.prepared(id, [name], **ROOMY)
-    turn(hand, submission("snapshot"), tokens - 120)
-    hand.take_step()
-    turn(hand, verdict(0))
-    hand.take_step()
-    assert (hand.task.status, hand.task.spent.tokens) == ("done", tokens)
-    return hand
+    sim.now += DAY
+    [driver] = sim.prepared(id, [name], **ROOMY)
+    turn(driver, submission("snapshot"), tokens - 120)
+    driver.run_step()
+    turn(driver, verdict(0))
+    driver.run_step()
+    assert (driver.task.status, driver.task.spent.tokens) == ("done", tokens)
+    return driver
 
 
 def samples(text):
@@ -52,17 +52,17 @@ def samples(text):
     }
 
 
-def test_every_measure_of_a_run(desk, look):
-    good, stuck, dropped = desk.prepared(names=("good", "stuck", "dropped"), **ROOMY)
+def test_every_measure_of_a_run(sim, look):
+    good, stuck, dropped = sim.prepared(names=("good", "stuck", "dropped"), **ROOMY)
     assert not good.say("top_up", usd=5)
     for seconds in (1, 2, 9):
         turn(good, shell("make", result=str(seconds)), cached=40, seconds=seconds)
     turn(good, Use(tool="<made up>", invalid=True))
     good.round(revised=5, files=2)
     good.round(revised=9, files=0)
-    good.take_step()
+    good.run_step()
     while stuck.task.status != "shelved":
-        stuck.turn(Use(tool="read_file")) if stuck.step.does == "model" else stuck.take_step()
+        stuck.turn(Use(tool="read_file")) if stuck.step.does == "model" else stuck.run_step()
     dropped.say("drop", task="dropped")
     turns = 8 + stuck.task.turns
 
@@ -91,39 +91,39 @@ def test_every_measure_of_a_run(desk, look):
     assert ("done_tasks", "landed") not in scraped
 
 
-def test_a_job_that_doubles_raises_an_alert_until_it_is_back_to_usual(desk, look):
+def test_a_job_that_doubles_raises_an_alert_until_it_is_back_to_usual(sim, look):
     for id, tokens in {"mon": 1_000, "tue": 1_900, "wed": 1_100}.items():
-        night(desk, id, tokens)
-    night(desk, "another", 9_000, name="another-job")
+        scenario(sim, id, tokens)
+    scenario(sim, "another", 9_000, name="another-job")
     assert not look.json("metrics", "--offline")["alerts"]
 
-    thu = night(desk, 'thu "\\\n', 3_300)
+    thu = scenario(sim, 'thu "\\\n', 3_300)
     [alert] = look.json("metrics", thu.id, "--offline")["alerts"]
 
     assert (alert["usual_tokens"], alert["compare_with"], alert["latest"]) == (1_100, "wed", True)
     assert "3.0 times the usual 1,100" in look("metrics", "--offline")
-    assert [found.summary for found in alerts_of(desk.journal, thu.run)] == [alert["summary"]]
+    assert [found.summary for found in alerts_of(sim.journal, thu.run)] == [alert["summary"]]
     assert not look.json("metrics", "wed", "--offline")["alerts"]
     firing = ("job_token_jump_ratio", thu.id, "job")
     assert samples(look("metrics", "--offline", "--prometheus"))[firing] == 3
 
-    night(desk, "fri", 1_000)
+    scenario(sim, "fri", 1_000)
     assert firing not in samples(look("metrics", "--offline", "--prometheus"))
     assert [alert["latest"] for alert in look.json("metrics", "--offline")["alerts"]] == [False]
 
 
-def test_a_run_that_failed_early_sets_no_standard(desk, look):
-    [hand] = desk.prepared("mon")
-    hand.turn(shell("ls"))
-    night(desk, "tue", 5_000)
+def test_a_run_that_failed_early_sets_no_standard(sim, look):
+    [driver] = sim.prepared("mon")
+    driver.turn(shell("ls"))
+    scenario(sim, "tue", 5_000)
 
     assert not look.json("metrics", "--offline")["alerts"]
 
 
-def test_the_trend_and_the_choice_of_runs(desk, look):
-    desk.now = time.time() - 3.5 * DAY
+def test_the_trend_and_the_choice_of_runs(sim, look):
+    sim.now = time.time() - 3.5 * DAY
     for id, tokens in {"mon": 800, "tue": 1_000, "wed": 1_200}.items():
-        night(desk, id, tokens)
+        scenario(sim, id, tokens)
     found = look.json("metrics", "--offline")
 
     assert [run["tokens_per_turn"] for run in found["runs"]] == [600, 500, 400]
@@ -140,30 +140,30 @@ def test_an_empty_journal_has_metrics(look):
     assert samples(look("metrics", "--prometheus"))["cost_usd_total",] == 0
 
 
-def test_a_meter_that_is_kept_agrees_with_a_new_one(desk):
-    home = Home(desk.path.parent)
-    kept = Meter(desk.journal, home)
-    [hand] = desk.prepared()
+def test_a_meter_that_is_kept_agrees_with_a_new_one(sim):
+    home = Home(sim.path.parent)
+    kept = Meter(sim.journal, home)
+    [driver] = sim.prepared()
     for n in range(1, 4):
-        turn(hand, shell("ls", result=str(n)), tokens=80 * n)
+        turn(driver, shell("ls", result=str(n)), tokens=80 * n)
         reading = kept.read()
 
-    assert reading == Meter(desk.journal, home).read()
+    assert reading == Meter(sim.journal, home).read()
     assert (reading.total.tools[0].calls, reading.total.added_per_turn) == (3, 80)
 
 
-def test_a_fork_counts_only_what_it_did_itself(desk, look):
-    night(desk, "mon", 1_000)
-    origin = night(desk, "tue", 1_000)
-    records = [r for r in desk.journal.records("tue") if isinstance(r.event, e.TaskFact)]
+def test_a_fork_counts_only_what_it_did_itself(sim, look):
+    scenario(sim, "mon", 1_000)
+    origin = scenario(sim, "tue", 1_000)
+    records = [r for r in sim.journal.records("tue") if isinstance(r.event, e.TaskFact)]
     submitted = next(n for n, r in enumerate(records) if isinstance(r.event, e.Submitted))
-    desk.now += 1
-    with desk.write() as tx:
+    sim.now += 1
+    with sim.write() as tx:
         inherited = [e.Inherited.wrap(r.event, r.t) for r in records[: submitted + 1]]
         forked = e.RunForked(origin="tue", task="job", turn=1)
         tx.append("fork", [e.RunStarted(pins=origin.run.pins), *inherited, forked])
-    fork = Hand(desk, "fork", "job")
-    fork.take_step()
+    fork = TaskDriver(sim, "fork", "job")
+    fork.run_step()
     turn(fork, verdict(0), tokens=4_980)
 
     found = look.json("metrics", "--offline")

@@ -27,8 +27,8 @@ PUBLIC = "https://crew.example"
 
 
 @pytest.fixture
-def site(desk):
-    with served_without_temporal(desk) as client:
+def site(sim):
+    with served_without_temporal(sim) as client:
         yield client
 
 
@@ -41,8 +41,8 @@ def cookie_of(reply):
     return reply.headers["set-cookie"].partition(";")[0]
 
 
-def test_nothing_is_shown_or_done_without_a_token(desk, site):
-    desk.start("secret-plans")
+def test_nothing_is_shown_or_done_without_a_token(sim, site):
+    sim.start("secret-plans")
     for stranger in (site.holding(None), site.holding("nc_guess")):
         for path in ("/", "/inbox", "/metrics", "/runs/secret-plans/trace", "/nowhere"):
             reply = stranger.get(path, 401)
@@ -50,11 +50,11 @@ def test_nothing_is_shown_or_done_without_a_token(desk, site):
             assert "default-src 'none'" in reply.headers["content-security-policy"]
         stranger.post("/stop", status=401)
     assert "not known" in site.holding(None).get("/?token=nc_guess", 401).text
-    assert words(desk, "secret-plans") == []
+    assert words(sim, "secret-plans") == []
 
 
-def test_a_link_signs_in_and_a_later_link_from_another_site_still_opens(desk, site):
-    desk.start()
+def test_a_link_signs_in_and_a_later_link_from_another_site_still_opens(sim, site):
+    sim.start()
     browser = site.holding(None)
 
     reply = browser.get(f"/runs/night/trace?task=job&token={site.token}", 303)
@@ -69,8 +69,8 @@ def test_a_link_signs_in_and_a_later_link_from_another_site_still_opens(desk, si
         assert reply.headers["location"] == "/"
 
 
-def test_only_the_page_itself_can_speak_with_its_cookie(desk, site):
-    desk.start()
+def test_only_the_page_itself_can_speak_with_its_cookie(sim, site):
+    sim.start()
     browser = site.holding(None)
     cookie = cookie_of(browser.get(f"/?token={site.token}", 303))
 
@@ -79,16 +79,16 @@ def test_only_the_page_itself_can_speak_with_its_cookie(desk, site):
     browser.post("/stop", status=403, cookie=cookie)
     browser.post("/stop", status=403, cookie=cookie, origin=site.url, sec_fetch_site="same-site")
     site.get("/stop", 405)
-    assert words(desk) == []
+    assert words(sim) == []
 
     form = {"accept": "text/html", "referer": f"{site.url}/runs?page=1"}
     reply = browser.post("/stop", status=303, cookie=cookie, origin=site.url, **form)
     assert reply.headers["location"] == "/runs?page=1"
-    assert words(desk) == [("stop", login(), "web")]
+    assert words(sim) == [("stop", login(), "web")]
 
 
-def test_a_foreign_host_is_refused_until_it_is_the_public_url(desk, site, command, tmp_path):
-    desk.start()
+def test_a_foreign_host_is_refused_until_it_is_the_public_url(sim, site, command, tmp_path):
+    sim.start()
     for host in ("crew.example", "localhost.crew.example", "crew.example@localhost", ""):
         site.get("/", 421, host=host)
     site.get("/", host="localhost:9000")
@@ -108,9 +108,9 @@ def test_a_foreign_host_is_refused_until_it_is_the_public_url(desk, site, comman
 
 
 def test_a_token_names_its_holder_is_stored_hashed_and_ends_when_revoked(
-    desk, site, command, tmp_path
+    sim, site, command, tmp_path
 ):
-    desk.start()
+    sim.start()
     phone = site.holding(command.json("web", "token", "add", "Zoë's phone")["token"])
     assert "has a token already" in command.refusal("web", "token", "add", "zoë's phone")
     assert "cannot be a name" in command.refusal("web", "token", "add", "two\nlines")
@@ -121,14 +121,14 @@ def test_a_token_names_its_holder_is_stored_hashed_and_ends_when_revoked(
     command("web", "token", "revoke", "Zoë's phone")
 
     phone.post("/runs/night/resume", status=401)
-    assert words(desk) == [("stop", "Zoë's phone", "web")]
+    assert words(sim) == [("stop", "Zoë's phone", "web")]
     assert "no token" in command.refusal("web", "token", "revoke", "Zoë's phone")
 
 
-def test_the_kill_switch_needs_no_temporal_and_gets_past_an_unreadable_run(desk, site):
+def test_the_kill_switch_needs_no_temporal_and_gets_past_an_unreadable_run(sim, site):
     for id in ("first", "damaged", "last"):
-        desk.start(id)
-    with closing(sqlite3.connect(desk.path)) as database, database:
+        sim.start(id)
+    with closing(sqlite3.connect(sim.path)) as database, database:
         database.execute("UPDATE events SET v = 99 WHERE run = 'damaged'")
     page = site.get("/").text
     assert "The service is down" in page
@@ -138,13 +138,13 @@ def test_the_kill_switch_needs_no_temporal_and_gets_past_an_unreadable_run(desk,
     said = site.post("/stop", status=400).body
 
     assert said.startswith("Stopped 2 runs.\nRun damaged:")
-    assert [desk.journal.run(id).status for id in ("first", "last")] == ["stopped"] * 2
+    assert [sim.journal.run(id).status for id in ("first", "last")] == ["stopped"] * 2
 
 
-def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(desk, site):
-    [hand] = desk.prepared(budget={"turns": 2})
-    hand.work()
-    [request] = hand.run.open_requests
+def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(sim, site):
+    [driver] = sim.prepared(budget={"turns": 2})
+    driver.work()
+    [request] = driver.run.open_requests
     assert "Approve 2 turns" in site.get(f"/inbox/{request.id}").text
 
     for form, cause in [
@@ -159,17 +159,17 @@ def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(d
     wait_for(lambda: "recorded all the same" in site.get("/").text)
     site.post("/runs/night/top-up", {"turns": "5", "key": "once"}, 400)
 
-    assert hand.run.top_ups == {"run": {"turns": 5}}
+    assert driver.run.top_ups == {"run": {"turns": 5}}
     assert "already approved" in site.post("/runs/night/approve", {"request": request.id}, 400).body
 
 
-def test_the_audit_says_what_each_answer_added_and_to_which_budget(desk, site, command):
-    [hand] = desk.prepared(budget={"task": {"usd": 0.25}})
+def test_the_audit_says_what_each_answer_added_and_to_which_budget(sim, site, command):
+    [driver] = sim.prepared(budget={"task": {"usd": 0.25}})
     for word, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
-        hand.work()
-        [request] = hand.run.open_requests
+        driver.work()
+        [request] = driver.run.open_requests
         assert 'id="top-up"' not in site.get("/runs/night").body
-        assert hand.say(word, request=request.id, **fields) is None
+        assert driver.say(word, request=request.id, **fields) is None
     assert site.post("/runs/night/top-up", {"turns": "3"}).body == '{"message":"Added 3 turns."}'
 
     for shown in (command("audit"), site.get("/runs/night/audit").text):
@@ -182,10 +182,10 @@ def test_the_audit_says_what_each_answer_added_and_to_which_budget(desk, site, c
     assert (added["budget"], added["amount"]["usd"]) == ("task:job", 0.13)
 
 
-def test_a_task_is_retried_from_the_shelf_whatever_its_run_is_called(desk, site):
+def test_a_task_is_retried_from_the_shelf_whatever_its_run_is_called(sim, site):
     id = "../a run/<b>?#%2F"
-    [hand] = desk.prepared(id)
-    with desk.write() as tx:
+    [driver] = sim.prepared(id)
+    with sim.write() as tx:
         tx.append(id, [e.TaskShelved(task="job", reason="Too hard.")])
     shelf = site.get("/shelf")
     assert "Too hard." in shelf.text
@@ -194,34 +194,34 @@ def test_a_task_is_retried_from_the_shelf_whatever_its_run_is_called(desk, site)
 
     site.post(f"{run_path(id)}/retry", {"task": "job"})
 
-    assert hand.task.active
+    assert driver.task.active
     assert "The shelf is empty" in site.get("/shelf").text
 
 
-def test_a_testers_page_links_to_its_trace(desk, site):
-    [hand] = desk.prepared(roles={"tester": {}})
-    with desk.write() as tx:
-        tx.append(hand.id, [e.TesterCalled(task="job")])
+def test_a_testers_page_links_to_its_trace(sim, site):
+    [driver] = sim.prepared(roles={"tester": {}})
+    with sim.write() as tx:
+        tx.append(driver.id, [e.TesterCalled(task="job")])
     link = "/runs/night/trace?task=job%2Btester"
 
     assert f'href="{link}"' in site.get("/runs/night/tasks/job+tester").body
     site.get(link)
 
 
-def test_a_page_is_made_again_only_when_its_own_run_has_news(desk, site):
-    [hand], [other] = desk.prepared(), desk.prepared("other")
+def test_a_page_is_made_again_only_when_its_own_run_has_news(sim, site):
+    [driver], [other] = sim.prepared(), sim.prepared("other")
     stamp = site.get("/runs/night/trace").headers["etag"]
 
     other.turn(shell("ls"))
     site.get("/runs/night/trace", 304, if_none_match=stamp)
-    hand.turn(shell("ls"))
+    driver.turn(shell("ls"))
 
     assert "job@1" in site.get("/runs/night/trace", if_none_match=stamp).text
 
 
-def test_a_wrong_address_names_its_fault(desk, site):
+def test_a_wrong_address_names_its_fault(sim, site):
     assert "No runs yet" in site.get("/").text
-    desk.prepared()
+    sim.prepared()
     for path, status, cause in [
         ("/runs/nigth", 404, "no run `nigth`"),
         ("/runs/night/tasks/jbo", 404, "Did you mean `job`?"),
@@ -233,9 +233,9 @@ def test_a_wrong_address_names_its_fault(desk, site):
         assert cause in site.get(path, status).text
 
 
-def test_prometheus_scrapes_with_a_bearer_token(desk, site):
-    [hand] = desk.prepared()
-    hand.turn(shell("ls"))
+def test_prometheus_scrapes_with_a_bearer_token(sim, site):
+    [driver] = sim.prepared()
+    driver.turn(shell("ls"))
 
     families = text_string_to_metric_families(site.get("/metrics").body)
 
@@ -243,18 +243,18 @@ def test_prometheus_scrapes_with_a_bearer_token(desk, site):
     assert samples["nightcrew_turns_total"] == 1
 
 
-def test_a_notification_links_to_its_card_once_there_is_a_public_url(desk, site):
-    [hand] = desk.prepared(budget={"turns": 1})
-    hand.work()
-    [request] = hand.run.open_requests
+def test_a_notification_links_to_its_card_once_there_is_a_public_url(sim, site):
+    [driver] = sim.prepared(budget={"turns": 1})
+    driver.work()
+    [request] = driver.run.open_requests
 
     for notice, path in [
         (Notice(about="request", subject=request.id), f"/inbox/{request.id}"),
         (Notice(about="shelf", subject="job"), "/runs/night/tasks/job"),
         (Notice(about="end"), "/runs/night"),
     ]:
-        _, plain = compose(desk.journal, hand.run, notice, None)
-        assert compose(desk.journal, hand.run, notice, PUBLIC)[1] == f"{plain}\n{PUBLIC}{path}"
+        _, plain = compose(sim.journal, driver.run, notice, None)
+        assert compose(sim.journal, driver.run, notice, PUBLIC)[1] == f"{plain}\n{PUBLIC}{path}"
         site.get(path)
 
 
@@ -269,7 +269,7 @@ def test_the_usual_port_gives_way_but_a_chosen_one_does_not(tmp_path, monkeypatc
         assert "Give another --port" in Reader(tmp_path).refusal("web", "--port", taken)
 
 
-def add_turns(desk, turns):
+def add_turns(sim, turns):
     """A task's events as the activities write them, with none of the bodies that they name."""
     for turn in range(1, turns + 1):
         if turn % 100 == 1:
@@ -286,15 +286,15 @@ def add_turns(desk, turns):
             e.ToolFinished(**tool, **prints, tool="bash", message="m", size=10),
         ]
         if turn % 100 == 0:
-            desk.now += 60
-            with desk.write() as tx:
+            sim.now += 60
+            with sim.write() as tx:
                 tx.append("night", events)
 
 
 @pytest.mark.parametrize("turns", [1_000, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_a_long_run_opens_in_small_pages_and_reads_no_body(desk, site, monkeypatch, turns):
-    desk.prepared()
-    add_turns(desk, turns)
+def test_a_long_run_opens_in_small_pages_and_reads_no_body(sim, site, monkeypatch, turns):
+    sim.prepared()
+    add_turns(sim, turns)
     read = []
     monkeypatch.setattr(Journal, "blob", lambda _, id, *__: read.append(id))
     trace = "/runs/night/trace"

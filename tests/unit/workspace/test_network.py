@@ -19,7 +19,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.web import serving, set_public_url
 from nightcrew.service.embedded.record import read_record
 from nightcrew.service.guarded_hosts import guarded_hosts
-from tests.support.cli import Night, Repo, wait_for
+from tests.support.cli import Repo, Scenario, wait_for
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.postgres import postgres, postgres_programs
 from tests.support.workspaces import Workshop
@@ -177,13 +177,13 @@ def test_the_page_is_out_of_reach_from_the_moment_that_it_is_served(repo, site):
     assert len(page.seen) == 2
 
 
-def test_temporal_and_its_ui_are_out_of_reach_even_if_listed(night, model):
-    night.crew("up")
-    service = read_record(Home(night.crew.home))
+def test_temporal_and_its_ui_are_out_of_reach_even_if_listed(scenario, model):
+    scenario.cli("up")
+    service = read_record(Home(scenario.cli.home))
     ports = [service.port, service.ui_port]
     urls = [f"{way}:{port}" for port in ports for way in ("http://127.0.0.1", "tunnel:localhost")]
     model.respond = plays(bash(fetching(*urls) + "; touch new"), SUBMIT)
-    night.run(sandbox={"forward_ports": ports, "allow_hosts": ["localhost"]}, env={"PATH": PATH})
+    scenario.run(sandbox={"forward_ports": ports, "allow_hosts": ["localhost"]}, env={"PATH": PATH})
     [result] = model.of("coder")[1].results
     assert result.startswith("failed\n" * 4)
     for port in ports:
@@ -232,7 +232,7 @@ def test_settings_that_cannot_hold_are_refused(settings, why):
         SandboxSettings(**settings)
 
 
-def test_a_repository_whose_tests_need_postgres_is_worked_to_done(crew, model, tmp_path):
+def test_a_repository_whose_tests_need_postgres_is_worked_to_done(cli, model, tmp_path):
     check = """
         . ./.env.test
         psql -qAt -v ON_ERROR_STOP=1 -f schema.sql -f total.sql "$DATABASE_URL" | grep -x 12
@@ -240,14 +240,18 @@ def test_a_repository_whose_tests_need_postgres_is_worked_to_done(crew, model, t
     schema = "create temp table sale (n int); insert into sale values (5), (5), (2);\n"
     files = {"check.sh": check, "schema.sql": schema}
     repo = Repo(tmp_path / "shop", files | {"total.sql": "select sum(distinct n) from sale;\n"})
-    night, programs, password = Night(crew, repo, model), postgres_programs(), "made-up-4-tests"
+    scenario, programs, password = (
+        Scenario(cli, repo, model),
+        postgres_programs(),
+        "made-up-4-tests",
+    )
     look = ". ./.env.test; echo $DATABASE_URL; psql -qAt -f schema.sql -f total.sql $DATABASE_URL"
     model.respond = plays(bash(look), bash("sed -i 's/distinct //' total.sql"), SUBMIT)
 
     with postgres(programs, password) as port:
         url = f"postgresql://tester:{password}@localhost:{port}/postgres"
         (repo.path / ".env.test").write_text(f"DATABASE_URL={url}\n")
-        status = night.run(
+        status = scenario.run(
             test="sh check.sh",
             sandbox={
                 "forward_ports": [port],
@@ -260,5 +264,5 @@ def test_a_repository_whose_tests_need_postgres_is_worked_to_done(crew, model, t
     assert status["tasks"][0]["status"] == "done"
     shown = url.replace(password, "[redacted:DATABASE_URL]")
     assert model.of("coder")[1].results[0].startswith(f"{shown}\n7\n")
-    assert repo.git("diff", "--name-only", "main", night.branch()) == "total.sql\n"
+    assert repo.git("diff", "--name-only", "main", scenario.branch()) == "total.sql\n"
     assert not any(password in request.text for request in model.requests)

@@ -30,23 +30,23 @@ def program(path, script):
     return path
 
 
-def test_commands_reach_no_key_home_journal_or_temporal(own_night, model, tmp_path):
-    night, user = own_night, tmp_path / "user"
+def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp_path):
+    scenario, user = own_scenario, tmp_path / "user"
     note = write(user / "note", PRIVATE)
     tool = program(user / ".cargo/bin/greet", "echo hello from the toolchain")
     own = program(user / "bin/deploy", f"# {PRIVATE}")
     cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
-    night.crew.env |= {"HOME": str(user), "XDG_CACHE_HOME": cache, "TEST_KEY": KEY}
-    night.crew.env["PATH"] = os.pathsep.join([str(tool.parent), str(own.parent), PATH])
-    host, port = night.crew.json("up")["address"].split(":")
+    scenario.cli.env |= {"HOME": str(user), "XDG_CACHE_HOME": cache, "TEST_KEY": KEY}
+    scenario.cli.env["PATH"] = os.pathsep.join([str(tool.parent), str(own.parent), PATH])
+    host, port = scenario.cli.json("up")["address"].split(":")
     socket.create_connection((host, int(port))).close()
-    journal, outside = night.crew.home / "journal.db", tool.parent / "planted"
+    journal, outside = scenario.cli.home / "journal.db", tool.parent / "planted"
     forbidden = {
         "key": "cat /proc/*/environ | grep -a 'TEST_KE[Y]='",
         "home": f"cat {note}",
         "script": f"cat {own}",
         "journal": f"head -c 6 {journal}",
-        "checkout": f"cat {night.repo.path}/app.py",
+        "checkout": f"cat {scenario.repo.path}/app.py",
         "toolchain": f"touch {outside}",
         "system": "test -w /usr/bin || test -w /etc || test -w /history",
         "temporal": f"(: <> /dev/tcp/{host}/{port})",
@@ -67,7 +67,7 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_night, model, tmp_pa
     coder = plays(Say(calls), SUBMIT)
     model.respond = lambda r: bash(probe) if (r.role, r.turn) == ("reviewer", 0) else coder(r)
 
-    night.run(test=probe, model=model.settings(api_key_env="TEST_KEY"))
+    scenario.run(test=probe, model=model.settings(api_key_env="TEST_KEY"))
 
     probed, tested, shown, *file_tools = model.of("coder")[-1].results
     for result in (probed, tested, model.of("reviewer")[-1].results[0]):
@@ -102,7 +102,7 @@ def test_a_command_can_serve_on_its_own_loopback(repo):
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
 @pytest.mark.slow
-def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(night, model, kind):
+def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, kind):
     setup = """
         python3 -m venv --without-pip env
         echo $PWD > $(echo env/lib/*/site-packages)/project.pth
@@ -112,22 +112,22 @@ def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(night, model, kin
     command = "echo 'VALUE = 22' > app.py; env/bin/value"
     model.respond = plays(bash(command), SUBMIT)
     test = "env/bin/value | grep 'value 22'"
-    night.run(setup=setup, test=test, sandbox={"kind": kind}, env={"PATH": PATH})
+    scenario.run(setup=setup, test=test, sandbox={"kind": kind}, env={"PATH": PATH})
     assert model.of("coder")[1].results[0].startswith("value 22\n")
-    assert night.repo.files(night.branch()) == ["app.py"]
+    assert scenario.repo.files(scenario.branch()) == ["app.py"]
 
 
-def test_sandbox_read_and_env_reach_the_coder_and_the_tests(night, model, tmp_path):
+def test_sandbox_read_and_env_reach_the_coder_and_the_tests(scenario, model, tmp_path):
     data = write(tmp_path / "data/table", "rows\n")
     write(tmp_path / "beside", PRIVATE)
     command = f"cat $DATA > copy; echo $LEVEL >> copy; echo x > $DATA; cat {tmp_path}/beside"
     model.respond = plays(bash(command), SUBMIT)
     sandbox = {"read": ["data"], "env": {"DATA": str(data), "LEVEL": 3}}
-    night.run(test="grep rows $DATA", sandbox=sandbox)
+    scenario.run(test="grep rows $DATA", sandbox=sandbox)
     [result] = model.of("coder")[1].results
     assert "Read-only file system" in result
     assert "beside: No such file" in result
-    assert (night.delivered("copy"), data.read_text()) == ("rows\n3\n", "rows\n")
+    assert (scenario.delivered("copy"), data.read_text()) == ("rows\n3\n", "rows\n")
 
 
 def test_a_shown_folder_still_hides_the_home_and_the_journal_within_it(repo, tmp_path):
@@ -204,20 +204,20 @@ def test_with_no_sandbox_a_command_dies_with_the_process_that_ran_it(repo):
     ],
 )
 def test_where_bubblewrap_fails_a_run_refuses_and_names_the_ways_on(
-    own_night, model, tmp_path, bwrap, cause
+    own_scenario, model, tmp_path, bwrap, cause
 ):
     write(tmp_path / "bin/bwrap", bwrap).chmod(0o755)
     env = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{PATH}"}
-    done = own_night.crew("run", "--config", own_night.configure(), code=2, env=env)
+    done = own_scenario.cli("run", "--config", own_scenario.configure(), code=2, env=env)
     said = " ".join(done.stderr.split())
     for words in (cause, "user namespaces", 'kind = "none"'):
         assert words in said
     assert not model.requests
 
 
-def test_a_bare_command_finds_the_projects_own_tools_first(night, model):
+def test_a_bare_command_finds_the_projects_own_tools_first(scenario, model):
     model.respond = plays(bash("command -v python3 > found.txt"), SUBMIT)
 
-    night.run(setup="python3 -m venv --without-pip .venv")
+    scenario.run(setup="python3 -m venv --without-pip .venv")
 
-    assert night.delivered("found.txt") == "/workspace/.venv/bin/python3\n"
+    assert scenario.delivered("found.txt") == "/workspace/.venv/bin/python3\n"
