@@ -22,7 +22,8 @@ from nightcrew.core.planning.plans import (
     ready_tasks,
 )
 from nightcrew.core.redaction import Secrets
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
@@ -182,7 +183,9 @@ def _record_news(news: RunNews) -> Run:
         run = record_all_pending_events(tx, news.run)
     keep_awake.note_activity(run.id)
     if not any(map(_is_finding_its_base, run.tasks.values())):
-        starts = [task.start for task in run.tasks.values() if task.start and not task.ended]
+        starts = [
+            task.files.start for task in run.tasks.values() if task.files.start and not task.ended
+        ]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
         with tidying():
             discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
@@ -190,7 +193,9 @@ def _record_news(news: RunNews) -> Run:
 
 
 def _is_finding_its_base(task: Task) -> bool:
-    return task.active and (task.phase == "syncing" or bool(task.attempt and not task.start))
+    return task.active and (
+        task.phase == "syncing" or bool(task.attempts.current and not task.files.start)
+    )
 
 
 def _run_plan(run: Run, can_be_searched: bool) -> RunPlan:

@@ -53,7 +53,7 @@ def prepare_on(ctx: StepContext, mirror: Mirror, footing: StackedBase | None) ->
         guide=ctx.keep(guide) if guide else None,
         listing=ctx.keep(_listing(mirror) + missing),
         footing=footing,
-        litter=ctx.task.start.litter if ctx.task.start else (),
+        litter=ctx.task.files.start.litter if ctx.task.files.start else (),
     )
 
 

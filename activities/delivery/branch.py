@@ -34,11 +34,11 @@ async def save_partial_work(step: Step) -> TaskPlan:
 
 
 def bench_with_change(ctx: StepContext) -> AbstractContextManager[Bench]:
-    return open_bench(ctx.mirror, [context().journal.blob(ctx.task.rounds[-1].change.pack)])
+    return open_bench(ctx.mirror, [context().journal.blob(ctx.task.checks.rounds[-1].change.pack)])
 
 
 def commit_change(ctx: StepContext, bench: Bench, parents: list[GitId]) -> GitId:
-    round = ctx.task.rounds[-1]
+    round = ctx.task.checks.rounds[-1]
     return bench.commit(round.change.tree, parents, commit_message(ctx.run, ctx.task), round.at)
 
 
@@ -58,7 +58,7 @@ def _deliver(ctx: StepContext) -> Done | Failure:
     take_in_pushes(ctx)
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)
-    known = task.tip if tip else None
+    known = task.delivery.tip if tip else None
     with bench_with_change(ctx) as bench:
         if known and not ctx.repository.fetch(bench.git, known):
             return Done(Outdated(task=task.id))
@@ -81,7 +81,7 @@ def _next_commit(ctx: StepContext, bench: Bench, tip: GitId | None) -> GitId:
         return commit_change(ctx, bench, [bench.base])
     if not bench.git.holds(tip, bench.base):
         return commit_change(ctx, bench, [tip, bench.base])
-    same = bench.git.tree_of(tip) == ctx.task.rounds[-1].change.tree
+    same = bench.git.tree_of(tip) == ctx.task.checks.rounds[-1].change.tree
     return tip if same else commit_change(ctx, bench, [tip])
 
 
@@ -92,11 +92,16 @@ def _save_partial_work(ctx: StepContext) -> Done | Failure:
         shelved = TaskShelved(task=task.id, reason=f"{task.ending or ''} {remark}".strip())
         return Done(PartialWorkSaved(task=task.id, branch=branch, commit=commit), [shelved])
 
-    if not task.start or not task.snapshot or task.snapshot == task.start.snapshot or task.written:
-        return banked(task.branch, task.commit)
+    if (
+        not task.files.start
+        or not task.files.snapshot
+        or task.files.snapshot == task.files.start.snapshot
+        or task.written
+    ):
+        return banked(task.delivery.branch, task.delivery.commit)
     if held := unreleased(ctx.run, task):
         why = f"It has no partial branch, which would let out unapproved work of {listed(held)}."
-        return banked(task.branch, task.commit, why)
+        return banked(task.delivery.branch, task.delivery.commit, why)
     with open_bench(ctx.mirror, ctx.packs()) as bench:
         work = PartialWork(bench, ctx.run, task, ctx.secrets)
         branch, commit = work.commit(ctx.repository, task.declined_at)

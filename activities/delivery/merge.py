@@ -31,7 +31,11 @@ def _merge(ctx: StepContext) -> Done | Failure:
         commit = commit_change(ctx, bench, [bench.base])
         if not bench.git.holds(tip, commit):
             branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-            if tip != bench.base or branch not in (task.tip, None) or task.steered:
+            if (
+                tip != bench.base
+                or branch not in (task.delivery.tip, None)
+                or task.steering.pending
+            ):
                 return Done(Outdated(task=task.id))
             ctx.check_may_go_on()
             try:

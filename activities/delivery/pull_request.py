@@ -15,7 +15,7 @@ from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Outdated, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 from nightcrew.forge.github.client import Denied, Outage, RateLimited
 from nightcrew.forge.github.project import Project, open_project
 from nightcrew.forge.github.pull_requests import (
@@ -64,7 +64,7 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
 def _may_try_again(ctx: StepContext) -> bool:
     """No task is at fault when GitHub is out of reach, so none may be shelved for it."""
     task, retry = ctx.task, ctx.run.settings.retry
-    return task.tries.counted + 1 < retry.attempts and task.shift.retries < retry.per_task
+    return task.attempts.retry.counted + 1 < retry.attempts and task.usage.retries < retry.per_task
 
 
 def _needs_a_person(ctx: StepContext, error: Exception) -> Failure:
@@ -77,7 +77,7 @@ def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest 
     below = unmerged_below(project, run, task)
     proposal = Proposal(
         branch=branch_name(run.id, task.id),
-        commit=str(task.tip or task.commit),
+        commit=str(task.delivery.tip or task.delivery.commit),
         base=_target(ctx, remote, below),
         title=ctx.redact(title(task)),
         description=description(context().journal, run, task, below, ctx.redact),
@@ -85,18 +85,18 @@ def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest 
     _check_base_is_published(ctx, remote)
     tip = remote.tip(proposal.branch)
     pushed = tip is not None and remote.holds(tip, proposal.commit)
-    shown = task.pull_request or not ctx.repository.path
+    shown = task.delivery.pull_request or not ctx.repository.path
     if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
         return None
     ctx.check_may_go_on()
-    pull = find_pull(project, proposal, task.pull_request)
+    pull = find_pull(project, proposal, task.delivery.pull_request)
     # One that is closed shows this very commit, and a person has dealt with it already.
     if pull is None or pull.state == "open":
         if not pushed:
             _push(ctx, remote, proposal, tip)
         ctx.check_may_go_on()
         if pull:
-            update_pull(project, pull, proposal, task.pull_request)
+            update_pull(project, pull, proposal, task.delivery.pull_request)
         pull = pull or open_pull(project, proposal)
     return PullRequest(
         number=pull.number, url=pull.html_url, base=proposal.base, commit=proposal.commit
@@ -117,7 +117,7 @@ def _target(ctx: StepContext, remote: Remote, below: list[Task]) -> str:
 
 
 def _check_base_is_published(ctx: StepContext, remote: Remote) -> None:
-    start = ctx.task.start
+    start = ctx.task.files.start
     assert start
     base, commit = ctx.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
     if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):

@@ -29,14 +29,20 @@ def _rebase(ctx: StepContext) -> Done:
     take_in_pushes(ctx)
     task, newest = ctx.task, base_tip(ctx)
     footed, footing = find_stacked_base(ctx) if task.spec.after else (None, None)
-    if ctx.run.fork and task.start and task.start.footing:  # It stays on the work that it found.
-        footed, footing = ctx.mirror, task.start.footing
+    if (
+        ctx.run.fork and task.files.start and task.files.start.footing
+    ):  # It stays on the work that it found.
+        footed, footing = ctx.mirror, task.files.start.footing
     tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
     with open_bench(ctx.mirror, ctx.packs()) as old:
         base, tree, conflicts = _catch_up(ctx, old, footed.commit if footed else newest, tip)
-        for_the_coder, whole = task.revising or bool(conflicts), old.git.tree_of(newest)
+        for_the_coder, whole = task.steering.revising or bool(conflicts), old.git.tree_of(newest)
         # A person may have merged it, together with the earlier work of a task that it follows.
-        taken = footed and not task.revising and _catch_up(ctx, old, newest, tip)[1:] == (whole, [])
+        taken = (
+            footed
+            and not task.steering.revising
+            and _catch_up(ctx, old, newest, tip)[1:] == (whole, [])
+        )
         if taken or (not for_the_coder and tree == whole):  # It is in the base already.
             return Done(Merged(task=task.id, base=ctx.run.pins.base, commit=newest))
         for_the_coder |= tree == old.git.tree_of(base)  # A task that it follows has done its work.
@@ -69,30 +75,38 @@ def _catch_up(
 ) -> tuple[GitId, GitId, list[str]]:
     """The task's new base, its work on that base, and the files in conflict."""
     task = ctx.task
-    assert task.start and task.snapshot
-    if task.merged:  # The base holds its work, and has the last word on what became of that.
+    assert task.files.start and task.files.snapshot
+    if (
+        task.delivery.merged
+    ):  # The base holds its work, and has the last word on what became of that.
         base, tree = onto, bench.git.tree_of(onto)
     else:
-        snapshot = task.snapshot if task.revising else task.rounds[-1].change.snapshot
-        base, tree = bench.base, bench.deliverable(task.start.snapshot, snapshot)
+        snapshot = (
+            task.files.snapshot
+            if task.steering.revising
+            else task.checks.rounds[-1].change.snapshot
+        )
+        base, tree = bench.base, bench.deliverable(task.files.start.snapshot, snapshot)
     conflicts: list[str] = []
     if tip:
         if not ctx.repository.fetch(bench.git, tip):
             raise GitError(f"cannot fetch {tip} from {ctx.repository.location}")
         shared = bench.git.ask("merge-base", tip, onto)
-        if tip != task.tip:
-            seen = task.tip and (ctx.repository.fetch(bench.git, task.tip) or _seen(ctx, bench))
+        if tip != task.delivery.tip:
+            seen = task.delivery.tip and (
+                ctx.repository.fetch(bench.git, task.delivery.tip) or _seen(ctx, bench)
+            )
             tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
         if shared and bench.git.holds(shared, base):
             base = shared
     elif (
-        task.tip
-        and not task.merged
+        task.delivery.tip
+        and not task.delivery.merged
         and History(bench.git, onto, base).has_work_of(ctx.run.id, task.id)
     ):
         # The branch was merged and deleted, perhaps amended first. Only what came since is new.
-        base = ctx.repository.fetch(bench.git, task.tip) or _seen(ctx, bench) or base
-    chained = task.spec.after or task.start.footing
+        base = ctx.repository.fetch(bench.git, task.delivery.tip) or _seen(ctx, bench) or base
+    chained = task.spec.after or task.files.start.footing
     if ctx.run.settings.deliver == "branch" and tip and not chained:
         return base, tree, conflicts
     tree, more = bench.three_way(base, tree, onto)

@@ -26,7 +26,7 @@ def published_base(ctx: StepContext) -> GitId | None:
 
 def take_in_pushes(ctx: StepContext) -> None:
     """Add to the task's local branch what people pushed to its pull request."""
-    if not (ctx.task.pull_request and ctx.repository.path):
+    if not (ctx.task.delivery.pull_request and ctx.repository.path):
         return
     remote, branch = remote_of(ctx), branch_name(ctx.run.id, ctx.task.id)
     ours, theirs = ctx.repository.tip(branch), remote.tip(branch)
@@ -39,7 +39,7 @@ def take_in_pushes(ctx: StepContext) -> None:
                 raise GitError(f"cannot fetch {commit} from {ctx.repository.location}")
         if ours and bench.git.holds(ours, theirs):
             return
-        pushed = ctx.task.pull_request.commit
+        pushed = ctx.task.delivery.pull_request.commit
         pushed = pushed and ctx.repository.fetch(bench.git, pushed)
         # A fast-forward would bring back what a person has taken off the local branch.
         if ours and not (bench.git.holds(theirs, ours) and bench.git.holds(ours, pushed or ours)):
@@ -61,4 +61,4 @@ def _joined(
             "they are. Merge them into the local branch, then use `retry`."
         )
     message = "Merge what was pushed to the pull request\n"
-    return bench.commit(tree, [ours, theirs], message, ctx.task.rounds[-1].at)
+    return bench.commit(tree, [ours, theirs], message, ctx.task.checks.rounds[-1].at)

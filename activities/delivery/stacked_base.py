@@ -7,7 +7,7 @@ from nightcrew.core.commit_messages import commit_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.state.evidence import Followed, StackedBase
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import Bench, open_bench
@@ -26,8 +26,8 @@ def base_tip(ctx: StepContext) -> GitId:
 def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     earlier = ctx.run.followed(ctx.task)
     # Of merged work, the base has the last word.
-    unmerged = {task.id: task for task in earlier if not task.merged}
-    roots = [base_tip(ctx)] if ctx.task.merged or len(unmerged) < len(earlier) else []
+    unmerged = {task.id: task for task in earlier if not task.delivery.merged}
+    roots = [base_tip(ctx)] if ctx.task.delivery.merged or len(unmerged) < len(earlier) else []
     roots += [_trusted(ctx.mirror), *(_trusted(_mirror(ctx, task)) for task in unmerged.values())]
     with open_bench(ctx.mirror, []) as bench:
         trusted = _heads(bench, roots)[0]
@@ -37,8 +37,10 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
         pack = bench.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
     follows = {
         task.id: Followed(
-            patch_id=task.rounds[-1].change.patch_id,
-            commit=task.commit if task.written and task.commit else commits[task.id],
+            patch_id=task.checks.rounds[-1].change.patch_id,
+            commit=task.delivery.commit
+            if task.written and task.delivery.commit
+            else commits[task.id],
         )
         for task in earlier
     }
@@ -54,20 +56,24 @@ def _trusted(mirror: Mirror) -> GitId:
 
 
 def _mirror(ctx: StepContext, task: Task) -> Mirror:
-    assert task.start
-    return mirror_of(context().home, ctx.repository, task.start, context().journal.blob, ctx.halt)
+    assert task.files.start
+    return mirror_of(
+        context().home, ctx.repository, task.files.start, context().journal.blob, ctx.halt
+    )
 
 
 def _commit_of(ctx: StepContext, bench: Bench, task: Task) -> GitId:
     """The one on its branch. If it has none yet, or no longer, the one that it would write."""
-    assert task.start
-    round = task.rounds[-1]
+    assert task.files.start
+    round = task.checks.rounds[-1]
     unpack(bench.git, [context().journal.blob(round.change.pack)], like=bench.base)
     message = commit_message(ctx.run, task)
-    own = bench.commit(round.change.tree, [task.start.commit], message, round.at)
-    if task.written and task.commit:
+    own = bench.commit(round.change.tree, [task.files.start.commit], message, round.at)
+    if task.written and task.delivery.commit:
         tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-        latest = tip if tip and tip != task.tip else task.commit  # A person may have amended it.
+        latest = (
+            tip if tip and tip != task.delivery.tip else task.delivery.commit
+        )  # A person may have amended it.
         if latest != own:
             return ctx.repository.fetch(bench.git, latest) or own
     return own
@@ -81,7 +87,7 @@ def _heads(bench: Bench, commits: list[GitId]) -> list[GitId]:
 
 def _joined(ctx: StepContext, bench: Bench, heads: list[GitId]) -> GitId:
     names, joined = ctx.task.spec.after, heads[0]
-    at = max(task.rounds[-1].at for task in ctx.run.followed(ctx.task))
+    at = max(task.checks.rounds[-1].at for task in ctx.run.followed(ctx.task))
     for head in heads[1:]:
         tree, conflicts = bench.merged(joined, head)
         if conflicts:

@@ -14,7 +14,7 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN, System, User
 from nightcrew.core.models.prices import priced
 from nightcrew.core.state.pins import Model
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.tools.definitions import offered, parse_call
 from nightcrew.doctor.findings import (

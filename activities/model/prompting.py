@@ -19,7 +19,8 @@ from nightcrew.core.models.messages import (
 )
 from nightcrew.core.review.criteria import criteria_in
 from nightcrew.core.state.evidence import Toolkit
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import count, one_line
 from nightcrew.core.tools.definitions import arguments_of, offered
@@ -51,18 +52,18 @@ class Prompter:
 
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
         role, task = self.task.role, self.task
-        assert task.start
+        assert task.files.start
         system = self._prompts.render(role, **self._surroundings)
-        diff, size, baseline = work_so_far, "", task.start.baseline
+        diff, size, baseline = work_so_far, "", task.files.start.baseline
         red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
-            change = task.rounds[-1].change
+            change = task.checks.rounds[-1].change
             diff = readable(context().journal.blob(change.redacted or change.diff))
             size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
         limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
         user = self._render(
             f"{role}_task",
-            listing=self._read(task.start.listing, self._room // 8),
+            listing=self._read(task.files.start.listing, self._room // 8),
             summary=None if summary is None else _clip(summary, self._room // 3),
             diff=_clip(diff, limit).rstrip("\n"),
             diff_is_cut=_clip(diff, limit) != diff,
@@ -71,11 +72,19 @@ class Prompter:
             baseline_output=self._read(baseline.output, min(_BASE_OUTPUT, self._room // 8))
             if baseline and red
             else "",
-            litter=task.start.litter[:20],
-            submitted=_clip(task.rounds[-1].summary, self._room // 8) if task.rounds else "",
+            litter=task.files.start.litter[:20],
+            submitted=_clip(task.checks.rounds[-1].summary, self._room // 8)
+            if task.checks.rounds
+            else "",
             untested=runs_no_tests(self.run.test_command(task)),
-            question=task.delegates[task.delegate_at_work].question if role == "subagent" else "",
-            follows=[one_line(t.rounds[-1].subject) for t in self.run.followed(task) if t.rounds],
+            question=task.agents.delegates[task.agents.delegate_at_work].question
+            if role == "subagent"
+            else "",
+            follows=[
+                one_line(t.checks.rounds[-1].subject)
+                for t in self.run.followed(task)
+                if t.checks.rounds
+            ],
         )
         return [self._with_tools(system), User(text=user)]
 
@@ -85,7 +94,9 @@ class Prompter:
         remote = remote_tools(run, task).values()
         if servers := servers_for(run, task.role):
             gated = [tool.definition.name for tool in remote if not runs_free(run, tool)]
-            absent = [name for name in servers if not task.toolkits.get(name, Toolkit()).tools]
+            absent = [
+                name for name in servers if not task.agents.toolkits.get(name, Toolkit()).tools
+            ]
             system += f"\n\n{self._prompts.render('servers', gated=gated, absent=absent)}"
         return System(text=system, tools=(*own, *(tool.definition for tool in remote)))
 
@@ -101,7 +112,7 @@ class Prompter:
 
     @property
     def _surroundings(self) -> dict[str, object]:
-        settings, start = self.run.settings, self.task.start
+        settings, start = self.run.settings, self.task.files.start
         return {
             "guide": self._read(start.guide if start else None, min(_GUIDE, self._room // 2)),
             "sealed": settings.sandbox.kind == "bubblewrap",
@@ -139,9 +150,9 @@ class Prompter:
 
     def _render(self, prompt: str, **values: object) -> str:
         task = self.task
-        tests = task.rounds[-1].tests if task.rounds else None
-        verdicts = [round.verdict for round in task.rounds if round.verdict]
-        scrutiny = task.rounds[-1].scrutiny if task.rounds else None
+        tests = task.checks.rounds[-1].tests if task.checks.rounds else None
+        verdicts = [round.verdict for round in task.checks.rounds if round.verdict]
+        scrutiny = task.checks.rounds[-1].scrutiny if task.checks.rounds else None
         base_tests = scrutiny.base_tests if scrutiny else None
         room = min(_TEST_OUTPUT, self._room // 4)
         output = self._read(tests.output if tests else None, room)
@@ -154,13 +165,13 @@ class Prompter:
             seal=digest(task.spec.brief, length=8),
             criteria=criteria_in(task.spec.brief),
             test=self.run.test_command(task),
-            steering=task.steering,
-            asked=list(map(self._last_words, task.steered_after)),
-            conflicts=task.conflicts,
+            steering=task.steering.messages,
+            asked=list(map(self._last_words, task.steering.after)),
+            conflicts=task.files.conflicts,
             tests=tests,
             test_output=output or "(no output)",
-            flaky=task.flaky,
-            tester=task.tester_work,
+            flaky=task.checks.flaky,
+            tester=task.checks.tester_work,
             scrutiny=scrutiny,
             base_output=self._read(base_tests.output if base_tests else None, room),
             findings=rejection.findings if rejection else (),

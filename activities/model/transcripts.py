@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from activities.runtime.context import context
 from nightcrew.core.models.messages import Message, decode_message
-from nightcrew.core.state.run import Conversation
+from nightcrew.core.state.agents import Conversation
 from nightcrew.core.values import BlobId, Role
 
 _KEPT = 256

@@ -19,7 +19,8 @@ from nightcrew.core.models.prices import worst_case
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan, next_step
 from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.tools.definitions import describe
 from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Done, Estimator
@@ -165,8 +166,8 @@ def _describe(ctx: StepContext, call: Call) -> str:
 
 def _work_so_far(ctx: StepContext) -> str:
     task = ctx.task
-    if task.role not in ("coder", "tester") or not task.start or not task.snapshot:
+    if task.role not in ("coder", "tester") or not task.files.start or not task.files.snapshot:
         return ""
     with open_bench(ctx.mirror, ctx.latest_packs()) as bench:
-        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        tree = bench.deliverable(task.files.start.snapshot, task.files.snapshot)
         return ctx.redact(bench.readable_diff(tree))

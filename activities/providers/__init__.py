@@ -13,7 +13,7 @@ from nightcrew.core.models.messages import Reply
 from nightcrew.core.models.providers import HOSTED
 from nightcrew.core.state.events import Ending, Fault
 from nightcrew.core.state.pins import Model
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ async def ask(question: Question) -> Answer:
     if question.summary:
         return Answer(Reply(text="(A scripted model cannot summarise.)"), usage=None)
 
-    given = task.replies.get(role, 0)
+    given = task.agents.replies.get(role, 0)
     scripted = _script(str(question.model.script)).reply(role, task.spec.id, given)
     if scripted is None:
         raise CallFailed(

@@ -91,7 +91,8 @@ class Comparison:
                 yield contrast(run, record.seq, event, new, self._bodies.text)
             self._steps += isinstance(event, e.Outcome | e.StepFailed)
             self._requests += isinstance(event, e.ModelSent)
-            if isinstance(new, e.ToolFinished):  # The detectors go by today's fingerprints.
+            # The detectors go by today's fingerprints.
+            if isinstance(new, e.ToolFinished) and isinstance(event, e.ToolFinished):
                 event = event.but(call_print=new.call_print, result_print=new.result_print)
             if not expected:
                 self._bodies.made.clear()

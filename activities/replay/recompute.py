@@ -14,7 +14,8 @@ from nightcrew.core.planning.effects import effect_key
 from nightcrew.core.planning.failures import PROBES_IN_A_ROW, Failure, answer_failure
 from nightcrew.core.planning.plans import Step, next_step, ready_effect
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.tools.definitions import fingerprint
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator, under
@@ -72,7 +73,7 @@ class Today:
         if task := next(filter(None, (getattr(event, "task", None) for event in moment)), None):
             attempts.record_pending_events(tx := Rehearsal(run, now, self.bodies), run.id, task)
             yield tx.events
-            if not run.tasks[task].attempt:
+            if not run.tasks[task].attempts.current:
                 self._begin(tx := Rehearsal(run, now, self.bodies), run, task)
                 yield tx.events
         attempts.record_all_pending_events(tx := Rehearsal(run, now, self.bodies), run.id)
@@ -158,7 +159,7 @@ def _bidder(run: Run, task: Task, step: Step, fallback: bool) -> Estimator | Non
 
 
 def _failure(run: Run, task: Task, now: float, recorded: e.StepFailed) -> list[e.Event]:
-    assert task.attempt
+    assert task.attempts.current
     # The error was clipped when it was recorded, and must come out the same a second time.
     error = re.sub(
         r"(?s)(?<=^.{750})\n\[\.\.\. ([\d,]+) characters left out \.\.\.\]\n",
@@ -168,7 +169,7 @@ def _failure(run: Run, task: Task, now: float, recorded: e.StepFailed) -> list[e
     failure = Failure(fault=recorded.fault, error=error, spend=recorded.spend)
     # Whether the breaker was open depended on other runs. An outage is not counted while it is.
     was_open = not recorded.counted and (
-        recorded.retry_at is not None or task.tries.failures + 1 >= PROBES_IN_A_ROW
+        recorded.retry_at is not None or task.attempts.retry.failures + 1 >= PROBES_IN_A_ROW
     )
     failed, also = answer_failure(run, task, failure, breaker_open=was_open, now=now, luck=0)
-    return [under(task.attempt, failed), *also]
+    return [under(task.attempts.current, failed), *also]

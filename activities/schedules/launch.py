@@ -19,7 +19,8 @@ from nightcrew.core.schedules.schedule import (
 )
 from nightcrew.core.schedules.task_selection import Choice, at_work, choose
 from nightcrew.core.state.events import RunScheduled, RunStarted
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count
 from nightcrew.core.values import GitId
 from nightcrew.doctor.preflight import check_cheaply

@@ -16,7 +16,8 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.names import safe_name
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.state.events import ModelSent, ToolSent
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId, GitId
 from nightcrew.host.files import Halted
 from nightcrew.journal.attempts import Attempt, under
@@ -87,13 +88,16 @@ class StepContext:
             tx.append(self.run.id, [under(self.attempt.intent, sent)])
 
     def packs(self) -> list[bytes]:
-        return [context().journal.blob(pack) for pack in self.task.packs]
+        return [context().journal.blob(pack) for pack in self.task.files.packs]
 
     def latest_packs(self) -> list[bytes]:
         """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
-        start, folder = self.task.start, workspaces_folder(self.run.id) / self.task.id / "coder"
-        assert start and self.task.snapshot
-        if (since := pack_from(folder, start.snapshot, self.task.snapshot)) is None:
+        start, folder = (
+            self.task.files.start,
+            workspaces_folder(self.run.id) / self.task.id / "coder",
+        )
+        assert start and self.task.files.snapshot
+        if (since := pack_from(folder, start.snapshot, self.task.files.snapshot)) is None:
             return self.packs()
         return [context().journal.blob(start.pack), since] if start.pack else [since]
 
@@ -117,14 +121,14 @@ class StepContext:
 
     @cached_property
     def mirror(self) -> Mirror:
-        if self.task.start is None:
+        if self.task.files.start is None:
             return self.mirror_at(self.run.pins.commit)
         home, journal = context().home, context().journal
-        return mirror_of(home, self.repository, self.task.start, journal.blob, self.halt)
+        return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.halt)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
         recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
-        occasion = None if self.task.start else self.run.fresh_start
+        occasion = None if self.task.files.start else self.run.fresh_start
         return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt, occasion)
 
     @cached_property

@@ -62,7 +62,7 @@ def against_base(ctx: StepContext, ran: Ran) -> tuple[Ran, Trial | None]:
         return ran, None
     base, task = base_trial(ctx), ctx.task
     known = [] if task.writes_tests else [name for name in failed if name in base.symptoms]
-    named = named_in("\n\n".join([task.spec.brief, *task.steering]), known)
+    named = named_in("\n\n".join([task.spec.brief, *task.steering.messages]), known)
     changed = [n for n in known if n not in named and ran.trial.symptoms[n] != base.symptoms[n]]
     if changed:
         second = baseline_at(ctx, ctx.mirror, again=True).ran.trial

@@ -24,12 +24,12 @@ _KEPT = 20
 
 def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> IntegrityReport:
     task = ctx.task
-    assert task.start
+    assert task.files.start
     with open_bench(ctx.mirror, ctx.packs()) as bench:
-        snapshot = task.rounds[-1].change.snapshot
-        inquiry = _Inquiry(ctx, bench, task.start.snapshot, snapshot, passed.trial)
+        snapshot = task.checks.rounds[-1].change.snapshot
+        inquiry = _Inquiry(ctx, bench, task.files.start.snapshot, snapshot, passed.trial)
         tampering, base_tests = inquiry.tampering()
-        if work := task.tester_work:
+        if work := task.checks.tester_work:
             ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
@@ -46,7 +46,7 @@ def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> Inte
 
 
 def _unseen(ctx: StepContext, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
-    snapshot = ctx.task.rounds[-1].change.snapshot
+    snapshot = ctx.task.checks.rounds[-1].change.snapshot
     canary = Canary(Suite.of(ctx), ctx.workspaces, passed, snapshot, ctx.packs)
     blindness = canary.on_change(changed, seen)
     if blindness and blindness.cause:

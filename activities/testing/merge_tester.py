@@ -23,12 +23,14 @@ async def merge_tester_work(step: Step) -> TaskPlan:
 
 def _join(ctx: StepContext) -> Done:
     task, tester = ctx.task, ctx.run.tester_of(ctx.task)
-    assert task.start and task.snapshot and tester and tester.start
-    packs = [*ctx.packs(), *map(context().journal.blob, tester.packs)]
-    theirs = tester.rounds[-1]
+    assert task.files.start and task.files.snapshot and tester and tester.files.start
+    packs = [*ctx.packs(), *map(context().journal.blob, tester.files.packs)]
+    theirs = tester.checks.rounds[-1]
     with open_bench(ctx.mirror, packs) as bench:
         snapshot, conflicts = bench.three_way(
-            tester.start.snapshot, task.rounds[-1].change.snapshot, theirs.change.snapshot
+            tester.files.start.snapshot,
+            task.checks.rounds[-1].change.snapshot,
+            theirs.change.snapshot,
         )
         nothing = bench.git.line("mktree", input=b"")
         alone = bench.mixed(nothing, theirs.change.snapshot, theirs.change.files)
@@ -44,10 +46,10 @@ def _join(ctx: StepContext) -> Done:
             task=task.id,
             work=work,
             snapshot=snapshot,
-            pack=ctx.keep(pack_between(bench.git, task.snapshot, snapshot)),
+            pack=ctx.keep(pack_between(bench.git, task.files.snapshot, snapshot)),
             conflicts=tuple(conflicts[:50]),
         )
         if conflicts:
             return Done(joined)
-        tree = bench.deliverable(task.start.snapshot, snapshot)
+        tree = bench.deliverable(task.files.start.snapshot, snapshot)
         return Done(joined.but(change=describe_change(ctx, bench, snapshot, tree)))

@@ -23,7 +23,7 @@ async def run_tests(step: Step) -> TaskPlan:
 
 def _test_submission(ctx: StepContext) -> Done:
     task, limits = ctx.task, ctx.run.settings.timeouts.test
-    round, overruns = task.rounds[-1], min(task.shift.test_timeouts, len(limits) - 1)
+    round, overruns = task.checks.rounds[-1], min(task.usage.test_timeouts, len(limits) - 1)
     with fresh_copy(ctx.workspaces, round.change.snapshot, ctx.packs) as workspace:
         before = _added_files(workspace)
         ran = Suite.of(ctx).run(workspace, limits[overruns])

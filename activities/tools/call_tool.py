@@ -121,7 +121,7 @@ class _ToolCall:
 
     def _time_left(self) -> float:
         limit = self.ctx.run.settings.timeouts.turn
-        if (left := limit - self.ctx.task.turn_seconds) <= 0:
+        if (left := limit - self.ctx.task.agents.turn_seconds) <= 0:
             after = format_duration(limit)
             raise BadInput(f"Not run: this turn timed out after {after}. Call it in the next.")
         return left
@@ -175,7 +175,8 @@ class _ToolCall:
                     self._check_reply_is_sound(call, ())
                 # It is asked once: a model that cannot do it is flagged rather than shelved.
                 insist = (
-                    not task.reviewer.verdicts and not ctx.run.pins.models["reviewer"][0].script
+                    not task.agents.reviewer.verdicts
+                    and not ctx.run.pins.models["reviewer"][0].script
                 )
                 verdict = with_criteria(task.spec.brief, tool, insist)
                 self.events.append(Reviewed(task=task.id, verdict=verdict))
@@ -211,7 +212,10 @@ class _ToolCall:
 
     def _hand_back(self, answer: str) -> Answered:
         ctx, task = self.ctx, self.ctx.task
-        text, asked = encodable(ctx.redact(answer)), task.delegates[task.delegate_at_work]
+        text, asked = (
+            encodable(ctx.redact(answer)),
+            task.agents.delegates[task.agents.delegate_at_work],
+        )
         message = encode_message(Result(call=asked.call, tool="delegate", text=text))
         return Answered(
             task=task.id,
@@ -223,12 +227,12 @@ class _ToolCall:
 
     def _run_tests(self, limit: float) -> str:
         ctx, task = self.ctx, self.ctx.task
-        ran, base = against_base(ctx, run_on(ctx, str(task.snapshot), limit))
+        ran, base = against_base(ctx, run_on(ctx, str(task.files.snapshot), limit))
         passed = ran.trial.passes(base)
         self.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
         if not ran.timed_out:
             self.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))
-            if task.trials.get(ran.on, passed) != passed:
+            if task.checks.trials.get(ran.on, passed) != passed:
                 self.remarks.append(
                     "On these same files they ended otherwise before: they are flaky."
                 )

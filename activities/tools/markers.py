@@ -24,7 +24,7 @@ _REPLACED = "\ufffd".encode()
 def check_no_marker_is_added(ctx: StepContext, bench: Bench, tree: GitId, diff: str) -> None:
     """Raises `BadInput`, for the coder. Text that the base or a person has is no marker."""
     added = "\n".join(line for line in diff.split("\n") if line.startswith("+"))
-    from_people = "\n".join([ctx.task.spec.brief, *ctx.task.steering])
+    from_people = "\n".join([ctx.task.spec.brief, *ctx.task.steering.messages])
     for marker in dict.fromkeys([*ctx.secrets.markers_in(added), *re.findall(_CUTS, added)]):
         if marker not in from_people and not _files_with(bench, bench.base, marker):
             raise BadInput(

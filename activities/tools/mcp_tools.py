@@ -21,7 +21,8 @@ from nightcrew.core.settings import McpServer
 from nightcrew.core.state.events import Connected, ToolAsked, ToolSent
 from nightcrew.core.state.evidence import RemoteCall, Toolkit
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, encodable, one_line
 from nightcrew.core.tools.mcp import (
     MOST_TOOLS,
@@ -82,7 +83,7 @@ def _toolkit(ctx: StepContext, name: str) -> Toolkit:
 
 def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
     """Those of the agent whose turn it is, by the name under which it is offered them."""
-    kits = (task.toolkits.get(name) for name in servers_for(run, task.role))
+    kits = (task.agents.toolkits.get(name) for name in servers_for(run, task.role))
     blobs = (context().journal.blob(kit.tools) for kit in kits if kit and kit.tools)
     tools = (tool for blob in blobs for tool in _LISTING.validate_json(blob))
     return {t.definition.name: t for t in tools if task.role != "subagent" or runs_free(run, t)}
@@ -92,7 +93,7 @@ def call_remote(
     ctx: StepContext, tool: RemoteTool, arguments: dict[str, object], limit: float
 ) -> str:
     """Raises `Unanswered` only if the call is known to have changed nothing."""
-    leave, sent = ctx.task.leave, False
+    leave, sent = ctx.task.agents.tool_approval, False
     if leave is None and not runs_free(ctx.run, tool):
         shown = ctx.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
         call = RemoteCall(server=tool.server, tool=one_line(tool.name), arguments=shown)

@@ -19,16 +19,16 @@ from nightcrew.workspace.git.packs import unpack
 def submit(ctx: StepContext, summary: str) -> Submitted:
     """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
     task = ctx.task
-    assert task.start and task.snapshot
+    assert task.files.start and task.files.snapshot
     with open_bench(ctx.mirror, ctx.packs()) as bench:
-        if task.left_out:
-            raise BadInput(not_deliverable(task.left_out))
-        changed = bench.git.changed(task.start.snapshot, task.snapshot)
+        if task.files.left_out:
+            raise BadInput(not_deliverable(task.files.left_out))
+        changed = bench.git.changed(task.files.start.snapshot, task.files.snapshot)
         _check_no_submodule_is_edited(ctx, changed)
         if task.writes_tests:
             _check_only_tests_are_edited(ctx, changed)
         check_none_in_lfs(bench.git, bench.base, changed)
-        tree = bench.deliverable(task.start.snapshot, task.snapshot)
+        tree = bench.deliverable(task.files.start.snapshot, task.files.snapshot)
         if tree == bench.git.tree_of(bench.base):
             raise BadInput(
                 "There is nothing to submit: no file that would be delivered has changed. "
@@ -38,11 +38,11 @@ def submit(ctx: StepContext, summary: str) -> Submitted:
         if secret := ctx.secrets.added_by(diff):
             raise BadInput(f"The change holds the secret {secret}. Take it out.")
         check_no_marker_is_added(ctx, bench, tree, diff)
-        if task.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
-            raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.conflicts)}")
+        if task.files.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
+            raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.files.conflicts)}")
         earlier = task.counted_rounds[-1].change.snapshot if task.counted_rounds else None
-        revision = bench.stat(earlier or task.start.snapshot, task.snapshot)
-        change = describe_change(ctx, bench, task.snapshot, tree)
+        revision = bench.stat(earlier or task.files.start.snapshot, task.files.snapshot)
+        change = describe_change(ctx, bench, task.files.snapshot, tree)
     revised = revision.added + revision.removed
     return Submitted(task=task.id, change=change, summary=summary, revised=revised)
 
@@ -74,13 +74,13 @@ def describe_change(ctx: StepContext, bench: Bench, snapshot: GitId, tree: GitId
 def _unchanged_id(ctx: StepContext, bench: Bench, tree: GitId, diff: bytes) -> str | None:
     """The last submission's id, if this is that change, at most moved onto a newer base."""
     task = ctx.task
-    assert task.start
-    last = task.rounds[-1].change if task.rounds else None
+    assert task.files.start
+    last = task.checks.rounds[-1].change if task.checks.rounds else None
     if not last or unplaced(ctx.kept(last.diff)) != unplaced(diff):
         return None
-    if last.tree != tree and task.start.commit != bench.base:
+    if last.tree != tree and task.files.start.commit != bench.base:
         unpack(bench.git, [ctx.kept(last.pack)], like=tree)
-        same = bench.three_way(task.start.commit, last.tree, bench.base) == (tree, [])
+        same = bench.three_way(task.files.start.commit, last.tree, bench.base) == (tree, [])
     else:
         same = last.tree == tree
     return last.patch_id if same else None

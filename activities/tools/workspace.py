@@ -32,37 +32,43 @@ class ToolWorkspace:
     def open(self) -> Iterator[Workspace]:
         ctx, task = self.ctx, self.ctx.task
         if task.role in ("reviewer", "subagent"):
-            name, snapshot = f"subagent-{task.depth}-{task.conversation.number}", task.snapshot
+            name, snapshot = (
+                f"subagent-{task.depth}-{task.conversation.number}",
+                task.files.snapshot,
+            )
             if task.role == "reviewer":
-                name, snapshot = f"review-{task.test_runs}", task.rounds[-1].change.snapshot
+                name, snapshot = (
+                    f"review-{task.checks.test_runs}",
+                    task.checks.rounds[-1].change.snapshot,
+                )
             ctx.workspaces.discard_earlier(name)
             with ctx.workspaces.open(name, snapshot, ctx.packs) as workspace:
                 yield workspace
                 workspace.keep()
             return
-        with ctx.workspaces.open("coder", task.snapshot, ctx.packs) as workspace:
+        with ctx.workspaces.open("coder", task.files.snapshot, ctx.packs) as workspace:
             # A tester's first call is what makes its workspace.
-            first = task.writes_tests and not (task.turns or task.conversation.answered)
+            first = task.writes_tests and not (task.agents.turns or task.conversation.answered)
             if workspace.rebuilt and not first:
                 self.remarks.append(_REBUILT)
-            if workspace.rebuilt and task.left_out:
+            if workspace.rebuilt and task.files.left_out:
                 self.lost_files = True
                 self.remarks.append(
-                    f"These were not saved, and are lost: {'; '.join(task.left_out)}"
+                    f"These were not saved, and are lost: {'; '.join(task.files.left_out)}"
                 )
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
-            assert task.start
-            workspace.snapshots.litter.expect(task.start.litter, ctx.run.pins.junit)
+            assert task.files.start
+            workspace.snapshots.litter.expect(task.files.start.litter, ctx.run.pins.junit)
             yield workspace
             self._take_snapshot(workspace)
 
     def _take_snapshot(self, workspace: Workspace) -> None:
         task = self.ctx.task
         snapshot, self.pack = workspace.snapshot()
-        if snapshot != task.snapshot:
+        if snapshot != task.files.snapshot:
             self.snapshot = snapshot
-        if (left_out := tuple(workspace.marker.index.left_out)) != task.left_out:
+        if (left_out := tuple(workspace.marker.index.left_out)) != task.files.left_out:
             self.left_out = left_out
             if left_out:
                 self.remarks.append(not_deliverable(left_out))

@@ -40,7 +40,11 @@ def run_demo() -> int:
 
     def kill_the_worker_once(run: Run) -> None:
         task = run.tasks["slugs"]
-        busy = task.attempt and task.attempt.does == "tool" and "sleep" in task.coder.calls[-1]
+        busy = (
+            task.attempts.current
+            and task.attempts.current.does == "tool"
+            and "sleep" in task.agents.coder.calls[-1]
+        )
         if busy and not killed and (worker := control.up(session.home).worker):
             say(f"kill -9 {worker.pid}: the worker dies in the middle of a command.", "bold red")
             worker.kill()

@@ -92,7 +92,7 @@ class _Lines:
         if self._changed(None, trouble) and trouble:
             say(trouble)
         for task in run.tasks.values():
-            state = (task.status, task.phase, task.turns, task.reason)
+            state = (task.status, task.phase, task.agents.turns, task.reason)
             if task.status != "queued" and self._changed(task.id, state):
                 id, status, turns, tokens, cost, note = task_row(run, task)
                 say(f"{id}: {status}, turn {turns}, {tokens} tokens, {cost}. {note}".strip())

@@ -4,7 +4,8 @@ import textwrap
 
 from nightcrew.core.mentions import defused
 from nightcrew.core.review.caveats import doubts
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import clip, count, one_line, printable
 
@@ -12,13 +13,13 @@ _SUBJECT_WIDTH = 72
 
 
 def commit_message(run: Run, task: Task) -> str:
-    summary = printable(task.rounds[-1].summary).strip()
+    summary = printable(task.checks.rounds[-1].summary).strip()
     first, _, rest = summary.partition("\n")
     subject = one_line(first, _SUBJECT_WIDTH)
     body = rest.strip() if len(first) <= _SUBJECT_WIDTH else summary
     command = run.test_command(task)
     tested = "No tests were run" if runs_no_tests(command) else f"`{one_line(command, 200)}` passed"
-    rounds = count(len(task.rounds), "submission")
+    rounds = count(len(task.checks.rounds), "submission")
     evidence = f"{tested}, and the reviewer accepted the change after {rounds}."
     return _message(run, task, subject, _wrapped(body), evidence, *doubts(task))
 

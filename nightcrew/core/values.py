@@ -18,7 +18,7 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     def but(self, **changes: object) -> Self:
-        """A copy with these fields changed."""
+        """A copy with these fields changed. `tools/typed_copies.py` has mypy check each call."""
         if unknown := changes.keys() - self.__dict__.keys():
             raise TypeError(f"{type(self).__name__} has no field {unknown}")
         return self.model_copy(update=changes)

@@ -23,7 +23,9 @@ def provider_trouble(run: Run, records: Iterable[e.Record]) -> str | None:
         if request.about == "provider":
             return request.summary
     attempts = run.settings.retry.attempts
-    if stuck := [task.id for task in run.tasks.values() if task.tries.failures >= attempts]:
+    if stuck := [
+        task.id for task in run.tasks.values() if task.attempts.retry.failures >= attempts
+    ]:
         for id, failure in _last_failures(records).items():
             if id in stuck and failure.fault in ("outage", "rate_limit"):
                 return f"The provider failed {attempts} times in a row. Last: {failure.error}"
@@ -44,7 +46,7 @@ def judge_undone(run: Run, records: Iterable[e.Record], cut: Collection[Measure]
         # The run's budget is only the task's grant, which `budget.task` sets.
         shorts = [s.but(scope="task") if s.scope == "run" else s for s in request.shortfalls]
         reason = " ".join(map(describe_shortfall, shorts))
-        return Judgement("failed" if task.turns else "unmeasured", reason)
+        return Judgement("failed" if task.agents.turns else "unmeasured", reason)
     if task.status == "shelved":
         return Judgement("failed", task.reason)
     return Judgement("unmeasured", run.paused or f"Its run is {run.status}.")

@@ -42,8 +42,7 @@ class EvalBudget:
         self.granted[id] = Allowance.model_validate(amounts)
         # Left unset, the day's limit would follow from one run's grant, and stop a long eval.
         day = {m: self.whole(m) for m in _SHARED_OUT} | {"time": self.whole("time") * self.tasks}
-        return self.budget.but(
-            **amounts,
+        return self.budget.model_copy(update=amounts).but(
             task=Allowance(time=self.budget.task.time),
             day=Allowance.model_validate(day | self.budget.day.given),
         )

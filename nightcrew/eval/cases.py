@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import Settings
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.values import digest
 from nightcrew.eval.file import EvalFile, EvalTask
@@ -38,8 +39,8 @@ class Case:
         asked = (self.pins.commit, settings.tasks[0].brief, settings.setup, settings.test)
         return digest(*asked, self.hidden.command, digest(self.hidden.archive))
 
-    def with_settings(self, **changes: object) -> "Case":
-        pins = self.pins.but(settings=self.pins.settings.but(**changes))
+    def with_settings(self, settings: Settings) -> "Case":
+        pins = self.pins.but(settings=settings)
         return replace(self, pinned=replace(self.pinned, pins=pins))
 
 
@@ -84,7 +85,7 @@ def set_apart(case: Case, folder: Path, variables: Mapping[str, str]) -> Case:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(folder / name):
                 (folder / name).symlink_to(theirs.path / name)
-    return case.with_settings(repo=str(folder), notify=None)
+    return case.with_settings(case.pins.settings.but(repo=str(folder), notify=None))
 
 
 def _sources(theirs: Repository) -> dict[str, str]:

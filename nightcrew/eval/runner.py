@@ -93,7 +93,8 @@ class EvalRunner:
             if (budget := self._purse.grant(self._waiting[0].id)) is None:
                 self._halted = None if self._working else "The eval's budget has run out."
                 return
-            case = self._waiting.popleft().with_settings(budget=budget)
+            case = self._waiting.popleft()
+            case = case.with_settings(case.pins.settings.but(budget=budget))
             open_run(self._session.journal, case.id, case.written, case.pinned)
             self._working.append(case)
             self._session.wake(case.id, path=True)
@@ -117,8 +118,8 @@ class EvalRunner:
 
     def _examine(self, case: Case, run: Run) -> Judgement:
         task, session = run.tasks[case.id], self._session
-        packs = [session.journal.blob(pack) for pack in task.packs]
-        limit, snapshot = max(run.settings.timeouts.test), task.rounds[-1].change.snapshot
+        packs = [session.journal.blob(pack) for pack in task.files.packs]
+        limit, snapshot = max(run.settings.timeouts.test), task.checks.rounds[-1].change.snapshot
         try:
             workspaces = workspaces_for(session.home, run.pins, os.environ)
             ran = case.hidden.run(workspaces, limit, snapshot, packs)

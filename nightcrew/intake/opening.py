@@ -128,7 +128,7 @@ def reload_settings(
     written, old = reloaded(from_file(source, zone=zone), run), _as_written(journal, run)
     if written.settings.repo != old.repo:
         _check_moved(run, written, variables)
-    if any(task.rounds for task in run.tasks.values()) and (
+    if any(task.checks.rounds for task in run.tasks.values()) and (
         written.settings.deliver,
         written.settings.base,
     ) != (old.deliver, old.base):
@@ -142,7 +142,7 @@ def reload_settings(
     base = settings.base or run.pins.base
     pinned = pin(Written(settings.but(base=base), written.source, written.backlog), variables)
     moved = pinned.pins.settings.github.repository != run.settings.github.repository
-    if moved and any(task.pull_request for task in run.tasks.values()):
+    if moved and any(task.delivery.pull_request for task in run.tasks.values()):
         raise BadInput(
             f"{source}: `github.repository` cannot change once a pull request was opened."
         )

@@ -11,7 +11,8 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Event, TaskShelved
 from nightcrew.core.state.evidence import Scope
 from nightcrew.core.state.pins import Model
-from nightcrew.core.state.run import TESTER, Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import TESTER, Task
 from nightcrew.journal.daily_limit import check_daily_limit
 from nightcrew.journal.ledger import LEASE, Reservation
 from nightcrew.journal.store import Transaction
@@ -106,7 +107,7 @@ def _reserve(
     reservation = Reservation(
         run=run.id,
         task=task.id,
-        attempt=task.attempts + 1,
+        attempt=task.attempts.count + 1,
         role=task.role,
         endpoint=estimate.model.endpoint,
         circuit=estimate.model.circuit,

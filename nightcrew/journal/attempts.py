@@ -21,7 +21,8 @@ from nightcrew.core.planning.pending_events import (
 from nightcrew.core.planning.plans import Step, TaskPlan, next_step, plan_for
 from nightcrew.core.state.events import Event, Outcome, StepFact, StepStarted, TaskHeld, TaskShelved
 from nightcrew.core.state.pins import Model
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count
 from nightcrew.journal.admission import CostEstimate, Refused, admit_call, admit_tool
 from nightcrew.journal.store import Transaction
@@ -39,7 +40,7 @@ class Attempt:
     model: Model | None
 
     def is_newest(self, run: Run) -> bool:
-        current = run.tasks[self.task.id].attempt
+        current = run.tasks[self.task.id].attempts.current
         return current is not None and current.attempt == self.intent.attempt
 
     def may_go_on(self, run: Run) -> bool:
@@ -59,16 +60,21 @@ def begin(
     daily_limit: float | None = None,
 ) -> Attempt | TaskPlan:
     task = tx.run(step.run).tasks[step.task]
-    if task.attempt and task.attempt.step == step.key:
+    if task.attempts.current and task.attempts.current.step == step.key:
         _lose(tx, step.run, task.id)
     if estimator:
         _reap(tx)
     run, task = record_pending_events(tx, step.run, step.task)
     due = next_step(run, task)
-    if due is None or due.key != step.key or task.attempt or task.tries.retry_at > tx.now:
+    if (
+        due is None
+        or due.key != step.key
+        or task.attempts.current
+        or task.attempts.retry.retry_at > tx.now
+    ):
         return plan_for(run, task, tx.now)
 
-    charge = Spend(tool_calls=int(step.does == "tool" and not task.tries.begun))
+    charge = Spend(tool_calls=int(step.does == "tool" and not task.attempts.retry.begun))
     answer: CostEstimate | Hold | Refused | None = None
     if estimator:
         answer = admit_call(tx, run, task, estimator(run, task), daily_limit)
@@ -80,7 +86,7 @@ def begin(
     intent = StepStarted(
         task=task.id,
         step=step.key,
-        attempt=task.attempts + 1,
+        attempt=task.attempts.count + 1,
         role=task.role if estimator or step.does == "tool" else None,
         does=step.does,
         spend=charge,
@@ -131,7 +137,7 @@ def record_all_pending_events(tx: Transaction, id: str) -> Run:
 
 def record_workflow_failure(tx: Transaction, id: str, name: str, error: str, in_a_row: int) -> None:
     """The task's workflow has failed, which no step could record."""
-    if tx.run(id).tasks[name].attempt:
+    if tx.run(id).tasks[name].attempts.current:
         _lose(tx, id, name)
     if not (run := tx.run(id)).tasks[name].active:
         return
@@ -163,7 +169,11 @@ def _reap(tx: Transaction) -> None:
 def _lose(tx: Transaction, id: str, name: str) -> None:
     """Close an attempt that never reported. A request that it sent costs its worst case."""
     task = tx.run(id).tasks[name]
-    spend = task.attempt.reserved.but(turns=0) if task.attempt and task.sent else Spend()
+    spend = (
+        task.attempts.current.reserved.but(turns=0)
+        if task.attempts.current and task.attempts.sent
+        else Spend()
+    )
     _fail(tx, id, name, Failure(fault="lost", error="The worker died or froze.", spend=spend))
 
 
@@ -178,7 +188,7 @@ _SIGNALS: dict[str, Signal] = {
 def _fail(tx: Transaction, id: str, name: str, failure: Failure) -> None:
     run = tx.run(id)
     task = run.tasks[name]
-    assert task.attempt, "only an attempt that has begun can fail"
+    assert task.attempts.current, "only an attempt that has begun can fail"
     is_open = _settle_call(tx, id, name, failure.spend, _SIGNALS.get(failure.fault, "answered"))
     failed, also = answer_failure(
         run,
@@ -188,7 +198,7 @@ def _fail(tx: Transaction, id: str, name: str, failure: Failure) -> None:
         now=tx.now,
         luck=random.random(),
     )
-    tx.append(id, [under(task.attempt, failed), *also])
+    tx.append(id, [under(task.attempts.current, failed), *also])
 
 
 def _settle_call(tx: Transaction, id: str, name: str, spend: Spend, signal: Signal) -> bool:

@@ -102,7 +102,7 @@ def give_way(tx: Transaction, step: Step) -> TaskPlan | None:
     """A wait in place of the step, while another night of the run's schedule has the floor."""
     run = tx.run(step.run)
     task = run.tasks[step.task]
-    if run.schedule is None or task.attempt or next_step(run, task) is None:
+    if run.schedule is None or task.attempts.current or next_step(run, task) is None:
         return None
     if (other := has_the_floor(run, unfinished_runs(tx, run.schedule))) is None:
         return None

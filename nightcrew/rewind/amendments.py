@@ -16,9 +16,9 @@ from nightcrew.core.models.messages import (
 from nightcrew.core.settings import Settings, Text
 from nightcrew.core.settings.models import MainModel, RoleSettings
 from nightcrew.core.state import events as e
+from nightcrew.core.state.agents import Note
 from nightcrew.core.state.past import Past
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.state.run import Note
 from nightcrew.core.text import encodable
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Role, Value
@@ -73,7 +73,7 @@ def amend(journal: Journal, fork: Fork, amendment: Amendment, variables: Mapping
         _amend_result(journal, fork, amendment.result, amendment.call)
     elif amendment.model:
         _amend_model(fork, amendment.model, variables)
-    if not amendment.brief and Note(prompt="new_brief") in task.coder.notes:
+    if not amendment.brief and Note(prompt="new_brief") in task.agents.coder.notes:
         fork.events.append(e.BriefAmended(task=task.id))
 
 
@@ -85,9 +85,9 @@ def _amend_brief(journal: Journal, fork: Fork, brief: str) -> None:
     fork.amended, fork.detail = "brief", brief
     settings = fork.pins.settings
     fork.pins = fork.pins.but(settings=settings.but(tasks=(settings.tasks[0].but(brief=brief),)))
-    if not task.coder.number:
+    if not task.agents.coder.number:
         return
-    messages = [decode_message(journal.blob(id)) for id in task.coder.messages]
+    messages = [decode_message(journal.blob(id)) for id in task.agents.coder.messages]
     opening, old = messages[1], f"\n{task.spec.brief}\n"
     at_work = task.phase == "coding" and not task.ending
     if at_work and old in opening.text and not any(map(_holds_thinking, messages)):
@@ -114,10 +114,10 @@ def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> 
     if not results:
         raise BadInput(f"{past.checkpoint} called no tool, so it has no result to amend.")
     if (call is None and len(results) > 1) or (call is not None and not 0 < call <= len(results)):
-        calls = past.task.conversation_of(role).calls
+        calls = past.task.agents.conversation_of(role).calls
         listed = "".join(f"\n  {n}: {line}" for n, line in enumerate(calls, 1))
         raise BadInput(f"Name one of the calls of {past.checkpoint} with --call:{listed}")
-    messages = past.task.conversation_of(role).messages
+    messages = past.task.agents.conversation_of(role).messages
     position = len(messages) - len(results) + (call or 1) - 1
     old = decode_message(journal.blob(messages[position]))
     assert isinstance(old, Result)

@@ -11,7 +11,8 @@ from pydantic import JsonValue
 from nightcrew.core.redaction import Secrets, in_file
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId, digest
 from nightcrew.journal.blobs import BLOB_ID, blob_id, shared_ends
 from nightcrew.journal.store import Journal

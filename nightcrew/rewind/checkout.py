@@ -15,13 +15,13 @@ from nightcrew.workspace.snapshots.snapshots import EXACT_BYTES
 def check_out(home: Home, journal: Journal, past: Past, folder: Path) -> int:
     """Returns how many files there are."""
     task = past.task
-    assert task.snapshot
+    assert task.files.snapshot
     with bench_of(home, journal, past.run, task) as bench:
         _make_empty(folder)
         git = replace(bench.git, cwd=folder)
         Path(str(git.git_dir), "info/attributes").write_text(EXACT_BYTES)
         try:
-            git("read-tree", task.snapshot)
+            git("read-tree", task.files.snapshot)
             git("checkout-index", "--all")
         except GitError as error:
             raise Unavailable(f"Not all files could be written to {folder}: {error}") from None

@@ -96,7 +96,7 @@ def _inherited(past: Past) -> Iterator[e.Inherited]:
 def _settings(past: Past) -> Settings:
     """The origin's, less all that could reach beyond a branch without a person's word."""
     settings, task = past.run.settings, past.task
-    chained = task.footing  # A merge would bring other tasks' work with it.
+    chained = task.stacked_base  # A merge would bring other tasks' work with it.
     return settings.but(
         tasks=(task.spec.but(after=()),),
         deliver="branch" if chained else settings.deliver,

@@ -7,7 +7,8 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run, TaskStatus
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import TaskStatus
 from nightcrew.core.text import clip, one_line
 from nightcrew.core.values import Role, Value
 from nightcrew.host.home import Home
@@ -80,8 +81,8 @@ def _future(home: Home, journal: Journal, run: Run, fork: e.RunForked, before: S
         run=run.id,
         status=task.status,
         reason=view_task(run, task).reason,
-        branch=task.branch if branch_is_current(task) else None,
-        turns=task.turns - fork.turn,
+        branch=task.delivery.branch if branch_is_current(task) else None,
+        turns=task.agents.turns - fork.turn,
         spent=view_spend(run, task.spent.but(**since | {"unpriced": task.spent.unpriced})),
         lines=_lines(journal, run, fork),
         diff=diff,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from nightcrew.core.state.events import Record
-from nightcrew.core.state.run import Run, Task, TaskStatus
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task, TaskStatus
 from nightcrew.core.values import BlobId, Value
 from nightcrew.journal.store import Journal
 
@@ -22,7 +23,7 @@ class Ending(Value):
 
     @classmethod
     def of(cls, task: Task) -> "Ending":
-        return cls(task=task.id, status=task.status, reason=task.reason, turns=task.turns)
+        return cls(task=task.id, status=task.status, reason=task.reason, turns=task.agents.turns)
 
     def __str__(self) -> str:
         return f"{self.task}@{self.turns} is {self.status}. {self.reason or ''}".strip()

@@ -69,7 +69,7 @@ def place(run: Run | None, event: e.Event) -> str:
         return f"`{event.kind}`"
     if isinstance(event, e.StepFact) and event.step:
         return f"{task.id}@{turn_of(event.step)}, step {event.step}"
-    return f"{task.id}@{task.turns + isinstance(event, e.Briefed)}"
+    return f"{task.id}@{task.agents.turns + isinstance(event, e.Briefed)}"
 
 
 def contrast(

@@ -7,7 +7,8 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.planning.dependencies import unreleased
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.host.home import Home
 from nightcrew.journal import pruning
@@ -62,15 +63,15 @@ class Pruner:
 
     def _save_partial_work(self, run: Run, task: Task) -> str | None:
         """The branch that it writes, unless one has the work already."""
-        assert task.start
+        assert task.files.start
         journal, variables = self.journal, self.variables(run.id)
         repository = Repository(run.settings.repo, run.pins.without_secrets(variables))
         if _is_delivered(task) and repository.tip(branch_name(run.id, task.id)):
             return None
         if held := unreleased(run, task):
             raise BadInput(f"A branch would let out unapproved work of {listed(held)}.")
-        mirror = mirror_of(self.home, repository, task.start, journal.blob)
-        with open_bench(mirror, [journal.blob(pack) for pack in task.packs]) as bench:
+        mirror = mirror_of(self.home, repository, task.files.start, journal.blob)
+        with open_bench(mirror, [journal.blob(pack) for pack in task.files.packs]) as bench:
             work = PartialWork(bench, run, task, secrets_of(run.pins, variables))
             if work.withheld and not self.force:
                 raise BadInput(
@@ -88,15 +89,22 @@ class Pruner:
 def _unfinished(run: Run) -> list[Task]:
     """The tasks that changed files and were not done, and the testers that they had not joined."""
     undone = [task for task in run.backlog if task.status != "done"]
-    testers = [run.tester_of(task) for task in undone if not task.tester_work]
+    testers = [run.tester_of(task) for task in undone if not task.checks.tester_work]
     tasks = filter(None, [*undone, *testers])
-    return [task for task in tasks if task.start and task.snapshot != task.start.snapshot]
+    return [
+        task
+        for task in tasks
+        if task.files.start and task.files.snapshot != task.files.start.snapshot
+    ]
 
 
 def _is_delivered(task: Task) -> bool:
     """Whether its files are those that it last wrote to its own branch."""
-    change = task.rounds[-1].change if task.rounds else None
-    return bool(change and (change.patch_id, change.snapshot) == (task.on_branch, task.snapshot))
+    change = task.checks.rounds[-1].change if task.checks.rounds else None
+    return bool(
+        change
+        and (change.patch_id, change.snapshot) == (task.delivery.on_branch, task.files.snapshot)
+    )
 
 
 def _latest_partial_commit(journal: Journal, run: Run, task: Task) -> str | None:

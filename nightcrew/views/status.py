@@ -6,7 +6,8 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.review.caveats import doubts
 from nightcrew.core.state.events import RequestKind, RequestOpened
 from nightcrew.core.state.pins import prompt_version
-from nightcrew.core.state.run import Effect, Phase, Run, RunStatus, Task, TaskStatus
+from nightcrew.core.state.run import Effect, Run, RunStatus
+from nightcrew.core.state.task import Phase, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
@@ -124,13 +125,13 @@ def view_task(run: Run, task: Task) -> TaskView:
         status=shown_status(run, task),
         phase=None if task.status in ("queued", "done") else task.phase,
         reason=reason and clip(reason, room),
-        branch=task.branch,
-        commit=task.commit,
-        merged=task.merged is not None,
-        pull_request=task.pull_request.url if task.pull_request else None,
+        branch=task.delivery.branch,
+        commit=task.delivery.commit,
+        merged=task.delivery.merged is not None,
+        pull_request=task.delivery.pull_request.url if task.delivery.pull_request else None,
         after=task.spec.after,
         flags=tuple(one_line(flag, max(room // len(flags), 20)) for flag in flags),
-        turns=task.turns,
+        turns=task.agents.turns,
         spent=view_spend(run, task.spent),
     )
 

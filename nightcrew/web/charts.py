@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from nightcrew.core.limits.budgets import limit
 from nightcrew.core.limits.spend import format_usd
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count
 from nightcrew.views.context.growth import TurnTokens
 from nightcrew.views.links import run_path

@@ -259,6 +259,6 @@ class TaskDriver:
 
     def round(self, revised, files):
         """A submission of this many lines that passes the tests, and a verdict on it."""
-        assert self.turn(submission(f"{len(self.task.rounds)}-snapshot", revised))
+        assert self.turn(submission(f"{len(self.task.checks.rounds)}-snapshot", revised))
         self.run_step()
         assert self.turn(verdict(files))

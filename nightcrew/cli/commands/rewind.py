@@ -33,8 +33,8 @@ def checkout(
     past = _rewind(session.journal, run, checkpoint, "checked out")
     files = check_out(session.home, session.journal, past, folder := folder.absolute())
     say(f"{folder} holds the {count(files, 'file')} of {past.checkpoint}.")
-    if past.task.left_out:
-        say(f"No snapshot could hold: {'; '.join(past.task.left_out)}", "yellow")
+    if past.task.files.left_out:
+        say(f"No snapshot could hold: {'; '.join(past.task.files.left_out)}", "yellow")
     if as_json:
         where = {"run": run, "checkpoint": str(past.checkpoint), "folder": str(folder)}
         print_json({**where, "files": files})

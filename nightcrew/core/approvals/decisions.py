@@ -22,7 +22,8 @@ from nightcrew.core.names import task_id_for
 from nightcrew.core.planning.dependencies import failed_predecessor
 from nightcrew.core.settings import MAX_TASKS, Allowance, TaskSettings
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line, suggest
 
 
@@ -132,7 +133,7 @@ def _retry(run: Run, word: Retry) -> list[e.Event]:
         )
     # A tester that was only stopped with its task comes back by itself.
     tester = run.tester_of(task)
-    if tester and tester.status == "shelved" and not task.test_runs:
+    if tester and tester.status == "shelved" and not task.checks.test_runs:
         return [e.TaskRetried(task=task.id), e.TaskRetried(task=tester.id)]
     return [e.TaskRetried(task=task.id)]
 

@@ -3,12 +3,13 @@
 from nightcrew.core.approvals.requests import block, new_request
 from nightcrew.core.review.caveats import doubts
 from nightcrew.core.state.events import Event, RequestKind, StepKind
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 
 
 def gated_paths(run: Run, task: Task) -> list[str]:
-    return run.settings.gated(task.rounds[-1].change.files)
+    return run.settings.gated(task.checks.rounds[-1].change.files)
 
 
 def needed_approval(run: Run, task: Task) -> RequestKind | None:
@@ -17,8 +18,8 @@ def needed_approval(run: Run, task: Task) -> RequestKind | None:
     A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not, since
     CI may act on it as soon as it exists. Nor is one that a pull request already shows.
     """
-    round, settings = task.rounds[-1], run.settings
-    if round.tampering and task.excused != round.change.patch_id:
+    round, settings = task.checks.rounds[-1], run.settings
+    if round.tampering and task.delivery.excused != round.change.patch_id:
         return "tests"
     if task.approved:
         return None
@@ -26,7 +27,7 @@ def needed_approval(run: Run, task: Task) -> RequestKind | None:
     if settings.deliver == "merge":
         return "merge" if gated or task.written else None
     if settings.deliver == "pull-request" and settings.gate.pull_requests:
-        return "pull-request" if gated or task.written or task.pull_request else None
+        return "pull-request" if gated or task.written or task.delivery.pull_request else None
     return "paths" if gated else None
 
 
@@ -40,14 +41,18 @@ def next_delivery(run: Run, task: Task) -> StepKind | None:
 
 
 def ask_at_gate(run: Run, task: Task) -> list[Event]:
-    if not (about := needed_approval(run, task)) or not task.start:
+    if not (about := needed_approval(run, task)) or not task.files.start:
         return []
-    round, flags = task.rounds[-1], doubts(task)
+    round, flags = task.checks.rounds[-1], doubts(task)
     if gated := gated_paths(run, task):
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
     if earlier := _superseded_approval(run, task):
         flags += (f"This is not the change that was approved in request {earlier}.",)
-    pull = f"Update pull request #{task.pull_request.number} of" if task.pull_request else None
+    pull = (
+        f"Update pull request #{task.delivery.pull_request.number} of"
+        if task.delivery.pull_request
+        else None
+    )
     asked = {
         "merge": f"Merge {task.id} into {run.pins.base}",
         "pull-request": f"{pull or 'Open a draft pull request for'} {task.id}",
@@ -56,7 +61,7 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
     }
     summary = f"{asked[about]}: {one_line(round.subject)}"
     request = new_request(run, about, task.id, f"gate:{task.id}", summary, round.change.diff)
-    return block(run, task, request.but(round=round, commit=task.start.commit, flags=flags))
+    return block(run, task, request.but(round=round, commit=task.files.start.commit, flags=flags))
 
 
 def _superseded_approval(run: Run, task: Task) -> str | None:
@@ -64,6 +69,6 @@ def _superseded_approval(run: Run, task: Task) -> str | None:
     for request in reversed(run.requests.values()):
         if request.opened.task == task.id and (round := request.opened.round):
             approved = request.closed and request.closed.answer == "approved"
-            differs = round.change.diff != task.rounds[-1].change.diff
+            differs = round.change.diff != task.checks.rounds[-1].change.diff
             return request.opened.id if approved and differs else None
     return None

@@ -12,7 +12,8 @@ from nightcrew.core.state.events import (
     TaskDeclined,
 )
 from nightcrew.core.state.evidence import Shortfall
-from nightcrew.core.state.run import Request, Run, Task
+from nightcrew.core.state.run import Request, Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.values import digest
 
 

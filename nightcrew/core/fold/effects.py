@@ -6,6 +6,8 @@ idle -> asked -> approved -> running -> idle, with a result
                   `query` says that it did not
 """
 
+from typing import Literal
+
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Effect, Run
 
@@ -20,8 +22,10 @@ def apply_to_effects(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.EffectsRetried():
             return run.but(effects=tuple(map(_retried, run.effects)))
         case e.RequestOpened() if event.effect:
-            stage = "in_doubt" if event.about == "in-doubt" else "asked"
-            return _with(run, named(run, event.effect.name).but(stage=stage))
+            effect = named(run, event.effect.name)
+            return _with(
+                run, effect.but(stage="in_doubt" if event.about == "in-doubt" else "asked")
+            )
         case e.RequestClosed() if spec := run.requests[event.id].opened.effect:
             return _with(run, _answered(named(run, spec.name), event))
         case e.EffectStarted():
@@ -46,7 +50,7 @@ def _happened(effect: Effect) -> Effect:
     return effect.but(stage="idle", starts=0, result="undone" if effect.undoing else "confirmed")
 
 
-def _given_up(effect: Effect, result: str) -> Effect:
+def _given_up(effect: Effect, result: Literal["failed", "declined"]) -> Effect:
     return effect.but(stage="idle", starts=0, result="kept" if effect.undoing else result)
 
 

@@ -6,24 +6,16 @@ is shelved, warned or retried is chosen elsewhere and arrives here as an event.
 
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import UnreadableJournal
-from nightcrew.core.fold.conversations import with_note
+from nightcrew.core.fold import agents, attempts, delivery, lifecycle
 from nightcrew.core.fold.effects import apply_to_effects
 from nightcrew.core.fold.fork import apply_to_fork
 from nightcrew.core.fold.task import apply_to_task
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
+from nightcrew.core.state.agents import Note
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.state.run import (
-    TESTER,
-    Approval,
-    Note,
-    Notice,
-    Request,
-    Run,
-    Task,
-    ToolApproval,
-    ToolApprovalStage,
-)
+from nightcrew.core.state.run import Notice, Request, Run
+from nightcrew.core.state.task import TESTER, Checks, Files, Task
 
 _IGNORED_KEPT = 10
 
@@ -89,15 +81,16 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
 
 def _tester_for(task: Task) -> Task:
     """It starts where the coder did, whatever that has done since."""
-    assert task.start
+    start = task.files.start
+    assert start
     return Task(
         spec=task.spec.but(after=()),
         writes_tests=True,
         phase="coding",
-        start=task.start,
-        snapshot=task.start.snapshot,
-        packs=(task.start.pack,) if task.start.pack else (),
-        baseline=task.baseline,
+        files=Files(
+            start=start, snapshot=start.snapshot, packs=(start.pack,) if start.pack else ()
+        ),
+        checks=Checks(baseline=task.checks.baseline),
     )
 
 
@@ -124,10 +117,7 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.RunFinished():
             return run.but(finished=True, paused=None, stopped=False, curfew=None)
         case e.RunPruned():
-            tasks = {
-                id: task.but(output=None, branch=event.banked.get(id, task.branch))
-                for id, task in run.tasks.items()
-            }
+            tasks = {id: _pruned(task, event) for id, task in run.tasks.items()}
             effects = tuple(effect.but(output=None) for effect in run.effects)
             return run.but(pruned=t, tasks=tasks, effects=effects)
         case e.CommandRecorded():
@@ -141,6 +131,11 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             return _closed(run, event)
         case e.ToppedUp():
             return _topped_up(run, event)
+
+
+def _pruned(task: Task, event: e.RunPruned) -> Task:
+    branch = event.banked.get(task.id, task.delivery.branch)
+    return task.but(output=None, delivery=task.delivery.but(branch=branch))
 
 
 def _topped_up(run: Run, event: e.ToppedUp) -> Run:
@@ -161,8 +156,9 @@ def _next_curfew(pins: Pins, after: float) -> float | None:
 
 def _pinned(run: Run, pins: Pins, t: float) -> Run:
     tasks = dict(run.tasks)
-    if pins.models != run.pins.models:  # Another model need not sit out this one's Retry-After.
-        tasks = {id: task.but(tries=task.tries.but(retry_at=0)) for id, task in tasks.items()}
+    if pins.models != run.pins.models:
+        for id, task in run.tasks.items():
+            tasks[id] = task.but(attempts=attempts.after_model_change(task.attempts))
     for spec in pins.settings.tasks:
         tasks[spec.id] = _respecified(tasks.get(spec.id, Task(spec=spec)), spec)
         if tester := tasks.get(spec.id + TESTER):
@@ -170,8 +166,8 @@ def _pinned(run: Run, pins: Pins, t: float) -> Run:
     note = Note(prompt="reconfigured")
     for id, old in run.tasks.items():
         changed = _surroundings(run.pins, old) != _surroundings(pins, tasks[id])
-        if changed and old.coder.number and note not in old.coder.notes:
-            tasks[id] = with_note(tasks[id], "coder", note)
+        if changed and old.agents.coder.number and note not in old.agents.coder.notes:
+            tasks[id] = tasks[id].but(agents=tasks[id].agents.with_note("coder", note.prompt))
     finished = run.finished and len(tasks) == len(run.tasks)
     return run.but(pins=pins, tasks=tasks, curfew=_next_curfew(pins, t), finished=finished)
 
@@ -184,8 +180,8 @@ def _surroundings(pins: Pins, task: Task) -> tuple[object, ...]:
 
 
 def _respecified(task: Task, spec: TaskSettings) -> Task:
-    if spec.brief != task.spec.brief and task.coder.number:
-        task = with_note(task, "coder", Note(prompt="new_brief"))
+    if spec.brief != task.spec.brief and task.agents.coder.number:
+        task = task.but(agents=task.agents.with_note("coder", "new_brief"))
     # Finished work can still be put in another order, which it then catches up with.
     return task.but(spec=task.spec.but(after=spec.after) if task.status == "done" else spec)
 
@@ -193,31 +189,16 @@ def _respecified(task: Task, spec: TaskSettings) -> Task:
 def _closed(run: Run, event: e.RequestClosed) -> Run:
     request = run.requests[event.id].but(closed=event)
     freed = {
-        task.id: task.but(status="working", request=None, reason=None)
+        task.id: lifecycle.after_answer(task).but(
+            delivery=delivery.after_answer(task.delivery, request.opened, event, run.seq),
+            agents=agents.after_answer(task.agents, request.opened, event),
+        )
         for task in run.tasks.values()
         if task.request == event.id
     }
-    if (round := request.opened.round) and event.answer == "approved":
-        approval = Approval(patch_id=round.change.patch_id, seq=run.seq)
-        excused = request.opened.about == "tests"
-        freed = {
-            id: task.but(excused=approval.patch_id) if excused else task.but(approval=approval)
-            for id, task in freed.items()
-        }
-    if (call := request.opened.call) and event.answer != "withdrawn":
-        leave = ToolApproval(
-            call=call, stage=_stage_after(request.opened, event), reason=event.reason
-        )
-        freed = {id: task.but(leave=leave) for id, task in freed.items()}
     declined = run.declined
     if event.answer == "rejected" and request.opened.about == "budget":
         declined += (request.opened.subject,)
     return run.but(
         requests=run.requests | {event.id: request}, tasks=run.tasks | freed, declined=declined
     )
-
-
-def _stage_after(asked: e.RequestOpened, answer: e.RequestClosed) -> ToolApprovalStage:
-    if asked.about == "tool":
-        return "approved" if answer.answer == "approved" else "declined"
-    return "happened" if answer.answer == "approved" else "declined" if answer.final else "approved"

@@ -8,7 +8,8 @@ from nightcrew.core.durations import format_duration, parse_duration
 from nightcrew.core.limits.spend import MEASURES, Measure, Spend, format_amount
 from nightcrew.core.settings import Allowance, Budget
 from nightcrew.core.state.evidence import Scope, Shortfall
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 
 RUN_DEFAULTS: dict[Measure, float] = {
     "usd": 20,

@@ -188,7 +188,7 @@ def _in_price(model: Model, least: Price | None) -> tuple[str, ...]:
     listing = None if least else look_up(model.model, model.provider, model.endpoint)
     if not (least or listing):
         return (_breach(f"{model.name}, whose price the worker does not know", "endpoints.price"),)
-    true = model.but(price=least, price_list=listing and listing.provider)
+    true = model.but(price=least, price_list=listing.provider if listing else None)
     calls = [
         call
         for size in (1_000, model.context_window)  # Some providers charge more for a long call.

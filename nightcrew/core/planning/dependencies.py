@@ -2,7 +2,8 @@
 
 from nightcrew.core.planning.tester import pending_for_tester
 from nightcrew.core.state.events import LeftBehind, TaskRetried, TaskSkipped
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 
 
 def failed_predecessor(run: Run, task: Task) -> Task | None:
@@ -18,7 +19,7 @@ def pending_for_dependencies(run: Run, task: Task) -> TaskSkipped | TaskRetried 
     if failed and not task.ended:
         reason = f"It is after {failed.id}, which is {failed.status}."
         return TaskSkipped(task=task.id, reason=reason, follows=failed.id)
-    if task.accepted and not task.merged and (moved := _moved(run, task)):
+    if task.accepted and not task.delivery.merged and (moved := _moved(run, task)):
         return LeftBehind(task=task.id, reason=f"The work of {', '.join(moved)} has changed.")
     return None
 
@@ -28,7 +29,9 @@ def _moved(run: Run, task: Task) -> list[str]:
     follows, earlier = task.follows, run.followed(task)
     if not all(other.written for other in earlier):
         return []
-    moved = [t.id for t in earlier if t.id not in follows or follows[t.id].commit != t.commit]
+    moved = [
+        t.id for t in earlier if t.id not in follows or follows[t.id].commit != t.delivery.commit
+    ]
     return moved + [id for id in follows if id not in task.spec.after]
 
 
@@ -37,4 +40,8 @@ def unreleased(run: Run, task: Task) -> list[str]:
 
     That work is in the history of any branch of this task's, so none may be written.
     """
-    return [id for id, work in task.follows.items() if work.patch_id not in run.tasks[id].released]
+    return [
+        id
+        for id, work in task.follows.items()
+        if work.patch_id not in run.tasks[id].delivery.released
+    ]

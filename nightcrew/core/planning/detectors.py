@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from nightcrew.core.settings import Detectors
+from nightcrew.core.state.agents import StallState
 from nightcrew.core.state.events import ToolFinished
 from nightcrew.core.state.evidence import Round
-from nightcrew.core.state.run import StallState
 from nightcrew.core.values import digest
 
 _RECENT_KEPT = 150  # Enough for the highest threshold and grace that the settings allow.
@@ -32,7 +32,7 @@ def after_reply(watch: StallState, silent: bool) -> StallState:
     return watch.but(
         idle_turns=watch.idle_turns + 1,
         silent_turns=watch.silent_turns + 1 if silent else 0,
-        heard=told | watch.heard,
+        replied_to=told | watch.replied_to,
     )
 
 
@@ -47,7 +47,7 @@ def after_call(watch: StallState, call: ToolFinished, snapshot: str) -> StallSta
         idle_turns=0 if progress else watch.idle_turns,
         bad_calls=watch.bad_calls + 1 if call.invalid else 0,
         warned=() if progress else watch.warned,
-        heard={} if progress else watch.heard,
+        replied_to={} if progress else watch.replied_to,
     )
 
 
@@ -119,13 +119,13 @@ class Stall:
 
 def find_stall(watch: StallState, limits: Detectors) -> Stall | None:
     """A stall that the agent must be told of, or that it has ignored for too long."""
-    if len(watch.heard) < len(watch.warned):
+    if len(watch.replied_to) < len(watch.warned):
         return None  # The agent has yet to read the last warning.
     for detector in DETECTORS:
         extent, threshold = detector.extent(watch), detector.threshold(limits)
         # One reply of many calls can go far past the threshold, so grace counts from the warning.
-        told = detector.name in watch.heard
-        if extent >= (watch.heard[detector.name] + limits.grace if told else threshold):
+        told = detector.name in watch.replied_to
+        if extent >= (watch.replied_to[detector.name] + limits.grace if told else threshold):
             return Stall(detector.name, detector.detail.format(extent), hopeless=told)
     return None
 

@@ -83,7 +83,7 @@ def _ask(run: Run, effect: Effect, about: RequestKind) -> RequestOpened:
 
 def _agents_files(run: Run, spec: EffectSettings) -> list[str]:
     """An effect runs with secrets and no sandbox, on files that the agents may have written."""
-    changed = {file for task in run.tasks.values() for file in task.merged_files}
+    changed = {file for task in run.tasks.values() for file in task.delivery.merged_files}
     commands = " ".join(filter(None, [spec.run, spec.query, spec.undo]))
     words = {
         word.removeprefix("./").rstrip("/") for word in re.findall(r"[^\s;&|<>()='\"`]+", commands)

@@ -4,7 +4,8 @@ from nightcrew.core.approvals.requests import ask_about_provider
 from nightcrew.core.limits.breaker import backoff
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Event, Fault, StepFailed, TaskShelved
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, encodable
 from nightcrew.core.values import BlobId, Value
 
@@ -27,7 +28,7 @@ def answer_failure(
 ) -> tuple[StepFailed, list[Event]]:
     """The failure's record, and what follows from it. `luck` is random, from 0 to 1."""
     retry, error = run.settings.retry, clip(encodable(failure.error), 1_500)
-    in_a_row = task.tries.failures + 1
+    in_a_row = task.attempts.retry.failures + 1
     wait = backoff(retry, in_a_row) * (1 + luck / 2)
     if failure.retry_after is not None:
         wait = max(wait, min(failure.retry_after, _LONGEST_RETRY_AFTER) + luck)
@@ -40,7 +41,7 @@ def answer_failure(
         case "cut":
             return failed, []
         case "lost":
-            if task.tries.lost + 1 < retry.crashes:
+            if task.attempts.retry.lost + 1 < retry.crashes:
                 return failed, []
             return shelve(f"The worker died {retry.crashes} times in one step (retry.crashes).")
         case "permanent":
@@ -70,9 +71,9 @@ def answer_failure(
                 return shelve(f"The provider failed {in_a_row} times in one step. Last: {error}")
             return failed.but(retry_at=now + wait if failure.retry_after else now), []
         case "outage" | "error":
-            if task.shift.retries >= retry.per_task:
+            if task.usage.retries >= retry.per_task:
                 return shelve(f"The task's retries are spent (retry.per_task). Last: {error}")
-            if task.tries.counted + 1 >= retry.attempts:
+            if task.attempts.retry.counted + 1 >= retry.attempts:
                 attempts = count(retry.attempts, "attempt")
                 return shelve(f"A step failed in {attempts} (retry.attempts). Last: {error}")
             return failed.but(counted=True, retry_at=now + wait), []

@@ -21,7 +21,8 @@ from nightcrew.core.state.events import (
     TaskSkipped,
     TaskWarned,
 )
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, one_line
 from nightcrew.core.tools.mcp import ask_about_call
 
@@ -51,7 +52,7 @@ def next_curfew(run: Run, now: float) -> list[Event]:
 
 def pending_for_task(run: Run, task: Task) -> list[Event]:
     """What is due between steps. Ask again once these are recorded, until there is nothing."""
-    if task.attempt or (task.declined_at and not task.dropped):
+    if task.attempts.current or (task.declined_at and not task.dropped):
         return []
     own = _own_request(run, task)
     if task.dropped:
@@ -61,7 +62,7 @@ def pending_for_task(run: Run, task: Task) -> list[Event]:
         ]
     # The next attempt at a delivery that was cut off first finds out whether it happened.
     in_doubt = task.mid_delivery
-    if task.steered and (task.ended or not (task.conversation.mid_turn or in_doubt)):
+    if task.steering.pending and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
     if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
@@ -89,11 +90,11 @@ def _own_request(run: Run, task: Task) -> list[RequestOpened]:
 
 def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
     timeouts, rounds = run.settings.timeouts, task.counted_rounds
-    tests = task.rounds[-1].tests if task.rounds else None
+    tests = task.checks.rounds[-1].tests if task.checks.rounds else None
     output = None
     if task.ending:
         reason = task.ending
-    elif tests and task.shift.test_timeouts >= len(timeouts.test):
+    elif tests and task.usage.test_timeouts >= len(timeouts.test):
         limits = ", then ".join(map(format_duration, timeouts.test))
         reason, output = f"The tests timed out after {limits} (timeouts.test).", tests.output
     elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
@@ -108,10 +109,10 @@ def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
             f"The last submission {one_line(last, 300)}"
         )
         output = tests.output if tests and not verdict else None
-    elif task.phase == "syncing" and task.shift.rebases >= run.settings.retry.attempts:
-        rebases = count(task.shift.rebases, "rebase")
+    elif task.phase == "syncing" and task.usage.rebases >= run.settings.retry.attempts:
+        rebases = count(task.usage.rebases, "rebase")
         reason = f"The base moved again during each of {rebases} (retry.attempts)."
-    elif task.shift.seconds >= timeouts.task:
+    elif task.usage.seconds >= timeouts.task:
         reason = f"The task timed out after {format_duration(timeouts.task)} (timeouts.task)."
     elif (
         task.phase in ("coding", "reviewing")
@@ -129,7 +130,7 @@ def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
 
 
 def _stall(run: Run, task: Task) -> list[Event]:
-    stall = find_stall(task.conversation.watch, run.settings.detectors)
+    stall = find_stall(task.conversation.stall, run.settings.detectors)
     if stall is None:
         return []
     if stall.hopeless:
@@ -142,10 +143,10 @@ def _stall(run: Run, task: Task) -> list[Event]:
 
 def _polish_loop(run: Run, task: Task) -> list[Event]:
     reviewed = [round for round in task.counted_rounds if round.verdict]
-    warned_at = task.shift.polish_warned_at
-    if task.phase != "coding" or not reviewed or warned_at == len(task.rounds):
+    warned_at = task.usage.polish_warned_at
+    if task.phase != "coding" or not reviewed or warned_at == len(task.checks.rounds):
         return []
-    if not is_narrow_rejection(task.rounds[-1]):
+    if not is_narrow_rejection(task.checks.rounds[-1]):
         return []
     sizes = ", ".join(str(r.revised) for r in reviewed[-run.settings.detectors.polish_rounds :])
     detail = f"revisions of {sizes} lines were each rejected over one file at most"
@@ -154,7 +155,7 @@ def _polish_loop(run: Run, task: Task) -> list[Event]:
     if (
         warned_at
         and small
-        and all(is_narrow_rejection(r) for r in task.rounds[warned_at:] if r.verdict)
+        and all(is_narrow_rejection(r) for r in task.checks.rounds[warned_at:] if r.verdict)
     ):
         reason = f"The review stalled in a polish loop: {detail} (detectors.polish_rounds)."
         return [TaskShelved(task=task.id, reason=reason)]
@@ -165,13 +166,13 @@ def _polish_loop(run: Run, task: Task) -> list[Event]:
 
 def _flags(run: Run, task: Task) -> list[str]:
     """What a person should know about a change that was accepted."""
-    earlier = [round for round in task.rounds[:-1] if round.verdict]
+    earlier = [round for round in task.checks.rounds[:-1] if round.verdict]
     flags = []
     if is_polishing(earlier, run.settings.detectors):
         flags.append(
             "Possible placation: the reviewer accepted after a slide of ever smaller revisions."
         )
-    tests, junit = task.rounds[-1].tests, run.settings.tests.junit
+    tests, junit = task.checks.rounds[-1].tests, run.settings.tests.junit
     if junit and tests and not tests.cases and not task.spec.test:
         flags.append(f"The test command wrote no JUnit report to {junit} (tests.junit).")
     return flags

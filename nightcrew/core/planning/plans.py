@@ -10,7 +10,8 @@ from nightcrew.core.planning.dependencies import pending_for_dependencies
 from nightcrew.core.planning.effects import pending_for_effects
 from nightcrew.core.planning.tester import is_ready_to_join, wants_tester
 from nightcrew.core.state.events import StepKind
-from nightcrew.core.state.run import Run, RunStatus, Task
+from nightcrew.core.state.run import Run, RunStatus
+from nightcrew.core.state.task import Task
 from nightcrew.core.tools.mcp import unlisted
 from nightcrew.core.values import Value
 
@@ -89,11 +90,11 @@ def host_queue(queue: str, host: str) -> str:
 
 
 def next_step(run: Run, task: Task) -> Step | None:
-    does = task.attempt.does if task.attempt else _next_kind(run, task)
+    does = task.attempts.current.does if task.attempts.current else _next_kind(run, task)
     if does is None:
         return None
     conversation, timeouts = task.conversation, run.settings.timeouts
-    turn, name, label = task.turns + 1, str(does), str(does)
+    turn, name, label = task.agents.turns + 1, str(does), str(does)
     seconds = timeouts.setup  # Any step may find that it must rebuild its workspace.
     match does:
         case "model" | "compact":
@@ -103,16 +104,16 @@ def next_step(run: Run, task: Task) -> Step | None:
             label = f"{task.role}: {conversation.calls[conversation.answered]}"
             seconds += timeouts.setup + timeouts.turn
         case "test":
-            turn, name = task.turns, f"test{task.test_runs + 1}"
+            turn, name = task.agents.turns, f"test{task.checks.test_runs + 1}"
             seconds += _SUITES * (timeouts.setup + max(timeouts.test))
         case "prepare" | "sync":
-            turn, seconds = task.turns, 3 * timeouts.setup + max(timeouts.test)
+            turn, seconds = task.agents.turns, 3 * timeouts.setup + max(timeouts.test)
         case "connect":
-            turn, seconds = task.turns, len(run.settings.mcp) * timeouts.command
+            turn, seconds = task.agents.turns, len(run.settings.mcp) * timeouts.command
         case "deliver" | "bank" | "merge" | "propose" | "join":
-            turn = task.turns
-    number = conversation.number or task.conversations + 1
-    key = task.attempt.step if task.attempt else f"{number}.{turn}.{name}"
+            turn = task.agents.turns
+    number = conversation.number or task.agents.conversations + 1
+    key = task.attempts.current.step if task.attempts.current else f"{number}.{turn}.{name}"
     label = f"{task.id}@{turn} {label}"
     return Step(run=run.id, task=task.id, key=key, does=does, label=label, seconds=seconds)
 
@@ -158,9 +159,9 @@ def merging_task(run: Run) -> str | None:
     One that comes back from the shelf with an older approval waits for the step in flight.
     """
     queue = [
-        (task.attempt is None, task.approval.seq, task.id)
+        (task.attempts.current is None, task.delivery.approval.seq, task.id)
         for task in run.tasks.values()
-        if task.approval and _is_merging(run, task)
+        if task.delivery.approval and _is_merging(run, task)
     ]
     return min(queue)[-1] if queue else None
 
@@ -173,14 +174,14 @@ def is_full(run: Run, task: Task) -> bool:
 def plan_for(run: Run, task: Task, now: float, wait: float = 0) -> TaskPlan:
     return TaskPlan(
         step=next_step(run, task),
-        wait=max(wait, task.tries.retry_at - now, 0),
+        wait=max(wait, task.attempts.retry.retry_at - now, 0),
         merging=_is_merging(run, task),
         history_events=run.settings.limits.history_events,
     )
 
 
 def _has_work(run: Run, task: Task) -> bool:
-    return task.attempt is not None or _next_kind(run, task) is not None
+    return task.attempts.current is not None or _next_kind(run, task) is not None
 
 
 def ready_tasks(run: Run) -> tuple[str, ...]:

@@ -12,14 +12,15 @@ the other until both have finished, and so it cannot matter which finishes first
 
 from nightcrew.core.review.caveats import doubts
 from nightcrew.core.state.events import Event, TaskFlagged, TaskRetried, TaskSkipped, TesterCalled
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 
 
 def wants_tester(run: Run, task: Task) -> bool:
     # Tests that joined after the first run of the suite could miss the review.
-    tested = task.test_runs or (task.phase == "testing" and task.tries.begun)
-    untested = task.start and task.active and not (tested or task.tester_work)
+    tested = task.checks.test_runs or (task.phase == "testing" and task.attempts.retry.begun)
+    untested = task.files.start and task.active and not (tested or task.checks.tester_work)
     wanted = run.settings.roles.tester and not task.writes_tests
     return bool(wanted and untested and not run.tester_of(task))
 
@@ -31,7 +32,7 @@ def call_testers(run: Run) -> list[Event]:
 
 def is_ready_to_join(run: Run, task: Task) -> bool:
     tester = run.tester_of(task)
-    return bool(tester and tester.status == "done" and not task.tester_work)
+    return bool(tester and tester.status == "done" and not task.checks.tester_work)
 
 
 def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | None:
@@ -39,7 +40,9 @@ def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | No
     task = run.tasks[tester.spec.id]
     if tester.ended:
         return TaskRetried(task=tester.id) if tester.skipped_for and not task.ended else None
-    if tester.leave and tester.leave.stage == "sent":  # A person must still hear of that call.
+    if (
+        tester.agents.tool_approval and tester.agents.tool_approval.stage == "sent"
+    ):  # A person must still hear of that call.
         return None
     if task.ended:
         return TaskSkipped(task=tester.id, reason=f"{task.id} is {task.status}.", follows=task.id)
@@ -51,14 +54,14 @@ def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | No
 def note_missing_tests(run: Run, task: Task) -> list[Event]:
     """A tester that failed leaves a hole, and the task goes on."""
     tester = run.tester_of(task)
-    if task.phase != "testing" or task.test_runs or not tester or tester.status == "done":
+    if task.phase != "testing" or task.checks.test_runs or not tester or tester.status == "done":
         return []
     flag = f"The tester left no tests. {one_line(tester.reason or '', 300)}"
     return [] if flag in task.flags else [TaskFlagged(task=task.id, flag=flag)]
 
 
 def findings(tester: Task) -> tuple[str, ...]:
-    base, tests = tester.baseline, tester.rounds[-1].tests
+    base, tests = tester.checks.baseline, tester.checks.rounds[-1].tests
     found = []
     if base and base.outcome != "passed" and not (tests and tests.cases):
         found.append("The base was red already, so its tests may not be what fails there.")

@@ -6,15 +6,17 @@ from nightcrew.core.review.claims import contradictions
 from nightcrew.core.review.criteria import unjudged
 from nightcrew.core.review.submissions import current_submission
 from nightcrew.core.state.evidence import Round
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, listed
 
 
 def doubts(task: Task) -> tuple[str, ...]:
-    flaky = ["The tests are flaky: they both failed and passed on the same files."] * task.flaky
-    holes = [kit.trouble for kit in task.toolkits.values() if kit.trouble]
-    if task.ended and task.leave and task.leave.stage == "sent":
-        what = f"{task.leave.call.tool} on the MCP server {task.leave.call.server}"
+    flaky = [
+        "The tests are flaky: they both failed and passed on the same files."
+    ] * task.checks.flaky
+    holes = [kit.trouble for kit in task.agents.toolkits.values() if kit.trouble]
+    if task.ended and (approval := task.agents.tool_approval) and approval.stage == "sent":
+        what = f"{approval.call.tool} on the MCP server {approval.call.server}"
         holes.append(f"The call of {what} was cut off, and may have happened.")
     if task.writes_tests or not (last := current_submission(task)):
         return (*task.flags, *holes, *flaky)
@@ -23,7 +25,7 @@ def doubts(task: Task) -> tuple[str, ...]:
 
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:
-    excused = " A person accepted that." if task.excused == round.change.patch_id else ""
+    excused = " A person accepted that." if task.delivery.excused == round.change.patch_id else ""
     yield from (way + excused for way in round.tampering)
     if round.tests and (cases := round.tests.cases) and cases.known:
         still = count(cases.failed - len(cases.failing), "test")
@@ -37,9 +39,11 @@ def _of_tests(task: Task, round: Round) -> Iterator[str]:
 
 
 def _of_summaries(task: Task) -> Iterator[str]:
-    *earlier, last = task.rounds
-    testers = task.tester_work.files if task.tester_work else ()
-    yield from (f"The summary {c}." for c in contradictions(last, task.ran_commands, testers))
+    *earlier, last = task.checks.rounds
+    testers = task.checks.tester_work.files if task.checks.tester_work else ()
+    yield from (
+        f"The summary {c}." for c in contradictions(last, task.agents.ran_commands, testers)
+    )
     for number, round in list(enumerate(earlier, 1))[-5:]:
         joined = number == 1 and testers  # It was written before the coder saw those tests.
         if round.tests and round.tests.outcome == "failed" and not joined:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from nightcrew.core.settings import TaskSettings
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 
 
@@ -57,7 +58,10 @@ def _pasts(backlog: Sequence[TaskSettings], earlier: Iterable[Run]) -> dict[str,
     pasts: dict[str, tuple[Run, Task]] = {}
     for run in earlier:
         for task in run.backlog:
-            alike, got_to = ids[task.spec.brief], task.status != "skipped" and task.attempts > 0
+            alike, got_to = (
+                ids[task.spec.brief],
+                task.status != "skipped" and task.attempts.count > 0,
+            )
             for id in [task.id] if task.id in alike else alike:
                 if id not in pasts or (got_to and _is_free(*pasts[id])):
                     pasts[id] = run, task
@@ -67,7 +71,7 @@ def _pasts(backlog: Sequence[TaskSettings], earlier: Iterable[Run]) -> dict[str,
 def _is_free(run: Run, task: Task) -> bool:
     """Whether no run will get to the task, though nobody has decided against it."""
     # Not by its status: a task is queued again by `retry`, and working while it gives way.
-    if task.active and not task.attempts and not task.steering:
+    if task.active and not task.attempts.count and not task.steering.messages:
         return run.schedule is not None and run.status == "paused"
     return task.status == "skipped" and task.skipped_for is not None
 

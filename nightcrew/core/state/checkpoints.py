@@ -41,10 +41,10 @@ def find_checkpoint(run: Run, written: str) -> Checkpoint:
     """A checkpoint that the run has: the end of a turn, or with 0 the start of the task."""
     checkpoint = parse_checkpoint(written)
     task = find_task(run, checkpoint.task)
-    if checkpoint.turn > task.turns:
+    if checkpoint.turn > task.agents.turns:
         raise BadInput(
             f"There is no `{checkpoint}` in run {run.id}: the task has finished "
-            f"{count(task.turns, 'turn')}."
+            f"{count(task.agents.turns, 'turn')}."
         )
     if run.fork and checkpoint.turn < run.fork.turn:
         raise inherited(run.fork, checkpoint)

@@ -7,7 +7,8 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.fold.run import apply
 from nightcrew.core.state import events as e
 from nightcrew.core.state.checkpoints import Checkpoint
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 
 _PART_OF_A_CALL = e.Submitted | e.GaveUp | e.Reviewed | e.TestsTried | e.Delegated | e.Answered
 """These follow the result of the call that caused them, and belong to its turn."""
@@ -35,7 +36,11 @@ def rewind(now: Run, records: Iterable[e.Record], checkpoint: Checkpoint) -> Pas
         if getattr(record.event, "task", None) == checkpoint.task:
             own.append(record)
             task = run.tasks[checkpoint.task]
-            reached = bool(task.start) and task.turns == checkpoint.turn and run.fork == now.fork
+            reached = (
+                bool(task.files.start)
+                and task.agents.turns == checkpoint.turn
+                and run.fork == now.fork
+            )
     if not (run and reached):
         raise BadInput(
             f"There is no `{checkpoint}` in run {now.id}: the task's workspace was never set up."

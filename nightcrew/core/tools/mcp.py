@@ -13,7 +13,8 @@ from nightcrew.core.approvals.requests import block, new_request
 from nightcrew.core.models.messages import ToolDefinition
 from nightcrew.core.settings import McpServer
 from nightcrew.core.state.events import Event
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import Role, Value, digest
 
@@ -50,7 +51,7 @@ def servers_for(run: Run, role: Role) -> list[str]:
 def unlisted(run: Run, task: Task) -> list[str]:
     """The servers whose tools must be known before the conversation is opened."""
     due = [] if task.conversation.number else servers_for(run, task.role)
-    return [name for name in due if name not in task.toolkits]
+    return [name for name in due if name not in task.agents.toolkits]
 
 
 def runs_free(run: Run, tool: RemoteTool) -> bool:
@@ -58,7 +59,7 @@ def runs_free(run: Run, tool: RemoteTool) -> bool:
 
 
 def ask_about_call(run: Run, task: Task) -> list[Event]:
-    leave = task.leave
+    leave = task.agents.tool_approval
     if not (leave and task.active and leave.stage in ("asking", "sent")):
         return []
     call, subject = leave.call, f"tool:{task.id}"
@@ -74,8 +75,8 @@ def ask_about_call(run: Run, task: Task) -> list[Event]:
 
 def settled_by_a_person(task: Task) -> str | None:
     """The call's result, where their answer leaves nothing to run. The server may be gone."""
-    if task.leave and task.leave.stage == "declined":
-        return f"Not done: the maintainer declined this call. {task.leave.reason}"
-    if task.leave and task.leave.stage == "happened":
+    if task.agents.tool_approval and task.agents.tool_approval.stage == "declined":
+        return f"Not done: the maintainer declined this call. {task.agents.tool_approval.reason}"
+    if task.agents.tool_approval and task.agents.tool_approval.stage == "happened":
         return "The call was cut off and its result is lost, but the maintainer says it happened."
     return None

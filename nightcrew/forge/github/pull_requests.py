@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from nightcrew.core.state.evidence import PullRequest
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
 from nightcrew.forge.github.client import Invalid
 from nightcrew.forge.github.project import Project, Pull
@@ -27,8 +28,10 @@ def unmerged_below(project: Project, run: Run, task: Task) -> list[Task]:
 
     @cache
     def unmerged(id: str) -> bool:
-        pull = run.tasks[id].pull_request
-        return bool(pull and not run.tasks[id].merged and not project.pull(pull.number).merged_at)
+        pull = run.tasks[id].delivery.pull_request
+        return bool(
+            pull and not run.tasks[id].delivery.merged and not project.pull(pull.number).merged_at
+        )
 
     below = [id for id in _below(run, task) if unmerged(id)]
     covered = {lower for id in below for lower in _below(run, run.tasks[id])}

@@ -5,7 +5,8 @@ from itertools import accumulate
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import MAX_BRIEF_CHARACTERS
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line, printable
 from nightcrew.forge.github.posts import quoted, visible
 from nightcrew.forge.github.project import AT_THE_KEYBOARD, LineComment, Post, Project, open_project
@@ -22,11 +23,13 @@ _DEEDS = {"CHANGES_REQUESTED": "asks for changes", "APPROVED": "approves"}
 
 def review_message(run: Run, task: Task, environ: Mapping[str, str]) -> str:
     """The comments that no earlier message has passed on. One that was edited since is new."""
-    if not (pull := task.pull_request):
+    if not (pull := task.delivery.pull_request):
         raise BadInput(f"Task {task.id} has no pull request. Give your message as TEXT.")
     with open_project(run.settings.github, environ, AT_THE_KEYBOARD) as project:
         remarks = list(_remarks(project, pull.number))
-    new = [remark for remark in remarks if not any(remark in said for said in task.steering)]
+    new = [
+        remark for remark in remarks if not any(remark in said for said in task.steering.messages)
+    ]
     if not new:
         raise BadInput(f"{pull.url} has no {'new ' if remarks else ''}comments to pass on.")
     fit = sum(size <= _ROOM for size in accumulate(len(remark) + 2 for remark in new))

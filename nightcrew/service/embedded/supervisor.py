@@ -99,7 +99,7 @@ class Supervisor:
         if _is_dead(self._relay):
             self._ready = False
             failures = 0 if self._start_server() else self._service.server_failures + 1
-            self._record(server_failures=failures)
+            self._record(self._service.but(server_failures=failures))
             time.sleep(min(failures, _LONGEST_PAUSE))
         elif _is_dead(self._worker):
             self._ready = False
@@ -107,7 +107,7 @@ class Supervisor:
         else:
             self._ready = True
             if self._service.worker_failures and time.monotonic() - self._worker_started > _SETTLED:
-                self._record(worker_failures=0)
+                self._record(self._service.but(worker_failures=0))
             time.sleep(0.05)
 
     def _start_server(self) -> bool:
@@ -123,10 +123,12 @@ class Supervisor:
             stdout=subprocess.PIPE,
             umask=0o077,
         )
-        self._record(relay=Process.of(self._relay.pid), not_isolated=not_isolated)
+        self._record(
+            self._service.but(relay=Process.of(self._relay.pid), not_isolated=not_isolated)
+        )
         assert self._relay.stdout
         with self._relay.stdout as said, suppress(ValueError, psutil.Error):
-            self._record(server=Process.of(int(said.readline())))
+            self._record(self._service.but(server=Process.of(int(said.readline()))))
             if said.readline():
                 return True
         self._relay.wait()
@@ -134,13 +136,13 @@ class Supervisor:
 
     def _start_worker(self) -> None:
         if self._worker and self._worker.returncode > 0:
-            self._record(worker_failures=self._service.worker_failures + 1)
+            self._record(self._service.but(worker_failures=self._service.worker_failures + 1))
             time.sleep(1)  # It failed by itself, and may well do so again.
         # It keeps the user's umask, since it writes to the user's repository.
         command = worker_command("--embedded", self._service.address)
         self._worker = self._spawn("worker", command, cwd=self._home.path)
         self._worker_started = time.monotonic()
-        self._record(worker=Process.of(self._worker.pid))
+        self._record(self._service.but(worker=Process.of(self._worker.pid)))
 
     def _spawn(self, name: str, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         path = self._home.folder("logs") / f"{name}.log"
@@ -150,8 +152,8 @@ class Supervisor:
             options.setdefault("stdout", log)
             return subprocess.Popen(command, stderr=log, **options)
 
-    def _record(self, **news: Process | int | str | None) -> None:
-        self._service = self._service.but(**news)
+    def _record(self, service: Service) -> None:
+        self._service = service
         with suppress(OSError):  # A full disk must not end the supervision.
             write_record(self._home, self._service)
 

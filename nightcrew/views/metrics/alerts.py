@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import median
 
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
@@ -81,4 +82,5 @@ def _alert(run: Run, task: Task, earlier: list[tuple[Run, Task]]) -> Alert | Non
 
 
 def _shape(task: Task) -> str:
-    return f"{count(task.turns, 'turn')} of {task.spent.tokens // max(task.turns, 1):,} tokens"
+    turns = task.agents.turns
+    return f"{count(turns, 'turn')} of {task.spent.tokens // max(turns, 1):,} tokens"

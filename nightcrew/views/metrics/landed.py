@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from typing import Literal, NamedTuple
 
 from nightcrew.core.errors import Problem
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId, Value
 from nightcrew.host.home import Home
@@ -87,10 +88,12 @@ def _in_base(
         for run, task in done:
             if landing := _landing(histories, _delivery(journal, run, task)):
                 yield landing
-            elif task.branch in branches:
-                yield Landing(outcome="open", detail=f"{task.branch} is not in {next(iter(tips))}")
+            elif task.delivery.branch in branches:
+                yield Landing(
+                    outcome="open", detail=f"{task.delivery.branch} is not in {next(iter(tips))}"
+                )
             else:
-                yield Landing(outcome="closed", detail=f"{task.branch} was deleted")
+                yield Landing(outcome="closed", detail=f"{task.delivery.branch} was deleted")
 
 
 def _tips(repository: Repository, base: str) -> dict[str, GitId]:
@@ -107,12 +110,12 @@ def _tips(repository: Repository, base: str) -> dict[str, GitId]:
 
 
 def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:
-    assert task.start and task.commit
-    last = task.rounds[-1]
+    assert task.files.start and task.delivery.commit
+    last = task.checks.rounds[-1]
     return Delivery(
         trailers=(one_line(run.id, 200), task.id),
-        commit=task.commit,
-        start=task.start.commit,
+        commit=task.delivery.commit,
+        start=task.files.start.commit,
         round=last,
         diff=lambda: None if run.pruned else journal.blob(last.change.diff),
     )

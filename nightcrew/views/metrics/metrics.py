@@ -11,7 +11,8 @@ from typing import get_args
 
 from nightcrew.core.limits.budgets import limit
 from nightcrew.core.limits.spend import MEASURES, Measure, Spend
-from nightcrew.core.state.run import Run, RunStatus, Task, TaskStatus
+from nightcrew.core.state.run import Run, RunStatus
+from nightcrew.core.state.task import Task, TaskStatus
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
@@ -169,7 +170,7 @@ class Meter:
                 status=task.status,
                 spent=view_spend(run, run.spent_on(task)),
                 review_rounds=self._tallies[run.id].reviews[task.id],
-                branch=task.branch,
+                branch=task.delivery.branch,
                 landing=landings.get(run.id, {}).get(task.id),
             )
 
@@ -216,7 +217,7 @@ class Meter:
 
 
 def _done_commits(run: Run) -> list[str | None]:
-    return [task.commit for task in run.backlog if task.status == "done"]
+    return [task.delivery.commit for task in run.backlog if task.status == "done"]
 
 
 def _view(runs: list[Run], spend: Spend) -> SpendView:

@@ -26,7 +26,7 @@ def invoice(run: Run) -> Table:
     return Table(
         ["", "Turns", "Tools", "Input", "Cached", "Output", "Time", "Cost"],
         [
-            *(row(task.id, task.spent) for task in run.tasks.values() if task.attempts),
+            *(row(task.id, task.spent) for task in run.tasks.values() if task.attempts.count),
             *(row(f"All by the {role}", spend) for role, spend in run.by_role.items()),
             row("Total", run.spent),
         ],

@@ -11,7 +11,8 @@ from nightcrew.core.names import branch_name
 from nightcrew.core.planning.effects import effect_key, tally
 from nightcrew.core.state.events import Merged, RequestOpened
 from nightcrew.core.state.evidence import Change
-from nightcrew.core.state.run import Request, Run, Task
+from nightcrew.core.state.run import Request, Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
@@ -146,7 +147,11 @@ def _consequence(run: Run, task: Task, request: RequestOpened, change: Change) -
                 "model, and so costs nothing more."
             )
         case "pull-request":
-            shown = f"its pull request {task.pull_request.url}" if task.pull_request else None
+            shown = (
+                f"its pull request {task.delivery.pull_request.url}"
+                if task.delivery.pull_request
+                else None
+            )
             return (
                 f"The change ({size}) is pushed to {branch} on GitHub, where CI may run it. It "
                 f"appears in {shown or 'a new draft pull request'}, and is not merged."

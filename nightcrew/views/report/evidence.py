@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nightcrew.core.state.evidence import Round, TestResult
-from nightcrew.core.state.run import Task
+from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import clip, count, listed
 from nightcrew.core.values import BlobId
@@ -30,7 +30,7 @@ def tally(tests: TestResult) -> str:
 
 
 def base_state(task: Task) -> Iterator[Block]:
-    if (tests := task.baseline) and tests.outcome != "passed":
+    if (tests := task.checks.baseline) and tests.outcome != "passed":
         yield Paragraph(
             f"The tests were already red on its base commit: the command {tests.ending}"
             f"{tally(tests)}."
@@ -50,7 +50,7 @@ def new_tests(round: Round) -> Iterator[Block]:
 
 
 def tester(task: Task) -> Iterator[Block]:
-    if work := task.tester_work:
+    if work := task.checks.tester_work:
         yield Paragraph(
             f"The tester wrote {listed(work.files)} from the brief alone, and the tests failed on "
             f"the base with that. It says: {clip(work.summary.strip(), 600)}"

@@ -1,6 +1,7 @@
 """A run's tasks, a line each."""
 
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, one_line
 from nightcrew.views.document import Table
 from nightcrew.views.report.bill import cost
@@ -16,7 +17,14 @@ def task_row(run: Run, task: Task) -> list[str]:
     )
     if task.status == "done" and view.flags:
         note += f" ({count(len(view.flags), 'flag')}: see the report)"
-    return [task.id, state, str(task.turns), f"{view.spent.tokens:,}", cost(view.spent), note]
+    return [
+        task.id,
+        state,
+        str(task.agents.turns),
+        f"{view.spent.tokens:,}",
+        cost(view.spent),
+        note,
+    ]
 
 
 def task_table(run: Run, most: int | None = None) -> Table:

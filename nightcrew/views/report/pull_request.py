@@ -5,7 +5,8 @@ from itertools import accumulate
 
 from nightcrew.core.mentions import defused
 from nightcrew.core.review.caveats import doubts
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph, as_markdown
@@ -18,7 +19,7 @@ _ROOM = 50_000  # GitHub takes 65,536 characters, and people may add their own.
 
 
 def title(task: Task) -> str:
-    return defused(one_line(task.rounds[-1].subject, 120))
+    return defused(one_line(task.checks.rounds[-1].subject, 120))
 
 
 def description(
@@ -35,13 +36,15 @@ def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
     if issue := task.spec.issue:
         here = f"/{run.settings.github.repository}/issues/{issue.number}".lower()
         yield f"Closes {f'#{issue.number}' if issue.url.lower().endswith(here) else issue.url}\n"
-    if pulls := [f"#{other.pull_request.number}" for other in below if other.pull_request]:
+    if pulls := [
+        f"#{other.delivery.pull_request.number}" for other in below if other.delivery.pull_request
+    ]:
         shown = " Until then, their changes show here too." if len(pulls) > 1 else ""
         yield f"It builds on {', '.join(pulls)}, to be merged first.{shown}\n"
 
 
 def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
-    round, spent = task.rounds[-1], view_spend(run, run.spent_on(task))
+    round, spent = task.checks.rounds[-1], view_spend(run, run.spent_on(task))
     yield Paragraph(clip(round.summary.strip(), 8_000))
     if flags := doubts(task):
         yield Heading("Look at this first")
@@ -55,7 +58,7 @@ def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     coder, reviewer = (run.pins.models[role][0].label for role in ("coder", "reviewer"))
     yield Paragraph(
         f"Written by {coder} and reviewed by {reviewer}, as task {task.id} of the nightcrew run "
-        f"{one_line(run.id)}. It took {count(len(task.rounds), 'submission')}, "
+        f"{one_line(run.id)}. It took {count(len(task.checks.rounds), 'submission')}, "
         f"{count(spent.turns, 'turn')} and {count(spent.tokens, 'token')}. "
         f"Cost: {cost(spent)}."
     )

@@ -11,7 +11,8 @@ from nightcrew.core.review.caveats import doubts
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import prompt_version
-from nightcrew.core.state.run import TESTER, Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import TESTER, Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.journal.store import Journal
@@ -76,7 +77,7 @@ def _grouped(tasks: list[Task]) -> Iterable[list[Task]]:
     """Those that one cause kept from starting share an entry."""
     groups = defaultdict(list)
     for task in tasks:
-        unbegun = task.status == "shelved" and not task.start
+        unbegun = task.status == "shelved" and not task.files.start
         groups[unbegun, task.reason if unbegun else task.id].append(task)
     return groups.values()
 
@@ -131,22 +132,28 @@ def _effects(journal: Journal, run: Run) -> Iterator[Block]:
 
 
 def _done(run: Run, task: Task) -> Iterator[Block]:
-    last = task.rounds[-1]
+    last = task.checks.rounds[-1]
     where = (
-        f"Merged into {run.pins.base} as {task.merged[:10]}" if task.merged else f"On {task.branch}"
+        f"Merged into {run.pins.base} as {task.delivery.merged[:10]}"
+        if task.delivery.merged
+        else f"On {task.delivery.branch}"
     )
     yield Heading(f"{task.id}: {one_line(last.subject)}", 3)
     passed = "It passed the tests and the review"
     if last.tests and runs_no_tests(last.tests.command):
         passed = "No tests were run, since the settings have none. It passed the review"
-    yield Paragraph(
-        f"{where}: {last.change.size}. {passed} after {count(len(task.rounds), 'submission')}."
-    )
-    if run.was_added(task) and task.start and not task.merged and not task.spec.after:
-        yield Paragraph(f"It was added later, and stands on {task.start.commit[:10]}.")
-    if task.pull_request:
-        yield Paragraph(f"Its pull request: {task.pull_request.url}")
-    if task.spec.after and not task.merged:
+    submissions = count(len(task.checks.rounds), "submission")
+    yield Paragraph(f"{where}: {last.change.size}. {passed} after {submissions}.")
+    if (
+        run.was_added(task)
+        and task.files.start
+        and not task.delivery.merged
+        and not task.spec.after
+    ):
+        yield Paragraph(f"It was added later, and stands on {task.files.start.commit[:10]}.")
+    if task.delivery.pull_request:
+        yield Paragraph(f"Its pull request: {task.delivery.pull_request.url}")
+    if task.spec.after and not task.delivery.merged:
         yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
     yield from new_tests(last)
     yield from tester(task)
@@ -158,32 +165,30 @@ def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     state = (
         "Queued."
         if task.status == "queued"
-        else f"At {task.phase}, after {count(task.turns, 'turn')}."
+        else f"At {task.phase}, after {count(task.agents.turns, 'turn')}."
     )
     yield Paragraph(view_task(run, task).reason or state)
     yield from last_lines(journal, task.output)
-    if task.branch and not branch_is_current(task):
-        yield Paragraph(f"An earlier version is on {task.branch}.")
-    elif task.branch:
-        yield Paragraph(
-            f"Its {'partial ' * task.branch.endswith(PARTIAL_SUFFIX)}work is on {task.branch}."
-        )
+    if task.delivery.branch and not branch_is_current(task):
+        yield Paragraph(f"An earlier version is on {task.delivery.branch}.")
+    elif branch := task.delivery.branch:
+        yield Paragraph(f"Its {'partial ' * branch.endswith(PARTIAL_SUFFIX)}work is on {branch}.")
 
 
 def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
     both, commands = f"{run_argument(run)} {task.id}", []
     if run.pruned:
         return []
-    if task.start and task.snapshot != task.start.snapshot:
+    if task.files.start and task.files.snapshot != task.files.start.snapshot:
         commands.append((f"nightcrew diff {both}", "read the change"))
     if task.status == "done":
         commands.append((f'nightcrew steer {both} "..."', "have it revised"))
-    if task.status == "done" and task.pull_request:
+    if task.status == "done" and task.delivery.pull_request:
         commands.append((f"nightcrew steer {both} --from-pr", "have its review comments met"))
-    elif task.status == "done" and not task.merged:
+    elif task.status == "done" and not task.delivery.merged:
         local = run.settings.repo.startswith("/")
         take = f"git -C {shlex.quote(run.settings.repo)} merge" if local else "git pull origin"
-        commands.append((f"{take} {task.branch}", "take it"))
+        commands.append((f"{take} {task.delivery.branch}", "take it"))
     if task.status == "shelved":
         commands.append(
             (f"nightcrew trace {run_argument(run)} --task {task.id}", "see what happened")
@@ -191,9 +196,9 @@ def _next_steps(run: Run, task: Task) -> list[tuple[str, str]]:
         commands.append(
             (f"nightcrew retry {both}", "carry on; add --reload-config after mending a setting")
         )
-    if task.status == "shelved" and task.turns and task.phase != "delivering":
-        fork = f'nightcrew fork {both}@{max(task.turns - 3, 0)} --message "..."'
-        back = "three turns back" if task.turns > 3 else "the start"
+    if task.status == "shelved" and task.agents.turns and task.phase != "delivering":
+        fork = f'nightcrew fork {both}@{max(task.agents.turns - 3, 0)} --message "..."'
+        back = "three turns back" if task.agents.turns > 3 else "the start"
         commands.append((fork, f"try again from {back}, as a new run"))
     return commands
 
@@ -251,4 +256,4 @@ def _remarks(run: Run, records: Iterable[e.Record]) -> dict[str, list[str]]:
 
 
 def _revised_since(task: Task, merge: e.Merged) -> bool:
-    return task.status != "done" or task.merged != merge.commit
+    return task.status != "done" or task.delivery.merged != merge.commit

@@ -6,7 +6,7 @@ from typing import Any
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state import events as e
 from nightcrew.core.state.checkpoints import turn_of
-from nightcrew.core.state.run import TESTER
+from nightcrew.core.state.task import TESTER
 from nightcrew.core.text import one_line
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.log import describe_event

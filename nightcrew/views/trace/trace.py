@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from nightcrew.core.approvals.decisions import find_task
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.status import view_spend
@@ -110,7 +111,7 @@ class _Tracer:
         if turns is not None:
             kept = turns if isinstance(turns, range) else range(begun - turns + 1, begun + 2)
             drafts = [draft for draft in drafts if max(draft.facts["turn"], 1) in kept]
-        if traced and traced.turn and traced.turns > task.turns and not task.ended:
+        if traced and traced.turn and traced.turns > task.agents.turns and not task.ended:
             traced.turn.facts["unfinished"] = True
         return Node(
             kind="task",

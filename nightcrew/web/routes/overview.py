@@ -5,7 +5,8 @@ from fastapi.responses import PlainTextResponse
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.review.caveats import doubts
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.views.metrics.prometheus import CONTENT_TYPE, prometheus_text
 from nightcrew.views.report.cards import card
 from nightcrew.views.report.evidence import last_lines

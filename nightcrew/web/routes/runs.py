@@ -92,7 +92,7 @@ def trace_page(
         nodes = [node for node in tree.children if node.kind != "task" or node.name in shown.items]
         return frame.show("trace.html", run=run, task=None, page=shown, nodes=nodes)
     own = find_task(run, task)
-    turns = page_of(range(1, max(own.turns + (not own.ended), 1) + 1), page, _TURNS)
+    turns = page_of(range(1, max(own.agents.turns + (not own.ended), 1) + 1), page, _TURNS)
     last = turns.items[-1] + (turns.number == turns.pages)  # A turn may have been cut short.
     tree = trace(session.journal, run, task, range(turns.items[0], last + 1))
     return frame.show("trace.html", run=run, task=own, page=turns, nodes=tree.children)

@@ -6,7 +6,8 @@ from functools import cached_property
 from nightcrew.core.commit_messages import partial_commit_message
 from nightcrew.core.names import PARTIAL_SUFFIX, branch_name
 from nightcrew.core.redaction import Secrets
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import Bench
 from nightcrew.workspace.git.repository import Repository
@@ -22,8 +23,8 @@ class PartialWork:
 
     @cached_property
     def whole(self) -> GitId:
-        assert self.task.start and self.task.snapshot
-        return self.bench.deliverable(self.task.start.snapshot, self.task.snapshot)
+        assert self.task.files.start and self.task.files.snapshot
+        return self.bench.deliverable(self.task.files.start.snapshot, self.task.files.snapshot)
 
     @cached_property
     def withheld(self) -> list[str]:
@@ -39,7 +40,9 @@ class PartialWork:
         bench, task = self.bench, self.task
         tree = bench.mixed(self.whole, bench.base, self.withheld)
         # Work that is banked again goes on top of what was banked before.
-        parent = repository.fetch(bench.git, task.banked) if task.banked else None
+        parent = (
+            repository.fetch(bench.git, task.delivery.partial) if task.delivery.partial else None
+        )
         message = partial_commit_message(self.run, task)
         commit = bench.commit(tree, [parent or bench.base], message, at)
         stem = branch_name(self.run.id, task.id)

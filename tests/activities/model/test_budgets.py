@@ -75,7 +75,7 @@ def test_tool_calls_run_out_in_the_middle_of_a_reply_and_go_on_from_there(sim):
     assert (job.run.status, job.run.spent.tool_calls) == ("parked", 2)
     job.say("top_up", tool_calls=1)
     assert job.use(shell("c"))
-    assert job.task.turns == 1
+    assert job.task.agents.turns == 1
 
 
 def test_the_day_is_shared_by_runs_and_begins_afresh(sim):
@@ -206,7 +206,7 @@ def test_a_rate_limit_holds_across_runs_until_the_oldest_call_is_a_minute_old(si
     assert other.work() == 0
     sim.now += 0.5
     assert other.work(1) == 1
-    assert other.task.failed_attempts == 0
+    assert other.task.attempts.failed == 0
 
 
 def test_a_call_whose_worst_case_is_over_tokens_per_minute_goes_alone(sim):

@@ -385,7 +385,7 @@ def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(scenario, model):
     model.respond = plays(refuse(429, headers={"Retry-After": "432"}))
     scenario.start(retry={"attempts": 1, "per_task": 1})
     with watching(scenario) as run:
-        due = wait_for(lambda: run().tasks["job"].tries.retry_at)
+        due = wait_for(lambda: run().tasks["job"].attempts.retry.retry_at)
         assert due >= model.requests[0].ended + 432
 
         def stint():

@@ -39,7 +39,7 @@ def test_a_summary_that_is_not_whole_is_a_failed_call(inline, model, summary, sa
     model.respond = lambda r: summary if r.role == "summary" else bash(f"seq {3000 + r.turn}")
     (task,) = inline.run(limits={"context_tokens": 6_000}, retry=TWICE)["tasks"]
     assert task["status"] == "shelved" and said in task["reason"]
-    assert len(model.of("summary")) == 2 and not inline.state.tasks["job"].conversations > 1
+    assert len(model.of("summary")) == 2 and not inline.state.tasks["job"].agents.conversations > 1
 
 
 def test_the_reviewer_sees_the_question_that_a_steer_answers_and_the_summary(inline):

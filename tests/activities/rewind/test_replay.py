@@ -11,11 +11,11 @@ from activities.tools import call_tool
 from nightcrew import prompts
 from nightcrew.core.approvals import decisions, gate
 from nightcrew.core.errors import BadInput
-from nightcrew.core.fold import steps
+from nightcrew.core.fold import agents
 from nightcrew.core.planning import detectors, failures, pending_events
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.state import events as e
-from nightcrew.core.state import run
+from nightcrew.core.state.task import Task
 from nightcrew.journal import admission
 from nightcrew.rewind import bottles
 from nightcrew.rewind.bottle_contents import fill_bottle
@@ -84,7 +84,7 @@ CHANGES = {
     ),
     "the gate lets a merge through": (
         SECOND,
-        altered(gate, "needed_word", lambda word, *_: None if word == "merge" else word),
+        altered(gate, "needed_approval", lambda kind, *_: None if kind == "merge" else kind),
         "slugs@6",
         "Recorded: request.opened",
     ),
@@ -94,10 +94,10 @@ CHANGES = {
         "slugs@6",
         "Recorded: task.steered",
     ),
-    "the code fails": (STALL, (steps, "after_call", None), "slugs@1", "TypeError"),
+    "the code fails": (STALL, (agents, "after_call", None), "slugs@1", "TypeError"),
     "the fold ends elsewhere": (
         STALL,
-        altered(run.Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
+        altered(Task, "but", lambda t, *_: t.model_copy(update={"reason": None})),
         "the ending",
         "The coder stalled",
     ),

@@ -167,13 +167,13 @@ def merged_state(moves):
         coder, tester = hands = pair(sim := Simulator(Path(folder, "journal.db")))
         for which, lost in [*moves, *[(0, False), (1, False)] * 8]:
             driver = hands[which]
-            if not driver.step or coder.task.tester_work:
+            if not driver.step or coder.task.checks.tester_work:
                 continue
             if not isinstance(attempt := driver.begin(), Attempt) or lost:
                 continue
             use = (
                 submission(driver.name)
-                if driver.task.turns
+                if driver.task.agents.turns
                 else shell("edit", snapshot=driver.name)
             )
             match attempt.intent.does:
@@ -184,7 +184,7 @@ def merged_state(moves):
                 case "test":
                     done = outcome(attempt, tests="failed")
                 case "join":
-                    theirs, ours = (h.task.rounds[-1] for h in (tester, coder))
+                    theirs, ours = (h.task.checks.rounds[-1] for h in (tester, coder))
                     ids = {"tree": theirs.change.tree, "pack": "", "summary": theirs.summary}
                     work = Work(files=(), findings=findings(tester.task), **ids)
                     both = f"{ours.change.tree} {work.tree}"
@@ -194,8 +194,15 @@ def merged_state(moves):
         task, spent = coder.task, coder.run.spent_on(coder.task)
         assert (coder.step.does, tester.task.status) == ("test", "done")
         sim.journal.close()
-    rounds = [round.but(at=0) for round in task.rounds]
-    return task.snapshot, rounds, task.tester_work, task.coder, task.flags, spent
+    rounds = [round.but(at=0) for round in task.checks.rounds]
+    return (
+        task.files.snapshot,
+        rounds,
+        task.checks.tester_work,
+        task.agents.coder,
+        task.flags,
+        spent,
+    )
 
 
 @cache

@@ -265,7 +265,7 @@ def test_signals_are_heard_once_and_in_order_across_continue_as_new(scenario, mo
             for _ in range(2):
                 await workflow.signal("steer", {"task": "job", "message": message, "key": str(n)})
             executions.add((await workflow.describe()).run_id)
-            while n % 10 == 9 and len(state(scenario).tasks["job"].steering) <= n:
+            while n % 10 == 9 and len(state(scenario).tasks["job"].steering.messages) <= n:
                 await asyncio.sleep(0.02)
         for _ in range(2):
             await workflow.signal("top_up", {"turns": 10, "key": "more"})
@@ -275,7 +275,7 @@ def test_signals_are_heard_once_and_in_order_across_continue_as_new(scenario, mo
     assert len(with_workflow(scenario, send)) > 1
 
     run = state(scenario)
-    assert list(run.tasks["job"].steering) == messages
+    assert list(run.tasks["job"].steering.messages) == messages
     assert run.top_ups == {"run": {"turns": 10}}
     assert len(scenario.events("word.ignored")) == len(messages) + 1
     assert all(message in model.of("coder")[-1].text for message in messages)

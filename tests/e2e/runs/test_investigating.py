@@ -376,7 +376,7 @@ def test_the_trace_and_the_log_name_the_pull_request(sim, tmp_path):
     driver.round(revised=1, files=0)
     while driver.step:
         driver.run_step()
-    look, url = Reader(tmp_path), driver.task.pull_request.url
+    look, url = Reader(tmp_path), driver.task.delivery.pull_request.url
 
     assert [step["detail"] for step in nodes(look.json("trace", "night"), does="propose")] == [url]
     assert f"job: {url}" in look("log", "night")

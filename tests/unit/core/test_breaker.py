@@ -15,7 +15,8 @@ from nightcrew.core.limits.breaker import Breaker, backoff
 from nightcrew.core.planning.failures import Failure, answer_failure
 from nightcrew.core.settings import Retry, Settings
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.state.run import Run, Task
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 
 retries = st.builds(
     Retry,

@@ -25,7 +25,7 @@ def merge(job):
     job.run_step()
     assert job.say("approve", request=job.task.request) is None
     job.run_step()
-    assert job.task.merged
+    assert job.task.delivery.merged
 
 
 def steer(job, **files):
@@ -33,7 +33,7 @@ def steer(job, **files):
     assert job.say("steer", task=job.name, message="More.") is None
     with job.sim.write() as tx:
         record_all_pending_events(tx, job.id)
-    same = {"start": job.task.start, "snapshot": job.task.snapshot}
+    same = {"start": job.task.files.start, "snapshot": job.task.files.snapshot}
     synced = e.Rebased(task=job.name, pack=None, tip="commit", change=None, **same | files)
     job.finish(job.begin(), Done(synced))
 
@@ -74,7 +74,7 @@ def test_a_merged_task_that_is_steered_shows_no_pass_for_work_that_it_has_not_be
     [job] = sim.prepared(deliver="merge")
     merge(job)
 
-    steer(job, start=job.task.start.but(commit="merged", snapshot=job.task.snapshot))
+    steer(job, start=job.task.files.start.but(commit="merged", snapshot=job.task.files.snapshot))
 
     assert "tests passed" not in site.get("/runs/night/tasks/job").text
 

@@ -59,11 +59,11 @@ def test_a_base_that_never_holds_still_shelves_the_merge(sim):
     driver.say("approve", request=at_the_gate(driver))
     moved = e.Rebased(
         task="job",
-        start=driver.task.start,
-        snapshot=driver.task.snapshot,
+        start=driver.task.files.start,
+        snapshot=driver.task.files.snapshot,
         pack=None,
-        tip=driver.task.tip,
-        change=driver.task.rounds[-1].change,
+        tip=driver.task.delivery.tip,
+        change=driver.task.checks.rounds[-1].change,
     )
 
     for _ in range(2):

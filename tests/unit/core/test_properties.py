@@ -78,7 +78,9 @@ class Storm:
         self.random.choices(list(moves), list(moves.values()))[0]()
 
     def begin(self):
-        if free := [driver for driver in self.hands if driver.step and not driver.task.attempt]:
+        if free := [
+            driver for driver in self.hands if driver.step and not driver.task.attempts.current
+        ]:
             driver = self.random.choice(free)
             self.delivered.append((driver, driver.step))
             self.deliver(driver, driver.step)
@@ -153,7 +155,7 @@ class Storm:
 
     def check_reservations(self):
         held = sorted((call.run, call.task, call.attempt) for call in self.sim.reservations())
-        intents = [(driver.id, driver.name, driver.task.attempt) for driver in self.hands]
+        intents = [(driver.id, driver.name, driver.task.attempts.current) for driver in self.hands]
         assert held == [(id, name, i.attempt) for id, name, i in intents if i and i.model]
         assert len(held) <= self.limits["in_flight"]
 

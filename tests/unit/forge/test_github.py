@@ -10,6 +10,7 @@ from nightcrew.core.mentions import defused
 from nightcrew.core.settings import GitHubSettings
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
+from nightcrew.core.state.task import Delivery, Steering
 from nightcrew.core.validation import validate
 from nightcrew.forge.github.client import Denied, GitHubError, Outage, RateLimited
 from nightcrew.forge.github.project import open_project
@@ -194,7 +195,9 @@ def test_no_redirect_or_link_takes_the_token_to_another_server(github, tmp_path,
 def test_a_review_is_passed_on_once(github, sim):
     (driver,) = sim.start(github=github.settings())
     n, github.page_size = github.add_issue("Pull", pull_request={}), 2
-    task = driver.task.but(pull_request=PullRequest(number=n, url="URL", base="main"))
+    task = driver.task.but(
+        delivery=Delivery(pull_request=PullRequest(number=n, url="URL", base="main"))
+    )
     reviews, lines, talk = f"pulls/{n}/reviews", f"pulls/{n}/comments", f"issues/{n}/comments"
     unsent = github.add_post(reviews, "Unsent", state="PENDING")
     github.add_post(reviews, "", state="COMMENTED")
@@ -213,7 +216,7 @@ def test_a_review_is_passed_on_once(github, sim):
     assert said == ["Nearly", "Rename it", "To `count`", "Add a test", "And the docs"]
     assert "comments on app.py:4" in message and "    +x = 1\n> Rename it" in message
     assert "ada (not a known collaborator) comments" in message
-    task, first["line"] = task.but(steering=(message,)), 9
+    task, first["line"] = task.but(steering=Steering(messages=(message,))), 9
     with pytest.raises(BadInput, match="URL has no new comments"):
         review_message(driver.run, task, ENV)
     edited["body"] = "And the README"

@@ -359,7 +359,7 @@ def test_a_lost_call_costs_its_worst_case_if_it_was_sent(job, sent, tokens):
     job.begin()
 
     assert (job.run.spent.tokens, job.run.spent.turns) == (tokens, 0)
-    assert (job.task.tries.counted, job.task.shift.retries) == (0, 0)
+    assert (job.task.attempts.retry.counted, job.task.usage.retries) == (0, 0)
 
 
 def test_a_tool_call_that_is_taken_again_counts_once(job):

@@ -61,7 +61,7 @@ class Morning:
                 tx.append(run.id, [record.event for record in rest])
                 tx.append(run.id, [e.RunPruned()] * pruned)
                 for task in () if pruned else "ab":
-                    tx.put(Blob.of(source.blob(run.tasks[task].rounds[-1].change.diff)))
+                    tx.put(Blob.of(source.blob(run.tasks[task].checks.rounds[-1].change.diff)))
         return Reader(home.path).json("metrics", *options)["runs"][0]
 
     def landings(self, **options):

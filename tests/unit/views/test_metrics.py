@@ -64,7 +64,7 @@ def test_every_measure_of_a_run(sim, look):
     while stuck.task.status != "shelved":
         stuck.turn(Use(tool="read_file")) if stuck.step.does == "model" else stuck.run_step()
     dropped.say("drop", task="dropped")
-    turns = 8 + stuck.task.turns
+    turns = 8 + stuck.task.agents.turns
 
     [run] = look.json("metrics", "--offline")["runs"]
     tools = {tool.pop("name"): tool for tool in run["tools"]}
