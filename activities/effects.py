@@ -28,7 +28,7 @@ from nightcrew.core.planning.plans import JobResult, Preview
 from nightcrew.core.state.events import EffectEnded, EffectOutcome, EffectStarted
 from nightcrew.core.state.run import Effect, Run
 from nightcrew.core.text import decode_output
-from nightcrew.host.files import Halted, try_lock
+from nightcrew.host.files import Cancelled, try_lock
 from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db.database import NOT_NOW
@@ -53,18 +53,18 @@ async def perform_effect(id: str) -> JobResult:
     attempt = _Attempt(run, run.effect_in_hand)
     # If Temporal gives up on this activity, the command still runs to its end and is recorded.
     working = asyncio.ensure_future(asyncio.to_thread(attempt.perform))
-    watching = asyncio.create_task(_halt_on_stop(id, attempt.halt))
+    watching = asyncio.create_task(_cancel_on_stop(id, attempt.cancel))
     working.add_done_callback(lambda _: watching.cancel())
     wait = await asyncio.shield(working)
     return JobResult(did=attempt.did, wait=wait)
 
 
-async def _halt_on_stop(id: str, halt: threading.Event) -> None:
-    while not halt.is_set():
+async def _cancel_on_stop(id: str, cancel: threading.Event) -> None:
+    while not cancel.is_set():
         await asyncio.sleep(0.5)
         with suppress(*NOT_NOW):  # A busy journal must not disarm the kill switch.
             if (await asyncio.to_thread(context().journal.run, id)).stopped:
-                halt.set()
+                cancel.set()
 
 
 @dataclass
@@ -72,7 +72,7 @@ class _Attempt:
     run: Run
     effect: Effect
     """As this attempt last saw it. If it has moved on since, only a success is recorded."""
-    halt: threading.Event = field(default_factory=threading.Event)
+    cancel: threading.Event = field(default_factory=threading.Event)
     output: str = ""
     did: Preview | None = None
 
@@ -86,10 +86,10 @@ class _Attempt:
             return _LOOK_AGAIN
         try:
             commit = str(run.effects_on)
-            mirror = Mirror.fetch(context().home, repository_of(run), commit, self.halt)
+            mirror = Mirror.fetch(context().home, repository_of(run), commit, self.cancel)
             with effect_shell(mirror, variables, spec.secrets, key) as shell:
                 return self._act(shell, key, lock) if approved else self._settle(shell, lock)
-        except (Halted, JournalAway):
+        except (Cancelled, JournalAway):
             return 0
         except (GitError, OSError, Problem) as error:
             return self._cannot(f"Its checkout or its shell could not be had: {error}")
@@ -125,7 +125,7 @@ class _Attempt:
             return 0
         command = self.run.pins.in_workdir(str(spec.undo) if undo else spec.run)
         finished = shell.run(
-            command, self.run.settings.timeouts.effect, self.halt, lock, self._mark
+            command, self.run.settings.timeouts.effect, self.cancel, lock, self._mark
         )
         self.output, ending = decode_output(finished.output), f"The command {finished.ending}."
         if finished.end == 0:
@@ -164,7 +164,7 @@ class _Attempt:
             return None
         limit = self.run.settings.timeouts.command
         query = self.run.pins.in_workdir(query)
-        end = shell.run(query, limit, self.halt, None, uuid.uuid4().hex).end
+        end = shell.run(query, limit, self.cancel, None, uuid.uuid4().hex).end
         return None if end not in (0, 1) else (end == 0) != self.effect.undoing
 
     def _end(self, outcome: EffectOutcome, detail: str) -> float:

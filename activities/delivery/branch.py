@@ -17,7 +17,7 @@ from nightcrew.core.state.events import Delivered, Outdated, PartialWorkSaved, T
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.merge import InTheWay
 from nightcrew.workspace.git.partial_work import PartialWork
@@ -33,13 +33,15 @@ async def save_partial_work(step: Step) -> TaskPlan:
     return await run_step(step, in_thread(_save_partial_work))
 
 
-def bench_with_change(ctx: StepContext) -> AbstractContextManager[Bench]:
-    return open_bench(ctx.mirror, [context().journal.blob(ctx.task.checks.rounds[-1].change.pack)])
+def bench_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]:
+    return open_scratch_repo(
+        ctx.mirror, [context().journal.blob(ctx.task.checks.rounds[-1].change.pack)]
+    )
 
 
-def commit_change(ctx: StepContext, bench: Bench, parents: list[GitId]) -> GitId:
+def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) -> GitId:
     round = ctx.task.checks.rounds[-1]
-    return bench.commit(round.change.tree, parents, commit_message(ctx.run, ctx.task), round.at)
+    return scratch.commit(round.change.tree, parents, commit_message(ctx.run, ctx.task), round.at)
 
 
 def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
@@ -49,9 +51,9 @@ def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
     return Failure(fault="permanent" if refused else "error", error=f"{what} {error}")
 
 
-def _push(ctx: StepContext, bench: Bench, commit: GitId, branch: str) -> None:
+def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) -> None:
     ctx.check_may_go_on()
-    ctx.repository.push(bench.git, commit, branch)
+    ctx.repository.push(scratch.git, commit, branch)
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
@@ -59,30 +61,30 @@ def _deliver(ctx: StepContext) -> Done | Failure:
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)
     known = task.delivery.tip if tip else None
-    with bench_with_change(ctx) as bench:
-        if known and not ctx.repository.fetch(bench.git, known):
+    with bench_with_change(ctx) as scratch:
+        if known and not ctx.repository.fetch(scratch.git, known):
             return Done(Outdated(task=task.id))
-        commit = _next_commit(ctx, bench, known)
-        written = tip and ctx.repository.fetch(bench.git, tip) and bench.git.holds(tip, commit)
+        commit = _next_commit(ctx, scratch, known)
+        written = tip and ctx.repository.fetch(scratch.git, tip) and scratch.git.holds(tip, commit)
         if not written:
             if known and tip != known:  # A person has added to it.
                 return Done(Outdated(task=task.id))
             try:
-                _push(ctx, bench, commit, branch)
+                _push(ctx, scratch, commit, branch)
             except GitError as error:
                 return push_failure(ctx, f"The branch {branch} could not be written.", error)
     onward = ctx.run.settings.deliver != "branch"
     return Done(Delivered(task=task.id, branch=branch, commit=commit, onward=onward))
 
 
-def _next_commit(ctx: StepContext, bench: Bench, tip: GitId | None) -> GitId:
+def _next_commit(ctx: StepContext, scratch: ScratchRepo, tip: GitId | None) -> GitId:
     """A revision goes on top of the branch, and brings in the base if that has moved."""
-    if tip is None or bench.git.holds(bench.base, tip):
-        return commit_change(ctx, bench, [bench.base])
-    if not bench.git.holds(tip, bench.base):
-        return commit_change(ctx, bench, [tip, bench.base])
-    same = bench.git.tree_of(tip) == ctx.task.checks.rounds[-1].change.tree
-    return tip if same else commit_change(ctx, bench, [tip])
+    if tip is None or scratch.git.holds(scratch.base, tip):
+        return commit_change(ctx, scratch, [scratch.base])
+    if not scratch.git.holds(tip, scratch.base):
+        return commit_change(ctx, scratch, [tip, scratch.base])
+    same = scratch.git.tree_of(tip) == ctx.task.checks.rounds[-1].change.tree
+    return tip if same else commit_change(ctx, scratch, [tip])
 
 
 def _save_partial_work(ctx: StepContext) -> Done | Failure:
@@ -102,11 +104,11 @@ def _save_partial_work(ctx: StepContext) -> Done | Failure:
     if held := unreleased(ctx.run, task):
         why = f"It has no partial branch, which would let out unapproved work of {listed(held)}."
         return banked(task.delivery.branch, task.delivery.commit, why)
-    with open_bench(ctx.mirror, ctx.packs()) as bench:
-        work = PartialWork(bench, ctx.run, task, ctx.secrets)
+    with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
+        work = PartialWork(scratch, ctx.run, task, ctx.secrets)
         branch, commit = work.commit(ctx.repository, task.declined_at)
         try:
-            _push(ctx, bench, commit, branch)
+            _push(ctx, scratch, commit, branch)
         except GitError as error:
             return push_failure(ctx, f"The branch {branch} could not be written.", error)
     left_off = f"Gated paths and files with a secret are left off {branch}: {listed(work.withheld)}"

@@ -27,27 +27,27 @@ def _merge(ctx: StepContext) -> Done | Failure:
     So does a ghost, and its push can only be that same fast-forward or be refused.
     """
     task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
-    with bench_with_change(ctx) as bench:
-        commit = commit_change(ctx, bench, [bench.base])
-        if not bench.git.holds(tip, commit):
+    with bench_with_change(ctx) as scratch:
+        commit = commit_change(ctx, scratch, [scratch.base])
+        if not scratch.git.holds(tip, commit):
             branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
             if (
-                tip != bench.base
+                tip != scratch.base
                 or branch not in (task.delivery.tip, None)
                 or task.steering.pending
             ):
                 return Done(Outdated(task=task.id))
             ctx.check_may_go_on()
             try:
-                land(ctx.repository, bench.git, tip, commit, base)
+                land(ctx.repository, scratch.git, tip, commit, base)
             except GitError as error:
                 if (now := base_tip(ctx)) == tip:
                     what = f"The approved change could not go into {base}."
                     return push_failure(ctx, what, error)
-                if not bench.git.holds(now, commit):
+                if not scratch.git.holds(now, commit):
                     return Done(Outdated(task=task.id))
     try:
-        left = update_checkouts(ctx.repository, bench.base, commit, base)
+        left = update_checkouts(ctx.repository, scratch.base, commit, base)
     except GitError as error:
         what = f"The change is in {base}, but your checkout lacks it until you `retry`."
         return push_failure(ctx, what, error)

@@ -27,7 +27,7 @@ from nightcrew.forge.github.pull_requests import (
 )
 from nightcrew.journal.attempts import Done
 from nightcrew.views.report.pull_request import description, title
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.remote import Remote
 
@@ -46,8 +46,11 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
     try:
         if not ctx.variables.get(github.token_env):
             raise _Unready(f"{github.token_env} is not set. Export it.")
-        with open_project(github, ctx.variables) as project, open_bench(ctx.mirror, []) as bench:
-            pull = _publish(ctx, project, remote_of(ctx, bench.git))
+        with (
+            open_project(github, ctx.variables) as project,
+            open_scratch_repo(ctx.mirror, []) as scratch,
+        ):
+            pull = _publish(ctx, project, remote_of(ctx, scratch.git))
     except RateLimited as limit:
         return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
     except (Outage, GitError) as error:

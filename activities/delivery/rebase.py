@@ -15,7 +15,7 @@ from nightcrew.core.state.events import Delivered, Inherited, Joined, Merged, Re
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.arrivals import History
-from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.packs import pack_between, unpack
 
@@ -34,7 +34,7 @@ def _rebase(ctx: StepContext) -> Done:
     ):  # It stays on the work that it found.
         footed, footing = ctx.mirror, task.files.start.footing
     tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-    with open_bench(ctx.mirror, ctx.packs()) as old:
+    with open_scratch_repo(ctx.mirror, ctx.packs()) as old:
         base, tree, conflicts = _catch_up(ctx, old, footed.commit if footed else newest, tip)
         for_the_coder, whole = task.steering.revising or bool(conflicts), old.git.tree_of(newest)
         # A person may have merged it, together with the earlier work of a task that it follows.
@@ -48,30 +48,33 @@ def _rebase(ctx: StepContext) -> Done:
         for_the_coder |= tree == old.git.tree_of(base)  # A task that it follows has done its work.
         # `setup` has the network, so it runs on the base alone and never on the agents' work.
         start = prepare_on(ctx, footed or ctx.mirror_at(base), footing)
-        bench = Bench(old.git, base)
-        unpack(bench.git, [ctx.kept(start.pack)] if start.pack else [], like=base)
-        snapshot = bench.as_snapshot(start.snapshot, tree)
+        scratch = ScratchRepo(old.git, base)
+        unpack(scratch.git, [ctx.kept(start.pack)] if start.pack else [], like=base)
+        snapshot = scratch.as_snapshot(start.snapshot, tree)
         changed = snapshot != start.snapshot
         return Done(
             Rebased(
                 task=task.id,
                 start=start,
                 snapshot=snapshot,
-                pack=ctx.keep(pack_between(bench.git, start.snapshot, snapshot))
+                pack=ctx.keep(pack_between(scratch.git, start.snapshot, snapshot))
                 if changed
                 else None,
                 tip=tip,
-                tip_files=(bench.git.tree_of(tip), ctx.keep(bench.pack(bench.git.tree_of(tip))))
+                tip_files=(
+                    scratch.git.tree_of(tip),
+                    ctx.keep(scratch.pack(scratch.git.tree_of(tip))),
+                )
                 if tip
                 else None,
                 conflicts=tuple(conflicts[:50]),
-                change=None if for_the_coder else describe_change(ctx, bench, snapshot, tree),
+                change=None if for_the_coder else describe_change(ctx, scratch, snapshot, tree),
             )
         )
 
 
 def _catch_up(
-    ctx: StepContext, bench: Bench, onto: GitId, tip: GitId | None
+    ctx: StepContext, scratch: ScratchRepo, onto: GitId, tip: GitId | None
 ) -> tuple[GitId, GitId, list[str]]:
     """The task's new base, its work on that base, and the files in conflict."""
     task = ctx.task
@@ -79,41 +82,41 @@ def _catch_up(
     if (
         task.delivery.merged
     ):  # The base holds its work, and has the last word on what became of that.
-        base, tree = onto, bench.git.tree_of(onto)
+        base, tree = onto, scratch.git.tree_of(onto)
     else:
         snapshot = (
             task.files.snapshot
             if task.steering.revising
             else task.checks.rounds[-1].change.snapshot
         )
-        base, tree = bench.base, bench.deliverable(task.files.start.snapshot, snapshot)
+        base, tree = scratch.base, scratch.deliverable(task.files.start.snapshot, snapshot)
     conflicts: list[str] = []
     if tip:
-        if not ctx.repository.fetch(bench.git, tip):
+        if not ctx.repository.fetch(scratch.git, tip):
             raise GitError(f"cannot fetch {tip} from {ctx.repository.location}")
-        shared = bench.git.ask("merge-base", tip, onto)
+        shared = scratch.git.ask("merge-base", tip, onto)
         if tip != task.delivery.tip:
             seen = task.delivery.tip and (
-                ctx.repository.fetch(bench.git, task.delivery.tip) or _seen(ctx, bench)
+                ctx.repository.fetch(scratch.git, task.delivery.tip) or _seen(ctx, scratch)
             )
-            tree, conflicts = bench.three_way(seen or shared or base, tree, tip)
-        if shared and bench.git.holds(shared, base):
+            tree, conflicts = scratch.three_way(seen or shared or base, tree, tip)
+        if shared and scratch.git.holds(shared, base):
             base = shared
     elif (
         task.delivery.tip
         and not task.delivery.merged
-        and History(bench.git, onto, base).has_work_of(ctx.run.id, task.id)
+        and History(scratch.git, onto, base).has_work_of(ctx.run.id, task.id)
     ):
         # The branch was merged and deleted, perhaps amended first. Only what came since is new.
-        base = ctx.repository.fetch(bench.git, task.delivery.tip) or _seen(ctx, bench) or base
+        base = ctx.repository.fetch(scratch.git, task.delivery.tip) or _seen(ctx, scratch) or base
     chained = task.spec.after or task.files.start.footing
     if ctx.run.settings.deliver == "branch" and tip and not chained:
         return base, tree, conflicts
-    tree, more = bench.three_way(base, tree, onto)
+    tree, more = scratch.three_way(base, tree, onto)
     return onto, tree, sorted({*conflicts, *more})
 
 
-def _seen(ctx: StepContext, bench: Bench) -> GitId | None:
+def _seen(ctx: StepContext, scratch: ScratchRepo) -> GitId | None:
     """The tree of its branch as the task last wrote or read it, where git has dropped that."""
     submitted = seen = None
     for record in context().journal.records(ctx.run.id):
@@ -130,5 +133,5 @@ def _seen(ctx: StepContext, bench: Bench) -> GitId | None:
                 seen = event.tip_files
     if seen is None:
         return None
-    unpack(bench.git, [ctx.kept(seen[1])], like=bench.base)
+    unpack(scratch.git, [ctx.kept(seen[1])], like=scratch.base)
     return seen[0]

@@ -5,7 +5,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.remote import Remote
 
@@ -33,27 +33,34 @@ def take_in_pushes(ctx: StepContext) -> None:
     if theirs is None or theirs == ours:
         return
     remote.fetch(theirs)
-    with open_bench(ctx.mirror, []) as bench:
+    with open_scratch_repo(ctx.mirror, []) as scratch:
         for commit in filter(None, (ours, theirs)):
-            if not ctx.repository.fetch(bench.git, commit):
+            if not ctx.repository.fetch(scratch.git, commit):
                 raise GitError(f"cannot fetch {commit} from {ctx.repository.location}")
-        if ours and bench.git.holds(ours, theirs):
+        if ours and scratch.git.holds(ours, theirs):
             return
         pushed = ctx.task.delivery.pull_request.commit
-        pushed = pushed and ctx.repository.fetch(bench.git, pushed)
+        pushed = pushed and ctx.repository.fetch(scratch.git, pushed)
         # A fast-forward would bring back what a person has taken off the local branch.
-        if ours and not (bench.git.holds(theirs, ours) and bench.git.holds(ours, pushed or ours)):
-            theirs = _joined(ctx, bench, branch, ours, theirs, pushed)
-        ctx.repository.push(bench.git, theirs, branch)
+        if ours and not (
+            scratch.git.holds(theirs, ours) and scratch.git.holds(ours, pushed or ours)
+        ):
+            theirs = _joined(ctx, scratch, branch, ours, theirs, pushed)
+        ctx.repository.push(scratch.git, theirs, branch)
 
 
 def _joined(
-    ctx: StepContext, bench: Bench, branch: str, ours: GitId, theirs: GitId, pushed: GitId | None
+    ctx: StepContext,
+    scratch: ScratchRepo,
+    branch: str,
+    ours: GitId,
+    theirs: GitId,
+    pushed: GitId | None,
 ) -> GitId:
-    shared = bench.git.ask("merge-base", ours, theirs) or bench.base
-    if pushed and bench.git.holds(pushed, shared):
+    shared = scratch.git.ask("merge-base", ours, theirs) or scratch.base
+    if pushed and scratch.git.holds(pushed, shared):
         shared = pushed  # A side that rewrote it is a change to that, and no rival of it.
-    tree, conflicts = bench.three_way(shared, ours, theirs)
+    tree, conflicts = scratch.three_way(shared, ours, theirs)
     if conflicts:
         raise BadInput(
             f"Commits that were pushed to {branch} on {ctx.run.settings.github.remote} conflict "
@@ -61,4 +68,4 @@ def _joined(
             "they are. Merge them into the local branch, then use `retry`."
         )
     message = "Merge what was pushed to the pull request\n"
-    return bench.commit(tree, [ours, theirs], message, ctx.task.checks.rounds[-1].at)
+    return scratch.commit(tree, [ours, theirs], message, ctx.task.checks.rounds[-1].at)

@@ -10,7 +10,7 @@ from nightcrew.core.state.evidence import Followed, StackedBase
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.mirror import Mirror, mirror_of
 from nightcrew.workspace.git.packs import unpack
 
@@ -29,12 +29,12 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     unmerged = {task.id: task for task in earlier if not task.delivery.merged}
     roots = [base_tip(ctx)] if ctx.task.delivery.merged or len(unmerged) < len(earlier) else []
     roots += [_trusted(ctx.mirror), *(_trusted(_mirror(ctx, task)) for task in unmerged.values())]
-    with open_bench(ctx.mirror, []) as bench:
-        trusted = _heads(bench, roots)[0]
-        commits = {id: _commit_of(ctx, bench, task) for id, task in unmerged.items()}
-        commit = _joined(ctx, bench, _heads(bench, [trusted, *commits.values()]))
+    with open_scratch_repo(ctx.mirror, []) as scratch:
+        trusted = _heads(scratch, roots)[0]
+        commits = {id: _commit_of(ctx, scratch, task) for id, task in unmerged.items()}
+        commit = _joined(ctx, scratch, _heads(scratch, [trusted, *commits.values()]))
         revisions = f"{commit}\n^{trusted}\n".encode()
-        pack = bench.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
+        pack = scratch.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
     follows = {
         task.id: Followed(
             patch_id=task.checks.rounds[-1].change.patch_id,
@@ -58,43 +58,43 @@ def _trusted(mirror: Mirror) -> GitId:
 def _mirror(ctx: StepContext, task: Task) -> Mirror:
     assert task.files.start
     return mirror_of(
-        context().home, ctx.repository, task.files.start, context().journal.blob, ctx.halt
+        context().home, ctx.repository, task.files.start, context().journal.blob, ctx.cancel
     )
 
 
-def _commit_of(ctx: StepContext, bench: Bench, task: Task) -> GitId:
+def _commit_of(ctx: StepContext, scratch: ScratchRepo, task: Task) -> GitId:
     """The one on its branch. If it has none yet, or no longer, the one that it would write."""
     assert task.files.start
     round = task.checks.rounds[-1]
-    unpack(bench.git, [context().journal.blob(round.change.pack)], like=bench.base)
+    unpack(scratch.git, [context().journal.blob(round.change.pack)], like=scratch.base)
     message = commit_message(ctx.run, task)
-    own = bench.commit(round.change.tree, [task.files.start.commit], message, round.at)
+    own = scratch.commit(round.change.tree, [task.files.start.commit], message, round.at)
     if task.written and task.delivery.commit:
         tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
         latest = (
             tip if tip and tip != task.delivery.tip else task.delivery.commit
         )  # A person may have amended it.
         if latest != own:
-            return ctx.repository.fetch(bench.git, latest) or own
+            return ctx.repository.fetch(scratch.git, latest) or own
     return own
 
 
-def _heads(bench: Bench, commits: list[GitId]) -> list[GitId]:
+def _heads(scratch: ScratchRepo, commits: list[GitId]) -> list[GitId]:
     """Those that no other one holds, in their order."""
-    heads = bench.git.line("merge-base", "--independent", *commits).split()
+    heads = scratch.git.line("merge-base", "--independent", *commits).split()
     return [commit for commit in dict.fromkeys(commits) if commit in heads]
 
 
-def _joined(ctx: StepContext, bench: Bench, heads: list[GitId]) -> GitId:
+def _joined(ctx: StepContext, scratch: ScratchRepo, heads: list[GitId]) -> GitId:
     names, joined = ctx.task.spec.after, heads[0]
     at = max(task.checks.rounds[-1].at for task in ctx.run.followed(ctx.task))
     for head in heads[1:]:
-        tree, conflicts = bench.merged(joined, head)
+        tree, conflicts = scratch.merged(joined, head)
         if conflicts:
             raise BadInput(
                 f"The work that it is after ({listed(names)}) conflicts in {listed(conflicts)}. "
                 "Put one of those tasks `after` the other and use `retry --reload-config`, or "
                 "`steer` one of them."
             )
-        joined = bench.commit(tree, [joined, head], f"Merge the work of {', '.join(names)}\n", at)
+        joined = scratch.commit(tree, [joined, head], f"Merge the work of {', '.join(names)}\n", at)
     return joined

@@ -16,18 +16,18 @@ from nightcrew.workspace.secrets import secrets_of
 
 @activity.defn(name="check_mcp")
 async def check_mcp(doctor: DoctorInput, name: str) -> Findings:
-    halt = threading.Event()
+    cancel = threading.Event()
     try:
-        return found(await asyncio.to_thread(_check, doctor, name, halt))
+        return found(await asyncio.to_thread(_check, doctor, name, cancel))
     finally:
-        halt.set()
+        cancel.set()
 
 
-def _check(doctor: DoctorInput, name: str, halt: threading.Event) -> Check:
+def _check(doctor: DoctorInput, name: str, cancel: threading.Event) -> Check:
     pins, variables = doctor.pins, context().variables(doctor.id)
     server, limit = pins.settings.mcp[name], pins.settings.timeouts.command
     try:
-        tools = connection(pins, server, variables, limit, halt).list_tools(MOST_TOOLS)
+        tools = connection(pins, server, variables, limit, cancel).list_tools(MOST_TOOLS)
     except Unanswered as error:
         why = one_line(secrets_of(pins, variables).redact(str(error)), 500).rstrip(".")
         return failed("mcp", f"{name} did not answer: {why}.", f"Start it, or mend [mcp.{name}].")

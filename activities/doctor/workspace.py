@@ -58,28 +58,28 @@ async def _in_thread(
     check: Callable[[DoctorInput, threading.Event], Check], doctor: DoctorInput
 ) -> Findings:
     """When it is cancelled, its command is killed and waited for, so that its folder can go."""
-    halt = threading.Event()
-    thread = asyncio.ensure_future(asyncio.to_thread(check, doctor, halt))
+    cancel = threading.Event()
+    thread = asyncio.ensure_future(asyncio.to_thread(check, doctor, cancel))
     try:
         return found(await asyncio.shield(thread))
     except asyncio.CancelledError:
-        halt.set()
+        cancel.set()
         await asyncio.gather(thread, return_exceptions=True)
         raise
 
 
-def _workspaces(doctor: DoctorInput, halt: threading.Event) -> Workspaces:
+def _workspaces(doctor: DoctorInput, cancel: threading.Event) -> Workspaces:
     pins, variables = doctor.pins, context().variables(doctor.id)
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
-    mirror = Mirror.fetch(context().home, repository, pins.commit, halt)
+    mirror = Mirror.fetch(context().home, repository, pins.commit, cancel)
     recipe = recipe_in(context().home, pins, variables, mirror)
-    return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, halt)
+    return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, cancel)
 
 
-def _check_setup(doctor: DoctorInput, halt: threading.Event) -> Check:
+def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
     started = awake()
     try:
-        with _workspaces(doctor, halt).open("test", None, list) as workspace:
+        with _workspaces(doctor, cancel).open("test", None, list) as workspace:
             took, absent = format_duration(awake() - started), workspace.marker.absent
     except SetupFailed as error:
         finished, output = error.finished, decode_output(error.finished.output)
@@ -96,8 +96,8 @@ def _check_setup(doctor: DoctorInput, halt: threading.Event) -> Check:
     return passed("setup", f"It took {took}." if doctor.pins.settings.setup else "There is none.")
 
 
-def _check_tests(doctor: DoctorInput, halt: threading.Event) -> Check:
-    pins, settings, workspaces = doctor.pins, doctor.pins.settings, _workspaces(doctor, halt)
+def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
+    pins, settings, workspaces = doctor.pins, doctor.pins.settings, _workspaces(doctor, cancel)
     secrets = secrets_of(pins, context().variables(doctor.id))
     suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
     if suite.is_empty:

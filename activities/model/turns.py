@@ -26,7 +26,7 @@ from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Done, Estimator
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Transaction
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 
 _FRAMING_TOKENS = 600
 """What a provider may add around the messages, such as its instructions on calling tools."""
@@ -168,6 +168,6 @@ def _work_so_far(ctx: StepContext) -> str:
     task = ctx.task
     if task.role not in ("coder", "tester") or not task.files.start or not task.files.snapshot:
         return ""
-    with open_bench(ctx.mirror, ctx.latest_packs()) as bench:
-        tree = bench.deliverable(task.files.start.snapshot, task.files.snapshot)
-        return ctx.redact(bench.readable_diff(tree))
+    with open_scratch_repo(ctx.mirror, ctx.latest_packs()) as scratch:
+        tree = scratch.deliverable(task.files.start.snapshot, task.files.snapshot)
+        return ctx.redact(scratch.readable_diff(tree))

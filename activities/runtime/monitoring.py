@@ -41,7 +41,7 @@ def _write_nothing() -> None:
 
 
 def _check_disk() -> None:
-    if trouble := context().home.disk_trouble():
+    if trouble := context().home.waiting_for_disk():
         raise Unavailable(trouble)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from activities.runtime.context import context
 from nightcrew.core.errors import Unavailable
-from nightcrew.host.retry_causes import clear_trouble, note_trouble
+from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.journal import outbox
 from nightcrew.service.client import IdTaken, Temporal
 from nightcrew.service.embedded.record import workers_name
@@ -50,12 +50,12 @@ async def _wake(temporal: Temporal, run: str, last: _Try) -> _Try:
         _log.warning("%s", error)
         await asyncio.to_thread(_give_up, run)
     except Unavailable as error:
-        note_trouble(context().home, run, str(error))
+        note_retry_cause(context().home, run, str(error))
         if not last.failed:
             _log.warning("%s It will be tried again.", error)
         return _Try(time.monotonic() + _AFTER_A_FAILURE, last.wait, failed=True)
     if last.failed:
-        clear_trouble(context().home, run)
+        clear_retry_cause(context().home, run)
     return _Try(time.monotonic() + last.wait * _BACKOFF, last.wait * _BACKOFF)
 
 

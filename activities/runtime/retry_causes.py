@@ -8,7 +8,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 
 from activities.runtime.context import context
 from nightcrew.core.errors import Problem
-from nightcrew.host.retry_causes import clear_trouble, note_trouble
+from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 
 
 class RetryCauses(Interceptor):
@@ -27,8 +27,8 @@ class _Noting(ActivityInboundInterceptor):
             raise
         except Exception as error:
             said = str(error) if isinstance(error, Problem) else f"{type(error).__name__}: {error}"
-            note_trouble(context().home, run, said)
+            note_retry_cause(context().home, run, said)
             raise
         if activity.info().attempt > 1:
-            clear_trouble(context().home, run)
+            clear_retry_cause(context().home, run)
         return result

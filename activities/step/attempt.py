@@ -23,8 +23,8 @@ from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
 from nightcrew.core.text import decode_output
 from nightcrew.host.awake_clock import awake
-from nightcrew.host.files import Halted
-from nightcrew.host.retry_causes import clear_trouble, note_trouble
+from nightcrew.host.files import Cancelled
+from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator
 from nightcrew.journal.db.database import NOT_NOW
@@ -39,14 +39,14 @@ _log = logging.getLogger(__name__)
 
 
 def in_thread(work: Callable[[StepContext], Done | Failure]) -> Work:
-    """Work that blocks. When it is cancelled, it is told to halt and waited for."""
+    """Work that blocks. When it is cancelled, it is told to stop and waited for."""
 
     async def threaded(ctx: StepContext) -> Done | Failure:
         thread = asyncio.ensure_future(asyncio.to_thread(work, ctx))
         try:
             return await asyncio.shield(thread)
         except asyncio.CancelledError:
-            ctx.halt.set()
+            ctx.cancel.set()
             return await thread
 
     return threaded
@@ -81,7 +81,7 @@ async def _fail_with(error: Exception, ctx: StepContext) -> Failure:
 
 
 def wait_for_disk() -> None:
-    if trouble := context().home.disk_trouble():
+    if trouble := context().home.waiting_for_disk():
         raise ApplicationError(trouble, type="DiskFull", next_retry_delay=timedelta(seconds=3))
 
 
@@ -103,10 +103,10 @@ async def _record(ctx: StepContext, result: Done | Failure, seconds: float) -> T
             plan = await asyncio.to_thread(_finish, ctx, result, seconds)
         except JournalAway as away:
             _log.warning("%s", away)
-            note_trouble(home, ctx.run.id, str(away))
+            note_retry_cause(home, ctx.run.id, str(away))
             held = True
         except Exception as error:
-            if not (isinstance(error, OperationalError) and home.disk_trouble()):
+            if not (isinstance(error, OperationalError) and home.waiting_for_disk()):
                 if failed:
                     raise
                 result, failed = _unforeseen(ctx, error, "Its result cannot be recorded. "), True
@@ -114,7 +114,7 @@ async def _record(ctx: StepContext, result: Done | Failure, seconds: float) -> T
                 continue
         else:
             if held:
-                clear_trouble(home, ctx.run.id)
+                clear_retry_cause(home, ctx.run.id)
             return plan
         await asyncio.sleep(_WATCH)
 
@@ -165,7 +165,7 @@ async def _failing_softly(work: Work, ctx: StepContext) -> Done | Failure | None
     """Every way in which work can fail becomes a value. None means that it was cut short."""
     try:
         result = await work(ctx)
-    except (Halted, JournalAway):
+    except (Cancelled, JournalAway):
         return None
     except SetupFailed as failed:
         output = ctx.redact(decode_output(failed.finished.output))
@@ -175,7 +175,7 @@ async def _failing_softly(work: Work, ctx: StepContext) -> Done | Failure | None
         result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.owed)
     except Exception as error:
         result = _unforeseen(ctx, error)
-    if ctx.attempt.model is None and context().home.disk_trouble():
+    if ctx.attempt.model is None and context().home.waiting_for_disk():
         return await asyncio.to_thread(_after_full_disk, ctx)
     return result
 
@@ -184,6 +184,6 @@ def _after_full_disk(ctx: StepContext) -> Failure | None:
     """What a step made of a full disk is void. If the task itself filled it, that is a failure."""
     discard_all(workspaces_folder(ctx.run.id) / ctx.task.id)
     forget_failures(workspaces_folder(ctx.run.id))
-    if context().home.disk_trouble():
+    if context().home.waiting_for_disk():
         return None
     return Failure(fault="error", error="The task's own files filled the disk.")

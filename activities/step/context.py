@@ -19,7 +19,7 @@ from nightcrew.core.state.events import ModelSent, ToolSent
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId, GitId
-from nightcrew.host.files import Halted
+from nightcrew.host.files import Cancelled
 from nightcrew.journal.attempts import Attempt, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
@@ -49,7 +49,7 @@ def repository_of(run: Run) -> Repository:
 @dataclass
 class StepContext:
     attempt: Attempt
-    halt: threading.Event = field(default_factory=threading.Event)
+    cancel: threading.Event = field(default_factory=threading.Event)
     """Set when the work must stop, for work that runs in a thread."""
     blobs: list[Blob] = field(default_factory=list)
     owed: Spend = field(default_factory=Spend)
@@ -74,15 +74,15 @@ class StepContext:
         return next(own, None) or context().journal.blob(id)
 
     def check_may_go_on(self) -> None:
-        """Just before what cannot be taken back. Raises `Halted` if it must not be done."""
+        """Just before what cannot be taken back. Raises `Cancelled` if it must not be done."""
         if not self.attempt.may_go_on(context().journal.run(self.run.id)):
-            raise Halted
+            raise Cancelled
 
     def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
-        """Just before a call leaves. Raises `Halted` if it must not."""
+        """Just before a call leaves. Raises `Cancelled` if it must not."""
         with context().journal.write() as tx:
             if not self.attempt.may_go_on(tx.run(self.run.id)):
-                raise Halted
+                raise Cancelled
             for blob in blobs:
                 tx.put(blob)
             tx.append(self.run.id, [under(self.attempt.intent, sent)])
@@ -117,19 +117,21 @@ class StepContext:
         return self.secrets.redact(text)
 
     def mirror_at(self, commit: GitId) -> Mirror:
-        return Mirror.fetch(context().home, self.repository, commit, self.halt)
+        return Mirror.fetch(context().home, self.repository, commit, self.cancel)
 
     @cached_property
     def mirror(self) -> Mirror:
         if self.task.files.start is None:
             return self.mirror_at(self.run.pins.commit)
         home, journal = context().home, context().journal
-        return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.halt)
+        return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.cancel)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
         recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
         occasion = None if self.task.files.start else self.run.fresh_start
-        return Workspaces(workspaces_folder(self.run.id), self.task.id, recipe, self.halt, occasion)
+        return Workspaces(
+            workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, occasion
+        )
 
     @cached_property
     def workspaces(self) -> Workspaces:

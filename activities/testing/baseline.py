@@ -35,13 +35,13 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
     name = digest(mirror.commit, suite.command, again, *inputs)
     path = workspaces_folder(ctx.run.id) / f".baseline-{name}"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with locked(path.with_suffix(".lock"), ctx.halt):
+    with locked(path.with_suffix(".lock"), ctx.cancel):
         with suppress(FileNotFoundError, ValidationError):
             return stored.validate_json(path.read_bytes())
         with fresh_copy(workspaces := ctx.workspaces_on(mirror)) as workspace:
             ran = suite.run(workspace, max(settings.timeouts.test))
             workspace.snapshots.mend()
-            litter = list(map(encodable, workspace.snapshots.litter.left_by_tests()))
+            litter = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
         stale = None if again else Canary(suite, workspaces, ran).on_base()
         if not stale:  # Its fix may lie outside the settings, so a retry must look again.
             path.write_bytes(stored.dump_json(Baseline(ran, litter, stale)))

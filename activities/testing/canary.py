@@ -101,7 +101,7 @@ class Canary:
         if not (recipe.setup and self.ran.trial.passes(self.ran.trial)):
             return False
         with self._copy() as workspace:
-            sweep = workspace.snapshots.litter.sweep
+            sweep = workspace.snapshots.artefacts.sweep
             # A `setup` with a `mkdir` in it cannot run over its own output.
             if set_up_offline(workspace, recipe).end != 0:
                 sweep()

@@ -16,7 +16,7 @@ from nightcrew.core.test_integrity.layout import Layout
 from nightcrew.core.test_integrity.tampering import Reading, concerns_tests
 from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import Bench, open_bench
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.packs import pack_between, unpack
 
 _KEPT = 20
@@ -25,16 +25,16 @@ _KEPT = 20
 def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> IntegrityReport:
     task = ctx.task
     assert task.files.start
-    with open_bench(ctx.mirror, ctx.packs()) as bench:
+    with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
         snapshot = task.checks.rounds[-1].change.snapshot
-        inquiry = _Inquiry(ctx, bench, task.files.start.snapshot, snapshot, passed.trial)
+        inquiry = _Inquiry(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
         tampering, base_tests = inquiry.tampering()
         if work := task.checks.tester_work:
             ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
         without = inquiry.without_the_rest()
-        changed = bench.git.changed(inquiry.origin, snapshot, "AM")
+        changed = scratch.git.changed(inquiry.origin, snapshot, "AM")
         return IntegrityReport(
             test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
@@ -56,17 +56,17 @@ def _unseen(ctx: StepContext, passed: Ran, changed: list[str], seen: bool) -> tu
 
 def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
     """The same inquiry, as though the base had had the tester's tests."""
-    bench = inquiry.bench
-    unpack(bench.git, [context().journal.blob(work.pack)], like=work.tree)
+    scratch = inquiry.scratch
+    unpack(scratch.git, [context().journal.blob(work.pack)], like=work.tree)
     return replace(
-        inquiry, origin=bench.mixed(inquiry.origin, work.tree, work.files), of_base=False
+        inquiry, origin=scratch.mixed(inquiry.origin, work.tree, work.files), of_base=False
     )
 
 
 @dataclass(frozen=True)
 class _Inquiry:
     ctx: StepContext
-    bench: Bench
+    scratch: ScratchRepo
     origin: GitId
     snapshot: GitId
     passed: Trial
@@ -79,8 +79,8 @@ class _Inquiry:
     @cached_property
     def reading(self) -> Reading:
         wanted = partial(concerns_tests, self.layout)
-        edits = self.bench.edits(self.origin, self.snapshot, wanted)
-        listing = self.bench.git.files_of(self.origin) if edits else []
+        edits = self.scratch.edits(self.origin, self.snapshot, wanted)
+        listing = self.scratch.git.files_of(self.origin) if edits else []
         tests = [p for p in listing if self.layout.kind(p) in ("test", "script")]
         return Reading(self.layout, edits, tests)
 
@@ -94,7 +94,7 @@ class _Inquiry:
         # A new file stays if the command names it, since the command could not run without it.
         edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
-        tree = self.bench.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
+        tree = self.scratch.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
         known = self.of_base and tree == self.origin and base_trial(self.ctx).passes(None)
         if tree == self.snapshot or known:
             return found, None
@@ -115,7 +115,7 @@ class _Inquiry:
         written = (e for e in self.reading.apart if e.after and self.layout.kind(e.path) == "test")
         if not any(written):
             return None
-        tree = self.bench.mixed(self.origin, self.snapshot, tests)
+        tree = self.scratch.mixed(self.origin, self.snapshot, tests)
         if tree == self.snapshot:
             return None
         trial = self._run(tree).trial
@@ -138,5 +138,5 @@ class _Inquiry:
         return bool(reading.tests) or any(had)
 
     def _run(self, tree: GitId) -> Ran:
-        pack = pack_between(self.bench.git, self.snapshot, tree)
+        pack = pack_between(self.scratch.git, self.snapshot, tree)
         return run_on(self.ctx, tree, max(self.ctx.run.settings.timeouts.test), pack)

@@ -12,7 +12,7 @@ from nightcrew.core.state.events import Joined
 from nightcrew.core.state.evidence import TesterWork
 from nightcrew.core.text import listed
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.packs import pack_between
 
 
@@ -26,19 +26,19 @@ def _join(ctx: StepContext) -> Done:
     assert task.files.start and task.files.snapshot and tester and tester.files.start
     packs = [*ctx.packs(), *map(context().journal.blob, tester.files.packs)]
     theirs = tester.checks.rounds[-1]
-    with open_bench(ctx.mirror, packs) as bench:
-        snapshot, conflicts = bench.three_way(
+    with open_scratch_repo(ctx.mirror, packs) as scratch:
+        snapshot, conflicts = scratch.three_way(
             tester.files.start.snapshot,
             task.checks.rounds[-1].change.snapshot,
             theirs.change.snapshot,
         )
-        nothing = bench.git.line("mktree", input=b"")
-        alone = bench.mixed(nothing, theirs.change.snapshot, theirs.change.files)
+        nothing = scratch.git.line("mktree", input=b"")
+        alone = scratch.mixed(nothing, theirs.change.snapshot, theirs.change.files)
         clash = f"The coder and the tester wrote the same lines of {listed(conflicts)}."
         work = TesterWork(
             files=theirs.change.files,
             tree=alone,
-            pack=ctx.keep(pack_between(bench.git, nothing, alone)),
+            pack=ctx.keep(pack_between(scratch.git, nothing, alone)),
             summary=theirs.summary,
             findings=(*findings(tester), *[f"{clash} The coder merged them."] * bool(conflicts)),
         )
@@ -46,10 +46,10 @@ def _join(ctx: StepContext) -> Done:
             task=task.id,
             work=work,
             snapshot=snapshot,
-            pack=ctx.keep(pack_between(bench.git, task.files.snapshot, snapshot)),
+            pack=ctx.keep(pack_between(scratch.git, task.files.snapshot, snapshot)),
             conflicts=tuple(conflicts[:50]),
         )
         if conflicts:
             return Done(joined)
-        tree = bench.deliverable(task.files.start.snapshot, snapshot)
-        return Done(joined.but(change=describe_change(ctx, bench, snapshot, tree)))
+        tree = scratch.deliverable(task.files.start.snapshot, snapshot)
+        return Done(joined.but(change=describe_change(ctx, scratch, snapshot, tree)))

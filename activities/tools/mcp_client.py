@@ -17,7 +17,7 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import Unanswered
 from nightcrew.core.settings import McpServer
 from nightcrew.core.text import decode_output, one_line
-from nightcrew.host.files import Halted
+from nightcrew.host.files import Cancelled
 from nightcrew.workspace.effect_shell import host_environment
 
 T = TypeVar("T")
@@ -35,10 +35,10 @@ class Connection:
         variables: Mapping[str, str],
         folder: Path | None,
         limit: float,
-        halt: threading.Event,
+        cancel: threading.Event,
     ) -> None:
         self._server, self._variables, self._folder = server, variables, folder
-        self._limit, self._halt = limit, halt
+        self._limit, self._cancel = limit, cancel
 
     def list_tools(self, enough: int) -> list[Tool]:
         async def pages(client: Client) -> list[Tool]:
@@ -78,8 +78,8 @@ class Connection:
         async def watch(client: Client) -> None:
             talking = asyncio.create_task(talk(client))
             while not (await asyncio.wait([talking], timeout=0.2))[0]:
-                if self._halt.is_set():
-                    raise Halted
+                if self._cancel.is_set():
+                    raise Cancelled
             await talking
 
         with tempfile.TemporaryFile("w+b") as errors:
@@ -110,7 +110,7 @@ class Connection:
     def _trouble(self, error: BaseException, errors: IO[bytes]) -> BaseException:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, Halted | Unanswered):
+        if isinstance(error, Cancelled | Unanswered):
             return error
         if isinstance(error, TimeoutError):
             return Unanswered(f"it timed out after {format_duration(self._limit)}")

@@ -121,7 +121,11 @@ def down(ctx: StepContext, server: str, error: Unanswered) -> str:
 
 
 def connection(
-    pins: Pins, server: McpServer, variables: Mapping[str, str], limit: float, halt: threading.Event
+    pins: Pins,
+    server: McpServer,
+    variables: Mapping[str, str],
+    limit: float,
+    cancel: threading.Event,
 ) -> "Connection":
     try:
         from activities.tools.mcp_client import Connection
@@ -129,7 +133,7 @@ def connection(
         raise Unanswered("the worker lacks nightcrew's `mcp` extra") from None
     folder = Path(pins.source).parent if pins.source else None
     return Connection(
-        server, variables, folder if folder and folder.is_dir() else None, limit, halt
+        server, variables, folder if folder and folder.is_dir() else None, limit, cancel
     )
 
 
@@ -139,7 +143,7 @@ def _through_breaker(
     """A task does not wait for a server as it does for its model: it goes on without."""
     variables, settings, journal = ctx.variables, ctx.run.settings, context().journal
     server, limit = settings.mcp[name], limit or settings.timeouts.command
-    opened = connection(ctx.run.pins, server, variables, limit, ctx.halt)
+    opened = connection(ctx.run.pins, server, variables, limit, ctx.cancel)
     circuit = f"mcp {digest(server.url or (server.command, ctx.run.pins.source), server.variables)}"
     with journal.write() as tx:
         breaker, admitted = tx.ledger.breaker(circuit), tx.now

@@ -11,7 +11,7 @@ from nightcrew.core.state.events import Submitted
 from nightcrew.core.state.evidence import Change
 from nightcrew.core.text import listed, one_line
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import Bench, open_bench, readable, unplaced
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo, readable, unplaced
 from nightcrew.workspace.git.lfs import check_none_in_lfs
 from nightcrew.workspace.git.packs import unpack
 
@@ -20,29 +20,29 @@ def submit(ctx: StepContext, summary: str) -> Submitted:
     """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
     task = ctx.task
     assert task.files.start and task.files.snapshot
-    with open_bench(ctx.mirror, ctx.packs()) as bench:
+    with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
         if task.files.left_out:
             raise BadInput(not_deliverable(task.files.left_out))
-        changed = bench.git.changed(task.files.start.snapshot, task.files.snapshot)
+        changed = scratch.git.changed(task.files.start.snapshot, task.files.snapshot)
         _check_no_submodule_is_edited(ctx, changed)
         if task.writes_tests:
             _check_only_tests_are_edited(ctx, changed)
-        check_none_in_lfs(bench.git, bench.base, changed)
-        tree = bench.deliverable(task.files.start.snapshot, task.files.snapshot)
-        if tree == bench.git.tree_of(bench.base):
+        check_none_in_lfs(scratch.git, scratch.base, changed)
+        tree = scratch.deliverable(task.files.start.snapshot, task.files.snapshot)
+        if tree == scratch.git.tree_of(scratch.base):
             raise BadInput(
                 "There is nothing to submit: no file that would be delivered has changed. "
                 "If no change is needed, call `give_up` and say why."
             )
-        diff = bench.readable_diff(tree)
+        diff = scratch.readable_diff(tree)
         if secret := ctx.secrets.added_by(diff):
             raise BadInput(f"The change holds the secret {secret}. Take it out.")
-        check_no_marker_is_added(ctx, bench, tree, diff)
+        check_no_marker_is_added(ctx, scratch, tree, diff)
         if task.files.conflicts and re.search(r"(?m)^\+(<{7} yours|>{7} theirs)", diff):
             raise BadInput(f"Conflict markers remain. Look in: {', '.join(task.files.conflicts)}")
         earlier = task.counted_rounds[-1].change.snapshot if task.counted_rounds else None
-        revision = bench.stat(earlier or task.files.start.snapshot, task.files.snapshot)
-        change = describe_change(ctx, bench, task.files.snapshot, tree)
+        revision = scratch.stat(earlier or task.files.start.snapshot, task.files.snapshot)
+        change = describe_change(ctx, scratch, task.files.snapshot, tree)
     revised = revision.added + revision.removed
     return Submitted(task=task.id, change=change, summary=summary, revised=revised)
 
@@ -55,15 +55,15 @@ def not_deliverable(left_out: Sequence[str]) -> str:
     )
 
 
-def describe_change(ctx: StepContext, bench: Bench, snapshot: GitId, tree: GitId) -> Change:
-    stat, diff = bench.stat(bench.base, tree), bench.diff(tree)
+def describe_change(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId, tree: GitId) -> Change:
+    stat, diff = scratch.stat(scratch.base, tree), scratch.diff(tree)
     redacted = ctx.redact(text := readable(diff))
     return Change(
         snapshot=snapshot,
         tree=tree,
-        pack=ctx.keep(bench.pack(tree)),
+        pack=ctx.keep(scratch.pack(tree)),
         diff=ctx.keep(diff),
-        patch_id=_unchanged_id(ctx, bench, tree, diff) or bench.patch_id(diff),
+        patch_id=_unchanged_id(ctx, scratch, tree, diff) or scratch.patch_id(diff),
         files=tuple(stat.files),
         added=stat.added,
         removed=stat.removed,
@@ -71,16 +71,16 @@ def describe_change(ctx: StepContext, bench: Bench, snapshot: GitId, tree: GitId
     )
 
 
-def _unchanged_id(ctx: StepContext, bench: Bench, tree: GitId, diff: bytes) -> str | None:
+def _unchanged_id(ctx: StepContext, scratch: ScratchRepo, tree: GitId, diff: bytes) -> str | None:
     """The last submission's id, if this is that change, at most moved onto a newer base."""
     task = ctx.task
     assert task.files.start
     last = task.checks.rounds[-1].change if task.checks.rounds else None
     if not last or unplaced(ctx.kept(last.diff)) != unplaced(diff):
         return None
-    if last.tree != tree and task.files.start.commit != bench.base:
-        unpack(bench.git, [ctx.kept(last.pack)], like=tree)
-        same = bench.three_way(task.files.start.commit, last.tree, bench.base) == (tree, [])
+    if last.tree != tree and task.files.start.commit != scratch.base:
+        unpack(scratch.git, [ctx.kept(last.pack)], like=tree)
+        same = scratch.three_way(task.files.start.commit, last.tree, scratch.base) == (tree, [])
     else:
         same = last.tree == tree
     return last.patch_id if same else None

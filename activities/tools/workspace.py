@@ -59,7 +59,7 @@ class ToolWorkspace:
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.files.start
-            workspace.snapshots.litter.expect(task.files.start.litter, ctx.run.pins.junit)
+            workspace.snapshots.artefacts.expect(task.files.start.litter, ctx.run.pins.junit)
             yield workspace
             self._take_snapshot(workspace)
 

@@ -16,7 +16,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
-from nightcrew.host.retry_causes import trouble_of
+from nightcrew.host.retry_causes import retry_cause_of
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.record import read_record
@@ -35,7 +35,7 @@ def follow(
     lines, checked = _Lines(), time.monotonic()
     with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
         while True:
-            run, trouble = session.journal.run(id), trouble_of(session.home, id)
+            run, trouble = session.journal.run(id), retry_cause_of(session.home, id)
             if temporal.ui:
                 trouble = trouble or control.service_trouble(session.home)
             if live:

@@ -3,7 +3,7 @@
 import textwrap
 
 from nightcrew.core.mentions import defused
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
@@ -21,7 +21,7 @@ def commit_message(run: Run, task: Task) -> str:
     tested = "No tests were run" if runs_no_tests(command) else f"`{one_line(command, 200)}` passed"
     rounds = count(len(task.checks.rounds), "submission")
     evidence = f"{tested}, and the reviewer accepted the change after {rounds}."
-    return _message(run, task, subject, _wrapped(body), evidence, *doubts(task))
+    return _message(run, task, subject, _wrapped(body), evidence, *caveats_of(task))
 
 
 def partial_commit_message(run: Run, task: Task) -> str:

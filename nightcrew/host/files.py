@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-class Halted(Exception):
+class Cancelled(Exception):
     """The work was told to stop."""
 
 
@@ -26,11 +26,11 @@ def try_lock(path: Path) -> int | None:
 
 
 @contextmanager
-def locked(path: Path, halt: threading.Event | None = None) -> Iterator[int]:
-    halt = halt or threading.Event()
+def locked(path: Path, cancel: threading.Event | None = None) -> Iterator[int]:
+    cancel = cancel or threading.Event()
     while (descriptor := try_lock(path)) is None:
-        if halt.wait(0.02):
-            raise Halted
+        if cancel.wait(0.02):
+            raise Cancelled
     try:
         yield descriptor
     finally:

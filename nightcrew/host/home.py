@@ -69,7 +69,7 @@ class Home:
             return None
         return f"The disk that holds {self.path} is full ({free // 2**20} MB free)."
 
-    def disk_trouble(self) -> str | None:
+    def waiting_for_disk(self) -> str | None:
         """Waiting early keeps a failed write from passing for a failed test or a model's slip."""
         full = self.disk_full()
         return full and f"{full} Work waits, and goes on by itself once there is room."

@@ -13,19 +13,19 @@ _FRESH = 90
 """Seconds. While a trouble lasts, each attempt reports it again."""
 
 
-def note_trouble(home: Home, run: str, what: str) -> None:
+def note_retry_cause(home: Home, run: str, what: str) -> None:
     with suppress(OSError):
         _file(home, run).parent.mkdir(mode=0o700, exist_ok=True)
         _file(home, run).write_text(one_line(Secrets().redact(encodable(what)), 1_000), "utf-8")
 
 
-def clear_trouble(home: Home, run: str) -> None:
+def clear_retry_cause(home: Home, run: str) -> None:
     with suppress(OSError):
         _file(home, run).unlink()
 
 
-def trouble_of(home: Home, run: str) -> str | None:
-    if full := home.disk_trouble():
+def retry_cause_of(home: Home, run: str) -> str | None:
+    if full := home.waiting_for_disk():
         return full
     with suppress(OSError):
         if time.time() - (file := _file(home, run)).stat().st_mtime < _FRESH:

@@ -16,9 +16,9 @@ def check_out(home: Home, journal: Journal, past: Past, folder: Path) -> int:
     """Returns how many files there are."""
     task = past.task
     assert task.files.snapshot
-    with bench_of(home, journal, past.run, task) as bench:
+    with bench_of(home, journal, past.run, task) as scratch:
         _make_empty(folder)
-        git = replace(bench.git, cwd=folder)
+        git = replace(scratch.git, cwd=folder)
         Path(str(git.git_dir), "info/attributes").write_text(EXACT_BYTES)
         try:
             git("read-tree", task.files.snapshot)

@@ -14,7 +14,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal import pruning
 from nightcrew.journal.pruning import Pruning
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import mirror_of
 from nightcrew.workspace.git.partial_work import PartialWork
@@ -71,18 +71,22 @@ class Pruner:
         if held := unreleased(run, task):
             raise BadInput(f"A branch would let out unapproved work of {listed(held)}.")
         mirror = mirror_of(self.home, repository, task.files.start, journal.blob)
-        with open_bench(mirror, [journal.blob(pack) for pack in task.files.packs]) as bench:
-            work = PartialWork(bench, run, task, secrets_of(run.pins, variables))
+        with open_scratch_repo(
+            mirror, [journal.blob(pack) for pack in task.files.packs]
+        ) as scratch:
+            work = PartialWork(scratch, run, task, secrets_of(run.pins, variables))
             if work.withheld and not self.force:
                 raise BadInput(
                     f"Gated paths and files with a secret go on no branch: {listed(work.withheld)}."
                 )
             banked = _latest_partial_commit(journal, run, task)
-            if work.whole == bench.git.tree_of(bench.base) or (banked and repository.tip(banked)):
+            if work.whole == scratch.git.tree_of(scratch.base) or (
+                banked and repository.tip(banked)
+            ):
                 return None
             branch, commit = work.commit(repository, run.updated)
             if not self.dry_run:
-                repository.push(bench.git, commit, branch)
+                repository.push(scratch.git, commit, branch)
         return branch
 
 

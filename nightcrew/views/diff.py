@@ -19,5 +19,5 @@ def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
         or task.files.snapshot == task.files.start.snapshot
     ):
         return b""
-    with bench_of(home, journal, run, task) as bench:
-        return bench.diff(bench.deliverable(task.files.start.snapshot, task.files.snapshot))
+    with bench_of(home, journal, run, task) as scratch:
+        return scratch.diff(scratch.deliverable(task.files.start.snapshot, task.files.snapshot))

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from nightcrew.core.limits.spend import Spend
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.events import RequestKind, RequestOpened
 from nightcrew.core.state.pins import prompt_version
 from nightcrew.core.state.run import Effect, Run, RunStatus
@@ -11,7 +11,7 @@ from nightcrew.core.state.task import Phase, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
-from nightcrew.host.retry_causes import trouble_of
+from nightcrew.host.retry_causes import retry_cause_of
 
 _REASONS = 400_000
 """For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""
@@ -119,7 +119,7 @@ def view_task(run: Run, task: Task) -> TaskView:
         reason = None
     if awaited := run.awaited(task):
         reason = f"It waits for {listed([other.id for other in awaited])}."
-    room, flags = _REASONS // len(run.tasks), doubts(task)
+    room, flags = _REASONS // len(run.tasks), caveats_of(task)
     return TaskView(
         id=task.id,
         status=shown_status(run, task),
@@ -174,7 +174,7 @@ def view_run(run: Run, home: Home) -> RunView:
     return RunView(
         id=run.id,
         status=run.status,
-        reason=trouble_of(home, run.id) if run.status == "running" else run.paused,
+        reason=retry_cause_of(home, run.id) if run.status == "running" else run.paused,
         repo=run.settings.repo,
         base=run.pins.base,
         commit=run.pins.commit,

@@ -15,7 +15,7 @@ from nightcrew.core.approvals.requests import answer_detail
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.budgets import describe_top_up, exact_duration, limit
 from nightcrew.core.limits.spend import format_amount, format_usd
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import clip, count, one_line, printable
@@ -85,7 +85,7 @@ _templates.globals |= {
     "ASSETS": ASSETS,
     "answer_detail": answer_detail,
     "branch_is_current": branch_is_current,
-    "doubts": doubts,
+    "caveats_of": caveats_of,
     "format_amount": format_amount,
     "limit": limit,
     "new_key": lambda: f"web-{secrets.token_hex(8)}",

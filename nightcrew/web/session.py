@@ -64,7 +64,7 @@ class PageSession(BaseSession):
 
     def troubles(self, runs: list[Run]) -> list[str]:
         """What keeps these runs from working, beyond what their journals say."""
-        found = [self.home.disk_trouble()]
+        found = [self.home.waiting_for_disk()]
         for run in runs:
             seq, warning = self._warnings.get(run.id, (0, ""))
             found.append(f"Run {run.id}: {warning}" if seq == run.seq else None)

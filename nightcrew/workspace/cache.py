@@ -37,7 +37,7 @@ class Workspaces:
     """The run's folder."""
     task: str
     recipe: Recipe
-    halt: threading.Event
+    cancel: threading.Event
     occasion: int | None = None
     """Tasks that share one share the failure of `setup` too, and do not run it again."""
 
@@ -75,7 +75,7 @@ class Workspaces:
         marker = Marker.read(path, self.recipe.name)
         if marker is None or not (path / "files").is_dir():
             return None
-        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
+        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.cancel)
         with suppress(GitError, OSError):
             if not marker.clean:
                 workspace.snapshots.mend()
@@ -101,7 +101,7 @@ class Workspaces:
             return self._build(path, lock)
         with self._pristine() as (pristine, marker):
             copy_trees([pristine / part for part in PARTS], path, [lock])
-        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.halt)
+        workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.cancel)
         workspace.snapshots.adopt_copy()
         marker.write(path)
         return workspace
@@ -111,7 +111,7 @@ class Workspaces:
         recipe = self.recipe
         if recipe.mirror.trusted is None:
             with self._sharing_failure():
-                return build(path, lock, recipe, self.halt)
+                return build(path, lock, recipe, self.cancel)
         untouched = replace(self, recipe=replace(recipe, mirror=recipe.mirror.untouched))
         return advance(untouched._create(path, lock), recipe)
 
@@ -143,7 +143,7 @@ class Workspaces:
             yield self._built(folder)
 
     def _built(self, folder: Path) -> tuple[Path, Marker]:
-        with locked(folder / "lock", self.halt):
+        with locked(folder / "lock", self.cancel):
             for path in _generations(folder)[-1:]:
                 if marker := Marker.read(path, self.recipe.name):
                     return path, marker

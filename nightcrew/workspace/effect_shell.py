@@ -14,7 +14,7 @@ from typing import IO
 import psutil
 
 from nightcrew.host.awake_clock import awake
-from nightcrew.host.files import Halted
+from nightcrew.host.files import Cancelled
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
 from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked
@@ -36,7 +36,7 @@ class EffectShell:
     secrets: Mapping[str, str]
 
     def run(
-        self, command: str, limit: float, halt: threading.Event, lock: int | None, mark: str
+        self, command: str, limit: float, cancel: threading.Event, lock: int | None, mark: str
     ) -> Finished:
         """`lock` stays held for as long as the command runs, even if this process is gone.
 
@@ -57,14 +57,14 @@ class EffectShell:
                 start_new_session=True,
             )
             deadline = awake() + limit
-            while (code := process.poll()) is None and awake() < deadline and not halt.wait(0.02):
+            while (code := process.poll()) is None and awake() < deadline and not cancel.wait(0.02):
                 pass
             if code is None:
                 _kill(process)
             if code is None or code < 0:
                 kill_marked(mark)
-            if code is None and halt.is_set():
-                raise Halted
+            if code is None and cancel.is_set():
+                raise Cancelled
             return Finished("timed_out" if code is None else code, self._tail(output), limit)
 
     def _tail(self, output: IO[bytes]) -> bytes:

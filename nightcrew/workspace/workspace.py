@@ -90,7 +90,7 @@ class Marker:
 
 class Workspace:
     def __init__(
-        self, path: Path, lock: int, sandbox: Sandbox, marker: Marker, halt: threading.Event
+        self, path: Path, lock: int, sandbox: Sandbox, marker: Marker, cancel: threading.Event
     ) -> None:
         self.path = path
         self.marker = marker
@@ -105,7 +105,7 @@ class Workspace:
         self.unsaved_since: GitId | None = None
         """The last snapshot, if the harness itself has changed the files since."""
         self.secrets = sandbox.secrets
-        self._lock, self._sandbox, self._halt = lock, sandbox, halt
+        self._lock, self._sandbox, self._cancel = lock, sandbox, cancel
         self._files, self._root = Files(path / "files"), sandbox.inside(path, "files")
 
     def bash(self, command: str, limit: float, purpose: Purpose = "command") -> Finished:
@@ -114,7 +114,7 @@ class Workspace:
         with self._sandbox.launch(
             self.path, self._lock, ["bash", "-c", "--", command], purpose
         ) as launch:
-            finished = processes.run(launch, limit, self._halt)
+            finished = processes.run(launch, limit, self._cancel)
         # Without its root, neither git nor the next command could start.
         (files := self.path / "files").mkdir(exist_ok=True)
         files.chmod(files.stat().st_mode | stat.S_IRWXU)
@@ -143,7 +143,7 @@ class Workspace:
         here-document, and the command spells out its first line.
         """
         paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
-        litter = self.snapshots.litter
+        litter = self.snapshots.artefacts
         if paths := {p for p in paths if self._files.is_file(p) and not litter.is_old(p)}:
             for path in paths:
                 start = self._files.head(path).strip().partition(b"\n")[0]
@@ -224,7 +224,7 @@ class Workspace:
         with self._sandbox.launch(
             self.path, self._lock, ["sh", "-c", script, verb, *args], "file tool"
         ) as launch:
-            done = processes.run(launch, _FILE_TIMEOUT, self._halt, stdin, keep)
+            done = processes.run(launch, _FILE_TIMEOUT, self._cancel, stdin, keep)
         if done.end != 0:
             said = done.output[-500:].decode(errors="replace").strip().rpartition(": ")[2]
             raise BadInput(f"Cannot {verb} {args[0]}: {said or done.ending}.")

@@ -12,7 +12,7 @@ from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.workspace.cache import Workspaces
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import nul_split
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
@@ -73,12 +73,12 @@ class Workshop:
 
     def saved(self):
         """The snapshot's files, read from the packs alone."""
-        with open_bench(self.mirror, self.packs) as bench:
-            return _contents(bench.git, self.snapshot)
+        with open_scratch_repo(self.mirror, self.packs) as scratch:
+            return _contents(scratch.git, self.snapshot)
 
     def delivered(self):
-        with open_bench(self.mirror, self.packs) as bench:
-            return _contents(bench.git, bench.deliverable(self.origin, self.snapshot))
+        with open_scratch_repo(self.mirror, self.packs) as scratch:
+            return _contents(scratch.git, scratch.deliverable(self.origin, self.snapshot))
 
 
 def _contents(git, tree):

@@ -1,7 +1,7 @@
 """Which accepted changes need a person's word, and the request that asks for it."""
 
 from nightcrew.core.approvals.requests import block, new_request
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.events import Event, RequestKind, StepKind
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -43,7 +43,7 @@ def next_delivery(run: Run, task: Task) -> StepKind | None:
 def ask_at_gate(run: Run, task: Task) -> list[Event]:
     if not (about := needed_approval(run, task)) or not task.files.start:
         return []
-    round, flags = task.checks.rounds[-1], doubts(task)
+    round, flags = task.checks.rounds[-1], caveats_of(task)
     if gated := gated_paths(run, task):
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
     if earlier := _superseded_approval(run, task):

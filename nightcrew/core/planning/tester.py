@@ -10,7 +10,7 @@ the other until both have finished, and so it cannot matter which finishes first
                otherwise is taken to a person, like one that gets round any other test.
 """
 
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.events import Event, TaskFlagged, TaskRetried, TaskSkipped, TesterCalled
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -65,4 +65,4 @@ def findings(tester: Task) -> tuple[str, ...]:
     found = []
     if base and base.outcome != "passed" and not (tests and tests.cases):
         found.append("The base was red already, so its tests may not be what fails there.")
-    return tuple(f"The tester: {finding}" for finding in (*doubts(tester), *found))
+    return tuple(f"The tester: {finding}" for finding in (*caveats_of(tester), *found))

@@ -10,7 +10,7 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, listed
 
 
-def doubts(task: Task) -> tuple[str, ...]:
+def caveats_of(task: Task) -> tuple[str, ...]:
     flaky = [
         "The tests are flaky: they both failed and passed on the same files."
     ] * task.checks.flaky

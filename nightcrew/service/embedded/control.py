@@ -139,7 +139,7 @@ def _why_it_did_not_start(home: Home) -> str:
     if _is_behind(home):
         failed = "The embedded service could not move to this install's code."
         return "\n".join([failed, *_end_of_log(home, "supervisor", 2)])
-    lines = ["The embedded service did not start.", home.disk_trouble() or ""]
+    lines = ["The embedded service did not start.", home.waiting_for_disk() or ""]
     for name in ("supervisor", "temporal", "worker"):
         lines += _end_of_log(home, name, 2)
     lines.append(

@@ -14,7 +14,7 @@ from nightcrew.core.values import GitId, Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.workspace.git.arrivals import Delivery, History
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
@@ -83,8 +83,10 @@ def _in_base(
     with ExitStack() as stack:
         histories = {}
         for name, tip in tips.items():
-            bench = stack.enter_context(open_bench(Mirror.fetch(home, repository, tip), []))
-            histories[name] = History(bench.git, tip, since=done[0][0].pins.commit)
+            scratch = stack.enter_context(
+                open_scratch_repo(Mirror.fetch(home, repository, tip), [])
+            )
+            histories[name] = History(scratch.git, tip, since=done[0][0].pins.commit)
         for run, task in done:
             if landing := _landing(histories, _delivery(journal, run, task)):
                 yield landing

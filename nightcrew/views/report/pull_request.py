@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from nightcrew.core.mentions import defused
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line
@@ -46,7 +46,7 @@ def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
 def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     round, spent = task.checks.rounds[-1], view_spend(run, run.spent_on(task))
     yield Paragraph(clip(round.summary.strip(), 8_000))
-    if flags := doubts(task):
+    if flags := caveats_of(task):
         yield Heading("Look at this first")
         yield from (Paragraph(clip(flag, 1_000)) for flag in flags)
     yield Heading("Evidence")

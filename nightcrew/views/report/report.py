@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from nightcrew.core.limits.spend import format_usd
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.planning.effects import tally as effects_tally
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import prompt_version
@@ -62,7 +62,10 @@ def report(journal: Journal, run: Run) -> list[Block]:
                 page += _never_began(journal, run, [task, *others])
                 continue
             page += _done(run, task) if task.status == "done" else _not_done(journal, run, task)
-            page += [*base_state(task), *(Paragraph(f"Flagged: {flag}") for flag in doubts(task))]
+            page += [
+                *base_state(task),
+                *(Paragraph(f"Flagged: {flag}") for flag in caveats_of(task)),
+            ]
             page += map(Paragraph, remarks[task.id])
             page += (Paragraph(f"Its tester: {said}") for said in remarks.get(task.id + TESTER, []))
             page += [Commands(commands)] if (commands := _next_steps(run, task)) else []

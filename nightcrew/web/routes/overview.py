@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.views.metrics.prometheus import CONTENT_TYPE, prometheus_text
@@ -32,7 +32,7 @@ def morning(frame: Framed, session: Session) -> Response:
         "morning.html",
         run=latest,
         shelf=_shelved(frame.runs),
-        done=sorted(done, key=lambda task: not doubts(task)),
+        done=sorted(done, key=lambda task: not caveats_of(task)),
         history=history,
         lanes=charts.timeline(latest, history),
         curve=charts.spend_over_time(latest, history),

@@ -29,7 +29,7 @@ class Stat:
 
 
 @dataclass(frozen=True)
-class Bench:
+class ScratchRepo:
     """A scratch git directory that holds the base commit and a task's snapshots."""
 
     git: Git
@@ -162,10 +162,10 @@ def readable(diff: bytes) -> str:
 
 
 @contextmanager
-def open_bench(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[Bench]:
-    with tempfile.TemporaryDirectory(prefix="nightcrew-") as scratch:
-        files = Path(scratch, "files")
+def open_scratch_repo(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[ScratchRepo]:
+    with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
+        files = Path(folder, "files")
         files.mkdir()
-        git = mirror.lend(Path(scratch, "git"), files)
+        git = mirror.lend(Path(folder, "git"), files)
         unpack(git, packs, like=mirror.commit)
-        yield Bench(git, mirror.commit)
+        yield ScratchRepo(git, mirror.commit)

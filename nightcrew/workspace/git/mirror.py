@@ -36,13 +36,17 @@ class Mirror:
 
     @classmethod
     def fetch(
-        cls, home: Home, repository: Repository, commit: GitId, halt: threading.Event | None = None
+        cls,
+        home: Home,
+        repository: Repository,
+        commit: GitId,
+        cancel: threading.Event | None = None,
     ) -> "Mirror":
         mirror = cls(home, repository, commit)
         kept = f"refs/kept/{commit}"
         if not (mirror.path / kept).exists():
             mirror.path.mkdir(exist_ok=True)
-            with locked(mirror.path / "fetching", halt) as lock:
+            with locked(mirror.path / "fetching", cancel) as lock:
                 if not (mirror.path / kept).exists():
                     mirror._fetch(repository, kept, Git(mirror.path, holding=(lock,)))
         return mirror
@@ -130,11 +134,11 @@ def mirror_of(
     repository: Repository,
     start: Prepared,
     blob: Callable[[BlobId], bytes],
-    halt: threading.Event | None = None,
+    cancel: threading.Event | None = None,
 ) -> Mirror:
     """The mirror at the commit from which a task starts."""
     footing = start.footing
-    mirror = Mirror.fetch(home, repository, footing.trusted if footing else start.commit, halt)
+    mirror = Mirror.fetch(home, repository, footing.trusted if footing else start.commit, cancel)
     if footing and (pack := footing.pack):
         return mirror.extended(start.commit, lambda: blob(pack))
     return mirror

@@ -9,13 +9,13 @@ from nightcrew.core.redaction import Secrets
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import Bench
+from nightcrew.workspace.git.changes import ScratchRepo
 from nightcrew.workspace.git.repository import Repository
 
 
 @dataclass(frozen=True)
 class PartialWork:
-    bench: Bench
+    scratch: ScratchRepo
     """It holds the task's snapshots."""
     run: Run
     task: Task
@@ -24,29 +24,29 @@ class PartialWork:
     @cached_property
     def whole(self) -> GitId:
         assert self.task.files.start and self.task.files.snapshot
-        return self.bench.deliverable(self.task.files.start.snapshot, self.task.files.snapshot)
+        return self.scratch.deliverable(self.task.files.start.snapshot, self.task.files.snapshot)
 
     @cached_property
     def withheld(self) -> list[str]:
         """Gated paths, and files that have gained a secret. No branch may have them unasked."""
-        bench, secrets = self.bench, self.secrets
-        edits = bench.edits(bench.base, self.whole, lambda _: bool(secrets.values))
+        scratch, secrets = self.scratch, self.secrets
+        edits = scratch.edits(scratch.base, self.whole, lambda _: bool(secrets.values))
         telling = [e.path for e in edits if secrets.gained(e.before or "", e.after or "")]
-        gated = self.run.settings.gated(bench.git.changed(bench.base, self.whole))
+        gated = self.run.settings.gated(scratch.git.changed(scratch.base, self.whole))
         return sorted({*gated, *telling})
 
     def commit(self, repository: Repository, at: float) -> tuple[str, GitId]:
         """A commit of all that is not withheld, and the branch to push it to."""
-        bench, task = self.bench, self.task
-        tree = bench.mixed(self.whole, bench.base, self.withheld)
+        scratch, task = self.scratch, self.task
+        tree = scratch.mixed(self.whole, scratch.base, self.withheld)
         # Work that is banked again goes on top of what was banked before.
         parent = (
-            repository.fetch(bench.git, task.delivery.partial) if task.delivery.partial else None
+            repository.fetch(scratch.git, task.delivery.partial) if task.delivery.partial else None
         )
         message = partial_commit_message(self.run, task)
-        commit = bench.commit(tree, [parent or bench.base], message, at)
+        commit = scratch.commit(tree, [parent or scratch.base], message, at)
         stem = branch_name(self.run.id, task.id)
         tip = repository.tip(stem + PARTIAL_SUFFIX)
-        if tip and not bench.git.holds(commit, tip):  # A person has made that branch their own.
+        if tip and not scratch.git.holds(commit, tip):  # A person has made that branch their own.
             stem += f".{commit[:8]}"
         return stem + PARTIAL_SUFFIX, commit

@@ -15,27 +15,27 @@ from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
 
 
-def fill_submodules(mirror: Mirror, files: Path, halt: threading.Event) -> list[str]:
+def fill_submodules(mirror: Mirror, files: Path, cancel: threading.Event) -> list[str]:
     """Returns what could not be had. Many a submodule is optional, so that stops nothing."""
     absent = []
     for path, commit in mirror.gitlinks().items():
-        if (inner := _mirror_of(mirror, path, commit, halt)) is None:
+        if (inner := _mirror_of(mirror, path, commit, cancel)) is None:
             absent.append(f"{one_line(path)} (a submodule that could not be fetched)")
             continue
         git = Git(files / path)
         git("init", "--quiet", "--template=", inner.object_format)
         git("fetch", "--quiet", "--no-write-fetch-head", "--depth=1", "--", inner.path, commit)
         git("checkout", "--quiet", "--detach", commit)
-        lacking = [*fill_large_files(inner, git)[1], *fill_submodules(inner, git.cwd, halt)]
+        lacking = [*fill_large_files(inner, git)[1], *fill_submodules(inner, git.cwd, cancel)]
         absent += [f"{one_line(path)}/{each}" for each in lacking]
     return absent
 
 
-def _mirror_of(outer: Mirror, path: str, commit: GitId, halt: threading.Event) -> Mirror | None:
+def _mirror_of(outer: Mirror, path: str, commit: GitId, cancel: threading.Event) -> Mirror | None:
     for location in _locations(outer, path):
         with suppress(GitError):
             source = replace(outer.source, location=location)
-            return Mirror.fetch(outer.home, source, commit, halt)
+            return Mirror.fetch(outer.home, source, commit, cancel)
     return None
 
 

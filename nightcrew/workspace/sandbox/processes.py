@@ -16,7 +16,7 @@ import psutil
 
 from nightcrew.core.durations import format_duration
 from nightcrew.host.awake_clock import awake
-from nightcrew.host.files import Halted
+from nightcrew.host.files import Cancelled
 
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
@@ -79,7 +79,11 @@ class _Capture:
 
 
 def run(
-    launch: Launch, limit: float, halt: threading.Event, stdin: bytes = b"", keep: int = KEPT_BYTES
+    launch: Launch,
+    limit: float,
+    cancel: threading.Event,
+    stdin: bytes = b"",
+    keep: int = KEPT_BYTES,
 ) -> Finished:
     with tempfile.TemporaryFile() as feed:
         feed.write(stdin)
@@ -98,7 +102,7 @@ def run(
     capture, pipe = _Capture(keep), process.stdout.fileno()
     with process.stdout:
         try:
-            end = _follow(process, pipe, capture, awake() + limit, halt)
+            end = _follow(process, pipe, capture, awake() + limit, cancel)
         finally:
             _kill_tree(process)
         for _ in range(16):  # What is still in the pipe.
@@ -122,11 +126,11 @@ def _follow(
     pipe: int,
     capture: _Capture,
     deadline: float,
-    halt: threading.Event,
+    cancel: threading.Event,
 ) -> int | Literal["timed_out", "flooded"]:
     while (code := process.poll()) is None:
-        if halt.is_set():
-            raise Halted
+        if cancel.is_set():
+            raise Cancelled
         if awake() > deadline:
             return "timed_out"
         if capture.total > FLOOD_BYTES:

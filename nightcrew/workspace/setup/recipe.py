@@ -57,7 +57,7 @@ class Recipe:
         return [value for value in values if value not in shown]
 
 
-def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Workspace:
+def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Workspace:
     """`setup` gets the host's network and secrets here, so the commit must be the user's own."""
     mirror, sandbox, files = recipe.mirror, recipe.sandbox, path / "files"
     assert mirror.trusted is None
@@ -68,13 +68,13 @@ def build(path: Path, lock: int, recipe: Recipe, halt: threading.Event) -> Works
     own = _check_out(mirror, files)
     tracked = nul_split(own("ls-files", "-z"))
     large, absent = fill_large_files(mirror, own)
-    absent += fill_submodules(mirror, files, halt)
+    absent += fill_submodules(mirror, files, cancel)
     place_copied(recipe.copied, files, tracked)
     if sandbox.isolated:
         (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
 
     marker = Marker(recipe="", base=mirror.commit, index=Index(origin="", tree=""), absent=absent)
-    workspace = Workspace(path, lock, sandbox, marker, halt)
+    workspace = Workspace(path, lock, sandbox, marker, cancel)
     if recipe.setup:
         _set_up(workspace, recipe)
     if sandbox.settings.allow_hosts:  # To add a module, a command needs a cache that it can write.

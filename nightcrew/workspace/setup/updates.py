@@ -11,7 +11,7 @@ from pathlib import Path
 from nightcrew.core.manifests import demands, is_manifest
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import remove_tree
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.packs import pack_between, unpack
 from nightcrew.workspace.sandbox.processes import Finished
@@ -57,9 +57,9 @@ def advance(workspace: Workspace, recipe: Recipe) -> Workspace:
     marker.recipe = ""
     marker.write(workspace.path)
     base, old = mirror.untouched, marker.index.origin
-    with open_bench(base, [pack_between(git, git.tree_of(base.commit), old)]) as bench:
-        new = bench.as_snapshot(old, bench.git.tree_of(mirror.commit))
-        unpack(git, [pack_between(bench.git, old, new)], like=new)
+    with open_scratch_repo(base, [pack_between(git, git.tree_of(base.commit), old)]) as scratch:
+        new = scratch.as_snapshot(old, scratch.git.tree_of(mirror.commit))
+        unpack(git, [pack_between(scratch.git, old, new)], like=new)
     marker.base, marker.index.origin = mirror.commit, new
     if not workspace.restore(new):
         raise GitError(f"commit {mirror.commit} cannot be checked out on this file system")
@@ -89,7 +89,7 @@ def _new_demands(git: Git, old: GitId, new: GitId, setup: str | None) -> str:
 def _set_up_again(workspace: Workspace, recipe: Recipe, keep: Callable[[str], bool]) -> Finished:
     """Of what it writes, only the paths for which `keep` holds get into the snapshot."""
     before, git = workspace.marker.index.tree, workspace.git
-    with workspace.snapshots.litter.setting_up_again(spare=keep):
+    with workspace.snapshots.artefacts.setting_up_again(spare=keep):
         finished = set_up_offline(workspace, recipe)
         workspace.snapshots.mend()
     after = workspace.take()

@@ -52,7 +52,7 @@ class Moves:
 @dataclass
 class Selection:
     git: Git
-    litter: Artefacts
+    artefacts: Artefacts
     moves: Moves
     taken: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Selection:
     _bytes_left: int = field(default_factory=lambda: MAX_STEP_BYTES)
 
     def choose(self, tracked: Collection[str], staged: Collection[str], new: Iterable[str]) -> None:
-        paths = {*tracked, *staged, *(p for p in new if not self.litter.is_certain(p))}
+        paths = {*tracked, *staged, *(p for p in new if not self.artefacts.is_certain(p))}
         # Edits and quiet folders first, so that a flood of generated files cannot crowd them out.
         crowd = Counter(path.partition("/")[0] for path in paths)
         for path in sorted(
@@ -70,7 +70,7 @@ class Selection:
             why = self._over_a_limit(path)
             if not why and path not in tracked:
                 why = self._just_built(path) or (
-                    None if path in staged else self.litter.doubt(path)
+                    None if path in staged else self.artefacts.doubt(path)
                 )
             if not why:
                 self._files_left -= 1

@@ -65,20 +65,20 @@ class Snapshots:
         self._index = index
         self._timeout: float = _LAST_PATIENCE
         self._files = Files(git.cwd)
-        self.litter = Artefacts(git, index.of_tests)
+        self.artefacts = Artefacts(git, index.of_tests)
 
     def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> None:
         """Take the files that `setup` left as the origin."""
         Path(str(self._git.git_dir), "info/attributes").write_text(EXACT_BYTES)
-        self.litter.begin()
+        self.artefacts.begin()
         self._add([path for path in tracked if self._files.is_file(path)])
         if inside := tuple(f"{path}/" for path in submodules):
             # Were these taken for litter, an edit to one would be dropped in silence.
             found = [path for path in self._untracked(self._others()) if path.startswith(inside)]
-            chosen = Selection(self._git, self.litter, Moves(self._git, (), ()))
+            chosen = Selection(self._git, self.artefacts, Moves(self._git, (), ()))
             chosen.choose((), (), found)
             self._add(chosen.taken)
-        self.litter.note_setup()
+        self.artefacts.note_setup()
         self._index.origin = self._index.tree = self._git.line("write-tree")
         self._index.forced = self._ignored_in_index()
         self.adopt_copy()
@@ -155,7 +155,7 @@ class Snapshots:
         moved, maybe_moved = self._out_of_sight(gone, identities, moves)
         wanted = {*self._still_staged(), *moved}
         index.written += maybe_moved
-        (chosen := Selection(self._git, self.litter, moves)).choose(edited, wanted, new)
+        (chosen := Selection(self._git, self.artefacts, moves)).choose(edited, wanted, new)
         taken, left_out = chosen.taken, chosen.left_out
         if selection.UNREADABLE in left_out.values() and self._timeout != _LAST_PATIENCE:
             raise GitError("a folder may be one that can only be listed")
@@ -193,14 +193,14 @@ class Snapshots:
         moved: list[str] = []
         maybe: list[str] = []
         names = {Path(path).name for path in gone.intersection(self._index.forced)}
-        others = ("ls-files", "-z", "--others", f"--exclude-from={self.litter.rules}")
+        others = ("ls-files", "-z", "--others", f"--exclude-from={self.artefacts.rules}")
         for path in self._list(*others) if gone else ():
             if not (found := self._files.stat(path)):
                 continue
             renamed = identities.get(found.st_ino % 2**32) == int(found.st_mtime)
             if renamed and moves.holds(path):
                 moved.append(path)
-            elif found.st_size and not self.litter.is_old(path):
+            elif found.st_size and not self.artefacts.is_old(path):
                 edited = Path(path).name in names and found.st_ctime_ns >= self._index.looked_at
                 maybe += [path] if edited or moves.holds(path) else []
         return moved, maybe[:_LISTED]

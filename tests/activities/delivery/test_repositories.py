@@ -8,7 +8,7 @@ import pytest
 
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
-from nightcrew.workspace.git.changes import open_bench
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
@@ -131,9 +131,9 @@ def test_the_users_git_config_does_not_stop_a_delivery(repo, tmp_path, config):
     repository = Repository(str(repo.path), os.environ | {"HOME": str(tmp_path)})
     mirror = Mirror.fetch(Home(tmp_path), repository, repository.tip("main"))
 
-    with open_bench(mirror, []) as bench:
-        commit = bench.commit(bench.git.tree_of(bench.base), [bench.base], "More", at=1)
-        repository.push(bench.git, commit, "nightcrew/job")
+    with open_scratch_repo(mirror, []) as scratch:
+        commit = scratch.commit(scratch.git.tree_of(scratch.base), [scratch.base], "More", at=1)
+        repository.push(scratch.git, commit, "nightcrew/job")
 
     assert repository.tip("nightcrew/job") == commit
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import ready_tasks
 from nightcrew.core.planning.tester import findings
-from nightcrew.core.review.caveats import doubts
+from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import RemoteCall
@@ -290,4 +290,4 @@ def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(sim):
     assert [request.about for request in coder.run.open_requests] == ["in-doubt"]
 
     coder.say("drop", task="job+tester")
-    assert coder.run.finished and "may have happened" in doubts(tester.task)[0]
+    assert coder.run.finished and "may have happened" in caveats_of(tester.task)[0]
