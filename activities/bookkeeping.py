@@ -27,7 +27,7 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
 from nightcrew.host.files import remove_tree
-from nightcrew.intake import opening
+from nightcrew.intake import new_run
 from nightcrew.intake.settings_file import from_input
 from nightcrew.journal import outbox
 from nightcrew.journal.attempts import (
@@ -149,13 +149,13 @@ def _open_run(request: RunInput) -> None:
         operator_limits.check_repository(repo)
     written = from_input(given, home, variables)
     if run:
-        opening.check_same(journal, run, written)
+        new_run.check_same(journal, run, written)
         return
     operator_limits.check_settings(id, written.settings)
-    pinned = opening.prepare_run(id, written, variables)
+    pinned = new_run.prepare_run(id, written, variables)
     operator_limits.check_pins(id, pinned.pins)
-    opening.check_sandbox(pinned.pins)
-    opening.open_run(journal, id, written, pinned)
+    new_run.check_sandbox(pinned.pins)
+    new_run.open_run(journal, id, written, pinned)
 
 
 def _parsed(payload: str | None) -> JsonValue:

@@ -24,7 +24,7 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count
 from nightcrew.core.values import GitId
 from nightcrew.doctor.preflight import check_cheaply
-from nightcrew.intake import forge_checks, opening
+from nightcrew.intake import forge_checks, new_run
 from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.settings_file import Written
 from nightcrew.journal.commands import record_command
@@ -164,7 +164,7 @@ def _is_in(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
 
 
 def _pin(schedule: Schedule, id: str, written: Written, variables: Mapping[str, str]) -> Pinned:
-    pinned = opening.prepare_run(id, written, variables)
+    pinned = new_run.prepare_run(id, written, variables)
     operator_limits.check_pins(holder(schedule.name), pinned.pins)
     with context().journal.write() as tx:  # First, so that `up` can hand over a key that is new.
         timetable = Timetable(tx.connection)

@@ -22,16 +22,16 @@ def send_command(
     **fields: object,
 ) -> None:
     from nightcrew.cli.session import Session
-    from nightcrew.intake import opening
+    from nightcrew.intake import new_run
 
     if config and not reload:
         raise BadInput("--config is read only together with --reload-config.")
     session = Session()
     journal = session.journal
     run = journal.run_of_request(str(fields["request"])) if id is None else journal.run(id)
-    pinned = opening.reload_settings(journal, run, config, os.environ) if reload else None
+    pinned = new_run.reload_settings(journal, run, config, os.environ) if reload else None
     if pinned and session.embedded:
-        opening.check_sandbox(pinned.pins)
+        new_run.check_sandbox(pinned.pins)
     send_and_confirm(session, run.id, name, pinned, **fields)
     confirm(session, run.id, name, as_json)
 

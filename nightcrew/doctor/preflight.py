@@ -13,7 +13,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Mistake, special_spaces
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
-from nightcrew.intake import opening
+from nightcrew.intake import new_run
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
@@ -31,8 +31,8 @@ def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
 
     Run this where the work will run, with the variables that the worker will have.
     """
-    opening.check_sandbox(pins)
-    opening.check_keys(pins, variables)
+    new_run.check_sandbox(pins)
+    new_run.check_keys(pins, variables)
     check_setup_secrets(pins.settings.sandbox, variables)
     read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
     found = list(mistakes(pins, variables))

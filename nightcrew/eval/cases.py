@@ -12,7 +12,7 @@ from nightcrew.core.values import digest
 from nightcrew.eval.file import EvalFile, EvalTask
 from nightcrew.eval.hidden_tests import HiddenTests, read_hidden
 from nightcrew.host.home import Home
-from nightcrew.intake.opening import check_keys
+from nightcrew.intake.new_run import check_keys
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import Written
 from nightcrew.workspace.git.command import Git, GitError

@@ -7,7 +7,7 @@ from typing import Literal
 
 from nightcrew.core.state.pins import Pins, prompt_version
 from nightcrew.core.values import Role, Value
-from nightcrew.eval.blame import Outcome
+from nightcrew.eval.judgement import Outcome
 from nightcrew.views.status import SpendView
 
 Verdict = Literal["passed", "below-floor", "incomplete"]

@@ -12,15 +12,15 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
 from nightcrew.doctor.preflight import check_cheaply
-from nightcrew.eval.blame import Judgement, judge_undone, provider_trouble
 from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import Case
 from nightcrew.eval.hidden_tests import tail, workspaces_for
+from nightcrew.eval.judgement import Judgement, judge_undone, provider_trouble
 from nightcrew.eval.results import TaskResult
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.intake.commands import submit_command
-from nightcrew.intake.opening import open_run
+from nightcrew.intake.new_run import open_run
 from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
 from nightcrew.views.status import spend_as_shown, view_spend

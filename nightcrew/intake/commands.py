@@ -6,7 +6,7 @@ from contextlib import suppress
 from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
 from nightcrew.core.errors import BadInput, Unavailable
-from nightcrew.intake.opening import reconfigure
+from nightcrew.intake.new_run import reconfigure
 from nightcrew.intake.pinning import Pinned
 from nightcrew.journal import outbox
 from nightcrew.journal.commands import record_command

@@ -12,7 +12,7 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.past import Past
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import listed, one_line
-from nightcrew.intake.opening import check_id
+from nightcrew.intake.new_run import check_id
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.amendments import Amendment, Fork, amend, check_amendment

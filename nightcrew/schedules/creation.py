@@ -15,7 +15,7 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import closest, one_line
 from nightcrew.doctor.preflight import check_cheaply
-from nightcrew.intake import forge_checks, opening
+from nightcrew.intake import forge_checks, new_run
 from nightcrew.intake.settings_file import Written, from_file, settings_file
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.embedded.record import task_queue
@@ -48,7 +48,7 @@ def draw_up(session: BaseSession, wish: Wish) -> tuple[Schedule, int]:
     # A backlog may be empty for now, and the rest must still be checked.
     trial = written.settings.but(tasks=tasks or (TaskSettings(id="task", brief="A task"),))
     id = f"{schedule.name}-night"
-    pins = opening.prepare_run(id, Written(trial, written.source), variables).pins
+    pins = new_run.prepare_run(id, Written(trial, written.source), variables).pins
     if session.embedded:
         for warning in check_cheaply(pins, variables) + forge_checks.check_github(pins, variables):
             session.warn(warning)

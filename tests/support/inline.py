@@ -11,7 +11,7 @@ from functools import cache
 
 from activities.runtime.context import context
 from nightcrew.core.planning.plans import next_step
-from nightcrew.intake import opening
+from nightcrew.intake import new_run
 from nightcrew.intake.settings_file import from_file
 from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.commands import record_command
@@ -46,8 +46,8 @@ class Inline(Scenario):
 
     def start(self, **settings):
         written = from_file(self.configure(**settings))
-        pinned = opening.prepare_run(self.id, written, os.environ)
-        opening.open_run(self.journal, self.id, written, pinned)
+        pinned = new_run.prepare_run(self.id, written, os.environ)
+        new_run.open_run(self.journal, self.id, written, pinned)
 
     def run(self, **settings):
         self.start(**settings)
@@ -67,10 +67,10 @@ class Inline(Scenario):
         """A person's word, with these settings reloaded first. Then the run goes on."""
         if reload is not None:
             self.configure(**reload)
-            pinned = opening.reload_settings(self.journal, self.state, None, os.environ)
+            pinned = new_run.reload_settings(self.journal, self.state, None, os.environ)
         with self.journal.write() as tx:
             if reload is not None:
-                opening.reconfigure(tx, self.id, pinned)
+                new_run.reconfigure(tx, self.id, pinned)
             assert record_command(tx, self.id, name, {"by": "tester", **fields}, "cli") is None
         return self.wait()
 

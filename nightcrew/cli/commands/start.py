@@ -51,13 +51,13 @@ def run(
     from nightcrew.cli.follow import conclude, follow
     from nightcrew.cli.session import Session
     from nightcrew.core.planning.plans import is_idle
-    from nightcrew.intake import opening
+    from nightcrew.intake import new_run
     from nightcrew.views.report.cards import run_argument
     from nightcrew.views.status import view_run
 
     session, backlog = Session(), backlog_of(brief, tasks, issue, label)
     id = id if id is not None else f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(2)}"
-    opening.check_id(id)
+    new_run.check_id(id)
     if current := session.journal.find(id):
         _check_unchanged(session, current, config, brief, backlog)
         say(f"Continuing run {id}.")
@@ -93,13 +93,13 @@ def run(
 def begin_run(session: "Session", id: str, written: "Written") -> "Run":
     from nightcrew.core.models.aliases import alias_warnings
     from nightcrew.doctor.preflight import check_cheaply
-    from nightcrew.intake import forge_checks, opening
+    from nightcrew.intake import forge_checks, new_run
     from nightcrew.service.client import Temporal
     from nightcrew.workspace.git.repository import Repository
 
     if full := session.home.disk_full():
         raise BadInput(f"{full} Make room, then start the run.")
-    pinned = opening.prepare_run(id, written, os.environ)
+    pinned = new_run.prepare_run(id, written, os.environ)
     pins = pinned.pins
     if session.embedded:
         variables = {**session.hand_over(id, pins, path=True), **os.environ}
@@ -108,7 +108,7 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
     # A run that is recorded will start, so it must not be recorded by a command that then fails.
     asyncio.run(Temporal.connect(session.home))
     session.expect_run(id)
-    started = opening.open_run(session.journal, id, written, pinned)
+    started = new_run.open_run(session.journal, id, written, pinned)
     say(f"Run {id} starts from {pins.base} at {pins.commit[:10]}, in {pins.settings.repo}.")
     if pins.backlog:
         _list_tasks(written)
@@ -196,7 +196,7 @@ def _read_settings(config: Path | None, brief: str | None, backlog: "Backlog | N
 def _check_unchanged(
     session: "Session", run: "Run", config: Path | None, brief: str | None, given: "Backlog | None"
 ) -> None:
-    from nightcrew.intake import opening
+    from nightcrew.intake import new_run
     from nightcrew.intake.backlog import sources
     from nightcrew.intake.settings_file import find_settings
 
@@ -204,7 +204,7 @@ def _check_unchanged(
     if config or brief is not None or find_settings(Path.cwd()):
         written = _read_settings(config, brief, None)
         written = sources.reloaded(written, run) if brief is None else written
-        opening.check_same(session.journal, run, written)
+        new_run.check_same(session.journal, run, written)
 
 
 def _list_tasks(written: "Written") -> None:

@@ -58,7 +58,7 @@ def _structured(text: str, path: Path) -> Listing:
 
 
 def _markdown(text: str, path: Path) -> Listing:
-    from nightcrew.intake.backlog.checklists import read_markdown
+    from nightcrew.intake.backlog.markdown.tasks import read_markdown
 
     try:
         entries, remarks = read_markdown(text)

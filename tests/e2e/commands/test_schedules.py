@@ -18,7 +18,7 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Backlog
 from nightcrew.host.home import Home
-from nightcrew.intake.opening import reload_settings
+from nightcrew.intake.new_run import reload_settings
 from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_runs
 from nightcrew.schedules.inputs import read_backlog, read_settings
 from nightcrew.schedules.status import schedule_troubles

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.state.pins import Backlog
-from nightcrew.intake.backlog.checklists import read_markdown
+from nightcrew.intake.backlog.markdown.tasks import read_markdown
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.backlog.task_files import read_listing
 from nightcrew.intake.settings_file import Written

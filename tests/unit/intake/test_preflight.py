@@ -8,7 +8,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.events import TaskAdded
 from nightcrew.doctor.preflight import check_cheaply, first_program
-from nightcrew.intake.opening import reconfigure
+from nightcrew.intake.new_run import reconfigure
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import from_file
 from tests.support.cli import tasks, write_toml

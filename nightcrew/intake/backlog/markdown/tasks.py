@@ -13,9 +13,9 @@ from itertools import pairwise
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
-from nightcrew.intake.backlog.outlines import Part, arranged, outline
-from nightcrew.intake.backlog.task_fields import BRACKETED, check_fields, field_in, split_title
-from nightcrew.intake.backlog.titles import (
+from nightcrew.intake.backlog.markdown.fields import BRACKETED, check_fields, field_in, split_title
+from nightcrew.intake.backlog.markdown.outline import Part, arranged, outline
+from nightcrew.intake.backlog.markdown.titles import (
     LIST_LABEL,
     LIST_WORD,
     SOUNDS_CLOSED,

@@ -17,8 +17,15 @@ from markdown_it.tree import SyntaxTreeNode
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
-from nightcrew.intake.backlog.task_fields import field_in
-from nightcrew.intake.backlog.titles import BOX, Role, box_of, has_open_box, role_of, status_named
+from nightcrew.intake.backlog.markdown.fields import field_in
+from nightcrew.intake.backlog.markdown.titles import (
+    BOX,
+    Role,
+    box_of,
+    has_open_box,
+    role_of,
+    status_named,
+)
 
 MAX_LINES = 20_000
 _DEEPEST = 60
