@@ -30,7 +30,7 @@ from activities.runtime.outbox import keep_waking
 from activities.runtime.retention import keep_pruning
 from activities.runtime.retry_causes import RetryCauses
 from activities.runtime.shutdown import GRACE, GracefulShutdown
-from activities.schedules.scheduler import keep_schedules
+from activities.schedules.scheduler import maintain_schedules
 from nightcrew.core.errors import Problem
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
@@ -109,7 +109,7 @@ async def serve(embedded: str | None) -> None:
         liveness.fail_attempts_of_dead_workers(temporal.client),
         keep_waking(temporal),
         keep_pruning(),
-        keep_schedules(temporal.client),
+        maintain_schedules(temporal.client),
         keep_clearing(),
         keep_awake(),
     ]

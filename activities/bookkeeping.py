@@ -26,6 +26,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
+from nightcrew.doctor.preflight import check_sandbox
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import new_run
 from nightcrew.intake.settings_file import from_input
@@ -154,7 +155,7 @@ def _open_run(request: RunInput) -> None:
     operator_limits.check_settings(id, written.settings)
     pinned = new_run.prepare_run(id, written, variables)
     operator_limits.check_pins(id, pinned.pins)
-    new_run.check_sandbox(pinned.pins)
+    check_sandbox(pinned.pins)
     new_run.open_run(journal, id, written, pinned)
 
 

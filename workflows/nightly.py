@@ -3,7 +3,7 @@
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from activities.schedules.scheduler import Firing, start_scheduled_run
+from activities.schedules.scheduler import Trigger, start_scheduled_run
 from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.service.schedules import WORKFLOW
 from workflows.policies import BOOKKEEPING, execute
@@ -19,11 +19,11 @@ class Nightly:
     async def run(self, schedule: str) -> ScheduledRun:
         info = workflow.info()
         due = info.typed_search_attributes.get(_DUE)
-        firing = Firing(
+        trigger = Trigger(
             schedule=schedule,
             due=(due or info.workflow_start_time).timestamp(),
             by_hand=due is None,
         )
-        while (plan := await execute(start_scheduled_run, BOOKKEEPING, firing)).again_in:
+        while (plan := await execute(start_scheduled_run, BOOKKEEPING, trigger)).again_in:
             await workflow.sleep(plan.again_in)
         return plan.night

@@ -23,7 +23,7 @@ from nightcrew.doctor.findings import (
     passed,
     warning,
 )
-from nightcrew.intake import forge_checks, new_run
+from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
 
@@ -56,7 +56,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
 
 def _check_sandbox(pins: Pins) -> Check:
     try:
-        new_run.check_sandbox(pins)
+        preflight.check_sandbox(pins)
     except Problem as problem:
         what, _, ways_on = str(problem).partition("Ways on: ")
         fix = ways_on[:1].upper() + ways_on[1:] or "Mend `sandbox.read`."

@@ -14,21 +14,21 @@ from nightcrew.core.schedules.schedule import (
     TIME_TO_START,
     Schedule,
     ScheduledRun,
-    crowded_out,
     missed,
+    skipped_for_overlap,
 )
-from nightcrew.core.schedules.task_selection import Choice, at_work, choose
+from nightcrew.core.schedules.task_selection import Choice, active_run, choose
 from nightcrew.core.state.events import RunScheduled, RunStarted
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count
 from nightcrew.core.values import GitId
-from nightcrew.doctor.preflight import check_cheaply
+from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import forge_checks, new_run
 from nightcrew.intake.pinning import Pinned
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.commands import record_command
-from nightcrew.journal.schedules import Timetable, unfinished_runs
+from nightcrew.journal.schedules import ScheduleStore, unfinished_runs
 from nightcrew.journal.store import Transaction
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.schedule_variables import holder
@@ -51,7 +51,7 @@ class Launch:
 
     def go(self) -> ScheduledRun:
         with context().journal.write() as tx:
-            schedule = Timetable(tx.connection).schedule(self._name)
+            schedule = ScheduleStore(tx.connection).schedule(self._name)
             if barred := self._barred(tx):
                 return self._record(tx, barred)
         variables = context().variables(holder(self._name))
@@ -69,7 +69,7 @@ class Launch:
             return self._record(tx, self._night(outcome="failed", detail=cause))
 
     def _barred(self, tx: Transaction, grace: float = 0) -> ScheduledRun | None:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         schedule, recorded = timetable.schedule(self._name), timetable.night(self._name, self._due)
         late = tx.now > self._due + schedule.catch_up + grace
         if recorded and (recorded.run or late):
@@ -78,9 +78,9 @@ class Launch:
             return self._night(outcome="skipped", detail=f"The schedule is {schedule.paused}.")
         if late:
             return missed(schedule, self._due)
-        if other := at_work(unfinished_runs(tx, self._name)):
+        if other := active_run(unfinished_runs(tx, self._name)):
             self.may_pass, self.in_the_way = True, other.id
-            return crowded_out(schedule, self._due, by=other.id)
+            return skipped_for_overlap(schedule, self._due, by=other.id)
         return None
 
     def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> ScheduledRun | None:
@@ -99,7 +99,9 @@ class Launch:
                 return self._record(tx, night)
         id = next(id for id in _names(schedule, self._due) if id not in ids)
         settings = written.settings.but(tasks=tuple(choice.tasks))
-        pinned = _pin(schedule, id, Written(settings, written.source, schedule.backlog), variables)
+        pinned = _pin(
+            schedule, id, LoadedSettings(settings, written.source, schedule.backlog), variables
+        )
         start = f"{pinned.pins.base} at {pinned.pins.commit[:10]}"
         detail = f"{count(len(choice.tasks), 'task')}, from {start}."
         with journal.write() as tx:
@@ -115,7 +117,7 @@ class Launch:
             return self._record(tx, night)
 
     def _record(self, tx: Transaction, night: ScheduledRun) -> ScheduledRun:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         before = timetable.night(self._name, self._due)
         if before and before.run:
             return before
@@ -130,7 +132,7 @@ def _names(schedule: Schedule, due: float) -> Iterator[str]:
     yield from (f"{stem}-{n}" for n in count_from(2))
 
 
-def _read(schedule: Schedule, variables: Mapping[str, str]) -> Written:
+def _read(schedule: Schedule, variables: Mapping[str, str]) -> LoadedSettings:
     written, backlog = read_settings(schedule), schedule.backlog
     reads_issues = bool(backlog and backlog.labels)
     operator_limits.check_settings(
@@ -140,7 +142,7 @@ def _read(schedule: Schedule, variables: Mapping[str, str]) -> Written:
 
 
 def _choose(
-    schedule: Schedule, written: Written, ids: list[str], variables: Mapping[str, str]
+    schedule: Schedule, written: LoadedSettings, ids: list[str], variables: Mapping[str, str]
 ) -> Choice:
     """Runs that a person started count too, if they are on the same base."""
     repository = Repository.around(written.settings.repo, variables)
@@ -163,13 +165,15 @@ def _is_in(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
     return Mirror.fetch(home, repository, commit).git.holds(commit, landing.commit)
 
 
-def _pin(schedule: Schedule, id: str, written: Written, variables: Mapping[str, str]) -> Pinned:
+def _pin(
+    schedule: Schedule, id: str, written: LoadedSettings, variables: Mapping[str, str]
+) -> Pinned:
     pinned = new_run.prepare_run(id, written, variables)
     operator_limits.check_pins(holder(schedule.name), pinned.pins)
     with context().journal.write() as tx:  # First, so that `up` can hand over a key that is new.
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         timetable.save(with_secrets_named(timetable.schedule(schedule.name), pinned.pins))
-    check_cheaply(pinned.pins, variables)
+    preflight(pinned.pins, variables)
     forge_checks.check_github(pinned.pins, variables)
     offset = schedule.clock(time.time()).utcoffset()
     return Pinned(

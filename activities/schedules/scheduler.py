@@ -15,7 +15,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.core.values import Value
 from nightcrew.host.notifications import UNDELIVERED, send
-from nightcrew.journal.schedules import Timetable, all_schedules
+from nightcrew.journal.schedules import ScheduleStore, all_schedules
 from nightcrew.schedules.status import compose_mishaps
 from nightcrew.service import schedule_variables, schedules
 from nightcrew.service.client import Temporal
@@ -26,7 +26,7 @@ _TELL_AGAIN = 300.0
 _log = logging.getLogger(__name__)
 
 
-class Firing(Value):
+class Trigger(Value):
     schedule: str
     due: float
     by_hand: bool
@@ -39,7 +39,7 @@ class LaunchPlan(Value):
 
 
 @activity.defn(name="begin_night")
-async def start_scheduled_run(call: Firing) -> LaunchPlan:
+async def start_scheduled_run(call: Trigger) -> LaunchPlan:
     launch = Launch(call.schedule, call.due)
     try:
         night = await asyncio.to_thread(launch.go)
@@ -70,7 +70,7 @@ def _to_wake(name: str, id: str) -> list[str]:
     ]
 
 
-async def keep_schedules(client: Client) -> None:
+async def maintain_schedules(client: Client) -> None:
     """Give Temporal back the schedules that it has lost, and report the nights that never ran."""
     while True:
         try:
@@ -87,7 +87,7 @@ def _tell(name: str) -> None:
     """Send one notification for the nights that went wrong. If it fails, a later round does."""
     journal, variables = context().journal, context().variables(schedule_variables.holder(name))
     with journal.write() as tx:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         if (schedule := timetable.find(name)) is None:
             return
         timetable.record_missed(schedule, tx.now)
@@ -99,7 +99,7 @@ def _tell(name: str) -> None:
             timetable.record(night.but(tell_at=tx.now + _TELL_AGAIN))
     if owed and _send(urls_env, variables, *compose_mishaps(schedule, owed)):
         with journal.write() as tx:
-            timetable = Timetable(tx.connection)
+            timetable = ScheduleStore(tx.connection)
             for night in owed:
                 timetable.record((timetable.night(name, night.due) or night).but(tell_at=None))
 

@@ -29,7 +29,7 @@ from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
-from nightcrew.journal.schedules import give_way
+from nightcrew.journal.schedules import wait_for_other_run
 from nightcrew.workspace.cache import discard_all, forget_failures
 from nightcrew.workspace.setup.recipe import SetupFailed
 
@@ -91,7 +91,7 @@ def _begin(step: Step, estimator: Estimator | None) -> Attempt | TaskPlan:
             run = tx.run(step.run)
             return plan_for(run, run.tasks[step.task], tx.now).on(host)
         stop_if_refused(tx, step.run)
-        begun = give_way(tx, step) or attempts.begin(tx, step, estimator, daily_limit())
+        begun = wait_for_other_run(tx, step) or attempts.begin(tx, step, estimator, daily_limit())
     return begun.on(host) if isinstance(begun, TaskPlan) else begun
 
 

@@ -22,16 +22,17 @@ def send_command(
     **fields: object,
 ) -> None:
     from nightcrew.cli.session import Session
-    from nightcrew.intake import new_run
+    from nightcrew.doctor.preflight import check_sandbox
+    from nightcrew.intake.reload import reload_settings
 
     if config and not reload:
         raise BadInput("--config is read only together with --reload-config.")
     session = Session()
     journal = session.journal
     run = journal.run_of_request(str(fields["request"])) if id is None else journal.run(id)
-    pinned = new_run.reload_settings(journal, run, config, os.environ) if reload else None
+    pinned = reload_settings(journal, run, config, os.environ) if reload else None
     if pinned and session.embedded:
-        new_run.check_sandbox(pinned.pins)
+        check_sandbox(pinned.pins)
     send_and_confirm(session, run.id, name, pinned, **fields)
     confirm(session, run.id, name, as_json)
 

@@ -1,5 +1,6 @@
 """The checks that take a moment and cost nothing, so that a mistake shows before a run starts."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -13,32 +14,59 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Mistake, special_spaces
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
-from nightcrew.intake import new_run
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
 from nightcrew.workspace.sandbox.environment import check_setup_secrets
-from nightcrew.workspace.sandbox.mounts import MOUNTS
-from nightcrew.workspace.sandbox.sandbox import Sandbox
+from nightcrew.workspace.sandbox.mounts import MOUNTS, check_readable
+from nightcrew.workspace.sandbox.sandbox import Sandbox, bubblewrap
 from nightcrew.workspace.setup.copied_files import read_copied
 
 _PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
 _LOOK_UP_LIMIT = 30
 
 
-def check_cheaply(pins: Pins, variables: Mapping[str, str]) -> list[str]:
+def preflight(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     """Refuse what is sure to fail, and return a warning for each thing that is likely to.
 
     Run this where the work will run, with the variables that the worker will have.
     """
-    new_run.check_sandbox(pins)
-    new_run.check_keys(pins, variables)
+    check_sandbox(pins)
+    check_keys(pins, variables)
     check_setup_secrets(pins.settings.sandbox, variables)
     read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
     found = list(mistakes(pins, variables))
     if certain := [mistake for mistake in found if mistake.certain]:
         raise BadInput("\n".join(map(str, certain)))
     return list(map(str, found))
+
+
+def check_sandbox(pins: Pins) -> None:
+    """Run this where the work will run."""
+    sandbox = pins.settings.sandbox
+    if sandbox.kind == "bubblewrap":
+        bubblewrap()
+    for path in sandbox.read:
+        check_readable(Path(path), Home.from_environment().path)
+
+
+def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
+    for model in pins.all_models:
+        if model.needs_key and not variables.get(str(model.api_key_env)):
+            raise BadInput(
+                f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
+                "name another variable in `api_key_env`."
+            )
+    for name, server in pins.settings.mcp.items():
+        if not importlib.util.find_spec("mcp"):
+            raise BadInput("`mcp` needs the MCP SDK. Install nightcrew with its `mcp` extra.")
+        if unset := [variable for variable in server.variables if not variables.get(variable)]:
+            raise BadInput(f"`mcp.{name}`: {unset[0]} is not set. Export it.")
+    if notify := pins.settings.notify:
+        if not importlib.util.find_spec("apprise"):
+            raise BadInput("`notify` needs apprise. Install nightcrew with its `notify` extra.")
+        if not variables.get(notify.urls_env):
+            raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
 
 
 def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:

@@ -9,12 +9,12 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.values import digest
+from nightcrew.doctor.preflight import check_keys
 from nightcrew.eval.file import EvalFile, EvalTask
 from nightcrew.eval.hidden_tests import HiddenTests, read_hidden
 from nightcrew.host.home import Home
-from nightcrew.intake.new_run import check_keys
 from nightcrew.intake.pinning import Pinned, pin
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
@@ -24,7 +24,7 @@ from nightcrew.workspace.setup.copied_files import place_copied, read_copied
 @dataclass(frozen=True)
 class Case:
     id: str
-    written: Written
+    written: LoadedSettings
     pinned: Pinned
     hidden: HiddenTests
 
@@ -51,7 +51,7 @@ def pin_cases(golden: EvalFile, path: Path, variables: Mapping[str, str]) -> lis
 
 def _pin_case(golden: EvalFile, task: EvalTask, path: Path, variables: Mapping[str, str]) -> Case:
     where = f"{path}, task `{task.id}`"
-    written = Written(golden.settings_of(task, where), path)
+    written = LoadedSettings(golden.settings_of(task, where), path)
     try:
         pinned = pin(written, variables)
         hidden = read_hidden(task.hidden, pinned.pins, variables)
@@ -63,7 +63,7 @@ def _pin_case(golden: EvalFile, task: EvalTask, path: Path, variables: Mapping[s
     return Case(task.id, written, replace(pinned, pins=pinned.pins.but(source=None)), hidden)
 
 
-def set_apart(case: Case, folder: Path, variables: Mapping[str, str]) -> Case:
+def with_own_repository(case: Case, folder: Path, variables: Mapping[str, str]) -> Case:
     """The case, on a copy that takes its branch and holds no commit after the task's own.
 
     Tasks share no copy: one's later commit may hold the answer to another, and its hidden tests.

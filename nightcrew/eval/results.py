@@ -25,7 +25,7 @@ class TaskResult(Value):
     spent: SpendView
 
 
-class Mark(Value):
+class TaskScore(Value):
     fingerprint: str
     outcome: Outcome
 
@@ -41,7 +41,7 @@ class Score(Value):
     """None unless every task was measured."""
     usd: float | None
     tokens: int
-    tasks: dict[str, Mark]
+    tasks: dict[str, TaskScore]
 
     @property
     def tally(self) -> Counter[Outcome]:
@@ -75,7 +75,7 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
         pass_rate=None if tally["unmeasured"] else round(tally["passed"] / len(results), 6),
         usd=None if None in costs else round(sum(filter(None, costs)), 6),
         tokens=sum(result.spent.tokens for result in results),
-        tasks={r.id: Mark(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
+        tasks={r.id: TaskScore(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
     )
 
 

@@ -11,7 +11,7 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
-from nightcrew.doctor.preflight import check_cheaply
+from nightcrew.doctor.preflight import preflight
 from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import Case
 from nightcrew.eval.hidden_tests import tail, workspaces_for
@@ -35,7 +35,7 @@ _STOPPING = 15
 def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | None:
     """What is wrong with the golden task itself, if anything. It costs no model call."""
     try:
-        for warning in check_cheaply(case.pins, os.environ):
+        for warning in preflight(case.pins, os.environ):
             warn(f"{case.id}: {warning}")
         workspaces = workspaces_for(home, case.pins, os.environ)
         ran = case.hidden.run(workspaces, max(case.pins.settings.timeouts.test), None, ())

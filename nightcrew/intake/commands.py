@@ -6,8 +6,8 @@ from contextlib import suppress
 from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
 from nightcrew.core.errors import BadInput, Unavailable
-from nightcrew.intake.new_run import reconfigure
 from nightcrew.intake.pinning import Pinned
+from nightcrew.intake.reload import reconfigure
 from nightcrew.journal import outbox
 from nightcrew.journal.commands import record_command
 from nightcrew.service.embedded.control import catch_up

@@ -11,7 +11,7 @@ from nightcrew.core.models.providers import HOSTED
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import Document
-from nightcrew.intake.projects import Plan, Project, recognise
+from nightcrew.intake.projects import Commands, Project, recognise
 from nightcrew.intake.settings_file import FILE_NAME
 from nightcrew.workspace.git.repository import Repository
 
@@ -22,9 +22,9 @@ _MODELS = ("anthropic:claude-sonnet-4-6", "openai:gpt-6.1-sol")
 @dataclass(frozen=True)
 class Draft:
     path: Path
-    plan: Plan
+    plan: Commands
     model: str
-    others: tuple[Plan, ...]
+    others: tuple[Commands, ...]
     """The repository's other languages, which the draft leaves untested."""
 
     @property
@@ -67,8 +67,8 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
             if plans or test is not None or not workdir:
                 break
     if test is not None:
-        known = plans[0] if plans else Plan("your command", None, test)
-        plans = [Plan(known.tool, known.setup, test, env=known.env)]
+        known = plans[0] if plans else Commands("your command", None, test)
+        plans = [Commands(known.tool, known.setup, test, env=known.env)]
     if not plans:
         raise BadInput(
             "The top of the last commit shows no way to run tests with uv, Poetry, pip, pnpm, npm, "

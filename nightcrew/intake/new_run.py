@@ -1,31 +1,20 @@
 """Entering a run in the journal, once, and changing its settings afterwards."""
 
-import importlib.util
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import timedelta, timezone
-from pathlib import Path
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
-from nightcrew.core.settings import Settings, check_backlog
-from nightcrew.core.state.events import RunReconfigured, RunStarted
-from nightcrew.core.state.pins import Pins
+from nightcrew.core.settings import Settings
+from nightcrew.core.state.events import RunStarted
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
-from nightcrew.host.home import Home
 from nightcrew.intake import forge_checks
-from nightcrew.intake.backlog.sources import reloaded
 from nightcrew.intake.pinning import Pinned, pin
-from nightcrew.intake.settings_file import Written, differences, from_file
-from nightcrew.journal.blobs import Blob
-from nightcrew.journal.store import Journal, Transaction
+from nightcrew.intake.settings_file import LoadedSettings, differences
+from nightcrew.journal.store import Journal
 from nightcrew.workspace.git.command import GitError
-from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
-from nightcrew.workspace.sandbox.mounts import check_readable
-from nightcrew.workspace.sandbox.sandbox import bubblewrap
 
 _LONGEST_ID = 1_000  # Temporal's own limit.
 
@@ -35,7 +24,7 @@ def check_id(id: str) -> None:
         raise BadInput(f"A run's id must be one line of text, of up to {_LONGEST_ID} bytes.")
 
 
-def prepare_run(id: str, written: Written, variables: Mapping[str, str]) -> Pinned:
+def prepare_run(id: str, written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     check_id(id)
     pinned = pin(written, variables)
     repository = Repository(pinned.pins.settings.repo, variables)
@@ -52,35 +41,7 @@ def prepare_run(id: str, written: Written, variables: Mapping[str, str]) -> Pinn
     return pinned
 
 
-def check_sandbox(pins: Pins) -> None:
-    """Run this where the work will run."""
-    sandbox = pins.settings.sandbox
-    if sandbox.kind == "bubblewrap":
-        bubblewrap()
-    for path in sandbox.read:
-        check_readable(Path(path), Home.from_environment().path)
-
-
-def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
-    for model in pins.all_models:
-        if model.needs_key and not variables.get(str(model.api_key_env)):
-            raise BadInput(
-                f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
-                "name another variable in `api_key_env`."
-            )
-    for name, server in pins.settings.mcp.items():
-        if not importlib.util.find_spec("mcp"):
-            raise BadInput("`mcp` needs the MCP SDK. Install nightcrew with its `mcp` extra.")
-        if unset := [variable for variable in server.variables if not variables.get(variable)]:
-            raise BadInput(f"`mcp.{name}`: {unset[0]} is not set. Export it.")
-    if notify := pins.settings.notify:
-        if not importlib.util.find_spec("apprise"):
-            raise BadInput("`notify` needs apprise. Install nightcrew with its `notify` extra.")
-        if not variables.get(notify.urls_env):
-            raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
-
-
-def open_run(journal: Journal, id: str, written: Written, pinned: Pinned) -> Run:
+def open_run(journal: Journal, id: str, written: LoadedSettings, pinned: Pinned) -> Run:
     with journal.write() as tx:
         if tx.find(id) is None:
             for blob in pinned.blobs:
@@ -91,13 +52,13 @@ def open_run(journal: Journal, id: str, written: Written, pinned: Pinned) -> Run
     return run
 
 
-def _as_written(journal: Journal, run: Run) -> Settings:
+def settings_as_written(journal: Journal, run: Run) -> Settings:
     return Settings.model_validate_json(journal.blob(run.pins.written))
 
 
-def check_same(journal: Journal, run: Run, written: Written) -> None:
+def check_same(journal: Journal, run: Run, written: LoadedSettings) -> None:
     """Settings that name no task are taken to mean the run's own."""
-    old, new = _as_written(journal, run), written.settings
+    old, new = settings_as_written(journal, run), written.settings
     if changes := differences(old, new if new.tasks else new.but(tasks=old.tasks)):
         id = shlex.quote(run.id)
         reload = f"retry {id} TASK" if run.finished else f"resume {id}"
@@ -106,98 +67,3 @@ def check_same(journal: Journal, run: Run, written: Written) -> None:
             + f"\n`nightcrew {reload} --reload-config` takes up the new ones, "
             f"`nightcrew wait {id}` keeps the old, and another --id starts afresh."
         )
-
-
-def reload_settings(
-    journal: Journal, run: Run, config: Path | None, variables: Mapping[str, str]
-) -> Pinned:
-    """Pin the settings file anew. The run keeps every task that it has."""
-    run.check_unpruned("changed")
-    if run.fork:  # A reload would bring its origin's effects back.
-        raise BadInput(
-            f"Run {run.id} is a fork, and keeps its settings. Fork it again with --model, or top "
-            "it up."
-        )
-    source = config or (Path(run.pins.source) if run.pins.source else None)
-    if source is None:
-        raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
-    if not config and not source.exists():
-        raise BadInput(f"{source} is gone. If it has moved, name it with --config.")
-    # A night keeps the clock of its schedule, wherever the person who reloads it is.
-    zone = timezone(timedelta(seconds=run.pins.utc_offset)) if run.schedule else None
-    written, old = reloaded(from_file(source, zone=zone), run), _as_written(journal, run)
-    if written.settings.repo != old.repo:
-        _check_moved(run, written, variables)
-    if any(task.checks.rounds for task in run.tasks.values()) and (
-        written.settings.deliver,
-        written.settings.base,
-    ) != (old.deliver, old.base):
-        raise BadInput(f"{source}: `deliver` and `base` cannot change once work was submitted.")
-    tasks = {task.id: task for task in old.tasks}
-    for task in written.settings.tasks:
-        if task.id in tasks or written.backlog:
-            tasks[task.id] = task
-    settings = written.settings.but(tasks=tuple(tasks.values()))
-    # Left unwritten, the base is the branch that was out at the start, not the one that is now.
-    base = settings.base or run.pins.base
-    pinned = pin(Written(settings.but(base=base), written.source, written.backlog), variables)
-    moved = pinned.pins.settings.github.repository != run.settings.github.repository
-    if moved and any(task.delivery.pull_request for task in run.tasks.values()):
-        raise BadInput(
-            f"{source}: `github.repository` cannot change once a pull request was opened."
-        )
-    as_written = Blob.of(Written(settings, written.source).json)
-    pins = pinned.pins.but(
-        written=as_written.id,
-        settings=pinned.pins.settings.but(base=settings.base),
-        workdir=(run.pins if written.settings.repo == old.repo else pinned.pins).workdir,
-    )
-    if run.schedule:
-        pins = pins.but(utc_offset=run.pins.utc_offset)
-    return Pinned(pins, [*pinned.blobs, as_written])
-
-
-def _check_moved(run: Run, written: Written, variables: Mapping[str, str]) -> None:
-    """`repo` may change only to follow the run's own repository."""
-    old, commit = Repository(run.settings.repo, variables), run.pins.commit
-    new = Repository.around(written.settings.repo, variables)
-    if not (old.path and old.path.resolve() == new.path):
-        with suppress(GitError):
-            old.branches(run.pins.base)
-            raise BadInput(
-                f"{written.name}: `repo` cannot change within a run while {old.location} is still "
-                "there. Start a new one."
-            )
-    try:
-        Mirror.fetch(Home.from_environment(), new, commit)
-    except GitError as error:
-        raise BadInput(
-            f"{written.name}: `repo` must be the repository of run {run.id}, and its commit "
-            f"{commit[:10]} cannot be had from {new.location}: {error}"
-        ) from None
-
-
-def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
-    old, new = tx.run(id).pins, pinned.pins
-    _check_order(tx.run(id), new.settings)
-    changes = differences(old.settings, new.settings)
-    if old.commit != new.commit:
-        changes.append(f"tasks not yet begun start from {new.commit[:10]}, not {old.commit[:10]}")
-    if [m.script for m in old.all_models] != [m.script for m in new.all_models]:
-        changes.append("the scripted replies")
-    if old.prompts != new.prompts:
-        changes.append("the prompts, for conversations not yet begun")
-    for blob in pinned.blobs:
-        tx.put(blob)
-    tx.append(id, [RunReconfigured(pins=new, changes=tuple(changes))])
-    return changes
-
-
-def _check_order(run: Run, settings: Settings) -> None:
-    """Of the tasks as the run would hold them: added ones count, and done ones do not change."""
-    held = {task.id: task.spec for task in run.backlog}
-    done = {task.id: task.spec for task in run.backlog if task.status == "done"}
-    try:
-        check_backlog(list((held | {task.id: task for task in settings.tasks} | done).values()))
-    except ValueError as error:
-        raise BadInput(f"With the tasks that run {run.id} has, {error}.") from None

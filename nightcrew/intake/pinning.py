@@ -17,7 +17,7 @@ from nightcrew.core.values import Role
 from nightcrew.intake import forge_checks
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.prompt_folders import prompts_for
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.git.merge import check_can_merge
 from nightcrew.workspace.git.repository import Repository
@@ -32,14 +32,14 @@ class Pinned:
     blobs: list[Blob]
 
 
-def pin(written: Written, variables: Mapping[str, str]) -> Pinned:
+def pin(written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     try:
         return _pin(written, variables)
     except BadInput as error:
         raise BadInput(f"{written.name}: {error}") from None
 
 
-def _pin(written: Written, variables: Mapping[str, str]) -> Pinned:
+def _pin(written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     settings = written.settings
     if not settings.tasks:
         raise BadInput(

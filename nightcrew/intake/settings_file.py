@@ -31,7 +31,7 @@ _INPUT = "the workflow's input"
 
 
 @dataclass(frozen=True)
-class Written:
+class LoadedSettings:
     settings: Settings
     source: Path | None
     backlog: Backlog | None = None
@@ -65,7 +65,7 @@ def settings_file(named: Path | None) -> Path:
     )
 
 
-def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> Written:
+def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> LoadedSettings:
     """A brief takes the place of the file's tasks. The curfew's `zone` is by default the local."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a linked file.
     document = anchored(read_document(path), path.parent)
@@ -74,7 +74,9 @@ def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) 
     return _checked(document, path, zone)
 
 
-def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog) -> Written:
+def with_tasks(
+    written: LoadedSettings, tasks: Iterable[TaskSettings], backlog: Backlog
+) -> LoadedSettings:
     """These tasks take the place of the file's."""
     settings = written.settings.but(tasks=tuple(tasks))
     name = backlog.file or "The backlog"
@@ -84,10 +86,10 @@ def with_tasks(written: Written, tasks: Iterable[TaskSettings], backlog: Backlog
         check_backlog(settings.tasks)
     except ValueError as error:
         raise BadInput(f"{name}: {error}.".replace("?.", "?")) from None
-    return _within_size(Written(settings, written.source, backlog), name)
+    return _within_size(LoadedSettings(settings, written.source, backlog), name)
 
 
-def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Written:
+def from_input(given: object, home: Home, variables: Mapping[str, str]) -> LoadedSettings:
     """The input of a run that the `temporal` CLI started. The repository's file fills its gaps."""
     repo = given.get("repo") if isinstance(given, dict) else None
     if not (
@@ -111,17 +113,17 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Writt
     return _checked(anchored(read_document(path) | given, path.parent), path)
 
 
-def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> Written:
+def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> LoadedSettings:
     name = str(source or _INPUT)
     settings = validate(Settings, document, name)
     if (curfew := settings.timeouts.curfew) and curfew.tzinfo is None:
         bell = datetime.fromtimestamp(next_occurrence(curfew.replace(tzinfo=zone), time.time()))
         fixed = curfew.replace(tzinfo=timezone(bell.astimezone(zone).utcoffset() or timedelta()))
         settings = settings.but(timeouts=settings.timeouts.but(curfew=fixed))
-    return _within_size(Written(settings, source), name)
+    return _within_size(LoadedSettings(settings, source), name)
 
 
-def _within_size(written: Written, name: str) -> Written:
+def _within_size(written: LoadedSettings, name: str) -> LoadedSettings:
     if len(written.json.encode()) > MAX_SETTINGS_BYTES:
         raise BadInput(
             f"{name}: the settings are over the limit of {MAX_SETTINGS_BYTES:,} bytes, with "

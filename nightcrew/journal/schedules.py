@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select
 from nightcrew.core.errors import BadInput, UnreadableJournal
 from nightcrew.core.planning.plans import Step, TaskPlan, next_step, plan_for
 from nightcrew.core.schedules.schedule import REMEMBERED, Schedule, ScheduledRun, unrecorded
-from nightcrew.core.schedules.task_selection import has_the_floor
+from nightcrew.core.schedules.task_selection import run_to_wait_for
 from nightcrew.core.state.events import TaskHeld
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line, suggest
@@ -19,7 +19,7 @@ Kept = TypeVar("Kept", Schedule, ScheduledRun)
 _GIVING_WAY = 2.0
 
 
-class Timetable:
+class ScheduleStore:
     """Change it only through the connection of a `Transaction`."""
 
     def __init__(self, connection: Connection) -> None:
@@ -74,18 +74,18 @@ class Timetable:
 
 
 def all_schedules(journal: Journal) -> list[Schedule]:
-    return journal.ask(lambda connection: Timetable(connection).schedules())
+    return journal.ask(lambda connection: ScheduleStore(connection).schedules())
 
 
 def recent_runs(journal: Journal, name: str) -> list[ScheduledRun]:
     now = journal.now()
-    return journal.ask(lambda connection: Timetable(connection).nights(name, now))
+    return journal.ask(lambda connection: ScheduleStore(connection).nights(name, now))
 
 
 def pause_all(journal: Journal, by: str) -> list[str]:
     """The kill switch's part. It comes first, so that no night starts behind the stopped runs."""
     with journal.write() as tx:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         active = [schedule for schedule in timetable.schedules() if not schedule.paused]
         for schedule in active:
             timetable.set_paused(schedule, f"paused by {one_line(by)} with `stop --all`", tx.now)
@@ -98,13 +98,13 @@ def unfinished_runs(tx: Transaction, name: str) -> list[Run]:
     return [tx.run(id) for id in tx.connection.scalars(ids).all()]
 
 
-def give_way(tx: Transaction, step: Step) -> TaskPlan | None:
+def wait_for_other_run(tx: Transaction, step: Step) -> TaskPlan | None:
     """A wait in place of the step, while another night of the run's schedule has the floor."""
     run = tx.run(step.run)
     task = run.tasks[step.task]
     if run.schedule is None or task.attempts.current or next_step(run, task) is None:
         return None
-    if (other := has_the_floor(run, unfinished_runs(tx, run.schedule))) is None:
+    if (other := run_to_wait_for(run, unfinished_runs(tx, run.schedule))) is None:
         return None
     if task.held != "night":
         detail = f"Waiting for run {other.id}: two nights never work at once."

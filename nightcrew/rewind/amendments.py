@@ -23,7 +23,7 @@ from nightcrew.core.text import encodable
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Role, Value
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.settings_file import Written, from_file
+from nightcrew.intake.settings_file import LoadedSettings, from_file
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 
@@ -166,7 +166,7 @@ def _amend_model(fork: Fork, model: str, variables: Mapping[str, str]) -> None:
         settings = settings.but(model=MainModel(**dict(named)), roles=roles)
     try:
         only_models = settings.but(base=fork.pins.commit, deliver="branch", prompts=None)
-        pinned = pin(Written(only_models, None), variables)
+        pinned = pin(LoadedSettings(only_models, None), variables)
     except BadInput as error:
         cause = str(error).partition(": ")[2]
         raise BadInput(f"--model: {cause}\n--model also takes a settings file.") from None

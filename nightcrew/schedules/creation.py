@@ -14,9 +14,9 @@ from nightcrew.core.schedules.schedule import DAY, Schedule
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import closest, one_line
-from nightcrew.doctor.preflight import check_cheaply
+from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import forge_checks, new_run
-from nightcrew.intake.settings_file import Written, from_file, settings_file
+from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.embedded.record import task_queue
 from nightcrew.service.schedule_variables import held
@@ -27,7 +27,7 @@ _CATCH_UP = (60, DAY / 2)
 
 
 @dataclass(frozen=True)
-class Wish:
+class ScheduleOptions:
     """A schedule as it was typed."""
 
     name: str
@@ -38,7 +38,7 @@ class Wish:
     backlog: Backlog | None
 
 
-def draw_up(session: BaseSession, wish: Wish) -> tuple[Schedule, int]:
+def build_schedule(session: BaseSession, wish: ScheduleOptions) -> tuple[Schedule, int]:
     """The schedule, and how many tasks its backlog holds now."""
     schedule, now = _as_wished(wish), time.time()
     variables = {**(held(session.home, wish.name) or {}), **os.environ}
@@ -48,9 +48,9 @@ def draw_up(session: BaseSession, wish: Wish) -> tuple[Schedule, int]:
     # A backlog may be empty for now, and the rest must still be checked.
     trial = written.settings.but(tasks=tasks or (TaskSettings(id="task", brief="A task"),))
     id = f"{schedule.name}-night"
-    pins = new_run.prepare_run(id, Written(trial, written.source), variables).pins
+    pins = new_run.prepare_run(id, LoadedSettings(trial, written.source), variables).pins
     if session.embedded:
-        for warning in check_cheaply(pins, variables) + forge_checks.check_github(pins, variables):
+        for warning in preflight(pins, variables) + forge_checks.check_github(pins, variables):
             session.warn(warning)
     for day in schedule.days(now, now + 365 * DAY):
         if (times := len(schedule.due_on(day))) != 1:
@@ -59,7 +59,7 @@ def draw_up(session: BaseSession, wish: Wish) -> tuple[Schedule, int]:
     return with_secrets_named(schedule, pins), len(tasks)
 
 
-def _as_wished(wish: Wish) -> Schedule:
+def _as_wished(wish: ScheduleOptions) -> Schedule:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,49}", wish.name):
         raise BadInput(
             f"`{one_line(wish.name)}` cannot name a schedule, whose name is part of its branches'. "

@@ -11,21 +11,21 @@ from nightcrew.core.state.pins import Backlog, Pins
 from nightcrew.intake import forge_checks
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.backlog.task_files import read_listing
-from nightcrew.intake.settings_file import Written, from_file
+from nightcrew.intake.settings_file import LoadedSettings, from_file
 
 
-def read_settings(schedule: Schedule) -> Written:
+def read_settings(schedule: Schedule) -> LoadedSettings:
     written = from_file(Path(schedule.config), zone=ZoneInfo(schedule.zone))
     settings = written.settings
     return replace(written, settings=settings.but(base=settings.base or schedule.base))
 
 
 def read_backlog(
-    written: Written,
+    written: LoadedSettings,
     backlog: Backlog | None,
     variables: Mapping[str, str],
     remark: Callable[[str], None],
-) -> Written:
+) -> LoadedSettings:
     """Unlike a run's, a night's backlog may be empty."""
     if backlog is None:
         return written

@@ -2,8 +2,13 @@
 
 from datetime import datetime
 
-from nightcrew.core.schedules.schedule import Schedule, ScheduledRun, crowded_out, unrecorded
-from nightcrew.core.schedules.task_selection import at_work
+from nightcrew.core.schedules.schedule import (
+    Schedule,
+    ScheduledRun,
+    skipped_for_overlap,
+    unrecorded,
+)
+from nightcrew.core.schedules.task_selection import active_run
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import Value
 from nightcrew.journal.schedules import all_schedules, recent_runs
@@ -75,7 +80,7 @@ def describe_mishap(schedule: Schedule, night: ScheduledRun) -> str:
     return f"The night of {when} {_WORDING[night.outcome]}. {detail}"
 
 
-def schedule_troubles(session: BaseSession) -> list[str]:
+def schedule_warnings(session: BaseSession) -> list[str]:
     """For each schedule, a last night that went wrong, and why the next one would."""
     troubles, now = [], session.journal.now()
     for schedule in all_schedules(session.journal):
@@ -96,9 +101,11 @@ def schedule_troubles(session: BaseSession) -> list[str]:
 def _is_held_up(journal: Journal, schedule: Schedule, night: ScheduledRun) -> bool:
     """A run that never rests would have night after night skipped, with nothing gone wrong."""
     ids = (
-        id for id in journal.run_ids(finished=0) if night == crowded_out(schedule, night.due, id)
+        id
+        for id in journal.run_ids(finished=0)
+        if night == skipped_for_overlap(schedule, night.due, id)
     )
-    return at_work(map(journal.run, ids)) is not None
+    return active_run(map(journal.run, ids)) is not None
 
 
 def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:

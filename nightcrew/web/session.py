@@ -12,7 +12,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
 from nightcrew.intake.commands import wake_run
-from nightcrew.schedules.status import schedule_troubles
+from nightcrew.schedules.status import schedule_warnings
 from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
 from nightcrew.views.metrics.metrics import Meter
@@ -74,7 +74,7 @@ class PageSession(BaseSession):
                 down = "The service is down, so no run is at work. To start it: nightcrew up"
                 supervised = control.is_supervised(self.home)
                 found.append(control.service_trouble(self.home) if supervised else down)
-            found += schedule_troubles(self)
+            found += schedule_warnings(self)
         except Problem as problem:
             found.append(str(problem))
         return [trouble for trouble in found if trouble]

@@ -12,6 +12,7 @@ from functools import cache
 from activities.runtime.context import context
 from nightcrew.core.planning.plans import next_step
 from nightcrew.intake import new_run
+from nightcrew.intake.reload import reconfigure, reload_settings
 from nightcrew.intake.settings_file import from_file
 from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.commands import record_command
@@ -67,10 +68,10 @@ class Inline(Scenario):
         """A person's word, with these settings reloaded first. Then the run goes on."""
         if reload is not None:
             self.configure(**reload)
-            pinned = new_run.reload_settings(self.journal, self.state, None, os.environ)
+            pinned = reload_settings(self.journal, self.state, None, os.environ)
         with self.journal.write() as tx:
             if reload is not None:
-                new_run.reconfigure(tx, self.id, pinned)
+                reconfigure(tx, self.id, pinned)
             assert record_command(tx, self.id, name, {"by": "tester", **fields}, "cli") is None
         return self.wait()
 

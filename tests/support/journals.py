@@ -17,7 +17,7 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Change, PullRequest, TestResult
 from nightcrew.core.tools.definitions import Finding, Verdict, fingerprint
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts, state_cache
 from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Attempt, Done
@@ -47,7 +47,7 @@ def _pins():
     with tempfile.TemporaryDirectory() as folder:
         repo = Repo(Path(folder, "repo"))
         settings = Settings(**REQUIRED, repo=str(repo.path), tasks=tasks("job"))
-        return pin(Written(settings, None), {}).pins.but(utc_offset=0)
+        return pin(LoadedSettings(settings, None), {}).pins.but(utc_offset=0)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def evaluate(
 def _prepared(file: Path, cases: "list[Case]", scratch: Path) -> "list[Case]":
     """Each on its own copy. Mistakes in the tasks are all reported before anything is spent."""
     from nightcrew.core.models.aliases import alias_warnings
-    from nightcrew.eval.cases import set_apart
+    from nightcrew.eval.cases import with_own_repository
     from nightcrew.eval.runner import try_on_base
     from nightcrew.host.home import Home
 
@@ -85,7 +85,9 @@ def _prepared(file: Path, cases: "list[Case]", scratch: Path) -> "list[Case]":
         )
     for warning in alias_warnings(pins):
         say(warning, "yellow")
-    apart = [set_apart(case, scratch / "repositories" / case.id, os.environ) for case in cases]
+    apart = [
+        with_own_repository(case, scratch / "repositories" / case.id, os.environ) for case in cases
+    ]
     for case in apart:
         say(f"{case.id}: trying its hidden tests on {case.pins.commit[:10]}.", "dim")
         if mistake := try_on_base(home, case, lambda warning: say(warning, "yellow")):

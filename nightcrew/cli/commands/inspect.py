@@ -24,7 +24,7 @@ def status(
 ) -> None:
     """Show where a run stands, or list the runs."""
     from nightcrew.cli.session import Session
-    from nightcrew.schedules.status import schedule_troubles
+    from nightcrew.schedules.status import schedule_warnings
     from nightcrew.views.report.bill import cost
     from nightcrew.views.report.progress import task_table
     from nightcrew.views.report.report import headline, resting
@@ -41,7 +41,7 @@ def status(
         notes += [f"Ignored `{word.signal}`: {word.reason}" for word in view.ignored]
         head = Heading(headline(current), 1)
         return show([head, task_table(current), *resting(current), *map(Paragraph, notes)])
-    for trouble in schedule_troubles(session):
+    for trouble in schedule_warnings(session):
         say(trouble, "yellow")
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     views = [view_run(session.journal.run(id), session.home) for id in ids]

@@ -63,7 +63,7 @@ def fork(
     from nightcrew.cli.session import Session
     from nightcrew.core.approvals.commands import BaseCommand
     from nightcrew.core.validation import validate
-    from nightcrew.intake import new_run
+    from nightcrew.doctor import preflight
     from nightcrew.intake.commands import wake_run
     from nightcrew.rewind import forks
     from nightcrew.rewind.amendments import Amendment
@@ -81,9 +81,9 @@ def fork(
     id = forks.free_id(journal, past.run) if id is None else id
     forks.check_room(journal, planned, id, os.environ)
     if session.embedded:
-        new_run.check_sandbox(planned.pins)
+        preflight.check_sandbox(planned.pins)
         held = session.hand_over(id, planned.pins, path=True)
-        new_run.check_keys(planned.pins, {**held, **os.environ})
+        preflight.check_keys(planned.pins, {**held, **os.environ})
     session.expect_run(id)
     forked = forks.open_fork(journal, id, planned, by, session.via)
     say(f"Run {id} carries on from {past.checkpoint} of {run}.")

@@ -39,30 +39,32 @@ def create(
 ) -> None:
     """Check the settings and the backlog, and work through what is new in it every night."""
     from nightcrew.cli.session import Session
-    from nightcrew.journal.schedules import Timetable
-    from nightcrew.schedules.creation import Wish, draw_up
+    from nightcrew.journal.schedules import ScheduleStore
+    from nightcrew.schedules.creation import ScheduleOptions, build_schedule
     from nightcrew.service import schedules
 
     session = Session()
-    wish = Wish(name, at, time_zone, catch_up, config, backlog_of(None, tasks, None, label))
-    schedule, waiting = draw_up(session, wish)
+    wish = ScheduleOptions(
+        name, at, time_zone, catch_up, config, backlog_of(None, tasks, None, label)
+    )
+    schedule, waiting = build_schedule(session, wish)
 
     async def enter() -> "Schedule":
         temporal = await _connect(session)
         entered = schedule.but(queue=temporal.queue, since=time.time())
         with session.journal.write() as tx:
-            if Timetable(tx.connection).find(name):
+            if ScheduleStore(tx.connection).find(name):
                 raise BadInput(
                     f"Schedule {name} exists. Each night reads its settings afresh. To change its "
                     f"time or its sources, first: nightcrew schedule remove {name}"
                 )
-            Timetable(tx.connection).save(entered)
+            ScheduleStore(tx.connection).save(entered)
         try:
             await schedules.delete(temporal.client, entered)  # One that outlived its journal.
             await schedules.ensure(temporal.client, entered)
         except Unavailable:
             with session.journal.write() as tx:
-                Timetable(tx.connection).remove(name)
+                ScheduleStore(tx.connection).remove(name)
             raise
         return entered
 
@@ -84,7 +86,7 @@ def list_(
     from nightcrew.cli.session import Session
     from nightcrew.journal.schedules import all_schedules
     from nightcrew.schedules.listing import schedule_page, schedules_table
-    from nightcrew.schedules.status import schedule_troubles, view_schedule
+    from nightcrew.schedules.status import schedule_warnings, view_schedule
 
     session, now = Session(), time.time()
     chosen = all_schedules(session.journal) if name is None else [_find(session, name)]
@@ -97,7 +99,7 @@ def list_(
         show([schedules_table(views)])
     else:
         say("There is no schedule. Create one: nightcrew schedule create NAME --at 22:00")
-    for trouble in schedule_troubles(session):
+    for trouble in schedule_warnings(session):
         say(trouble, "yellow")
 
 
@@ -166,7 +168,7 @@ def resume(name: Name, as_json: Json = False) -> None:
 def remove(name: Name) -> None:
     """Start no more nights. Their runs stay, and one that is under way goes on."""
     from nightcrew.cli.session import Session
-    from nightcrew.journal.schedules import Timetable
+    from nightcrew.journal.schedules import ScheduleStore
     from nightcrew.service import schedules
     from nightcrew.service.client import Temporal
 
@@ -176,7 +178,7 @@ def remove(name: Name) -> None:
     async def take_out() -> None:
         temporal = await Temporal.connect(session.home)
         with session.journal.write() as tx:  # First, or a worker would put it back.
-            Timetable(tx.connection).remove(name)
+            ScheduleStore(tx.connection).remove(name)
         await schedules.delete(temporal.client, schedule)
 
     asyncio.run(take_out())
@@ -184,9 +186,9 @@ def remove(name: Name) -> None:
 
 
 def _find(session: "Session", name: str) -> "Schedule":
-    from nightcrew.journal.schedules import Timetable
+    from nightcrew.journal.schedules import ScheduleStore
 
-    return session.journal.ask(lambda connection: Timetable(connection).schedule(name))
+    return session.journal.ask(lambda connection: ScheduleStore(connection).schedule(name))
 
 
 async def _connect(session: "Session") -> "Temporal":
@@ -205,10 +207,10 @@ def _hand_over(session: "Session", schedule: "Schedule") -> None:
 
 
 def _set_paused(session: "Session", name: str, paused: str | None) -> "Schedule":
-    from nightcrew.journal.schedules import Timetable
+    from nightcrew.journal.schedules import ScheduleStore
 
     with session.journal.write() as tx:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         schedule = timetable.schedule(name)
         if bool(paused) != bool(schedule.paused):
             timetable.set_paused(schedule, paused, tx.now)

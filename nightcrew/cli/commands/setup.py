@@ -74,11 +74,11 @@ def _checkup(config: Path | None) -> "DoctorInput":
     from nightcrew.core.settings import TaskSettings
     from nightcrew.doctor.findings import DoctorInput
     from nightcrew.intake.pinning import pin
-    from nightcrew.intake.settings_file import Written, from_file, settings_file
+    from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
 
     written = from_file(settings_file(config))
     settings = written.settings.but(tasks=(TaskSettings(id="doctor", brief="Check up."),))
-    pins = pin(Written(settings, written.source), os.environ).pins
+    pins = pin(LoadedSettings(settings, written.source), os.environ).pins
     return DoctorInput(id=f"doctor-{secrets.token_hex(6)}", pins=pins)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nightcrew.cli.session import Session
     from nightcrew.core.state.pins import Backlog
     from nightcrew.core.state.run import Run
-    from nightcrew.intake.settings_file import Written
+    from nightcrew.intake.settings_file import LoadedSettings
 
 Brief = Annotated[str | None, Argument(help="One task, in place of those in the settings.")]
 Tasks = Annotated[
@@ -90,9 +90,9 @@ def run(
     raise Exit(conclude(session, current, as_json))
 
 
-def begin_run(session: "Session", id: str, written: "Written") -> "Run":
+def begin_run(session: "Session", id: str, written: "LoadedSettings") -> "Run":
     from nightcrew.core.models.aliases import alias_warnings
-    from nightcrew.doctor.preflight import check_cheaply
+    from nightcrew.doctor.preflight import preflight
     from nightcrew.intake import forge_checks, new_run
     from nightcrew.service.client import Temporal
     from nightcrew.workspace.git.repository import Repository
@@ -103,7 +103,7 @@ def begin_run(session: "Session", id: str, written: "Written") -> "Run":
     pins = pinned.pins
     if session.embedded:
         variables = {**session.hand_over(id, pins, path=True), **os.environ}
-        for warning in check_cheaply(pins, variables) + forge_checks.check_github(pins, variables):
+        for warning in preflight(pins, variables) + forge_checks.check_github(pins, variables):
             say(warning, "yellow")
     # A run that is recorded will start, so it must not be recorded by a command that then fails.
     asyncio.run(Temporal.connect(session.home))
@@ -183,7 +183,9 @@ def backlog_of(
     )
 
 
-def _read_settings(config: Path | None, brief: str | None, backlog: "Backlog | None") -> "Written":
+def _read_settings(
+    config: Path | None, brief: str | None, backlog: "Backlog | None"
+) -> "LoadedSettings":
     from nightcrew.intake.backlog.sources import with_backlog
     from nightcrew.intake.settings_file import from_file, settings_file
 
@@ -207,7 +209,7 @@ def _check_unchanged(
         new_run.check_same(session.journal, run, written)
 
 
-def _list_tasks(written: "Written") -> None:
+def _list_tasks(written: "LoadedSettings") -> None:
     """So that a backlog that was misread shows at once."""
     tasks = written.settings.tasks
     say(f"It has {count(len(tasks), 'task')}:")

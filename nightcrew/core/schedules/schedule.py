@@ -81,7 +81,7 @@ def missed(schedule: Schedule, due: float) -> ScheduledRun:
     return ScheduledRun(schedule=schedule.name, due=due, outcome="missed", detail=detail)
 
 
-def crowded_out(schedule: Schedule, due: float, by: str) -> ScheduledRun:
+def skipped_for_overlap(schedule: Schedule, due: float, by: str) -> ScheduledRun:
     detail = f"Run {by} was still at work."
     return ScheduledRun(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
 

@@ -84,11 +84,11 @@ def is_in_flight(run: Run) -> bool:
     return not run.stopped and run.mid_step
 
 
-def at_work(nights: Iterable[Run]) -> Run | None:
+def active_run(nights: Iterable[Run]) -> Run | None:
     return next((run for run in nights if run.status == "running" or is_in_flight(run)), None)
 
 
-def has_the_floor(run: Run, nights: Iterable[Run]) -> Run | None:
+def run_to_wait_for(run: Run, nights: Iterable[Run]) -> Run | None:
     """The other night that `run` must wait for.
 
     An earlier one works again only on a person's word, so it goes first, once the steps that are

@@ -10,12 +10,15 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.intake import forge_checks
 from nightcrew.intake.backlog.task_files import Listing, read_listing
-from nightcrew.intake.settings_file import Written, with_tasks
+from nightcrew.intake.settings_file import LoadedSettings, with_tasks
 
 
 def with_backlog(
-    written: Written, backlog: Backlog, variables: Mapping[str, str], remark: Callable[[str], None]
-) -> Written:
+    written: LoadedSettings,
+    backlog: Backlog,
+    variables: Mapping[str, str],
+    remark: Callable[[str], None],
+) -> LoadedSettings:
     """`remark` hears of whatever in the file looks like work, and is not taken for a task."""
     if len(backlog.issues) > MAX_TASKS:
         raise BadInput(f"The issues are over the limit of {MAX_TASKS:,} tasks in a run.")
@@ -33,7 +36,7 @@ def with_backlog(
     return with_tasks(written, tasks, backlog)
 
 
-def reloaded(written: Written, run: Run) -> Written:
+def reloaded(written: LoadedSettings, run: Run) -> LoadedSettings:
     """These settings with the run's tasks, as its backlog file now has them, and any new ones.
 
     Issues are not read again: what strangers have written since was chosen by nobody.
@@ -41,7 +44,7 @@ def reloaded(written: Written, run: Run) -> Written:
     if run.schedule:  # What a night left out must stay out, and the next one takes what is new.
         base = written.settings.base or run.settings.base
         own = written.settings.but(tasks=run.settings.tasks, base=base)
-        return Written(own, written.source, run.pins.backlog)
+        return LoadedSettings(own, written.source, run.pins.backlog)
     if not (backlog := run.pins.backlog):
         return written
     tasks = {task.id: task for task in run.settings.tasks}

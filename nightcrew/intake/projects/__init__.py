@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nightcrew.intake.projects import compiled, node, python
-from nightcrew.intake.projects.project import Plan, Project
+from nightcrew.intake.projects.project import Commands, Project
 
-__all__ = ["Plan", "Project", "recognise"]
+__all__ = ["Commands", "Project", "recognise"]
 
 
 class _Language(NamedTuple):
     suffixes: tuple[str, ...]
-    recognisers: tuple[Callable[[Project], Plan | None], ...]
+    recognisers: tuple[Callable[[Project], Commands | None], ...]
     """The first to answer is taken."""
 
 
@@ -23,13 +23,13 @@ _LANGUAGES = (
 )
 
 
-def recognise(project: Project) -> list[Plan]:
+def recognise(project: Project) -> list[Commands]:
     """A plan for each language, that with the most files first. With no manifest, a fallback."""
 
     def size(language: _Language) -> int:
         return sum(path.endswith(language.suffixes) for path in project.files)
 
-    def first(*recognisers: Callable[[Project], Plan | None]) -> list[Plan]:
+    def first(*recognisers: Callable[[Project], Commands | None]) -> list[Commands]:
         return next(([plan] for each in recognisers if (plan := each(project))), [])
 
     languages = sorted(_LANGUAGES, key=size, reverse=True)

@@ -6,31 +6,31 @@ build all dependencies anew. A base that does not compile is for the tests to re
 
 import re
 
-from nightcrew.intake.projects.project import Plan, Project
+from nightcrew.intake.projects.project import Commands, Project
 
 
-def go(project: Project) -> Plan | None:
+def go(project: Project) -> Commands | None:
     if not project.has("go.mod", "go.work"):
         return None
     # In a workspace, `./...` stops at the edge of a module.
     packages = "$(go list -m -f '{{.Path}}/...')" if project.has("go.work") else "./..."
     setup = f"go mod download && (go test -exec true {packages} || true)"
-    return Plan("Go", setup, f"go test {packages}")
+    return Commands("Go", setup, f"go test {packages}")
 
 
-def cargo(project: Project) -> Plan | None:
+def cargo(project: Project) -> Commands | None:
     if not project.has("Cargo.toml"):
         return None
     locked = " --locked" if project.has("Cargo.lock") else ""
     members = " --workspace" if "workspace" in project.document("Cargo.toml") else ""
     test = f"cargo test --offline{members}"
-    return Plan("Cargo", f"cargo fetch{locked} && ({test} --no-run || true)", test)
+    return Commands("Cargo", f"cargo fetch{locked} && ({test} --no-run || true)", test)
 
 
-def make(project: Project) -> Plan | None:
+def make(project: Project) -> Commands | None:
     rules = "\n".join(map(project.text, ("GNUmakefile", "makefile", "Makefile")))
     for target in ("test", "tests", "check"):
         if re.search(rf"(?m)^(?:[\w-]+ +)*{target}(?: +[\w-]+)* *::?(?![:=])", rules):
             note = "Tests have no network. If they download anything, do that in `setup`."
-            return Plan("Make", None, f"make {target}", notes=(note,))
+            return Commands("Make", None, f"make {target}", notes=(note,))
     return None

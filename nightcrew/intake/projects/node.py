@@ -4,14 +4,14 @@ import re
 import shlex
 
 from nightcrew.intake.documents import Document
-from nightcrew.intake.projects.project import Plan, Project, strings, table
+from nightcrew.intake.projects.project import Commands, Project, strings, table
 
 _ENV = {"CI": "1"}  # Without it, some runners watch for changes and never end.
 _TEST_FILE = re.compile(r"(\.test|(^|/)test/[^/]+)\.[cm]?js$")
 _BUILDS_FIRST = re.compile(r"\b(build|turbo|nx|lerna)\b")
 
 
-def pnpm(project: Project) -> Plan | None:
+def pnpm(project: Project) -> Commands | None:
     root = project.document("package.json")
     named = str(root.get("packageManager")).startswith("pnpm@")
     if not (named or project.has("pnpm-lock.yaml", "pnpm-workspace.yaml")):
@@ -23,10 +23,10 @@ def pnpm(project: Project) -> Plan | None:
     if built := _to_build(root, members):
         test = f"pnpm {' '.join(f'--filter {name}' for name in built)} build && {test}"
     frozen = "--frozen-lockfile" if project.has("pnpm-lock.yaml") else "--no-lockfile"
-    return Plan("pnpm", f"pnpm install {frozen}", test, env=_ENV)
+    return Commands("pnpm", f"pnpm install {frozen}", test, env=_ENV)
 
 
-def npm(project: Project) -> Plan | None:
+def npm(project: Project) -> Commands | None:
     root = project.document("package.json")
     patterns = strings(root, "workspaces") or strings(table(root, "workspaces"), "packages")
     members = project.members(patterns, "package.json")
@@ -42,12 +42,16 @@ def npm(project: Project) -> Plan | None:
         if project.has(lock) and not locked
     )
     setup = "npm ci" if locked else "npm install --no-package-lock"
-    return Plan("npm", setup, test, env=_ENV, notes=notes)
+    return Commands("npm", setup, test, env=_ENV, notes=notes)
 
 
-def loose_tests(project: Project) -> Plan | None:
+def loose_tests(project: Project) -> Commands | None:
     """Files for Node's own runner, and no script that runs them."""
-    return Plan("Node", None, "node --test") if any(map(_TEST_FILE.search, project.files)) else None
+    return (
+        Commands("Node", None, "node --test")
+        if any(map(_TEST_FILE.search, project.files))
+        else None
+    )
 
 
 def _script(manifest: Document, name: str) -> str:

@@ -13,7 +13,7 @@ from nightcrew.workspace.git.command import Git
 
 
 @dataclass(frozen=True)
-class Plan:
+class Commands:
     """How to set a project up and test it."""
 
     tool: str

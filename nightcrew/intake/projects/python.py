@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nightcrew.core.errors import BadInput
 from nightcrew.intake.documents import Document
-from nightcrew.intake.projects.project import Plan, Project, strings, table
+from nightcrew.intake.projects.project import Commands, Project, strings, table
 
 _REPORT = "junit.xml"
 _FOR_TESTS = ("test", "tests", "testing")
@@ -17,7 +17,7 @@ _REQUIREMENTS = re.compile(r"[^/]*requirements[^/]*\.txt|requirements/[^/]+\.txt
 _PIP = ".venv/bin/pip install"
 
 
-def uv(project: Project) -> Plan | None:
+def uv(project: Project) -> Commands | None:
     root = project.document("pyproject.toml")
     if not (root and (project.has("uv.lock") or table(root, "tool", "uv"))):
         return None
@@ -36,7 +36,7 @@ def uv(project: Project) -> Plan | None:
     return _plan(project, "uv", shlex.join(words), None if declared else "uv pip install pytest")
 
 
-def poetry(project: Project) -> Plan | None:
+def poetry(project: Project) -> Commands | None:
     root = project.document("pyproject.toml")
     own = table(root, "tool", "poetry")
     if not (root and (own or project.has("poetry.lock"))):
@@ -50,7 +50,7 @@ def poetry(project: Project) -> Plan | None:
     return replace(plan, env={"POETRY_VIRTUALENVS_IN_PROJECT": "true"})
 
 
-def pip(project: Project) -> Plan | None:
+def pip(project: Project) -> Commands | None:
     root = project.document("pyproject.toml")
     package = bool(root.keys() & {"project", "build-system"}) or project.has("setup.py")
     requirements = _requirement_files(project)
@@ -65,20 +65,20 @@ def pip(project: Project) -> Plan | None:
     return _plan(project, "pip", "python3 -m venv .venv", upgrade, install)
 
 
-def loose_tests(project: Project) -> Plan | None:
+def loose_tests(project: Project) -> Commands | None:
     """Test files, and no manifest."""
     if not _has_tests(project):
         return None
     return _plan(project, "pip", "python3 -m venv .venv", f"{_PIP} pytest")
 
 
-def _plan(project: Project, tool: str, *steps: str | None) -> Plan:
+def _plan(project: Project, tool: str, *steps: str | None) -> Commands:
     setup = " && ".join(filter(None, steps))
     if "django" in project.text("manage.py") and not _configures_pytest(project):
-        return Plan(tool, setup, ".venv/bin/python manage.py test")
+        return Commands(tool, setup, ".venv/bin/python manage.py test")
     notes = () if _has_tests(project) else ("There is no test yet, and pytest fails without one.",)
     test = f".venv/bin/python -m pytest -q --junitxml={_REPORT}"
-    return Plan(tool, setup, test, junit=_REPORT, notes=notes)
+    return Commands(tool, setup, test, junit=_REPORT, notes=notes)
 
 
 def _has_tests(project: Project) -> bool:

@@ -16,9 +16,9 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Budget
 from nightcrew.eval.baselines import read_scores, store_score
 from nightcrew.eval.budget import EvalBudget
-from nightcrew.eval.cases import pin_cases, set_apart
+from nightcrew.eval.cases import pin_cases, with_own_repository
 from nightcrew.eval.file import read_eval_file
-from nightcrew.eval.results import Mark, Score, compare
+from nightcrew.eval.results import Score, TaskScore, compare
 from nightcrew.workspace.git.command import Git
 from tests.e2e.gate.test_notifications import NOTIFY, phone  # noqa: F401
 from tests.support.cli import NIGHTCREW, Repo, wait_for, write_toml
@@ -186,7 +186,7 @@ def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
     file = write_toml(tmp_path / "g.toml", settings | {"sandbox": {"copy_files": [".env.test"]}})
 
     [case] = pin_cases(read_eval_file(file), file, os.environ)
-    copy = Path(set_apart(case, tmp_path / "copy", os.environ).pins.settings.repo)
+    copy = Path(with_own_repository(case, tmp_path / "copy", os.environ).pins.settings.repo)
 
     assert Git(copy).ask("cat-file", "-t", case.pins.commit) == "commit"
     assert Git(copy).ask("cat-file", "-t", repo.git("rev-parse", "v2").strip()) is None
@@ -204,7 +204,7 @@ def test_the_grants_never_add_up_to_more_than_the_budget(uses, at_once, turns):
 
 
 def score(prompts="a", scripted=False, **outcomes):
-    marks = {id: Mark(fingerprint=id, outcome=outcome) for id, outcome in outcomes.items()}
+    marks = {id: TaskScore(fingerprint=id, outcome=outcome) for id, outcome in outcomes.items()}
     about = {"date": date(2026, 1, 1), "models": {"coder": str(scripted)}, "prompts": prompts}
     return Score(**about, scripted=scripted, pass_rate=None, usd=None, tokens=0, tasks=marks)
 

@@ -18,10 +18,15 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Backlog
 from nightcrew.host.home import Home
-from nightcrew.intake.new_run import reload_settings
-from nightcrew.journal.schedules import Timetable, all_schedules, give_way, recent_runs
+from nightcrew.intake.reload import reload_settings
+from nightcrew.journal.schedules import (
+    ScheduleStore,
+    all_schedules,
+    recent_runs,
+    wait_for_other_run,
+)
 from nightcrew.schedules.inputs import read_backlog, read_settings
-from nightcrew.schedules.status import schedule_troubles
+from nightcrew.schedules.status import schedule_warnings
 from tests.e2e.gate.test_notifications import NOTIFY, phone  # noqa: F401
 from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.github_server import GitHubServer
@@ -62,7 +67,7 @@ def as_night(sim, id, names=("job",)):
     with sim.write() as tx:
         tx.append(id, [e.RunScheduled(schedule="nightly")])
         night = ScheduledRun(schedule="nightly", due=sim.now, outcome="started", detail="", run=id)
-        Timetable(tx.connection).record(night)
+        ScheduleStore(tx.connection).record(night)
     return hands
 
 
@@ -173,7 +178,7 @@ def launch(sim, repo, tmp_path, monkeypatch):
         config = write_toml(tmp_path / f"{name}.toml", REQUIRED | settings)
         schedule = PARIS.but(name=name, config=str(config), zone="Asia/Kathmandu")
         with sim.journal.write() as tx:
-            Timetable(tx.connection).save(schedule.but(since=tx.now))
+            ScheduleStore(tx.connection).save(schedule.but(since=tx.now))
         monkeypatch.setattr(launching, "_pin", slowly)
         return launching.Launch(name, time.time()).go()
 
@@ -210,16 +215,16 @@ def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, si
     monday = launch("nightly", "job").run
     launch("nightly", "more")
 
-    [trouble] = schedule_troubles(session)
+    [trouble] = schedule_warnings(session)
     assert trouble.endswith(f"was skipped. Run {monday} was still at work.")
     TaskDriver(sim, monday, "job").say("pause")
-    assert not schedule_troubles(session)
+    assert not schedule_warnings(session)
 
 
 def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(sim):
     def waits(driver):
         with sim.write() as tx:
-            return give_way(tx, driver.step) is not None
+            return wait_for_other_run(tx, driver.step) is not None
 
     [monday] = as_night(sim, "monday")
     monday.say("pause")
@@ -349,7 +354,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_night, mod
     cli("down")
     shutil.rmtree(cli.home / "temporal")
     with cli.journal() as journal, journal.write() as tx:
-        timetable = Timetable(tx.connection)
+        timetable = ScheduleStore(tx.connection)
         timetable.save(timetable.schedule("nightly").but(since=tx.now - DAY))
     listed = cli("schedule", "list", "nightly", "--json")
     assert json.loads(listed.stdout)["nights"][-1]["outcome"] == "missed"

@@ -11,7 +11,7 @@ from nightcrew.core.state.events import RunStarted
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt
 from tests.support import journals
@@ -34,7 +34,9 @@ def refused(tmp_path_factory):
     def refused(asked, allowed=None, variables=()):
         settings = Settings(**{"repo": repo, "test": "true", "model": CLAUDE} | asked)
         plain = Settings(repo=repo, test="true", model=settings.model, tasks=tasks("job"))
-        pins = pin(Written(plain.but(roles=settings.roles), None), {}).pins.but(settings=settings)
+        pins = pin(LoadedSettings(plain.but(roles=settings.roles), None), {}).pins.but(
+            settings=settings
+        )
         limits = {"repositories": [repo], "endpoints": [ANTHROPIC]} | (allowed or {})
         return refusal(in_pins(WorkerLimits(**limits), pins, resolved, variables))
 

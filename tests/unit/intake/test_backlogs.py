@@ -13,7 +13,7 @@ from nightcrew.core.state.pins import Backlog
 from nightcrew.intake.backlog.markdown.tasks import read_markdown
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.backlog.task_files import read_listing
-from nightcrew.intake.settings_file import Written
+from nightcrew.intake.settings_file import LoadedSettings
 from tests.support.approvals import coders, statuses
 from tests.support.journals import REQUIRED
 from tests.support.model_server import SUBMIT, bash, call, plays
@@ -66,7 +66,7 @@ def read(tmp_path):
     def read(content, name="TODO.md"):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        written, backlog = Written(Settings(**REQUIRED), None), Backlog(file=str(path))
+        written, backlog = LoadedSettings(Settings(**REQUIRED), None), Backlog(file=str(path))
         tasks = with_backlog(written, backlog, {}, read.remarks.append).settings.tasks
         return {task.id: task for task in tasks}
 

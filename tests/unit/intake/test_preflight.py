@@ -7,9 +7,9 @@ import pytest
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.events import TaskAdded
-from nightcrew.doctor.preflight import check_cheaply, first_program
-from nightcrew.intake.new_run import reconfigure
+from nightcrew.doctor.preflight import first_program, preflight
 from nightcrew.intake.pinning import Pinned, pin
+from nightcrew.intake.reload import reconfigure
 from nightcrew.intake.settings_file import from_file
 from tests.support.cli import tasks, write_toml
 
@@ -24,7 +24,7 @@ def check(repo, tmp_path, monkeypatch):
         written = from_file(write_toml(tmp_path / "settings.toml", usual | settings))
         path = os.pathsep.join(map(str, filter(None, [first_on_path, os.environ["PATH"]])))
         variables = os.environ | {"PATH": path}
-        return "\n".join(check_cheaply(pin(written, variables).pins, variables))
+        return "\n".join(preflight(pin(written, variables).pins, variables))
 
     return check
 
