@@ -1,74 +1,64 @@
-"""Record today's workflow histories in this folder: `python -m tests.histories.record [NAME]`.
+"""Record a release's workflow histories in this folder: `python -m tests.histories.record COMMIT`.
 
-NAME is the package's version unless it is given. Keep the file of every release whose runs may
-still be open.
+The code of that commit works the scenarios, and the file is named for its version. Keep the file of
+every release whose runs may still be open.
 """
 
-import asyncio
 import base64
 import gzip
 import json
 import re
+import signal
 import socket
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
-from nightcrew.service.client import connect_embedded
-from tests.journals.record import GATED, check_anonymous, run, schedule, stage
-from tests.support.cli import wait_for
+from tests.histories.scenarios import SCENARIOS
+from tests.histories.stage import staged
+from tests.journals.record import check_anonymous
 
 FOLDER = Path(__file__).parent
 
 
-def work(cli):
-    """A signal, an update, a bad signal, a cancellation, an effect, and a run that stays parked."""
-
-    def answer(status, *how):
-        word = json.dumps({"request": status["requests"][0]["id"], "by": "maintainer"})
-        done = cli.temporal("workflow", *how, "-w", "gated", "--name", "approve", "--input", word)
-        assert done.returncode == 0, done.stderr
-        wait_for(lambda: cli.status("gated")["requests"] != status["requests"])
-        return cli.json("wait", "gated", code=None)
-
-    run(cli, "parked", 3, **GATED)
-    status = run(cli, "gated", 3, **GATED)
-    cli.temporal("workflow", "signal", "-w", "gated", "--name", "misspelt")
-    cli.temporal("workflow", "cancel", "-w", "gated")
-    wait_for(lambda: cli.status("gated")["status"] == "stopped")
-    cli("resume", "gated")
-    status = answer(answer(cli.json("wait", "gated", code=3), "signal"), "update", "execute")
-    assert status["status"] == "finished"
-    cli("doctor")
-    schedule(cli)
+def shape(history):
+    return tuple(
+        (event.event_type, event.activity_task_scheduled_event_attributes.activity_type.name)
+        for event in history.events
+    )
 
 
-async def histories(address):
-    """One of each shape."""
-    client, shapes = await connect_embedded(address), {}
-    async for history in client.list_workflows().map_histories():
-        shape = tuple(event.event_type for event in history.events)
-        shapes[shape] = {"id": history.workflow_id, "history": history.to_json_dict()}
-    return sorted(shapes.values(), key=lambda found: found["id"])
+def anonymous(value, key=None):
+    """Workers and clients name themselves after their host, and stack traces hold paths."""
+    if isinstance(value, dict):
+        return {key: anonymous(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [anonymous(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key == "data":
+        text = anonymous(base64.b64decode(value).decode("latin-1"))
+        return base64.b64encode(text.encode("latin-1")).decode()
+    value = re.sub(rf"\b{re.escape(socket.gethostname())}\b", "host", value)
+    value = value.replace(sys.prefix, "/venv").replace(sys.base_prefix + "/lib/", "/python/lib/")
+    check_anonymous(value)
+    return value
 
 
-def anonymous(text):
-    """Workers and clients name themselves after their host, and the doctor reports it."""
-
-    def payload(found):
-        data = re.sub(rf"\b{host}\b", "host", base64.b64decode(found[1]).decode("latin-1"))
-        check_anonymous(data)
-        return f'"data": "{base64.b64encode(data.encode("latin-1")).decode()}"'
-
-    host = re.escape(socket.gethostname())
-    text = re.sub(r'"identity": "[^"]*"', '"identity": "someone"', text)
-    return re.sub(r'"data": "([^"]*)"', payload, re.sub(rf"@{host}\b", "@host", text))
+def record(commit):
+    # A shell's background job ignores Ctrl-C, and so would the doctor that a scenario interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with staged(commit) as stage:
+        for scenario in SCENARIOS:
+            print(scenario.__name__, flush=True)
+            scenario(stage)
+        one_of_each_shape = {shape(history): history for history in stage.histories()}
+    histories = [
+        {"id": history.workflow_id, "history": history.to_json_dict()}
+        for history in sorted(one_of_each_shape.values(), key=lambda found: found.workflow_id)
+    ]
+    text = json.dumps(anonymous(histories))
+    (FOLDER / f"{stage.cli.version}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":
-    with stage() as (cli, _):
-        work(cli)
-        text = json.dumps(asyncio.run(histories(cli.json("up")["address"])))
-    check_anonymous(text := anonymous(text))
-    name = sys.argv[1] if sys.argv[1:] else version("nightcrew")
-    (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    record(sys.argv[1])

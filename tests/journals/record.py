@@ -1,7 +1,7 @@
-"""Freeze a journal of today's format in this folder: `python -m tests.journals.record`.
+"""Freeze a journal in this folder: `python -m tests.journals.record COMMIT`.
 
-Its runs are real. The replies below are model-written. Once a format is released, its folder is
-never recorded again.
+Its runs are real, and the code of that commit works them. The replies below are model-written.
+Once a format is released, its folder is never recorded again.
 """
 
 import getpass
@@ -10,11 +10,12 @@ import re
 import shutil
 import socket
 import sqlite3
+import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from nightcrew.journal.db.schema import REVISION
-from tests.support.cli import Cli, Repo, write_toml
+from tests.support.cli import Repo, write_toml
+from tests.support.installs import Release
 
 FOLDER = Path(__file__).parent
 STAGE = Path("/tmp/nightcrew-frozen")
@@ -44,9 +45,9 @@ GATED = {"deliver": "merge", "effects": [{"name": "announce", "run": "cat notes.
 
 
 @contextmanager
-def stage():
+def stage(commit):
     STAGE.mkdir()
-    cli = Cli(STAGE / "home")
+    cli = Release(STAGE / "home", STAGE / "install", commit)
     cli.env["LOGNAME"] = "maintainer"
     write_toml(STAGE / "replies.toml", REPLIES)
     try:
@@ -90,6 +91,7 @@ def record(cli, repo):
         "request": cli("context", "finished", "notes@3", "--raw").stdout,
     }
     with closing(sqlite3.connect(cli.home / "journal.db")) as database, cli.journal() as journal:
+        [[format]] = database.execute("SELECT version_num FROM alembic_version")
         dump = "\n".join(database.iterdump()) + "\n"
         blobs = [journal.text(id) for [id] in database.execute("SELECT id FROM blobs")]
     files = {
@@ -98,11 +100,11 @@ def record(cli, repo):
         "seen.json": json.dumps(seen, indent=1) + "\n",
     }
     check_anonymous("".join([*blobs, *files.values()]))
-    (FOLDER / REVISION).mkdir(exist_ok=True)
+    (FOLDER / format).mkdir(exist_ok=True)
     for name, text in files.items():
-        (FOLDER / REVISION / name).write_text(text)
+        (FOLDER / format / name).write_text(text)
 
 
 if __name__ == "__main__":
-    with stage() as staged:
+    with stage(sys.argv[1]) as staged:
         record(*staged)

@@ -1,8 +1,15 @@
-"""Another install of nightcrew, whose code a test may change."""
+"""Other installs of nightcrew: a copy whose code a test may change, and a release."""
 
+import shutil
 import subprocess
+import tomllib
 
+from nightcrew.host.programs import find_program
 from nightcrew.service.deploys.build import copy_install
+from tests.support.cli import Cli
+from tests.support.paths import ROOT
+
+LAST_RELEASE = "b284b40"
 
 
 class Install:
@@ -23,3 +30,34 @@ class Install:
         text = (self._code / name).read_text()
         assert old in text
         (self._code / name).write_text(text.replace(old, new))
+
+
+class Release(Cli):
+    """A home whose commands, service and workers run the code of a commit, on today's libraries."""
+
+    def __init__(self, home, folder, commit=LAST_RELEASE):
+        super().__init__(home)
+        self.python, code = copy_install(folder), folder / "code"
+        shutil.rmtree(code)
+        code.mkdir()
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", code], input=archive, check=True)
+        self.version = tomllib.loads((code / "pyproject.toml").read_text())["project"]["version"]
+
+    def command(self, *args):
+        return [self.python, "-P", "-m", "nightcrew", *map(str, args)]
+
+    def __call__(self, *args, code=0, cwd=None, env=None):
+        where = {"cwd": cwd or self.home.parent, "env": self.env | (env or {})}
+        done = subprocess.run(self.command(*args), **where, capture_output=True, text=True)
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    # Today's code must not touch this home: it might migrate the journal or replace the service.
+
+    def temporal(self, *args):
+        command = [find_program("temporal"), *args, "--address", self.json("up")["address"]]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
+
+    def status(self, run):
+        return self.json("status", run)

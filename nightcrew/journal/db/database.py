@@ -13,6 +13,8 @@ from nightcrew.journal.db.schema import REVISION
 
 NOT_NOW = (OperationalError, JournalAway)
 """The journal is busy, full or out of reach."""
+_SCRIPTS = Path(__file__).with_name("migrations")
+_UNRELEASED = ("1", "2", "3")
 
 
 class Dialect(Protocol):
@@ -44,13 +46,18 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _migrate(connection: Connection) -> None:
-    if _revision(connection) == REVISION:
+    found = _revision(connection)
+    if found == REVISION:
         return
+    if found in _UNRELEASED:
+        raise UnreadableJournal(
+            f"The journal has format {found}, from a development version before nightcrew 0.1.0. "
+            "Open it once with 0.1.0 to convert it, or move it aside to start afresh."
+        )
     from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})
-    scripts = str(Path(__file__).with_name("migrations"))
-    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    settings.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
     dialect(connection).begin_writing(connection)
     try:
         command.upgrade(settings, REVISION)

@@ -1,13 +1,9 @@
 """A new install takes over the embedded service, and a run keeps what it began with."""
 
 import json
-import os
-import subprocess
 import sys
-import venv
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import pytest
 
 from nightcrew import prompts
@@ -16,11 +12,19 @@ from nightcrew.host.home import Home
 from nightcrew.service import schedule_variables
 from nightcrew.service.deploys.build import Build
 from nightcrew.service.embedded.record import read_record
-from tests.e2e.service.test_install import CHECKOUT, pip
-from tests.support.approvals import asked, coders
+from tests.support.approvals import asked, coders, statuses
 from tests.support.cli import Scenario, wait_for
-from tests.support.installs import Install
-from tests.support.processes import HeldReply, Service, alive, processes_in, wait_until_gone
+from tests.support.installs import Install, Release
+from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.processes import (
+    Gate,
+    HeldReply,
+    Service,
+    alive,
+    kill,
+    processes_in,
+    wait_until_gone,
+)
 
 KEY = "sk-handed-0123456789"
 
@@ -133,40 +137,81 @@ def test_only_a_later_install_of_other_code_supersedes_one_that_exists(running, 
     assert build.supersedes(build.but(**running)) == superseded
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_a_run_parked_by_an_earlier_commit_is_finished_by_this_one(own_scenario, model, tmp_path):
-    """EARLIER_COMMIT names the commit. By default it is the last to differ in its code."""
-    scenario, environment = own_scenario, tmp_path / "installed"
-    code = ("nightcrew/*.py", "workflows/*.py", "activities/*.py", "worker.py")
-    changed = subprocess.check_output(["git", "rev-list", "-1", "HEAD", "--", *code], cwd=CHECKOUT)
-    earlier = os.environ.get("EARLIER_COMMIT", f"{changed.decode().strip()}^")
-    venv.create(environment, symlinks=True)
+@pytest.mark.slow  # It needs the release's commit, which a shallow clone lacks.
+@pytest.mark.parametrize("killed", [True, False], ids=["after kill -9", "while it runs"])
+def test_runs_left_by_the_last_release_finish_with_nothing_done_twice(
+    own_cli, repo, model, tmp_path, killed
+):
+    release, gate = Release(own_cli.home, tmp_path / "release"), Gate(tmp_path / "gates", "go")
+    scenarios = [Scenario(release, repo, model) for _ in range(5)]
+    parked, paused, shelved, cut, nightly = scenarios
+    middles = {
+        shelved.id: call("give_up", reason="Too hard."),
+        cut.id: bash(f"echo before >> log; {gate.command}; echo after >> log"),
+    }
+    model.respond = lambda request: plays(
+        bash("echo first >> log"),
+        middles.get(request.brief, bash("true")),
+        bash("echo last >> log"),
+        SUBMIT,
+    )(request)
+    for scenario in scenarios:
+        sandbox = {"read": [str(tmp_path / "gates")]}
+        scenario.configure(tasks=[{"id": "job", "brief": scenario.id}], sandbox=sandbox)
 
-    def install(commit):
-        archive = tmp_path / "nightcrew.tar.gz"
-        subprocess.run(["git", "archive", "-o", archive, commit], cwd=CHECKOUT, check=True)
-        into = ("--python", environment / "bin/python", "install")
-        pip(*into, "--constraint", CHECKOUT / "constraints.txt", archive)
+    held = HeldReply(model, turn=0)
+    paused.start()
+    held.reached()
+    release("pause", paused.id)
+    held.release()
+    announce = {"name": "announce", "run": f"cat log >> {tmp_path}/announced"}
+    request = asked(parked.run(code=3, deliver="merge", effects=[announce]))["job"]
+    shelved.run(code=1)
+    at = ("--at", f"{datetime.now(UTC) + timedelta(hours=6):%H:%M}", "--time-zone", "UTC")
+    release("schedule", "create", "nightly", *at, "--config", nightly.config)
+    cut.start()
+    gate.reached()
+    old, executions = Service(release), open_runs(release)
+    assert executions.keys() == {parked.id, paused.id, cut.id}
+    if killed:
+        kill(*old.processes, *gate.processes())
+    else:
+        Install(tmp_path / "new", own_cli)("up")  # Only a later install takes over.
+    for scenario in scenarios:
+        scenario.cli = own_cli
 
-    def installed(*args, code=0):
-        command = [environment / "bin/nightcrew", *args, "--json"]
-        done = subprocess.run(command, env=scenario.cli.env, stdout=subprocess.PIPE)
-        assert done.returncode == code
-        return json.loads(done.stdout)
+    assert open_runs(own_cli) == executions
+    assert Service(own_cli).worker.cmdline()[0] != str(release.python)
+    assert [paused.status()["status"], statuses(shelved.status())["job"]] == ["paused", "shelved"]
+    gate.open()
+    own_cli("resume", paused.id)
+    own_cli("retry", shelved.id, "job")
+    nightly.id, brief = own_cli.json("schedule", "now", "nightly")["run"], nightly.id
+    own_cli("approve", request)
+    own_cli("approve", *asked(parked.wait(code=3)).values())
 
-    install(earlier)
-    config = scenario.configure(deliver="merge")
-    request = asked(installed("run", "--config", config, "--id", scenario.id, code=3))["job"]
-    old = psutil.Process(installed("up")["worker_pid"])
+    for scenario in scenarios:
+        assert scenario.wait()["status"] == "finished"
+        middle = "before\nafter\n" if scenario is cut else ""
+        assert scenario.delivered("log") == f"first\n{middle}last\n"
+        assert repo.git("rev-list", "--count", scenario.branch()) == "2\n"
+        own = brief if scenario is nightly else scenario.id
+        assert [request.turn for request in model.of("coder", own)] == [0, 1, 2, 3]
+        assert len(model.of("reviewer", own)) == 1
+        faults = [event["fault"] for event in scenario.events("step.failed")]
+        assert faults == (["lost"] if killed and scenario is cut else [])
+    assert repo.show("main", "log") == (tmp_path / "announced").read_text() == "first\nlast\n"
+    wait_until_gone([old.worker])
+    wait_for(lambda: not open_runs(own_cli))
 
-    install("HEAD")
-    installed("approve", request)
 
-    assert installed("wait", scenario.id)["status"] == "finished"
-    assert scenario.repo.show("main", "new.txt") == "new\n"
-    assert len(model.requests) == 3
-    wait_until_gone([old])
+def open_runs(cli):
+    """Temporal's run id for each open `Run` workflow."""
+    query = "WorkflowType = 'Run' AND ExecutionStatus = 'Running'"
+    listed = cli.temporal("workflow", "list", "--query", query, "--output", "json")
+    assert listed.returncode == 0, listed.stderr
+    executions = [each["execution"] for each in json.loads(listed.stdout or "[]")]
+    return {execution["workflowId"]: execution["runId"] for execution in executions}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -20,7 +21,7 @@ from nightcrew.core.state import events as e
 from nightcrew.journal import pruning
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
-from nightcrew.journal.db import schema
+from nightcrew.journal.db import database, schema
 from nightcrew.journal.db.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
@@ -151,12 +152,34 @@ def test_the_stored_state_of_another_run_is_not_taken(sim, job):
     assert sim.reopened("other") == other.run
 
 
-def test_a_newer_schema_is_refused_and_left_as_it_is(sim, job):
-    sql(sim, "UPDATE alembic_version SET version_num = '999'")
+@pytest.mark.parametrize(("format", "advice"), [("999", "upgrade"), ("3", "move it aside")])
+def test_a_newer_or_unreleased_format_is_refused_and_left_as_it_is(sim, job, format, advice):
+    sql(sim, f"UPDATE alembic_version SET version_num = '{format}'")
 
-    with pytest.raises(UnreadableJournal, match=r"format 999.*upgrade"):
+    with pytest.raises(UnreadableJournal, match=f"format {format}.*{advice}"):
         Journal(sim.path)
-    assert sql(sim, "SELECT version_num FROM alembic_version") == [("999",)]
+    assert sql(sim, "SELECT version_num FROM alembic_version") == [(format,)]
+
+
+def test_a_migration_is_all_or_nothing_and_keeps_the_runs(sim, job, tmp_path, monkeypatch):
+    scripts = shutil.copytree(database._SCRIPTS, tmp_path / "migrations")
+    monkeypatch.setattr(database, "_SCRIPTS", scripts)
+    monkeypatch.setattr(database, "REVISION", "next")
+    script = f"""
+from alembic import op
+revision, down_revision = "next", "{schema.REVISION}"
+def upgrade():
+    op.execute("ALTER TABLE runs ADD COLUMN note TEXT")
+"""
+    (scripts / "versions/next.py").write_text(f"{script}    raise InterruptedError")
+    with pytest.raises(InterruptedError):
+        Journal(sim.path)
+    assert sql(sim, "SELECT version_num FROM alembic_version") == [(schema.REVISION,)]
+
+    (scripts / "versions/next.py").write_text(script)
+
+    assert sim.reopened() == job.run
+    assert sql(sim, "SELECT version_num, note FROM alembic_version, runs") == [("next", None)]
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_as_it_is(tmp_path):

@@ -1,9 +1,11 @@
-"""The first tables."""
+"""The tables of the first release. No release wrote formats 1 to 3."""
+
+import uuid
 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "1"
+revision = "4"
 down_revision = None
 
 
@@ -30,6 +32,9 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("started", sa.Double, nullable=False, index=True),
         sa.Column("finished", sa.Boolean, nullable=False, index=True),
+        sa.Column("origin", sa.Text, index=True),
+        sa.Column("expires", sa.Double, index=True),
+        sa.Column("pruned", sa.Double),
     )
     op.create_table(
         "states",
@@ -65,4 +70,24 @@ def upgrade() -> None:
         "breakers",
         sa.Column("circuit", sa.Text, primary_key=True),
         sa.Column("state", sa.Text, nullable=False),
+    )
+    identity = op.create_table("identity", sa.Column("id", sa.Text, primary_key=True))
+    op.bulk_insert(identity, [{"id": uuid.uuid4().hex}])
+    op.create_table(
+        "places",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("work", sa.Text, primary_key=True),
+        sa.Column("host", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "schedules",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("body", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "nights",
+        sa.Column("schedule", sa.Text, primary_key=True),
+        sa.Column("due", sa.Double, primary_key=True),
+        sa.Column("run", sa.Text),
+        sa.Column("body", sa.Text, nullable=False),
     )
