@@ -8,23 +8,18 @@ from typing import Annotated
 
 import typer
 
-from nightcrew.cli.commands import (
-    builds,
-    chaos,
-    decide,
-    eval,
-    inspect,
-    interrupt,
-    investigate,
-    operate,
-    prompts,
-    retention,
-    rewind,
-    schedule,
-    setup,
-    start,
-    web,
-)
+from nightcrew.cli.commands.decide import approve as decide
+from nightcrew.cli.commands.follow import status as inspect
+from nightcrew.cli.commands.follow import web
+from nightcrew.cli.commands.interrupt import stop as interrupt
+from nightcrew.cli.commands.investigate import trace as investigate
+from nightcrew.cli.commands.operate import builds, chaos, schedule
+from nightcrew.cli.commands.operate import prune as retention
+from nightcrew.cli.commands.operate import up as operate
+from nightcrew.cli.commands.quality import eval, prompts
+from nightcrew.cli.commands.rewind import fork as rewind
+from nightcrew.cli.commands.start import doctor as setup
+from nightcrew.cli.commands.start import run as start
 from nightcrew.cli.terminal import say
 from nightcrew.core.errors import Problem
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from nightcrew.cli.commands.start import begin_run
+from nightcrew.cli.commands.start.run import begin_run
 from nightcrew.cli.follow import follow
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import say, show

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from nightcrew.cli.arguments import By, Config, Json
-from nightcrew.cli.commands.start import Labels, Tasks, backlog_of
+from nightcrew.cli.commands.start.run import Labels, Tasks, backlog_of
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.text import count, one_line

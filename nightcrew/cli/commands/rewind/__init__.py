@@ -1,0 +1,1 @@
+"""Commands that go back to a checkpoint, or replay a run."""
