@@ -1,15 +1,42 @@
-"""Arguments and options that several commands take."""
+"""Arguments and options that several commands take, and a check on combining them."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from nightcrew.core.errors import BadInput
+
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
 TaskId = Annotated[str, Argument(metavar="TASK", help="The task's id.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Config = Annotated[
-    Path | None, Option(metavar="FILE", help="The settings. Default: nightcrew.toml.")
+OnlyTask = Annotated[str | None, Option("--task", metavar="TASK", help="Show only this task.")]
+Checkpoint = Annotated[
+    str, Argument(metavar="TASK@N", help="The task after its turn N. TASK@0 is its start.")
 ]
-Reload = Annotated[bool, Option("--reload-config", help="Take up the settings file as it is now.")]
-By = Annotated[str | None, Option(metavar="NAME", help="The name to record. Default: your login.")]
+EmptyFolder = Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+By = Annotated[
+    str | None, Option(metavar="NAME", help="The name to record in the audit. Default: your login.")
+]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="The settings file. Default: nightcrew.toml.")
+]
+Reload = Annotated[bool, Option("--reload-config", help="Read the settings file again first.")]
+Brief = Annotated[
+    str | None, Argument(help="What to do. This one task replaces those in the settings.")
+]
+Tasks = Annotated[
+    Path | None, Option(metavar="FILE", help="Read the tasks from a Markdown, TOML or JSON file.")
+]
+Issues = Annotated[
+    list[int] | None, Option(metavar="N", min=1, help="Work on a GitHub issue. Can be repeated.")
+]
+Labels = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Work on the open issues that have this label.")
+]
+
+
+def refuse_together(option: str, given: bool, others: dict[str, bool]) -> None:
+    for other, also in others.items():
+        if given and also:
+            raise BadInput(f"`{option}` and `{other}` do not go together. Leave one out.")

@@ -1,11 +1,11 @@
-"""A context, and the difference between two, in the terminal.
+"""The output of `nightcrew context`: one model call's messages, or how two calls differ.
 
-The figures come after the text, since that is what a terminal is left showing.
+The figures come after the text, so that they are still on screen when it ends.
 """
 
 from collections.abc import Iterator, Sequence
 
-from nightcrew.cli.lines import Line
+from nightcrew.cli.terminal import Line
 from nightcrew.core.text import count, one_line
 from nightcrew.views.context.context import CallView, ContextView, MessageView
 from nightcrew.views.context.diff import ContextDiff, MessageChange
@@ -29,7 +29,7 @@ def context_lines(view: ContextView, sizes_only: bool) -> Iterator[Line]:
         since = f", since turn {message.since}" if message.since else ""
         yield Line()
         yield Line(f"#{message.number} {message.label} ({message.tokens:,} tokens{since})", "cyan")
-        # The margin keeps a message from passing for a heading.
+        # The margin keeps a message's text from being mistaken for a heading.
         yield from (Line(f"  | {line}") for line in message.text.rstrip("\r\n").split("\n"))
     largest = sorted(view.messages, key=lambda message: -message.tokens)[:_LARGEST]
     yield Line()

@@ -1,6 +1,12 @@
-"""What a command holds while it runs."""
+"""What a command holds while it runs: the home, the journal, and a way to reach Temporal."""
 
-from nightcrew.cli.terminal import say
+import os
+
+from nightcrew.cli.terminal import warn
+from nightcrew.core.state.checkpoints import find_checkpoint
+from nightcrew.core.state.past import Past, rewind
+from nightcrew.service.embedded import control
+from nightcrew.service.embedded.record import Question
 from nightcrew.service.session import BaseSession
 
 
@@ -9,4 +15,23 @@ class Session(BaseSession):
     fresh = True
 
     def warn(self, message: str) -> None:
-        say(message, "yellow")
+        warn(message)
+
+    def warn_if_down(self, statuses: list[str]) -> None:
+        """The journal says `running` even when no worker is up."""
+        if "running" not in statuses:
+            return
+        if not control.is_supervised(self.home) and self.embedded:
+            warn("The service is down, so no run is working. To start it: nightcrew up")
+        elif self.embedded and (trouble := control.service_trouble(self.home)):
+            warn(trouble)
+
+    def variables_of(self, run: str) -> dict[str, str]:
+        """This environment and what the service holds for the run, in which to find its secrets."""
+        held = control.ask(self.home, Question(run=run))
+        return os.environ | (held.variables if held else {})
+
+    def state_at(self, id: str, checkpoint: str, to_be: str) -> Past:
+        run = self.journal.run(id)
+        run.check_unpruned(to_be)
+        return rewind(run, self.journal.records(id), find_checkpoint(run, checkpoint))

@@ -1,9 +1,10 @@
 """Printing. Data goes to stdout and progress to stderr, and neither is ever read as markup."""
 
 import json
+import signal
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table as Grid
@@ -11,9 +12,6 @@ from rich.text import Text
 
 from nightcrew.core.text import printable
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph, Table
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
 
 progress = Console(stderr=True, highlight=False)
 _DIFF_COLOURS = {r"\+": "green", "-": "red", "@@": "cyan", "diff ": "bold"}
@@ -30,7 +28,13 @@ def say(message: str, style: str = "") -> None:
     progress.print(Text(printable(message), style), soft_wrap=True)
 
 
-def print_json(data: "BaseModel | Sequence[BaseModel] | dict[str, object]") -> None:
+def warn(*messages: str) -> None:
+    for message in messages:
+        say(message, "yellow")
+
+
+def print_json(data: object) -> None:
+    """`data` may hold pydantic models at any depth."""
     print(json.dumps(data, default=lambda model: model.model_dump(mode="json")))
 
 
@@ -67,3 +71,29 @@ def show(page: Sequence[Block]) -> None:
                     console.print(line_shown, soft_wrap=True)
             case Table():
                 console.print(grid(block))
+
+
+class Line(NamedTuple):
+    text: str = ""
+    style: str = ""
+    cropped: bool = False
+    """Cut it at the terminal's edge. A pipe still gets all of it."""
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    """For long output. Laying out 30,000 rows as a table would take most of a minute."""
+    if not sys.stdout.isatty():
+        sys.stdout.writelines(f"{printable(line.text)}\n" for line in lines)
+        return
+    console = Console(highlight=False)
+    for line in lines:
+        text = Text(printable(line.text), line.style)
+        if line.cropped:
+            text.truncate(console.width, overflow="ellipsis")
+        console.print(text, soft_wrap=True)
+
+
+def exit_on_signals(code: int | None = None) -> None:
+    """Turn SIGTERM and a closed terminal into a normal exit, so that clean-up code runs."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(code or 128 + number))

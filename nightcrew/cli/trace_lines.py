@@ -1,8 +1,8 @@
-"""A trace in the terminal: the figures on the left, so that the tree may be any width."""
+"""The output of `nightcrew trace`. The figures are on the left, so the tree can be any width."""
 
 from collections.abc import Iterator
 
-from nightcrew.cli.lines import Line
+from nightcrew.cli.terminal import Line
 from nightcrew.core.durations import format_duration, format_latency
 from nightcrew.core.limits.spend import format_usd
 from nightcrew.core.state.run import Run
@@ -35,24 +35,24 @@ def trace_lines(run: Run, tree: Node) -> Iterator[Line]:
         yield Line(f"See {why}: nightcrew context {run_argument(run)} {turn.checkpoint}", "dim")
 
 
-def _branch(node: Node, twig: str, indent: str) -> Iterator[Line]:
+def _branch(node: Node, prefix: str, indent: str) -> Iterator[Line]:
     spent = node.spent
     row = _FIGURES.format(
         node.started.astimezone().strftime("%H:%M:%S"),
         _time(node),
         f"{spent.tokens:,}" if spent.tokens else "",
         "" if not spent.tokens else "unknown" if spent.usd is None else format_usd(spent.usd),
-        twig + _words(node),
+        prefix + _label(node),
     )
-    trouble = "red" if node.status in ("failed", "shelved") else "bold yellow" * node.jump
-    yield Line(row, trouble or _STYLES.get(node.kind, ""), cropped=True)
+    alarm = "red" if node.status in ("failed", "shelved") else "bold yellow" * node.jump
+    yield Line(row, alarm or _STYLES.get(node.kind, ""), cropped=True)
     for number, child in enumerate(node.children, 1):
         fork, stem = ("└─ ", "   ") if number == len(node.children) else ("├─ ", "│  ")
         yield from _branch(child, indent + fork, indent + stem)
 
 
 def _time(node: Node) -> str:
-    """A run and a task show working time. The rest show how long they lasted, waits and all."""
+    """A run and a task show working time. The rest show how long they lasted, including waits."""
     if node.kind in ("run", "task"):
         return format_duration(node.spent.seconds)
     if node.ended is None or node.kind == "note":
@@ -60,7 +60,7 @@ def _time(node: Node) -> str:
     return format_latency((node.ended - node.started).total_seconds())
 
 
-def _words(node: Node) -> str:
+def _label(node: Node) -> str:
     match node.kind:
         case "run":
             day = node.started.astimezone().date()

@@ -1,1 +1,55 @@
-"""The commands, grouped as `nightcrew --help` lists them."""
+"""The list of commands. Only the one in use is imported, so that the CLI starts fast.
+
+`nightcrew NAME` is the module `PANEL/NAME.py`. Its docstring is the help text, and its `command` is
+a function, or a `Typer` if it has subcommands.
+"""
+
+import ast
+from collections import UserDict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from typer import Typer
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_group
+
+PANELS = {
+    "start": ["init", "doctor", "run", "spec", "demo"],
+    "follow": ["wait", "status", "report", "diff", "log", "web"],
+    "decide": ["inbox", "approve", "reject", "top-up", "retry"],
+    "interrupt": ["pause", "resume", "steer", "add", "drop", "stop"],
+    "investigate": ["trace", "context", "metrics", "audit"],
+    "quality": ["eval", "prompts"],
+    "rewind": ["checkout", "fork", "futures", "replay", "bottle"],
+    "operate": ["up", "down", "worker", "builds", "prune", "backup", "chaos", "schedule"],
+}
+_PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names}
+
+
+class LazyGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _ImportedOnUse(_PANEL_OF)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Listing the commands reads their docstrings, and imports none of them."""
+        self.commands = {name: _help_entry(name, panel) for name, panel in _PANEL_OF.items()}
+        super().format_help(ctx, formatter)
+
+
+class _ImportedOnUse(UserDict[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        module = import_module(f"{__name__}.{self.data[name]}.{name.replace('-', '_')}")
+        parent = Typer()
+        if isinstance(module.command, Typer):
+            parent.add_typer(module.command, name=name, help=module.__doc__)
+        else:
+            parent.command(name, help=module.__doc__)(module.command)
+        return get_group(parent).commands[name]
+
+
+def _help_entry(name: str, panel: str) -> TyperCommand:
+    source = Path(__file__).parent / panel / f"{name.replace('-', '_')}.py"
+    text = ast.get_docstring(ast.parse(source.read_bytes()))
+    return TyperCommand(name, help=text, rich_help_panel=panel.capitalize())

@@ -63,7 +63,7 @@ def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_cli, scrat
     demo = own_cli("demo", env={"TMPDIR": str(scratch)} | no_bubblewrap)
 
     assert_it_went_as_told(demo, scratch)
-    assert "No sandbox can be had" in demo.stderr
+    assert "No sandbox is available" in demo.stderr
 
 
 def test_where_bubblewrap_fails_a_real_run_refuses_and_names_the_ways_on(

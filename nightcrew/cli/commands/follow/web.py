@@ -1,6 +1,5 @@
-"""Commands that serve the morning page, and say who may open it and where."""
+"""Serve the web page, and print a link that signs you in. It does not need Temporal."""
 
-import json
 import signal
 import sys
 from contextlib import suppress
@@ -9,19 +8,23 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from nightcrew.cli.arguments import Json
-from nightcrew.cli.terminal import print_json, say, show
+from nightcrew.cli.terminal import print_json, say, show, warn
 from nightcrew.core.errors import BadInput
+from nightcrew.host.home import Home
+from nightcrew.host.web import public_url, set_public_url
 from nightcrew.views.document import Table
+from nightcrew.web import tokens
+from nightcrew.web.server import open_site
 
-app = Typer()
-tokens = Typer(help="A token for each person. Its name goes in the audit.", no_args_is_help=True)
-app.add_typer(tokens, name="token")
+command = Typer()
+token_command = Typer(help="Give each person their own sign-in token.", no_args_is_help=True)
+command.add_typer(token_command, name="token")
 
-Name = Annotated[str, Argument(metavar="NAME", help="The name to record for their words.")]
+Name = Annotated[str, Argument(metavar="NAME", help="Whose token it is.")]
 
 
-@app.callback(invoke_without_command=True)
-def web(
+@command.callback(invoke_without_command=True)
+def serve(
     context: Context,
     port: Annotated[
         int | None, Option(min=0, max=65_535, metavar="N", help="Default: 7244. 0 is any free one.")
@@ -31,17 +34,12 @@ def web(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Serve the morning page, and print a link that signs you in. It needs no Temporal."""
     if context.invoked_subcommand:
         if port is not None or host is not None or as_json:
             raise BadInput(f"A flag before `{context.invoked_subcommand}` would do nothing.")
         return
-    from nightcrew.host.home import Home
-    from nightcrew.host.web import public_url
-    from nightcrew.web.server import open_site
-
     home = Home.from_environment()
-    # Ended either way, it first wakes the runs that it has taken a word for.
+    # SIGTERM acts like Ctrl-C, so that runs with a newly recorded command are woken before exit.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_site(home, host or "127.0.0.1", port) as site, suppress(KeyboardInterrupt):
         link, public = f"{site.url}/?token={site.token}", public_url(home)
@@ -50,27 +48,23 @@ def web(
         else:
             print(link)
         sys.stdout.flush()
-        say("That link signs you in. Ctrl-C ends the page, and leaves the runs working.")
+        say("That link signs you in. Ctrl-C stops the web server. Runs keep working.")
         if public:
-            say(f"Its public URL is {public}.")
+            say(f"The public URL is {public}.")
         if not site.local:
-            say(
-                "Other machines can reach it, over plain HTTP. Put TLS or a VPN before it.",
-                "yellow",
-            )
+            warn("Other machines can reach it over plain HTTP. Put it behind TLS or a VPN.")
         site.serve()
 
 
-@app.command()
+@command.command()
 def url(
-    url: Annotated[str | None, Argument(help="Default: print the one that is set.")] = None,
-    clear: Annotated[bool, Option("--clear", help="Have none.")] = False,
+    url: Annotated[
+        str | None, Argument(help="The new URL. Default: print the current one.")
+    ] = None,
+    clear: Annotated[bool, Option("--clear", help="Remove the public URL.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Set the address at which a phone reaches the page. Notifications link to it."""
-    from nightcrew.host.home import Home
-    from nightcrew.host.web import public_url, set_public_url
-
+    """Set the page's public URL, for a phone or a proxy. Notifications link to it."""
     if clear and url is not None:
         raise BadInput("Give a URL or --clear, not both.")
     home = Home.from_environment()
@@ -84,44 +78,34 @@ def url(
         say("The page has no public URL. To set one: nightcrew web url https://HOST")
 
 
-@tokens.command()
+@token_command.command()
 def add(name: Name, as_json: Json = False) -> None:
-    """Make a token and print it, this once."""
-    from nightcrew.host.home import Home
-    from nightcrew.host.web import public_url
-    from nightcrew.web.tokens import add_person
-
+    """Create a token and print it once. The audit records its user's decisions under NAME."""
     home = Home.from_environment()
-    token, public = add_person(home, name), public_url(home)
+    token, public = tokens.add_person(home, name), public_url(home)
     link = public and f"{public}/?token={token}"
     if as_json:
         return print_json({"name": name, "token": token, "link": link})
     print(token)
-    how = f"Open this once on each device: {link}" if link else "The page asks for it."
-    return say(f"That is the token of {name}. Only its hash is kept.\n{how}")
+    how = f"Open this once on each device: {link}" if link else "Paste it into the sign-in page."
+    return say(f"That is the token of {name}. It cannot be shown again.\n{how}")
 
 
-@tokens.command("list")
+@token_command.command("list")
 def list_tokens(as_json: Json = False) -> None:
-    """Show who has a token."""
-    from nightcrew.host.home import Home
-    from nightcrew.web.tokens import people
-
-    known = people(Home.from_environment())
+    """List who has a token."""
+    known = tokens.people(Home.from_environment())
     if as_json:
-        print(json.dumps([{"name": p.name, "added": p.added.isoformat()} for p in known]))
+        print_json([{"name": person.name, "added": person.added.isoformat()} for person in known])
     elif known:
         rows = [[person.name, f"{person.added.astimezone():%Y-%m-%d %H:%M}"] for person in known]
         show([Table(["Name", "Added"], rows)])
     else:
-        say("Nobody has a token. To make one: nightcrew web token add NAME")
+        say("Nobody has a token. To create one: nightcrew web token add NAME")
 
 
-@tokens.command()
+@token_command.command()
 def revoke(name: Name) -> None:
-    """End a token at once, also where it is signed in."""
-    from nightcrew.host.home import Home
-    from nightcrew.web.tokens import revoke as revoke_token
-
-    revoke_token(Home.from_environment(), name)
+    """Revoke a person's token. Every device that uses it is signed out at once."""
+    tokens.revoke(Home.from_environment(), name)
     say(f"Revoked the token of {name}.")

@@ -1,24 +1,22 @@
-"""The command that says how far a deploy has come."""
+"""List the builds that your own workers run, and show which are drained and safe to stop."""
 
 import asyncio
+
+from temporalio.service import RPCError
 
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.host.home import Home
+from nightcrew.service.client import Temporal, external_address
+from nightcrew.service.deploys.rollout import Rollout, Survey
 
 
-def builds(as_json: Json = False) -> None:
-    """List the builds of your own workers, and say which are drained and may be stopped."""
-    from temporalio.service import RPCError
-
-    from nightcrew.host.home import Home
-    from nightcrew.service.client import Temporal, external_address
-    from nightcrew.service.deploys.rollout import Rollout, Survey
-
+def command(as_json: Json = False) -> None:
     home = Home.from_environment()
     if external_address(home) is None:
         raise BadInput(
-            "The embedded service runs one build, and moves to a new one by itself. This command "
+            "The embedded service runs one build, and upgrades by itself. This command "
             "is for a server of your own: set TEMPORAL_ADDRESS."
         )
 
@@ -29,7 +27,7 @@ def builds(as_json: Json = False) -> None:
     try:
         found = asyncio.run(survey())
     except RPCError as error:
-        raise Unavailable(f"Temporal would not list the builds: {error.message}") from None
+        raise Unavailable(f"Temporal could not list the builds: {error.message}") from None
     if as_json:
         print_json(found)
         return

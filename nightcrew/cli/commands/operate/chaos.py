@@ -1,43 +1,39 @@
-"""The command that proves an installation by hurting it."""
+"""Test that this installation recovers from faults, such as a killed worker.
+
+It uses a temporary home and a scripted model, and exits 1 if a check fails.
+"""
 
 import random
-import signal
-import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
+from nightcrew.chaos.injections import chaos_day
+from nightcrew.chaos.random_faults import Storm
+from nightcrew.chaos.scratch import open_stage
+from nightcrew.chaos.verdicts import Verdict
 from nightcrew.cli.arguments import Json
-from nightcrew.cli.terminal import print_json, say
+from nightcrew.cli.terminal import exit_on_signals, print_json, say, warn
 from nightcrew.core.text import printable
 
-if TYPE_CHECKING:
-    from nightcrew.chaos.verdicts import Verdict
-
 Seed = Annotated[
-    int | None, Option(metavar="N", min=0, help="Repeat an earlier choice of faults and moments.")
+    int | None, Option(metavar="N", min=0, help="Repeat an earlier test's faults and timing.")
 ]
 Faults = Annotated[
     int | None,
-    Option(metavar="N", min=1, max=100_000, help="The long mode: N random faults on a fleet."),
+    Option(metavar="N", min=1, max=100_000, help="Inject N random faults into several workers."),
 ]
 
 
-def chaos(seed: Seed = None, faults: Faults = None, as_json: Json = False) -> None:
-    """Prove this installation: inject faults in a scratch home, and check what is left."""
-    from nightcrew.chaos.injections import chaos_day
-    from nightcrew.chaos.random_faults import Storm
-    from nightcrew.chaos.scratch import open_stage
-
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+def command(seed: Seed = None, faults: Faults = None, as_json: Json = False) -> None:
+    exit_on_signals()
     seed = random.randrange(1_000_000) if seed is None else seed
     verdicts = []
     with open_stage() as stage:
         say(f"Seed {seed}, in {stage.folder}. The model is scripted.", "dim")
         if stage.sandbox == "none":
-            say("No sandbox can be had here, so the fixed commands run without one.", "yellow")
+            warn("No sandbox is available here, so the scripted commands run without one.")
         storm = Storm(stage, seed, lambda news: say(news, "dim"))
         for verdict in storm.run(faults) if faults else chaos_day(stage, seed):
             verdicts.append(verdict)
@@ -61,6 +57,6 @@ def chaos(seed: Seed = None, faults: Faults = None, as_json: Json = False) -> No
         raise Exit(1)
 
 
-def _line(verdict: "Verdict") -> str:
+def _line(verdict: Verdict) -> str:
     said = " ".join(("; ".join(verdict.surprises) or verdict.detail).split())
     return printable(f"{'SURPRISE' if verdict.surprises else 'ok':8} {verdict.name}: {said}")

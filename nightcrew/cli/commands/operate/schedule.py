@@ -1,93 +1,90 @@
-"""Commands that have a run start every night."""
+"""Manage schedules, which start a run at the same time every day."""
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from temporalio.client import WorkflowFailureError
+from temporalio.service import RPCError
 from typer import Argument, Exit, Option, Typer
 
-from nightcrew.cli.arguments import By, Config, Json
-from nightcrew.cli.commands.start.run import Labels, Tasks, backlog_of
-from nightcrew.cli.terminal import print_json, say, show
+from nightcrew.cli.arguments import By, Config, Json, Labels, Tasks
+from nightcrew.cli.begin_run import backlog_of
+from nightcrew.cli.session import Session
+from nightcrew.cli.terminal import print_json, say, show, warn
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.schedules.schedule import Schedule, ScheduledRun
 from nightcrew.core.text import count, one_line
+from nightcrew.journal.schedules import ScheduleStore, all_schedules
+from nightcrew.schedules.creation import ScheduleOptions, build_schedule
+from nightcrew.schedules.listing import schedule_page, scheduled_run_page, schedules_table
+from nightcrew.schedules.status import schedule_warnings, view_schedule, view_scheduled_run
+from nightcrew.service import schedules
+from nightcrew.service.client import Temporal
+from nightcrew.service.schedule_variables import hand_over
+from nightcrew.service.session import login
 
-if TYPE_CHECKING:
-    from nightcrew.cli.session import Session
-    from nightcrew.core.schedules.schedule import Schedule
-    from nightcrew.service.client import Temporal
-
-app = Typer(help="Start a run every night.", no_args_is_help=True)
+command = Typer(no_args_is_help=True)
 
 Name = Annotated[str, Argument(metavar="NAME", help="The schedule's name.")]
 
 
-@app.command()
+@command.command()
 def create(
     name: Name,
-    at: Annotated[str, Option(metavar="HH:MM", help="When each night starts.")],
+    at: Annotated[str, Option(metavar="HH:MM", help="When the run starts each day.")],
     time_zone: Annotated[
         str | None, Option(metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
     ] = None,
     catch_up: Annotated[
-        str, Option(metavar="DURATION", help="How late a night may still start.")
+        str, Option(metavar="DURATION", help="How late a missed run may still start.")
     ] = "30m",
     config: Config = None,
     tasks: Tasks = None,
     label: Labels = None,
     as_json: Json = False,
 ) -> None:
-    """Check the settings and the backlog, and work through what is new in it every night."""
-    from nightcrew.cli.session import Session
-    from nightcrew.journal.schedules import ScheduleStore
-    from nightcrew.schedules.creation import ScheduleOptions, build_schedule
-    from nightcrew.service import schedules
-
+    """Create a schedule. Each day it starts a run for the tasks that are new in the backlog."""
     session = Session()
-    wish = ScheduleOptions(
+    options = ScheduleOptions(
         name, at, time_zone, catch_up, config, backlog_of(None, tasks, None, label)
     )
-    schedule, waiting = build_schedule(session, wish)
+    schedule, waiting = build_schedule(session, options)
 
-    async def enter() -> "Schedule":
+    async def save() -> Schedule:
         temporal = await _connect(session)
-        entered = schedule.but(queue=temporal.queue, since=time.time())
+        saved = schedule.but(queue=temporal.queue, since=time.time())
         with session.journal.write() as tx:
             if ScheduleStore(tx.connection).find(name):
                 raise BadInput(
-                    f"Schedule {name} exists. Each night reads its settings afresh. To change its "
+                    f"Schedule {name} exists. Each run reads the settings again. To change its "
                     f"time or its sources, first: nightcrew schedule remove {name}"
                 )
-            ScheduleStore(tx.connection).save(entered)
+            ScheduleStore(tx.connection).save(saved)
         try:
-            await schedules.delete(temporal.client, entered)  # One that outlived its journal.
-            await schedules.ensure(temporal.client, entered)
+            await schedules.delete(temporal.client, saved)  # One that outlived its journal.
+            await schedules.ensure(temporal.client, saved)
         except Unavailable:
             with session.journal.write() as tx:
                 ScheduleStore(tx.connection).remove(name)
             raise
-        return entered
+        return saved
 
-    schedule = asyncio.run(enter())
-    _hand_over(session, schedule)
+    schedule = asyncio.run(save())
+    _share_variables(session, schedule)
     say(f"Its backlog has {count(waiting, 'task')} now, and its base is {schedule.base}.")
-    _conclude(session, schedule, as_json)
-    say(f"To try a night at once: nightcrew schedule now {name}", "dim")
+    _print_state(session, schedule, as_json)
+    say(f"To try it at once: nightcrew schedule now {name}", "dim")
 
 
-@app.command("list")
+@command.command("list")
 def list_(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="Show this one's nights, of the last month.")
+        str | None, Argument(metavar="[NAME]", help="Show this schedule's runs of the last month.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the schedules, or the nights of one. It needs no Temporal."""
-    from nightcrew.cli.session import Session
-    from nightcrew.journal.schedules import all_schedules
-    from nightcrew.schedules.listing import schedule_page, schedules_table
-    from nightcrew.schedules.status import schedule_warnings, view_schedule
-
+    """List the schedules, or one schedule's runs. It does not need Temporal."""
     session, now = Session(), time.time()
     chosen = all_schedules(session.journal) if name is None else [_find(session, name)]
     views = [view_schedule(session.journal, schedule, now) for schedule in chosen]
@@ -99,131 +96,101 @@ def list_(
         show([schedules_table(views)])
     else:
         say("There is no schedule. Create one: nightcrew schedule create NAME --at 22:00")
-    for trouble in schedule_warnings(session):
-        say(trouble, "yellow")
+    warn(*schedule_warnings(session))
 
 
-@app.command()
+@command.command()
 def now(name: Name, as_json: Json = False) -> None:
-    """Start a night at once, as the schedule would. Exits 1 if it could not start."""
-    from temporalio.client import WorkflowFailureError
-    from temporalio.service import RPCError
-
-    from nightcrew.cli.session import Session
-    from nightcrew.core.schedules.schedule import ScheduledRun
-    from nightcrew.schedules.listing import scheduled_run_page
-    from nightcrew.schedules.status import view_scheduled_run
-    from nightcrew.service.schedules import WORKFLOW, temporal_id
-
+    """Start the scheduled run now. Exits 1 if it could not start."""
     session = Session()
     schedule = _find(session, name)
 
-    async def launch() -> ScheduledRun:
+    async def start() -> ScheduledRun:
         temporal = await _connect(session)
-        _hand_over(session, schedule)
-        id = f"{temporal_id(schedule)}-by-hand-{time.time_ns()}"
-        night: ScheduledRun = await temporal.client.execute_workflow(
-            WORKFLOW, name, id=id, task_queue=schedule.queue, result_type=ScheduledRun
+        _share_variables(session, schedule)
+        id = f"{schedules.temporal_id(schedule)}-by-hand-{time.time_ns()}"
+        started: ScheduledRun = await temporal.client.execute_workflow(
+            schedules.WORKFLOW, name, id=id, task_queue=schedule.queue, result_type=ScheduledRun
         )
-        return night
+        return started
 
     try:
-        night = asyncio.run(launch())
+        started = asyncio.run(start())
     except (WorkflowFailureError, RPCError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise Unavailable(f"The night was not tried: {cause}") from None
-    view = view_scheduled_run(schedule, night)
+        raise Unavailable(f"The scheduled run was not tried: {cause}") from None
+    view = view_scheduled_run(schedule, started)
     print_json(view) if as_json else show(scheduled_run_page(view))
-    if night.run:
-        say(f"`nightcrew wait {night.run}` follows it.", "dim")
-    raise Exit(int(night.went_wrong))
+    if started.run:
+        say(f"To follow it: nightcrew wait {started.run}", "dim")
+    raise Exit(int(started.went_wrong))
 
 
-@app.command()
+@command.command()
 def pause(name: Name, by: By = None, as_json: Json = False) -> None:
-    """Skip every night until `schedule resume`. A run under way goes on. It needs no Temporal."""
-    from nightcrew.cli.session import Session
-    from nightcrew.service.session import login
-
+    """Start no runs until `schedule resume`. A started run goes on. It does not need Temporal."""
     session = Session()
     schedule = _set_paused(session, name, f"paused by {one_line(by or login())}")
-    _conclude(session, schedule, as_json)
+    _print_state(session, schedule, as_json)
 
 
-@app.command()
+@command.command()
 def resume(name: Name, as_json: Json = False) -> None:
-    """Let nights start again, after `schedule pause` or `stop --all`."""
-    from nightcrew.cli.session import Session
-
+    """Let a schedule start runs again, after `schedule pause` or `stop --all`."""
     session = Session()
     schedule = _find(session, name)
     asyncio.run(_connect(session))
-    _hand_over(session, schedule)
-    _conclude(session, _set_paused(session, name, None), as_json)
+    _share_variables(session, schedule)
+    _print_state(session, _set_paused(session, name, None), as_json)
 
 
-@app.command()
+@command.command()
 def remove(name: Name) -> None:
-    """Start no more nights. Their runs stay, and one that is under way goes on."""
-    from nightcrew.cli.session import Session
-    from nightcrew.journal.schedules import ScheduleStore
-    from nightcrew.service import schedules
-    from nightcrew.service.client import Temporal
-
+    """Delete a schedule. Its past runs are kept, and a started run goes on."""
     session = Session()
     schedule = _find(session, name)
 
-    async def take_out() -> None:
+    async def delete() -> None:
         temporal = await Temporal.connect(session.home)
         with session.journal.write() as tx:  # First, or a worker would put it back.
             ScheduleStore(tx.connection).remove(name)
         await schedules.delete(temporal.client, schedule)
 
-    asyncio.run(take_out())
+    asyncio.run(delete())
     say(f"Removed schedule {name}.")
 
 
-def _find(session: "Session", name: str) -> "Schedule":
-    from nightcrew.journal.schedules import ScheduleStore
-
+def _find(session: Session, name: str) -> Schedule:
     return session.journal.ask(lambda connection: ScheduleStore(connection).schedule(name))
 
 
-async def _connect(session: "Session") -> "Temporal":
-    from nightcrew.service.client import Temporal
-
+async def _connect(session: Session) -> Temporal:
     temporal = await Temporal.connect(session.home)
     await session.warn_if_unserved(temporal)
     return temporal
 
 
-def _hand_over(session: "Session", schedule: "Schedule") -> None:
-    from nightcrew.service.schedule_variables import hand_over
-
+def _share_variables(session: Session, schedule: Schedule) -> None:
     if session.embedded:
         hand_over(session.home, schedule)
 
 
-def _set_paused(session: "Session", name: str, paused: str | None) -> "Schedule":
-    from nightcrew.journal.schedules import ScheduleStore
-
+def _set_paused(session: Session, name: str, paused: str | None) -> Schedule:
     with session.journal.write() as tx:
-        timetable = ScheduleStore(tx.connection)
-        schedule = timetable.schedule(name)
+        store = ScheduleStore(tx.connection)
+        schedule = store.schedule(name)
         if bool(paused) != bool(schedule.paused):
-            timetable.set_paused(schedule, paused, tx.now)
-        return timetable.schedule(name)
+            store.set_paused(schedule, paused, tx.now)
+        return store.schedule(name)
 
 
-def _conclude(session: "Session", schedule: "Schedule", as_json: bool) -> None:
-    from nightcrew.schedules.status import view_schedule
-
+def _print_state(session: Session, schedule: Schedule, as_json: bool) -> None:
     name, now = schedule.name, time.time()
     if schedule.paused:
-        say(f"Schedule {name} is paused. To carry on: nightcrew schedule resume {name}")
+        say(f"Schedule {name} is paused. To resume it: nightcrew schedule resume {name}")
     else:
-        say(f"The next night of {name} starts at {schedule.when(schedule.next_due(now))}.")
+        say(f"The next run of {name} starts at {schedule.when(schedule.next_due(now))}.")
     if as_json:
         print_json(view_schedule(session.journal, schedule, now))

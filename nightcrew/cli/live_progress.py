@@ -1,4 +1,4 @@
-"""Watching a run until it ends or can only wait for a person."""
+"""Showing a run's progress until it ends or needs a person, for `run`, `wait` and `demo`."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from rich.text import Text
 from temporalio.client import WorkflowExecutionStatus
 
 from nightcrew.cli.session import Session
-from nightcrew.cli.terminal import grid, print_json, progress, say, show
+from nightcrew.cli.terminal import grid, print_json, progress, say, show, warn
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.planning.plans import is_idle
 from nightcrew.core.state.run import Run
@@ -26,13 +26,13 @@ from nightcrew.views.report.report import headline, report
 from nightcrew.views.status import exit_code, view_run
 
 _POLL = 0.15
-_CHECK_UP = 3.0
+_CHECK_SERVICE_EVERY = 3.0
 
 
 def follow(
-    session: Session, id: str, temporal: Temporal, on_look: Callable[[Run], None] | None = None
+    session: Session, id: str, temporal: Temporal, on_poll: Callable[[Run], None] | None = None
 ) -> Run:
-    lines, checked = _Lines(), time.monotonic()
+    lines, checked = _LogLines(), time.monotonic()
     with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
         while True:
             run, trouble = session.journal.run(id), retry_cause_of(session.home, id)
@@ -42,21 +42,22 @@ def follow(
                 top = Text(printable(trouble or headline(run)), "red" if trouble else "bold")
                 live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))
             else:
-                lines.print_news(run, trouble)
+                lines.print_changes(run, trouble)
             if is_idle(run):
                 return run
-            if on_look:
-                on_look(run)
-            if time.monotonic() - checked > _CHECK_UP:
-                found = _check_up(session, id, temporal)
+            if on_poll:
+                on_poll(run)
+            if time.monotonic() - checked > _CHECK_SERVICE_EVERY:
+                found = _check_service(session, id, temporal)
                 if isinstance(found, str):
-                    say(f"{found} `nightcrew wait {run_argument(run)}` carries on.", "yellow")
+                    warn(f"{found} To continue: nightcrew wait {run_argument(run)}")
                     return run
                 temporal, checked = found, time.monotonic()
             time.sleep(_POLL)
 
 
-def conclude(session: Session, run: Run, as_json: bool) -> int:
+def print_result(session: Session, run: Run, as_json: bool) -> int:
+    """Returns the exit code."""
     if as_json:
         print_json(view_run(run, session.home))
     else:
@@ -64,8 +65,8 @@ def conclude(session: Session, run: Run, as_json: bool) -> int:
     return exit_code(run)
 
 
-def _check_up(session: Session, id: str, temporal: Temporal) -> Temporal | str:
-    """Revive what crashed. What a person ended stays ended, and is the reason returned."""
+def _check_service(session: Session, id: str, temporal: Temporal) -> Temporal | str:
+    """Restart a service or workflow that crashed. If a person ended it, return a message."""
     with suppress(Unavailable):
         if temporal.ui:
             supervised = control.is_supervised(session.home)
@@ -82,13 +83,13 @@ def _check_up(session: Session, id: str, temporal: Temporal) -> Temporal | str:
     return temporal
 
 
-class _Lines:
+class _LogLines:
     """Progress for a log file: a line whenever a task's state changes."""
 
     def __init__(self) -> None:
         self._last: dict[str | None, object] = {}
 
-    def print_news(self, run: Run, trouble: str | None) -> None:
+    def print_changes(self, run: Run, trouble: str | None) -> None:
         if self._changed(None, trouble) and trouble:
             say(trouble)
         for task in run.tasks.values():

@@ -1,20 +1,24 @@
-"""The demo: an ordinary run in a scratch home, with a killed worker and a parked merge."""
+"""Watch a short example run. It uses a scripted model, so it needs no API key.
+
+It works in a temporary home, kills its own worker once, and approves its own merge request.
+"""
 
 import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from nightcrew.cli.commands.start.run import begin_run
-from nightcrew.cli.follow import follow
+from typer import Exit
+
+from nightcrew.cli.begin_run import begin_run
+from nightcrew.cli.live_progress import follow
 from nightcrew.cli.session import Session
-from nightcrew.cli.terminal import say, show
+from nightcrew.cli.terminal import exit_on_signals, say, show, warn
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.state.run import Run
 from nightcrew.demo import EXPECTED, create_project
@@ -25,33 +29,29 @@ from nightcrew.views.report.report import report
 from nightcrew.workspace.sandbox.sandbox import bubblewrap
 
 
-def run_demo() -> int:
+def command() -> None:
     scratch = Path(tempfile.mkdtemp(prefix="nightcrew-demo-")).resolve()
     on_path = shutil.which("nightcrew")
-    _keep_to(scratch)
+    _isolate(scratch)
     try:
         bubblewrap()
         sandbox = "bubblewrap"
     except Unavailable:
-        say("No sandbox can be had here. The demo's commands are fixed, so it runs without one.")
+        say("No sandbox is available here, so the demo's scripted commands run without one.")
         sandbox = "none"
     session = Session()
     killed: list[int] = []
 
     def kill_the_worker_once(run: Run) -> None:
         task = run.tasks["slugs"]
-        busy = (
-            task.attempts.current
-            and task.attempts.current.does == "tool"
-            and "sleep" in task.agents.coder.calls[-1]
-        )
+        attempt = task.attempts.current
+        busy = attempt and attempt.does == "tool" and "sleep" in task.agents.coder.calls[-1]
         if busy and not killed and (worker := control.up(session.home).worker):
             say(f"kill -9 {worker.pid}: the worker dies in the middle of a command.", "bold red")
             worker.kill()
             killed.append(worker.pid)
 
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda *_: sys.exit(1))
+    exit_on_signals(1)
     try:
         begin_run(session, "demo", from_file(create_project(scratch / "textkit", sandbox)))
         temporal = session.wake("demo")
@@ -61,17 +61,16 @@ def run_demo() -> int:
     finally:
         control.down(session.home)
     show(report(session.journal, run))
-    _invite(session, bool(on_path))
-    if killed and {task.id: task.status for task in run.tasks.values()} == EXPECTED:
-        return 0
-    say("The demo did not go as it should. Its logs are in that home.", "red")
-    return 1
+    _suggest_commands(session, bool(on_path))
+    if not killed or {task.id: task.status for task in run.tasks.values()} != EXPECTED:
+        say("The demo did not end as expected. Its logs are in that NIGHTCREW_HOME.", "red")
+        raise Exit(1)
 
 
-def _invite(session: Session, on_path: bool) -> None:
+def _suggest_commands(session: Session, on_path: bool) -> None:
     path = "" if on_path else f' PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
     say(
-        "\nThe script has no more replies, so `steer`, `retry` and `fork` would end on the shelf. "
+        "\nThe script has no more replies, so `steer`, `retry` and `fork` would be shelved. "
         "To look around:"
     )
     say(f"  export NIGHTCREW_HOME={shlex.quote(str(session.home.path))}{path}", "bold")
@@ -81,13 +80,12 @@ def _invite(session: Session, on_path: bool) -> None:
 
 def _approve_by_signal(session: Session, run: Run) -> None:
     request = run.open_requests[0]
-    say(
-        f"Parked: {request.summary}. It would wait days for `nightcrew approve {request.id}`. "
-        "The demo answers for you, with a signal:",
-        "yellow",
+    warn(
+        f"Parked: {request.summary}. A real run would wait for `nightcrew approve {request.id}`. "
+        "The demo answers for you, with a Temporal signal:"
     )
-    word = json.dumps({"request": request.id, "by": "the demo"})
-    signal = ["workflow", "signal", "-w", run.id, "--name", "approve", "--input", word]
+    payload = json.dumps({"request": request.id, "by": "the demo"})
+    signal = ["workflow", "signal", "-w", run.id, "--name", "approve", "--input", payload]
     say(f"  temporal {shlex.join(signal)}", "bold")
     address = ["--address", control.up(session.home).address]
     subprocess.run([find_program("temporal"), *signal, *address], check=True, capture_output=True)
@@ -95,8 +93,8 @@ def _approve_by_signal(session: Session, run: Run) -> None:
         time.sleep(0.1)
 
 
-def _keep_to(scratch: Path) -> None:
-    """Whatever the environment names, the demo touches no server or journal but its own."""
+def _isolate(scratch: Path) -> None:
+    """The demo uses only its own server and journal, whatever the environment says."""
     for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "NIGHTCREW_"))]:
         del os.environ[name]
     os.environ["NIGHTCREW_HOME"] = str(scratch / "home")

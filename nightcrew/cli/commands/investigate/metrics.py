@@ -1,0 +1,47 @@
+"""Show spend, tokens, tool use, reviews, what was merged, and tasks whose cost has jumped."""
+
+import time
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nightcrew.cli.arguments import Json, refuse_together
+from nightcrew.cli.session import Session
+from nightcrew.cli.terminal import print_json, say, show
+from nightcrew.core.durations import parse_duration
+from nightcrew.core.errors import BadInput
+from nightcrew.views.metrics.metrics import Meter
+from nightcrew.views.metrics.prometheus import prometheus_text
+from nightcrew.views.metrics.tables import metrics_page
+
+
+def command(
+    runs: Annotated[
+        list[str] | None, Argument(metavar="[RUN]...", help="The runs' ids. Default: every run.")
+    ] = None,
+    since: Annotated[
+        str | None, Option(metavar="AGE", help="Only runs that began within this time, such as 7d.")
+    ] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Do not check the repositories for merged branches.")
+    ] = False,
+    prometheus: Annotated[bool, Option("--prometheus", help="Print Prometheus text.")] = False,
+    as_json: Json = False,
+) -> None:
+    refuse_together("--prometheus", prometheus, {"--json": as_json})
+    refuse_together("--since", since is not None, {"RUN": bool(runs)})
+    try:
+        earliest = 0 if since is None else time.time() - parse_duration(since)
+    except ValueError as error:
+        raise BadInput(f"`--since`: {error}.") from None
+    session = Session()
+    meter = Meter(session.journal, session.home)
+    found = meter.read(runs or (), since=earliest, landed=not offline)
+    if prometheus:
+        print(prometheus_text(found), end="")
+    elif as_json:
+        print_json(found)
+    elif found.runs:
+        show(metrics_page(found))
+    else:
+        say(f"No run began in the last {since}." if since else "There are no runs yet.")

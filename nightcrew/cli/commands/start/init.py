@@ -1,0 +1,41 @@
+"""Write a nightcrew.toml for this repository."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nightcrew.cli.arguments import Json
+from nightcrew.cli.terminal import print_json, say, show, warn
+from nightcrew.intake.init import draft, key_of
+from nightcrew.views.document import Commands, Heading, Output
+
+
+def command(
+    model: Annotated[
+        str | None, Option(metavar="PROVIDER:MODEL", help="Default: a model whose API key is set.")
+    ] = None,
+    test: Annotated[
+        str | None, Option(metavar="COMMAND", help="How to run the tests. Default: detect it.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Overwrite an existing settings file.")] = False,
+    as_json: Json = False,
+) -> None:
+    made = draft(Path.cwd(), model, test, os.environ)
+    made.write(overwrite=force)
+    say(f"Wrote {made.path}, for {made.plan.tool}.")
+    warn(*made.plan.notes)
+    for other in made.others:
+        both = f"`{other.setup}` and `{other.test}`"
+        warn(f"The repository uses {other.tool} too. To test that part, add {both}.")
+    if as_json:
+        print_json({"path": str(made.path), "tool": made.plan.tool, "settings": made.document})
+        return
+    key = key_of(made.model)
+    steps = [(f"export {key}=...", "set the API key")] if key and not os.environ.get(key) else []
+    steps += [
+        ("nightcrew doctor", "check the key, the model, `setup` and the tests"),
+        ('nightcrew run "what to change"', "run your first task"),
+    ]
+    show([Output(made.text.rstrip()), Heading("Next"), Commands(steps)])
