@@ -1,6 +1,6 @@
 """The nightcrew worker: connect to Temporal, register the workflows and activities, and run.
 
-On SIGTERM it hands its work on. Killing it is always safe too.
+On SIGTERM it leaves its work to other workers. Killing it is always safe too.
 """
 
 import asyncio
@@ -17,20 +17,17 @@ from typing import NoReturn
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from activities.doctor.operator_limits import DoctorLimits
+from activities.doctor.operator_limits import limit_doctor
 from activities.registry import ACTIVITIES
 from activities.runtime.context import context
 from activities.runtime.deployment import Deployment
-from activities.runtime.fleet import keep_clearing, with_host_queue
-from activities.runtime.keep_awake import keep_awake
-from activities.runtime.liveness import BEAT, Liveness
-from activities.runtime.monitoring import StepLog, health_checks
+from activities.runtime.background import background_loops
+from activities.runtime.liveness import HEARTBEAT, Liveness
+from activities.runtime.middleware import Middleware
+from activities.runtime.monitoring import health_checks, log_step, track_retry_cause
+from nightcrew.core.planning.plans import host_queue
 from activities.runtime.operator_limits import limits
-from activities.runtime.outbox import keep_waking
-from activities.runtime.retention import keep_pruning
-from activities.runtime.retry_causes import RetryCauses
 from activities.runtime.shutdown import GRACE, GracefulShutdown
-from activities.schedules.scheduler import maintain_schedules
 from nightcrew.core.errors import Problem
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
@@ -76,19 +73,18 @@ async def serve(embedded: str | None) -> None:
         activities=ACTIVITIES,
         interceptors=[
             JournalGuard(),
-            liveness,
-            shutdown,
-            deployment,
-            StepLog(),
-            DoctorLimits(),
-            RetryCauses(),
+            Middleware(liveness.around_activity),
+            Middleware(shutdown.around_activity),
+            Middleware(log_step),
+            Middleware(limit_doctor),
+            Middleware(track_retry_cause),
         ],
         deployment_config=deployment.config,
         # The default hashes every imported module, which a restart would wait for.
         build_id=None if deployment.config else this_build().id,
         workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions),
         max_concurrent_activities=_SLOTS,
-        max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
+        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT),
         graceful_shutdown_timeout=GRACE,
         # Each open poll of a frozen worker swallows one retry for a whole heartbeat timeout.
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
@@ -97,23 +93,27 @@ async def serve(embedded: str | None) -> None:
     )
 
     def is_polling() -> bool:
-        return worker.is_running and not (shutdown.leaving or deployment.retiring)
+        return worker.is_running and not shutdown.has_begun()
 
     if health:
         Health(health_checks(temporal, is_polling)).serve(health)
     _log.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
-    workers = with_host_queue(worker)
-    chores = [
-        *(each.run() for each in workers),
-        deployment.attend(*workers),
+    loops = [
+        deployment.run(until=shutdown.has_begun),
         liveness.fail_attempts_of_dead_workers(temporal.client),
-        keep_waking(temporal),
-        keep_pruning(),
-        maintain_schedules(temporal.client),
-        keep_clearing(),
-        keep_awake(),
+        *background_loops(temporal),
     ]
-    await shutdown.run(temporal.client, chores)
+    await shutdown.run(_with_host_queue(worker), loops)
+
+
+def _with_host_queue(worker: Worker) -> list[Worker]:
+    """Where hosts share the journal, a second worker takes the steps sent to this host alone."""
+    if (host := context().host) is None:
+        return [worker]
+    config = worker.config()
+    config.update({"task_queue": host_queue(worker.task_queue, host), "workflows": []})
+    _log.info("This is the host %s, on the journal %s", host, context().home.journal)
+    return [worker, Worker(**config)]
 
 
 def main() -> NoReturn:

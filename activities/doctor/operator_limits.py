@@ -3,11 +3,12 @@
 import asyncio
 from typing import Any
 
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import ExecuteActivityInput
 
 from activities.doctor.machine import check_machine
 from activities.doctor.model import check_model
 from activities.runtime.context import context
+from activities.runtime.middleware import Proceed
 from activities.runtime.operator_limits import daily_limit, limits, refusal_of
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
@@ -20,31 +21,24 @@ _MOST_INPUT = 10_000  # Tokens. The trial's request is the coder's tools and one
 _FIX = "Change the settings, or ask whoever runs the worker."
 
 
-class DoctorLimits(Interceptor):
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Checks(next) if limits() else next
+async def limit_doctor(input: ExecuteActivityInput, proceed: Proceed) -> Any:
+    if not (limits() and isinstance(doctor := input.args[0], DoctorInput)):
+        return await proceed()
+    if refused := await asyncio.to_thread(refusal_of, doctor.id, doctor.pins):
+        first = input.fn is check_machine
+        return found(failed("worker", f"{refused}.", _FIX)) if first else found()
+    return await (_pay_for(proceed, input.args[1]) if input.fn is check_model else proceed())
 
 
-class _Checks(ActivityInboundInterceptor):
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        if not (input.args and isinstance(doctor := input.args[0], DoctorInput)):
-            return await super().execute_activity(input)
-        if refused := await asyncio.to_thread(refusal_of, doctor.id, doctor.pins):
-            first = input.fn is check_machine
-            return found(failed("worker", f"{refused}.", _FIX)) if first else found()
-        if input.fn is check_model:
-            return await self._pay_for(input, input.args[1])
-        return await super().execute_activity(input)
-
-    async def _pay_for(self, input: ExecuteActivityInput, model: Model) -> Findings:
-        """The worst case is charged first, so it stands if the call never reports."""
-        worst = await asyncio.to_thread(worst_case, model, _MOST_INPUT)
-        day, over = await asyncio.to_thread(_charge, worst)
-        if over:
-            return found(failed("model", over, "Try again later."))
-        findings: Findings = await super().execute_activity(input)
-        await asyncio.to_thread(_refund, day, worst.usd - findings.spent.usd)
-        return findings
+async def _pay_for(check: Proceed, model: Model) -> Findings:
+    """The worst case is charged first, so it stands if the call never reports."""
+    worst = await asyncio.to_thread(worst_case, model, _MOST_INPUT)
+    day, over = await asyncio.to_thread(_charge, worst)
+    if over:
+        return found(failed("model", over, "Try again later."))
+    findings: Findings = await check()
+    await asyncio.to_thread(_refund, day, worst.usd - findings.spent.usd)
+    return findings
 
 
 def _charge(worst: Spend) -> tuple[str, str | None]:

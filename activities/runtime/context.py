@@ -1,4 +1,4 @@
-"""What every activity in this worker shares."""
+"""What every activity in this worker process shares: the home, the journal and the variables."""
 
 import os
 from dataclasses import dataclass, field
@@ -12,27 +12,27 @@ from nightcrew.service.embedded.record import Question
 
 
 @dataclass
-class Context:
+class WorkerContext:
     home: Home
     journal: Journal
     host: str | None = None
     """This host's name, if others may share the journal."""
     embedded: bool = False
-    _handed: dict[str, dict[str, str]] = field(default_factory=dict)
+    _received: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def variables(self, run: str) -> dict[str, str]:
-        """This worker's environment, under what commands have handed to the service since.
+        """This worker's environment, overridden by what commands have sent to the service.
 
         Whoever has the journal's URL can approve anything, so no run may have it, even by name.
         """
         if self.embedded and (answer := ask(self.home, Question(run=run))):
-            self._handed[run] = answer.variables
-        variables = os.environ | self._handed.get(run, {})
+            self._received[run] = answer.variables
+        variables = os.environ | self._received.get(run, {})
         variables.pop(VARIABLE, None)
         return variables
 
 
 @cache
-def context() -> Context:
+def context() -> WorkerContext:
     home = Home.from_environment()
-    return Context(home, Journal(home.journal), home.host() if home.shared else None)
+    return WorkerContext(home, Journal(home.journal), home.host() if home.shared else None)

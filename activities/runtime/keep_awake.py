@@ -1,42 +1,34 @@
-"""The worker's round that keeps the machine awake while a run works, or waits on a timer."""
+"""Keeping the machine awake while a run works, or waits on a timer."""
 
 import asyncio
-import logging
 
 from activities.runtime.context import context
 from nightcrew.core.planning.plans import is_idle
-from nightcrew.host.keep_awake import Inhibitor, inhibitor_command
+from nightcrew.host.keep_awake import Inhibitor
 
-_ROUND = 1.0
-_AFTER_A_FAILURE = 60.0
-_stirred: set[str] = set()
-_log = logging.getLogger(__name__)
+_changed: set[str] = set()
 
 
 def note_activity(run: str) -> None:
-    """Watch this run until it rests, so that parked ones are not read in every round."""
-    _stirred.add(run)
+    """Watch this run until it is idle. Parked runs then need not be read every second."""
+    _changed.add(run)
 
 
-async def keep_awake() -> None:
-    command = inhibitor_command()
-    inhibitor = Inhibitor(command)
-    watched: set[str] | None = None
-    while True:
-        news = set(_stirred)
-        _stirred.difference_update(news)
-        try:
-            if command:
-                watched = await asyncio.to_thread(_at_work, watched, news)
-                await asyncio.to_thread(inhibitor.set, bool(watched))
-        except Exception:  # The journal may be away, which must not end the worker.
-            _log.exception("Could not tell whether a run is at work")
-            watched = None
-            await asyncio.sleep(_AFTER_A_FAILURE)
-        await asyncio.sleep(_ROUND)
+class KeepAwake:
+    def __init__(self, command: list[str]) -> None:
+        self._inhibitor = Inhibitor(command)
+        self._active: set[str] | None = None
+        """None at the start and after a failure, when every unfinished run must be read."""
+
+    async def update(self) -> None:
+        changed = set(_changed)
+        _changed.difference_update(changed)
+        known, self._active = self._active, None
+        self._active = await asyncio.to_thread(_active_runs, known, changed)
+        await asyncio.to_thread(self._inhibitor.set, bool(self._active))
 
 
-def _at_work(watched: set[str] | None, news: set[str]) -> set[str]:
+def _active_runs(known: set[str] | None, changed: set[str]) -> set[str]:
     journal = context().journal
-    ids = journal.run_ids(finished=0) if watched is None else watched | news
+    ids = journal.run_ids(finished=0) if known is None else known | changed
     return {id for id in ids if not is_idle(journal.run(id))}

@@ -2,7 +2,7 @@
 
 A heartbeat timeout must be long enough to sit out a server's restart, which makes it a slow way
 to learn of a crash. So each attempt's task token is kept on disk, and a new worker fails the
-tokens of its dead predecessors at once.
+tokens of dead workers at once.
 """
 
 import asyncio
@@ -19,20 +19,21 @@ from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import ExecuteActivityInput
 
+from activities.runtime.middleware import Proceed
 from nightcrew.host.files import private_opener, remove_tree, try_lock
 from nightcrew.host.home import Home
 
-BEAT = 3.0
-"""Each costs the server a write. A stop does not wait for one: it is read from the journal."""
+HEARTBEAT = 3.0
+"""Each costs the server a write. `stop` does not wait for one, since steps poll the journal."""
 
 
-class Liveness(Interceptor):
+class Liveness:
     def __init__(self, home: Home) -> None:
         self._workers = home.folder("service") / "workers"
         self._tokens = self._workers / uuid.uuid4().hex
-        # Locked under another name first, so that no rival takes this worker for a dead one.
+        # Locked under another name first, so that no other worker takes this one for a dead one.
         draft = self._tokens.with_suffix(".new")
         self._workers.mkdir(mode=0o700, exist_ok=True)
         draft.mkdir(mode=0o700)
@@ -43,20 +44,30 @@ class Liveness(Interceptor):
         for folder in self._workers.iterdir():
             with suppress(FileNotFoundError):
                 if not folder.suffix and (lock := try_lock(folder / "lock")) is not None:
-                    notes = folder.glob("*.attempt")
-                    await asyncio.gather(*(_fail(client, note) for note in notes))
+                    files = folder.glob("*.attempt")
+                    await asyncio.gather(*(_fail(client, file) for file in files))
                     remove_tree(folder)
                     os.close(lock)
 
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Attempts(next, self._tokens)
+    async def around_activity(self, input: ExecuteActivityInput, proceed: Proceed) -> Any:
+        path, info = self._tokens / f"{uuid.uuid4().hex}.attempt", activity.info()
+        # If this cannot be written, recovery is only slower.
+        with suppress(OSError), open(path, "wb", opener=private_opener) as file:
+            file.write(f"{info.task_token.hex()} {info.workflow_id}".encode())
+        heartbeats = asyncio.create_task(_send_heartbeats())
+        try:
+            return await proceed()
+        finally:
+            heartbeats.cancel()
+            # The result has yet to reach the server.
+            asyncio.get_running_loop().call_later(1, path.unlink, True)
 
 
-async def _fail(client: Client, note: Path) -> None:
+async def _fail(client: Client, file: Path) -> None:
     at_once = timedelta(milliseconds=1)  # The restart was pause enough.
     died = ApplicationError("The worker died.", type="WorkerDied", next_retry_delay=at_once)
-    with suppress(RPCError, ValueError):  # It ended meanwhile, or its note was never finished.
-        token, _, workflow = note.read_text(encoding="utf-8").partition(" ")
+    with suppress(RPCError, ValueError):  # It ended meanwhile, or its file was never finished.
+        token, _, workflow = file.read_text(encoding="utf-8").partition(" ")
         await client.get_async_activity_handle(task_token=bytes.fromhex(token)).fail(died)
         # Or the workflow's next task would first be offered to the dead worker.
         await client.workflow_service.reset_sticky_task_queue(
@@ -66,26 +77,7 @@ async def _fail(client: Client, note: Path) -> None:
         )
 
 
-class _Attempts(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, tokens: Path) -> None:
-        super().__init__(next)
-        self._tokens = tokens
-
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        note, info = self._tokens / f"{uuid.uuid4().hex}.attempt", activity.info()
-        # Without it, recovery is only slower.
-        with suppress(OSError), open(note, "wb", opener=private_opener) as file:
-            file.write(f"{info.task_token.hex()} {info.workflow_id}".encode())
-        beating = asyncio.create_task(_beat())
-        try:
-            return await super().execute_activity(input)
-        finally:
-            beating.cancel()
-            # The result has yet to reach the server.
-            asyncio.get_running_loop().call_later(1, note.unlink, True)
-
-
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
-        await asyncio.sleep(BEAT)
+        await asyncio.sleep(HEARTBEAT)
         activity.heartbeat()

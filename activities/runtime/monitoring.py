@@ -1,4 +1,4 @@
-"""What an operator sees of a worker: a line for each step, and the checks of its health."""
+"""What an operator sees of a worker: its health, a line for each step, and why retries happen."""
 
 import asyncio
 import logging
@@ -6,12 +6,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio import activity
+from temporalio.exceptions import FailureError
+from temporalio.worker import ExecuteActivityInput
 
 from activities.runtime.context import context
+from activities.runtime.middleware import Proceed
 from activities.runtime.operator_limits import limits
-from nightcrew.core.errors import Unavailable
+from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.planning.plans import Step
+from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.service.client import Temporal
 from nightcrew.service.worker.health import Check
 from nightcrew.workspace.sandbox.sandbox import bubblewrap
@@ -22,7 +26,7 @@ _log = logging.getLogger(__name__)
 def health_checks(temporal: Temporal, is_polling: Callable[[], bool]) -> dict[str, Check]:
     async def polling() -> None:
         if not is_polling():
-            raise Unavailable("It is starting or leaving.")
+            raise Unavailable("It is starting or shutting down.")
 
     checks: dict[str, Check] = {
         "worker": polling,
@@ -41,20 +45,32 @@ def _write_nothing() -> None:
 
 
 def _check_disk() -> None:
-    if trouble := context().home.waiting_for_disk():
-        raise Unavailable(trouble)
+    if full := context().home.waiting_for_disk():
+        raise Unavailable(full)
 
 
-class StepLog(Interceptor):
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return next if context().embedded else _Steps(next)  # Nothing rotates a live embedded log.
+async def log_step(input: ExecuteActivityInput, proceed: Proceed) -> Any:
+    started, result = time.monotonic(), await proceed()
+    # The embedded worker's log is rotated only when it restarts, so it must stay small.
+    if isinstance(step := input.args[0], Step) and result.did and not context().embedded:
+        about = {"run": step.run, "task": step.task, "step": step.key}
+        seconds = round(time.monotonic() - started, 3)
+        _log.info("%s: %s", step.run, step.label, extra=about | {"seconds": seconds})
+    return result
 
 
-class _Steps(ActivityInboundInterceptor):
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        started, result = time.monotonic(), await super().execute_activity(input)
-        if input.args and isinstance(step := input.args[0], Step) and result.did:
-            about = {"run": step.run, "task": step.task, "step": step.key}
-            seconds = round(time.monotonic() - started, 3)
-            _log.info("%s: %s", step.run, step.label, extra=about | {"seconds": seconds})
-        return result
+async def track_retry_cause(input: ExecuteActivityInput, proceed: Proceed) -> Any:
+    """Let `status` show why Temporal retries one of a run's activities."""
+    if not isinstance(run := getattr(input.args[0], "run", input.args[0]), str):
+        return await proceed()
+    try:
+        result = await proceed()
+    except FailureError:  # nightcrew raised it on purpose.
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, Problem) else f"{type(error).__name__}: {error}"
+        note_retry_cause(context().home, run, cause)
+        raise
+    if activity.info().attempt > 1:
+        clear_retry_cause(context().home, run)
+    return result

@@ -1,7 +1,7 @@
 """Holding every run to the operator's limits, however it came to be in the journal.
 
-A run that asks for too much is stopped, as by the kill switch, so `resume --reload-config` is the
-way on. The check is made in the transaction that begins a step, which no reload can slip past.
+A run that asks for too much is stopped, as by the kill switch, until `resume --reload-config`.
+The check is made in the transaction that begins a step, so a reload cannot slip past it.
 """
 
 import logging

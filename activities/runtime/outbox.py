@@ -1,4 +1,4 @@
-"""The worker's round that wakes each run in the outbox, since its command may have failed to."""
+"""Waking each run in the outbox, since the command that changed it may have failed to."""
 
 import asyncio
 import logging
@@ -12,54 +12,50 @@ from nightcrew.journal import outbox
 from nightcrew.service.client import IdTaken, Temporal
 from nightcrew.service.embedded.record import workers_name
 
-_ROUND = 1.0
 _AFTER_A_FAILURE = 5.0
 _GRACE = 2.0
 """How long a command is given to wake the run itself."""
 _BACKOFF = 8
-"""Temporal keeps a signal that it has taken, so another is seldom of use."""
+"""Temporal keeps a signal that it has accepted, so another is seldom needed."""
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Try:
+class _Retry:
     at: float
     wait: float = _GRACE
     failed: bool = False
 
 
-async def keep_waking(temporal: Temporal) -> None:
-    tries: dict[outbox.Wake, _Try] = {}
-    while True:
+class OutboxReader:
+    def __init__(self, temporal: Temporal) -> None:
+        self._temporal = temporal
+        self._retries: dict[outbox.Wake, _Retry] = {}
+
+    async def wake_runs(self) -> None:
+        pending, first = await asyncio.to_thread(_pending), _Retry(time.monotonic() + _GRACE)
+        self._retries = {wake: self._retries.get(wake, first) for wake in pending}
+        for wake, retry in self._retries.items():
+            if retry.at <= time.monotonic():
+                self._retries[wake] = await self._wake(wake.run, retry)
+
+    async def _wake(self, run: str, last: _Retry) -> _Retry:
         try:
-            owed, first = await asyncio.to_thread(_owed), _Try(time.monotonic() + _GRACE)
-            tries = {wake: tries.get(wake, first) for wake in owed}
-            for wake in owed:
-                if tries[wake].at <= time.monotonic():
-                    tries[wake] = await _wake(temporal, wake.run, tries[wake])
-        except Exception:  # The journal may be away, which must not end the worker.
-            _log.exception("Could not tell which runs are owed a wake")
-            await asyncio.sleep(_AFTER_A_FAILURE)
-        await asyncio.sleep(_ROUND)
+            await self._temporal.wake(run, context().journal.id)
+        except IdTaken as error:  # Its command reported failure, so the run must not start later.
+            _log.warning("%s", error)
+            await asyncio.to_thread(_give_up, run)
+        except Unavailable as error:
+            note_retry_cause(context().home, run, str(error))
+            if not last.failed:
+                _log.warning("%s It will be tried again.", error)
+            return _Retry(time.monotonic() + _AFTER_A_FAILURE, last.wait, failed=True)
+        if last.failed:
+            clear_retry_cause(context().home, run)
+        return _Retry(time.monotonic() + last.wait * _BACKOFF, last.wait * _BACKOFF)
 
 
-async def _wake(temporal: Temporal, run: str, last: _Try) -> _Try:
-    try:
-        await temporal.wake(run, context().journal.id)
-    except IdTaken as error:  # Its command failed for good. It must not start unasked, later.
-        _log.warning("%s", error)
-        await asyncio.to_thread(_give_up, run)
-    except Unavailable as error:
-        note_retry_cause(context().home, run, str(error))
-        if not last.failed:
-            _log.warning("%s It will be tried again.", error)
-        return _Try(time.monotonic() + _AFTER_A_FAILURE, last.wait, failed=True)
-    if last.failed:
-        clear_retry_cause(context().home, run)
-    return _Try(time.monotonic() + last.wait * _BACKOFF, last.wait * _BACKOFF)
-
-
-def _owed() -> list[outbox.Wake]:
+def _pending() -> list[outbox.Wake]:
     workers = workers_name(context().home, embedded=context().embedded)
     return context().journal.ask(lambda connection: outbox.owed(connection, workers))
 

@@ -1,15 +1,17 @@
-"""Leaving on SIGTERM, so that another worker carries on at once.
+"""Stopping a worker, so that another carries on at once.
 
-The worker stops polling and gives its steps a moment to end. The rest are cut, which the journal
-records without counting it against the task, and Temporal hands them on. Only an effect is waited
-for, since one that is cut off may need a person to say whether it happened.
+On SIGTERM the worker stops polling and gives its steps a moment to end. The rest are cancelled,
+which does not count against their tasks, and Temporal retries them elsewhere. Only an effect is
+waited for, since one that is interrupted may need a person to say whether it happened.
+
+On `RETIRE`, which an upgrade sends, the worker stops polling and lets every step finish.
 """
 
 import asyncio
 import logging
 import signal
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -18,64 +20,102 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import ExecuteActivityInput, Worker
 
 from activities.effects import perform_effect
 from activities.runtime.context import context
+from activities.runtime.middleware import Proceed
 from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
 from nightcrew.journal.task_hosts import unplace
+from nightcrew.service.embedded.upgrade import RETIRE
 
 GRACE = timedelta(seconds=2)
-_LONGEST = 6.0  # Seconds to wait for a step that will not stop, or a server that is away.
-_LAST_WORD = timedelta(seconds=2)
+_LONGEST_WAIT = 6.0  # Seconds, for a step that will not stop or a server that is down.
+_RPC_TIMEOUT = timedelta(seconds=2)
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _log = logging.getLogger(__name__)
 
 
-class GracefulShutdown(Interceptor):
+class GracefulShutdown:
     def __init__(self) -> None:
-        self._told = asyncio.Event()
-        self.attempts: set[bytes] = set()
-        self.effects: set[bytes] = set()
+        self._stopping, self._retiring = asyncio.Event(), asyncio.Event()
+        self._running: dict[bytes, bool] = {}
+        """The task token of each running activity, and whether that is an effect."""
 
-    @property
-    def leaving(self) -> bool:
-        return self._told.is_set()
+    def has_begun(self) -> bool:
+        return self._stopping.is_set() or self._retiring.is_set()
 
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Attempts(next, self)
-
-    async def run(self, client: Client, chores: Iterable[Awaitable[object]]) -> None:
-        """Until a signal comes or a chore fails. A worker's `run` shuts down when cancelled."""
+    async def run(self, workers: Sequence[Worker], loops: Iterable[Awaitable[object]]) -> None:
+        """Run all of these until a signal comes or one of them fails."""
         loop = asyncio.get_running_loop()
+        loop.add_signal_handler(RETIRE, self._retiring.set)
         for number in _SIGNALS:
-            loop.add_signal_handler(number, self._told.set)
-        tasks = [asyncio.ensure_future(chore) for chore in chores]
-        for ended in asyncio.as_completed([*tasks, self._told.wait()]):
+            loop.add_signal_handler(number, self._stopping.set)
+        jobs = [*(worker.run() for worker in workers), self._retire(workers), *loops]
+        tasks = [asyncio.ensure_future(job) for job in jobs]
+        for ended in asyncio.as_completed([*tasks, self._stopping.wait()]):
             await ended
-            if self.leaving:
+            if self._stopping.is_set():
                 break
         for number in _SIGNALS:  # A second one ends the process, which is always safe.
             signal.signal(number, signal.SIG_DFL)
-        _log.info("Leaving. Activities under way: %d", len(self.attempts))
-        await self._wind_down(tasks)
-        await asyncio.gather(*(_give_back(client, token) for token in self.attempts))
-        _log.info("Left")
+        _log.info("Shutting down. Activities under way: %d", len(self._running))
+        await self._cancel(tasks)
+        await asyncio.gather(*(_give_back(workers[0].client, token) for token in self._running))
+        _log.info("Shut down")
 
-    async def _wind_down(self, tasks: list[asyncio.Task[object]]) -> None:
+    async def _retire(self, workers: Sequence[Worker]) -> None:
+        await self._retiring.wait()
+        _log.info("Retiring: this worker exits once its steps have ended")
+        await asyncio.gather(*(worker.shutdown() for worker in workers))
+        self._stopping.set()
+
+    async def _cancel(self, tasks: list[asyncio.Task[object]]) -> None:
+        """A Temporal worker shuts down when its `run` is cancelled."""
         for task in tasks:
             task.cancel()
-        if self.effects:
-            _log.warning("Waiting for an effect to end. A second signal cuts it off.")
-        deadline = time.monotonic() + _LONGEST
+        if any(self._running.values()):
+            _log.warning("Waiting for an effect to end. A second signal interrupts it.")
+        deadline = time.monotonic() + _LONGEST_WAIT
         while (await asyncio.wait(tasks, timeout=0.1))[1] and time.monotonic() < deadline:
-            if self.effects:
-                deadline = time.monotonic() + _LONGEST
+            if any(self._running.values()):
+                deadline = time.monotonic() + _LONGEST_WAIT
+
+    async def around_activity(self, input: ExecuteActivityInput, proceed: Proceed) -> Any:
+        token, is_effect = activity.info().task_token, input.fn is perform_effect
+        step = input.args[0] if context().host and isinstance(input.args[0], Step) else None
+        self._running[token] = is_effect
+        try:
+            result = await self._finish_or_cancel(asyncio.ensure_future(proceed()), is_effect)
+            if step and self._stopping.is_set():
+                await asyncio.to_thread(_release_task, step)
+                return result.on(None)
+            return result
+        except asyncio.CancelledError:
+            if not activity.is_worker_shutdown():
+                raise
+            if step:
+                return await asyncio.to_thread(_release_task, step)
+            raise _shutdown_error() from None
+        finally:
+            del self._running[token]
+
+    async def _finish_or_cancel(self, working: asyncio.Future[Any], is_effect: bool) -> Any:
+        """The SDK cancels every activity at a shutdown. This lets some of them finish."""
+        while not working.done():
+            try:
+                await asyncio.wait([working])
+            except asyncio.CancelledError:
+                why = activity.cancellation_details()
+                retiring = self._retiring.is_set() and why and why.worker_shutdown
+                if not (retiring or (is_effect and activity.is_worker_shutdown())):
+                    working.cancel()
+        return working.result()
 
 
-def _left() -> ApplicationError:
+def _shutdown_error() -> ApplicationError:
     return ApplicationError(
-        "The worker was told to leave.",
+        "The worker is shutting down.",
         type="WorkerLeft",
         next_retry_delay=timedelta(seconds=0.1),
         category=ApplicationErrorCategory.BENIGN,
@@ -85,59 +125,12 @@ def _left() -> ApplicationError:
 async def _give_back(client: Client, token: bytes) -> None:
     handle = client.get_async_activity_handle(task_token=token)
     with suppress(RPCError):  # Then its heartbeat times out.
-        await handle.fail(_left(), rpc_timeout=_LAST_WORD)
+        await handle.fail(_shutdown_error(), rpc_timeout=_RPC_TIMEOUT)
 
 
-class _Attempts(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, shutdown: GracefulShutdown) -> None:
-        super().__init__(next)
-        self._handover = shutdown
-
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        token, shutdown = activity.info().task_token, self._handover
-        shutdown.attempts.add(token)
-        try:
-            if input.fn is perform_effect:
-                shutdown.effects.add(token)
-                return await _to_its_end(super().execute_activity(input))
-            if context().host and input.args and isinstance(step := input.args[0], Step):
-                return await self._on_this_host(step, super().execute_activity(input))
-            return await super().execute_activity(input)
-        except asyncio.CancelledError:
-            if activity.is_worker_shutdown():
-                raise _left() from None
-            raise
-        finally:
-            shutdown.attempts.discard(token)
-            shutdown.effects.discard(token)
-
-    async def _on_this_host(self, step: Step, work: Awaitable[TaskPlan]) -> TaskPlan:
-        """A retry, or the next step, would wait on the queue of a host that has left."""
-        try:
-            plan = await work
-        except asyncio.CancelledError:
-            if not activity.is_worker_shutdown():
-                raise
-            return await asyncio.to_thread(_leave_to_any_host, step)
-        if self._handover.leaving:
-            await asyncio.to_thread(_leave_to_any_host, step)
-            return plan.on(None)
-        return plan
-
-
-def _leave_to_any_host(step: Step) -> TaskPlan:
+def _release_task(step: Step) -> TaskPlan:
+    """Otherwise a retry, or the next step, would wait on this host's own task queue."""
     with context().journal.write() as tx:
         unplace(tx.connection, step.run, step.task, str(context().host))
         run = tx.run(step.run)
         return plan_for(run, run.tasks[step.task], tx.now)
-
-
-async def _to_its_end(effect: Awaitable[object]) -> object:
-    work = asyncio.ensure_future(effect)
-    while True:
-        try:
-            return await asyncio.shield(work)
-        except asyncio.CancelledError:
-            if work.done() or not activity.is_worker_shutdown():
-                work.cancel()
-                raise

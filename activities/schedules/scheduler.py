@@ -21,7 +21,6 @@ from nightcrew.service import schedule_variables, schedules
 from nightcrew.service.client import Temporal
 
 _TRY_AGAIN = 60.0
-_ROUND = 60.0
 _TELL_AGAIN = 300.0
 _log = logging.getLogger(__name__)
 
@@ -72,15 +71,10 @@ def _to_wake(name: str, id: str) -> list[str]:
 
 async def maintain_schedules(client: Client) -> None:
     """Give Temporal back the schedules that it has lost, and report the nights that never ran."""
-    while True:
-        try:
-            every = await asyncio.to_thread(all_schedules, context().journal)
-            for schedule in every:
-                await asyncio.to_thread(_tell, schedule.name)
-            await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
-        except Exception:  # Housekeeping must not end the worker.
-            _log.exception("Looking after the schedules failed")
-        await asyncio.sleep(_ROUND)
+    every = await asyncio.to_thread(all_schedules, context().journal)
+    for schedule in every:
+        await asyncio.to_thread(_tell, schedule.name)
+    await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
 
 
 def _tell(name: str) -> None:

@@ -1,8 +1,12 @@
-"""What every step has in common: record the intent, act under watch, record what came of it."""
+"""What every step goes through: record the intent, do the work under a lease, record the outcome.
+
+Temporal may deliver a step more than once. `nightcrew.journal.attempts` has the two transactions
+that give it one outcome all the same.
+"""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -14,32 +18,51 @@ from activities.model import transcripts
 from activities.providers import load_ahead
 from activities.runtime.context import context
 from activities.runtime.operator_limits import daily_limit, stop_if_refused
-from activities.step.context import StepContext, tidying, workspaces_folder
+from activities.step.context import StepContext, Work, tidying, workspaces_folder
+from activities.step.failures import catch_failure, unexpected_failure
 from activities.step.host_affinity import claim
 from activities.step.previews import preview
-from nightcrew.core.error_summary import cause_in
-from nightcrew.core.errors import JournalAway, Problem
+from nightcrew.core.errors import JournalAway
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
-from nightcrew.core.text import decode_output
 from nightcrew.host.awake_clock import awake
-from nightcrew.host.files import Cancelled
 from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.schedules import wait_for_other_run
-from nightcrew.workspace.cache import discard_all, forget_failures
-from nightcrew.workspace.setup.recipe import SetupFailed
+from nightcrew.workspace.cache import discard_all
 
-Work = Callable[[StepContext], Awaitable[Done | Failure]]
-_WATCH = 0.5
+_POLL = 0.5
 _log = logging.getLogger(__name__)
 
 
+async def run_step(step: Step, work: Work, estimator: Estimator | None = None) -> TaskPlan:
+    """Returns what the task does next. A model call gives an `estimator`, to reserve its cost."""
+    wait_for_disk()
+    try:
+        attempt = await asyncio.to_thread(_record_intent, step, estimator)
+    except NOT_NOW:
+        raise
+    except Exception as error:  # Recorded as a failed attempt, it counts toward the retry limit.
+        attempt, work = await asyncio.to_thread(_record_intent, step), partial(_raise, error)
+    if isinstance(attempt, TaskPlan):  # The step is done already, must wait, or is another host's.
+        return attempt
+
+    ctx, started = StepContext(attempt), awake()
+    load_ahead(ctx.run.pins.models_of(ctx.task.role)[0].provider)
+    working = asyncio.create_task(catch_failure(work, ctx))
+    try:
+        await _hold_lease(ctx, working)
+    finally:  # An activity that is cancelled has an outcome too, and may have cost money.
+        result = await _stop(ctx, working)
+        plan = await _record_outcome(ctx, result, awake() - started)
+    return plan
+
+
 def in_thread(work: Callable[[StepContext], Done | Failure]) -> Work:
-    """Work that blocks. When it is cancelled, it is told to stop and waited for."""
+    """For work that blocks. When it is cancelled, `ctx.cancel` is set and the thread is awaited."""
 
     async def threaded(ctx: StepContext) -> Done | Failure:
         thread = asyncio.ensure_future(asyncio.to_thread(work, ctx))
@@ -52,40 +75,13 @@ def in_thread(work: Callable[[StepContext], Done | Failure]) -> Work:
     return threaded
 
 
-async def run_step(step: Step, work: Work, estimator: Estimator | None = None) -> TaskPlan:
-    wait_for_disk()
-    try:
-        begun = await asyncio.to_thread(_begin, step, estimator)
-    except NOT_NOW:
-        raise
-    except Exception as error:  # Begun with no bid, it is an attempt that fails, and so counts.
-        begun, work = await asyncio.to_thread(_begin, step, None), partial(_fail_with, error)
-    if isinstance(begun, TaskPlan):
-        return begun
-    ctx, started = StepContext(begun), awake()
-    load_ahead(ctx.run.pins.models_of(ctx.task.role)[0].provider)
-    working = asyncio.create_task(_failing_softly(work, ctx))
-    try:
-        await _watch(ctx, working)
-    finally:
-        working.cancel()
-        await asyncio.wait([working])
-        cut = Failure(fault="cut", error="The attempt was told to stop.", spend=ctx.owed)
-        result = cut if working.cancelled() else working.result() or cut
-        plan = await _record(ctx, result, awake() - started)
-    return plan
-
-
-async def _fail_with(error: Exception, ctx: StepContext) -> Failure:
-    raise error
-
-
 def wait_for_disk() -> None:
-    if trouble := context().home.waiting_for_disk():
-        raise ApplicationError(trouble, type="DiskFull", next_retry_delay=timedelta(seconds=3))
+    """While the disk is full, fail the activity so that Temporal retries it."""
+    if full := context().home.waiting_for_disk():
+        raise ApplicationError(full, type="DiskFull", next_retry_delay=timedelta(seconds=3))
 
 
-def _begin(step: Step, estimator: Estimator | None) -> Attempt | TaskPlan:
+def _record_intent(step: Step, estimator: Estimator | None = None) -> Attempt | TaskPlan:
     with context().journal.write() as tx:
         if (host := claim(tx, step)) != context().host:
             run = tx.run(step.run)
@@ -95,38 +91,65 @@ def _begin(step: Step, estimator: Estimator | None) -> Attempt | TaskPlan:
     return begun.on(host) if isinstance(begun, TaskPlan) else begun
 
 
-async def _record(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
-    """A reply has been paid for, so it is held until the journal can take it."""
-    home, held, failed = context().home, False, False
+async def _raise(error: Exception, ctx: StepContext) -> Failure:
+    raise error
+
+
+async def _hold_lease(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) -> None:
+    """Return when the work ends, the run is stopped, or a newer attempt has taken the step."""
+    journal, renewed = context().journal, awake()
+
+    def renew() -> None:
+        with journal.write() as tx:
+            if ctx.attempt.is_newest(tx.run(ctx.run.id)):
+                tx.ledger.renew(ctx.run.id, ctx.task.id)
+
+    while not (await asyncio.wait([working], timeout=_POLL))[0]:
+        with suppress(*NOT_NOW):  # A busy journal is no reason to drop work that is paid for.
+            run = journal.lately(ctx.run.id, _POLL / 2)  # The steps of a run share one read.
+            if run is None or run.seq < ctx.run.seq:
+                run = await asyncio.to_thread(journal.run, ctx.run.id)
+            if not ctx.attempt.may_go_on(run):
+                return
+            if ctx.attempt.model and awake() - renewed > LEASE / 4:
+                await asyncio.to_thread(renew)
+                renewed = awake()
+
+
+async def _stop(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) -> Done | Failure:
+    """The work's result. If it has not ended, it is cancelled."""
+    working.cancel()
+    await asyncio.wait([working])
+    result = None if working.cancelled() else working.result()
+    return result or Failure(fault="cut", error="The attempt was told to stop.", spend=ctx.owed)
+
+
+async def _record_outcome(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
+    """A reply has been paid for, so it is held in memory until the journal can take it."""
+    home, waited, replaced = context().home, False, False
     while True:
         try:
-            plan = await asyncio.to_thread(_finish, ctx, result, seconds)
+            plan = await asyncio.to_thread(_commit, ctx, result, seconds)
+            break
         except JournalAway as away:
             _log.warning("%s", away)
             note_retry_cause(home, ctx.run.id, str(away))
-            held = True
+            waited = True
         except Exception as error:
             if not (isinstance(error, OperationalError) and home.waiting_for_disk()):
-                if failed:
+                if replaced:
                     raise
-                result, failed = _unforeseen(ctx, error, "Its result cannot be recorded. "), True
+                result = unexpected_failure(ctx, error, "Its result cannot be recorded. ")
+                replaced = True
                 ctx.blobs.clear()
                 continue
-        else:
-            if held:
-                clear_retry_cause(home, ctx.run.id)
-            return plan
-        await asyncio.sleep(_WATCH)
+        await asyncio.sleep(_POLL)
+    if waited:
+        clear_retry_cause(home, ctx.run.id)
+    return plan
 
 
-def _unforeseen(ctx: StepContext, error: Exception, what: str = "") -> Failure:
-    _log.error("Step %s of %s failed", ctx.attempt.intent.step, ctx.task.id, exc_info=error)
-    cause = getattr(error, "orig", None) or error  # Not the statement, with all its values.
-    said = ctx.redact(f"{what}{type(cause).__name__}: {cause}")
-    return Failure(fault="error", error=said, spend=ctx.owed)
-
-
-def _finish(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
+def _commit(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
     with context().journal.write() as tx:
         for blob in ctx.blobs:
             tx.put(blob)
@@ -138,52 +161,3 @@ def _finish(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPla
         with tidying():
             discard_all(workspaces_folder(ctx.run.id) / task.id)
     return plan.on(context().host).but(did=preview(ctx, result))
-
-
-async def _watch(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) -> None:
-    """Return when the work ends, or when the journal says that it must."""
-    journal, renewed = context().journal, awake()
-
-    def renew() -> None:
-        with journal.write() as tx:
-            if ctx.attempt.is_newest(tx.run(ctx.run.id)):
-                tx.ledger.renew(ctx.run.id, ctx.task.id)
-
-    while not (await asyncio.wait([working], timeout=_WATCH))[0]:
-        with suppress(*NOT_NOW):  # That is no reason to drop paid work.
-            run = journal.lately(ctx.run.id, _WATCH / 2)  # Many steps share one look.
-            if run is None or run.seq < ctx.run.seq:
-                run = await asyncio.to_thread(journal.run, ctx.run.id)
-            if not ctx.attempt.may_go_on(run):
-                return
-            if ctx.attempt.model and awake() - renewed > LEASE / 4:
-                await asyncio.to_thread(renew)
-                renewed = awake()
-
-
-async def _failing_softly(work: Work, ctx: StepContext) -> Done | Failure | None:
-    """Every way in which work can fail becomes a value. None means that it was cut short."""
-    try:
-        result = await work(ctx)
-    except (Cancelled, JournalAway):
-        return None
-    except SetupFailed as failed:
-        output = ctx.redact(decode_output(failed.finished.output))
-        error = f"`setup` {failed.finished.ending}. {cause_in(output)}"
-        result = Failure(fault="permanent", error=error.strip(), output=ctx.keep(output))
-    except Problem as problem:
-        result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.owed)
-    except Exception as error:
-        result = _unforeseen(ctx, error)
-    if ctx.attempt.model is None and context().home.waiting_for_disk():
-        return await asyncio.to_thread(_after_full_disk, ctx)
-    return result
-
-
-def _after_full_disk(ctx: StepContext) -> Failure | None:
-    """What a step made of a full disk is void. If the task itself filled it, that is a failure."""
-    discard_all(workspaces_folder(ctx.run.id) / ctx.task.id)
-    forget_failures(workspaces_folder(ctx.run.id))
-    if context().home.waiting_for_disk():
-        return None
-    return Failure(fault="error", error="The task's own files filled the disk.")

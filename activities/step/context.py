@@ -1,8 +1,8 @@
-"""One attempt at a step, as the code that does the work sees it."""
+"""`StepContext`: the inputs, workspace and outputs of one attempt at one step."""
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,13 +14,14 @@ from activities.runtime.context import context
 from nightcrew.core.errors import Problem
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.names import safe_name
+from nightcrew.core.planning.failures import Failure
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.state.events import ModelSent, ToolSent
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId, GitId
 from nightcrew.host.files import Cancelled
-from nightcrew.journal.attempts import Attempt, under
+from nightcrew.journal.attempts import Attempt, Done, under
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.cache import Workspaces, pack_from
@@ -69,17 +70,17 @@ class StepContext:
         return self.blobs[-1].id
 
     def kept(self, id: BlobId) -> bytes:
-        """By this attempt, or else by the journal."""
+        """A blob that this attempt has made, or else one in the journal."""
         own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
         return next(own, None) or context().journal.blob(id)
 
     def check_may_go_on(self) -> None:
-        """Just before what cannot be taken back. Raises `Cancelled` if it must not be done."""
+        """Call this just before anything irreversible. Raises `Cancelled` if it must not go on."""
         if not self.attempt.may_go_on(context().journal.run(self.run.id)):
             raise Cancelled
 
     def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
-        """Just before a call leaves. Raises `Cancelled` if it must not."""
+        """Call this just before a request is sent. Raises `Cancelled` if it must not go on."""
         with context().journal.write() as tx:
             if not self.attempt.may_go_on(tx.run(self.run.id)):
                 raise Cancelled
@@ -92,12 +93,10 @@ class StepContext:
 
     def latest_packs(self) -> list[bytes]:
         """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
-        start, folder = (
-            self.task.files.start,
-            workspaces_folder(self.run.id) / self.task.id / "coder",
-        )
-        assert start and self.task.files.snapshot
-        if (since := pack_from(folder, start.snapshot, self.task.files.snapshot)) is None:
+        start, snapshot = self.task.files.start, self.task.files.snapshot
+        assert start and snapshot
+        folder = workspaces_folder(self.run.id) / self.task.id / "coder"
+        if (since := pack_from(folder, start.snapshot, snapshot)) is None:
             return self.packs()
         return [context().journal.blob(start.pack), since] if start.pack else [since]
 
@@ -136,3 +135,6 @@ class StepContext:
     @cached_property
     def workspaces(self) -> Workspaces:
         return self.workspaces_on(self.mirror)
+
+
+Work = Callable[[StepContext], Awaitable[Done | Failure]]

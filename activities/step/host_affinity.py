@@ -1,7 +1,8 @@
 """Which host takes a step, where several share the journal.
 
-A task's steps go to the queue of the host that has its workspace. The first of a stint goes to
-any host, which passes it on. So does one that its host left waiting, and then the task moves.
+A task's steps go to the queue of the host that has its workspace. The first step of a `Task`
+workflow goes to any host, which redirects it. If the task's host leaves a step waiting, that step
+goes to any host too, and the task moves there.
 """
 
 import logging
@@ -18,7 +19,7 @@ from nightcrew.journal.store import Transaction
 from nightcrew.journal.task_hosts import host_of, place
 from nightcrew.workspace.git.repository import is_url
 
-_HANDED_BACK = 300
+_MOST_RETRIES = 300
 """Tries, a second apart. A limit in time would be used up by an outage, or by a long step."""
 _log = logging.getLogger(__name__)
 
@@ -38,11 +39,11 @@ def claim(tx: Transaction, step: Step) -> str | None:
 
 
 def leave_if_out_of_reach(run: Run) -> None:
-    """Hand the activity back, for a host that has `repo`. If none comes, it fails as it must."""
+    """Have Temporal retry the activity, so that a host that has `repo` can take it."""
     repo = run.settings.repo
     if context().host is None or is_url(repo) or Path(repo).is_dir():
         return
-    if activity.info().attempt <= _HANDED_BACK:
+    if activity.info().attempt <= _MOST_RETRIES:
         raise ApplicationError(
             f"{context().host} has no folder {repo}, and leaves this to a host that has.",
             type="OutOfReach",

@@ -1,4 +1,4 @@
-"""What a step did, in a few redacted lines, so that Temporal's history alone tells the story."""
+"""What a step did, in a few redacted lines, for people who read Temporal's history."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ def preview(ctx: StepContext, result: Done | Failure) -> Preview:
 
 def short_preview(redact: Callable[[str], str], command: str, result: str) -> Preview:
     def short(text: str) -> str:
-        # Redacted first: a secret that was cut in two would no longer be known for one.
+        # Redacted first: a secret that was cut in two would no longer be recognised.
         return printable(clip(redact(text).strip(), _CHARACTERS))
 
     return Preview(command=short(command), result=short(result))
@@ -54,8 +54,8 @@ def _result(ctx: StepContext, result: Done | Failure) -> str:
         return f"failed ({result.fault}): {result.error}"
     match outcome := result.outcome:
         case e.ModelReplied():
-            said = _message(ctx, outcome.message).text
-            return "\n".join([said, *(f"-> {call}" for call in outcome.calls)])
+            text = _message(ctx, outcome.message).text
+            return "\n".join([text, *(f"-> {call}" for call in outcome.calls)])
         case e.ToolFinished():
             return _message(ctx, outcome.message).text
         case e.Compacted():

@@ -1,7 +1,7 @@
 """The builds that serve one task queue, through Temporal's worker versioning.
 
-Only a stint is pinned to a build. Every other workflow follows the current one, so a parked run,
-which has no stint, depends on no build.
+Only a `Task` workflow is pinned to a build. Every other workflow follows the current one, so a
+parked run, which has no `Task` running, depends on no build.
 """
 
 from collections import Counter
@@ -39,28 +39,28 @@ class Builds:
     token: bytes = b""
 
 
-class Standing(Value):
+class BuildStatus(Value):
     id: str
     status: Literal["current", "draining", "drained"]
     at_work: int
 
 
-class Survey(Value):
-    builds: tuple[Standing, ...]
+class BuildList(Value):
+    builds: tuple[BuildStatus, ...]
 
 
 @dataclass(frozen=True)
 class Work:
-    """A stint, or a run's own activity such as an effect, on the build that has it."""
+    """A `Task` workflow, or a run's own activity such as an effect, on the build that has it."""
 
     build: str
     workflow: WorkflowHandle[object, object]
     mid_step: bool = True
-    outgrown: bool = False
-    """Its build cannot read what a newer one has written in the journal."""
+    cannot_read_journal: bool = False
+    """A newer build has written events that this one does not know."""
 
-    async def is_served(self) -> bool:
-        """A query goes to the build that a stint is pinned to, and leaves no trace."""
+    async def has_worker(self) -> bool:
+        """A query goes to the build that the workflow is pinned to, and leaves no trace."""
         try:
             with suppress(WorkflowQueryFailedError):
                 await self.workflow.query("__stack_trace", rpc_timeout=_ANSWER_WAIT)
@@ -120,23 +120,22 @@ class Rollout:
         polls = ((p.deployment_options.build_id, p.last_access_time.seconds) for p in pollers)
         return dict(sorted(polls))
 
-    async def survey(self) -> Survey:
+    async def statuses(self) -> BuildList:
         """Temporal's own drainage status is minutes behind, and overlooks an effect under way."""
         builds, busy = await self.builds(), Counter([work.build async for work in self._work()])
 
-        def standing(id: str) -> Standing:
+        def status(id: str, n: int) -> BuildStatus:
             if id == builds.current:
-                return Standing(id=id, status="current", at_work=busy[id])
-            return Standing(id=id, status="draining" if busy[id] else "drained", at_work=busy[id])
+                return BuildStatus(id=id, status="current", at_work=n)
+            return BuildStatus(id=id, status="draining" if n else "drained", at_work=n)
 
-        return Survey(builds=tuple(map(standing, builds.known)))
+        return BuildList(builds=tuple(status(id, busy[id]) for id in builds.known))
 
-    async def stints_beyond(self, build: str) -> list[Work]:
-        """Those that are pinned to any other build."""
+    async def tasks_on_other_builds(self, build: str) -> list[Work]:
         others = (
             f"WorkflowType = 'Task' AND TemporalWorkerDeploymentVersion != '{self.name}:{build}'"
         )
-        return [stint async for stint in self._work(others) if stint.build != build]
+        return [task async for task in self._work(others) if task.build != build]
 
     async def _work(self, *conditions: str) -> AsyncIterator[Work]:
         queue = self.queue.replace("\\", "\\\\").replace("'", "\\'")

@@ -13,7 +13,7 @@ from activities.runtime.deployment import Deployment
 from nightcrew.core.errors import Unavailable
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
-from nightcrew.service.deploys.promotion import Roll
+from nightcrew.service.deploys.promotion import LiveBuilds
 from nightcrew.service.deploys.rollout import Builds, Rollout
 from tests.e2e.service.test_fleet import Member
 from tests.support.approvals import asked
@@ -156,15 +156,15 @@ def test_a_refusal_ends_a_worker_only_if_the_server_has_never_allowed_versioning
     deployment = Deployment(Temporal(None, "queue", None), embedded=False)
 
     with pytest.raises(Unavailable, match="NIGHTCREW_DEPLOY=off"):
-        asyncio.run(deployment._look())
-    assert asyncio.run(deployment._look()) == asyncio.run(deployment._look()) > 0
+        asyncio.run(deployment.reconcile())
+    assert asyncio.run(deployment.reconcile()) == asyncio.run(deployment.reconcile()) > 0
 
 
 def test_an_older_build_takes_over_only_when_the_newer_has_stopped_asking_for_work():
-    roll = Roll()
+    live = LiveBuilds()
 
     def elected(now, **polls):
-        return roll.newest_alive("old", ["new", "old"], polls, now)
+        return live.newest("old", ["new", "old"], polls, now)
 
     assert [elected(0, new=7), elected(80, new=67), elected(160, new=67)] == ["new"] * 3
     assert elected(175, new=67) == "old"

@@ -9,7 +9,7 @@ from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.host.home import Home
 from nightcrew.service.client import Temporal, external_address
-from nightcrew.service.deploys.rollout import Rollout, Survey
+from nightcrew.service.deploys.rollout import BuildList, Rollout
 
 
 def command(as_json: Json = False) -> None:
@@ -20,12 +20,12 @@ def command(as_json: Json = False) -> None:
             "is for a server of your own: set TEMPORAL_ADDRESS."
         )
 
-    async def survey() -> Survey:
+    async def statuses() -> BuildList:
         temporal = await Temporal.connect(home)
-        return await Rollout(temporal.client, temporal.queue).survey()
+        return await Rollout(temporal.client, temporal.queue).statuses()
 
     try:
-        found = asyncio.run(survey())
+        found = asyncio.run(statuses())
     except RPCError as error:
         raise Unavailable(f"Temporal could not list the builds: {error.message}") from None
     if as_json:

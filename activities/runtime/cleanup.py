@@ -1,0 +1,59 @@
+"""Freeing disk space in the background: expired runs, and workspaces that are no longer used."""
+
+import logging
+import uuid
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from activities.runtime.context import context
+from nightcrew.core.names import safe_name
+from nightcrew.host.files import remove_tree
+from nightcrew.journal import pruning
+from nightcrew.journal.db.database import NOT_NOW
+from nightcrew.journal.task_hosts import host_of
+from nightcrew.service.retention import Pruner
+from nightcrew.workspace.cache import discard_all
+
+_CLEARED = ".cleared-"
+_RETRY_PRUNING = 6 * 3600.0
+_retry_at: dict[str, float] = {}
+"""For each run that could not be pruned."""
+_log = logging.getLogger(__name__)
+
+
+def prune_expired() -> None:
+    """Prune each run whose `retention.bodies` has passed."""
+    journal, now = context().journal, context().journal.now()
+    due = [id for id in pruning.expired(journal, now) if _retry_at.get(id, 0) <= now]
+    pruner = Pruner(context().home, journal, context().variables)
+    for id in pruner.prune(due).runs:
+        _log.info("Pruned run %s (retention.bodies)", id)
+    for id, reason in pruner.kept.items():
+        _log.warning("Run %s is not pruned. %s", id, reason)
+        _retry_at[id] = now + _RETRY_PRUNING
+
+
+def clear_workspaces() -> None:
+    """A task or a run may have ended on another host, which cannot remove its files here."""
+    journal, root = context().journal, context().home.folder("workspaces")
+    folders = {folder.name: folder for folder in root.iterdir()}
+    with suppress(*NOT_NOW):
+        for id in journal.run_ids(finished=0) if folders else ():
+            if folder := folders.pop(safe_name(id), None):
+                _clear_tasks(id, folder)
+        for id in journal.run_ids() if folders else ():
+            if (folder := folders.get(safe_name(id))) and journal.run(id).finished:
+                with suppress(FileNotFoundError):  # Renamed first, since the run may be reopened.
+                    folder.rename(root / f"{_CLEARED}{uuid.uuid4().hex}")
+    for folder in root.glob(f"{_CLEARED}*"):
+        remove_tree(folder)
+
+
+def _clear_tasks(id: str, folder: Path) -> None:
+    journal = context().journal
+    for task in journal.run(id).tasks.values():
+        if any((folder / task.id).glob("*/*")):
+            host = journal.ask(partial(host_of, run=id, work=task.id))
+            if task.ended or host not in (None, context().host):
+                discard_all(folder / task.id)
