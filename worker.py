@@ -19,16 +19,16 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from activities.doctor.operator_limits import limit_doctor
 from activities.registry import ACTIVITIES
+from activities.runtime.background import background_loops
 from activities.runtime.context import context
 from activities.runtime.deployment import Deployment
-from activities.runtime.background import background_loops
 from activities.runtime.liveness import HEARTBEAT, Liveness
 from activities.runtime.middleware import Middleware
 from activities.runtime.monitoring import health_checks, log_step, track_retry_cause
-from nightcrew.core.planning.plans import host_queue
 from activities.runtime.operator_limits import limits
 from activities.runtime.shutdown import GRACE, GracefulShutdown
 from nightcrew.core.errors import Problem
+from nightcrew.core.planning.plans import host_queue
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
 from nightcrew.service.embedded.record import task_queue

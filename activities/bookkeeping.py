@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError
 
 from activities.runtime import keep_awake, operator_limits
 from activities.runtime.context import context
-from activities.step.context import tidying, workspaces_folder
+from activities.step.context import ignore_cleanup_errors, workspaces_folder
 from nightcrew.core.errors import BadInput, JournalAway, Problem
 from nightcrew.core.planning.plans import (
     RunPlan,
@@ -116,7 +116,7 @@ async def record_update(news: RunNews) -> str | None:
 
 @activity.defn(name="close_run")
 async def close_run(run: str) -> RunView:
-    with tidying():
+    with ignore_cleanup_errors():
         await asyncio.to_thread(remove_tree, workspaces_folder(run))
     return await asyncio.to_thread(current_status, run)
 
@@ -188,7 +188,7 @@ def _record_news(news: RunNews) -> Run:
             task.files.start for task in run.tasks.values() if task.files.start and not task.ended
         ]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
-        with tidying():
+        with ignore_cleanup_errors():
             discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
     return run
 

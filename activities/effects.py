@@ -19,7 +19,7 @@ from activities.runtime.context import context
 from activities.runtime.operator_limits import checked_run
 from activities.step.attempt import wait_for_disk
 from activities.step.context import repository_of
-from activities.step.host_affinity import leave_if_out_of_reach
+from activities.step.host_affinity import require_repository
 from activities.step.previews import short_preview
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.errors import JournalAway, Problem
@@ -49,7 +49,7 @@ async def perform_effect(id: str) -> JobResult:
     run = await asyncio.to_thread(checked_run, id)
     if run.stopped or run.effect_in_hand is None:
         return JobResult()
-    leave_if_out_of_reach(run)
+    require_repository(run)
     attempt = _Attempt(run, run.effect_in_hand)
     # If Temporal gives up on this activity, the command still runs to its end and is recorded.
     working = asyncio.ensure_future(asyncio.to_thread(attempt.perform))

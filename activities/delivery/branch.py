@@ -52,7 +52,7 @@ def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
 
 
 def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) -> None:
-    ctx.check_may_go_on()
+    ctx.check_may_continue()
     ctx.repository.push(scratch.git, commit, branch)
 
 

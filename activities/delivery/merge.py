@@ -37,7 +37,7 @@ def _merge(ctx: StepContext) -> Done | Failure:
                 or task.steering.pending
             ):
                 return Done(Outdated(task=task.id))
-            ctx.check_may_go_on()
+            ctx.check_may_continue()
             try:
                 land(ctx.repository, scratch.git, tip, commit, base)
             except GitError as error:

@@ -91,13 +91,13 @@ def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest 
     shown = task.delivery.pull_request or not ctx.repository.path
     if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
         return None
-    ctx.check_may_go_on()
+    ctx.check_may_continue()
     pull = find_pull(project, proposal, task.delivery.pull_request)
     # One that is closed shows this very commit, and a person has dealt with it already.
     if pull is None or pull.state == "open":
         if not pushed:
             _push(ctx, remote, proposal, tip)
-        ctx.check_may_go_on()
+        ctx.check_may_continue()
         if pull:
             update_pull(project, pull, proposal, task.delivery.pull_request)
         pull = pull or open_pull(project, proposal)

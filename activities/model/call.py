@@ -47,7 +47,7 @@ async def make_call(
     def receiving(so_far: int) -> None:
         nonlocal received
         received = so_far
-        ctx.owed = priced(model, estimate(so_far))
+        ctx.spent = priced(model, estimate(so_far))
 
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
     try:
@@ -56,9 +56,9 @@ async def make_call(
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
         # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
-        return Failure(fault="error" if received else "outage", error=error, spend=ctx.owed)
+        return Failure(fault="error" if received else "outage", error=error, spend=ctx.spent)
     except CallFailed as failed:
-        spend = ctx.owed if failed.billed else Spend()
+        spend = ctx.spent if failed.billed else Spend()
         return Failure(
             fault=failed.fault,
             error=f"{model.name}: {without_key(str(failed), key)}",

@@ -18,7 +18,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.tools.definitions import fingerprint
 from nightcrew.journal import attempts
-from nightcrew.journal.attempts import Attempt, Done, Estimator, under
+from nightcrew.journal.attempts import Attempt, Done, Estimator, for_attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.commands import record_command
 
@@ -106,7 +106,7 @@ class Today:
         try:
             self.loop.run(call.ask(attempt, transcript, "", sending, lambda _: None))
         except ReachedOut:
-            return under(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
+            return for_attempt(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
         raise AssertionError("the provider answered without sending a request")
 
     def _outcome(self, attempt: Attempt, recorded: e.Outcome, rest: Sequence[e.Event]) -> Done:
@@ -172,4 +172,4 @@ def _failure(run: Run, task: Task, now: float, recorded: e.StepFailed) -> list[e
         recorded.retry_at is not None or task.attempts.retry.failures + 1 >= PROBES_IN_A_ROW
     )
     failed, also = answer_failure(run, task, failure, breaker_open=was_open, now=now, luck=0)
-    return [under(task.attempts.current, failed), *also]
+    return [for_attempt(task.attempts.current, failed), *also]

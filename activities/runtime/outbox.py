@@ -57,7 +57,7 @@ class OutboxReader:
 
 def _pending() -> list[outbox.Wake]:
     workers = workers_name(context().home, embedded=context().embedded)
-    return context().journal.ask(lambda connection: outbox.owed(connection, workers))
+    return context().journal.ask(lambda connection: outbox.pending(connection, workers))
 
 
 def _give_up(run: str) -> None:

@@ -31,7 +31,7 @@ from nightcrew.journal.commands import record_command
 from nightcrew.journal.schedules import ScheduleStore, unfinished_runs
 from nightcrew.journal.store import Transaction
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
-from nightcrew.service.schedule_variables import holder
+from nightcrew.service.schedule_variables import variables_key
 from nightcrew.views.metrics.landed import find_landings
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
@@ -54,7 +54,7 @@ class Launch:
             schedule = ScheduleStore(tx.connection).schedule(self._name)
             if barred := self._barred(tx):
                 return self._record(tx, barred)
-        variables = context().variables(holder(self._name))
+        variables = context().variables(variables_key(self._name))
         try:
             while (night := self._start(schedule, variables)) is None:
                 _log.info("Another run took tasks of schedule %s, which chooses again", self._name)
@@ -70,7 +70,10 @@ class Launch:
 
     def _barred(self, tx: Transaction, grace: float = 0) -> ScheduledRun | None:
         timetable = ScheduleStore(tx.connection)
-        schedule, recorded = timetable.schedule(self._name), timetable.night(self._name, self._due)
+        schedule, recorded = (
+            timetable.schedule(self._name),
+            timetable.find_run(self._name, self._due),
+        )
         late = tx.now > self._due + schedule.catch_up + grace
         if recorded and (recorded.run or late):
             return recorded
@@ -118,7 +121,7 @@ class Launch:
 
     def _record(self, tx: Transaction, night: ScheduledRun) -> ScheduledRun:
         timetable = ScheduleStore(tx.connection)
-        before = timetable.night(self._name, self._due)
+        before = timetable.find_run(self._name, self._due)
         if before and before.run:
             return before
         if night.went_wrong:
@@ -136,7 +139,7 @@ def _read(schedule: Schedule, variables: Mapping[str, str]) -> LoadedSettings:
     written, backlog = read_settings(schedule), schedule.backlog
     reads_issues = bool(backlog and backlog.labels)
     operator_limits.check_settings(
-        holder(schedule.name), written.settings, reads_issues=reads_issues
+        variables_key(schedule.name), written.settings, reads_issues=reads_issues
     )
     return read_backlog(written, backlog, variables, _log.warning)
 
@@ -169,7 +172,7 @@ def _pin(
     schedule: Schedule, id: str, written: LoadedSettings, variables: Mapping[str, str]
 ) -> Pinned:
     pinned = new_run.prepare_run(id, written, variables)
-    operator_limits.check_pins(holder(schedule.name), pinned.pins)
+    operator_limits.check_pins(variables_key(schedule.name), pinned.pins)
     with context().journal.write() as tx:  # First, so that `up` can hand over a key that is new.
         timetable = ScheduleStore(tx.connection)
         timetable.save(with_secrets_named(timetable.schedule(schedule.name), pinned.pins))

@@ -79,7 +79,10 @@ async def maintain_schedules(client: Client) -> None:
 
 def _tell(name: str) -> None:
     """Send one notification for the nights that went wrong. If it fails, a later round does."""
-    journal, variables = context().journal, context().variables(schedule_variables.holder(name))
+    journal, variables = (
+        context().journal,
+        context().variables(schedule_variables.variables_key(name)),
+    )
     with journal.write() as tx:
         timetable = ScheduleStore(tx.connection)
         if (schedule := timetable.find(name)) is None:
@@ -88,14 +91,14 @@ def _tell(name: str) -> None:
         urls_env, allowed = schedule.urls_env or "", limits()
         if not variables.get(urls_env) or (allowed and urls_env not in allowed.secrets):
             return
-        owed = [n for n in timetable.nights(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
+        owed = [n for n in timetable.recent_runs(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
         for night in owed:  # So that no other worker sends it meanwhile.
             timetable.record(night.but(tell_at=tx.now + _TELL_AGAIN))
     if owed and _send(urls_env, variables, *compose_mishaps(schedule, owed)):
         with journal.write() as tx:
             timetable = ScheduleStore(tx.connection)
             for night in owed:
-                timetable.record((timetable.night(name, night.due) or night).but(tell_at=None))
+                timetable.record((timetable.find_run(name, night.due) or night).but(tell_at=None))
 
 
 def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> bool:

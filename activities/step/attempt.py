@@ -18,7 +18,7 @@ from activities.model import transcripts
 from activities.providers import load_ahead
 from activities.runtime.context import context
 from activities.runtime.operator_limits import daily_limit, stop_if_refused
-from activities.step.context import StepContext, Work, tidying, workspaces_folder
+from activities.step.context import StepContext, Work, ignore_cleanup_errors, workspaces_folder
 from activities.step.failures import catch_failure, unexpected_failure
 from activities.step.host_affinity import claim
 from activities.step.previews import preview
@@ -106,10 +106,10 @@ async def _hold_lease(ctx: StepContext, working: asyncio.Task[Done | Failure | N
 
     while not (await asyncio.wait([working], timeout=_POLL))[0]:
         with suppress(*NOT_NOW):  # A busy journal is no reason to drop work that is paid for.
-            run = journal.lately(ctx.run.id, _POLL / 2)  # The steps of a run share one read.
+            run = journal.cached_run(ctx.run.id, _POLL / 2)  # The steps of a run share one read.
             if run is None or run.seq < ctx.run.seq:
                 run = await asyncio.to_thread(journal.run, ctx.run.id)
-            if not ctx.attempt.may_go_on(run):
+            if not ctx.attempt.may_continue(run):
                 return
             if ctx.attempt.model and awake() - renewed > LEASE / 4:
                 await asyncio.to_thread(renew)
@@ -121,7 +121,7 @@ async def _stop(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) 
     working.cancel()
     await asyncio.wait([working])
     result = None if working.cancelled() else working.result()
-    return result or Failure(fault="cut", error="The attempt was told to stop.", spend=ctx.owed)
+    return result or Failure(fault="cut", error="The attempt was told to stop.", spend=ctx.spent)
 
 
 async def _record_outcome(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
@@ -158,6 +158,6 @@ def _commit(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPla
     if plan.step is None:
         transcripts.forget(ctx.run.id, task.id)
     if task.ended:
-        with tidying():
+        with ignore_cleanup_errors():
             discard_all(workspaces_folder(ctx.run.id) / task.id)
     return plan.on(context().host).but(did=preview(ctx, result))

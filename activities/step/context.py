@@ -21,7 +21,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId, GitId
 from nightcrew.host.files import Cancelled
-from nightcrew.journal.attempts import Attempt, Done, under
+from nightcrew.journal.attempts import Attempt, Done, for_attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.cache import Workspaces, pack_from
@@ -35,7 +35,7 @@ def workspaces_folder(run: str) -> Path:
 
 
 @contextmanager
-def tidying() -> Iterator[None]:
+def ignore_cleanup_errors() -> Iterator[None]:
     """Files that cannot be removed must not hold up a run."""
     try:
         yield
@@ -53,7 +53,7 @@ class StepContext:
     cancel: threading.Event = field(default_factory=threading.Event)
     """Set when the work must stop, for work that runs in a thread."""
     blobs: list[Blob] = field(default_factory=list)
-    owed: Spend = field(default_factory=Spend)
+    spent: Spend = field(default_factory=Spend)
     """What the attempt has cost so far, should it be cut short."""
 
     @property
@@ -74,19 +74,19 @@ class StepContext:
         own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
         return next(own, None) or context().journal.blob(id)
 
-    def check_may_go_on(self) -> None:
+    def check_may_continue(self) -> None:
         """Call this just before anything irreversible. Raises `Cancelled` if it must not go on."""
-        if not self.attempt.may_go_on(context().journal.run(self.run.id)):
+        if not self.attempt.may_continue(context().journal.run(self.run.id)):
             raise Cancelled
 
     def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
         """Call this just before a request is sent. Raises `Cancelled` if it must not go on."""
         with context().journal.write() as tx:
-            if not self.attempt.may_go_on(tx.run(self.run.id)):
+            if not self.attempt.may_continue(tx.run(self.run.id)):
                 raise Cancelled
             for blob in blobs:
                 tx.put(blob)
-            tx.append(self.run.id, [under(self.attempt.intent, sent)])
+            tx.append(self.run.id, [for_attempt(self.attempt.intent, sent)])
 
     def packs(self) -> list[bytes]:
         return [context().journal.blob(pack) for pack in self.task.files.packs]

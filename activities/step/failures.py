@@ -28,7 +28,7 @@ async def catch_failure(work: Work, ctx: StepContext) -> Done | Failure | None:
         error = f"`setup` {failed.finished.ending}. {cause_in(output)}"
         result = Failure(fault="permanent", error=error.strip(), output=ctx.keep(output))
     except Problem as problem:
-        result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.owed)
+        result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.spent)
     except Exception as error:
         result = unexpected_failure(ctx, error)
     if ctx.attempt.model is None and context().home.waiting_for_disk():
@@ -40,7 +40,7 @@ def unexpected_failure(ctx: StepContext, error: Exception, prefix: str = "") -> 
     _log.error("Step %s of %s failed", ctx.attempt.intent.step, ctx.task.id, exc_info=error)
     cause = getattr(error, "orig", None) or error  # SQLAlchemy's error quotes the SQL and values.
     message = ctx.redact(f"{prefix}{type(cause).__name__}: {cause}")
-    return Failure(fault="error", error=message, spend=ctx.owed)
+    return Failure(fault="error", error=message, spend=ctx.spent)
 
 
 def _after_full_disk(ctx: StepContext) -> Failure | None:

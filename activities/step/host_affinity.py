@@ -31,14 +31,14 @@ def claim(tx: Transaction, step: Step) -> str | None:
     host = host_of(tx.connection, step.run, step.task)
     if host == here or host not in (None, step.host):
         return host
-    leave_if_out_of_reach(tx.run(step.run))
+    require_repository(tx.run(step.run))
     if host:
         _log.info("Task %s of run %s moves here: %s does not answer", step.task, step.run, host)
     place(tx.connection, step.run, step.task, here)
     return here
 
 
-def leave_if_out_of_reach(run: Run) -> None:
+def require_repository(run: Run) -> None:
     """Have Temporal retry the activity, so that a host that has `repo` can take it."""
     repo = run.settings.repo
     if context().host is None or is_url(repo) or Path(repo).is_dir():

@@ -55,7 +55,7 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
     pinned = new_run.prepare_run(id, loaded, os.environ)
     pins = pinned.pins
     if session.embedded:
-        variables = {**session.hand_over(id, pins, path=True), **os.environ}
+        variables = {**session.send_variables(id, pins, path=True), **os.environ}
         warn(*preflight(pins, variables), *forge_checks.check_github(pins, variables))
     # A run that is recorded will start, so it must not be recorded by a command that then fails.
     asyncio.run(Temporal.connect(session.home))

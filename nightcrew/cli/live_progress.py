@@ -37,7 +37,7 @@ def follow(
         while True:
             run, trouble = session.journal.run(id), retry_cause_of(session.home, id)
             if temporal.ui:
-                trouble = trouble or control.service_trouble(session.home)
+                trouble = trouble or control.service_failure(session.home)
             if live:
                 top = Text(printable(trouble or headline(run)), "red" if trouble else "bold")
                 live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))

@@ -23,7 +23,7 @@ class Session(BaseSession):
             return
         if not control.is_supervised(self.home) and self.embedded:
             warn("The service is down, so no run is working. To start it: nightcrew up")
-        elif self.embedded and (trouble := control.service_trouble(self.home)):
+        elif self.embedded and (trouble := control.service_failure(self.home)):
             warn(trouble)
 
     def variables_of(self, run: str) -> dict[str, str]:

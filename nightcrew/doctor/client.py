@@ -13,7 +13,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found
 from nightcrew.host.files import remove_tree
 from nightcrew.service.client import Temporal
-from nightcrew.service.embedded.control import service_trouble
+from nightcrew.service.embedded.control import service_failure
 from nightcrew.service.session import BaseSession
 
 _POLL = 0.5
@@ -41,7 +41,7 @@ async def run_doctor(
     try:
         temporal = await Temporal.connect(session.home)
         if temporal.ui:
-            session.hand_over(checkup.id, checkup.pins, path=True)
+            session.send_variables(checkup.id, checkup.pins, path=True)
         if temporal.ui or await _worker_polls(temporal):
             await _follow(session, temporal, await _start(temporal, checkup), hear)
         else:
@@ -85,7 +85,7 @@ async def _follow(
                 hear(await handle.query("findings", result_type=Findings, rpc_timeout=_RPC_WAIT))
                 answered = time.monotonic()
             silent = time.monotonic() - answered
-            trouble = service_trouble(session.home) if temporal.ui else None
+            trouble = service_failure(session.home) if temporal.ui else None
             if silent > (_RPC_WAIT.seconds if trouble else _SILENCE):
                 raise Unavailable(trouble or f"No worker has answered for {_SILENCE} seconds.")
         hear(result.result())

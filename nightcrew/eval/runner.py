@@ -84,7 +84,7 @@ class EvalRunner:
                 self._look_at(case)
             if time.monotonic() - began > limit:
                 self._halted = f"The eval's {format_duration(limit)} have passed (budget.time)."
-            self._halted = self._halted or control.service_trouble(self._session.home)
+            self._halted = self._halted or control.service_failure(self._session.home)
         self._give_up()
         return [self._results[case.id] for case in self._cases]
 

@@ -10,7 +10,7 @@ from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.reload import reconfigure
 from nightcrew.journal import outbox
 from nightcrew.journal.commands import record_command
-from nightcrew.service.embedded.control import catch_up
+from nightcrew.service.embedded.control import upgrade_if_outdated
 from nightcrew.service.session import BaseSession, login
 
 _SETS_WORK_GOING = ("resume", "retry")
@@ -30,14 +30,14 @@ def submit_command(
         pinned.pins if pinned else session.journal.run(id).pins,
     )
     if pinned:
-        catch_up(session.home)
+        upgrade_if_outdated(session.home)
     workers = None
     if name != "stop":  # Workers read that in the journal, and it must wait for nothing.
         with suppress(BadInput):  # A word that is to be refused starts nothing.
             decide(session.journal.run(id), word)
             session.begin_service()
         # A worker may act on the word at once, so it must have the key first.
-        session.hand_over(id, pins, path=name in _SETS_WORK_GOING)
+        session.send_variables(id, pins, path=name in _SETS_WORK_GOING)
         workers = session.workers
     changes = None
     with session.journal.write() as tx:
@@ -46,7 +46,7 @@ def submit_command(
             changes = reconfigure(tx, id, pinned)
         refusal = record_command(tx, id, name, payload, via=session.via)
         if workers and not refusal:
-            outbox.owe(tx.connection, id, workers)
+            outbox.add(tx.connection, id, workers)
     if refusal:
         raise BadInput(refusal)
     return changes

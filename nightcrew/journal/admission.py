@@ -96,9 +96,9 @@ def _check_budgets(tx: Transaction, run: Run, task: Task, wanted: Spend) -> Hold
     return None
 
 
-def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.Standing:
+def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.ScopeUsage:
     tokens, usd = sum(call.tokens for call in calls), sum(call.usd for call in calls)
-    return budgets.Standing(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
+    return budgets.ScopeUsage(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
 
 
 def _reserve(

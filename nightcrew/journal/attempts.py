@@ -43,7 +43,7 @@ class Attempt:
         current = run.tasks[self.task.id].attempts.current
         return current is not None and current.attempt == self.intent.attempt
 
-    def may_go_on(self, run: Run) -> bool:
+    def may_continue(self, run: Run) -> bool:
         return self.is_newest(run) and not run.stopped and not run.tasks[self.task.id].dropped
 
 
@@ -106,12 +106,12 @@ def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: f
         else:
             outcome = result.outcome.but(spend=result.outcome.spend.but(time=round(seconds, 3)))
             _settle_call(tx, id, name, outcome.spend, "answered")
-            tx.append(id, [under(attempt.intent, outcome), *result.also])
+            tx.append(id, [for_attempt(attempt.intent, outcome), *result.also])
     run, task = record_pending_events(tx, id, name)
     return plan_for(run, task, tx.now)
 
 
-def under(intent: StepStarted, fact: F) -> F:
+def for_attempt(intent: StepStarted, fact: F) -> F:
     """`fact`, filed under the key and fencing number of its attempt."""
     return fact.but(step=intent.step, attempt=intent.attempt, role=intent.role)
 
@@ -198,7 +198,7 @@ def _fail(tx: Transaction, id: str, name: str, failure: Failure) -> None:
         now=tx.now,
         luck=random.random(),
     )
-    tx.append(id, [under(task.attempts.current, failed), *also])
+    tx.append(id, [for_attempt(task.attempts.current, failed), *also])
 
 
 def _settle_call(tx: Transaction, id: str, name: str, spend: Spend, signal: Signal) -> bool:

@@ -28,13 +28,13 @@ class Wake(NamedTuple):
     """Tells it from the run's earlier ones."""
 
 
-def owe(connection: Connection, run: str, workers: str) -> None:
+def add(connection: Connection, run: str, workers: str) -> None:
     """`workers` names those whom the command meant, since others may have the journal too."""
     clear(connection, run)
     place(connection, run, f"{_WAKE}{uuid4().hex}", workers)
 
 
-def owed(connection: Connection, workers: str) -> list[Wake]:
+def pending(connection: Connection, workers: str) -> list[Wake]:
     return [Wake(*row) for row in connection.execute(_OWED, {"by": workers})]
 
 

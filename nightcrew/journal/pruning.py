@@ -40,7 +40,7 @@ def expired(journal: Journal, now: float) -> list[str]:
         return list(connection.scalars(select(runs.c.id).where(runs.c.expires <= now)))
 
 
-def foresee(journal: Journal, ids: list[str]) -> Pruning:
+def dry_run(journal: Journal, ids: list[str]) -> Pruning:
     with journal.read() as connection:
         sizes = _Needs(ids).spare(connection) if ids else {}
     return Pruning(ids, len(sizes), sum(sizes.values()))

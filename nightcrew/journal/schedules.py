@@ -52,13 +52,13 @@ class ScheduleStore:
         """Its nights stay, so a schedule that takes its name does not work beside them."""
         self._connection.execute(delete(schedules).where(schedules.c.name == name))
 
-    def nights(self, name: str, now: float) -> list[ScheduledRun]:
+    def recent_runs(self, name: str, now: float) -> list[ScheduledRun]:
         """The recent ones, oldest first."""
         recent = (nights.c.schedule == name) & (nights.c.due > now - REMEMBERED)
         bodies = select(nights.c.body).where(recent).order_by(nights.c.due)
         return [_decoded(ScheduledRun, body) for body in self._connection.scalars(bodies).all()]
 
-    def night(self, name: str, due: float) -> ScheduledRun | None:
+    def find_run(self, name: str, due: float) -> ScheduledRun | None:
         body = select(nights.c.body).where(nights.c.schedule == name, nights.c.due == due)
         return _decoded(ScheduledRun, found) if (found := self._connection.scalar(body)) else None
 
@@ -69,7 +69,7 @@ class ScheduleStore:
         self._connection.execute(insert(nights), row | {"body": night.model_dump_json()})
 
     def record_missed(self, schedule: Schedule, now: float) -> None:
-        for night in unrecorded(schedule, self.nights(schedule.name, now), now):
+        for night in unrecorded(schedule, self.recent_runs(schedule.name, now), now):
             self.record(night.but(tell_at=now))
 
 
@@ -79,7 +79,7 @@ def all_schedules(journal: Journal) -> list[Schedule]:
 
 def recent_runs(journal: Journal, name: str) -> list[ScheduledRun]:
     now = journal.now()
-    return journal.ask(lambda connection: ScheduleStore(connection).nights(name, now))
+    return journal.ask(lambda connection: ScheduleStore(connection).recent_runs(name, now))
 
 
 def pause_all(journal: Journal, by: str) -> list[str]:

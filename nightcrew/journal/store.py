@@ -114,7 +114,7 @@ class Journal:
             return run
         raise BadInput(f"There is no run `{one_line(id)}`. {suggest(id, self.run_ids(200))}")
 
-    def lately(self, id: str, seconds: float) -> Run | None:
+    def cached_run(self, id: str, seconds: float) -> Run | None:
         """The run with no reading, if this process has seen it within that time."""
         fold = self._folds.get(id)
         return fold.run if fold and time.monotonic() - fold.seen < seconds else None

@@ -19,7 +19,7 @@ from nightcrew.intake import forge_checks, new_run
 from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.embedded.record import task_queue
-from nightcrew.service.schedule_variables import held
+from nightcrew.service.schedule_variables import held_variables
 from nightcrew.service.session import BaseSession
 from nightcrew.workspace.git.repository import Repository
 
@@ -41,7 +41,7 @@ class ScheduleOptions:
 def build_schedule(session: BaseSession, wish: ScheduleOptions) -> tuple[Schedule, int]:
     """The schedule, and how many tasks its backlog holds now."""
     schedule, now = _as_wished(wish), time.time()
-    variables = {**(held(session.home, wish.name) or {}), **os.environ}
+    variables = {**(held_variables(session.home, wish.name) or {}), **os.environ}
     written = read_backlog(read_settings(schedule), wish.backlog, variables, session.warn)
     if not (tasks := written.settings.tasks) and wish.backlog is None:
         raise BadInput(f"{written.name} has no [[tasks]]. Name a backlog with --tasks or --label.")

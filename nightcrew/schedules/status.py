@@ -109,14 +109,14 @@ def _is_held_up(journal: Journal, schedule: Schedule, night: ScheduledRun) -> bo
 
 
 def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:
-    from nightcrew.service.schedule_variables import held
+    from nightcrew.service.schedule_variables import held_variables
 
     if schedule.paused:
         resume = f"nightcrew schedule resume {schedule.name}"
         return f"It is {schedule.paused}. To carry on: {resume}"
     if not session.embedded:
         return None
-    if (has := held(session.home, schedule.name)) is None:
+    if (has := held_variables(session.home, schedule.name)) is None:
         return "The service is down, so no night will start. To start it: nightcrew up"
     if lacking := [name for name in schedule.needs if name not in has]:
         return f"The service has not been given {', '.join(lacking)}. Export it, then: nightcrew up"

@@ -39,7 +39,7 @@ class Pruner:
     def prune(self, ids: list[str]) -> Pruning:
         if self.dry_run:
             going = [id for id in ids if self._save_work_of(self.journal.run(id))]
-            return pruning.foresee(self.journal, going)
+            return pruning.dry_run(self.journal, going)
         # On a full disk, the runs that need no branch make room for those that do.
         later = [id for id in ids if _unfinished(self.journal.run(id))]
         first = pruning.prune(

@@ -10,27 +10,27 @@ from nightcrew.service.embedded.record import Question
 from nightcrew.service.session import BaseSession, toolchain_variables
 
 
-def holder(name: str) -> str:
+def variables_key(name: str) -> str:
     """What the service files them under. No run's id has a line break."""
     return f"schedule\n{name}"
 
 
-def held(home: Home, name: str) -> dict[str, str] | None:
+def held_variables(home: Home, name: str) -> dict[str, str] | None:
     """None if the service is down."""
-    answer = ask(home, Question(run=holder(name)))
+    answer = ask(home, Question(run=variables_key(name)))
     return answer.variables if answer else None
 
 
-def hand_over(home: Home, schedule: Schedule) -> None:
+def send_variables(home: Home, schedule: Schedule) -> None:
     keys = {name: os.environ[name] for name in schedule.variables if os.environ.get(name)}
-    ask(home, Question(run=holder(schedule.name), hand=keys | toolchain_variables()))
+    ask(home, Question(run=variables_key(schedule.name), hand=keys | toolchain_variables()))
 
 
-def hand_over_all(session: BaseSession) -> None:
+def send_all_variables(session: BaseSession) -> None:
     """After a restart, warn of each secret that the nights would have to do without."""
     for schedule in all_schedules(session.journal):
-        hand_over(session.home, schedule)
-        has = held(session.home, schedule.name) or {}
+        send_variables(session.home, schedule)
+        has = held_variables(session.home, schedule.name) or {}
         if lacking := [name for name in schedule.needs if name not in has]:
             session.warn(
                 f"Schedule {schedule.name} needs {', '.join(lacking)}. Export it, and run "
@@ -39,4 +39,4 @@ def hand_over_all(session: BaseSession) -> None:
 
 
 def pass_to_run(home: Home, name: str, run: str) -> None:
-    ask(home, Question(run=run, offer=held(home, name)))
+    ask(home, Question(run=run, offer=held_variables(home, name)))

@@ -37,7 +37,7 @@ class BaseSession(ABC):
 
         return external_address(self.home) is None
 
-    def hand_over(self, id: str, pins: Pins, *, path: bool) -> dict[str, str]:
+    def send_variables(self, id: str, pins: Pins, *, path: bool) -> dict[str, str]:
         """Give the embedded service this process's variables for the run, and learn all it holds.
 
         Only a command that sets work going replaces PATH. One that merely looks or answers may
@@ -73,7 +73,7 @@ class BaseSession(ABC):
         self.begin_service()
         workers = self.workers
         with self.journal.write() as tx:
-            outbox.owe(tx.connection, id, workers)
+            outbox.add(tx.connection, id, workers)
 
     def wake(self, id: str, *, path: bool = False) -> "Temporal":
         """Make sure that the run has a workflow, and that the workflow looks at the journal."""
@@ -82,7 +82,7 @@ class BaseSession(ABC):
         async def wake() -> Temporal:
             temporal = await Temporal.connect(self.home)
             if temporal.ui:
-                self.hand_over(id, self.journal.run(id).pins, path=path)
+                self.send_variables(id, self.journal.run(id).pins, path=path)
             await temporal.wake(id, self.journal.id)
             await self.warn_if_unserved(temporal)
             return temporal

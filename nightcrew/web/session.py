@@ -73,7 +73,7 @@ class PageSession(BaseSession):
             if any(run.status == "running" for run in runs) and not starting and self.embedded:
                 down = "The service is down, so no run is at work. To start it: nightcrew up"
                 supervised = control.is_supervised(self.home)
-                found.append(control.service_trouble(self.home) if supervised else down)
+                found.append(control.service_failure(self.home) if supervised else down)
             found += schedule_warnings(self)
         except Problem as problem:
             found.append(str(problem))

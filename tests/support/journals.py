@@ -226,7 +226,7 @@ class TaskDriver:
     def send(self, attempt):
         with self.sim.write() as tx:
             sent = e.ModelSent(task=self.name, request="request")
-            tx.append(self.id, [attempts.under(attempt.intent, sent)])
+            tx.append(self.id, [attempts.for_attempt(attempt.intent, sent)])
 
     def finish(self, attempt, result, seconds=1):
         self.sim.now += seconds

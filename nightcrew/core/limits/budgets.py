@@ -56,7 +56,7 @@ def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScopeUsage:
     """Where one scope stands."""
 
     scope: Scope
@@ -73,7 +73,7 @@ class Fit:
     """Where only calls in flight are in the way: they will settle for less."""
 
 
-def fit(run: Run, task: Task, day: str, standings: Sequence[Standing], wanted: Spend) -> Fit:
+def fit(run: Run, task: Task, day: str, standings: Sequence[ScopeUsage], wanted: Spend) -> Fit:
     shortfalls, crowded = [], None
     for standing in standings:
         for measure in MEASURES:

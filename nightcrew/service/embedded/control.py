@@ -76,7 +76,7 @@ def up(home: Home) -> Service:
 
 def begin_starting(home: Home) -> None:
     """Returns once a supervisor has this code. It sees to the rest even if this process dies."""
-    catch_up(home)
+    upgrade_if_outdated(home)
     if not is_supervised(home):
         _start_until(home, read_build(), lambda: ask(home, Question()))
 
@@ -97,7 +97,7 @@ def _start_until(home: Home, build: Build, reached: Callable[[], T | None]) -> T
         return found
 
 
-def catch_up(home: Home) -> None:
+def upgrade_if_outdated(home: Home) -> None:
     """Move a running service to this code, before it is given what only this code can read."""
     if _is_behind(home):
         up(home)
@@ -149,7 +149,7 @@ def _why_it_did_not_start(home: Home) -> str:
     return "\n".join(filter(None, lines))
 
 
-def service_trouble(home: Home) -> str | None:
+def service_failure(home: Home) -> str | None:
     """Why nothing is being done, if the embedded server or worker keeps failing."""
     record = read_record(home)
     if record and record.server_failures >= _FAILURES_TOLD:

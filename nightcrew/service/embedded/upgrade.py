@@ -51,13 +51,13 @@ def _variables(home: Home) -> dict[str, dict[str, str]] | None:
     """Asked for run by run, which every supervisor understands. None if it does not answer."""
     from nightcrew.journal.schedules import all_schedules
     from nightcrew.journal.store import Journal
-    from nightcrew.service.schedule_variables import holder
+    from nightcrew.service.schedule_variables import variables_key
 
     try:
         journal = Journal(home.journal)
     except Problem as problem:
         sys.exit(f"{problem} The service keeps its code.")
-    schedules = [holder(schedule.name) for schedule in all_schedules(journal)]
+    schedules = [variables_key(schedule.name) for schedule in all_schedules(journal)]
     runs = journal.run_ids(_FINISHED_RUNS)
     journal.close()
     held: dict[str, dict[str, str]] = {}

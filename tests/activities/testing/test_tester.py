@@ -16,7 +16,7 @@ from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import RemoteCall
 from nightcrew.core.state.evidence import TesterWork as Work
-from nightcrew.journal.attempts import Attempt, Done, record_all_pending_events, under
+from nightcrew.journal.attempts import Attempt, Done, for_attempt, record_all_pending_events
 from tests.support.approvals import asked, card, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.journals import (
@@ -283,7 +283,7 @@ def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(sim):
     approved_call(tester)
     attempt = tester.begin()
     with sim.write() as tx:
-        tx.append(tester.id, [under(attempt.intent, e.ToolSent(task=tester.name))])
+        tx.append(tester.id, [for_attempt(attempt.intent, e.ToolSent(task=tester.name))])
     tester.finish(attempt, Failure(fault="cut", error="It timed out."))
 
     coder.say("drop", task="job")

@@ -54,7 +54,7 @@ def wait_until_idle(address, id, namespace="default"):
 
 def owed(cli, workers="embedded"):
     with cli.journal() as journal:
-        return [wake.run for wake in journal.ask(lambda c: outbox.owed(c, workers))]
+        return [wake.run for wake in journal.ask(lambda c: outbox.pending(c, workers))]
 
 
 def test_a_run_and_its_approval_are_acted_on_though_each_command_was_cut(scenario):

@@ -41,7 +41,7 @@ def test_only_what_no_other_run_can_reach_is_dropped(sim):
     holding(sim, "old", own, shared, base)
     holding(sim, "live", shared, delta, finished=False)
 
-    assert pruning.foresee(sim.journal, ["old"]).bodies == 1
+    assert pruning.dry_run(sim.journal, ["old"]).bodies == 1
     assert sim.journal.blob(own.id) == noise(0)
     assert pruning.prune(sim.journal, ["old", "live"]) == pruning.Pruning(["old"], 1, len(own.data))
 

@@ -57,7 +57,10 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     moved = Service(cli)  # A command of the older install leaves it as it is.
     assert moved.worker.cmdline()[0] == str(new.python)
     assert moved.worker.environ()["FIRST"] == "kept"
-    assert schedule_variables.held(Home(cli.home), "nightly")["MY_KEY"] == "sk-for-the-nights"
+    assert (
+        schedule_variables.held_variables(Home(cli.home), "nightly")["MY_KEY"]
+        == "sk-for-the-nights"
+    )
     assert [alive(process) for process in old.processes] == [False, False, True]
     held.release()
     wait_until_gone([old.worker])

@@ -270,13 +270,13 @@ def test_a_write_that_fails_leaves_nothing(sim, job):
 
 def test_a_look_at_a_run_is_shared_only_while_it_is_recent(sim, job):
     with closing(Journal(sim.path)) as journal:
-        assert journal.lately(job.id, 60) is None
+        assert journal.cached_run(job.id, 60) is None
         seen = journal.run(job.id)
         job.say("stop")
 
-        assert journal.lately(job.id, 60) is seen
-        assert journal.lately(job.id, 0) is None
-        assert journal.run(job.id).stopped and journal.lately(job.id, 60).stopped
+        assert journal.cached_run(job.id, 60) is seen
+        assert journal.cached_run(job.id, 0) is None
+        assert journal.run(job.id).stopped and journal.cached_run(job.id, 60).stopped
 
 
 def test_rival_writers_lose_no_event(sim, job):

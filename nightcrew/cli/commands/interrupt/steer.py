@@ -33,6 +33,6 @@ def command(
 
 def _review_of(id: str, task: str) -> str:
     run = (session := Session()).journal.run(id)
-    variables = {**session.hand_over(id, run.pins, path=False), **os.environ}
+    variables = {**session.send_variables(id, run.pins, path=False), **os.environ}
     say(message := review_message(run, find_task(run, task), variables), "dim")
     return message

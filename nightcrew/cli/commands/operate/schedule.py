@@ -21,7 +21,7 @@ from nightcrew.schedules.listing import schedule_page, scheduled_run_page, sched
 from nightcrew.schedules.status import schedule_warnings, view_schedule, view_scheduled_run
 from nightcrew.service import schedules
 from nightcrew.service.client import Temporal
-from nightcrew.service.schedule_variables import hand_over
+from nightcrew.service.schedule_variables import send_variables
 from nightcrew.service.session import login
 
 command = Typer(no_args_is_help=True)
@@ -174,7 +174,7 @@ async def _connect(session: Session) -> Temporal:
 
 def _share_variables(session: Session, schedule: Schedule) -> None:
     if session.embedded:
-        hand_over(session.home, schedule)
+        send_variables(session.home, schedule)
 
 
 def _set_paused(session: Session, name: str, paused: str | None) -> Schedule:

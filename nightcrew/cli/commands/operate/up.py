@@ -12,7 +12,7 @@ from nightcrew.service.client import Temporal, external_address
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.access import CLOSE_IT, exposure, wait_for_ui
 from nightcrew.service.embedded.record import Question
-from nightcrew.service.schedule_variables import hand_over_all
+from nightcrew.service.schedule_variables import send_all_variables
 from nightcrew.service.session import toolchain_variables
 
 
@@ -26,7 +26,7 @@ def command(as_json: Json = False) -> None:
     service = control.up(session.home)
     keys = {each.key: os.environ[each.key] for each in HOSTED.values() if os.environ.get(each.key)}
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
-    hand_over_all(session)
+    send_all_variables(session)
     asyncio.run(_start_missing_workflows(session))
     if not wait_for_ui(service):
         say("Temporal's web UI does not answer yet. Runs do not need it.")

@@ -49,7 +49,7 @@ def command(
     forks.check_room(journal, planned, id, os.environ)
     if session.embedded:
         preflight.check_sandbox(planned.pins)
-        held = session.hand_over(id, planned.pins, path=True)
+        held = session.send_variables(id, planned.pins, path=True)
         preflight.check_keys(planned.pins, {**held, **os.environ})
     session.expect_run(id)
     forked = forks.open_fork(journal, id, planned, by, session.via)
