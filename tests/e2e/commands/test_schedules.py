@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.runtime.context import Context
+from activities.runtime.context import WorkerContext
 from activities.schedules import launch as launching
 from nightcrew.core.schedules.schedule import DAY, Schedule, ScheduledRun, unrecorded
 from nightcrew.core.schedules.task_selection import choose
@@ -163,7 +163,7 @@ def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(sim):
 @pytest.fixture
 def launch(sim, repo, tmp_path, monkeypatch):
     """Tries a night of a new schedule, with no Temporal. `meanwhile` comes before its run opens."""
-    context = Context(Home(tmp_path), sim.journal)
+    context = WorkerContext(Home(tmp_path), sim.journal)
     monkeypatch.setattr(launching, "context", lambda: context)
     pin = launching._pin
 
