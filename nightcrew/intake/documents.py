@@ -1,6 +1,5 @@
-"""Reading the files that people write, however their editor saved them."""
+"""Reading text, TOML and JSON files, with errors that say what to change."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -26,38 +25,44 @@ _TOML_TOKEN = re.compile(
 )
 """Comments and strings are matched whole, so that the dots in them are not counted."""
 
-_MOST_BYTES = 4 * MAX_SETTINGS_BYTES + 4
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MAX_FILE_BYTES = 4 * MAX_SETTINGS_BYTES
+"""Comments and layout make a file larger than the settings in it."""
+_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
+"""A byte that did not decode, or a NUL: UTF-16 can decode without error, and is full of them."""
 _LOOKALIKES = {
     "\u201c\u201d\u2018\u2019": "a curly quote",
     "\u00a0\u200b": "an invisible special space",
 }
-_STRAYS = {
+_FOREIGN_SYNTAX = {
     "```": "Take out the code fence around the file.",
     "//": "Take out this comment. JSON has none, and in TOML one starts with #.",
 }
 
 
-def read_document(path: Path) -> Document:
-    return parse_document(read_bytes(path), str(path))
-
-
-def read_bytes(path: Path) -> bytes:
-    """Enough to tell that a file is too large in any encoding, and no more."""
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            return file.read(_MOST_BYTES + 1)
+            return decode(file.read(_MAX_FILE_BYTES + 1), str(path))
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def parse_document(content: bytes, source: str) -> Document:
-    document = parse(decode(content, source), source)
+def decode(content: bytes, source: str) -> str:
+    if len(content) > _MAX_FILE_BYTES:
+        raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
+    text = content.decode("utf-8-sig", "surrogateescape")
+    if bad := _NOT_UTF8.search(text):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise BadInput(f"{source}: line {line} is not UTF-8 text. Save the file as UTF-8.")
+    return re.sub(r"\r+\n|\r", "\n", text).removeprefix("\ufeff")
+
+
+def read_document(path: Path) -> Document:
+    return parse_document(read_text(path), str(path))
+
+
+def parse_document(text: str, source: str) -> Document:
+    document = parse(text, source)
     if not isinstance(document, dict):
         raise BadInput(f"{source} must hold a JSON object.")
     return document
@@ -80,7 +85,7 @@ def parse(text: str, source: str) -> object:
 
 
 def _check_depth(document: object, source: str) -> None:
-    """Whatever reads a document afterwards may then recurse."""
+    """So that the code that reads the document can recurse safely."""
     level: list[Any] = [document]
     for _ in range(MAX_DEPTH + 1):
         tables = [value.values() for value in level if isinstance(value, dict)]
@@ -99,29 +104,15 @@ def _check_dotted_keys(text: str, source: str) -> None:
 
 
 def _with_distinct_keys(pairs: list[tuple[str, object]]) -> Document:
-    """Left to itself, JSON keeps the last of two, and a limit could vanish in silence."""
+    """By default `json` keeps the last of two, so a limit could be lost without warning."""
     for key, uses in Counter(key for key, _ in pairs).items():
         if uses > 1:
             raise ValueError(f"the key `{one_line(key)}` is given twice.")
     return dict(pairs)
 
 
-def decode(content: bytes, source: str) -> str:
-    if len(content) > _MOST_BYTES:
-        raise BadInput(f"{source} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        return re.sub(r"\r+\n|\r", "\n", content.decode(encoding)).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            f"{source}: line {line} is neither UTF-8 nor UTF-16. Save the file as UTF-8."
-        ) from None
-
-
 def _offending_line(text: str, error: str) -> str:
+    """The line that a parser's error names, and hints at the usual causes."""
     found, lines = re.search(r"line (\d+),? column (\d+)", error), text.split("\n")
     if not text.strip():
         return ". The file is empty."
@@ -131,7 +122,7 @@ def _offending_line(text: str, error: str) -> str:
     hints = [f"It holds {name}." for chars, name in _LOOKALIKES.items() if set(chars) & set(line)]
     if "\\" in line:
         hints.append("In double quotes a backslash starts an escape; single quotes keep it.")
-    hints += [hint for start, hint in _STRAYS.items() if line.startswith(start, column)]
+    hints += [hint for start, hint in _FOREIGN_SYNTAX.items() if line.startswith(start, column)]
     before = "\n".join([*lines[: int(found[1]) - 1], line[:column]])
     if before.rstrip().endswith(",") and line.startswith(("]", "}"), column):
         hints.append("Take out the comma before this bracket.")

@@ -13,7 +13,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.text import one_line, suggest
 from nightcrew.core.values import Role
-from nightcrew.intake.documents import decode, parse_document, read_bytes
+from nightcrew.intake.documents import parse_document, read_text
 from nightcrew.prompts import TOOLS, shipped_files, shipped_prompts
 from nightcrew.prompts.checking import check_templates, check_tools
 
@@ -27,7 +27,7 @@ def prompts_for(settings: Settings) -> str:
     try:
         files = shipped_files() | _read(Path(settings.prompts))
         check_templates(files)
-        check_tools(described := parse_document(files[TOOLS].encode(), TOOLS))
+        check_tools(described := parse_document(files[TOOLS], TOOLS))
     except BadInput as error:
         raise BadInput(f"`prompts` ({settings.prompts}): {error}") from None
     return json.dumps(files | {TOOLS: files[TOOLS] + _tools_beside(described)})
@@ -58,7 +58,7 @@ def _read(folder: Path) -> dict[str, str]:
         # A worker's limits allow the folder, and not whatever a link in it may lead to.
         if Path(os.path.realpath(path)).parent != folder.resolve() or not path.is_file():
             raise BadInput(f"{path.name} must be a file in the folder, not a link out of it.")
-        files[path.name] = decode(read_bytes(path), path.name)
+        files[path.name] = read_text(path)
         if not files[path.name].strip() and path.stem in get_args(Role):
             raise BadInput(f"{path.name} is empty. Delete it to use the shipped one.")
     return files

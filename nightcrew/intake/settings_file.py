@@ -22,7 +22,7 @@ from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
 from nightcrew.host.home import Home
-from nightcrew.intake.documents import Document, parse_document, read_document
+from nightcrew.intake.documents import Document, decode, parse_document, read_document
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository, is_url
 
@@ -105,7 +105,8 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Loade
         repository = Repository(repo, variables)
         _, commit = repository.resolve(str(given["base"]) if given.get("base") else None)
         stored = Mirror.fetch(home, repository, commit).git.ask("show", f"{commit}:{FILE_NAME}")
-        theirs = parse_document(os.fsencode(stored or ""), f"{FILE_NAME} in {repo}")
+        name = f"{FILE_NAME} in {repo}"
+        theirs = parse_document(decode(os.fsencode(stored or ""), name), name)
         return _checked(theirs | given, None)
     path = Path(repo, FILE_NAME)
     if not path.exists():

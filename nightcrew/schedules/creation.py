@@ -3,10 +3,13 @@
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import time as time_of_day
 from pathlib import Path
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfoNotFoundError, available_timezones
+
+from tzlocal import get_localzone
 
 from nightcrew.core.durations import parse_duration
 from nightcrew.core.errors import BadInput
@@ -98,12 +101,12 @@ def _catch_up(written: str) -> float:
 
 
 def _zone(written: str | None) -> str:
-    """A name, not an offset, so that nights follow summer time."""
+    """A name, not an offset, so that runs follow daylight saving time."""
     known = available_timezones() - {"localtime"}
     if written is None:
-        local = os.environ.get("TZ", "").removeprefix(":") or os.path.realpath("/etc/localtime")
-        if (name := re.sub(r".*/zoneinfo[^/]*/", "", local)) in known:
-            return name
+        with suppress(ZoneInfoNotFoundError, ValueError):
+            if (local := str(get_localzone())) in known:
+                return local
         raise BadInput("This machine does not name its time zone. Give --time-zone Europe/Paris.")
     if written not in known:
         close = closest(written, known)

@@ -1,4 +1,4 @@
-"""Tasks that come from a file of their own or from issues, at a run's start and later."""
+"""Taking a run's tasks from a backlog file or from issues, at its start and on a reload."""
 
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -17,9 +17,9 @@ def with_backlog(
     written: LoadedSettings,
     backlog: Backlog,
     variables: Mapping[str, str],
-    remark: Callable[[str], None],
+    warn: Callable[[str], None],
 ) -> LoadedSettings:
-    """`remark` hears of whatever in the file looks like work, and is not taken for a task."""
+    """`warn` is told of whatever in the file looks like work but is not read as a task."""
     if len(backlog.issues) > MAX_TASKS:
         raise BadInput(f"The issues are over the limit of {MAX_TASKS:,} tasks in a run.")
     listing = read_listing(Path(backlog.file)) if backlog.file else Listing([])
@@ -30,18 +30,18 @@ def with_backlog(
         tasks += read_issues(forge_checks.named(written.settings, variables), backlog, variables)
     if not tasks:
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
-        raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.remarks]))
-    for line in listing.remarks:
-        remark(line)
+        raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.warnings]))
+    for line in listing.warnings:
+        warn(line)
     return with_tasks(written, tasks, backlog)
 
 
 def reloaded(written: LoadedSettings, run: Run) -> LoadedSettings:
     """These settings with the run's tasks, as its backlog file now has them, and any new ones.
 
-    Issues are not read again: what strangers have written since was chosen by nobody.
+    Issues are not read again, since anyone may have added to them after they were chosen.
     """
-    if run.schedule:  # What a night left out must stay out, and the next one takes what is new.
+    if run.schedule:  # What it left out stays out, and the next scheduled run takes what is new.
         base = written.settings.base or run.settings.base
         own = written.settings.but(tasks=run.settings.tasks, base=base)
         return LoadedSettings(own, written.source, run.pins.backlog)
@@ -73,7 +73,7 @@ def _described(backlog: Backlog | None) -> str:
 
 
 def _open_tasks(listing: Listing, kept: Collection[str]) -> list[TaskSettings]:
-    """What is ticked off is in the base already, unless it is this very run that did it."""
+    """Drops ticked tasks from `after`: they are in the base, unless this run holds them."""
     past = set(listing.ticked).difference(kept, (task.id for task in listing.tasks))
     return [
         task.but(after=tuple(id for id in task.after if id not in past)) if task.after else task

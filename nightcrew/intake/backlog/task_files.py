@@ -15,7 +15,7 @@ from nightcrew.core.settings import (
 )
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Value, digest
-from nightcrew.intake.documents import Document, decode, parse, read_bytes
+from nightcrew.intake.documents import Document, parse, read_text
 
 _MARKDOWN = ("", ".md", ".markdown", ".txt")
 _LONGEST_ID = 40
@@ -28,7 +28,7 @@ class Listing:
     tasks: list[TaskSettings]
     ticked: list[str] = field(default_factory=list)
     """The ids of those that are done already."""
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class _File(Value):
@@ -38,7 +38,7 @@ class _File(Value):
 def read_listing(path: Path) -> Listing:
     if path.suffix.lower() not in (*_MARKDOWN, ".toml", ".json"):
         raise BadInput(f"{path}: a backlog is Markdown (.md), TOML (.toml) or JSON (.json).")
-    text = decode(read_bytes(path), str(path))
+    text = read_text(path)
     if len(text.encode()) > MAX_SETTINGS_BYTES:
         raise BadInput(f"{path} is over the limit of {MAX_SETTINGS_BYTES:,} bytes.")
     return _markdown(text, path) if path.suffix.lower() in _MARKDOWN else _structured(text, path)
@@ -61,7 +61,7 @@ def _markdown(text: str, path: Path) -> Listing:
     from nightcrew.intake.backlog.markdown.tasks import read_markdown
 
     try:
-        entries, remarks = read_markdown(text)
+        entries, warnings = read_markdown(text)
     except BadInput as error:
         raise BadInput(f"{path}, {error}") from None
     _check_count(sum(not entry.ticked for entry in entries), path)
@@ -69,7 +69,7 @@ def _markdown(text: str, path: Path) -> Listing:
     return Listing(
         _checked({f"{path}, line {entry.line}": task for entry, task in named if not entry.ticked}),
         [task["id"] for entry, task in named if entry.ticked],
-        [f"{path}, {remark}" for remark in remarks],
+        [f"{path}, {warning}" for warning in warnings],
     )
 
 
@@ -79,12 +79,12 @@ def _check_count(tasks: int, path: Path) -> None:
 
 
 def _with_ids(tables: list[Document]) -> list[Document]:
-    """An id comes of the task's own title, so that edits elsewhere in the file leave it alone."""
+    """An id is made from the task's own title, so edits elsewhere in the file leave it alone."""
     briefs = [str(table.get("brief", "")).strip() for table in tables]
     ids = [_id_for(brief.partition("\n")[0]) for brief in briefs]
     uses = Counter(id for id, table in zip(ids, tables, strict=True) if "id" not in table)
     return [
-        {"id": id if uses[id] == 1 else f"{id}-{_mark(brief)}"} | table
+        {"id": id if uses[id] == 1 else f"{id}-{_hash(brief)}"} | table
         for id, brief, table in zip(ids, briefs, tables, strict=True)
     ]
 
@@ -98,10 +98,10 @@ def _id_for(title: str) -> str:
     id = "-".join(word for word in words if word.isascii())
     if id and id == "-".join(words) and len(id) <= _LONGEST_ID:
         return id
-    return f"{f'{id}-'[: _LONGEST_ID - 4].rpartition('-')[0] or 'task'}-{_mark(' '.join(words))}"
+    return f"{f'{id}-'[: _LONGEST_ID - 4].rpartition('-')[0] or 'task'}-{_hash(' '.join(words))}"
 
 
-def _mark(text: str) -> str:
+def _hash(text: str) -> str:
     return digest(ascii(text.split()), length=4)
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from nightcrew.core.errors import BadInput
 from nightcrew.intake.documents import Document
 from nightcrew.intake.projects.project import Commands, Project, strings, table
 
@@ -16,7 +17,7 @@ def pnpm(project: Project) -> Commands | None:
     named = str(root.get("packageManager")).startswith("pnpm@")
     if not (named or project.has("pnpm-lock.yaml", "pnpm-workspace.yaml")):
         return None
-    members = project.members(_packages(project.text("pnpm-workspace.yaml")), "package.json")
+    members = project.members(_pnpm_packages(project), "package.json")
     test = _test(root, members, "pnpm test", "pnpm -r test")
     if test is None:
         return None
@@ -87,8 +88,10 @@ def _to_build(root: Document, members: list[Document]) -> list[str]:
     return order
 
 
-def _packages(workspace: str) -> list[str]:
-    """The list under `packages:`, in either of YAML's styles."""
-    plain = re.sub(r"(?m)(^|\s)#.*", "", workspace)
-    found = re.search(r"(?m)^packages:((?:.*)(?:\n(?:[\s-].*)?)*)", plain)
-    return re.findall(r"""[^\s"',\[\]-][^\s"',\[\]]*""", found[1]) if found else []
+def _pnpm_packages(project: Project) -> list[str]:
+    import yaml
+
+    try:
+        return strings(table(yaml.safe_load(project.text("pnpm-workspace.yaml"))), "packages")
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise BadInput(f"pnpm-workspace.yaml: {error}") from None

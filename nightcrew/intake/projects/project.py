@@ -8,7 +8,7 @@ from typing import Any
 
 from nightcrew.core.settings.fields import matcher
 from nightcrew.core.values import GitId
-from nightcrew.intake.documents import Document, parse_document
+from nightcrew.intake.documents import Document, decode, parse_document
 from nightcrew.workspace.git.command import Git
 
 
@@ -46,7 +46,7 @@ class Project:
         return os.fsdecode(self._content(path)).removeprefix("\ufeff")
 
     def document(self, path: str) -> Document:
-        return parse_document(self._content(path), path) if self.has(path) else {}
+        return parse_document(decode(self._content(path), path), path) if self.has(path) else {}
 
     def _content(self, path: str) -> bytes:
         blob = f"{self.commit}:{Path(self.folder, path)}"

@@ -95,13 +95,13 @@ def test_a_checklist_as_people_write_one(read):
     "saved",
     [
         CHECKLIST.encode("utf-8-sig"),
-        CHECKLIST.replace("\n", "\r\n").encode("utf-16"),
+        CHECKLIST.replace("\n", "\r\n").encode(),
         CHECKLIST.replace("\n", "\r").encode(),
         CHECKLIST.replace("- [ ] D", "-\u00a0[\u00a0]\u00a0D").replace(
             "Document it", "Document it  "
         ),
     ],
-    ids=["bom", "utf-16", "cr", "spaces"],
+    ids=["bom", "crlf", "cr", "spaces"],
 )
 def test_however_it_was_saved(read, saved):
     assert read(saved) == read(CHECKLIST)
@@ -119,6 +119,7 @@ def test_however_it_was_saved(read, saved):
         "- [ ] One\n\nAcceptance criteria:\n- [ ] It works\n\n## More\n- [ ] Two",
         "# TODO\n\nPlease do these.\n\n1. One\n2. ~~Gone~~\n3. Two\n",
         "# Plans\n- One\n- Two\n## Notes\nBe careful.",
+        "---\n- [ ] One\n---\n- [ ] Two\n",
         "• One\n• Two\n",
         "## Bugs\n- One\n\n## Features\n- Two\n\n## Done\n- Gone\n\n## Notes\n- Be brief\n",
         "# Plans\nA preamble.\n## One\nText.\n- a detail\n## Two\n```\n## code\n```\n## Notes\nHm.",
@@ -192,7 +193,7 @@ def test_toml_and_json_say_the_same(read):
 
     assert (tasks["2"].after, tasks["2"].test) == (("one",), "make")
     assert read(json.dumps({"tasks": tables}), "tasks.json") == tasks
-    assert read(json.dumps(["One", tables[1]]).encode("utf-16"), "TASKS.JSON") == tasks
+    assert read(json.dumps(["One", tables[1]]).encode("utf-8-sig"), "TASKS.JSON") == tasks
 
 
 @pytest.mark.parametrize(
@@ -217,7 +218,10 @@ def test_toml_and_json_say_the_same(read):
         ("a.md", "# Fix login\nIt fails if:\n- a\n- b", "line 1: is `Fix login` one task"),
         ("a.md", "## A\nText.\n## B\n- [ ] b\n## C\nText.", "line 3: is `B` one task"),
         ("a.md", "- " * 200 + "a\n- [ ] One", "line 1: lists or quotes are nested too deeply"),
-        ("a.md", "- [ ] Caf\xe9".encode("latin-1"), "line 1 is neither UTF-8 nor UTF-16"),
+        ("a.md", "- [ ] Caf\xe9".encode("latin-1"), "line 1 is not UTF-8 text"),
+        ("a.md", "- [ ] One".encode("utf-16-le"), "line 1 is not UTF-8 text"),
+        ("a.md", b"- [ ] One\n" + "- [ ] Two".encode("utf-16-le"), "line 2 is not UTF-8 text"),
+        ("a.json", '["One"]'.encode("utf-16"), "Save the file as UTF-8"),
         ("a.md", "- [ ] " + "x" * 100_001, "line 1: the brief has 100,001 characters"),
         ("a.md", "- [ ] x\n" * 1_001, "1,001 tasks, which is over the limit of 1,000"),
         ("a.md", "x\n" * 20_001, "past the limit"),
@@ -392,6 +396,8 @@ def test_front_matter_is_no_part_of_any_task(read, matter):
         ("- [ ] Add users\n  - id: integer\n  - name: text", "line 2: is `integer` the task's id"),
         ("---\ntitle: Plans\n- One", "line 1: is this front matter"),
         ("---\ntitle: Plans\n- [ ] One\n---\n- [ ] Two", "line 1: is this front matter"),
+        ("---\ntitle: Plans\nFix login\n---\n- Two", "line 1: is this front matter"),
+        ("+++\nFix login\n+++\n- Two", "line 1: is this front matter"),
         ("| Task | Who |\n|---|---|\n| One | me |", "line 1: a table gives no tasks"),
         ("# Widget\nOur work.\n\n| Task |\n|---|\n| One |", "line 4: a table gives no tasks"),
         ("- [x] Gone\n\n| Status | What |\n|-|-|\n| open | One |", "line 3: a table gives no"),
@@ -412,7 +418,7 @@ def test_an_emptied_backlog_is_no_error_for_a_scheduled_night(tmp_path):
     listing = read_listing(path)
 
     assert listing.tasks == []
-    assert "line 3: this text has no task to go with" in listing.remarks[0]
+    assert "line 3: this text has no task to go with" in listing.warnings[0]
 
 
 BLOCKS = ["- [ ] {}", "- {}", "1. {}", "  - {}", "{}.", "  {}.", "> {}", "```\n{}\n```", "## {}"]

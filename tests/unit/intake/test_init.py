@@ -166,6 +166,9 @@ def test_what_cannot_be_drafted_is_refused_with_the_cause(repo, tmp_path):
     repo.commit({"package.json": "{,}"})
     with pytest.raises(BadInput, match=r"package\.json: .* line 1"):
         draft(repo.path, None, None, {})
+    repo.commit({"package.json": "{}", "pnpm-workspace.yaml": "packages: [a"})
+    with pytest.raises(BadInput, match=r"(?s)pnpm-workspace\.yaml: .* line 1"):
+        draft(repo.path, None, None, {})
 
 
 def test_init_says_what_comes_next_and_overwrites_only_when_told(cli, repo):

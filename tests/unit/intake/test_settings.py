@@ -32,9 +32,12 @@ SAVED = {
     "BOM": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
+}
+NOT_UTF8 = {
     "UTF-16 by PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "UTF-32": lambda text: text.encode("utf-32"),
 }
 
 
@@ -74,6 +77,15 @@ def test_settings_and_replies_mean_the_same_however_they_were_saved(repo, form):
 
     assert pins == pinned(str.encode)
     assert pins.settings.tasks[0].brief == "Crème brûlée\nloses its accents 🍮."
+
+
+@pytest.mark.parametrize("form", NOT_UTF8)
+@pytest.mark.parametrize("text", [CLEAN, 'test = "only ASCII"'], ids=["accents", "ASCII"])
+def test_another_encoding_is_refused_with_the_file_and_the_fix(path, form, text):
+    path.write_bytes(NOT_UTF8[form](text))
+
+    with pytest.raises(BadInput, match=f"{path}: line 1 .* Save the file as UTF-8"):
+        from_file(path)
 
 
 @pytest.mark.parametrize(

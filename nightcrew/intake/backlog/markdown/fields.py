@@ -1,4 +1,4 @@
-"""`id`, `after` and `test`, as a task in Markdown gives them."""
+"""The fields of a task in Markdown: `id`, `after` and `test`."""
 
 import re
 
@@ -15,7 +15,7 @@ _BULLET_WITH_KEY = re.compile(r"\s*[-*+] \W*+\w++[*`]*: ")
 
 
 def split_title(title: str) -> tuple[str, Document]:
-    """`Title (id: a, after: b, c)`."""
+    """Takes the fields off the end of `Title (id: a, after: b, c)`."""
     fields: Document = {}
     for _ in ("id", "after"):  # Each may have parentheses of its own.
         if found := _IN_TITLE.search(title):
@@ -26,7 +26,7 @@ def split_title(title: str) -> tuple[str, Document]:
 
 
 def field_in(line: str) -> tuple[str, object] | None:
-    """With a capital it may be prose, such as "Test: open the page", and must not be run."""
+    """A key with a capital may be prose, such as "Test: open the page", and must not be run."""
     if not (found := _FIELD.fullmatch(line)):
         return None
     key, value = found[1].lower(), found[2].strip()
@@ -38,9 +38,9 @@ def field_in(line: str) -> tuple[str, object] | None:
     return key, code[1] if code else value
 
 
-def check_fields(title: str, body: dict[int, str]) -> None:
+def check_fields(in_title: Document, body: dict[int, str]) -> None:
     """Refuses a setting that is given twice, or that may be prose. `body` is by line number."""
-    given = set(split_title(title)[1])
+    given = set(in_title)
     keyed = [n for n, line in body.items() if _BULLET_WITH_KEY.match(line)]
     lists_data = any(not _FIELD.fullmatch(body[n]) for n in keyed)
     for number, line in body.items():

@@ -7,16 +7,18 @@ such as `Done:` is a label that ends the list above it, and any indent puts a bl
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 from typing import Literal
 
+import yaml
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.text import one_line
+from nightcrew.core.text import one_line, printable
 from nightcrew.intake.backlog.markdown.fields import field_in
 from nightcrew.intake.backlog.markdown.titles import (
     BOX,
@@ -26,23 +28,22 @@ from nightcrew.intake.backlog.markdown.titles import (
     role_of,
     status_named,
 )
+from nightcrew.intake.documents import parse
 
 MAX_LINES = 20_000
-_DEEPEST = 60
+_MAX_DEPTH = 60
 _LOOSE_BOX = re.compile(rf"^([ \t]*+)(?:([-*+]|\d+[.)])|[•\u2013\u2014])?[ \t]*(?={BOX})")
 _LOOSE_BULLET = re.compile(r"^([ \t]*)•[ \t]*")
 _LOOSE_HEADING = re.compile(r"^(#{2,6})(?=[^\W\d])")
-_INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")
+_INVISIBLE = re.compile(r"[\u200b\ufeff]|\x1b\[[\d;]*m")
 _MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 _ITEM = re.compile(r" {0,3}(?:[-*+]|\d+[.)])\s++(?![-*\s]*+$)")
 _SENTENCE = re.compile(r"(?i)^(?:do not|don.t|never|always) |\[ \]|[.!?][*_)]{0,3}$")
 _NUMBER = re.compile(r"(?m)^( *)(\d{1,3})(?=[.)] )")
 _BOLD = re.compile(r"(\*\*|__)[^*_].*(?<![.!?])\1")
 _TASK_COLUMN = re.compile(r"(?i)(?:^|\|)[ *]*+(?:tasks?|to.?do|title|status|done)[ *]*+(?:\||$)")
-_FRONT_MATTER = re.compile(r"""\s*+(?:\+\+\+|---(?=\s*+(?:#.*\s*+)*+[\w"'$][^:\n]*:\s)) *\n""")
-_DATA = re.compile(rf"""(?!\s*[-*+] {BOX}|##)(?:$|[\s#\[\]}}]|- |[\w"'$][^:=]*[:=])""")
 _SUMMARY = re.compile(r"<summary>(?:<\w+>)*([^<\n]{1,100})")
-_MAY_HEAD_TASKS = (Role.UNKNOWN, Role.GROUP, Role.DETAIL)
+_MAY_HEAD_TASKS = (None, "group", "detail")
 
 Kind = Literal["section", "label", "item", "text", "table", "code", "rule", "comment"]
 
@@ -62,8 +63,8 @@ class Part:
     parts: list["Part"] = field(default_factory=list)
 
     @cached_property
-    def role(self) -> Role:
-        return role_of(self.title) if not box_of(self.title) else Role.UNKNOWN
+    def role(self) -> Role | None:
+        return None if box_of(self.title) else role_of(self.title)
 
     @property
     def is_table_of_tasks(self) -> bool:
@@ -84,7 +85,7 @@ class Part:
 
 
 def outline(text: str) -> tuple[Part, list[str]]:
-    """The whole as one section, and its lines."""
+    """The whole file as one section, and its lines."""
     lines = textwrap.dedent(text.rstrip("\x1a")).split("\n")
     if len(lines) > MAX_LINES:
         raise BadInput(f"line {MAX_LINES:,}: the file goes on past the limit of that many lines.")
@@ -92,28 +93,38 @@ def outline(text: str) -> tuple[Part, list[str]]:
     lines = [""] * skipped + textwrap.dedent("\n".join(lines[skipped:])).split("\n")
     draft = _tree(lines, labels=set())
     verbatim = draft.lines_of("code", "comment")
-    lines = [line if n in verbatim else _mended(line) for n, line in enumerate(lines)]
+    lines = [line if n in verbatim else _normalised(line) for n, line in enumerate(lines)]
     headings = {part.start for part in draft.walk() if part.kind == "section"}
     return _tree(lines, set(_labels(lines, verbatim | headings))), lines
 
 
 def _front_matter_end(lines: list[str]) -> int:
-    """The index of the line after it, or 0. A file may also open with `---` as a rule."""
-    if not (opener := _FRONT_MATTER.match("\n".join(lines))):
+    """The index of the line after the front matter, or 0 if there is none."""
+    first = next((number for number, line in enumerate(lines) if line), 0)
+    if (fence := lines[first].strip()) not in ("---", "+++"):
         return 0
-    first, fence = opener[0].count("\n"), opener[0].strip()
-    for number, line in enumerate(lines[first:], first):
-        if line.rstrip() in (fence, "..."):
-            return number + 1
-        if not _DATA.match(line):
-            break
+    inside = list(takewhile(lambda line: line.rstrip() not in (fence, "..."), lines[first + 1 :]))
+    end, text = first + len(inside) + 2, printable("\n".join(inside))
+    if fence == "---" and not _starts_with_a_key(text):
+        return 0  # The line is a horizontal rule.
+    # To YAML, a checkbox is a list and a heading is a comment, so either would be lost.
+    if end <= len(lines) and not re.search(rf"(?m)^[ \t]*[-*+] {BOX}|^##", text):
+        with suppress(BadInput, yaml.YAMLError):
+            list(yaml.scan(text)) if fence == "---" else parse(text, "front matter")
+            return end
     raise BadInput(
-        f"line {first}: is this front matter? If so, give it only keys and values, and close it "
-        f"with `{fence}`. If not, take this line out."
+        f"line {first + 1}: is this front matter? If so, give it only keys and values, and close "
+        f"it with `{fence}`. If not, take this line out."
     )
 
 
-def _mended(line: str) -> str:
+def _starts_with_a_key(text: str) -> bool:
+    with suppress(yaml.YAMLError):
+        return yaml.BlockMappingStartToken in map(type, islice(yaml.scan(text), 2))
+    return False
+
+
+def _normalised(line: str) -> str:
     """People write `-[ ]`, a box with no bullet and `##Title`, which Markdown takes for prose."""
     line = _INVISIBLE.sub("", line).replace("\u00a0", " ").rstrip()
     if box_of(line) or not line.startswith("✅"):
@@ -130,21 +141,23 @@ def _labels(lines: list[str], others: set[int]) -> Iterator[int]:
             continue
         alone = number == 0 or lines[number - 1][:1] in ("", "#")
         if _ITEM.match(lines[below]):
-            named = role_of(line) is not Role.UNKNOWN or line.rstrip("*_").endswith(":")
+            named = role_of(line) or line.rstrip("*_").endswith(":")
             phrase = alone and line.lstrip("*_")[:1].isupper() and not _SENTENCE.search(line)
             if named or phrase or _BOLD.fullmatch(line):
                 yield number
-        elif alone and (_BOLD.fullmatch(line) or role_of(line) in (Role.DONE, Role.LATER)):
+        elif alone and (_BOLD.fullmatch(line) or role_of(line) in ("done", "later")):
             yield number
 
 
 def _tree(lines: list[str], labels: set[int]) -> Part:
-    parser = MarkdownIt("commonmark", {"maxNesting": 2 * _DEEPEST})
+    parser = MarkdownIt("commonmark", {"maxNesting": 2 * _MAX_DEPTH})
     parser.enable("table").disable(["inline", "reference"])
     # Only a heading, or an item that is numbered 1, can end the paragraph above it.
     source = "\n".join("#" if n in labels else line for n, line in enumerate(lines))
     tokens = parser.parse(_NUMBER.sub(lambda found: found[1] + "1".zfill(len(found[2])), source))
-    if deep := next((token.map for token in tokens if token.map and token.level > _DEEPEST), None):
+    if deep := next(
+        (token.map for token in tokens if token.map and token.level > _MAX_DEPTH), None
+    ):
         raise BadInput(f"line {deep[0] + 1}: lists or quotes are nested too deeply.")
     around = [Part("section", 0, len(lines))]
     for part in _nested(_parts(SyntaxTreeNode(tokens), lines, labels)):
@@ -161,8 +174,8 @@ def _nested(parts: Iterable[Part]) -> list[Part]:
     outer: list[Part] = []
     for part in parts:
         last = outer[-1] if outer and outer[-1].kind == "item" else None
-        slip = part.kind == "item" and last is not None and part.numbered == last.numbered
-        if last and part.kind not in ("section", "rule") and part.level > last.level + slip:
+        tolerance = part.kind == "item" and last is not None and part.numbered == last.numbered
+        if last and part.kind not in ("section", "rule") and part.level > last.level + tolerance:
             last.parts.append(part)
             last.end = part.end
         else:
@@ -208,7 +221,7 @@ def _parts(parent: SyntaxTreeNode, lines: list[str], labels: set[int]) -> Iterat
 
 
 def _check_closed(fence: SyntaxTreeNode, lines: list[str]) -> None:
-    """One that is left open would swallow every task after it."""
+    """A code block that is left open would swallow every task after it."""
     start, end = fence.map or (0, 0)
     if fence.level == 0 and (
         end - start < 2 or not lines[end - 1].strip().startswith(fence.markup)
@@ -216,11 +229,11 @@ def _check_closed(fence: SyntaxTreeNode, lines: list[str]) -> None:
         raise BadInput(f"line {start + 1}: this code block is never closed with {fence.markup}.")
 
 
-def arranged(parts: list[Part], lines: list[str]) -> list[Part]:
+def under_labels(parts: list[Part], lines: list[str]) -> list[Part]:
     """A section's parts, with each list inside its label and each item with what continues it."""
     runs: list[list[Part]] = [[]]
     for part in parts:
-        if part.kind in ("label", "rule", "section") or _leaves(runs[-1], part, lines):
+        if part.kind in ("label", "rule", "section") or _ends_label(runs[-1], part, lines):
             runs.append([])
         runs[-1].append(part)
     outer: list[Part] = []
@@ -228,24 +241,24 @@ def arranged(parts: list[Part], lines: list[str]) -> list[Part]:
     last_label = max((part.start for part in parts if part.kind == "label"), default=0)
     for run in filter(None, runs):
         label = run[0] if run[0].kind == "label" else None
-        shut = label is not None and label.role not in _MAY_HEAD_TASKS
-        inner, closing = _continued(run[1:] if label else run, lines, shut)
-        if label and not shut and label.start < last_label:
+        closed = label is not None and label.role not in _MAY_HEAD_TASKS
+        inner, closing = _continued(run[1:] if label else run, lines, closed)
+        if label and not closed and label.start < last_label:
             inner, closing = inner + closing, []  # Only the last label's text closes the section.
         end = (inner or run)[-1].end
         if label and last_item and _describes(label, inner):
             outer[-1].end = last_item.end = end
         else:
             outer += [replace(label, parts=inner, end=end)] if label else inner
-            last_item = inner[-1] if inner and inner[-1].kind == "item" and not shut else None
+            last_item = inner[-1] if inner and inner[-1].kind == "item" and not closed else None
         if closing:
             outer += closing
             last_item = None
     return outer
 
 
-def _leaves(run: list[Part], item: Part, lines: list[str]) -> bool:
-    """A label has no end mark, so one such as `Done:` could swallow the tasks after its list."""
+def _ends_label(run: list[Part], item: Part, lines: list[str]) -> bool:
+    """Whether `item` is outside the label that starts `run`. Markdown does not mark that end."""
     if len(run) < 2 or run[0].kind != "label" or item.kind != "item":
         return False
     if run[-1].kind == "item" and lines[item.start - 1]:
@@ -262,10 +275,13 @@ def _leaves(run: list[Part], item: Part, lines: list[str]) -> bool:
     )
 
 
-def _continued(parts: list[Part], lines: list[str], shut: bool) -> tuple[list[Part], list[Part]]:
-    """Unindented text is part of the item above it, unless it closes a list of bare items."""
+def _continued(parts: list[Part], lines: list[str], closed: bool) -> tuple[list[Part], list[Part]]:
+    """Joins unindented text to the item above it.
+
+    Text after a list of items that have none is about the whole list, and is returned apart.
+    """
     items = [number for number, part in enumerate(parts) if part.kind == "item"]
-    bare = len(items) > (not shut) and all(p.kind != "text" for p in parts[items[0] : items[-1]])
+    bare = len(items) > (not closed) and all(p.kind != "text" for p in parts[items[0] : items[-1]])
     joined: list[Part] = []
     for number, part in enumerate(parts):
         closes = bare and number > items[-1] and part.kind == "text" and not lines[part.start - 1]
@@ -279,6 +295,6 @@ def _continued(parts: list[Part], lines: list[str], shut: bool) -> tuple[list[Pa
 
 
 def _describes(label: Part, inner: list[Part]) -> bool:
-    """Such as "Acceptance criteria:" and its list."""
+    """Whether the label belongs to the item above it, as "Acceptance criteria:" does."""
     boxed = any(box_of(part.title) for part in inner)
-    return label.role is Role.CRITERIA or (label.role is Role.DETAIL and not boxed)
+    return label.role == "criteria" or (label.role == "detail" and not boxed)

@@ -1,7 +1,7 @@
 """The tasks of a Markdown file: its checkboxes, or else its headings and plain items.
 
 Each block ends up in one of four ways: in a task, as a note in the briefs of the tasks around it,
-ticked off, or named in a remark. A file that can be read in two ways is refused.
+ticked off, or named in a warning. A file that can be read in two ways is refused.
 """
 
 import re
@@ -14,12 +14,11 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
 from nightcrew.intake.backlog.markdown.fields import BRACKETED, check_fields, field_in, split_title
-from nightcrew.intake.backlog.markdown.outline import Part, arranged, outline
+from nightcrew.intake.backlog.markdown.outline import Part, outline, under_labels
 from nightcrew.intake.backlog.markdown.titles import (
     LIST_LABEL,
     LIST_WORD,
     SOUNDS_CLOSED,
-    Role,
     Status,
     box_of,
     has_open_box,
@@ -28,11 +27,11 @@ from nightcrew.intake.backlog.markdown.titles import (
 )
 from nightcrew.intake.documents import Document
 
-_REMARKS = 10
+_MAX_WARNINGS = 10
 _STATUS_LINE = re.compile(r"(?i)\W*status\W*:(.*)")
 _HOW_TO_LIST = "Start each task on a line of its own, with `- [ ]`, or make it a heading: `## [ ]`."
-_GUIDANCE = (Role.RULES, Role.OUT_OF_SCOPE)
-_OF_A_TASK = (Role.CRITERIA, Role.DETAIL, Role.NOTES)
+_GUIDANCE = ("rules", "out-of-scope")
+_OF_A_TASK = ("criteria", "detail", "notes")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Context:
     """What the headings, labels and text around a task say of it."""
 
     titles: tuple[str, ...] = ()
@@ -51,141 +50,145 @@ class _Place:
     """The nearest first."""
     ticked: bool = False
 
-    def within(self, part: Part) -> "_Place":
-        done = part.role is Role.DONE or status_of(part.title)[0] in (Status.TICKED, Status.MARKED)
+    def within(self, part: Part) -> "_Context":
+        done = part.role == "done" or status_of(part.title)[0] in ("ticked", "done")
         title = part.title.strip("*_:") if part.kind == "label" else part.title.rstrip(":")
-        telling = () if part.role is Role.GROUP or _opens_a_list(part) else (title,)
-        return _Place((*self.titles, *telling), self.notes, self.ticked or done)
+        shown = () if part.role == "group" or _opens_a_list(part) else (title,)
+        return _Context((*self.titles, *shown), self.notes, self.ticked or done)
 
 
 def read_markdown(text: str) -> tuple[list[Entry], list[str]]:
-    """The tasks, and a remark on each thing that is in none of them and is not ticked off."""
+    """The tasks, and a warning for each thing that is in none of them and is not ticked off."""
     reader = _Reader(*outline(text))
     entries = reader.entries()
-    remarks = [f"line {line + 1}: {said}" for line, said in sorted(reader.remarks.items())]
-    if len(remarks) > _REMARKS:
-        remarks[_REMARKS:] = [f"{len(remarks) - _REMARKS:,} more lines are not tasks either."]
-    return entries, remarks
+    warnings = [f"line {line + 1}: {said}" for line, said in sorted(reader.warnings.items())]
+    if (more := len(warnings) - _MAX_WARNINGS) > 0:
+        warnings[_MAX_WARNINGS:] = [f"{more:,} more lines are not tasks either."]
+    return entries, warnings
 
 
 class _Reader:
     def __init__(self, whole: Part, lines: list[str]) -> None:
         self.whole, self.lines = whole, lines
         self.code, self.hidden = whole.lines_of("code"), whole.lines_of("comment")
-        self.marked = any(map(_is_marked, whole.walk()))
-        self.boxed = not self.marked and any(map(_holds_a_box, _items_but_criteria(whole)))
-        self.remarks: dict[int, str] = {}
+        self.explicit = any(map(_is_explicit_task, whole.walk()))
+        """Whether a heading is marked as a task, so that the tasks are headings."""
+        self.has_boxes = not self.explicit and any(map(_holds_a_box, _items_but_criteria(whole)))
+        """Whether the tasks are checkboxes. With neither, they are headings or plain items."""
+        self.warnings: dict[int, str] = {}
         self.unused: dict[int, Part] = {}
         """The notes that no brief has taken yet, by their first line."""
         self.size = 0
 
     def entries(self) -> list[Entry]:
-        top, place = self.whole, _Place()
+        top, context = self.whole, _Context()
         sections = top.of("section")
-        if len(sections) == 1 and not top.of("item") and not place.within(sections[0]).ticked:
-            top = sections[0] if sections[0].role not in _GUIDANCE else top
-        if top is not self.whole:  # It is the file's title.
-            place = self._noting(self.whole.of("label", "text", "table", "code"), place)
-        if _is_marked(top) or _reads_as_a_task(top):
-            return list(self._task(top, place))
+        alone = len(sections) == 1 and not top.of("item")
+        if alone and sections[0].role not in _GUIDANCE and not context.within(sections[0]).ticked:
+            context = self._with_notes(top.of("label", "text", "table", "code"), context)
+            top = sections[0]  # It is the file's title.
+        if _is_explicit_task(top) or _reads_as_a_task(top):
+            return list(self._task(top, context))
         self._check_title(top)
-        entries = list(self._group(top, place))
+        entries = list(self._group(top, context))
         for line, note in sorted(self.unused.items()):
             # A backlog that has been emptied keeps its title and its sentences.
             if not entries and not (LIST_WORD.search(top.title) and self._text(note)[-1] == "."):
                 raise BadInput(f"line {line + 1}: this is text, not a task. {_HOW_TO_LIST}")
-            self.remarks[line] = f"this text has no task to go with. {_HOW_TO_LIST}"
+            self.warnings[line] = f"this text has no task to go with. {_HOW_TO_LIST}"
         return entries
 
     def _check_title(self, top: Part) -> None:
-        """The title may be the one task, or the sections may be tasks whose boxes are steps."""
-        sections = [s for s in top.of("section") if s.role in (Role.UNKNOWN, Role.GROUP)]
-        if self.boxed:
+        """Refuses a title that may be the one task, and sections whose boxes may be steps."""
+        sections = [s for s in top.of("section") if s.role in (None, "group")]
+        if self.has_boxes:
             boxed = list(filter(_holds_a_box, sections))
             clear = top.of("item") or any(map(_names_a_list, boxed))
             if boxed and len(sections) > 2 * len(boxed) and not clear:
                 raise _ambiguous(boxed[0])
-        elif top.title and not self.marked and not _names_a_list(top):
-            detailed = any(part.role is Role.DETAIL for part in top.of("section"))
+        elif top.title and not self.explicit and not _names_a_list(top):
+            detailed = any(part.role == "detail" for part in top.of("section"))
             if detailed or (top.of("item") and top.of("text", "table", "label")):
                 raise _ambiguous(top)
             if top.of("item"):
-                self._remark(top, _Place(), "is taken for the file's title")
+                self._warn_of_skipped(top, "is taken for the file's title")
 
-    def _group(self, group: Part, place: _Place) -> Iterator[Entry]:
-        parts = arranged(group.parts, self.lines) if group.kind == "section" else group.parts
+    def _group(self, group: Part, context: _Context) -> Iterator[Entry]:
+        """Each part of a group is a note, skipped, a group in its turn, or a task."""
+        parts = under_labels(group.parts, self.lines) if group.kind == "section" else group.parts
         if group.kind == "item":  # Its first paragraph starts with its title.
             parts = [replace(p, start=max(p.start, group.body)) for p in parts]
         parts = [p for p in parts if p.start < p.end and p.kind not in ("rule", "comment")]
-        place = self._noting(list(filter(self._is_note, parts)), place)
+        context = self._with_notes(list(filter(self._is_note, parts)), context)
         members = [part for part in parts if not self._is_note(part)]
-        if not place.ticked:
+        labels = [p for p in parts if p.kind == "label" and p.role in ("group", *_GUIDANCE)]
+        if not context.ticked:
             self._check_peers(members)
-        elif strays := [
-            p for p in parts if p.kind == "label" and p.role in (Role.GROUP, *_GUIDANCE)
-        ]:
-            self.remarks[strays[0].start] = "this is under a heading that is done, so it is too."
+        elif labels:
+            self.warnings[labels[0].start] = "this is under a heading that is done, so it is too."
         for part in members:
-            if why := self._why_left_out(part):
-                self._remark(part, place.within(part), why)
+            if why := self._why_skipped(part):
+                if not context.within(part).ticked:
+                    self._warn_of_skipped(part, why)
             elif self._is_group(part):
-                self._check_group(part, place)
-                yield from self._group(part, place.within(part))
+                self._check_group(part, context)
+                yield from self._group(part, context.within(part))
             else:
-                yield from self._task(part, place)
+                yield from self._task(part, context)
 
     def _is_note(self, part: Part) -> bool:
-        """Whether it is said of the tasks around it."""
+        """Whether it goes into the briefs of the tasks around it."""
         if part.kind in ("text", "table", "code"):
             return True
-        if not _heads(part) or _is_marked(part):
+        if not _is_header(part) or _is_explicit_task(part):
             return False
-        if part.role is Role.RULES and _holds_work(part):
+        if part.role == "rules" and _holds_open_task(part):
             raise _question(
                 part,
                 "a list of rules",
                 "If so, take their boxes away. If they are tasks, give it another name.",
             )
-        bare_label = part.kind == "label" and part.role is Role.UNKNOWN and not part.of("item")
-        describes = part.role is Role.DETAIL and not _holds_work(part)
-        return bare_label or describes or part.role in (*_GUIDANCE, Role.CRITERIA)
+        bare_label = part.kind == "label" and part.role is None and not part.of("item")
+        describes = part.role == "detail" and not _holds_open_task(part)
+        return bare_label or describes or part.role in (*_GUIDANCE, "criteria")
 
-    def _why_left_out(self, part: Part) -> str | None:
-        if _is_marked(part) or box_of(part.title) or part.role is Role.DONE:
+    def _why_skipped(self, part: Part) -> str | None:
+        if _is_explicit_task(part) or box_of(part.title) or part.role == "done":
             return None
-        if _heads(part) and (part.role is Role.LATER or status_of(part.title)[0] is Status.LATER):
+        if _is_header(part) and (part.role == "later" or status_of(part.title)[0] == "later"):
             return "is put off"
-        if _heads(part) and part.role is Role.NOTES and not _holds_work(part):
+        if _is_header(part) and part.role == "notes" and not _holds_open_task(part):
             return "is taken for a note"
-        if self.boxed and not _holds_a_box(part):
+        if self.has_boxes and not _holds_a_box(part):
             return "has no checkbox" if part.kind == "item" else "has no checkbox under it"
         return None
 
     def _is_group(self, part: Part) -> bool:
-        if _is_marked(part) or (part.kind == "item" and box_of(part.title)):
+        if _is_explicit_task(part) or (part.kind == "item" and box_of(part.title)):
             return False
-        named = _heads(part) and part.role in (Role.GROUP, Role.DONE)
+        named = _is_header(part) and part.role in ("group", "done")
         inner = [p for p in part.of("section") if p.role not in _GUIDANCE]
-        if named or self.boxed or part.kind == "label" or any(map(_is_marked, inner)):
+        if named or self.has_boxes or part.kind == "label" or any(map(_is_explicit_task, inner)):
             return True
         described = part.of("text", "table", "label") or any(p.role in _OF_A_TASK for p in inner)
         return bool(inner) and not described
 
-    def _check_group(self, part: Part, place: _Place) -> None:
-        if place.within(part).ticked:
-            if not place.ticked and part.role is not Role.DONE:
-                self._remark_on_open_boxes(part)
-        elif part.role is Role.UNKNOWN and SOUNDS_CLOSED.search(part.title):
+    def _check_group(self, part: Part, context: _Context) -> None:
+        if context.within(part).ticked:
+            if not context.ticked and part.role != "done":
+                self._warn_of_open_boxes(part)
+        elif part.role is None and SOUNDS_CLOSED.search(part.title):
             raise _question(
                 part, "still to do", "If so, reword it. If not, name it `Done` or `Won't do`."
             )
-        elif part.kind == "label" and not self.boxed and not _opens_a_list(part):
+        elif part.kind == "label" and not self.has_boxes and not _opens_a_list(part):
             raise _ambiguous(part)
 
     def _check_peers(self, members: list[Part]) -> None:
+        """Refuses a group whose tasks are written in different ways, as some may be details."""
         for above, item in pairwise(members):
             if above.kind == item.kind == "item" and not (item.numbered and above.numbered):
-                switches = item.numbered != above.numbered and not self.boxed
+                switches = item.numbered != above.numbered and not self.has_boxes
                 if switches or item.level > above.level:
                     raise _question(
                         item,
@@ -193,10 +196,10 @@ class _Reader:
                         "If a task, line it up and mark it like that one. If a part, indent it by "
                         "four spaces.",
                     )
-        tasks = [p for p in members if not self._why_left_out(p) and not self._is_group(p)]
+        tasks = [p for p in members if not self._why_skipped(p) and not self._is_group(p)]
         headings = [p for p in tasks if p.kind == "section"]
         filled = [p for p in headings if p.parts]
-        if filled and not self.marked and all(p.parts == p.of("item") for p in filled):
+        if filled and not self.explicit and all(p.parts == p.of("item") for p in filled):
             raise _ambiguous(filled[0])
         if headings and tasks[0].kind == "item":
             raise _question(
@@ -205,72 +208,72 @@ class _Reader:
                 "If so, make it a heading. If it is for every task, put `Rules:` above it.",
             )
 
-    def _noting(self, notes: list[Part], place: _Place) -> _Place:
+    def _with_notes(self, notes: list[Part], context: _Context) -> _Context:
         kept = []
         for note in notes:
             text = re.sub("`.*?`", "", self._text(note)) if note.kind in ("text", "table") else ""
-            if place.ticked:
+            if context.ticked:
                 kept.append(note)  # It tells apart the ids of tasks that share a title.
             elif note.is_table_of_tasks or (note.kind == "table" and "[ ]" in text):
                 raise BadInput(f"line {note.start + 1}: a table gives no tasks. {_HOW_TO_LIST}")
             elif "[ ]" in text:
-                self.remarks[note.start] = "this box is in a quote or in other text, not a task."
+                self.warnings[note.start] = "this box is in a quote or in other text, not a task."
             else:
                 kept.append(self.unused.setdefault(note.start, note))
-        return replace(place, notes=(*kept, *place.notes))
+        return replace(context, notes=(*kept, *context.notes))
 
-    def _task(self, part: Part, place: _Place) -> Iterator[Entry]:
+    def _task(self, part: Part, context: _Context) -> Iterator[Entry]:
         shown = [n for n in range(part.body, part.end) if n not in self.hidden]
         prose = {n: self.lines[n] for n in shown if n not in self.code}
         status, words = status_of(part.title)
         said = (
             status_named(found[1]) for found in map(_STATUS_LINE.match, prose.values()) if found
         )
-        if place.ticked:
-            status = Status.TICKED
-        elif status is Status.OPEN:
+        if context.ticked:
+            status = "ticked"
+        elif status == "open":
             status = next(said, None) or status
         title, fields = split_title(words)
-        if status is Status.OPEN:
+        if status == "open":
             if part.kind == "item" and field_in(part.title):
                 raise _question(
                     part, "a task", "If so, give it a `[ ]`. If it is part of one, indent it."
                 )
-            check_fields(words, prose)
+            check_fields(fields, prose)
             if stray := BRACKETED.search(title):
-                self.remarks[part.start] = (
+                self.warnings[part.start] = (
                     f"`{one_line(stray[0], 60)}` does not end the title, so it is only text."
                 )
-        elif not place.ticked:
-            self._account_for_closed(part, status, prose)
-        if status is not Status.LATER:
+        elif not context.ticked:
+            self._warn_of_closed(part, status, prose)
+        if status != "later":
             settings = {n: field for n, line in prose.items() if (field := field_in(line))}
-            brief = self._brief(part, title, [n for n in shown if n not in settings], place)
+            brief = self._brief(part, title, [n for n in shown if n not in settings], context)
             fields = {"brief": brief} | fields | dict(settings.values())
-            yield Entry(part.start + 1, status is not Status.OPEN, fields)
+            yield Entry(part.start + 1, status != "open", fields)
 
-    def _account_for_closed(self, part: Part, status: Status, prose: dict[int, str]) -> None:
-        if status is Status.UNCLEAR:
+    def _warn_of_closed(self, part: Part, status: Status, prose: dict[int, str]) -> None:
+        if status == "unclear":
             raise _question(
                 part,
                 "a task that is still to do",
                 "If so, give it a `[ ]` and strike none of it out. If not, give it `[x]`.",
             )
-        if status is Status.TICKED:
-            self._remark_on_open_boxes(part)
+        if status == "ticked":
+            self._warn_of_open_boxes(part)
         else:
-            why = "is put off" if status is Status.LATER else "is marked as done"
-            self._remark(part, _Place(), why)
+            why = "is put off" if status == "later" else "is marked as done"
+            self._warn_of_skipped(part, why)
         if part.kind == "item" and (loose := [n for n, line in prose.items() if line[:1].strip()]):
-            self.remarks[loose[0]] = "this is left out with the item above it."
+            self.warnings[loose[0]] = "this is left out with the item above it."
 
-    def _brief(self, part: Part, title: str, numbers: list[int], place: _Place) -> str:
+    def _brief(self, part: Part, title: str, numbers: list[int], context: _Context) -> str:
         body = self._joined(numbers).removesuffix("---").rstrip()
         gap = "\n" if part.kind == "item" and numbers and self.lines[numbers[0]] else "\n\n"
         own = f"{title}{gap}{body}".strip()
-        listed = [f"Listed under: {' > '.join(place.titles)}"] if place.titles else []
-        brief = "\n\n".join([own, *listed, *map(self._text, place.notes)]) if own else ""
-        for note in place.notes:
+        listed = [f"Listed under: {' > '.join(context.titles)}"] if context.titles else []
+        brief = "\n\n".join([own, *listed, *map(self._text, context.notes)]) if own else ""
+        for note in context.notes:
             self.unused.pop(note.start, None)
         self.size += len(brief)
         if self.size > MAX_SETTINGS_BYTES:  # A note is repeated in each of its tasks.
@@ -286,13 +289,13 @@ class _Reader:
     def _joined(self, numbers: Iterable[int]) -> str:
         return textwrap.dedent("\n".join(self.lines[n] for n in numbers)).strip("\n")
 
-    def _remark(self, part: Part, place: _Place, why: str) -> None:
-        if not place.ticked and (part.parts or part.role is not Role.GROUP):
-            self.remarks[part.start] = f"`{one_line(part.title, 60)}` {why}, so it is not a task."
+    def _warn_of_skipped(self, part: Part, why: str) -> None:
+        if part.parts or part.role != "group":
+            self.warnings[part.start] = f"`{one_line(part.title, 60)}` {why}, so it is not a task."
 
-    def _remark_on_open_boxes(self, part: Part) -> None:
-        if _holds_work(part):
-            self.remarks[part.start] = "this is ticked off, so its open boxes are left out too."
+    def _warn_of_open_boxes(self, part: Part) -> None:
+        if _holds_open_task(part):
+            self.warnings[part.start] = "this is ticked off, so its open boxes are left out too."
 
 
 def _question(part: Part, what: str, advice: str) -> BadInput:
@@ -309,36 +312,36 @@ def _ambiguous(part: Part) -> BadInput:
     )
 
 
-def _is_marked(section: Part) -> bool:
+def _is_explicit_task(section: Part) -> bool:
     """Whether a heading has a box or a task's settings, which leaves no doubt."""
     if section.kind != "section" or not section.title:
         return False
-    opening = section.parts[0].title if section.parts else ""
-    return bool(box_of(section.title) or split_title(section.title)[1] or field_in(opening))
+    first = section.parts[0].title if section.parts else ""
+    return bool(box_of(section.title) or split_title(section.title)[1] or field_in(first))
 
 
 def _reads_as_a_task(top: Part) -> bool:
     """Whether a file's one heading is a task, as in a bug report, rather than its title."""
-    if not top.title or top.role is not Role.UNKNOWN or any(_items_but_criteria(top)):
+    if not top.title or top.role or any(_items_but_criteria(top)):
         return False
-    if any(_is_marked(p) or p.role not in (*_OF_A_TASK, *_GUIDANCE) for p in top.of("section")):
+    if any(
+        _is_explicit_task(p) or p.role not in (*_OF_A_TASK, *_GUIDANCE) for p in top.of("section")
+    ):
         return False
-    described = any(p.role in (Role.CRITERIA, Role.DETAIL) for p in top.of("section", "label"))
+    described = any(p.role in ("criteria", "detail") for p in top.of("section", "label"))
     return (described or top.level > 1) and not _names_a_list(top)
 
 
 def _names_a_list(part: Part) -> bool:
-    return part.role is Role.GROUP or bool(LIST_WORD.search(part.title))
+    return part.role == "group" or bool(LIST_WORD.search(part.title))
 
 
 def _opens_a_list(part: Part) -> bool:
     """Whether it is a label that only says that tasks follow."""
-    return part.kind == "label" and bool(
-        part.role is Role.GROUP or LIST_LABEL.fullmatch(part.title)
-    )
+    return part.kind == "label" and bool(part.role == "group" or LIST_LABEL.fullmatch(part.title))
 
 
-def _heads(part: Part) -> bool:
+def _is_header(part: Part) -> bool:
     return part.kind in ("section", "label") or (part.kind == "item" and bool(part.of("item")))
 
 
@@ -346,8 +349,10 @@ def _holds_a_box(part: Part) -> bool:
     return any(p.kind == "item" and box_of(p.title) for p in (part, *part.walk()))
 
 
-def _holds_work(part: Part) -> bool:
-    return any(_is_marked(p) or (p.kind == "item" and has_open_box(p.title)) for p in part.walk())
+def _holds_open_task(part: Part) -> bool:
+    return any(
+        _is_explicit_task(p) or (p.kind == "item" and has_open_box(p.title)) for p in part.walk()
+    )
 
 
 def _items_but_criteria(section: Part) -> Iterator[Part]:
@@ -358,5 +363,5 @@ def _items_but_criteria(section: Part) -> Iterator[Part]:
             yield from _items_but_criteria(part)
         elif part.kind in ("label", "text"):
             role = part.role
-        elif part.kind == "item" and not {role, part.role} & {Role.CRITERIA, Role.OUT_OF_SCOPE}:
+        elif part.kind == "item" and not {role, part.role} & {"criteria", "out-of-scope"}:
             yield part
