@@ -17,8 +17,8 @@ from nightcrew.host.home import Home
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
+from nightcrew.workspace.sandbox.bubblewrap_mounts import MOUNTS, check_readable
 from nightcrew.workspace.sandbox.environment import check_setup_secrets
-from nightcrew.workspace.sandbox.mounts import MOUNTS, check_readable
 from nightcrew.workspace.sandbox.sandbox import Sandbox, bubblewrap
 from nightcrew.workspace.setup.copied_files import read_copied
 

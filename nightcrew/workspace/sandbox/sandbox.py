@@ -20,9 +20,16 @@ from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.workspace.sandbox.bubblewrap_mounts import (
+    CACHE,
+    HISTORY,
+    MOUNTS,
+    check_readable,
+    shown,
+    system,
+)
 from nightcrew.workspace.sandbox.environment import CERTIFICATES, Purpose, environment_for, logins
 from nightcrew.workspace.sandbox.gateway import INTERPRETER, Gateway
-from nightcrew.workspace.sandbox.mounts import CACHE, HISTORY, MOUNTS, check_readable, shown, system
 from nightcrew.workspace.sandbox.processes import MARK, Launch, kill_marked
 from nightcrew.workspace.sandbox.proxy import Guarded, Proxy
 from nightcrew.workspace.sandbox.toolchains import (

@@ -13,8 +13,8 @@ from nightcrew.workspace.git.command import EMAIL, NAME, Git, nul_split
 from nightcrew.workspace.git.lfs import fill_large_files, hold_as_pointers
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.submodules import fill_submodules
+from nightcrew.workspace.sandbox.bubblewrap_mounts import HISTORY, MOUNTS
 from nightcrew.workspace.sandbox.environment import check_setup_secrets
-from nightcrew.workspace.sandbox.mounts import HISTORY, MOUNTS
 from nightcrew.workspace.sandbox.processes import Finished
 from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.setup.copied_files import Copied, place_copied
