@@ -26,6 +26,7 @@ from nightcrew.doctor.findings import (
 from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
+from nightcrew.workspace.sandbox.backend import SandboxUnavailable
 
 
 @activity.defn(name="check_machine")
@@ -57,14 +58,14 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
 def _check_sandbox(pins: Pins) -> Check:
     try:
         preflight.check_sandbox(pins)
+    except SandboxUnavailable as problem:
+        return failed("sandbox", problem.what, problem.fix)
     except Problem as problem:
-        what, _, ways_on = str(problem).partition("Ways on: ")
-        fix = ways_on[:1].upper() + ways_on[1:] or "Mend `sandbox.read`."
-        return failed("sandbox", what.strip(), fix)
-    if pins.settings.sandbox.kind == "none":
+        return failed("sandbox", str(problem), "Correct `sandbox.read`.")
+    if not (sandbox := pins.settings.sandbox).isolated:
         what = "There is none: the agent's commands can do anything that you can."
-        return warning("sandbox", what, 'Take out `kind = "none"`.')
-    return passed("sandbox", "bubblewrap works.")
+        return warning("sandbox", what, f'Take out `kind = "{sandbox.kind}"`.')
+    return passed("sandbox", f"{sandbox.kind} works.")
 
 
 def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:

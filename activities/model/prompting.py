@@ -115,7 +115,7 @@ class Prompter:
         settings, start = self.run.settings, self.task.files.start
         return {
             "guide": self._read(start.guide if start else None, min(_GUIDE, self._room // 2)),
-            "sealed": settings.sandbox.kind == "bubblewrap",
+            "sealed": settings.sandbox.isolated,
             "hosts": settings.sandbox.allow_hosts,
             "ports": settings.sandbox.forward_ports,
             "setup": self.run.pins.setup,

@@ -15,10 +15,11 @@ from activities.runtime.middleware import Proceed
 from activities.runtime.operator_limits import limits
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.planning.plans import Step
+from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.service.client import Temporal
 from nightcrew.service.worker.health import Check
-from nightcrew.workspace.sandbox.sandbox import bubblewrap
+from nightcrew.workspace.sandbox.registry import backend_for
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def health_checks(temporal: Temporal, is_polling: Callable[[], bool]) -> dict[st
         "disk": lambda: asyncio.to_thread(_check_disk),
     }
     if (allowed := limits()) and not allowed.no_sandbox:  # Then no run can do without one.
-        checks["sandbox"] = lambda: asyncio.to_thread(bubblewrap)
+        checks["sandbox"] = lambda: asyncio.to_thread(backend_for(SandboxSettings()).check)
     return checks
 
 

@@ -13,11 +13,10 @@ from typing import TypeVar
 
 from nightcrew.chaos import processes
 from nightcrew.chaos.model import Model
-from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import remove_tree
 from nightcrew.host.programs import find_program
 from nightcrew.host.python import module_command
-from nightcrew.workspace.sandbox.sandbox import bubblewrap
+from nightcrew.workspace.sandbox.registry import default_or_none
 
 T = TypeVar("T")
 PATIENCE = 120
@@ -86,7 +85,7 @@ class Stage:
 @contextmanager
 def open_stage(python: str = sys.executable) -> Iterator[Stage]:
     find_program("temporal")  # A download needs the user's environment.
-    sandbox = _sandbox()
+    sandbox = default_or_none().kind
     folder = Path(tempfile.mkdtemp(prefix="nightcrew-chaos-")).resolve()
     for name in ("hosts", "tmp", "traps"):
         (folder / name).mkdir()
@@ -103,14 +102,6 @@ def open_stage(python: str = sys.executable) -> Iterator[Stage]:
             sweeper.communicate()
             if not stage.keep:
                 remove_tree(folder)
-
-
-def _sandbox() -> str:
-    try:
-        bubblewrap()
-    except Unavailable:
-        return "none"
-    return "bubblewrap"
 
 
 def _environment(folder: Path) -> dict[str, str]:

@@ -67,7 +67,7 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
     if Repository(pins.settings.repo, os.environ).has_uncommitted_work():
         warn("Your uncommitted work is left alone, and is not part of the run.")
     warn_about_models(pins)
-    if pins.settings.sandbox.kind == "none":
+    if not pins.settings.sandbox.isolated:
         warn("There is no sandbox: the agent's commands can do anything that you can.")
     return started
 

@@ -17,9 +17,10 @@ from nightcrew.host.home import Home
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
-from nightcrew.workspace.sandbox.bubblewrap_mounts import MOUNTS, check_readable
+from nightcrew.workspace.sandbox.backend import FOLDERS, check_readable
 from nightcrew.workspace.sandbox.environment import check_setup_secrets
-from nightcrew.workspace.sandbox.sandbox import Sandbox, bubblewrap
+from nightcrew.workspace.sandbox.registry import backend_for
+from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.setup.copied_files import read_copied
 
 _PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
@@ -43,11 +44,8 @@ def preflight(pins: Pins, variables: Mapping[str, str]) -> list[str]:
 
 def check_sandbox(pins: Pins) -> None:
     """Run this where the work will run."""
-    sandbox = pins.settings.sandbox
-    if sandbox.kind == "bubblewrap":
-        bubblewrap()
-    for path in sandbox.read:
-        check_readable(Path(path), Home.from_environment().path)
+    (backend := backend_for(pins.settings.sandbox)).check()
+    check_readable(pins.settings.sandbox, Home.from_environment().path, backend.fixed_paths)
 
 
 def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
@@ -122,11 +120,12 @@ def _missing(setting: str, program: str, variables: Mapping[str, str]) -> Mistak
 
 def _sandbox_finds(program: str, pins: Pins, variables: Mapping[str, str]) -> bool:
     """Asked of a real sandbox around an empty workspace, so that builtins and links count."""
-    if "PATH" in pins.settings.sandbox.env or program.startswith(MOUNTS["files"]):
+    files = backend_for(pins.settings.sandbox).fixed_paths.get("files")
+    if "PATH" in pins.settings.sandbox.env or (files and program.startswith(files)):
         return True  # It may be among the workspace's own files.
     with tempfile.TemporaryDirectory() as scratch:
         empty = Path(scratch)
-        for part in MOUNTS:
+        for part in FOLDERS:
             (empty / part).mkdir()
         sandbox = Sandbox(pins.settings.sandbox, variables, Home.from_environment().path, empty)
         look_up = ["bash", "-c", 'command -v -- "$0" || exit 127', program]

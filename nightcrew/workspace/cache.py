@@ -96,8 +96,8 @@ class Workspaces:
         return marker.clean
 
     def _create(self, path: Path, lock: int) -> Workspace:
-        if not self.recipe.sandbox.isolated:
-            # With no fixed mount, a copy of a virtualenv would still point to the original.
+        if not self.recipe.sandbox.backend.fixed_paths:
+            # At another path, a copy of a virtualenv would still point to the original.
             return self._build(path, lock)
         with self._pristine() as (pristine, marker):
             copy_trees([pristine / part for part in PARTS], path, [lock])

@@ -90,7 +90,7 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     """What shows before anything is pinned, and so before any file or server is read."""
     sandbox = settings.sandbox
     yield from in_repository(limits, settings.repo, resolve)
-    if sandbox.kind == "none" and not limits.no_sandbox:
+    if not sandbox.isolated and not limits.no_sandbox:
         yield _breach("running with no sandbox", "no_sandbox")
     if settings.setup and not limits.setup:
         yield _breach("a setup command, which has the host's network", "setup")

@@ -1,4 +1,4 @@
-"""`[sandbox]`."""
+"""The `[sandbox]` table of the settings."""
 
 from typing import Annotated, Literal, Self
 
@@ -26,6 +26,9 @@ _Host = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
 _Port = Annotated[int, Field(strict=True), AfterValidator(_check_port)]
 _Copied = Annotated[Text, AfterValidator(_check_copied)]
 
+_ISOLATING = {"bubblewrap"}
+"""A kind that is not listed here counts as no sandbox, and the operator's limits refuse it."""
+
 
 class SandboxSettings(Value):
     kind: Literal["bubblewrap", "none"] = "bubblewrap"
@@ -36,13 +39,18 @@ class SandboxSettings(Value):
     setup_secrets: tuple[Variable, ...] = ()
     copy_files: Annotated[tuple[_Copied, ...], Field(max_length=50)] = ()
 
+    @property
+    def isolated(self) -> bool:
+        """Whether commands are kept from the user's files and from the network."""
+        return self.kind in _ISOLATING
+
     @model_validator(mode="after")
     def _can_be_enforced(self) -> Self:
         for name in ("allow_hosts", "forward_ports"):
-            if self.kind == "none" and getattr(self, name):
+            if not self.isolated and getattr(self, name):
                 raise ValueError(
-                    f'`{name}` cannot be enforced with `kind = "none"`, where commands reach '
-                    "all that you can; remove one of the two"
+                    f'`{name}` cannot be enforced with `kind = "{self.kind}"`, where commands '
+                    "reach all that you can; remove one of the two"
                 )
         if both := sorted(self.env.keys() & set(self.setup_secrets)):
             raise ValueError(

@@ -43,7 +43,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
         Paragraph(
             f"{run.settings.repo}, from {pins.base} at {pins.commit[:10]}.\n"
             f"Model: {', reviewed by '.join(models)}. Prompts: {prompt_version(pins.prompts)}."
-            + ("" if run.settings.sandbox.kind == "bubblewrap" else "\nIt ran with no sandbox.")
+            + ("" if run.settings.sandbox.isolated else "\nIt ran with no sandbox.")
         ),
         *_standing(run),
         *_decisions(run),

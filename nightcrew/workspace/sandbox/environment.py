@@ -72,12 +72,11 @@ def environment_for(
         given = (*NETWORK_VARIABLES, *settings.setup_secrets)
         return _QUIET | {name: variables[name] for name in given if name in variables}
     env = _QUIET | ({"UV_VENV_CLEAR": "1"} if purpose == "setup again" else _INSTALLED)
-    bare = settings.kind == "none"
     if settings.allow_hosts or purpose == "setup again":
-        given = NETWORK_VARIABLES if bare else (*CERTIFICATES, *_INDEXES)
+        given = (*CERTIFICATES, *_INDEXES) if settings.isolated else NETWORK_VARIABLES
         env |= {
             name: re.sub(r"://[^/\s]*@", "://", variables[name])
             for name in given
             if name in variables and name not in settings.setup_secrets
         }
-    return env if bare or settings.allow_hosts else env | _OFFLINE
+    return env | _OFFLINE if settings.isolated and not settings.allow_hosts else env

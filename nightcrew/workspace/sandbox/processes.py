@@ -6,8 +6,8 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,7 +21,7 @@ from nightcrew.host.files import Cancelled
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
 MARK = "NIGHTCREW_COMMAND"
-"""In the environment of all that a command starts, with a value that is the command's own."""
+"""A variable that finds a command's processes even if they leave its group, as a daemon does."""
 _LONGEST_SECRET = 8_192
 
 
@@ -155,14 +155,30 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+@contextmanager
+def watchdog() -> Iterator[tuple[str, int]]:
+    """Shell code that kills its process group once this block, or this process, has ended.
+
+    It waits in the background for the end of a pipe, whose descriptor the shell must be given.
+    """
+    pipe, held = os.pipe()
+    with os.fdopen(pipe), os.fdopen(held, "w"):
+        yield f"(read -r _ <&{pipe}; kill -9 0) >/dev/null 2>&1 &", pipe
+
+
+def marked(mark: str) -> Iterator[psutil.Process]:
+    """The living processes of the command with this mark."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if (process := psutil.Process(pid)).environ().get(MARK) == mark:
+                yield process
+
+
 def kill_marked(mark: str) -> None:
     """Kill each process of the command with this mark, and any that it starts meanwhile."""
     for _ in range(10):
-        marked = False
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get(MARK) == mark:
-                    process.kill()
-                    marked = True
-        if not marked:
+        if not (processes := list(marked(mark))):
             return
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()

@@ -13,7 +13,7 @@ from nightcrew.workspace.git.command import EMAIL, NAME, Git, nul_split
 from nightcrew.workspace.git.lfs import fill_large_files, hold_as_pointers
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.submodules import fill_submodules
-from nightcrew.workspace.sandbox.bubblewrap_mounts import HISTORY, MOUNTS
+from nightcrew.workspace.sandbox.backend import FOLDERS
 from nightcrew.workspace.sandbox.environment import check_setup_secrets
 from nightcrew.workspace.sandbox.processes import Finished
 from nightcrew.workspace.sandbox.sandbox import Sandbox
@@ -22,7 +22,7 @@ from nightcrew.workspace.setup.scrubbing import scrub
 from nightcrew.workspace.snapshots.snapshots import Index
 from nightcrew.workspace.workspace import Marker, Workspace
 
-PARTS = (*MOUNTS, "git", "cache")
+PARTS = (*FOLDERS, "git", "cache")
 """The folders that make up a workspace."""
 
 
@@ -61,7 +61,7 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     """`setup` gets the host's network and secrets here, so the commit must be the user's own."""
     mirror, sandbox, files = recipe.mirror, recipe.sandbox, path / "files"
     assert mirror.trusted is None
-    for part in (*MOUNTS, "cache/packages"):
+    for part in (*FOLDERS, "cache/packages"):
         (path / part).mkdir(parents=True)
     sandbox.downloads.furnish(path / "home")
     mirror.lend(path / "git", files, holding=(lock,))
@@ -70,8 +70,8 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     large, absent = fill_large_files(mirror, own)
     absent += fill_submodules(mirror, files, cancel)
     place_copied(recipe.copied, files, tracked)
-    if sandbox.isolated:
-        (files / ".git/objects/info/alternates").write_text(f"{HISTORY}\n")
+    if history := sandbox.backend.fixed_paths.get("history"):
+        (files / ".git/objects/info/alternates").write_text(f"{history}\n")
 
     marker = Marker(recipe="", base=mirror.commit, index=Index(origin="", tree=""), absent=absent)
     workspace = Workspace(path, lock, sandbox, marker, cancel)
@@ -97,7 +97,7 @@ def _set_up(workspace: Workspace, recipe: Recipe) -> None:
     sandbox = recipe.sandbox
     check_setup_secrets(sandbox.settings, sandbox.variables)
     finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup")
-    left = [*(workspace.path / part for part in MOUNTS), sandbox.downloads.path / "modules"]
+    left = [*(workspace.path / part for part in FOLDERS), sandbox.downloads.path / "modules"]
     scrub(left, recipe.withheld())
     if finished.end != 0:
         raise SetupFailed(finished)

@@ -102,10 +102,10 @@ def _set_up_again(workspace: Workspace, recipe: Recipe, keep: Callable[[str], bo
 
 def set_up_offline(workspace: Workspace, recipe: Recipe) -> Finished:
     packages = workspace.path / "cache/packages"
-    if recipe.sandbox.isolated:
+    if recipe.sandbox.settings.isolated:
         _borrow_downloads(workspace, recipe, packages)
     finished = workspace.bash(str(recipe.setup), recipe.setup_limit, "setup again")
-    if recipe.sandbox.isolated:
+    if recipe.sandbox.settings.isolated:
         remove_tree(packages)
         packages.mkdir(exist_ok=True)
         if finished.end != 0 and not recipe.sandbox.settings.allow_hosts:

@@ -147,7 +147,7 @@ GUARDS = {
         "fold matches workflow: run kill: at event",
     ),
     "the sandbox's tie to its worker": (
-        ("nightcrew/workspace/sandbox/sandbox.py", '"--die-with-parent", ', ""),
+        ("nightcrew/workspace/sandbox/bubblewrap.py", '"--die-with-parent", ', ""),
         injections.kill_the_worker,
         "no orphan: run kill: still running",
     ),

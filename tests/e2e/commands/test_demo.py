@@ -66,9 +66,7 @@ def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_cli, scrat
     assert "No sandbox is available" in demo.stderr
 
 
-def test_where_bubblewrap_fails_a_real_run_refuses_and_names_the_ways_on(
-    own_scenario, no_bubblewrap
-):
+def test_where_bubblewrap_fails_a_real_run_refuses_and_says_what_to_do(own_scenario, no_bubblewrap):
     refusal = own_scenario.cli(
         "run", "--config", own_scenario.configure(), code=2, env=no_bubblewrap
     )

@@ -4,10 +4,14 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from nightcrew.core.errors import Unavailable
+from nightcrew.core.settings import SandboxSettings
+from nightcrew.workspace.sandbox.registry import BACKENDS
+from nightcrew.workspace.sandbox.sandbox import Sandbox
 from tests.support.cli import wait_for
 from tests.support.model_server import SUBMIT, Say, bash, plays
 from tests.support.paths import ROOT
@@ -81,6 +85,18 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp
     assert note.read_text() == PRIVATE
     assert not outside.exists()
     assert not (tmp_path / "stray").exists()
+
+
+def test_the_settings_and_the_registry_name_the_same_kinds():
+    assert set(get_args(SandboxSettings.model_fields["kind"].annotation)) == set(BACKENDS)
+
+
+def test_an_unknown_kind_counts_as_no_sandbox_and_runs_nothing(tmp_path):
+    settings = SandboxSettings.model_construct(kind="unknown")
+
+    assert not settings.isolated
+    with pytest.raises(Unavailable, match="no sandbox `unknown`"):
+        Sandbox(settings, {}, tmp_path, tmp_path).launch(tmp_path, 0, ["true"])
 
 
 def test_only_setup_has_the_network_and_its_settings(repo):
@@ -203,7 +219,7 @@ def test_with_no_sandbox_a_command_dies_with_the_process_that_ran_it(repo):
         ("built for another machine", "Exec format error"),
     ],
 )
-def test_where_bubblewrap_fails_a_run_refuses_and_names_the_ways_on(
+def test_where_bubblewrap_fails_a_run_refuses_and_says_what_to_do(
     own_scenario, model, tmp_path, bwrap, cause
 ):
     write(tmp_path / "bin/bwrap", bwrap).chmod(0o755)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nightcrew.workspace.sandbox.sandbox import bubblewrap
+from nightcrew.workspace.sandbox.bubblewrap import find_bwrap
 from nightcrew.workspace.snapshots import selection, snapshots
 from tests.support.cli import Repo
 from tests.support.paths import ROOT
@@ -214,7 +214,7 @@ def save_unreadable_things(folder):
 
 
 def test_unreadable_files_and_folders_are_saved_for_a_user_who_is_not_root(tmp_path):
-    plain_user = [bubblewrap(), "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
+    plain_user = [find_bwrap(), "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
     script = f"import {__name__} as t; t.save_unreadable_things(t.Path({str(tmp_path)!r}))"
     command = [*plain_user, "--dev-bind", "/", "/", sys.executable, "-c", script]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -70,7 +70,7 @@ def _prepare(file: Path, cases: list[Case], scratch: Path) -> list[Case]:
     """Copy each task's repository. All mistakes are reported before anything is spent."""
     pins, home, mistakes = cases[0].pins, Home.from_environment(), []
     warn_about_models(pins)
-    if pins.settings.sandbox.kind == "none":
+    if not pins.settings.sandbox.isolated:
         say("There is no sandbox: agents can do all that you can, and find hidden tests.", "red")
     copies = [
         with_own_repository(case, scratch / "repositories" / case.id, os.environ) for case in cases

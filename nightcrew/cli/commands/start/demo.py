@@ -19,26 +19,21 @@ from nightcrew.cli.begin_run import begin_run
 from nightcrew.cli.live_progress import follow
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import exit_on_signals, say, show, warn
-from nightcrew.core.errors import Unavailable
 from nightcrew.core.state.run import Run
 from nightcrew.demo import EXPECTED, create_project
 from nightcrew.host.programs import find_program
 from nightcrew.intake.settings_file import from_file
 from nightcrew.service.embedded import control
 from nightcrew.views.report.report import report
-from nightcrew.workspace.sandbox.sandbox import bubblewrap
+from nightcrew.workspace.sandbox.registry import default_or_none
 
 
 def command() -> None:
     scratch = Path(tempfile.mkdtemp(prefix="nightcrew-demo-")).resolve()
     on_path = shutil.which("nightcrew")
     _isolate(scratch)
-    try:
-        bubblewrap()
-        sandbox = "bubblewrap"
-    except Unavailable:
+    if not (sandbox := default_or_none()).isolated:
         say("No sandbox is available here, so the demo's scripted commands run without one.")
-        sandbox = "none"
     session = Session()
     killed: list[int] = []
 
@@ -53,7 +48,7 @@ def command() -> None:
 
     exit_on_signals(1)
     try:
-        begin_run(session, "demo", from_file(create_project(scratch / "textkit", sandbox)))
+        begin_run(session, "demo", from_file(create_project(scratch / "textkit", sandbox.kind)))
         temporal = session.wake("demo")
         say(f"Temporal's web UI, while the demo lasts: {temporal.ui}", "dim")
         while (run := follow(session, "demo", temporal, kill_the_worker_once)).open_requests:

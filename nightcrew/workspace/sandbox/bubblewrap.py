@@ -1,0 +1,121 @@
+"""`kind = "bubblewrap"`: each command runs in Linux namespaces of its own."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.limits.network import Host
+from nightcrew.host.programs import find_program
+from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
+from nightcrew.workspace.sandbox.backend import (
+    FOLDERS,
+    Access,
+    Command,
+    SandboxUnavailable,
+    check_readable,
+)
+from nightcrew.workspace.sandbox.environment import CERTIFICATES, Purpose
+from nightcrew.workspace.sandbox.gateway import INTERPRETER, Gateway
+from nightcrew.workspace.sandbox.processes import Launch
+from nightcrew.workspace.sandbox.proxy import Proxy
+from nightcrew.workspace.setup.downloads import PARTS
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
+_FIX = (
+    "Run nightcrew on Linux, in a VM or container if necessary, with unprivileged user namespaces "
+    "allowed (on Ubuntu: install the bubblewrap package with its AppArmor profile)."
+)
+
+
+class Bubblewrap:
+    fixed_paths: Mapping[str, str] = mounts.PATHS
+
+    def check(self) -> None:
+        find_bwrap()
+
+    @contextmanager
+    def launch(self, command: Command, access: Access) -> Iterator[Launch]:
+        env, first, fds = dict(command.env), "", [command.lock]
+        with ExitStack() as stack:
+            if gateway := _gateway(access, command.purpose):
+                listen, channel = stack.enter_context(gateway.open())
+                first = f"{shlex.join(listen)} || exit; exec {channel}>&-; "
+                env, fds = gateway.environment() | env, [*fds, channel]
+            # As process 1, this shell cannot be killed from inside, and its exit ends all others.
+            script = f'{first}"$@" {command.lock}>&-; exit $?'
+            init = [command.bash, "-c", script, "sandbox", *command.argv]
+            options = [*_ISOLATION, "--as-pid-1", *_mounts(command, access)]
+            for name in [name for name in env if name.startswith(("LD_", "GCONV_", "GLIBC_"))]:
+                options += ["--setenv", name, env.pop(name)]  # They must not affect bwrap itself.
+            remarks = gateway.proxy.remarks if gateway else []
+            yield Launch([str(find_bwrap()), *options, *init], env, Path("/"), tuple(fds), remarks)
+
+    def can_read(self, path: Path, access: Access) -> bool:
+        options = pairwise([*mounts.system(), *_user_mounts(access)])
+        bound = {Path(source) for option, source in options if option.startswith("--ro-bind")}
+        return not bound.isdisjoint((path, *path.parents))
+
+
+@cache
+def find_bwrap() -> Path:
+    """A `bwrap` that has been seen to work on this machine."""
+    if sys.platform != "linux":
+        raise SandboxUnavailable("bubblewrap needs Linux.", _FIX)
+    try:
+        program = find_program("bwrap")
+        trial = [str(program), *_ISOLATION, "--as-pid-1", *mounts.system(), "/bin/sh", "-c", ":"]
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except Unavailable as error:
+        raise SandboxUnavailable(str(error), _FIX) from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        why = error.strerror if isinstance(error, OSError) else "it did not answer"
+        raise SandboxUnavailable(f"{program}: {why}.", _FIX) from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        raise SandboxUnavailable(said or f"{program} exited with code {done.returncode}.", _FIX)
+    return program
+
+
+def _gateway(access: Access, purpose: Purpose) -> Gateway | None:
+    hosts, ports = access.settings.allow_hosts, access.settings.forward_ports
+    if purpose in ("setup", "file tool") or not (hosts or ports):
+        return None
+    return Gateway(Proxy(list(map(Host.parse, hosts)), access.guarded, access.variables), ports)
+
+
+def _mounts(command: Command, access: Access) -> Iterator[str]:
+    workspace, is_setup, paths = command.workspace, command.purpose == "setup", mounts.PATHS
+    yield from mounts.system()
+    for folder in FOLDERS:
+        bind = "--ro-bind" if folder == "outputs" else "--bind"
+        yield from (bind, str(workspace / folder), paths[folder])
+    for part in PARTS:
+        own, shared = workspace / "cache" / part, access.cache / part
+        bind = "--bind" if is_setup or own.exists() else "--ro-bind-try"
+        source = own if own.exists() and not is_setup else shared
+        yield from (bind, str(source), f"{paths['cache']}/{part}")
+    yield from ("--ro-bind", str(access.history), paths["history"], *_user_mounts(access))
+    if is_setup or access.settings.allow_hosts:
+        certificates = [access.variables.get(name, "") for name in CERTIFICATES]
+        for path in {*certificates, *(_NETWORK_FILES if is_setup else ())}:
+            if path.startswith("/") and not path.startswith(("/etc/ssl/certs", "/usr/")):
+                yield from ("--ro-bind-try", path, path)
+    if is_setup:
+        yield "--share-net"
+    yield from ("--remount-ro", "/", "--chdir", paths["files"])
+
+
+def _user_mounts(access: Access) -> list[str]:
+    try:
+        check_readable(access.settings, access.state, mounts.PATHS)
+    except BadInput as error:  # Once a run has started, a person must fix this, not the model.
+        raise Unavailable(str(error)) from None
+    interpreter = INTERPRETER if _gateway(access, "command") else ()
+    return mounts.user_files(access.variables, access.settings.read, interpreter, access.state)

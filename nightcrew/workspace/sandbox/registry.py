@@ -1,0 +1,26 @@
+"""The kinds of sandbox. A new one is a module, a line here, and its name in `SandboxSettings`."""
+
+from nightcrew.core.errors import Unavailable
+from nightcrew.core.settings import SandboxSettings
+from nightcrew.workspace.sandbox import bubblewrap, none
+from nightcrew.workspace.sandbox.backend import Backend
+
+BACKENDS: dict[str, Backend] = {
+    "bubblewrap": bubblewrap.Bubblewrap(),
+    "none": none.NoSandbox(),
+}
+
+
+def backend_for(settings: SandboxSettings) -> Backend:
+    if settings.kind not in BACKENDS:
+        raise Unavailable(f"`sandbox.kind`: this nightcrew has no sandbox `{settings.kind}`.")
+    return BACKENDS[settings.kind]
+
+
+def default_or_none() -> SandboxSettings:
+    """Only for runs whose commands are nightcrew's own, which may go without a sandbox."""
+    try:
+        backend_for(default := SandboxSettings()).check()
+    except Unavailable:
+        return SandboxSettings(kind="none")
+    return default
