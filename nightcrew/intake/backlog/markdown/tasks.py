@@ -226,13 +226,11 @@ class _Reader:
         shown = [n for n in range(part.body, part.end) if n not in self.hidden]
         prose = {n: self.lines[n] for n in shown if n not in self.code}
         status, words = status_of(part.title)
-        said = (
-            status_named(found[1]) for found in map(_STATUS_LINE.match, prose.values()) if found
-        )
+        said = [status_named(m[1]) for m in map(_STATUS_LINE.match, prose.values()) if m]
         if context.ticked:
             status = "ticked"
-        elif status == "open":
-            status = next(said, None) or status
+        elif status == "open" and said:
+            status = said[0] or status
         title, fields = split_title(words)
         if status == "open":
             if part.kind == "item" and field_in(part.title):
