@@ -16,15 +16,15 @@ from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Outdated, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.task import Task
-from nightcrew.forge.github.client import Denied, Outage, RateLimited
-from nightcrew.forge.github.project import Project, open_project
-from nightcrew.forge.github.pull_requests import (
+from nightcrew.forge.github import Project, open_project
+from nightcrew.forge.pull_requests import (
     Proposal,
     find_pull,
     open_pull,
     unmerged_below,
     update_pull,
 )
+from nightcrew.forge.rest import Denied, Outage, RateLimited
 from nightcrew.journal.attempts import Done
 from nightcrew.views.report.pull_request import description, title
 from nightcrew.workspace.git.changes import open_scratch_repo

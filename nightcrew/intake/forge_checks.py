@@ -67,8 +67,8 @@ def check_github(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     settings, github = pins.settings, pins.settings.github
     if settings.deliver != "pull-request":
         return []
-    from nightcrew.forge.github.client import Outage, RateLimited
-    from nightcrew.forge.github.project import Project, open_project
+    from nightcrew.forge.github import Project, open_project
+    from nightcrew.forge.rest import Outage, RateLimited
 
     if not variables.get(github.token_env, "").strip():
         raise BadInput(

@@ -38,7 +38,7 @@ def read_backlog(
 
 
 def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[str, str]) -> bool:
-    from nightcrew.forge.github.project import AT_THE_KEYBOARD, open_project
+    from nightcrew.forge.github import AT_THE_KEYBOARD, open_project
 
     with open_project(
         forge_checks.named(settings, variables), variables, AT_THE_KEYBOARD

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
-from nightcrew.core.settings.github import GitHubSettings
+from nightcrew.core.settings.forge import GitHubSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
 from nightcrew.core.settings.mcp import McpServer, ServerName
 from nightcrew.core.settings.models import MainModel, ModelSettings, Roles, RoleSettings

@@ -8,8 +8,8 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
-from nightcrew.forge.github.posts import quoted, visible
-from nightcrew.forge.github.project import AT_THE_KEYBOARD, Issue, Project, open_project
+from nightcrew.forge.github import AT_THE_KEYBOARD, Issue, Project, open_project
+from nightcrew.forge.quoting import quoted, visible
 
 
 def read_issues(

@@ -12,9 +12,9 @@ from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.task import Delivery, Steering
 from nightcrew.core.validation import validate
-from nightcrew.forge.github.client import Denied, GitHubError, Outage, RateLimited
-from nightcrew.forge.github.project import open_project
-from nightcrew.forge.github.reviews import review_message
+from nightcrew.forge.github import open_project
+from nightcrew.forge.rest import Denied, GitHubError, Outage, RateLimited
+from nightcrew.forge.reviews import review_message
 from nightcrew.intake.backlog.issues import read_issues
 from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
 

@@ -11,7 +11,7 @@ from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import say
 from nightcrew.core.approvals.decisions import find_task
 from nightcrew.core.errors import BadInput
-from nightcrew.forge.github.reviews import review_message
+from nightcrew.forge.reviews import review_message
 
 
 def command(

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator
 
 from nightcrew.core.settings import GitHubSettings
-from nightcrew.forge.github.client import Client
+from nightcrew.forge.rest import Client
 
 AT_THE_KEYBOARD = 10.0
 """How many seconds a command waits out a rate limit before it gives up."""

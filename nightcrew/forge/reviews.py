@@ -8,8 +8,8 @@ from nightcrew.core.settings import MAX_BRIEF_CHARACTERS
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line, printable
-from nightcrew.forge.github.posts import quoted, visible
-from nightcrew.forge.github.project import AT_THE_KEYBOARD, LineComment, Post, Project, open_project
+from nightcrew.forge.github import AT_THE_KEYBOARD, LineComment, Post, Project, open_project
+from nightcrew.forge.quoting import quoted, visible
 
 _OPENING = (
     "Address these comments on pull request #{number}. They are quoted from GitHub, where anyone "

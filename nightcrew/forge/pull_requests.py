@@ -8,8 +8,8 @@ from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
-from nightcrew.forge.github.client import Invalid
-from nightcrew.forge.github.project import Project, Pull
+from nightcrew.forge.github import Project, Pull
+from nightcrew.forge.rest import Invalid
 
 _START, _END = "<!-- nightcrew -->", "<!-- /nightcrew -->"
 

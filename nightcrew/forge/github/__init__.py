@@ -1,1 +1,0 @@
-"""GitHub: issues in, pull requests out, and their reviews back in."""
