@@ -1,6 +1,6 @@
 """Opening a task's draft pull request, exactly once.
 
-Every attempt asks GitHub and the remote what is there before it acts, and does only the rest.
+Every attempt asks the forge and the remote what is there before it acts, and does only the rest.
 """
 
 from temporalio import activity
@@ -16,15 +16,16 @@ from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Outdated, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.task import Task
-from nightcrew.forge.github import Project, open_project
+from nightcrew.forge.errors import Denied, Outage, RateLimited
+from nightcrew.forge.protocol import Forge
 from nightcrew.forge.pull_requests import (
-    Proposal,
+    Draft,
     find_pull,
     open_pull,
-    unmerged_below,
+    unmerged_predecessors,
     update_pull,
 )
-from nightcrew.forge.rest import Denied, Outage, RateLimited
+from nightcrew.forge.registry import open_forge
 from nightcrew.journal.attempts import Done
 from nightcrew.views.report.pull_request import description, title
 from nightcrew.workspace.git.changes import open_scratch_repo
@@ -32,8 +33,8 @@ from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.remote import Remote
 
 
-class _Unready(Exception):
-    """No task's pull request can be opened until a person mends this."""
+class _NeedsPerson(Exception):
+    """No task's pull request can be opened until a person fixes this."""
 
 
 @activity.defn(name="propose")
@@ -42,22 +43,22 @@ async def open_pull_request(step: Step) -> TaskPlan:
 
 
 def _open_pull_request(ctx: StepContext) -> Done | Failure:
-    github = ctx.run.settings.github
+    settings = ctx.run.settings.forge
     try:
-        if not ctx.variables.get(github.token_env):
-            raise _Unready(f"{github.token_env} is not set. Export it.")
+        if not ctx.variables.get(settings.token_env):
+            raise _NeedsPerson(f"{settings.token_env} is not set. Export it.")
         with (
-            open_project(github, ctx.variables) as project,
+            open_forge(settings, ctx.variables) as forge,
             open_scratch_repo(ctx.mirror, []) as scratch,
         ):
-            pull = _publish(ctx, project, remote_of(ctx, scratch.git))
+            pull = _publish(ctx, forge, remote_of(ctx, scratch.git))
     except RateLimited as limit:
         return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
     except (Outage, GitError) as error:
         if _may_try_again(ctx):
             return Failure(fault="outage", error=ctx.redact(str(error)))
         return _needs_a_person(ctx, error)
-    except (Denied, _Unready) as error:
+    except (Denied, _NeedsPerson) as error:
         return _needs_a_person(ctx, error)
     if pull is None:
         return Done(Outdated(task=ctx.task.id))
@@ -65,7 +66,7 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
 
 
 def _may_try_again(ctx: StepContext) -> bool:
-    """No task is at fault when GitHub is out of reach, so none may be shelved for it."""
+    """No task is at fault when the forge is out of reach, so none may be shelved for it."""
     task, retry = ctx.task, ctx.run.settings.retry
     return task.attempts.retry.counted + 1 < retry.attempts and task.usage.retries < retry.per_task
 
@@ -74,11 +75,11 @@ def _needs_a_person(ctx: StepContext, error: Exception) -> Failure:
     return Failure(fault="account", error=ctx.redact(f"Pull requests cannot be opened. {error}"))
 
 
-def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest | None:
+def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | None:
     """None if a person has added to the branch, and the change must be tested with that."""
     run, task = ctx.run, ctx.task
-    below = unmerged_below(project, run, task)
-    proposal = Proposal(
+    below = unmerged_predecessors(forge, run, task)
+    draft = Draft(
         branch=branch_name(run.id, task.id),
         commit=str(task.delivery.tip or task.delivery.commit),
         base=_target(ctx, remote, below),
@@ -86,24 +87,22 @@ def _publish(ctx: StepContext, project: Project, remote: Remote) -> PullRequest 
         description=description(context().journal, run, task, below, ctx.redact),
     )
     _check_base_is_published(ctx, remote)
-    tip = remote.tip(proposal.branch)
-    pushed = tip is not None and remote.holds(tip, proposal.commit)
+    tip = remote.tip(draft.branch)
+    pushed = tip is not None and remote.holds(tip, draft.commit)
     shown = task.delivery.pull_request or not ctx.repository.path
-    if shown and tip and not pushed and not remote.git.holds(proposal.commit, tip):
+    if shown and tip and not pushed and not remote.git.holds(draft.commit, tip):
         return None
     ctx.check_may_continue()
-    pull = find_pull(project, proposal, task.delivery.pull_request)
+    pull = find_pull(forge, draft, task.delivery.pull_request)
     # One that is closed shows this very commit, and a person has dealt with it already.
-    if pull is None or pull.state == "open":
+    if pull is None or pull.is_open:
         if not pushed:
-            _push(ctx, remote, proposal, tip)
+            _push(ctx, remote, draft, tip)
         ctx.check_may_continue()
         if pull:
-            update_pull(project, pull, proposal, task.delivery.pull_request)
-        pull = pull or open_pull(project, proposal)
-    return PullRequest(
-        number=pull.number, url=pull.html_url, base=proposal.base, commit=proposal.commit
-    )
+            update_pull(forge, pull, draft, task.delivery.pull_request)
+        pull = pull or open_pull(forge, draft)
+    return PullRequest(number=pull.number, url=pull.url, base=draft.base, commit=draft.commit)
 
 
 def _target(ctx: StepContext, remote: Remote, below: list[Task]) -> str:
@@ -124,21 +123,21 @@ def _check_base_is_published(ctx: StepContext, remote: Remote) -> None:
     assert start
     base, commit = ctx.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
     if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):
-        raise _Unready(
+        raise _NeedsPerson(
             f"The work stands on {commit[:10]}, which {base} of {remote.name} lacks. Push it, or "
             "`steer` the task, which moves it onto what is there."
         )
 
 
-def _push(ctx: StepContext, remote: Remote, proposal: Proposal, tip: str | None) -> None:
-    if not (remote.has(proposal.commit) or ctx.repository.fetch(remote.git, proposal.commit)):
-        raise BadInput(f"The branch {proposal.branch} is gone. `steer` the task to write it anew.")
+def _push(ctx: StepContext, remote: Remote, draft: Draft, tip: str | None) -> None:
+    if not (remote.has(draft.commit) or ctx.repository.fetch(remote.git, draft.commit)):
+        raise BadInput(f"The branch {draft.branch} is gone. `steer` the task to write it anew.")
     try:
-        remote.push(proposal.commit, proposal.branch)
+        remote.push(draft.commit, draft.branch)
     except GitError as error:
-        if "failed to push some refs" not in str(error) or remote.tip(proposal.branch) != tip:
+        if "failed to push some refs" not in str(error) or remote.tip(draft.branch) != tip:
             raise  # The remote is out of reach, or someone else has just pushed.
         raise BadInput(
-            f"The push of {proposal.branch} to {remote.name} was refused. The work is on that "
+            f"The push of {draft.branch} to {remote.name} was refused. The work is on that "
             f"branch in {ctx.repository.location}. {error}"
         ) from None

@@ -1,4 +1,4 @@
-"""Keeping a local repository in step with what people do to its pull requests on GitHub."""
+"""Keeping a local repository in step with what people do to its pull requests on the forge."""
 
 from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
@@ -11,11 +11,11 @@ from nightcrew.workspace.git.remote import Remote
 
 
 def remote_of(ctx: StepContext, scratch: Git | None = None) -> Remote:
-    return Remote.of(ctx.repository, ctx.run.settings.github.remote, scratch)
+    return Remote.of(ctx.repository, ctx.run.settings.forge.remote, scratch)
 
 
 def published_base(ctx: StepContext) -> GitId | None:
-    """The base as GitHub has it. The local one may lag, or hold commits that are not for show."""
+    """The base as the forge has it. The local one may lag, or hold unpublished commits."""
     if ctx.run.settings.deliver != "pull-request" or not ctx.repository.path:
         return None
     remote = remote_of(ctx)
@@ -63,7 +63,7 @@ def _joined(
     tree, conflicts = scratch.three_way(shared, ours, theirs)
     if conflicts:
         raise BadInput(
-            f"Commits that were pushed to {branch} on {ctx.run.settings.github.remote} conflict "
+            f"Commits that were pushed to {branch} on {ctx.run.settings.forge.remote} conflict "
             f"with the local branch, in {listed(conflicts)}. Both are left as "
             "they are. Merge them into the local branch, then use `retry`."
         )

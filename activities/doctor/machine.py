@@ -85,9 +85,9 @@ def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
 
 
 def _check_github(doctor: DoctorInput) -> Check:
-    github = doctor.pins.settings.github
+    github = doctor.pins.settings.forge
     try:
-        troubles = forge_checks.check_github(doctor.pins, context().variables(doctor.id))
+        troubles = forge_checks.check_token(doctor.pins, context().variables(doctor.id))
     except Problem as problem:
         fix = f"{github.token_env} must hold a token that may write pull requests there."
         return failed("github", f"{github.repository}: {problem}", fix)

@@ -76,8 +76,8 @@ def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -
         asked = breaches.in_settings(allowed, settings, resolved)
         _refuse(refusal(chain(asked, breaches.in_scripts(allowed, settings, resolved))))
         if reads_issues or settings.deliver == "pull-request":
-            github = forge_checks.named(settings, context().variables(id))
-            _refuse(refusal(breaches.in_github(allowed, settings.but(github=github))))
+            settings = forge_checks.with_repository(settings, context().variables(id))
+            _refuse(refusal(breaches.in_github(allowed, settings)))
 
 
 def check_pins(id: str, pins: Pins) -> None:

@@ -177,7 +177,7 @@ def _pin(
         timetable = ScheduleStore(tx.connection)
         timetable.save(with_secrets_named(timetable.schedule(schedule.name), pinned.pins))
     preflight(pinned.pins, variables)
-    forge_checks.check_github(pinned.pins, variables)
+    forge_checks.check_token(pinned.pins, variables)
     offset = schedule.clock(time.time()).utcoffset()
     return Pinned(
         pinned.pins.but(utc_offset=int(offset.total_seconds()) if offset else 0), pinned.blobs

@@ -56,7 +56,7 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
     pins = pinned.pins
     if session.embedded:
         variables = {**session.send_variables(id, pins, path=True), **os.environ}
-        warn(*preflight(pins, variables), *forge_checks.check_github(pins, variables))
+        warn(*preflight(pins, variables), *forge_checks.check_token(pins, variables))
     # A run that is recorded will start, so it must not be recorded by a command that then fails.
     asyncio.run(Temporal.connect(session.home))
     session.expect_run(id)

@@ -51,7 +51,7 @@ def _pin(written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     if settings.deliver == "merge":
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
-        settings = settings.but(github=forge_checks.named(settings, variables))
+        settings = forge_checks.with_repository(settings, variables)
     blobs = [Blob.of(written.json), Blob.of(prompts_for(settings))]
     models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
     pins = Pins(

@@ -56,7 +56,7 @@ def reload_settings(
     pinned = pin(
         LoadedSettings(settings.but(base=base), written.source, written.backlog), variables
     )
-    moved = pinned.pins.settings.github.repository != run.settings.github.repository
+    moved = pinned.pins.settings.forge.repository != run.settings.forge.repository
     if moved and any(task.delivery.pull_request for task in run.tasks.values()):
         raise BadInput(
             f"{source}: `github.repository` cannot change once a pull request was opened."

@@ -53,7 +53,7 @@ def build_schedule(session: BaseSession, wish: ScheduleOptions) -> tuple[Schedul
     id = f"{schedule.name}-night"
     pins = new_run.prepare_run(id, LoadedSettings(trial, written.source), variables).pins
     if session.embedded:
-        for warning in preflight(pins, variables) + forge_checks.check_github(pins, variables):
+        for warning in preflight(pins, variables) + forge_checks.check_token(pins, variables):
             session.warn(warning)
     for day in schedule.days(now, now + 365 * DAY):
         if (times := len(schedule.due_on(day))) != 1:

@@ -38,20 +38,19 @@ def read_backlog(
 
 
 def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[str, str]) -> bool:
-    from nightcrew.forge.github import AT_THE_KEYBOARD, open_project
+    from nightcrew.forge.registry import INTERACTIVE, open_forge
 
-    with open_project(
-        forge_checks.named(settings, variables), variables, AT_THE_KEYBOARD
-    ) as project:
-        return next(project.labelled(backlog.labels), None) is not None
+    settings = forge_checks.with_repository(settings, variables)
+    with open_forge(settings.forge, variables, INTERACTIVE) as forge:
+        return any(forge.labelled(backlog.labels))
 
 
 def with_secrets_named(schedule: Schedule, pins: Pins) -> Schedule:
     settings, labels = pins.settings, schedule.backlog and schedule.backlog.labels
-    names = pins.variables | ({settings.github.token_env} if labels else set())
+    names = pins.variables | ({settings.forge.token_env} if labels else set())
     urls_env = settings.notify.urls_env if settings.notify else None
     needs = {model.api_key_env for model in pins.all_models if model.needs_key} | {urls_env}
-    needs |= {settings.github.token_env} if settings.deliver == "pull-request" else set()
+    needs |= {settings.forge.token_env} if settings.deliver == "pull-request" else set()
     return schedule.but(
         variables=tuple(sorted(names)), needs=tuple(sorted(filter(None, needs))), urls_env=urls_env
     )

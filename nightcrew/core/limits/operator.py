@@ -159,12 +159,12 @@ def in_effects(limits: WorkerLimits, effects: Iterable[EffectSettings]) -> Itera
 
 def in_github(limits: WorkerLimits, settings: Settings) -> Iterator[str]:
     """`github.repository` must have been filled in."""
-    github = settings.github
+    github = settings.forge
     yield from _at_endpoint(limits, github.api_url, github.token_env)
     name = str(github.repository).lower()
     own = name == (github.repository_at(settings.repo) or "").lower()
     if not own and not {name, name.partition("/")[0]} & set(limits.github_repositories):
-        yield _breach(f"{github.repository} on GitHub", "github_repositories")
+        yield _breach(f"{github.repository} on {github.label}", "github_repositories")
 
 
 def _in_secrets(limits: WorkerLimits, names: Iterable[str]) -> Iterator[str]:

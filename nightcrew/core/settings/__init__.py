@@ -1,7 +1,7 @@
 """The settings of a run: `nightcrew.toml`, and the input of the `Run` workflow."""
 
 from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
-from nightcrew.core.settings.forge import GitHubSettings
+from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry
 from nightcrew.core.settings.mcp import McpServer
 from nightcrew.core.settings.models import ModelSettings, Price
@@ -18,8 +18,8 @@ __all__ = [
     "Count",
     "Detectors",
     "EffectSettings",
+    "ForgeSettings",
     "Gate",
-    "GitHubSettings",
     "Issue",
     "Limits",
     "McpServer",

@@ -1,6 +1,7 @@
-"""`[github]`."""
+"""`[github]`: the forge that issues come from and pull requests go to."""
 
 import re
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import field_validator
@@ -9,10 +10,13 @@ from nightcrew.core.settings.fields import Text, Variable
 from nightcrew.core.values import Value
 
 OWNER_AND_NAME = r"\w[\w-]*/(?!\.\.?$)[\w.-]+"
+_LABELS = {"github": "GitHub"}
 _LOOPBACK = r"localhost|::1|127(\.\d+){3}"
 
 
-class GitHubSettings(Value):
+class ForgeSettings(Value):
+    kind: ClassVar[str] = "github"
+    """A key of `nightcrew.forge.registry.FORGES`."""
     api_url: Text = "https://api.github.com"
     repository: Text | None = None
     """OWNER/NAME. Default: what the remote's address says."""
@@ -21,7 +25,7 @@ class GitHubSettings(Value):
 
     @field_validator("api_url")
     @classmethod
-    def _can_be_given_a_token(cls, url: str) -> str:
+    def _is_safe_for_a_token(cls, url: str) -> str:
         url = url.strip().rstrip("/")
         parts = urlsplit(url)
         if "@" in parts.netloc:
@@ -55,8 +59,12 @@ class GitHubSettings(Value):
             raise ValueError("must be the name of a variable that holds the token, not the token")
         return name
 
+    @property
+    def label(self) -> str:
+        return _LABELS[self.kind]
+
     def repository_at(self, address: str) -> str | None:
-        """OWNER/NAME, if this git address leads to the GitHub that `api_url` belongs to."""
+        """OWNER/NAME, if this git address leads to the server that `api_url` belongs to."""
         host = str(urlsplit(self.api_url).hostname).removeprefix("api.")
         server = rf"(?:[\w+]+://)?(?:[^/@]+@)?(?:ssh\.|www\.)?{re.escape(host)}(?::\d+/|:/?|/)"
         found = re.fullmatch(rf"{server}({OWNER_AND_NAME})/?", address, re.ASCII | re.IGNORECASE)

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
-from nightcrew.core.settings.forge import GitHubSettings
+from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
 from nightcrew.core.settings.mcp import McpServer, ServerName
 from nightcrew.core.settings.models import MainModel, ModelSettings, Roles, RoleSettings
@@ -81,7 +81,7 @@ class Settings(Value):
     detectors: Detectors = Detectors()
     gate: Gate = Gate()
     tests: Tests = Tests()
-    github: GitHubSettings = GitHubSettings()
+    github: ForgeSettings = ForgeSettings()
     retention: Retention = Retention()
     notify: Notify | None = None
     mcp: Annotated[dict[ServerName, McpServer], Field(max_length=20)] = Field(default={})
@@ -124,6 +124,10 @@ class Settings(Value):
             if places and role not in self.team:
                 raise ValueError(f"{places[0]} is for a {role}, and there is none; {switch}")
         return self
+
+    @property
+    def forge(self) -> ForgeSettings:
+        return self.github
 
     def gated(self, files: Iterable[str]) -> list[str]:
         """Those in `gate.paths`. Where a branch is pushed, CI would run its own files at once."""

@@ -97,7 +97,7 @@ class Pins(Value):
     @property
     def pull_base(self) -> str:
         """The branch that pull requests target: `main`, even if the base is `origin/main`."""
-        return self.base.removeprefix(f"{self.settings.github.remote}/")
+        return self.base.removeprefix(f"{self.settings.forge.remote}/")
 
     @property
     def all_models(self) -> list[Model]:
@@ -115,7 +115,7 @@ class Pins(Value):
         secrets |= set(self.settings.sandbox.setup_secrets)
         secrets |= {name for server in self.settings.mcp.values() for name in server.variables}
         if self.settings.deliver == "pull-request":
-            secrets.add(self.settings.github.token_env)
+            secrets.add(self.settings.forge.token_env)
         return keys | secrets | ({self.settings.notify.urls_env} if self.settings.notify else set())
 
     def without_secrets(self, variables: Mapping[str, str]) -> dict[str, str]:

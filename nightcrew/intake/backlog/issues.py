@@ -8,19 +8,20 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
-from nightcrew.forge.github import AT_THE_KEYBOARD, Issue, Project, open_project
-from nightcrew.forge.quoting import quoted, visible
+from nightcrew.forge.protocol import Forge, Issue
+from nightcrew.forge.quoting import author, quoted, visible
+from nightcrew.forge.registry import INTERACTIVE, open_forge
 
 
 def read_issues(
-    github: s.GitHubSettings, backlog: Backlog, variables: Mapping[str, str]
+    settings: s.ForgeSettings, backlog: Backlog, variables: Mapping[str, str]
 ) -> list[s.TaskSettings]:
-    with open_project(github, variables, AT_THE_KEYBOARD) as project:
-        numbered = (_numbered(project, number) for number in backlog.issues)
-        issues = _distinct(chain(numbered, _labelled(project, backlog.labels)))
+    repository = str(settings.repository)
+    with open_forge(settings, variables, INTERACTIVE) as forge:
+        issues = _distinct(_chosen(forge, repository, backlog))
         tasks, size = [], 0
         for issue in issues:
-            tasks.append(_task(project, issue))
+            tasks.append(_task(forge, repository, issue))
             if (size := size + len(tasks[-1].brief.encode())) > s.MAX_SETTINGS_BYTES:
                 raise BadInput(
                     f"The first {len(tasks):,} of {len(issues):,} issues are over the limit of "
@@ -29,23 +30,19 @@ def read_issues(
         return tasks
 
 
-def _numbered(project: Project, number: int) -> Issue:
-    issue = project.issue(number)
-    if issue.pull_request is not None:
-        raise BadInput(f"#{number} of {project.name} is a pull request, not an issue.")
-    if issue.state != "open":
-        raise BadInput(f"Issue #{number} of {project.name} is closed. Reopen it, or leave it out.")
-    return issue.model_copy(update={"number": number})  # One that was transferred has another.
-
-
-def _labelled(project: Project, labels: tuple[str, ...]) -> Iterator[Issue]:
-    if not labels:
-        return
-    issues = project.labelled(labels)
-    if (first := next(issues, None)) is None:
-        names = " and ".join(f"`{one_line(label)}`" for label in labels)
-        raise BadInput(f"No open issue of {project.name} is labelled {names}.")
-    yield from chain([first], issues)
+def _chosen(forge: Forge, repository: str, backlog: Backlog) -> Iterator[Issue]:
+    for issue in map(forge.issue, backlog.issues):
+        if not issue.is_open:
+            raise BadInput(
+                f"Issue #{issue.number} of {repository} is closed. Reopen it, or leave it out."
+            )
+        yield issue
+    if backlog.labels:
+        labelled = forge.labelled(backlog.labels)
+        if (first := next(labelled, None)) is None:
+            names = " and ".join(f"`{one_line(label)}`" for label in backlog.labels)
+            raise BadInput(f"No open issue of {repository} is labelled {names}.")
+        yield from chain([first], labelled)
 
 
 def _distinct(issues: Iterable[Issue]) -> list[Issue]:
@@ -57,23 +54,23 @@ def _distinct(issues: Iterable[Issue]) -> list[Issue]:
     return list(found.values())
 
 
-def _task(project: Project, issue: Issue) -> s.TaskSettings:
-    name = f"Issue #{issue.number} of {project.name}"
+def _task(forge: Forge, repository: str, issue: Issue) -> s.TaskSettings:
+    name = f"Issue #{issue.number} of {repository}"
     brief = ""
-    for part in filter(None, _parts(project, issue)):
+    for part in filter(None, _parts(forge, issue)):
         if len(brief := f"{brief}\n\n{part}".lstrip()) > s.MAX_BRIEF_CHARACTERS:
             raise BadInput(
                 f"{name}, with its comments, is over the limit of {s.MAX_BRIEF_CHARACTERS:,} "
                 "characters for a brief. Sum it up in a new issue, or in a --tasks file."
             )
-    link = {"number": issue.number, "url": issue.html_url}
+    link = {"number": issue.number, "url": issue.url}
     task = {"id": f"issue-{issue.number}", "brief": brief, "issue": link}
     return validate(s.TaskSettings, task, name)
 
 
-def _parts(project: Project, issue: Issue) -> Iterator[str]:
+def _parts(forge: Forge, issue: Issue) -> Iterator[str]:
     yield one_line(issue.title, 1_000)
     yield visible(issue.body)
-    for comment in project.comments(issue.number) if issue.comments != 0 else ():
+    for comment in forge.issue_comments(issue.number) if issue.has_comments else ():
         if body := visible(comment.body):
-            yield f"{comment.author} comments:\n{quoted(body)}"
+            yield f"{author(comment)} comments:\n{quoted(body)}"

@@ -27,7 +27,8 @@ def with_backlog(
     if backlog.issues or backlog.labels:
         from nightcrew.intake.backlog.issues import read_issues
 
-        tasks += read_issues(forge_checks.named(written.settings, variables), backlog, variables)
+        forge = forge_checks.with_repository(written.settings, variables).forge
+        tasks += read_issues(forge, backlog, variables)
     if not tasks:
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
         raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.warnings]))

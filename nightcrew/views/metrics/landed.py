@@ -65,7 +65,7 @@ def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str
 def _base_of(run: Run) -> _Base:
     settings = run.settings
     if settings.deliver == "pull-request" and not is_url(settings.repo):
-        return _Base(settings.repo, run.pins.pull_base, settings.github.remote)
+        return _Base(settings.repo, run.pins.pull_base, settings.forge.remote)
     return _Base(settings.repo, run.pins.base, None)
 
 

@@ -153,8 +153,9 @@ def _consequence(run: Run, task: Task, request: RequestOpened, change: Change) -
                 else None
             )
             return (
-                f"The change ({size}) is pushed to {branch} on GitHub, where CI may run it. It "
-                f"appears in {shown or 'a new draft pull request'}, and is not merged."
+                f"The change ({size}) is pushed to {branch} on {run.settings.forge.label}, where "
+                f"CI may run it. It appears in {shown or 'a new draft pull request'}, and is not "
+                "merged."
             )
         case "tests":
             return (

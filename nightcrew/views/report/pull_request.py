@@ -34,7 +34,7 @@ def description(
 
 def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
     if issue := task.spec.issue:
-        here = f"/{run.settings.github.repository}/issues/{issue.number}".lower()
+        here = f"/{run.settings.forge.repository}/issues/{issue.number}".lower()
         yield f"Closes {f'#{issue.number}' if issue.url.lower().endswith(here) else issue.url}\n"
     if pulls := [
         f"#{other.delivery.pull_request.number}" for other in below if other.delivery.pull_request

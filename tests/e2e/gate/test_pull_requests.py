@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from nightcrew.core.errors import Problem
-from nightcrew.intake.forge_checks import check_branches_are_free, check_github
+from nightcrew.intake.forge_checks import check_branches_are_free, check_token
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import from_file
 from tests.support.approvals import Pushes, asked, coders, hook, statuses
@@ -256,7 +256,7 @@ def test_what_would_fail_in_the_morning_is_refused_at_the_start(scenario, repo, 
     def start(env=ENV, **settings):
         pins = pin(from_file(scenario.configure(**proposing(github) | settings)), {}).pins
         check_branches_are_free(scenario.id, pins, {})
-        return check_github(pins, env), pins
+        return check_token(pins, env), pins
 
     def refusal(**options):
         with pytest.raises(Problem) as caught:
@@ -280,7 +280,7 @@ def test_what_would_fail_in_the_morning_is_refused_at_the_start(scenario, repo, 
     with person.on("main"):
         person.commit({"newer.txt": "The remote may be ahead.\n"})
     warnings, pins = start(base="origin/main", github={"api_url": github.url})
-    assert (warnings, pins.pull_base, pins.settings.github.repository) == ([], "main", github.name)
+    assert (warnings, pins.pull_base, pins.settings.forge.repository) == ([], "main", github.name)
 
     github.intercept = lambda call, serve: Answer(200, {"full_name": call.path[14:]})
     assert "Forks are not supported" in refusal(github=github.settings(repository="up/stream"))

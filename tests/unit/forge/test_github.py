@@ -7,13 +7,13 @@ import pytest
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.mentions import defused
-from nightcrew.core.settings import GitHubSettings
+from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.task import Delivery, Steering
 from nightcrew.core.validation import validate
-from nightcrew.forge.github import open_project
-from nightcrew.forge.rest import Denied, GitHubError, Outage, RateLimited
+from nightcrew.forge.errors import Denied, ForgeError, Outage, RateLimited
+from nightcrew.forge.registry import open_forge
 from nightcrew.forge.reviews import review_message
 from nightcrew.intake.backlog.issues import read_issues
 from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
@@ -29,7 +29,7 @@ def github(tmp_path):
 
 
 def read(github, env=ENV, **backlog):
-    return read_issues(GitHubSettings(**github.settings()), Backlog(**backlog), env)
+    return read_issues(ForgeSettings(**github.settings()), Backlog(**backlog), env)
 
 
 def test_issues_come_with_their_comments_across_pages_and_without_pull_requests(github):
@@ -110,17 +110,17 @@ def test_a_public_repository_needs_no_token_and_a_private_one_says_that_it_does(
             "needs issues=read",
         ),
         (error(404, "Not Found"), Denied, "does not exist, or GITHUB_TOKEN may not see it"),
-        (error(410, "Issues are disabled"), GitHubError, "410: Issues are disabled"),
+        (error(410, "Issues are disabled"), ForgeError, "410: Issues are disabled"),
         (Answer(502, "<html>"), Outage, "502: Bad Gateway"),
         (Answer(200, "Sign in"), Outage, "Check `github.api_url`"),
         (HANG_UP, Outage, "did not answer"),
-        (error(302, "Found", location="/api/v3/loop"), GitHubError, "again and again"),
+        (error(302, "Found", location="/api/v3/loop"), ForgeError, "again and again"),
     ],
 )
 def test_each_error_says_who_must_act(github, answer, kind, said):
     github.intercept = lambda call, serve: answer
 
-    with pytest.raises(GitHubError, match=said) as caught:
+    with pytest.raises(ForgeError, match=said) as caught:
         read(github, issues=(1,))
 
     assert caught.type is kind and TOKEN not in str(caught.value)
@@ -165,12 +165,12 @@ def test_a_repository_that_moved_is_followed_and_writes_are_a_second_apart(githu
     github.host(repo)
     repo.commit({"new.txt": "new"})
     repo.git("push", "-q", "origin", "main:topic")
-    settings = GitHubSettings(**github.settings())
+    settings = ForgeSettings(**github.settings())
     github.former_name, github.name = github.name, "globex/gadgets"
 
-    with open_project(settings, ENV) as project:
-        pull = project.open_draft("topic", "main", "Title", "Body")
-        assert project.pulls_from("topic") == [pull]
+    with open_forge(settings, ENV) as forge:
+        pull = forge.open_draft("topic", "main", "Title", "Body")
+        assert forge.pulls_from("topic") == [pull]
 
     first, second = github.writes()
     assert second.body == first.body and second.at - first.at >= 1
@@ -186,7 +186,7 @@ def test_no_redirect_or_link_takes_the_token_to_another_server(github, tmp_path,
         }
         github.intercept = lambda call, serve: answers[header]
 
-        with pytest.raises(GitHubError, match="where the token is not sent"):
+        with pytest.raises(ForgeError, match="where the token is not sent"):
             read(github, labels=("night",))
 
     assert not other.calls
@@ -255,7 +255,7 @@ def test_quoted_text_mentions_nobody_and_closes_nothing(text, inert):
     ],
 )
 def test_the_repository_is_named_by_a_remote_on_the_same_host(api, address, name):
-    assert GitHubSettings(api_url=api).repository_at(address) == name
+    assert ForgeSettings(api_url=api).repository_at(address) == name
 
 
 @pytest.mark.parametrize(
@@ -272,6 +272,6 @@ def test_the_repository_is_named_by_a_remote_on_the_same_host(api, address, name
 )
 def test_bad_settings_are_refused_and_not_repeated(key, value, cause):
     with pytest.raises(BadInput, match=f"`{key}`: .*{cause}") as caught:
-        validate(GitHubSettings, {key: value}, "settings")
+        validate(ForgeSettings, {key: value}, "settings")
 
     assert "secret" not in str(caught.value)

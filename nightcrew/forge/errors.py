@@ -1,0 +1,25 @@
+"""The ways in which a request to a forge can fail, sorted by who must act."""
+
+from nightcrew.core.errors import Problem
+
+
+class ForgeError(Problem):
+    """The same request would fail in the same way."""
+
+
+class Invalid(ForgeError):
+    """The forge understood the request, and will not do it."""
+
+
+class Denied(ForgeError):
+    """The token is missing or bad, or may not see or do this. A forge may not say which."""
+
+
+class Outage(ForgeError):
+    """There was no usable answer. The request may have taken effect all the same."""
+
+
+class RateLimited(ForgeError):
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
