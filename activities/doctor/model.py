@@ -6,7 +6,7 @@ from temporalio import activity
 
 from activities.model.call import without_key
 from activities.model.transcripts import Transcript
-from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
 from activities.runtime.context import context
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
@@ -53,16 +53,19 @@ async def check_model(doctor: DoctorInput, model: Model) -> Findings:
 async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spend]:
     settings, prompts, estimate = doctor.pins.settings, Prompts(shipped_prompts()), Spend()
 
-    async def sending(body: bytes) -> None:
+    async def before_send(body: bytes) -> None:
         nonlocal estimate
         estimate = estimate.but(input_tokens=len(body) // BYTES_PER_TOKEN)
 
-    def receiving(so_far: int) -> None:
+    def on_progress(so_far: int) -> None:
         nonlocal estimate
         estimate = estimate.but(output_tokens=-(-so_far // BYTES_PER_TOKEN))
 
-    ask, text = await asyncio.to_thread(load_provider, model.provider), prompts.render("checkup")
-    question = Question(
+    provider, text = (
+        await asyncio.to_thread(load_provider, model.provider),
+        prompts.render("checkup"),
+    )
+    request = CompletionRequest(
         model=model,
         key=key,
         transcript=Transcript(
@@ -72,25 +75,25 @@ async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spe
         cache_key=doctor.id,
         summary=False,
         idle_limit=settings.timeouts.model_idle,
-        sending=sending,
-        receiving=receiving,
+        before_send=before_send,
+        on_progress=on_progress,
     )
     try:
         async with asyncio.timeout(settings.timeouts.model):
-            answer = await ask(question)
+            completion = await provider.complete(request)
     except TimeoutError:
         what = f"{model.name} timed out after {format_duration(settings.timeouts.model)}."
         return failed("model", what, "Check the server, or raise `timeouts.model`."), estimate
     except CallFailed as error:
         check = failed("model", f"{model.name}: {str(error)[:1_500]}", fix_for_model(error.fault))
         return check, estimate if error.billed else Spend()
-    return _judge(model, answer), answer.usage or estimate
+    return _judge(model, completion), completion.usage or estimate
 
 
-def _judge(model: Model, answer: Answer) -> Check:
-    reply = answer.reply
+def _judge(model: Model, completion: Completion) -> Check:
+    reply = completion.reply
     said = f"It said: {one_line(reply.text)}" if reply.text.strip() else ""
-    if answer.ending == "cut_off":
+    if completion.ending == "cut_off":
         # A model that was never shown its tools talks until any limit.
         doubt = f" If that only buys more talk: {_NEEDS_TOOLS}" if said and not reply.calls else ""
         what = f"{model.name} was cut off. {said}".strip()

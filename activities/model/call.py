@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from activities.model.transcripts import Transcript
-from activities.providers import Answer, CallFailed, Question, load_provider
+from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
 from activities.step.context import StepContext
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.spend import Spend
@@ -19,14 +19,16 @@ from nightcrew.journal.blobs import Blob
 
 
 @dataclass(frozen=True)
-class Called:
-    answer: Answer
+class Billed:
+    """A completion, and what it cost."""
+
+    completion: Completion
     spend: Spend
 
 
 async def make_call(
     ctx: StepContext, transcript: Transcript, likely_tokens: int
-) -> Called | Failure:
+) -> Billed | Failure:
     model, timeouts = ctx.attempt.model, ctx.run.settings.timeouts
     assert model
     key = model.key_in(ctx.variables)
@@ -40,11 +42,11 @@ async def make_call(
         output = min(-(-output_bytes // BYTES_PER_TOKEN), model.max_output_tokens)
         return Spend(input_tokens=likely_tokens, output_tokens=output)
 
-    async def sending(body: bytes) -> None:
+    async def before_send(body: bytes) -> None:
         await asyncio.to_thread(_record_request, ctx, transcript, body)
-        receiving(0)
+        on_progress(0)
 
-    def receiving(so_far: int) -> None:
+    def on_progress(so_far: int) -> None:
         nonlocal received
         received = so_far
         ctx.spent = priced(model, estimate(so_far))
@@ -52,7 +54,7 @@ async def make_call(
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
     try:
         async with asyncio.timeout(limit):
-            answer = await ask(ctx.attempt, transcript, key, sending, receiving)
+            completion = await call_provider(ctx.attempt, transcript, key, before_send, on_progress)
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
         # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
@@ -65,23 +67,23 @@ async def make_call(
             spend=spend,
             retry_after=failed.retry_after,
         )
-    reply = answer.reply
+    reply = completion.reply
     written = reply.text + "".join(call.tool + call.arguments for call in reply.calls)
     guess = estimate(max(len(written.encode()), received))  # Only `received` counts thinking.
-    usage = answer.usage or guess
+    usage = completion.usage or guess
     usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
-    return Called(answer, priced(model, usage).but(turns=1))
+    return Billed(completion, priced(model, usage).but(turns=1))
 
 
-async def ask(
+async def call_provider(
     attempt: Attempt,
     transcript: Transcript,
     key: str,
-    sending: Callable[[bytes], Awaitable[None]],
-    receiving: Callable[[int], None],
-) -> Answer:
+    before_send: Callable[[bytes], Awaitable[None]],
+    on_progress: Callable[[int], None],
+) -> Completion:
     assert attempt.model
-    question = Question(
+    request = CompletionRequest(
         model=attempt.model,
         key=key,
         transcript=transcript,
@@ -89,14 +91,14 @@ async def ask(
         cache_key=digest(attempt.run.id, attempt.task.id, attempt.task.role),
         summary=attempt.intent.does == "compact",
         idle_limit=attempt.run.settings.timeouts.model_idle,
-        sending=sending,
-        receiving=receiving,
+        before_send=before_send,
+        on_progress=on_progress,
     )
-    return await load_provider(attempt.model.provider)(question)
+    return await load_provider(attempt.model.provider).complete(request)
 
 
-def without_key(said: str, key: str) -> str:
-    return said.replace(key, "[the key]") if len(key) > 3 else said
+def without_key(text: str, key: str) -> str:
+    return text.replace(key, "[the key]") if len(key) > 3 else text
 
 
 def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:

@@ -14,9 +14,10 @@ _KEPT = 256
 class Transcript:
     ids: tuple[BlobId, ...] = ()
     messages: list[Message] = field(default_factory=list)
-    prepared: object = None
+    cache: object = None
     """For the provider: what it made of the earlier messages."""
     request: tuple[BlobId, bytes] | None = None
+    """The last one sent. The next is stored as its difference from that."""
 
 
 _transcripts: dict[tuple[str, str, Role], Transcript] = {}
@@ -28,7 +29,7 @@ def load(run: str, task: str, role: Role, conversation: Conversation) -> Transcr
     if ids[: len(old.ids)] != old.ids:
         old = Transcript()
     added = [decode_message(journal.blob(id)) for id in ids[len(old.ids) :]]
-    new = Transcript(ids, old.messages + added, old.prepared, old.request)
+    new = Transcript(ids, old.messages + added, old.cache, old.request)
     if conversation.request and (new.request is None or new.request[0] != conversation.request):
         new.request = (conversation.request, journal.blob(conversation.request))
     _transcripts[run, task, role] = new

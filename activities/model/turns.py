@@ -55,13 +55,13 @@ async def compact_conversation(step: Step) -> TaskPlan:
         called = await make_call(ctx, asking, _size(asking.messages) // BYTES_PER_TOKEN)
         if isinstance(called, Failure):
             return called
-        ending = called.answer.ending
-        if ending != "complete" or not called.answer.reply.text.strip():
+        ending = called.completion.ending
+        if ending != "complete" or not called.completion.reply.text.strip():
             how = "empty" if ending == "complete" else ending.replace("_", " ")
             error = f"The summary of the {ctx.task.role}'s conversation was {how}."
             return Failure(fault="error", error=error, spend=called.spend.but(turns=0))
-        new = await asyncio.to_thread(compacted, ctx, called.answer.reply, diff)
-        return Done(new.but(spend=called.spend, estimated=called.answer.usage is None))
+        new = await asyncio.to_thread(compacted, ctx, called.completion.reply, diff)
+        return Done(new.but(spend=called.spend, estimated=called.completion.usage is None))
 
     return await run_step(step, summarise, summary_estimator(asking))
 
@@ -146,15 +146,15 @@ async def _take_turn(ctx: StepContext) -> Done | Failure:
     called = await make_call(ctx, transcript, task.conversation.tokens)
     if isinstance(called, Failure):
         return called
-    reply = called.answer.reply
+    reply = called.completion.reply
     return Done(
         ModelReplied(
             task=task.id,
             spend=called.spend,
-            estimated=called.answer.usage is None,
+            estimated=called.completion.usage is None,
             message=ctx.keep(encode_message(reply)),
             calls=tuple(_describe(ctx, call) for call in reply.calls),
-            ending=called.answer.ending,
+            ending=called.completion.ending,
         )
     )
 

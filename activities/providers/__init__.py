@@ -1,4 +1,4 @@
-"""What a provider is asked and answers. Each is one module with an `ask`, loaded when used."""
+"""The interface of a model provider. `nightcrew.core.models.providers` lists those that exist."""
 
 import importlib
 import threading
@@ -6,18 +6,19 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import Protocol, cast
 
 from activities.model.transcripts import Transcript
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import Reply
-from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.state.events import Ending, Fault
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.task import Task
 
 
 @dataclass(frozen=True)
-class Question:
+class CompletionRequest:
     model: Model
     key: str
     transcript: Transcript
@@ -25,14 +26,14 @@ class Question:
     cache_key: str
     summary: bool
     idle_limit: float
-    sending: Callable[[bytes], Awaitable[None]]
-    """Given the exact body of the request, before it leaves."""
-    receiving: Callable[[int], None]
+    before_send: Callable[[bytes], Awaitable[None]]
+    """Must be given the exact body of the request before it leaves. If it raises, none may."""
+    on_progress: Callable[[int], None]
     """Given how many bytes of the reply have come."""
 
 
 @dataclass(frozen=True)
-class Answer:
+class Completion:
     reply: Reply
     usage: Spend | None
     ending: Ending = "complete"
@@ -48,21 +49,27 @@ class CallFailed(Exception):
         self.retry_after = retry_after
 
 
-Provider = Callable[[Question], Awaitable[Answer]]
+class Provider(Protocol):
+    """A module of this package."""
+
+    async def complete(self, request: CompletionRequest) -> Completion:
+        """Call the model once, with no retry. Raises `CallFailed`."""
+
+
 _importing = threading.Lock()  # Two threads in one large import can each see the other's half.
 
 
 @cache
 def load_provider(name: str) -> Provider:
-    module = HOSTED[name].module if name in HOSTED else name
+    if name not in PROVIDERS:
+        raise ImportError(f"there is no provider `{name}`")
     with _importing:
-        ask: Provider = importlib.import_module(f"{__name__}.{module}").ask
-    return ask
+        return cast(Provider, importlib.import_module(f"{__name__}.{PROVIDERS[name].module}"))
 
 
 @cache
 def load_ahead(name: str) -> None:
-    """It takes seconds, which can pass while a command runs. The call will report any failure."""
+    """Loading takes seconds, which can pass while a command runs. The call reports any failure."""
 
     def load() -> None:
         with suppress(Exception):

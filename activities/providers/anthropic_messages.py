@@ -6,9 +6,11 @@ from anthropic import AsyncAnthropic
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
-from activities.providers import Answer, Question
-from activities.providers.shortcut import take_shortcut
+from activities.providers import Completion, CompletionRequest
+from activities.providers.conversion import Dialect
 from activities.providers.streaming import NO_KEY, http_client, stream
+
+_DIALECT = Dialect(plain_call_ids=True, signed_thinking_only=True)
 
 
 @lru_cache(32)
@@ -19,10 +21,9 @@ def _model(name: str, endpoint: str, key: str) -> AnthropicModel:
         max_retries=0,
         http_client=http_client(),
     )
-    take_shortcut(client.beta.messages, "messages")
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
 
 
-async def ask(question: Question) -> Answer:
-    model = _model(question.model.model, question.model.endpoint, question.key)
-    return await stream(model, question, {"cache": True})
+async def complete(request: CompletionRequest) -> Completion:
+    model = _model(request.model.model, request.model.endpoint, request.key)
+    return await stream(model, request, {"cache": True}, _DIALECT)

@@ -1,4 +1,4 @@
-"""Between the journal's messages and pydantic-ai's.
+"""Converting between the journal's messages and pydantic-ai's.
 
 Whatever a model replies, the conversation that is sent next must be valid for a strict server.
 """
@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pydantic import JsonValue, TypeAdapter
 from pydantic_ai import messages as library
@@ -22,7 +22,19 @@ from nightcrew.core.values import digest
 _RESPONSE = TypeAdapter(library.ModelResponse)
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+")
-_NOTHING_SAID = "(no reply)"
+_EMPTY_REPLY = "(no reply)"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a provider refuses in a conversation that others accept."""
+
+    plain_call_ids: bool = False
+    """It rejects an id such as `functions.bash:0`, which the model that made it needs."""
+    signed_thinking_only: bool = False
+
+
+LENIENT = Dialect()
 
 
 def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
@@ -41,7 +53,9 @@ def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
     )
 
 
-def to_library(messages: Sequence[Message], provider: str) -> list[library.ModelMessage]:
+def to_library(
+    messages: Sequence[Message], provider: str, dialect: Dialect
+) -> list[library.ModelMessage]:
     """All that lies between two replies goes in one request, as Anthropic requires of results."""
     converted: list[library.ModelMessage] = []
     parts: list[library.ModelRequestPart] = []
@@ -52,36 +66,33 @@ def to_library(messages: Sequence[Message], provider: str) -> list[library.Model
             case User():
                 parts.append(library.UserPromptPart(message.text))
             case Result():
-                id = _wire_id(message.call, provider)
+                id = _wire_id(message.call, dialect)
                 parts.append(library.ToolReturnPart(message.tool, message.text, id))
             case Reply():
-                response = _for_provider(_response(message), provider)
+                response = _for_provider(_response(message), provider, dialect)
                 converted += [library.ModelRequest(parts), response]
                 parts = []
     return [*converted, library.ModelRequest(parts)]
 
 
-def _for_provider(response: library.ModelResponse, provider: str) -> library.ModelResponse:
+def _for_provider(
+    response: library.ModelResponse, provider: str, dialect: Dialect
+) -> library.ModelResponse:
     """A fallback or a reloaded setting can hand one provider what another has said."""
     parts: list[library.ModelResponsePart] = []
-    part: library.ModelResponsePart
     for part in response.parts:
         if isinstance(part, library.ThinkingPart):
-            unsigned = provider == "anthropic" and not part.signature
+            unsigned = dialect.signed_thinking_only and not part.signature
             if unsigned or part.provider_name != provider:
                 continue  # It would be sent as the user's words.
         elif isinstance(part, library.ToolCallPart):
-            id = _wire_id(part.tool_call_id, provider)
-            if id != part.tool_call_id:
-                part = copy(part)
-                part.tool_call_id = id
+            part.tool_call_id = _wire_id(part.tool_call_id, dialect)
         parts.append(part)
-    return response if parts == response.parts else replace(response, parts=parts)
+    return replace(response, parts=parts)
 
 
-def _wire_id(id: str, provider: str) -> str:
-    """Anthropic rejects an id such as `functions.bash:0`, which the model that made it needs."""
-    return id if provider != "anthropic" or _PLAIN_ID.fullmatch(id) else f"call_{digest(id)}"
+def _wire_id(id: str, dialect: Dialect) -> str:
+    return f"call_{digest(id)}" if dialect.plain_call_ids and not _PLAIN_ID.fullmatch(id) else id
 
 
 def _response(reply: Reply) -> library.ModelResponse:
@@ -92,7 +103,7 @@ def _response(reply: Reply) -> library.ModelResponse:
         response = library.ModelResponse([library.TextPart(reply.text), *calls])
     parts = [p for p in response.parts if not isinstance(p, library.TextPart) or p.content.strip()]
     if not reply.calls and not reply.text.strip():
-        parts.append(library.TextPart(_NOTHING_SAID))
+        parts.append(library.TextPart(_EMPTY_REPLY))
     return replace(response, parts=parts)
 
 

@@ -9,9 +9,8 @@ from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-from activities.providers import Answer, Question
-from activities.providers.openai_responses import openai_client
-from activities.providers.shortcut import take_shortcut
+from activities.providers import Completion, CompletionRequest
+from activities.providers.openai_client import openai_client
 from activities.providers.streaming import stream
 
 _BY_OPENAI = re.compile(r"gpt-(?!oss)|chatgpt|o\d")
@@ -20,7 +19,6 @@ _BY_OPENAI = re.compile(r"gpt-(?!oss)|chatgpt|o\d")
 @lru_cache(32)
 def _model(name: str, endpoint: str, key: str) -> OpenAIChatModel:
     client = openai_client(endpoint, key)
-    take_shortcut(client.chat.completions, "messages")
     # Without this, a stream that stops early passes for a whole reply.
     profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
     if urlsplit(endpoint).hostname == "api.openai.com":
@@ -32,6 +30,6 @@ def _model(name: str, endpoint: str, key: str) -> OpenAIChatModel:
     return OpenAIChatModel(name, provider=provider, profile=profile)
 
 
-async def ask(question: Question) -> Answer:
-    model = _model(question.model.model, question.model.endpoint, question.key)
-    return await stream(model, question, {"cache": True})
+async def complete(request: CompletionRequest) -> Completion:
+    model = _model(request.model.model, request.model.endpoint, request.key)
+    return await stream(model, request, {"cache": True})

@@ -4,7 +4,7 @@ import asyncio
 import json
 from functools import lru_cache
 
-from activities.providers import Answer, CallFailed, Question
+from activities.providers import CallFailed, Completion, CompletionRequest
 from activities.runtime.context import context
 from nightcrew.core.models.messages import Call, Reply, encode_message
 from nightcrew.core.models.script import Script
@@ -16,15 +16,15 @@ def _script(blob: BlobId) -> Script:
     return Script.model_validate_json(context().journal.blob(blob))
 
 
-async def ask(question: Question) -> Answer:
-    task, role = question.task, question.task.role
-    messages = b",".join(map(encode_message, question.transcript.messages))
-    await question.sending(b'{"model":"scripted","messages":[' + messages + b"]}")
-    if question.summary:
-        return Answer(Reply(text="(A scripted model cannot summarise.)"), usage=None)
+async def complete(request: CompletionRequest) -> Completion:
+    task, role = request.task, request.task.role
+    messages = b",".join(map(encode_message, request.transcript.messages))
+    await request.before_send(b'{"model":"scripted","messages":[' + messages + b"]}")
+    if request.summary:
+        return Completion(Reply(text="(A scripted model cannot summarise.)"), usage=None)
 
     given = task.agents.replies.get(role, 0)
-    scripted = _script(str(question.model.script)).reply(role, task.spec.id, given)
+    scripted = _script(str(request.model.script)).reply(role, task.spec.id, given)
     if scripted is None:
         raise CallFailed(
             "permanent", f"the script has no reply {given + 1} for this task's {role}."
@@ -34,4 +34,4 @@ async def ask(question: Question) -> Answer:
         Call(id=f"call_{given + 1}_{n}", tool=call.tool, arguments=json.dumps(call.model_extra))
         for n, call in enumerate(scripted.calls, 1)
     )
-    return Answer(Reply(text=scripted.text, calls=calls), usage=None)
+    return Completion(Reply(text=scripted.text, calls=calls), usage=None)

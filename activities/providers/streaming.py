@@ -1,4 +1,4 @@
-"""One streamed request through pydantic-ai, and the sorting of all that can go wrong with it."""
+"""One streamed request through pydantic-ai, with each way that it can fail classified."""
 
 import re
 from contextvars import ContextVar
@@ -8,14 +8,19 @@ from functools import cache
 import httpx2
 from pydantic_ai import exceptions as errors
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent
+from pydantic_ai.messages import ModelMessage, ModelResponse, PartDeltaEvent, PartStartEvent
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from activities.providers import Answer, CallFailed, Question
-from activities.providers.continuing import Continuing
-from activities.providers.conversion import from_library, tool_parameters
-from activities.providers.shortcut import ShortcutClient
+from activities.model.transcripts import Transcript
+from activities.providers import CallFailed, Completion, CompletionRequest
+from activities.providers.conversion import (
+    LENIENT,
+    Dialect,
+    from_library,
+    to_library,
+    tool_parameters,
+)
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Ending, Fault
@@ -52,21 +57,33 @@ _WORDINGS: dict[Fault, re.Pattern[str]] = {
 _STATUSES: dict[int, Fault] = {413: "overflow", 501: "permanent"}
 
 
+@dataclass(frozen=True)
+class _History:
+    """A transcript in pydantic-ai's form."""
+
+    model: Model
+    messages: list[ModelMessage]
+    settled: int
+    """How many of the transcript's messages lead up to its last reply. More may join the rest."""
+    needs_escaping: bool
+    """It may hold a chat template's special token, which a server could take for a real one."""
+
+
 @dataclass
 class _Exchange:
-    question: Question
+    request: CompletionRequest
     unsent: Exception | None = None
-    """Why the harness kept the request back. The SDK would report it as a network fault."""
+    """What `before_send` raised. The SDK would report it as a network fault."""
     sent: bool = False
 
 
 _exchange: ContextVar[_Exchange] = ContextVar("exchange")
 
 
-async def _before_sending(request: httpx2.Request) -> None:
+async def _before_send(outgoing: httpx2.Request) -> None:
     exchange = _exchange.get()
     try:
-        await exchange.question.sending(await request.aread())
+        await exchange.request.before_send(await outgoing.aread())
     except Exception as error:
         exchange.unsent = error
         raise
@@ -76,27 +93,35 @@ async def _before_sending(request: httpx2.Request) -> None:
 @cache
 def http_client() -> httpx2.AsyncClient:
     limits = httpx2.Limits(max_connections=None, keepalive_expiry=2)
-    return ShortcutClient(event_hooks={"request": [_before_sending]}, limits=limits)
+    return httpx2.AsyncClient(event_hooks={"request": [_before_send]}, limits=limits)
 
 
-async def stream(model: Model, question: Question, settings: ModelSettings) -> Answer:
-    _exchange.set(exchange := _Exchange(question))
+async def stream(
+    model: Model, request: CompletionRequest, settings: ModelSettings, dialect: Dialect = LENIENT
+) -> Completion:
+    _exchange.set(exchange := _Exchange(request))
     # Left unset, `max_tokens` can be the model's maximum. The timeout is for each read.
     settings = settings | {
-        "max_tokens": question.model.max_output_tokens,
-        "timeout": question.idle_limit,
+        "max_tokens": request.model.max_output_tokens,
+        "timeout": request.idle_limit,
     }
-    model = Continuing(model, question.transcript)
-    messages = model.unprepared()
-    parameters = tool_parameters(question.transcript)
+    parameters = tool_parameters(request.transcript)
     opened, received = False, 0
     try:
-        async with model_request_stream(
-            model, messages, model_settings=settings, model_request_parameters=parameters
-        ) as events:
+        history = _convert(request.transcript, model, dialect)
+        if history.needs_escaping:
+            opening = model_request_stream(
+                model,
+                history.messages,
+                model_settings=settings,
+                model_request_parameters=parameters,
+            )
+        else:  # The same request, without the search of every message for special tokens.
+            opening = model.request_stream(history.messages, settings, parameters)
+        async with opening as events:
             opened = True
             async for event in events:
-                question.receiving(received := received + _length(event))
+                request.on_progress(received := received + _length(event))
                 if received > _LONGEST_REPLY:
                     raise CallFailed(
                         "permanent", "the reply ignores `max_output_tokens`.", billed=True
@@ -109,14 +134,29 @@ async def stream(model: Model, question: Question, settings: ModelSettings) -> A
             raise exchange.unsent from None
         if not exchange.sent:
             raise CallFailed("permanent", f"the request could not be built: {error}") from error
-        raise _sorted(error, opened, question) from error
-    told = (response.provider_details or {}).get("finish_reason")
-    if response.state != "complete" or {response.finish_reason, told} & _BROKEN_OFF:
+        raise _classify(error, opened, request) from error
+    reported = (response.provider_details or {}).get("finish_reason")
+    if response.state != "complete" or {response.finish_reason, reported} & _BROKEN_OFF:
         raise CallFailed("outage", "the stream ended before the reply did.", billed=True)
-    if told and response.finish_reason is None and str(told).lower() not in _FINISHED:
-        reason = one_line(str(told))
+    if reported and response.finish_reason is None and str(reported).lower() not in _FINISHED:
+        reason = one_line(str(reported))
         raise CallFailed("error", f"the reply stopped for the reason `{reason}`.", billed=True)
-    return _answer(response, question)
+    return _completion(response, request)
+
+
+def _convert(transcript: Transcript, model: Model, dialect: Dialect) -> _History:
+    """Each request repeats the one before it, so only the new messages are looked at."""
+    old = transcript.cache
+    if not (isinstance(old, _History) and old.model is model):
+        old = _History(model, [], 0, needs_escaping=False)
+    new = to_library(transcript.messages[old.settled :], model.system, dialect)
+    transcript.cache = history = _History(
+        model,
+        messages=[*old.messages[:-1], *new],
+        settled=len(transcript.messages) - len(new[-1].parts),
+        needs_escaping=old.needs_escaping or model.prepare_messages(new) != new,
+    )
+    return history
 
 
 def _length(event: object) -> int:
@@ -130,34 +170,34 @@ def _length(event: object) -> int:
     return len(piece.encode(errors="replace")) if isinstance(piece, str) else 0
 
 
-def _sorted(error: Exception, opened: bool, question: Question) -> CallFailed:
+def _classify(error: Exception, opened: bool, request: CompletionRequest) -> CallFailed:
     fault: Fault = next((fault for kind, fault in _FAULTS if isinstance(error, kind)), "outage")
     message, billed = str(error) or type(error).__name__, True
     if 300 <= (status := getattr(error.__cause__, "status_code", 0)) < 400:
         # Following it would hand the key and the code to a host that the user did not name.
-        where = question.model.endpoint
+        where = request.model.endpoint
         return CallFailed("account", f"HTTP {status}: {where} redirects. Mend `base_url`.")
     if isinstance(error, errors.ModelHTTPError):
         fault = _STATUSES.get(error.status_code, fault)
         body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
-        said = body.get("message", body) if isinstance(body, dict) else body
-        message, billed = f"HTTP {error.status_code}: {said}", opened or error.in_stream
+        detail = body.get("message", body) if isinstance(body, dict) else body
+        message, billed = f"HTTP {error.status_code}: {detail}", opened or error.in_stream
     elif isinstance(error, errors.ModelConnectionError):
         billed = error.phase not in ("pool", "connect")
         if not billed:
-            message = f"cannot connect to {question.model.endpoint}."
+            message = f"cannot connect to {request.model.endpoint}."
         elif isinstance(error, errors.ModelTimeoutError):
-            idle = format_duration(question.idle_limit)
+            idle = format_duration(request.idle_limit)
             message = f"the stream was idle for {idle} (timeouts.model_idle)."
     if isinstance(error, errors.ModelAPIError):
-        told = f"{error.provider_error_type} {error.provider_error_code} {message}"
-        fault = next((fault for fault, words in _WORDINGS.items() if words.search(told)), fault)
+        reported = f"{error.provider_error_type} {error.provider_error_code} {message}"
+        fault = next((fault for fault, words in _WORDINGS.items() if words.search(reported)), fault)
     return CallFailed(
         fault, message, billed=billed, retry_after=getattr(error, "retry_after", None)
     )
 
 
-def _answer(response: ModelResponse, question: Question) -> Answer:
+def _completion(response: ModelResponse, request: CompletionRequest) -> Completion:
     counted = response.usage
     read = min(counted.cache_read_tokens, counted.input_tokens)
     usage = Spend(
@@ -166,6 +206,6 @@ def _answer(response: ModelResponse, question: Question) -> Answer:
         cache_write_tokens=min(counted.cache_write_tokens, counted.input_tokens - read),
         output_tokens=max(counted.output_tokens, 0),
     )
-    reply = from_library(response, question.transcript)
+    reply = from_library(response, request.transcript)
     ending = _ENDINGS.get(response.finish_reason or "", "complete")
-    return Answer(reply, usage if usage.input_tokens > 0 else None, ending)
+    return Completion(reply, usage if usage.input_tokens > 0 else None, ending)

@@ -94,7 +94,7 @@ class Today:
         """The provider's own code builds it, and is stopped as it is about to be sent."""
         run, task, built = attempt.run, attempt.task, []
 
-        async def sending(body: bytes) -> None:
+        async def before_send(body: bytes) -> None:
             built.append(self.bodies.keep(Blob.of(body)))
             raise ReachedOut
 
@@ -104,7 +104,7 @@ class Today:
             conversation = task.conversation.but(request=None)
             transcript = transcripts.load(run.id, task.id, task.role, conversation)
         try:
-            self.loop.run(call.ask(attempt, transcript, "", sending, lambda _: None))
+            self.loop.run(call.call_provider(attempt, transcript, "", before_send, lambda _: None))
         except ReachedOut:
             return for_attempt(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
         raise AssertionError("the provider answered without sending a request")

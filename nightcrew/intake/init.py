@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import Document
@@ -83,8 +83,8 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
 
 def key_of(model: str) -> str | None:
     """The usual name of a model's key."""
-    hosted = HOSTED.get(model.partition(":")[0])
-    return hosted.key if hosted else None
+    provider = PROVIDERS.get(model.partition(":")[0])
+    return provider.key_env if provider else None
 
 
 def _quoted(text: str) -> str:

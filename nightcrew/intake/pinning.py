@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.prices import look_up
-from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.models.script import Script
 from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
 from nightcrew.core.state.pins import Model, Pins
@@ -113,8 +113,8 @@ def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
         blobs.append(Blob.of(replies.model_dump_json()))
         script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)
     else:
-        usual = HOSTED[provider]
-        endpoint, key = model.base_url or usual.endpoint, model.api_key_env or usual.key
+        usual = PROVIDERS[provider]
+        endpoint, key = model.base_url or usual.endpoint, model.api_key_env or usual.key_env
         listing = look_up(name, provider, endpoint)
     window = model.context_window or (listing and listing.context_window) or _UNKNOWN_WINDOW
     output = model.max_output_tokens or max(min(_OUTPUT_TOKENS, window // 4), 1)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nightcrew.core.limits.spend import Spend
-from nightcrew.core.models.providers import maker_of
+from nightcrew.core.models.providers import PROVIDERS, maker_of
 from nightcrew.core.state.pins import Model
 
 
@@ -14,10 +14,10 @@ class Listing:
 
 
 def look_up(model: str, provider: str, url: str) -> Listing | None:
-    """With `openai-chat` only the URL counts, or a local model is priced as its hosted namesake."""
     from genai_prices.data_snapshot import get_snapshot
 
-    seller = None if provider == "openai-chat" else maker_of(provider)
+    by_url = provider in PROVIDERS and PROVIDERS[provider].priced_by_url
+    seller = None if by_url else maker_of(provider)
     try:
         found, info = get_snapshot().find_provider_model(
             model, None, seller, None if seller else url

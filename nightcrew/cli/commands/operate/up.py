@@ -7,7 +7,7 @@ from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, warn
 from nightcrew.core.errors import BadInput
-from nightcrew.core.models.providers import HOSTED
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.service.client import Temporal, external_address
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.access import CLOSE_IT, exposure, wait_for_ui
@@ -24,7 +24,8 @@ def command(as_json: Json = False) -> None:
             "embedded service to start. `nightcrew worker` runs a worker for that server."
         )
     service = control.up(session.home)
-    keys = {each.key: os.environ[each.key] for each in HOSTED.values() if os.environ.get(each.key)}
+    names = [provider.key_env for provider in PROVIDERS.values() if provider.key_env]
+    keys = {name: os.environ[name] for name in names if os.environ.get(name)}
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
     send_all_variables(session)
     asyncio.run(_start_missing_workflows(session))

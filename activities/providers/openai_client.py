@@ -1,0 +1,58 @@
+"""The OpenAI SDK's client, for both of OpenAI's protocols.
+
+The SDK walks each argument of `create` against its type, and in a long conversation that costs more
+than the rest of the request. It sends `extra_body` as it is, so the large arguments go there.
+"""
+
+from functools import cached_property
+from typing import Any
+
+from openai import AsyncOpenAI
+from openai.resources import AsyncChat
+from openai.resources.chat import AsyncCompletions
+from openai.resources.responses import AsyncResponses
+
+from activities.providers.streaming import NO_KEY, http_client
+
+
+def openai_client(endpoint: str, key: str) -> AsyncOpenAI:
+    return _Client(
+        api_key=key or NO_KEY, base_url=endpoint, max_retries=0, http_client=http_client()
+    )
+
+
+def _in_extra_body(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    """An empty list stays behind for each, which keeps its place among the body's keys."""
+    moved = {name: arguments[name] for name in names if arguments.get(name)}
+    extra_body = moved | (arguments.get("extra_body") or {})
+    return arguments | {name: [] for name in moved} | {"extra_body": extra_body}
+
+
+class _Completions(AsyncCompletions):
+    async def create(self, **arguments: Any) -> Any:
+        return await super().create(**_in_extra_body(arguments, "messages", "tools"))
+
+
+class _Responses(AsyncResponses):
+    async def create(self, **arguments: Any) -> Any:
+        return await super().create(**_in_extra_body(arguments, "input", "tools"))
+
+
+class _Chat(AsyncChat):
+    def __init__(self, client: AsyncOpenAI) -> None:
+        super().__init__(client)
+        self._completions = _Completions(client)
+
+    @property
+    def completions(self) -> AsyncCompletions:
+        return self._completions
+
+
+class _Client(AsyncOpenAI):
+    @cached_property
+    def chat(self) -> AsyncChat:
+        return _Chat(self)
+
+    @cached_property
+    def responses(self) -> AsyncResponses:
+        return _Responses(self)
