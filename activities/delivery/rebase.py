@@ -14,9 +14,9 @@ from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Delivered, Inherited, Joined, Merged, Rebased, Submitted
 from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
-from nightcrew.workspace.git.arrivals import History
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.history import History
 from nightcrew.workspace.git.packs import pack_between, unpack
 
 

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from activities.step.context import StepContext, workspaces_folder
 from activities.testing.canary import Canary
 from activities.testing.suite import Ran, Suite, fresh_copy
-from nightcrew.core.test_integrity.excuses import named_in
 from nightcrew.core.test_integrity.junit import Trial, having
+from nightcrew.core.test_integrity.named_failures import named_in
 from nightcrew.core.test_integrity.summaries import Tally
 from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import digest

@@ -13,9 +13,9 @@ from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId, Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.workspace.git.arrivals import Delivery, History
 from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.history import Delivery, History
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository, is_url

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from nightcrew.core.test_integrity.canary import broken
-from nightcrew.core.test_integrity.excuses import named_in
 from nightcrew.core.test_integrity.layout import Layout
+from nightcrew.core.test_integrity.named_failures import named_in
 from nightcrew.core.test_integrity.summaries import read_summaries
 from tests.support.model_server import SUBMIT, bash, call, plays
 
