@@ -1,10 +1,12 @@
+"""What every layer may use. `cli` and `scenario` come from the conftest.py of a layer."""
+
+import gc
 import signal
 
 import pytest
 from hypothesis import settings
 
-from tests.support.cli import Cli, Repo, Scenario
-from tests.support.inline import inline_scenario
+from tests.support.cli import Repo
 from tests.support.journals import Simulator
 from tests.support.model_server import ModelServer
 
@@ -13,21 +15,11 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000)
 
 
-@pytest.fixture(scope="session")
-def cli(tmp_path_factory):
-    """A service that many tests share. A test that kills or counts takes `own_crew`."""
-    cli = Cli(tmp_path_factory.mktemp("shared") / "home")
-    yield cli
-    cli("down")
-
-
-@pytest.fixture
-def own_cli(tmp_path):
-    cli = Cli(tmp_path / "home")
-    yield cli
-    cli("down")
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that the imports made.
 
 
 @pytest.fixture
@@ -41,21 +33,6 @@ def model():
     yield server
     server.close()
     assert not server.refused
-
-
-@pytest.fixture
-def scenario(cli, repo, model):
-    return Scenario(cli, repo, model)
-
-
-@pytest.fixture
-def own_scenario(own_cli, repo, model):
-    return Scenario(own_cli, repo, model)
-
-
-@pytest.fixture
-def inline(repo, model, tmp_path, monkeypatch):
-    yield from inline_scenario(repo, model, tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture

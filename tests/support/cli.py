@@ -17,6 +17,7 @@ from nightcrew.service.embedded.record import Question
 from nightcrew.views.log import as_json
 from nightcrew.views.status import view_run
 from tests.support.launcher import launch
+from tests.support.model_server import plays
 
 NIGHTCREW = str(Path(sys.executable).with_name("nightcrew"))
 _IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
@@ -88,11 +89,17 @@ class Cli:
 
     def __call__(self, *args, code=0, cwd=None, env=None):
         """Run a command, and require this exit code unless it is None."""
-        done = launch([*map(str, args)], cwd or self.home.parent, self.env | (env or {}))
+        done = self.launch([*map(str, args)], cwd or self.home.parent, env or {})
         assert code in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout}{done.stderr}"
         )
         return done
+
+    def launch(self, args, cwd, env):
+        return launch(args, cwd, self.env | env)
+
+    def settle(self):
+        """Wait until this process is free to replay a run. A worker elsewhere is no hindrance."""
 
     def json(self, *args, **options):
         return json.loads(self(*args, "--json", **options).stdout)
@@ -124,7 +131,7 @@ class Scenario:
 
     def __init__(self, cli, repo, model):
         self.cli, self.repo, self.model = cli, repo, model
-        self.id = f"night-{uuid.uuid4().hex[:8]}"
+        self.id = f"run-{uuid.uuid4().hex[:8]}"
         self.config = repo.path.parent / f"{self.id}.toml"
         self.settings = {"repo": str(repo.path), "test": "true", "model": model.settings()}
         self.settings |= {"retry": {"backoff": "0.1s"}, "tasks": tasks("job")}
@@ -137,6 +144,11 @@ class Scenario:
         config = self.configure(**settings)
         return self.cli.json("run", "--config", config, "--id", self.id, code=code, env=env)
 
+    def play(self, *replies, **settings):
+        """Run one task, whose coder gives these replies, and return its status."""
+        self.model.respond = plays(*replies)
+        return self.run(code=None, **settings)["tasks"][0]
+
     def start(self, env=None, **settings):
         config = self.configure(**settings)
         self.cli("run", "--config", config, "--id", self.id, "--detach", env=env)
@@ -146,6 +158,14 @@ class Scenario:
 
     def status(self):
         return self.cli.status(self.id)
+
+    def state(self):
+        with self.cli.journal() as journal:
+            return journal.run(self.id)
+
+    def told(self, role="coder"):
+        """All that the role's last request held."""
+        return self.model.of(role)[-1].text
 
     def events(self, kind=None):
         return self.cli.events(self.id, kind)

@@ -23,6 +23,7 @@ def replay(recording, pinned_prompts=False):
 
 
 def assert_replays(cli, run):
+    cli.settle()
     with cli.journal() as journal:
         found = replay(recording_of(journal, journal.run(run)))
     assert found.same, found.difference
