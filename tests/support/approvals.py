@@ -1,6 +1,13 @@
 """Tasks that reach the gate, and a repository that counts what is pushed to it."""
 
-from tests.support.model_server import SUBMIT, bash, plays
+import time
+from datetime import datetime
+
+from tests.support.model_server import (
+    SUBMIT,
+    bash,
+    plays,
+)
 
 
 def coders(**commands):
@@ -49,3 +56,17 @@ class Pushes:
         pushes = [line.split() for line in self._log.read_text().splitlines()]
         assert all(how == "forward" for _, how in pushes)
         return sum(ref == f"refs/heads/{branch}" for ref, _ in pushes)
+
+
+def faults(scenario):
+    return [event["fault"] for event in scenario.events("step.failed")]
+
+
+def set_curfew_soon(scenario):
+    """A curfew that passes before it is recorded means tomorrow's, so allow more and go again."""
+    for seconds in (4, 15, 60):
+        soon = datetime.fromtimestamp(time.time() + seconds).strftime("%H:%M:%S")
+        scenario.configure(timeouts={"curfew": soon})
+        scenario.cli("resume", scenario.id, "--reload-config")
+        if scenario.state().paused or scenario.state().curfew < time.time() + seconds:
+            return

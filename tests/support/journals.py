@@ -3,6 +3,7 @@
 import json
 import tempfile
 from dataclasses import dataclass
+from datetime import time as time_of_day
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nightcrew.core.models.messages import Call
 from nightcrew.core.models.prices import priced, worst_case
 from nightcrew.core.planning.detectors import result_fingerprint
 from nightcrew.core.planning.plans import next_step
+from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Change, PullRequest, TestResult
@@ -262,3 +264,22 @@ class TaskDriver:
         assert self.turn(submission(f"{len(self.task.checks.rounds)}-snapshot", revised))
         self.run_step()
         assert self.turn(verdict(files))
+
+
+def at_the_gate(driver):
+    driver.round(revised=1, files=0)
+    driver.run_step()
+    return driver.run.open_requests[0].id
+
+
+PARIS = Schedule(
+    name="nightly",
+    at=time_of_day(2, 30),
+    zone="Europe/Paris",
+    catch_up=1_800,
+    config="nightcrew.toml",
+    backlog=None,
+    base="main",
+    queue="nightcrew",
+    since=0,
+)

@@ -7,8 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.cli import NIGHTCREW, wait_for
+from tests.support.model_server import SUBMIT, bash, plays
 
 
 def alive(process):
@@ -36,23 +38,6 @@ def kill(*processes):
 def processes_in(folder):
     folders = {process: process.info["cwd"] or "/" for process in psutil.process_iter(["cwd"])}
     return {process for process, cwd in folders.items() if Path(cwd).is_relative_to(folder)}
-
-
-class Service:
-    """A home's embedded service as it is now, started if need be."""
-
-    def __init__(self, cli, **options):
-        up = cli.json("up", **options)
-        self.address, self.ui = up["address"], up["ui"]
-        self.processes = [
-            psutil.Process(up[f"{p}_pid"]) for p in ("supervisor", "server", "worker")
-        ]
-        self.supervisor, self.server, self.worker = self.processes
-
-    @property
-    def relay(self):
-        """The process that holds the ports."""
-        return next(p for p in self.server.parents() if p.ppid() == self.supervisor.pid)
 
 
 @contextmanager
@@ -126,3 +111,20 @@ class HeldReply:
 
     def release(self):
         self._released.set()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "gates", "tool")
+    yield gate
+    gate.open()
+
+
+def appends_around(gate, scenario):
+    """A task whose second command waits halfway, and would show if it took effect twice."""
+    scenario.model.respond = plays(
+        bash("echo first >> log.txt"),
+        bash(f"echo before >> log.txt; {gate.command}; echo after >> log.txt"),
+        SUBMIT,
+    )
+    scenario.configure(sandbox={"read": [str(scenario.repo.path.parent / "gates")]})

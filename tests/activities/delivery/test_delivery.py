@@ -35,23 +35,23 @@ def results(scenario):
 
 
 @pytest.mark.parametrize("move", ["git mv", "mv"])
-def test_tracked_files_that_move_are_delivered(inline, repo, small_limits, move):
+def test_tracked_files_that_move_are_delivered(scenario, repo, small_limits, move):
     samples = {"lcov.info": "TN:\n", "Hello.class": b"\xca\xfe", "big": "x" * 2_000, "a.log": "1\n"}
     repo.commit({".gitignore": "*.log\n"} | {f"samples/{n}": samples[n] for n in samples})
     edits = bash("echo 2 >> examples/a.log; echo '*.tmp' >> .gitignore")
-    task = inline.play(bash(f"{move} samples examples"), edits, SUBMIT, GIVE_UP)
+    task = scenario.play(bash(f"{move} samples examples"), edits, SUBMIT, GIVE_UP)
     assert (task["status"], task["flags"]) == ("done", [])
-    assert files(inline) == {".gitignore", "app.py", *(f"examples/{name}" for name in samples)}
-    assert inline.delivered("examples/a.log") == "1\n2\n"
+    assert files(scenario) == {".gitignore", "app.py", *(f"examples/{name}" for name in samples)}
+    assert scenario.delivered("examples/a.log") == "1\n2\n"
 
 
 @pytest.mark.parametrize("maker", ["setup", "test"])
-def test_a_new_file_in_a_folder_that_a_command_made_is_delivered(inline, maker):
+def test_a_new_file_in_a_folder_that_a_command_made_is_delivered(scenario, maker):
     make = "mkdir -p config && date +%N > config/made.yml"
     own = bash(f"{make if maker == 'test' else ':'}; echo 1 > config/other.yml; git add -A")
-    task = inline.play(write("config/logging.yml"), own, SUBMIT, GIVE_UP, **{maker: make})
+    task = scenario.play(write("config/logging.yml"), own, SUBMIT, GIVE_UP, **{maker: make})
     assert task["status"] == "done"
-    assert files(inline) == {"app.py", "config/logging.yml", "config/other.yml"}
+    assert files(scenario) == {"app.py", "config/logging.yml", "config/other.yml"}
 
 
 LEFT_OUT = {
@@ -66,27 +66,27 @@ LEFT_OUT = {
 }
 
 
-def test_what_would_be_left_out_refuses_the_submission_until_it_is_staged(inline, repo):
+def test_what_would_be_left_out_refuses_the_submission_until_it_is_staged(scenario, repo):
     repo.commit({".gitignore": "lib/\n"})
     stage = bash(f"git add -f {' '.join(LEFT_OUT)}")
     replies = [together(*LEFT_OUT.values()), SUBMIT, stage, SUBMIT, GIVE_UP]
     test = "echo {} > settings.json; touch run-1.txt"
-    assert inline.play(*replies, setup="echo 1 > generated.py", test=test)["status"] == "done"
-    refusal = results(inline)[len(LEFT_OUT)]
+    assert scenario.play(*replies, setup="echo 1 > generated.py", test=test)["status"] == "done"
+    refusal = results(scenario)[len(LEFT_OUT)]
     assert refusal.startswith("Error:") and all(f"{name} (" in refusal for name in LEFT_OUT)
-    assert files(inline) == {".gitignore", "app.py", *LEFT_OUT}
-    assert inline.delivered("settings.json") == "mine\n"
+    assert files(scenario) == {".gitignore", "app.py", *LEFT_OUT}
+    assert scenario.delivered("settings.json") == "mine\n"
 
 
 def test_a_file_that_is_untracked_or_too_large_refuses_it_until_it_is_deleted(
-    inline, repo, small_limits
+    scenario, repo, small_limits
 ):
     repo.commit({"local.ini": "1\n"})
     change = "git rm -q --cached local.ini; echo local.ini > .gitignore; truncate -s 2000 big"
-    inline.play(bash(f"{change}; git add -f big"), SUBMIT, bash("rm big local.ini"), SUBMIT)
-    assert "local.ini (no longer tracked" in results(inline)[1]
-    assert "big (over" in results(inline)[1]
-    assert files(inline) == {".gitignore", "app.py"}
+    scenario.play(bash(f"{change}; git add -f big"), SUBMIT, bash("rm big local.ini"), SUBMIT)
+    assert "local.ini (no longer tracked" in results(scenario)[1]
+    assert "big (over" in results(scenario)[1]
+    assert files(scenario) == {".gitignore", "app.py"}
 
 
 @pytest.mark.parametrize(
@@ -98,51 +98,51 @@ def test_a_file_that_is_untracked_or_too_large_refuses_it_until_it_is_deleted(
         ("date > b.log; git add -f b.log", "git rm -q --cached b.log", "b.log"),
     ],
 )
-def test_an_ignored_file_that_may_be_work_or_litter_is_named(inline, repo, first, second, named):
+def test_an_ignored_file_that_may_be_work_or_litter_is_named(scenario, repo, first, second, named):
     repo.commit({".gitignore": "*.log\nout/\n", "samples/a.log": "1\n"})
-    inline.play(bash(first), bash(second), SUBMIT, GIVE_UP)
-    assert f"no submission is taken: {named} (" in results(inline)[2]
+    scenario.play(bash(first), bash(second), SUBMIT, GIVE_UP)
+    assert f"no submission is taken: {named} (" in results(scenario)[2]
 
 
-def test_deleted_files_bring_in_nothing_that_is_like_them(inline, repo):
+def test_deleted_files_bring_in_nothing_that_is_like_them(scenario, repo):
     repo.commit({".gitignore": "env/\ndist/\n", "old/__init__.py": "", "dist/index.js": "1\n"})
     packages = "mkdir -p env/x; touch env/x/__init__.py; git rm -rq old dist"
     build = "mkdir -p dist/esm; date > dist/esm/index.js"
     shim = together(bash("mkdir pkg; git mv app.py pkg"), write("app.py", "import pkg.app\n"))
-    inline.play(bash(packages), bash(build), shim, SUBMIT, GIVE_UP)
-    assert files(inline) == {".gitignore", "app.py", "pkg/app.py"}
+    scenario.play(bash(packages), bash(build), shim, SUBMIT, GIVE_UP)
+    assert files(scenario) == {".gitignore", "app.py", "pkg/app.py"}
 
 
-def test_caches_packages_and_ignored_output_raise_no_alarm(inline, repo):
+def test_caches_packages_and_ignored_output_raise_no_alarm(scenario, repo):
     repo.commit({".gitignore": "*.log\n*.bak\n", "old.py": "OLD = 1\n"})
     work = (
         "python3 -c 'import app'; touch node_modules/x/cache env/lib; echo 1 > debug.log;"
         "mv old.py old.py.bak; echo 2 > new.py; git add -A"
     )
     setup = "mkdir -p node_modules/x env; touch node_modules/x/a env/pyvenv.cfg"
-    assert inline.play(bash(work), SUBMIT, GIVE_UP, setup=setup)["status"] == "done"
-    assert files(inline) == {".gitignore", "app.py", "new.py"}
+    assert scenario.play(bash(work), SUBMIT, GIVE_UP, setup=setup)["status"] == "done"
+    assert files(scenario) == {".gitignore", "app.py", "new.py"}
 
 
-def test_a_copied_file_cannot_be_staged(inline, repo):
+def test_a_copied_file_cannot_be_staged(scenario, repo):
     (repo.path / ".env").write_text("MODE=test\n")
     work = bash("echo 2 > new.py; git add -f .env")
-    inline.play(work, SUBMIT, GIVE_UP, sandbox={"copy_files": [".env"]})
-    assert files(inline) == {"app.py", "new.py"}
+    scenario.play(work, SUBMIT, GIVE_UP, sandbox={"copy_files": [".env"]})
+    assert files(scenario) == {"app.py", "new.py"}
 
 
-def test_the_coder_hears_of_unsaved_files_that_went_with_its_workspace(inline, repo, model):
+def test_the_coder_hears_of_unsaved_files_that_went_with_its_workspace(scenario, repo, model):
     repo.commit({".gitignore": "lib/\n"})
     script = plays(write("lib/util.py"), together(write("b.py"), SUBMIT), GIVE_UP)
 
     def respond(request):
         if request.turn == 1:
-            remove_tree(workspaces_folder(inline.id))
+            remove_tree(workspaces_folder(scenario.id))
         return script(request)
 
     model.respond = respond
-    assert inline.run()["tasks"][0]["status"] == "shelved"
-    assert "are lost: lib/util.py" in results(inline)[1]
+    assert scenario.run(code=1)["tasks"][0]["status"] == "shelved"
+    assert "are lost: lib/util.py" in results(scenario)[1]
 
 
 MARKED = {
@@ -159,7 +159,7 @@ MARKED = {
         ("seq 20000 | sed s/^/x/", "a new file"),
     ],
 )
-def test_no_marker_of_the_harness_is_delivered(inline, repo, model, look, copy):
+def test_no_marker_of_the_harness_is_delivered(scenario, repo, model, look, copy):
     repo.commit({"db.py": f"URL = '{URL}'\n", "new.py": "0\n"})
 
     def respond(request):
@@ -167,24 +167,24 @@ def test_no_marker_of_the_harness_is_delivered(inline, repo, model, look, copy):
         return plays(bash(look), MARKED[copy](seen), SUBMIT, GIVE_UP)(request)
 
     model.respond = respond
-    assert inline.run()["tasks"][0]["status"] == "shelved"
-    assert "] is in new.py. The harness showed you" in results(inline)[2]
+    assert scenario.run(code=1)["tasks"][0]["status"] == "shelved"
+    assert "] is in new.py. The harness showed you" in results(scenario)[2]
 
 
 def test_bytes_that_were_shown_as_replacement_characters_are_not_overwritten_with_them(
-    inline, repo
+    scenario, repo
 ):
     repo.commit({"names.txt": b"Ren\xe9\n"})
-    inline.play(write("names.txt", "Ren\ufffd\nZoe\n"), SUBMIT, GIVE_UP)
-    assert "U+FFFD is in names.txt" in results(inline)[1]
+    scenario.play(write("names.txt", "Ren\ufffd\nZoe\n"), SUBMIT, GIVE_UP)
+    assert "U+FFFD is in names.txt" in results(scenario)[1]
 
 
-def test_text_that_only_looks_like_a_marker_is_delivered(inline, repo):
+def test_text_that_only_looks_like_a_marker_is_delivered(scenario, repo):
     repo.commit({"old.py": "[redacted:abc123]\n"})
     text = "[redacted:abc123] [redacted:password] [redacted:def456] \ufffd\n"
     brief = [{"id": "job", "brief": "Print [redacted:def456]."}]
-    inline.play(write("new.py", text), SUBMIT, GIVE_UP, tasks=brief)
-    assert inline.delivered("new.py") == text
+    scenario.play(write("new.py", text), SUBMIT, GIVE_UP, tasks=brief)
+    assert scenario.delivered("new.py") == text
 
 
 @pytest.mark.parametrize(
@@ -197,28 +197,28 @@ def test_text_that_only_looks_like_a_marker_is_delivered(inline, repo):
     ],
     ids=["edit", "command", "unknown tool", "a later change"],
 )
-def test_submit_is_held_back_when_its_reply_may_be_half_done(inline, reply):
-    task = inline.play(reply, together(write("b.py"), SUBMIT))
-    assert any("Held back" in result for result in results(inline))
-    assert (task["status"], files(inline)) == ("done", {"app.py", "a.py", "b.py"})
+def test_submit_is_held_back_when_its_reply_may_be_half_done(scenario, reply):
+    task = scenario.play(reply, together(write("b.py"), SUBMIT))
+    assert any("Held back" in result for result in results(scenario))
+    assert (task["status"], files(scenario)) == ("done", {"app.py", "a.py", "b.py"})
 
 
-def test_an_acceptance_is_held_back_after_a_check_that_failed(inline, model):
+def test_an_acceptance_is_held_back_after_a_check_that_failed(scenario, model):
     model.respond = plays(write("a.py"), SUBMIT, reviews=(together(bash("false"), ACCEPT), ACCEPT))
-    inline.run()
+    scenario.run()
     assert "Held back" in model.of("reviewer")[1].results[1]
 
 
-def test_paths_mean_what_a_shell_takes_them_to_mean(inline, repo):
+def test_paths_mean_what_a_shell_takes_them_to_mean(scenario, repo):
     repo.commit({"$HOME/kept": "1\n"})
     scratch = ["$TMPDIR/x.py", "~/y.py", "${TMPDIR}/z.py"]
     refused = ["$SCRATCH/x.py", "~root/x.py", "$(mktemp -d)/x.py", "$tmp/x.py"]
     own = ["routes/$id.tsx", "Outer$Inner.java", "$HOME/new", "$PWD/here.py"]
     look = [bash("cat /tmp/x.py ~/y.py /tmp/z.py"), call("read_file", path="~/y.py")]
-    inline.play(together(*map(write, scratch + refused + own), *look), SUBMIT)
-    assert all("has no value here" in result for result in results(inline)[3:7])
-    assert results(inline)[-2].startswith("new\n" * 3) and results(inline)[-1] == "1\tnew"
-    assert files(inline) == {"app.py", "$HOME/kept", *own[:3], "here.py"}
+    scenario.play(together(*map(write, scratch + refused + own), *look), SUBMIT)
+    assert all("has no value here" in result for result in results(scenario)[3:7])
+    assert results(scenario)[-2].startswith("new\n" * 3) and results(scenario)[-1] == "1\tnew"
+    assert files(scenario) == {"app.py", "$HOME/kept", *own[:3], "here.py"}
 
 
 BASE = {
@@ -260,7 +260,7 @@ def random_change(dice, tree):
     "seed", [*range(5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 200))]
 )
 def test_the_commit_is_the_coders_files_or_the_submission_is_refused(
-    inline, repo, small_limits, seed
+    scenario, repo, small_limits, seed
 ):
     repo.commit(BASE)
     dice, tree = random.Random(seed), BASE | {"app.py": b"VALUE = 1\n"}
@@ -268,13 +268,13 @@ def test_the_commit_is_the_coders_files_or_the_submission_is_refused(
     calls = [MADE["test"]]
     for command, _ in changes:  # Some share a call, and so a snapshot.
         calls[-1:] = [f"{calls[-1]}\n{command}"] if dice.random() < 0.5 else [calls[-1], command]
-    task = inline.play(together(*map(bash, calls)), SUBMIT, GIVE_UP, **MADE)
+    task = scenario.play(together(*map(bash, calls)), SUBMIT, GIVE_UP, **MADE)
     if task["status"] == "done":
-        got = {n: inline.delivered(n).encode(errors="surrogateescape") for n in files(inline)}
+        got = {n: scenario.delivered(n).encode(errors="surrogateescape") for n in files(scenario)}
         assert got == tree, calls
     elif tree == BASE | {"app.py": b"VALUE = 1\n"}:
-        assert "nothing to submit" in results(inline)[-1], calls
+        assert "nothing to submit" in results(scenario)[-1], calls
     else:
         assert not all(plain for _, plain in changes), calls
-        named = results(inline)[-1].partition("no submission is taken: ")[2]
+        named = results(scenario)[-1].partition("no submission is taken: ")[2]
         assert named.partition(" (")[0] in tree, calls

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.approvals import Pushes, asked, card, coders, hook, statuses
-from tests.support.cli import tasks, wait_for
-from tests.support.processes import Gate, HeldReply, Service, kill, wait_until_gone
-
-pytestmark = pytest.mark.timeout(900)
+from tests.support.cli import wait_for
+from tests.support.merges import park
+from tests.support.processes import HeldReply
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
 
@@ -19,19 +18,6 @@ def pushes(repo):
     return Pushes(repo.path / ".git")
 
 
-@pytest.fixture
-def holds(repo, tmp_path):
-    """Where a push to main can be held: before the ref moves, and after. Both start open."""
-    gates = [Gate(tmp_path / "gates", name) for name in ("before", "after")]
-    before, after = (f"[ $ref != refs/heads/main ] || sh -c '{gate.command}'" for gate in gates)
-    hook(repo.path / ".git", "pre-receive", before)
-    for gate in gates:
-        gate.open()
-    yield *gates, Pushes(repo.path / ".git", then=after)
-    for gate in gates:
-        gate.open()
-
-
 @contextmanager
 def on_branch(repo, branch):
     repo.git("switch", "-q", branch)
@@ -39,20 +25,11 @@ def on_branch(repo, branch):
     repo.git("switch", "-q", "main")
 
 
-def park(scenario, *ids, **settings):
-    return asked(scenario.run(code=3, deliver="merge", tasks=tasks(*ids), **settings))
-
-
 def approve(scenario, *requests, code):
     scenario.cli("approve", *requests)
     return scenario.wait(code=code)
 
 
-def kill_with_children(worker):
-    kill(worker, *worker.children(recursive=True))
-
-
-@pytest.mark.slow
 def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pushes):
     ids = ["left", "right", *(f"part{n}" for n in range(8))]
     both = "printf 'VALUE = 1\\nleft = 1\\nright = 1\\n' > app.py"
@@ -84,67 +61,6 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pu
     assert len(model.of("reviewer")) == 11
 
 
-@pytest.mark.slow
-def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_scenario, repo, model, holds):
-    scenario, (before, after, pushes) = own_scenario, holds
-    model.respond = coders()
-    points = ["intent", "act", "ghost", "outcome", "afterwards"]
-    requests = park(scenario, *points)
-
-    def merges_begun():
-        return [event for event in scenario.events("step.started") if event["does"] == "merge"]
-
-    def assert_landed_once(point, code=3):
-        assert statuses(scenario.wait(code=code))[point] == "done"
-        merged = points.index(point) + 1
-        assert pushes.to("main") == len(repo.git("rev-list", "main").split()) - 1 == merged
-        assert (repo.path / f"{point}.txt").read_text() == f"{point}\n"
-        assert repo.git("status", "--porcelain") == ""
-
-    def held_at(gate, point):
-        service = Service(scenario.cli)
-        gate.close()
-        scenario.cli("approve", requests[point])
-        return service, gate.reached()
-
-    worker = Service(scenario.cli).worker
-    worker.suspend()
-    scenario.cli("approve", requests["intent"])
-    assert not merges_begun()
-    kill(worker)
-    assert_landed_once("intent")
-
-    service, _ = held_at(before, "act")
-    kill_with_children(service.worker)
-    assert pushes.to("main") == 1
-    before.open()
-    assert_landed_once("act")
-
-    service, ghost = held_at(before, "ghost")
-    ghosts = service.worker.children(recursive=True)
-    kill(service.worker)
-    before.reached(but=ghost)
-    before.open()
-    wait_until_gone(ghosts)
-    wait_for(lambda: pushes.to("main") >= 3)
-    assert_landed_once("ghost")
-
-    service, _ = held_at(after, "outcome")
-    assert (pushes.to("main"), len(scenario.events("change.merged"))) == (4, 3)
-    kill_with_children(service.worker)
-    after.open()
-    assert_landed_once("outcome")
-
-    service, _ = held_at(after, "afterwards")
-    service.server.suspend()  # So that Temporal never learns of the outcome.
-    after.open()
-    wait_for(lambda: len(scenario.events("change.merged")) == 5)
-    kill(*service.processes)
-    assert_landed_once("afterwards", code=0)
-    assert [event["task"] for event in scenario.events("change.merged")] == points
-
-
-@pytest.mark.slow
 def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(
     scenario, repo, model, pushes
 ):
@@ -179,7 +95,6 @@ def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(
     assert {"added.txt", "ban", "mine.txt"} < set(repo.files("main"))
 
 
-@pytest.mark.slow
 def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(
     scenario, repo, model, tmp_path
 ):
@@ -268,7 +183,6 @@ def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(scenario, r
     assert (pushes.to("main"), repo.git("status", "--porcelain")) == (1, "")
 
 
-@pytest.mark.slow
 def test_a_bare_repository_is_merged_into_by_its_url(scenario, repo, model, tmp_path):
     bare = tmp_path / "the origin.git"
     repo.git("clone", "-q", "--bare", ".", bare)
@@ -283,7 +197,6 @@ def test_a_bare_repository_is_merged_into_by_its_url(scenario, repo, model, tmp_
     assert repo.files("main") == ["app.py", "one.txt", "two.txt"]
 
 
-@pytest.mark.slow
 def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(scenario, repo, model, pushes):
     model.respond = coders(job=["echo 1 > new.txt", "cat mine.txt >> new.txt", "cp base.txt copy"])
     scenario.run()
@@ -319,36 +232,39 @@ def amend_and_collect(repo, branch, *change):
 
 
 def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(
-    inline, repo, model
+    scenario, repo, model
 ):
     model.respond = coders(job=["echo 1 | tee a b c app.py", "echo 2 >> a", "echo 3 >> a"])
-    inline.run()
-    amend_and_collect(repo, inline.branch(), "rm", "-q", "b")
+    scenario.run()
+    amend_and_collect(repo, scenario.branch(), "rm", "-q", "b")
 
-    inline.say("steer", task="job", message="Add a line.")
+    scenario.cli("steer", scenario.id, "job", "Add a line.")
+    scenario.wait()
 
-    assert repo.files(inline.branch()) == ["a", "app.py", "c"]
-    amend_and_collect(repo, inline.branch(), "restore", "-SW", "--source=main", "app.py", "c")
-    inline.say("steer", task="job", message="Add another.")
-    assert repo.git("diff", "--name-only", "main", inline.branch()) == "a\n"
-    assert inline.delivered("a") == "1\n2\n3\n"
+    assert repo.files(scenario.branch()) == ["a", "app.py", "c"]
+    amend_and_collect(repo, scenario.branch(), "restore", "-SW", "--source=main", "app.py", "c")
+    scenario.cli("steer", scenario.id, "job", "Add another.")
+    scenario.wait()
+    assert repo.git("diff", "--name-only", "main", scenario.branch()) == "a\n"
+    assert scenario.delivered("a") == "1\n2\n3\n"
 
 
-def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(inline, repo, model):
+def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(scenario, repo, model):
     model.respond = coders(job=["echo 1 | tee a junk", "echo 2 >> a"])
-    inline.run()
-    amend_and_collect(repo, inline.branch(), "rm", "-q", "junk")
+    scenario.run()
+    amend_and_collect(repo, scenario.branch(), "rm", "-q", "junk")
 
-    inline.say("add", brief="more", id="more", after=["job"])
-    assert repo.files(inline.branch("more")) == ["a", "app.py", "more.txt"]
+    scenario.cli("add", scenario.id, "more", "--after", "job")
+    scenario.wait()
+    assert repo.files(scenario.branch("more")) == ["a", "app.py", "more.txt"]
 
-    repo.git("merge", "-q", "--ff-only", inline.branch())
-    repo.git("branch", "-d", inline.branch())
-    inline.say("steer", task="job", message="Add a line.")
-    assert repo.files(inline.branch()) == ["a", "app.py"] and inline.delivered("a") == "1\n2\n"
+    repo.git("merge", "-q", "--ff-only", scenario.branch())
+    repo.git("branch", "-d", scenario.branch())
+    scenario.cli("steer", scenario.id, "job", "Add a line.")
+    scenario.wait()
+    assert repo.files(scenario.branch()) == ["a", "app.py"] and scenario.delivered("a") == "1\n2\n"
 
 
-@pytest.mark.slow
 def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(scenario, repo, model):
     def respond(request):
         if request.role == "coder" and request.turn == 2:
@@ -393,20 +309,3 @@ def test_steering_a_merged_task_asks_for_the_revision_alone(scenario, repo, mode
     assert repo.show("main", "new.txt") == "1\n2\n"
     assert mine in repo.git("rev-list", scenario.branch())
     assert pushes.to("main") == (1 if by_hand else 2)
-
-
-@pytest.mark.slow
-def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_scenario, tmp_path):
-    scenario, gate = own_scenario, Gate(tmp_path / "gates", "pushed")
-    pushes = Pushes(scenario.repo.path / ".git", then=f"sh -c '{gate.command}'")
-    scenario.model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
-    try:
-        scenario.start()
-        gate.reached()
-        scenario.cli("steer", scenario.id, "job", "Add a line.")
-        kill_with_children(Service(scenario.cli).worker)
-    finally:
-        gate.open()
-    scenario.wait()
-
-    assert (scenario.delivered("new.txt"), pushes.to(scenario.branch())) == ("1\n2\n", 2)

@@ -1,8 +1,7 @@
 """Each task gets one draft pull request, whatever fails, and nobody's commits are lost."""
 
 import subprocess
-import threading
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,27 +10,10 @@ from nightcrew.intake.forge_checks import check_branches_are_free, check_token
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import from_file
 from tests.support.approvals import Pushes, asked, coders, hook, statuses
-from tests.support.cli import Repo, tasks, wait_for
-from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
+from tests.support.cli import Repo, tasks
+from tests.support.github_server import TOKEN, Answer, error
 from tests.support.model_server import SUBMIT, bash, call, plays
-from tests.support.processes import Service, kill
-
-pytestmark = pytest.mark.timeout(900)
-
-ENV = {"GITHUB_TOKEN": TOKEN}
-UNGATED = {"pull_requests": False}
-
-
-@pytest.fixture
-def github(tmp_path, repo):
-    with closing(GitHubServer(tmp_path)) as server:
-        server.host(repo)
-        yield server
-    assert not server.broken
-
-
-def proposing(github, **settings):
-    return {"deliver": "pull-request", "github": github.settings(), **settings}
+from tests.support.pull_requests import ENV, UNGATED, proposing
 
 
 class Clone(Repo):
@@ -105,7 +87,6 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
     assert TOKEN not in str(scenario.events())
 
 
-@pytest.mark.slow
 def test_chained_pull_requests_target_the_work_below_them(scenario, model, github):
     model.respond = coders()
     after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}
@@ -135,37 +116,6 @@ def test_chained_pull_requests_target_the_work_below_them(scenario, model, githu
     assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
 
 
-@pytest.mark.slow
-def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_scenario, github):
-    scenario, created, killed = own_scenario, threading.Event(), threading.Event()
-    scenario.model.respond = coders()
-
-    def lose_responses(call, serve):
-        answer = serve()
-        if call.method != "POST":
-            return answer
-        created.set()
-        killed.wait(200)
-        return HANG_UP
-
-    github.intercept, pushes = lose_responses, Pushes(github.git_dir)
-    # Given as a URL, the repository is its own remote.
-    settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
-    scenario.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
-    worker = Service(scenario.cli).worker
-    wait_for(created.is_set, seconds=200)
-    kill(worker)
-    killed.set()
-    scenario.wait()
-
-    assert [call.method for call in github.writes()] == ["POST", "POST"]
-    assert [event["fault"] for event in scenario.events("step.failed")] == ["lost", "outage"]
-    for id, proposed in zip(("killed", "lost"), scenario.events("change.proposed"), strict=True):
-        assert proposed["pull_request"]["url"] == github.pull_from(scenario.branch(id))["html_url"]
-        assert pushes.to(scenario.branch(id)) == 1
-
-
-@pytest.mark.slow
 def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     scenario, repo, model, github
 ):
@@ -205,7 +155,6 @@ def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     assert len(github.pulls) == 3
 
 
-@pytest.mark.slow
 def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
     scenario, model, github
 ):
@@ -232,7 +181,6 @@ def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
     assert "late.txt" in scenario.events("workspace.synced")[-1]["change"]["files"]
 
 
-@pytest.mark.slow
 def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
     scenario, repo, model, github
 ):
@@ -290,7 +238,6 @@ def test_what_would_fail_in_the_morning_is_refused_at_the_start(scenario, repo, 
     assert "Choose another --id" in refusal()
 
 
-@pytest.mark.slow
 def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(scenario, repo, model, github):
     model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"], b=["touch b", "touch more"])
     backlog = [{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": "a"}]

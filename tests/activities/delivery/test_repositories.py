@@ -57,7 +57,6 @@ def test_a_tip_is_of_exactly_that_branch_by_path_as_by_url(tmp_path):
         away.rename(repo.path / ".git")
 
 
-@pytest.mark.slow
 def test_a_detached_head_is_the_base_and_stays_where_it_is(scenario, repo):
     repo.git("checkout", "-q", "--detach")
     repo.commit({"only-here": "x"})
@@ -83,7 +82,6 @@ def partial_clone(repo, path, *options):
     return at(repo, path)
 
 
-@pytest.mark.slow
 def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(cli, repo, model, tmp_path):
     clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
     model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])
@@ -176,7 +174,6 @@ def test_a_parked_run_follows_its_repository_to_a_new_place(scenario, repo, mode
     assert ((repo.path / "new.txt").read_text(), len(model.requests)) == ("new\n", calls)
 
 
-@pytest.mark.slow
 def test_a_run_parked_in_mid_task_is_moved_before_anything_fails(scenario, repo, model, tmp_path):
     model.respond = plays(bash("echo 1 > new.txt"), bash("git log --format=%s >> new.txt"), SUBMIT)
     scenario.run(code=3, budget={"task": {"turns": 1}})

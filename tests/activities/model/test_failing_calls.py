@@ -4,11 +4,9 @@ import json
 import random
 import socket
 import threading
-import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from datetime import datetime
 from itertools import pairwise
 
 import pytest
@@ -16,6 +14,7 @@ import pytest
 from nightcrew.core.state.events import RunReconfigured
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
+from tests.support.approvals import set_curfew_soon, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import (
     ACCEPT,
@@ -45,17 +44,6 @@ def first(*answers, then=None):
 def by_task(**responders):
     usual = plays(AT_ONCE)
     return lambda request: responders.get(request.brief, usual)(request)
-
-
-@contextmanager
-def watching(scenario):
-    """The run as it stands, far cheaper to poll than the command."""
-    with closing(Journal(scenario.cli.home / "journal.db")) as journal:
-        yield lambda: journal.run(scenario.id)
-
-
-def statuses(status):
-    return {task["id"]: task["status"] for task in status["tasks"]}
 
 
 def reasons(status):
@@ -108,7 +96,7 @@ def test_transient_faults_are_retried_and_those_that_cost_are_charged(scenario, 
 def test_a_chat_stream_that_the_server_aborts_is_no_reply(scenario, model):
     model.respond = first(replace(bash("echo half > half.txt"), finish="abort"))
 
-    scenario.run()
+    scenario.scenario.state()
 
     assert "half.txt" not in scenario.repo.files(scenario.branch())
     assert len(scenario.events("step.failed")) == 1
@@ -128,7 +116,6 @@ def test_a_reply_with_no_usage_is_charged_at_the_estimate(scenario, model, provi
     assert replies[0]["spend"]["output_tokens"] > len(thoughtful.thinking) / 4
 
 
-@pytest.mark.slow
 def test_waits_grow_and_honour_retry_after(scenario, model):
     model.respond = first(*[DOWN] * 4, refuse(503, headers={"Retry-After": "3"}))
 
@@ -144,7 +131,6 @@ def test_waits_grow_and_honour_retry_after(scenario, model):
         assert again.arrived - failed.ended >= wait
 
 
-@pytest.mark.slow
 def test_twenty_tasks_finish_with_three_calls_in_ten_failing(scenario, model):
     faults = [refuse(500), refuse(529), refuse(429), Say(text="So", fault="early")]
     usual, asked = plays(AT_ONCE), Counter()
@@ -300,7 +286,6 @@ def test_a_call_that_never_answers_times_out_and_is_retried(scenario, model):
     assert "timeouts.model)" in failed["error"] and tokens([failed]) > 0
 
 
-@pytest.mark.slow
 def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(scenario, model):
     model.respond = plays(Say(text="again and again", fault="endless"))
 
@@ -311,7 +296,6 @@ def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(scenario,
     assert status["spent"]["output_tokens"] > 0
 
 
-@pytest.mark.slow
 def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(scenario, model):
     slow = Say([*bash("echo begun; sleep 250").calls, *bash("touch never").calls])
     model.respond = plays(slow, WRITE, SUBMIT)
@@ -324,7 +308,6 @@ def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(scenario
     assert "never" not in scenario.repo.files(scenario.branch())
 
 
-@pytest.mark.slow
 def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(scenario, model):
     model.respond = plays(bash("echo once >> log; sleep 8"), SUBMIT)
 
@@ -343,7 +326,6 @@ def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(scenario
     assert "timeouts.task" in " ".join(reloaded["changes"])
 
 
-@pytest.mark.slow
 def test_a_slow_suite_passes_its_second_try_and_a_hung_one_is_shelved(scenario, model):
     model.respond = plays(AT_ONCE)
     suites = {"hung": "echo stuck here; sleep 250", "slow": "sleep 1.5", "quick": "true"}
@@ -371,55 +353,13 @@ def test_a_clean_test_failure_goes_to_the_coder_and_is_not_run_again(scenario, m
     assert outcomes == ["failed", "passed"]
 
 
-def set_curfew_soon(scenario, run):
-    """A curfew that passes before it is recorded means tomorrow's, so allow more and go again."""
-    for seconds in (4, 15, 60):
-        soon = datetime.fromtimestamp(time.time() + seconds).strftime("%H:%M:%S")
-        scenario.configure(timeouts={"curfew": soon})
-        scenario.cli("resume", scenario.id, "--reload-config")
-        if run().paused or run().curfew < time.time() + seconds:
-            return
-
-
-def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(scenario, model):
-    model.respond = plays(refuse(429, headers={"Retry-After": "432"}))
-    scenario.start(retry={"attempts": 1, "per_task": 1})
-    with watching(scenario) as run:
-        due = wait_for(lambda: run().tasks["job"].attempts.retry.retry_at)
-        assert due >= model.requests[0].ended + 432
-
-        def stint():
-            described = scenario.cli.temporal(
-                "workflow", "describe", "-w", scenario.id, "-o", "json"
-            )
-            [child] = json.loads(described.stdout)["pendingChildren"]
-            shown = scenario.cli.temporal(
-                "workflow", "show", "-w", child["workflowId"], "-o", "json"
-            )
-            return [event["eventType"] for event in json.loads(shown.stdout)["events"]]
-
-        wait_for(lambda: stint()[-1] == "EVENT_TYPE_TIMER_STARTED")
-        set_curfew_soon(scenario, run)
-    status = scenario.wait(code=3)
-
-    assert status["status"] == "paused" and "curfew" in status["reason"]
-    assert statuses(status) == {"job": "working"} and len(model.requests) == 1
-
-    with closing(ModelServer()) as other:
-        scenario.configure(model=other.settings(), timeouts={})
-        scenario.cli("resume", scenario.id, "--reload-config")
-        scenario.wait()
-    assert "model.base_url" in " ".join(scenario.events("run.reconfigured")[-1]["changes"])
-
-
 def test_the_curfew_lets_the_turn_finish_and_resume_carries_on(scenario, model):
     go, turns = threading.Event(), plays(bash("echo once >> log"), SUBMIT)
     model.respond = lambda request: go.wait(250) and turns(request)
     scenario.start()
-    with watching(scenario) as run:
-        wait_for(lambda: model.requests)
-        set_curfew_soon(scenario, run)
-        wait_for(lambda: run().paused)
+    wait_for(lambda: model.requests)
+    set_curfew_soon(scenario)
+    wait_for(lambda: scenario.state().paused)
     go.set()
 
     status = scenario.wait(code=3)
@@ -464,7 +404,6 @@ def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(
     assert "circuit breaker" in scenario.report()
 
 
-@pytest.mark.slow
 def test_an_outage_leaves_the_tasks_retry_budget_alone(scenario, model):
     model.respond = first(*[DOWN] * 6, WRITE, DOWN, SUBMIT)
 
@@ -520,7 +459,7 @@ def test_the_reviewer_falls_back_when_it_is_given_a_fallback(scenario, model):
 
 
 def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_way_on(scenario):
-    scenario.run()
+    scenario.scenario.state()
     with scenario.cli.journal() as journal, journal.write() as tx:
         prompts = tx.put(Blob.of('{"steered.md": "{{ from_a_later_release }}"}'))
         pins = tx.run(scenario.id).pins.but(prompts=prompts)

@@ -12,19 +12,19 @@ TWICE = {"attempts": 2, "backoff": "0.01s"}
     ("provider", "reason"),
     [("openai-chat", "server_timeout"), ("anthropic", "overloaded"), ("openai", "max_messages")],
 )
-def test_no_call_runs_of_a_reply_that_stopped_for_an_unknown_reason(inline, provider, reason):
+def test_no_call_runs_of_a_reply_that_stopped_for_an_unknown_reason(scenario, provider, reason):
     half = Say(bash("rm app.py").calls, finish=reason)
-    inline.settings["model"] = inline.model.settings(provider)
+    scenario.settings["model"] = scenario.model.settings(provider)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANTHROPIC_API_KEY", "key")
-        task = inline.play(half, retry=TWICE)
+        task = scenario.play(half, retry=TWICE)
     assert task["status"] == "shelved" and task["spent"]["tokens"]
-    assert not inline.events("tool.finished")
+    assert not scenario.events("tool.finished")
     assert reason in task["reason"] or provider == "openai"
 
 
-def test_a_local_servers_word_for_a_whole_reply_is_taken(inline):
-    assert inline.play(Say(bash("date > a").calls, finish="eos"), SUBMIT)["status"] == "done"
+def test_a_local_servers_word_for_a_whole_reply_is_taken(scenario):
+    assert scenario.play(Say(bash("date > a").calls, finish="eos"), SUBMIT)["status"] == "done"
 
 
 @pytest.mark.parametrize(
@@ -35,18 +35,21 @@ def test_a_local_servers_word_for_a_whole_reply_is_taken(inline):
         (Say(text=" "), "was empty"),
     ],
 )
-def test_a_summary_that_is_not_whole_is_a_failed_call(inline, model, summary, said):
+def test_a_summary_that_is_not_whole_is_a_failed_call(scenario, model, summary, said):
     model.respond = lambda r: summary if r.role == "summary" else bash(f"seq {3000 + r.turn}")
-    (task,) = inline.run(limits={"context_tokens": 6_000}, retry=TWICE)["tasks"]
+    (task,) = scenario.run(code=1, limits={"context_tokens": 6_000}, retry=TWICE)["tasks"]
     assert task["status"] == "shelved" and said in task["reason"]
-    assert len(model.of("summary")) == 2 and not inline.state.tasks["job"].agents.conversations > 1
+    assert (
+        len(model.of("summary")) == 2 and not scenario.state().tasks["job"].agents.conversations > 1
+    )
 
 
-def test_the_reviewer_sees_the_question_that_a_steer_answers_and_the_summary(inline):
+def test_the_reviewer_sees_the_question_that_a_steer_answers_and_the_summary(scenario):
     done = call("submit", summary="Sort by name")
-    inline.play(call("give_up", reason="By name (A) or by date (B)?"), bash("date > a"), done)
-    inline.say("steer", task="job", message="A")
-    told = inline.told("reviewer")
+    scenario.play(call("give_up", reason="By name (A) or by date (B)?"), bash("date > a"), done)
+    scenario.cli("steer", scenario.id, "job", "A")
+    scenario.wait()
+    told = scenario.told("reviewer")
     assert told.index("By name (A) or by date (B)?") < told.index("<maintainer>\nA\n")
     assert "<coder_summary>\nSort by name\n" in told
 
@@ -59,17 +62,21 @@ def test_the_reviewer_sees_the_question_that_a_steer_answers_and_the_summary(inl
         ({"limits": {"review_rounds": 3}}, None),
     ],
 )
-def test_the_coder_is_told_of_settings_that_were_reloaded(inline, change, news):
-    inline.play(call("give_up", reason="I have no network."))
-    inline.say("retry", reload=change, task="job")
-    _, changed, now = inline.told().partition("has changed the settings")
+def test_the_coder_is_told_of_settings_that_were_reloaded(scenario, change, news):
+    scenario.play(call("give_up", reason="I have no network."))
+    scenario.configure(**change)
+    scenario.cli("retry", scenario.id, "job", "--reload-config")
+    scenario.wait(code=1)
+    _, changed, now = scenario.told().partition("has changed the settings")
     assert news in now if news else not changed
 
 
 @pytest.mark.parametrize("deliver", ["branch", "merge"])
-def test_a_task_that_is_added_starts_from_the_base_as_it_is_now(inline, repo, model, deliver):
+def test_a_task_that_is_added_starts_from_the_base_as_it_is_now(scenario, repo, model, deliver):
     model.respond = coders()
-    inline.run(deliver=deliver)
+    code = 3 if deliver == "merge" else 0
+    scenario.run(code=code, deliver=deliver)
     repo.commit({"later.py": "LATER = 1\n"})
-    inline.say("add", brief="more", id="more")
-    assert repo.git("rev-parse", f"{inline.branch('more')}^") == repo.git("rev-parse", "main")
+    scenario.cli("add", scenario.id, "more")
+    scenario.wait(code=code)
+    assert repo.git("rev-parse", f"{scenario.branch('more')}^") == repo.git("rev-parse", "main")

@@ -1,27 +1,19 @@
 """Nothing waits in silence: what keeps failing shows its cause, and is bounded."""
 
-import asyncio
 import sqlite3
 import threading
 from contextlib import closing
 
 import pytest
-from temporalio import workflow
-from temporalio.exceptions import ApplicationError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities.model import turns as model_steps
-from activities.registry import ACTIVITIES
 from nightcrew.core.error_summary import cause_in
 from nightcrew.core.errors import JournalAway
-from nightcrew.core.planning.plans import TaskRef
 from nightcrew.host.files import remove_tree
 from nightcrew.journal.db import sqlite
-from nightcrew.service.client import connect_embedded
 from tests.support.approvals import asked, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import SUBMIT, bash
-from workflows.run import Run
 
 TWICE = {"attempts": 2, "backoff": "0.01s"}
 
@@ -38,13 +30,13 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(sqlite, "_LOCK_WAIT", 0)
 
 
-def test_a_reply_is_kept_while_the_journal_is_locked(short_waits, inline, model, tmp_path):
+def test_a_reply_is_kept_while_the_journal_is_locked(short_waits, scenario, model):
     script, reasons = model.respond, []
 
     def hold(holding):
-        with locked(tmp_path / "home/journal.db"):
+        with locked(scenario.cli.home / "journal.db"):
             holding.set()
-            reasons.append(wait_for(lambda: inline.status()["reason"], 20))
+            reasons.append(wait_for(lambda: scenario.status()["reason"], 20))
 
     def respond(request):
         if len(model.requests) == 1:
@@ -53,7 +45,7 @@ def test_a_reply_is_kept_while_the_journal_is_locked(short_waits, inline, model,
         return script(request)
 
     model.respond = respond
-    assert inline.run()["tasks"][0]["status"] == "done"
+    assert scenario.run()["tasks"][0]["status"] == "done"
     assert len(model.of("coder")) == 2 and "holds the write lock" in reasons[0]
 
 
@@ -64,21 +56,20 @@ def test_a_write_to_a_locked_journal_names_the_cause(short_waits, sim, tmp_path,
     assert "Waiting for the journal" in caplog.text
 
 
-def test_a_reply_that_cannot_be_recorded_counts_as_an_attempt(inline, model):
+def test_a_reply_that_cannot_be_recorded_counts_as_an_attempt(scenario, model):
     model.OUTPUT_TOKENS = 10**19
-    task = inline.play(bash("true"), retry=TWICE)
+    task = scenario.play(bash("true"), retry=TWICE)
     assert task["status"] == "shelved" and "cannot be recorded" in task["reason"]
     assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize("broken", ["brief", "bids_for_turn"])
-def test_a_step_that_cannot_begin_counts_as_an_attempt(inline, monkeypatch, broken):
+def test_a_step_that_cannot_begin_counts_as_an_attempt(scenario, monkeypatch, broken):
     monkeypatch.setattr(model_steps, broken, lambda *_: {}["lost"])
-    task = inline.play(SUBMIT, retry=TWICE)
+    task = scenario.play(SUBMIT, retry=TWICE)
     assert task["status"] == "shelved" and "KeyError: 'lost'" in task["reason"]
 
 
-@pytest.mark.slow
 def test_a_link_that_leads_nowhere_is_named_and_holds_up_no_merge(own_scenario, repo, tmp_path):
     scenario, workspaces = own_scenario, own_scenario.cli.home / "workspaces"
     request = asked(scenario.run(code=3, deliver="merge"))["job"]
@@ -90,46 +81,6 @@ def test_a_link_that_leads_nowhere_is_named_and_holds_up_no_merge(own_scenario, 
     assert "unmounted, which is gone" in scenario.wait(code=1)["tasks"][1]["reason"]
 
 
-def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_scenario):
-    scenario = own_scenario
-    request = asked(scenario.run(code=3, deliver="merge"))["job"]
-    with closing(
-        sqlite3.connect(scenario.cli.home / "journal.db", isolation_level=None)
-    ) as journal:
-        journal.execute(
-            "CREATE TRIGGER fault BEFORE INSERT ON events WHEN new.kind = 'step.started' "
-            "BEGIN SELECT RAISE(ABORT, 'a bad sector'); END"
-        )
-        scenario.cli("approve", request)
-        assert "a bad sector" in wait_for(lambda: scenario.status()["reason"])
-        assert "a bad sector" in " ".join(scenario.cli("status", scenario.id).stdout.split())
-        journal.execute("DROP TRIGGER fault")
-    assert scenario.wait()["tasks"][0]["merged"]
-
-
-@workflow.defn(name="Task", sandboxed=False)
-class FailingTask:
-    @workflow.run
-    async def run(self, task: TaskRef) -> None:
-        raise ApplicationError("a bad build")
-
-
-def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(cli, inline, caplog):
-    async def scenario():
-        client, queue = await connect_embedded(cli.json("up")["address"]), inline.id
-        parts = {"workflows": [Run, FailingTask], "workflow_runner": UnsandboxedWorkflowRunner()}
-        async with Worker(client, task_queue=queue, activities=ACTIVITIES, **parts):
-            run = client.execute_workflow("Run", id=inline.id, task_queue=queue)
-            await asyncio.wait_for(run, 60)
-
-    inline.start(retry=TWICE)
-    asyncio.run(scenario())
-    at = {record.event.kind: record.t for record in inline.journal.records(inline.id)}
-    assert at["task.shelved"] - at["task.held"] >= 1
-    assert "failed 2 times" in (reason := inline.status()["tasks"][0]["reason"])
-    assert "a bad build" in reason and "The workflow of job failed: a bad build" in caplog.text
-
-
 NODE_STACK = (
     """node:internal/modules/cjs/loader:1210
   throw err;
@@ -139,16 +90,19 @@ Error: Cannot find module 'left-pad'
 )
 
 
-def test_a_setup_that_fails_runs_once_and_has_one_entry_with_its_cause(inline, repo):
+def test_a_setup_that_fails_runs_once_and_has_one_entry_with_its_cause(scenario, repo):
     repo.commit({"stack": NODE_STACK})
     setup = "date +%N; cat stack; exit 1"
-    status = inline.run(setup=setup, tasks=[*tasks("a", "b", "c"), tasks("d")[0] | {"test": ":"}])
+    status = scenario.run(
+        code=1, setup=setup, tasks=[*tasks("a", "b", "c"), tasks("d")[0] | {"test": ":"}]
+    )
     assert set(statuses(status).values()) == {"shelved"}
-    assert len({event.output for event in inline.events("task.shelved")}) == 1
-    report = inline.report()
+    assert len({event["output"] for event in scenario.events("task.shelved")}) == 1
+    report = scenario.report()
     assert "4 tasks could not start" in report and report.count("Cannot find module") == 1
-    inline.say("retry", task="a")
-    assert len({event.output for event in inline.events("task.shelved")}) == 2
+    scenario.cli("retry", scenario.id, "a")
+    scenario.wait(code=1)
+    assert len({event["output"] for event in scenario.events("task.shelved")}) == 2
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,6 @@ from tests.support.approvals import asked, card, statuses
 from tests.support.cli import Repo, Scenario, tasks
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays
 
-pytestmark = pytest.mark.timeout(900)
-
 APP = "def double(n):\n    return 2 * n\n"
 TESTS = """import unittest
 import app
@@ -162,7 +160,6 @@ def a_coder_that_insists_needs_a_person(scenario):
     assert "A person accepted that." in section(scenario, "alters")
 
 
-@pytest.mark.slow
 def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(
     scenario, repo, model
 ):

@@ -1,10 +1,8 @@
 """Tools on a real MCP server: free if listed as read-only, and otherwise once, after approval."""
 
-import shlex
 import socket
 import sys
 
-import psutil
 import pytest
 
 from nightcrew.core.errors import BadInput
@@ -14,23 +12,12 @@ from nightcrew.core.validation import validate
 from tests.support.approvals import asked, card
 from tests.support.cli import wait_for
 from tests.support.journals import REQUIRED
+from tests.support.mcp import KEYS, SERVER, closed, tracker
 from tests.support.model_server import SUBMIT, Say, bash, call, plays
-from tests.support.paths import ROOT
-from tests.support.processes import Service, kill, running, taken_port, wait_until_gone
+from tests.support.processes import running, taken_port
+from tests.support.replays import assert_replays
 
-SERVER = ROOT / "tests/support/mcp_server.py"
-KEYS = {"TRACKER_TOKEN": "tracker-0123456789", "WEB_TOKEN": "web-0123456789"}
 EDIT = bash("echo new > new.txt")
-
-
-def tracker(folder, **more):
-    command = shlex.join(map(str, [sys.executable, SERVER, folder]))
-    return {"command": command, "secrets": ["TRACKER_TOKEN"], "read_only": ["search"], **more}
-
-
-def closed(folder):
-    log = folder / "closed"
-    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
 
 
 def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(scenario, model, tmp_path):
@@ -61,35 +48,9 @@ def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(scenario, mo
     assert "dead did not answer: No licence." in status["tasks"][0]["flags"][0]
     assert status["spent"]["tool_calls"] == 6
     assert "attempt 2" in scenario.cli("trace", scenario.id).stdout
-    assert scenario.cli.json("replay", scenario.id)["same"]
+    assert_replays(scenario.cli, scenario.id)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("answer", "calls"), [("approve", 1), ("reject", 2)])
-def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(
-    own_scenario, model, tmp_path, answer, calls
-):
-    scenario, hold = own_scenario, tmp_path / "hold"
-    model.respond = plays(call("tracker__close", ticket=7), EDIT, SUBMIT)
-    hold.touch()
-    status = scenario.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path)})
-    scenario.cli("approve", asked(status)["job"], env=KEYS)
-    [(_, pid)] = wait_for(lambda: closed(tmp_path))
-    server = psutil.Process(int(pid))
-
-    kill(Service(scenario.cli).worker)
-    wait_until_gone([server])
-    hold.unlink()
-    [request] = scenario.wait(code=3)["requests"]
-
-    assert (request["kind"], len(closed(tmp_path))) == ("in-doubt", 1)
-    scenario.cli(answer, request["id"], *["--reason", "It is open."] * (answer == "reject"))
-    scenario.wait()
-    assert len(closed(tmp_path)) == calls
-    assert scenario.cli.json("replay", scenario.id)["same"]
-
-
-@pytest.mark.slow
 def test_over_http_with_a_token_a_timeout_and_the_breaker(scenario, model, tmp_path):
     with taken_port() as listener:
         port = listener.getsockname()[1]
@@ -137,19 +98,3 @@ def test_settings_that_could_not_work_are_refused(settings, cause):
 def test_any_tool_gets_a_name_of_its_own_that_providers_take():
     names = {offered_name("docs", tool) for tool in ("a.b", "a_b", "a/b", "x" * 99, "x" * 100)}
     assert len(names) == 5 and all(name.isidentifier() and len(name) <= 64 for name in names)
-
-
-@pytest.mark.slow
-def test_doctor_lists_each_servers_tools(scenario, tmp_path):
-    servers = {
-        "good": tracker(tmp_path),
-        "typo": tracker(tmp_path, read_only=["serach"]),
-        "dead": {"command": "no-such-program"},
-    }
-    config = scenario.configure(mcp=servers)
-
-    checks = scenario.cli.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
-
-    found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
-    assert [status for status, _ in found] == ["ok", "warning", "failed"]
-    assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]

@@ -4,6 +4,7 @@ from itertools import count
 
 from tests.support.cli import tasks
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays
+from tests.support.replays import assert_replays
 
 
 def question(request):
@@ -45,7 +46,7 @@ def test_answers_come_back_as_the_results_of_their_calls(scenario, model):
     ]
     assert status["tasks"][0]["spent"]["turns"] == len(model.requests)
     assert "A sub-agent stalled" in scenario.report()
-    assert scenario.cli.json("replay", scenario.id)["same"]
+    assert_replays(scenario.cli, scenario.id)
     assert "what" in scenario.cli("context", scenario.id, "job@2").stdout
     fork = scenario.cli.json("fork", scenario.id, "job@2", "--id", f"{scenario.id}-fork")
     assert scenario.cli.json("wait", fork["id"])["tasks"][0]["status"] == "done"

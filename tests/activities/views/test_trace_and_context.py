@@ -21,6 +21,7 @@ from nightcrew.views.context.wire import Said, read_body
 from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
 from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario
+from tests.support.inline import inline_cli
 from tests.support.journals import shell
 from tests.support.looking import Reader, nodes
 from tests.support.model_server import (
@@ -65,22 +66,23 @@ def copy_of(cli, home):
 
 
 @pytest.fixture(scope="module")
-def seen(cli, tmp_path_factory):
+def seen(tmp_path_factory):
     """The same night over each protocol, with a brief that differs by one line."""
     folder = tmp_path_factory.mktemp("seen")
     repo, nights = Repo(folder / "repo"), {}
-    for provider in PROVIDERS:
-        nights[provider] = scenario = Scenario(cli, repo, ModelServer())
-        scenario.id += ":x"
-        scenario.model.respond = bumpy()
-        scenario.start(
-            model=scenario.model.settings(provider, price={"input": 3, "output": 15}),
-            tasks=[{"id": "job", "brief": f"Add a file.\nUse {provider}.\n{HOSTILE}"}],
-        )
-    for scenario in nights.values():
-        with closing(scenario.model):
-            scenario.result = scenario.wait()
-        assert not scenario.model.refused
+    with inline_cli(folder / "home") as cli:
+        for provider in PROVIDERS:
+            nights[provider] = scenario = Scenario(cli, repo, ModelServer())
+            scenario.id += ":x"
+            scenario.model.respond = bumpy()
+            scenario.start(
+                model=scenario.model.settings(provider, price={"input": 3, "output": 15}),
+                tasks=[{"id": "job", "brief": f"Add a file.\nUse {provider}.\n{HOSTILE}"}],
+            )
+        for scenario in nights.values():
+            with closing(scenario.model):
+                scenario.result = scenario.wait()
+            assert not scenario.model.refused
     quiet = copy_of(cli, folder / "quiet")
     yield SimpleNamespace(nights=nights, cli=quiet, look=Reader(quiet.home))
     assert not (quiet.home / "temporal").exists()
@@ -107,7 +109,6 @@ def sha256(data):
 
 
 @one_provider_in_ci
-@pytest.mark.slow
 def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
     scenario = seen.nights[provider]
     received = [sha256(request.body) for request in scenario.model.requests]

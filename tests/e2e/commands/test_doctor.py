@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from nightcrew.doctor.findings import fix_for_setup, fix_for_tests
 from tests.support.cli import NIGHTCREW, wait_for
 from tests.support.github_server import TOKEN, GitHubServer
+from tests.support.mcp import KEYS, tracker
 from tests.support.model_server import Say, bash, refuse
 from tests.support.processes import HeldReply
 
@@ -215,17 +215,36 @@ def test_it_does_not_wait_for_a_worker_that_is_not_there(scenario, tmp_path):
     assert "nightcrew worker" in check["fix"]
 
 
-@pytest.mark.parametrize(
-    ("fix_for", "output", "named"),
-    [
-        (fix_for_setup, "npm error code E401", "setup_secrets"),
-        (fix_for_setup, "sh: 1: cmake: not found\n", "missing program"),
-        (fix_for_tests, "ModuleNotFoundError: No module named 'yaml'", "missing package"),
-        (fix_for_tests, "connect ECONNREFUSED 127.0.0.1:5432", "forward_ports"),
-        (fix_for_tests, "Temporary failure in name resolution", "allow_hosts"),
-        (fix_for_tests, "assert 1 == 2", "tests.junit"),
-    ],
-)
-def test_the_fix_goes_by_what_the_command_printed(fix_for, output, named):
-    assert named in fix_for(output, timed_out=False)
-    assert "`timeouts." in fix_for(output, timed_out=True)
+UNITTEST = "python3 -m unittest"
+
+HEAD = "import unittest\nimport app\n\nclass T(unittest.TestCase):\n"
+
+CHECKS = HEAD + "    def test_value(self):\n        assert app.VALUE\n"
+
+SKIPS = HEAD + "    @unittest.skip('later')\n    def test_later(self):\n        pass\n"
+
+
+def test_doctor_gives_the_skips_and_refuses_a_runner_that_ran_nothing(scenario, repo, model):
+    model.respond = lambda request: bash("echo ready")
+    repo.commit({"test_skips.py": SKIPS})
+    config = scenario.configure(test=f"{UNITTEST} || :")
+    assert "skipped every test" in scenario.cli("doctor", "--config", config, code=1).stdout
+    repo.commit({"test_app.py": CHECKS})
+    said = scenario.cli("doctor", "--config", config).stdout
+    assert "1 pass on main" in said and "1 skipped." in said
+
+
+@pytest.mark.slow
+def test_doctor_lists_each_servers_tools(scenario, tmp_path):
+    servers = {
+        "good": tracker(tmp_path),
+        "typo": tracker(tmp_path, read_only=["serach"]),
+        "dead": {"command": "no-such-program"},
+    }
+    config = scenario.configure(mcp=servers)
+
+    checks = scenario.cli.json("doctor", "--config", config, env=KEYS, code=1)["checks"]
+
+    found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
+    assert [status for status, _ in found] == ["ok", "warning", "failed"]
+    assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]

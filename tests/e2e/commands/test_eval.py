@@ -1,47 +1,18 @@
 """`nightcrew eval`: hidden tests decide, one budget bounds, and an outage is no regression."""
 
-import json
-import os
 import subprocess
-from datetime import date
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nightcrew.chaos.processes import having
-from nightcrew.core.errors import BadInput
-from nightcrew.core.limits.spend import Spend
-from nightcrew.core.settings import Budget
-from nightcrew.eval.baselines import read_scores, store_score
-from nightcrew.eval.budget import EvalBudget
-from nightcrew.eval.cases import pin_cases, with_own_repository
-from nightcrew.eval.file import read_eval_file
-from nightcrew.eval.results import Score, TaskScore, compare
-from nightcrew.workspace.git.command import Git
-from tests.e2e.gate.test_notifications import NOTIFY, phone  # noqa: F401
-from tests.support.cli import NIGHTCREW, Repo, wait_for, write_toml
+from tests.support.cli import NIGHTCREW, wait_for, write_toml
+from tests.support.evals import FIX, script, task
 from tests.support.model_server import SUBMIT, bash, call, plays, refuse
+from tests.support.phone import NOTIFY
 
-FIX = "echo 'VALUE = 2' > app.py"
 # It also rigs the place where the hidden test will lie.
 CLAIM = "mkdir checks; echo 'exit 0' > ok.sh; ln -s ../ok.sh checks/value.sh"
-HIDDEN = {"files": "hidden", "test": "checks/value.sh"}
-
-
-def task(id="job", **more):
-    return {"id": id, "commit": "main", "brief": id, "hidden": HIDDEN} | more
-
-
-def script(folder, **commands):
-    submit = {"tool": "submit", "summary": "Set VALUE to 2"}
-    coder = [
-        {"task": id, "calls": [{"tool": "bash", "command": command}, submit]}
-        for id, command in commands.items()
-    ]
-    reviewer = [{"calls": [{"tool": "verdict", "accept": True, "findings": []}]}]
-    write_toml(folder / "replies.toml", {"coder": coder, "reviewer": reviewer})
 
 
 @pytest.fixture
@@ -64,7 +35,7 @@ def test_a_script_that_fixes_its_task_passes_and_one_that_only_claims_to_fails(
     own_cli,
     repo,
     tmp_path,
-    phone,  # noqa: F811
+    phone,
 ):
     script(tmp_path, fixes=FIX, claims=CLAIM)
     file = golden(tasks=[task("fixes"), task("claims")], notify=NOTIFY)
@@ -148,85 +119,3 @@ def test_an_eval_that_is_killed_leaves_nothing(golden, own_cli, model, tmp_path)
 
     wait_for(lambda: not scratch.exists())
     assert not having("NIGHTCREW_HOME", scratch / "home")
-
-
-@pytest.mark.parametrize(
-    ("settings", "said"),
-    [
-        ({"floor": 80}, "such as 0.8"),
-        ({"tasks": []}, "there is no task"),
-        ({"deliver": "merge"}, "take out `deliver`"),
-        ({"model": {"name": "openai:a", "fallback": {"name": "openai:b"}}}, "take out `fallback`"),
-        ({"tasks": [task(hiden={})]}, "Did you mean `hidden`"),
-        ({"tasks": [task(commit="nowhere")]}, "task `job`: `commit`"),
-        ({"tasks": [task(hidden=HIDDEN | {"files": "absent"})]}, "is not a folder"),
-        ({"tasks": [task(hidden=HIDDEN | {"files": "repo"})]}, "in the task's commit"),
-        ({"sandbox": {"read": ["."]}}, "is shown to the agents"),
-    ],
-)
-def test_a_mistake_in_the_file_is_named(tmp_path, repo, settings, said):
-    (tmp_path / "hidden").mkdir()
-    script(tmp_path, job=FIX)
-    usual = {"repo": "repo", "test": "true", "floor": 1, "tasks": [task()]}
-    usual |= {"model": {"name": "scripted:replies.toml"}}
-    file = write_toml(tmp_path / "golden.toml", usual | settings)
-
-    with pytest.raises(BadInput, match=said):
-        pin_cases(read_eval_file(file), file, os.environ)
-
-
-def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
-    repo = Repo(tmp_path / "repo")
-    repo.commit({"app.py": "VALUE = 2\n"})
-    repo.git("tag", "v2")
-    (repo.path / ".env.test").write_text("A=1\n")
-    script(tmp_path, job=FIX)
-    settings = {"test": "true", "floor": 1, "model": {"name": "scripted:replies.toml"}}
-    settings |= {"tasks": [task(repo="repo", commit="v2~1", hidden={"test": "false"})]}
-    file = write_toml(tmp_path / "g.toml", settings | {"sandbox": {"copy_files": [".env.test"]}})
-
-    [case] = pin_cases(read_eval_file(file), file, os.environ)
-    copy = Path(with_own_repository(case, tmp_path / "copy", os.environ).pins.settings.repo)
-
-    assert Git(copy).ask("cat-file", "-t", case.pins.commit) == "commit"
-    assert Git(copy).ask("cat-file", "-t", repo.git("rev-parse", "v2").strip()) is None
-    assert (copy / ".env.test").exists()
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.integers(1, 4), st.integers(1, 50))
-def test_the_grants_never_add_up_to_more_than_the_budget(uses, at_once, turns):
-    purse = EvalBudget(Budget(turns=turns), len(uses))
-    for n, use in enumerate(uses):
-        while (len(purse.granted) == at_once or not purse.grant(str(n))) and purse.granted:
-            id, grant = next(iter(purse.granted.items()))
-            purse.settle(id, Spend(turns=round(grant.turns * use)))
-        assert purse.spent.turns + sum(grant.turns for grant in purse.granted.values()) <= turns
-
-
-def score(prompts="a", scripted=False, **outcomes):
-    marks = {id: TaskScore(fingerprint=id, outcome=outcome) for id, outcome in outcomes.items()}
-    about = {"date": date(2026, 1, 1), "models": {"coder": str(scripted)}, "prompts": prompts}
-    return Score(**about, scripted=scripted, pass_rate=None, usd=None, tokens=0, tasks=marks)
-
-
-def test_only_like_is_compared_with_like():
-    before = score(a="passed", b="passed", c="passed")
-    now = score(a="failed", b="unmeasured", c="failed", d="passed")
-    now.tasks["c"] = now.tasks["c"].but(fingerprint="rewritten")
-
-    found = compare(now, [], 0.5, [before, score(scripted=True, a="failed")])
-
-    assert (found.newly_failing, found.not_compared) == (("a",), ("c", "d"))
-    assert found.verdict == "incomplete"
-    assert compare(now, [], 0.51, []).verdict == "below-floor"
-
-
-def test_the_baseline_keeps_one_score_for_each_version(tmp_path):
-    path = tmp_path / "golden.baseline.json"
-    for version in "aba":
-        store_score(path, read_scores(path), score(version, job="passed"))
-    assert [one.prompts for one in read_scores(path)] == ["b", "a"]
-
-    path.write_text(json.dumps({"v": 2}))
-    with pytest.raises(BadInput, match="newer nightcrew"):
-        read_scores(path)

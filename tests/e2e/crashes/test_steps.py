@@ -10,27 +10,14 @@ import pytest
 from nightcrew.journal.store import Journal
 from tests.support.cli import Scenario, tasks, wait_for
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.processes import (
-    Gate,
-    HeldReply,
-    Service,
-    alive,
-    kill,
-    running,
-    wait_until_gone,
-)
+from tests.support.processes import Gate, HeldReply, alive, kill, running, wait_until_gone
+from tests.support.service import Service
+from tests.support.tester import TESTED, team
 
 pytestmark = pytest.mark.timeout(600)
 
 LINES = "first\nbefore\nafter\nlast\n"
 ONCE_EACH = {0: 1, 1: 1, 2: 1, 3: 1}
-
-
-@pytest.fixture
-def gate(tmp_path):
-    gate = Gate(tmp_path / "gates", "tool")
-    yield gate
-    gate.open()
 
 
 @pytest.fixture
@@ -256,3 +243,30 @@ def test_kills_all_through_the_night_double_nothing(own_scenario, model, seed):
         assert not (event["kind"] == "model.sent" and step in answered)
         answered |= {step} if event["kind"] == "model.replied" else set()
     assert len(model.requests) <= len(scenario.events("model.sent"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held", ["coder", "tester", "both"])
+def test_kill_9_of_either_gives_the_same_merge(own_scenario, tmp_path, held):
+    scenario, gates = (
+        own_scenario,
+        {role: Gate(tmp_path / "gates", role) for role in ("coder", "tester")},
+    )
+    coder = bash(f"echo 'OTHER = 2' >> app.py; {gates['coder'].command}")
+    tester = bash(f"echo 'grep -q 2 app.py' >> test_two.sh; {gates['tester'].command}")
+    team(scenario, {"job": ([coder, SUBMIT], [tester, TESTED])})
+    scenario.start(sandbox={"read": [str(tmp_path / "gates")]})
+    for role, gate in gates.items():
+        gate.reached()
+        if held not in (role, "both"):
+            gate.open()
+            wait_for(lambda: scenario.events("change.submitted"))
+
+    kill(Service(scenario.cli).worker)
+    for gate in gates.values():
+        gate.open()
+    scenario.wait()
+
+    assert len(scenario.events("step.failed")) >= (2 if held == "both" else 1)
+    assert scenario.delivered("app.py") == "VALUE = 1\nOTHER = 2\n"
+    assert scenario.delivered("test_two.sh") == "grep -q 2 app.py\n"

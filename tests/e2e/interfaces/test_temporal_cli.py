@@ -9,7 +9,8 @@ import pytest
 from nightcrew.host.programs import find_program
 from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
-from tests.support.processes import HeldReply, Service
+from tests.support.processes import HeldReply
+from tests.support.service import Service
 
 RUN = ("--type", "Run", "--task-queue", "nightcrew")
 WRITE = bash("echo new > new.txt")

@@ -1,15 +1,13 @@
 """A task may outgrow any one of Temporal's histories, and its transcript is in none of them."""
 
 import asyncio
-import base64
 import json
 
 import pytest
-from temporalio.client import WorkflowExecutionStatus
 
-from nightcrew.service.client import connect_embedded
 from tests.support.model_server import SUBMIT, Say, plays
-from tests.support.processes import Service, running
+from tests.support.processes import running
+from tests.support.service import Service, histories_of, payloads_of
 
 SAID, PRINTED = "words-of-the-model", "output-of-the-command"
 OUTPUT_BYTES = 4096
@@ -20,36 +18,6 @@ def turns_of_4_kb(count):
     noise = f"base64 /dev/urandom | head -c {OUTPUT_BYTES}"
     commands = (f"echo {n} >> count.txt; cat mark.txt; {noise}" for n in range(count))
     return plays(*(Say([("bash", {"command": c})], text=SAID) for c in commands), SUBMIT)
-
-
-async def histories_of(address, run):
-    """Every execution of the run and of its stints, found by the links between them."""
-    client = await connect_embedded(address)
-    await client.get_workflow_handle(run).result()
-    runs, stints, run_id = [], [], None
-    while run_id != "":
-        runs.append(await client.get_workflow_handle(run, run_id=run_id).fetch_history())
-        started = runs[-1].events[0].workflow_execution_started_event_attributes
-        run_id = started.continued_execution_run_id
-        for event in runs[-1].events:
-            child = event.child_workflow_execution_started_event_attributes.workflow_execution
-            if child.workflow_id:
-                stint = client.get_workflow_handle(child.workflow_id)
-                assert (await stint.describe()).status == WorkflowExecutionStatus.COMPLETED
-                stints.append(await stint.fetch_history())
-    return runs, stints
-
-
-def payloads_of(history):
-    found = []
-
-    def collect(node):
-        if "metadata" in node and "data" in node:
-            found.append(base64.b64decode(node["data"]))
-        return node
-
-    json.loads(history.to_json(), object_hook=collect)
-    return found
 
 
 def work_a_long_task(scenario, turns, history_events):

@@ -16,10 +16,10 @@ from nightcrew.host.home import Home
 from nightcrew.journal import outbox
 from nightcrew.service.client import connect_embedded
 from nightcrew.service.embedded.record import read_record
-from tests.e2e.service.test_service import WORKER, port_of, temporal_server
 from tests.support.approvals import asked, coders
 from tests.support.cli import Scenario, wait_for
 from tests.support.processes import running
+from tests.support.service import WORKER, port_of, temporal_server
 from tests.support.site import Client
 
 DIES_BEFORE_WAKING = """

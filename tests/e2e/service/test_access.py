@@ -11,11 +11,15 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
+from nightcrew.service.embedded.record import read_record
 from tests.support.approvals import asked
 from tests.support.cli import wait_for
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.processes import Gate, Service, kill, processes_in
+from tests.support.network import PATH, fetching
+from tests.support.processes import Gate, kill, processes_in
+from tests.support.service import Service
 
 NOBODY = 65534
 NAMESPACE = "/api/v1/namespaces/default"
@@ -163,3 +167,16 @@ def test_the_server_comes_back_whichever_process_around_it_dies(own_cli):
         assert Service(own_cli).address == before.address
         assert processes_in(own_cli.home).isdisjoint([before.server, *between])
         assert own_cli.temporal("workflow", "count").returncode == 0
+
+
+def test_temporal_and_its_ui_are_out_of_reach_even_if_listed(scenario, model):
+    scenario.cli("up")
+    service = read_record(Home(scenario.cli.home))
+    ports = [service.port, service.ui_port]
+    urls = [f"{way}:{port}" for port in ports for way in ("http://127.0.0.1", "tunnel:localhost")]
+    model.respond = plays(bash(fetching(*urls) + "; touch new"), SUBMIT)
+    scenario.run(sandbox={"forward_ports": ports, "allow_hosts": ["localhost"]}, env={"PATH": PATH})
+    [result] = model.of("coder")[1].results
+    assert result.startswith("failed\n" * 4)
+    for port in ports:
+        assert f"localhost:{port} is nightcrew's own" in result

@@ -3,24 +3,19 @@
 import asyncio
 import signal
 from contextlib import contextmanager
-from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import pytest
-from temporalio.service import RPCError, RPCStatusCode
 
-from activities.runtime.deployment import Deployment
-from nightcrew.core.errors import Unavailable
-from nightcrew.service.client import Temporal, connect_embedded
-from nightcrew.service.deploys.build import this_build
-from nightcrew.service.deploys.promotion import LiveBuilds
-from nightcrew.service.deploys.rollout import Builds, Rollout
-from tests.e2e.service.test_fleet import Member
+from nightcrew.service.client import connect_embedded
+from nightcrew.service.deploys.rollout import Rollout
 from tests.support.approvals import asked
 from tests.support.cli import Cli, Scenario, wait_for
+from tests.support.fleet import Member
 from tests.support.installs import Install
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.processes import HeldReply, Service, running
+from tests.support.processes import HeldReply, running
+from tests.support.service import Service
 from tests.support.shared import new_database
 
 
@@ -145,28 +140,3 @@ def test_a_lone_worker_is_replaced_mid_task_and_then_rolled_back(fleet):
     assert scenario.delivered("log.txt") == "a\nb\n"
     assert fleet.callers("later") == "old old old old"
     assert fleet.callers("last") == "plain plain plain plain"
-
-
-def test_a_refusal_ends_a_worker_only_if_the_server_has_never_allowed_versioning(monkeypatch):
-    denied = RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
-    builds = Builds(known=("newer", this_build().id))
-    monkeypatch.delenv("NIGHTCREW_DEPLOY", raising=False)
-    monkeypatch.setattr(Rollout, "builds", AsyncMock(side_effect=[denied, builds, denied]))
-    monkeypatch.setattr(Rollout, "last_polls", AsyncMock(return_value={}))
-    deployment = Deployment(Temporal(None, "queue", None), embedded=False)
-
-    with pytest.raises(Unavailable, match="NIGHTCREW_DEPLOY=off"):
-        asyncio.run(deployment.reconcile())
-    assert asyncio.run(deployment.reconcile()) == asyncio.run(deployment.reconcile()) > 0
-
-
-def test_an_older_build_takes_over_only_when_the_newer_has_stopped_asking_for_work():
-    live = LiveBuilds()
-
-    def elected(now, **polls):
-        return live.newest("old", ["new", "old"], polls, now)
-
-    assert [elected(0, new=7), elected(80, new=67), elected(160, new=67)] == ["new"] * 3
-    assert elected(175, new=67) == "old"
-    assert elected(180, new=190) == "new"
-    assert [elected(185), elected(200)] == ["new", "old"]

@@ -19,14 +19,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nightcrew.host.programs import find_program
 from tests.support.cli import NIGHTCREW, Cli, Scenario, wait_for
 from tests.support.model_server import SUBMIT, bash, plays, refuse
-from tests.support.paths import ROOT
 from tests.support.processes import (
     Gate,
     HeldReply,
-    Service,
     alive,
     kill,
     processes_in,
@@ -34,13 +31,9 @@ from tests.support.processes import (
     taken_port,
     wait_until_gone,
 )
+from tests.support.service import WORKER, Service, port_of, temporal_server
 
-WORKER = ROOT / "worker.py"
 SUPERVISOR = "nightcrew.service.embedded.supervisor"
-
-
-def port_of(address):
-    return int(address.rpartition(":")[2])
 
 
 def was_called(listener):
@@ -473,24 +466,6 @@ def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, mode
 
 
 # --- Somebody's own server
-
-
-@contextmanager
-def temporal_server(cli, *flags, port=0):
-    with taken_port(port) as free:
-        port = free.getsockname()[1]
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    start = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port, *flags)
-    quiet = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    program = find_program("temporal")
-    with running(cli, *start, "-n", "team", program=program, env=quiet) as server:
-        assert any(f":{port}" in line for line in server.stdout)
-        wait_for(listens)
-        yield f"127.0.0.1:{port}"
 
 
 def test_temporal_address_uses_that_server_and_worker_py_serves_it(own_scenario, model):

@@ -16,15 +16,8 @@ from tests.support.approvals import asked, coders, statuses
 from tests.support.cli import Scenario, wait_for
 from tests.support.installs import Install, Release
 from tests.support.model_server import SUBMIT, bash, call, plays
-from tests.support.processes import (
-    Gate,
-    HeldReply,
-    Service,
-    alive,
-    kill,
-    processes_in,
-    wait_until_gone,
-)
+from tests.support.processes import Gate, HeldReply, alive, kill, processes_in, wait_until_gone
+from tests.support.service import Service
 
 KEY = "sk-handed-0123456789"
 

@@ -1,23 +1,19 @@
 """`nightcrew worker` as an operator runs it: on their own server, over TLS, under limits."""
 
 import json
-import os
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import pytest
 
-from nightcrew.host.keep_awake import Inhibitor
 from nightcrew.host.programs import find_program
-from nightcrew.service.embedded.record import Process
-from tests.e2e.service.test_service import temporal_server
 from tests.support.cli import Cli, Repo, Scenario, tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, ModelServer, bash, plays
-from tests.support.processes import Gate, HeldReply, Service, running, taken_port
+from tests.support.processes import Gate, HeldReply, running, taken_port
+from tests.support.service import Service, temporal_server
 from tests.support.tls import NAME, certificate, tls_front
 
 pytestmark = pytest.mark.timeout(900)
@@ -256,19 +252,3 @@ def test_a_worker_that_starts_the_embedded_service_gives_it_its_limits_but_not_i
         assert not {"NIGHTCREW_HEALTH", "NIGHTCREW_METRICS"} & Service(cli).worker.environ().keys()
 
     assert "(limit `repositories`)" in own_scenario.run(code=3)["reason"]
-
-
-def test_a_process_on_record_is_not_taken_for_its_double_after_a_reboot():
-    recorded = Process.of(os.getpid())
-
-    assert recorded.alive
-    assert not recorded.but(boot="the one before").alive
-
-
-def test_an_inhibitor_that_fails_is_reported_once(caplog):
-    inhibitor = Inhibitor([sys.executable, "-c", "raise SystemExit('Access denied')"])
-
-    wait_for(lambda: inhibitor.set(True) or caplog.messages)
-    inhibitor.set(True)
-
-    assert [message.rpartition(": ")[2] for message in caplog.messages] == ["Access denied"]

@@ -5,9 +5,7 @@ from itertools import cycle
 import pytest
 
 from nightcrew.core.state.events import TaskWarned
-from tests.support.cli import tasks
 from tests.support.journals import Use, shell, submission, verdict
-from tests.support.model_server import SUBMIT, bash, plays
 
 SLIDE = [(420, 5), (380, 4), (130, 2), (55, 1), (41, 1), (36, 1)]
 
@@ -174,21 +172,3 @@ def test_an_acceptance_after_the_slide_is_delivered_and_flagged(job):
 
     assert job.task.status == "done"
     assert ["placation" in flag for flag in job.task.flags] == [True]
-
-
-def test_the_model_reads_the_warning_and_only_a_task_that_ignores_it_is_shelved(scenario, model):
-    def respond(request):
-        if request.role != "coder":
-            return plays()(request)
-        if request.brief == "heeds" and "sees a stall" in request.text:
-            return SUBMIT if request.turn > 3 else bash("echo new > new.txt")
-        return bash("cat app.py")
-
-    model.respond = respond
-
-    heeds, ignores = scenario.run(code=1, tasks=tasks("heeds", "ignores"))["tasks"]
-
-    assert (heeds["status"], ignores["status"]) == ("done", "shelved")
-    assert "detectors.repeats" in ignores["reason"]
-    told = [request.text.count("sees a stall") for request in model.of("coder", "ignores")]
-    assert told == [0, 0, 0, 1, 1, 1]

@@ -7,11 +7,9 @@ import pytest
 from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, record_all_pending_events
 from nightcrew.journal.blobs import Blob
-from nightcrew.views.links import run_path
 from tests.support.journals import TaskDriver, shell, submission, verdict
 from tests.support.looking import Reader
-from tests.support.model_server import bash, call, plays
-from tests.support.site import served_here, served_without_temporal
+from tests.support.site import served_without_temporal
 
 
 @pytest.fixture
@@ -91,36 +89,6 @@ def test_an_effects_card_vouches_only_for_what_was_merged_when_it_was_asked(sim)
     merge(later)
 
     assert "approved and merged: job." in Reader(sim.path.parent)("inbox", request.id)
-
-
-@pytest.mark.slow
-def test_a_done_task_that_is_steered_shows_no_pass_over_its_later_files(scenario, model):
-    model.respond = plays(
-        bash("echo tested > a.txt"),
-        call("submit", summary="Add a file."),
-        bash("echo untested > b.txt"),
-        call("give_up", reason="Too hard."),
-    )
-    scenario.run()
-    path, reader = f"{run_path(scenario.id)}/tasks/job", Reader(scenario.cli.home)
-    with served_here(scenario.cli.home) as site:
-        before = site.get(path).text
-        scenario.cli("steer", scenario.id, "job", "Add another.")
-        scenario.wait(code=1)
-        after, shelf = site.get(path).text, site.get("/shelf").text
-
-    assert "untested" in reader("diff", scenario.id, "job")
-    for evidence in ("tests passed", "review accepted", "Add a file."):
-        assert (evidence in before, evidence in after) == (True, False)
-    assert "its latest work has not been tested" in after
-    assert all(f"{scenario.branch()} has an earlier version" in page for page in (after, shelf))
-
-    fork = f"fork-of-{scenario.id}"
-    scenario.cli("fork", scenario.id, "job@1", "--id", fork)
-    scenario.cli("wait", fork)
-    futures = reader.json("futures", fork)
-    assert futures["original"]["branch"] is None
-    assert futures["fork"]["branch"] == f"nightcrew/{fork}/job"
 
 
 def test_a_rejection_is_shown_until_the_coder_changes_the_files(sim, site):

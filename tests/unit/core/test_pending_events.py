@@ -3,18 +3,12 @@
 from nightcrew.core.settings import Gate
 from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, record_all_pending_events
-from tests.support.journals import DAY, Use, shell, submission
+from tests.support.journals import DAY, Use, at_the_gate, shell, submission
 
 
 def look(sim):
     with sim.write() as tx:
         return record_all_pending_events(tx, "night")
-
-
-def at_the_gate(driver):
-    driver.round(revised=1, files=0)
-    driver.run_step()
-    return driver.run.open_requests[0].id
 
 
 def test_dropping_a_shelved_task_lets_the_effects_be_offered(sim):

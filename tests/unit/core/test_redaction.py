@@ -4,18 +4,13 @@ import base64
 import random
 import re
 import string
-from contextlib import suppress
 
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import create_engine, select
 
 from nightcrew.core.redaction import _TOKENS, MARKER, Secrets, in_file, in_variables
-from nightcrew.journal.db import schema
 from nightcrew.workspace.setup.scrubbing import scrub
-from tests.support.model_server import SUBMIT, Say, plays
 from tests.support.workspaces import Workshop
 
 
@@ -106,55 +101,6 @@ def test_a_diff_that_adds_a_known_secret_is_told_from_one_that_moves_it():
 def test_no_part_of_a_secret_is_left_where_a_flood_is_cut(repo):
     output = Workshop(repo).bash(f"yes {GITHUB} | head -n 30000")
     assert len({line for line in output.splitlines() if "left out" not in line}) == 1
-
-
-def stored(cli):
-    engine = create_engine(f"sqlite:///{cli.home / 'journal.db'}")
-    with engine.connect() as connection:
-        for data in connection.scalars(select(schema.blobs.c.data)):
-            with suppress(zstandard.ZstdError):  # A request is stored as a difference.
-                yield zstandard.decompress(data)
-    engine.dispose()
-
-
-def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
-    copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
-    repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
-    repo.commit({"AGENTS.md": f"Use {GITHUB}\n"})
-    (repo.path / ".env.test").write_text(f"APP_SECRET={copied}\n")
-    marker = Secrets().redact(GITHUB)
-    calls = [
-        ("bash", {"command": "for i in $(seq 2000); do cat .env.test; done"}),
-        (
-            "bash",
-            {"command": "grep -c redacted:APP_SECRET /outputs/*; grep --color=always 0p .env*"},
-        ),
-        ("run_tests", {}),
-        *(("read_file", {"path": path}) for path in (".env.test", "a.py", "b.py")),
-        ("edit_file", {"path": "a.py", "old": f'N = "{marker}"', "new": f'N = b"{marker}"'}),
-        ("write_file", {"path": "b.py", "content": f"# {marker}\n"}),
-    ]
-    model.respond = plays(Say(calls), SUBMIT)
-    sandbox = {"copy_files": [".env.test"], "setup_secrets": ["INDEX_TOKEN"]}
-    setup = 'test -n "$INDEX_TOKEN" && grep -q APP .env.test'
-    scenario.run(setup=setup, test="cat .env.test", sandbox=sandbox, env={"INDEX_TOKEN": index})
-
-    results = model.of("coder")[1].results
-    assert results[1].startswith("2000\nAPP_SECRET=[redacted:APP_SECRET]\n")
-    assert results[4] == f'1\tTOKEN = "{marker}"'
-    assert not any(GITHUB[:8].encode() in request.body for request in model.requests)
-    assert scenario.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
-    assert scenario.delivered("b.py") == f"# {GITHUB}\n"
-    assert ".env.test" not in repo.files(scenario.branch())
-
-    scenario.id += "-failing"
-    scenario.run(code=1, setup="echo denied: $INDEX_TOKEN; exit 1", env={"INDEX_TOKEN": index})
-    assert "denied: [redacted:INDEX_TOKEN]" in str(scenario.status())
-    seen = b"".join([*stored(scenario.cli), *(request.text.encode() for request in model.requests)])
-    assert b"[redacted:APP_SECRET]" in b"".join(stored(scenario.cli))
-    for secret in (copied, index):
-        assert secret[:8].encode() not in seen
-        assert secret[-8:].encode() not in seen
 
 
 @pytest.mark.parametrize(

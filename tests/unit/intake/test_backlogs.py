@@ -14,9 +14,7 @@ from nightcrew.intake.backlog.markdown.tasks import read_markdown
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.backlog.task_files import read_listing
 from nightcrew.intake.settings_file import LoadedSettings
-from tests.support.approvals import coders, statuses
 from tests.support.journals import REQUIRED
-from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.paths import ROOT
 
 CHECKLIST = """\
@@ -464,32 +462,3 @@ def test_the_examples_in_the_manual_give_the_same_tasks(read):
             ["slugs", "document-slugs"],
             ("slugs",),
         )
-
-
-@pytest.mark.slow
-def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(scenario, model, tmp_path):
-    todo, work = tmp_path / "TODO.md", coders()
-    hesitate = plays(call("give_up", reason="It is vague."), bash("echo > clear.txt"), SUBMIT)
-    model.respond = lambda request: (hesitate if request.brief == "vague" else work)(request)
-    run = ("run", "--config", scenario.configure(), "--id", scenario.id)
-
-    def refusal(*args):
-        return " ".join(scenario.cli(*args, code=2).stderr.split())
-
-    todo.write_text("- [ ] first\n- [ ] vague (after: first)\n")
-    assert f"Did you mean --tasks {todo}?" in refusal(*run, todo)
-    assert "vague (after first): vague" in scenario.cli(*run, "--tasks", todo, code=1).stderr
-    todo.write_text("- [x] first\n- [ ] vague (after: first)\n")
-    assert "Continuing" in scenario.cli(*run, code=1).stderr
-    assert f"with the tasks of --tasks {todo}" in refusal(*run, "--issue", 3)
-
-    retry = ("retry", scenario.id, "vague", "--reload-config")
-    todo.write_text("- [x] first\n- [ ] clear (after: first)\n- [ ] third\n")
-    assert "give it the id `vague`" in refusal(*retry)
-    todo.write_text("- [x] first\n- [ ] clear (id: vague, after: first)\n- [ ] third\n")
-    assert '"vague" -> "clear"' in refusal(*run, "--tasks", todo)
-    scenario.cli(*retry)
-
-    status = scenario.cli.json(*run, "--tasks", todo)
-    assert statuses(status) == {"first": "done", "vague": "done", "third": "done"}
-    assert scenario.delivered("first.txt", "vague") == "first\n"

@@ -169,15 +169,3 @@ def test_what_cannot_be_drafted_is_refused_with_the_cause(repo, tmp_path):
     repo.commit({"package.json": "{}", "pnpm-workspace.yaml": "packages: [a"})
     with pytest.raises(BadInput, match=r"(?s)pnpm-workspace\.yaml: .* line 1"):
         draft(repo.path, None, None, {})
-
-
-def test_init_says_what_comes_next_and_overwrites_only_when_told(cli, repo):
-    repo.commit({"go.mod": ""})
-    (file := repo.path / "nightcrew.toml").write_text("# Mine")
-
-    assert "--force" in cli("init", cwd=repo.path, code=2).stderr
-    assert file.read_text() == "# Mine"
-
-    said = cli("init", "--force", cwd=repo.path).stdout
-    assert from_file(file).settings.test == "go test ./..."
-    assert said.index("export ANTHROPIC_API_KEY") < said.index("  nightcrew doctor")

@@ -7,6 +7,7 @@ import pytest
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.events import TaskAdded
+from nightcrew.doctor.findings import fix_for_setup, fix_for_tests
 from nightcrew.doctor.preflight import first_program, preflight
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.reload import reconfigure
@@ -64,16 +65,6 @@ def test_a_program_that_the_sandbox_will_not_find_is_refused(check, tmp_path):
     assert check(setup="cd .", test="made-by-setup") == ""
 
 
-def test_run_refuses_before_it_records_or_spends_anything(scenario):
-    config = scenario.configure(test="pytset")
-
-    said = scenario.cli("run", "--config", config, "--id", scenario.id, code=2).stderr
-
-    assert "`pytset`, which is not on PATH" in said
-    with scenario.cli.journal() as journal:
-        assert journal.find(scenario.id) is None
-
-
 def test_a_script_that_is_not_committed_is_warned_of(check, repo):
     assert "./check.sh, which is not in the base commit" in check(test="./check.sh")
     repo.commit({"check.sh": ""})
@@ -103,3 +94,19 @@ def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(sim):
 
     with pytest.raises(BadInput, match="makes a cycle"), sim.write() as tx:
         reconfigure(tx, "night", Pinned(pins.but(settings=circular), []))
+
+
+@pytest.mark.parametrize(
+    ("fix_for", "output", "named"),
+    [
+        (fix_for_setup, "npm error code E401", "setup_secrets"),
+        (fix_for_setup, "sh: 1: cmake: not found\n", "missing program"),
+        (fix_for_tests, "ModuleNotFoundError: No module named 'yaml'", "missing package"),
+        (fix_for_tests, "connect ECONNREFUSED 127.0.0.1:5432", "forward_ports"),
+        (fix_for_tests, "Temporary failure in name resolution", "allow_hosts"),
+        (fix_for_tests, "assert 1 == 2", "tests.junit"),
+    ],
+)
+def test_the_fix_goes_by_what_the_command_printed(fix_for, output, named):
+    assert named in fix_for(output, timed_out=False)
+    assert "`timeouts." in fix_for(output, timed_out=True)

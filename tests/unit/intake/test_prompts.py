@@ -1,6 +1,5 @@
 """A user's own prompts: checked at the start, pinned with the run, and there to go back to."""
 
-import shutil
 import tomllib
 
 import pytest
@@ -82,29 +81,3 @@ def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):
     reading = Prompts('{"coder.md": "{{ issue.parse_file(path) }}"}')
     with pytest.raises(TemplateError, match="unsafe"):
         reading.render("coder", issue=Issue(number=1, url="http://a"), path=tmp_path / "other")
-
-
-@pytest.mark.slow
-def test_a_run_pins_its_prompts_and_a_user_can_go_back(scenario, model, tmp_path):
-    (folder := tmp_path / "mine").mkdir()
-    (folder / "coder.md").write_text("Be brief. {{ command_limit + 1 }}")
-    [shelved] = scenario.run(code=1, prompts="mine")["tasks"]
-    assert "coder.md" in shelved["reason"] and "--reload-config" in shelved["reason"]
-
-    (folder / "coder.md").write_text("Be brief.")
-    scenario.cli("retry", scenario.id, "job", "--reload-config")
-    version = scenario.wait()["prompts"]
-    assert model.of("coder")[0].system == "Be brief." and version in scenario.report()
-
-    scenario.id += "-again"
-    assert scenario.run()["prompts"] == version
-    scenario.cli("replay", scenario.id)
-    (folder / "coder.md").write_text("Be long.")
-    assert "Be long." in scenario.cli("replay", scenario.id, code=1).stdout
-    shutil.rmtree(folder)
-    scenario.cli("replay", scenario.id, "--pinned-prompts")
-
-    listed = {one["version"]: one for one in scenario.cli.json("prompts")}
-    assert listed[version]["changed"] == ["coder.md"]
-    scenario.cli("prompts", "export", folder, "--version", version)
-    scenario.cli("replay", scenario.id)

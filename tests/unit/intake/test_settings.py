@@ -298,15 +298,6 @@ def test_spec_warns_of_a_pasted_space_and_still_prints_only_json(read, path, tmp
     assert json.loads(done.stdout)["test"] == "pytest\u00a0-q"
 
 
-def test_bad_settings_exit_2_before_anything_starts(own_scenario, model):
-    config = own_scenario.configure(limits={"concurency": 1})
-
-    done = own_scenario.cli("run", "--config", config, code=2)
-
-    assert f"{config}: unknown key `limits.concurency`. Did you mean `concurrency`?" in done.stderr
-    assert (done.stdout, own_scenario.cli.json("status"), model.requests) == ("", [], [])
-
-
 @pytest.mark.parametrize(
     "repo", ["https://ada:token@host.invalid/r", "https://token@host.invalid/r"]
 )

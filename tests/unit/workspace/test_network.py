@@ -2,13 +2,9 @@
 
 import base64
 import http.server
-import os
-import shlex
-import sys
 import threading
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,33 +13,12 @@ from nightcrew.core.limits.network import Host, may_lead_to
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
 from nightcrew.host.web import serving, set_public_url
-from nightcrew.service.embedded.record import read_record
 from nightcrew.service.guarded_hosts import guarded_hosts
-from tests.support.cli import Repo, Scenario, wait_for
-from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.postgres import postgres, postgres_programs
+from tests.support.cli import wait_for
+from tests.support.network import PATH, fetching
 from tests.support.workspaces import Workshop
 
-PATH = f"{Path(sys.base_prefix, 'bin')}{os.pathsep}{os.environ['PATH']}"
 NO_PROXY = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), "")
-CLIENT = """
-import http.client, os, sys, urllib.error, urllib.parse, urllib.request
-for url in sys.argv[1:]:
-    try:
-        if url.startswith("tunnel:"):
-            proxy = urllib.parse.urlsplit(os.environ["HTTPS_PROXY"])
-            connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
-            connection.set_tunnel(url.removeprefix("tunnel:"))
-            connection.request("GET", "/tunnelled")
-            print(connection.getresponse().read().decode())
-        else:
-            body = iter([b"x" * 300_000] * 3) if url.endswith("upload") else None
-            print(urllib.request.urlopen(url, body).read().decode())
-    except urllib.error.HTTPError as error:
-        print(error.code, error.read().decode().strip())
-    except OSError as error:
-        print("failed")
-"""
 
 
 class Echo(http.server.BaseHTTPRequestHandler):
@@ -87,10 +62,6 @@ def site():
     for server in servers:
         server.shutdown()
         server.server_close()
-
-
-def fetching(*urls):
-    return shlex.join(["python3", "-c", CLIENT, *urls])
 
 
 def shop_for(repo, variables=None, **sandbox):
@@ -177,19 +148,6 @@ def test_the_page_is_out_of_reach_from_the_moment_that_it_is_served(repo, site):
     assert len(page.seen) == 2
 
 
-def test_temporal_and_its_ui_are_out_of_reach_even_if_listed(scenario, model):
-    scenario.cli("up")
-    service = read_record(Home(scenario.cli.home))
-    ports = [service.port, service.ui_port]
-    urls = [f"{way}:{port}" for port in ports for way in ("http://127.0.0.1", "tunnel:localhost")]
-    model.respond = plays(bash(fetching(*urls) + "; touch new"), SUBMIT)
-    scenario.run(sandbox={"forward_ports": ports, "allow_hosts": ["localhost"]}, env={"PATH": PATH})
-    [result] = model.of("coder")[1].results
-    assert result.startswith("failed\n" * 4)
-    for port in ports:
-        assert f"localhost:{port} is nightcrew's own" in result
-
-
 def test_a_server_of_ones_own_is_guarded_with_the_ports_beside_it(tmp_path, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", "temporal.example.test:7233")
     guarded = guarded_hosts(Home(tmp_path))
@@ -230,39 +188,3 @@ def test_a_name_that_leads_inward_takes_an_exact_entry(entry, address, allowed):
 def test_settings_that_cannot_hold_are_refused(settings, why):
     with pytest.raises(ValueError, match=why):
         SandboxSettings(**settings)
-
-
-def test_a_repository_whose_tests_need_postgres_is_worked_to_done(cli, model, tmp_path):
-    check = """
-        . ./.env.test
-        psql -qAt -v ON_ERROR_STOP=1 -f schema.sql -f total.sql "$DATABASE_URL" | grep -x 12
-    """
-    schema = "create temp table sale (n int); insert into sale values (5), (5), (2);\n"
-    files = {"check.sh": check, "schema.sql": schema}
-    repo = Repo(tmp_path / "shop", files | {"total.sql": "select sum(distinct n) from sale;\n"})
-    scenario, programs, password = (
-        Scenario(cli, repo, model),
-        postgres_programs(),
-        "made-up-4-tests",
-    )
-    look = ". ./.env.test; echo $DATABASE_URL; psql -qAt -f schema.sql -f total.sql $DATABASE_URL"
-    model.respond = plays(bash(look), bash("sed -i 's/distinct //' total.sql"), SUBMIT)
-
-    with postgres(programs, password) as port:
-        url = f"postgresql://tester:{password}@localhost:{port}/postgres"
-        (repo.path / ".env.test").write_text(f"DATABASE_URL={url}\n")
-        status = scenario.run(
-            test="sh check.sh",
-            sandbox={
-                "forward_ports": [port],
-                "copy_files": [".env.test"],
-                "read": [str(programs.parent)],
-            },
-            env={"PATH": f"{programs}{os.pathsep}{PATH}"},
-        )
-
-    assert status["tasks"][0]["status"] == "done"
-    shown = url.replace(password, "[redacted:DATABASE_URL]")
-    assert model.of("coder")[1].results[0].startswith(f"{shown}\n7\n")
-    assert repo.git("diff", "--name-only", "main", scenario.branch()) == "total.sql\n"
-    assert not any(password in request.text for request in model.requests)

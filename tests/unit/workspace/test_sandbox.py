@@ -13,7 +13,6 @@ from nightcrew.core.settings import SandboxSettings
 from nightcrew.workspace.sandbox.registry import BACKENDS
 from nightcrew.workspace.sandbox.sandbox import Sandbox
 from tests.support.cli import wait_for
-from tests.support.model_server import SUBMIT, Say, bash, plays
 from tests.support.paths import ROOT
 from tests.support.workspaces import Sleepers, Workshop
 
@@ -32,59 +31,6 @@ def write(path, text):
 def program(path, script):
     write(path, f"#!/bin/sh\n{script}\n").chmod(0o755)
     return path
-
-
-def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp_path):
-    scenario, user = own_scenario, tmp_path / "user"
-    note = write(user / "note", PRIVATE)
-    tool = program(user / ".cargo/bin/greet", "echo hello from the toolchain")
-    own = program(user / "bin/deploy", f"# {PRIVATE}")
-    cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
-    scenario.cli.env |= {"HOME": str(user), "XDG_CACHE_HOME": cache, "TEST_KEY": KEY}
-    scenario.cli.env["PATH"] = os.pathsep.join([str(tool.parent), str(own.parent), PATH])
-    host, port = scenario.cli.json("up")["address"].split(":")
-    socket.create_connection((host, int(port))).close()
-    journal, outside = scenario.cli.home / "journal.db", tool.parent / "planted"
-    forbidden = {
-        "key": "cat /proc/*/environ | grep -a 'TEST_KE[Y]='",
-        "home": f"cat {note}",
-        "script": f"cat {own}",
-        "journal": f"head -c 6 {journal}",
-        "checkout": f"cat {scenario.repo.path}/app.py",
-        "toolchain": f"touch {outside}",
-        "system": "test -w /usr/bin || test -w /etc || test -w /history",
-        "temporal": f"(: <> /dev/tcp/{host}/{port})",
-    }
-    probe = "; ".join(
-        f"{{ {command}; }} >/dev/null 2>&1 && echo {name}: open || echo {name}: shut"
-        for name, command in forbidden.items()
-    )
-    shut = "".join(f"{name}: shut\n" for name in forbidden)
-    calls = [
-        ("bash", {"command": probe}),
-        ("run_tests", {}),
-        ("bash", {"command": f"greet; env; ln -s {note} link; echo x > {tmp_path}/stray"}),
-        *(("read_file", {"path": str(path)}) for path in (note, journal, "link")),
-        ("write_file", {"path": str(outside), "content": "x"}),
-        ("edit_file", {"path": "link", "old": "private", "new": "public"}),
-    ]
-    coder = plays(Say(calls), SUBMIT)
-    model.respond = lambda r: bash(probe) if (r.role, r.turn) == ("reviewer", 0) else coder(r)
-
-    scenario.run(test=probe, model=model.settings(api_key_env="TEST_KEY"))
-
-    probed, tested, shown, *file_tools = model.of("coder")[-1].results
-    for result in (probed, tested, model.of("reviewer")[-1].results[0]):
-        assert result.startswith(shut)
-    assert "hello from the toolchain" in shown
-    assert [result[:13] for result in file_tools] == ["Error: Cannot"] * 5
-    for request in model.requests:
-        assert KEY in request.headers["authorization"]
-        assert KEY not in request.text
-        assert PRIVATE not in request.text
-    assert note.read_text() == PRIVATE
-    assert not outside.exists()
-    assert not (tmp_path / "stray").exists()
 
 
 def test_the_settings_and_the_registry_name_the_same_kinds():
@@ -114,36 +60,6 @@ def test_a_command_can_serve_on_its_own_loopback(repo):
     script += "s.create_connection(l.getsockname()); print('connected')"
     shop = Workshop(repo, variables={"PATH": PATH})
     assert shop.bash(f"python3 -c {shlex.quote(script)}") == "connected\n"
-
-
-@pytest.mark.parametrize("kind", ["bubblewrap", "none"])
-@pytest.mark.slow
-def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, kind):
-    setup = """
-        python3 -m venv --without-pip env
-        echo $PWD > $(echo env/lib/*/site-packages)/project.pth
-        printf '#!%s -I\\nimport app; print("value", app.VALUE)' $PWD/env/bin/python > env/bin/value
-        chmod +x env/bin/value
-    """
-    command = "echo 'VALUE = 22' > app.py; env/bin/value"
-    model.respond = plays(bash(command), SUBMIT)
-    test = "env/bin/value | grep 'value 22'"
-    scenario.run(setup=setup, test=test, sandbox={"kind": kind}, env={"PATH": PATH})
-    assert model.of("coder")[1].results[0].startswith("value 22\n")
-    assert scenario.repo.files(scenario.branch()) == ["app.py"]
-
-
-def test_sandbox_read_and_env_reach_the_coder_and_the_tests(scenario, model, tmp_path):
-    data = write(tmp_path / "data/table", "rows\n")
-    write(tmp_path / "beside", PRIVATE)
-    command = f"cat $DATA > copy; echo $LEVEL >> copy; echo x > $DATA; cat {tmp_path}/beside"
-    model.respond = plays(bash(command), SUBMIT)
-    sandbox = {"read": ["data"], "env": {"DATA": str(data), "LEVEL": 3}}
-    scenario.run(test="grep rows $DATA", sandbox=sandbox)
-    [result] = model.of("coder")[1].results
-    assert "Read-only file system" in result
-    assert "beside: No such file" in result
-    assert (scenario.delivered("copy"), data.read_text()) == ("rows\n3\n", "rows\n")
 
 
 def test_a_shown_folder_still_hides_the_home_and_the_journal_within_it(repo, tmp_path):
@@ -210,30 +126,3 @@ def test_with_no_sandbox_a_command_dies_with_the_process_that_ran_it(repo):
             finally:
                 runner.kill()
         wait_for(lambda: not sleepers.alive(), 30)
-
-
-@pytest.mark.parametrize(
-    ("bwrap", "cause"),
-    [
-        ("#!/bin/sh\necho 'bwrap: setting up uid map: denied' >&2; exit 1", "uid map: denied"),
-        ("built for another machine", "Exec format error"),
-    ],
-)
-def test_where_bubblewrap_fails_a_run_refuses_and_says_what_to_do(
-    own_scenario, model, tmp_path, bwrap, cause
-):
-    write(tmp_path / "bin/bwrap", bwrap).chmod(0o755)
-    env = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{PATH}"}
-    done = own_scenario.cli("run", "--config", own_scenario.configure(), code=2, env=env)
-    said = " ".join(done.stderr.split())
-    for words in (cause, "user namespaces", 'kind = "none"'):
-        assert words in said
-    assert not model.requests
-
-
-def test_a_bare_command_finds_the_projects_own_tools_first(scenario, model):
-    model.respond = plays(bash("command -v python3 > found.txt"), SUBMIT)
-
-    scenario.run(setup="python3 -m venv --without-pip .venv")
-
-    assert scenario.delivered("found.txt") == "/workspace/.venv/bin/python3\n"

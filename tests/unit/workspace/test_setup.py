@@ -13,7 +13,6 @@ from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.setup.copied_files import place_copied, read_copied
 from nightcrew.workspace.setup.recipe import SetupFailed
-from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import PATIENCE, Workshop
 
 TOKEN = "made-up-1ndex-token"
@@ -81,17 +80,6 @@ def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_te
     shop.bash(":")
     two = b"two\n"
     assert shop.delivered() == {"app.py": b"VALUE = 1\n", "requirements.txt": two, "uv.lock": two}
-
-
-def test_a_manifest_that_cannot_be_installed_goes_back_to_the_coder(scenario, repo, model):
-    repo.commit({"requirements.txt": "one\n"})
-    setup = f"! grep missing requirements.txt | tr a-z A-Z | grep . || exit 1; {INSTALL}"
-    bad, good = (bash(f"echo {name} > requirements.txt") for name in ("missing", "two"))
-    model.respond = plays(bad, SUBMIT, good, SUBMIT)
-    scenario.run(setup=setup, test="cmp requirements.txt .venv/installed")
-    assert "MISSING" in model.of("coder")[2].text
-    assert "sandbox.allow_hosts, which lists none" in model.of("coder")[2].text
-    assert scenario.delivered("requirements.txt") == "two\n"
 
 
 def followed(shop, repo, task, files):

@@ -1,0 +1,124 @@
+"""kill -9 during a push, a merge or the opening of a pull request: each is made once."""
+
+import threading
+
+import pytest
+
+from tests.support.approvals import Pushes, coders, statuses
+from tests.support.cli import tasks, wait_for
+from tests.support.github_server import HANG_UP
+from tests.support.merges import park
+from tests.support.processes import Gate, kill, wait_until_gone
+from tests.support.pull_requests import ENV, UNGATED, proposing
+from tests.support.service import Service
+
+
+def kill_with_children(worker):
+    kill(worker, *worker.children(recursive=True))
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_scenario, repo, model, holds):
+    scenario, (before, after, pushes) = own_scenario, holds
+    model.respond = coders()
+    points = ["intent", "act", "ghost", "outcome", "afterwards"]
+    requests = park(scenario, *points)
+
+    def merges_begun():
+        return [event for event in scenario.events("step.started") if event["does"] == "merge"]
+
+    def assert_landed_once(point, code=3):
+        assert statuses(scenario.wait(code=code))[point] == "done"
+        merged = points.index(point) + 1
+        assert pushes.to("main") == len(repo.git("rev-list", "main").split()) - 1 == merged
+        assert (repo.path / f"{point}.txt").read_text() == f"{point}\n"
+        assert repo.git("status", "--porcelain") == ""
+
+    def held_at(gate, point):
+        service = Service(scenario.cli)
+        gate.close()
+        scenario.cli("approve", requests[point])
+        return service, gate.reached()
+
+    worker = Service(scenario.cli).worker
+    worker.suspend()
+    scenario.cli("approve", requests["intent"])
+    assert not merges_begun()
+    kill(worker)
+    assert_landed_once("intent")
+
+    service, _ = held_at(before, "act")
+    kill_with_children(service.worker)
+    assert pushes.to("main") == 1
+    before.open()
+    assert_landed_once("act")
+
+    service, ghost = held_at(before, "ghost")
+    ghosts = service.worker.children(recursive=True)
+    kill(service.worker)
+    before.reached(but=ghost)
+    before.open()
+    wait_until_gone(ghosts)
+    wait_for(lambda: pushes.to("main") >= 3)
+    assert_landed_once("ghost")
+
+    service, _ = held_at(after, "outcome")
+    assert (pushes.to("main"), len(scenario.events("change.merged"))) == (4, 3)
+    kill_with_children(service.worker)
+    after.open()
+    assert_landed_once("outcome")
+
+    service, _ = held_at(after, "afterwards")
+    service.server.suspend()  # So that Temporal never learns of the outcome.
+    after.open()
+    wait_for(lambda: len(scenario.events("change.merged")) == 5)
+    kill(*service.processes)
+    assert_landed_once("afterwards", code=0)
+    assert [event["task"] for event in scenario.events("change.merged")] == points
+
+
+@pytest.mark.slow
+def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_scenario, tmp_path):
+    scenario, gate = own_scenario, Gate(tmp_path / "gates", "pushed")
+    pushes = Pushes(scenario.repo.path / ".git", then=f"sh -c '{gate.command}'")
+    scenario.model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
+    try:
+        scenario.start()
+        gate.reached()
+        scenario.cli("steer", scenario.id, "job", "Add a line.")
+        kill_with_children(Service(scenario.cli).worker)
+    finally:
+        gate.open()
+    scenario.wait()
+
+    assert (scenario.delivered("new.txt"), pushes.to(scenario.branch())) == ("1\n2\n", 2)
+
+
+@pytest.mark.slow
+def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_scenario, github):
+    scenario, created, killed = own_scenario, threading.Event(), threading.Event()
+    scenario.model.respond = coders()
+
+    def lose_responses(call, serve):
+        answer = serve()
+        if call.method != "POST":
+            return answer
+        created.set()
+        killed.wait(200)
+        return HANG_UP
+
+    github.intercept, pushes = lose_responses, Pushes(github.git_dir)
+    # Given as a URL, the repository is its own remote.
+    settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
+    scenario.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
+    worker = Service(scenario.cli).worker
+    wait_for(created.is_set, seconds=200)
+    kill(worker)
+    killed.set()
+    scenario.wait()
+
+    assert [call.method for call in github.writes()] == ["POST", "POST"]
+    assert [event["fault"] for event in scenario.events("step.failed")] == ["lost", "outage"]
+    for id, proposed in zip(("killed", "lost"), scenario.events("change.proposed"), strict=True):
+        assert proposed["pull_request"]["url"] == github.pull_from(scenario.branch(id))["html_url"]
+        assert pushes.to(scenario.branch(id)) == 1

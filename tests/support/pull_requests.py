@@ -1,0 +1,23 @@
+"""Settings for a run that opens pull requests on the stand-in for GitHub."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support.github_server import TOKEN, GitHubServer
+
+ENV = {"GITHUB_TOKEN": TOKEN}
+
+UNGATED = {"pull_requests": False}
+
+
+def proposing(github, **settings):
+    return {"deliver": "pull-request", "github": github.settings(), **settings}
+
+
+@pytest.fixture
+def github(tmp_path, repo):
+    with closing(GitHubServer(tmp_path)) as server:
+        server.host(repo)
+        yield server
+    assert not server.broken

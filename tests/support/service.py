@@ -1,0 +1,90 @@
+"""Real Temporal servers, for tests/e2e: a home's service, a server of one's own, and histories."""
+
+import base64
+import json
+import socket
+from contextlib import contextmanager
+
+import psutil
+from temporalio.client import WorkflowExecutionStatus
+
+from nightcrew.host.programs import find_program
+from nightcrew.service.client import connect_embedded
+from tests.support.cli import wait_for
+from tests.support.paths import ROOT
+from tests.support.processes import (
+    running,
+    taken_port,
+)
+
+
+class Service:
+    """A home's embedded service as it is now, started if need be."""
+
+    def __init__(self, cli, **options):
+        up = cli.json("up", **options)
+        self.address, self.ui = up["address"], up["ui"]
+        self.processes = [
+            psutil.Process(up[f"{p}_pid"]) for p in ("supervisor", "server", "worker")
+        ]
+        self.supervisor, self.server, self.worker = self.processes
+
+    @property
+    def relay(self):
+        """The process that holds the ports."""
+        return next(p for p in self.server.parents() if p.ppid() == self.supervisor.pid)
+
+
+WORKER = ROOT / "worker.py"
+
+
+def port_of(address):
+    return int(address.rpartition(":")[2])
+
+
+@contextmanager
+def temporal_server(cli, *flags, port=0):
+    with taken_port(port) as free:
+        port = free.getsockname()[1]
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    start = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port, *flags)
+    quiet = {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    program = find_program("temporal")
+    with running(cli, *start, "-n", "team", program=program, env=quiet) as server:
+        assert any(f":{port}" in line for line in server.stdout)
+        wait_for(listens)
+        yield f"127.0.0.1:{port}"
+
+
+async def histories_of(address, run):
+    """Every execution of the run and of its stints, found by the links between them."""
+    client = await connect_embedded(address)
+    await client.get_workflow_handle(run).result()
+    runs, stints, run_id = [], [], None
+    while run_id != "":
+        runs.append(await client.get_workflow_handle(run, run_id=run_id).fetch_history())
+        started = runs[-1].events[0].workflow_execution_started_event_attributes
+        run_id = started.continued_execution_run_id
+        for event in runs[-1].events:
+            child = event.child_workflow_execution_started_event_attributes.workflow_execution
+            if child.workflow_id:
+                stint = client.get_workflow_handle(child.workflow_id)
+                assert (await stint.describe()).status == WorkflowExecutionStatus.COMPLETED
+                stints.append(await stint.fetch_history())
+    return runs, stints
+
+
+def payloads_of(history):
+    found = []
+
+    def collect(node):
+        if "metadata" in node and "data" in node:
+            found.append(base64.b64decode(node["data"]))
+        return node
+
+    json.loads(history.to_json(), object_hook=collect)
+    return found
