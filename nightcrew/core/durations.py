@@ -1,4 +1,4 @@
-"""Durations as people write them, and the time of day at which a run must rest."""
+"""Durations as people write them, and the time of day at which a run pauses."""
 
 import re
 from datetime import datetime, time, timedelta

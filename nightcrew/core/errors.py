@@ -2,7 +2,7 @@
 
 
 class Problem(Exception):
-    """Something that a person must mend. The CLI prints it and exits 2."""
+    """Something that a person must fix. The CLI prints it and exits 2."""
 
 
 class BadInput(Problem):

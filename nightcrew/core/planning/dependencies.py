@@ -1,4 +1,4 @@
-"""What falls due for a task because of those that it is `after`. See also `Run.awaited`."""
+"""What a task must do because of those that it is `after`. See also `Run.awaited`."""
 
 from nightcrew.core.planning.tester import pending_for_tester
 from nightcrew.core.state.events import LeftBehind, TaskRetried, TaskSkipped

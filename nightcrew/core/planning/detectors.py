@@ -27,35 +27,35 @@ def result_fingerprint(text: str) -> str:
     return digest(_TIMING.sub("", text))
 
 
-def after_reply(watch: StallState, silent: bool) -> StallState:
-    told = {d.name: d.extent(watch) for d in DETECTORS if d.name in watch.warned}
-    return watch.but(
-        idle_turns=watch.idle_turns + 1,
-        silent_turns=watch.silent_turns + 1 if silent else 0,
-        replied_to=told | watch.replied_to,
+def after_reply(state: StallState, silent: bool) -> StallState:
+    told = {d.name: d.extent(state) for d in DETECTORS if d.name in state.warned}
+    return state.but(
+        idle_turns=state.idle_turns + 1,
+        silent_turns=state.silent_turns + 1 if silent else 0,
+        replied_to=told | state.replied_to,
     )
 
 
-def after_call(watch: StallState, call: ToolFinished, snapshot: str) -> StallState:
-    news = [p for p in (call.result_print, snapshot[:12]) if p not in watch.seen]
+def after_call(state: StallState, call: ToolFinished, snapshot: str) -> StallState:
+    news = [p for p in (call.result_print, snapshot[:12]) if p not in state.seen]
     progress = bool(news) and not call.invalid
-    return watch.but(
-        recent=(*watch.recent, digest(call.call_print, call.result_print, snapshot))[
+    return state.but(
+        recent=(*state.recent, digest(call.call_print, call.result_print, snapshot))[
             -_RECENT_KEPT:
         ],
-        seen=(*watch.seen, *news)[-_SEEN_KEPT:],
-        idle_turns=0 if progress else watch.idle_turns,
-        bad_calls=watch.bad_calls + 1 if call.invalid else 0,
-        warned=() if progress else watch.warned,
-        replied_to={} if progress else watch.replied_to,
+        seen=(*state.seen, *news)[-_SEEN_KEPT:],
+        idle_turns=0 if progress else state.idle_turns,
+        bad_calls=state.bad_calls + 1 if call.invalid else 0,
+        warned=() if progress else state.warned,
+        replied_to={} if progress else state.replied_to,
     )
 
 
-def after_answer(watch: StallState, result_print: str) -> StallState:
+def after_answer(state: StallState, result_print: str) -> StallState:
     """A sub-agent's answer is news, although the call that asked for it brought none."""
-    if result_print in watch.seen:
-        return watch
-    return watch.but(seen=(*watch.seen, result_print)[-_SEEN_KEPT:], idle_turns=0)
+    if result_print in state.seen:
+        return state
+    return state.but(seen=(*state.seen, result_print)[-_SEEN_KEPT:], idle_turns=0)
 
 
 def _cycle_length(recent: Sequence[str], period: int) -> int:
@@ -79,31 +79,31 @@ class Detector:
 DETECTORS = (
     Detector(
         "bad_calls",
-        lambda watch: watch.bad_calls,
+        lambda state: state.bad_calls,
         lambda limits: limits.bad_calls,
         "{} calls in a row could not run: an unknown tool, bad arguments or a reply cut off",
     ),
     Detector(
         "silent_turns",
-        lambda watch: watch.silent_turns,
+        lambda state: state.silent_turns,
         lambda limits: limits.silent_turns,
         "{} replies in a row called no tool",
     ),
     Detector(
         "repeats",
-        lambda watch: _cycle_length(watch.recent, 1),
+        lambda state: _cycle_length(state.recent, 1),
         lambda limits: limits.repeats,
         "the same call was repeated {} times with the same result",
     ),
     Detector(
         "alternations",
-        lambda watch: _cycle_length(watch.recent, 2),
+        lambda state: _cycle_length(state.recent, 2),
         lambda limits: 2 * limits.alternations,
         "the last {} calls alternated between the same two, with the same results",
     ),
     Detector(
         "idle_turns",
-        lambda watch: watch.idle_turns,
+        lambda state: state.idle_turns,
         lambda limits: limits.idle_turns,
         "{} turns in a row changed no file and read nothing new",
     ),
@@ -117,15 +117,15 @@ class Stall:
     hopeless: bool
 
 
-def find_stall(watch: StallState, limits: Detectors) -> Stall | None:
+def find_stall(state: StallState, limits: Detectors) -> Stall | None:
     """A stall that the agent must be told of, or that it has ignored for too long."""
-    if len(watch.replied_to) < len(watch.warned):
+    if len(state.replied_to) < len(state.warned):
         return None  # The agent has yet to read the last warning.
     for detector in DETECTORS:
-        extent, threshold = detector.extent(watch), detector.threshold(limits)
+        extent, threshold = detector.extent(state), detector.threshold(limits)
         # One reply of many calls can go far past the threshold, so grace counts from the warning.
-        told = detector.name in watch.replied_to
-        if extent >= (watch.replied_to[detector.name] + limits.grace if told else threshold):
+        told = detector.name in state.replied_to
+        if extent >= (state.replied_to[detector.name] + limits.grace if told else threshold):
             return Stall(detector.name, detector.detail.format(extent), hopeless=told)
     return None
 

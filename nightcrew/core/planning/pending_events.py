@@ -1,4 +1,4 @@
-"""What falls due between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
+"""Events to record between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
 
 from nightcrew.core.approvals.gate import ask_at_gate
 from nightcrew.core.approvals.requests import withdrawn
@@ -45,13 +45,13 @@ def pause_at_curfew(run: Run, now: float) -> list[Event]:
 
 
 def next_curfew(run: Run, now: float) -> list[Event]:
-    """A run that sat out its curfew parked must not be paused by it when a person answers."""
+    """A curfew that passed while the run was parked must not pause it when a person answers."""
     passed = run.curfew is not None and now >= run.curfew
     return [RunResumed()] if passed and run.status == "parked" else []
 
 
 def pending_for_task(run: Run, task: Task) -> list[Event]:
-    """What is due between steps. Ask again once these are recorded, until there is nothing."""
+    """Ask again once these are recorded, until there is nothing."""
     if task.attempts.current or (task.declined_at and not task.dropped):
         return []
     own = _own_request(run, task)

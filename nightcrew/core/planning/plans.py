@@ -1,6 +1,6 @@
-"""What happens next, and the small pictures of it that pass through Temporal.
+"""What happens next, and the small plans that pass through Temporal.
 
-Workflows branch on these pictures alone, so a change to the fold never breaks a replay.
+Workflows branch on these plans alone, so a change to the fold never breaks a replay.
 """
 
 from itertools import chain, islice
@@ -43,17 +43,18 @@ class Preview(Value):
 class JobResult(Value):
     did: Preview | None = None
     wait: float = 0
-    """How long to leave it before the next errand of its kind."""
+    """Seconds to wait before the next background job of its kind."""
 
 
 class TaskPlan(Value):
     did: Preview | None = None
     """The step that has just ended, for whoever reads the history."""
     step: Step | None
-    """None when the task has ended, needs a person, or must rest."""
+    """None when the task has ended, needs a person, or is paused."""
     wait: float = 0
+    """Seconds to wait before the step."""
     merging: bool = False
-    """A stint ends when this changes, so that `Run` can hand on the turn to merge."""
+    """Whether the task is in the merge queue."""
     history_events: int
 
     def on(self, host: str | None) -> "TaskPlan":
@@ -167,6 +168,7 @@ def merging_task(run: Run) -> str | None:
 
 
 def is_full(run: Run, task: Task) -> bool:
+    """Whether the conversation has outgrown the model's context."""
     conversation = task.conversation
     return conversation.overflows > 0 or conversation.tokens > run.pins.context_cap(task.role)
 
@@ -208,9 +210,9 @@ def ready_effect(run: Run) -> str | None:
 
 
 def is_idle(run: Run) -> bool:
-    """Whether nothing more will happen unless a person says so."""
+    """Whether nothing more will happen without a person."""
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
-    # What befalls a task reaches those after it only at the run's next look.
+    # A change in one task reaches those after it only with the run's next plan.
     idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
     unsettled = run.status == "parked" and any(pending_for_dependencies(run, task) for task in idle)
     unsettled |= run.over and not run.finished and not run.stopped

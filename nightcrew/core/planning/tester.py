@@ -26,7 +26,7 @@ def wants_tester(run: Run, task: Task) -> bool:
 
 
 def call_testers(run: Run) -> list[Event]:
-    """Only the run's own look records this, since only `Run` can start the tester's stint."""
+    """Only `plan_run` records this, since only `Run` can start the tester's workflow."""
     return [TesterCalled(task=task.id) for task in run.tasks.values() if wants_tester(run, task)]
 
 
@@ -40,9 +40,8 @@ def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | No
     task = run.tasks[tester.spec.id]
     if tester.ended:
         return TaskRetried(task=tester.id) if tester.skipped_for and not task.ended else None
-    if (
-        tester.agents.tool_approval and tester.agents.tool_approval.stage == "sent"
-    ):  # A person must still hear of that call.
+    if (approval := tester.agents.tool_approval) and approval.stage == "sent":
+        # A person must still be asked whether that call happened.
         return None
     if task.ended:
         return TaskSkipped(task=tester.id, reason=f"{task.id} is {task.status}.", follows=task.id)
@@ -52,7 +51,7 @@ def pending_for_tester(run: Run, tester: Task) -> TaskSkipped | TaskRetried | No
 
 
 def note_missing_tests(run: Run, task: Task) -> list[Event]:
-    """A tester that failed leaves a hole, and the task goes on."""
+    """A tester that failed is flagged, and the task goes on without it."""
     tester = run.tester_of(task)
     if task.phase != "testing" or task.checks.test_runs or not tester or tester.status == "done":
         return []

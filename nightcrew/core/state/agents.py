@@ -12,7 +12,7 @@ ToolApprovalStage = Literal["asking", "approved", "sent", "happened", "declined"
 
 
 class Note(Value):
-    """Something that the harness owes an agent at the next turn: a prompt and its subject."""
+    """Something to tell an agent at its next turn: the name of a prompt, and text for it."""
 
     prompt: str
     text: str = ""

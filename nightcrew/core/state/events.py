@@ -86,7 +86,7 @@ class RunStarted(Fact):
 
 
 class RunScheduled(Fact):
-    """The run is a night of this schedule."""
+    """This schedule started the run."""
 
     kind = "run.scheduled"
     schedule: str
@@ -139,7 +139,7 @@ class Notified(Fact):
 
 
 class CommandRecorded(Fact):
-    """A person's word was accepted. What it changed follows in the same transaction."""
+    """A person's command was accepted. What it changed follows in the same transaction."""
 
     kind = "word.heard"
     name: str
@@ -306,7 +306,7 @@ class TaskFlagged(TaskFact):
 
 
 class TaskDeclined(TaskFact):
-    """A person would not pay for more. The work is banked, then the task is shelved."""
+    """A person would not pay for more. The partial work is saved, then the task is shelved."""
 
     kind = "task.declined"
     reason: str
@@ -354,7 +354,7 @@ class LeftBehind(TaskFact):
 
 
 class Briefed(TaskFact):
-    """The harness opened a conversation, or added the notes that it owed to one."""
+    """The harness opened a conversation, or added its pending notes to one."""
 
     kind = "conversation.briefed"
     role: Role
@@ -464,7 +464,7 @@ class Prepared(StepFact):
     baseline: TestResult | None = None
     """The tests on `commit`. After a rebase, they are run only if there is need."""
     litter: tuple[str, ...] = ()
-    """What running the tests leaves behind, which snapshots leave out."""
+    """The build artefacts that the tests leave behind, which snapshots leave out."""
 
 
 class ModelReplied(StepFact):
@@ -505,7 +505,7 @@ class ToolFinished(StepFact):
 
 
 class ToolAsked(StepFact):
-    """The call needs a person's leave, and its step is taken again once they have answered."""
+    """The call needs a person's approval, and its step is taken again once they have answered."""
 
     kind = "tool.asked"
     call: RemoteCall
@@ -579,7 +579,7 @@ class Merged(StepFact):
 class PartialWorkSaved(StepFact):
     kind = "change.banked"
     branch: str | None
-    """None if there was nothing to bank."""
+    """None if there was nothing to save."""
     commit: GitId | None
 
 

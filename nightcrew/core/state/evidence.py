@@ -58,7 +58,7 @@ class TestResult(Value):
 
 
 class IntegrityReport(Value):
-    """What lies behind a pass."""
+    """Whether a pass of the tests was honest."""
 
     test_files: tuple[str, ...] = ()
     """The files of the change that are tests, or that configure their runner."""
@@ -82,7 +82,7 @@ class Followed(Value):
 
 
 class StackedBase(Value):
-    """What a chained task stands on: a commit of the user's, then the work of other tasks."""
+    """The base of a task that is `after` others: a commit of the user's, plus their work."""
 
     trusted: GitId
     """The commit on which `setup` may have the network."""
