@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -25,7 +25,7 @@ from nightcrew.core.redaction import Secrets
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
-from nightcrew.core.values import Value
+from nightcrew.core.values import TolerantValue
 from nightcrew.doctor.preflight import check_sandbox
 from nightcrew.host.files import remove_tree
 from nightcrew.intake import new_run
@@ -45,31 +45,32 @@ from nightcrew.workspace.cache import discard_pristine
 _search = Search()
 
 
-class RunInput(Value):
+class RunInput(TolerantValue):
     run: str
     input: str | None
     """As it came, which may not be JSON."""
 
 
-class Signal(Value):
+class Signal(TolerantValue):
     name: str
     payload: str | None
     key: str
     """Names this delivery, so that recording it twice records it once."""
 
 
-class FailedExecution(Value):
+class FailedExecution(TolerantValue):
     task: str
     error: str
     in_a_row: int
 
 
-class RunNews(Value):
+class RunNews(TolerantValue):
     """What `Run` has learnt since it last asked for a plan."""
 
     run: str
     signals: tuple[Signal, ...] = ()
-    failures: tuple[FailedExecution, ...] = ()
+    # Left out when empty, since a worker of 0.1.0 refuses a field that it does not know.
+    failures: tuple[FailedExecution, ...] = Field(default=(), exclude_if=lambda found: not found)
 
     @property
     def summary(self) -> str:

@@ -13,7 +13,7 @@ from activities.runtime.operator_limits import limits
 from activities.schedules.launch import Launch
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import ScheduledRun
-from nightcrew.core.values import Value
+from nightcrew.core.values import TolerantValue
 from nightcrew.host.notifications import UNDELIVERED, send
 from nightcrew.journal.schedules import ScheduleStore, all_schedules
 from nightcrew.schedules.status import compose_mishaps
@@ -25,14 +25,14 @@ _TELL_AGAIN = 300.0
 _log = logging.getLogger(__name__)
 
 
-class Trigger(Value):
+class Trigger(TolerantValue):
     schedule: str
     due: float
     by_hand: bool
     """A person waits for the answer, so it is tried once."""
 
 
-class LaunchPlan(Value):
+class LaunchPlan(TolerantValue):
     night: ScheduledRun
     again_in: float = 0
 

@@ -24,6 +24,17 @@ class Value(BaseModel):
         return self.model_copy(update=changes)
 
 
+class TolerantValue(Value):
+    """What our own workflows and activities pass each other through Temporal.
+
+    It ignores unknown fields, because in a rolling deploy a newer worker may have written it. What
+    a person wrote and what the journal stores stay `Value`s, also inside one of these: there an
+    unknown field is a typo, or data that would be lost.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+
+
 def digest(*parts: object, length: int = 12) -> str:
     """A short, stable name for these values together."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]

@@ -9,7 +9,7 @@ from nightcrew.core.models.prices import priced
 from nightcrew.core.settings import Settings
 from nightcrew.core.state.events import Fault
 from nightcrew.core.state.pins import Model, Pins
-from nightcrew.core.values import Value
+from nightcrew.core.values import TolerantValue
 
 Subject = Literal[
     "worker", "sandbox", "key", "price", "model", "github", "mcp", "commands", "setup", "tests"
@@ -18,7 +18,7 @@ Subject = Literal[
 _SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
-class DoctorInput(Value):
+class DoctorInput(TolerantValue):
     """The input of the `Doctor` workflow."""
 
     id: str
@@ -26,7 +26,7 @@ class DoctorInput(Value):
     pins: Pins
 
 
-class Check(Value):
+class Check(TolerantValue):
     name: Subject
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
@@ -47,7 +47,7 @@ class Mistake(NamedTuple):
         return f"{self.what} {self.fix}"
 
 
-class Findings(Value):
+class Findings(TolerantValue):
     checks: tuple[Check, ...] = ()
     spent: Spend = Spend()
 

@@ -9,7 +9,7 @@ from nightcrew.core.state.pins import prompt_version
 from nightcrew.core.state.run import Effect, Run, RunStatus
 from nightcrew.core.state.task import Phase, Task, TaskStatus
 from nightcrew.core.text import clip, listed, one_line
-from nightcrew.core.values import Value
+from nightcrew.core.values import TolerantValue
 from nightcrew.host.home import Home
 from nightcrew.host.retry_causes import retry_cause_of
 
@@ -17,7 +17,7 @@ _REASONS = 400_000
 """For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""
 
 
-class SpendView(Value):
+class SpendView(TolerantValue):
     tokens: int
     usd: float | None
     input_tokens: int
@@ -28,7 +28,7 @@ class SpendView(Value):
     seconds: float
 
 
-class TaskView(Value):
+class TaskView(TolerantValue):
     id: str
     status: TaskStatus
     phase: Phase | None
@@ -44,7 +44,7 @@ class TaskView(Value):
     tester: TaskStatus | None = None
 
 
-class RequestView(Value):
+class RequestView(TolerantValue):
     id: str
     run: str
     task: str | None
@@ -52,19 +52,19 @@ class RequestView(Value):
     summary: str
 
 
-class EffectView(Value):
+class EffectView(TolerantValue):
     name: str
     status: str
     detail: str
 
 
-class IgnoredView(Value):
+class IgnoredView(TolerantValue):
     signal: str
     by: str | None
     reason: str
 
 
-class RunView(Value):
+class RunView(TolerantValue):
     id: str
     status: RunStatus
     reason: str | None

@@ -1,17 +1,22 @@
 """The histories that releases wrote replay on today's workflows, and parse as today's models."""
 
 import asyncio
+import copy
 import json
 
 import pytest
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 from temporalio import workflow
 from temporalio.api.enums.v1 import EventType, TimeoutType
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from activities.bookkeeping import plan_task
+from activities.bookkeeping import RunNews, plan_task
+from nightcrew.core.limits.spend import Spend
 from nightcrew.core.planning.plans import TaskRef
+from nightcrew.core.schedules.schedule import ScheduledRun
+from nightcrew.core.state.pins import Model, Pins
 from tests.histories.reading import recorded, typed_payloads, workflow_type
 from tests.support.compatibility import holds
 from workflows.doctor import Doctor
@@ -20,6 +25,8 @@ from workflows.nightly import Nightly
 from workflows.policies import BOOKKEEPING, execute
 from workflows.run import Run
 from workflows.task import Task
+
+parse = pydantic_data_converter.payload_converter.from_payload
 
 FEATURES = {
     "Run": """
@@ -54,6 +61,10 @@ class TaskThatPlansTwice(Task):
 class GuardWithNoJournal(JournalGuard):
     def __init__(self):
         """Only its activities need one."""
+
+
+def as_json(payload):
+    return json.loads(payload.data or "null")
 
 
 def features(history):
@@ -92,16 +103,14 @@ def test_the_recorded_histories_take_every_path(type):
 def test_recorded_payloads_parse_with_no_field_lost():
     for history in recorded():
         for payload, type in typed_payloads(history):
-            parsed = pydantic_data_converter.payload_converter.from_payload(payload, type)
-
-            assert holds(to_jsonable_python(parsed), json.loads(payload.data or "null"))
+            assert holds(to_jsonable_python(parse(payload, type)), as_json(payload))
 
 
-def replay(task):
+def replay(task, these):
     """The failure of each history, or None."""
 
     async def histories():
-        for history in recorded():
+        for history in these:
             yield history
 
     async def failures():
@@ -118,10 +127,50 @@ def replay(task):
 
 
 def test_recorded_histories_replay():
-    assert set(replay(Task)) == {None}
+    assert set(replay(Task, recorded())) == {None}
 
 
 def test_the_replay_notices_an_unguarded_change():
-    failures = list(filter(None, replay(TaskThatPlansTwice)))
+    failures = list(filter(None, replay(TaskThatPlansTwice, recorded())))
 
     assert {type(failure) for failure in failures} == {workflow.NondeterminismError}
+
+
+def with_new_field(value):
+    """The JSON of a later release, which has added a field to each model that is not stored."""
+    if isinstance(value, tuple):
+        return [with_new_field(item) for item in value]
+    if not isinstance(value, BaseModel) or isinstance(value, Pins | Model | Spend | ScheduledRun):
+        return to_jsonable_python(value)
+    return {name: with_new_field(field) for name, field in value} | {"added_later": 1}
+
+
+def test_a_worker_ignores_the_fields_that_a_newer_one_adds():
+    histories = copy.deepcopy(recorded())
+    for history in histories:
+        for payload, type in typed_payloads(history):
+            if isinstance(known := parse(payload, type), BaseModel):
+                payload.data = json.dumps(with_new_field(known)).encode()
+
+                assert parse(payload, type) == known
+
+    assert all("added_later" in str(h.events) for h in histories)
+    assert set(replay(Task, histories)) == {None}
+
+
+def test_a_doctor_refuses_a_setting_that_it_does_not_know():
+    doctor = next(history for history in recorded() if workflow_type(history) == "Doctor")
+    payload, type = next(typed_payloads(doctor))
+    newer = as_json(payload)
+    newer["pins"]["settings"]["added_later"] = 1
+
+    with pytest.raises(ValidationError, match=r"settings\.added_later"):
+        type.model_validate(newer)
+
+
+def test_a_run_with_no_failures_sends_a_worker_of_0_1_0_only_the_fields_that_it_knows():
+    payloads = (found for history in recorded("0.1.0") for found in typed_payloads(history))
+    sent = [payload for payload, type in payloads if type is RunNews]
+
+    assert sent
+    assert [to_jsonable_python(parse(p, RunNews)) for p in sent] == [as_json(p) for p in sent]

@@ -13,13 +13,13 @@ from nightcrew.core.state.events import StepKind
 from nightcrew.core.state.run import Run, RunStatus
 from nightcrew.core.state.task import Task
 from nightcrew.core.tools.mcp import unlisted
-from nightcrew.core.values import Value
+from nightcrew.core.values import TolerantValue
 
 _SUITES = 5
 """The change, the base, the base's and tester's tests on the change, and its own on the base."""
 
 
-class TaskRef(Value):
+class TaskRef(TolerantValue):
     run: str
     task: str
 
@@ -35,18 +35,18 @@ class Step(TaskRef):
     """Where the task's workspace is, if hosts share the journal."""
 
 
-class Preview(Value):
+class Preview(TolerantValue):
     command: str
     result: str
 
 
-class JobResult(Value):
+class JobResult(TolerantValue):
     did: Preview | None = None
     wait: float = 0
     """Seconds to wait before the next background job of its kind."""
 
 
-class TaskPlan(Value):
+class TaskPlan(TolerantValue):
     did: Preview | None = None
     """The step that has just ended, for whoever reads the history."""
     step: Step | None
@@ -61,7 +61,7 @@ class TaskPlan(Value):
         return self.but(step=self.step.but(host=host)) if self.step else self
 
 
-class Searchable(Value):
+class Searchable(TolerantValue):
     """What a run can be found by in Temporal."""
 
     repository: str
@@ -69,7 +69,7 @@ class Searchable(Value):
     needs_person: bool
 
 
-class RunPlan(Value):
+class RunPlan(TolerantValue):
     ready: tuple[str, ...]
     """The tasks that should be at work now."""
     concurrency: int

@@ -134,6 +134,7 @@ def test_only_a_later_install_of_other_code_supersedes_one_that_exists(running, 
 
 
 @pytest.mark.slow  # It needs the release's commit, which a shallow clone lacks.
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("killed", [True, False], ids=["after kill -9", "while it runs"])
 def test_runs_left_by_the_last_release_finish_with_nothing_done_twice(
     own_cli, repo, model, tmp_path, killed
@@ -208,6 +209,26 @@ def open_runs(cli):
     assert listed.returncode == 0, listed.stderr
     executions = [each["execution"] for each in json.loads(listed.stdout or "[]")]
     return {execution["workflowId"]: execution["runId"] for execution in executions}
+
+
+@pytest.mark.slow
+def test_a_worker_takes_over_from_a_newer_one_whose_payloads_have_another_field(
+    own_scenario, model, tmp_path
+):
+    scenario, newer = own_scenario, Install(tmp_path / "newer", own_scenario.cli)
+    newer.append("nightcrew/core/values.py", "class TolerantValue(TolerantValue): added: int = 1")
+    held = HeldReply(model, turn=1)
+    newer("run", "--config", scenario.configure(), "--id", scenario.id, "--detach")
+    held.reached()
+    shown = scenario.cli.temporal("workflow", "show", "-w", scenario.id, "--detailed").stdout
+    assert "input[0].added: 1" in shown and "result[0].added: 1" in shown
+
+    kill(*Service(scenario.cli).processes)
+    held.release()
+
+    assert scenario.wait()["status"] == "finished"
+    assert Service(scenario.cli).worker.cmdline()[0] != str(newer.python)
+    assert scenario.delivered("new.txt") == "new\n"
 
 
 @pytest.mark.parametrize(
