@@ -13,10 +13,10 @@ from nightcrew.core.text import clip, one_line
 from nightcrew.core.values import Role, Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.diff import task_diff
 from nightcrew.views.document import Block, Heading, Output, Paragraph, Table
 from nightcrew.views.report.bill import cost
 from nightcrew.views.status import SpendView, view_spend, view_task
+from nightcrew.views.task_files import task_diff
 from nightcrew.workspace.git.changes import readable
 
 _TURNS_AT_EACH_END = 20

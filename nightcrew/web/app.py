@@ -6,7 +6,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from nightcrew.core.errors import BadInput
-from nightcrew.web.guard import Guard
+from nightcrew.web.auth import Guard
 from nightcrew.web.rendering import STATIC, refusal
 from nightcrew.web.routes import commands, overview, runs
 from nightcrew.web.session import PageSession

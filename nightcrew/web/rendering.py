@@ -109,7 +109,7 @@ def refusal(request: Request, status: int, message: str, **values: object) -> Re
         return JSONResponse({"error": printable(message)}, status, headers)
     if not accepts(request, "text/html"):
         return PlainTextResponse(f"{printable(message)}\n", status, headers)
-    template = "sign_in.html" if status == 401 else "refusal.html"
+    template = "sign_in.html" if status == 401 else "error.html"
     who = getattr(request.state, "who", None)
     html = render(template, frame=None, who=who, status=status, message=message, **values)
     return HTMLResponse(html, status, headers)

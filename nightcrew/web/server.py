@@ -15,7 +15,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.web import public_url, serving
 from nightcrew.service.session import login
 from nightcrew.web.app import create_app
-from nightcrew.web.guard import Guard
+from nightcrew.web.auth import Guard
 from nightcrew.web.tokens import new_person
 
 USUAL_PORT = 7244

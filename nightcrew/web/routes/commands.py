@@ -12,7 +12,7 @@ from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.text import count, one_line
 from nightcrew.intake.commands import submit_command
 from nightcrew.journal.schedules import pause_all
-from nightcrew.web.guard import local_path, read_form
+from nightcrew.web.auth import local_path, read_form
 from nightcrew.web.rendering import accepts
 from nightcrew.web.session import NamedRun, Session
 

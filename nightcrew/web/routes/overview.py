@@ -12,7 +12,7 @@ from nightcrew.views.report.cards import card
 from nightcrew.views.report.evidence import last_lines
 from nightcrew.web import charts
 from nightcrew.web.cards import choices, sections
-from nightcrew.web.frame import Framed
+from nightcrew.web.layout import Framed
 from nightcrew.web.paging import page_of
 from nightcrew.web.session import RECENT, Session
 

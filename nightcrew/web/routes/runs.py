@@ -15,14 +15,14 @@ from nightcrew.rewind.futures import futures
 from nightcrew.views.context.context import ContextView, raw_request, view_context
 from nightcrew.views.context.diff import compare
 from nightcrew.views.context.growth import token_series
-from nightcrew.views.diff import task_diff
 from nightcrew.views.report.audit import audit
 from nightcrew.views.report.bill import invoice
 from nightcrew.views.report.evidence import last_lines, review
 from nightcrew.views.status import view_effects
+from nightcrew.views.task_files import task_diff
 from nightcrew.views.trace.trace import trace
 from nightcrew.web import charts
-from nightcrew.web.frame import Framed
+from nightcrew.web.layout import Framed
 from nightcrew.web.paging import page_of
 from nightcrew.web.session import NamedRun, PageSession, Session
 from nightcrew.workspace.git.changes import readable

@@ -6,8 +6,8 @@ from nightcrew.cli.arguments import Json, RunId, TaskId
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.approvals.decisions import find_task
-from nightcrew.views.diff import task_diff
 from nightcrew.views.document import Output
+from nightcrew.views.task_files import task_diff
 from nightcrew.workspace.git.changes import readable
 
 
