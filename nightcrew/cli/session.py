@@ -19,12 +19,8 @@ class Session(BaseSession):
 
     def warn_if_down(self, statuses: list[str]) -> None:
         """The journal says `running` even when no worker is up."""
-        if "running" not in statuses:
-            return
-        if not control.is_supervised(self.home) and self.embedded:
-            warn("The service is down, so no run is working. To start it: nightcrew up")
-        elif self.embedded and (trouble := control.service_failure(self.home)):
-            warn(trouble)
+        if "running" in statuses and (warning := self.service_warning()):
+            warn(warning)
 
     def variables_of(self, run: str) -> dict[str, str]:
         """This environment and what the service holds for the run, in which to find its secrets."""

@@ -7,7 +7,7 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.state.past import Past
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.files import bench_of
+from nightcrew.views.task_files import open_snapshots
 from nightcrew.workspace.git.command import GitError, nul_split
 from nightcrew.workspace.snapshots.snapshots import EXACT_BYTES
 
@@ -16,7 +16,7 @@ def check_out(home: Home, journal: Journal, past: Past, folder: Path) -> int:
     """Returns how many files there are."""
     task = past.task
     assert task.files.snapshot
-    with bench_of(home, journal, past.run, task) as scratch:
+    with open_snapshots(home, journal, past.run, task) as scratch:
         _make_empty(folder)
         git = replace(scratch.git, cwd=folder)
         Path(str(git.git_dir), "info/attributes").write_text(EXACT_BYTES)

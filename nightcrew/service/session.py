@@ -12,6 +12,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.host.home import Home
 from nightcrew.journal import outbox
 from nightcrew.journal.store import Journal
+from nightcrew.service.embedded import control
 from nightcrew.service.embedded.record import Question, workers_name
 
 if TYPE_CHECKING:
@@ -43,11 +44,9 @@ class BaseSession(ABC):
         Only a command that sets work going replaces PATH. One that merely looks or answers may
         come from a shell without the project's toolchain.
         """
-        from nightcrew.service.embedded.control import ask
-
         keys, tools = _present(pins.variables), toolchain_variables()
         hand = keys | tools if path else keys
-        answer = ask(
+        answer = control.ask(
             self.home, Question(run=id, hand=hand if self.fresh else {}, offer=keys | tools)
         )
         return answer.variables if answer else {}
@@ -60,13 +59,19 @@ class BaseSession(ABC):
         except Unavailable:  # Settings that cannot be used are still those of a server elsewhere.
             return workers_name(self.home, embedded=False)
 
+    def service_warning(self) -> str | None:
+        """Why no run can work, if the embedded service is down or keeps failing."""
+        if not self.embedded:
+            return None
+        if not control.is_supervised(self.home):
+            return "The service is down, so no run is working. To start it: nightcrew up"
+        return control.service_failure(self.home)
+
     def begin_service(self) -> None:
         """See that there will be a worker to read the outbox, even if this process is cut."""
-        from nightcrew.service.embedded.control import begin_starting
-
         with suppress(Unavailable):  # The command is recorded even so, and `wake` gives the cause.
             if self.embedded:
-                begin_starting(self.home)
+                control.begin_starting(self.home)
 
     def expect_run(self, id: str) -> None:
         """Call this before the run is recorded. It then starts even if this process is cut."""

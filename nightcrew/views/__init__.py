@@ -1,1 +1,1 @@
-"""Functions of the journal, for people and scripts to read. They need no Temporal."""
+"""Read-only views of the journal, for people and scripts. They do not need Temporal."""

@@ -1,4 +1,4 @@
-"""A page that is written once and shown in the terminal or as Markdown. All of it is plain text."""
+"""Documents made of plain-text blocks, which can be shown in a terminal, as Markdown or as HTML."""
 
 import re
 from dataclasses import dataclass

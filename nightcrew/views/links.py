@@ -1,4 +1,4 @@
-"""Where things are on the page. No link holds a token."""
+"""The web page's URL paths. None of them holds a token."""
 
 from nightcrew.core.names import safe_name
 

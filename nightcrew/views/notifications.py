@@ -1,4 +1,4 @@
-"""What a notification says."""
+"""The text of notifications."""
 
 from nightcrew.core.state.run import Notice, Run
 from nightcrew.core.text import one_line
@@ -18,15 +18,15 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
     match notice.about:
         case "request":
             asked = run.requests[notice.subject].opened
-            news, path = f"has a {asked.about} request", request_path(asked.id)
+            what, path = f"has a {asked.about} request", request_path(asked.id)
             lines = [one_line(asked.summary, 500), f"nightcrew inbox {asked.id}"]
         case "shelf":
-            reason = run.tasks[notice.subject].reason or "It has been taken up again since."
-            news, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
+            reason = run.tasks[notice.subject].reason or "It has since been retried."
+            what, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
             lines = [one_line(reason, 500), see]
         case "end":
             tasks = [f"{task.id}: {task.status}" for task in run.backlog][:_TASKS_NAMED]
             alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]
-            news, path = "has finished", run_path(run.id)
+            what, path = "has finished", run_path(run.id)
             lines = [headline(run), *tasks, *alerts, see]
-    return f"{title} {news}", "\n".join([*lines, page + path] if page else lines)
+    return f"{title} {what}", "\n".join([*lines, page + path] if page else lines)

@@ -30,7 +30,7 @@ class PromptsView(Value):
 
 
 def prompt_versions(journal: Journal) -> list[PromptsView]:
-    """The latest in use first."""
+    """The most recently used first."""
     ours, views = shipped_files(), []
     for id, uses in _uses(journal).items():
         changed = None

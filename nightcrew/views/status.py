@@ -1,4 +1,4 @@
-"""Where a run stands: the JSON of `status`, of the `status` query, and of the workflow's result."""
+"""A run's state: the JSON of `status`, of the `status` query, and of the workflow's result."""
 
 from datetime import UTC, datetime
 
@@ -13,8 +13,14 @@ from nightcrew.core.values import TolerantValue
 from nightcrew.host.home import Home
 from nightcrew.host.retry_causes import retry_cause_of
 
-_REASONS = 400_000
-"""For all reasons together, and again for all flags, so that a run fits in a Temporal payload."""
+_TEXT_LIMIT = 400_000
+"""Characters for all reasons, and again for all flags, so that a run fits a Temporal payload."""
+_EFFECT_STATUS = {
+    "asked": "waiting",
+    "approved": "running",
+    "running": "running",
+    "in_doubt": "in-doubt",
+}
 
 
 class SpendView(TolerantValue):
@@ -108,18 +114,18 @@ def shown_status(run: Run, task: Task) -> TaskStatus:
 
 
 def worded_status(run: Run, task: Task) -> str:
-    """For people. In JSON, a halted task is still `working`."""
+    """The status for people to read. In JSON, a stopped run's task is still `working`."""
     status = shown_status(run, task)
     return "halted" if status == "working" and run.stopped else status
 
 
 def view_task(run: Run, task: Task) -> TaskView:
     reason = run.requests[task.request].opened.summary if task.request else task.reason
-    if task.held and run.paused:  # What it waited for is no longer what holds it up.
+    if task.held and run.paused:  # The pause is now what holds it up.
         reason = None
     if awaited := run.awaited(task):
         reason = f"It waits for {listed([other.id for other in awaited])}."
-    room, flags = _REASONS // len(run.tasks), caveats_of(task)
+    room, flags = _TEXT_LIMIT // len(run.tasks), caveats_of(task)
     return TaskView(
         id=task.id,
         status=shown_status(run, task),
@@ -154,17 +160,10 @@ def view_requests(run: Run) -> tuple[RequestView, ...]:
 
 
 def view_effects(run: Run) -> tuple[EffectView, ...]:
-    stages = {
-        "asked": "waiting",
-        "approved": "running",
-        "running": "running",
-        "in_doubt": "in-doubt",
-    }
-
     def view(effect: Effect) -> EffectView:
         result = "confirmed" if effect.stands else effect.result
         underway = effect.result == "pending" or effect.stage == "in_doubt"
-        status = stages.get(effect.stage, result) if underway else result
+        status = _EFFECT_STATUS.get(effect.stage, result) if underway else result
         return EffectView(name=effect.spec.name, status=status, detail=effect.detail)
 
     return tuple(map(view, run.effects or [Effect(spec=spec) for spec in run.settings.effects]))
@@ -189,7 +188,7 @@ def view_run(run: Run, home: Home) -> RunView:
         effects=view_effects(run),
         effects_confirmed=sum(effect.stands for effect in run.effects),
         requests=view_requests(run),
-        ignored=tuple(IgnoredView(signal=w.name, by=w.by, reason=w.reason) for w in run.ignored),
+        ignored=tuple(IgnoredView(signal=c.name, by=c.by, reason=c.reason) for c in run.ignored),
     )
 
 

@@ -1,11 +1,18 @@
-"""A task's change, whether it was delivered or not."""
+"""Reading a task's snapshots and diff from the journal, with no workspace."""
 
+import os
+from contextlib import AbstractContextManager
+
+from nightcrew.core.errors import Unavailable
 from nightcrew.core.review.submissions import current_submission
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.files import bench_of
+from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.mirror import mirror_of
+from nightcrew.workspace.git.repository import Repository
 
 
 def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
@@ -13,11 +20,20 @@ def task_diff(home: Home, journal: Journal, run: Run, task: Task) -> bytes:
     run.check_unpruned("shown in full")
     if submission := current_submission(task):
         return journal.blob(submission.change.diff)
-    if (
-        not task.files.start
-        or not task.files.snapshot
-        or task.files.snapshot == task.files.start.snapshot
-    ):
+    start, latest = task.files.start, task.files.snapshot
+    if not start or not latest or latest == start.snapshot:
         return b""
-    with bench_of(home, journal, run, task) as scratch:
-        return scratch.diff(scratch.deliverable(task.files.start.snapshot, task.files.snapshot))
+    with open_snapshots(home, journal, run, task) as scratch:
+        return scratch.diff(scratch.deliverable(start.snapshot, latest))
+
+
+def open_snapshots(
+    home: Home, journal: Journal, run: Run, task: Task
+) -> AbstractContextManager[ScratchRepo]:
+    assert task.files.start
+    repo = run.settings.repo
+    try:
+        mirror = mirror_of(home, Repository(repo, os.environ), task.files.start, journal.blob)
+    except GitError as error:
+        raise Unavailable(f"Cannot fetch the base commit from {repo}: {error}") from None
+    return open_scratch_repo(mirror, [journal.blob(pack) for pack in task.files.packs])

@@ -1,4 +1,4 @@
-"""What the Temporal web UI shows of a run under User Metadata, and what it finds one by."""
+"""A run's User Metadata and search attributes, for Temporal's web UI."""
 
 from nightcrew.core.planning.plans import Searchable
 from nightcrew.core.state.run import Run
@@ -17,7 +17,7 @@ def details(run: Run) -> str:
         page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))
         page += [Paragraph(f"Flagged: {one_line(flag, 200)}") for flag in request.flags[:3]]
         page.append(
-            Commands([signal_line(run, request), (f"nightcrew inbox {request.id}", "its card")])
+            Commands([signal_line(run, request), (f"nightcrew inbox {request.id}", "details")])
         )
     if more := len(run.open_requests[_REQUESTS_SHOWN:]):
         page.append(Paragraph(f"{more} more are listed by the `status` query."))

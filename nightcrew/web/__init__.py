@@ -1,1 +1,1 @@
-"""The morning page: the journal's views in a browser, and a way for a person to answer."""
+"""The web page: it shows the runs in a browser, and takes approvals and other commands."""

@@ -1,4 +1,4 @@
-"""What every request must pass: a known Host, no other site behind it, and a token."""
+"""The middleware that checks every request: a known Host, the same origin, and a valid token."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ from nightcrew.core.limits.network import LOOPBACK_NAMES
 from nightcrew.core.values import digest
 from nightcrew.host.home import Home
 from nightcrew.host.web import public_url
-from nightcrew.web.rendering import refusal
+from nightcrew.web.rendering import error_response
 from nightcrew.web.tokens import Person, people
 
 _HEADERS = {
@@ -29,36 +29,38 @@ _HEADERS = {
 }
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::\d{1,5})?")
 _SIGNED_IN_FOR = 30 * 86_400
-_LARGEST_FORM = 2 * 2**20  # The longest text that a word takes, with every byte escaped.
-_UNKNOWN = "That token is not known. It was revoked, or the page that printed it has ended."
+_LARGEST_FORM = 2 * 2**20  # The longest text that a command takes, with every byte escaped.
+_UNKNOWN = "That token is not known. It was revoked, or its `nightcrew web` has exited."
 
 
 @dataclass(frozen=True)
-class Guard:
+class Auth:
     home: Home
     owner: Person
-    """Whoever started the page. Their token ends with it."""
+    """Whoever ran `nightcrew web`. Their token is valid only while it runs."""
     host: str
 
     async def __call__(
-        self, request: Request, onward: Callable[[Request], Awaitable[Response]]
+        self, request: Request, call_next: Callable[[Request], Awaitable[Response]]
     ) -> Response:
         try:
-            response = await self._answer_first(request) or await onward(request)
+            response = await self._intercept(request) or await call_next(request)
         except HTTPException as error:
-            response = refusal(request, error.status_code, error.detail)
+            response = error_response(request, error.status_code, error.detail)
         except Problem as problem:
-            response = refusal(request, 503, str(problem))
-        except Exception:  # Even this page has the kill switch, and the headers below.
+            response = error_response(request, 503, str(problem))
+        except Exception:  # An error page still needs the Stop button and the headers below.
             logging.exception("Could not answer %r", request.scope["path"])
-            response = refusal(request, 500, "That failed. `nightcrew web` has printed why.")
+            response = error_response(
+                request, 500, "That failed. See the output of `nightcrew web`."
+            )
         response.headers.update(_HEADERS)
-        kept = request.scope["path"].startswith("/static/") and response.status_code == 200
-        response.headers["Cache-Control"] = "max-age=86400" if kept else "no-store"
+        cacheable = request.scope["path"].startswith("/static/") and response.status_code == 200
+        response.headers["Cache-Control"] = "max-age=86400" if cacheable else "no-store"
         return response
 
-    async def _answer_first(self, request: Request) -> Response | None:
-        """None lets the request through."""
+    async def _intercept(self, request: Request) -> Response | None:
+        """Refuse the request, or sign in or out. None lets it through."""
         path, public = request.scope["path"], public_url(self.home)
         if not self._knows_host(request, public):
             advice = "If it is yours: nightcrew web url https://HOST"
@@ -67,7 +69,7 @@ class Guard:
             raise HTTPException(
                 403,
                 "This request came from another site, so nothing was done. "
-                "Behind a proxy, give the page its address: nightcrew web url URL",
+                "Behind a proxy, set the public URL: nightcrew web url URL",
             )
         if path.startswith("/static/"):
             return None
@@ -78,12 +80,14 @@ class Guard:
                 return response
             return self._sign_in(request, public, form.get("token", ""), form.get("next", "/"))
         if request.method == "GET" and "token" in request.query_params:
-            return self._sign_in(request, public, request.query_params["token"], _here(request))
+            return self._sign_in(
+                request, public, request.query_params["token"], _return_path(request)
+            )
         token = _bearer(request) or request.cookies.get(self._cookie)
-        request.state.who = token and self._holder(token)
+        request.state.who = token and self._name_for(token)
         if not request.state.who:
             why = _UNKNOWN if token else "Sign in, or send `Authorization: Bearer TOKEN`."
-            return refusal(request, 401, why, next=_here(request), tried=bool(token))
+            return error_response(request, 401, why, next=_return_path(request), tried=bool(token))
         return None
 
     @property
@@ -92,20 +96,20 @@ class Guard:
         return f"nightcrew-{digest(self.home.path, length=8)}"
 
     def _knows_host(self, request: Request, public: str | None) -> bool:
-        """A foreign name may be one that its owner has pointed here, to read the page as theirs."""
+        """Refusing unknown names prevents DNS rebinding."""
         known = {*LOOPBACK_NAMES, self.host.lower(), request.scope["server"][0]}
         if public:
             known.add(_host_of(public.partition("://")[2]))
         return _host_of(request.headers.get("host", "")) in known - {None}
 
-    def _holder(self, token: str) -> str | None:
-        if self.owner.holds(token):
+    def _name_for(self, token: str) -> str | None:
+        if self.owner.matches(token):
             return self.owner.name
-        return next((person.name for person in people(self.home) if person.holds(token)), None)
+        return next((person.name for person in people(self.home) if person.matches(token)), None)
 
     def _sign_in(self, request: Request, public: str | None, token: str, next: str) -> Response:
-        if not self._holder(token := token.strip()):
-            return refusal(request, 401, _UNKNOWN, next=next, tried=True)
+        if not self._name_for(token := token.strip()):
+            return error_response(request, 401, _UNKNOWN, next=next, tried=True)
         response = RedirectResponse(local_path(next), 303)
         secure = request.url.scheme == "https" or (
             public == f"https://{request.headers['host']}".lower()
@@ -133,12 +137,12 @@ def _is_cross_site(request: Request, public: str | None) -> bool:
     foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
     if request.method in ("GET", "HEAD"):
         return foreign and headers.get("sec-fetch-mode") != "navigate"
-    if (origin := headers.get("origin")) is None:  # Browsers send one, and never a Bearer unasked.
+    if (origin := headers.get("origin")) is None:  # A browser always sends it with a POST.
         return foreign or ("cookie" in headers and not _bearer(request))
     return foreign or origin not in (public, f"{request.url.scheme}://{headers['host']}")
 
 
-def _here(request: Request) -> str:
+def _return_path(request: Request) -> str:
     """Where to come back to, without the token."""
     if request.method != "GET":
         return "/"

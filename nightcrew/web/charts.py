@@ -18,14 +18,14 @@ from nightcrew.views.context.growth import TurnTokens
 from nightcrew.views.links import run_path
 from nightcrew.views.report.bill import cost
 from nightcrew.views.status import view_spend
-from nightcrew.web.history import History, Stretch
+from nightcrew.web.history import History, Interval
 
 _STEPS = 4
 _MOST_COLUMNS = 100
 _FEWEST_SLOTS = 5
 _MOST_POINTS = 200
 _MOST_LANES = 24
-_FINEST = 0.4  # Of a lane. A narrower stretch is widened, or hidden by the one before it.
+_NARROWEST = 0.4  # Percent. A narrower interval is widened, or hidden by the one before it.
 
 
 def compact(number: float) -> str:
@@ -147,18 +147,16 @@ class Curve:
     axis: Axis
     points: str
     budget: float | None
-    """Where its line goes, if it is in sight."""
+    """The height of the budget's line, if it is within the chart."""
     title: str
 
 
 def spend_over_time(run: Run, history: History) -> Curve:
-    """In tokens where the price is unknown or nothing."""
+    """In tokens where the price is unknown or zero."""
     priced = bool(view_spend(run, run.spent).usd)
     readings = [(r.t, r.usd if priced else r.tokens) for r in history.spent]
-    total, most = (
-        readings[-1][1] if readings else 0,
-        limit(run, "run", "usd" if priced else "tokens"),
-    )
+    total = readings[-1][1] if readings else 0
+    most = limit(run, "run", "usd" if priced else "tokens")
     near = most <= 3 * total
     axis = Axis.reaching(max(most, total) if near else total, _dollars if priced else compact)
     thinned = readings[:: ceil(len(readings) / _MOST_POINTS) or 1]
@@ -166,34 +164,32 @@ def spend_over_time(run: Run, history: History) -> Curve:
     points = [
         (t, value) for (_, before), (t, after) in pairwise(corners) for value in (before, after)
     ]
+    drawn = (f"{_x(history, t)},{100 - axis.height(y):.2f}" for t, y in [corners[0], *points])
     return Curve(
         axis,
-        " ".join(
-            f"{_across(history, t)},{100 - axis.height(value):.2f}"
-            for t, value in [corners[0], *points]
-        ),
+        " ".join(drawn),
         100 - axis.height(most) if near else None,
         f"{format_usd(total)} spent" if priced else f"{count(int(total), 'token')} spent",
     )
 
 
 def timeline(run: Run, history: History) -> list[tuple[Task, list[Bar]]]:
-    """The tasks that were last at work, if not all fit."""
+    """A lane for each task. If not all fit, the most recently active ones."""
     begun = {id: lane for id in run.tasks if (lane := history.lanes.get(id))}
     latest = sorted(begun, key=lambda id: begun[id][-1].end or history.end)[-_MOST_LANES:]
     return [(run.tasks[id], _lane(history, lane)) for id, lane in begun.items() if id in latest]
 
 
-def _lane(history: History, stretches: list[Stretch]) -> list[Bar]:
+def _lane(history: History, intervals: list[Interval]) -> list[Bar]:
     bars, reached = [], 0.0
-    for work, began, ended in stretches:
-        start, end = max(_across(history, began), reached), _across(history, ended or history.end)
+    for work, began, ended in intervals:
+        start, end = max(_x(history, began), reached), _x(history, ended or history.end)
         if end > reached or ended is None:
-            start = min(start, 100 - _FINEST)
-            reached = max(end, start + _FINEST)
+            start = min(start, 100 - _NARROWEST)
+            reached = max(end, start + _NARROWEST)
             bars.append(Bar(work, round(start, 2), round(reached - start, 2)))
     return bars
 
 
-def _across(history: History, t: float) -> float:
+def _x(history: History, t: float) -> float:
     return round(min(100 * (t - history.start) / max(history.end - history.start, 1), 100), 2)

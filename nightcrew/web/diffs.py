@@ -1,4 +1,7 @@
-"""A patch as files of numbered, coloured lines. Colour never changes or hides a character."""
+"""A patch as files of numbered, coloured lines. Colour never changes or hides a character.
+
+The parser is lenient because its input may be cut short or have no file header.
+"""
 
 import codecs
 import re
@@ -14,7 +17,7 @@ from pygments.token import Token
 
 MOST_LINES = 3_000
 _MOST_CHARACTERS = 500_000
-# A lexer's regular expressions hold the interpreter, and so the kill switch. They get little text.
+# A slow regular expression in a lexer would hold the GIL and block Stop, so lexers get little text.
 _LONGEST_COLOURED_LINE = 400
 _LARGEST_COLOURED_HUNK = 20_000
 _LANGUAGES = {
@@ -42,7 +45,7 @@ _STYLES = [
     (Token.Name.Tag, "name"),
 ]
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
-_UNREMARKABLE = ("index ", "--- ", "+++ ")
+_HEADERS_HIDDEN = ("index ", "--- ", "+++ ")
 
 Kind = Literal["same", "added", "removed", "hunk", "note"]
 _KINDS: dict[str, Kind] = {" ": "same", "+": "added", "-": "removed"}
@@ -88,7 +91,7 @@ class File:
 class Patch(NamedTuple):
     files: list[File]
     left_out: int
-    """Lines past the limit, which the page must own up to."""
+    """How many lines were past the limit. The page must say so."""
 
 
 def highlight(patch: str) -> Patch:
@@ -125,7 +128,7 @@ def _parse(lines: list[str]) -> list[File]:
                 Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r")
             )
             old, new = old + before, new + after
-        elif not text.startswith(_UNREMARKABLE):
+        elif not text.startswith(_HEADERS_HIDDEN):
             files[-1].lines.append(Line("note", text))
     return files
 

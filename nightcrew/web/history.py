@@ -1,4 +1,4 @@
-"""How a run went over time: who worked when, and what it had cost by then. It reads no body."""
+"""The data for a run's timeline and spend charts, from its events alone."""
 
 import threading
 from collections import defaultdict
@@ -12,18 +12,18 @@ from nightcrew.core.state.run import Run
 from nightcrew.journal.store import Journal
 
 Work = Literal["coding", "testing", "reviewing", "harness", "waiting"]
-_HANDOVER = 2.0  # A shorter gap between like steps is only the scheduling of the next.
+_SHORTEST_GAP = 2.0  # Seconds. Steps of one kind that are closer than this are drawn as one.
 _RUNS_KEPT = 32
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     work: Work
     start: float
     end: float | None
     """None while it goes on."""
 
 
-class Reading(NamedTuple):
+class SpendPoint(NamedTuple):
     t: float
     tokens: int
     usd: float
@@ -34,14 +34,14 @@ class History:
     seq: int = 0
     start: float = 0
     end: float = 0
-    """Of its work. A run may be pruned, or spoken to in vain, weeks later."""
-    lanes: dict[str, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
+    """The end of its work. Pruning and ignored commands may come weeks later."""
+    lanes: dict[str, list[Interval]] = field(default_factory=lambda: defaultdict(list))
     """By task."""
-    spent: list[Reading] = field(default_factory=list)
+    spent: list[SpendPoint] = field(default_factory=list)
     """The run's totals after each model call."""
     _waiting: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def take(self, record: e.Record) -> None:
+    def apply(self, record: e.Record) -> None:
         self.seq, self.start = record.seq, self.start or record.t
         if not isinstance(record.event, e.RunPruned | e.CommandIgnored):
             self.end = record.t
@@ -65,8 +65,8 @@ class History:
     def _begin(self, task: str, work: Work, t: float) -> None:
         self._end(task, t)
         lane = self.lanes[task]
-        goes_on = lane and lane[-1].work == work and t - (lane[-1].end or t) < _HANDOVER
-        lane.append(Stretch(work, lane.pop().start if goes_on else t, None))
+        continues = lane and lane[-1].work == work and t - (lane[-1].end or t) < _SHORTEST_GAP
+        lane.append(Interval(work, lane.pop().start if continues else t, None))
 
     def _end(self, task: str, t: float) -> None:
         if (lane := self.lanes[task]) and lane[-1].end is None:
@@ -74,8 +74,8 @@ class History:
 
     def _charge(self, spend: Spend, t: float) -> None:
         if spend.tokens:
-            last = self.spent[-1] if self.spent else Reading(t, 0, 0)
-            self.spent.append(Reading(t, last.tokens + spend.tokens, last.usd + spend.usd))
+            last = self.spent[-1] if self.spent else SpendPoint(t, 0, 0)
+            self.spent.append(SpendPoint(t, last.tokens + spend.tokens, last.usd + spend.usd))
 
 
 def _work(step: e.StepStarted) -> Work:
@@ -85,7 +85,7 @@ def _work(step: e.StepStarted) -> Work:
 
 
 class Histories:
-    """Each look reads only the events since the last, so a long run is cheap to follow."""
+    """A cache that reads only new events, so that a long run is cheap to follow."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -96,6 +96,6 @@ class Histories:
         with self._lock:
             known = self._known(run.id)
             for record in self._journal.records(run.id, after=known.seq):
-                known.take(record)
+                known.apply(record)
             lanes = {task: list(lane) for task, lane in known.lanes.items()}
             return replace(known, lanes=lanes, spent=list(known.spent))

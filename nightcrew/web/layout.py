@@ -1,4 +1,4 @@
-"""What surrounds every page, and whether a page that is open has anything to catch up on."""
+"""What every page shares: the navigation, the warnings, and the ETag for live updates."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,12 +14,12 @@ from nightcrew.web.session import RECENT, Session
 
 
 @dataclass
-class Frame:
+class Layout:
     request: Request
     runs: list[Run]
     """Newest first: the unfinished ones, and the recent others."""
-    troubles: list[str]
-    stamp: str = ""
+    warnings: list[str]
+    etag: str = ""
 
     @property
     def inbox(self) -> list[tuple[Run, RequestOpened]]:
@@ -29,21 +29,21 @@ class Frame:
     def stoppable(self) -> list[Run]:
         return [run for run in self.runs if not run.finished and not run.stopped]
 
-    def follows(self, *runs: Run) -> None:
-        """The page is made from these. If the browser has it as they stand, the request ends."""
-        around = (ASSETS, self.request.state.who, len(self.inbox), len(self.stoppable))
-        self.stamp = f'"{digest(around, self.troubles, [(run.id, run.seq) for run in runs])}"'
-        if self.request.headers.get("if-none-match", "").removeprefix("W/") == self.stamp:
+    def depends_on(self, *runs: Run) -> None:
+        """Name the runs that the page shows. Answers 304 if the browser's copy is current."""
+        shared = (ASSETS, self.request.state.who, len(self.inbox), len(self.stoppable))
+        self.etag = f'"{digest(shared, self.warnings, [(run.id, run.seq) for run in runs])}"'
+        if self.request.headers.get("if-none-match", "").removeprefix("W/") == self.etag:
             raise HTTPException(304)
 
-    def show(self, template: str, **values: object) -> HTMLResponse:
-        html = render(template, frame=self, who=self.request.state.who, **values)
-        return HTMLResponse(html, headers={"ETag": self.stamp} if self.stamp else {})
+    def render(self, template: str, **values: object) -> HTMLResponse:
+        html = render(template, layout=self, who=self.request.state.who, **values)
+        return HTMLResponse(html, headers={"ETag": self.etag} if self.etag else {})
 
 
-def frame_of(request: Request, session: Session) -> Frame:
+def layout_of(request: Request, session: Session) -> Layout:
     runs, unreadable = session.runs(session.journal.run_ids(RECENT))
-    return Frame(request, runs, [*session.troubles(runs), *unreadable])
+    return Layout(request, runs, [*session.warnings(runs), *unreadable])
 
 
-Framed = Annotated[Frame, Depends(frame_of)]
+PageLayout = Annotated[Layout, Depends(layout_of)]

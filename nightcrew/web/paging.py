@@ -17,7 +17,7 @@ class Page(Generic[Item]):
 
 
 def page_of(items: Sequence[Item], number: int | None, size: int) -> Page[Item]:
-    """The nearest page that there is. With no number, the last, which is where the news arrives."""
+    """The page nearest to `number`. With no number, the last, which has the newest items."""
     pages = max(ceil(len(items) / size), 1)
     number = pages if number is None else min(max(number, 1), pages)
     return Page(items[(number - 1) * size : number * size], number, pages, size)

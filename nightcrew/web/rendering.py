@@ -1,4 +1,4 @@
-"""The templates, and what they may call."""
+"""Rendering the Jinja templates: their filters and functions, and error responses."""
 
 import re
 import secrets
@@ -34,7 +34,7 @@ ASSETS = digest(*(path.read_bytes() for path in sorted(STATIC.iterdir())), lengt
 
 
 def _as_text(value: object) -> object:
-    """Escaping keeps text from being markup. This keeps it from hiding or reordering itself."""
+    """Autoescaping stops markup. This also shows control and text-direction characters."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -102,8 +102,8 @@ def accepts(request: Request, kind: str) -> bool:
     return kind in request.headers.get("accept", "")
 
 
-def refusal(request: Request, status: int, message: str, **values: object) -> Response:
-    """Why not, in the form that the client reads. It needs no journal."""
+def error_response(request: Request, status: int, message: str, **values: object) -> Response:
+    """An error as JSON, text or HTML, whichever the client accepts. It needs no journal."""
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     if accepts(request, "application/json"):
         return JSONResponse({"error": printable(message)}, status, headers)
@@ -111,5 +111,5 @@ def refusal(request: Request, status: int, message: str, **values: object) -> Re
         return PlainTextResponse(f"{printable(message)}\n", status, headers)
     template = "sign_in.html" if status == 401 else "error.html"
     who = getattr(request.state, "who", None)
-    html = render(template, frame=None, who=who, status=status, message=message, **values)
+    html = render(template, layout=None, who=who, status=status, message=message, **values)
     return HTMLResponse(html, status, headers)

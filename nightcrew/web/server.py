@@ -1,4 +1,4 @@
-"""Taking a port, and serving the page on it."""
+"""Binding a port, and serving the page on it with uvicorn."""
 
 import errno
 import ipaddress
@@ -15,7 +15,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.web import public_url, serving
 from nightcrew.service.session import login
 from nightcrew.web.app import create_app
-from nightcrew.web.auth import Guard
+from nightcrew.web.auth import Auth
 from nightcrew.web.tokens import new_person
 
 USUAL_PORT = 7244
@@ -43,22 +43,22 @@ class Site:
 
 @contextmanager
 def open_site(home: Home, host: str, port: int | None) -> Iterator[Site]:
-    """It takes connections from here on, and answers them once it is told to serve."""
+    """The port accepts connections at once. They are answered after `Site.serve` is called."""
     owner, token = new_person(login())
     config = uvicorn.Config(
-        create_app(Guard(home, owner, host)),
+        create_app(Auth(home, owner, host)),
         log_level="warning",
-        access_log=False,  # A first link holds a token.
+        access_log=False,  # The sign-in link holds a token.
         server_header=False,
         ws="none",
         timeout_graceful_shutdown=3,
     )
-    with _bound(home, host, port) as listener, serving(home, listener.getsockname()[1]):
+    with _bind(home, host, port) as listener, serving(home, listener.getsockname()[1]):
         listener.listen()
         yield Site(uvicorn.Server(config), listener, token)
 
 
-def _bound(home: Home, host: str, port: int | None) -> socket.socket:
+def _bind(home: Home, host: str, port: int | None) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     wanted = USUAL_PORT if port is None else port
@@ -67,8 +67,8 @@ def _bound(home: Home, host: str, port: int | None) -> socket.socket:
     except (OSError, TypeError, UnicodeError) as error:
         listener.close()
         taken = getattr(error, "errno", None) == errno.EADDRINUSE
-        if taken and port is None and not public_url(home):  # A proxy expects it to stay put.
-            return _bound(home, host, 0)
+        if taken and port is None and not public_url(home):  # A proxy needs a fixed port.
+            return _bind(home, host, 0)
         why = getattr(error, "strerror", error)
         raise Unavailable(
             f"Cannot serve on {one_line(host)}, port {wanted}: {why}. "

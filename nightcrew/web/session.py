@@ -1,4 +1,4 @@
-"""What the page holds while it is served."""
+"""What the web server holds while it runs, and the routes' access to it."""
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,9 +13,8 @@ from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
 from nightcrew.intake.commands import wake_run
 from nightcrew.schedules.status import schedule_warnings
-from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
-from nightcrew.views.metrics.metrics import Meter
+from nightcrew.views.metrics.metrics import MetricsReader
 from nightcrew.web.history import Histories
 
 RECENT = 20
@@ -29,17 +28,17 @@ class PageSession(BaseSession):
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self.history = Histories(self.journal).of
-        self.meter = Meter(self.journal, home)
+        self.metrics = MetricsReader(self.journal, home)
         self._waker = ThreadPoolExecutor(1)
         self._waking = ""
         self._latest: Future[None] | None = None
         self._warnings: dict[str, tuple[int, str]] = {}
 
-    def pass_on_soon(self, id: str, name: str) -> None:
-        """Waking a run may mean starting Temporal, or waiting for it. No answer waits for that."""
-        self._latest = self._waker.submit(self._pass_on, id, name)
+    def wake_in_background(self, id: str, name: str) -> None:
+        """Waking a run may mean starting Temporal, which the response should not wait for."""
+        self._latest = self._waker.submit(self._wake, id, name)
 
-    def _pass_on(self, id: str, name: str) -> None:
+    def _wake(self, id: str, name: str) -> None:
         self._waking = id
         self._warnings.pop(id, None)
         try:
@@ -49,20 +48,20 @@ class PageSession(BaseSession):
             self.warn(f"It could not be woken: {error}")
 
     def warn(self, message: str) -> None:
-        """It is shown until the run moves on."""
+        """The warning is shown until the run's next event."""
         self._warnings[self._waking] = self.journal.run(self._waking).seq, message
 
     def runs(self, ids: list[str]) -> tuple[list[Run], list[str]]:
-        """Those that can be read, and why the others cannot. One must not hide the rest."""
-        runs, troubles = [], []
+        """The runs that can be read, and a warning for each that cannot."""
+        runs, warnings = [], []
         for id in ids:
             try:
                 runs.append(self.journal.run(id))
             except Problem as problem:
-                troubles.append(f"Run {id}: {problem}")
-        return runs, troubles
+                warnings.append(f"Run {id}: {problem}")
+        return runs, warnings
 
-    def troubles(self, runs: list[Run]) -> list[str]:
+    def warnings(self, runs: list[Run]) -> list[str]:
         """What keeps these runs from working, beyond what their journals say."""
         found = [self.home.waiting_for_disk()]
         for run in runs:
@@ -70,14 +69,12 @@ class PageSession(BaseSession):
             found.append(f"Run {run.id}: {warning}" if seq == run.seq else None)
         starting = self._latest and not self._latest.done()
         try:
-            if any(run.status == "running" for run in runs) and not starting and self.embedded:
-                down = "The service is down, so no run is at work. To start it: nightcrew up"
-                supervised = control.is_supervised(self.home)
-                found.append(control.service_failure(self.home) if supervised else down)
+            if any(run.status == "running" for run in runs) and not starting:
+                found.append(self.service_warning())
             found += schedule_warnings(self)
         except Problem as problem:
             found.append(str(problem))
-        return [trouble for trouble in found if trouble]
+        return [warning for warning in found if warning]
 
 
 def session_of(request: Request) -> PageSession:

@@ -24,7 +24,7 @@ class Person(Value):
     sha256: str
     """A token is 256 random bits, so a slow hash would add nothing."""
 
-    def holds(self, token: str) -> bool:
+    def matches(self, token: str) -> bool:
         return secrets.compare_digest(self.sha256, _hashed(token))
 
 
@@ -48,7 +48,7 @@ def people(home: Home) -> list[Person]:
 
 
 def add_person(home: Home, name: str) -> str:
-    """Returns the token, which cannot be had again."""
+    """Returns the token. Only its hash is stored."""
     if not (0 < len(name) <= _LONGEST_NAME and name.isprintable() and name == name.strip()):
         raise BadInput(
             f"`{one_line(name)}` cannot be a name. Use up to {_LONGEST_NAME} printable characters, "

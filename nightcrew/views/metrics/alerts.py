@@ -1,7 +1,7 @@
-"""Noticing that a job which is run again and again has begun to cost much more.
+"""Alerts for a repeated job whose cost has jumped.
 
 A job is a brief in a repository. Only runs that got it done say what it usually takes, since one
-that failed early would make every later one look dear. A fork is an experiment, not a repeat.
+that failed early would make every later one look expensive. A fork is an experiment, not a repeat.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Whether delivered work reached the base. The repository is asked, not the journal."""
+"""Whether delivered work has reached the base branch, according to the repository."""
 
 import os
 from collections import defaultdict
@@ -32,7 +32,7 @@ class Landing(Value):
 
 
 Landings = dict[str, Landing]
-"""Of one run, by task."""
+"""One run's landings, by task id."""
 
 
 class _Base(NamedTuple):
@@ -41,7 +41,7 @@ class _Base(NamedTuple):
     repo: str
     branch: str
     remote: str | None
-    """Set for pull requests from a local repository, which may not have heard of a merge yet."""
+    """Set for pull requests from a local repository, which may not have fetched the merge yet."""
 
 
 def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str, Landings]:
@@ -73,7 +73,7 @@ def _in_base(
     home: Home, journal: Journal, base: _Base, done: list[tuple[Run, Task]]
 ) -> Iterator[Landing]:
     repository = Repository(base.repo, os.environ)
-    repository.root()  # It says so in plain words if the folder is gone.
+    repository.root()  # Raises a clear error if the folder is gone.
     remote = Remote.of(repository, base.remote) if base.remote else None
     branches = (remote or repository).branches("nightcrew/*")
     tips = _tips(repository, base.branch)
@@ -83,19 +83,17 @@ def _in_base(
     with ExitStack() as stack:
         histories = {}
         for name, tip in tips.items():
-            scratch = stack.enter_context(
-                open_scratch_repo(Mirror.fetch(home, repository, tip), [])
-            )
+            mirror = Mirror.fetch(home, repository, tip)
+            scratch = stack.enter_context(open_scratch_repo(mirror, []))
             histories[name] = History(scratch.git, tip, since=done[0][0].pins.commit)
         for run, task in done:
+            branch = task.delivery.branch
             if landing := _landing(histories, _delivery(journal, run, task)):
                 yield landing
-            elif task.delivery.branch in branches:
-                yield Landing(
-                    outcome="open", detail=f"{task.delivery.branch} is not in {next(iter(tips))}"
-                )
+            elif branch in branches:
+                yield Landing(outcome="open", detail=f"{branch} is not in {next(iter(tips))}")
             else:
-                yield Landing(outcome="closed", detail=f"{task.delivery.branch} was deleted")
+                yield Landing(outcome="closed", detail=f"{branch} was deleted")
 
 
 def _tips(repository: Repository, base: str) -> dict[str, GitId]:

@@ -1,9 +1,9 @@
-"""Measures of runs, one by one and together. Like the trace, they read no body."""
+"""Metrics for each run and for all together. They read no blobs, so they outlast `prune`."""
 
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from math import ceil
 from statistics import fmean, linear_regression
@@ -18,7 +18,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.views.metrics.alerts import Alert, find_alerts
 from nightcrew.views.metrics.landed import Landing, Landings, Outcome, find_landings
-from nightcrew.views.metrics.tally import Tally, pooled
+from nightcrew.views.metrics.tally import Tally
 from nightcrew.views.status import SpendView, spend_as_shown, view_spend
 
 _TREND_RUNS = 20
@@ -43,7 +43,7 @@ class Measures(Value):
     """The cost of the calls whose price is known. `spent.usd` is None unless that is all."""
     tokens_per_turn: int | None
     added_per_turn: int | None
-    """By how many tokens a request outgrows the one before it, on average."""
+    """How many more tokens a request has than the previous one, on average."""
     jumps: int
     compactions: int
     cache_hit_rate: float | None
@@ -99,8 +99,8 @@ class Metrics(Value):
     """Newest first."""
 
 
-class Meter:
-    """Keep one for as long as the journal is open: each reading counts only the new events."""
+class MetricsReader:
+    """Keep one for as long as the journal is open: each read counts only the new events."""
 
     def __init__(self, journal: Journal, home: Home) -> None:
         self._journal, self._home = journal, home
@@ -109,10 +109,10 @@ class Meter:
         self._landings: dict[str, tuple[float, list[str | None], Landings]] = {}
         """For each run: when its repository was asked, about which commits, and the answers."""
         self._counting = threading.Lock()
-        self._asking = threading.Lock()  # Its own, so that a slow remote holds up no other reading.
+        self._asking = threading.Lock()  # Separate, so that a slow remote blocks no other read.
 
     def read(self, ids: Sequence[str] = (), *, since: float = 0, landed: bool = True) -> Metrics:
-        """Of these runs, or else of all that started from `since` on.
+        """The metrics of these runs, or else of all that started from `since` on.
 
         Only `landed` looks beyond the journal, at the repositories.
         """
@@ -130,7 +130,7 @@ class Meter:
         return Metrics(total=total, trend=_trend(each), alerts=alerts, runs=each)
 
     def _run(self, id: str) -> Run:
-        """The journal remembers only its latest few folds, and every reading needs them all."""
+        """The journal caches only a few runs' states, and every read needs them all."""
         known = self._runs.get(id)
         if known is None or list(self._journal.records(id, after=known.seq)):
             self._runs[id] = known = self._journal.run(id)
@@ -140,7 +140,7 @@ class Meter:
         tally = self._tallies[run.id]
         for record in self._journal.records(run.id, after=tally.seq):
             if record.seq <= run.seq:
-                tally.take(record)
+                tally.apply(record)
 
     def _ask_repositories(self, runs: list[Run]) -> dict[str, Landings]:
         def is_fresh(run: Run) -> bool:
@@ -211,8 +211,8 @@ class Meter:
             detector_hits=sum((tally.detectors for tally in tallies), Counter()),
             failed_attempts=sum((tally.faults for tally in tallies), Counter()),
             landed={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
-            tools=_timings(pooled(tally.tools for tally in tallies)),
-            models=_timings(pooled(tally.models for tally in tallies)),
+            tools=_timings(tally.tools for tally in tallies),
+            models=_timings(tally.models for tally in tallies),
         )
 
 
@@ -221,7 +221,7 @@ def _done_commits(run: Run) -> list[str | None]:
 
 
 def _view(runs: list[Run], spend: Spend) -> SpendView:
-    """One run keeps its own word on whether a cost of nothing is known."""
+    """For a single run, its models' prices decide whether a cost of zero is known."""
     unknown = spend.unpriced or (len(runs) == 1 and view_spend(runs[0], spend).usd is None)
     return spend_as_shown(spend, known=not unknown)
 
@@ -230,8 +230,12 @@ def _ratio(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
 
 
-def _timings(seconds: dict[str, list[float]]) -> tuple[Timing, ...]:
+def _timings(of_runs: Iterable[dict[str, list[float]]]) -> tuple[Timing, ...]:
     """The most called first."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for of_run in of_runs:
+        for name, each in of_run.items():
+            seconds[name] += each
     calls = sum(map(len, seconds.values()))
 
     def timing(name: str, each: list[float]) -> Timing:

@@ -5,7 +5,8 @@ repository, have series of their own, so that the number of series stays level o
 """
 
 from collections.abc import Iterator, Mapping
-from typing import get_args
+from dataclasses import dataclass
+from typing import Any, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -19,42 +20,36 @@ from nightcrew.core.state.run import RunStatus
 from nightcrew.views.metrics.metrics import Measures, Metrics, RunMetrics, Timing
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_Samples = Mapping[tuple[str, ...], float | None]
+_Samples = Mapping[Any, float | None]
+"""By the value of the label, or by a tuple of values if there are several labels."""
 
 
 def prometheus_text(metrics: Metrics) -> str:
     return generate_latest(_Collector(metrics)).decode()
 
 
+@dataclass
 class _Collector:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    metrics: Metrics
 
     def collect(self) -> Iterator[Metric]:
-        metrics = self._metrics
-        yield from _totals(metrics.total)
-        latest = {run.repo: run.id for run in reversed(metrics.runs)}.values()
-        yield from _runs([r for r in metrics.runs if r.status != "finished" or r.id in latest])
-        yield _gauge(
-            "runs",
-            "Runs, by status.",
-            ["status"],
-            {
-                (status,): sum(run.status == status for run in metrics.runs)
-                for status in get_args(RunStatus)
-            },
-        )
+        runs, alerts = self.metrics.runs, self.metrics.alerts
+        yield from _totals(self.metrics.total)
+        latest = {run.repo: run.id for run in reversed(runs)}.values()
+        yield from _runs([run for run in runs if run.status != "finished" or run.id in latest])
+        statuses = {each: sum(run.status == each for run in runs) for each in get_args(RunStatus)}
+        yield _gauge("runs", "Runs, by status.", ["status"], statuses)
         yield _gauge(
             "tokens_per_turn_trend",
             "Change of tokens per turn from one run to the next, as a share of the mean.",
             [],
-            {(): metrics.trend},
+            {(): self.metrics.trend},
         )
         yield _gauge(
             "job_token_jump_ratio",
             "A repeated job's tokens over its usual tokens, from a jump until it is next done.",
             ["run", "task"],
-            {(a.run, a.task): a.tokens / a.usual_tokens for a in metrics.alerts if a.latest},
+            {(a.run, a.task): a.tokens / a.usual_tokens for a in alerts if a.latest},
         )
 
 
@@ -71,17 +66,14 @@ def _totals(total: Measures) -> Iterator[Metric]:
         "compactions": ("Conversations that were summarised.", total.compactions),
         "review_rounds": ("Verdicts of reviewers.", total.review_rounds),
         "review_rejections": ("Verdicts that sent a change back.", total.rejections),
-        "shelvings": ("Times that a task went on the shelf.", total.shelvings),
+        "shelvings": ("Times that a task was shelved.", total.shelvings),
     }
     for name, (meaning, value) in plain.items():
         yield CounterMetricFamily(f"nightcrew_{name}", meaning, value)
     yield _counter("detector_hits", "Warnings of a stall.", "detector", total.detector_hits)
     yield _counter("failed_attempts", "Attempts that failed.", "fault", total.failed_attempts)
-    tasks: _Samples = {(status,): n for status, n in total.tasks.items()}
-    yield _gauge("tasks", "Tasks, by status.", ["status"], tasks)
-    landed: _Samples = {
-        (outcome,): n for outcome, n in total.landed.items() if any(total.landed.values())
-    }
+    yield _gauge("tasks", "Tasks, by status.", ["status"], total.tasks)
+    landed = total.landed if any(total.landed.values()) else {}
     yield _gauge("done_tasks", "Done tasks, by what the repository says.", ["outcome"], landed)
     yield _summary("tool", "Time that tool calls took.", total.tools)
     yield _summary("model", "Time that models took to answer.", total.models)
@@ -90,23 +82,21 @@ def _totals(total: Measures) -> Iterator[Metric]:
 def _runs(runs: list[RunMetrics]) -> Iterator[Metric]:
     uses = {(run.id, measure): use for run in runs for measure, use in run.budget.items()}
     labels = ["run", "measure"]
-    yield _gauge(
-        "run_spent", "What a run has spent.", labels, {k: u.spent for k, u in uses.items()}
-    )
-    yield _gauge(
-        "run_budget", "What a run may spend.", labels, {k: u.limit for k, u in uses.items()}
-    )
-    per_turn: _Samples = {(run.id,): run.tokens_per_turn for run in runs}
+    spent = {key: use.spent for key, use in uses.items()}
+    yield _gauge("run_spent", "What a run has spent.", labels, spent)
+    limits = {key: use.limit for key, use in uses.items()}
+    yield _gauge("run_budget", "What a run may spend.", labels, limits)
+    per_turn = {run.id: run.tokens_per_turn for run in runs}
     yield _gauge("run_tokens_per_turn", "A run's tokens over its turns.", ["run"], per_turn)
-    cached: _Samples = {(run.id,): run.cache_hit_rate for run in runs}
+    cached = {run.id: run.cache_hit_rate for run in runs}
     yield _gauge("run_cache_hit_ratio", "The share of its input that was cached.", ["run"], cached)
 
 
 def _gauge(name: str, meaning: str, labels: list[str], samples: _Samples) -> Metric:
     family = GaugeMetricFamily(f"nightcrew_{name}", meaning, labels=labels)
-    for values, value in samples.items():
+    for key, value in samples.items():
         if value is not None:
-            family.add_metric(values, value)
+            family.add_metric(key if isinstance(key, tuple) else [key], value)
     return family
 
 

@@ -1,4 +1,4 @@
-"""The metrics, for people."""
+"""The output of `nightcrew metrics`, as sentences and tables."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -42,7 +42,7 @@ def metrics_page(metrics: Metrics) -> list[Block]:
 
 
 def _sentences(total: Measures, trend: float | None) -> Iterator[str]:
-    yield f"Tasks: {_counts(total.tasks)}. {count(total.shelvings, 'trip')} to the shelf."
+    yield f"Tasks: {_counts(total.tasks)}. Shelved {count(total.shelvings, 'time')}."
     if any(total.landed.values()):
         yield f"Done tasks, in the repository: {_counts(total.landed)}."
     if total.tokens_per_turn is not None:
@@ -113,7 +113,7 @@ def _branches(runs: tuple[RunMetrics, ...]) -> Iterator[Block]:
 
 
 def _alerts(metrics: Metrics, shown: set[str]) -> Iterator[Block]:
-    """Last, since that is what a terminal is left showing."""
+    """These come last, so that they are still on screen when the output ends."""
     if alerts := [alert for alert in metrics.alerts if alert.latest or alert.run in shown]:
         yield Heading("Alerts")
     for alert in alerts:

@@ -1,7 +1,6 @@
 """Counting what happened in a run, from its events. The fold keeps only what decisions need."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nightcrew.core.state import events as e
@@ -17,7 +16,7 @@ class Tally:
     models: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Likewise for each model's answers."""
     added: list[int] = field(default_factory=list)
-    """The tokens by which each request outgrew the one before it in its conversation."""
+    """How many more tokens each request had than the previous one in its conversation."""
     jumps: int = 0
     compactions: int = 0
     shelvings: int = 0
@@ -29,7 +28,7 @@ class Tally:
     _growth: dict[str, Growth] = field(default_factory=lambda: defaultdict(Growth))
     _model: dict[str, str] = field(default_factory=dict)
 
-    def take(self, record: e.Record) -> None:
+    def apply(self, record: e.Record) -> None:
         self.seq = record.seq
         match event := record.event:
             case e.StepStarted() if event.model:
@@ -54,11 +53,3 @@ class Tally:
                 self.shelvings += 1
             case _:
                 pass
-
-
-def pooled(timings: Iterable[dict[str, list[float]]]) -> dict[str, list[float]]:
-    together: dict[str, list[float]] = defaultdict(list)
-    for timing in timings:
-        for name, seconds in timing.items():
-            together[name] += seconds
-    return together

@@ -18,31 +18,31 @@ class Node(Value):
     name: str
     """One line for people."""
     seq: int
-    """The event that opened it. With `kind`, this names it for good."""
+    """The event that opened it. With `kind`, this is a stable id."""
     status: str
     """A run's or a task's own. Otherwise `ok`, `failed` or `running`."""
     started: datetime
     ended: datetime | None
-    """None while it may go on."""
+    """None until it has ended."""
     spent: SpendView
     """Its own and its children's. `seconds` is working time."""
     cache_write_tokens: int = 0
     detail: str = ""
     turn: int | None = None
     checkpoint: str | None = None
-    """What `context` takes to show this turn's, step's or attempt's request."""
+    """The argument of `nightcrew context` that shows its request."""
     does: str | None = None
     role: str | None = None
     model: str | None = None
     conversation: int | None = None
-    """Of a call to a model. It counts the task's conversations from 1."""
+    """For a model call: which of the task's conversations it is in, counted from 1."""
     tool: str | None = None
     outcome: str | None = None
     """In a word: a fault, how a reply ended, how the tests went, or how a person answered."""
     turns: int | None = None
-    """Of a task: how many it has begun, whichever of them are among its children."""
+    """For a task: how many turns it has begun, including those not among its children."""
     added: int | None = None
-    """Of a turn: the tokens by which its request outgrew its conversation's one before."""
+    """For a turn: how many more tokens its request had than the previous one."""
     jump: bool = False
     children: tuple["Node", ...] = ()
 

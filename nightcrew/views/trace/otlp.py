@@ -94,13 +94,13 @@ def send(spans: Sequence[Span], url: str) -> None:
             "`--otlp-file` needs nothing."
         ) from None
     # The exporter gives its reasons only to the log.
-    log, said = logging.getLogger(trace_exporter.__name__), BufferingHandler(capacity=1_000)
-    log.addHandler(said)
+    log, captured = logging.getLogger(trace_exporter.__name__), BufferingHandler(capacity=1_000)
+    log.addHandler(captured)
     exporter, sent = trace_exporter.OTLPSpanExporter(endpoint=url), 0
     try:
         for batch in _batches(spans):
             if exporter.export(list(_for_sdk(batch))) is not SpanExportResult.SUCCESS:
-                reasons = " ".join(record.getMessage() for record in said.buffer[-2:])
+                reasons = " ".join(record.getMessage() for record in captured.buffer[-2:])
                 raise Unavailable(
                     f"{urlsplit(url).netloc.rpartition('@')[2]} took {sent:,} of {len(spans):,} "
                     f"spans. It must speak OTLP over HTTP, not gRPC. {one_line(reasons, 500)}"
@@ -108,7 +108,7 @@ def send(spans: Sequence[Span], url: str) -> None:
             sent += len(batch)
     finally:
         exporter.shutdown()  # type: ignore[no-untyped-call]
-        log.removeHandler(said)
+        log.removeHandler(captured)
 
 
 def _for_sdk(spans: Sequence[Span]) -> Iterator["ReadableSpan"]:

@@ -1,4 +1,4 @@
-"""One task's part of a trace, drafted from its events: turns, steps, attempts and notes."""
+"""One task's part of a trace, built from its events: turns, steps, attempts and notes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,7 +49,7 @@ class TaskTracer:
         self.key = ""
         self.inherited = 0
         self.growth = Growth()
-        self.tries = 0
+        self.model_attempts = 0
         """The current turn's attempts to call the model."""
         self.calls: list[str] = []
         """The calls of the last reply that have yet to begin."""
@@ -58,14 +58,14 @@ class TaskTracer:
     def turns(self) -> int:
         return self.turn.facts["turn"] if self.turn else self.inherited
 
-    def take(self, record: e.Record) -> None:
+    def apply(self, record: e.Record) -> None:
         event, self.latest = record.event, record.t
         if isinstance(event, e.RunForked):
             self.inherited = event.turn
         if isinstance(event, e.StepStarted):
-            self._begin(record, event)
+            self._start_step(record, event)
         elif isinstance(event, e.StepFact) and self.step:
-            self._hear(record, event, self.step)
+            self._update_step(record, event, self.step)
         elif isinstance(event, e.Submitted) and self.step and self.step.facts.get("tool"):
             for draft in (self.step, self.step.children[-1]):
                 draft.facts["detail"] = event.change.size
@@ -74,11 +74,14 @@ class TaskTracer:
             draft.end(record.t, ok=True, detail=one_line(note[1], LONGEST_DETAIL))
             self.root.children.append(draft)
 
-    def _begin(self, record: e.Record, event: e.StepStarted) -> None:
+    def _start_step(self, record: e.Record, event: e.StepStarted) -> None:
         in_turn = bool(event.model) or event.does == "tool"
         if in_turn and (number := turn_of(event.step)) != self.turns:
             name = f"{event.task}@{number}"
-            self.turn, self.tries = new_draft("turn", name, record, turn=number, role=event.role), 0
+            self.turn, self.model_attempts = (
+                new_draft("turn", name, record, turn=number, role=event.role),
+                0,
+            )
             self.root.children.append(self.turn)
         facts = {"turn": self.turns, "does": event.does, "role": event.role, "model": event.model}
         if event.model and self.turn:
@@ -90,8 +93,8 @@ class TaskTracer:
                 self.step.name = self.calls.pop(0)
                 self.step.facts["tool"] = self.step.name.partition(" ")[0]
             (self.turn if self.turn and in_turn else self.root).children.append(self.step)
-        self.tries += bool(event.model)
-        number = self.tries if event.model else len(self.step.children) + 1
+        self.model_attempts += bool(event.model)
+        number = self.model_attempts if event.model else len(self.step.children) + 1
         attempt = new_draft("attempt", f"attempt {number}", record, **facts)
         attempt.spends.append(event.spend)
         attempt.facts["tool"] = self.step.facts.get("tool")
@@ -99,12 +102,12 @@ class TaskTracer:
         self.step.facts |= facts | {"outcome": None, "detail": ""}
         self.step.status, self.step.ended = "running", None
 
-    def _hear(self, record: e.Record, event: e.StepFact, step: Draft) -> None:
+    def _update_step(self, record: e.Record, event: e.StepFact, step: Draft) -> None:
         attempt = step.children[-1]
         if isinstance(event, e.ToolSent):
             return
         if isinstance(event, e.ModelSent) and self.turn:
-            attempt.facts["checkpoint"] = f"{self.turn.name}.{self.tries}"
+            attempt.facts["checkpoint"] = f"{self.turn.name}.{self.model_attempts}"
             for earlier in self.turn.children:  # A call that overflowed, before this summary.
                 if "checkpoint" in earlier.facts:
                     earlier.facts["checkpoint"] = earlier.children[-1].facts.get("checkpoint")
@@ -132,8 +135,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
         case e.StepFailed():
             return False, event.fault, event.error
         case e.ModelReplied():
-            said = {"cut_off": "The reply was cut off.", "refused": "The model refused."}
-            return True, event.ending, said.get(event.ending, "" if event.calls else "No call.")
+            details = {"cut_off": "The reply was cut off.", "refused": "The model refused."}
+            return True, event.ending, details.get(event.ending, "" if event.calls else "No call.")
         case e.ToolFinished() if event.invalid:
             return False, "invalid", "The call could not run."
         case e.ToolFinished(tool="submit"):  # Unless `Submitted` follows.
@@ -153,8 +156,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
         case e.Outdated():
             return True, "outdated", "The base or the branch had moved."
         case _:
-            said_by = (vars(event).get(name) for name in ("branch", "base"))
-            return True, None, str(next(filter(None, said_by), ""))
+            names = (vars(event).get(name) for name in ("branch", "base"))
+            return True, None, str(next(filter(None, names), ""))
 
 
 def _note(event: e.Event) -> tuple[str, str] | None:

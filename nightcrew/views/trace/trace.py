@@ -1,6 +1,6 @@
 """A run as a tree: tasks, turns, steps and attempts, with time, tokens and cost.
 
-It is made from events alone. No blob is read, so it opens fast and outlasts `prune`.
+It is built from events alone. No blob is read, so it is fast and still works after `prune`.
 """
 
 from datetime import UTC, datetime
@@ -30,7 +30,7 @@ def trace(
     for record in journal.records(run.id):
         about = getattr(record.event, "task", None)
         if record.seq <= run.seq and (None in (wanted, about) or wanted == about):
-            tracer.take(record)
+            tracer.apply(record)
     return tracer.tree(wanted, turns)
 
 
@@ -50,16 +50,16 @@ class _Tracer:
         self._open: dict[str, Draft] = {}
         self._finished = run.updated
 
-    def take(self, record: e.Record) -> None:
+    def apply(self, record: e.Record) -> None:
         match event := record.event:
             case e.TaskFact() | e.RunForked():
-                self._task(record, event.task).take(record)
+                self._task(record, event.task).apply(record)
             case e.RequestOpened():
-                self._ask(record, event)
+                self._open_request(record, event)
             case e.RequestClosed() if draft := self._open.pop(event.id, None):
                 by = f" by {event.by}" if event.by else ""
-                said = one_line(f"{event.answer}{by}. {draft.facts['detail']}", LONGEST_DETAIL)
-                draft.end(record.t, ok=True, outcome=event.answer, detail=said)
+                detail = one_line(f"{event.answer}{by}. {draft.facts['detail']}", LONGEST_DETAIL)
+                draft.end(record.t, ok=True, outcome=event.answer, detail=detail)
             case e.EffectStarted():
                 name = f"undo {event.effect}" if event.undo else event.effect
                 self._open[f"effect {event.effect}"] = draft = new_draft("effect", name, record)
@@ -77,7 +77,7 @@ class _Tracer:
             self._tasks[task] = TaskTracer(record, task)
         return self._tasks[task]
 
-    def _ask(self, record: e.Record, event: e.RequestOpened) -> None:
+    def _open_request(self, record: e.Record, event: e.RequestOpened) -> None:
         name, detail = f"{event.about} request {event.id}", one_line(event.summary, LONGEST_DETAIL)
         self._open[event.id] = draft = new_draft("request", name, record, detail=detail)
         if event.task is None:

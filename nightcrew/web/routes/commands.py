@@ -1,4 +1,4 @@
-"""The routes that carry a person's word. The name that is recorded is always the token's."""
+"""The routes that send a command to a run. It is always recorded under the token's name."""
 
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -17,12 +17,12 @@ from nightcrew.web.rendering import accepts
 from nightcrew.web.session import NamedRun, Session
 
 router = APIRouter()
-_SAID = {
+_CONFIRMATIONS = {
     "approve": "Approved.",
     "reject": "Rejected.",
     "top-up": "Added {}.",
-    "retry": "It is off the shelf.",
-    "steer": "The coder will be told.",
+    "retry": "It will be retried.",
+    "steer": "Sent to the coder.",
     "pause": "Paused.",
     "resume": "Resumed.",
     "stop": "Stopped.",
@@ -30,27 +30,27 @@ _SAID = {
 _NUMBERS = {"usd": float, "tokens": int, "turns": int, "tool_calls": int}
 
 
-@router.post("/runs/{name}/{word}")
-def speak(
+@router.post("/runs/{name}/{command}")
+def send_command(
     request: Request,
     session: Session,
     run: NamedRun,
-    word: str,
+    command: str,
     form: Annotated[dict[str, str], Depends(read_form)],
 ) -> Response:
-    if word not in _SAID:
-        raise HTTPException(404, f"The page takes no word `{one_line(word)}`.")
-    name, fields = word.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
+    if command not in _CONFIRMATIONS:
+        raise HTTPException(404, f"The page has no command `{one_line(command)}`.")
+    name, fields = command.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
     submit_command(session, run.id, name, fields | {"by": request.state.who})
-    said = _SAID[word]
-    if word == "top-up":
-        said = said.format(describe_top_up(TopUp.model_validate(fields).amount))
-    if word == "stop":  # Workers read it in the journal.
-        return _done(request, said)
-    session.pass_on_soon(run.id, name)
+    message = _CONFIRMATIONS[command]
+    if command == "top-up":
+        message = message.format(describe_top_up(TopUp.model_validate(fields).amount))
+    if command == "stop":  # Workers read it in the journal.
+        return _done(request, message)
+    session.wake_in_background(run.id, name)
     now = session.journal.run(run.id)
-    rests = now.paused and word != "pause"
-    return _done(request, said + (f" The run is {now.status}: resume it." if rests else ""))
+    paused = now.paused and command != "pause"
+    return _done(request, message + (f" The run is {now.status}: resume it." if paused else ""))
 
 
 @router.post("/stop")
@@ -66,15 +66,15 @@ def stop_all(request: Request, session: Session) -> Response:
             stopped += 1
         except Problem as problem:
             problems.append(f"Run {id}: {problem}")
-    said = f"Stopped {count(stopped, 'run')}."
-    said += f" Paused {count(len(paused), 'schedule')}." if paused else ""
+    message = f"Stopped {count(stopped, 'run')}."
+    message += f" Paused {count(len(paused), 'schedule')}." if paused else ""
     if problems:
-        raise BadInput("\n".join([said, *problems]))
-    return _done(request, said if stopped or paused else "No run is unfinished.")
+        raise BadInput("\n".join([message, *problems]))
+    return _done(request, message if stopped or paused else "No run is unfinished.")
 
 
 def _typed(field: str, text: str) -> object:
-    """What is not of its field's type stays text, for the word to refuse."""
+    """A value that does not convert stays text, so that the command's validation names it."""
     if field == "final":
         return {"true": True, "false": False}.get(text, text)
     try:

@@ -12,7 +12,7 @@ from nightcrew.views.report.cards import card
 from nightcrew.views.report.evidence import last_lines
 from nightcrew.web import charts
 from nightcrew.web.cards import choices, sections
-from nightcrew.web.layout import Framed
+from nightcrew.web.layout import PageLayout
 from nightcrew.web.paging import page_of
 from nightcrew.web.session import RECENT, Session
 
@@ -21,17 +21,17 @@ _ITEMS = 30
 
 
 @router.get("/")
-def morning(frame: Framed, session: Session) -> Response:
-    frame.follows(*frame.runs)
-    if not frame.runs:
-        return frame.show("no_runs.html")
-    latest = next((run for run in frame.runs if run.status == "running"), frame.runs[0])
+def home(layout: PageLayout, session: Session) -> Response:
+    layout.depends_on(*layout.runs)
+    if not layout.runs:
+        return layout.render("no_runs.html")
+    latest = next((run for run in layout.runs if run.status == "running"), layout.runs[0])
     history = session.history(latest)
     done = [task for task in latest.backlog if task.status == "done"]
-    return frame.show(
+    return layout.render(
         "morning.html",
         run=latest,
-        shelf=_shelved(frame.runs),
+        shelf=_shelved(layout.runs),
         done=sorted(done, key=lambda task: not caveats_of(task)),
         history=history,
         lanes=charts.timeline(latest, history),
@@ -40,29 +40,29 @@ def morning(frame: Framed, session: Session) -> Response:
 
 
 @router.get("/inbox")
-def inbox(frame: Framed, page: int = 1) -> Response:
-    frame.follows(*(run for run in frame.runs if not run.finished))
-    return frame.show("inbox.html", page=page_of(frame.inbox, page, _ITEMS))
+def inbox(layout: PageLayout, page: int = 1) -> Response:
+    layout.depends_on(*(run for run in layout.runs if not run.finished))
+    return layout.render("inbox.html", page=page_of(layout.inbox, page, _ITEMS))
 
 
 @router.get("/inbox/{id}")
-def request(frame: Framed, session: Session, id: str) -> Response:
+def request(layout: PageLayout, session: Session, id: str) -> Response:
     run = session.journal.run_of_request(id)
-    frame.follows(run)
+    layout.depends_on(run)
     request = run.requests[id]
-    return frame.show(
+    return layout.render(
         "request.html",
         run=run,
         request=request,
         sections=sections(card(session.journal, run, request)),
         choices=choices(run, request.opened),
-        next=next((asked for _, asked in frame.inbox if asked.id != id), None),
+        next=next((asked for _, asked in layout.inbox if asked.id != id), None),
     )
 
 
 @router.get("/inbox/{id}/patch")
 def patch(session: Session, id: str) -> Response:
-    """The very change that is asked about, whatever its task has done since."""
+    """The change that the request is about, even if its task has changed more since."""
     run = session.journal.run_of_request(id)
     if not (round := run.requests[id].opened.round):
         raise BadInput(f"Request {id} is not about a change.")
@@ -71,30 +71,30 @@ def patch(session: Session, id: str) -> Response:
 
 
 @router.get("/shelf")
-def shelf(frame: Framed, session: Session, page: int = 1) -> Response:
-    frame.follows(*frame.runs)
-    shown = page_of(_shelved(frame.runs), page, _ITEMS)
+def shelf(layout: PageLayout, session: Session, page: int = 1) -> Response:
+    layout.depends_on(*layout.runs)
+    shown = page_of(_shelved(layout.runs), page, _ITEMS)
     items = [(run, t, list(last_lines(session.journal, t.output))) for run, t in shown.items]
-    return frame.show("shelf.html", page=shown, items=items)
+    return layout.render("shelf.html", page=shown, items=items)
 
 
 @router.get("/runs")
-def runs(frame: Framed, session: Session, page: int = 1) -> Response:
+def runs(layout: PageLayout, session: Session, page: int = 1) -> Response:
     shown = page_of(session.journal.run_ids(), page, _ITEMS)
     runs, unreadable = session.runs(list(shown.items))
-    frame.troubles += [trouble for trouble in unreadable if trouble not in frame.troubles]
-    frame.follows(*runs)
-    return frame.show("runs.html", page=shown, runs=runs)
+    layout.warnings += [warning for warning in unreadable if warning not in layout.warnings]
+    layout.depends_on(*runs)
+    return layout.render("runs.html", page=shown, runs=runs)
 
 
 @router.get("/spend")
-def spend(frame: Framed, session: Session) -> Response:
-    frame.follows(*(runs := frame.runs[:RECENT]))
+def spend(layout: PageLayout, session: Session) -> Response:
+    layout.depends_on(*(runs := layout.runs[:RECENT]))
     if not runs:
-        return frame.show("no_runs.html")
-    return frame.show(
+        return layout.render("no_runs.html")
+    return layout.render(
         "spend.html",
-        metrics=session.meter.read([run.id for run in runs], landed=False),
+        metrics=session.metrics.read([run.id for run in runs], landed=False),
         costs=charts.cost_by_run(runs[::-1]),
         tokens=charts.tokens_by_run(runs[::-1]),
     )
@@ -102,10 +102,10 @@ def spend(frame: Framed, session: Session) -> Response:
 
 @router.get("/metrics")
 def metrics(session: Session) -> Response:
-    return Response(prometheus_text(session.meter.read()), media_type=CONTENT_TYPE)
+    return Response(prometheus_text(session.metrics.read()), media_type=CONTENT_TYPE)
 
 
 def _shelved(runs: list[Run]) -> list[tuple[Run, Task]]:
-    """A pruned run's tasks cannot come back, so they are off the shelf."""
+    """A pruned run's tasks cannot be retried, so they are left out."""
     kept = (run for run in runs if not run.pruned)
     return [(run, task) for run in kept for task in run.backlog if task.status == "shelved"]

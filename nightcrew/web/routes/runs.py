@@ -22,7 +22,7 @@ from nightcrew.views.status import view_effects
 from nightcrew.views.task_files import task_diff
 from nightcrew.views.trace.trace import trace
 from nightcrew.web import charts
-from nightcrew.web.layout import Framed
+from nightcrew.web.layout import PageLayout
 from nightcrew.web.paging import page_of
 from nightcrew.web.session import NamedRun, PageSession, Session
 from nightcrew.workspace.git.changes import readable
@@ -35,11 +35,11 @@ _ENTRIES = 100
 
 
 @router.get("")
-def overview(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> Response:
+def overview(layout: PageLayout, session: Session, run: NamedRun, page: int = 1) -> Response:
     forks, _ = session.runs(session.journal.forks_of(run.id))
-    frame.follows(run, *forks)
+    layout.depends_on(run, *forks)
     history = session.history(run)
-    return frame.show(
+    return layout.render(
         "run.html",
         run=run,
         page=page_of(list(run.tasks.values()), page, _TASKS),
@@ -54,15 +54,15 @@ def overview(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> R
 
 
 @router.get("/tasks/{id}")
-def task(frame: Framed, session: Session, run: NamedRun, id: str) -> Response:
-    frame.follows(run)
+def task(layout: PageLayout, session: Session, run: NamedRun, id: str) -> Response:
+    layout.depends_on(run)
     journal, task = session.journal, find_task(run, id)
     try:
         patch = readable(task_diff(session.home, journal, run, task))
         no_patch = "It has changed no file."
     except Problem as problem:
         patch, no_patch = "", str(problem)
-    return frame.show(
+    return layout.render(
         "task.html",
         run=run,
         task=task,
@@ -82,32 +82,36 @@ def patch(session: Session, run: NamedRun, id: str) -> Response:
 
 @router.get("/trace")
 def trace_page(
-    frame: Framed, session: Session, run: NamedRun, task: str | None = None, page: int | None = None
+    layout: PageLayout,
+    session: Session,
+    run: NamedRun,
+    task: str | None = None,
+    page: int | None = None,
 ) -> Response:
     """One task's turns, a page at a time. With no task, every task's latest."""
-    frame.follows(run)
+    layout.depends_on(run)
     if task is None:
         shown = page_of(list(run.tasks), page or 1, _TURNS)
         tree = trace(session.journal, run, turns=max(_TURNS // len(shown.items), 3))
         nodes = [node for node in tree.children if node.kind != "task" or node.name in shown.items]
-        return frame.show("trace.html", run=run, task=None, page=shown, nodes=nodes)
+        return layout.render("trace.html", run=run, task=None, page=shown, nodes=nodes)
     own = find_task(run, task)
     turns = page_of(range(1, max(own.agents.turns + (not own.ended), 1) + 1), page, _TURNS)
     last = turns.items[-1] + (turns.number == turns.pages)  # A turn may have been cut short.
     tree = trace(session.journal, run, task, range(turns.items[0], last + 1))
-    return frame.show("trace.html", run=run, task=own, page=turns, nodes=tree.children)
+    return layout.render("trace.html", run=run, task=own, page=turns, nodes=tree.children)
 
 
 @router.get("/context/{at}")
 def context(
-    frame: Framed,
+    layout: PageLayout,
     session: Session,
     run: NamedRun,
     at: str,
     page: int | None = None,
     against: str = "",
 ) -> Response:
-    frame.follows(run)
+    layout.depends_on(run)
     view = view_context(session.journal, run, parse_checkpoint(at, attempts=True))
     changes, refused = None, None
     try:
@@ -116,7 +120,7 @@ def context(
     except BadInput as refusal:
         refused = str(refusal)
     shown = page_of(changes.changes, page or 1, _MESSAGES) if changes else None
-    return frame.show(
+    return layout.render(
         "context.html",
         run=run,
         task=run.tasks[view.task],
@@ -130,7 +134,7 @@ def context(
 
 
 def _other_context(session: PageSession, run: Run, written: str) -> ContextView:
-    """Of `TASK@N` in this run, or of `RUN TASK@N`."""
+    """`written` is `TASK@N` in this run, or `RUN TASK@N`."""
     id, _, at = written.strip().rpartition(" ")
     other = session.journal.run(id.strip()) if id else run
     return view_context(session.journal, other, parse_checkpoint(at, attempts=True))
@@ -142,13 +146,13 @@ def raw(session: Session, run: NamedRun, at: str) -> Response:
 
 
 @router.get("/futures")
-def futures_page(frame: Framed, session: Session, run: NamedRun) -> Response:
-    frame.follows(run, *([session.journal.run(run.fork.origin)] if run.fork else []))
-    return frame.show("futures.html", run=run, view=futures(session.home, session.journal, run))
+def futures_page(layout: PageLayout, session: Session, run: NamedRun) -> Response:
+    layout.depends_on(run, *([session.journal.run(run.fork.origin)] if run.fork else []))
+    return layout.render("futures.html", run=run, view=futures(session.home, session.journal, run))
 
 
 @router.get("/audit")
-def audit_page(frame: Framed, session: Session, run: NamedRun, page: int = 1) -> Response:
-    frame.follows(run)
+def audit_page(layout: PageLayout, session: Session, run: NamedRun, page: int = 1) -> Response:
+    layout.depends_on(run)
     entries = audit(session.journal, run)[::-1]
-    return frame.show("audit.html", run=run, page=page_of(entries, page, _ENTRIES))
+    return layout.render("audit.html", run=run, page=page_of(entries, page, _ENTRIES))

@@ -2,7 +2,7 @@
 // `redraw` and `fingerLifted` are from taps.js.
 
 const POLL = 1500;
-const PATIENCE = 60_000;
+const TIMEOUT = 60_000;
 const TIMES = {
   day: { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" },
   minute: { hour: "2-digit", minute: "2-digit" },
@@ -11,7 +11,7 @@ const TIMES = {
 const OWN_ATTRIBUTES = ["open", "aria-disabled"];
 const said = document.getElementById("said");
 const lost = document.getElementById("lost");
-let stamp = document.body.dataset.stamp;
+let etag = document.body.dataset.etag;
 let asked = 0;
 let fading;
 
@@ -89,9 +89,9 @@ function load() {
     const request = new XMLHttpRequest();
     request.open("GET", location.href);
     request.responseType = "document";
-    request.timeout = PATIENCE;
+    request.timeout = TIMEOUT;
     request.setRequestHeader("Accept", "text/html");
-    request.setRequestHeader("If-None-Match", stamp);
+    request.setRequestHeader("If-None-Match", etag);
     request.onloadend = () => resolve(request);
     request.send();
   });
@@ -108,12 +108,12 @@ function show(request) {
   const { status } = request;
   lost.hidden = status === 200 || status === 304;
   lost.textContent = {
-    0: "Out of touch, so this may be stale. Is nightcrew web running?",
-    401: "You are signed out, so this may be stale. Reload to sign in.",
-  }[status] ?? "This could not be brought up to date. Reload to see why.";
+    0: "No connection, so this page may be out of date. Is nightcrew web running?",
+    401: "You are signed out, so this page may be out of date. Reload to sign in.",
+  }[status] ?? "This page could not be updated. Reload to see why.";
   const response = status === 200 ? request.response : null; // Reading it parses it, even if empty.
   if (!response?.getElementById("page")) return;
-  stamp = response.body.dataset.stamp;
+  etag = response.body.dataset.etag;
   document.title = response.title;
   localise(response);
   morph(document.getElementById("page"), response.getElementById("page"));
@@ -150,7 +150,7 @@ async function send(form, submitter) {
   form.ariaBusy = "true";
   try {
     const headers = { Accept: "application/json" };
-    const signal = AbortSignal.timeout(PATIENCE);
+    const signal = AbortSignal.timeout(TIMEOUT);
     const response = await fetch(form.action, { method: "POST", body, headers, signal });
     const answer = await response.json();
     const answered = form.closest(".answers")?.querySelectorAll("form") ?? [form];
@@ -158,10 +158,10 @@ async function send(form, submitter) {
     tell(answer.message ?? answer.error, response.ok);
   } catch {
     const stop = form.action.endsWith("/stop") ? " In a terminal: nightcrew stop --all" : "";
-    tell(`No answer came, so your word may not be recorded.${stop}`, false);
+    tell(`The server did not answer, so this may not have been recorded.${stop}`, false);
   }
   form.ariaBusy = null;
-  if (stamp) await refresh();
+  if (etag) await refresh();
 }
 
 document.addEventListener("submit", (event) => {
@@ -171,8 +171,8 @@ document.addEventListener("submit", (event) => {
   if (!form.ariaBusy) send(form, event.submitter);
 });
 document.addEventListener("input", (event) => showAmount(event.target.form));
-document.addEventListener("visibilitychange", () => stamp && !document.hidden && refresh());
-document.addEventListener("missedtap", () => tell("That had only just moved there. Tap again if you meant it.", true));
+document.addEventListener("visibilitychange", () => etag && !document.hidden && refresh());
+document.addEventListener("missedtap", () => tell("The page changed just as you tapped. Tap again if you meant it.", true));
 said.addEventListener("click", dismiss);
 localise(document);
-if (stamp) setTimeout(follow, POLL);
+if (etag) setTimeout(follow, POLL);

@@ -73,7 +73,7 @@ def page(browser, site):
 @pytest.fixture
 def phone(browser, sim, monkeypatch):
     """With a touch screen, and signed in to the page of `desk`."""
-    monkeypatch.setattr(PageSession, "troubles", lambda *_: [])  # Each one shifts the page.
+    monkeypatch.setattr(PageSession, "warnings", lambda *_: [])  # Each one shifts the page.
     with served_without_temporal(sim) as site, phone_on(browser, site, has_touch=True) as page:
         page.request.post("/sign-in", form={"token": site.token}, max_redirects=0)
         yield page

@@ -10,7 +10,7 @@ from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.metrics.alerts import alerts_of
-from nightcrew.views.metrics.metrics import Meter
+from nightcrew.views.metrics.metrics import MetricsReader
 from tests.support.journals import DAY, TaskDriver, Use, replied, shell, submission, used, verdict
 from tests.support.looking import Reader, nodes
 
@@ -142,13 +142,13 @@ def test_an_empty_journal_has_metrics(look):
 
 def test_a_meter_that_is_kept_agrees_with_a_new_one(sim):
     home = Home(sim.path.parent)
-    kept = Meter(sim.journal, home)
+    kept = MetricsReader(sim.journal, home)
     [driver] = sim.prepared()
     for n in range(1, 4):
         turn(driver, shell("ls", result=str(n)), tokens=80 * n)
         reading = kept.read()
 
-    assert reading == Meter(sim.journal, home).read()
+    assert reading == MetricsReader(sim.journal, home).read()
     assert (reading.total.tools[0].calls, reading.total.added_per_turn) == (3, 80)
 
 

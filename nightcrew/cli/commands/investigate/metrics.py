@@ -10,7 +10,7 @@ from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show
 from nightcrew.core.durations import parse_duration
 from nightcrew.core.errors import BadInput
-from nightcrew.views.metrics.metrics import Meter
+from nightcrew.views.metrics.metrics import MetricsReader
 from nightcrew.views.metrics.prometheus import prometheus_text
 from nightcrew.views.metrics.tables import metrics_page
 
@@ -35,8 +35,8 @@ def command(
     except ValueError as error:
         raise BadInput(f"`--since`: {error}.") from None
     session = Session()
-    meter = Meter(session.journal, session.home)
-    found = meter.read(runs or (), since=earliest, landed=not offline)
+    reader = MetricsReader(session.journal, session.home)
+    found = reader.read(runs or (), since=earliest, landed=not offline)
     if prometheus:
         print(prometheus_text(found), end="")
     elif as_json:
