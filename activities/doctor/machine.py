@@ -10,13 +10,14 @@ from temporalio import activity
 
 from activities.runtime.context import context
 from nightcrew.core.errors import Problem
-from nightcrew.core.state.pins import Pins
+from nightcrew.core.limits.spend import Spend, format_usd
+from nightcrew.core.models.prices import priced
+from nightcrew.core.state.pins import Model, Pins
 from nightcrew.doctor import preflight
 from nightcrew.doctor.findings import (
     Check,
     DoctorInput,
     Findings,
-    check_price,
     distinct_models,
     failed,
     found,
@@ -42,17 +43,18 @@ async def check_github(doctor: DoctorInput) -> Findings:
 def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
     pins, variables = doctor.pins, context().variables(doctor.id)
     if full := context().home.disk_full():
-        yield failed("worker", full, "Make room.")
+        yield failed("worker", full, "Free some disk space.")
     else:
-        yield passed("worker", f"Process {os.getpid()} on {socket.gethostname()} answers.")
+        yield passed(
+            "worker", f"A worker is running on {socket.gethostname()} (pid {os.getpid()})."
+        )
     if context().embedded and (exposed := exposure(read_record(context().home))):
         yield warning("worker", exposed, CLOSE_IT)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
-        for mistake in preflight.mistakes(pins, variables):
-            yield (failed if mistake.certain else warning)("commands", mistake.what, mistake.fix)
+        yield from preflight.check_commands(pins, variables)
     yield from _check_keys(pins, variables)
-    yield from map(check_price, distinct_models(pins))
+    yield from map(_check_price, distinct_models(pins))
 
 
 def _check_sandbox(pins: Pins) -> Check:
@@ -84,13 +86,26 @@ def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
         yield failed("worker", "`notify` needs apprise.", fix)
 
 
+def _check_price(model: Model) -> Check:
+    if not model.priced:
+        return warning(
+            "price",
+            f"The price of {model.name} is unknown, so no `usd` budget limits it.",
+            "Set `price = { input = 3.0, output = 15.0 }` for it, in USD per million tokens.",
+        )
+    # Priced on a small call, since some providers charge more for a long one.
+    calls = (Spend(input_tokens=1_000), Spend(output_tokens=1_000))
+    input, output = (format_usd(priced(model, call).usd * 1_000) for call in calls)
+    return passed("price", f"{model.label}: {input} in and {output} out, per million tokens.")
+
+
 def _check_github(doctor: DoctorInput) -> Check:
     github = doctor.pins.settings.forge
     try:
-        troubles = forge_checks.check_token(doctor.pins, context().variables(doctor.id))
+        outage = forge_checks.check_token(doctor.pins, context().variables(doctor.id))
     except Problem as problem:
         fix = f"{github.token_env} must hold a token that may write pull requests there."
         return failed("github", f"{github.repository}: {problem}", fix)
-    if troubles:
-        return failed("github", " ".join(troubles), "Check `github.api_url`, or try again later.")
+    if outage:
+        return failed("github", " ".join(outage), "Check `github.api_url`, or try again later.")
     return passed("github", f"{github.token_env} can read {github.repository}.")

@@ -30,7 +30,9 @@ def _check(doctor: DoctorInput, name: str, cancel: threading.Event) -> Check:
         tools = connection(pins, server, variables, limit, cancel).list_tools(MOST_TOOLS)
     except Unanswered as error:
         why = one_line(secrets_of(pins, variables).redact(str(error)), 500).rstrip(".")
-        return failed("mcp", f"{name} did not answer: {why}.", f"Start it, or mend [mcp.{name}].")
+        return failed(
+            "mcp", f"{name} did not answer: {why}.", f"Start it, or correct [mcp.{name}]."
+        )
     if short := shortcoming(name, server, [tool.name for tool in tools]):
         return warning("mcp", short, f"It has: {one_line(', '.join(t.name for t in tools), 500)}")
     gated = len(tools) - len(set(server.read_only))

@@ -17,16 +17,8 @@ from nightcrew.core.state.pins import Model
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.core.tools.definitions import offered, parse_call
-from nightcrew.doctor.findings import (
-    Check,
-    DoctorInput,
-    Findings,
-    failed,
-    fix_for_model,
-    found,
-    passed,
-    skipped,
-)
+from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, skipped
+from nightcrew.doctor.fixes import fix_for_model
 from nightcrew.prompts import Prompts, shipped_prompts
 
 _NEEDS_TOOLS = (
@@ -95,7 +87,7 @@ def _judge(model: Model, completion: Completion) -> Check:
     said = f"It said: {one_line(reply.text)}" if reply.text.strip() else ""
     if completion.ending == "cut_off":
         # A model that was never shown its tools talks until any limit.
-        doubt = f" If that only buys more talk: {_NEEDS_TOOLS}" if said and not reply.calls else ""
+        doubt = f" If it still only talks: {_NEEDS_TOOLS}" if said and not reply.calls else ""
         what = f"{model.name} was cut off. {said}".strip()
         return failed("model", what, f"Raise `max_output_tokens`.{doubt}")
     if not reply.calls:

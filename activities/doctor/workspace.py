@@ -1,4 +1,4 @@
-"""`doctor`'s trial of `setup` and the tests, in a workspace such as a run has."""
+"""`doctor`'s checks of `setup` and the tests, in a workspace like a run's."""
 
 import asyncio
 import threading
@@ -14,18 +14,8 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.test_integrity.junit import having
 from nightcrew.core.text import decode_output, listed
-from nightcrew.doctor.findings import (
-    NO_TEST_RAN,
-    Check,
-    DoctorInput,
-    Findings,
-    failed,
-    fix_for_setup,
-    fix_for_tests,
-    found,
-    passed,
-    warning,
-)
+from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, warning
+from nightcrew.doctor.fixes import NO_TEST_RAN, fix_for_setup, fix_for_tests
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import remove_tree
 from nightcrew.service.recipes import recipe_in
@@ -86,7 +76,7 @@ def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
         fix = fix_for_setup(output, finished.end == "timed_out")
         return failed("setup", f"It {finished.ending}.", fix, _end_of(output))
     except BadInput as error:
-        return failed("setup", str(error), "Mend that setting, or supply what it names.")
+        return failed("setup", str(error), "Correct that setting, or supply what it names.")
     except (GitError, Problem) as error:
         fix = "Check that the worker can read `repo`, and every path that the settings name."
         return failed("setup", f"No workspace can be made: {error}", fix)
@@ -114,7 +104,7 @@ def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
         return failed("tests", f"{what}.", fix)
     if settings.tests.junit and trial.outcomes is None:
         what = f"They pass, but leave no JUnit report at {settings.tests.junit}."
-        return warning("tests", what, "Have `test` write it there, or mend `tests.junit`.")
+        return warning("tests", what, "Have `test` write it there, or correct `tests.junit`.")
     skips = f" {tally.skipped:,} skipped." if tally and tally.skipped else ""
     if known := having(trial.outcomes, "failed"):
         what = f"On {base}, {len(known):,} of {len(trial.outcomes or {}):,} fail: {listed(known)}."

@@ -1,4 +1,4 @@
-"""Beginning a night, and the worker's round that looks after the schedules."""
+"""The activity that starts a scheduled run, and the worker's upkeep of schedules."""
 
 import asyncio
 import logging
@@ -16,12 +16,12 @@ from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.core.values import TolerantValue
 from nightcrew.host.notifications import UNDELIVERED, send
 from nightcrew.journal.schedules import ScheduleStore, all_schedules
-from nightcrew.schedules.status import compose_mishaps
+from nightcrew.schedules.status import compose_notification
 from nightcrew.service import schedule_variables, schedules
 from nightcrew.service.client import Temporal
 
 _TRY_AGAIN = 60.0
-_TELL_AGAIN = 300.0
+_NOTIFY_AGAIN = 300.0
 _log = logging.getLogger(__name__)
 
 
@@ -38,22 +38,21 @@ class LaunchPlan(TolerantValue):
 
 
 @activity.defn(name="begin_night")
-async def start_scheduled_run(call: Trigger) -> LaunchPlan:
-    launch = Launch(call.schedule, call.due)
+async def start_scheduled_run(trigger: Trigger) -> LaunchPlan:
+    launch = Launch(trigger.schedule, trigger.due)
     try:
-        night = await asyncio.to_thread(launch.go)
+        scheduled = await asyncio.to_thread(launch.attempt)
     except BadInput as error:  # It was removed, or this worker has another journal.
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
     temporal = Temporal(activity.client(), activity.info().task_queue, None)
-    if night.run:
-        for id in await asyncio.to_thread(_to_wake, night.schedule, night.run):
+    if scheduled.run:
+        for id in await asyncio.to_thread(_to_wake, scheduled.schedule, scheduled.run):
             await temporal.wake(id, context().journal.id)
-    elif (other := launch.in_the_way) and await temporal.state_of(other) is None:
+    elif (other := launch.blocking_run) and await temporal.state_of(other) is None:
         await temporal.wake(other, context().journal.id)  # Lost by Temporal, it would never end.
-    await asyncio.to_thread(_tell, call.schedule)
-    return LaunchPlan(
-        night=night, again_in=_TRY_AGAIN if launch.may_pass and not call.by_hand else 0
-    )
+    await asyncio.to_thread(_notify, trigger.schedule)
+    retry = launch.retryable and not trigger.by_hand
+    return LaunchPlan(night=scheduled, again_in=_TRY_AGAIN if retry else 0)
 
 
 def _to_wake(name: str, id: str) -> list[str]:
@@ -70,39 +69,37 @@ def _to_wake(name: str, id: str) -> list[str]:
 
 
 async def maintain_schedules(client: Client) -> None:
-    """Give Temporal back the schedules that it has lost, and report the nights that never ran."""
+    """Give Temporal back the schedules that it has lost, and report the runs that never ran."""
     every = await asyncio.to_thread(all_schedules, context().journal)
     for schedule in every:
-        await asyncio.to_thread(_tell, schedule.name)
+        await asyncio.to_thread(_notify, schedule.name)
     await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
 
 
-def _tell(name: str) -> None:
-    """Send one notification for the nights that went wrong. If it fails, a later round does."""
-    journal, variables = (
-        context().journal,
-        context().variables(schedule_variables.variables_key(name)),
-    )
+def _notify(name: str) -> None:
+    """Send one notification for the runs that went wrong. If it fails, a later round does."""
+    journal = context().journal
+    variables = context().variables(schedule_variables.variables_key(name))
     with journal.write() as tx:
-        timetable = ScheduleStore(tx.connection)
-        if (schedule := timetable.find(name)) is None:
+        store = ScheduleStore(tx.connection)
+        if (schedule := store.find(name)) is None:
             return
-        timetable.record_missed(schedule, tx.now)
+        store.record_missed(schedule, tx.now)
         urls_env, allowed = schedule.urls_env or "", limits()
         if not variables.get(urls_env) or (allowed and urls_env not in allowed.secrets):
             return
-        owed = [n for n in timetable.recent_runs(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
-        for night in owed:  # So that no other worker sends it meanwhile.
-            timetable.record(night.but(tell_at=tx.now + _TELL_AGAIN))
-    if owed and _send(urls_env, variables, *compose_mishaps(schedule, owed)):
+        unsent = [n for n in store.recent_runs(name, tx.now) if n.tell_at and n.tell_at <= tx.now]
+        for scheduled in unsent:  # So that no other worker sends it meanwhile.
+            store.record(scheduled.but(tell_at=tx.now + _NOTIFY_AGAIN))
+    if unsent and _send(urls_env, variables, *compose_notification(schedule, unsent)):
         with journal.write() as tx:
-            timetable = ScheduleStore(tx.connection)
-            for night in owed:
-                timetable.record((timetable.find_run(name, night.due) or night).but(tell_at=None))
+            store = ScheduleStore(tx.connection)
+            for scheduled in unsent:
+                store.record((store.find_run(name, scheduled.due) or scheduled).but(tell_at=None))
 
 
 def _send(urls_env: str, variables: Mapping[str, str], title: str, body: str) -> bool:
-    """Whether that is the end of it. Only a failure to deliver may pass by itself."""
+    """False if it should be tried again. Only a failure to deliver may be temporary."""
     if error := send(urls_env, variables, title, body):
         _log.warning("Not notified (%s): %s", title, error)
     return error != UNDELIVERED

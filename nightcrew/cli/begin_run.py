@@ -12,7 +12,7 @@ from nightcrew.core.state.pins import Backlog, Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
 from nightcrew.doctor.preflight import preflight
-from nightcrew.intake import forge_checks, new_run
+from nightcrew.intake import new_run
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
 from nightcrew.service.client import Temporal
@@ -56,7 +56,7 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
     pins = pinned.pins
     if session.embedded:
         variables = {**session.send_variables(id, pins, path=True), **os.environ}
-        warn(*preflight(pins, variables), *forge_checks.check_token(pins, variables))
+        warn(*preflight(pins, variables))
     # A run that is recorded will start, so it must not be recorded by a command that then fails.
     asyncio.run(Temporal.connect(session.home))
     session.expect_run(id)

@@ -1,4 +1,4 @@
-"""Starting the `Doctor` workflow and following it, without ever waiting for an absent worker."""
+"""Starting the `Doctor` workflow and following it. It fails quickly if no worker answers."""
 
 import asyncio
 import time
@@ -19,42 +19,42 @@ from nightcrew.service.session import BaseSession
 _POLL = 0.5
 _RPC_WAIT = timedelta(seconds=5)
 _FIRST_POLL_WAIT = 5  # For a worker that was started a moment ago.
-_SILENCE = 60
-_WIND_DOWN = 20
-_LONGEST = timedelta(days=1)
+_ANSWER_WAIT = 60
+_CANCEL_WAIT = 20
+_WORKFLOW_TIMEOUT = timedelta(days=1)
 
 _Handle = WorkflowHandle[object, Findings]
 
 
 async def run_doctor(
-    session: BaseSession, checkup: DoctorInput, tell: Callable[[Check], None]
+    session: BaseSession, doctor: DoctorInput, report: Callable[[Check], None]
 ) -> Findings:
-    """`tell` is given each check as it ends."""
-    told = Findings()
+    """`report` is given each check as it ends."""
+    reported = Findings()
 
-    def hear(findings: Findings) -> None:
-        nonlocal told
-        for check in findings.checks[len(told.checks) :]:
-            tell(check)
-        told = findings
+    def update(findings: Findings) -> None:
+        nonlocal reported
+        for check in findings.checks[len(reported.checks) :]:
+            report(check)
+        reported = findings
 
     try:
         temporal = await Temporal.connect(session.home)
         if temporal.ui:
-            session.send_variables(checkup.id, checkup.pins, path=True)
+            session.send_variables(doctor.id, doctor.pins, path=True)
         if temporal.ui or await _worker_polls(temporal):
-            await _follow(session, temporal, await _start(temporal, checkup), hear)
+            await _follow(session, temporal, await _start(temporal, doctor), update)
         else:
             fix = "Run `nightcrew worker`, with the same Temporal settings."
-            hear(found(failed("worker", f"No worker serves `{temporal.queue}`.", fix)))
+            update(found(failed("worker", f"No worker serves `{temporal.queue}`.", fix)))
     except (Unavailable, RPCError, WorkflowFailureError) as error:
         fix = (
-            "`nightcrew down` lets the embedded service start afresh."
+            "Run `nightcrew down` to stop the embedded service, then try again."
             if session.embedded
             else "Check TEMPORAL_ADDRESS, and that `nightcrew worker` runs with the same settings."
         )
-        hear(told + found(failed("worker", str(error), fix)))
-    return told
+        update(reported + found(failed("worker", str(error), fix)))
+    return reported
 
 
 async def _worker_polls(temporal: Temporal) -> bool:
@@ -64,35 +64,35 @@ async def _worker_polls(temporal: Temporal) -> bool:
     return polls
 
 
-async def _start(temporal: Temporal, checkup: DoctorInput) -> _Handle:
+async def _start(temporal: Temporal, doctor: DoctorInput) -> _Handle:
     return await temporal.client.start_workflow(
         "Doctor",
-        checkup,
-        id=checkup.id,
+        doctor,
+        id=doctor.id,
         task_queue=temporal.queue,
         result_type=Findings,
-        execution_timeout=_LONGEST,
+        execution_timeout=_WORKFLOW_TIMEOUT,
     )
 
 
 async def _follow(
-    session: BaseSession, temporal: Temporal, handle: _Handle, hear: Callable[[Findings], None]
+    session: BaseSession, temporal: Temporal, handle: _Handle, update: Callable[[Findings], None]
 ) -> None:
     result, answered = asyncio.ensure_future(handle.result()), time.monotonic()
     try:
         while not (await asyncio.wait([result], timeout=_POLL))[0]:
             with suppress(RPCError, WorkflowQueryFailedError):
-                hear(await handle.query("findings", result_type=Findings, rpc_timeout=_RPC_WAIT))
+                update(await handle.query("findings", result_type=Findings, rpc_timeout=_RPC_WAIT))
                 answered = time.monotonic()
             silent = time.monotonic() - answered
-            trouble = service_failure(session.home) if temporal.ui else None
-            if silent > (_RPC_WAIT.seconds if trouble else _SILENCE):
-                raise Unavailable(trouble or f"No worker has answered for {_SILENCE} seconds.")
-        hear(result.result())
+            failure = service_failure(session.home) if temporal.ui else None
+            if silent > (_RPC_WAIT.seconds if failure else _ANSWER_WAIT):
+                raise Unavailable(failure or f"No worker has answered for {_ANSWER_WAIT} seconds.")
+        update(result.result())
     except (asyncio.CancelledError, BrokenPipeError):
-        with suppress(RPCError):  # So that the worker stops its command and clears up.
+        with suppress(RPCError):  # So that the worker stops its command and cleans up.
             await handle.cancel(rpc_timeout=_RPC_WAIT)
-            await asyncio.wait([result], timeout=_WIND_DOWN)
+            await asyncio.wait([result], timeout=_CANCEL_WAIT)
         raise
     finally:
         if not result.done():  # A worker that comes later must not spend on it.

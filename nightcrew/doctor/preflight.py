@@ -1,4 +1,7 @@
-"""The checks that take a moment and cost nothing, so that a mistake shows before a run starts."""
+"""The checks that are quick and free, so that a mistake shows before a run starts.
+
+`run`, `eval` and schedules call `preflight`. `doctor` reports the same checks one by one.
+"""
 
 import importlib.util
 import os
@@ -10,10 +13,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.settings import Settings
 from nightcrew.core.state.pins import Pins
-from nightcrew.doctor.findings import Mistake, special_spaces
+from nightcrew.doctor.findings import Check, failed, warning
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
+from nightcrew.intake import forge_checks
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
@@ -24,6 +29,8 @@ from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.setup.copied_files import read_copied
 
 _PLAIN_START = re.compile(r"\s*(?:(?!PATH=)\w+=[\w./:,-]*[ \t]+)*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()")
+# A command that was pasted from a web page or a document may hold one.
+_SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 _LOOK_UP_LIMIT = 30
 
 
@@ -36,10 +43,10 @@ def preflight(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     check_keys(pins, variables)
     check_setup_secrets(pins.settings.sandbox, variables)
     read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
-    found = list(mistakes(pins, variables))
-    if certain := [mistake for mistake in found if mistake.certain]:
-        raise BadInput("\n".join(map(str, certain)))
-    return list(map(str, found))
+    checks = list(check_commands(pins, variables))
+    if failures := [str(check) for check in checks if check.status == "failed"]:
+        raise BadInput("\n".join(failures))
+    return [*map(str, checks), *forge_checks.check_token(pins, variables)]
 
 
 def check_sandbox(pins: Pins) -> None:
@@ -67,7 +74,7 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
             raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
 
 
-def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
+def check_commands(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
     """What is wrong with the commands, as far as that shows without running them."""
     yield from special_spaces(pins.settings)
     repository = Repository(pins.settings.repo, variables)
@@ -77,14 +84,32 @@ def mistakes(pins: Pins, variables: Mapping[str, str]) -> Iterator[Mistake]:
             if not _sandbox_finds(program, pins, variables):
                 yield _missing(setting, program, variables)
         elif project and not _is_committed(f"./{pins.workdir}/{program}", project):
-            yield Mistake(  # Not certain, since writing it may be the task.
+            yield warning(  # Writing it may be the task.
+                "commands",
                 f"{setting} starts with {program}, which is not in the base commit.",
                 "Commit it, or have `setup` make it.",
             )
 
 
+def special_spaces(settings: Settings) -> Iterator[Check]:
+    """Only a warning, since one inside quotes may be intended."""
+    commands = {"`setup`": settings.setup, "`test`": settings.test}
+    commands |= {f"`test` of task `{task.id}`": task.test for task in settings.tasks}
+    for effect in settings.effects:
+        own = {"run": effect.run, "query": effect.query, "undo": effect.undo}
+        commands |= {f"`{key}` of effect `{effect.name}`": own[key] for key in own}
+    for setting, command in commands.items():
+        if found := _SPECIAL_SPACE.search(command or ""):
+            yield warning(
+                "commands",
+                f"{setting} holds an invisible special space (U+{ord(found[0]):04X}) at character "
+                f"{found.start() + 1}, which the shell takes for part of a word.",
+                "Take it out, or type a plain space in its place.",
+            )
+
+
 def first_program(command: str) -> str | None:
-    """The program that a shell command cannot do without, where that is plain to see."""
+    """The program that a shell command cannot do without, if that is easy to tell."""
     found, outer = _PLAIN_START.match(command), re.sub(r"\([^()]*\)", "", command.strip())
     return found[1] if found and not re.search(r"\|\||;|\n", outer) else None
 
@@ -108,18 +133,18 @@ def _is_committed(program: str, project: Project) -> bool:
     return project.has(*map(str, (path, *path.parents)))
 
 
-def _missing(setting: str, program: str, variables: Mapping[str, str]) -> Mistake:
+def _missing(setting: str, program: str, variables: Mapping[str, str]) -> Check:
     if found := shutil.which(program, path=variables.get("PATH")):
         why = "which the sandbox hides"
         fix = f"Add {Path(found).resolve().parent} to `sandbox.read`."
     else:
         why = "which does not exist" if "/" in program else "which is not on PATH"
         fix = "Install it." if setting == "`setup`" else "Install it, or have `setup` do so."
-    return Mistake(f"{setting} needs `{program}`, {why}.", fix, certain=True)
+    return failed("commands", f"{setting} needs `{program}`, {why}.", fix)
 
 
 def _sandbox_finds(program: str, pins: Pins, variables: Mapping[str, str]) -> bool:
-    """Asked of a real sandbox around an empty workspace, so that builtins and links count."""
+    """Asks a real sandbox with an empty workspace, so that builtins and links count."""
     files = backend_for(pins.settings.sandbox).fixed_paths.get("files")
     if "PATH" in pins.settings.sandbox.env or (files and program.startswith(files)):
         return True  # It may be among the workspace's own files.

@@ -1,1 +1,1 @@
-"""`nightcrew eval`: golden tasks as ordinary runs in a scratch home, judged by hidden tests."""
+"""`nightcrew eval`: tasks with known fixes, run in a scratch home and judged by hidden tests."""

@@ -1,4 +1,4 @@
-"""The baseline file: the last accepted score of each set of models and version of the prompts."""
+"""The baseline file: the last accepted score for each set of models and version of the prompts."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,14 +14,14 @@ VERSION = 1
 _KEPT = 10
 
 
-class _Stored(Value):
+class _BaselineFile(Value):
     v: int
     scores: tuple[Score, ...]
     """Oldest first."""
 
 
-def baseline_path(golden: Path) -> Path:
-    return golden.with_name(f"{golden.stem}.baseline.json")
+def baseline_path(eval_file: Path) -> Path:
+    return eval_file.with_name(f"{eval_file.stem}.baseline.json")
 
 
 def read_scores(path: Path) -> tuple[Score, ...]:
@@ -31,15 +31,16 @@ def read_scores(path: Path) -> tuple[Score, ...]:
         document = read_document(path)
         if document.get("v", VERSION) != VERSION:
             raise BadInput(f"{path} is not of version {VERSION}. A newer nightcrew may read it.")
-        return validate(_Stored, document, str(path)).scores
+        return validate(_BaselineFile, document, str(path)).scores
     except BadInput as error:
         raise BadInput(f"{error}\nRestore the baseline, or delete it to start afresh.") from None
 
 
 def store_score(path: Path, stored: Sequence[Score], score: Score) -> None:
+    """Scripted scores are counted apart, so that they never push out those of real models."""
     others = [s for s in stored if (s.models, s.prompts) != (score.models, score.prompts)]
     apart = [s for s in others if s.scripted != score.scripted]
     alike = [s for s in (*others, score) if s.scripted == score.scripted]
-    content = _Stored(v=VERSION, scores=(*apart, *alike[-_KEPT:]))
+    content = _BaselineFile(v=VERSION, scores=(*apart, *alike[-_KEPT:]))
     write_atomically(path, content.model_dump_json(indent=2) + "\n")
     path.chmod(0o644)

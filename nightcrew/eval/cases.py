@@ -1,4 +1,4 @@
-"""A golden task, checked and pinned, and then given a repository of its own."""
+"""An eval task made ready to run: checked, pinned, and given a repository of its own."""
 
 import os
 from collections.abc import Mapping
@@ -24,7 +24,6 @@ from nightcrew.workspace.setup.copied_files import place_copied, read_copied
 @dataclass(frozen=True)
 class Case:
     id: str
-    written: LoadedSettings
     pinned: Pinned
     hidden: HiddenTests
 
@@ -40,62 +39,63 @@ class Case:
         return digest(*asked, self.hidden.command, digest(self.hidden.archive))
 
     def with_settings(self, settings: Settings) -> "Case":
-        pins = self.pins.but(settings=settings)
-        return replace(self, pinned=replace(self.pinned, pins=pins))
+        return replace(self, pinned=replace(self.pinned, pins=self.pins.but(settings=settings)))
 
 
-def pin_cases(golden: EvalFile, path: Path, variables: Mapping[str, str]) -> list[Case]:
+def pin_cases(file: EvalFile, path: Path, variables: Mapping[str, str]) -> list[Case]:
     """All at the start, so that no edit during the eval can give two tasks different prompts."""
-    return [_pin_case(golden, task, path, variables) for task in golden.tasks]
+    return [_pin_case(file, task, path, variables) for task in file.tasks]
 
 
-def _pin_case(golden: EvalFile, task: EvalTask, path: Path, variables: Mapping[str, str]) -> Case:
+def _pin_case(file: EvalFile, task: EvalTask, path: Path, variables: Mapping[str, str]) -> Case:
     where = f"{path}, task `{task.id}`"
-    written = LoadedSettings(golden.settings_of(task, where), path)
+    loaded = LoadedSettings(file.settings_of(task, where), path)
     try:
-        pinned = pin(written, variables)
+        pinned = pin(loaded, variables)
         hidden = read_hidden(task.hidden, pinned.pins, variables)
     except BadInput as error:
-        cause = str(error).removeprefix(f"{written.name}: ").replace("`base`:", "`commit`:")
+        cause = str(error).removeprefix(f"{loaded.name}: ").replace("`base`:", "`commit`:")
         raise BadInput(f"{where}: {cause}") from None
     check_keys(pinned.pins, variables)
     # With no source, no reload can point the run at the user's repository again.
-    return Case(task.id, written, replace(pinned, pins=pinned.pins.but(source=None)), hidden)
+    return Case(task.id, replace(pinned, pins=pinned.pins.but(source=None)), hidden)
 
 
 def with_own_repository(case: Case, folder: Path, variables: Mapping[str, str]) -> Case:
-    """The case, on a copy that takes its branch and holds no commit after the task's own.
+    """The case on a copy of its repository, which holds no commit after the task's own.
 
     Tasks share no copy: one's later commit may hold the answer to another, and its hidden tests.
     """
-    theirs, settings = Repository(case.pins.settings.repo, variables), case.pins.settings
+    original, settings = Repository(case.pins.settings.repo, variables), case.pins.settings
     folder.mkdir(parents=True)
     try:
-        mirror = Mirror.fetch(Home(folder), theirs, case.pins.commit)
+        mirror = Mirror.fetch(Home(folder), original, case.pins.commit)
     except GitError as error:
-        raise BadInput(f"Task `{case.id}`: cannot fetch from {theirs.location}: {error}") from None
+        raise BadInput(
+            f"Task `{case.id}`: cannot fetch from {original.location}: {error}"
+        ) from None
     submodules = mirror.submodules()
     mirror.path.rename(folder / ".git")
     mirror.path.parent.rmdir()
-    for key, value in {"core.bare": "false", **_sources(theirs)}.items():
+    for key, value in {"core.bare": "false", **_sources(original)}.items():
         Git(folder)("config", "--file", ".git/config", "--", key, value)
-    place_copied(read_copied(theirs.path, settings.sandbox.copy_files), folder, ())
+    place_copied(read_copied(original.path, settings.sandbox.copy_files), folder, ())
     for name in submodules:
-        if theirs.path and (theirs.path / name / ".git").exists():
+        if original.path and (original.path / name / ".git").exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(folder / name):
-                (folder / name).symlink_to(theirs.path / name)
-    return case.with_settings(case.pins.settings.but(repo=str(folder), notify=None))
+                (folder / name).symlink_to(original.path / name)
+    return case.with_settings(settings.but(repo=str(folder), notify=None))
 
 
-def _sources(theirs: Repository) -> dict[str, str]:
+def _sources(original: Repository) -> dict[str, str]:
     """Where the copy finds submodules and large files. Both are only ever read."""
-    if theirs.path is None:
-        return {"remote.origin.url": theirs.location}
-    git = theirs.git
-    common = theirs.path / git.line("rev-parse", "--git-common-dir")
+    if original.path is None:
+        return {"remote.origin.url": original.location}
+    git = original.git
+    common = original.path / git.line("rev-parse", "--git-common-dir")
     return {
-        "remote.origin.url": git.ask("config", "remote.origin.url") or theirs.location,
+        "remote.origin.url": git.ask("config", "remote.origin.url") or original.location,
         "lfs.storage": str(common / (git.ask("config", "lfs.storage") or "lfs")),
         **({"lfs.url": url} if (url := git.ask("config", "lfs.url")) else {}),
     }

@@ -1,6 +1,5 @@
-"""The golden file: the usual settings, a floor, and tasks that each name a commit."""
+"""The eval file, such as `golden.toml`: settings, a floor, and tasks with hidden tests."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,7 +12,7 @@ from nightcrew.intake.documents import read_document
 from nightcrew.intake.settings_file import anchored
 
 _NOT_DELIVERED = "an eval delivers nothing"
-_NO_PLACE = {
+_NOT_ALLOWED = {
     "base": "each task names its `commit`",
     "deliver": _NOT_DELIVERED,
     "effects": _NOT_DELIVERED,
@@ -25,7 +24,7 @@ _NO_PLACE = {
 
 class Hidden(Value):
     files: Text | None = None
-    """A folder, whose content is laid over the top of the repository."""
+    """A folder whose content is copied over the top of the repository."""
     test: Text
 
 
@@ -38,7 +37,7 @@ class EvalTask(TaskSettings):
     @model_validator(mode="after")
     def _stands_alone(self) -> Self:
         for key in sorted({"after", "issue"} & self.model_fields_set):
-            raise ValueError(f"take out `{key}`, since a golden task stands alone")
+            raise ValueError(f"take out `{key}`, since each eval task is run by itself")
         return self
 
 
@@ -56,7 +55,7 @@ class EvalFile(Settings):
 
     @model_validator(mode="after")
     def _can_be_measured(self) -> Self:
-        unwanted = {key: why for key, why in _NO_PLACE.items() if key in self.model_fields_set}
+        unwanted = {key: why for key, why in _NOT_ALLOWED.items() if key in self.model_fields_set}
         if self.timeouts.curfew:
             unwanted["timeouts.curfew"] = "`budget.time` bounds an eval"
         if any(len(self.models_for(role)) > 1 for role in self.team):
@@ -71,7 +70,7 @@ class EvalFile(Settings):
         return self
 
     def settings_of(self, task: EvalTask, source: str) -> Settings:
-        """Those of the task's run. They hold nothing of its hidden tests."""
+        """The settings of the task's run. They hold nothing of its hidden tests."""
         shared = {key: getattr(self, key) for key in self.model_fields_set - {"floor"}}
         own = {
             "repo": task.repo or self.repo,
@@ -84,5 +83,4 @@ class EvalFile(Settings):
 
 
 def read_eval_file(path: Path) -> EvalFile:
-    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 - a linked file is not followed.
-    return validate(EvalFile, anchored(read_document(path), folder), str(path))
+    return validate(EvalFile, anchored(read_document(path), path.absolute().parent), str(path))

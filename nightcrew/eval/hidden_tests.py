@@ -1,4 +1,4 @@
-"""Hidden tests. They enter no run, and meet an agent's code only in a throwaway sandbox."""
+"""Hidden tests. No agent sees them: they run after the task, in a workspace of their own."""
 
 import io
 import tarfile
@@ -19,8 +19,8 @@ from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox.processes import Finished
 
-_MOST_BYTES = 20 * 2**20
-_LITTER = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
+_MAX_BYTES = 20 * 2**20
+_IGNORED = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
 _ARCHIVE = ".nightcrew-hidden.tar"
 # tar replaces a link that an agent left in a test's place, where a write would follow it.
 _UNPACK = f"command -p tar -xmof {_ARCHIVE} && command -p rm {_ARCHIVE}"
@@ -42,15 +42,15 @@ class HiddenTests:
                     return workspace.failed_setup
                 if self.archive:
                     workspace.write(_ARCHIVE, self.archive)
-                    if (laid := workspace.bash(_UNPACK, limit)).end != 0:
-                        raise BadInput(f"The hidden files cannot be laid down: {tail(laid)}")
+                    if (unpacked := workspace.bash(_UNPACK, limit)).end != 0:
+                        raise BadInput(f"The hidden files cannot be unpacked: {tail(unpacked)}")
                 return workspace.bash(self.command, limit)
         finally:
             workspaces.discard("hidden")
 
 
 def workspaces_for(home: Home, pins: Pins, variables: Mapping[str, str]) -> Workspaces:
-    """Apart from the run's own, which are the worker's to remove."""
+    """Kept apart from the run's workspaces, which the worker removes."""
     mirror = Mirror.fetch(home, Repository(pins.settings.repo, variables), pins.commit)
     id, recipe = pins.settings.tasks[0].id, recipe_in(home, pins, variables, mirror)
     return Workspaces(home.folder("hidden") / id, id, recipe, threading.Event())
@@ -68,7 +68,7 @@ def read_hidden(hidden: Hidden, pins: Pins, variables: Mapping[str, str]) -> Hid
     try:
         if not folder.is_dir():
             raise BadInput("is not a folder. Name one that is laid out like the repository.")
-        _check_unseen(folder.resolve(), pins, variables)
+        _check_hidden(folder.resolve(), pins, variables)
         return HiddenTests(pins.in_workdir(hidden.test), _archive(folder))
     except OSError as error:
         raise BadInput(f"`hidden.files`: cannot read {error.filename}: {error.strerror}.") from None
@@ -76,7 +76,7 @@ def read_hidden(hidden: Hidden, pins: Pins, variables: Mapping[str, str]) -> Hid
         raise BadInput(f"`hidden.files`: {folder} {error}") from None
 
 
-def _check_unseen(folder: Path, pins: Pins, variables: Mapping[str, str]) -> None:
+def _check_hidden(folder: Path, pins: Pins, variables: Mapping[str, str]) -> None:
     for shown in (Path(path).resolve() for path in pins.settings.sandbox.read):
         if folder.is_relative_to(shown) or shown.is_relative_to(folder):
             raise BadInput(f"is shown to the agents, since `sandbox.read` has {shown}.")
@@ -91,16 +91,18 @@ def _check_unseen(folder: Path, pins: Pins, variables: Mapping[str, str]) -> Non
 
 
 def _archive(folder: Path) -> bytes:
-    """The same files give the same bytes, whoever checked them out, and when."""
+    """The same files give the same bytes, whatever their owner and times."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*"))
-    names = [name for name in names if not _LITTER & {*name.parts}]
+    names = [name for name in names if not _IGNORED & {*name.parts}]
     for name in names:
         if (folder / name).is_symlink() and not (folder / name).is_file():
-            raise BadInput(f"holds the link {name}, which leads to no file. Copy what it means.")
+            raise BadInput(
+                f"holds the link {name}, which leads to no file. Use a copy in its place."
+            )
     if not (files := [name for name in names if (folder / name).is_file()]):
         raise BadInput("holds no file.")
-    if sum((folder / name).stat().st_size for name in files) > _MOST_BYTES:
-        raise BadInput(f"is over the limit of {_MOST_BYTES // 2**20} MB.")
+    if sum((folder / name).stat().st_size for name in files) > _MAX_BYTES:
+        raise BadInput(f"is over the limit of {_MAX_BYTES // 2**20} MB.")
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name in files:

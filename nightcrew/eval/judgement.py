@@ -1,4 +1,7 @@
-"""Whose fault it is that a golden task is not done. Only the agents' own failures count."""
+"""Whether an eval task that is not done has failed, or was not measured.
+
+Only the agents' own failures count as failed.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
@@ -17,26 +20,25 @@ class Judgement(NamedTuple):
     output: str | None = None
 
 
-def provider_trouble(run: Run, records: Iterable[e.Record]) -> str | None:
-    """A night would wait hours for its provider. An eval gives up after `retry.attempts`."""
+def provider_failure(run: Run, records: Iterable[e.Record]) -> str | None:
+    """A normal run would wait hours for its provider. An eval gives up after `retry.attempts`."""
     for request in run.open_requests:
         if request.about == "provider":
             return request.summary
     attempts = run.settings.retry.attempts
-    if stuck := [
-        task.id for task in run.tasks.values() if task.attempts.retry.failures >= attempts
-    ]:
+    if any(task.attempts.retry.failures >= attempts for task in run.tasks.values()):
         for id, failure in _last_failures(records).items():
-            if id in stuck and failure.fault in ("outage", "rate_limit"):
+            stuck = run.tasks[id].attempts.retry.failures >= attempts
+            if stuck and failure.fault in ("outage", "rate_limit"):
                 return f"The provider failed {attempts} times in a row. Last: {failure.error}"
     return None
 
 
-def judge_undone(run: Run, records: Iterable[e.Record], cut: Collection[Measure]) -> Judgement:
-    """`cut` are the measures of which the eval could not grant the task its due."""
+def judge_unfinished(run: Run, records: Iterable[e.Record], cut: Collection[Measure]) -> Judgement:
+    """`cut` are the measures of which the task was granted less than its share."""
     [task] = run.backlog
     for id, failure in _last_failures(records).items():
-        if run.tasks[id].status == "shelved" and not _is_the_agents(run, id, failure):
+        if run.tasks[id].status == "shelved" and not _is_agents_fault(run, failure):
             return Judgement("unmeasured", run.tasks[id].reason)
     for request in run.open_requests:
         if request.about != "budget":
@@ -52,8 +54,8 @@ def judge_undone(run: Run, records: Iterable[e.Record], cut: Collection[Measure]
     return Judgement("unmeasured", run.paused or f"Its run is {run.status}.")
 
 
-def _is_the_agents(run: Run, id: str, failure: e.StepFailed) -> bool:
-    task = run.tasks[id]
+def _is_agents_fault(run: Run, failure: e.StepFailed) -> bool:
+    task = run.tasks[failure.task]
     if failure.fault != "permanent":
         return failure.fault == "overflow"
     if task.phase in ("setup", "delivering"):

@@ -1,4 +1,4 @@
-"""An eval's findings, for the terminal and for a notification."""
+"""An eval's results, for the terminal and for a notification."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from nightcrew.views.report.bill import cost
 
 
 def headline(found: Evaluation) -> str:
-    tally, floor = found.score.tally, f"the floor of {_percent(found.floor)}"
-    passed = f"{tally['passed']} of {count(len(found.tasks), 'golden task')} passed"
-    passed += f", {tally['unmeasured']} not measured" if tally["unmeasured"] else ""
+    counts, floor = found.score.counts, f"the floor of {_percent(found.floor)}"
+    passed = f"{counts['passed']} of {count(len(found.tasks), 'eval task')} passed"
+    passed += f", {counts['unmeasured']} not measured" if counts["unmeasured"] else ""
     standing = {
         "passed": f"That meets {floor}.",
         "below-floor": f"That is below {floor}.",
@@ -45,7 +45,10 @@ def page(found: Evaluation) -> list[Block]:
     if found.home:
         run = shlex.quote((others or found.tasks)[0].id)
         look = f"NIGHTCREW_HOME={shlex.quote(found.home)} nightcrew report {run}"
-        blocks += [Heading("To look into it"), Commands([(look, "each task is a run of its name")])]
+        blocks += [
+            Heading("To look into it"),
+            Commands([(look, "each task is a run with the same id")]),
+        ]
     return blocks
 
 
@@ -79,7 +82,7 @@ def _row(name: str, score: Score) -> list[str]:
         score.date.isoformat(),
         "; ".join([coder, *others]),
         score.prompts,
-        f"{score.tally['passed']} of {len(score.tasks)}{rate}",
+        f"{score.counts['passed']} of {len(score.tasks)}{rate}",
         f"{score.tokens:,}",
         format_cost(score.usd),
     ]

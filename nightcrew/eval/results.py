@@ -1,4 +1,4 @@
-"""What an eval found, and how that stands against the floor and the baseline."""
+"""An eval's results, and their comparison with the floor and the baseline."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -44,8 +44,8 @@ class Score(Value):
     tasks: dict[str, TaskScore]
 
     @property
-    def tally(self) -> Counter[Outcome]:
-        return Counter(mark.outcome for mark in self.tasks.values())
+    def counts(self) -> Counter[Outcome]:
+        return Counter(task.outcome for task in self.tasks.values())
 
 
 class Evaluation(Value):
@@ -66,13 +66,13 @@ class Evaluation(Value):
 
 
 def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
-    tally, costs = Counter(r.outcome for r in results), [r.spent.usd for r in results]
+    counts, costs = Counter(r.outcome for r in results), [r.spent.usd for r in results]
     return Score(
         date=day,
         models={role: models[0].label for role, models in pins.models.items()},
         scripted=pins.scripted,
         prompts=prompt_version(pins.prompts),
-        pass_rate=None if tally["unmeasured"] else round(tally["passed"] / len(results), 6),
+        pass_rate=None if counts["unmeasured"] else round(counts["passed"] / len(results), 6),
         usd=None if None in costs else round(sum(filter(None, costs)), 6),
         tokens=sum(result.spent.tokens for result in results),
         tasks={r.id: TaskScore(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
@@ -82,13 +82,13 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
 def compare(
     score: Score, results: Sequence[TaskResult], floor: float, stored: Sequence[Score]
 ) -> Evaluation:
-    """A script is no yardstick for a model, nor a model for a script."""
+    """Scripted scores are compared only with scripted ones, and real with real."""
     alike = [other for other in reversed(stored) if other.scripted == score.scripted]
     before = alike[0].tasks if alike else {}
     same = {
-        id: (before[id].outcome, mark.outcome)
-        for id, mark in score.tasks.items()
-        if id in before and before[id].fingerprint == mark.fingerprint
+        id: (before[id].outcome, task.outcome)
+        for id, task in score.tasks.items()
+        if id in before and before[id].fingerprint == task.fingerprint
     }
     return Evaluation(
         verdict=_verdict(score, floor),
@@ -104,7 +104,7 @@ def compare(
 
 
 def _verdict(score: Score, floor: float) -> Verdict:
-    """A task that was not measured has the benefit of the doubt."""
-    if 1 - score.tally["failed"] / len(score.tasks) + _ROUNDING < floor:
+    """A task that was not measured does not count against the floor."""
+    if 1 - score.counts["failed"] / len(score.tasks) + _ROUNDING < floor:
         return "below-floor"
-    return "incomplete" if score.tally["unmeasured"] else "passed"
+    return "incomplete" if score.counts["unmeasured"] else "passed"

@@ -1,4 +1,4 @@
-"""Taking each golden task through an ordinary run, and then through its hidden tests."""
+"""Runs each eval task as an ordinary run, and then runs its hidden tests."""
 
 import os
 import time
@@ -15,12 +15,12 @@ from nightcrew.doctor.preflight import preflight
 from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import Case
 from nightcrew.eval.hidden_tests import tail, workspaces_for
-from nightcrew.eval.judgement import Judgement, judge_undone, provider_trouble
+from nightcrew.eval.judgement import Judgement, judge_unfinished, provider_failure
 from nightcrew.eval.results import TaskResult
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.intake.commands import submit_command
-from nightcrew.intake.new_run import open_run
+from nightcrew.intake.new_run import record_start
 from nightcrew.service.embedded import control
 from nightcrew.service.session import BaseSession
 from nightcrew.views.status import spend_as_shown, view_spend
@@ -29,11 +29,11 @@ from nightcrew.workspace.setup.recipe import SetupFailed
 
 _POLL = 0.2
 _WAKE_AGAIN = 60
-_STOPPING = 15
+_STOP_WAIT = 15
 
 
 def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | None:
-    """What is wrong with the golden task itself, if anything. It costs no model call."""
+    """What is wrong with the eval task itself, if anything. It costs no model call."""
     try:
         for warning in preflight(case.pins, os.environ):
             warn(f"{case.id}: {warning}")
@@ -53,14 +53,12 @@ def try_on_base(home: Home, case: Case, warn: Callable[[str], None]) -> str | No
 
 class EvalRunner:
     def __init__(
-        self, session: BaseSession, cases: Sequence[Case], tell: Callable[[TaskResult], None]
+        self, session: BaseSession, cases: Sequence[Case], on_result: Callable[[TaskResult], None]
     ) -> None:
         settings = cases[0].pins.settings
-        self._session, self._cases, self._tell = session, cases, tell
-        self._purse, self._most = (
-            EvalBudget(settings.budget, len(cases)),
-            settings.limits.concurrency,
-        )
+        self._session, self._cases, self._on_result = session, cases, on_result
+        self._budget = EvalBudget(settings.budget, len(cases))
+        self._concurrency = settings.limits.concurrency
         self._waiting = deque(cases)
         self._working: list[Case] = []
         self._results: dict[str, TaskResult] = {}
@@ -68,12 +66,12 @@ class EvalRunner:
         """Why no more can be measured."""
 
     def results(self) -> list[TaskResult]:
-        limit, began = self._purse.whole("time"), time.monotonic()
+        limit, began = self._budget.total("time"), time.monotonic()
         woken = began
         while (self._waiting or self._working) and not self._halted:
             try:
                 self._start_what_fits()
-                if time.monotonic() - woken > _WAKE_AGAIN:  # It revives whatever has died.
+                if time.monotonic() - woken > _WAKE_AGAIN:  # This restarts a service that has died.
                     woken = time.monotonic()
                     for case in self._working:
                         self._session.wake(case.id)
@@ -81,49 +79,50 @@ class EvalRunner:
                 self._halted = str(error)
             time.sleep(_POLL)
             for case in list(self._working):
-                self._look_at(case)
+                self._poll(case)
             if time.monotonic() - began > limit:
                 self._halted = f"The eval's {format_duration(limit)} have passed (budget.time)."
             self._halted = self._halted or control.service_failure(self._session.home)
-        self._give_up()
+        self._stop_all()
         return [self._results[case.id] for case in self._cases]
 
     def _start_what_fits(self) -> None:
-        while self._waiting and len(self._working) < self._most:
-            if (budget := self._purse.grant(self._waiting[0].id)) is None:
+        while self._waiting and len(self._working) < self._concurrency:
+            if (budget := self._budget.grant(self._waiting[0].id)) is None:
                 self._halted = None if self._working else "The eval's budget has run out."
                 return
             case = self._waiting.popleft()
             case = case.with_settings(case.pins.settings.but(budget=budget))
-            open_run(self._session.journal, case.id, case.written, case.pinned)
+            with self._session.journal.write() as tx:
+                record_start(tx, case.id, case.pinned)
             self._working.append(case)
             self._session.wake(case.id, path=True)
 
-    def _look_at(self, case: Case) -> None:
+    def _poll(self, case: Case) -> None:
         journal = self._session.journal
         run = journal.run(case.id)
-        if trouble := provider_trouble(run, journal.records(run.id)):
-            self._halted = trouble
+        if failure := provider_failure(run, journal.records(run.id)):
+            self._halted = failure
         elif is_idle(run):
-            self._conclude(case, run)
+            self._finish(case, run)
 
-    def _conclude(self, case: Case, run: Run, judgement: Judgement | None = None) -> None:
+    def _finish(self, case: Case, run: Run, judgement: Judgement | None = None) -> None:
         self._working.remove(case)
-        cut = self._purse.settle(case.id, run.spent)
+        cut = self._budget.settle(case.id, run.spent)
         if run.tasks[case.id].status == "done":
-            judgement = self._examine(case, run)
-        judgement = judgement or judge_undone(run, self._session.journal.records(run.id), cut)
+            judgement = self._run_hidden_tests(case, run)
+        judgement = judgement or judge_unfinished(run, self._session.journal.records(run.id), cut)
         remove_tree(self._session.home.folder("hidden") / case.id)
         self._record(case, judgement, run)
 
-    def _examine(self, case: Case, run: Run) -> Judgement:
+    def _run_hidden_tests(self, case: Case, run: Run) -> Judgement:
         task, session = run.tasks[case.id], self._session
         packs = [session.journal.blob(pack) for pack in task.files.packs]
         limit, snapshot = max(run.settings.timeouts.test), task.checks.rounds[-1].change.snapshot
         try:
             workspaces = workspaces_for(session.home, run.pins, os.environ)
             ran = case.hidden.run(workspaces, limit, snapshot, packs)
-        except BadInput as error:  # They could be laid over the base, so the change is in the way.
+        except BadInput as error:  # They unpacked on the base, so the change is at fault.
             judgement = Judgement("failed", str(error))
         except (SetupFailed, GitError, OSError, Unavailable) as error:
             why = tail(error.finished) if isinstance(error, SetupFailed) else error
@@ -136,8 +135,8 @@ class EvalRunner:
         full = session.home.disk_full()
         return Judgement("unmeasured", full) if full else judgement
 
-    def _give_up(self) -> None:
-        journal, deadline = self._session.journal, time.monotonic() + _STOPPING
+    def _stop_all(self) -> None:
+        journal, deadline = self._session.journal, time.monotonic() + _STOP_WAIT
         for case in self._working:
             with suppress(BadInput):  # It has just ended by itself.
                 submit_command(self._session, case.id, "stop", {"by": "the eval"})
@@ -145,7 +144,7 @@ class EvalRunner:
             # A call that is cut short is billed once its attempt has ended.
             while journal.run(case.id).mid_step and time.monotonic() < deadline:
                 time.sleep(_POLL)
-            self._conclude(case, journal.run(case.id), Judgement("unmeasured", self._halted))
+            self._finish(case, journal.run(case.id), Judgement("unmeasured", self._halted))
         for case in self._waiting:
             self._record(case, Judgement("unmeasured", f"Not started. {self._halted}"), None)
 
@@ -158,4 +157,4 @@ class EvalRunner:
             output=judgement.output,
             spent=view_spend(run, run.spent) if run else spend_as_shown(Spend(), known=True),
         )
-        self._tell(result)
+        self._on_result(result)

@@ -19,7 +19,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.python import module_command
 from nightcrew.service.embedded import control
 
-_THEIRS = ("TEMPORAL_", "NIGHTCREW_", "OTEL_")
+_USERS_VARIABLES = ("TEMPORAL_", "NIGHTCREW_", "OTEL_")
 _CACHES = ("workspaces", "hidden", "caches", "temporal")
 
 
@@ -36,26 +36,27 @@ class Scratch:
 
 @contextmanager
 def open_scratch(secrets: Collection[str]) -> Iterator[Scratch]:
-    """It changes this process's environment for good. `secrets` stay, whatever their names."""
+    """It changes this process's environment, and does not restore it. `secrets` are kept."""
     scratch = Scratch(Path(tempfile.mkdtemp(prefix="nightcrew-eval-")).resolve())
     scratch.home.mkdir(mode=0o700)
-    sweeper = subprocess.Popen(
+    cleaner = subprocess.Popen(
         module_command(__name__, str(scratch.folder)),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.
     )
-    for name in [name for name in os.environ if name.startswith(_THEIRS) and name not in secrets]:
-        del os.environ[name]
+    for name in os.environ.keys() - secrets:
+        if name.startswith(_USERS_VARIABLES):
+            del os.environ[name]
     os.environ["NIGHTCREW_HOME"] = str(scratch.home)
     os.environ["TEMPORAL_CONFIG_FILE"] = str(scratch.folder / "no-profiles.toml")
     try:
         yield scratch
     finally:
-        sweeper.communicate(b"keep" if scratch.keep else b"")
+        cleaner.communicate(b"keep" if scratch.keep else b"")
 
 
-def _sweep(scratch: Scratch, command: int) -> None:
+def _clean_up(scratch: Scratch, command: int) -> None:
     # A supervisor that has only just started is in no record yet, so `down` would miss it.
     kill(*(process for process in having("NIGHTCREW_HOME", scratch.home) if process.pid != command))
     control.down(Home(scratch.home))
@@ -65,4 +66,4 @@ def _sweep(scratch: Scratch, command: int) -> None:
 
 if __name__ == "__main__":
     parent = os.getppid()
-    _sweep(Scratch(Path(sys.argv[1]), keep=bool(sys.stdin.read())), parent)
+    _clean_up(Scratch(Path(sys.argv[1]), keep=bool(sys.stdin.read())), parent)

@@ -1,1 +1,1 @@
-"""From what a person wrote to a run in the journal."""
+"""Reading settings, backlogs and commands, and recording them in the journal."""

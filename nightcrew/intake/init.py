@@ -1,10 +1,10 @@
-"""The first settings file of a repository."""
+"""`nightcrew init`: drafting a repository's first settings file."""
 
-import json
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomlkit
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.providers import PROVIDERS
@@ -22,28 +22,27 @@ _MODELS = ("anthropic:claude-sonnet-4-6", "openai:gpt-6.1-sol")
 @dataclass(frozen=True)
 class Draft:
     path: Path
-    plan: Commands
+    commands: Commands
     model: str
     others: tuple[Commands, ...]
     """The repository's other languages, which the draft leaves untested."""
 
     @property
-    def text(self) -> str:
-        plan = self.plan
-        lines = ["# `nightcrew doctor` tries these settings."]
-        if plan.setup:
-            lines.append(f"setup = {_quoted(plan.setup)}")
-        lines += [f"test = {_quoted(plan.test)}", "", "[model]", f"name = {_quoted(self.model)}"]
-        if plan.junit:
-            lines += ["", "[tests]", f"junit = {_quoted(plan.junit)}"]
-        if plan.env:
-            pairs = ", ".join(f"{name} = {_quoted(value)}" for name, value in plan.env.items())
-            lines += ["", "[sandbox]", f"env = {{ {pairs} }}"]
-        return "\n".join(lines) + "\n"
+    def document(self) -> Document:
+        commands, env = self.commands, tomlkit.inline_table()
+        env.update(commands.env)
+        settings = {
+            "setup": commands.setup,
+            "test": commands.test,
+            "model": {"name": self.model},
+            "tests": commands.junit and {"junit": commands.junit},
+            "sandbox": env and {"env": env},
+        }
+        return {key: value for key, value in settings.items() if value}
 
     @property
-    def document(self) -> Document:
-        return tomllib.loads(self.text)
+    def text(self) -> str:
+        return f"# `nightcrew doctor` tries these settings.\n{tomlkit.dumps(self.document)}"
 
     def write(self, *, overwrite: bool) -> None:
         try:
@@ -60,24 +59,24 @@ class Draft:
 def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[str, str]) -> Draft:
     repository = Repository.around(str(folder), variables)
     _, commit = repository.resolve(None)
-    for place in (folder, *folder.parents):  # The nearest project, which in the end is the top.
+    for place in (folder, *folder.parents):  # The nearest project, or else the top.
         workdir = repository.folder_in(commit, str(place))
         if workdir or place == repository.path or place == place.parent:
-            plans = recognise(Project(repository.git, commit, workdir))
-            if plans or test is not None or not workdir:
+            found = recognise(Project(repository.git, commit, workdir))
+            if found or test is not None or not workdir:
                 break
     if test is not None:
-        known = plans[0] if plans else Commands("your command", None, test)
-        plans = [Commands(known.tool, known.setup, test, env=known.env)]
-    if not plans:
+        known = found[0] if found else Commands("your command", None, test)
+        found = [Commands(known.tool, known.setup, test, env=known.env)]
+    if not found:
         raise BadInput(
             "The top of the last commit shows no way to run tests with uv, Poetry, pip, pnpm, npm, "
             'Go, Cargo or Make. Name the command: nightcrew init --test "COMMAND"'
         )
     if model is None:
         model = next((m for m in _MODELS if variables.get(key_of(m) or "")), _MODELS[0])
-    made = Draft(Path(repository.location, workdir, FILE_NAME), plans[0], model, tuple(plans[1:]))
-    validate(Settings, {"test": made.plan.test, "model": {"name": model}}, "nightcrew init")
+    made = Draft(Path(repository.location, workdir, FILE_NAME), found[0], model, tuple(found[1:]))
+    validate(Settings, {"test": made.commands.test, "model": {"name": model}}, "nightcrew init")
     return made
 
 
@@ -85,8 +84,3 @@ def key_of(model: str) -> str | None:
     """The usual name of a model's key."""
     provider = PROVIDERS.get(model.partition(":")[0])
     return provider.key_env if provider else None
-
-
-def _quoted(text: str) -> str:
-    """A JSON string is a TOML string too, but for the one control character that it leaves bare."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

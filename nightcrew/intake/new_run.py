@@ -1,4 +1,7 @@
-"""Entering a run in the journal, once, and changing its settings afterwards."""
+"""Starting a run: `prepare_run` pins its settings, and `open_run` records it in the journal.
+
+Between the two, callers run `doctor.preflight` where the work will run.
+"""
 
 import shlex
 from collections.abc import Mapping
@@ -6,13 +9,13 @@ from collections.abc import Mapping
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.settings import Settings
-from nightcrew.core.state.events import RunStarted
+from nightcrew.core.state.events import Event, RunStarted
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
 from nightcrew.intake import forge_checks
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import LoadedSettings, differences
-from nightcrew.journal.store import Journal
+from nightcrew.journal.store import Journal, Transaction
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.repository import Repository
 
@@ -24,46 +27,51 @@ def check_id(id: str) -> None:
         raise BadInput(f"A run's id must be one line of text, of up to {_LONGEST_ID} bytes.")
 
 
-def prepare_run(id: str, written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
+def prepare_run(id: str, loaded: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     check_id(id)
-    pinned = pin(written, variables)
+    pinned = pin(loaded, variables)
     repository = Repository(pinned.pins.settings.repo, variables)
     folder = branch_name(id, "").removesuffix("/")
     try:
         taken = repository.branches("nightcrew", folder, f"{folder}/*")
     except GitError as error:
         raise BadInput(f"Cannot list the branches of {repository.location}: {error}") from None
-    wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in written.settings.tasks)}
+    wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in loaded.settings.tasks)}
     for branch in sorted(wanted & taken.keys()):
-        way_on = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
-        raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {way_on}.")
+        fix = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
+        raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {fix}.")
     forge_checks.check_branches_are_free(id, pinned.pins, variables)
     return pinned
 
 
-def open_run(journal: Journal, id: str, written: LoadedSettings, pinned: Pinned) -> Run:
+def open_run(journal: Journal, id: str, loaded: LoadedSettings, pinned: Pinned) -> Run:
+    """If the run exists already, its settings must be the same."""
     with journal.write() as tx:
         if tx.find(id) is None:
-            for blob in pinned.blobs:
-                tx.put(blob)
-            return tx.append(id, [RunStarted(pins=pinned.pins)])
+            return record_start(tx, id, pinned)
     run = journal.run(id)
-    check_same(journal, run, written)
+    check_same(journal, run, loaded)
     return run
+
+
+def record_start(tx: Transaction, id: str, pinned: Pinned, *also: Event) -> Run:
+    for blob in pinned.blobs:
+        tx.put(blob)
+    return tx.append(id, [RunStarted(pins=pinned.pins), *also])
 
 
 def settings_as_written(journal: Journal, run: Run) -> Settings:
     return Settings.model_validate_json(journal.blob(run.pins.written))
 
 
-def check_same(journal: Journal, run: Run, written: LoadedSettings) -> None:
-    """Settings that name no task are taken to mean the run's own."""
-    old, new = settings_as_written(journal, run), written.settings
+def check_same(journal: Journal, run: Run, loaded: LoadedSettings) -> None:
+    """Refuses settings that differ from the run's. If they have no tasks, the run's count."""
+    old, new = settings_as_written(journal, run), loaded.settings
     if changes := differences(old, new if new.tasks else new.but(tasks=old.tasks)):
         id = shlex.quote(run.id)
         reload = f"retry {id} TASK" if run.finished else f"resume {id}"
         raise BadInput(
             "\n  ".join([f"Run {run.id} exists, with other settings:", *changes[:10]])
-            + f"\n`nightcrew {reload} --reload-config` takes up the new ones, "
-            f"`nightcrew wait {id}` keeps the old, and another --id starts afresh."
+            + f"\n`nightcrew {reload} --reload-config` applies the new ones, "
+            f"`nightcrew wait {id}` keeps the old, and another --id starts a new run."
         )

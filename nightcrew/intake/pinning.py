@@ -1,8 +1,11 @@
-"""Filling every gap in the settings, and refusing what would only fail later in the night."""
+"""Pinning: resolving the settings to the exact commit, models and prompts that a run keeps.
 
-import time
+Settings that could only fail later, such as a `usd` budget with no price, are refused here.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -30,40 +33,43 @@ _OUTPUT_TOKENS = 16_000
 class Pinned:
     pins: Pins
     blobs: list[Blob]
+    """The texts that `pins` refers to, which are stored with it."""
 
 
-def pin(written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
+def pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None = None) -> Pinned:
+    """`base` is for settings that name none. It defaults to the branch that is checked out."""
     try:
-        return _pin(written, variables)
+        return _pin(loaded, variables, base)
     except BadInput as error:
-        raise BadInput(f"{written.name}: {error}") from None
+        raise BadInput(f"{loaded.name}: {error}") from None
 
 
-def _pin(written: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
-    settings = written.settings
+def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None) -> Pinned:
+    settings = loaded.settings
     if not settings.tasks:
         raise BadInput(
             "there is no task. Add [[tasks]], name a backlog with --tasks, --issue or --label, or "
             'give a brief: nightcrew run "fix X".'
         )
     repository = Repository.around(settings.repo, variables)
-    base, commit = repository.resolve(settings.base)
+    base, commit = repository.resolve(settings.base or base)
     if settings.deliver == "merge":
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
         settings = forge_checks.with_repository(settings, variables)
-    blobs = [Blob.of(written.json), Blob.of(prompts_for(settings))]
+    blobs = [Blob.of(loaded.json), Blob.of(prompts_for(settings))]
     models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
+    offset = datetime.now(UTC).astimezone(loaded.zone).utcoffset() or timedelta()
     pins = Pins(
         settings=settings.but(repo=repository.location),
         written=blobs[0].id,
         prompts=blobs[1].id,
-        source=str(written.source) if written.source else None,
+        source=str(loaded.source) if loaded.source else None,
         base=base,
         commit=commit,
         models=models,
-        utc_offset=time.localtime().tm_gmtoff,
-        backlog=written.backlog,
+        utc_offset=int(offset.total_seconds()),
+        backlog=loaded.backlog,
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
@@ -84,9 +90,9 @@ def _pin_role(
     for model in (first, *fallbacks):
         if not model.priced and any(scope.usd is not None for scope in scopes):
             raise BadInput(
-                f"a `usd` budget cannot hold, because the price of {model.name} is unknown. Set "
-                "`price = { input = 3.0, output = 15.0 }` for it "
-                "(USD per million tokens; 0 is fine)."
+                f"a `usd` budget cannot be enforced, because the price of {model.name} is unknown. "
+                "Set `price = { input = 3.0, output = 15.0 }` for it (USD per million tokens; 0 is "
+                "fine)."
             )
         capped = any(scope.tokens for scope in scopes)
         if not (model.priced or capped) and _may_bill(model, variables):

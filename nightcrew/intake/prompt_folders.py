@@ -1,4 +1,4 @@
-"""The `prompts` setting: a folder of templates that take the place of the shipped ones."""
+"""The `prompts` setting: a folder of templates that replace the shipped ones."""
 
 import json
 import os
@@ -17,11 +17,11 @@ from nightcrew.intake.documents import parse_document, read_text
 from nightcrew.prompts import TOOLS, shipped_files, shipped_prompts
 from nightcrew.prompts.checking import check_templates, check_tools
 
-_DOCTORS_OWN = "checkup.md"
+_DOCTOR_PROMPT = "checkup.md"
 
 
 def prompts_for(settings: Settings) -> str:
-    """The whole set as it stands now, checked, and in the form in which a run pins it."""
+    """All the prompts, checked, as the JSON that a run pins."""
     if settings.prompts is None:
         return shipped_prompts()
     try:
@@ -30,14 +30,14 @@ def prompts_for(settings: Settings) -> str:
         check_tools(described := parse_document(files[TOOLS], TOOLS))
     except BadInput as error:
         raise BadInput(f"`prompts` ({settings.prompts}): {error}") from None
-    return json.dumps(files | {TOOLS: files[TOOLS] + _tools_beside(described)})
+    return json.dumps(files | {TOOLS: files[TOOLS] + _missing_tools(described)})
 
 
-def _tools_beside(described: Mapping[str, object]) -> str:
-    """The shipped tools that a user's file lacks, as one from an earlier release does."""
+def _missing_tools(described: Mapping[str, object]) -> str:
+    """The shipped tools that a user's file lacks, such as those added in a later release."""
     shipped = tomllib.loads(shipped_files()[TOOLS])
-    lacking = {name: entry for name, entry in shipped.items() if name not in described}
-    return f"\n{tomlkit.dumps(lacking)}" if lacking else ""
+    missing = {name: entry for name, entry in shipped.items() if name not in described}
+    return f"\n{tomlkit.dumps(missing)}" if missing else ""
 
 
 def _read(folder: Path) -> dict[str, str]:
@@ -47,7 +47,7 @@ def _read(folder: Path) -> dict[str, str]:
         paths = sorted(folder.iterdir())
     except OSError as error:
         raise BadInput(f"{error.strerror}. `nightcrew prompts export DIR` makes one.") from None
-    known, files = [name for name in shipped_files() if name != _DOCTORS_OWN], {}
+    known, files = [name for name in shipped_files() if name != _DOCTOR_PROMPT], {}
     for path in paths:
         if path.name.startswith((".", "#")) or path.name.endswith("~"):  # An editor's, or git's.
             continue
@@ -66,7 +66,7 @@ def _read(folder: Path) -> dict[str, str]:
 
 def export(files: Mapping[str, str], folder: Path) -> list[str]:
     """Returns the names written. Nothing is overwritten, since it may be a person's only copy."""
-    names = [name for name in shipped_files() if name in files and name != _DOCTORS_OWN]
+    names = [name for name in shipped_files() if name in files and name != _DOCTOR_PROMPT]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(not path.name.startswith(".") for path in folder.iterdir()):

@@ -14,7 +14,6 @@ from nightcrew.intake.backlog.sources import reloaded
 from nightcrew.intake.new_run import settings_as_written
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import LoadedSettings, differences, from_file
-from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal, Transaction
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
@@ -24,7 +23,7 @@ from nightcrew.workspace.git.repository import Repository
 def reload_settings(
     journal: Journal, run: Run, config: Path | None, variables: Mapping[str, str]
 ) -> Pinned:
-    """Pin the settings file anew. The run keeps every task that it has."""
+    """Read and pin the settings file again. The run keeps every task that it has."""
     run.check_unpruned("changed")
     if run.fork:  # A reload would bring its origin's effects back.
         raise BadInput(
@@ -36,63 +35,51 @@ def reload_settings(
         raise BadInput(f"Run {run.id} was not started from a file. Name one with --config.")
     if not config and not source.exists():
         raise BadInput(f"{source} is gone. If it has moved, name it with --config.")
-    # A night keeps the clock of its schedule, wherever the person who reloads it is.
+    # A scheduled run keeps its schedule's time zone, whichever machine reloads it.
     zone = timezone(timedelta(seconds=run.pins.utc_offset)) if run.schedule else None
-    written, old = reloaded(from_file(source, zone=zone), run), settings_as_written(journal, run)
-    if written.settings.repo != old.repo:
-        _check_moved(run, written, variables)
-    if any(task.checks.rounds for task in run.tasks.values()) and (
-        written.settings.deliver,
-        written.settings.base,
-    ) != (old.deliver, old.base):
+    loaded, old = reloaded(from_file(source, zone=zone), run), settings_as_written(journal, run)
+    if loaded.settings.repo != old.repo:
+        _check_moved(run, loaded, variables)
+    submitted = any(task.checks.rounds for task in run.tasks.values())
+    if submitted and (loaded.settings.deliver, loaded.settings.base) != (old.deliver, old.base):
         raise BadInput(f"{source}: `deliver` and `base` cannot change once work was submitted.")
     tasks = {task.id: task for task in old.tasks}
-    for task in written.settings.tasks:
-        if task.id in tasks or written.backlog:
+    for task in loaded.settings.tasks:
+        if task.id in tasks or loaded.backlog:
             tasks[task.id] = task
-    settings = written.settings.but(tasks=tuple(tasks.values()))
-    # Left unwritten, the base is the branch that was out at the start, not the one that is now.
-    base = settings.base or run.pins.base
-    pinned = pin(
-        LoadedSettings(settings.but(base=base), written.source, written.backlog), variables
-    )
+    # The default base is the branch that was checked out at the start, not the one that is now.
+    pinned = pin(loaded.with_tasks(tasks.values()), variables, run.pins.base)
     moved = pinned.pins.settings.forge.repository != run.settings.forge.repository
     if moved and any(task.delivery.pull_request for task in run.tasks.values()):
         raise BadInput(
             f"{source}: `github.repository` cannot change once a pull request was opened."
         )
-    as_written = Blob.of(LoadedSettings(settings, written.source).json)
-    pins = pinned.pins.but(
-        written=as_written.id,
-        settings=pinned.pins.settings.but(base=settings.base),
-        workdir=(run.pins if written.settings.repo == old.repo else pinned.pins).workdir,
-    )
-    if run.schedule:
-        pins = pins.but(utc_offset=run.pins.utc_offset)
-    return Pinned(pins, [*pinned.blobs, as_written])
+    workdir = (run.pins if loaded.settings.repo == old.repo else pinned.pins).workdir
+    return Pinned(pinned.pins.but(workdir=workdir), pinned.blobs)
 
 
-def _check_moved(run: Run, written: LoadedSettings, variables: Mapping[str, str]) -> None:
+def _check_moved(run: Run, loaded: LoadedSettings, variables: Mapping[str, str]) -> None:
     """`repo` may change only to follow the run's own repository."""
     old, commit = Repository(run.settings.repo, variables), run.pins.commit
-    new = Repository.around(written.settings.repo, variables)
+    new = Repository.around(loaded.settings.repo, variables)
     if not (old.path and old.path.resolve() == new.path):
         with suppress(GitError):
             old.branches(run.pins.base)
             raise BadInput(
-                f"{written.name}: `repo` cannot change within a run while {old.location} is still "
-                "there. Start a new one."
+                f"{loaded.name}: `repo` cannot change within a run while {old.location} is still "
+                "there. Start a new run."
             )
     try:
         Mirror.fetch(Home.from_environment(), new, commit)
     except GitError as error:
         raise BadInput(
-            f"{written.name}: `repo` must be the repository of run {run.id}, and its commit "
-            f"{commit[:10]} cannot be had from {new.location}: {error}"
+            f"{loaded.name}: `repo` must be the repository of run {run.id}, and its commit "
+            f"{commit[:10]} cannot be fetched from {new.location}: {error}"
         ) from None
 
 
 def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
+    """Records the new settings, and returns a line for each change."""
     old, new = tx.run(id).pins, pinned.pins
     _check_order(tx.run(id), new.settings)
     changes = differences(old.settings, new.settings)
@@ -109,7 +96,7 @@ def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
 
 
 def _check_order(run: Run, settings: Settings) -> None:
-    """Of the tasks as the run would hold them: added ones count, and done ones do not change."""
+    """Checks `after` as the run would hold it: added tasks count, and done ones do not change."""
     held = {task.id: task.spec for task in run.backlog}
     done = {task.id: task.spec for task in run.backlog if task.status == "done"}
     try:

@@ -1,23 +1,17 @@
-"""The settings as they were written: found, checked, and with their paths made absolute."""
+"""Finding, reading and validating the settings, and making their paths absolute."""
 
 import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
-from nightcrew.core.settings import (
-    MAX_SETTINGS_BYTES,
-    MAX_TASKS,
-    Settings,
-    TaskSettings,
-    check_backlog,
-)
+from nightcrew.core.settings import MAX_SETTINGS_BYTES, Settings, TaskSettings
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
@@ -32,13 +26,20 @@ _INPUT = "the workflow's input"
 
 @dataclass(frozen=True)
 class LoadedSettings:
+    """The settings as the user wrote them, and where they came from."""
+
     settings: Settings
     source: Path | None
     backlog: Backlog | None = None
+    zone: tzinfo | None = None
+    """That of the curfew and the daily budget. None is this machine's."""
+
+    def with_tasks(self, tasks: Iterable[TaskSettings]) -> "LoadedSettings":
+        return replace(self, settings=self.settings.but(tasks=tuple(tasks)))
 
     @property
     def json(self) -> str:
-        """Only what was written, which is the `Run` workflow's input."""
+        """Without the defaults. This is the `Run` workflow's input."""
         return self.settings.model_dump_json(exclude_unset=True)
 
     @property
@@ -57,7 +58,7 @@ def find_settings(start: Path) -> Path | None:
 
 
 def settings_file(named: Path | None) -> Path:
-    """The one that a command names, or else that of the folder in which it runs."""
+    """The file that `--config` names, or else the current folder's."""
     if path := named or find_settings(Path.cwd()):
         return path
     raise BadInput(
@@ -66,27 +67,12 @@ def settings_file(named: Path | None) -> Path:
 
 
 def from_file(path: Path, brief: str | None = None, zone: tzinfo | None = None) -> LoadedSettings:
-    """A brief takes the place of the file's tasks. The curfew's `zone` is by default the local."""
+    """A brief replaces the file's tasks."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a linked file.
     document = anchored(read_document(path), path.parent)
     if brief is not None:
         document["tasks"] = [{"id": task_id_for(brief), "brief": brief}]
     return _checked(document, path, zone)
-
-
-def with_tasks(
-    written: LoadedSettings, tasks: Iterable[TaskSettings], backlog: Backlog
-) -> LoadedSettings:
-    """These tasks take the place of the file's."""
-    settings = written.settings.but(tasks=tuple(tasks))
-    name = backlog.file or "The backlog"
-    if len(settings.tasks) > MAX_TASKS:
-        raise BadInput(f"{name} is over the limit of {MAX_TASKS:,} tasks. Split it between runs.")
-    try:
-        check_backlog(settings.tasks)
-    except ValueError as error:
-        raise BadInput(f"{name}: {error}.".replace("?.", "?")) from None
-    return _within_size(LoadedSettings(settings, written.source, backlog), name)
 
 
 def from_input(given: object, home: Home, variables: Mapping[str, str]) -> LoadedSettings:
@@ -106,8 +92,8 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Loade
         _, commit = repository.resolve(str(given["base"]) if given.get("base") else None)
         stored = Mirror.fetch(home, repository, commit).git.ask("show", f"{commit}:{FILE_NAME}")
         name = f"{FILE_NAME} in {repo}"
-        theirs = parse_document(decode(os.fsencode(stored or ""), name), name)
-        return _checked(theirs | given, None)
+        committed = parse_document(decode(os.fsencode(stored or ""), name), name)
+        return _checked(committed | given, None)
     path = Path(repo, FILE_NAME)
     if not path.exists():
         raise BadInput(f"The workflow's input needs `test` and `model`, as there is no {path}.")
@@ -118,22 +104,24 @@ def _checked(document: Document, source: Path | None, zone: tzinfo | None = None
     name = str(source or _INPUT)
     settings = validate(Settings, document, name)
     if (curfew := settings.timeouts.curfew) and curfew.tzinfo is None:
-        bell = datetime.fromtimestamp(next_occurrence(curfew.replace(tzinfo=zone), time.time()))
-        fixed = curfew.replace(tzinfo=timezone(bell.astimezone(zone).utcoffset() or timedelta()))
+        moment = datetime.fromtimestamp(next_occurrence(curfew.replace(tzinfo=zone), time.time()))
+        fixed = curfew.replace(tzinfo=timezone(moment.astimezone(zone).utcoffset() or timedelta()))
         settings = settings.but(timeouts=settings.timeouts.but(curfew=fixed))
-    return _within_size(LoadedSettings(settings, source), name)
+    return within_size(LoadedSettings(settings, source, zone=zone), name)
 
 
-def _within_size(written: LoadedSettings, name: str) -> LoadedSettings:
-    if len(written.json.encode()) > MAX_SETTINGS_BYTES:
+def within_size(loaded: LoadedSettings, name: str) -> LoadedSettings:
+    if len(loaded.json.encode()) > MAX_SETTINGS_BYTES:
         raise BadInput(
             f"{name}: the settings are over the limit of {MAX_SETTINGS_BYTES:,} bytes, with "
             "their tasks."
         )
-    return written
+    return loaded
 
 
 def anchored(document: Document, folder: Path) -> Document:
+    """The document with its relative paths made absolute, from `folder`."""
+
     def absolute(path: object) -> object:
         if not isinstance(path, str) or not path.strip() or "\0" in path:
             return path  # Validation says what is wrong with it.
@@ -145,7 +133,7 @@ def anchored(document: Document, folder: Path) -> Document:
                 return absolute(value)
             case "prompts" | "files", str():
                 return absolute(value)
-            case "tasks", [*tasks]:  # Those of a golden file name paths.
+            case "tasks", [*tasks]:  # Those of an eval file name paths.
                 return [anchor("task", task) for task in tasks]
             case "read", [*paths]:
                 return list(map(absolute, paths))
@@ -170,7 +158,7 @@ def differences(old: Settings, new: Settings) -> list[str]:
 
 
 def _contrast(old: str, new: str) -> str:
-    """Both values, from shortly before the place where they part."""
+    """Both values, from shortly before their first difference."""
     shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071 - these are not paths.
     sides = (f"…{side[shared - 20 :]}" if shared > 40 else side for side in (old, new))
     return " -> ".join(one_line(side, 60) for side in sides)

@@ -1,4 +1,4 @@
-"""The schedules and their nights. Temporal holds only a copy of when each is due."""
+"""The schedules and their runs. Temporal holds only a copy of when each is due."""
 
 from typing import TypeVar
 
@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from nightcrew.core.errors import BadInput, UnreadableJournal
 from nightcrew.core.planning.plans import Step, TaskPlan, next_step, plan_for
-from nightcrew.core.schedules.schedule import REMEMBERED, Schedule, ScheduledRun, unrecorded
+from nightcrew.core.schedules.schedule import HISTORY, Schedule, ScheduledRun, unrecorded
 from nightcrew.core.schedules.task_selection import run_to_wait_for
 from nightcrew.core.state.events import TaskHeld
 from nightcrew.core.state.run import Run
@@ -15,8 +15,8 @@ from nightcrew.core.text import one_line, suggest
 from nightcrew.journal.db.schema import nights, runs, schedules
 from nightcrew.journal.store import Journal, Transaction
 
-Kept = TypeVar("Kept", Schedule, ScheduledRun)
-_GIVING_WAY = 2.0
+Stored = TypeVar("Stored", Schedule, ScheduledRun)
+_RECHECK_AFTER = 2.0
 
 
 class ScheduleStore:
@@ -44,17 +44,17 @@ class ScheduleStore:
         self._connection.execute(insert(schedules), row)
 
     def set_paused(self, schedule: Schedule, paused: str | None, now: float) -> None:
-        """Nights that were missed before a pause stay missed, and none is owed for the pause."""
+        """Runs that were missed before a pause stay missed, and none is missed during it."""
         self.record_missed(schedule, now)
         self.save(schedule.but(paused=paused, since=now))
 
     def remove(self, name: str) -> None:
-        """Its nights stay, so a schedule that takes its name does not work beside them."""
+        """Its runs stay, so that a new schedule with the same name does not overlap with them."""
         self._connection.execute(delete(schedules).where(schedules.c.name == name))
 
     def recent_runs(self, name: str, now: float) -> list[ScheduledRun]:
-        """The recent ones, oldest first."""
-        recent = (nights.c.schedule == name) & (nights.c.due > now - REMEMBERED)
+        """Oldest first."""
+        recent = (nights.c.schedule == name) & (nights.c.due > now - HISTORY)
         bodies = select(nights.c.body).where(recent).order_by(nights.c.due)
         return [_decoded(ScheduledRun, body) for body in self._connection.scalars(bodies).all()]
 
@@ -62,15 +62,15 @@ class ScheduleStore:
         body = select(nights.c.body).where(nights.c.schedule == name, nights.c.due == due)
         return _decoded(ScheduledRun, found) if (found := self._connection.scalar(body)) else None
 
-    def record(self, night: ScheduledRun) -> None:
-        same = (nights.c.schedule == night.schedule) & (nights.c.due == night.due)
+    def record(self, scheduled: ScheduledRun) -> None:
+        same = (nights.c.schedule == scheduled.schedule) & (nights.c.due == scheduled.due)
         self._connection.execute(delete(nights).where(same))
-        row = {"schedule": night.schedule, "due": night.due, "run": night.run}
-        self._connection.execute(insert(nights), row | {"body": night.model_dump_json()})
+        row = {"schedule": scheduled.schedule, "due": scheduled.due, "run": scheduled.run}
+        self._connection.execute(insert(nights), row | {"body": scheduled.model_dump_json()})
 
     def record_missed(self, schedule: Schedule, now: float) -> None:
-        for night in unrecorded(schedule, self.recent_runs(schedule.name, now), now):
-            self.record(night.but(tell_at=now))
+        for scheduled in unrecorded(schedule, self.recent_runs(schedule.name, now), now):
+            self.record(scheduled.but(tell_at=now))
 
 
 def all_schedules(journal: Journal) -> list[Schedule]:
@@ -83,12 +83,12 @@ def recent_runs(journal: Journal, name: str) -> list[ScheduledRun]:
 
 
 def pause_all(journal: Journal, by: str) -> list[str]:
-    """The kill switch's part. It comes first, so that no night starts behind the stopped runs."""
+    """`stop --all` calls this first, so that no scheduled run starts after the others stop."""
     with journal.write() as tx:
-        timetable = ScheduleStore(tx.connection)
-        active = [schedule for schedule in timetable.schedules() if not schedule.paused]
+        store = ScheduleStore(tx.connection)
+        active = [schedule for schedule in store.schedules() if not schedule.paused]
         for schedule in active:
-            timetable.set_paused(schedule, f"paused by {one_line(by)} with `stop --all`", tx.now)
+            store.set_paused(schedule, f"paused by {one_line(by)} with `stop --all`", tx.now)
     return [schedule.name for schedule in active]
 
 
@@ -99,7 +99,7 @@ def unfinished_runs(tx: Transaction, name: str) -> list[Run]:
 
 
 def wait_for_other_run(tx: Transaction, step: Step) -> TaskPlan | None:
-    """A wait in place of the step, while another night of the run's schedule has the floor."""
+    """A wait in place of the step, while another run of the same schedule is working."""
     run = tx.run(step.run)
     task = run.tasks[step.task]
     if run.schedule is None or task.attempts.current or next_step(run, task) is None:
@@ -109,10 +109,10 @@ def wait_for_other_run(tx: Transaction, step: Step) -> TaskPlan | None:
     if task.held != "night":
         detail = f"Waiting for run {other.id}: two nights never work at once."
         run = tx.append(run.id, [TaskHeld(task=task.id, cause="night", detail=detail)])
-    return plan_for(run, run.tasks[task.id], tx.now, _GIVING_WAY)
+    return plan_for(run, run.tasks[task.id], tx.now, _RECHECK_AFTER)
 
 
-def _decoded(model: type[Kept], body: str) -> Kept:
+def _decoded(model: type[Stored], body: str) -> Stored:
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

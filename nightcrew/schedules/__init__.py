@@ -1,1 +1,1 @@
-"""Creating schedules, reading their inputs, and showing where they stand."""
+"""Creating schedules, reading their inputs, and showing their status."""

@@ -1,10 +1,9 @@
-"""Drawing up a schedule, and refusing now what would only fail in the night."""
+"""`schedule create`: validating its options, and checking that a run could start."""
 
 import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import time as time_of_day
 from pathlib import Path
 from zoneinfo import ZoneInfoNotFoundError, available_timezones
@@ -18,8 +17,8 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import closest, one_line
 from nightcrew.doctor.preflight import preflight
-from nightcrew.intake import forge_checks, new_run
-from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
+from nightcrew.intake import new_run
+from nightcrew.intake.settings_file import from_file, settings_file
 from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
 from nightcrew.service.embedded.record import task_queue
 from nightcrew.service.schedule_variables import held_variables
@@ -29,59 +28,51 @@ from nightcrew.workspace.git.repository import Repository
 _CATCH_UP = (60, DAY / 2)
 
 
-@dataclass(frozen=True)
-class ScheduleOptions:
-    """A schedule as it was typed."""
-
-    name: str
-    at: str
-    zone: str | None
-    catch_up: str
-    config: Path | None
-    backlog: Backlog | None
-
-
-def build_schedule(session: BaseSession, wish: ScheduleOptions) -> tuple[Schedule, int]:
-    """The schedule, and how many tasks its backlog holds now."""
-    schedule, now = _as_wished(wish), time.time()
-    variables = {**(held_variables(session.home, wish.name) or {}), **os.environ}
-    written = read_backlog(read_settings(schedule), wish.backlog, variables, session.warn)
-    if not (tasks := written.settings.tasks) and wish.backlog is None:
-        raise BadInput(f"{written.name} has no [[tasks]]. Name a backlog with --tasks or --label.")
-    # A backlog may be empty for now, and the rest must still be checked.
-    trial = written.settings.but(tasks=tasks or (TaskSettings(id="task", brief="A task"),))
-    id = f"{schedule.name}-night"
-    pins = new_run.prepare_run(id, LoadedSettings(trial, written.source), variables).pins
-    if session.embedded:
-        for warning in preflight(pins, variables) + forge_checks.check_token(pins, variables):
-            session.warn(warning)
-    for day in schedule.days(now, now + 365 * DAY):
-        if (times := len(schedule.due_on(day))) != 1:
-            what = "two nights" if times else "no night"
-            session.warn(f"The clocks change at about that time on {day}, which will have {what}.")
-    return with_secrets_named(schedule, pins), len(tasks)
-
-
-def _as_wished(wish: ScheduleOptions) -> Schedule:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,49}", wish.name):
+def new_schedule(
+    name: str,
+    at: str,
+    zone: str | None,
+    catch_up: str,
+    config: Path | None,
+    backlog: Backlog | None,
+) -> Schedule:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,49}", name):
         raise BadInput(
-            f"`{one_line(wish.name)}` cannot name a schedule, whose name is part of its branches'. "
+            f"`{one_line(name)}` cannot name a schedule, since the name goes into branch names. "
             "Use up to 50 ASCII letters, digits, `-` and `_`."
         )
-    at, zone, catch_up = _time_of_day(wish.at), _zone(wish.zone), _catch_up(wish.catch_up)
-    written = from_file(settings_file(wish.config))
-    repository = Repository.around(written.settings.repo, os.environ)
+    start, zone, seconds = _time_of_day(at), _zone(zone), _catch_up(catch_up)
+    loaded = from_file(settings_file(config))
+    repository = Repository.around(loaded.settings.repo, os.environ)
     return Schedule(
-        name=wish.name,
-        at=at,
+        name=name,
+        at=start,
         zone=zone,
-        catch_up=catch_up,
-        config=str(written.source),
-        backlog=wish.backlog,
-        base=repository.resolve(written.settings.base)[0],
+        catch_up=seconds,
+        config=str(loaded.source),
+        backlog=backlog,
+        base=repository.resolve(loaded.settings.base)[0],
         queue=task_queue(),
         since=time.time(),
     )
+
+
+def check_schedule(session: BaseSession, schedule: Schedule) -> tuple[Schedule, int]:
+    """Prepares a run without starting it. Also returns how many tasks the backlog has now."""
+    variables = {**(held_variables(session.home, schedule.name) or {}), **os.environ}
+    loaded = read_backlog(read_settings(schedule), schedule.backlog, variables, session.warn)
+    if not (tasks := loaded.settings.tasks) and schedule.backlog is None:
+        raise BadInput(f"{loaded.name} has no [[tasks]]. Name a backlog with --tasks or --label.")
+    # A backlog may be empty for now, and the rest must still be checked.
+    trial = loaded.with_tasks(tasks or [TaskSettings(id="task", brief="A task")])
+    pins = new_run.prepare_run(f"{schedule.name}-night", trial, variables).pins
+    for warning in preflight(pins, variables) if session.embedded else ():
+        session.warn(warning)
+    for day in schedule.days(schedule.since, schedule.since + 365 * DAY):
+        if (times := len(schedule.due_on(day))) != 1:
+            what = "two runs" if times else "no run"
+            session.warn(f"The clocks change at about that time on {day}, which will have {what}.")
+    return with_secrets_named(schedule, pins), len(tasks)
 
 
 def _time_of_day(written: str) -> time_of_day:

@@ -1,4 +1,4 @@
-"""A schedule's settings and backlog, as they stand tonight."""
+"""Reading a schedule's settings and backlog, which each of its runs does again."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,26 +15,26 @@ from nightcrew.intake.settings_file import LoadedSettings, from_file
 
 
 def read_settings(schedule: Schedule) -> LoadedSettings:
-    written = from_file(Path(schedule.config), zone=ZoneInfo(schedule.zone))
-    settings = written.settings
-    return replace(written, settings=settings.but(base=settings.base or schedule.base))
+    loaded = from_file(Path(schedule.config), zone=ZoneInfo(schedule.zone))
+    settings = loaded.settings
+    return replace(loaded, settings=settings.but(base=settings.base or schedule.base))
 
 
 def read_backlog(
-    written: LoadedSettings,
+    loaded: LoadedSettings,
     backlog: Backlog | None,
     variables: Mapping[str, str],
-    remark: Callable[[str], None],
+    warn: Callable[[str], None],
 ) -> LoadedSettings:
-    """Unlike a run's, a night's backlog may be empty."""
+    """Unlike that of `nightcrew run`, a schedule's backlog may be empty."""
     if backlog is None:
-        return written
-    if backlog.labels and not _is_any_labelled(written.settings, backlog, variables):
-        remark(f"No open issue is labelled {' and '.join(backlog.labels)} now.")
+        return loaded
+    if backlog.labels and not _is_any_labelled(loaded.settings, backlog, variables):
+        warn(f"No open issue is labelled {' and '.join(backlog.labels)} now.")
         backlog = backlog.but(labels=())
     if backlog.labels or (backlog.file and read_listing(Path(backlog.file)).tasks):
-        return with_backlog(written, backlog, variables, remark)
-    return replace(written, settings=written.settings.but(tasks=()))
+        return with_backlog(loaded, backlog, variables, warn)
+    return loaded.with_tasks(())
 
 
 def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[str, str]) -> bool:
@@ -46,6 +46,7 @@ def _is_any_labelled(settings: Settings, backlog: Backlog, variables: Mapping[st
 
 
 def with_secrets_named(schedule: Schedule, pins: Pins) -> Schedule:
+    """Notes which variables the embedded service must hold for the schedule."""
     settings, labels = pins.settings, schedule.backlog and schedule.backlog.labels
     names = pins.variables | ({settings.forge.token_env} if labels else set())
     urls_env = settings.notify.urls_env if settings.notify else None

@@ -1,16 +1,16 @@
-"""The schedules and their nights, for people."""
+"""The tables that `schedule list` and `schedule now` print."""
 
 from nightcrew.schedules.status import ScheduledRunView, ScheduleView
 from nightcrew.views.document import Block, Heading, Paragraph, Table
 
 
 def schedules_table(views: list[ScheduleView]) -> Table:
-    return Table(["Schedule", "At", "Next", "Last night", "Backlog"], list(map(_row, views)))
+    return Table(["Schedule", "At", "Next", "Last run", "Backlog"], list(map(_row, views)))
 
 
-def scheduled_run_page(night: ScheduledRunView) -> list[Block]:
-    head = f"Started run {night.run}" if night.run else night.outcome.capitalize()
-    return [Paragraph(f"{head}: {night.detail}"), *_left_out(night)]
+def scheduled_run_page(scheduled: ScheduledRunView) -> list[Block]:
+    head = f"Started run {scheduled.run}" if scheduled.run else scheduled.outcome.capitalize()
+    return [Paragraph(f"{head}: {scheduled.detail}"), *_left_out(scheduled)]
 
 
 def schedule_page(view: ScheduleView) -> list[Block]:
@@ -18,7 +18,7 @@ def schedule_page(view: ScheduleView) -> list[Block]:
     page: list[Block] = [
         Heading(f"Schedule {view.name}: every day at {view.at}, {view.time_zone}", 1),
         Paragraph(f"Settings: {view.config}\nBacklog: {_sources(view)}"),
-        Table(["Night", "Outcome", "Run", ""], rows) if rows else Paragraph("No night has come."),
+        Table(["Due", "Outcome", "Run", ""], rows) if rows else Paragraph("No run was due yet."),
     ]
     return page + (_left_out(view.nights[0]) if view.nights else [])
 
@@ -39,6 +39,6 @@ def _sources(view: ScheduleView) -> str:
     return ", ".join(filter(None, [view.tasks, *labels])) or view.config
 
 
-def _left_out(night: ScheduledRunView) -> list[Block]:
-    rows = [list(entry) for entry in night.left_out.items()]
+def _left_out(scheduled: ScheduledRunView) -> list[Block]:
+    rows = [list(entry) for entry in scheduled.left_out.items()]
     return [Table(["Left out", ""], rows)] if rows else []

@@ -1,6 +1,7 @@
-"""Where the schedules stand: the JSON of `schedule list`, and what a person should know."""
+"""The status of schedules: the JSON of `schedule list`, warnings, and notifications."""
 
 from datetime import datetime
+from itertools import takewhile
 
 from nightcrew.core.schedules.schedule import (
     Schedule,
@@ -16,7 +17,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.service.session import BaseSession
 
 _WORDING = {"failed": "could not start", "missed": "never ran", "skipped": "was skipped"}
-_MISHAPS_NAMED = 7
+_MAX_NOTIFIED = 7
 
 
 class ScheduledRunView(Value):
@@ -42,18 +43,18 @@ class ScheduleView(Value):
 
 
 def runs_of(journal: Journal, schedule: Schedule, now: float) -> list[ScheduledRun]:
-    """Newest first. It takes no worker to notice a missed one, since there may be none."""
+    """Newest first. Missed runs are worked out here too, since no worker may be up."""
     recorded = recent_runs(journal, schedule.name)
-    return sorted([*recorded, *unrecorded(schedule, recorded, now)], key=lambda night: -night.due)
+    return sorted([*recorded, *unrecorded(schedule, recorded, now)], key=lambda run: -run.due)
 
 
-def view_scheduled_run(schedule: Schedule, night: ScheduledRun) -> ScheduledRunView:
+def view_scheduled_run(schedule: Schedule, scheduled: ScheduledRun) -> ScheduledRunView:
     return ScheduledRunView(
-        due=schedule.clock(int(night.due)),
-        outcome=night.outcome,
-        detail=night.detail,
-        run=night.run,
-        left_out=dict(night.left_out),
+        due=schedule.clock(int(scheduled.due)),
+        outcome=scheduled.outcome,
+        detail=scheduled.detail,
+        run=scheduled.run,
+        left_out=dict(scheduled.left_out),
     )
 
 
@@ -69,42 +70,35 @@ def view_schedule(journal: Journal, schedule: Schedule, now: float) -> ScheduleV
         labels=backlog.labels if backlog else (),
         paused=schedule.paused,
         next=None if schedule.paused else schedule.clock(schedule.next_due(now)),
-        nights=tuple(
-            view_scheduled_run(schedule, night) for night in runs_of(journal, schedule, now)
-        ),
+        nights=tuple(view_scheduled_run(schedule, run) for run in runs_of(journal, schedule, now)),
     )
 
 
-def describe_mishap(schedule: Schedule, night: ScheduledRun) -> str:
-    when, detail = schedule.when(night.due), one_line(night.detail, 500)
-    return f"The night of {when} {_WORDING[night.outcome]}. {detail}"
+def _why_no_run(schedule: Schedule, scheduled: ScheduledRun) -> str:
+    when, detail = schedule.when(scheduled.due), one_line(scheduled.detail, 500)
+    return f"The run due at {when} {_WORDING[scheduled.outcome]}. {detail}"
 
 
 def schedule_warnings(session: BaseSession) -> list[str]:
-    """For each schedule, a last night that went wrong, and why the next one would."""
-    troubles, now = [], session.journal.now()
+    """For each schedule, why its last run did not start, and why its next one will not."""
+    warnings, now = [], session.journal.now()
     for schedule in all_schedules(session.journal):
-        nights = runs_of(session.journal, schedule, now)
+        runs = runs_of(session.journal, schedule, now)
         found = [_obstacle(session, schedule)]
-        if nights and nights[0].went_wrong:
-            streak = next(
-                (n for n, night in enumerate(nights) if not night.went_wrong), len(nights)
-            )
-            more = f" That makes {count(streak, 'night')} in a row." if streak > 1 else ""
-            found.insert(0, describe_mishap(schedule, nights[0]) + more)
-        elif nights and _is_held_up(session.journal, schedule, nights[0]):
-            found.insert(0, describe_mishap(schedule, nights[0]))
-        troubles += [f"Schedule {schedule.name}: {trouble}" for trouble in found if trouble]
-    return troubles
+        if runs and runs[0].went_wrong:
+            streak = len(list(takewhile(lambda run: run.went_wrong, runs)))
+            more = f" That makes {count(streak, 'run')} in a row." if streak > 1 else ""
+            found.insert(0, _why_no_run(schedule, runs[0]) + more)
+        elif runs and _is_held_up(session.journal, schedule, runs[0]):
+            found.insert(0, _why_no_run(schedule, runs[0]))
+        warnings += [f"Schedule {schedule.name}: {line}" for line in found if line]
+    return warnings
 
 
-def _is_held_up(journal: Journal, schedule: Schedule, night: ScheduledRun) -> bool:
-    """A run that never rests would have night after night skipped, with nothing gone wrong."""
-    ids = (
-        id
-        for id in journal.run_ids(finished=0)
-        if night == skipped_for_overlap(schedule, night.due, id)
-    )
+def _is_held_up(journal: Journal, schedule: Schedule, scheduled: ScheduledRun) -> bool:
+    """Whether it was skipped for a run that is still working, and may block every later one."""
+    unfinished, due = journal.run_ids(finished=0), scheduled.due
+    ids = (id for id in unfinished if scheduled == skipped_for_overlap(schedule, due, id))
     return active_run(map(journal.run, ids)) is not None
 
 
@@ -113,17 +107,17 @@ def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:
 
     if schedule.paused:
         resume = f"nightcrew schedule resume {schedule.name}"
-        return f"It is {schedule.paused}. To carry on: {resume}"
+        return f"It is {schedule.paused}. To resume it: {resume}"
     if not session.embedded:
         return None
     if (has := held_variables(session.home, schedule.name)) is None:
-        return "The service is down, so no night will start. To start it: nightcrew up"
-    if lacking := [name for name in schedule.needs if name not in has]:
-        return f"The service has not been given {', '.join(lacking)}. Export it, then: nightcrew up"
+        return "The service is down, so no run will start. To start it: nightcrew up"
+    if missing := [name for name in schedule.needs if name not in has]:
+        return f"The service has not been given {', '.join(missing)}. Export it, then: nightcrew up"
     return None
 
 
-def compose_mishaps(schedule: Schedule, nights: list[ScheduledRun]) -> tuple[str, str]:
-    lines = [describe_mishap(schedule, night) for night in nights[-_MISHAPS_NAMED:]]
+def compose_notification(schedule: Schedule, runs: list[ScheduledRun]) -> tuple[str, str]:
+    lines = [_why_no_run(schedule, scheduled) for scheduled in runs[-_MAX_NOTIFIED:]]
     see = f"nightcrew schedule list {schedule.name}"
     return f"nightcrew: schedule {schedule.name} did not run", "\n".join([*lines, see])

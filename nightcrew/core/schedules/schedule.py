@@ -1,4 +1,4 @@
-"""A schedule, its nights, and when they fall. Like `events`, a storage format."""
+"""A schedule, its runs, and when they are due. These are stored, so their fields may not change."""
 
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
@@ -9,10 +9,10 @@ from nightcrew.core.state.pins import Backlog
 from nightcrew.core.values import Value
 
 DAY = 86_400
-REMEMBERED = 31 * DAY
-"""How far back nights are listed, and missed ones looked for."""
+HISTORY = 31 * DAY
+"""How far back runs are listed, and missed ones looked for."""
 TIME_TO_START = 300
-"""A night that began as its window closed may still be reading its backlog."""
+"""A run that began as its window closed may still be reading its backlog."""
 
 
 class Schedule(Value):
@@ -20,21 +20,21 @@ class Schedule(Value):
     at: time
     zone: str
     catch_up: float
-    """How late a night may still start."""
+    """How late a run may still start."""
     config: str
     backlog: Backlog | None
     base: str
-    """For settings that name none, so that a night does not follow what happens to be out."""
+    """For settings that name none, so that it does not matter which branch is checked out."""
     queue: str
     since: float
-    """When it was created, paused or resumed. No earlier night is owed."""
+    """When it was created, paused or resumed. No earlier run counts as missed."""
     paused: str | None = None
     variables: tuple[str, ...] = ()
     """The secrets that its settings last named."""
     needs: tuple[str, ...] = ()
-    """Those among them without which no night starts."""
+    """Those among them without which no run starts."""
     urls_env: str | None = None
-    """Their `notify.urls_env`, for a night that cannot read them."""
+    """Their `notify.urls_env`, for when the settings cannot be read."""
 
     def clock(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, ZoneInfo(self.zone))
@@ -43,7 +43,7 @@ class Schedule(Value):
         return f"{self.clock(moment):%Y-%m-%d %H:%M %Z}"
 
     def due_on(self, day: date) -> list[float]:
-        """As in Temporal, a time that the clocks skip never comes, and a repeated one is twice."""
+        """As in Temporal, a time that the clocks skip is never due, and a repeated one twice."""
         shown = datetime.combine(day, self.at, ZoneInfo(self.zone))
         moments = sorted({shown.replace(fold=fold).timestamp() for fold in (0, 1)})
         return [moment for moment in moments if self.clock(moment).time() == self.at]
@@ -61,6 +61,8 @@ class Schedule(Value):
 
 
 class ScheduledRun(Value):
+    """What came of one due time: a run, or the reason why there is none."""
+
     schedule: str
     due: float
     outcome: Literal["started", "skipped", "failed", "missed"]
@@ -69,7 +71,7 @@ class ScheduledRun(Value):
     left_out: tuple[tuple[str, str], ...] = ()
     """Each task of the backlog that it did not take, and why."""
     tell_at: float | None = None
-    """When to try next to notify a person of it, until that has been done."""
+    """When to try next to send its notification, until one has been sent."""
 
     @property
     def went_wrong(self) -> bool:
@@ -89,7 +91,7 @@ def skipped_for_overlap(schedule: Schedule, due: float, by: str) -> ScheduledRun
 def unrecorded(
     schedule: Schedule, recorded: Iterable[ScheduledRun], now: float
 ) -> list[ScheduledRun]:
-    """The nights that should have begun by now, and have left no trace."""
-    start, known = max(schedule.since, now - REMEMBERED), {night.due for night in recorded}
-    owed = schedule.due_between(start, now - schedule.catch_up - TIME_TO_START)
-    return [missed(schedule, due) for due in owed if due not in known and not schedule.paused]
+    """The runs that should have started by now, and of which there is no record."""
+    start, known = max(schedule.since, now - HISTORY), {run.due for run in recorded}
+    expected = schedule.due_between(start, now - schedule.catch_up - TIME_TO_START)
+    return [missed(schedule, due) for due in expected if due not in known and not schedule.paused]

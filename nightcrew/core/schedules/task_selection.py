@@ -1,4 +1,4 @@
-"""Which tasks a night takes, given the runs before it, and which of two nights may work."""
+"""Which tasks a scheduled run takes, and which run of a schedule may work now."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -16,26 +16,26 @@ class Choice:
     tasks: list[TaskSettings] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     taken_over: list[tuple[str, str]] = field(default_factory=list)
-    """The run and the id of each task that a paused night never began, and must now drop."""
+    """The run and the id of each task that a paused run never began, and must now drop."""
 
 
 def choose(
     backlog: Sequence[TaskSettings], earlier: Iterable[Run], in_base: Callable[[Run, Task], bool]
 ) -> Choice:
     """The `earlier` runs come newest first."""
-    specs, pasts = {spec.id: spec for spec in backlog}, _pasts(backlog, earlier)
+    specs, previous = {spec.id: spec for spec in backlog}, _previous_tasks(backlog, earlier)
     choice, landed = Choice(), dict[str, bool]()
 
     def is_lacking(id: str) -> bool:
         if id in choice.left_out and id not in landed:
-            past = pasts.get(id)
+            past = previous.get(id)
             landed[id] = past is not None and past[1].status == "done" and in_base(*past)
         return id in choice.left_out and not landed[id]
 
     for id in TopologicalSorter({spec.id: spec.after for spec in backlog}).static_order():
-        past = pasts.get(id)
-        if past and not _is_free(*past):
-            choice.left_out[id] = f"It is {_standing(past[1])} in run {past[0].id}."
+        past = previous.get(id)
+        if past and not _is_available(*past):
+            choice.left_out[id] = f"It is {_status_in_words(past[1])} in run {past[0].id}."
         elif lacking := list(filter(is_lacking, specs[id].after)):
             choice.left_out[id] = f"It is after {listed(lacking)}, whose work is not in the base."
         elif past and not past[1].ended:
@@ -47,55 +47,55 @@ def choose(
     return choice
 
 
-def _pasts(backlog: Sequence[TaskSettings], earlier: Iterable[Run]) -> dict[str, tuple[Run, Task]]:
-    """A task is known by its brief, and among those that share one, by its id.
+def _previous_tasks(
+    backlog: Sequence[TaskSettings], earlier: Iterable[Run]
+) -> dict[str, tuple[Run, Task]]:
+    """The run that had each task before. Tasks match by brief, and among equal briefs by id.
 
-    The latest run to hold it decides, unless that one never got to it and an older one did.
+    The latest run to hold it decides, unless that one never attempted it and an older one did.
     """
     ids = defaultdict[str, list[str]](list)
     for spec in backlog:
         ids[spec.brief].append(spec.id)
-    pasts: dict[str, tuple[Run, Task]] = {}
+    previous: dict[str, tuple[Run, Task]] = {}
     for run in earlier:
         for task in run.backlog:
-            alike, got_to = (
-                ids[task.spec.brief],
-                task.status != "skipped" and task.attempts.count > 0,
-            )
+            alike = ids[task.spec.brief]
+            attempted = task.status != "skipped" and task.attempts.count > 0
             for id in [task.id] if task.id in alike else alike:
-                if id not in pasts or (got_to and _is_free(*pasts[id])):
-                    pasts[id] = run, task
-    return pasts
+                if id not in previous or (attempted and _is_available(*previous[id])):
+                    previous[id] = run, task
+    return previous
 
 
-def _is_free(run: Run, task: Task) -> bool:
+def _is_available(run: Run, task: Task) -> bool:
     """Whether no run will get to the task, though nobody has decided against it."""
-    # Not by its status: a task is queued again by `retry`, and working while it gives way.
+    # Its status cannot tell: `retry` queues a task again, and one that is held is working.
     if task.active and not task.attempts.count and not task.steering.messages:
         return run.schedule is not None and run.status == "paused"
     return task.status == "skipped" and task.skipped_for is not None
 
 
-def _standing(task: Task) -> str:
+def _status_in_words(task: Task) -> str:
     return {"working": "under way", "skipped": "dropped"}.get(task.status, task.status)
 
 
-def is_in_flight(run: Run) -> bool:
+def _is_in_flight(run: Run) -> bool:
     return not run.stopped and run.mid_step
 
 
-def active_run(nights: Iterable[Run]) -> Run | None:
-    return next((run for run in nights if run.status == "running" or is_in_flight(run)), None)
+def active_run(runs: Iterable[Run]) -> Run | None:
+    return next((run for run in runs if run.status == "running" or _is_in_flight(run)), None)
 
 
-def run_to_wait_for(run: Run, nights: Iterable[Run]) -> Run | None:
-    """The other night that `run` must wait for.
+def run_to_wait_for(run: Run, runs: Iterable[Run]) -> Run | None:
+    """The other run of the schedule that `run` must wait for.
 
-    An earlier one works again only on a person's word, so it goes first, once the steps that are
-    in flight have ended.
+    An earlier run works again only because a person told it to, so it goes first, once the steps
+    that are in flight have ended.
     """
-    for other in nights:
+    for other in runs:
         earlier = other.started < run.started and other.status == "running"
-        if other.id != run.id and (earlier or is_in_flight(other)):
+        if other.id != run.id and (earlier or _is_in_flight(other)):
             return other
     return None

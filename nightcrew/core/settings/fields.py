@@ -1,4 +1,4 @@
-"""The kinds of value that settings are made of."""
+"""The validated types that the settings share."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The tables that bound a run."""
+"""`[budget]`, `[limits]`, `[timeouts]`, `[retry]` and `[detectors]`."""
 
 from typing import Annotated
 

@@ -24,7 +24,7 @@ _CI_FILES = (
     *("*azure-pipelines*", "/bitbucket-pipelines.yml", "/*appveyor.yml", "Jenkinsfile*"),
     *("/.semaphore/", "/.teamcity/", "/.tekton/", "cloudbuild.y*ml", "buildspec.y*ml"),
 )
-_SWITCHES: dict[Role, str] = {
+_HOW_TO_ENABLE: dict[Role, str] = {
     "tester": "add [roles.tester]",
     "subagent": "set `limits.spawn_depth`",
 }
@@ -114,15 +114,15 @@ class Settings(Value):
         return self
 
     @model_validator(mode="after")
-    def _named_roles_are_at_work(self) -> Self:
+    def _named_roles_are_enabled(self) -> Self:
         named = {f"`mcp.{name}.roles`": server.roles for name, server in self.mcp.items()}
-        for role, switch in _SWITCHES.items():
+        for role, fix in _HOW_TO_ENABLE.items():
             places = [place for place, roles in named.items() if role in roles]
             places += [f"`budget.{role}`"] * bool(getattr(self.budget, role).given)
             if getattr(self.roles, role) not in (None, RoleSettings()):
                 places.append(f"`roles.{role}`")
             if places and role not in self.team:
-                raise ValueError(f"{places[0]} is for a {role}, and there is none; {switch}")
+                raise ValueError(f"{places[0]} is for a {role}, and there is none; {fix}")
         return self
 
     @property
@@ -130,7 +130,7 @@ class Settings(Value):
         return self.github
 
     def gated(self, files: Iterable[str]) -> list[str]:
-        """Those in `gate.paths`. Where a branch is pushed, CI would run its own files at once."""
+        """The files that need approval: `gate.paths`, and CI files where a push would run them."""
         pushes = self.deliver == "pull-request" or not self.repo.startswith("/")
         paths = (*(_CI_FILES if pushes else ()), *self.gate.paths)
         return list(filter(matcher(paths), files)) if paths else []

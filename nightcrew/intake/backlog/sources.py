@@ -1,20 +1,21 @@
 """Taking a run's tasks from a backlog file or from issues, at its start and on a reload."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.settings import MAX_TASKS, TaskSettings
+from nightcrew.core.settings import MAX_TASKS, TaskSettings, check_backlog
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.intake import forge_checks
 from nightcrew.intake.backlog.task_files import Listing, read_listing
-from nightcrew.intake.settings_file import LoadedSettings, with_tasks
+from nightcrew.intake.settings_file import LoadedSettings, within_size
 
 
 def with_backlog(
-    written: LoadedSettings,
+    loaded: LoadedSettings,
     backlog: Backlog,
     variables: Mapping[str, str],
     warn: Callable[[str], None],
@@ -27,41 +28,54 @@ def with_backlog(
     if backlog.issues or backlog.labels:
         from nightcrew.intake.backlog.issues import read_issues
 
-        forge = forge_checks.with_repository(written.settings, variables).forge
+        forge = forge_checks.with_repository(loaded.settings, variables).forge
         tasks += read_issues(forge, backlog, variables)
     if not tasks:
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
         raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.warnings]))
     for line in listing.warnings:
         warn(line)
-    return with_tasks(written, tasks, backlog)
+    return _with_checked_tasks(loaded, tasks, backlog)
 
 
-def reloaded(written: LoadedSettings, run: Run) -> LoadedSettings:
+def reloaded(loaded: LoadedSettings, run: Run) -> LoadedSettings:
     """These settings with the run's tasks, as its backlog file now has them, and any new ones.
 
     Issues are not read again, since anyone may have added to them after they were chosen.
     """
     if run.schedule:  # What it left out stays out, and the next scheduled run takes what is new.
-        base = written.settings.base or run.settings.base
-        own = written.settings.but(tasks=run.settings.tasks, base=base)
-        return LoadedSettings(own, written.source, run.pins.backlog)
+        base = loaded.settings.base or run.settings.base
+        own = loaded.settings.but(tasks=run.settings.tasks, base=base)
+        return replace(loaded, settings=own, backlog=run.pins.backlog)
     if not (backlog := run.pins.backlog):
-        return written
+        return loaded
     tasks = {task.id: task for task in run.settings.tasks}
     if backlog.file and Path(backlog.file).is_file():
         listing = read_listing(Path(backlog.file))
         _check_none_was_renamed(run, listing, backlog.file)
         listed = _open_tasks(listing, kept=run.tasks)
         tasks |= {task.id: task for task in listed if task.id in tasks or task.id not in run.tasks}
-    return with_tasks(written, tasks.values(), backlog)
+    return _with_checked_tasks(loaded, list(tasks.values()), backlog)
+
+
+def _with_checked_tasks(
+    loaded: LoadedSettings, tasks: list[TaskSettings], backlog: Backlog
+) -> LoadedSettings:
+    name = backlog.file or "The backlog"
+    if len(tasks) > MAX_TASKS:
+        raise BadInput(f"{name} is over the limit of {MAX_TASKS:,} tasks. Split it between runs.")
+    try:
+        check_backlog(tasks)
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}.".replace("?.", "?")) from None
+    return within_size(replace(loaded.with_tasks(tasks), backlog=backlog), name)
 
 
 def check_same_backlog(run: Run, given: Backlog | None) -> None:
     if given and given != run.pins.backlog:
         raise BadInput(
             f"Run {run.id} exists, with {_described(run.pins.backlog)}. Give only its --id to "
-            "continue it, or another --id to start afresh."
+            "continue it, or another --id to start a new run."
         )
 
 

@@ -1,4 +1,4 @@
-"""Telling how a repository is set up and tested. Each tool has a recogniser: a plan, or None."""
+"""Detecting how a repository is set up and tested. Each tool has a recogniser function."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ __all__ = ["Commands", "Project", "recognise"]
 class _Language(NamedTuple):
     suffixes: tuple[str, ...]
     recognisers: tuple[Callable[[Project], Commands | None], ...]
-    """The first to answer is taken."""
+    """The first that matches is used."""
 
 
 _LANGUAGES = (
@@ -24,16 +24,16 @@ _LANGUAGES = (
 
 
 def recognise(project: Project) -> list[Commands]:
-    """A plan for each language, that with the most files first. With no manifest, a fallback."""
+    """The commands for each language, starting with the one that has the most files."""
 
     def size(language: _Language) -> int:
         return sum(path.endswith(language.suffixes) for path in project.files)
 
     def first(*recognisers: Callable[[Project], Commands | None]) -> list[Commands]:
-        return next(([plan] for each in recognisers if (plan := each(project))), [])
+        return next(([commands] for each in recognisers if (commands := each(project))), [])
 
     languages = sorted(_LANGUAGES, key=size, reverse=True)
-    plans = [plan for language in languages for plan in first(*language.recognisers)]
-    if project.folder:  # Loose tests, or the Makefile of the docs, make no project of a folder.
-        return plans
-    return plans or first(compiled.make, python.loose_tests, node.loose_tests)
+    found = [commands for language in languages for commands in first(*language.recognisers)]
+    if project.folder:  # Loose tests, or the Makefile of the docs, do not make a folder a project.
+        return found
+    return found or first(compiled.make, python.loose_tests, node.loose_tests)

@@ -1,4 +1,4 @@
-"""What a recogniser reads, and what it answers."""
+"""What a recogniser reads, and what it returns."""
 
 import os
 from dataclasses import dataclass, field

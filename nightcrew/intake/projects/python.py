@@ -33,7 +33,9 @@ def uv(project: Project) -> Commands | None:
     words += ["--all-packages"] if workspace else []
     words += _options("--group", *groups) + _options("--extra", *extras)
     declared = _names_pytest([groups, extras, table(root, "tool", "uv").get("dev-dependencies")])
-    return _plan(project, "uv", shlex.join(words), None if declared else "uv pip install pytest")
+    return _commands(
+        project, "uv", shlex.join(words), None if declared else "uv pip install pytest"
+    )
 
 
 def poetry(project: Project) -> Commands | None:
@@ -46,8 +48,10 @@ def poetry(project: Project) -> Commands | None:
     words = ["poetry", "install", "--no-interaction"]
     words += _options("--with", groups) + _options("--extras", extras)
     declared = _names_pytest([groups, extras, own.get("dev-dependencies")])
-    plan = _plan(project, "Poetry", shlex.join(words), None if declared else f"{_PIP} pytest")
-    return replace(plan, env={"POETRY_VIRTUALENVS_IN_PROJECT": "true"})
+    commands = _commands(
+        project, "Poetry", shlex.join(words), None if declared else f"{_PIP} pytest"
+    )
+    return replace(commands, env={"POETRY_VIRTUALENVS_IN_PROJECT": "true"})
 
 
 def pip(project: Project) -> Commands | None:
@@ -62,17 +66,17 @@ def pip(project: Project) -> Commands | None:
     words += _options("-r", requirements) + _options("--group", groups)
     upgrade = f"{_PIP} 'pip>=25.1'" if groups else None  # The first to know `--group`.
     install = f"{_PIP} {shlex.join([*words, 'pytest'])}"
-    return _plan(project, "pip", "python3 -m venv .venv", upgrade, install)
+    return _commands(project, "pip", "python3 -m venv .venv", upgrade, install)
 
 
 def loose_tests(project: Project) -> Commands | None:
     """Test files, and no manifest."""
     if not _has_tests(project):
         return None
-    return _plan(project, "pip", "python3 -m venv .venv", f"{_PIP} pytest")
+    return _commands(project, "pip", "python3 -m venv .venv", f"{_PIP} pytest")
 
 
-def _plan(project: Project, tool: str, *steps: str | None) -> Commands:
+def _commands(project: Project, tool: str, *steps: str | None) -> Commands:
     setup = " && ".join(filter(None, steps))
     if "django" in project.text("manage.py") and not _configures_pytest(project):
         return Commands(tool, setup, ".venv/bin/python manage.py test")

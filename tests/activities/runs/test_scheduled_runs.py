@@ -37,7 +37,7 @@ def launch(sim, repo, tmp_path, monkeypatch):
         with sim.journal.write() as tx:
             ScheduleStore(tx.connection).save(schedule.but(since=tx.now))
         monkeypatch.setattr(launching, "_pin", slowly)
-        return launching.Launch(name, time.time()).go()
+        return launching.Launch(name, time.time()).attempt()
 
     return launch
 

@@ -141,7 +141,7 @@ def test_the_larger_language_is_chosen_and_only_committed_files_count(tmp_path):
     made = draft(repo.path / "src", None, None, {})
 
     assert made.path == repo.path / "nightcrew.toml"
-    assert made.plan.setup == "npm install --no-package-lock"
+    assert made.commands.setup == "npm install --no-package-lock"
     assert [other.tool for other in made.others] == ["pip"]
 
 

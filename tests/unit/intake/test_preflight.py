@@ -7,7 +7,7 @@ import pytest
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.events import TaskAdded
-from nightcrew.doctor.findings import fix_for_setup, fix_for_tests
+from nightcrew.doctor.fixes import fix_for_setup, fix_for_tests
 from nightcrew.doctor.preflight import first_program, preflight
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.reload import reconfigure

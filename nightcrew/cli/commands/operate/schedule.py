@@ -16,7 +16,7 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.schedules.schedule import Schedule, ScheduledRun
 from nightcrew.core.text import count, one_line
 from nightcrew.journal.schedules import ScheduleStore, all_schedules
-from nightcrew.schedules.creation import ScheduleOptions, build_schedule
+from nightcrew.schedules.creation import check_schedule, new_schedule
 from nightcrew.schedules.listing import schedule_page, scheduled_run_page, schedules_table
 from nightcrew.schedules.status import schedule_warnings, view_schedule, view_scheduled_run
 from nightcrew.service import schedules
@@ -46,10 +46,9 @@ def create(
 ) -> None:
     """Create a schedule. Each day it starts a run for the tasks that are new in the backlog."""
     session = Session()
-    options = ScheduleOptions(
-        name, at, time_zone, catch_up, config, backlog_of(None, tasks, None, label)
-    )
-    schedule, waiting = build_schedule(session, options)
+    backlog = backlog_of(None, tasks, None, label)
+    schedule = new_schedule(name, at, time_zone, catch_up, config, backlog)
+    schedule, waiting = check_schedule(session, schedule)
 
     async def save() -> Schedule:
         temporal = await _connect(session)

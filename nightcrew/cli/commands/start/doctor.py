@@ -18,7 +18,7 @@ from nightcrew.doctor.client import run_doctor
 from nightcrew.doctor.findings import Check, DoctorInput
 from nightcrew.doctor.view import conclusion, view_findings
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
+from nightcrew.intake.settings_file import from_file, settings_file
 from nightcrew.views.document import Paragraph
 
 
@@ -37,8 +37,7 @@ def command(config: Config = None, as_json: Json = False) -> None:
 def _doctor_input(config: Path | None) -> DoctorInput:
     """The settings as a run would pin them, with one task in place of any backlog."""
     loaded = from_file(settings_file(config))
-    settings = loaded.settings.but(tasks=(TaskSettings(id="doctor", brief="Check up."),))
-    pins = pin(LoadedSettings(settings, loaded.source), os.environ).pins
+    pins = pin(loaded.with_tasks([TaskSettings(id="doctor", brief="Check up.")]), os.environ).pins
     return DoctorInput(id=f"doctor-{secrets.token_hex(6)}", pins=pins)
 
 

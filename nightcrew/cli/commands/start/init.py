@@ -24,13 +24,13 @@ def command(
 ) -> None:
     made = draft(Path.cwd(), model, test, os.environ)
     made.write(overwrite=force)
-    say(f"Wrote {made.path}, for {made.plan.tool}.")
-    warn(*made.plan.notes)
+    say(f"Wrote {made.path}, for {made.commands.tool}.")
+    warn(*made.commands.notes)
     for other in made.others:
         both = f"`{other.setup}` and `{other.test}`"
         warn(f"The repository uses {other.tool} too. To test that part, add {both}.")
     if as_json:
-        print_json({"path": str(made.path), "tool": made.plan.tool, "settings": made.document})
+        print_json({"path": str(made.path), "tool": made.commands.tool, "settings": made.document})
         return
     key = key_of(made.model)
     steps = [(f"export {key}=...", "set the API key")] if key and not os.environ.get(key) else []

@@ -5,7 +5,7 @@ from typer import echo
 from nightcrew.cli.arguments import Brief, Config, Issues, Json, Labels, Tasks
 from nightcrew.cli.begin_run import backlog_of, read_settings
 from nightcrew.cli.terminal import warn
-from nightcrew.doctor.findings import special_spaces
+from nightcrew.doctor.preflight import special_spaces
 
 
 def command(
