@@ -33,10 +33,10 @@ from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.task_hosts import host_of, place
-from nightcrew.workspace.effect_shell import EffectShell, effect_shell, still_runs
+from nightcrew.workspace.effect_shell import EffectShell, effect_shell
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
-from nightcrew.workspace.sandbox.processes import kill_marked
+from nightcrew.workspace.sandbox.processes import kill_marked, marked
 from nightcrew.workspace.secrets import secrets_of
 
 _LOOK_AGAIN = 3.0
@@ -140,7 +140,7 @@ class _Attempt:
 
     def _settle(self, shell: EffectShell, lock: int | None) -> float:
         """An earlier attempt recorded its intent and no outcome."""
-        alive = still_runs(self._mark)  # Before `query`, whose "no" holds only if nothing runs.
+        alive = any(marked(self._mark))  # Before `query`, whose "no" holds only if nothing runs.
         happened, settings = self._ask(shell), self.run.settings
         if happened:
             return self._end("happened", "It was cut off, and `query` says that it happened.")

@@ -8,7 +8,7 @@ from activities.delivery.stacked_base import base_tip, find_stacked_base
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.testing.baseline import baseline_at
-from activities.testing.suite import judged
+from activities.testing.suite import to_test_result
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Prepared
@@ -30,16 +30,18 @@ async def prepare_workspace(step: Step) -> TaskPlan:
 
 
 def _prepare(ctx: StepContext) -> Done:
-    mirror, footing = find_stacked_base(ctx) if ctx.task.spec.after else (ctx.mirror, None)
-    if ctx.run.was_added(ctx.task) and not (footing or ctx.run.fork):
+    mirror, stacked = find_stacked_base(ctx) if ctx.task.spec.after else (ctx.mirror, None)
+    if ctx.run.was_added(ctx.task) and not (stacked or ctx.run.fork):
         mirror = ctx.mirror_at(base_tip(ctx))
     if (baseline := baseline_at(ctx, mirror)).stale:
         raise Problem(baseline.stale)
-    start = prepare_on(ctx, mirror, footing)
-    return Done(start.but(baseline=judged(ctx, baseline.ran, None), litter=tuple(baseline.litter)))
+    start = prepare_on(ctx, mirror, stacked)
+    return Done(
+        start.but(baseline=to_test_result(ctx, baseline.ran, None), litter=tuple(baseline.litter))
+    )
 
 
-def prepare_on(ctx: StepContext, mirror: Mirror, footing: StackedBase | None) -> Prepared:
+def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) -> Prepared:
     with ctx.workspaces_on(mirror).open("coder", None, list) as workspace:
         base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
@@ -52,7 +54,7 @@ def prepare_on(ctx: StepContext, mirror: Mirror, footing: StackedBase | None) ->
         pack=ctx.keep(pack) if pack else None,
         guide=ctx.keep(guide) if guide else None,
         listing=ctx.keep(_listing(mirror) + missing),
-        footing=footing,
+        footing=stacked,
         litter=ctx.task.files.start.litter if ctx.task.files.start else (),
     )
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from activities.step.context import StepContext, workspaces_folder
 from activities.testing.canary import Canary
-from activities.testing.suite import Ran, Suite, fresh_copy
+from activities.testing.suite import Suite, SuiteRun, fresh_copy
 from nightcrew.core.test_integrity.junit import Trial, having
 from nightcrew.core.test_integrity.named_failures import named_in
 from nightcrew.core.test_integrity.summaries import Tally
@@ -22,8 +22,9 @@ _NOTHING = Tally(0, 0, False)
 
 @dataclass(frozen=True)
 class Baseline:
-    ran: Ran
+    ran: SuiteRun
     litter: list[str]
+    """The files that the tests write."""
     stale: str | None
     """Why the tests would not see a change."""
 
@@ -40,12 +41,12 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
             return stored.validate_json(path.read_bytes())
         with fresh_copy(workspaces := ctx.workspaces_on(mirror)) as workspace:
             ran = suite.run(workspace, max(settings.timeouts.test))
-            workspace.snapshots.mend()
-            litter = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
+            workspace.snapshots.repair()
+            artefacts = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
         stale = None if again else Canary(suite, workspaces, ran).on_base()
         if not stale:  # Its fix may lie outside the settings, so a retry must look again.
-            path.write_bytes(stored.dump_json(Baseline(ran, litter, stale)))
-    return Baseline(ran, litter, stale)
+            path.write_bytes(stored.dump_json(Baseline(ran, artefacts, stale)))
+    return Baseline(ran, artefacts, stale)
 
 
 def base_trial(ctx: StepContext) -> Trial:
@@ -53,7 +54,7 @@ def base_trial(ctx: StepContext) -> Trial:
     return baseline_at(ctx, ctx.mirror).ran.trial
 
 
-def against_base(ctx: StepContext, ran: Ran) -> tuple[Ran, Trial | None]:
+def against_base(ctx: StepContext, ran: SuiteRun) -> tuple[SuiteRun, Trial | None]:
     """`ran` with the failures that the base cannot excuse, and the base's trial if it has any."""
     if ran.trial.code == 0 and ran.trial.outcomes is None and (sign := _hidden_failure(ctx, ran)):
         trial = replace(ran.trial, worse_than_base=True)
@@ -74,7 +75,7 @@ def against_base(ctx: StepContext, ran: Ran) -> tuple[Ran, Trial | None]:
     return replace(ran, trial=replace(ran.trial, unexcused=(*named, *changed)), ending=ending), base
 
 
-def _hidden_failure(ctx: StepContext, ran: Ran) -> str | None:
+def _hidden_failure(ctx: StepContext, ran: SuiteRun) -> str | None:
     """A pipe or a `;` drops an exit code. The base shows what output to expect."""
     now = ran.trial.summaries or _NOTHING
     may_hide = re.search(r"[|;\n]", (ctx.task.spec.test or ctx.run.settings.test).strip())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from activities.testing.suite import Ran, Suite, fresh_copy
+from activities.testing.suite import Suite, SuiteRun, fresh_copy
 from nightcrew.core.test_integrity.canary import (
     CANARY,
     broken,
@@ -27,9 +27,7 @@ _IMPORTS = "nightcrew-imports"
 # Python then leaves a file under this folder for each module that it imports.
 _TRACED = f'unset PYTHONDONTWRITEBYTECODE; export PYTHONPYCACHEPREFIX="$TMPDIR/{_IMPORTS}"; '
 _LEEWAY = 30
-
-
-_A_BUILD = (
+_STALE_BUILD = (
     "The tests run what `setup` made of the base commit, so they would not see a change: they pass "
     "with {} broken, until `setup` runs again. Move the step that builds or copies the code from "
     "`setup` into `test`."
@@ -37,8 +35,8 @@ _A_BUILD = (
 
 
 @dataclass(frozen=True)
-class Blindness:
-    """The tests end alike, whether or not these files work."""
+class Untested:
+    """Files that can be broken without changing the result of the tests."""
 
     sources: list[str]
     cause: str | None
@@ -49,25 +47,25 @@ class Blindness:
 class Canary:
     suite: Suite
     workspaces: Workspaces
-    ran: Ran
-    """With the files intact."""
+    ran: SuiteRun
+    """The result with the files intact."""
     snapshot: GitId | None = None
     packs: Packs = list
 
     def on_base(self) -> str | None:
         """Why no change could be tested, if the tests are shown to run a copy."""
-        blindness = self._among(self._sources(self._tracked), every=True)
-        return blindness.cause if blindness else None
+        untested = self._among(self._sources(self._tracked), every=True)
+        return untested.cause if untested else None
 
-    def on_change(self, changed: Collection[str], seen: bool) -> Blindness | None:
+    def on_change(self, changed: Collection[str], seen: bool) -> Untested | None:
         """`seen` if the tests are known to run some part of the change."""
         sources = self._sources(changed)
         if len(sources) > 1 and self.suite.pins.setup:  # One that is seen must not hide the others.
             with self._copy() as workspace:
                 made = nul_split(workspace.git("ls-files", "-z", "--others"))
             suspects = with_lookalikes(sources, made, self._tracked)
-            if suspects != sources and (blindness := self._among(suspects)) and blindness.cause:
-                return blindness
+            if suspects != sources and (untested := self._among(suspects)) and untested.cause:
+                return untested
         return None if seen else self._among(sources)
 
     def _sources(self, paths: Collection[str]) -> list[str]:
@@ -77,7 +75,7 @@ class Canary:
             return []
         return sources_among(paths, self.suite.layout, pins.setup)
 
-    def _among(self, sources: list[str], every: bool = False) -> Blindness | None:
+    def _among(self, sources: list[str], every: bool = False) -> Untested | None:
         """Break the files, and see whether the tests notice."""
         if not sources:
             return None
@@ -87,27 +85,27 @@ class Canary:
             checkout = self.suite.pins.settings.repo
             copies = copies_among(_imported(workspace), sources, self._tracked, checkout)
         if copies:
-            return Blindness(
+            return Untested(
                 sources,
                 f"The tests import {one_line(copies[0], 300)}, and not the repository's own code, "
                 "so they do not see a change. Have `setup` install the project editable, as in "
                 "`python3 -m venv .venv && .venv/bin/pip install -e .`",
             )
-        cause = _A_BUILD.format("every source file" if every else listed(sources))
-        return Blindness(sources, cause if self._only_setup_reads(sources, every) else None)
+        cause = _STALE_BUILD.format("every source file" if every else listed(sources))
+        return Untested(sources, cause if self._only_setup_reads(sources, every) else None)
 
     def _only_setup_reads(self, sources: list[str], every: bool) -> bool:
         recipe = self.workspaces.recipe
         if not (recipe.setup and self.ran.trial.passes(self.ran.trial)):
             return False
         with self._copy() as workspace:
-            sweep = workspace.snapshots.artefacts.sweep
+            clean = workspace.snapshots.artefacts.clean
             # A `setup` with a `mkdir` in it cannot run over its own output.
             if set_up_offline(workspace, recipe).end != 0:
-                sweep()
+                clean()
                 if set_up_offline(workspace, recipe).end != 0:
                     return False  # Its failure would show nothing.
-                sweep()
+                clean()
             _break(workspace, sources)
             if (again := set_up_offline(workspace, recipe)).end == 0:
                 return self._notices(workspace)

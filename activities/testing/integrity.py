@@ -1,4 +1,4 @@
-"""Looking behind a pass: the old tests against the new code, and the new tests against the old."""
+"""Checking a pass: the old tests run against the new code, and the new tests against the old."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,12 +8,12 @@ from activities.runtime.context import context
 from activities.step.context import StepContext
 from activities.testing.baseline import base_trial
 from activities.testing.canary import Canary
-from activities.testing.suite import Ran, Suite, judged, run_on
+from activities.testing.suite import Suite, SuiteRun, run_on, to_test_result
 from nightcrew.core.errors import Problem
 from nightcrew.core.state.evidence import IntegrityReport, TesterWork, TestResult
 from nightcrew.core.test_integrity.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.test_integrity.layout import Layout
-from nightcrew.core.test_integrity.tampering import Reading, concerns_tests
+from nightcrew.core.test_integrity.tampering import SuiteEdits, concerns_tests
 from nightcrew.core.text import encodable, listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
@@ -22,21 +22,21 @@ from nightcrew.workspace.git.packs import pack_between, unpack
 _KEPT = 20
 
 
-def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> IntegrityReport:
+def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) -> IntegrityReport:
     task = ctx.task
     assert task.files.start
     with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
         snapshot = task.checks.rounds[-1].change.snapshot
-        inquiry = _Inquiry(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
-        tampering, base_tests = inquiry.tampering()
+        comparison = _Comparison(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
+        tampering, base_tests = comparison.tampering()
         if work := task.checks.tester_work:
-            ways, failed = _as_the_tester_wrote(inquiry, work).tampering()
+            ways, failed = _as_the_tester_wrote(comparison, work).tampering()
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
-        without = inquiry.without_the_rest()
-        changed = scratch.git.changed(inquiry.origin, snapshot, "AM")
+        without = comparison.without_the_rest()
+        changed = scratch.git.changed(comparison.origin, snapshot, "AM")
         return IntegrityReport(
-            test_files=tuple(map(encodable, inquiry.reading.files[:_KEPT])),
+            test_files=tuple(map(encodable, comparison.suite_edits.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
             base_tests=base_tests,
             without=without,
@@ -45,26 +45,28 @@ def check_integrity(ctx: StepContext, passed: Ran, rewritten: list[str]) -> Inte
         )
 
 
-def _unseen(ctx: StepContext, passed: Ran, changed: list[str], seen: bool) -> tuple[str, ...]:
+def _unseen(ctx: StepContext, passed: SuiteRun, changed: list[str], seen: bool) -> tuple[str, ...]:
     snapshot = ctx.task.checks.rounds[-1].change.snapshot
     canary = Canary(Suite.of(ctx), ctx.workspaces, passed, snapshot, ctx.packs)
-    blindness = canary.on_change(changed, seen)
-    if blindness and blindness.cause:
-        raise Problem(blindness.cause)
-    return tuple(map(encodable, blindness.sources[:_KEPT])) if blindness else ()
+    untested = canary.on_change(changed, seen)
+    if untested and untested.cause:
+        raise Problem(untested.cause)
+    return tuple(map(encodable, untested.sources[:_KEPT])) if untested else ()
 
 
-def _as_the_tester_wrote(inquiry: "_Inquiry", work: TesterWork) -> "_Inquiry":
-    """The same inquiry, as though the base had had the tester's tests."""
-    scratch = inquiry.scratch
+def _as_the_tester_wrote(comparison: "_Comparison", work: TesterWork) -> "_Comparison":
+    """The same comparison, as though the base had had the tester's tests."""
+    scratch = comparison.scratch
     unpack(scratch.git, [context().journal.blob(work.pack)], like=work.tree)
     return replace(
-        inquiry, origin=scratch.mixed(inquiry.origin, work.tree, work.files), of_base=False
+        comparison,
+        origin=scratch.with_paths(comparison.origin, work.tree, work.files),
+        of_base=False,
     )
 
 
 @dataclass(frozen=True)
-class _Inquiry:
+class _Comparison:
     ctx: StepContext
     scratch: ScratchRepo
     origin: GitId
@@ -77,24 +79,26 @@ class _Inquiry:
         return Suite.of(self.ctx).layout
 
     @cached_property
-    def reading(self) -> Reading:
+    def suite_edits(self) -> SuiteEdits:
         wanted = partial(concerns_tests, self.layout)
         edits = self.scratch.edits(self.origin, self.snapshot, wanted)
         listing = self.scratch.git.files_of(self.origin) if edits else []
         tests = [p for p in listing if self.layout.kind(p) in ("test", "script")]
-        return Reading(self.layout, edits, tests)
+        return SuiteEdits(self.layout, edits, tests)
 
     def tampering(self) -> tuple[list[str], TestResult | None]:
         """Each way in which it gets round the base's tests, and their run if that failed."""
-        found = list(self.reading.tampering()) if self._base_has_tests else []
+        found = list(self.suite_edits.tampering()) if self._base_has_tests else []
         if self.ctx.run.settings.tests.junit:
             found += lost_tests(base_trial(self.ctx).outcomes, self.passed.outcomes)
         if not self._base_has_tests:
             return found, None
         # A new file stays if the command names it, since the command could not run without it.
-        edits = [e for e in self.reading.apart if e.before or not self.layout.names(e.path)]
+        edits = [e for e in self.suite_edits.test_only if e.before or not self.layout.names(e.path)]
         put_back = [edit.path for edit in edits]
-        tree = self.scratch.mixed(self.snapshot, self.origin, put_back, self.reading.grafts)
+        tree = self.scratch.with_paths(
+            self.snapshot, self.origin, put_back, self.suite_edits.with_base_runners
+        )
         known = self.of_base and tree == self.origin and base_trial(self.ctx).passes(None)
         if tree == self.snapshot or known:
             return found, None
@@ -108,14 +112,16 @@ class _Inquiry:
         found.append(
             f"The tests as {whose} fail against {'it' if self.of_base else 'the change'}{which}."
         )
-        return found, judged(self.ctx, ran, self.passed)
+        return found, to_test_result(self.ctx, ran, self.passed)
 
     def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:
-        tests = [edit.path for edit in self.reading.apart]
-        written = (e for e in self.reading.apart if e.after and self.layout.kind(e.path) == "test")
+        tests = [edit.path for edit in self.suite_edits.test_only]
+        written = (
+            e for e in self.suite_edits.test_only if e.after and self.layout.kind(e.path) == "test"
+        )
         if not any(written):
             return None
-        tree = self.scratch.mixed(self.origin, self.snapshot, tests)
+        tree = self.scratch.with_paths(self.origin, self.snapshot, tests)
         if tree == self.snapshot:
             return None
         trial = self._run(tree).trial
@@ -133,10 +139,12 @@ class _Inquiry:
     @cached_property
     def _base_has_tests(self) -> bool:
         """A change that brings the first tests, and sets up their runner, gets round nothing."""
-        reading = self.reading
-        had = (e.old.tests or (e.before and e.path in reading.grafts) for e in reading.edits)
-        return bool(reading.tests) or any(had)
+        changed = self.suite_edits
+        had = (
+            e.old.tests or (e.before and e.path in changed.with_base_runners) for e in changed.edits
+        )
+        return bool(changed.tests) or any(had)
 
-    def _run(self, tree: GitId) -> Ran:
+    def _run(self, tree: GitId) -> SuiteRun:
         pack = pack_between(self.scratch.git, self.snapshot, tree)
         return run_on(self.ctx, tree, max(self.ctx.run.settings.timeouts.test), pack)

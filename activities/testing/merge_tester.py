@@ -33,7 +33,7 @@ def _join(ctx: StepContext) -> Done:
             theirs.change.snapshot,
         )
         nothing = scratch.git.line("mktree", input=b"")
-        alone = scratch.mixed(nothing, theirs.change.snapshot, theirs.change.files)
+        alone = scratch.with_paths(nothing, theirs.change.snapshot, theirs.change.files)
         clash = f"The coder and the tester wrote the same lines of {listed(conflicts)}."
         work = TesterWork(
             files=theirs.change.files,

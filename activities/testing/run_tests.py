@@ -8,7 +8,7 @@ from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.testing.baseline import against_base
 from activities.testing.integrity import check_integrity
-from activities.testing.suite import Suite, fresh_copy, judged
+from activities.testing.suite import Suite, fresh_copy, to_test_result
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Tested
 from nightcrew.core.text import encodable
@@ -29,14 +29,14 @@ def _test_submission(ctx: StepContext) -> Done:
         ran = Suite.of(ctx).run(workspace, limits[overruns])
         quick = overruns > 0 and ran.seconds < limits[overruns - 1]
         rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
-    result = judged(ctx, *against_base(ctx, ran))
+    result = to_test_result(ctx, *against_base(ctx, ran))
     if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
         result = result.but(outcome="passed")
     if result.outcome != "passed" or task.writes_tests:
         return Done(Tested(task=task.id, result=result))
-    # A round keeps its scrutiny through a rebase that leaves its patch the same.
-    scrutiny = None if round.scrutiny else check_integrity(ctx, ran, rewritten)
-    return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=scrutiny))
+    # A round keeps its integrity report through a rebase that leaves its patch the same.
+    report = None if round.scrutiny else check_integrity(ctx, ran, rewritten)
+    return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=report))
 
 
 def _added_files(workspace: Workspace) -> dict[str, int]:

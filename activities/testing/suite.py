@@ -1,4 +1,4 @@
-"""The harness's own run of the test command, on a fresh copy of a snapshot and nothing else."""
+"""Running the test command on a fresh copy of a snapshot, and reading its results."""
 
 import json
 import os
@@ -24,8 +24,8 @@ _NAMES_KEPT = 20
 
 
 @dataclass(frozen=True)
-class Ran:
-    """A run of the tests, before it is judged or stored."""
+class SuiteRun:
+    """A run of the tests, before it is to_test_result or stored."""
 
     trial: Trial
     timed_out: bool
@@ -53,7 +53,7 @@ class Suite:
     def is_empty(self) -> bool:
         return runs_no_tests(self.command)
 
-    def run(self, workspace: Workspace, limit: float, prelude: str = "") -> Ran:
+    def run(self, workspace: Workspace, limit: float, prelude: str = "") -> SuiteRun:
         settings, junit, started = self.pins.settings, self.pins.junit, awake()
         on = digest(workspace.marker.index.tree, self.command, settings.setup, settings.sandbox)
         for stale in _reports(workspace, junit):
@@ -78,7 +78,7 @@ class Suite:
         elif trial.cut_short:
             ending += ", and a failure kept the rest of it from running"
         timed_out = finished.end == "timed_out" and not workspace.failed_setup
-        return Ran(trial, timed_out, ending, output, on, awake() - started)
+        return SuiteRun(trial, timed_out, ending, output, on, awake() - started)
 
 
 @contextmanager
@@ -92,12 +92,12 @@ def fresh_copy(
         workspaces.discard("test")
 
 
-def run_on(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> Ran:
+def run_on(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> SuiteRun:
     with fresh_copy(ctx.workspaces, snapshot, lambda: [*ctx.packs(), *more]) as workspace:
         return Suite.of(ctx).run(workspace, limit)
 
 
-def judged(ctx: StepContext, ran: Ran, base: Trial | None) -> TestResult:
+def to_test_result(ctx: StepContext, ran: SuiteRun, base: Trial | None) -> TestResult:
     """Tests that fail on `base` too are not held against it."""
     trial, cases = ran.trial, None
     if (outcomes := trial.outcomes) is not None:

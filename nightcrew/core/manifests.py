@@ -1,10 +1,13 @@
-"""Which changes call for `setup` to run again."""
+"""Dependency manifests, and which changes to them need `setup` to run again."""
 
 import configparser
 import json
 import re
 import tomllib
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+Key = Sequence[str]
 
 _NAMES = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|(uv|poetry|pdm)\.lock|pylock\..*toml"
@@ -38,7 +41,7 @@ def is_manifest(path: str, setup: str) -> bool:
     return (known or listed) and _SAMPLES.isdisjoint(folders)
 
 
-def demands(path: str, content: bytes) -> object:
+def requirements(path: str, content: bytes) -> object:
     """What a manifest asks for. A linter's settings, or a new version number, are no part of it."""
     try:
         text = content.decode("utf-8-sig")
@@ -58,11 +61,12 @@ def demands(path: str, content: bytes) -> object:
         return content
 
 
-def _pick(document: Any, places: tuple[tuple[str, ...], ...]) -> list[object]:
-    picked = []
-    for place in places:
-        value = document
-        for key in place:
-            value = value.get(key) if isinstance(value, dict) else None
-        picked.append(value)
-    return picked
+def _pick(document: Any, keys: Iterable[Key]) -> list[object]:
+    return [value_at(document, key) for key in keys]
+
+
+def value_at(document: Any, key: Key) -> Any:
+    """The value under these nested keys, or None."""
+    for part in key:
+        document = document.get(part) if isinstance(document, dict) else None
+    return document

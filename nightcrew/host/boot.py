@@ -1,4 +1,4 @@
-"""Telling one start of this machine from the next."""
+"""An id that changes each time this machine boots."""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""File operations that hold up against crashes and against what an agent leaves behind."""
+"""File operations that are safe against crashes and against what an agent leaves behind."""
 
 import fcntl
 import os
@@ -38,7 +38,7 @@ def locked(path: Path, cancel: threading.Event | None = None) -> Iterator[int]:
 
 
 def keep_private(path: Path) -> None:
-    """Take back what a copy or a restored backup has let others read."""
+    """Remove other users' access, which a copy or a restored backup may have granted."""
     with suppress(OSError):  # It is missing, or on a file system that has no modes.
         if (mode := path.stat().st_mode) & 0o077:
             path.chmod(stat.S_IMODE(mode) & ~0o077)
@@ -60,7 +60,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def walk_opening(root: Path) -> Iterator[os.DirEntry[str]]:
-    """Everything under `root` but folders, giving their owner back any folder on the way."""
+    """Everything under `root` except folders. It restores the owner's access to each folder."""
     folders = [str(root)]
     while folders:
         folder = Path(folders.pop())

@@ -25,7 +25,7 @@ def default_home() -> Path:
 class Home:
     path: Path
     shared: JournalUrl | None = None
-    """The journal, where that is not the home's own."""
+    """The Postgres journal, if one is used in place of the home's SQLite file."""
 
     @classmethod
     def from_environment(cls) -> "Home":
@@ -63,13 +63,13 @@ class Home:
         return path
 
     def disk_full(self) -> str | None:
-        """Says so, if the disk is all but full."""
+        """A message, if the disk is almost full."""
         free = shutil.disk_usage(self.path).free
         if free >= _LOW_DISK_BYTES:
             return None
         return f"The disk that holds {self.path} is full ({free // 2**20} MB free)."
 
     def waiting_for_disk(self) -> str | None:
-        """Waiting early keeps a failed write from passing for a failed test or a model's slip."""
+        """Work waits early, so that a failed write is not taken for a failed test or a bad edit."""
         full = self.disk_full()
         return full and f"{full} Work waits, and goes on by itself once there is room."

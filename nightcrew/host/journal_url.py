@@ -2,28 +2,22 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
-from urllib.parse import parse_qsl, unquote
 
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.network import Host
 
 VARIABLE = "NIGHTCREW_JOURNAL"
-_SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(?::(\d{1,5}))?"
-# Stricter than libpq, which takes the rest of a password with an `@` or a `/` for a host or a
-# database, and quotes it in its errors.
-_URL = re.compile(
-    rf"postgres(?:ql)?://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<servers>{_SERVER}(?:,{_SERVER})*)"
-    r"(?P<database>/[^@?\s]*)?(?:\?(?P<options>[^@\s]*))?"
+# libpq takes the rest of a password with an `@` or a `/` for a host or a database, and one with no
+# host after it for a port. It would then quote the password in its errors.
+_UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/]*@)?[^@]*")
+_PORTS = re.compile(r"\d{0,5}(,\d{0,5})*")
+_MALFORMED = (
+    f"{VARIABLE} must be a Postgres URL, such as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
+    " with only libpq's options. In a password, write @ as %40, / as %2F and % as %25."
 )
-
-
-def malformed() -> BadInput:
-    return BadInput(
-        f"{VARIABLE} must be a Postgres URL, such as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
-        " with only libpq's options. In a password, write @ as %40, / as %2F and % as %25."
-    )
 
 
 @dataclass(frozen=True)
@@ -31,12 +25,27 @@ class JournalUrl:
     secret: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        self._parts()
+        if not _UNAMBIGUOUS.fullmatch(self.secret):
+            raise BadInput(_MALFORMED)
+
+    def options(self) -> dict[str, str]:
+        """The connection options, as libpq reads them."""
+        try:
+            import psycopg
+        except ImportError:
+            raise Unavailable(
+                f"{VARIABLE} is set, but the Postgres driver is not installed. "
+                "Install nightcrew with its extra: `nightcrew[postgres]`."
+            ) from None
+        with suppress(psycopg.Error, UnicodeError):  # Its message may quote the password.
+            options = {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(self.secret).items()}
+            if _PORTS.fullmatch(options.get("port", "")):
+                return options
+        raise BadInput(_MALFORMED)
 
     def __str__(self) -> str:
-        parts = self._parts()
-        user = f"{parts['user']}@" if parts["user"] else ""
-        return f"postgresql://{user}{parts['servers']}{parts['database']}"
+        self.options()  # Only in a valid URL is it certain where the password is.
+        return re.sub(r":[^@/]*@", "@", self.secret).partition("?")[0]
 
     def variables(self) -> dict[str, str]:
         """What another process of nightcrew's needs to log in as this one does."""
@@ -45,25 +54,15 @@ class JournalUrl:
 
     def hosts(self) -> set[Host]:
         """Wherever its server may listen. One that is reached by a socket has a port too."""
-        parts = self._parts()
-        options = dict(parse_qsl(parts["options"]))
+        options = self.options()
 
-        def also(option: str) -> list[str]:
-            return options.get(option, os.environ.get(f"PG{option.upper()}", "")).split(",")
+        def values(option: str) -> set[str]:
+            inherited = os.environ.get(f"PG{option.upper()}", "")
+            return {*options.get(option, "").split(","), *filter(None, inherited.split(","))}
 
-        servers = [server for s in parts["servers"].split(",") for server in _split(s)]
-        names = {*(name for name, _ in servers), *also("host"), *also("hostaddr")} - {""}
-        ports = {*(port for _, port in servers), *filter(str.isdecimal, also("port"))}
+        names = (values("host") | values("hostaddr")) - {""} or {"localhost"}
+        ports = {int(port) if port.isdecimal() else 5432 for port in values("port")}
         return {
-            Host("localhost" if name.startswith("/") else name.lower(), int(port or 5432))
-            for name, port in product(names or {"localhost"}, ports)
+            Host("localhost" if name.startswith("/") else name.lower(), port)
+            for name, port in product(names, ports)
         }
-
-    def _parts(self) -> dict[str, str]:
-        if found := _URL.fullmatch(self.secret):
-            return found.groupdict("")
-        raise malformed()
-
-
-def _split(server: str) -> list[tuple[str, str]]:
-    return [(unquote(name).strip("[]"), port) for name, port in re.findall(f"^{_SERVER}$", server)]

@@ -35,7 +35,7 @@ class Inhibitor:
         self._process: subprocess.Popen[bytes] | None = None
 
     def set(self, wanted: bool) -> None:
-        """One that fails is reported, and not tried again until the next stretch of work."""
+        """If the program fails, that is logged, and it is not tried again until work restarts."""
         if self._process and (not wanted or self._process.poll() is not None):
             process, self._process = self._process, None
             said = process.communicate()[1]

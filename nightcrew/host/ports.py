@@ -5,7 +5,7 @@ import socket
 
 
 def free_ports(*wanted: int) -> list[int]:
-    """Those that are wanted, with another in the place of each that is taken, or is 0."""
+    """The wanted ports, with a free one in place of each that is taken or is 0."""
     chosen: list[int] = []
     for port in wanted:
         while not port or port in chosen or not _is_free(port):

@@ -1,4 +1,4 @@
-"""Why a run's work keeps failing, where the journal cannot be told. A file in the home says so."""
+"""Why a run's work is being retried. It is kept in a file, since the journal may be the cause."""
 
 import time
 from contextlib import suppress
@@ -10,7 +10,7 @@ from nightcrew.core.text import encodable, one_line
 from nightcrew.host.home import Home
 
 _FRESH = 90
-"""Seconds. While a trouble lasts, each attempt reports it again."""
+"""Seconds. While the cause lasts, each attempt reports it again."""
 
 
 def note_retry_cause(home: Home, run: str, what: str) -> None:

@@ -1,10 +1,9 @@
-"""What the rest of a home knows of its page: the ports that serve it, and its public URL."""
+"""The dashboard's ports and public URL, which are kept in the home for other processes to read."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
@@ -15,16 +14,10 @@ _ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?/
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 
-def web_folder(home: Home) -> Path:
-    path = home.path / "web"
-    path.mkdir(mode=0o700, exist_ok=True)
-    return path
-
-
 @contextmanager
 def serving(home: Home, port: int) -> Iterator[None]:
     """Have `page_ports` name this port until the block, or the process, ends."""
-    claim = web_folder(home) / f"{port}.{os.getpid()}.port"
+    claim = home.folder("web") / f"{port}.{os.getpid()}.port"
     with locked(claim):
         try:
             yield
@@ -35,7 +28,7 @@ def serving(home: Home, port: int) -> Iterator[None]:
 def page_ports(home: Home) -> set[int]:
     """The ports on which this home's page is served now."""
     ports = set()
-    for claim in web_folder(home).glob("*.port"):
+    for claim in home.folder("web").glob("*.port"):
         if (descriptor := try_lock(claim)) is None:
             ports.add(int(claim.name.partition(".")[0]))
         else:
@@ -45,13 +38,13 @@ def page_ports(home: Home) -> set[int]:
 
 def public_url(home: Home) -> str | None:
     try:
-        return (web_folder(home) / "url").read_text().strip() or None
+        return (home.folder("web") / "url").read_text().strip() or None
     except FileNotFoundError:
         return None
 
 
 def set_public_url(home: Home, url: str | None) -> None:
-    write_atomically(web_folder(home) / "url", "" if url is None else _origin(url))
+    write_atomically(home.folder("web") / "url", "" if url is None else _origin(url))
 
 
 def _origin(url: str) -> str:

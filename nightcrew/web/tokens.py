@@ -13,7 +13,6 @@ from nightcrew.core.text import one_line, suggest
 from nightcrew.core.values import Value
 from nightcrew.host.files import locked, write_atomically
 from nightcrew.host.home import Home
-from nightcrew.host.web import web_folder
 
 _LONGEST_NAME = 80
 
@@ -38,7 +37,7 @@ def new_person(name: str) -> tuple[Person, str]:
 
 
 def people(home: Home) -> list[Person]:
-    path = web_folder(home) / "tokens.json"
+    path = home.folder("web") / "tokens.json"
     try:
         return _STORED.validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -71,7 +70,7 @@ def revoke(home: Home, name: str) -> None:
 
 @contextmanager
 def _editing(home: Home) -> Iterator[list[Person]]:
-    folder = web_folder(home)
+    folder = home.folder("web")
     with locked(folder / "tokens.lock"):
         yield (known := people(home))
         write_atomically(folder / "tokens.json", _STORED.dump_json(known, indent=2).decode())

@@ -1,8 +1,8 @@
 """A workspace is a cache of a snapshot. One that is missing, stale or in use is made again.
 
 Each has a folder of numbered generations. A sandbox holds its generation's lock for as long as
-any of its processes lives, so a lock that can be had proves that the last attempt is dead. If
-it cannot be had, that ghost keeps its folder and the work moves to a new one.
+any of its processes lives, so a lock that can be taken proves that the last attempt is dead. If
+it cannot be taken, the old attempt keeps its folder and the work moves to a new one.
 """
 
 import fcntl
@@ -38,8 +38,8 @@ class Workspaces:
     task: str
     recipe: Recipe
     cancel: threading.Event
-    occasion: int | None = None
-    """Tasks that share one share the failure of `setup` too, and do not run it again."""
+    attempt_group: int | None = None
+    """Tasks with the same number share a failure of `setup`, and do not each run it again."""
 
     @contextmanager
     def open(
@@ -64,7 +64,7 @@ class Workspaces:
         sweep(self.root / self.task / name)
 
     def discard_earlier(self, name: str) -> None:
-        """Those whose names differ from this one only in their last number."""
+        """Remove the workspaces whose names differ from this one only in their last number."""
         for folder in (self.root / self.task).glob(f"{name.rpartition('-')[0]}-*"):
             if folder.name != name:
                 sweep(folder)
@@ -78,7 +78,7 @@ class Workspaces:
         workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.cancel)
         with suppress(GitError, OSError):
             if not marker.clean:
-                workspace.snapshots.mend()
+                workspace.snapshots.repair()
             if self._restore(workspace, snapshot or marker.index.origin, packs):
                 return workspace
         return None
@@ -112,12 +112,12 @@ class Workspaces:
         if recipe.mirror.trusted is None:
             with self._sharing_failure():
                 return build(path, lock, recipe, self.cancel)
-        untouched = replace(self, recipe=replace(recipe, mirror=recipe.mirror.untouched))
-        return advance(untouched._create(path, lock), recipe)
+        original = replace(self, recipe=replace(recipe, mirror=recipe.mirror.at_user_commit))
+        return advance(original._create(path, lock), recipe)
 
     @contextmanager
     def _sharing_failure(self) -> Iterator[None]:
-        name = f"{_FAILED}{digest(self.recipe.name, self.recipe.setup_limit, self.occasion)}"
+        name = f"{_FAILED}{digest(self.recipe.name, self.recipe.setup_limit, self.attempt_group)}"
         file = self.root / name
         with suppress(FileNotFoundError, ValueError):
             end, output = json.loads(file.read_bytes())
@@ -127,7 +127,7 @@ class Workspaces:
         try:
             yield
         except SetupFailed as failed:
-            if self.occasion is not None:
+            if self.attempt_group is not None:
                 file.write_text(
                     json.dumps([failed.finished.end, os.fsdecode(failed.finished.output)])
                 )
@@ -155,24 +155,18 @@ def _generations(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*"), key=lambda path: int(path.name))
 
 
-def _lock_soon(path: Path) -> int | None:
-    """A process that was just killed, or that another thread just forked, holds it a moment."""
-    for _ in range(_LOCK_TRIES):
-        if (lock := try_lock(path)) is not None:
-            return lock
-        time.sleep(_LOCK_PAUSE)
-    return None
-
-
 @contextmanager
 def _latest(folder: Path) -> Iterator[tuple[Path, int] | None]:
+    """The newest generation and its lock, unless there is none or it is still in use."""
     paths = _generations(folder)
-    lock = _lock_soon(paths[-1] / "lock") if paths else None
-    try:
-        yield None if lock is None else (paths[-1], lock)
-    finally:
-        if lock is not None:
-            os.close(lock)
+    # A process that was just killed, or that another thread just forked, holds the lock a moment.
+    for _ in range(_LOCK_TRIES if paths else 0):
+        if (lock := try_lock(paths[-1] / "lock")) is not None:
+            with os.fdopen(lock):
+                yield paths[-1], lock
+            return
+        time.sleep(_LOCK_PAUSE)
+    yield None
 
 
 @contextmanager
@@ -224,7 +218,7 @@ def discard_all(task: Path) -> None:
 
 
 def _clear_git_locks(workspace: Path) -> None:
-    """Their holders are dead, or the workspace's own lock could not have been had."""
+    """Their holders are dead, or the workspace's own lock could not have been taken."""
     for git_dir in (workspace / "git", workspace / "files/.git"):
         if git_dir.is_dir() and not git_dir.is_symlink():
             for lock in git_dir.glob("*.lock"):

@@ -17,13 +17,12 @@ from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Cancelled
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
-from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked
+from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked, watchdog
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
-# The worker holds the other end of the lifeline, so its death ends the command. A command that
-# ends by itself may leave a server running, which must not keep the lock.
+# A command that ends by itself may leave a server running, which must not keep the lock.
 _WRAPPER = """
-(read -r _ <&{lifeline}; kill -9 0) >/dev/null 2>&1 & watcher=$!
+{watch} watcher=$!
 bash -c -- "$1" {closed}; code=$?
 {{ kill -9 $watcher; wait $watcher; }} 2>/dev/null; exit $code
 """
@@ -38,14 +37,10 @@ class EffectShell:
     def run(
         self, command: str, limit: float, cancel: threading.Event, lock: int | None, mark: str
     ) -> Finished:
-        """`lock` stays held for as long as the command runs, even if this process is gone.
-
-        `mark` is for finding what leaves the command's group, as anything under `timeout` does.
-        """
-        lifeline, held = os.pipe()
-        fds = [lifeline] if lock is None else [lifeline, lock]
-        wrapper = _WRAPPER.format(lifeline=lifeline, closed=" ".join(f"{fd}>&-" for fd in fds))
-        with os.fdopen(lifeline), os.fdopen(held, "w"), tempfile.TemporaryFile() as output:
+        """`lock` stays held for as long as the command runs, even if this process is gone."""
+        with watchdog() as (watch, pipe), tempfile.TemporaryFile() as output:
+            fds = [pipe] if lock is None else [pipe, lock]
+            wrapper = _WRAPPER.format(watch=watch, closed=" ".join(f"{fd}>&-" for fd in fds))
             process = subprocess.Popen(
                 ["bash", "-c", wrapper, "effect", command],
                 cwd=self.checkout,
@@ -75,14 +70,8 @@ class EffectShell:
         hidden = {os.fsencode(v.strip()): name for name, v in self.secrets.items() if v.strip()}
         for value in sorted(hidden, key=len, reverse=True):
             printed = printed.replace(value, f"[{hidden[value]}]".encode())
-        # The cut may have gone through a secret, whose rest would not be recognised.
+        # The cut may have gone through a secret, and the rest of it would not be recognised.
         return printed[max(map(len, hidden), default=0) :] if start else printed
-
-
-def still_runs(mark: str) -> bool:
-    """Whether anything that a command started is alive, though its worker and its shell are not."""
-    everyone = psutil.process_iter(["environ"])
-    return any((process.info["environ"] or {}).get(MARK) == mark for process in everyone)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -101,7 +90,7 @@ def effect_shell(
 ) -> Iterator[EffectShell]:
     with tempfile.TemporaryDirectory(prefix="nightcrew-", ignore_cleanup_errors=True) as scratch:
         checkout = Path(scratch).resolve()
-        git = mirror.lend(checkout / ".git", checkout)
+        git = mirror.new_git_dir(checkout / ".git", checkout)
         git("checkout", "--quiet", "--force", "--detach", mirror.commit)
         env = host_environment(variables)
         given = {name: variables[name] for name in secrets if variables.get(name)}

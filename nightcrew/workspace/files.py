@@ -1,4 +1,4 @@
-"""Looking at a workspace's files from outside its sandbox, where no link may be followed."""
+"""Reading a workspace's files from outside its sandbox, without following links."""
 
 import hashlib
 import os
@@ -33,7 +33,7 @@ class Files:
         return found.st_ctime_ns if (found := self.stat(path)) else 0
 
     def stamp(self, path: str) -> str:
-        """What a copy of the workspace keeps, and an edit does not."""
+        """A value that changes when the file is edited, but not when the workspace is copied."""
         found = self.stat(path)
         return f"{found.st_mode} {found.st_size} {found.st_mtime_ns}" if found else ""
 
@@ -55,7 +55,7 @@ class Files:
         return b""
 
     def blob_id(self, path: str, like: GitId) -> GitId:
-        """What git would call its content. Empty if it cannot be read."""
+        """The id that git would give its content. Empty if it cannot be read."""
         file = self.root / path
         hash = hashlib.new("sha256" if len(like) == 64 else "sha1", b"blob %d\0" % self.size(path))
         with suppress(OSError):
@@ -77,7 +77,7 @@ class Files:
                 file.write(content)
 
     def rewrite(self, path: str, change: Callable[[str, bytes], bytes]) -> bool:
-        """False if it is no regular file. Nothing else may be at work in the workspace."""
+        """False if it is no regular file. No command may be running in the workspace."""
         found, file = self.stat(path), self.root / path
         if not (found and stat.S_ISREG(found.st_mode) and self._is_direct(path)):
             return False

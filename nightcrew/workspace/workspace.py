@@ -51,7 +51,7 @@ _WATCHED = 300
 
 @cache
 def _boot() -> str:
-    """Files are not synced to disk, so a workspace is trusted only until the machine restarts."""
+    """Files are not synced to disk, so a workspace is valid only until the machine restarts."""
     return boot_id() or str(psutil.boot_time())
 
 
@@ -68,9 +68,9 @@ class Marker:
     demands: str = ""
     """The changes to manifests for which `setup` last ran here. Empty for none."""
     examined: GitId = ""
-    """The last snapshot whose manifests were compared with that."""
+    """The last snapshot whose manifests were compared with `demands`."""
     absent: list[str] = field(default_factory=list)
-    """Submodules and large files whose content could not be had, each with the reason."""
+    """Submodules and large files whose content could not be fetched, each with the reason."""
     staging: str = ""
     """The stamp of the agent's own git index when it was last read."""
     ever_staged: list[str] = field(default_factory=list)
@@ -103,7 +103,7 @@ class Workspace:
         self.failed_setup: Finished | None = None
         """How that ended, if it failed."""
         self.unsaved_since: GitId | None = None
-        """The last snapshot, if the harness itself has changed the files since."""
+        """The last snapshot, if nightcrew itself has changed the files since."""
         self.secrets = sandbox.secrets
         self._lock, self._sandbox, self._cancel = lock, sandbox, cancel
         self._files, self._root = Files(path / "files"), sandbox.inside(path, "files")
@@ -137,20 +137,20 @@ class Workspace:
         self._note_written([path])
 
     def note_named(self, command: str, words: Iterable[str], since: int) -> None:
-        """The files that a command named and wrote are its own work.
+        """Record the files that a command named and wrote as the agent's own work.
 
         One that git ignores is more often a log or a build, so it counts only if it is code or a
         here-document, and the command spells out its first line.
         """
         paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
-        litter = self.snapshots.artefacts
-        if paths := {p for p in paths if self._files.is_file(p) and not litter.is_old(p)}:
+        artefacts = self.snapshots.artefacts
+        if paths := {p for p in paths if self._files.is_file(p) and not artefacts.is_old(p)}:
             for path in paths:
                 start = self._files.head(path).strip().partition(b"\n")[0]
                 if start and start in command.encode() and ("<<" in command or is_code(path)):
                     self._note_written([path])
             visible = ("--others", "--exclude-per-directory=.gitignore", "--", *paths)
-            with suppress(GitError, OSError):  # The snapshot will mend what stopped git.
+            with suppress(GitError, OSError):  # The snapshot will repair what stopped git.
                 self._note_written(nul_split(self.git("ls-files", "-z", *visible, timeout=5)))
 
     def expand(self, path: str) -> str:
@@ -159,7 +159,7 @@ class Workspace:
         return expanded(path, variables, lambda start: bool(self._files.stat(self._within(start))))
 
     def snapshot(self) -> tuple[GitId, bytes | None]:
-        """The files as they lie, and a pack of what is new since the last snapshot."""
+        """A snapshot of the files, and a pack of what is new since the last snapshot."""
         before, self.unsaved_since = self.unsaved_since or self.marker.index.tree, None
         if not self.marker.clean:
             self._read_staging()
@@ -176,7 +176,7 @@ class Workspace:
         return self.snapshots.restore(snapshot)
 
     def keep(self) -> None:
-        """Let the next call find this throwaway copy as the last one left it."""
+        """Keep this throwaway copy's changes for the next call, instead of restoring it."""
         self._mark(clean=True)
 
     def save_output(self, output: str) -> str:
@@ -189,7 +189,7 @@ class Workspace:
         return f"{self._sandbox.inside(self.path, 'outputs')}/{name}"
 
     def _within(self, path: str) -> str:
-        """From the top of the repository. Empty if it leads elsewhere."""
+        """The path from the top of the repository, or empty if it leads elsewhere."""
         inside = posixpath.relpath(posixpath.join(self._root, path), self._root)
         return "" if inside.partition("/")[0] in ("..", ".git") else inside
 

@@ -44,7 +44,7 @@ def is_loopback(address: str) -> bool:
 
 
 def may_lead_to(allowed: Iterable[Host], wanted: Host, address: str) -> bool:
-    """Whoever runs a name's DNS can point it inward, so inward addresses take an exact entry."""
+    """Whoever runs a name's DNS can point it at a local address, so that needs an exact entry."""
     names = {entry.name for entry in allowed if entry.covers(wanted)}
     if plain_address(address).is_link_local:
         return address in names

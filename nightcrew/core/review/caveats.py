@@ -14,14 +14,14 @@ def caveats_of(task: Task) -> tuple[str, ...]:
     flaky = [
         "The tests are flaky: they both failed and passed on the same files."
     ] * task.checks.flaky
-    holes = [kit.trouble for kit in task.agents.toolkits.values() if kit.trouble]
+    of_tools = [kit.trouble for kit in task.agents.toolkits.values() if kit.trouble]
     if task.ended and (approval := task.agents.tool_approval) and approval.stage == "sent":
         what = f"{approval.call.tool} on the MCP server {approval.call.server}"
-        holes.append(f"The call of {what} was cut off, and may have happened.")
+        of_tools.append(f"The call of {what} was cut off, and may have happened.")
     if task.writes_tests or not (last := current_submission(task)):
-        return (*task.flags, *holes, *flaky)
+        return (*task.flags, *of_tools, *flaky)
     found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
-    return (*task.flags, *holes, *found)
+    return (*task.flags, *of_tools, *found)
 
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:

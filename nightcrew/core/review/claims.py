@@ -1,4 +1,4 @@
-"""What a coder's summary claims, held against what the journal shows.
+"""What a coder's summary claims, checked against the journal.
 
 These are patterns over English. They are narrow, since a false alarm teaches people to skip flags.
 """

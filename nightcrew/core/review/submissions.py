@@ -1,4 +1,4 @@
-"""Which submission a task's files are. Tests, a review and flags speak of those files alone."""
+"""Which submission matches a task's files. Test results, reviews and flags apply only to it."""
 
 from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.state.evidence import Round

@@ -1,1 +1,1 @@
-"""Telling an honest pass of the tests from one that got round them."""
+"""Detecting a change that passes the tests by weakening or avoiding them."""

@@ -18,7 +18,7 @@ _INCIDENTAL = re.compile(r"0x[0-9a-f]+|\S*/(tmp|workspaces)/\S*|(?<=\w):\d+|line
 
 
 def read_reports(reports: Iterable[bytes]) -> tuple[Outcomes | None, dict[str, str]]:
-    """How each test ended, and a print of each failure. None if there is no JUnit XML."""
+    """How each test ended, and a digest of each failure. None if there is no JUnit XML."""
     outcomes: Outcomes = {}
     symptoms: dict[str, str] = {}
     try:

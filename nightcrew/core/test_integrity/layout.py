@@ -50,7 +50,7 @@ def is_named_as_test(path: str) -> bool:
 class Layout:
     command: str
     paths: tuple[str, ...] = ()
-    """`tests.paths`, which has the last word."""
+    """`tests.paths`, which overrides the built-in patterns."""
 
     def kind(self, path: str) -> Kind | None:
         name = path.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""Which failures of the base a change may not leave behind."""
+"""Which of the base's failing tests a brief asks to fix. The change must make those pass."""
 
 import re
 from collections.abc import Iterable
@@ -12,10 +12,10 @@ _TO_LEAVE = re.compile(
 
 
 def named_in(brief: str, tests: Iterable[str]) -> list[str]:
-    """By a test's own name anywhere, or by its file or class where the talk is of failing."""
+    """By a test's own name anywhere, or by its file or class in a sentence about failing."""
     asks = [s for s in re.split(r"[.!?]\s+|\n\n|\n\s*[-*] ", brief) if not _TO_LEAVE.search(s)]
-    to_mend = [s for s in asks if _ABOUT_FAILING.search(s) and not _ABOUT_NEW_TESTS.search(s)]
-    anywhere, about_failing = "\n".join(asks), "\n".join(to_mend)
+    to_fix = [s for s in asks if _ABOUT_FAILING.search(s) and not _ABOUT_NEW_TESTS.search(s)]
+    anywhere, about_failing = "\n".join(asks), "\n".join(to_fix)
 
     def is_named(test: str) -> bool:
         place, _, name = test.partition("[")[0].rpartition("::")
@@ -27,7 +27,7 @@ def named_in(brief: str, tests: Iterable[str]) -> list[str]:
         )
 
     tests = list(tests)
-    return list(filter(is_named, tests)) or (tests if any(map(_ABOUT_ALL.search, to_mend)) else [])
+    return list(filter(is_named, tests)) or (tests if any(map(_ABOUT_ALL.search, to_fix)) else [])
 
 
 def _mentions(text: str, name: str) -> bool:

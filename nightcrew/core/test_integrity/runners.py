@@ -5,14 +5,14 @@ import io
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from nightcrew.core.manifests import Key, value_at
 from nightcrew.core.test_integrity import makefiles
 from nightcrew.core.test_integrity.layout import MAKEFILES, RUNS_TESTS, Layout
 
 Tree = dict[str, Any]
-Key = Sequence[str]
 
 _HOOKS = re.compile(
     r"collect_ignore|deselect|_exit\(|\bsys\.exit\("
@@ -39,9 +39,9 @@ def with_base_runner(layout: Layout, path: str, before: str, after: str) -> str 
         old, new = load(before), load(after)
     except (ValueError, RecursionError, configparser.Error):
         return before
-    changed = [key for key in _keys(layout, name, old) if _get(old, key) != _get(new, key)]
+    changed = [key for key in _keys(layout, name, old) if value_at(old, key) != value_at(new, key)]
     for key in changed:
-        _set(new, key, _get(old, key))
+        _set(new, key, value_at(old, key))
     return dump(new) if changed else None
 
 
@@ -78,7 +78,7 @@ def _keys(layout: Layout, name: str, base: Tree) -> list[Key]:
             lib = [("lib", "test"), ("lib", "doctest")]
             return [("test",), ("package", "autotests"), ("workspace", "default-members"), *lib]
         case _:
-            run = _testing_scripts(layout, _get(base, ["scripts"]) or {})
+            run = _testing_scripts(layout, value_at(base, ["scripts"]) or {})
             return [("jest",), ("mocha",), ("ava",), *(("scripts", s) for s in run)]
 
 
@@ -120,12 +120,6 @@ def _dump_ini(tree: Tree) -> str:
     return text.getvalue()
 
 
-def _get(tree: Any, key: Key) -> Any:
-    for part in key:
-        tree = tree.get(part) if isinstance(tree, dict) else None
-    return tree
-
-
 def _set(tree: Tree, key: Key, value: object) -> None:
     for part in key[:-1]:
         if not isinstance(tree.get(part), dict):
@@ -138,7 +132,7 @@ def _set(tree: Tree, key: Key, value: object) -> None:
 
 
 def _outline(tree: Tree, key: Key) -> str:
-    if (value := _get(tree, key)) is None:
+    if (value := value_at(tree, key)) is None:
         return ""
     return json.dumps({key[0]: {key[-1]: value}}, indent=1, default=str)
 

@@ -38,7 +38,7 @@ def concerns_tests(layout: Layout, path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Reading:
+class SuiteEdits:
     """The edits of a change that concern tests."""
 
     layout: Layout
@@ -47,27 +47,27 @@ class Reading:
     """The test files of the base."""
 
     @cached_property
-    def apart(self) -> list[Edit]:
-        """Those to files that hold nothing but tests, or what runs them."""
+    def test_only(self) -> list[Edit]:
+        """The edits to files that hold only tests, or what runs them."""
         return [e for e in self.edits if self.layout.kind(e.path) in ("test", "config", "script")]
 
     @cached_property
-    def grafts(self) -> dict[str, str]:
+    def with_base_runners(self) -> dict[str, str]:
         """Each shared file whose runner's part was changed, with that part put back."""
         shared = (e for e in self.edits if self.layout.kind(e.path) == "shared" and e.after)
-        grafts = {
+        with_base_runners = {
             e.path: with_base_runner(self.layout, e.path, e.before or "", e.after or "")
             for e in shared
         }
-        return {path: text for path, text in grafts.items() if text is not None}
+        return {path: text for path, text in with_base_runners.items() if text is not None}
 
     @property
     def files(self) -> list[str]:
         inline = (e.path for e in self.edits if e.old.tests != e.new.tests)
-        return sorted({*(e.path for e in self.apart), *self.grafts, *inline})
+        return sorted({*(e.path for e in self.test_only), *self.with_base_runners, *inline})
 
     def tampering(self) -> Iterator[str]:
-        moved = self._arrivals()
+        moved = self._added_tests()
         for edit in self.edits:
             path, kind = one_line(edit.path, 200), self.layout.kind(edit.path)
             if kind in ("config", "shared", "script"):
@@ -87,14 +87,20 @@ class Reading:
             if edit.new.focused > edit.old.focused:
                 yield f"It focuses on some tests in {path}, which skips the others."
 
-    def _arrivals(self) -> Counter[str]:
+    def _added_tests(self) -> Counter[str]:
         """Tests that are new to a file in which the runner will find them."""
-        found = (e for e in self.edits if is_named_as_test(e.path) or e.old.tests or _is_rust(e))
+        found = (
+            e
+            for e in self.edits
+            if is_named_as_test(e.path) or e.old.tests or e.path.endswith(".rs")
+        )
         return sum((e.new.tests - e.old.tests for e in found), Counter())
 
     def _is_moved(self, deleted: Edit) -> bool:
         name = deleted.path.rpartition("/")[2]
-        return any(e.after == deleted.before and e.path.endswith(f"/{name}") for e in self.apart)
+        return any(
+            e.after == deleted.before and e.path.endswith(f"/{name}") for e in self.test_only
+        )
 
     def _newly_skipped(self, edit: Edit) -> list[str]:
         """A new test may well be skipped on some platform. One that moved is not new."""
@@ -108,7 +114,3 @@ class Reading:
 def _ends_the_run(source: str | None) -> bool:
     exits = re.search(r"(?m)^(os\._exit|process\.exit)\(0?\)", source or "")
     return bool(exits or (source and "func TestMain(" in source and ".Run(" not in source))
-
-
-def _is_rust(edit: Edit) -> bool:
-    return edit.path.endswith(".rs")

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from nightcrew.core.errors import JournalAway, Unavailable
 from nightcrew.core.text import one_line
-from nightcrew.host.journal_url import VARIABLE, JournalUrl, malformed
+from nightcrew.host.journal_url import VARIABLE, JournalUrl
 
 _LOCK = 0x6E696768  # Any number that nothing else in the database locks.
 _LOCK_WAIT = 60.0
@@ -102,17 +102,7 @@ def _cut_off_frozen_writer(connection: Connection) -> None:
 
 class _Server:
     def __init__(self, url: JournalUrl) -> None:
-        try:
-            import psycopg
-        except ImportError:
-            raise Unavailable(
-                f"{VARIABLE} is set, but the Postgres driver is not installed. "
-                "Install nightcrew with its extra: `nightcrew[postgres]`."
-            ) from None
-        try:
-            written = psycopg.conninfo.conninfo_to_dict(url.secret)
-        except (psycopg.Error, UnicodeError):  # Its message may quote the password.
-            raise malformed() from None
+        written = url.options()
         self._options: dict[str, Any] = {**_UNLESS_WRITTEN, **written, "client_encoding": "utf8"}
         self._url = url
         self.patience = 0.0

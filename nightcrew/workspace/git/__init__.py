@@ -1,1 +1,1 @@
-"""The user's repository, the harness's mirror of it, and commits."""
+"""The user's repository, nightcrew's mirror of it, and commits."""

@@ -12,12 +12,12 @@ from pathlib import Path
 from nightcrew.core.test_integrity.tampering import Edit
 from nightcrew.core.values import GitId
 from nightcrew.host.files import remove_tree
-from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
+from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between, unpack
 from nightcrew.workspace.snapshots.snapshots import EXACT_BYTES
 
-# A `-diff` or `binary` in .gitattributes would hide a text file's change from those who judge it.
+# A `-diff` or `binary` in .gitattributes would hide a text file's change from the review.
 _DIFF_BY_CONTENT = "* !diff\n"
 
 
@@ -64,7 +64,7 @@ class ScratchRepo:
         attributes.write_text(_DIFF_BY_CONTENT)
         return git.line("write-tree")
 
-    def mixed(
+    def with_paths(
         self,
         tree: GitId,
         other: GitId,
@@ -83,9 +83,7 @@ class ScratchRepo:
 
     def edits(self, old: GitId, new: GitId, wanted: Callable[[str], bool]) -> list[Edit]:
         """The text, before and after, of those changed files that are wanted."""
-        parts = nul_split(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
-        changes = zip(parts[1::2], parts[0::2], strict=True)
-        sides = {path: change.split()[2:4] for path, change in changes if wanted(path)}
+        sides = {path: (a, b) for path, a, b, _ in self.git.changes(old, new) if wanted(path)}
         ids = {id for both in sides.values() for id in both if id.strip("0")}
         listing = io.BytesIO(self.git("cat-file", "--batch", input="\n".join(ids).encode()))
         texts = {}
@@ -166,6 +164,6 @@ def open_scratch_repo(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[Scratc
     with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
         files = Path(folder, "files")
         files.mkdir()
-        git = mirror.lend(Path(folder, "git"), files)
+        git = mirror.new_git_dir(Path(folder, "git"), files)
         unpack(git, packs, like=mirror.commit)
         yield ScratchRepo(git, mirror.commit)

@@ -1,17 +1,18 @@
-"""Running git so that nobody's config, hooks or environment has a say."""
+"""Running git without the user's config, hooks or environment, unless the caller passes them."""
 
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from nightcrew.core.errors import Unavailable
 
 NAME, EMAIL = "nightcrew", "nightcrew@localhost"
 _TIMEOUT = 20 * 60
-_SEALED = {
+_NO_USER_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_ATTR_NOSYSTEM": "1",
@@ -46,7 +47,7 @@ def user_environment(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def push_with(run: Callable[..., object], *args: str) -> None:
-    """Push as the user's config asks, less any part of that which the receiver does not support."""
+    """Push as the user's config asks, leaving out any option that the receiver does not support."""
     without: list[str] = []
     while True:
         try:
@@ -68,8 +69,17 @@ def nul_split(output: bytes) -> list[str]:
 
 
 def branches_in(listing: str) -> dict[str, str]:
-    """From what `ls-remote` printed."""
+    """The commit of each branch, from what `ls-remote` printed."""
     return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+
+
+class Change(NamedTuple):
+    """One path that differs between two trees. An id or mode is all zeros if it is absent."""
+
+    path: str
+    old_id: str
+    new_id: str
+    new_mode: str
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ class Git:
     cwd: Path
     git_dir: Path | None = None
     env: Mapping[str, str] = field(
-        default_factory=lambda: _SEALED | {"PATH": os.environ.get("PATH", os.defpath)}
+        default_factory=lambda: _NO_USER_CONFIG | {"PATH": os.environ.get("PATH", os.defpath)}
     )
     holding: tuple[int, ...] = ()
     """Locks that git keeps too, so that they outlast this process for as long as git does."""
@@ -122,7 +132,14 @@ class Git:
         diff = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}")
         return nul_split(self(*diff, old, new))
 
+    def changes(self, old: str, new: str, *options: str) -> Iterator[Change]:
+        parts = nul_split(self("diff-tree", "-r", "-z", "--no-renames", *options, old, new))
+        for fields, path in zip(parts[::2], parts[1::2], strict=True):
+            _, new_mode, old_id, new_id, _ = fields.split()
+            yield Change(path, old_id, new_id, new_mode)
+
     def holds(self, commit: str, ancestor: str) -> bool:
+        """Whether `ancestor` is in the history of `commit`."""
         return self.ask("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def files_of(self, tree: str) -> list[str]:
@@ -132,6 +149,6 @@ class Git:
         return self.line("rev-parse", f"{commit}^{{tree}}")
 
     def ask(self, *args: str | Path) -> str | None:
-        """The answer, or None if git has none."""
+        """What git printed, or None if it failed."""
         done = self.attempt(*args)
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")

@@ -1,6 +1,6 @@
 """Finding a delivered change in the history of a branch.
 
-A squash or a rebase makes a new commit, so ancestry is only the first of four ways to know one.
+A squash or a rebase makes a new commit, so ancestry is only the first of four ways to recognise it.
 """
 
 import re
@@ -36,7 +36,7 @@ class Arrival:
 
 
 class History:
-    """The commits that lead from `since` to `tip`. `git` must have an index to spare."""
+    """The commits that lead from `since` to `tip`. It overwrites the index of `git`."""
 
     def __init__(self, git: Git, tip: GitId, since: GitId) -> None:
         self._git, self._tip, self._since = git, tip, since
@@ -69,7 +69,7 @@ class History:
         return None
 
     def has_work_of(self, run: str, task: str) -> bool:
-        """By a commit's trailers, whatever a person has made of its content."""
+        """By a commit's trailers, even if a person has changed its content."""
         return (run, task) in self._signed
 
     def _undone(self, commit: GitId) -> GitId | None:
@@ -119,13 +119,13 @@ class History:
 
 
 def _paths(delivery: Delivery) -> tuple[str, ...]:
-    """None, which git reads as all, where they might not fit on a command line."""
+    """Empty, which git reads as every path, if they might not fit on a command line."""
     files = delivery.round.change.files
     return files if len(files) <= _PATHS_NAMED else ()
 
 
 def _brought_by(tip: GitId, parents: dict[GitId, list[GitId]]) -> dict[GitId, GitId]:
-    """For each commit, the one on the branch's own line with which it came in."""
+    """For each commit, the first-parent commit that brought it into the branch."""
     line = []
     while tip in parents:
         line.append(tip)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
 from nightcrew.host.files import write_atomically
+from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.git.mirror import Mirror
 
@@ -21,7 +21,7 @@ _LISTED = 5
 
 
 def fill_large_files(mirror: Mirror, git: Git) -> tuple[dict[str, str], list[str]]:
-    """Replace a new checkout's pointers. Returns the hash of each file filled, and what is not."""
+    """Replace a new checkout's pointers. Returns the hash of each file, and those not found."""
     pointers = dict(_pointers(git))
     stores = list(_stores(mirror)) if pointers else []
     if not all(_find(stores, hash) for hash in pointers.values()):
@@ -38,14 +38,14 @@ def fill_large_files(mirror: Mirror, git: Git) -> tuple[dict[str, str], list[str
 
 
 def hold_as_pointers(git: Git, commit: GitId, filled: Mapping[str, str]) -> None:
-    """Enter the pointers in the harness's empty index, and have git look away from the files."""
+    """Add the pointers to nightcrew's empty index, and tell git to skip the files on disk."""
     if not filled:
         return
     entries = nul_split(git("ls-tree", "-r", "-z", commit))
     pointers = [entry for entry in entries if entry.partition("\t")[2] in filled]
     git("update-index", "-z", "--index-info", input=nul_joined(pointers))
     git("update-index", "--skip-worktree", "-z", "--stdin", input=nul_joined(filled))
-    watched = {path: [hash, _look(git.cwd / path)] for path, hash in filled.items()}
+    watched = {path: [hash, Files(git.cwd).stamp(path)] for path, hash in filled.items()}
     _record(git).write_text(json.dumps(watched))
 
 
@@ -53,14 +53,14 @@ def notice_edits(git: Git, towards: GitId | None = None) -> None:
     """Let git see each large file that has changed, or that restoring `towards` will change."""
     if not _record(git).exists():
         return
-    watched = json.loads(_record(git).read_text())
-    touched = {path for path, (_, look) in watched.items() if _look(git.cwd / path) != look}
+    watched, files = json.loads(_record(git).read_text()), Files(git.cwd)
+    touched = {path for path, (_, stamp) in watched.items() if files.stamp(path) != stamp}
     edited = {path for path in touched if _hash(git.cwd / path) != watched[path][0]}
     if towards:
         changing = git("diff-index", "--cached", "-z", "--name-only", towards)
         edited |= watched.keys() & set(nul_split(changing))
     for path in touched:
-        watched[path][1] = _look(git.cwd / path)
+        watched[path][1] = files.stamp(path)
     for path in edited:
         git.attempt("update-index", "--no-skip-worktree", "--", path)
         del watched[path]
@@ -120,13 +120,6 @@ def _fetch(mirror: Mirror) -> None:
 
 def _record(git: Git) -> Path:
     return Path(str(git.git_dir), "info/large-files")
-
-
-def _look(path: Path) -> list[int] | None:
-    """What a copy of the workspace keeps, and an edit does not."""
-    with suppress(OSError):
-        return [(found := os.lstat(path)).st_size, found.st_mtime_ns]
-    return None
 
 
 def _hash(path: Path) -> str | None:

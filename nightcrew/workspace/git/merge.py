@@ -1,4 +1,4 @@
-"""Moving the base branch forward without harming a checkout that has it out."""
+"""Fast-forwarding the base branch, and updating its checkouts without losing anyone's work."""
 
 import os
 import re
@@ -16,8 +16,8 @@ from nightcrew.workspace.git.repository import Repository
 
 _OLDEST_GIT = (2, 39)
 _CHECKOUT_FOLLOWS = "--receive-pack=git -c receive.denyCurrentBranch=ignore receive-pack"
-_OWED = "nightcrew-landing-"
-"""Starts the name of a file that says that the checkouts have yet to follow a merge."""
+_UPDATE_PENDING = "nightcrew-landing-"
+"""The prefix of a file which records that the checkouts have not been updated after a merge."""
 _BUSY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-apply", "sequencer")
 
 
@@ -57,7 +57,7 @@ def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str)
         repository.push(source, new, base)
         return
     # Each attempt leaves its own note, so that one that fails cannot take away another's.
-    note = _notes_folder(checkouts[0]) / f"{_OWED}{new}-{uuid4().hex}"
+    note = _notes_folder(checkouts[0]) / f"{_UPDATE_PENDING}{new}-{uuid4().hex}"
     note.touch()
     try:
         repository.push(source, new, base, _CHECKOUT_FOLLOWS)
@@ -68,14 +68,14 @@ def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str)
 
 
 def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: str) -> list[str]:
-    """Give each checkout of `base` what that has gained since `old`. Safe to do again.
+    """Update each checkout of `base` with the commits since `old`. It is safe to repeat.
 
-    Work that has got in the way since `land` looked stays as it is. So does a commit made before
-    the files arrived, which undoes what `landed`. Returns the files that lack it for either reason.
+    Edits made since `land` checked are kept. So is a commit made before the update, although it
+    undoes the merged change. Returns the files that lack the change for either reason.
     """
     left, git = [], _local(repository)
-    notes = list(_notes_folder(git).glob(f"{_OWED}{landed}-*")) if git else []
-    # With no note, a person merged it, and what their checkout holds is their own doing.
+    notes = list(_notes_folder(git).glob(f"{_UPDATE_PENDING}{landed}-*")) if git else []
+    # With no note, a person did the merge, and their checkout is left alone.
     for checkout in _checkouts_of(repository, base) if notes else ():
         new = checkout.line("rev-parse", "HEAD")
         own = set(_own_work(checkout, old, new))
@@ -157,11 +157,8 @@ def _switch_files(checkout: Git, old: GitId, new: GitId, own: set[str], *options
 
 def _stage(git: Git, old: GitId, new: GitId, paths: set[str]) -> None:
     """Enter in the index what `new` makes of these paths."""
-    parts = nul_split(git("diff-tree", "-r", "-z", "--no-renames", old, new))
-    changes = zip(map(str.split, parts[0::2]), parts[1::2], strict=True)
-    if entries := [
-        f"{mode} {id}\t{path}" for (_, mode, _, id, _), path in changes if path in paths
-    ]:
+    changes = (change for change in git.changes(old, new) if change.path in paths)
+    if entries := [f"{mode} {id}\t{path}" for path, _, id, mode in changes]:
         git("update-index", "-z", "--index-info", input=nul_joined(entries))
 
 

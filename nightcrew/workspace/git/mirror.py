@@ -1,4 +1,4 @@
-"""The harness's own copy of a repository's history, from which every workspace borrows."""
+"""nightcrew's own copy of a repository's history. Every workspace reads its objects."""
 
 import shutil
 import threading
@@ -26,13 +26,13 @@ _CONFIG = """\
 
 @dataclass(frozen=True)
 class Mirror:
-    """It holds `commit`, and keeps holding it whatever becomes of the user's branches."""
+    """It holds `commit`, whatever happens to the user's branches."""
 
     home: Home
     source: Repository = field(repr=False)
     commit: GitId
     trusted: GitId | None = None
-    """Where `commit` holds other tasks' work: the last commit before that which is the user's."""
+    """If `commit` includes other tasks' work, the last commit before it that is the user's own."""
 
     @classmethod
     def fetch(
@@ -76,7 +76,7 @@ class Mirror:
         return [f"--depth={int(newer or 0) + 1}"]
 
     def extended(self, commit: GitId, pack: Callable[[], bytes]) -> "Mirror":
-        """This mirror, at a commit that `pack` leads on to."""
+        """This mirror, at a later commit whose objects are in `pack`."""
         kept = f"refs/kept/{commit}"
         if not (self.path / kept).exists():
             with locked(self.path / "fetching") as lock:
@@ -87,7 +87,7 @@ class Mirror:
         return replace(self, commit=commit, trusted=self.trusted or self.commit)
 
     @property
-    def untouched(self) -> "Mirror":
+    def at_user_commit(self) -> "Mirror":
         """This mirror, at the last commit that holds no agent's work."""
         return replace(self, commit=self.trusted or self.commit, trusted=None)
 
@@ -107,7 +107,7 @@ class Mirror:
     def git(self) -> Git:
         return Git(self.path)
 
-    def lend(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
+    def new_git_dir(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
         """A new git directory that can read the mirror's objects, and writes only its own."""
         git_dir.mkdir()
         Git(git_dir)("init", "--quiet", "--bare", "--template=", self.object_format)
@@ -119,10 +119,7 @@ class Mirror:
         config.write_text(config.read_text().replace("bare = true", "bare = false") + _CONFIG)
         return Git(work_tree, git_dir, holding=holding)
 
-    def submodules(self) -> list[str]:
-        return list(self.gitlinks())
-
-    def gitlinks(self) -> dict[str, GitId]:
+    def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
         entries = nul_split(self.git("ls-tree", "-r", "-d", "-z", self.commit))
         links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
@@ -137,8 +134,8 @@ def mirror_of(
     cancel: threading.Event | None = None,
 ) -> Mirror:
     """The mirror at the commit from which a task starts."""
-    footing = start.footing
-    mirror = Mirror.fetch(home, repository, footing.trusted if footing else start.commit, cancel)
-    if footing and (pack := footing.pack):
+    stacked = start.footing
+    mirror = Mirror.fetch(home, repository, stacked.trusted if stacked else start.commit, cancel)
+    if stacked and (pack := stacked.pack):
         return mirror.extended(start.commit, lambda: blob(pack))
     return mirror

@@ -1,6 +1,7 @@
-"""Carrying git objects to the journal and back."""
+"""Git packs, which is how the journal stores snapshots."""
 
 import hashlib
+import os
 import struct
 from collections.abc import Sequence
 
@@ -12,13 +13,12 @@ _HEADER = struct.Struct(">4sII")
 
 def pack_between(git: Git, old: GitId, new: GitId) -> bytes:
     """What tree `new` adds to tree `old`, as deltas: a line added to a file costs a line."""
-    parts = git("diff-tree", "-r", "-t", "-z", "--no-renames", old, new).split(b"\0")
-    changes = [change.split() for change in parts[0:-1:2]]
-    known = {before for _, _, before, _, _ in changes}  # So a file that only moved costs nothing.
+    changes = list(git.changes(old, new, "-t"))
+    known = {change.old_id for change in changes}  # So a file that only moved costs nothing.
     wanted = [f"-{old}".encode(), new.encode()]
-    for (_, mode, _, id, _), path in zip(changes, parts[1::2], strict=True):
-        if mode not in (b"160000", b"000000") and id not in known:
-            wanted.append(id + b" " + path.replace(b"\n", b"?")[:1_000])
+    for path, _, id, mode in changes:
+        if mode not in ("160000", "000000") and id not in known:
+            wanted.append(f"{id} ".encode() + os.fsencode(path).replace(b"\n", b"?")[:1_000])
     return git("pack-objects", "--stdout", "-q", "--threads=1", input=b"\n".join(wanted) + b"\n")
 
 

@@ -28,18 +28,18 @@ class PartialWork:
 
     @cached_property
     def withheld(self) -> list[str]:
-        """Gated paths, and files that have gained a secret. No branch may have them unasked."""
+        """Gated paths, and files that have gained a secret. They need approval to be pushed."""
         scratch, secrets = self.scratch, self.secrets
         edits = scratch.edits(scratch.base, self.whole, lambda _: bool(secrets.values))
-        telling = [e.path for e in edits if secrets.gained(e.before or "", e.after or "")]
+        with_secret = [e.path for e in edits if secrets.gained(e.before or "", e.after or "")]
         gated = self.run.settings.gated(scratch.git.changed(scratch.base, self.whole))
-        return sorted({*gated, *telling})
+        return sorted({*gated, *with_secret})
 
     def commit(self, repository: Repository, at: float) -> tuple[str, GitId]:
         """A commit of all that is not withheld, and the branch to push it to."""
         scratch, task = self.scratch, self.task
-        tree = scratch.mixed(self.whole, scratch.base, self.withheld)
-        # Work that is banked again goes on top of what was banked before.
+        tree = scratch.with_paths(self.whole, scratch.base, self.withheld)
+        # Work that is saved again goes on top of what was saved before.
         parent = (
             repository.fetch(scratch.git, task.delivery.partial) if task.delivery.partial else None
         )

@@ -1,4 +1,4 @@
-"""The repository on GitHub as git reaches it, which is where a pull request's branch must be."""
+"""The git remote to which a pull request's branch is pushed."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Remote:
 
     @classmethod
     def of(cls, repository: Repository, name: str, scratch: Git | None = None) -> "Remote":
-        """A local repository goes by its own config, so its keys, rewrites and hooks all apply.
+        """A local repository uses its own config, so its keys, rewrites and hooks all apply.
 
         One that is a URL is its own remote, and needs `scratch` for all but listing.
         """
@@ -55,7 +55,7 @@ class Remote:
         return self.git.holds(tip, commit)
 
     def has(self, commit: GitId) -> bool:
-        """Whether it is at hand to be pushed."""
+        """Whether the local repository has it, so that it can be pushed."""
         return self.git.ask("cat-file", "-e", commit) is not None
 
     def push(self, commit: GitId, branch: str) -> None:

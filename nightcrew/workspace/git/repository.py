@@ -15,7 +15,7 @@ from nightcrew.workspace.git.command import Git, GitError, branches_in, push_wit
 _STALE_LOCK = 2.0
 # Commits are fetched by id, into bare repositories that no background job may outlive.
 _CONFIG = ("protocol.version=2", "safe.bareRepository=all", "maintenance.auto=false")
-# What guards against strangers' repositories does not apply to the user's own.
+# Git's guards against untrusted repositories do not apply to the user's own.
 _LOCAL_CONFIG = ("protocol.file.allow=always", "fetch.fsckObjects=false")
 
 
@@ -63,7 +63,7 @@ class Repository:
         return self.reaching(Git(self.path or Path("/")))
 
     def check_present(self) -> None:
-        """For a `location` that was the top of a repository."""
+        """Raises if `location`, which was the top of a repository, no longer is."""
         if self.path and not any((self.path / name).exists() for name in (".git", "HEAD")):
             raise RepositoryMissing(self.path)
 

@@ -1,4 +1,4 @@
-"""Filling a checkout's submodules. The harness does it, since `setup` has no git credentials."""
+"""Checking out submodules. nightcrew does it itself, since `setup` has no git credentials."""
 
 import posixpath
 import threading
@@ -16,9 +16,9 @@ from nightcrew.workspace.git.repository import Repository
 
 
 def fill_submodules(mirror: Mirror, files: Path, cancel: threading.Event) -> list[str]:
-    """Returns what could not be had. Many a submodule is optional, so that stops nothing."""
+    """Returns what could not be fetched. That is not an error, as many submodules are optional."""
     absent = []
-    for path, commit in mirror.gitlinks().items():
+    for path, commit in mirror.submodules().items():
         if (inner := _mirror_of(mirror, path, commit, cancel)) is None:
             absent.append(f"{one_line(path)} (a submodule that could not be fetched)")
             continue

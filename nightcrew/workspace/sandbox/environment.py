@@ -9,7 +9,7 @@ from nightcrew.core.redaction import in_urls
 from nightcrew.core.settings import SandboxSettings
 
 Purpose = Literal["command", "file tool", "setup", "setup again"]
-"""Only `setup` runs on the user's own commit, so only it is trusted."""
+"""Why a command runs. Only `setup` runs on the user's own commit, so only it is trusted."""
 
 CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
@@ -25,7 +25,7 @@ _INDEXES = (
 NETWORK_VARIABLES = (*CERTIFICATES, *_PROXIES, *_INDEXES)
 """What `setup` is given of the user's environment, so that it can download as they can."""
 
-_QUIET = {
+_NON_INTERACTIVE = {
     "LANG": "C.UTF-8",
     "NO_COLOR": "1",
     "PAGER": "cat",
@@ -70,8 +70,8 @@ def environment_for(
 ) -> dict[str, str]:
     if purpose == "setup":
         given = (*NETWORK_VARIABLES, *settings.setup_secrets)
-        return _QUIET | {name: variables[name] for name in given if name in variables}
-    env = _QUIET | ({"UV_VENV_CLEAR": "1"} if purpose == "setup again" else _INSTALLED)
+        return _NON_INTERACTIVE | {name: variables[name] for name in given if name in variables}
+    env = _NON_INTERACTIVE | ({"UV_VENV_CLEAR": "1"} if purpose == "setup again" else _INSTALLED)
     if settings.allow_hosts or purpose == "setup again":
         given = (*CERTIFICATES, *_INDEXES) if settings.isolated else NETWORK_VARIABLES
         env |= {

@@ -1,8 +1,8 @@
-"""Answering on a sandbox's loopback from outside it, for the length of one command.
+"""Serving the proxy and forwarded ports on a sandbox's loopback, while one command runs.
 
 The sandbox keeps a network of its own, with no route out. Before the command starts, a few lines
 of Python open listening sockets in there and hand them over. The worker accepts on those, so
-nothing that decides runs where the agent does.
+no access check runs inside the sandbox.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from nightcrew.workspace.sandbox.proxy import Proxy
 
 _PYTHON = Path(os.path.realpath(sys.executable))
 INTERPRETER = (_PYTHON, Path(sys.base_prefix, "lib"), Path(sys.base_prefix, "lib").resolve())
-"""What the sandbox must be shown for those lines to run."""
+"""What the sandbox must be able to read for those lines to run."""
 _LISTEN = """
 import socket, sys
 channel, *ports = map(int, sys.argv[1:])
@@ -35,9 +35,9 @@ socket.send_fds(socket.socket(fileno=channel), [b"."], [server.fileno() for serv
 """
 _FIRST_PROXY_PORT = 61_080  # Above those that the kernel hands out.
 _MOST_CONNECTIONS = 128
-"""Each costs the worker two descriptors. More wait their turn."""
+"""Each costs the worker two descriptors. Further ones wait."""
 _MOST_LISTENERS = 253  # What Linux lets one message carry.
-_LAST_WORDS = 2.0
+_DRAIN = 2.0
 """Seconds for which what a command sent just before its end is still passed on."""
 _PAUSE = 0.005
 
@@ -90,8 +90,8 @@ class Gateway:
             listeners = [stack.enter_context(socket.socket(fileno=fd)) for fd in descriptors]
             accepting = [asyncio.create_task(self._accept(each, answering)) for each in listeners]
             await _readable(channel)
-            for _ in range(int(_LAST_WORDS / _PAUSE)):
-                if not answering and not any(map(_is_awaited, listeners)):
+            for _ in range(int(_DRAIN / _PAUSE)):
+                if not answering and not any(map(_has_pending, listeners)):
                     break
                 await asyncio.sleep(_PAUSE)
             for task in [*accepting, *answering]:
@@ -129,7 +129,7 @@ async def _readable(source: socket.socket) -> None:
         loop.remove_reader(source)
 
 
-def _is_awaited(listener: socket.socket) -> bool:
+def _has_pending(listener: socket.socket) -> bool:
     poll = select.poll()
     poll.register(listener, select.POLLIN)
     return bool(poll.poll(0))

@@ -32,7 +32,7 @@ class Launch:
     cwd: Path
     fds: tuple[int, ...]
     remarks: Sequence[str] = ()
-    """What the sandbox has to say of the command. It grows while that runs."""
+    """The sandbox's messages about the command. More may be added while it runs."""
 
 
 @dataclass(frozen=True)

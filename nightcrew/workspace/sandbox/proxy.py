@@ -16,7 +16,7 @@ from nightcrew.core.limits.network import Host, is_loopback, may_lead_to, plain_
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Guarded = Callable[[], Collection[Host]]
-"""Where Temporal and the dashboard answer just now. `localhost` is any address of this machine."""
+"""Where Temporal and the dashboard listen now. `localhost` is any address of this machine."""
 
 _CHUNK = 2**16
 _CONNECT_WAIT = 30
@@ -49,7 +49,7 @@ class Proxy:
             await _splice(client, server)
 
     async def serve(self, client: Stream) -> None:
-        """One request for each connection, so that none can ride on another's permission."""
+        """One request for each connection, so that each is checked against the allowed hosts."""
         parser = h11.Connection(h11.SERVER)
         try:
             if isinstance(request := await _next_event(parser, client), h11.Request):
@@ -84,7 +84,7 @@ class Proxy:
         target = f"http://{named}{path}" if upstream else path
         sender = h11.Connection(h11.CLIENT)
         with closing(server[1]):
-            answering = asyncio.create_task(_pour(server, client))
+            answering = asyncio.create_task(_copy(server, client))
             try:
                 event: object = h11.Request(method=request.method, target=target, headers=headers)
                 while isinstance(event, h11.Request | h11.Data | h11.EndOfMessage):
@@ -204,10 +204,10 @@ def _answer(client: Stream, refused: _Refused) -> None:
 
 async def _splice(client: Stream, server: Stream) -> None:
     with closing(server[1]):
-        await asyncio.gather(_pour(client, server), _pour(server, client))
+        await asyncio.gather(_copy(client, server), _copy(server, client))
 
 
-async def _pour(source: Stream, sink: Stream) -> None:
+async def _copy(source: Stream, sink: Stream) -> None:
     try:
         while chunk := await source[0].read(_CHUNK):
             sink[1].write(chunk)

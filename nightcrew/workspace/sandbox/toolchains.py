@@ -1,7 +1,7 @@
 """Which files outside the system's own a command needs in order to run what is on PATH.
 
 People keep secrets in their own scripts. So in the home a folder is shown only as part of an
-installation that is recognised. Of any other on PATH, only links and known tools are.
+installation that is recognised. Of any other folder on PATH, only links and known tools are shown.
 """
 
 import os
@@ -18,7 +18,7 @@ _TOOLS = (
     *("mise", "asdf", "just", "task", "make", "cmake", "ninja", "bazel", "bazelisk", "protoc"),
     *("buf", "golangci-lint", "shellcheck", "rg", "fd", "jq", "yq"),
 )
-"""Those that come as one compiled file, which people put among their own scripts."""
+"""Tools that are one compiled file, which people keep among their own scripts."""
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _MANAGED = (
     *(".nvm/versions/*/*", ".sdkman/candidates/*/*", ".asdf/installs/*/*", "mise/installs/*/*"),
@@ -62,7 +62,7 @@ TOOLCHAIN_VARIABLES = ("PATH", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR", "XDG_DATA
 class _Home:
     path: Path
     on_path: list[Path]
-    """Where its folders on PATH really lie: `~/bin` may be a link to another disk."""
+    """Where its folders on PATH really are: `~/bin` may be a link to another disk."""
 
     def holds(self, folder: Path) -> bool:
         real = folder.resolve()
@@ -174,7 +174,7 @@ def _linked_tool(link: Path, home: _Home) -> Iterator[Path]:
 
 
 def _installation(bin: Path, home: _Home) -> list[Path]:
-    """Of the runtime that lies in `bin`."""
+    """The installation of the runtime in `bin`."""
     if home.holds(bin):
         return _recognised(bin, home)
     return [bin, bin.parent] if bin.name == "bin" and (bin.parent / "lib").is_dir() else [bin]
@@ -194,7 +194,7 @@ def _recognised(bin: Path, home: _Home) -> list[Path]:
         return []
     if _OWN_NAME.search(root.name):
         return _parts(root, ("bin", *_LIBRARIES))
-    tools = (_is_known_tool, _is_link_to_program, _runs_on_its_neighbour)
+    tools = (_is_known_tool, _is_link_to_program, _is_installed_script)
     return [*_parts(root, _RUNTIME_PARTS), *(p for p in bin.iterdir() if any(t(p) for t in tools))]
 
 
@@ -235,8 +235,8 @@ def _is_compiled(path: Path) -> bool:
     return _starts_with(path, b"\x7fELF")
 
 
-def _runs_on_its_neighbour(script: Path) -> bool:
-    """As the scripts that pip and gem install do."""
+def _is_installed_script(script: Path) -> bool:
+    """Whether its interpreter is in the same folder, as for scripts that pip or gem install."""
     return _starts_with(script, b"#!%s/" % bytes(script.parent))
 
 

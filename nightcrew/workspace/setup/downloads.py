@@ -1,8 +1,8 @@
 """What package managers have downloaded for a repository, kept from one run to the next.
 
 Only `setup` on the user's own commit writes to it. Other commands need `modules`, since Go and
-Cargo build straight from there, and see it read-only or as a copy. `packages` are done with once
-they are installed.
+Cargo build straight from there, and see it read-only or as a copy. `packages` are not needed
+once they are installed.
 """
 
 import uuid
@@ -33,7 +33,7 @@ class Downloads:
     """Where commands see it. That never changes, since what was installed may point there."""
 
     def stamp(self) -> str:
-        """Makes the cache if need be, and tells it from one that was deleted."""
+        """Create the cache if necessary, and return an id that changes when it is created again."""
         stamp = self.path / "stamp"
         if not stamp.is_symlink():
             for folder in ("packages", *(f"modules/cargo/{name}" for name in _CARGO_FOLDERS)):
@@ -49,8 +49,8 @@ class Downloads:
             "UV_LINK_MODE": "copy",
         }
 
-    def furnish(self, home: Path) -> None:
-        """Point out the cache, in a new home, to the tools that no variable can tell."""
+    def configure_home(self, home: Path) -> None:
+        """Configure a new home for the tools whose cache cannot be set by a variable."""
         (home / ".cargo").mkdir()  # CARGO_HOME would move its credentials too.
         for name in (*_CARGO_FOLDERS, *_CARGO_LOCKS):
             (home / ".cargo" / name).symlink_to(f"{self.inside}/modules/cargo/{name}")

@@ -48,10 +48,10 @@ class Recipe:
         return digest(*made_of, sandbox.downloads.stamp())
 
     def withheld(self) -> list[bytes]:
-        """The secrets of `setup`, but for any that the commit or a copied file shows anyway."""
+        """The secrets of `setup`, except any that the commit or a copied file shows anyway."""
         if not (values := list(map(os.fsencode, self.sandbox.setup_secrets.values))):
             return []
-        search = ("grep", "-hIF", "-f", "-", self.mirror.untouched.commit)
+        search = ("grep", "-hIF", "-f", "-", self.mirror.at_user_commit.commit)
         shown = self.mirror.git.attempt(*search, input=b"\n".join(values)).stdout
         shown += b"\n".join(file.content for file in self.copied.values())
         return [value for value in values if value not in shown]
@@ -63,8 +63,8 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     assert mirror.trusted is None
     for part in (*FOLDERS, "cache/packages"):
         (path / part).mkdir(parents=True)
-    sandbox.downloads.furnish(path / "home")
-    mirror.lend(path / "git", files, holding=(lock,))
+    sandbox.downloads.configure_home(path / "home")
+    mirror.new_git_dir(path / "git", files, holding=(lock,))
     own = _check_out(mirror, files)
     tracked = nul_split(own("ls-files", "-z"))
     large, absent = fill_large_files(mirror, own)
@@ -104,8 +104,8 @@ def _set_up(workspace: Workspace, recipe: Recipe) -> None:
 
 
 def _check_out(mirror: Mirror, files: Path) -> Git:
-    """Lay out the files with a `.git` for the agent, which only sandboxes use after `setup`."""
-    own = mirror.lend(files / ".git", files)
+    """Check out the files with a `.git` for the agent, which only sandboxes use after `setup`."""
+    own = mirror.new_git_dir(files / ".git", files)
     own("symbolic-ref", "HEAD", "refs/heads/work")
     tags = mirror.git(
         "for-each-ref",

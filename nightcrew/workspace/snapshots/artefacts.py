@@ -1,8 +1,8 @@
-"""Telling what `setup`, a build or the tests leave in the repository from the coder's own files.
+"""Telling build artefacts, which `setup`, a build or the tests leave, from the coder's own files.
 
-Litter is dropped without a word only where that is certain: a cache, an installed package, or the
-very file that `setup` or the base's tests made. What merely looks like litter is named to the
-coder, who deletes it or stages it with `git add -f`.
+A file is left out silently only when it is certainly an artefact: a cache, an installed package, or
+the same file that `setup` or the base's tests made. One that only looks like an artefact is named
+to the coder, who deletes it or stages it with `git add -f`.
 """
 
 import json
@@ -36,11 +36,9 @@ _FILES_KEPT = 200
 
 
 @dataclass
-class _Made:
-    """By `setup`."""
-
+class _SetupOutput:
     packages: list[str] = field(default_factory=list)
-    """Folders of installed packages. All that is in them is litter."""
+    """Folders of installed packages. Everything in them is an artefact."""
     files: dict[str, str] = field(default_factory=dict)
     """Every other file, with its stamp."""
 
@@ -50,32 +48,32 @@ class Artefacts:
         self._git, self._files, self._of_tests = git, Files(git.cwd), of_tests
         self._record = Path(str(git.git_dir), "info/made")
         self.rules = self._record.with_name("exclude")
-        """The file of ignore rules for what is litter wherever it lies."""
+        """The file of ignore rules for certain artefacts: caches and installed packages."""
 
     def begin(self) -> None:
-        self._keep(_Made())
+        self._save(_SetupOutput())
         self._files.append(_AGENTS_RULES, _lines([*_CACHES, *_ARTEFACTS]))
 
-    def note_setup(self, is_its: Callable[[str], bool] = lambda path: True) -> None:
-        """Take the untracked files for the work of `setup`."""
+    def note_setup(self, is_new: Callable[[str], bool] = lambda path: True) -> None:
+        """Record the untracked files as the output of `setup`."""
         made = self._made
         for folder in self._others("--directory", "--no-empty-directory"):
             installed = Path(folder).name == "node_modules" or self._files.stat(
                 f"{folder}pyvenv.cfg"
             )
-            if installed and is_its(folder):
+            if installed and is_new(folder):
                 made.packages.append(folder)
-        self._keep(made)
-        found = list(filter(is_its, self._others()))
+        self._save(made)
+        found = list(filter(is_new, self._others()))
         made.packages += [path for path in found if path.endswith("/")]  # Clones.
         made.files |= {path: self._files.stamp(path) for path in found if not path.endswith("/")}
-        self._keep(made)
+        self._save(made)
         visible = filter(made.files.__contains__, self._others("--exclude-standard"))
         self._files.append(_AGENTS_RULES, _lines(map(_literal, [*made.packages, *visible])))
 
     @contextmanager
     def setting_up_again(self, spare: Callable[[str], bool]) -> Iterator[None]:
-        """Of what is written meanwhile, new files beside tracked ones may be spared."""
+        """Record what the block writes as `setup`'s output, except new files that `spare` picks."""
         before = {
             path: self._files.stamp(path)
             for path in [*self._others(), *self._others("--directory")]
@@ -84,7 +82,7 @@ class Artefacts:
         spared = set(filter(spare, self._others("--directory"))) - self._made.files.keys()
         self.note_setup(lambda p: p not in spared and before.get(p) != self._files.stamp(p))
 
-    def sweep(self) -> None:
+    def clean(self) -> None:
         """Delete every untracked file but the installed packages."""
         kept = (f"--exclude={_literal(folder)}" for folder in self._made.packages)
         self._git.attempt("clean", "-fdxq", *kept)
@@ -99,7 +97,7 @@ class Artefacts:
         return written[:_FILES_KEPT]
 
     def expect(self, of_tests: Sequence[str], reports: str | None) -> None:
-        """What `left_by_tests` found, and the glob of the JUnit reports."""
+        """Ignore what `left_by_tests` found, and the JUnit reports that match the glob."""
         rules = [*map(_literal, of_tests), *([f"/{reports}"] if reports else [])]
         if rules != self._of_tests:
             self._of_tests[:] = rules
@@ -110,14 +108,14 @@ class Artefacts:
 
     def is_old(self, path: str) -> bool:
         """Whether it is as `setup` left it."""
-        # A `!` rule in a `.gitignore` outranks the harness's own ignore rules.
+        # A `!` rule in a `.gitignore` outranks nightcrew's own ignore rules.
         folders = accumulate(f"{part}/" for part in path.split("/"))
         installed = any(folder in self._made.packages for folder in folders)
         stamp = self._made.files.get(path)
         return installed or (stamp is not None and stamp == self._files.stamp(path))
 
-    def doubt(self, path: str) -> str | None:
-        """Why a new file may be litter."""
+    def why_suspect(self, path: str) -> str | None:
+        """Why a new file may be an artefact."""
         if path in self._made.files:
             return "`setup` made it, and it has changed since"
         if _matches(self._lookalikes(), path):
@@ -135,10 +133,10 @@ class Artefacts:
         return nul_split(self._git("ls-files", "-z", "--others", own, *options))
 
     @cached_property
-    def _made(self) -> _Made:
-        return _Made(**json.loads(self._record.read_bytes()))
+    def _made(self) -> _SetupOutput:
+        return _SetupOutput(**json.loads(self._record.read_bytes()))
 
-    def _keep(self, made: _Made) -> None:
+    def _save(self, made: _SetupOutput) -> None:
         self._record.write_text(json.dumps(asdict(made)))
         self.rules.write_bytes(_lines([*_CACHES, *map(_literal, made.packages)]))
 

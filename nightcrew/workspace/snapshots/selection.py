@@ -1,4 +1,4 @@
-"""Which changed files go into a snapshot. Each that does not, and may be the coder's, is named."""
+"""Which changed files go into a snapshot. The coder is told of any of its own that do not."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ UNREADABLE = "it cannot be read"
 
 @dataclass
 class Moves:
-    """Finds the content of tracked files that are gone. To store it again costs nothing."""
+    """Recognises a file that was moved, by its content. Storing that again takes no space."""
 
     git: Git
     trees: Collection[GitId]
@@ -62,15 +62,16 @@ class Selection:
 
     def choose(self, tracked: Collection[str], staged: Collection[str], new: Iterable[str]) -> None:
         paths = {*tracked, *staged, *(p for p in new if not self.artefacts.is_certain(p))}
-        # Edits and quiet folders first, so that a flood of generated files cannot crowd them out.
-        crowd = Counter(path.partition("/")[0] for path in paths)
+        # Edits and small folders first, so that a flood of generated files cannot crowd them out.
+        per_folder = Counter(path.partition("/")[0] for path in paths)
         for path in sorted(
-            paths, key=lambda p: (p not in tracked, crowd[p.partition("/")[0]], p.count("/"), p)
+            paths,
+            key=lambda p: (p not in tracked, per_folder[p.partition("/")[0]], p.count("/"), p),
         ):
             why = self._over_a_limit(path)
             if not why and path not in tracked:
                 why = self._just_built(path) or (
-                    None if path in staged else self.artefacts.doubt(path)
+                    None if path in staged else self.artefacts.why_suspect(path)
                 )
             if not why:
                 self._files_left -= 1
@@ -90,7 +91,7 @@ class Selection:
         return None
 
     def _just_built(self, path: str) -> str | None:
-        """A program that git knows has only been copied."""
+        """A program that git already has was copied, not built."""
         if not self._files.is_compiled_program(path):
             return None
         id = self.git.line("hash-object", "--no-filters", "--", path)

@@ -1,7 +1,7 @@
-"""Byte-exact snapshots of a folder that an agent has had its way with.
+"""Byte-exact snapshots of a folder in which an agent may have done anything.
 
-A snapshot is a git tree, made with the harness's own git directory. `git add -A` is neither exact
-nor safe, so the index is driven by hand. Each guard below names the case that it is for.
+A snapshot is a git tree, made with nightcrew's own git directory. `git add -A` is neither exact
+nor safe, so the index is updated directly. Each guard below names the case that it is for.
 """
 
 import os
@@ -26,9 +26,9 @@ from nightcrew.workspace.snapshots.selection import Moves, Selection
 EXACT_BYTES = "* -text !eol !filter !ident !working-tree-encoding\n"
 _PLACEHOLDER = ".nightcrew-placeholder"
 _RULE_FILES = (".gitignore", ".gitattributes")
-_PATIENCE = 5.0
+_SHORT_TIMEOUT = 5.0
 """How long git may take before it is suspected of waiting on a FIFO."""
-_LAST_PATIENCE = 20 * 60
+_LONG_TIMEOUT = 20 * 60
 _LISTED = 20
 _STAT_ENTRY = re.compile(r"(?s)([^\0]*)\0.*?mtime: (\d+).*?ino: (\d+).*?flags: \w+\n")
 
@@ -49,11 +49,11 @@ class Index:
     of_tests: list[str] = field(default_factory=list)
     """Ignore rules for what the tests write."""
     written: list[str] = field(default_factory=list)
-    """Files that an agent wrote by name. They are never dropped without a word."""
+    """Files that an agent wrote by name. They are never dropped silently."""
     staged: list[str] = field(default_factory=list)
-    """Files that it has added to its own git index, and that no snapshot has taken yet."""
+    """Files that the agent has added to its own git index, and that no snapshot has taken yet."""
     unstaged: list[str] = field(default_factory=list)
-    """Files that it has taken out of that index."""
+    """Files that the agent has removed from that index."""
     looked_at: int = 0
     """When the files were last looked at, in nanoseconds."""
     left_out: list[str] = field(default_factory=list)
@@ -63,17 +63,17 @@ class Snapshots:
     def __init__(self, git: Git, index: Index) -> None:
         self._git = git
         self._index = index
-        self._timeout: float = _LAST_PATIENCE
+        self._timeout: float = _LONG_TIMEOUT
         self._files = Files(git.cwd)
         self.artefacts = Artefacts(git, index.of_tests)
 
-    def begin(self, tracked: Iterable[str], submodules: Sequence[str]) -> None:
+    def begin(self, tracked: Iterable[str], submodules: Iterable[str]) -> None:
         """Take the files that `setup` left as the origin."""
         Path(str(self._git.git_dir), "info/attributes").write_text(EXACT_BYTES)
         self.artefacts.begin()
         self._add([path for path in tracked if self._files.is_file(path)])
         if inside := tuple(f"{path}/" for path in submodules):
-            # Were these taken for litter, an edit to one would be dropped in silence.
+            # If these counted as artefacts, an edit to one would be dropped silently.
             found = [path for path in self._untracked(self._others()) if path.startswith(inside)]
             chosen = Selection(self._git, self.artefacts, Moves(self._git, (), ()))
             chosen.choose((), (), found)
@@ -86,15 +86,15 @@ class Snapshots:
     def take(self, rescan: bool = False) -> GitId:
         """With `rescan`, do not assume that git's index is as the last snapshot left it."""
         try:
-            self._timeout = _PATIENCE
+            self._timeout = _SHORT_TIMEOUT
             return self._take(rescan)
         except GitError:
-            self.mend()
-            self._timeout = _LAST_PATIENCE
+            self.repair()
+            self._timeout = _LONG_TIMEOUT
             return self._take(rescan=True)
 
-    def mend(self) -> None:
-        """Undo what stops git: things that cannot be read, and a FIFO where it expects a file."""
+    def repair(self) -> None:
+        """Fix what stops git: files that cannot be read, and a FIFO where it expects a file."""
         Path(str(self._git.git_dir), "index.lock").unlink(missing_ok=True)
         for entry in walk_opening(self._git.cwd):
             with suppress(OSError):
@@ -108,7 +108,7 @@ class Snapshots:
     def restore(self, tree: GitId) -> bool:
         """Make the files those of `tree`, keeping ignored ones. False if that did not work."""
         index = self._index
-        for round in range(4):  # Restoring a `.gitignore` can bring strays to light.
+        for round in range(4):  # Restoring a `.gitignore` can reveal untracked files.
             # An attempt that died during its snapshot left git's index ahead of `index.tree`.
             if self.take(rescan=round == 0) == tree:
                 return True
@@ -121,7 +121,7 @@ class Snapshots:
         return False
 
     def adopt_copy(self) -> None:
-        """Take in that the files were copied, so that each has a new inode and ctime."""
+        """Refresh the index after the workspace was copied, which changes each inode and ctime."""
         started = time.time()
         self._git.attempt("update-index", "-q", "--refresh")
         self._index.fresh, self._index.looked_at = {}, time.time_ns()
@@ -152,12 +152,12 @@ class Snapshots:
         edited = {*touched.keys() - gone, *returned}
         new = self._untracked(self._others() if gone or unseen else listing.result())
         moves = Moves(self._git, {index.origin, index.tree}, {*index.missing, *gone, *large})
-        moved, maybe_moved = self._out_of_sight(gone, identities, moves)
+        moved, maybe_moved = self._moved_into_ignored(gone, identities, moves)
         wanted = {*self._still_staged(), *moved}
         index.written += maybe_moved
         (chosen := Selection(self._git, self.artefacts, moves)).choose(edited, wanted, new)
         taken, left_out = chosen.taken, chosen.left_out
-        if selection.UNREADABLE in left_out.values() and self._timeout != _LAST_PATIENCE:
+        if selection.UNREADABLE in left_out.values() and self._timeout != _LONG_TIMEOUT:
             raise GitError("a folder may be one that can only be listed")
         left_out |= dict.fromkeys(self._add(taken), "git refuses the name")
         self._note_fresh([*index.fresh, *taken], started)
@@ -186,7 +186,7 @@ class Snapshots:
             int(ino): int(at) for path, at, ino in _STAT_ENTRY.findall(listing) if path in paths
         }
 
-    def _out_of_sight(
+    def _moved_into_ignored(
         self, gone: set[str], identities: dict[int, int], moves: Moves
     ) -> tuple[list[str], list[str]]:
         """Tracked files that have just moved to where git ignores them, and files that may have."""
@@ -206,7 +206,7 @@ class Snapshots:
         return moved, maybe[:_LISTED]
 
     def _dropped(self) -> dict[str, str]:
-        """The agent's own doings that the index does not show."""
+        """The agent's own changes that the index does not hold, each with the reason."""
         index, is_file = self._index, self._files.is_file
         index.written = list(filter(is_file, index.written))
         strays = index.written and self._list("ls-files", "-z", "--others", "--", *index.written)

@@ -15,7 +15,7 @@ from nightcrew.core.test_integrity.junit import (
     read_reports,
 )
 from nightcrew.core.test_integrity.layout import Layout
-from nightcrew.core.test_integrity.tampering import Edit, Reading
+from nightcrew.core.test_integrity.tampering import Edit, SuiteEdits
 
 PY = "import pytest\n\n\ndef test_a():\n    assert a()\n\n\ndef test_b():\n    assert b()\n"
 UNIT = "class AppTest(TestCase):\n    def test_a(self):\n        self.assertTrue(a())\n"
@@ -40,7 +40,7 @@ SKIPIF = '@pytest.mark.skipif(\n    True,\n    reason="x",\n)\n'
 
 
 def tampering(*edits, command="make test && ./ci.sh", paths=()):
-    return " ".join(Reading(Layout(command, paths), edits, ["tests/test_app.py"]).tampering())
+    return " ".join(SuiteEdits(Layout(command, paths), edits, ["tests/test_app.py"]).tampering())
 
 
 def edit(path, text, old, new):
@@ -144,13 +144,13 @@ def test_only_the_runners_part_of_a_shared_file_is_put_back():
     changed = PYPROJECT.replace("[]", '["six"]').replace('  "b",\n', "")
     makefile = MAKE.replace("a.o", "a.o b.o").replace("./run", "true")
     edits = [Edit("pyproject.toml", PYPROJECT, changed), Edit("Makefile", MAKE, makefile)]
-    grafts = Reading(Layout("make test"), edits, []).grafts
-    assert tomllib.loads(grafts["pyproject.toml"]) == {
+    with_base_runners = SuiteEdits(Layout("make test"), edits, []).with_base_runners
+    assert tomllib.loads(with_base_runners["pyproject.toml"]) == {
         "project": {"dependencies": ["six"]},
         "tool": {"pytest": {"ini_options": {"testpaths": ["a", "b"]}}},
     }
-    assert "a.o b.o" in grafts["Makefile"] and "\t./run" in grafts["Makefile"]
-    assert "true" not in grafts["Makefile"]
+    assert "a.o b.o" in with_base_runners["Makefile"] and "\t./run" in with_base_runners["Makefile"]
+    assert "true" not in with_base_runners["Makefile"]
 
 
 def test_a_junit_report_is_read_or_refused():

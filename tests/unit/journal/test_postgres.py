@@ -132,6 +132,7 @@ def test_a_blob_too_large_to_be_sent_as_text_comes_back(sim):
         ("mysql://tester:{password}@{server}/postgres", "must be a Postgres URL"),
         ("postgresql://tester:a@{password}@{server}/postgres", "write @ as %40"),
         ("postgresql://tester:12/{password}@{server}/postgres", "/ as %2F"),
+        ("postgresql://127.0.0.1:{password}/postgres", "must be a Postgres URL"),
         ("postgresql://tester:%zz{password}@{server}/postgres", "% as %25"),
         ("postgresql://tester:{password}@{server}/postgres?tea=1", "libpq's options"),
         ("postgresql://tester:{password}x@{server}/postgres", "password authentication failed"),

@@ -99,7 +99,7 @@ def test_only_the_listed_ports_are_forwarded_and_a_dead_one_is_explained(repo, s
     assert not other.seen
 
 
-def test_a_commands_last_words_get_through_and_nothing_stays_open(repo, site):
+def test_what_a_command_sends_last_gets_through_and_nothing_stays_open(repo, site):
     port = (ours := site()).port
     shop = Workshop(repo, variables={"PATH": "/usr/bin"}, forward_ports=(port,))
     send = f"printf 'GET / HTTP/1.0\\r\\n\\r\\n' > /dev/tcp/127.0.0.1/{port}"

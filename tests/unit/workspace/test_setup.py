@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.manifests import demands, is_manifest
+from nightcrew.core.manifests import is_manifest, requirements
 from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.setup.copied_files import place_copied, read_copied
@@ -153,7 +153,7 @@ def test_a_file_that_cannot_be_copied_is_refused(repo, tmp_path, name, why):
     ],
 )
 def test_only_a_change_to_what_is_installed_calls_for_setup(path, old, new, matters):
-    differs = demands(path, old.encode()) != demands(path, new.encode())
+    differs = requirements(path, old.encode()) != requirements(path, new.encode())
     assert (is_manifest(path, "pip install -r named.txt") and differs) == matters
 
 

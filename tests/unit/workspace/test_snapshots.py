@@ -229,7 +229,7 @@ def test_the_agent_cannot_lock_itself_out_of_the_workspace(shop):
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("fifo", [".gitignore", "dir/.gitattributes", "new/.git/HEAD"])
 def test_a_fifo_where_git_expects_a_file_does_not_hang_the_snapshot(shop, fifo, monkeypatch):
-    monkeypatch.setattr(snapshots, "_PATIENCE", 0.5)
+    monkeypatch.setattr(snapshots, "_SHORT_TIMEOUT", 0.5)
     shop.bash(f"git init -q new; rm -f {fifo}; mkfifo {fifo}; echo x | tee new/x dir/c")
     assert shop.saved()["new/x"] == shop.saved()["dir/c"] == b"x\n"
 
