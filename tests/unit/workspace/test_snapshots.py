@@ -215,7 +215,8 @@ def save_unreadable_things(folder):
 
 def test_unreadable_files_and_folders_are_saved_for_a_user_who_is_not_root(tmp_path):
     plain_user = [find_bwrap(), "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
-    script = f"import {__name__} as t; t.save_unreadable_things(t.Path({str(tmp_path)!r}))"
+    folder = f"pathlib.Path({str(tmp_path)!r})"
+    script = f"import pathlib, {__name__} as t; t.save_unreadable_things({folder})"
     command = [*plain_user, "--dev-bind", "/", "/", sys.executable, "-c", script]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
