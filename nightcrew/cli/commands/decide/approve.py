@@ -12,7 +12,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.limits.budgets import suggested_top_up, with_more
 from nightcrew.intake.commands import submit_command
 
-Requests = Annotated[list[str], Argument(metavar="REQUEST...", help="Ids from `nightcrew inbox`.")]
+Requests = Annotated[list[str], Argument(metavar="REQUEST", help="Ids from `nightcrew inbox`.")]
 
 
 def command(requests: Requests, by: By = None, as_json: Json = False) -> None:

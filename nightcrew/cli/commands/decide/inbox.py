@@ -24,8 +24,9 @@ def command(
         page = card(journal, run, asked := run.requests[request])
         if not as_json:
             return show(page)
-        view, answer = view_request(run, asked.opened), asked.closed and asked.closed.answer
-        return print_json(dict(view, answer=answer, card=as_markdown(page)))
+        view = view_request(run, asked.opened).model_dump(mode="json")
+        answer = asked.closed.answer if asked.closed else None
+        return print_json(view | {"answer": answer, "card": as_markdown(page)})
     views = [view for id in journal.run_ids(0) for view in view_requests(journal.run(id))]
     if as_json:
         return print_json(views)

@@ -13,7 +13,7 @@ def command(
     request: Annotated[str, Argument(metavar="REQUEST", help="An id from `nightcrew inbox`.")],
     reason: Annotated[str, Option(metavar="TEXT", help="Your reason. The coder sees it.")],
     final: Annotated[
-        bool, Option("--final", help="Do not try again: shelve the task, or skip the effect.")
+        bool, Option("--final", help="Allow no new attempt. A rejected change is shelved.")
     ] = False,
     by: By = None,
     as_json: Json = False,

@@ -21,7 +21,8 @@ def command(
     page = report(session.journal, run := session.journal.run(id))
     session.warn_if_down([run.status])
     if as_json:
-        print_json(dict(view_run(run, session.home), markdown=as_markdown(page)))
+        view = view_run(run, session.home).model_dump(mode="json")
+        print_json(view | {"markdown": as_markdown(page)})
     elif markdown:
         print(as_markdown(page), end="")
     else:

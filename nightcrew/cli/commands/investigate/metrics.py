@@ -17,7 +17,7 @@ from nightcrew.views.metrics.tables import metrics_page
 
 def command(
     runs: Annotated[
-        list[str] | None, Argument(metavar="[RUN]...", help="The runs' ids. Default: every run.")
+        list[str] | None, Argument(metavar="RUN", help="The runs' ids. Default: every run.")
     ] = None,
     since: Annotated[
         str | None, Option(metavar="AGE", help="Only runs that began within this time, such as 7d.")

@@ -23,10 +23,10 @@ from nightcrew.service.retention import Pruner
 
 def command(
     runs: Annotated[
-        list[str] | None, Argument(metavar="[RUN]...", help="Prune these, whatever their age.")
+        list[str] | None, Argument(metavar="RUN", help="Prune these, whatever their age.")
     ] = None,
     older_than: Annotated[
-        str | None, Option(metavar="DURATION", help="Prune runs that ended this long ago, as 30d.")
+        str | None, Option(metavar="DURATION", help="Prune runs older than this, such as 30d.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be pruned.")] = False,
     force: Annotated[

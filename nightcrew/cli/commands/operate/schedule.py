@@ -79,7 +79,7 @@ def create(
 @command.command("list")
 def list_(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="Show this schedule's runs of the last month.")
+        str | None, Argument(metavar="NAME", help="Show this schedule's runs of the last month.")
     ] = None,
     as_json: Json = False,
 ) -> None:
