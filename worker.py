@@ -3,8 +3,12 @@
 On SIGTERM it leaves its work to other workers. Killing it is always safe too.
 """
 
-import asyncio
 import gc
+
+if __name__ == "__main__":
+    gc.disable()  # Collections would take a tenth of the time of the imports.
+
+import asyncio
 import logging
 import os
 import resource
@@ -121,6 +125,7 @@ def main() -> NoReturn:
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
     gc.freeze()  # Or each full collection would walk all that the imports made.
     gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
     sys.setswitchinterval(_SWITCH)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

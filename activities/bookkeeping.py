@@ -1,4 +1,4 @@
-"""The bookkeeping of the `Run` and `Task` workflows."""
+"""The activities by which `Run` and `Task` open a run, record signals and get their plans."""
 
 import asyncio
 import json
@@ -94,7 +94,7 @@ async def open_run(request: RunInput) -> str:
 
 @activity.defn(name="look_at_run")
 async def plan_run(news: RunNews) -> RunPlan:
-    """Record the signals and whatever has fallen due, and say what should be at work."""
+    """Record the signals and the pending events, and say what should be running."""
     can_be_searched = await _search.is_possible(activity.client())
     return await asyncio.to_thread(lambda: _run_plan(_record_news(news), can_be_searched))
 
@@ -184,17 +184,15 @@ def _record_news(news: RunNews) -> Run:
         operator_limits.stop_if_refused(tx, news.run)
         run = record_all_pending_events(tx, news.run)
     keep_awake.note_activity(run.id)
-    if not any(map(_is_finding_its_base, run.tasks.values())):
-        starts = [
-            task.files.start for task in run.tasks.values() if task.files.start and not task.ended
-        ]
+    if not any(map(_may_change_base, run.tasks.values())):
+        starts = [t.files.start for t in run.tasks.values() if t.files.start and not t.ended]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
         with ignore_cleanup_errors():
             discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
     return run
 
 
-def _is_finding_its_base(task: Task) -> bool:
+def _may_change_base(task: Task) -> bool:
     return task.active and (
         task.phase == "syncing" or bool(task.attempts.current and not task.files.start)
     )

@@ -1,4 +1,4 @@
-"""May this step go now? One transaction checks the breaker, the budgets and the rate limits."""
+"""Whether a step may start now. One transaction checks the breaker, budgets and rate limits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,13 +44,12 @@ def admit_call(
     estimates: Sequence[CostEstimate],
     daily_limit: float | None = None,
 ) -> CostEstimate | Hold | Refused:
-    """The first bid whose breaker lets it through, with its worst case reserved, or why not."""
+    """The first estimate whose breaker lets it through, with its worst case reserved, or why not."""
     breakers = [tx.ledger.breaker(estimate.model.circuit) for estimate in estimates]
     waits = [breaker.wait(tx.now) for breaker in breakers]
     if all(waits):
-        detail = (
-            f"Waiting for {estimates[0].model.endpoint} to recover: its circuit breaker is open."
-        )
+        endpoint = estimates[0].model.endpoint
+        detail = f"Waiting for {endpoint} to recover: its circuit breaker is open."
         return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
     estimate, limits = estimates[waits.index(0)], run.settings.limits
 
@@ -80,14 +79,14 @@ def _check_budgets(tx: Transaction, run: Run, task: Task, wanted: Spend) -> Hold
     day, role = run.pins.day_of(tx.now), task.role
     everyone = tx.ledger.reservations() if wanted.tokens else []
     ours = [call for call in everyone if call.run == run.id]
-    streams = (task.spec.id, task.spec.id + TESTER)
-    standings = [
-        _standing("task", run.spent_on(task), [c for c in ours if c.task in streams]),
-        _standing(role, run.by_role.get(role, Spend()), [c for c in ours if c.role == role]),
-        _standing("run", run.spent, ours),
-        _standing("day", tx.ledger.day(day), everyone),
+    with_tester = (task.spec.id, task.spec.id + TESTER)
+    usages = [
+        _usage("task", run.spent_on(task), [c for c in ours if c.task in with_tester]),
+        _usage(role, run.by_role.get(role, Spend()), [c for c in ours if c.role == role]),
+        _usage("run", run.spent, ours),
+        _usage("day", tx.ledger.day(day), everyone),
     ]
-    fit = budgets.fit(run, task, day, standings, wanted)
+    fit = budgets.fit(run, task, day, usages, wanted)
     if fit.shortfalls:
         return Refused(ask_for_budget(run, task, day, fit.shortfalls))
     if fit.crowded:
@@ -96,7 +95,7 @@ def _check_budgets(tx: Transaction, run: Run, task: Task, wanted: Spend) -> Hold
     return None
 
 
-def _standing(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.ScopeUsage:
+def _usage(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.ScopeUsage:
     tokens, usd = sum(call.tokens for call in calls), sum(call.usd for call in calls)
     return budgets.ScopeUsage(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
 

@@ -1,7 +1,7 @@
-"""How a step comes to have one outcome, however often it is delivered.
+"""Recording attempts, so that a step has one outcome however often it is delivered.
 
 `begin` records the intent under a new fencing number, unless the task has moved on. The caller
-acts. `finish` records what came of it, unless a newer attempt has begun since.
+acts. `finish` records the outcome, unless a newer attempt has begun since.
 """
 
 import random
@@ -61,17 +61,14 @@ def begin(
 ) -> Attempt | TaskPlan:
     task = tx.run(step.run).tasks[step.task]
     if task.attempts.current and task.attempts.current.step == step.key:
-        _lose(tx, step.run, task.id)
+        _record_lost(tx, step.run, task.id)
     if estimator:
-        _reap(tx)
+        for reservation in tx.ledger.expired_reservations():
+            _record_lost(tx, reservation.run, reservation.task)
     run, task = record_pending_events(tx, step.run, step.task)
     due = next_step(run, task)
-    if (
-        due is None
-        or due.key != step.key
-        or task.attempts.current
-        or task.attempts.retry.retry_at > tx.now
-    ):
+    is_busy = task.attempts.current or task.attempts.retry.retry_at > tx.now
+    if due is None or due.key != step.key or is_busy:
         return plan_for(run, task, tx.now)
 
     charge = Spend(tool_calls=int(step.does == "tool" and not task.attempts.retry.begun))
@@ -81,7 +78,7 @@ def begin(
     elif charge.tool_calls:
         answer = admit_tool(tx, run, task)
     if isinstance(answer, Hold | Refused):
-        return _turn_away(tx, run, task, answer)
+        return _not_admitted(tx, run, task, answer)
 
     intent = StepStarted(
         task=task.id,
@@ -112,7 +109,7 @@ def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: f
 
 
 def for_attempt(intent: StepStarted, fact: F) -> F:
-    """`fact`, filed under the key and fencing number of its attempt."""
+    """`fact`, with the step key and fencing number of its attempt."""
     return fact.but(step=intent.step, attempt=intent.attempt, role=intent.role)
 
 
@@ -124,8 +121,8 @@ def record_pending_events(tx: Transaction, id: str, name: str) -> tuple[Run, Tas
 
 
 def record_all_pending_events(tx: Transaction, id: str) -> Run:
-    """Record all that is due. A task with no step to take has no stint to do that for it."""
-    # What befalls one task may befall those after it, wherever they stand in the backlog.
+    """Record all that is due. A task with no step to take has no workflow to do that for it."""
+    # One task's events may make others due for the tasks that depend on it, in any order.
     run = tx.run(id)
     while behind := [task.id for task in run.tasks.values() if pending_for_task(run, task)]:
         for name in behind:
@@ -138,7 +135,7 @@ def record_all_pending_events(tx: Transaction, id: str) -> Run:
 def record_workflow_failure(tx: Transaction, id: str, name: str, error: str, in_a_row: int) -> None:
     """The task's workflow has failed, which no step could record."""
     if tx.run(id).tasks[name].attempts.current:
-        _lose(tx, id, name)
+        _record_lost(tx, id, name)
     if not (run := tx.run(id)).tasks[name].active:
         return
     if in_a_row % run.settings.retry.attempts:
@@ -149,7 +146,7 @@ def record_workflow_failure(tx: Transaction, id: str, name: str, error: str, in_
         tx.append(id, [TaskShelved(task=name, reason=reason)])
 
 
-def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPlan:
+def _not_admitted(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPlan:
     wait = 0.0
     if isinstance(answer, Refused):
         run = tx.append(run.id, answer.events)
@@ -161,19 +158,11 @@ def _turn_away(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) ->
     return plan_for(run, run.tasks[task.id], tx.now, wait)
 
 
-def _reap(tx: Transaction) -> None:
-    for reservation in tx.ledger.lapsed():
-        _lose(tx, reservation.run, reservation.task)
-
-
-def _lose(tx: Transaction, id: str, name: str) -> None:
+def _record_lost(tx: Transaction, id: str, name: str) -> None:
     """Close an attempt that never reported. A request that it sent costs its worst case."""
-    task = tx.run(id).tasks[name]
-    spend = (
-        task.attempts.current.reserved.but(turns=0)
-        if task.attempts.current and task.attempts.sent
-        else Spend()
-    )
+    attempts = tx.run(id).tasks[name].attempts
+    sent = attempts.current if attempts.sent else None
+    spend = sent.reserved.but(turns=0) if sent else Spend()
     _fail(tx, id, name, Failure(fault="lost", error="The worker died or froze.", spend=spend))
 
 

@@ -21,7 +21,7 @@ from nightcrew.core.values import BlobId
 from nightcrew.journal.db.schema import blobs
 
 BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
-"""In an event's JSON. Going by the look of an id covers every kind, and errs toward keeping."""
+"""In an event's JSON. Matching by shape covers every kind of event, and errs toward keeping."""
 _SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
 _READ = select(blobs).where(blobs.c.id == bindparam("id")).execution_options(binary=True)
 _WRITE = insert(blobs)
@@ -81,7 +81,7 @@ def write_blob(connection: Connection, blob: Blob) -> BlobId:
 def read_blob(connection: Connection, id: BlobId, known: Mapping[BlobId, bytes]) -> bytes:
     chain = {}
     wanted: BlobId | None = id
-    # Damage could close the chain into a ring.
+    # Damage could make the chain a cycle.
     while wanted and wanted not in chain and wanted not in known:
         row = connection.execute(_READ, {"id": wanted}).first()
         if row is None:

@@ -1,4 +1,4 @@
-"""Recording a person's word, whether it came from the CLI or as a raw signal."""
+"""Recording a person's command, whether it came from the CLI or as a raw signal."""
 
 import json
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from nightcrew.journal.store import Transaction
 def record_command(
     tx: Transaction, id: str, name: str, payload: object, via: str, keys: Sequence[str] = ()
 ) -> str | None:
-    """Act on the word, or record that it was ignored and return why."""
+    """Apply the command, or record that it was ignored and return why."""
     try:
-        word = parse_command(name, payload)
+        command = parse_command(name, payload)
         tx.run(id).check_unpruned("changed")
-        changes = decide(tx.run(id), word)
+        changes = decide(tx.run(id), command)
     except BadInput as refusal:
         by = payload.get("by") if isinstance(payload, dict) else None
         ignored = CommandIgnored(
@@ -33,13 +33,13 @@ def record_command(
         )
         tx.append(id, [ignored])
         return str(refusal)
-    heard = CommandRecorded(
+    recorded = CommandRecorded(
         name=name,
-        by=word.by,
+        by=command.by,
         via=via,
-        word=word.model_dump(mode="json", exclude_none=True, exclude={"by", "key"}),
-        keys=(*keys, word.key) if word.key else tuple(keys),
+        word=command.model_dump(mode="json", exclude_none=True, exclude={"by", "key"}),
+        keys=(*keys, command.key) if command.key else tuple(keys),
     )
-    tx.append(id, [heard, *next_curfew(tx.run(id), tx.now), *changes])
+    tx.append(id, [recorded, *next_curfew(tx.run(id), tx.now), *changes])
     record_all_pending_events(tx, id)
     return None

@@ -1,4 +1,4 @@
-"""The operator's ceiling on what all runs together spend in a day, which no top-up raises."""
+"""The operator's limit on what all runs together spend in a day. No top-up raises it."""
 
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ _ROUNDING = 1e-9
 
 
 def utc_day(now: float) -> str:
-    """The ledger's name for the ceiling's day. A run's own day goes by a time zone that it sets."""
+    """The ledger's name for this limit's day. A run's own day follows the time zone that it sets."""
     return f"{datetime.fromtimestamp(now, UTC).date()} UTC"
 
 

@@ -29,7 +29,7 @@ _UPDATE_OPEN_CALLS = update(calls).where(calls.c.ended.is_(None))
 _UPDATE_CALL = _UPDATE_OPEN_CALLS.where(_OF_CALL)
 _OPEN_CALLS = select(*(c for c in calls.c if c.name != "ended")).where(calls.c.ended.is_(None))
 _OPEN_CALL = _OPEN_CALLS.where(_OF_CALL)
-_LAPSED_CALLS = _OPEN_CALLS.where(calls.c.lease < bindparam("now"))
+_EXPIRED_CALLS = _OPEN_CALLS.where(calls.c.lease < bindparam("now"))
 _RESERVE = insert(calls)
 _FORGET_CALLS = delete(calls).where(calls.c.ended <= bindparam("before"))
 _TRAFFIC = select(
@@ -72,8 +72,8 @@ class Ledger:
     def reservations(self) -> list[Reservation]:
         return self._calls(_OPEN_CALLS)
 
-    def lapsed(self) -> list[Reservation]:
-        return self._calls(_LAPSED_CALLS, now=self._now)
+    def expired_reservations(self) -> list[Reservation]:
+        return self._calls(_EXPIRED_CALLS, now=self._now)
 
     def reservation(self, run: str, task: str) -> Reservation | None:
         return next(iter(self._calls(_OPEN_CALL, of_run=run, of_task=task)), None)

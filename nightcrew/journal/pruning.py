@@ -42,7 +42,7 @@ def expired(journal: Journal, now: float) -> list[str]:
 
 def dry_run(journal: Journal, ids: list[str]) -> Pruning:
     with journal.read() as connection:
-        sizes = _Needs(ids).spare(connection) if ids else {}
+        sizes = _References(ids).unreferenced(connection) if ids else {}
     return Pruning(ids, len(sizes), sum(sizes.values()))
 
 
@@ -51,7 +51,7 @@ def prune(
     ids: list[str],
     prepare: Callable[[Run], RunPruned | None] = lambda run: RunPruned(),
 ) -> Pruning:
-    """Runs that `prepare` refuses are left alone, as are those that come back to life meanwhile."""
+    """Runs that `prepare` refuses are left alone, as are those that get an event meanwhile."""
     ready = {
         run.id: (run.seq, pruned)
         for run in map(journal.run, ids)
@@ -59,29 +59,29 @@ def prune(
     }
     if not ready:
         return Pruning([], 0, 0)
-    needs = _Needs(list(ready))
+    references = _References(list(ready))
     with journal.read() as connection:
-        needs.catch_up(connection)  # The long part, done before any writer has to wait.
+        references.read_events(connection)  # The long part, done before any writer has to wait.
     with journal.write() as tx:
-        needs.going = [id for id, (seq, _) in ready.items() if tx.run(id).seq == seq]
-        sizes = needs.spare(tx.connection)
-        for id in needs.going:
+        going = references.going = [id for id, (seq, _) in ready.items() if tx.run(id).seq == seq]
+        sizes = references.unreferenced(tx.connection)
+        for id in going:
             tx.append(id, [ready[id][1]])
-        _hollow(tx.connection, sizes)
+        _empty(tx.connection, sizes)
     with journal.read() as connection:
         dialect(connection).give_back_space(connection)
-    return Pruning(needs.going, len(sizes), sum(sizes.values()))
+    return Pruning(going, len(sizes), sum(sizes.values()))
 
 
 @dataclass
-class _Needs:
+class _References:
     """The blobs that the events name, of all unpruned runs but those that are going."""
 
     going: list[str]
     named: set[BlobId] = field(default_factory=set)
     read_to: dict[str, int] = field(default_factory=dict)
 
-    def catch_up(self, connection: Connection) -> None:
+    def read_events(self, connection: Connection) -> None:
         staying = set(connection.scalars(select(runs.c.id).where(runs.c.pruned.is_(None))))
         for id in staying - set(self.going):
             new = (events.c.run == id) & (events.c.seq > self.read_to.get(id, 0))
@@ -90,9 +90,9 @@ class _Needs:
                 self.named.update(BLOB_ID.findall(body))
                 self.read_to[id] = seq
 
-    def spare(self, connection: Connection) -> dict[BlobId, int]:
+    def unreferenced(self, connection: Connection) -> dict[BlobId, int]:
         """The size of each blob that is neither named nor the base of one that is needed."""
-        self.catch_up(connection)
+        self.read_events(connection)
         size = func.length(blobs.c.data)
         rows = connection.execute(select(blobs.c.id, blobs.c.base, size).where(size > 0))
         spare = {id: (base, stored) for id, base, stored in rows}
@@ -102,7 +102,7 @@ class _Needs:
         return {id: stored for id, (_, stored) in spare.items()}
 
 
-def _hollow(connection: Connection, ids: Iterable[BlobId]) -> None:
+def _empty(connection: Connection, ids: Iterable[BlobId]) -> None:
     """A row that only shrank would keep its page, so each is deleted and written anew."""
     if rows := [{"id": id} for id in ids]:
         connection.execute(delete(blobs).where(blobs.c.id == bindparam("id")), rows)

@@ -1,4 +1,4 @@
-"""Stored folds, which spare a reader the whole history. They are a cache and nothing more."""
+"""A cache of each run's folded state, so that a reader need not apply its whole history."""
 
 import hashlib
 from pathlib import Path

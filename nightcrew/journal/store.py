@@ -39,7 +39,7 @@ T = TypeVar("T")
 _FOLDS_KEPT = 64
 _WORTH_STORING = 500
 _OUTAGE = 2.0
-"""A writer that was kept out for this long takes it that all the others were too."""
+"""A writer that was blocked for this long assumes that all the others were too."""
 _APPEND = insert(events)
 _SINCE = (
     select(events)
@@ -97,16 +97,16 @@ class Journal:
                 now = dialect(connection).now(connection) if now is None else now
                 transaction = Transaction(self, connection, now)
                 if time.monotonic() - since > _OUTAGE:
-                    transaction.ledger.renew_all()  # Or healthy calls would be reaped as lost.
+                    transaction.ledger.renew_all()  # Or healthy calls would count as lost.
                 yield transaction
                 connection.commit()
                 for run in transaction.folds.values():
                     self._remember(run)
 
     def find(self, id: str) -> Run | None:
-        run, applied = self.ask(lambda connection: self._fold(connection, id))
+        run, applied = self.ask(lambda connection: self.fold(connection, id))
         if run and applied >= _WORTH_STORING:
-            self._offer_state(run)
+            self._try_to_cache(run)
         return run
 
     def run(self, id: str) -> Run:
@@ -115,7 +115,7 @@ class Journal:
         raise BadInput(f"There is no run `{one_line(id)}`. {suggest(id, self.run_ids(200))}")
 
     def cached_run(self, id: str, seconds: float) -> Run | None:
-        """The run with no reading, if this process has seen it within that time."""
+        """The run from memory, if this process has seen it within that time."""
         fold = self._folds.get(id)
         return fold.run if fold and time.monotonic() - fold.seen < seconds else None
 
@@ -157,12 +157,8 @@ class Journal:
     def text(self, id: BlobId) -> str:
         return self.blob(id).decode(errors="replace")
 
-    def fold(self, connection: Connection, id: str) -> Run | None:
-        """The run as committed. Only the events since this process last looked are read."""
-        return self._fold(connection, id)[0]
-
-    def _fold(self, connection: Connection, id: str) -> tuple[Run | None, int]:
-        """With how many events had to be applied because no stored fold would serve."""
+    def fold(self, connection: Connection, id: str) -> tuple[Run | None, int]:
+        """The run as committed and, if no cached state would serve, how many events that took."""
         run = known.run if (known := self._folds.get(id)) else None
         if run is None:
             # A stored fold must not hide an event that this code does not know.
@@ -184,8 +180,8 @@ class Journal:
             if len(self._folds) > _FOLDS_KEPT:
                 self._folds.popitem(last=False)
 
-    def _offer_state(self, run: Run) -> None:
-        """After an upgrade, no event may ever come to store a fold again. A reader never waits."""
+    def _try_to_cache(self, run: Run) -> None:
+        """An upgrade voids the cache, and a run may get no more events. A reader never waits."""
         with suppress(*NOT_NOW), self.read() as connection:
             dialect(connection).begin_writing(connection, wait=False)
             state_cache.save_state(connection, run)
@@ -217,7 +213,7 @@ class Transaction:
         self.connection = connection
 
     def find(self, id: str) -> Run | None:
-        if id not in self.folds and (run := self._journal.fold(self.connection, id)):
+        if id not in self.folds and (run := self._journal.fold(self.connection, id)[0]):
             self.folds[id] = run
         return self.folds.get(id)
 

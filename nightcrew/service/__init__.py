@@ -1,1 +1,1 @@
-"""The embedded Temporal server, its supervisor, and the way to speak to a run."""
+"""Reaching Temporal, running the embedded server and its worker, and deploying new builds."""

@@ -1,8 +1,9 @@
-"""Speaking to the `Run` workflow by its public names, as the `temporal` CLI does."""
+"""Connecting to Temporal, and reaching the `Run` workflow by its public names."""
 
 import asyncio
 import shlex
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -28,12 +29,22 @@ from nightcrew.service.worker.telemetry import runtime
 JOURNAL = "nightcrew-journal"
 """The memo, and the header, that hold the id of the journal which a run is in."""
 _CONNECT_WAIT = 15
-_LOOK_WAIT = timedelta(seconds=10)
+_RPC_TIMEOUT = timedelta(seconds=10)
 _addresses = ExitStack()
 
 
 class IdTaken(Unavailable):
-    """The workflow of that name is another journal's."""
+    """The workflow of that name belongs to another journal."""
+
+
+@contextmanager
+def rpc_errors(prefix: str, *, missing_ok: bool = False) -> Iterator[None]:
+    """Raise a failed call to Temporal as `Unavailable`."""
+    try:
+        yield
+    except RPCError as error:
+        if not (missing_ok and error.status == RPCStatusCode.NOT_FOUND):
+            raise Unavailable(f"{prefix}: {error.message}") from None
 
 
 def external_address(home: Home) -> str | None:
@@ -48,9 +59,9 @@ def external_address(home: Home) -> str | None:
 
 
 async def connect_embedded(address: str, home: Home | None = None) -> Client:
-    """Given the home, it goes by the relay's unix socket. A stranger may come to hold the port."""
+    """With `home`, it uses the relay's unix socket, since another program may take the port."""
     proxy = None
-    if home and (record := read_record(home)) and record.relay:  # An older service has none.
+    if home and (record := read_record(home)) and record.relay:  # Release 0.1.0 has no relay.
         proxy = HttpConnectProxyConfig(f"unix:{_relay_socket(home.path)}")
     return await _connect(target_host=address, http_connect_proxy_config=proxy)
 
@@ -61,7 +72,7 @@ async def _connect(**config: Any) -> Client:
 
 @cache
 def _relay_socket(home: Path) -> str:
-    """A client may connect again at any time, so the address is kept for good."""
+    """A client may connect again at any time, so the address must stay valid."""
     return _addresses.enter_context(socket_address(Home(home), SOCKET))
 
 
@@ -83,9 +94,9 @@ class Temporal:
             return cls(await asyncio.wait_for(connecting, _CONNECT_WAIT), task_queue(), None)
         except (RuntimeError, TimeoutError) as error:
             where = f"{address} (TEMPORAL_ADDRESS)" if address else "the embedded service"
-            said = one_line(str(error), 400) or f"no answer within {_CONNECT_WAIT} seconds"
+            cause = one_line(str(error), 400) or f"no answer within {_CONNECT_WAIT} seconds"
             hint = "\nCheck the address, the TLS settings and TEMPORAL_API_KEY." if address else ""
-            raise Unavailable(f"Cannot reach Temporal at {where}: {said}{hint}") from None
+            raise Unavailable(f"Cannot reach Temporal at {where}: {cause}{hint}") from None
 
     @property
     def address(self) -> str:
@@ -94,7 +105,7 @@ class Temporal:
     async def check_namespace(self) -> None:
         request = DescribeNamespaceRequest(namespace=self.client.namespace)
         try:
-            await self.client.workflow_service.describe_namespace(request, timeout=_LOOK_WAIT)
+            await self.client.workflow_service.describe_namespace(request, timeout=_RPC_TIMEOUT)
         except RPCError as error:
             raise Unavailable(
                 f"Temporal at {self.address} will not serve the namespace `{request.namespace}`: "
@@ -102,15 +113,13 @@ class Temporal:
             ) from None
 
     async def wake(self, run: str, journal: str | None = None) -> None:
-        """Tell the run that its journal has news. A workflow that is gone starts again."""
+        """Tell the run that its journal has changed. If it has no workflow, one is started."""
         memo = {JOURNAL: journal} if journal else None
-        try:
+        with rpc_errors(f"Temporal would not take run {run}"):
             handle = await self.client.start_workflow(
                 "Run", id=run, task_queue=self.queue, start_signal=WAKE, memo=memo
             )
             theirs = await (await handle.describe()).memo_value(JOURNAL, journal)
-        except RPCError as error:
-            raise Unavailable(f"Temporal would not take run {run}: {error.message}") from None
         if journal and theirs != journal:
             raise IdTaken(
                 f"Temporal's workflow `{run}` belongs to another journal ({theirs}) than this one "
@@ -120,22 +129,18 @@ class Temporal:
 
     async def state_of(self, run: str) -> WorkflowExecutionStatus | None:
         """None if this server does not know the run."""
-        try:
+        with rpc_errors("Temporal does not answer", missing_ok=True):
             handle = self.client.get_workflow_handle(run)
-            return (await handle.describe(rpc_timeout=_LOOK_WAIT)).status
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                return None
-            raise Unavailable(f"Temporal does not answer: {error.message}") from None
+            return (await handle.describe(rpc_timeout=_RPC_TIMEOUT)).status
+        return None
 
     async def failure_of(self, run: str) -> str:
         """Why a workflow that has closed did not complete."""
         try:
-            await self.client.get_workflow_handle(run).result()
+            with rpc_errors("Temporal does not answer"):
+                await self.client.get_workflow_handle(run).result()
         except WorkflowFailureError as error:
             return str(error.cause)
-        except RPCError as error:
-            raise Unavailable(f"Temporal does not answer: {error.message}") from None
         return "it has completed"
 
     async def has_worker(self) -> bool:

@@ -1,4 +1,4 @@
-"""Where an agent could answer its own requests, and so what no setting lets a sandbox reach."""
+"""The addresses where an agent could approve its own requests. No sandbox may reach them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ _BESIDE_TEMPORAL = (10, 1000)
 
 
 def guarded_hosts(home: Home) -> set[Host]:
-    """Ask for each connection: the page may be started at any time, on any port."""
+    """Call this for each connection: the web page may be started at any time, on any port."""
     from nightcrew.service.client import external_address
 
     hosts = {Host("localhost", port) for port in (*page_ports(home), *_service_ports(home))}

@@ -49,17 +49,17 @@ class Pruner:
         return Pruning(first.runs + rest.runs, first.bodies + rest.bodies, first.size + rest.size)
 
     def _save_work_of(self, run: Run) -> e.RunPruned | None:
-        banked = {}
+        saved = {}
         for task in _unfinished(run):
             try:
                 if branch := self._save_partial_work(run, task):
-                    banked[task.id] = branch
+                    saved[task.id] = branch
                     self.branches.append(branch)
             except (GitError, OSError, Problem) as error:
                 if not self.force:
                     self.kept[run.id] = f"It holds the only copy of the work of {task.id}. {error}"
                     return None
-        return e.RunPruned(banked=banked)
+        return e.RunPruned(banked=saved)
 
     def _save_partial_work(self, run: Run, task: Task) -> str | None:
         """The branch that it writes, unless one has the work already."""
@@ -69,20 +69,17 @@ class Pruner:
         if _is_delivered(task) and repository.tip(branch_name(run.id, task.id)):
             return None
         if held := unreleased(run, task):
-            raise BadInput(f"A branch would let out unapproved work of {listed(held)}.")
+            raise BadInput(f"A branch would expose unapproved work of {listed(held)}.")
         mirror = mirror_of(self.home, repository, task.files.start, journal.blob)
-        with open_scratch_repo(
-            mirror, [journal.blob(pack) for pack in task.files.packs]
-        ) as scratch:
+        packs = [journal.blob(pack) for pack in task.files.packs]
+        with open_scratch_repo(mirror, packs) as scratch:
             work = PartialWork(scratch, run, task, secrets_of(run.pins, variables))
             if work.withheld and not self.force:
                 raise BadInput(
                     f"Gated paths and files with a secret go on no branch: {listed(work.withheld)}."
                 )
-            banked = _latest_partial_commit(journal, run, task)
-            if work.whole == scratch.git.tree_of(scratch.base) or (
-                banked and repository.tip(banked)
-            ):
+            saved = _current_partial_branch(journal, run, task)
+            if work.whole == scratch.git.tree_of(scratch.base) or (saved and repository.tip(saved)):
                 return None
             branch, commit = work.commit(repository, run.updated)
             if not self.dry_run:
@@ -91,15 +88,11 @@ class Pruner:
 
 
 def _unfinished(run: Run) -> list[Task]:
-    """The tasks that changed files and were not done, and the testers that they had not joined."""
+    """The tasks that changed files and were not done, and testers whose work was not merged."""
     undone = [task for task in run.backlog if task.status != "done"]
     testers = [run.tester_of(task) for task in undone if not task.checks.tester_work]
     tasks = filter(None, [*undone, *testers])
-    return [
-        task
-        for task in tasks
-        if task.files.start and task.files.snapshot != task.files.start.snapshot
-    ]
+    return [t for t in tasks if t.files.start and t.files.snapshot != t.files.start.snapshot]
 
 
 def _is_delivered(task: Task) -> bool:
@@ -111,7 +104,7 @@ def _is_delivered(task: Task) -> bool:
     )
 
 
-def _latest_partial_commit(journal: Journal, run: Run, task: Task) -> str | None:
+def _current_partial_branch(journal: Journal, run: Run, task: Task) -> str | None:
     """Its partial branch, unless its files have changed since that was written."""
     branch = None
     for record in journal.records(run.id):

@@ -1,17 +1,15 @@
 """The variables that the embedded service holds for a schedule, in memory only, as for a run."""
 
-import os
-
 from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.host.home import Home
 from nightcrew.journal.schedules import all_schedules
 from nightcrew.service.embedded.control import ask
 from nightcrew.service.embedded.record import Question
-from nightcrew.service.session import BaseSession, toolchain_variables
+from nightcrew.service.session import BaseSession, set_variables, toolchain_variables
 
 
 def variables_key(name: str) -> str:
-    """What the service files them under. No run's id has a line break."""
+    """The schedule's key in place of a run's id, which never has a line break."""
     return f"schedule\n{name}"
 
 
@@ -22,12 +20,12 @@ def held_variables(home: Home, name: str) -> dict[str, str] | None:
 
 
 def send_variables(home: Home, schedule: Schedule) -> None:
-    keys = {name: os.environ[name] for name in schedule.variables if os.environ.get(name)}
-    ask(home, Question(run=variables_key(schedule.name), hand=keys | toolchain_variables()))
+    values = set_variables(schedule.variables) | toolchain_variables()
+    ask(home, Question(run=variables_key(schedule.name), hand=values))
 
 
 def send_all_variables(session: BaseSession) -> None:
-    """After a restart, warn of each secret that the nights would have to do without."""
+    """The service loses them when it restarts. Warns of each secret that is still missing."""
     for schedule in all_schedules(session.journal):
         send_variables(session.home, schedule)
         has = held_variables(session.home, schedule.name) or {}

@@ -1,13 +1,12 @@
-"""The Temporal Schedule that starts each night."""
+"""The Temporal Schedule that starts each scheduled run."""
 
 from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import client as temporal
-from temporalio.service import RPCError, RPCStatusCode
 
-from nightcrew.core.errors import Unavailable
 from nightcrew.core.schedules.schedule import Schedule
+from nightcrew.service.client import rpc_errors
 
 WORKFLOW = "Nightly"
 
@@ -29,22 +28,17 @@ async def ensure(client: temporal.Client, schedule: Schedule) -> None:
             time_zone_name=schedule.zone,
         ),
         policy=temporal.SchedulePolicy(
-            # The journal keeps nights apart. Here, one that found no worker would bar the next.
+            # The journal prevents overlap. Here, a run that found no worker would block the next.
             overlap=temporal.ScheduleOverlapPolicy.ALLOW_ALL,
             catchup_window=timedelta(seconds=schedule.catch_up),
         ),
     )
-    try:
-        with suppress(temporal.ScheduleAlreadyRunningError):
-            await client.create_schedule(id, wanted)
-    except RPCError as error:
-        raise Unavailable(f"Temporal would not take schedule {id}: {error.message}") from None
+    refused = f"Temporal would not take schedule {id}"
+    with rpc_errors(refused), suppress(temporal.ScheduleAlreadyRunningError):
+        await client.create_schedule(id, wanted)
 
 
 async def delete(client: temporal.Client, schedule: Schedule) -> None:
     id = temporal_id(schedule)
-    try:
+    with rpc_errors(f"Temporal would not delete schedule {id}", missing_ok=True):
         await client.get_schedule_handle(id).delete()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise Unavailable(f"Temporal would not delete schedule {id}: {error.message}") from None

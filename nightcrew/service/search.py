@@ -11,11 +11,11 @@ REPOSITORY = SearchAttributeKey.for_keyword("NightcrewRepository")
 STATUS = SearchAttributeKey.for_keyword("NightcrewStatus")
 NEEDS_PERSON = SearchAttributeKey.for_bool("NightcrewNeedsPerson")
 _QUERY = f"{REPOSITORY.name} = '-' AND {STATUS.name} = '-' AND {NEEDS_PERSON.name} = true"
-_BELIEVED_FOR = {True: 60, False: 5}
+_CACHE_SECONDS = {True: 60, False: 5}
 
 
 class Search:
-    """Whether the server has the attributes. To set one that it lacks would wedge a workflow."""
+    """Whether the server has the attributes. Setting one that it lacks would block a workflow."""
 
     def __init__(self) -> None:
         self._possible, self._until = False, 0.0
@@ -27,5 +27,5 @@ class Search:
                 self._possible = True
             except RPCError:
                 self._possible = False
-            self._until = time.monotonic() + _BELIEVED_FOR[self._possible]
+            self._until = time.monotonic() + _CACHE_SECONDS[self._possible]
         return self._possible

@@ -1,9 +1,10 @@
-"""What a command or the page holds: the home, the journal, and a way to reach Temporal."""
+"""What a command or the web page holds: the home, the journal, and a way to reach Temporal."""
 
 import asyncio
 import getpass
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 class BaseSession(ABC):
     via: ClassVar[str]
-    """How the audit says that a word came."""
+    """The channel that the audit shows for this session's commands."""
     fresh: ClassVar[bool]
     """Whether its variables are a person's latest, and so replace those that the service holds."""
 
@@ -39,24 +40,23 @@ class BaseSession(ABC):
         return external_address(self.home) is None
 
     def send_variables(self, id: str, pins: Pins, *, path: bool) -> dict[str, str]:
-        """Give the embedded service this process's variables for the run, and learn all it holds.
+        """Send the run's variables to the embedded service. Returns all that it holds for the run.
 
-        Only a command that sets work going replaces PATH. One that merely looks or answers may
-        come from a shell without the project's toolchain.
+        Only a command that starts work replaces PATH. One that only reads or approves may come
+        from a shell without the project's toolchain.
         """
-        keys, tools = _present(pins.variables), toolchain_variables()
-        hand = keys | tools if path else keys
-        answer = control.ask(
-            self.home, Question(run=id, hand=hand if self.fresh else {}, offer=keys | tools)
-        )
+        keys, tools = set_variables(pins.variables), toolchain_variables()
+        latest = keys | tools if path else keys
+        question = Question(run=id, hand=latest if self.fresh else {}, offer=keys | tools)
+        answer = control.ask(self.home, question)
         return answer.variables if answer else {}
 
     @property
     def workers(self) -> str:
-        """The name of those that `wake` would reach."""
+        """The outbox's name for the workers that `wake` would reach."""
         try:
             return workers_name(self.home, embedded=self.embedded)
-        except Unavailable:  # Settings that cannot be used are still those of a server elsewhere.
+        except Unavailable:  # Settings that cannot be used still name an external server.
             return workers_name(self.home, embedded=False)
 
     def service_warning(self) -> str | None:
@@ -68,20 +68,20 @@ class BaseSession(ABC):
         return control.service_failure(self.home)
 
     def begin_service(self) -> None:
-        """See that there will be a worker to read the outbox, even if this process is cut."""
+        """Make sure that a worker will read the outbox, even if this process is killed."""
         with suppress(Unavailable):  # The command is recorded even so, and `wake` gives the cause.
             if self.embedded:
                 control.begin_starting(self.home)
 
     def expect_run(self, id: str) -> None:
-        """Call this before the run is recorded. It then starts even if this process is cut."""
+        """Call this before the run is recorded. It then starts even if this process dies."""
         self.begin_service()
         workers = self.workers
         with self.journal.write() as tx:
             outbox.add(tx.connection, id, workers)
 
     def wake(self, id: str, *, path: bool = False) -> "Temporal":
-        """Make sure that the run has a workflow, and that the workflow looks at the journal."""
+        """Make sure that the run has a workflow, and that the workflow reads the journal."""
         from nightcrew.service.client import Temporal
 
         async def wake() -> Temporal:
@@ -110,8 +110,9 @@ def toolchain_variables() -> dict[str, str]:
     from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
     from nightcrew.workspace.sandbox.toolchains import TOOLCHAIN_VARIABLES
 
-    return _present({"SSH_AUTH_SOCK", *TOOLCHAIN_VARIABLES, *NETWORK_VARIABLES})
+    return set_variables({"SSH_AUTH_SOCK", *TOOLCHAIN_VARIABLES, *NETWORK_VARIABLES})
 
 
-def _present(names: set[str]) -> dict[str, str]:
+def set_variables(names: Iterable[str]) -> dict[str, str]:
+    """Those that are set in this process, and not empty."""
     return {name: value for name in names if (value := os.environ.get(name))}

@@ -1,4 +1,4 @@
-"""What a running service starts once it sees that nightcrew was upgraded under it.
+"""The entry point of an upgrade, which a running service starts when its install has changed.
 
 The old code names this module, and the new code runs it, so it cannot move.
 """

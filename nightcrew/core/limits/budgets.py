@@ -30,7 +30,7 @@ def account(scope: Scope, task: str, day: str) -> str:
 
 
 def default_share(budget: Budget, measure: Measure, whole: float, tasks: int) -> float:
-    """Three equal shares, and half at most: one runaway leaves the others their night."""
+    """Three equal shares, and half at most: a runaway task leaves enough for the others."""
     if measure == "time":
         return whole
     share = whole if tasks == 1 else whole * min(1 / 2, 3 / tasks)
@@ -57,8 +57,6 @@ def limit(run: Run, scope: Scope, measure: Measure, task: str = "", day: str = "
 
 @dataclass(frozen=True)
 class ScopeUsage:
-    """Where one scope stands."""
-
     scope: Scope
     spent: Spend
     reserved: Mapping[Measure, float]
@@ -73,33 +71,27 @@ class Fit:
     """Where only calls in flight are in the way: they will settle for less."""
 
 
-def fit(run: Run, task: Task, day: str, standings: Sequence[ScopeUsage], wanted: Spend) -> Fit:
+def fit(run: Run, task: Task, day: str, usages: Sequence[ScopeUsage], wanted: Spend) -> Fit:
     shortfalls, crowded = [], None
-    for standing in standings:
+    for usage in usages:
+        scope = usage.scope
         for measure in MEASURES:
             if not (needed := wanted.of(measure)):
                 continue
-            most = limit(run, standing.scope, measure, task.spec.id, day)
-            spent = standing.spent.of(measure)
-            if spent < most and _is_default_share(run, standing.scope, measure):
+            most, spent = limit(run, scope, measure, task.spec.id, day), usage.spent.of(measure)
+            if spent < most and _is_default_share(run, scope, measure):
                 continue
             if spent + needed > most + _ROUNDING:
                 shortfalls.append(
-                    Shortfall(
-                        scope=standing.scope,
-                        measure=measure,
-                        limit=most,
-                        spent=spent,
-                        needed=needed,
-                    )
+                    Shortfall(scope=scope, measure=measure, limit=most, spent=spent, needed=needed)
                 )
-            elif spent + standing.reserved.get(measure, 0) + needed > most + _ROUNDING:
-                crowded = standing.scope
+            elif spent + usage.reserved.get(measure, 0) + needed > most + _ROUNDING:
+                crowded = scope
     return Fit(tuple(shortfalls), crowded)
 
 
 def _is_default_share(run: Run, scope: Scope, measure: Measure) -> bool:
-    """A share that nobody set may be passed by one call, which the run's budget still bounds.
+    """A task's default budget may be exceeded by one call. The run's budget still bounds it.
 
     In a long backlog a share can be less than one call's worst case, and no task would start.
     """

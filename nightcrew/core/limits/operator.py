@@ -20,15 +20,15 @@ Resolve = Callable[[str], str]
 """Follows the links in a path, and leaves a URL as it is."""
 
 _SCRIPTED = "scripted"
-# What git or a server could read as a step out of the place that a name begins with.
-_DETOUR = re.compile(r"(^|[/:])\.\.(/|$)|://.*[%?#\\]")
+# What git or a server could read as leaving the path or URL that a name begins with.
+_TRAVERSAL = re.compile(r"(^|[/:])\.\.(/|$)|://.*[%?#\\]")
 _ROUNDING = 1e-9
 
 
 def _check_place(place: str) -> str:
     place = place.strip()
     stem = re.sub(r"(?<=[/:])\*{1,2}$", "", place)
-    if place != "*" and ("*" in stem or _DETOUR.search(stem) or not re.match(r"/|.+:", stem)):
+    if place != "*" and ("*" in stem or _TRAVERSAL.search(stem) or not re.match(r"/|.+:", stem)):
         raise ValueError('must be an absolute path, a URL, or "*" for any; it covers all under it')
     return stem
 
@@ -87,7 +87,7 @@ def in_repository(limits: WorkerLimits, repo: str, resolve: Resolve) -> Iterator
 
 
 def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> Iterator[str]:
-    """What shows before anything is pinned, and so before any file or server is read."""
+    """What can be checked before anything is pinned, and so before any file or server is read."""
     sandbox = settings.sandbox
     yield from in_repository(limits, settings.repo, resolve)
     if not sandbox.isolated and not limits.no_sandbox:
@@ -184,7 +184,7 @@ def _at_endpoint(limits: WorkerLimits, url: str, key: str | None) -> Iterator[st
 
 @lru_cache(256)
 def _in_price(model: Model, least: Price | None) -> tuple[str, ...]:
-    """A run that priced its own calls too low would never reach the ceiling."""
+    """A run that priced its own calls too low would never reach `usd_per_day`."""
     listing = None if least else look_up(model.model, model.provider, model.endpoint)
     if not (least or listing):
         return (_breach(f"{model.name}, whose price the worker does not know", "endpoints.price"),)
@@ -214,6 +214,6 @@ def _is_under(location: str, places: Iterable[str], resolve: Resolve) -> bool:
         same = wanted == stem or (
             not stem.startswith("/") and wanted.removesuffix(".git") == stem.removesuffix(".git")
         )
-        if place == "*" or ((inside or same) and not _DETOUR.search(wanted)):
+        if place == "*" or ((inside or same) and not _TRAVERSAL.search(wanted)):
             return True
     return False

@@ -78,7 +78,7 @@ class Clock(Value):
         since = until - seconds
         joined, apart = Span(since, until), []
         for span in self.spans:
-            if span.end < since - _HANDOVER or span.start > until + _HANDOVER:
+            if span.end < since - _SHORT_GAP or span.start > until + _SHORT_GAP:
                 apart.append(span)
                 continue
             # Where in a span its gaps lie is forgotten, so they are taken to be spread evenly.
@@ -102,5 +102,5 @@ def _bounded(spans: list[Span]) -> tuple[Span, ...]:
     return (*spans[:at], pairs[at], *spans[at + 2 :])
 
 
-_HANDOVER = 0.5  # A shorter gap is Temporal scheduling the next step, which is work too.
+_SHORT_GAP = 0.5  # A shorter gap is Temporal scheduling the next step, which is work too.
 _SPANS_KEPT = 32

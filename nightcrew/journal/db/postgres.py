@@ -24,7 +24,7 @@ _LOCK_WAIT = 60.0
 _LONGEST_SILENCE = 10.0
 """Then a writer is taken for frozen, and cut off. The others' leases must outlast it."""
 _RECONNECT_WAIT = 30.0
-_UNLESS_WRITTEN = {
+_DEFAULT_OPTIONS = {
     "application_name": "nightcrew",
     "connect_timeout": 10,
     # A server that has vanished would otherwise be waited on for hours.
@@ -34,8 +34,8 @@ _UNLESS_WRITTEN = {
     "tcp_user_timeout": 30_000,
 }
 _READ_ONLY, _LOCK_TIMEOUT = "25006", "55P03"
-_PASSING = ("08", "40", "53", "55", "57", "58")
-"""The classes of error that say nothing against the statement: a full disk, a shutdown."""
+_TRANSIENT = ("08", "40", "53", "55", "57", "58")
+"""The classes of error that are not the statement's fault: a full disk, a shutdown."""
 
 
 class ConnectionLost(JournalAway):
@@ -51,14 +51,14 @@ def open_engine(url: JournalUrl, migrate: Callable[[Connection], None]) -> Engin
         max_overflow=-1,
         use_native_hstore=False,
     )
-    event.listen(engine, "handle_error", partial(_name_trouble, url))
+    event.listen(engine, "handle_error", partial(_translate_error, url))
     event.listen(engine, "before_cursor_execute", _choose_format)
     try:
         with engine.connect() as connection:
             _check_encoding(connection, url)
             migrate(connection)
     except DBAPIError as error:
-        raise Unavailable(f"Cannot open the journal {url}: {_said(error.orig)}") from None
+        raise Unavailable(f"Cannot open the journal {url}: {_first_line(error.orig)}") from None
     server.patience = _RECONNECT_WAIT
     return engine
 
@@ -103,7 +103,7 @@ def _cut_off_frozen_writer(connection: Connection) -> None:
 class _Server:
     def __init__(self, url: JournalUrl) -> None:
         written = url.options()
-        self._options: dict[str, Any] = {**_UNLESS_WRITTEN, **written, "client_encoding": "utf8"}
+        self._options: dict[str, Any] = {**_DEFAULT_OPTIONS, **written, "client_encoding": "utf8"}
         self._url = url
         self.patience = 0.0
         """A server that has never answered is more likely misnamed than restarting."""
@@ -119,7 +119,7 @@ class _Server:
             except psycopg.OperationalError as error:
                 if time.monotonic() >= deadline:
                     raise JournalAway(
-                        f"Cannot reach the journal {self._url} ({VARIABLE}): {_said(error)}"
+                        f"Cannot reach the journal {self._url} ({VARIABLE}): {_first_line(error)}"
                     ) from None
             time.sleep(0.25)
 
@@ -143,20 +143,20 @@ def _choose_format(
         cursor.format = Format.BINARY
 
 
-def _name_trouble(url: JournalUrl, context: ExceptionContext) -> JournalAway | None:
+def _translate_error(url: JournalUrl, context: ExceptionContext) -> JournalAway | None:
     error = context.original_exception
     code = getattr(error, "sqlstate", None) or ""
     if code == _READ_ONLY:  # After a failover, a new connection may find the new primary.
         context.is_disconnect = True
     if context.is_pre_ping or not isinstance(context.sqlalchemy_exception, DBAPIError):
         return None
-    if not (context.is_disconnect or code.startswith(_PASSING)):
+    if not (context.is_disconnect or code.startswith(_TRANSIENT)):
         return None
     kind = ConnectionLost if context.is_disconnect else JournalAway
-    away = kind(f"The journal {url} cannot be used just now: {_said(error)}")
+    away = kind(f"The journal {url} cannot be used just now: {_first_line(error)}")
     away.code = code
     return away
 
 
-def _said(error: BaseException | None) -> str:
+def _first_line(error: BaseException | None) -> str:
     return one_line(str(error).partition("\n")[0], 300)

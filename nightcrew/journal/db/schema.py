@@ -58,7 +58,7 @@ blobs = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# Nightly runs. A night may have no run, and so no events.
+# Schedules. A row of `nights` is a time when one was due, and may have no run.
 
 schedules = Table(
     "schedules",

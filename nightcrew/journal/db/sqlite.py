@@ -26,9 +26,9 @@ def open_engine(path: Path, migrate: Callable[[Connection], None]) -> Engine:
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT}, max_overflow=-1)
     event.listen(engine, "connect", _configure)
-    event.listen(engine, "handle_error", partial(_name_trouble, path))
+    event.listen(engine, "handle_error", partial(_translate_error, path))
     try:
-        # SQLite does not wait for a rival when it turns a new file to WAL mode.
+        # SQLite does not wait for another process when it turns a new file to WAL mode.
         with locked(path.with_suffix(".lock")):
             if not path.exists():
                 path.touch(mode=0o600)
@@ -36,7 +36,9 @@ def open_engine(path: Path, migrate: Callable[[Connection], None]) -> Engine:
                 keep_private(path.with_name(path.name + suffix))
             with engine.connect() as connection:
                 if not inspect(connection).has_table("alembic_version"):
-                    _allow_shrinking(connection)
+                    # Pruning can then shrink the file. VACUUM makes the setting take effect.
+                    connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+                    connection.exec_driver_sql("VACUUM")
                 migrate(connection)
     except DatabaseError as error:
         raise UnreadableJournal(f"Cannot open the journal {path}: {error.orig}.") from None
@@ -76,7 +78,6 @@ def copy_to(connection: Connection, file: Path) -> None:
 
 def give_back_space(connection: Connection) -> None:
     """Shrink the files, a little at a time so that no writer waits long."""
-    _allow_shrinking(connection)
     driver = connection.connection.driver_connection
     assert driver
     while connection.scalar(text("PRAGMA freelist_count")):
@@ -95,12 +96,6 @@ def _waiting_at_most(connection: Connection, seconds: int) -> Iterator[None]:
         connection.exec_driver_sql(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
 
 
-def _allow_shrinking(connection: Connection) -> None:
-    if not connection.scalar(text("PRAGMA auto_vacuum")):
-        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
-        connection.exec_driver_sql("VACUUM")
-
-
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
@@ -109,7 +104,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute(f"PRAGMA journal_size_limit={8 * 2**20}")
 
 
-def _name_trouble(path: Path, context: ExceptionContext) -> None:
+def _translate_error(path: Path, context: ExceptionContext) -> None:
     error = context.original_exception
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith("SQLITE_BUSY"):

@@ -1,4 +1,4 @@
-"""Which code an install holds."""
+"""Identifying the code that an install holds, and copying it."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ class Build(Value):
     python: str
 
     def supersedes(self, running: "Build | None") -> bool:
-        """The later install wins, so two that share a home never take turns."""
+        """The later install wins, so two that share a home do not keep replacing each other."""
         if running is None or not Path(running.python).exists():
             return True
         return self.id != running.id and self.installed > running.installed
@@ -49,7 +49,7 @@ def read_build() -> Build:
 
 @lru_cache(maxsize=1)
 def _build_of(stamps: frozenset[tuple[str, float, int]]) -> Build:
-    """The service looks every few seconds, and need read the files only when one has changed."""
+    """The service checks every few seconds, and reads the files only when one has changed."""
     contents = hashlib.sha256()
     for file in sorted(Path(name) for name, _, _ in stamps):
         with suppress(OSError):
@@ -59,7 +59,7 @@ def _build_of(stamps: frozenset[tuple[str, float, int]]) -> Build:
 
 
 this_build = cache(read_build)
-"""What this process runs, if it asks early."""
+"""The build that this process runs. Call it early, before an upgrade can change the files."""
 
 
 def copy_install(folder: Path) -> Path:

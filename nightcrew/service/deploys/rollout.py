@@ -86,7 +86,7 @@ class Rollout:
         )
         service = self.client.workflow_service
         try:
-            # The server turns this away while the deployment is changing, or others are asking.
+            # The server refuses this while the deployment is changing, or others are asking.
             found = await service.describe_worker_deployment(request, retry=True)
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:

@@ -33,7 +33,7 @@ def choose_ports(home: Home, last: Service | None) -> list[int]:
 
 
 def relay_command(temporal: Path, folder: Path, service: Service) -> tuple[list[str], str | None]:
-    """With the reason, if it cannot give the server a network of its own."""
+    """The command, and the reason if it cannot give the server a network of its own."""
     arguments = map(str, (service.port, service.ui_port, temporal, folder))
     command = module_command("nightcrew.service.embedded.relay", *arguments)
     try:
@@ -43,14 +43,14 @@ def relay_command(temporal: Path, folder: Path, service: Service) -> tuple[list[
 
 
 def _isolation() -> list[str]:
-    """It asks less of the machine than an agent's sandbox, so it may work where that does not."""
+    """It needs less of the machine than an agent's sandbox, so it may work where that does not."""
     if sys.platform != "linux":
         raise Unavailable("bubblewrap needs Linux.")
     bwrap = [str(find_program("bwrap")), "--dev-bind", "/", "/", "--unshare-net"]
     trial = subprocess.run([*bwrap, "/bin/sh", "-c", ":"], capture_output=True, timeout=60)
     if trial.returncode:
-        said = trial.stderr.decode(errors="replace").strip()
-        raise Unavailable(said or f"{bwrap[0]} exited with code {trial.returncode}.")
+        error = trial.stderr.decode(errors="replace").strip()
+        raise Unavailable(error or f"{bwrap[0]} exited with code {trial.returncode}.")
     return bwrap
 
 
@@ -67,18 +67,18 @@ def exposure(service: Service | None) -> str | None:
 
 
 def wait_for_ui(service: Service) -> bool:
-    """Whether the web UI comes to reach its server.
+    """Wait until the web UI reaches its server. False if it does not in time.
 
-    It dials before the server listens, and answers 503 until it dials again a second or so later.
+    It connects before the server listens, and answers 503 until it retries a second or so later.
     """
     from http.client import HTTPConnection, HTTPException
 
     deadline = time.monotonic() + _UI_WAIT
     while time.monotonic() < deadline:
-        line = HTTPConnection("127.0.0.1", service.ui_port, timeout=5)
-        with suppress(OSError, HTTPException), closing(line):
-            line.request("GET", "/api/v1/namespaces/default")
-            if line.getresponse().status == 200:
+        connection = HTTPConnection("127.0.0.1", service.ui_port, timeout=5)
+        with suppress(OSError, HTTPException), closing(connection):
+            connection.request("GET", "/api/v1/namespaces/default")
+            if connection.getresponse().status == 200:
                 return True
         time.sleep(0.05)
     return False

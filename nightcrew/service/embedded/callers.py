@@ -1,4 +1,4 @@
-"""Whom the relay admits: the owner's programs, but not `setup`, and no other site's page."""
+"""Which callers the relay admits: the owner's programs, but not `setup` or other web sites."""
 
 import os
 import socket
@@ -12,8 +12,8 @@ import psutil
 from nightcrew.core.limits.network import LOOPBACK_NAMES, Host
 
 _TABLES = {"/proc/net/tcp": b"", "/proc/net/tcp6": bytes(10) + b"\xff\xff"}
-"""Each, and what comes before an IPv4 address in it."""
-_LOOKS = 3  # A table that changes while it is read may skip a row.
+"""Each table of sockets, and the prefix that an IPv4 address has in it."""
+_READS = 3  # A table that changes while it is read may skip a row.
 _SETUP_OPTIONS = {"--as-pid-1", "--share-net", "/workspace"}
 
 
@@ -26,10 +26,10 @@ def is_owner(caller: socket.socket) -> bool:
     """
     if sys.platform != "linux":
         return True
-    wary = _setup_is_running()  # First: a `setup` that has ended has closed its sockets.
-    inode = next(filter(None, (_owners_socket(caller) for _ in range(_LOOKS))), None)
+    in_setup = _setup_is_running()  # First: a `setup` that has ended has closed its sockets.
+    inode = next(filter(None, (_owners_socket(caller) for _ in range(_READS))), None)
     caller.getpeername()  # It raises after a reset, when the row may be a later connection's.
-    return inode is not None and (not wary or _is_held_outside_sandboxes(inode))
+    return inode is not None and (not in_setup or _is_held_outside_sandboxes(inode))
 
 
 def _owners_socket(caller: socket.socket) -> int | None:
@@ -50,7 +50,7 @@ def _as_listed(prefix: bytes, address: str, port: int) -> str:
 
 
 def _setup_is_running() -> bool:
-    """Told by its `bwrap`, which stays outside the sandbox and so beyond its reach."""
+    """Found by its `bwrap` process, which stays outside the sandbox and so cannot be hidden."""
     return any(_SETUP_OPTIONS.issubset(_arguments(pid)) for pid in psutil.pids())
 
 
@@ -76,7 +76,7 @@ def _is_held_outside_sandboxes(inode: int) -> bool:
 def is_foreign_request(method: str, headers: Mapping[str, str]) -> bool:
     """Another site may link to the UI, and that is all. Another port counts as another site.
 
-    A foreign name may be one that its owner has pointed here. Any port will do, for a tunnel.
+    A host name other than loopback's may be DNS rebinding. Any port will do, for a tunnel.
     """
     host = headers.get("host", "")
     try:

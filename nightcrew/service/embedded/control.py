@@ -1,4 +1,4 @@
-"""Starting, asking and ending a home's embedded service."""
+"""Starting, querying and stopping a home's embedded service."""
 
 import os
 import sqlite3
@@ -31,7 +31,7 @@ from nightcrew.service.embedded.record import (
 
 T = TypeVar("T")
 _START_WAIT = 90
-_FAILURES_TOLD = 2
+_FAILURES_TO_REPORT = 2
 
 
 def worker_command(*arguments: str) -> list[str]:
@@ -41,11 +41,11 @@ def worker_command(*arguments: str) -> list[str]:
 def ask(home: Home, question: Question) -> Answer | None:
     """None if no supervisor answers."""
     try:
-        with supervisor_socket(home) as (line, address):
-            line.settimeout(5)
-            line.connect(address)
-            line.sendall(question.model_dump_json().encode() + b"\n")
-            return Answer.model_validate_json(line.makefile("rb").readline())
+        with supervisor_socket(home) as (connection, address):
+            connection.settimeout(5)
+            connection.connect(address)
+            connection.sendall(question.model_dump_json().encode() + b"\n")
+            return Answer.model_validate_json(connection.makefile("rb").readline())
     except (OSError, ValidationError):
         return None
 
@@ -56,9 +56,13 @@ def _ready(home: Home, build: Build) -> Service | None:
     return service if service and not build.supersedes(service.build) else None
 
 
-def is_supervised(home: Home) -> bool:
+def _running(home: Home) -> Service | None:
     record = read_record(home)
-    return bool(record and record.supervisor and record.supervisor.alive)
+    return record if record and record.supervisor and record.supervisor.alive else None
+
+
+def is_supervised(home: Home) -> bool:
+    return _running(home) is not None
 
 
 def was_taken_down(home: Home) -> bool:
@@ -69,13 +73,13 @@ def was_taken_down(home: Home) -> bool:
 
 
 def up(home: Home) -> Service:
-    """The running service, started in the background or moved to this code if need be."""
+    """The running service, started in the background or upgraded to this code if need be."""
     build = read_build()
     return _start_until(home, build, lambda: _ready(home, build))
 
 
 def begin_starting(home: Home) -> None:
-    """Returns once a supervisor has this code. It sees to the rest even if this process dies."""
+    """Returns once a supervisor runs this code. It does the rest even if this process dies."""
     upgrade_if_outdated(home)
     if not is_supervised(home):
         _start_until(home, read_build(), lambda: ask(home, Question()))
@@ -89,7 +93,7 @@ def _start_until(home: Home, build: Build, reached: Callable[[], T | None]) -> T
         while not (found := reached()):
             if supervisor and supervisor.poll() == 0:
                 supervisor = None  # It gave way to one that a killed command had just started.
-            if supervisor is None and (variables := _vacancy(home, build)):
+            if supervisor is None and (variables := _environment_if_needed(home, build)):
                 supervisor = _start_supervisor(home, variables)
             if time.monotonic() > deadline or (supervisor and supervisor.returncode):
                 raise Unavailable(_why_it_did_not_start(home))
@@ -99,23 +103,21 @@ def _start_until(home: Home, build: Build, reached: Callable[[], T | None]) -> T
 
 def upgrade_if_outdated(home: Home) -> None:
     """Move a running service to this code, before it is given what only this code can read."""
-    if _is_behind(home):
+    if _is_outdated(home):
         up(home)
 
 
-def _is_behind(home: Home) -> bool:
-    record = read_record(home)
-    return bool(record and is_supervised(home) and read_build().supersedes(record.build))
+def _is_outdated(home: Home) -> bool:
+    return (service := _running(home)) is not None and read_build().supersedes(service.build)
 
 
-def _vacancy(home: Home, build: Build) -> dict[str, str] | None:
-    """The environment for a new supervisor, if one is needed. A successor keeps the old one's."""
-    record = read_record(home)
-    if record and record.supervisor and record.supervisor.alive:
-        if not build.supersedes(record.build):
+def _environment_if_needed(home: Home, build: Build) -> dict[str, str] | None:
+    """The environment for a new supervisor, if one is needed. An upgrade keeps the old one's."""
+    if (service := _running(home)) and service.supervisor:
+        if not build.supersedes(service.build):
             return None
         with suppress(psutil.Error):
-            return psutil.Process(record.supervisor.pid).environ() or dict(os.environ)
+            return psutil.Process(service.supervisor.pid).environ() or dict(os.environ)
     return dict(os.environ)
 
 
@@ -136,7 +138,7 @@ def _start_supervisor(home: Home, variables: dict[str, str]) -> subprocess.Popen
 
 
 def _why_it_did_not_start(home: Home) -> str:
-    if _is_behind(home):
+    if _is_outdated(home):
         failed = "The embedded service could not move to this install's code."
         return "\n".join([failed, *_end_of_log(home, "supervisor", 2)])
     lines = ["The embedded service did not start.", home.waiting_for_disk() or ""]
@@ -152,14 +154,13 @@ def _why_it_did_not_start(home: Home) -> str:
 def service_failure(home: Home) -> str | None:
     """Why nothing is being done, if the embedded server or worker keeps failing."""
     record = read_record(home)
-    if record and record.server_failures >= _FAILURES_TOLD:
-        said = _end_of_log(home, "temporal", 1)
-        return " ".join(["The Temporal server will not start again, and is being retried.", *said])
-    if record is None or record.worker_failures < _FAILURES_TOLD:
+    if record and record.server_failures >= _FAILURES_TO_REPORT:
+        problem, log = "The Temporal server will not start again, and is being retried.", "temporal"
+    elif record and record.worker_failures >= _FAILURES_TO_REPORT:
+        problem, log = "The worker keeps failing, and is restarted.", "worker"
+    else:
         return None
-    return " ".join(
-        ["The worker keeps failing, and is restarted.", *_end_of_log(home, "worker", 1)]
-    )
+    return " ".join([problem, *_end_of_log(home, log, 1)])
 
 
 def _end_of_log(home: Home, name: str, lines: int) -> list[str]:
@@ -172,7 +173,7 @@ def _end_of_log(home: Home, name: str, lines: int) -> list[str]:
 
 
 def down(home: Home) -> bool:
-    """End the service, if there is one. Killing it is safe, so that is how."""
+    """Kill the service, which is always safe. False if there was none."""
     with locked(home.folder("service") / "control.lock"):
         record = read_record(home)
         if record is None or record.supervisor is None:
@@ -181,12 +182,12 @@ def down(home: Home) -> bool:
         write_record(home, Service(port=record.port, ui_port=record.ui_port))
         for database in (home.journal, home.folder("temporal") / server.DATABASE):
             if isinstance(database, Path) and database.exists():
-                _fold_in_log(database)
+                _checkpoint(database)
         return True
 
 
-def _fold_in_log(database: Path) -> None:
-    """As a process that ends by itself would. If that cannot be done now, the log just stays."""
+def _checkpoint(database: Path) -> None:
+    """Empty SQLite's write-ahead log, as a clean exit would. If that fails, the log just stays."""
     with suppress(sqlite3.Error), closing(sqlite3.connect(database, timeout=1)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -200,9 +201,9 @@ def end_processes(home: Home, service: Service) -> None:
 
 
 def _group(home: Home, supervisor: Process) -> list[Process]:
-    """What it started, though it may have died, or found the disk full, before recording that.
+    """The supervisor's process group. A crash or a full disk may have left some unrecorded.
 
-    The folder tells them from the group of a later process with the same id.
+    The working directory tells them from the group of a later process with the same id.
     """
     members = []
     for process in psutil.process_iter():

@@ -24,7 +24,7 @@ def task_queue() -> str:
 
 
 def workers_name(home: Home, *, embedded: bool) -> str:
-    """What a command and its workers both call those workers, whatever address each of them has."""
+    """A name for the workers that is the same for them and for commands, whatever the address."""
     if not embedded:
         return f"queue {task_queue()}"
     return f"embedded {home.host()}" if home.shared else "embedded"
@@ -40,7 +40,7 @@ class Process(_Shared):
     pid: int
     born: float
     """Seconds after boot. It tells this process from a later one with the same id."""
-    boot: str = ""
+    boot: str
     """What starts with the machine gets much the same id, at much the same time, at every boot."""
 
     @classmethod
@@ -50,7 +50,7 @@ class Process(_Shared):
 
     @property
     def alive(self) -> bool:
-        if self.boot not in ("", boot_id()):
+        if self.boot != boot_id():
             return False
         try:
             process, same = psutil.Process(self.pid), abs(self.of(self.pid).born - self.born) < 0.5
@@ -73,7 +73,7 @@ class Service(_Shared):
     ui_port: int
     queue: str = Field(default_factory=task_queue)
     supervisor: Process | None = None
-    """None once `nightcrew down` has ended it. A crash leaves it standing."""
+    """None once `nightcrew down` has ended it. It stays set after a crash."""
     server: Process | None = None
     relay: Process | None = None
     not_isolated: str | None = None
@@ -119,7 +119,7 @@ def write_record(home: Home, service: Service) -> None:
 
 @contextmanager
 def socket_address(home: Home, name: str) -> Iterator[str]:
-    """By a short way round, which lasts as long as the block, if its path is too long."""
+    """The socket's path or, if that is too long, an alias that lasts as long as the block."""
     folder = home.folder("service")
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -137,13 +137,14 @@ def supervisor_socket(home: Home) -> Iterator[tuple[socket.socket, str]]:
 
 
 class Question(_Shared):
-    """What a command or the worker says to the supervisor."""
+    """A request to the supervisor, from a command or the worker."""
 
     run: str = ""
     """The run whose variables are meant; empty for those of every run."""
     hand: dict[str, str] | None = None
+    """Variables to set."""
     offer: dict[str, str] | None = None
-    """Taken only where the run has no value yet."""
+    """Variables to set only where the run has no value yet."""
 
 
 class Answer(_Shared):

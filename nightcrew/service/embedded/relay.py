@@ -57,13 +57,13 @@ class Relay:
             return
         with socket.socket(fileno=descriptors[0]) as server:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            answers = threading.Thread(target=_carry, args=[_pump, server, caller], daemon=True)
-            answers.start()
-            _carry(pump, caller, server)
-            answers.join()
+            replies = threading.Thread(target=_forward, args=[_pump, server, caller], daemon=True)
+            replies.start()
+            _forward(pump, caller, server)
+            replies.join()
 
 
-def _carry(pump: Pump, source: socket.socket, sink: socket.socket) -> None:
+def _forward(pump: Pump, source: socket.socket, sink: socket.socket) -> None:
     """The end of one direction is passed on. A failure ends the other direction too."""
     try:
         pump(source, sink)

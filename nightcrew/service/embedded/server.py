@@ -72,7 +72,7 @@ class Server:
         ]
 
     def _listens(self) -> bool:
-        """It must be this very process, not a rival for the port."""
+        """It must be this process, not another that took the port."""
         try:
             sockets = psutil.Process(self.process.pid).net_connections("tcp")
         except psutil.Error:
@@ -83,12 +83,12 @@ class Server:
     def _configure(self) -> bool:
         """No flag sets these for a database that exists, and the stock retention is one day."""
         attributes = (f"--name={name} --type={kind}" for name, kind in SEARCH_ATTRIBUTES.items())
-        orders = [
+        changes = [
             f"namespace update --retention {_RETENTION}",
             f"search-attribute create {' '.join(attributes)}",
         ]
         where = ("--namespace", "default", "--address", self.address, "--command-timeout", "5s")
-        commands = ([self._temporal, "operator", *order.split(), *where] for order in orders)
+        commands = ([self._temporal, "operator", *each.split(), *where] for each in changes)
         return not any(
             subprocess.run(command, env=self._environment, capture_output=True).returncode
             for command in commands
@@ -96,7 +96,7 @@ class Server:
 
 
 def _open_connections(server: Server, channel: socket.socket) -> None:
-    """A socket stays in the network that it was made in, whoever holds it. This ends the server."""
+    """A socket stays in the network that it was made in, whoever holds it."""
     try:
         while target := channel.recv(1):
             port = server.ui_port if target == UI else server.port
@@ -104,7 +104,7 @@ def _open_connections(server: Server, channel: socket.socket) -> None:
                 socket.send_fds(channel, [target], [connection.fileno()])
                 continue
             channel.sendall(target)
-    finally:
+    finally:  # The relay has gone.
         server.process.kill()
 
 

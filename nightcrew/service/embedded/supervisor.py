@@ -1,7 +1,7 @@
-"""Keeps one home's server and worker alive, and holds the variables handed to them.
+"""Keeps one home's server and worker alive, and holds the variables that commands send.
 
-`control` runs this module with the path of `temporal`. It has no way to shut down but being killed,
-and its successor clears up after it.
+`control` runs this module with the path of `temporal`. It is stopped only by being killed, and the
+next supervisor cleans up after it.
 """
 
 import os
@@ -33,7 +33,7 @@ from nightcrew.service.embedded.record import (
     supervisor_socket,
     write_record,
 )
-from nightcrew.service.embedded.upgrade import Inheritance, take_over, watch_install
+from nightcrew.service.embedded.upgrade import PreviousService, take_over, watch_install
 
 _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
@@ -42,15 +42,15 @@ _SETTLED = 30  # Seconds that a worker must live to count as having started.
 
 
 class Supervisor:
-    def __init__(self, home: Home, temporal: Path, inherited: Inheritance | None) -> None:
+    def __init__(self, home: Home, temporal: Path, previous: PreviousService | None) -> None:
         self._home, self._temporal = home, temporal
         self._relay: subprocess.Popen[bytes] | None = None
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_started = 0.0
         self._ready = False
-        self._variables = inherited.variables if inherited else {}  # Keys: in memory only.
+        self._variables = previous.variables if previous else {}  # Secrets, so never on disk.
         last = read_record(home)
-        if last and not inherited:
+        if last and not previous:
             end_processes(home, last)
         port, ui_port = choose_ports(home, last)
         self._service = Service(
@@ -58,7 +58,7 @@ class Supervisor:
             ui_port=ui_port,
             supervisor=Process.of(os.getpid()),
             build=this_build(),
-            retiring=inherited.retiring if inherited else (),
+            retiring=previous.retiring if previous else (),
         )
         write_record(home, self._service)  # If this fails, `down` could not find the service.
 
@@ -67,7 +67,7 @@ class Supervisor:
             sys.exit("The Temporal server would not start.")
         while self._home.path.exists():
             try:
-                self._tend()
+                self._restart_what_died()
             except OSError:  # Out of memory or of disk, which may pass.
                 time.sleep(1)
         for worker in self._service.retiring:  # The home was deleted.
@@ -95,7 +95,7 @@ class Supervisor:
         running = not _is_dead(self._relay) and not _is_dead(self._worker)
         return self._ready and running and server is not None and server.alive
 
-    def _tend(self) -> None:
+    def _restart_what_died(self) -> None:
         if _is_dead(self._relay):
             self._ready = False
             failures = 0 if self._start_server() else self._service.server_failures + 1
@@ -108,7 +108,7 @@ class Supervisor:
             self._ready = True
             if self._service.worker_failures and time.monotonic() - self._worker_started > _SETTLED:
                 self._record(self._service.but(worker_failures=0))
-            time.sleep(0.05)
+            time.sleep(0.1)
 
     def _start_server(self) -> bool:
         end([process for process in (self._service.relay, self._service.server) if process])
@@ -127,9 +127,9 @@ class Supervisor:
             self._service.but(relay=Process.of(self._relay.pid), not_isolated=not_isolated)
         )
         assert self._relay.stdout
-        with self._relay.stdout as said, suppress(ValueError, psutil.Error):
-            self._record(self._service.but(server=Process.of(int(said.readline()))))
-            if said.readline():
+        with self._relay.stdout as output, suppress(ValueError, psutil.Error):
+            self._record(self._service.but(server=Process.of(int(output.readline()))))
+            if output.readline():
                 return True
         self._relay.wait()
         return False
@@ -164,10 +164,10 @@ def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
 
 def main() -> None:
     home = Home.from_environment()
-    lock, inherited = home.folder("service") / "supervisor.lock", None
-    if try_lock(lock) is None and not ((inherited := take_over(home)) and try_lock(lock)):
+    lock, previous = home.folder("service") / "supervisor.lock", None
+    if try_lock(lock) is None and not ((previous := take_over(home)) and try_lock(lock)):
         return  # This home has a supervisor already.
-    supervisor = Supervisor(home, Path(sys.argv[1]), inherited)
+    supervisor = Supervisor(home, Path(sys.argv[1]), previous)
     with supervisor_socket(home) as (listener, address):
         Path(address).unlink(missing_ok=True)
         listener.bind(address)

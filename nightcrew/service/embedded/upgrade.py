@@ -1,7 +1,7 @@
-"""Moving a home's embedded service to new code, with its keys kept and no step cut off.
+"""Moving a home's embedded service to new code, without losing its keys or interrupting a step.
 
 The new install's supervisor takes the old one's place. The old worker stays until it has finished
-the steps that it has in hand. `watch_install` sets this going.
+its current steps. `watch_install` starts an upgrade.
 """
 
 import signal
@@ -20,18 +20,20 @@ from nightcrew.service.embedded.record import Process, Question, read_record
 
 RETIRE = signal.SIGUSR1
 """Tells a worker to take no more work, finish what it has, and exit."""
-_WATCH = 3.0
+_POLL = 3.0
 _FINISHED_RUNS = 200
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class PreviousService:
+    """What the new supervisor keeps of the service that it replaces."""
+
     variables: dict[str, dict[str, str]]
     retiring: tuple[Process, ...]
 
 
-def take_over(home: Home) -> Inheritance | None:
-    """End the running service, if this install supersedes it and is fit to."""
+def take_over(home: Home) -> PreviousService | None:
+    """End the running service, if this install supersedes it and its worker can start."""
     last = read_record(home)
     if not (last and last.supervisor and this_build().supersedes(last.build)):
         return None
@@ -44,7 +46,8 @@ def take_over(home: Home) -> Inheritance | None:
     if now.worker:
         now.worker.send(RETIRE)
     control.end([process for process in (now.relay, now.server) if process])
-    return Inheritance(variables, tuple(p for p in (*now.retiring, now.worker) if p and p.alive))
+    retiring = tuple(worker for worker in (*now.retiring, now.worker) if worker and worker.alive)
+    return PreviousService(variables, retiring)
 
 
 def _variables(home: Home) -> dict[str, dict[str, str]] | None:
@@ -69,10 +72,10 @@ def _variables(home: Home) -> dict[str, dict[str, str]] | None:
 
 
 def watch_install(home: Home) -> NoReturn:
-    """Call a successor once this install's files have changed, and have stopped changing."""
+    """Start an upgrade once this install's files have changed, and have stopped changing."""
     seen = tried = this_build()
     while True:
-        time.sleep(_WATCH)
+        time.sleep(_POLL)
         before, seen = seen, read_build()
         if seen == before and seen != tried and seen.id != this_build().id:
             try:

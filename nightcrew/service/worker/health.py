@@ -1,4 +1,4 @@
-"""Answering whether this worker can work now. Every answer comes from trying afresh."""
+"""The worker's `/health` endpoint. Each request runs the checks again."""
 
 import asyncio
 import json
@@ -17,21 +17,21 @@ from nightcrew.service.worker.options import Address
 Check = Callable[[], Awaitable[object]]
 """It fails by raising, or by taking too long."""
 
-_PATIENCE = 4.0
+_TIMEOUT = 4.0
 
 
 class Health:
     def __init__(self, checks: Mapping[str, Check]) -> None:
         self._checks = checks
         self._loop = asyncio.get_running_loop()
-        self._trying: dict[str, asyncio.Future[object]] = {}
+        self._running: dict[str, asyncio.Future[object]] = {}
 
     def serve(self, address: Address) -> None:
         """From a thread, so that a stuck event loop is reported too."""
         health = self
 
         class Handler(BaseHTTPRequestHandler):
-            timeout = _PATIENCE
+            timeout = _TIMEOUT
 
             def do_GET(self) -> None:
                 if self.path.partition("?")[0] != "/health":
@@ -60,23 +60,25 @@ class Health:
 
     def report(self) -> dict[str, str]:
         try:
-            return asyncio.run_coroutine_threadsafe(self._try(), self._loop).result(2 * _PATIENCE)
+            return asyncio.run_coroutine_threadsafe(self._run_checks(), self._loop).result(
+                2 * _TIMEOUT
+            )
         except TimeoutError:
             return {"worker": "Its event loop is stuck."}
 
-    async def _try(self) -> dict[str, str]:
+    async def _run_checks(self) -> dict[str, str]:
         for name, check in self._checks.items():
             # One that hangs is not begun again, or each probe would cost a thread.
-            if name not in self._trying or self._trying[name].done():
-                self._trying[name] = asyncio.ensure_future(check())
-        trying = dict(self._trying)
-        await asyncio.wait(trying.values(), timeout=_PATIENCE)
-        return {name: _finding(trial) for name, trial in trying.items()}
+            if name not in self._running or self._running[name].done():
+                self._running[name] = asyncio.ensure_future(check())
+        running = dict(self._running)
+        await asyncio.wait(running.values(), timeout=_TIMEOUT)
+        return {name: _result(check) for name, check in running.items()}
 
 
-def _finding(trial: asyncio.Future[object]) -> str:
-    if not trial.done():
-        return f"No answer within {_PATIENCE:g} seconds."
-    if error := trial.exception():
+def _result(check: asyncio.Future[object]) -> str:
+    if not check.done():
+        return f"No answer within {_TIMEOUT:g} seconds."
+    if error := check.exception():
         return one_line(Secrets().redact(str(error) or type(error).__name__), 300)
     return "ok"

@@ -59,7 +59,7 @@ def logs_json(*, embedded: bool) -> bool:
 
 
 def take_address(option: str) -> Address | None:
-    """A service that this worker goes on to start must not inherit it, and vie for the port."""
+    """A service that this worker goes on to start must not inherit it and compete for the port."""
     if not (text := os.environ.pop(variable(option), "").strip()):
         return None
     host, _, port = text.rpartition(":")

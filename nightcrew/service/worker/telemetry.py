@@ -20,7 +20,7 @@ _runtime: Runtime | None = None
 
 
 def runtime() -> Runtime:
-    """The worker's. A command's logs nothing, since the SDK would print among its JSON."""
+    """The SDK's runtime. In a command it logs nothing, which would mix with JSON output."""
     global _runtime
     _runtime = _runtime or Runtime(telemetry=TelemetryConfig(logging=None))
     return _runtime
