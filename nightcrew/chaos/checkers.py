@@ -1,4 +1,4 @@
-"""The five promises, each checked against a run's evidence.
+"""The five invariants, each checked against a run's evidence.
 
 Nothing here comes from the product, not even its fold, so a bug there cannot hide itself.
 """

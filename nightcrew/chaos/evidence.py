@@ -1,4 +1,4 @@
-"""What a run left behind, as plain data from sources that do not vouch for each other."""
+"""What a run left behind, as plain data from independent sources."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Delivery:
     key: str
     attempts: int
     next: Json | None
-    """The step that the workflow then held to be due."""
+    """The step that the workflow was told to take next."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A small fleet on loopback, for the storm to hurt: Postgres, a Temporal server and two workers."""
+"""A small fleet on loopback, for random faults: Postgres, a Temporal server and two workers."""
 
 import os
 import pwd
@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from nightcrew.chaos import processes
-from nightcrew.chaos.scratch import Stage, expect, wait_for
+from nightcrew.chaos.testbed import Testbed, expect, wait_for
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
@@ -26,7 +26,7 @@ WORKERS = ("worker 1", "worker 2")
 
 @dataclass
 class Host:
-    """One program, which the storm kills and starts again, or freezes and thaws."""
+    """One program, which is killed and restarted, or frozen and resumed."""
 
     folder: Path
     command: Sequence[str]
@@ -89,14 +89,14 @@ class Host:
         self.frozen = ()
 
 
-def start_hosts(stage: Stage) -> dict[str, Host]:
-    """Also points the stage's commands at them."""
-    hosts = {"Postgres": _postgres(stage), "server": _temporal(stage)}
-    stage.env |= {"NIGHTCREW_JOURNAL": stage.journal, "TEMPORAL_ADDRESS": stage.address}
+def start_hosts(testbed: Testbed) -> dict[str, Host]:
+    """Also points the testbed's commands at them."""
+    hosts = {"Postgres": _postgres(testbed), "server": _temporal(testbed)}
+    testbed.env |= {"NIGHTCREW_JOURNAL": testbed.journal, "TEMPORAL_ADDRESS": testbed.address}
     for name in WORKERS:
-        home = stage.host(name.replace(" ", "-"))
-        env = stage.env | {"NIGHTCREW_HOME": str(home)}
-        hosts[name] = Host(home, stage.command("worker"), env, hosts["server"].port)
+        home = testbed.host(name.replace(" ", "-"))
+        env = testbed.env | {"NIGHTCREW_HOME": str(home)}
+        hosts[name] = Host(home, testbed.command("worker"), env, hosts["server"].port)
         hosts[name].heal()
     return hosts
 
@@ -111,37 +111,37 @@ def postgres_programs() -> Path:
     return installed[0].parent
 
 
-def _postgres(stage: Stage) -> Host:
-    programs, data = postgres_programs(), stage.host("postgres")
+def _postgres(testbed: Testbed) -> Host:
+    programs, data = postgres_programs(), testbed.host("postgres")
     # Postgres will not run as root, and `nobody` could not enter the scratch folder.
     nobody = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
     first = [] if nobody is None else ["unshare", "--user", f"--map-user={nobody}"]
-    (secret := stage.folder / "password").write_text(password := secrets.token_hex())
+    (secret := testbed.folder / "password").write_text(password := secrets.token_hex())
     options = ["-N", "-U", "chaos", "-A", "password", "-E", "UTF8", "--no-locale"]
     init = [*first, str(programs / "initdb"), *options, f"--pwfile={secret}", str(data)]
-    done = subprocess.run(init, cwd=stage.folder, env=stage.env, capture_output=True, text=True)
+    done = subprocess.run(init, cwd=testbed.folder, env=testbed.env, capture_output=True, text=True)
     if done.returncode:
-        raise Unavailable(f"Cannot make a Postgres to hurt: {done.stderr.strip()}")
+        raise Unavailable(f"Cannot create a Postgres for --faults: {done.stderr.strip()}")
     port = free_ports(0)[0]
     where = ["-h", "127.0.0.1", "-p", str(port)]
     command = [*first, str(programs / "postgres"), "-D", str(data), "-k", "", *where]
-    host = Host(data, command, stage.env, port, family=True)
+    host = Host(data, command, testbed.env, port, family=True)
     host.heal()
     ready = [str(programs / "pg_isready"), "-q", "-U", "chaos", "-d", "postgres", *where]
-    wait_for("Postgres", lambda: not host.running or not subprocess.call(ready, env=stage.env))
+    wait_for("Postgres", lambda: not host.running or not subprocess.call(ready, env=testbed.env))
     expect(host.running, f"Postgres did not start: see {data}.log")
-    stage.journal = f"postgresql://chaos:{password}@127.0.0.1:{port}/postgres"
+    testbed.journal = f"postgresql://chaos:{password}@127.0.0.1:{port}/postgres"
     return host
 
 
-def _temporal(stage: Stage) -> Host:
+def _temporal(testbed: Testbed) -> Host:
     port, ui_port = free_ports(0, 0)
-    service, folder = Service(port=port, ui_port=ui_port), stage.host("temporal")
+    service, folder = Service(port=port, ui_port=ui_port), testbed.host("temporal")
     folder.mkdir(mode=0o700, exist_ok=True)
     command, _ = relay_command(find_program("temporal"), folder, service)
-    host = Host(folder, command, stage.env, port, family=True)
+    host = Host(folder, command, testbed.env, port, family=True)
     host.heal()
     wait_for("the Temporal server", lambda: not host.running or wait_for_ui(service))
     expect(host.running, f"the Temporal server did not start: see {host.folder}.log")
-    stage.address = service.address
+    testbed.address = service.address
     return host

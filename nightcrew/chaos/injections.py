@@ -1,4 +1,4 @@
-"""The chaos day: six injections into the embedded service, each at a moment that is held for it."""
+"""Six fixed faults in the embedded service. Each holds a run at the right moment, then strikes."""
 
 import json
 import time
@@ -14,7 +14,7 @@ from nightcrew.chaos.checkers import CHECKERS, open_requests
 from nightcrew.chaos.model import USD_A_REPLY, Hold
 from nightcrew.chaos.processes import alive, kill
 from nightcrew.chaos.scenario import Scenario
-from nightcrew.chaos.scratch import PATIENCE, Stage, expect, wait_for
+from nightcrew.chaos.testbed import TIMEOUT, Testbed, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
 from nightcrew.service.deploys.build import copy_install
 
@@ -25,36 +25,42 @@ _QUIET = 1.5
 
 
 @dataclass
-class Scene:
-    """What one injection works with."""
+class Experiment:
+    """One injection's testbed, random numbers and runs."""
 
-    stage: Stage
-    luck: Random
-    nights: list[Scenario] = field(default_factory=list)
+    testbed: Testbed
+    rng: Random
+    scenarios: list[Scenario] = field(default_factory=list)
 
     def scenario(self, id: str, *tasks: str, **longer: int) -> Scenario:
-        if not self.stage.address:
+        if not self.testbed.address:
             self.service()
-        self.nights.append(Scenario(self.stage, id, dict.fromkeys(tasks, _TURNS) | longer))
-        return self.nights[-1]
+        self.scenarios.append(Scenario(self.testbed, id, dict.fromkeys(tasks, _TURNS) | longer))
+        return self.scenarios[-1]
 
     def turn(self) -> int:
-        return self.luck.randint(1, _TURNS)
+        return self.rng.randint(1, _TURNS)
 
     def hold(self, scenario: Scenario, task: str) -> Hold:
-        return self.stage.model.hold(scenario.id, task, self.turn())
+        return self.testbed.model.hold(scenario.id, task, self.turn())
 
     def service(self) -> dict[str, psutil.Process]:
-        up = json.loads(self.stage.nightcrew("up", "--json"))
-        self.stage.address = up["address"]
+        up = json.loads(self.testbed.nightcrew("up", "--json"))
+        self.testbed.address = up["address"]
         return {n: psutil.Process(up[f"{n}_pid"]) for n in ("supervisor", "server", "worker")}
 
 
-def kill_the_worker(scene: Scene) -> str:
-    worker, scenario = scene.service()["worker"], scene.scenario("kill", "editing", "asking")
-    trap, reply = scenario.trap("editing", scene.turn()), scene.hold(scenario, "asking")
+def kill_the_worker(experiment: Experiment) -> str:
+    worker, scenario = (
+        experiment.service()["worker"],
+        experiment.scenario("kill", "editing", "asking"),
+    )
+    point, reply = (
+        scenario.break_at("editing", experiment.turn()),
+        experiment.hold(scenario, "asking"),
+    )
     scenario.start()
-    trap.sprung()
+    point.wait_until_hit()
     _reached(reply)
     kill(worker)
     reply.released.set()
@@ -64,8 +70,8 @@ def kill_the_worker(scene: Scene) -> str:
     return "a command and a model call were cut and taken again; each edit landed once"
 
 
-def hang_the_tests(scene: Scene) -> str:
-    scenario = scene.scenario("hang", "hanging", "healthy")
+def hang_the_tests(experiment: Experiment) -> str:
+    scenario = experiment.scenario("hang", "hanging", "healthy")
     scenario.start(test="[ ! -e hanging.txt ] || sleep 3600", timeouts={"test": [1, 2]})
     scenario.finish(shelved="hanging")
     outcomes = [e["result"]["outcome"] for e in scenario.find("change.tested", task="hanging")]
@@ -75,12 +81,16 @@ def hang_the_tests(scene: Scene) -> str:
     return "killed after 1s, then 2s; that task went on the shelf, and the other finished"
 
 
-def deliver_a_result_twice(scene: Scene) -> str:
+def deliver_a_result_twice(experiment: Experiment) -> str:
     """The result reaches the journal and never Temporal, which therefore asks for it again."""
-    service, scenario, turn = scene.service(), scene.scenario("twice", "job"), scene.turn()
-    trap, key = scenario.trap("job", turn), f"1.{turn}.tool1"
+    service, scenario, turn = (
+        experiment.service(),
+        experiment.scenario("twice", "job"),
+        experiment.turn(),
+    )
+    point, key = scenario.break_at("job", turn), f"1.{turn}.tool1"
     scenario.start()
-    command = trap.sprung()
+    command = point.wait_until_hit()
     service["supervisor"].suspend()
     try:
         kill(service["server"])
@@ -90,25 +100,33 @@ def deliver_a_result_twice(scene: Scene) -> str:
     finally:
         service["supervisor"].resume()
     scenario.finish()
-    deliveries = sources.deliveries(scene.stage.address, scenario.id, PATIENCE)
+    deliveries = sources.deliveries(experiment.testbed.address, scenario.id, TIMEOUT)
     times = sum(delivery.attempts for delivery in deliveries if delivery.key == key)
     expect(times > 1, "Temporal delivered the step only once")
     expect(len(scenario.find("step.started", step=key)) == 1, "the command ran again")
     return f"Temporal delivered the step {times} times; its command ran once"
 
 
-def exhaust_the_budget(scene: Scene) -> str:
-    scenario = scene.scenario("budget", release=1, spender=4)
-    reply, replies = scene.stage.model.hold(scenario.id, "spender", 1), scene.luck.randint(5, 7)
+def exhaust_the_budget(experiment: Experiment) -> str:
+    scenario = experiment.scenario("budget", release=1, spender=4)
+    reply, replies = (
+        experiment.testbed.model.hold(scenario.id, "spender", 1),
+        experiment.rng.randint(5, 7),
+    )
     scenario.start(replies, deliver="merge", effects=[scenario.effect("deploy")])
     release = scenario.wait_for("request.opened", about="merge", task="release")
     reply.released.set()
     budget = scenario.wait_for("request.opened", about="budget")
-    scenario.sight()
-    expect(open_requests(scenario.look()) == [release, budget], "the release did not stay parked")
+    scenario.sample_status()
+    expect(
+        open_requests(scenario.read_events()) == [release, budget],
+        "the release did not stay parked",
+    )
     scenario.answer(release)
     scenario.wait_for("change.merged", task="release")
-    expect(open_requests(scenario.look()) == [budget], "approving the release lifted the budget")
+    expect(
+        open_requests(scenario.read_events()) == [budget], "approving the release lifted the budget"
+    )
     scenario.finish()
     return (
         f"spending stopped at ${replies * USD_A_REPLY:.2f}; the release waited, merged when "
@@ -116,51 +134,60 @@ def exhaust_the_budget(scene: Scene) -> str:
     )
 
 
-def deploy_new_code(scene: Scene) -> str:
-    stage, old, scenario = scene.stage, scene.service()["worker"], scene.scenario("deploy", "job")
-    trap = scenario.trap("job", scene.turn())
-    last_reply = stage.model.hold(scenario.id, "job", _TURNS + 1)
+def deploy_new_code(experiment: Experiment) -> str:
+    testbed, old, scenario = (
+        experiment.testbed,
+        experiment.service()["worker"],
+        experiment.scenario("deploy", "job"),
+    )
+    point = scenario.break_at("job", experiment.turn())
+    last_reply = testbed.model.hold(scenario.id, "job", _TURNS + 1)
     scenario.start()
-    python = copy_install(build := stage.folder / "new-build")
+    python = copy_install(build := testbed.folder / "new-build")
     loaded = build / "loaded"
     _append(build / "code/nightcrew/prompts/coder.md", _NEW_PROMPT)
     _append(build / "code/workflows/__init__.py", f"open({str(loaded)!a}, 'w').close()")
-    command = trap.sprung()
-    stage.python = str(python)
-    expect(scene.service()["worker"] != old, "`nightcrew up` of the new code kept the old worker")
+    command = point.wait_until_hit()
+    testbed.python = str(python)
+    expect(
+        experiment.service()["worker"] != old, "`nightcrew up` of the new code kept the old worker"
+    )
     expect(alive(command), "the deploy cut a command short")
     kill(command)
     wait_for("the old worker to go", lambda: not alive(old))
     last_reply.released.set()
     scenario.finish()
     expect(loaded.exists(), "no worker ran the new code")
-    prompts = {c.system for c in stage.model.calls if (c.run, c.role) == (scenario.id, "coder")}
+    prompts = {c.system for c in testbed.model.calls if (c.run, c.role) == (scenario.id, "coder")}
     expect(len(prompts) == 1 and _NEW_PROMPT not in prompts.pop(), "the run's prompt changed")
     return "the run finished on the new code, with the prompt that it began with"
 
 
-def pause_everything(scene: Scene) -> str:
-    editing, asking = nights = scene.scenario("editing", "job"), scene.scenario("asking", "job")
-    trap, reply = editing.trap("job", scene.turn()), scene.hold(asking, "job")
-    for scenario in nights:
+def pause_everything(experiment: Experiment) -> str:
+    editing, asking = scenarios = (
+        experiment.scenario("editing", "job"),
+        experiment.scenario("asking", "job"),
+    )
+    point, reply = editing.break_at("job", experiment.turn()), experiment.hold(asking, "job")
+    for scenario in scenarios:
         scenario.start()
-    command = trap.sprung()
+    command = point.wait_until_hit()
     _reached(reply)
-    scene.stage.nightcrew("stop", "--all")
-    cuts = [scenario.wait_for("step.failed", fault="cut") for scenario in nights]
+    experiment.testbed.nightcrew("stop", "--all")
+    cuts = [scenario.wait_for("step.failed", fault="cut") for scenario in scenarios]
     wait_for("the command to be cut", lambda: not alive(command))
     reply.released.set()
     time.sleep(_QUIET)
-    for scenario, cut in zip(nights, cuts, strict=True):
-        scenario.sight()
-        expect(scenario.look()[-1] == cut, f"run {scenario.id} went on after `stop --all`")
-        scenario.say("resume")
-    for scenario in nights:
+    for scenario, cut in zip(scenarios, cuts, strict=True):
+        scenario.sample_status()
+        expect(scenario.read_events()[-1] == cut, f"run {scenario.id} went on after `stop --all`")
+        scenario.signal("resume")
+    for scenario in scenarios:
         scenario.finish()
     return "`stop --all` cut a command and a model call in two runs; both finished after `resume`"
 
 
-INJECTIONS: dict[str, Callable[[Scene], str]] = {
+INJECTIONS: dict[str, Callable[[Experiment], str]] = {
     "kill the worker mid-turn": kill_the_worker,
     "hang the tests twice": hang_the_tests,
     "deliver a tool result twice": deliver_a_result_twice,
@@ -170,16 +197,16 @@ INJECTIONS: dict[str, Callable[[Scene], str]] = {
 }
 
 
-def chaos_day(stage: Stage, seed: int) -> Iterator[Verdict]:
+def run_injections(testbed: Testbed, seed: int) -> Iterator[Verdict]:
     for name, injection in INJECTIONS.items():
-        yield inject(Scene(stage, Random(f"{seed} {name}")), name, injection)
+        yield inject(Experiment(testbed, Random(f"{seed} {name}")), name, injection)
 
 
-def inject(scene: Scene, name: str, injection: Callable[[Scene], str]) -> Verdict:
+def inject(experiment: Experiment, name: str, injection: Callable[[Experiment], str]) -> Verdict:
     verdict = Verdict(name)
-    with verdict.noting():
-        verdict.detail = injection(scene)
-    gathered = gather(scene.nights, verdict)
+    with verdict.recording_failures():
+        verdict.detail = injection(experiment)
+    gathered = gather(experiment.scenarios, verdict)
     verdict.surprises += [f"{c}: {found}" for c in CHECKERS for found in check(c, gathered)]
     return verdict
 

@@ -32,7 +32,7 @@ class Model(ThreadingHTTPServer):
         """The commands of each run's tasks. The coder then submits, and the reviewer accepts."""
         self.holds: dict[tuple[str, str, int], Hold] = {}
         self.faults: deque[str] = deque()
-        """Each befalls one of the next requests."""
+        """Each is applied to one of the next requests."""
         self.calls: list[Call] = []
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""The long mode: seeded faults, overlapping, on run after run. Then all heals, and must end."""
+"""`chaos --faults`: seeded, overlapping faults on run after run. Once healed, all must end."""
 
 import time
 from collections import Counter
@@ -13,8 +13,8 @@ from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
 from nightcrew.chaos.hosts import WORKERS, Host, start_hosts
 from nightcrew.chaos.scenario import Scenario
-from nightcrew.chaos.scratch import Stage, expect, wait_for
 from nightcrew.chaos.sources import Unreachable
+from nightcrew.chaos.testbed import Testbed, expect, wait_for
 from nightcrew.chaos.verdicts import Verdict, check, gather
 from nightcrew.core.text import count
 
@@ -32,9 +32,9 @@ _BUSY = "a busy worker"
 _AT_WORKERS = (*WORKERS, _BUSY, _BUSY)
 """Left to chance, a fault would seldom fall between a command's two edits."""
 _LONG_FREEZE = 25
-"""Seconds. It outlasts a heartbeat timeout and a lease, so the frozen come back as ghosts."""
+"""Seconds. It outlasts a heartbeat timeout and a lease, so stale attempts report late."""
 _RECOVERY = 300
-"""Seconds that a run may stand still, and that the last one has to end in."""
+"""Seconds that a run may make no progress, and that the last one has to end in."""
 
 
 @dataclass(frozen=True)
@@ -54,128 +54,130 @@ class Fault:
 
 
 def draw_faults(seed: int, faults: int) -> Iterator[Fault]:
-    luck = Random(seed)
+    rng = Random(seed)
     for _ in range(faults):
-        [(act, target)] = luck.choices(list(_MIX), list(_MIX.values()))
-        after = luck.randint(0, 8)
+        [(act, target)] = rng.choices(list(_MIX), list(_MIX.values()))
+        after = rng.randint(0, 8)
         if target == "provider":
-            yield Fault(target, luck.choice(model.FAULTS), after)
+            yield Fault(target, rng.choice(model.FAULTS), after)
             continue
-        long = act == "freeze" and luck.random() < (0.3 if target == "worker" else 0.1)
-        seconds = _LONG_FREEZE if long else round(luck.uniform(0.2, 3), 1)
-        yield Fault(act, luck.choice(_AT_WORKERS) if target == "worker" else target, after, seconds)
+        long = act == "freeze" and rng.random() < (0.3 if target == "worker" else 0.1)
+        seconds = _LONG_FREEZE if long else round(rng.uniform(0.2, 3), 1)
+        yield Fault(act, rng.choice(_AT_WORKERS) if target == "worker" else target, after, seconds)
 
 
-class Storm:
-    def __init__(self, stage: Stage, seed: int, tell: Callable[[str], None]) -> None:
-        self._stage, self._seed, self._tell = stage, seed, tell
+class RandomFaults:
+    def __init__(self, testbed: Testbed, seed: int, report: Callable[[str], None]) -> None:
+        self._testbed, self._seed, self._report = testbed, seed, report
         self._hosts: dict[str, Host] = {}
-        self._hurt: dict[str, float] = {}
-        """When each host is to be healed."""
-        self._nights: list[Scenario] = []
-        self._struck: Counter[str] = Counter()
+        self._heal_at: dict[str, float] = {}
+        self._scenarios: list[Scenario] = []
+        self._injected: Counter[str] = Counter()
 
     @property
     def faults(self) -> dict[str, int]:
-        """Those that struck. One of the provider's counts once a request has met it."""
-        met = Counter(f"provider {call.fault}" for call in self._stage.model.calls if call.fault)
-        return dict(sorted((self._struck + met).items()))
+        """Those that were injected. A provider's fault counts once a request has met it."""
+        met = Counter(f"provider {call.fault}" for call in self._testbed.model.calls if call.fault)
+        return dict(sorted((self._injected + met).items()))
 
     def run(self, faults: int) -> list[Verdict]:
         ending = Verdict("heal and end")
-        with ending.noting():
-            self._hosts = start_hosts(self._stage)
+        with ending.recording_failures():
+            self._hosts = start_hosts(self._testbed)
             try:
                 for number, fault in enumerate(draw_faults(self._seed, faults), 1):
-                    self._strike(fault)
-                    scenario = self._nights[-1]
+                    self._inject(fault)
+                    scenario = self._scenarios[-1]
                     where = f"run {scenario.id}, event {len(scenario.events)}"
-                    self._tell(f"{number}/{faults} {fault} ({where})")
+                    self._report(f"{number}/{faults} {fault} ({where})")
                 self._until(
-                    "a request to meet the last fault", lambda: not self._stage.model.faults
+                    "a request to meet the last fault", lambda: not self._testbed.model.faults
                 )
             finally:
                 for host in self._hosts.values():
                     host.heal()
-            self._nights[-1].finish(_RECOVERY)
-            struck = count(sum(self.faults.values()), "fault")
-            ending.detail = f"{count(len(self._nights), 'run')} finished, through {struck}"
-        gathered = gather(self._nights, ending)
-        details = _extent(list(gathered.values()))
+            self._scenarios[-1].finish(_RECOVERY)
+            injected = count(sum(self.faults.values()), "fault")
+            ending.detail = f"{count(len(self._scenarios), 'run')} finished, through {injected}"
+        gathered = gather(self._scenarios, ending)
+        details = _coverage(list(gathered.values()))
         return [ending, *(Verdict(c, details[c], check(c, gathered)) for c in CHECKERS if gathered)]
 
-    def _strike(self, fault: Fault) -> None:
+    def _inject(self, fault: Fault) -> None:
         """Only while a run is under way, and only at a host that is up."""
         due = self._events() + fault.after
         self._until(f"the run to go on before: {fault}", lambda: self._events() >= due)
         if fault.act == "provider":
-            self._stage.model.faults.append(fault.target)
+            self._testbed.model.faults.append(fault.target)
             return
-        name = self._until(f"a moment to {fault}", lambda: self._exposed(fault.target))
-        self._hosts[name].kill() if fault.act == "kill" else self._hosts[name].freeze()
-        self._hurt[name] = time.monotonic() + fault.seconds
-        self._struck[fault.kind] += 1
+        name = self._until(f"a moment to {fault}", lambda: self._target_if_up(fault.target))
+        (Host.kill if fault.act == "kill" else Host.freeze)(self._hosts[name])
+        self._heal_at[name] = time.monotonic() + fault.seconds
+        self._injected[fault.kind] += 1
 
-    def _exposed(self, target: str) -> str | None:
+    def _target_if_up(self, target: str) -> str | None:
         if target == _BUSY:
             return next((name for name in WORKERS if self._hosts[name].busy), None)
         return target if self._hosts[target].up else None
 
     def _events(self) -> int:
-        return sum(len(scenario.events) for scenario in self._nights)
+        return sum(len(scenario.events) for scenario in self._scenarios)
 
-    def _until(self, what: str, look: Callable[[], T | None]) -> T:
-        return wait_for(what, lambda: look() if self._tend() else None, _RECOVERY)
+    def _until(self, what: str, condition: Callable[[], T | None]) -> T:
+        return wait_for(what, lambda: condition() if self._tick() else None, _RECOVERY)
 
-    def _tend(self) -> bool:
-        """Heal what is due, answer the run, and start the next. Whether one is under way."""
+    def _tick(self) -> bool:
+        """Heal what is due, answer requests, and start the next run. True if one is under way."""
         for name, host in self._hosts.items():
-            if name not in self._hurt:
-                self._revive(name, host)
-            elif time.monotonic() > self._hurt[name]:
-                del self._hurt[name]
+            if name not in self._heal_at:
+                self._restart_if_ended(name, host)
+            elif time.monotonic() > self._heal_at[name]:
+                del self._heal_at[name]
                 host.heal()
-        whole = self._hosts["Postgres"].up and self._hosts["server"].up
-        if self._hosts["Postgres"].up and self._nights:
+        up = self._servers_up()
+        if self._hosts["Postgres"].up and self._scenarios:
             with suppress(Unreachable):
-                self._attend(self._nights[-1], whole)
-        if self._nights and not self._nights[-1].find("run.finished"):
+                self._follow(self._scenarios[-1], up)
+        if self._scenarios and not self._scenarios[-1].find("run.finished"):
             return True
-        if whole and self._journal_answers():
-            self._begin()
+        if up and self._journal_answers():
+            self._start_next_run()
         return False
 
-    def _revive(self, name: str, host: Host) -> None:
+    def _servers_up(self) -> bool:
+        return self._hosts["Postgres"].up and self._hosts["server"].up
+
+    def _restart_if_ended(self, name: str, host: Host) -> None:
         """As a service manager would. A worker may give up if it starts during an outage."""
         if not host.running:
             expect(name in WORKERS, f"{name} ended by itself: see {host.folder}.log")
-            if self._hosts["Postgres"].up and self._hosts["server"].up:
-                self._tell(f"{name} ended by itself, and is started again")
+            if self._servers_up():
+                self._report(f"{name} ended by itself, and is started again")
                 host.heal()
 
-    def _attend(self, scenario: Scenario, whole: bool) -> None:
+    def _follow(self, scenario: Scenario, up: bool) -> None:
         before = len(scenario.events)
-        news = scenario.look()[before:]
-        if whole and not self._hurt and any(event["kind"] == "request.opened" for event in news):
+        news = scenario.read_events()[before:]
+        if up and not self._heal_at and any(event["kind"] == "request.opened" for event in news):
             with suppress(Unreachable):
-                scenario.sight(seconds=2)
-        if whole:
-            scenario.attend()
+                scenario.sample_status(seconds=2)
+        if up:
+            scenario.answer_requests()
 
     def _journal_answers(self) -> bool:
         with suppress(Unreachable):
-            return not self._nights or bool(self._nights[-1].look())
+            return not self._scenarios or bool(self._scenarios[-1].read_events())
         return False
 
-    def _begin(self) -> None:
-        if self._nights:
-            self._nights[-1].finish()
-        id = f"storm-{len(self._nights) + 1}"
-        luck = Random(f"{self._seed} {id}")
-        tasks = {task: luck.randint(1, 3) for task in ("one", "two", "three")}
-        self._nights.append(scenario := Scenario(self._stage, id, tasks, dawdle=0.5))
+    def _start_next_run(self) -> None:
+        if self._scenarios:
+            self._scenarios[-1].finish()
+        id = f"run-{len(self._scenarios) + 1}"
+        rng = Random(f"{self._seed} {id}")
+        tasks = {task: rng.randint(1, 3) for task in ("one", "two", "three")}
+        self._scenarios.append(scenario := Scenario(self._testbed, id, tasks, delay=0.5))
         scenario.start(
-            replies=luck.randint(4, 8),
+            replies=rng.randint(4, 8),
             deliver="merge",
             effects=[
                 scenario.effect("migrate", "sleep 0.5"),
@@ -190,7 +192,7 @@ class Storm:
         )
 
 
-def _extent(runs: list[Evidence]) -> dict[str, str]:
+def _coverage(runs: list[Evidence]) -> dict[str, str]:
     """How much each checker had to look at."""
 
     def total(noun: str, measure: Callable[[Evidence], int]) -> str:

@@ -1,4 +1,4 @@
-"""One run on the stage: its repository, its script, the person who answers it, and its evidence."""
+"""One scripted run: its repository, its commands, the answers to its requests, and its evidence."""
 
 import shlex
 import time
@@ -14,36 +14,40 @@ from nightcrew.chaos import processes, sources
 from nightcrew.chaos.checkers import open_requests, subject_of
 from nightcrew.chaos.evidence import Approval, Evidence, Json, Sighting
 from nightcrew.chaos.model import USD_A_REPLY
-from nightcrew.chaos.scratch import PATIENCE, Stage, Surprise, expect, wait_for
+from nightcrew.chaos.testbed import TIMEOUT, CheckFailed, Testbed, expect, wait_for
 from nightcrew.workspace.git.command import Git
 
 TOP_UP = 4 * USD_A_REPLY
-_LAST_GASP = 5
+_EXIT_WAIT = 5
 """Seconds that a killed command may take to leave the process table."""
 
 
 @dataclass(frozen=True)
-class Trap:
-    """Holds the first command that comes to it between its two edits, until someone kills it."""
+class Breakpoint:
+    """Holds the first command that reaches it between its two edits, until that is killed."""
 
     file: Path
 
     @property
     def command(self) -> str:
         file = shlex.quote(str(self.file))
-        return f"[ ! -e {file} ] || CHAOS_TRAP={file} sleep 3600"
+        return f"[ ! -e {file} ] || CHAOS_BREAKPOINT={file} sleep 3600"
 
-    def sprung(self) -> psutil.Process:
-        caught = wait_for("a command to begin", lambda: processes.having("CHAOS_TRAP", self.file))
+    def wait_until_hit(self) -> psutil.Process:
+        caught = wait_for(
+            "a command to begin", lambda: processes.having("CHAOS_BREAKPOINT", self.file)
+        )
         self.file.unlink()
         return caught[0]
 
 
 class Scenario:
-    def __init__(self, stage: Stage, id: str, tasks: Mapping[str, int], dawdle: float = 0) -> None:
-        """Each task has a number of commands, which `dawdle` for so many seconds."""
-        self.stage, self.id, self.tasks = stage, id, tasks
-        self.folder = stage.folder / id
+    def __init__(
+        self, testbed: Testbed, id: str, tasks: Mapping[str, int], delay: float = 0
+    ) -> None:
+        """Each task has a number of commands, each of which takes `delay` seconds."""
+        self.testbed, self.id, self.tasks = testbed, id, tasks
+        self.folder = testbed.folder / id
         self.started = False
         self.events: list[Json] = []
         self._git = Git(self.folder / "repo")
@@ -52,14 +56,14 @@ class Scenario:
         self._sightings: list[Sighting] = []
         self._answered: set[str] = set()
         for task, turns in tasks.items():
-            script = [_edit(task, turn, f"sleep {dawdle}") for turn in range(1, turns + 1)]
-            stage.model.scripts[id, task] = script
+            script = [_edit(task, turn, f"sleep {delay}") for turn in range(1, turns + 1)]
+            testbed.model.scripts[id, task] = script
 
-    def trap(self, task: str, turn: int) -> Trap:
-        trap = Trap(self.stage.folder / "traps" / f"{self.id}-{task}")
-        trap.file.touch()
-        self.stage.model.scripts[self.id, task][turn - 1] = _edit(task, turn, trap.command)
-        return trap
+    def break_at(self, task: str, turn: int) -> Breakpoint:
+        point = Breakpoint(self.testbed.folder / "breakpoints" / f"{self.id}-{task}")
+        point.file.touch()
+        self.testbed.model.scripts[self.id, task][turn - 1] = _edit(task, turn, point.command)
+        return point
 
     def effect(self, name: str, pause: str = "true", query: bool = True) -> Json:
         """One that is not idempotent, and so shows in its log each time that it happens."""
@@ -78,48 +82,48 @@ class Scenario:
         self._grants["budget"] = (0, usd := round(replies * USD_A_REPLY, 2))
         config = self.folder / "nightcrew.toml"
         config.write_text(tomlkit.dumps(self._settings(usd) | settings), encoding="utf-8")
-        self.stage.nightcrew("run", "--config", str(config), "--id", self.id, "--detach")
+        self.testbed.nightcrew("run", "--config", str(config), "--id", self.id, "--detach")
         self.started = True
 
     def _settings(self, usd: float) -> Json:
         return {
             "repo": "repo",
             "test": "true",
-            "model": self.stage.model.settings(self.id),
+            "model": self.testbed.model.settings(self.id),
             "sandbox": {
-                "kind": self.stage.sandbox,
-                "read": [str(self.stage.folder / "traps")],
+                "kind": self.testbed.sandbox,
+                "read": [str(self.testbed.folder / "breakpoints")],
                 "env": {processes.MARK: str(self.folder)},
             },
             "budget": {"usd": usd, "task": {"usd": 1_000}, "day": {"usd": 1_000_000}},
             "tasks": [{"id": task, "brief": f"Write {task}.txt"} for task in self.tasks],
         }
 
-    def look(self) -> list[Json]:
-        self.events += sources.read_events(self.stage.journal, self.id, len(self.events))
+    def read_events(self) -> list[Json]:
+        self.events += sources.read_events(self.testbed.journal, self.id, len(self.events))
         return self.events
 
     def find(self, kind: str, **fields: object) -> list[Json]:
-        """Among the events so far looked at."""
+        """Among the events read so far."""
         wanted = (fields | {"kind": kind}).items()
         return [event for event in self.events if all(event.get(k) == v for k, v in wanted)]
 
     def wait_for(self, kind: str, **fields: object) -> Json:
         def found() -> list[Json]:
-            self.look()
+            self.read_events()
             if not (events := self.find(kind, **fields)) and self.find("run.finished"):
-                raise Surprise(f"the run ended with no {what}")
+                raise CheckFailed(f"the run ended with no {what}")
             return events
 
         what = " ".join(map(str, [kind, *fields.values()]))
         return wait_for(what, found)[0]
 
-    def finish(self, seconds: float = PATIENCE, shelved: str | None = None) -> None:
+    def finish(self, seconds: float = TIMEOUT, shelved: str | None = None) -> None:
         """Answer every request until the run ends, with all its work done."""
 
         def ended() -> list[Json]:
             with suppress(sources.Unreachable):
-                self.attend()
+                self.answer_requests()
             return self.find("run.finished")
 
         wait_for(f"run {self.id} to end", ended, seconds)
@@ -130,51 +134,51 @@ class Scenario:
         missing |= {effect["name"] for effect in planned} - set(self._effects())
         expect(not missing, f"run {self.id} ended without {', '.join(sorted(missing))}")
 
-    def attend(self) -> None:
-        for request in open_requests(self.look()):
+    def answer_requests(self) -> None:
+        for request in open_requests(self.read_events()):
             if request["id"] not in self._answered:
                 self.answer(request)
 
     def answer(self, request: Json) -> None:
-        """As a careful person would. It may be said twice, if Temporal fails to confirm it."""
+        """As a careful person would. It may be sent twice, if Temporal fails to confirm it."""
         id = request["id"]
         if request["about"] == "budget":
             self._grants.setdefault(id, (time.time(), TOP_UP))
-            self.say("top_up", usd=TOP_UP, key=id)
+            self.signal("top_up", usd=TOP_UP, key=id)
         elif subject := subject_of(request):
             kind, name = subject.split()
             done = self._effects() if kind == "effect" else self.commits()
             self._approvals.append(Approval(subject, too_late=name in done))
-            self.say("approve", request=id)
+            self.signal("approve", request=id)
         elif request["about"] != "in-doubt":
-            raise Surprise(f"the run asked: {request['summary']}")
+            raise CheckFailed(f"the run asked: {request['summary']}")
         elif self._commands():
             return  # It may yet happen.
         elif request["effect"]["name"] in self._effects():
-            self.say("approve", request=id)
+            self.signal("approve", request=id)
         else:
-            self.say("reject", request=id, reason="Its log does not show it.")
+            self.signal("reject", request=id, reason="Its log does not show it.")
         self._answered.add(id)
 
-    def say(self, name: str, **word: object) -> None:
-        sources.signal(self.stage.address, self.id, name, word | {"by": "chaos"}, seconds=10)
+    def signal(self, name: str, **fields: object) -> None:
+        sources.signal(self.testbed.address, self.id, name, fields | {"by": "chaos"}, seconds=10)
 
-    def sight(self, seconds: float = PATIENCE) -> None:
+    def sample_status(self, seconds: float = TIMEOUT) -> None:
         """Note the workflow's status, unless the journal moves while it is asked."""
-        seq = len(self.look())
-        status = sources.status(self.stage.address, self.id, seconds)
-        if len(self.look()) == seq:
+        seq = len(self.read_events())
+        status = sources.status(self.testbed.address, self.id, seconds)
+        if len(self.read_events()) == seq:
             self._sightings.append(Sighting(seq, status))
 
     def evidence(self) -> Evidence:
-        address = self.stage.address
-        if self.look() and self.find("run.finished"):
-            result = sources.result(address, self.id, PATIENCE)
-            self._sightings.append(Sighting(len(self.look()), result))
+        address = self.testbed.address
+        if self.read_events() and self.find("run.finished"):
+            result = sources.result(address, self.id, TIMEOUT)
+            self._sightings.append(Sighting(len(self.read_events()), result))
         else:
-            self.sight()
-        with suppress(Surprise):
-            wait_for("commands to end", lambda: not self._commands(), _LAST_GASP)
+            self.sample_status()
+        with suppress(CheckFailed):
+            wait_for("commands to end", lambda: not self._commands(), _EXIT_WAIT)
         return Evidence(
             wanted={task: _lines(turns) for task, turns in self.tasks.items()},
             delivered=self._delivered(),
@@ -182,9 +186,9 @@ class Scenario:
             effects=self._effects(),
             approvals=self._approvals,
             grants=list(self._grants.values()),
-            calls=[call for call in self.stage.model.calls if call.run == self.id],
-            deliveries=sources.deliveries(address, self.id, PATIENCE),
-            events=self.look(),
+            calls=[call for call in self.testbed.model.calls if call.run == self.id],
+            deliveries=sources.deliveries(address, self.id, TIMEOUT),
+            events=self.read_events(),
             sightings=self._sightings,
             commands=self._commands(),
         )

@@ -1,4 +1,4 @@
-"""Reading the journal's table and speaking to Temporal directly, with none of nightcrew between."""
+"""Reading the journal's table and calling Temporal directly, with none of nightcrew's code."""
 
 import asyncio
 import json
@@ -50,8 +50,8 @@ def _from_postgres(url: str, values: tuple[str, int]) -> list[Any]:
         raise Unreachable(f"the journal cannot be read: {error}") from None
 
 
-def signal(address: str, run: str, name: str, word: Json, seconds: float) -> None:
-    _ask(address, lambda client: client.get_workflow_handle(run).signal(name, word), seconds)
+def signal(address: str, run: str, name: str, data: Json, seconds: float) -> None:
+    _ask(address, lambda client: client.get_workflow_handle(run).signal(name, data), seconds)
 
 
 def status(address: str, run: str, seconds: float) -> Json:
@@ -89,10 +89,10 @@ def _steps(events: list[HistoryEvent]) -> list[Delivery]:
     begun = [event.activity_task_started_event_attributes for event in events]
     ended = [event.activity_task_completed_event_attributes for event in events]
     attempts = {start.scheduled_event_id: start.attempt for start in begun}
-    pictures = {end.scheduled_event_id: _first(end.result) for end in ended}
+    plans = {end.scheduled_event_id: _first(end.result) for end in ended}
     inputs = {e.event_id: _first(e.activity_task_scheduled_event_attributes.input) for e in events}
     return [
-        Delivery(step["task"], step["key"], attempts.get(id, 0), pictures.get(id, {}).get("step"))
+        Delivery(step["task"], step["key"], attempts.get(id, 0), plans.get(id, {}).get("step"))
         for id, step in inputs.items()
         if {"task", "key", "does"} <= step.keys()
     ]

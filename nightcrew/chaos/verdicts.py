@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.evidence import Evidence
 from nightcrew.chaos.scenario import Scenario
-from nightcrew.chaos.scratch import Surprise
 from nightcrew.chaos.sources import Unreachable
+from nightcrew.chaos.testbed import CheckFailed
 
 
 @dataclass
@@ -17,20 +17,21 @@ class Verdict:
     name: str
     detail: str = ""
     surprises: list[str] = field(default_factory=list)
+    """What failed. The name is a key of `chaos --json`."""
 
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def recording_failures(self) -> Iterator[None]:
         try:
             yield
-        except (Surprise, Unreachable) as surprise:
-            self.surprises.append(str(surprise))
+        except (CheckFailed, Unreachable) as failure:
+            self.surprises.append(str(failure))
 
 
-def gather(nights: Iterable[Scenario], verdict: Verdict) -> dict[str, Evidence]:
+def gather(scenarios: Iterable[Scenario], verdict: Verdict) -> dict[str, Evidence]:
     """Each run's evidence, which is also left beside its repository."""
     gathered = {}
-    for scenario in (scenario for scenario in nights if scenario.started):
-        with verdict.noting():
+    for scenario in (scenario for scenario in scenarios if scenario.started):
+        with verdict.recording_failures():
             gathered[scenario.id] = evidence = scenario.evidence()
             (scenario.folder / "evidence.json").write_text(json.dumps(asdict(evidence), indent=1))
     return gathered

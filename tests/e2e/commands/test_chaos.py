@@ -10,7 +10,7 @@ import pytest
 
 from nightcrew.chaos import injections
 from nightcrew.chaos.processes import kill
-from nightcrew.chaos.scratch import open_stage
+from nightcrew.chaos.testbed import open_testbed
 from nightcrew.service.deploys.build import copy_install
 from tests.support.cli import wait_for
 from tests.support.postgres import postgres_programs
@@ -30,7 +30,7 @@ def chaos(cli, scratch, *args, env=None, **options):
     return running(cli, "chaos", *args, env=env, **options)
 
 
-def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_cli, scratch, tmp_path):
+def test_the_injections_pass_and_keep_to_their_own_server_and_journal(own_cli, scratch, tmp_path):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"
         (profiles := tmp_path / "temporal.toml").write_text(
@@ -56,7 +56,7 @@ def test_the_chaos_day_passes_and_keeps_to_its_own_server_and_journal(own_cli, s
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
-def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_cli, scratch, ending):
+def test_nothing_outlives_a_chaos_command_that_is_cut_short(own_cli, scratch, ending):
     with chaos(own_cli, scratch) as command:
         wait_for(lambda: list(scratch.glob("*/hosts/home/logs/worker.log")))
         started = processes_in(scratch)
@@ -69,7 +69,7 @@ def test_nothing_outlives_a_chaos_day_that_is_cut_short(own_cli, scratch, ending
 
 
 @pytest.mark.slow
-def test_a_short_storm_ends_well(own_cli, scratch):
+def test_a_few_random_faults_end_well(own_cli, scratch):
     path = {"PATH": f"{postgres_programs()}:{own_cli.env['PATH']}"}
     with chaos(own_cli, scratch, "--faults", 15, "--seed", 1, "--json", env=path) as command:
         report = json.loads(command.communicate()[0])
@@ -89,29 +89,29 @@ def without(guard, folder):
     return str(python)
 
 
-def kill_the_worker_in_an_effect(scene):
-    worker, scenario = scene.service()["worker"], scene.scenario("effect", "job")
-    trap, effect = scenario.trap("job", 1), scenario.effect("deploy")
-    trap.file.unlink()
-    scenario.start(deliver="merge", effects=[effect | {"run": f"{effect['run']}; {trap.command}"}])
+def kill_the_worker_in_an_effect(experiment):
+    worker, scenario = experiment.service()["worker"], experiment.scenario("effect", "job")
+    point, effect = scenario.break_at("job", 1), scenario.effect("deploy")
+    point.file.unlink()
+    scenario.start(deliver="merge", effects=[effect | {"run": f"{effect['run']}; {point.command}"}])
     merge = scenario.wait_for("request.opened", about="merge")
-    trap.file.touch()
+    point.file.touch()
     scenario.answer(merge)
     scenario.answer(scenario.wait_for("request.opened", about="effect"))
-    trap.sprung()
+    point.wait_until_hit()
     kill(worker)
     scenario.finish()
 
 
-def leave_an_effect_unanswered(scene):
-    scenario = scene.scenario("effect", "job")
+def leave_an_effect_unanswered(experiment):
+    scenario = experiment.scenario("effect", "job")
     scenario.start(deliver="merge", effects=[scenario.effect("deploy")])
     scenario.answer(scenario.wait_for("request.opened", about="merge"))
     scenario.wait_for("effect.ended")
 
 
-def spend_freely(scene):
-    scenario = scene.scenario("spend", "job")
+def spend_freely(experiment):
+    scenario = experiment.scenario("spend", "job")
     scenario.start(replies=2)
     scenario.finish()
 
@@ -159,14 +159,14 @@ GUARDS = {
 def test_a_checker_fails_without(name, tmp_path):
     guard, injection, said = GUARDS[name]
 
-    with open_stage(without(guard, tmp_path / "build")) as stage:
-        verdict = injections.inject(injections.Scene(stage, Random(1)), name, injection)
+    with open_testbed(without(guard, tmp_path / "build")) as testbed:
+        verdict = injections.inject(injections.Experiment(testbed, Random(1)), name, injection)
 
-    assert any(surprise.startswith(said) for surprise in verdict.surprises), verdict.surprises
+    assert any(failure.startswith(said) for failure in verdict.surprises), verdict.surprises
 
 
 @pytest.mark.slow
-def test_a_surprise_exits_1_and_keeps_the_evidence(own_cli, scratch, tmp_path):
+def test_a_failed_check_exits_1_and_keeps_the_evidence(own_cli, scratch, tmp_path):
     python = without(GUARDS["the restore of a workspace"][0], tmp_path / "build")
     command = [python, "-P", "-m", "nightcrew", "chaos", "--seed", "1", "--json"]
 

@@ -109,7 +109,7 @@ def test_doctored_evidence_fails_its_own_checker_and_no_other(checker, said):
     assert said in found[checker][0]
 
 
-def test_a_seed_fixes_the_faults_and_a_longer_storm_begins_as_the_shorter_did():
+def test_a_seed_fixes_the_faults_and_a_longer_list_begins_as_the_shorter_did():
     faults = list(draw_faults(1, 200))
 
     assert list(draw_faults(1, 50)) == faults[:50] != list(draw_faults(2, 50))

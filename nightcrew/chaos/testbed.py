@@ -1,4 +1,4 @@
-"""The scratch folder, the environment that is cut off from the user's, and the way out of both."""
+"""Where faults are injected: a scratch folder, and an environment apart from the user's."""
 
 import os
 import subprocess
@@ -19,30 +19,30 @@ from nightcrew.host.python import module_command
 from nightcrew.workspace.sandbox.registry import default_or_none
 
 T = TypeVar("T")
-PATIENCE = 120
+TIMEOUT = 120
 # Nothing else gets through: no server, journal, key, proxy or collector of the user's.
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "XDG_CACHE_HOME", "LD_LIBRARY_PATH")
 
 
-class Surprise(Exception):
+class CheckFailed(Exception):
     """Something did not go as it should, or a fault missed its moment."""
 
 
 def expect(condition: object, otherwise: str) -> None:
     if not condition:
-        raise Surprise(otherwise)
+        raise CheckFailed(otherwise)
 
 
-def wait_for(what: str, look: Callable[[], T | None], seconds: float = PATIENCE) -> T:
+def wait_for(what: str, condition: Callable[[], T | None], seconds: float = TIMEOUT) -> T:
     deadline = time.monotonic() + seconds
-    while not (found := look()):
-        expect(time.monotonic() < deadline, f"waited {seconds:g}s in vain for {what}")
+    while not (found := condition()):
+        expect(time.monotonic() < deadline, f"timed out after {seconds:g}s waiting for {what}")
         time.sleep(0.1)
     return found
 
 
 @dataclass
-class Stage:
+class Testbed:
     folder: Path
     model: Model
     sandbox: str
@@ -51,7 +51,7 @@ class Stage:
     """The installation under test."""
     address: str = ""
     keep: bool = False
-    """Whether the folder outlasts the stage, for someone to look into."""
+    """Whether the folder outlasts the testbed, for someone to look into."""
     journal: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,22 +72,22 @@ class Stage:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
-                timeout=PATIENCE,
+                timeout=TIMEOUT,
                 start_new_session=True,
             )
         except subprocess.TimeoutExpired:
-            raise Surprise(f"`nightcrew {arguments[0]}` took over {PATIENCE}s") from None
+            raise CheckFailed(f"`nightcrew {arguments[0]}` took over {TIMEOUT}s") from None
         said = done.stderr.strip()[-500:]
         expect(not done.returncode, f"`nightcrew {arguments[0]}` exited {done.returncode}: {said}")
         return done.stdout
 
 
 @contextmanager
-def open_stage(python: str = sys.executable) -> Iterator[Stage]:
+def open_testbed(python: str = sys.executable) -> Iterator[Testbed]:
     find_program("temporal")  # A download needs the user's environment.
     sandbox = default_or_none().kind
     folder = Path(tempfile.mkdtemp(prefix="nightcrew-chaos-")).resolve()
-    for name in ("hosts", "tmp", "traps"):
+    for name in ("hosts", "tmp", "breakpoints"):
         (folder / name).mkdir()
     sweeper = subprocess.Popen(
         module_command(processes.__name__, str(folder)),
@@ -95,12 +95,12 @@ def open_stage(python: str = sys.executable) -> Iterator[Stage]:
         start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.
     )
     with closing(Model()) as model:
-        stage = Stage(folder, model, sandbox, _environment(folder), python)
+        testbed = Testbed(folder, model, sandbox, _environment(folder), python)
         try:
-            yield stage
+            yield testbed
         finally:
             sweeper.communicate()
-            if not stage.keep:
+            if not testbed.keep:
                 remove_tree(folder)
 
 
