@@ -10,7 +10,7 @@ from random import Random
 import psutil
 
 from nightcrew.chaos import sources
-from nightcrew.chaos.checkers import CHECKERS, open_requests
+from nightcrew.chaos.checkers import CHECKERS
 from nightcrew.chaos.model import USD_A_REPLY, Hold
 from nightcrew.chaos.processes import alive, kill
 from nightcrew.chaos.scenario import Scenario
@@ -51,14 +51,10 @@ class Experiment:
 
 
 def kill_the_worker(experiment: Experiment) -> str:
-    worker, scenario = (
-        experiment.service()["worker"],
-        experiment.scenario("kill", "editing", "asking"),
-    )
-    point, reply = (
-        scenario.break_at("editing", experiment.turn()),
-        experiment.hold(scenario, "asking"),
-    )
+    worker = experiment.service()["worker"]
+    scenario = experiment.scenario("kill", "editing", "asking")
+    point = scenario.break_at("editing", experiment.turn())
+    reply = experiment.hold(scenario, "asking")
     scenario.start()
     point.wait_until_hit()
     _reached(reply)
@@ -83,11 +79,9 @@ def hang_the_tests(experiment: Experiment) -> str:
 
 def deliver_a_result_twice(experiment: Experiment) -> str:
     """The result reaches the journal and never Temporal, which therefore asks for it again."""
-    service, scenario, turn = (
-        experiment.service(),
-        experiment.scenario("twice", "job"),
-        experiment.turn(),
-    )
+    service = experiment.service()
+    scenario = experiment.scenario("twice", "job")
+    turn = experiment.turn()
     point, key = scenario.break_at("job", turn), f"1.{turn}.tool1"
     scenario.start()
     command = point.wait_until_hit()
@@ -109,24 +103,17 @@ def deliver_a_result_twice(experiment: Experiment) -> str:
 
 def exhaust_the_budget(experiment: Experiment) -> str:
     scenario = experiment.scenario("budget", release=1, spender=4)
-    reply, replies = (
-        experiment.testbed.model.hold(scenario.id, "spender", 1),
-        experiment.rng.randint(5, 7),
-    )
+    reply = experiment.testbed.model.hold(scenario.id, "spender", 1)
+    replies = experiment.rng.randint(5, 7)
     scenario.start(replies, deliver="merge", effects=[scenario.effect("deploy")])
     release = scenario.wait_for("request.opened", about="merge", task="release")
     reply.released.set()
     budget = scenario.wait_for("request.opened", about="budget")
     scenario.sample_status()
-    expect(
-        open_requests(scenario.read_events()) == [release, budget],
-        "the release did not stay parked",
-    )
+    expect(scenario.open_requests() == [release, budget], "the release did not stay parked")
     scenario.answer(release)
     scenario.wait_for("change.merged", task="release")
-    expect(
-        open_requests(scenario.read_events()) == [budget], "approving the release lifted the budget"
-    )
+    expect(scenario.open_requests() == [budget], "approving the release lifted the budget")
     scenario.finish()
     return (
         f"spending stopped at ${replies * USD_A_REPLY:.2f}; the release waited, merged when "
@@ -135,11 +122,9 @@ def exhaust_the_budget(experiment: Experiment) -> str:
 
 
 def deploy_new_code(experiment: Experiment) -> str:
-    testbed, old, scenario = (
-        experiment.testbed,
-        experiment.service()["worker"],
-        experiment.scenario("deploy", "job"),
-    )
+    testbed = experiment.testbed
+    old = experiment.service()["worker"]
+    scenario = experiment.scenario("deploy", "job")
     point = scenario.break_at("job", experiment.turn())
     last_reply = testbed.model.hold(scenario.id, "job", _TURNS + 1)
     scenario.start()
@@ -149,9 +134,8 @@ def deploy_new_code(experiment: Experiment) -> str:
     _append(build / "code/workflows/__init__.py", f"open({str(loaded)!a}, 'w').close()")
     command = point.wait_until_hit()
     testbed.python = str(python)
-    expect(
-        experiment.service()["worker"] != old, "`nightcrew up` of the new code kept the old worker"
-    )
+    new = experiment.service()["worker"]
+    expect(new != old, "`nightcrew up` of the new code kept the old worker")
     expect(alive(command), "the deploy cut a command short")
     kill(command)
     wait_for("the old worker to go", lambda: not alive(old))
@@ -164,10 +148,8 @@ def deploy_new_code(experiment: Experiment) -> str:
 
 
 def pause_everything(experiment: Experiment) -> str:
-    editing, asking = scenarios = (
-        experiment.scenario("editing", "job"),
-        experiment.scenario("asking", "job"),
-    )
+    scenarios = [experiment.scenario(id, "job") for id in ("editing", "asking")]
+    editing, asking = scenarios
     point, reply = editing.break_at("job", experiment.turn()), experiment.hold(asking, "job")
     for scenario in scenarios:
         scenario.start()

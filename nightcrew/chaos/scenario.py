@@ -31,14 +31,12 @@ class Breakpoint:
     @property
     def command(self) -> str:
         file = shlex.quote(str(self.file))
-        return f"[ ! -e {file} ] || CHAOS_BREAKPOINT={file} sleep 3600"
+        return f"[ ! -e {file} ] || CHAOS_HELD={file} sleep 3600"
 
     def wait_until_hit(self) -> psutil.Process:
-        caught = wait_for(
-            "a command to begin", lambda: processes.having("CHAOS_BREAKPOINT", self.file)
-        )
+        held = wait_for("a command to begin", lambda: processes.having("CHAOS_HELD", self.file))
         self.file.unlink()
-        return caught[0]
+        return held[0]
 
 
 class Scenario:
@@ -134,8 +132,11 @@ class Scenario:
         missing |= {effect["name"] for effect in planned} - set(self._effects())
         expect(not missing, f"run {self.id} ended without {', '.join(sorted(missing))}")
 
+    def open_requests(self) -> list[Json]:
+        return open_requests(self.read_events())
+
     def answer_requests(self) -> None:
-        for request in open_requests(self.read_events()):
+        for request in self.open_requests():
             if request["id"] not in self._answered:
                 self.answer(request)
 

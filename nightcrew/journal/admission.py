@@ -44,7 +44,7 @@ def admit_call(
     estimates: Sequence[CostEstimate],
     daily_limit: float | None = None,
 ) -> CostEstimate | Hold | Refused:
-    """The first estimate whose breaker lets it through, with its worst case reserved, or why not."""
+    """Reserve the worst case of the first estimate whose breaker allows it, or say why not."""
     breakers = [tx.ledger.breaker(estimate.model.circuit) for estimate in estimates]
     waits = [breaker.wait(tx.now) for breaker in breakers]
     if all(waits):

@@ -10,7 +10,7 @@ _ROUNDING = 1e-9
 
 
 def utc_day(now: float) -> str:
-    """The ledger's name for this limit's day. A run's own day follows the time zone that it sets."""
+    """The ledger's name for this limit's day. A run's own day follows its own time zone."""
     return f"{datetime.fromtimestamp(now, UTC).date()} UTC"
 
 
