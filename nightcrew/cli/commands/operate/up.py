@@ -1,7 +1,6 @@
 """Start the embedded Temporal server and its worker in the background."""
 
 import asyncio
-import os
 
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
@@ -13,7 +12,7 @@ from nightcrew.service.embedded import control
 from nightcrew.service.embedded.access import CLOSE_IT, exposure, wait_for_ui
 from nightcrew.service.embedded.record import Question
 from nightcrew.service.schedule_variables import send_all_variables
-from nightcrew.service.session import toolchain_variables
+from nightcrew.service.session import set_variables, toolchain_variables
 
 
 def command(as_json: Json = False) -> None:
@@ -24,8 +23,7 @@ def command(as_json: Json = False) -> None:
             "embedded service to start. `nightcrew worker` runs a worker for that server."
         )
     service = control.up(session.home)
-    names = [provider.key_env for provider in PROVIDERS.values() if provider.key_env]
-    keys = {name: os.environ[name] for name in names if os.environ.get(name)}
+    keys = set_variables(provider.key_env for provider in PROVIDERS.values() if provider.key_env)
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
     send_all_variables(session)
     asyncio.run(_start_missing_workflows(session))
