@@ -1,4 +1,4 @@
-"""Taking a person's word, from a command or from the page: record it, then wake the run."""
+"""Taking a person's command, from a command or from the page: record it, then wake the run."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,9 +23,9 @@ def submit_command(
     fields: Mapping[str, object],
     pinned: Pinned | None = None,
 ) -> list[str] | None:
-    """Record a word, or refuse it and record only that. Returns what new settings changed."""
+    """Record a command, or refuse it and record only that. Returns what new settings changed."""
     payload = {"by": login()} | {key: value for key, value in fields.items() if value is not None}
-    word, pins = (
+    command, pins = (
         parse_command(name, payload),
         pinned.pins if pinned else session.journal.run(id).pins,
     )
@@ -33,16 +33,16 @@ def submit_command(
         upgrade_if_outdated(session.home)
     workers = None
     if name != "stop":  # Workers read that in the journal, and it must wait for nothing.
-        with suppress(BadInput):  # A word that is to be refused starts nothing.
-            decide(session.journal.run(id), word)
+        with suppress(BadInput):  # A command that is to be refused starts nothing.
+            decide(session.journal.run(id), command)
             session.begin_service()
-        # A worker may act on the word at once, so it must have the key first.
+        # A worker may act on the command at once, so it must have the key first.
         session.send_variables(id, pins, path=name in _SETS_WORK_GOING)
         workers = session.workers
     changes = None
     with session.journal.write() as tx:
         if pinned:
-            decide(tx.run(id), word)
+            decide(tx.run(id), command)
             changes = reconfigure(tx, id, pinned)
         refusal = record_command(tx, id, name, payload, via=session.via)
         if workers and not refusal:
@@ -57,5 +57,5 @@ def wake_run(session: BaseSession, id: str, name: str) -> None:
         session.wake(id, path=name in _SETS_WORK_GOING)
     except Unavailable as error:
         session.warn(
-            f"{error}\nYour word is recorded all the same. A worker acts on it once it can."
+            f"{error}\nYour command is recorded all the same. A worker acts on it once it can."
         )

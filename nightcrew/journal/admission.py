@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightcrew.core.approvals.requests import ask_about_provider, ask_for_budget
+from nightcrew.core.approvals.kinds.budget import ask_for_budget
+from nightcrew.core.approvals.kinds.provider import ask_about_provider
 from nightcrew.core.limits import budgets
 from nightcrew.core.limits.breaker import Breaker
 from nightcrew.core.limits.rates import POLL, Hold, hold_for_rates

@@ -1,6 +1,5 @@
 """Laying out a request's card. `views.report.cards` decides what it says and offers."""
 
-import shlex
 from dataclasses import dataclass, field
 
 from nightcrew.core.limits.budgets import suggested_top_up
@@ -8,7 +7,7 @@ from nightcrew.core.settings import Allowance
 from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
 from nightcrew.views.document import Block, Heading, Output
-from nightcrew.views.report.cards import answers
+from nightcrew.views.report.cards import answer_lines
 
 
 @dataclass
@@ -26,8 +25,8 @@ class Choices:
     """What each answer on offer does."""
 
     top_up: Allowance
-    buttons: dict[str, str] = field(default_factory=dict)
-    commands: list[tuple[str, str]] = field(default_factory=list)
+    buttons: dict[str, str]
+    commands: list[tuple[str, str]]
     """Those that read a file, and so need a terminal."""
 
 
@@ -43,11 +42,9 @@ def sections(card: list[Block]) -> list[Section]:
 
 
 def choices(run: Run, request: RequestOpened) -> Choices:
-    offered = Choices(top_up=suggested_top_up(request.shortfalls))
-    for command, purpose in answers(run, request).lines:
-        _, word, *flags = shlex.split(command)
-        if word in ("approve", "reject", "top-up", "resume") and "--reload-config" not in flags:
-            offered.buttons["final" if "--final" in flags else word] = purpose
-        elif word != "inbox":
-            offered.commands.append((command, purpose))
-    return offered
+    lines = answer_lines(run, request)
+    return Choices(
+        top_up=suggested_top_up(request.shortfalls),
+        buttons={answer: does for answer, (_, does) in lines.items()},
+        commands=[lines["reload"]] if "reload" in lines else [],
+    )

@@ -1,4 +1,4 @@
-"""A person's word: the signals of the `Run` workflow."""
+"""The commands that a person can send to a run. They are also the signals of the `Run` workflow."""
 
 from typing import Annotated, ClassVar, Self, get_args
 
@@ -12,7 +12,7 @@ from nightcrew.core.validation import validate
 from nightcrew.core.values import Value
 
 WAKE = "wake"
-"""The signal that says only that the journal has news."""
+"""The signal that only tells a workflow to read the journal again."""
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -21,7 +21,7 @@ class BaseCommand(Value):
     name: ClassVar[str]
     by: Name | None = None
     key: Name | None = None
-    """A second word with the same key changes nothing."""
+    """A second command with the same key changes nothing."""
 
 
 class Pause(BaseCommand):
@@ -90,7 +90,7 @@ class Reject(BaseCommand):
 
 
 Command = Pause | Stop | Resume | Steer | Add | Drop | Retry | TopUp | Approve | Reject
-COMMANDS: dict[str, type[Command]] = {word.name: word for word in get_args(Command)}
+COMMANDS: dict[str, type[Command]] = {command.name: command for command in get_args(Command)}
 
 
 def parse_command(name: str, payload: object) -> Command:

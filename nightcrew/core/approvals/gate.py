@@ -1,4 +1,4 @@
-"""Which accepted changes need a person's word, and the request that asks for it."""
+"""Which accepted changes need a person's approval, and the request that asks for it."""
 
 from nightcrew.core.approvals.requests import block, new_request
 from nightcrew.core.review.caveats import caveats_of
@@ -15,8 +15,8 @@ def gated_paths(run: Run, task: Task) -> list[str]:
 def needed_approval(run: Run, task: Task) -> RequestKind | None:
     """What a person must approve before the change goes any further.
 
-    A branch can be deleted, so it is written unasked. One that changes `gate.paths` is not, since
-    CI may act on it as soon as it exists. Nor is one that a pull request already shows.
+    A branch can be deleted, so it needs no approval. One that changes `gate.paths` does, since CI
+    may act on it as soon as it exists. So does one that a pull request already shows.
     """
     round, settings = task.checks.rounds[-1], run.settings
     if round.tampering and task.delivery.excused != round.change.patch_id:
@@ -32,7 +32,7 @@ def needed_approval(run: Run, task: Task) -> RequestKind | None:
 
 
 def next_delivery(run: Run, task: Task) -> StepKind | None:
-    """None while the change stands at the gate."""
+    """None while the change waits at the gate."""
     if needed_approval(run, task):
         return None
     if not task.written or run.settings.deliver == "branch":
@@ -48,14 +48,11 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
     if earlier := _superseded_approval(run, task):
         flags += (f"This is not the change that was approved in request {earlier}.",)
-    pull = (
-        f"Update pull request #{task.delivery.pull_request.number} of"
-        if task.delivery.pull_request
-        else None
-    )
+    pull = task.delivery.pull_request
+    publish = f"Update pull request #{pull.number} of" if pull else "Open a draft pull request for"
     asked = {
         "merge": f"Merge {task.id} into {run.pins.base}",
-        "pull-request": f"{pull or 'Open a draft pull request for'} {task.id}",
+        "pull-request": f"{publish} {task.id}",
         "paths": f"Write the branch of {task.id}, which changes gated paths",
         "tests": f"Let {task.id} alter, remove or skip existing tests",
     }

@@ -1,8 +1,9 @@
-"""Asking a person."""
+"""Opening and closing requests: the parts that every kind shares."""
 
 from collections.abc import Iterable
 
-from nightcrew.core.limits.budgets import account, describe_shortfall, describe_top_up
+from nightcrew.core.approvals.commands import Reject
+from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.state.events import (
     Event,
     RequestClosed,
@@ -10,30 +11,11 @@ from nightcrew.core.state.events import (
     RequestOpened,
     TaskBlocked,
     TaskDeclined,
+    TaskShelved,
 )
-from nightcrew.core.state.evidence import Shortfall
 from nightcrew.core.state.run import Request, Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import digest
-
-
-def ask_about_provider(run: Run, task: Task, error: str) -> list[Event]:
-    return block(run, task, new_request(run, "provider", None, "provider", error))
-
-
-def ask_for_budget(
-    run: Run, task: Task, day: str, shortfalls: tuple[Shortfall, ...]
-) -> list[Event]:
-    """Block the task on its widest shortfall, which is the one that others will share."""
-    widest = shortfalls[-1]
-    subject = account(widest.scope, task.spec.id, day)
-    shared = tuple(short for short in shortfalls if short.scope == widest.scope)
-    summary = " ".join(map(describe_shortfall, shared))
-    if subject in run.declined:
-        return [TaskDeclined(task=task.id, reason=f"{summary} More was declined.")]
-    owner = task.spec.id if widest.scope == "task" else None
-    request = new_request(run, "budget", owner, subject, summary)
-    return block(run, task, request.but(shortfalls=shared))
 
 
 def new_request(
@@ -49,10 +31,27 @@ def withdrawn(requests: Iterable[RequestOpened], reason: str, by: str | None = N
 
 
 def block(run: Run, task: Task, request: RequestOpened) -> list[Event]:
+    """Make the task wait on this request, or on an open one with the same subject."""
     for other in run.open_requests:
         if other.subject == request.subject:
             return [TaskBlocked(task=task.id, request=other.id)]
     return [request, TaskBlocked(task=task.id, request=request.id)]
+
+
+def approved(request: RequestOpened, by: str | None) -> RequestClosed:
+    return RequestClosed(id=request.id, answer="approved", by=by)
+
+
+def declined(run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
+    """Each task that waits on the request saves its partial work, and is then shelved."""
+    reason = f"{request.summary} {reject.by} declined to go on: {reject.reason}"
+    waiting = (task for task in run.tasks.values() if task.request == request.id)
+    return [TaskDeclined(task=task.id, reason=reason) for task in waiting]
+
+
+def shelved(request: RequestOpened, reject: Reject) -> list[Event]:
+    reason = f"Rejected for good by {reject.by}: {reject.reason}"
+    return [TaskShelved(task=str(request.task), reason=reason)]
 
 
 def answer_detail(request: Request) -> str:

@@ -1,6 +1,6 @@
 """The designed answer to each way in which an attempt can fail."""
 
-from nightcrew.core.approvals.requests import ask_about_provider
+from nightcrew.core.approvals.kinds.provider import ask_about_provider
 from nightcrew.core.limits.breaker import backoff
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Event, Fault, StepFailed, TaskShelved

@@ -1,9 +1,10 @@
-"""Who decided what, when, and on which evidence."""
+"""The audit log: who decided what, when, and on which evidence."""
 
 from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
+from nightcrew.core.approvals.kinds.registry import REQUEST_KINDS
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state import events as e
@@ -58,7 +59,7 @@ def audit(journal: Journal, run: Run) -> list[Entry]:
             break
         if isinstance(event, e.CommandRecorded | e.CommandIgnored):
             entries.append(_entry(run, event, datetime.fromtimestamp(record.t, UTC)))
-        elif isinstance(event, e.ToppedUp):  # It follows its word, in the same transaction.
+        elif isinstance(event, e.ToppedUp):  # It follows its command, in the same transaction.
             added = Added(budget=event.account, amount=event.amount)
             entries[-1] = entries[-1].but(added=(*entries[-1].added, added))
     return entries
@@ -74,8 +75,7 @@ def _entry(run: Run, event: e.CommandRecorded | e.CommandIgnored, t: datetime) -
 
 
 def _evidence(asked: e.RequestOpened) -> Evidence:
-    round, effect = asked.round, asked.effect
-    called = f"{asked.call.tool} on {asked.call.server}" if asked.call else None
+    round = asked.round
     return Evidence(
         request=asked.id,
         kind=asked.about,
@@ -85,7 +85,7 @@ def _evidence(asked: e.RequestOpened) -> Evidence:
         patch_id=round.change.patch_id if round else None,
         tests=f"{round.tests.command}: {round.tests.outcome}" if round and round.tests else None,
         review="accepted" if round and round.verdict and round.verdict.accept else None,
-        command=(effect.undo if asked.about == "undo" else effect.run) if effect else called,
+        command=REQUEST_KINDS[asked.about].command(asked),
         flags=asked.flags,
     )
 

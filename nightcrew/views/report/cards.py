@@ -1,18 +1,21 @@
-"""A request as a person sees it: what is asked, what it has cost, and what each answer does."""
+"""A request's card: what is asked, the evidence, what it has cost, and what each answer does.
+
+The wording for each kind is in `core.approvals.kinds`. The change, effect or tool call that a
+request carries is shown here, whatever its kind.
+"""
 
 import json
 import shlex
 from collections.abc import Iterator
 from itertools import takewhile
 
+from nightcrew.core.approvals.kinds.protocol import Answer
+from nightcrew.core.approvals.kinds.registry import REQUEST_KINDS
 from nightcrew.core.approvals.requests import answer_detail
 from nightcrew.core.limits.budgets import suggested_top_up, with_more
-from nightcrew.core.names import branch_name
-from nightcrew.core.planning.effects import effect_key, tally
+from nightcrew.core.planning.effects import tally
 from nightcrew.core.state.events import Merged, RequestOpened
-from nightcrew.core.state.evidence import Change
 from nightcrew.core.state.run import Request, Run
-from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
@@ -25,64 +28,21 @@ def run_argument(run: Run) -> str:
     return shlex.quote(run.id)
 
 
-def answers(run: Run, request: RequestOpened) -> Commands:
-    id = run_argument(run)
-    approve = f"nightcrew approve {request.id}"
-    reject = f'nightcrew reject {request.id} --reason "..."'
-    decline = (reject, "keep the work on a partial branch, and shelve")
-    reload = f"nightcrew resume {id} --reload-config"
-    match request.about:
-        case "budget":
-            more, whose = suggested_top_up(request.shortfalls), request.shortfalls[0].scope
-            flags = " ".join(f"--{m.replace('_', '-')} {n:.15g}" for m, n in more.given.items())
-            top_up = f"nightcrew top-up {id} --request {request.id} {flags}"
-            return Commands(
-                [
-                    (approve, f"go on{with_more(more)}"),
-                    (top_up, f"add this or any other amount to the {whose}'s budget, and go on"),
-                    (reload, "go on with a cheaper model, or a new budget"),
-                    decline,
-                ]
-            )
-        case "provider":
-            return Commands(
-                [
-                    (f"nightcrew resume {id}", "once the cause is mended"),
-                    (reload, "go on with other settings, such as another model"),
-                    decline,
-                ]
-            )
-        case "merge" | "pull-request" | "paths" | "tests":
-            return Commands(
-                [
-                    (f"nightcrew inbox {request.id}", "read the diff and the evidence"),
-                    (approve, "go ahead"),
-                    (reject, "the coder gets your reason and tries again"),
-                    (f"{reject} --final", "shelve it; the work is kept"),
-                ]
-            )
-        case "tool":
-            return Commands(
-                [
-                    (f"nightcrew inbox {request.id}", "read the arguments"),
-                    (approve, "make the call, once"),
-                    (reject, "the agent gets your reason and goes on without it"),
-                    (f"{reject} --final", "shelve the task; the work is kept"),
-                ]
-            )
-        case "effect":
-            declined = "skip it and those after it; undoing earlier ones is then offered"
-            return Commands([(approve, "run it, once"), (reject, declined)])
-        case "undo":
-            return Commands([(approve, "undo it"), (reject, "keep it and those before it")])
-        case "in-doubt":
-            return Commands(
-                [
-                    (approve, "it happened"),
-                    (reject, "it did not happen: run it again"),
-                    (f"{reject} --final", "it did not happen: leave it"),
-                ]
-            )
+def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, str]]:
+    """For each answer on offer, its command line and what it does."""
+    more = suggested_top_up(request.shortfalls).given
+    amounts = " ".join(f"--{measure.replace('_', '-')} {n:.15g}" for measure, n in more.items())
+    arguments: dict[Answer, str] = {
+        "inbox": f"inbox {request.id}",
+        "approve": f"approve {request.id}",
+        "reject": f'reject {request.id} --reason "..."',
+        "final": f'reject {request.id} --reason "..." --final',
+        "top-up": f"top-up {run_argument(run)} --request {request.id} {amounts}",
+        "resume": f"resume {run_argument(run)}",
+        "reload": f"resume {run_argument(run)} --reload-config",
+    }
+    offered = REQUEST_KINDS[request.about].answers(request)
+    return {answer: (f"nightcrew {arguments[answer]}", does) for answer, does in offered.items()}
 
 
 def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
@@ -106,21 +66,28 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
-    page += [*_change(journal, run, opened), *_effect(journal, run, opened)]
-    page += _call(journal, run, opened)
+    for section in (_explanation, _change, _effect, _call):
+        page += section(journal, run, opened)
     if closed:
         return page
-    others = [line for line in answers(run, opened).lines if " inbox " not in line[0]]
+    others = [line for answer, line in answer_lines(run, opened).items() if answer != "inbox"]
     commands = Commands([*others, signal_line(run, opened)])
     return [*page, Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
+
+
+def _explanation(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if explanation := REQUEST_KINDS[request.about].explain(run, request):
+        yield Heading(explanation.title)
+        if explanation.command:
+            yield Output(explanation.command)
+        yield from map(Paragraph, explanation.paragraphs)
+        yield from last_lines(journal, explanation.output)
 
 
 def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
     if not (round := request.round) or not request.task:
         return
-    task, change = run.tasks[request.task], round.change
-    yield Heading("What approving does")
-    yield Paragraph(_consequence(run, task, request, change))
+    task = run.tasks[request.task]
     yield Heading("Why")
     yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
     for earlier in takewhile(lambda other: other.opened != request, run.requests.values()):
@@ -132,56 +99,12 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
     yield Heading("Evidence")
     yield from evidence(journal, task, round)
     yield Heading("The diff")
-    yield Output(readable(journal.blob(change.diff)), diff=True)
-
-
-def _consequence(run: Run, task: Task, request: RequestOpened, change: Change) -> str:
-    repo, base, branch = run.settings.repo, run.pins.base, branch_name(run.id, task.id)
-    size = change.size
-    match request.about:
-        case "merge":
-            return (
-                f"One commit ({size}) goes onto {base} in {repo}, by fast-forward. If {base} has "
-                f"moved from {str(request.commit)[:10]}, the change is rebased and tested again, "
-                "and you are asked anew unless it is the same change. The same change calls no "
-                "model, and so costs nothing more."
-            )
-        case "pull-request":
-            shown = (
-                f"its pull request {task.delivery.pull_request.url}"
-                if task.delivery.pull_request
-                else None
-            )
-            return (
-                f"The change ({size}) is pushed to {branch} on {run.settings.forge.label}, where "
-                f"CI may run it. It appears in {shown or 'a new draft pull request'}, and is not "
-                "merged."
-            )
-        case "tests":
-            return (
-                f"You accept what this change ({size}) does to the existing tests. It then goes on "
-                "like any other, so a merge or a pull request is still asked for."
-            )
-        case _:
-            return f"The change ({size}) is written to {branch} in {repo}. It is not merged."
+    yield Output(readable(journal.blob(round.change.diff)), diff=True)
 
 
 def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
-    if not (spec := request.effect):
+    if not request.effect:
         return
-    state = next((effect for effect in run.effects if effect.spec == spec), None)
-    undo = request.about == "undo" or bool(request.about == "in-doubt" and state and state.undoing)
-    yield Heading("The command in doubt" if request.about == "in-doubt" else "What approving runs")
-    yield Output(str(spec.undo) if undo else spec.run)
-    yield Paragraph(
-        f"It runs with no sandbox, in a fresh checkout of {run.pins.base} at "
-        f"{str(request.commit)[:10]}. Its secrets: {', '.join(spec.secrets) or 'none'}.\n"
-        f"After any doubt: {spec.query or 'you are asked whether it happened'}\n"
-        f"To undo it: {spec.undo or 'there is no command for that'}"
-    )
-    if request.about == "in-doubt" and state:
-        yield Paragraph(f"NIGHTCREW_EFFECT_KEY was {effect_key(run, state)}.")
-        yield from last_lines(journal, state.output)
     events = (record.event for record in journal.records(run.id))
     before = takewhile(lambda event: event != request, events)
     merged = dict.fromkeys(event.task for event in before if isinstance(event, Merged))
@@ -196,7 +119,6 @@ def _call(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]
     if not (call := request.call) or not request.task:
         return
     server, task = run.settings.mcp.get(call.server), run.tasks[request.task]
-    yield Heading("The call in doubt" if request.about == "in-doubt" else "What approving calls")
     yield Paragraph(f"{call.tool}, with these arguments, which a model wrote:")
     yield Output(journal.text(call.arguments))
     if server:

@@ -19,7 +19,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.report.bill import cost, invoice
-from nightcrew.views.report.cards import answers, run_argument
+from nightcrew.views.report.cards import answer_lines, run_argument
 from nightcrew.views.report.evidence import base_state, last_lines, new_tests, review, tester
 from nightcrew.views.status import view_effects, view_spend, view_task, worded_status
 
@@ -117,7 +117,7 @@ def _decisions(run: Run) -> Iterator[Block]:
     yield from resting(run)
     for request in run.open_requests:
         yield Paragraph(f"{request.about.capitalize()} request {request.id}: {request.summary}")
-        yield answers(run, request)
+        yield Commands([*answer_lines(run, request).values()])
 
 
 def _effects(journal: Journal, run: Run) -> Iterator[Block]:
