@@ -1,8 +1,8 @@
 """Performing a command effect exactly once: record the intent, act, record the outcome.
 
-After any doubt, `query` or a person is asked before anything is done again. The command holds a
-lock for as long as it lives, so an attempt that Temporal has given up on is never doubled. No
-other host can see that lock, so to them a command that has not reported may always be running.
+If the outcome is unknown, `query` or a person is asked before the command runs again. The command
+holds a lock while it lives, so it never runs twice at once, even if Temporal starts a new attempt.
+Other hosts cannot see that lock, so they must assume that a silent command is still running.
 """
 
 import asyncio
@@ -39,12 +39,12 @@ from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.sandbox.processes import kill_marked, marked
 from nightcrew.workspace.secrets import secrets_of
 
-_LOOK_AGAIN = 3.0
+_POLL_SECONDS = 3.0
 
 
 @activity.defn(name="perform_effect")
 async def perform_effect(id: str) -> JobResult:
-    """Take the effect in hand one step on."""
+    """Run the approved effect, or find out what became of an earlier attempt at it."""
     wait_for_disk()
     run = await asyncio.to_thread(checked_run, id)
     if run.stopped or run.effect_in_hand is None:
@@ -80,19 +80,19 @@ class _Attempt:
         run, spec, key = self.run, self.effect.spec, effect_key(self.run, self.effect)
         variables, approved = context().variables(run.id), self.effect.stage == "approved"
         if missing := [name for name in spec.secrets if not variables.get(name)]:
-            return self._cannot(f"{', '.join(missing)} is not set: export it before you answer.")
+            return self._unable(f"{', '.join(missing)} is not set: export it before you answer.")
         lock = try_lock(context().home.folder("service") / f"effect-{key}.lock")
         if approved and lock is None:
-            return _LOOK_AGAIN
+            return _POLL_SECONDS
         try:
             commit = str(run.effects_on)
             mirror = Mirror.fetch(context().home, repository_of(run), commit, self.cancel)
             with effect_shell(mirror, variables, spec.secrets, key) as shell:
-                return self._act(shell, key, lock) if approved else self._settle(shell, lock)
+                return self._execute(shell, key, lock) if approved else self._recover(shell, lock)
         except (Cancelled, JournalAway):
             return 0
         except (GitError, OSError, Problem) as error:
-            return self._cannot(f"Its checkout or its shell could not be had: {error}")
+            return self._unable(f"Its checkout or its shell could not be had: {error}")
         finally:
             if lock is not None:
                 os.close(lock)
@@ -110,16 +110,16 @@ class _Attempt:
         host = context().journal.ask(lambda read: host_of(read, self.run.id, self._work))
         return host not in (None, context().host)
 
-    def _cannot(self, why: str) -> float:
+    def _unable(self, why: str) -> float:
         if self.effect.stage == "approved":
             return self._end("not_started", f"{NOT_STARTED} {why}")
         return self._end("unknown", f"It was cut off, and `query` cannot be asked. {why}")
 
-    def _act(self, shell: EffectShell, key: str, lock: int | None) -> float:
+    def _execute(self, shell: EffectShell, key: str, lock: int | None) -> float:
         spec, undo = self.effect.spec, self.effect.undoing
         if self.effect.starts:
             kill_marked(self._mark)
-        if self.effect.starts and self._ask(shell):  # It may have got through since the last word.
+        if self.effect.starts and self._query(shell):  # It may have succeeded since.
             return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):
             return 0
@@ -130,7 +130,7 @@ class _Attempt:
         self.output, ending = decode_output(finished.output), f"The command {finished.ending}."
         if finished.end == 0:
             return self._end("happened", ending)
-        happened = self._ask(shell)
+        happened = self._query(shell)
         if happened is not None:
             said = f"{ending} `query` says that it {'happened' if happened else 'did not happen'}."
             return self._end("happened" if happened else "failed", said)
@@ -138,15 +138,15 @@ class _Attempt:
         reported = isinstance(finished.end, int) and 0 < finished.end < 128 and not spec.query
         return self._end("failed" if reported else "unknown", ending)
 
-    def _settle(self, shell: EffectShell, lock: int | None) -> float:
+    def _recover(self, shell: EffectShell, lock: int | None) -> float:
         """An earlier attempt recorded its intent and no outcome."""
         alive = any(marked(self._mark))  # Before `query`, whose "no" holds only if nothing runs.
-        happened, settings = self._ask(shell), self.run.settings
+        happened, settings = self._query(shell), self.run.settings
         if happened:
             return self._end("happened", "It was cut off, and `query` says that it happened.")
         if lock is None or (alive and self.effect.spec.query) or self._began_elsewhere():
             if context().journal.now() < self.effect.started_at + settings.timeouts.effect:
-                return _LOOK_AGAIN
+                return _POLL_SECONDS
             return self._end(
                 "unknown", "Its worker stopped answering, and it may still be running."
             )
@@ -154,12 +154,12 @@ class _Attempt:
             why = "`query` could not tell" if self.effect.spec.query else "it has no `query`"
             left = " Something that it started is still running." * alive
             return self._end("unknown", f"It was cut off before it could report, and {why}.{left}")
-        hopeless = self.effect.starts >= settings.retry.crashes
+        out_of_retries = self.effect.starts >= settings.retry.crashes
         detail = "It was cut off, and `query` says that it did not happen."
-        return self._end("failed" if hopeless else "did_not_happen", detail)
+        return self._end("failed" if out_of_retries else "did_not_happen", detail)
 
-    def _ask(self, shell: EffectShell) -> bool | None:
-        """Whether the command in hand, `run` or `undo`, has had its effect."""
+    def _query(self, shell: EffectShell) -> bool | None:
+        """Whether the current command, `run` or `undo`, has had its effect. None if unknown."""
         if not (query := self.effect.spec.query):
             return None
         limit = self.run.settings.timeouts.command
@@ -172,10 +172,10 @@ class _Attempt:
         command = str(self.effect.spec.undo) if self.effect.undoing else self.effect.spec.run
         ended = EffectEnded(effect=name, undo=self.effect.undoing, outcome=outcome, detail=detail)
         while True:
-            with suppress(JournalAway):  # Only this attempt knows the outcome, so it holds on.
+            with suppress(JournalAway):  # Only this attempt knows the outcome, so it retries.
                 self._record(ended.but(output=output.id) if self.output else ended, output)
                 break
-            time.sleep(_LOOK_AGAIN)
+            time.sleep(_POLL_SECONDS)
         secrets = secrets_of(self.run.pins, context().variables(self.run.id))
         self.did = short_preview(secrets.redact, command, f"{outcome}: {detail}\n{self.output}")
         return 0

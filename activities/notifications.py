@@ -1,4 +1,4 @@
-"""Telling people, through apprise. A notification that fails is journalled, and that is all."""
+"""Sending notifications through apprise. One that fails is recorded, and not retried."""
 
 import asyncio
 
@@ -13,7 +13,7 @@ from nightcrew.host.notifications import send
 from nightcrew.host.web import public_url
 from nightcrew.views.notifications import compose
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 @activity.defn(name="notify")
@@ -23,7 +23,7 @@ async def notify(id: str) -> JobResult:
     if not run.notices:
         return JobResult()
     try:
-        error = await asyncio.wait_for(asyncio.to_thread(_send, run), _PATIENCE)
+        error = await asyncio.wait_for(asyncio.to_thread(_send, run), _TIMEOUT)
     except Exception as failure:  # Or Temporal would retry it for ever.
         error = f"The notification failed with {type(failure).__name__}."
 

@@ -4,8 +4,7 @@ from contextlib import AbstractContextManager
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import take_in_pushes
-from activities.runtime.context import context
+from activities.delivery.remote_branches import pull_remote_commits
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from nightcrew.core.commit_messages import commit_message
@@ -33,10 +32,8 @@ async def save_partial_work(step: Step) -> TaskPlan:
     return await run_step(step, in_thread(_save_partial_work))
 
 
-def bench_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]:
-    return open_scratch_repo(
-        ctx.mirror, [context().journal.blob(ctx.task.checks.rounds[-1].change.pack)]
-    )
+def scratch_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]:
+    return open_scratch_repo(ctx.mirror, [ctx.kept(ctx.task.checks.rounds[-1].change.pack)])
 
 
 def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) -> GitId:
@@ -45,23 +42,27 @@ def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) 
 
 
 def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
-    """A refusal will come again. A lock, or a remote out of reach, is worth another try."""
+    """A refused push is permanent. A lock file or an unreachable remote is worth a retry."""
     local = ctx.repository.path is not None or isinstance(error, InTheWay)
     refused = (local or "rejected]" in str(error)) and ".lock': File exists" not in str(error)
     return Failure(fault="permanent" if refused else "error", error=f"{what} {error}")
 
 
-def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) -> None:
+def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) -> Failure | None:
     ctx.check_may_continue()
-    ctx.repository.push(scratch.git, commit, branch)
+    try:
+        ctx.repository.push(scratch.git, commit, branch)
+    except GitError as error:
+        return push_failure(ctx, f"The branch {branch} could not be written.", error)
+    return None
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
-    take_in_pushes(ctx)
+    pull_remote_commits(ctx)
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)
     known = task.delivery.tip if tip else None
-    with bench_with_change(ctx) as scratch:
+    with scratch_with_change(ctx) as scratch:
         if known and not ctx.repository.fetch(scratch.git, known):
             return Done(Outdated(task=task.id))
         commit = _next_commit(ctx, scratch, known)
@@ -69,10 +70,8 @@ def _deliver(ctx: StepContext) -> Done | Failure:
         if not written:
             if known and tip != known:  # A person has added to it.
                 return Done(Outdated(task=task.id))
-            try:
-                _push(ctx, scratch, commit, branch)
-            except GitError as error:
-                return push_failure(ctx, f"The branch {branch} could not be written.", error)
+            if failure := _push(ctx, scratch, commit, branch):
+                return failure
     onward = ctx.run.settings.deliver != "branch"
     return Done(Delivered(task=task.id, branch=branch, commit=commit, onward=onward))
 
@@ -90,26 +89,20 @@ def _next_commit(ctx: StepContext, scratch: ScratchRepo, tip: GitId | None) -> G
 def _save_partial_work(ctx: StepContext) -> Done | Failure:
     task = ctx.task
 
-    def banked(branch: str | None, commit: GitId | None, remark: str = "") -> Done:
+    def saved(branch: str | None, commit: GitId | None, remark: str = "") -> Done:
         shelved = TaskShelved(task=task.id, reason=f"{task.ending or ''} {remark}".strip())
         return Done(PartialWorkSaved(task=task.id, branch=branch, commit=commit), [shelved])
 
-    if (
-        not task.files.start
-        or not task.files.snapshot
-        or task.files.snapshot == task.files.start.snapshot
-        or task.written
-    ):
-        return banked(task.delivery.branch, task.delivery.commit)
+    start = task.files.start
+    if task.written or not start or task.files.snapshot in (None, start.snapshot):
+        return saved(task.delivery.branch, task.delivery.commit)
     if held := unreleased(ctx.run, task):
         why = f"It has no partial branch, which would let out unapproved work of {listed(held)}."
-        return banked(task.delivery.branch, task.delivery.commit, why)
+        return saved(task.delivery.branch, task.delivery.commit, why)
     with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
         work = PartialWork(scratch, ctx.run, task, ctx.secrets)
         branch, commit = work.commit(ctx.repository, task.declined_at)
-        try:
-            _push(ctx, scratch, commit, branch)
-        except GitError as error:
-            return push_failure(ctx, f"The branch {branch} could not be written.", error)
+        if failure := _push(ctx, scratch, commit, branch):
+            return failure
     left_off = f"Gated paths and files with a secret are left off {branch}: {listed(work.withheld)}"
-    return banked(branch, commit, left_off if work.withheld else "")
+    return saved(branch, commit, left_off if work.withheld else "")

@@ -2,7 +2,7 @@
 
 from temporalio import activity
 
-from activities.delivery.branch import bench_with_change, commit_change, push_failure
+from activities.delivery.branch import commit_change, push_failure, scratch_with_change
 from activities.delivery.stacked_base import base_tip
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
@@ -22,20 +22,17 @@ async def merge_branch(step: Step) -> TaskPlan:
 
 
 def _merge(ctx: StepContext) -> Done | Failure:
-    """Every attempt makes the same commit, and asks the ref before it acts.
+    """Every attempt makes the same commit, and reads the base's ref before it acts.
 
-    So does a ghost, and its push can only be that same fast-forward or be refused.
+    An attempt that was given up on may still push, but only that same fast-forward.
     """
     task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
-    with bench_with_change(ctx) as scratch:
+    with scratch_with_change(ctx) as scratch:
         commit = commit_change(ctx, scratch, [scratch.base])
         if not scratch.git.holds(tip, commit):
             branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-            if (
-                tip != scratch.base
-                or branch not in (task.delivery.tip, None)
-                or task.steering.pending
-            ):
+            moved = tip != scratch.base or branch not in (task.delivery.tip, None)
+            if moved or task.steering.pending:
                 return Done(Outdated(task=task.id))
             ctx.check_may_continue()
             try:

@@ -66,7 +66,7 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
 
 
 def _may_try_again(ctx: StepContext) -> bool:
-    """No task is at fault when the forge is out of reach, so none may be shelved for it."""
+    """No task is at fault when the forge is unreachable, so none may be shelved for it."""
     task, retry = ctx.task, ctx.run.settings.retry
     return task.attempts.retry.counted + 1 < retry.attempts and task.usage.retries < retry.per_task
 
@@ -94,7 +94,7 @@ def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | No
         return None
     ctx.check_may_continue()
     pull = find_pull(forge, draft, task.delivery.pull_request)
-    # One that is closed shows this very commit, and a person has dealt with it already.
+    # A closed one shows this same commit, and a person has dealt with it already.
     if pull is None or pull.is_open:
         if not pushed:
             _push(ctx, remote, draft, tip)
@@ -136,7 +136,7 @@ def _push(ctx: StepContext, remote: Remote, draft: Draft, tip: str | None) -> No
         remote.push(draft.commit, draft.branch)
     except GitError as error:
         if "failed to push some refs" not in str(error) or remote.tip(draft.branch) != tip:
-            raise  # The remote is out of reach, or someone else has just pushed.
+            raise  # The remote is unreachable, or someone else has just pushed.
         raise BadInput(
             f"The push of {draft.branch} to {remote.name} was refused. The work is on that "
             f"branch in {ctx.repository.location}. {error}"

@@ -14,6 +14,11 @@ def remote_of(ctx: StepContext, scratch: Git | None = None) -> Remote:
     return Remote.of(ctx.repository, ctx.run.settings.forge.remote, scratch)
 
 
+def must_fetch(ctx: StepContext, scratch: ScratchRepo, commit: GitId) -> None:
+    if not ctx.repository.fetch(scratch.git, commit):
+        raise GitError(f"cannot fetch {commit} from {ctx.repository.location}")
+
+
 def published_base(ctx: StepContext) -> GitId | None:
     """The base as the forge has it. The local one may lag, or hold unpublished commits."""
     if ctx.run.settings.deliver != "pull-request" or not ctx.repository.path:
@@ -24,7 +29,7 @@ def published_base(ctx: StepContext) -> GitId | None:
     return tip
 
 
-def take_in_pushes(ctx: StepContext) -> None:
+def pull_remote_commits(ctx: StepContext) -> None:
     """Add to the task's local branch what people pushed to its pull request."""
     if not (ctx.task.delivery.pull_request and ctx.repository.path):
         return
@@ -35,33 +40,27 @@ def take_in_pushes(ctx: StepContext) -> None:
     remote.fetch(theirs)
     with open_scratch_repo(ctx.mirror, []) as scratch:
         for commit in filter(None, (ours, theirs)):
-            if not ctx.repository.fetch(scratch.git, commit):
-                raise GitError(f"cannot fetch {commit} from {ctx.repository.location}")
-        if ours and scratch.git.holds(ours, theirs):
+            must_fetch(ctx, scratch, commit)
+        git = scratch.git
+        if ours and git.holds(ours, theirs):
             return
         pushed = ctx.task.delivery.pull_request.commit
-        pushed = pushed and ctx.repository.fetch(scratch.git, pushed)
+        pushed = pushed and ctx.repository.fetch(git, pushed)
         # A fast-forward would bring back what a person has taken off the local branch.
-        if ours and not (
-            scratch.git.holds(theirs, ours) and scratch.git.holds(ours, pushed or ours)
-        ):
-            theirs = _joined(ctx, scratch, branch, ours, theirs, pushed)
-        ctx.repository.push(scratch.git, theirs, branch)
+        if ours and not (git.holds(theirs, ours) and git.holds(ours, pushed or ours)):
+            theirs = _merge(ctx, scratch, ours, theirs, pushed)
+        ctx.repository.push(git, theirs, branch)
 
 
-def _joined(
-    ctx: StepContext,
-    scratch: ScratchRepo,
-    branch: str,
-    ours: GitId,
-    theirs: GitId,
-    pushed: GitId | None,
+def _merge(
+    ctx: StepContext, scratch: ScratchRepo, ours: GitId, theirs: GitId, pushed: GitId | None
 ) -> GitId:
     shared = scratch.git.ask("merge-base", ours, theirs) or scratch.base
     if pushed and scratch.git.holds(pushed, shared):
-        shared = pushed  # A side that rewrote it is a change to that, and no rival of it.
+        shared = pushed  # If a side rewrote that commit, merge only what the rewrite changed.
     tree, conflicts = scratch.three_way(shared, ours, theirs)
     if conflicts:
+        branch = branch_name(ctx.run.id, ctx.task.id)
         raise BadInput(
             f"Commits that were pushed to {branch} on {ctx.run.settings.forge.remote} conflict "
             f"with the local branch, in {listed(conflicts)}. Both are left as "

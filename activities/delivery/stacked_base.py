@@ -25,30 +25,28 @@ def base_tip(ctx: StepContext) -> GitId:
 
 def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     earlier = ctx.run.followed(ctx.task)
-    # Of merged work, the base has the last word.
+    # Merged work is taken from the base, where it may have been changed since.
     unmerged = {task.id: task for task in earlier if not task.delivery.merged}
     roots = [base_tip(ctx)] if ctx.task.delivery.merged or len(unmerged) < len(earlier) else []
     roots += [_trusted(ctx.mirror), *(_trusted(_mirror(ctx, task)) for task in unmerged.values())]
     with open_scratch_repo(ctx.mirror, []) as scratch:
         trusted = _heads(scratch, roots)[0]
         commits = {id: _commit_of(ctx, scratch, task) for id, task in unmerged.items()}
-        commit = _joined(ctx, scratch, _heads(scratch, [trusted, *commits.values()]))
+        commit = _merge(ctx, scratch, _heads(scratch, [trusted, *commits.values()]))
         revisions = f"{commit}\n^{trusted}\n".encode()
         pack = scratch.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
     follows = {
         task.id: Followed(
             patch_id=task.checks.rounds[-1].change.patch_id,
-            commit=task.delivery.commit
-            if task.written and task.delivery.commit
-            else commits[task.id],
+            commit=_delivered(task) or commits[task.id],
         )
         for task in earlier
     }
     mirror = ctx.mirror_at(trusted)
     if commit == trusted:
         return mirror, StackedBase(trusted=trusted, pack=None, follows=follows)
-    footing = StackedBase(trusted=trusted, pack=ctx.keep(pack), follows=follows)
-    return mirror.extended(commit, lambda: pack), footing
+    stacked_base = StackedBase(trusted=trusted, pack=ctx.keep(pack), follows=follows)
+    return mirror.extended(commit, lambda: pack), stacked_base
 
 
 def _trusted(mirror: Mirror) -> GitId:
@@ -62,30 +60,32 @@ def _mirror(ctx: StepContext, task: Task) -> Mirror:
     )
 
 
+def _delivered(task: Task) -> GitId | None:
+    return task.delivery.commit if task.written else None
+
+
 def _commit_of(ctx: StepContext, scratch: ScratchRepo, task: Task) -> GitId:
     """The one on its branch. If it has none yet, or no longer, the one that it would write."""
     assert task.files.start
     round = task.checks.rounds[-1]
-    unpack(scratch.git, [context().journal.blob(round.change.pack)], like=scratch.base)
+    unpack(scratch.git, [ctx.kept(round.change.pack)], like=scratch.base)
     message = commit_message(ctx.run, task)
     own = scratch.commit(round.change.tree, [task.files.start.commit], message, round.at)
-    if task.written and task.delivery.commit:
+    if delivered := _delivered(task):
         tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-        latest = (
-            tip if tip and tip != task.delivery.tip else task.delivery.commit
-        )  # A person may have amended it.
+        latest = tip if tip and tip != task.delivery.tip else delivered  # A person may amend it.
         if latest != own:
             return ctx.repository.fetch(scratch.git, latest) or own
     return own
 
 
 def _heads(scratch: ScratchRepo, commits: list[GitId]) -> list[GitId]:
-    """Those that no other one holds, in their order."""
+    """Those that are not an ancestor of another, in their order."""
     heads = scratch.git.line("merge-base", "--independent", *commits).split()
     return [commit for commit in dict.fromkeys(commits) if commit in heads]
 
 
-def _joined(ctx: StepContext, scratch: ScratchRepo, heads: list[GitId]) -> GitId:
+def _merge(ctx: StepContext, scratch: ScratchRepo, heads: list[GitId]) -> GitId:
     names, joined = ctx.task.spec.after, heads[0]
     at = max(task.checks.rounds[-1].at for task in ctx.run.followed(ctx.task))
     for head in heads[1:]:

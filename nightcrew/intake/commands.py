@@ -1,4 +1,4 @@
-"""Taking a person's command, from a command or from the page: record it, then wake the run."""
+"""Submitting a command from the CLI or the web page: record it, then wake the run."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +13,7 @@ from nightcrew.journal.commands import record_command
 from nightcrew.service.embedded.control import upgrade_if_outdated
 from nightcrew.service.session import BaseSession, login
 
-_SETS_WORK_GOING = ("resume", "retry")
+_RESTARTS_WORK = ("resume", "retry")
 
 
 def submit_command(
@@ -25,19 +25,17 @@ def submit_command(
 ) -> list[str] | None:
     """Record a command, or refuse it and record only that. Returns what new settings changed."""
     payload = {"by": login()} | {key: value for key, value in fields.items() if value is not None}
-    command, pins = (
-        parse_command(name, payload),
-        pinned.pins if pinned else session.journal.run(id).pins,
-    )
+    command = parse_command(name, payload)
+    pins = pinned.pins if pinned else session.journal.run(id).pins
     if pinned:
         upgrade_if_outdated(session.home)
     workers = None
     if name != "stop":  # Workers read that in the journal, and it must wait for nothing.
-        with suppress(BadInput):  # A command that is to be refused starts nothing.
+        with suppress(BadInput):  # Start no service for a command that will be refused.
             decide(session.journal.run(id), command)
             session.begin_service()
         # A worker may act on the command at once, so it must have the key first.
-        session.send_variables(id, pins, path=name in _SETS_WORK_GOING)
+        session.send_variables(id, pins, path=name in _RESTARTS_WORK)
         workers = session.workers
     changes = None
     with session.journal.write() as tx:
@@ -54,7 +52,7 @@ def submit_command(
 
 def wake_run(session: BaseSession, id: str, name: str) -> None:
     try:
-        session.wake(id, path=name in _SETS_WORK_GOING)
+        session.wake(id, path=name in _RESTARTS_WORK)
     except Unavailable as error:
         session.warn(
             f"{error}\nYour command is recorded all the same. A worker acts on it once it can."

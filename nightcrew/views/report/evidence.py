@@ -1,4 +1,4 @@
-"""What stands behind a change: its tests, the scrutiny of them, and its review."""
+"""The evidence for a change: its tests, their integrity checks, and its review."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _OUTPUT_LINES = 15
 _WITHOUT = {
     "fail": "Its tests fail without the rest of the change.",
     "unknown": "Its tests fail without the rest of the change, but so do the base commit's.",
-    "pass": "",  # That is among its doubts.
+    "pass": "",  # That is shown as a caveat.
 }
 
 
@@ -38,14 +38,14 @@ def base_state(task: Task) -> Iterator[Block]:
 
 
 def new_tests(round: Round) -> Iterator[Block]:
-    if not (scrutiny := round.scrutiny):
+    if not (integrity := round.scrutiny):
         return
-    if not scrutiny.test_files:
+    if not integrity.test_files:
         yield Paragraph("It adds no test.")
-    elif scrutiny.without is None:
-        files = count(len(scrutiny.test_files), "file")
-        yield Paragraph(f"Its tests, in {files}, could not be tried apart from the rest of it.")
-    elif said := _WITHOUT[scrutiny.without]:
+    elif integrity.without is None:
+        files = count(len(integrity.test_files), "file")
+        yield Paragraph(f"Its tests, in {files}, could not be run without the rest of it.")
+    elif said := _WITHOUT[integrity.without]:
         yield Paragraph(said)
 
 
@@ -79,7 +79,9 @@ def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
         yield from last_lines(journal, tests.output)
     yield from base_state(task)
     if round.scrutiny and (before := round.scrutiny.base_tests):
-        yield Paragraph(f"With the tests as they stood before it, the command {before.ending}:")
+        yield Paragraph(
+            f"With the tests as they were before the change, the command {before.ending}:"
+        )
         yield from last_lines(journal, before.output)
     yield from new_tests(round)
     yield from tester(task)

@@ -1,4 +1,4 @@
-"""A run's tasks, a line each."""
+"""The table of a run's tasks, as `status` and the live view show it."""
 
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -28,7 +28,7 @@ def task_row(run: Run, task: Task) -> list[str]:
 
 
 def task_table(run: Run, most: int | None = None) -> Table:
-    """If not all fit, those at work come first."""
+    """If there are more than `most`, the working ones come first."""
     tasks = list(run.tasks.values())
     if most and len(tasks) > most:
         tasks = sorted(tasks, key=lambda task: (task.status != "working", task.ended))[:most]

@@ -15,7 +15,7 @@ from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.evidence import evidence
 from nightcrew.views.status import view_spend
 
-_ROOM = 50_000  # GitHub takes 65,536 characters, and people may add their own.
+_ROOM = 50_000  # GitHub allows 65,536 characters, and people may add their own.
 
 
 def title(task: Task) -> str:
@@ -25,7 +25,7 @@ def title(task: Task) -> str:
 def description(
     journal: Journal, run: Run, task: Task, below: Sequence[Task], redact: Callable[[str], str]
 ) -> str:
-    """`below` are the unmerged tasks that it builds on. Only the harness's own links are live."""
+    """`below` are the unmerged tasks that it builds on. Only our own links are live."""
     blocks = [defused(redact(as_markdown([block]))) for block in _page(journal, run, task)]
     fit = sum(size <= _ROOM for size in accumulate(map(len, blocks)))
     rest = ["The rest does not fit here. `nightcrew report` has it.\n"] if blocks[fit:] else []
@@ -36,9 +36,7 @@ def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
     if issue := task.spec.issue:
         here = f"/{run.settings.forge.repository}/issues/{issue.number}".lower()
         yield f"Closes {f'#{issue.number}' if issue.url.lower().endswith(here) else issue.url}\n"
-    if pulls := [
-        f"#{other.delivery.pull_request.number}" for other in below if other.delivery.pull_request
-    ]:
+    if pulls := [f"#{pull.number}" for other in below if (pull := other.delivery.pull_request)]:
         shown = " Until then, their changes show here too." if len(pulls) > 1 else ""
         yield f"It builds on {', '.join(pulls)}, to be merged first.{shown}\n"
 

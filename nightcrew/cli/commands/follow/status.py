@@ -11,7 +11,7 @@ from nightcrew.schedules.status import schedule_warnings
 from nightcrew.views.document import Heading, Paragraph, Table
 from nightcrew.views.report.bill import cost
 from nightcrew.views.report.progress import task_table
-from nightcrew.views.report.report import headline, resting
+from nightcrew.views.report.report import headline, pause_notice
 from nightcrew.views.status import view_run
 
 _FINISHED_SHOWN = 20
@@ -32,7 +32,7 @@ def command(
         notes += [f"Request {r.id}: {r.summary}\nnightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{each.signal}`: {each.reason}" for each in view.ignored]
         head = Heading(headline(current), 1)
-        return show([head, task_table(current), *resting(current), *map(Paragraph, notes)])
+        return show([head, task_table(current), *pause_notice(current), *map(Paragraph, notes)])
     warn(*schedule_warnings(session))
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     views = [view_run(session.journal.run(id), session.home) for id in ids]
