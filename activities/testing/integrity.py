@@ -131,8 +131,8 @@ class _Comparison:
             return "pass"
         base = base_trial(self.ctx)
         if trial.passes(base):
-            mended = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
-            return "fail" if mended else "pass"
+            fixed = {*having(trial.outcomes, "failed")} - {*having(self.passed.outcomes, "failed")}
+            return "fail" if fixed else "pass"
         alike = (trial.code, trial.hides_failures) == (base.code, base.hides_failures)
         return "unknown" if alike and not trial.new_failures(base) else "fail"
 
