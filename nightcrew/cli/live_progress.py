@@ -35,14 +35,14 @@ def follow(
     lines, checked = _LogLines(), time.monotonic()
     with Live(console=progress, transient=True) if progress.is_terminal else nullcontext() as live:
         while True:
-            run, trouble = session.journal.run(id), retry_cause_of(session.home, id)
+            run, problem = session.journal.run(id), retry_cause_of(session.home, id)
             if temporal.ui:
-                trouble = trouble or control.service_failure(session.home)
+                problem = problem or control.service_failure(session.home)
             if live:
-                top = Text(printable(trouble or headline(run)), "red" if trouble else "bold")
+                top = Text(printable(problem or headline(run)), "red" if problem else "bold")
                 live.update(Group(top, grid(task_table(run, most=max(progress.height - 4, 3)))))
             else:
-                lines.print_changes(run, trouble)
+                lines.print_changes(run, problem)
             if is_idle(run):
                 return run
             if on_poll:
@@ -89,9 +89,9 @@ class _LogLines:
     def __init__(self) -> None:
         self._last: dict[str | None, object] = {}
 
-    def print_changes(self, run: Run, trouble: str | None) -> None:
-        if self._changed(None, trouble) and trouble:
-            say(trouble)
+    def print_changes(self, run: Run, problem: str | None) -> None:
+        if self._changed(None, problem) and problem:
+            say(problem)
         for task in run.tasks.values():
             state = (task.status, task.phase, task.agents.turns, task.reason)
             if task.status != "queued" and self._changed(task.id, state):
