@@ -16,7 +16,7 @@ from nightcrew.core.models.prices import priced
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
-from nightcrew.core.tools.definitions import offered, parse_call
+from nightcrew.core.tools.arguments import offered, parse_call
 from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, skipped
 from nightcrew.doctor.fixes import fix_for_model
 from nightcrew.prompts import Prompts, shipped_prompts

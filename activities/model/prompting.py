@@ -23,7 +23,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import count, one_line
-from nightcrew.core.tools.definitions import arguments_of, offered
+from nightcrew.core.tools.arguments import arguments_of, offered
 from nightcrew.core.tools.mcp import runs_free, servers_for
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts

@@ -21,7 +21,7 @@ from nightcrew.core.planning.plans import Step, TaskPlan, next_step
 from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.tools.definitions import describe
+from nightcrew.core.tools.arguments import describe
 from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Done, Estimator
 from nightcrew.journal.blobs import Blob

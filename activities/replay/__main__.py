@@ -6,8 +6,8 @@ It reads a `Replaying` from its argument, and prints a `Replayed` or exits 2 wit
 import sys
 from pathlib import Path
 
-from activities.replay.comparison import Comparison
 from activities.replay.offline import Bodies
+from activities.replay.replayer import Comparison
 from activities.runtime.context import context
 from nightcrew.core.errors import Problem
 from nightcrew.journal.store import Journal

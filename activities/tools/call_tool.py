@@ -13,9 +13,9 @@ from activities.step.context import StepContext
 from activities.testing.baseline import against_base
 from activities.testing.suite import run_on
 from activities.tools import files
+from activities.tools.builtin.submit import submit
+from activities.tools.context import ToolWorkspace
 from activities.tools.mcp_tools import Deferred, call_remote, down, remote_tools
-from activities.tools.submit import submit
-from activities.tools.workspace import ToolWorkspace
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Unanswered
 from nightcrew.core.models.messages import Call, Reply, Result, decode_message, encode_message
@@ -35,7 +35,7 @@ from nightcrew.core.state.events import (
 )
 from nightcrew.core.test_integrity.layout import Layout
 from nightcrew.core.text import clip, decode_output, encodable, listed, one_line
-from nightcrew.core.tools import definitions
+from nightcrew.core.tools import arguments
 from nightcrew.core.tools.mcp import RemoteTool, settled_by_a_person
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.workspace import Workspace
@@ -86,7 +86,7 @@ class _ToolCall:
             tool=call.tool[:100],
             message=ctx.keep(message),
             size=len(message),
-            call_print=definitions.fingerprint(ctx.task.role, call),
+            call_print=arguments.fingerprint(ctx.task.role, call),
             result_print=result_fingerprint(encodable(text)),
             invalid=invalid,
             failed=self.failed or self._files.lost_files,
@@ -103,13 +103,13 @@ class _ToolCall:
             return _CUT_OFF, True
         if settled := settled_by_a_person(task):
             return settled, False
-        own = definitions.offered(task.role, run.may_delegate(task))
+        own = arguments.offered(task.role, run.may_delegate(task))
         remote = {} if call.tool in own else remote_tools(run, task)
         try:
             if call.tool in remote:
-                use = partial(self._use_remote, remote[call.tool], definitions.arguments_of(call))
+                use = partial(self._use_remote, remote[call.tool], arguments.arguments_of(call))
             else:
-                tool = definitions.parse_call(task.role, call, [*own, *remote])
+                tool = arguments.parse_call(task.role, call, [*own, *remote])
                 use = partial(self._use, tool, call, later)
         except BadInput as error:
             return f"Error: {error}\nNothing was run.", True
@@ -138,37 +138,37 @@ class _ToolCall:
             raise BadInput(f"{down(ctx, tool.server, error)} Go on without it.") from None
         return clip(ctx.redact(result), self._limit).strip() or "(no output)"
 
-    def _use(self, tool: definitions.Tool, call: Call, later: Sequence[Call]) -> str:
+    def _use(self, tool: arguments.Tool, call: Call, later: Sequence[Call]) -> str:
         ctx, task, timeouts = self.ctx, self.ctx.task, self.ctx.run.settings.timeouts
         time_left = self._time_left()
         match tool:
-            case definitions.Bash():
+            case arguments.Bash():
                 return self._run_command(tool.command, min(timeouts.command, time_left))
-            case definitions.ReadFile():
+            case arguments.ReadFile():
                 with self._files.open() as workspace:
                     tool = tool.but(path=workspace.expand(tool.path))
                     return files.read_file(workspace, tool, 2 * self._limit)
-            case definitions.WriteFile() | definitions.EditFile():
+            case arguments.WriteFile() | arguments.EditFile():
                 return self._change_file(tool)
-            case definitions.RunTests():
+            case arguments.RunTests():
                 return self._run_tests(min(max(timeouts.test), time_left))
-            case definitions.Submit():
+            case arguments.Submit():
                 self._check_reply_is_sound(call, later)
                 self.events.append(submit(ctx, tool.summary))
                 return "Submitted. It will now be tested and reviewed."
-            case definitions.Delegate():
+            case arguments.Delegate():
                 asked = Delegated(
                     task=task.id, question=tool.question, call=call.id, depth=task.depth + 1
                 )
                 self.events.append(asked)
                 return "The sub-agent stopped without an answer."  # Its answer replaces this.
-            case definitions.Answer():
+            case arguments.Answer():
                 self.events.append(self._hand_back(tool.text))
                 return "Your answer is passed on."
-            case definitions.GiveUp():
+            case arguments.GiveUp():
                 self.events.append(GaveUp(task=task.id, reason=tool.reason))
                 return "Noted. The task goes to the maintainer, with your work so far."
-            case definitions.Verdict():
+            case arguments.Verdict():
                 if task.phase != "reviewing":
                     raise BadInput("You have given your verdict already, and it stands.")
                 if tool.accept:
@@ -191,7 +191,7 @@ class _ToolCall:
                 f"{conversation.calls[conversation.failed_call]}. Read its result, mend what "
                 f"needs it, and call `{call.tool}` again."
             )
-        if any(other.tool in definitions.CHANGE_FILES for other in later):
+        if any(other.tool in arguments.CHANGE_FILES for other in later):
             raise BadInput(
                 "Held back, because a later call of this reply may change the files. Call "
                 f"`{call.tool}` again, last."
@@ -246,10 +246,10 @@ class _ToolCall:
         with self._files.open() as workspace:
             return self._report(ran.output, workspace, f"{verdict}: the command {ran.ending}")
 
-    def _change_file(self, tool: definitions.WriteFile | definitions.EditFile) -> str:
+    def _change_file(self, tool: arguments.WriteFile | arguments.EditFile) -> str:
         with self._files.open() as workspace:
             tool = tool.but(path=workspace.expand(tool.path))
-            if isinstance(tool, definitions.WriteFile):
+            if isinstance(tool, arguments.WriteFile):
                 result = files.write_file(workspace, tool)
             else:
                 result = clip(files.edit_file(workspace, tool), self._limit)

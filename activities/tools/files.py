@@ -6,7 +6,7 @@ from contextlib import suppress
 from nightcrew.core.errors import BadInput
 from nightcrew.core.redaction import MARKER
 from nightcrew.core.text import count
-from nightcrew.core.tools.definitions import EditFile, ReadFile, WriteFile
+from nightcrew.core.tools.arguments import EditFile, ReadFile, WriteFile
 from nightcrew.core.tools.edits import edit
 from nightcrew.workspace.snapshots.selection import MAX_FILE_BYTES
 from nightcrew.workspace.workspace import Workspace

@@ -17,7 +17,7 @@ from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Change, PullRequest, TestResult
-from nightcrew.core.tools.definitions import Finding, Verdict, fingerprint
+from nightcrew.core.tools.arguments import Finding, Verdict, fingerprint
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts, state_cache

@@ -3,8 +3,8 @@
 from pathlib import Path
 from unittest.mock import patch
 
-from activities.replay.comparison import Comparison
 from activities.replay.offline import Bodies
+from activities.replay.replayer import Comparison
 from activities.runtime import context
 from nightcrew.rewind.bottles import open_bottle
 from nightcrew.rewind.recordings import recording_of

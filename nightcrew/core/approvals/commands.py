@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Allowance, TaskId, Text
 from nightcrew.core.text import one_line, suggest
-from nightcrew.core.tools.definitions import Prose
+from nightcrew.core.tools.arguments import Prose
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Value
 

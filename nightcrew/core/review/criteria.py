@@ -4,7 +4,7 @@ import re
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import one_line
-from nightcrew.core.tools.definitions import Verdict
+from nightcrew.core.tools.arguments import Verdict
 
 MAX_CRITERIA = 50
 

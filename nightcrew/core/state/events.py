@@ -28,7 +28,7 @@ from nightcrew.core.state.evidence import (
     Toolkit,
 )
 from nightcrew.core.state.pins import Pins
-from nightcrew.core.tools.definitions import Verdict
+from nightcrew.core.tools.arguments import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
 StepKind = Literal[

@@ -4,7 +4,7 @@ from typing import Literal
 
 from nightcrew.core.limits.spend import Measure
 from nightcrew.core.text import count, first_line
-from nightcrew.core.tools.definitions import Verdict
+from nightcrew.core.tools.arguments import Verdict
 from nightcrew.core.values import BlobId, GitId, Value
 
 Scope = Literal["task", "coder", "reviewer", "tester", "subagent", "run", "day"]

@@ -14,7 +14,7 @@ from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
 from nightcrew.views.context.calls import ModelCall, find_call, model_calls
 from nightcrew.views.context.growth import Growth
-from nightcrew.views.context.wire import Said, Speaker, read_body
+from nightcrew.views.context.request_body import Said, Speaker, read_body
 
 _FRAMING_BYTES = 12
 """What a message weighs beside its text."""

@@ -18,7 +18,7 @@ from activities.providers import (
 )
 from nightcrew.core.models.messages import Result, System, User
 from nightcrew.core.state.pins import Model
-from nightcrew.core.tools.definitions import offered
+from nightcrew.core.tools.arguments import offered
 from nightcrew.prompts import Prompts, shipped_prompts
 from tests.support.model_server import Say, bash, plays
 

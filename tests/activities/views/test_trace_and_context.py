@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nightcrew.core.models.messages import Call, Reply, Result, System, ToolDefinition
 from nightcrew.core.state.events import RunPruned
-from nightcrew.views.context.wire import Said, read_body
+from nightcrew.views.context.request_body import Said, read_body
 from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
 from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario

@@ -16,7 +16,7 @@ from nightcrew.core.planning.plans import Step, next_step, ready_effect
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.tools.definitions import fingerprint
+from nightcrew.core.tools.arguments import fingerprint
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator, for_attempt
 from nightcrew.journal.blobs import Blob

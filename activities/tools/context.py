@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from activities.step.context import StepContext
-from activities.tools.submit import not_deliverable
+from activities.tools.builtin.submit import not_deliverable
 from nightcrew.core.text import decode_output
 from nightcrew.core.values import GitId
 from nightcrew.workspace.sandbox.processes import Finished

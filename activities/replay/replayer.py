@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
+from activities.replay.executor import Today
 from activities.replay.offline import Bodies
-from activities.replay.recompute import Today
 from nightcrew.core.errors import Problem
 from nightcrew.core.fold.run import apply
 from nightcrew.core.state import events as e
