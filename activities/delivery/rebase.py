@@ -8,7 +8,7 @@ from activities.prepare import prepare_on
 from activities.runtime.context import context
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from activities.tools.builtin.submit import describe_change
+from activities.tools.change import describe_change
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state import events as e

@@ -9,7 +9,7 @@ from activities.runtime.context import context
 from activities.tools.mcp_tools import connection
 from nightcrew.core.errors import Unanswered
 from nightcrew.core.text import count, one_line
-from nightcrew.core.tools.mcp import MOST_TOOLS, shortcoming
+from nightcrew.core.tools.mcp import MAX_TOOLS, listing_problem
 from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, warning
 from nightcrew.workspace.secrets import secrets_of
 
@@ -27,13 +27,13 @@ def _check(doctor: DoctorInput, name: str, cancel: threading.Event) -> Check:
     pins, variables = doctor.pins, context().variables(doctor.id)
     server, limit = pins.settings.mcp[name], pins.settings.timeouts.command
     try:
-        tools = connection(pins, server, variables, limit, cancel).list_tools(MOST_TOOLS)
+        tools = connection(pins, server, variables, limit, cancel).list_tools(MAX_TOOLS)
     except Unanswered as error:
         why = one_line(secrets_of(pins, variables).redact(str(error)), 500).rstrip(".")
         return failed(
             "mcp", f"{name} did not answer: {why}.", f"Start it, or correct [mcp.{name}]."
         )
-    if short := shortcoming(name, server, [tool.name for tool in tools]):
+    if short := listing_problem(name, server, [tool.name for tool in tools]):
         return warning("mcp", short, f"It has: {one_line(', '.join(t.name for t in tools), 500)}")
     gated = len(tools) - len(set(server.read_only))
     return passed("mcp", f"{name} has {count(len(tools), 'tool')}, {gated} of them gated.")

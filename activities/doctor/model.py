@@ -8,6 +8,8 @@ from activities.model.call import without_key
 from activities.model.transcripts import Transcript
 from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
 from activities.runtime.context import context
+from activities.tools.parsing import parse_call
+from activities.tools.registry import offered
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.limits.spend import Spend
@@ -16,7 +18,6 @@ from nightcrew.core.models.prices import priced
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
-from nightcrew.core.tools.arguments import offered, parse_call
 from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, skipped
 from nightcrew.doctor.fixes import fix_for_model
 from nightcrew.prompts import Prompts, shipped_prompts

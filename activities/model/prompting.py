@@ -6,6 +6,8 @@ from functools import cached_property
 
 from activities.runtime.context import context
 from activities.tools.mcp_tools import remote_tools
+from activities.tools.parsing import arguments_of
+from activities.tools.registry import offered
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import (
@@ -23,8 +25,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import count, one_line
-from nightcrew.core.tools.arguments import arguments_of, offered
-from nightcrew.core.tools.mcp import runs_free, servers_for
+from nightcrew.core.tools.mcp import is_read_only, servers_for
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.workspace.git.changes import readable
@@ -93,7 +94,7 @@ class Prompter:
         own = self._prompts.tools(offered(task.role, run.may_delegate(task)))
         remote = remote_tools(run, task).values()
         if servers := servers_for(run, task.role):
-            gated = [tool.definition.name for tool in remote if not runs_free(run, tool)]
+            gated = [tool.definition.name for tool in remote if not is_read_only(run, tool)]
             absent = [
                 name for name in servers if not task.agents.toolkits.get(name, Toolkit()).tools
             ]

@@ -14,6 +14,7 @@ from activities.providers import load_provider
 from activities.runtime.context import context
 from activities.step.attempt import run_step, wait_for_disk
 from activities.step.context import StepContext
+from activities.tools.parsing import describe
 from nightcrew.core.models.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
 from nightcrew.core.models.prices import worst_case
 from nightcrew.core.planning.failures import Failure
@@ -21,7 +22,6 @@ from nightcrew.core.planning.plans import Step, TaskPlan, next_step
 from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.tools.arguments import describe
 from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Done, Estimator
 from nightcrew.journal.blobs import Blob

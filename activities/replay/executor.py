@@ -8,15 +8,15 @@ from itertools import takewhile
 
 from activities.model import call, transcripts, turns
 from activities.replay.offline import Bodies, OfflineStepContext, ReachedOut, Rehearsal
-from activities.tools.call_tool import answer_call
-from nightcrew.core.models.messages import Reply, decode_message
+from activities.tools.call_tool import run_next_call, unanswered_calls
+from activities.tools.parsing import fingerprint
+from nightcrew.core.models.messages import decode_reply
 from nightcrew.core.planning.effects import effect_key
 from nightcrew.core.planning.failures import PROBES_IN_A_ROW, Failure, answer_failure
 from nightcrew.core.planning.plans import Step, next_step, ready_effect
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.tools.arguments import fingerprint
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator, for_attempt
 from nightcrew.journal.blobs import Blob
@@ -113,8 +113,7 @@ class Today:
         ctx = OfflineStepContext(attempt)
         match recorded:
             case e.Compacted():
-                reply = decode_message(self.bodies.blob(recorded.summary))
-                assert isinstance(reply, Reply)
+                reply = decode_reply(self.bodies.blob(recorded.summary))
                 diff = self.bodies.text(recorded.diff) if recorded.diff else ""
                 new = turns.compacted(ctx, reply, diff)
                 done = Done(new.but(spend=recorded.spend, estimated=recorded.estimated))
@@ -135,16 +134,13 @@ class Today:
         rest: Sequence[e.Event],
     ) -> Done:
         try:
-            done = answer_call(ctx)
+            done = run_next_call(ctx)
             assert isinstance(done, Done), "only a call that reached out can fail"
             return done
         except ReachedOut:
             if isinstance(recorded, e.ToolAsked):  # Today it would run without asking.
                 return Done(e.Outdated(task=recorded.task))
-            conversation = ctx.task.conversation
-            reply = decode_message(self.bodies.blob(str(conversation.reply)))
-            assert isinstance(reply, Reply)
-            mark = fingerprint(ctx.task.role, reply.calls[conversation.answered])
+            mark = fingerprint(ctx.task.role, unanswered_calls(ctx.task)[0])
             found = takewhile(lambda event: isinstance(event, _OF_A_CALL), rest)
             return Done(recorded.but(invalid=False, call_print=mark), list(found))
 

@@ -5,7 +5,7 @@ from temporalio import activity
 from activities.runtime.context import context
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from activities.tools.builtin.submit import describe_change
+from activities.tools.change import describe_change
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.planning.tester import findings
 from nightcrew.core.state.events import Joined

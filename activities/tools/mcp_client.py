@@ -47,13 +47,13 @@ class Connection:
                 tools += (page := await client.list_tools(cursor=page.next_cursor)).tools
             return tools
 
-        return self._exchange(pages)
+        return self._run(pages)
 
-    def call(self, tool: str, arguments: dict[str, object], sending: Callable[[], None]) -> str:
-        """`sending` is called once the server is reached, and before the call leaves."""
+    def call(self, tool: str, arguments: dict[str, object], before_send: Callable[[], None]) -> str:
+        """`before_send` is called once the server is reached, and before the call leaves."""
 
         async def call(client: Client) -> str:
-            sending()
+            before_send()
             try:
                 result = await client.call_tool(tool, arguments)
             except MCPError as error:
@@ -65,29 +65,29 @@ class Connection:
             text = "\n".join(map(_as_text, result.content)) or str(result.structured_content or "")
             return f"Error: {text}" if result.is_error else text
 
-        return self._exchange(call)
+        return self._run(call)
 
-    def _exchange(self, work: Callable[[Client], Awaitable[T]]) -> T:
+    def _run(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Raises `Unanswered`. An answer stands even if the connection then fails to close."""
         answers: list[T] = []
 
-        async def talk(client: Client) -> None:
+        async def exchange(client: Client) -> None:
             async with asyncio.timeout(self._limit), client:
                 answers.append(await work(client))
 
         async def watch(client: Client) -> None:
-            talking = asyncio.create_task(talk(client))
-            while not (await asyncio.wait([talking], timeout=0.2))[0]:
+            running = asyncio.create_task(exchange(client))
+            while not (await asyncio.wait([running], timeout=0.2))[0]:
                 if self._cancel.is_set():
                     raise Cancelled
-            await talking
+            await running
 
         with tempfile.TemporaryFile("w+b") as errors:
             try:
                 asyncio.run(watch(self._client(errors)))
             except Exception as error:
                 if not answers:
-                    raise self._trouble(error, errors) from None
+                    raise self._explain(error, errors) from None
         return answers[0]
 
     def _client(self, errors: IO[bytes]) -> Client:
@@ -107,7 +107,7 @@ class Connection:
         log = open(errors.fileno(), "w", closefd=False)  # noqa: SIM115 - the file is `errors`.
         return Client(stdio_client(process, log), validate_tool_results=False)
 
-    def _trouble(self, error: BaseException, errors: IO[bytes]) -> BaseException:
+    def _explain(self, error: BaseException, errors: IO[bytes]) -> BaseException:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, Cancelled | Unanswered):
@@ -115,8 +115,8 @@ class Connection:
         if isinstance(error, TimeoutError):
             return Unanswered(f"it timed out after {format_duration(self._limit)}")
         errors.seek(max(errors.seek(0, os.SEEK_END) - 2_000, 0))
-        said = decode_output(errors.read()).strip().rpartition("\n")[2]
-        return Unanswered(one_line(said or str(error) or type(error).__name__, 2_000))
+        last_line = decode_output(errors.read()).strip().rpartition("\n")[2]
+        return Unanswered(one_line(last_line or str(error) or type(error).__name__, 2_000))
 
 
 def _as_text(part: object) -> str:

@@ -2,9 +2,10 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 from temporalio import activity
@@ -12,26 +13,27 @@ from temporalio import activity
 from activities.runtime.context import context
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from nightcrew.core.errors import Unanswered
+from activities.tools.context import ToolContext
+from nightcrew.core.errors import BadInput, Unanswered
 from nightcrew.core.limits.breaker import Signal
 from nightcrew.core.models.messages import ToolDefinition
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.settings import McpServer
-from nightcrew.core.state.events import Connected, ToolAsked, ToolSent
+from nightcrew.core.state.events import Connected, TaskFlagged, ToolAsked, ToolSent
 from nightcrew.core.state.evidence import RemoteCall, Toolkit
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, encodable, one_line
 from nightcrew.core.tools.mcp import (
-    MOST_TOOLS,
+    MAX_TOOLS,
     RemoteTool,
+    is_read_only,
+    listing_problem,
     offered_name,
-    runs_free,
     servers_for,
-    shortcoming,
-    unlisted,
+    servers_to_list,
 )
 from nightcrew.core.values import digest
 from nightcrew.journal.attempts import Done
@@ -39,32 +41,25 @@ from nightcrew.journal.attempts import Done
 if TYPE_CHECKING:
     from activities.tools.mcp_client import Connection
 
-T = TypeVar("T")
 _LISTING = TypeAdapter(list[RemoteTool])
-
-
-class Deferred(Exception):
-    """The call has no result yet, and this is what came of its step."""
-
-    def __init__(self, outcome: Done | Failure) -> None:
-        self.outcome = outcome
 
 
 @activity.defn(name="connect")
 async def list_mcp_tools(step: Step) -> TaskPlan:
-    return await run_step(step, in_thread(_connect))
+    return await run_step(step, in_thread(_list_tools))
 
 
-def _connect(ctx: StepContext) -> Done:
-    toolkits = {name: _toolkit(ctx, name) for name in unlisted(ctx.run, ctx.task)}
+def _list_tools(ctx: StepContext) -> Done:
+    toolkits = {name: _toolkit(ctx, name) for name in servers_to_list(ctx.run, ctx.task)}
     return Done(Connected(task=ctx.task.id, toolkits=toolkits))
 
 
 def _toolkit(ctx: StepContext, name: str) -> Toolkit:
     try:
-        found = _through_breaker(ctx, name, lambda server: server.list_tools(MOST_TOOLS))
+        with _behind_breaker(ctx, name, ctx.run.settings.timeouts.command) as server:
+            found = server.list_tools(MAX_TOOLS)
     except Unanswered as error:
-        return Toolkit(trouble=f"{down(ctx, name, error)} The task had none of its tools.")
+        return Toolkit(trouble=f"{_no_answer(ctx, name, error)} The task had none of its tools.")
     tools = {
         tool.name: RemoteTool(
             server=name,
@@ -75,9 +70,9 @@ def _toolkit(ctx: StepContext, name: str) -> Toolkit:
                 parameters={"properties": {}, **tool.input_schema},
             ),
         )
-        for tool in found[:MOST_TOOLS]
+        for tool in found[:MAX_TOOLS]
     }
-    trouble = shortcoming(name, ctx.run.settings.mcp[name], [tool.name for tool in found])
+    trouble = listing_problem(name, ctx.run.settings.mcp[name], [tool.name for tool in found])
     return Toolkit(tools=ctx.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
 
 
@@ -86,36 +81,42 @@ def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
     kits = (task.agents.toolkits.get(name) for name in servers_for(run, task.role))
     blobs = (context().journal.blob(kit.tools) for kit in kits if kit and kit.tools)
     tools = (tool for blob in blobs for tool in _LISTING.validate_json(blob))
-    return {t.definition.name: t for t in tools if task.role != "subagent" or runs_free(run, t)}
+    return {t.definition.name: t for t in tools if task.role != "subagent" or is_read_only(run, t)}
 
 
 def call_remote(
-    ctx: StepContext, tool: RemoteTool, arguments: dict[str, object], limit: float
-) -> str:
-    """Raises `Unanswered` only if the call is known to have changed nothing."""
-    leave, sent = ctx.task.agents.tool_approval, False
-    if leave is None and not runs_free(ctx.run, tool):
-        shown = ctx.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
+    ctx: ToolContext, tool: RemoteTool, arguments: dict[str, object]
+) -> str | Done | Failure:
+    """The result, or else the step's outcome: the call awaits approval, or may have been made."""
+    step, task = ctx.step, ctx.task
+    approval, sent = task.agents.tool_approval, False
+    if approval is None and not is_read_only(ctx.run, tool):
+        shown = step.keep(encodable(json.dumps(arguments, indent=2, ensure_ascii=False)))
         call = RemoteCall(server=tool.server, tool=one_line(tool.name), arguments=shown)
-        raise Deferred(Done(ToolAsked(task=ctx.task.id, call=call)))
+        return Done(ToolAsked(task=task.id, call=call))
 
-    def sending() -> None:
+    def before_send() -> None:
         nonlocal sent
-        if leave:
-            ctx.record_sending(ToolSent(task=ctx.task.id))
+        if approval:
+            step.record_sending(ToolSent(task=task.id))
             sent = True
 
+    limit = min(ctx.run.settings.timeouts.command, ctx.time_left)
     try:
-        return _through_breaker(
-            ctx, tool.server, lambda server: server.call(tool.name, arguments, sending), limit
-        )
+        with _behind_breaker(step, tool.server, limit) as server:
+            result = server.call(tool.name, arguments, before_send)
     except Unanswered as error:
+        cause = _no_answer(step, tool.server, error)
         if sent:
-            raise Deferred(Failure(fault="cut", error=down(ctx, tool.server, error))) from None
-        raise
+            return Failure(fault="cut", error=cause)
+        flag = f"A call of {one_line(tool.name)} on the MCP server {tool.server} got no answer."
+        if flag not in task.flags:
+            ctx.events.append(TaskFlagged(task=task.id, flag=flag))
+        raise BadInput(f"{cause} Go on without it.") from None
+    return clip(step.redact(result), ctx.output_limit).strip() or "(no output)"
 
 
-def down(ctx: StepContext, server: str, error: Unanswered) -> str:
+def _no_answer(ctx: StepContext, server: str, error: Unanswered) -> str:
     why = one_line(ctx.redact(str(error)), 300).rstrip(".")
     return f"The MCP server {server} did not answer: {why}."
 
@@ -137,12 +138,11 @@ def connection(
     )
 
 
-def _through_breaker(
-    ctx: StepContext, name: str, work: "Callable[[Connection], T]", limit: float | None = None
-) -> T:
+@contextmanager
+def _behind_breaker(ctx: StepContext, name: str, limit: float) -> "Iterator[Connection]":
     """A task does not wait for a server as it does for its model: it goes on without."""
     variables, settings, journal = ctx.variables, ctx.run.settings, context().journal
-    server, limit = settings.mcp[name], limit or settings.timeouts.command
+    server = settings.mcp[name]
     opened = connection(ctx.run.pins, server, variables, limit, ctx.cancel)
     circuit = f"mcp {digest(server.url or (server.command, ctx.run.pins.source), server.variables)}"
     with journal.write() as tx:
@@ -153,9 +153,8 @@ def _through_breaker(
             tx.ledger.set_breaker(circuit, breaker.but(open_until=admitted + limit))
     signal: Signal = "unknown"
     try:
-        result = work(opened)
+        yield opened
         signal = "answered"
-        return result
     except Unanswered:
         signal = "outage"
         raise

@@ -7,6 +7,7 @@ from datetime import time as time_of_day
 from functools import cache
 from pathlib import Path
 
+from activities.tools.parsing import fingerprint
 from nightcrew.core.fold.run import apply
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import Call
@@ -17,7 +18,7 @@ from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Change, PullRequest, TestResult
-from nightcrew.core.tools.arguments import Finding, Verdict, fingerprint
+from nightcrew.core.tools.arguments import Finding, Verdict
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts, state_cache

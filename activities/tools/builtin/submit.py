@@ -1,23 +1,37 @@
-"""Turning a snapshot into the change that is tested, reviewed and delivered."""
+"""`submit`: hand in the files for testing and review, if they can be delivered."""
 
 import re
-from collections.abc import Sequence
 
 from activities.step.context import StepContext
 from activities.testing.suite import Suite
+from activities.tools.change import describe_change
+from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.markers import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.events import Submitted
-from nightcrew.core.state.evidence import Change
 from nightcrew.core.text import listed, one_line
-from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo, readable, unplaced
+from nightcrew.core.tools.arguments import Prose
+from nightcrew.core.values import Value
+from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.lfs import check_none_in_lfs
-from nightcrew.workspace.git.packs import unpack
 
 
-def submit(ctx: StepContext, summary: str) -> Submitted:
-    """Raises `BadInput`, for the coder, if the files as they stand cannot be delivered."""
+class Arguments(Value):
+    summary: Prose
+
+
+def run(ctx: ToolContext, args: Arguments) -> str:
+    ctx.check_no_earlier_call_failed()
+    if ctx.later_calls_change_files:
+        raise BadInput(
+            "Held back, because a later call of this reply may change the files. Call "
+            "`submit` again, last."
+        )
+    ctx.events.append(_submission(ctx.step, args.summary))
+    return "Submitted. It will now be tested and reviewed."
+
+
+def _submission(ctx: StepContext, summary: str) -> Submitted:
     task = ctx.task
     assert task.files.start and task.files.snapshot
     with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
@@ -45,45 +59,6 @@ def submit(ctx: StepContext, summary: str) -> Submitted:
         change = describe_change(ctx, scratch, task.files.snapshot, tree)
     revised = revision.added + revision.removed
     return Submitted(task=task.id, change=change, summary=summary, revised=revised)
-
-
-def not_deliverable(left_out: Sequence[str]) -> str:
-    return (
-        f"These files would not be delivered, so no submission is taken: {'; '.join(left_out)}. "
-        "Delete each that is no part of the change, and stage each that is with `git add -f`. No "
-        "file over a limit, and no compiled program, can be added."
-    )
-
-
-def describe_change(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId, tree: GitId) -> Change:
-    stat, diff = scratch.stat(scratch.base, tree), scratch.diff(tree)
-    redacted = ctx.redact(text := readable(diff))
-    return Change(
-        snapshot=snapshot,
-        tree=tree,
-        pack=ctx.keep(scratch.pack(tree)),
-        diff=ctx.keep(diff),
-        patch_id=_unchanged_id(ctx, scratch, tree, diff) or scratch.patch_id(diff),
-        files=tuple(stat.files),
-        added=stat.added,
-        removed=stat.removed,
-        redacted=None if redacted == text else ctx.keep(redacted),
-    )
-
-
-def _unchanged_id(ctx: StepContext, scratch: ScratchRepo, tree: GitId, diff: bytes) -> str | None:
-    """The last submission's id, if this is that change, at most moved onto a newer base."""
-    task = ctx.task
-    assert task.files.start
-    last = task.checks.rounds[-1].change if task.checks.rounds else None
-    if not last or unplaced(ctx.kept(last.diff)) != unplaced(diff):
-        return None
-    if last.tree != tree and task.files.start.commit != scratch.base:
-        unpack(scratch.git, [ctx.kept(last.pack)], like=tree)
-        same = scratch.three_way(task.files.start.commit, last.tree, scratch.base) == (tree, [])
-    else:
-        same = last.tree == tree
-    return last.patch_id if same else None
 
 
 def _check_no_submodule_is_edited(ctx: StepContext, changed: list[str]) -> None:

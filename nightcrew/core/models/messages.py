@@ -64,6 +64,10 @@ def decode_message(stored: bytes) -> Message:
     return _adapter().validate_json(stored)
 
 
+def decode_reply(stored: bytes) -> Reply:
+    return Reply.model_validate_json(stored)
+
+
 def encode_message(message: Message) -> bytes:
     return message.model_dump_json().encode()
 

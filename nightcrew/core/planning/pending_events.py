@@ -24,7 +24,7 @@ from nightcrew.core.state.events import (
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, one_line
-from nightcrew.core.tools.mcp import ask_about_call
+from nightcrew.core.tools.mcp import request_tool_approval
 
 
 def pending_for_run(run: Run, now: float) -> list[Event]:
@@ -70,7 +70,7 @@ def pending_for_task(run: Run, task: Task) -> list[Event]:
     ):
         return [*withdrawn(own, "a task that it is after has changed"), chained]
     if not task.active or task.conversation.mid_turn or run.awaited(task):
-        return ask_about_call(run, task)
+        return request_tool_approval(run, task)
     if task.phase == "delivering":
         new = [flag for flag in _flags(run, task) if flag not in task.flags]
         return [TaskFlagged(task=task.id, flag=flag) for flag in new] or ask_at_gate(run, task)

@@ -12,7 +12,7 @@ from nightcrew.core.planning.tester import is_ready_to_join, wants_tester
 from nightcrew.core.state.events import StepKind
 from nightcrew.core.state.run import Run, RunStatus
 from nightcrew.core.state.task import Task
-from nightcrew.core.tools.mcp import unlisted
+from nightcrew.core.tools.mcp import servers_to_list
 from nightcrew.core.values import TolerantValue
 
 _SUITES = 5
@@ -136,7 +136,7 @@ def _next_kind(run: Run, task: Task) -> StepKind | None:
     match task.phase:
         case "setup":
             return "prepare"
-        case "coding" | "reviewing" if unlisted(run, task):
+        case "coding" | "reviewing" if servers_to_list(run, task):
             return "connect"
         case "coding" | "reviewing":
             return "compact" if is_full(run, task) and task.conversation.reply else "model"

@@ -8,7 +8,7 @@ from nightcrew.core.models.messages import BYTES_PER_TOKEN
 from nightcrew.core.state.evidence import RemoteCall, Toolkit
 from nightcrew.core.values import BlobId, Role, Value
 
-ToolApprovalStage = Literal["asking", "approved", "sent", "happened", "declined"]
+ToolApprovalStage = Literal["pending", "approved", "sent", "happened", "declined"]
 
 
 class Note(Value):
@@ -79,7 +79,7 @@ class ToolApproval(Value):
     """Where a call that needs a person stands. See `core.tools.mcp`."""
 
     call: RemoteCall
-    stage: ToolApprovalStage = "asking"
+    stage: ToolApprovalStage = "pending"
     reason: str = ""
 
 

@@ -1,6 +1,6 @@
 """Tools on MCP servers: which an agent has, and the gate before one that may change something.
 
-asking --approve--> approved --it is sent--> sent --its result is journalled--> (none)
+pending --approve-> approved --it is sent--> sent --its result is journalled--> (none)
    |                    ^                      |
    | reject             '--- it did not -------+ cut off: a person says whether it happened
    v                         happen            v
@@ -18,7 +18,7 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import Role, Value, digest
 
-MOST_TOOLS = 100
+MAX_TOOLS = 100
 _LONGEST_NAME = 64  # That of the strictest provider.
 
 
@@ -36,9 +36,9 @@ def offered_name(server: str, tool: str) -> str:
     return name if fits else f"{plain[: _LONGEST_NAME - 7]}_{digest(name, length=6)}"
 
 
-def shortcoming(name: str, server: McpServer, tools: list[str]) -> str | None:
-    if len(tools) > MOST_TOOLS:
-        return f"Only the first {MOST_TOOLS} tools of the MCP server {name} are offered."
+def listing_problem(name: str, server: McpServer, tools: list[str]) -> str | None:
+    if len(tools) > MAX_TOOLS:
+        return f"Only the first {MAX_TOOLS} tools of the MCP server {name} are offered."
     if absent := [tool for tool in server.read_only if tool not in tools]:
         return f"The MCP server {name} has no tool {listed(absent)} (mcp.{name}.read_only)."
     return None
@@ -48,23 +48,23 @@ def servers_for(run: Run, role: Role) -> list[str]:
     return [name for name, server in run.settings.mcp.items() if role in server.roles]
 
 
-def unlisted(run: Run, task: Task) -> list[str]:
+def servers_to_list(run: Run, task: Task) -> list[str]:
     """The servers whose tools must be known before the conversation is opened."""
     due = [] if task.conversation.number else servers_for(run, task.role)
     return [name for name in due if name not in task.agents.toolkits]
 
 
-def runs_free(run: Run, tool: RemoteTool) -> bool:
+def is_read_only(run: Run, tool: RemoteTool) -> bool:
     return tool.name in run.settings.mcp[tool.server].read_only
 
 
-def ask_about_call(run: Run, task: Task) -> list[Event]:
-    leave = task.agents.tool_approval
-    if not (leave and task.active and leave.stage in ("asking", "sent")):
+def request_tool_approval(run: Run, task: Task) -> list[Event]:
+    approval = task.agents.tool_approval
+    if not (approval and task.active and approval.stage in ("pending", "sent")):
         return []
-    call, subject = leave.call, f"tool:{task.id}"
+    call, subject = approval.call, f"tool:{task.id}"
     what = f"{call.tool} on the MCP server {call.server}"
-    if leave.stage == "asking":
+    if approval.stage == "pending":
         summary = f"Let the {task.role} of {task.spec.id} call {what}"
         request = new_request(run, "tool", task.id, subject, summary, call.arguments)
     else:
@@ -73,10 +73,11 @@ def ask_about_call(run: Run, task: Task) -> list[Event]:
     return block(run, task, request.but(call=call))
 
 
-def settled_by_a_person(task: Task) -> str | None:
-    """The call's result, where their answer leaves nothing to run. The server may be gone."""
-    if task.agents.tool_approval and task.agents.tool_approval.stage == "declined":
-        return f"Not done: the maintainer declined this call. {task.agents.tool_approval.reason}"
-    if task.agents.tool_approval and task.agents.tool_approval.stage == "happened":
+def result_from_decision(task: Task) -> str | None:
+    """The result, where a person's decision leaves nothing to run. The server may be gone."""
+    approval = task.agents.tool_approval
+    if approval and approval.stage == "declined":
+        return f"Not done: the maintainer declined this call. {approval.reason}"
+    if approval and approval.stage == "happened":
         return "The call was cut off and its result is lost, but the maintainer says it happened."
     return None

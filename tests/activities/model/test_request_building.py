@@ -16,9 +16,9 @@ from activities.providers import (
     openai_responses,
     streaming,
 )
+from activities.tools.registry import offered
 from nightcrew.core.models.messages import Result, System, User
 from nightcrew.core.state.pins import Model
-from nightcrew.core.tools.arguments import offered
 from nightcrew.prompts import Prompts, shipped_prompts
 from tests.support.model_server import Say, bash, plays
 

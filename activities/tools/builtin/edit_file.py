@@ -1,0 +1,54 @@
+"""`edit_file`: replace one passage of a file, and show the edited lines."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from activities.tools.context import ToolContext
+from activities.tools.files import numbered, split_lines, unredacted
+from nightcrew.core.errors import BadInput
+from nightcrew.core.text import clip
+from nightcrew.core.tools.arguments import FilePath
+from nightcrew.core.tools.edits import edit
+from nightcrew.core.values import Value
+from nightcrew.workspace.snapshots.selection import MAX_FILE_BYTES
+from nightcrew.workspace.workspace import Workspace
+
+_AROUND_AN_EDIT = 3
+_EDITED_LINES_SHOWN = 40
+
+
+class Arguments(Value):
+    path: FilePath
+    old: Annotated[str, Field(min_length=1)]
+    new: str
+
+
+def run(ctx: ToolContext, args: Arguments) -> str:
+    with ctx.workspace() as workspace:
+        result = _edit(workspace, args.but(path=workspace.expand(args.path)))
+    ctx.remark_if_unchanged(workspace)
+    return clip(result, ctx.output_limit)
+
+
+def _edit(workspace: Workspace, args: Arguments) -> str:
+    content = workspace.read(args.path, MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise BadInput(f"{args.path} is over {MAX_FILE_BYTES // 2**20} MB, too large to edit.")
+    old, new = (unredacted(workspace, text, content) for text in (args.old, args.new))
+    try:
+        edited = edit(content, old, new)
+    except BadInput as miss:
+        whole = content.decode(errors="replace")
+        raise BadInput(workspace.secrets.redact_excerpt(str(miss), whole)) from None
+    workspace.write(args.path, edited.content)
+    first = max(edited.line - _AROUND_AN_EDIT, 1)
+    length = min(args.new.count("\n") + 1, _EDITED_LINES_SHOWN)
+    lines = split_lines(workspace.redact(edited.content))
+    lines = lines[first - 1 : edited.line - 1 + length + _AROUND_AN_EDIT]
+    how = (
+        ""
+        if edited.exact
+        else " `old` matched apart from indentation, and the file's own was kept."
+    )
+    return "\n".join([f"Edited {args.path}.{how} It now reads:", *numbered(lines, first)])

@@ -1,0 +1,30 @@
+"""`run_tests`: run the test command on a clean copy, as a submission will be tested."""
+
+from activities.testing.baseline import against_base
+from activities.testing.suite import run_on
+from activities.tools.context import ToolContext
+from nightcrew.core.state.events import TestsTried
+from nightcrew.core.text import listed
+from nightcrew.core.values import Value
+
+
+class Arguments(Value):
+    pass
+
+
+def run(ctx: ToolContext, args: Arguments) -> str:
+    task, limit = ctx.task, min(max(ctx.run.settings.timeouts.test), ctx.time_left)
+    ran, base = against_base(ctx.step, run_on(ctx.step, str(task.files.snapshot), limit))
+    passed = ran.trial.passes(base)
+    ctx.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
+    if not ran.timed_out:
+        ctx.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))
+        if task.checks.trials.get(ran.on, passed) != passed:
+            ctx.remarks.append("On these same files they ended otherwise before: they are flaky.")
+    if base and (failing := ran.trial.new_failures(base)):
+        ctx.remarks.append(f"These fail, and did not on the base commit: {listed(failing, 20)}")
+    elif base and not ran.trial.unexcused:
+        ctx.remarks.append("Each test that failed also fails on the base commit.")
+    verdict = "The tests passed" if passed else "The tests did not pass"
+    with ctx.workspace() as workspace:
+        return ctx.command_result(ran.output, workspace, f"{verdict}: the command {ran.ending}")

@@ -1,0 +1,57 @@
+"""Reading a tool call as the model wrote it: its arguments, its fingerprint and its summary."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+
+from activities.tools.registry import TOOLS, offered
+from nightcrew.core.errors import BadInput
+from nightcrew.core.models.messages import Call
+from nightcrew.core.text import one_line, suggest
+from nightcrew.core.validation import validate
+from nightcrew.core.values import Role, Value, digest
+
+
+def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> Value:
+    """The checked arguments of `call`. Raises `BadInput` with what to tell the model."""
+    names = offered(role, may_delegate=True) if names is None else names
+    if call.tool not in names:
+        raise BadInput(f"Unknown tool `{one_line(call.tool)}`. {suggest(call.tool, names)}")
+    return validate(
+        TOOLS[call.tool].arguments, arguments_of(call), f"Bad arguments for {call.tool}"
+    )
+
+
+def arguments_of(call: Call) -> dict[str, object]:
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"The arguments of {call.tool} are not valid JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise BadInput(f"The arguments of {call.tool} must be a JSON object.")
+    return arguments
+
+
+def fingerprint(role: Role, call: Call) -> str:
+    """The same for two calls that differ only in key order, spacing or stated defaults."""
+    try:
+        arguments = parse_call(role, call).model_dump()
+    except BadInput:
+        with suppress(BadInput):  # It may be a tool of an MCP server.
+            return digest(call.tool, json.dumps(arguments_of(call), sort_keys=True))
+        return digest(call.tool, call.arguments)
+    for key in arguments.keys() & {"command", "path"}:
+        arguments[key] = " ".join(arguments[key].split())
+    return digest(call.tool, arguments)
+
+
+def describe(role: Role, call: Call) -> str:
+    """One short line for a person to read."""
+    try:
+        arguments = parse_call(role, call).model_dump()
+    except BadInput:
+        arguments = {}
+    about = next(
+        (arguments[key] for key in ("command", "path", "question") if key in arguments), ""
+    )
+    return one_line(f"{call.tool} {about}", 80)

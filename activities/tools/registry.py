@@ -1,0 +1,61 @@
+"""The registry of built-in tools, in the order in which they are offered.
+
+To add one, write its module in `builtin/`, list it here, and describe it to the model in
+`nightcrew/prompts/tools.toml`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from activities.tools.builtin import (
+    answer,
+    bash,
+    delegate,
+    edit_file,
+    give_up,
+    read_file,
+    run_tests,
+    submit,
+    verdict,
+    write_file,
+)
+from activities.tools.context import ToolContext
+from nightcrew.core.tools.arguments import Verdict
+from nightcrew.core.values import Role, Value
+
+
+class Handler(Protocol):
+    def __call__(self, ctx: ToolContext, args: Any) -> str:
+        """The result for the model. Raise `BadInput` to tell it of a mistake.
+
+        It runs in a thread, and again after a crash, so it may change nothing but the workspace.
+        """
+
+
+@dataclass(frozen=True)
+class Tool:
+    arguments: type[Value]
+    handler: Handler
+    roles: tuple[Role, ...]
+    changes_files: bool = False
+
+
+_WRITERS: tuple[Role, ...] = ("coder", "tester")
+_EVERYONE: tuple[Role, ...] = (*_WRITERS, "reviewer", "subagent")
+TOOLS = {
+    "bash": Tool(bash.Arguments, bash.run, _EVERYONE, changes_files=True),
+    "read_file": Tool(read_file.Arguments, read_file.run, _EVERYONE),
+    "write_file": Tool(write_file.Arguments, write_file.run, _WRITERS, changes_files=True),
+    "edit_file": Tool(edit_file.Arguments, edit_file.run, _WRITERS, changes_files=True),
+    "run_tests": Tool(run_tests.Arguments, run_tests.run, _WRITERS),
+    "submit": Tool(submit.Arguments, submit.run, _WRITERS),
+    "give_up": Tool(give_up.Arguments, give_up.run, _WRITERS),
+    "verdict": Tool(Verdict, verdict.run, ("reviewer",)),
+    "answer": Tool(answer.Arguments, answer.run, ("subagent",)),
+    "delegate": Tool(delegate.Arguments, delegate.run, ("coder", "subagent")),
+}
+
+
+def offered(role: Role, may_delegate: bool = False) -> list[str]:
+    names = [name for name, tool in TOOLS.items() if role in tool.roles]
+    return [name for name in names if may_delegate or name != "delegate"]
