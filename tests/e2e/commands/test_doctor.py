@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.cli import NIGHTCREW, wait_for
 from tests.support.github_server import TOKEN, GitHubServer
-from tests.support.mcp import KEYS, tracker
+from tests.support.mcp_settings import KEYS, tracker
 from tests.support.model_server import Say, bash, refuse
 from tests.support.processes import HeldReply
 

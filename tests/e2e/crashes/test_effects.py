@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.approvals import asked
 from tests.support.cli import wait_for
-from tests.support.mcp import KEYS, closed, tracker
+from tests.support.mcp_settings import KEYS, closed, tracker
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.processes import kill, running, wait_until_gone
 from tests.support.service import Service
