@@ -24,13 +24,13 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.doctor.operator_limits import limit_doctor
 from activities.registry import ACTIVITIES
 from activities.runtime.background import background_loops
-from activities.runtime.context import context
 from activities.runtime.deployment import Deployment
 from activities.runtime.liveness import HEARTBEAT, Liveness
 from activities.runtime.middleware import Middleware
 from activities.runtime.monitoring import health_checks, log_step, track_retry_cause
 from activities.runtime.operator_limits import limits
 from activities.runtime.shutdown import GRACE, GracefulShutdown
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.planning.plans import host_queue
 from nightcrew.service.client import Temporal, connect_embedded
@@ -61,14 +61,15 @@ async def serve(embedded: str | None) -> None:
     limits()  # A mistake in them must end the worker before it takes any work.
     health = options.take_address("health")
     start_telemetry(options.take_address("metrics"))
+    home = this_worker().home
     if embedded:
-        temporal = Temporal(await connect_embedded(embedded, context().home), task_queue(), None)
+        temporal = Temporal(await connect_embedded(embedded, home), task_queue(), None)
     else:
-        temporal = await Temporal.connect(context().home)
+        temporal = await Temporal.connect(home)
         await temporal.check_namespace()
-    context().embedded = bool(embedded or temporal.ui)
-    liveness, shutdown = Liveness(context().home), GracefulShutdown()
-    deployment = Deployment(temporal, embedded=context().embedded)
+    this_worker().embedded = bool(embedded or temporal.ui)
+    liveness, shutdown = Liveness(home), GracefulShutdown()
+    deployment = Deployment(temporal, embedded=this_worker().embedded)
     restrictions = SandboxRestrictions.default.with_passthrough_modules(*_PASSED_THROUGH)
     worker = Worker(
         temporal.client,
@@ -101,7 +102,7 @@ async def serve(embedded: str | None) -> None:
 
     if health:
         Health(health_checks(temporal, is_polling)).serve(health)
-    _log.info("Working on task queue %s, with the home %s", temporal.queue, context().home.path)
+    _log.info("Working on task queue %s, with the home %s", temporal.queue, home.path)
     loops = [
         deployment.run(until=shutdown.has_begun),
         liveness.fail_attempts_of_dead_workers(temporal.client),
@@ -112,11 +113,11 @@ async def serve(embedded: str | None) -> None:
 
 def _with_host_queue(worker: Worker) -> list[Worker]:
     """Where hosts share the journal, a second worker takes the steps sent to this host alone."""
-    if (host := context().host) is None:
+    if (host := this_worker().host) is None:
         return [worker]
     config = worker.config()
     config.update({"task_queue": host_queue(worker.task_queue, host), "workflows": []})
-    _log.info("This is the host %s, on the journal %s", host, context().home.journal)
+    _log.info("This is the host %s, on the journal %s", host, this_worker().home.journal)
     return [worker, Worker(**config)]
 
 

@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from activities.runtime import keep_awake, operator_limits
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.context import ignore_cleanup_errors, workspaces_folder
 from nightcrew.core.errors import BadInput, JournalAway, Problem
 from nightcrew.core.planning.plans import (
@@ -83,7 +83,7 @@ async def open_run(request: RunInput) -> str:
     """Returns the journal's id, for `workflows.journal_guard`."""
     try:
         await asyncio.to_thread(_open_run, request)
-        return context().journal.id
+        return this_worker().journal.id
     except JournalAway:
         raise
     except Problem as problem:
@@ -104,7 +104,7 @@ async def record_update(news: RunNews) -> str | None:
     """Why the command was ignored, if it was."""
 
     def record(signal: Signal) -> str | None:
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             run = tx.run(news.run)
             if signal.key in run.keys:
                 return next((i.reason for i in run.ignored if signal.key in i.keys), None)
@@ -125,18 +125,18 @@ async def close_run(run: str) -> RunView:
 @activity.defn(name="look_at_task")
 async def plan_task(ref: TaskRef) -> TaskPlan:
     def plan() -> TaskPlan:
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             return plan_for(*record_pending_events(tx, ref.run, ref.task), tx.now)
 
     return await asyncio.to_thread(plan)
 
 
 def current_status(run: str) -> RunView:
-    return view_run(context().journal.run(run), context().home)
+    return view_run(this_worker().journal.run(run), this_worker().home)
 
 
 def _open_run(request: RunInput) -> None:
-    home, journal, id = context().home, context().journal, request.run
+    home, journal, id = this_worker().home, this_worker().journal, request.run
     run = journal.find(id)
     if request.input in (None, "null"):
         if run is None:
@@ -146,7 +146,7 @@ def _open_run(request: RunInput) -> None:
                 "NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started it."
             )
         return
-    variables, given = context().variables(id), _parsed(request.input)
+    variables, given = this_worker().variables(id), _parsed(request.input)
     if isinstance(given, dict) and isinstance(repo := given.get("repo"), str):
         operator_limits.check_repository(repo)
     written = from_input(given, home, variables)
@@ -170,7 +170,7 @@ def _parsed(payload: str | None) -> JsonValue:
 
 
 def _record_news(news: RunNews) -> Run:
-    with context().journal.write() as tx:
+    with this_worker().journal.write() as tx:
         for signal in news.signals:
             if signal.key not in tx.run(news.run).keys:
                 record_command(
@@ -207,7 +207,7 @@ def _run_plan(run: Run, can_be_searched: bool) -> RunPlan:
         merging=ready_merge(run),
         effect=ready_effect(run),
         notices=bool(run.notices),
-        curfew_in=max((run.curfew or 0) - context().journal.now(), 0.1) if counting else None,
+        curfew_in=max((run.curfew or 0) - this_worker().journal.now(), 0.1) if counting else None,
         finished=run.finished,
         history_events=limits.history_events,
         details=Secrets().redact(details(run)),

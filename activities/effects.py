@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 
 from temporalio import activity
 
-from activities.runtime.context import context
 from activities.runtime.operator_limits import checked_run
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import wait_for_disk
 from activities.step.context import repository_of
 from activities.step.host_affinity import require_repository
@@ -63,7 +63,7 @@ async def _cancel_on_stop(id: str, cancel: threading.Event) -> None:
     while not cancel.is_set():
         await asyncio.sleep(0.5)
         with suppress(*NOT_NOW):  # A busy journal must not disarm the kill switch.
-            if (await asyncio.to_thread(context().journal.run, id)).stopped:
+            if (await asyncio.to_thread(this_worker().journal.run, id)).stopped:
                 cancel.set()
 
 
@@ -78,15 +78,15 @@ class _Attempt:
 
     def perform(self) -> float:
         run, spec, key = self.run, self.effect.spec, effect_key(self.run, self.effect)
-        variables, approved = context().variables(run.id), self.effect.stage == "approved"
+        variables, approved = this_worker().variables(run.id), self.effect.stage == "approved"
         if missing := [name for name in spec.secrets if not variables.get(name)]:
             return self._unable(f"{', '.join(missing)} is not set: export it before you answer.")
-        lock = try_lock(context().home.folder("service") / f"effect-{key}.lock")
+        lock = try_lock(this_worker().home.folder("service") / f"effect-{key}.lock")
         if approved and lock is None:
             return _POLL_SECONDS
         try:
             commit = str(run.effects_on)
-            mirror = Mirror.fetch(context().home, repository_of(run), commit, self.cancel)
+            mirror = Mirror.fetch(this_worker().home, repository_of(run), commit, self.cancel)
             with effect_shell(mirror, variables, spec.secrets, key) as shell:
                 return self._execute(shell, key, lock) if approved else self._recover(shell, lock)
         except (Cancelled, JournalAway):
@@ -107,8 +107,8 @@ class _Attempt:
         return f"effect {self.effect.spec.name}"
 
     def _began_elsewhere(self) -> bool:
-        host = context().journal.ask(lambda read: host_of(read, self.run.id, self._work))
-        return host not in (None, context().host)
+        host = this_worker().journal.ask(lambda read: host_of(read, self.run.id, self._work))
+        return host not in (None, this_worker().host)
 
     def _unable(self, why: str) -> float:
         if self.effect.stage == "approved":
@@ -145,7 +145,7 @@ class _Attempt:
         if happened:
             return self._end("happened", "It was cut off, and `query` says that it happened.")
         if lock is None or (alive and self.effect.spec.query) or self._began_elsewhere():
-            if context().journal.now() < self.effect.started_at + settings.timeouts.effect:
+            if this_worker().journal.now() < self.effect.started_at + settings.timeouts.effect:
                 return _POLL_SECONDS
             return self._end(
                 "unknown", "Its worker stopped answering, and it may still be running."
@@ -176,12 +176,12 @@ class _Attempt:
                 self._record(ended.but(output=output.id) if self.output else ended, output)
                 break
             time.sleep(_POLL_SECONDS)
-        secrets = secrets_of(self.run.pins, context().variables(self.run.id))
+        secrets = secrets_of(self.run.pins, this_worker().variables(self.run.id))
         self.did = short_preview(secrets.redact, command, f"{outcome}: {detail}\n{self.output}")
         return 0
 
     def _record(self, event: EffectStarted | EffectEnded, blob: Blob | None = None) -> bool:
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             run = tx.run(self.run.id)
             if run.stopped and isinstance(event, EffectStarted):
                 return False
@@ -193,7 +193,7 @@ class _Attempt:
                 return False
             if blob:
                 tx.put(blob)
-            if isinstance(event, EffectStarted) and (host := context().host):
+            if isinstance(event, EffectStarted) and (host := this_worker().host):
                 place(tx.connection, run.id, self._work, host)
             doubts = [r for r in run.open_requests if r.about == "in-doubt" and r.effect]
             tx.append(run.id, [*withdrawn(doubts, "its worker has reported after all"), event])

@@ -4,8 +4,8 @@ import asyncio
 
 from temporalio import activity
 
-from activities.runtime.context import context
 from activities.runtime.operator_limits import refusal_of
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.planning.plans import JobResult, Preview
 from nightcrew.core.state.events import Notified
 from nightcrew.core.state.run import Run
@@ -18,7 +18,7 @@ _TIMEOUT = 30
 
 @activity.defn(name="notify")
 async def notify(id: str) -> JobResult:
-    journal = context().journal
+    journal = this_worker().journal
     run = await asyncio.to_thread(journal.run, id)
     if not run.notices:
         return JobResult()
@@ -43,5 +43,6 @@ def _send(run: Run) -> str | None:
         return "`notify` has been taken out of the settings."
     if refused := refusal_of(run.id, run.pins):
         return f"{refused}."
-    title, body = compose(context().journal, run, run.notices[0], public_url(context().home))
-    return send(run.settings.notify.urls_env, context().variables(run.id), title, body)
+    page = public_url(this_worker().home)
+    title, body = compose(this_worker().journal, run, run.notices[0], page)
+    return send(run.settings.notify.urls_env, this_worker().variables(run.id), title, body)

@@ -14,7 +14,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.exceptions import ApplicationError
 
 from activities.bookkeeping import open_run
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.service.client import JOURNAL
 
 _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
@@ -22,7 +22,7 @@ _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
 
 class JournalGuard(worker.Interceptor):
     def __init__(self) -> None:
-        self._journal = context().journal.id
+        self._journal = this_worker().journal.id
 
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
@@ -40,8 +40,8 @@ def _journal_in(headers: Mapping[str, Payload]) -> str | None:
 def _mismatch(workflow_id: str | None, theirs: str | None) -> str:
     return (
         f"`{workflow_id}` belongs to another journal ({theirs}) than this worker's, "
-        f"{context().home.journal} ({context().journal.id}). Give every worker on the task queue "
-        "the NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started the run."
+        f"{this_worker().home.journal} ({this_worker().journal.id}). Give every worker on the task "
+        "queue the NIGHTCREW_JOURNAL, or the NIGHTCREW_HOME, of the command that started the run."
     )
 
 
@@ -69,7 +69,7 @@ class _Start(worker.WorkflowInboundInterceptor):
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         """`status` reads this worker's journal, which may have another run of the same name."""
-        if input.query == "status" and self._carry.journal not in (None, context().journal.id):
+        if input.query == "status" and self._carry.journal not in (None, this_worker().journal.id):
             raise ApplicationError(_mismatch(workflow.info().workflow_id, self._carry.journal))
         return await super().handle_query(input)
 

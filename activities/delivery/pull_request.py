@@ -6,7 +6,7 @@ Every attempt asks the forge and the remote what is there before it acts, and do
 from temporalio import activity
 
 from activities.delivery.remote_branches import remote_of
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
@@ -84,7 +84,7 @@ def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | No
         commit=str(task.delivery.tip or task.delivery.commit),
         base=_target(ctx, remote, below),
         title=ctx.redact(title(task)),
-        description=description(context().journal, run, task, below, ctx.redact),
+        description=description(this_worker().journal, run, task, below, ctx.redact),
     )
     _check_base_is_published(ctx, remote)
     tip = remote.tip(draft.branch)

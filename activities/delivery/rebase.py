@@ -5,7 +5,7 @@ from temporalio import activity
 from activities.delivery.remote_branches import must_fetch, pull_remote_commits
 from activities.delivery.stacked_base import base_tip, find_stacked_base
 from activities.prepare import prepare_on
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.change import describe_change
@@ -99,7 +99,7 @@ def _last_known_tip(ctx: StepContext, scratch: ScratchRepo) -> GitId | None:
     if not (tip := ctx.task.delivery.tip) or ctx.repository.fetch(scratch.git, tip):
         return tip
     submitted = seen = None
-    for record in context().journal.records(ctx.run.id):
+    for record in this_worker().journal.records(ctx.run.id):
         event = record.event.event if isinstance(record.event, e.Inherited) else record.event
         if not isinstance(event, e.TaskFact) or event.task != ctx.task.id:
             continue

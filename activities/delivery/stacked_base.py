@@ -1,7 +1,7 @@
 """The commit from which a chained task starts: the accepted work of those that it follows."""
 
 from activities.delivery.remote_branches import published_base
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
 from nightcrew.core.commit_messages import commit_message
 from nightcrew.core.errors import BadInput
@@ -56,7 +56,7 @@ def _trusted(mirror: Mirror) -> GitId:
 def _mirror(ctx: StepContext, task: Task) -> Mirror:
     assert task.files.start
     return mirror_of(
-        context().home, ctx.repository, task.files.start, context().journal.blob, ctx.cancel
+        this_worker().home, ctx.repository, task.files.start, this_worker().journal.blob, ctx.cancel
     )
 
 

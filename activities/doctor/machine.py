@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.limits.spend import Spend, format_usd
 from nightcrew.core.models.prices import priced
@@ -41,14 +41,14 @@ async def check_github(doctor: DoctorInput) -> Findings:
 
 
 def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
-    pins, variables = doctor.pins, context().variables(doctor.id)
-    if full := context().home.disk_full():
+    pins, variables = doctor.pins, this_worker().variables(doctor.id)
+    if full := this_worker().home.disk_full():
         yield failed("worker", full, "Free some disk space.")
     else:
         yield passed(
             "worker", f"A worker is running on {socket.gethostname()} (pid {os.getpid()})."
         )
-    if context().embedded and (exposed := exposure(read_record(context().home))):
+    if this_worker().embedded and (exposed := exposure(read_record(this_worker().home))):
         yield warning("worker", exposed, CLOSE_IT)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
@@ -73,7 +73,7 @@ def _check_sandbox(pins: Pins) -> Check:
 def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
     optional = {model.api_key_env for model in pins.all_models}
     optional -= {model.api_key_env for model in pins.all_models if model.needs_key}
-    where = "in this shell" if context().embedded else "where the worker is started"
+    where = "in this shell" if this_worker().embedded else "where the worker is started"
     for name in sorted(pins.variables - optional):
         if variables.get(name, "").strip():
             yield passed("key", f"{name} is set.")
@@ -102,7 +102,7 @@ def _check_price(model: Model) -> Check:
 def _check_github(doctor: DoctorInput) -> Check:
     github = doctor.pins.settings.forge
     try:
-        outage = forge_checks.check_token(doctor.pins, context().variables(doctor.id))
+        outage = forge_checks.check_token(doctor.pins, this_worker().variables(doctor.id))
     except Problem as problem:
         fix = f"{github.token_env} must hold a token that may write pull requests there."
         return failed("github", f"{github.repository}: {problem}", fix)

@@ -5,7 +5,7 @@ import threading
 
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.tools.mcp_tools import connection
 from nightcrew.core.errors import Unanswered
 from nightcrew.core.text import count, one_line
@@ -24,7 +24,7 @@ async def check_mcp(doctor: DoctorInput, name: str) -> Findings:
 
 
 def _check(doctor: DoctorInput, name: str, cancel: threading.Event) -> Check:
-    pins, variables = doctor.pins, context().variables(doctor.id)
+    pins, variables = doctor.pins, this_worker().variables(doctor.id)
     server, limit = pins.settings.mcp[name], pins.settings.timeouts.command
     try:
         tools = connection(pins, server, variables, limit, cancel).list_tools(MAX_TOOLS)

@@ -7,7 +7,7 @@ from temporalio import activity
 from activities.model.call import without_key
 from activities.model.transcripts import Transcript
 from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.tools.parsing import parse_call
 from activities.tools.registry import offered
 from nightcrew.core.durations import format_duration
@@ -32,7 +32,7 @@ _NEEDS_TOOLS = (
 async def check_model(doctor: DoctorInput, model: Model) -> Findings:
     if model.script:
         return found(skipped("model", "It is scripted: fixed replies, not a real model."))
-    variables = await asyncio.to_thread(context().variables, doctor.id)
+    variables = await asyncio.to_thread(this_worker().variables, doctor.id)
     key = model.key_in(variables)
     if model.needs_key and not key:
         return found(skipped("model", f"{model.name} has no key."))

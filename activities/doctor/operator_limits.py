@@ -7,9 +7,9 @@ from temporalio.worker import ExecuteActivityInput
 
 from activities.doctor.machine import check_machine
 from activities.doctor.model import check_model
-from activities.runtime.context import context
 from activities.runtime.middleware import Proceed
 from activities.runtime.operator_limits import daily_limit, limits, refusal_of
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.prices import worst_case
@@ -42,12 +42,12 @@ async def _pay_for(check: Proceed, model: Model) -> Findings:
 
 
 def _charge(worst: Spend) -> tuple[str, str | None]:
-    with context().journal.write() as tx:
+    with this_worker().journal.write() as tx:
         if not (over := check_daily_limit(tx.ledger, tx.now, daily_limit(), worst)):
             tx.ledger.charge_day(utc_day(tx.now), Spend(usd=worst.usd))
         return utc_day(tx.now), over.detail if isinstance(over, Hold) else over
 
 
 def _refund(day: str, usd: float) -> None:
-    with context().journal.write() as tx:
+    with this_worker().journal.write() as tx:
         tx.ledger.charge_day(day, Spend(usd=-usd))

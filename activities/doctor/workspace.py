@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.context import workspaces_folder
 from activities.testing.canary import Canary
 from activities.testing.suite import Suite
@@ -59,10 +59,10 @@ async def _in_thread(
 
 
 def _workspaces(doctor: DoctorInput, cancel: threading.Event) -> Workspaces:
-    pins, variables = doctor.pins, context().variables(doctor.id)
+    pins, variables = doctor.pins, this_worker().variables(doctor.id)
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
-    mirror = Mirror.fetch(context().home, repository, pins.commit, cancel)
-    recipe = recipe_in(context().home, pins, variables, mirror)
+    mirror = Mirror.fetch(this_worker().home, repository, pins.commit, cancel)
+    recipe = recipe_in(this_worker().home, pins, variables, mirror)
     return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, cancel)
 
 
@@ -88,7 +88,7 @@ def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
 
 def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
     pins, settings, workspaces = doctor.pins, doctor.pins.settings, _workspaces(doctor, cancel)
-    secrets = secrets_of(pins, context().variables(doctor.id))
+    secrets = secrets_of(pins, this_worker().variables(doctor.id))
     suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
     if suite.is_empty:
         return passed("tests", "There are none, so only the reviewer will judge a change.")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.tools.mcp_tools import remote_tools
 from activities.tools.parsing import arguments_of
 from activities.tools.registry import offered
@@ -59,7 +59,7 @@ class Prompter:
         red = baseline and baseline.outcome != "passed"
         if role == "reviewer":
             change = task.checks.rounds[-1].change
-            diff = readable(context().journal.blob(change.redacted or change.diff))
+            diff = readable(this_worker().journal.blob(change.redacted or change.diff))
             size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
         limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
         user = self._render(
@@ -125,7 +125,7 @@ class Prompter:
 
     def _last_words(self, reply: BlobId | None) -> str:
         """What the coder said to people in that reply."""
-        message = decode_message(context().journal.blob(reply)) if reply else None
+        message = decode_message(this_worker().journal.blob(reply)) if reply else None
         if not isinstance(message, Reply):
             return ""
         said = [message.text]
@@ -144,10 +144,10 @@ class Prompter:
 
     @cached_property
     def _prompts(self) -> Prompts:
-        return load_prompts(context().journal.text(self.run.pins.prompts))
+        return load_prompts(this_worker().journal.text(self.run.pins.prompts))
 
     def _read(self, blob: BlobId | None, limit: int) -> str:
-        return _clip(context().journal.text(blob).strip(), limit) if blob else ""
+        return _clip(this_worker().journal.text(blob).strip(), limit) if blob else ""
 
     def _render(self, prompt: str, **values: object) -> str:
         task = self.task

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.models.messages import Message, decode_message
 from nightcrew.core.state.agents import Conversation
 from nightcrew.core.values import BlobId, Role
@@ -24,7 +24,7 @@ _transcripts: dict[tuple[str, str, Role], Transcript] = {}
 
 
 def load(run: str, task: str, role: Role, conversation: Conversation) -> Transcript:
-    journal, ids = context().journal, conversation.messages
+    journal, ids = this_worker().journal, conversation.messages
     old = _transcripts.pop((run, task, role), Transcript())
     if ids[: len(old.ids)] != old.ids:
         old = Transcript()

@@ -11,7 +11,7 @@ from activities.model.call import make_call
 from activities.model.prompting import Prompter
 from activities.model.transcripts import Transcript
 from activities.providers import load_provider
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import run_step, wait_for_disk
 from activities.step.context import StepContext
 from activities.tools.parsing import describe
@@ -68,7 +68,7 @@ async def compact_conversation(step: Step) -> TaskPlan:
 
 def _get_ready(step: Step) -> Run:
     """Load the providers, which is slow, and say what the harness owes, before admission."""
-    journal = context().journal
+    journal = this_worker().journal
     run = journal.run(step.run)
     task = run.tasks[step.task]
     for model in run.pins.models_of(task.role):

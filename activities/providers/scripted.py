@@ -5,7 +5,7 @@ import json
 from functools import lru_cache
 
 from activities.providers import CallFailed, Completion, CompletionRequest
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.models.messages import Call, Reply, encode_message
 from nightcrew.core.models.script import Script
 from nightcrew.core.values import BlobId
@@ -13,7 +13,7 @@ from nightcrew.core.values import BlobId
 
 @lru_cache(8)
 def _script(blob: BlobId) -> Script:
-    return Script.model_validate_json(context().journal.blob(blob))
+    return Script.model_validate_json(this_worker().journal.blob(blob))
 
 
 async def complete(request: CompletionRequest) -> Completion:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from activities.replay.offline import Bodies
 from activities.replay.replayer import Comparison
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.bottles import open_bottle
@@ -20,9 +20,9 @@ def replay(asked: Replaying) -> Replayed:
     if asked.run is None:
         recording = open_bottle(Path(asked.file))
     else:
-        journal = context().journal if context().home.shared else Journal(Path(asked.file))
+        journal = this_worker().journal if this_worker().home.shared else Journal(Path(asked.file))
         recording = recording_of(journal, journal.run(asked.run))
-    context().journal = bodies = Bodies(recording, bottled=asked.run is None)
+    this_worker().journal = bodies = Bodies(recording, bottled=asked.run is None)
     return Comparison(recording, bodies, asked.pinned_prompts).result()
 
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from activities.runtime.cleanup import clear_workspaces, prune_expired
-from activities.runtime.context import context
 from activities.runtime.keep_awake import KeepAwake
 from activities.runtime.outbox import OutboxReader
+from activities.runtime.this_worker import this_worker
 from activities.schedules.scheduler import maintain_schedules
 from nightcrew.host.keep_awake import inhibitor_command
 from nightcrew.service.client import Temporal
@@ -22,7 +22,7 @@ def background_loops(temporal: Temporal) -> Iterator[Awaitable[None]]:
     yield _repeat("Reading the outbox", OutboxReader(temporal).wake_runs, every=1, backoff=5)
     yield _repeat("Pruning", partial(asyncio.to_thread, prune_expired), every=5, backoff=600)
     yield _repeat("Maintaining schedules", partial(maintain_schedules, temporal.client), every=60)
-    if context().host:
+    if this_worker().host:
         yield _repeat("Clearing workspaces", partial(asyncio.to_thread, clear_workspaces), every=5)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.names import safe_name
 from nightcrew.host.files import remove_tree
 from nightcrew.journal import pruning
@@ -24,9 +24,9 @@ _log = logging.getLogger(__name__)
 
 def prune_expired() -> None:
     """Prune each run whose `retention.bodies` has passed."""
-    journal, now = context().journal, context().journal.now()
+    journal, now = this_worker().journal, this_worker().journal.now()
     due = [id for id in pruning.expired(journal, now) if _retry_at.get(id, 0) <= now]
-    pruner = Pruner(context().home, journal, context().variables)
+    pruner = Pruner(this_worker().home, journal, this_worker().variables)
     for id in pruner.prune(due).runs:
         _log.info("Pruned run %s (retention.bodies)", id)
     for id, reason in pruner.kept.items():
@@ -36,7 +36,7 @@ def prune_expired() -> None:
 
 def clear_workspaces() -> None:
     """A task or a run may have ended on another host, which cannot remove its files here."""
-    journal, root = context().journal, context().home.folder("workspaces")
+    journal, root = this_worker().journal, this_worker().home.folder("workspaces")
     folders = {folder.name: folder for folder in root.iterdir()}
     with suppress(*NOT_NOW):
         for id in journal.run_ids(finished=0) if folders else ():
@@ -51,9 +51,9 @@ def clear_workspaces() -> None:
 
 
 def _clear_tasks(id: str, folder: Path) -> None:
-    journal = context().journal
+    journal = this_worker().journal
     for task in journal.run(id).tasks.values():
         if any((folder / task.id).glob("*/*")):
             host = journal.ask(partial(host_of, run=id, work=task.id))
-            if task.ended or host not in (None, context().host):
+            if task.ended or host not in (None, this_worker().host):
                 discard_all(folder / task.id)

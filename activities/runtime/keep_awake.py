@@ -2,7 +2,7 @@
 
 import asyncio
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.planning.plans import is_idle
 from nightcrew.host.keep_awake import Inhibitor
 
@@ -29,6 +29,6 @@ class KeepAwake:
 
 
 def _active_runs(known: set[str] | None, changed: set[str]) -> set[str]:
-    journal = context().journal
+    journal = this_worker().journal
     ids = journal.run_ids(finished=0) if known is None else known | changed
     return {id for id in ids if not is_idle(journal.run(id))}

@@ -10,9 +10,9 @@ from temporalio import activity
 from temporalio.exceptions import FailureError
 from temporalio.worker import ExecuteActivityInput
 
-from activities.runtime.context import context
 from activities.runtime.middleware import Proceed
 from activities.runtime.operator_limits import limits
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.planning.plans import Step
 from nightcrew.core.settings import SandboxSettings
@@ -41,19 +41,19 @@ def health_checks(temporal: Temporal, is_polling: Callable[[], bool]) -> dict[st
 
 
 def _write_nothing() -> None:
-    with context().journal.write():
+    with this_worker().journal.write():
         pass
 
 
 def _check_disk() -> None:
-    if full := context().home.waiting_for_disk():
+    if full := this_worker().home.waiting_for_disk():
         raise Unavailable(full)
 
 
 async def log_step(input: ExecuteActivityInput, proceed: Proceed) -> Any:
     started, result = time.monotonic(), await proceed()
     # The embedded worker's log is rotated only when it restarts, so it must stay small.
-    if isinstance(step := input.args[0], Step) and result.did and not context().embedded:
+    if isinstance(step := input.args[0], Step) and result.did and not this_worker().embedded:
         about = {"run": step.run, "task": step.task, "step": step.key}
         seconds = round(time.monotonic() - started, 3)
         _log.info("%s: %s", step.run, step.label, extra=about | {"seconds": seconds})
@@ -70,8 +70,8 @@ async def track_retry_cause(input: ExecuteActivityInput, proceed: Proceed) -> An
         raise
     except Exception as error:
         cause = str(error) if isinstance(error, Problem) else f"{type(error).__name__}: {error}"
-        note_retry_cause(context().home, run, cause)
+        note_retry_cause(this_worker().home, run, cause)
         raise
     if activity.info().attempt > 1:
-        clear_retry_cause(context().home, run)
+        clear_retry_cause(this_worker().home, run)
     return result

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import BadInput
 from nightcrew.core.limits import operator as breaches
 from nightcrew.core.limits.operator import WorkerLimits, refusal
@@ -43,7 +43,7 @@ def daily_limit() -> float | None:
 def refusal_of(id: str, pins: Pins, effects: Iterable[EffectSettings] = ()) -> str | None:
     if not (allowed := limits()):
         return None
-    variables = [name for name, value in context().variables(id).items() if value.strip()]
+    variables = [name for name, value in this_worker().variables(id).items() if value.strip()]
     asked = breaches.in_pins(allowed, pins, resolved, variables)
     return refusal(chain(asked, breaches.in_effects(allowed, effects)))
 
@@ -60,8 +60,8 @@ def stop_if_refused(tx: Transaction, id: str) -> Run:
 def checked_run(id: str) -> Run:
     """The run as it stands, and stopped if the limits refuse it."""
     if limits() is None:
-        return context().journal.run(id)
-    with context().journal.write() as tx:
+        return this_worker().journal.run(id)
+    with this_worker().journal.write() as tx:
         return stop_if_refused(tx, id)
 
 
@@ -76,7 +76,7 @@ def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -
         asked = breaches.in_settings(allowed, settings, resolved)
         _refuse(refusal(chain(asked, breaches.in_scripts(allowed, settings, resolved))))
         if reads_issues or settings.deliver == "pull-request":
-            settings = forge_checks.with_repository(settings, context().variables(id))
+            settings = forge_checks.with_repository(settings, this_worker().variables(id))
             _refuse(refusal(breaches.in_github(allowed, settings)))
 
 

@@ -5,7 +5,7 @@ import logging
 import time
 from dataclasses import dataclass
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.journal import outbox
@@ -41,25 +41,25 @@ class OutboxReader:
 
     async def _wake(self, run: str, last: _Retry) -> _Retry:
         try:
-            await self._temporal.wake(run, context().journal.id)
+            await self._temporal.wake(run, this_worker().journal.id)
         except IdTaken as error:  # Its command reported failure, so the run must not start later.
             _log.warning("%s", error)
             await asyncio.to_thread(_give_up, run)
         except Unavailable as error:
-            note_retry_cause(context().home, run, str(error))
+            note_retry_cause(this_worker().home, run, str(error))
             if not last.failed:
                 _log.warning("%s It will be tried again.", error)
             return _Retry(time.monotonic() + _AFTER_A_FAILURE, last.wait, failed=True)
         if last.failed:
-            clear_retry_cause(context().home, run)
+            clear_retry_cause(this_worker().home, run)
         return _Retry(time.monotonic() + last.wait * _BACKOFF, last.wait * _BACKOFF)
 
 
 def _pending() -> list[outbox.Wake]:
-    workers = workers_name(context().home, embedded=context().embedded)
-    return context().journal.ask(lambda connection: outbox.pending(connection, workers))
+    workers = workers_name(this_worker().home, embedded=this_worker().embedded)
+    return this_worker().journal.ask(lambda connection: outbox.pending(connection, workers))
 
 
 def _give_up(run: str) -> None:
-    with context().journal.write() as tx:
+    with this_worker().journal.write() as tx:
         outbox.clear(tx.connection, run)

@@ -23,8 +23,8 @@ from temporalio.service import RPCError
 from temporalio.worker import ExecuteActivityInput, Worker
 
 from activities.effects import perform_effect
-from activities.runtime.context import context
 from activities.runtime.middleware import Proceed
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.planning.plans import Step, TaskPlan, plan_for
 from nightcrew.journal.task_hosts import unplace
 from nightcrew.service.embedded.upgrade import RETIRE
@@ -83,7 +83,7 @@ class GracefulShutdown:
 
     async def around_activity(self, input: ExecuteActivityInput, proceed: Proceed) -> Any:
         token, is_effect = activity.info().task_token, input.fn is perform_effect
-        step = input.args[0] if context().host and isinstance(input.args[0], Step) else None
+        step = input.args[0] if this_worker().host and isinstance(input.args[0], Step) else None
         self._running[token] = is_effect
         try:
             result = await self._finish_or_cancel(asyncio.ensure_future(proceed()), is_effect)
@@ -130,7 +130,7 @@ async def _give_back(client: Client, token: bytes) -> None:
 
 def _release_task(step: Step) -> TaskPlan:
     """Otherwise a retry, or the next step, would wait on this host's own task queue."""
-    with context().journal.write() as tx:
-        unplace(tx.connection, step.run, step.task, str(context().host))
+    with this_worker().journal.write() as tx:
+        unplace(tx.connection, step.run, step.task, str(this_worker().host))
         run = tx.run(step.run)
         return plan_for(run, run.tasks[step.task], tx.now)

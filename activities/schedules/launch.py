@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count as count_from
 
 from activities.runtime import operator_limits
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.schedules.schedule import (
@@ -50,11 +50,11 @@ class Launch:
         self.blocking_run: str | None = None
 
     def attempt(self) -> ScheduledRun:
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             schedule = ScheduleStore(tx.connection).schedule(self._name)
             if prevented := self._prevented(tx):
                 return self._record(tx, prevented)
-        variables = context().variables(variables_key(self._name))
+        variables = this_worker().variables(variables_key(self._name))
         try:
             while (scheduled := self._start(schedule, variables)) is None:
                 _log.info("Another run took tasks of schedule %s, which chooses again", self._name)
@@ -65,7 +65,7 @@ class Launch:
             secrets = Secrets(in_variables(variables, schedule.variables))
             cause = clip(secrets.redact(str(error) or type(error).__name__), 2_000)
         self.retryable = True
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             return self._record(tx, self._result(outcome="failed", detail=cause))
 
     def _prevented(self, tx: Transaction, grace: float = 0) -> ScheduledRun | None:
@@ -86,8 +86,8 @@ class Launch:
 
     def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> ScheduledRun | None:
         """None if a run that began meanwhile has taken one of the tasks."""
-        journal = context().journal
-        if full := context().home.disk_full():
+        journal = this_worker().journal
+        if full := this_worker().home.disk_full():
             raise Unavailable(full)
         loaded = _read(schedule, variables)
         ids = journal.run_ids()
@@ -149,7 +149,7 @@ def _choose(
     base, commit = repository.resolve(loaded.settings.base)
     earlier = (
         run
-        for run in map(context().journal.run, ids)
+        for run in map(this_worker().journal.run, ids)
         if not run.fork and run.settings.repo == repository.location
         if run.pins.base == base or run.schedule == schedule.name
     )
@@ -157,8 +157,8 @@ def _choose(
 
 
 def _is_in(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
-    home, alone = context().home, run.but(tasks={task.id: task})
-    landing = find_landings(home, context().journal, [alone])[run.id][task.id]
+    home, alone = this_worker().home, run.but(tasks={task.id: task})
+    landing = find_landings(home, this_worker().journal, [alone])[run.id][task.id]
     if landing.outcome != "landed" or landing.commit is None:
         return False
     # It may have landed upstream, and not have been pulled yet.
@@ -170,7 +170,7 @@ def _pin(
 ) -> Pinned:
     pinned = new_run.prepare_run(id, loaded, variables)
     operator_limits.check_pins(variables_key(schedule.name), pinned.pins)
-    with context().journal.write() as tx:  # First, so that `up` can send a key that is new.
+    with this_worker().journal.write() as tx:  # First, so that `up` can send a key that is new.
         store = ScheduleStore(tx.connection)
         store.save(with_secrets_named(store.schedule(schedule.name), pinned.pins))
     preflight(pinned.pins, variables)

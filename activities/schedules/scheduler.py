@@ -8,8 +8,8 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
-from activities.runtime.context import context
 from activities.runtime.operator_limits import limits
+from activities.runtime.this_worker import this_worker
 from activities.schedules.launch import Launch
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import ScheduledRun
@@ -47,9 +47,10 @@ async def start_scheduled_run(trigger: Trigger) -> LaunchPlan:
     temporal = Temporal(activity.client(), activity.info().task_queue, None)
     if scheduled.run:
         for id in await asyncio.to_thread(_to_wake, scheduled.schedule, scheduled.run):
-            await temporal.wake(id, context().journal.id)
+            await temporal.wake(id, this_worker().journal.id)
     elif (other := launch.blocking_run) and await temporal.state_of(other) is None:
-        await temporal.wake(other, context().journal.id)  # Lost by Temporal, it would never end.
+        # Lost by Temporal, it would never end.
+        await temporal.wake(other, this_worker().journal.id)
     await asyncio.to_thread(_notify, trigger.schedule)
     retry = launch.retryable and not trigger.by_hand
     return LaunchPlan(night=scheduled, again_in=_TRY_AGAIN if retry else 0)
@@ -57,9 +58,9 @@ async def start_scheduled_run(trigger: Trigger) -> LaunchPlan:
 
 def _to_wake(name: str, id: str) -> list[str]:
     """The new run, and each earlier one that gave up tasks to it and so may have ended."""
-    if context().embedded:
-        schedule_variables.pass_to_run(context().home, name, id)
-    journal = context().journal
+    if this_worker().embedded:
+        schedule_variables.pass_to_run(this_worker().home, name, id)
+    journal = this_worker().journal
     new = journal.run(id)
     return [
         run.id
@@ -70,7 +71,7 @@ def _to_wake(name: str, id: str) -> list[str]:
 
 async def maintain_schedules(client: Client) -> None:
     """Give Temporal back the schedules that it has lost, and report the runs that never ran."""
-    every = await asyncio.to_thread(all_schedules, context().journal)
+    every = await asyncio.to_thread(all_schedules, this_worker().journal)
     for schedule in every:
         await asyncio.to_thread(_notify, schedule.name)
     await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
@@ -78,8 +79,8 @@ async def maintain_schedules(client: Client) -> None:
 
 def _notify(name: str) -> None:
     """Send one notification for the runs that went wrong. If it fails, a later round does."""
-    journal = context().journal
-    variables = context().variables(schedule_variables.variables_key(name))
+    journal = this_worker().journal
+    variables = this_worker().variables(schedule_variables.variables_key(name))
     with journal.write() as tx:
         store = ScheduleStore(tx.connection)
         if (schedule := store.find(name)) is None:

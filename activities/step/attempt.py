@@ -16,8 +16,8 @@ from temporalio.exceptions import ApplicationError
 
 from activities.model import transcripts
 from activities.providers import load_ahead
-from activities.runtime.context import context
 from activities.runtime.operator_limits import daily_limit, stop_if_refused
+from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext, Work, ignore_cleanup_errors, workspaces_folder
 from activities.step.failures import catch_failure, unexpected_failure
 from activities.step.host_affinity import claim
@@ -77,13 +77,13 @@ def in_thread(work: Callable[[StepContext], Done | Failure]) -> Work:
 
 def wait_for_disk() -> None:
     """While the disk is full, fail the activity so that Temporal retries it."""
-    if full := context().home.waiting_for_disk():
+    if full := this_worker().home.waiting_for_disk():
         raise ApplicationError(full, type="DiskFull", next_retry_delay=timedelta(seconds=3))
 
 
 def _record_intent(step: Step, estimator: Estimator | None = None) -> Attempt | TaskPlan:
-    with context().journal.write() as tx:
-        if (host := claim(tx, step)) != context().host:
+    with this_worker().journal.write() as tx:
+        if (host := claim(tx, step)) != this_worker().host:
             run = tx.run(step.run)
             return plan_for(run, run.tasks[step.task], tx.now).on(host)
         stop_if_refused(tx, step.run)
@@ -97,7 +97,7 @@ async def _raise(error: Exception, ctx: StepContext) -> Failure:
 
 async def _hold_lease(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) -> None:
     """Return when the work ends, the run is stopped, or a newer attempt has taken the step."""
-    journal, renewed = context().journal, awake()
+    journal, renewed = this_worker().journal, awake()
 
     def renew() -> None:
         with journal.write() as tx:
@@ -126,7 +126,7 @@ async def _stop(ctx: StepContext, working: asyncio.Task[Done | Failure | None]) 
 
 async def _record_outcome(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
     """A reply has been paid for, so it is held in memory until the journal can take it."""
-    home, waited, replaced = context().home, False, False
+    home, waited, replaced = this_worker().home, False, False
     while True:
         try:
             plan = await asyncio.to_thread(_commit, ctx, result, seconds)
@@ -150,7 +150,7 @@ async def _record_outcome(ctx: StepContext, result: Done | Failure, seconds: flo
 
 
 def _commit(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPlan:
-    with context().journal.write() as tx:
+    with this_worker().journal.write() as tx:
         for blob in ctx.blobs:
             tx.put(blob)
         plan = attempts.finish(tx, ctx.attempt, result, seconds)
@@ -160,4 +160,4 @@ def _commit(ctx: StepContext, result: Done | Failure, seconds: float) -> TaskPla
     if task.ended:
         with ignore_cleanup_errors():
             discard_all(workspaces_folder(ctx.run.id) / task.id)
-    return plan.on(context().host).but(did=preview(ctx, result))
+    return plan.on(this_worker().host).but(did=preview(ctx, result))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zstandard
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.names import safe_name
@@ -31,7 +31,7 @@ from nightcrew.workspace.secrets import secrets_of
 
 
 def workspaces_folder(run: str) -> Path:
-    return context().home.folder("workspaces") / safe_name(run)
+    return this_worker().home.folder("workspaces") / safe_name(run)
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def ignore_cleanup_errors() -> Iterator[None]:
 
 
 def repository_of(run: Run) -> Repository:
-    return Repository(run.settings.repo, run.pins.without_secrets(context().variables(run.id)))
+    return Repository(run.settings.repo, run.pins.without_secrets(this_worker().variables(run.id)))
 
 
 @dataclass
@@ -72,16 +72,16 @@ class StepContext:
     def kept(self, id: BlobId) -> bytes:
         """A blob that this attempt has made, or else one in the journal."""
         own = (zstandard.decompress(blob.data) for blob in self.blobs if blob.id == id)
-        return next(own, None) or context().journal.blob(id)
+        return next(own, None) or this_worker().journal.blob(id)
 
     def check_may_continue(self) -> None:
         """Call this just before anything irreversible. Raises `Cancelled` if it must not go on."""
-        if not self.attempt.may_continue(context().journal.run(self.run.id)):
+        if not self.attempt.may_continue(this_worker().journal.run(self.run.id)):
             raise Cancelled
 
     def record_sending(self, sent: ModelSent | ToolSent, *blobs: Blob) -> None:
         """Call this just before a request is sent. Raises `Cancelled` if it must not go on."""
-        with context().journal.write() as tx:
+        with this_worker().journal.write() as tx:
             if not self.attempt.may_continue(tx.run(self.run.id)):
                 raise Cancelled
             for blob in blobs:
@@ -89,7 +89,7 @@ class StepContext:
             tx.append(self.run.id, [for_attempt(self.attempt.intent, sent)])
 
     def packs(self) -> list[bytes]:
-        return [context().journal.blob(pack) for pack in self.task.files.packs]
+        return [this_worker().journal.blob(pack) for pack in self.task.files.packs]
 
     def latest_packs(self) -> list[bytes]:
         """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
@@ -98,11 +98,11 @@ class StepContext:
         folder = workspaces_folder(self.run.id) / self.task.id / "coder"
         if (since := pack_from(folder, start.snapshot, snapshot)) is None:
             return self.packs()
-        return [context().journal.blob(start.pack), since] if start.pack else [since]
+        return [this_worker().journal.blob(start.pack), since] if start.pack else [since]
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        return context().variables(self.run.id)
+        return this_worker().variables(self.run.id)
 
     @cached_property
     def repository(self) -> Repository:
@@ -116,17 +116,17 @@ class StepContext:
         return self.secrets.redact(text)
 
     def mirror_at(self, commit: GitId) -> Mirror:
-        return Mirror.fetch(context().home, self.repository, commit, self.cancel)
+        return Mirror.fetch(this_worker().home, self.repository, commit, self.cancel)
 
     @cached_property
     def mirror(self) -> Mirror:
         if self.task.files.start is None:
             return self.mirror_at(self.run.pins.commit)
-        home, journal = context().home, context().journal
+        home, journal = this_worker().home, this_worker().journal
         return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.cancel)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
-        recipe = recipe_in(context().home, self.run.pins, self.variables, mirror)
+        recipe = recipe_in(this_worker().home, self.run.pins, self.variables, mirror)
         occasion = None if self.task.files.start else self.run.fresh_start
         return Workspaces(
             workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, occasion

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext, Work, workspaces_folder
 from nightcrew.core.error_summary import cause_in
 from nightcrew.core.errors import JournalAway, Problem
@@ -31,7 +31,7 @@ async def catch_failure(work: Work, ctx: StepContext) -> Done | Failure | None:
         result = Failure(fault="permanent", error=ctx.redact(str(problem)), spend=ctx.spent)
     except Exception as error:
         result = unexpected_failure(ctx, error)
-    if ctx.attempt.model is None and context().home.waiting_for_disk():
+    if ctx.attempt.model is None and this_worker().home.waiting_for_disk():
         return await asyncio.to_thread(_after_full_disk, ctx)
     return result
 
@@ -47,6 +47,6 @@ def _after_full_disk(ctx: StepContext) -> Failure | None:
     """A result from a full disk cannot be trusted. It is a failure only if the task filled it."""
     discard_all(workspaces_folder(ctx.run.id) / ctx.task.id)
     forget_failures(workspaces_folder(ctx.run.id))
-    if context().home.waiting_for_disk():
+    if this_worker().home.waiting_for_disk():
         return None
     return Failure(fault="error", error="The task's own files filled the disk.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.planning.plans import Step
 from nightcrew.core.state.run import Run
 from nightcrew.journal.store import Transaction
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 def claim(tx: Transaction, step: Step) -> str | None:
     """The host that is to take the step: this one, unless a live one has the task."""
-    if (here := context().host) is None:
+    if (here := this_worker().host) is None:
         return None
     host = host_of(tx.connection, step.run, step.task)
     if host == here or host not in (None, step.host):
@@ -41,11 +41,11 @@ def claim(tx: Transaction, step: Step) -> str | None:
 def require_repository(run: Run) -> None:
     """Have Temporal retry the activity, so that a host that has `repo` can take it."""
     repo = run.settings.repo
-    if context().host is None or is_url(repo) or Path(repo).is_dir():
+    if this_worker().host is None or is_url(repo) or Path(repo).is_dir():
         return
     if activity.info().attempt <= _MOST_RETRIES:
         raise ApplicationError(
-            f"{context().host} has no folder {repo}, and leaves this to a host that has.",
+            f"{this_worker().host} has no folder {repo}, and leaves this to a host that has.",
             type="OutOfReach",
             next_retry_delay=timedelta(seconds=1),
         )

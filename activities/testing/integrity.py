@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
 from activities.testing.baseline import base_trial
 from activities.testing.canary import Canary
@@ -57,7 +57,7 @@ def _unseen(ctx: StepContext, passed: SuiteRun, changed: list[str], seen: bool) 
 def _as_the_tester_wrote(comparison: "_Comparison", work: TesterWork) -> "_Comparison":
     """The same comparison, as though the base had had the tester's tests."""
     scratch = comparison.scratch
-    unpack(scratch.git, [context().journal.blob(work.pack)], like=work.tree)
+    unpack(scratch.git, [this_worker().journal.blob(work.pack)], like=work.tree)
     return replace(
         comparison,
         origin=scratch.with_paths(comparison.origin, work.tree, work.files),

@@ -2,7 +2,7 @@
 
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.change import describe_change
@@ -24,7 +24,7 @@ async def merge_tester_work(step: Step) -> TaskPlan:
 def _join(ctx: StepContext) -> Done:
     task, tester = ctx.task, ctx.run.tester_of(ctx.task)
     assert task.files.start and task.files.snapshot and tester and tester.files.start
-    packs = [*ctx.packs(), *map(context().journal.blob, tester.files.packs)]
+    packs = [*ctx.packs(), *map(this_worker().journal.blob, tester.files.packs)]
     theirs = tester.checks.rounds[-1]
     with open_scratch_repo(ctx.mirror, packs) as scratch:
         snapshot, conflicts = scratch.three_way(

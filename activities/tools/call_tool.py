@@ -7,7 +7,7 @@ in `builtin/TOOL.py`, or else the MCP server that has the tool.
 
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.context import ToolContext
@@ -46,7 +46,7 @@ def run_next_call(step: StepContext) -> Done | Failure:
 
 
 def unanswered_calls(task: Task) -> tuple[Call, ...]:
-    reply = decode_reply(context().journal.blob(str(task.conversation.reply)))
+    reply = decode_reply(this_worker().journal.blob(str(task.conversation.reply)))
     return reply.calls[task.conversation.answered :]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 from temporalio import activity
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.context import ToolContext
@@ -79,7 +79,7 @@ def _toolkit(ctx: StepContext, name: str) -> Toolkit:
 def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:
     """Those of the agent whose turn it is, by the name under which it is offered them."""
     kits = (task.agents.toolkits.get(name) for name in servers_for(run, task.role))
-    blobs = (context().journal.blob(kit.tools) for kit in kits if kit and kit.tools)
+    blobs = (this_worker().journal.blob(kit.tools) for kit in kits if kit and kit.tools)
     tools = (tool for blob in blobs for tool in _LISTING.validate_json(blob))
     return {t.definition.name: t for t in tools if task.role != "subagent" or is_read_only(run, t)}
 
@@ -141,7 +141,7 @@ def connection(
 @contextmanager
 def _behind_breaker(ctx: StepContext, name: str, limit: float) -> "Iterator[Connection]":
     """A task does not wait for a server as it does for its model: it goes on without."""
-    variables, settings, journal = ctx.variables, ctx.run.settings, context().journal
+    variables, settings, journal = ctx.variables, ctx.run.settings, this_worker().journal
     server = settings.mcp[name]
     opened = connection(ctx.run.pins, server, variables, limit, ctx.cancel)
     circuit = f"mcp {digest(server.url or (server.command, ctx.run.pins.source), server.variables)}"

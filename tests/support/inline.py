@@ -24,7 +24,7 @@ from temporalio import workflow
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.contrib.pydantic import pydantic_data_converter
 
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.cli import main
 from nightcrew.core.approvals.commands import WAKE
 from nightcrew.service.client import Temporal
@@ -208,8 +208,8 @@ def inline_cli(home):
     with ExitStack() as stack:
         for change in (patch.dict(os.environ, cli.env, clear=True), *cli.worker.patches()):
             stack.enter_context(change)
-        context.cache_clear()
-        stack.callback(context.cache_clear)
-        stack.callback(lambda: context().journal.close())
+        this_worker.cache_clear()
+        stack.callback(this_worker.cache_clear)
+        stack.callback(lambda: this_worker().journal.close())
         stack.callback(cli.worker.stop)
         yield cli

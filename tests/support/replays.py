@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from activities.replay.offline import Bodies
 from activities.replay.replayer import Comparison
-from activities.runtime import context
+from activities.runtime import this_worker
 from nightcrew.rewind.bottles import open_bottle
 from nightcrew.rewind.recordings import recording_of
 
@@ -14,12 +14,15 @@ def replay(recording, pinned_prompts=False):
     """`recording` may be the path of a bottle."""
     recording = open_bottle(recording) if isinstance(recording, Path) else recording
     bodies = Bodies(recording)
-    context.context.cache_clear()
+    this_worker.this_worker.cache_clear()
     try:
-        with patch.object(context, "Home"), patch.object(context, "Journal", lambda _: bodies):
+        with (
+            patch.object(this_worker, "Home"),
+            patch.object(this_worker, "Journal", lambda _: bodies),
+        ):
             return Comparison(recording, bodies, pinned_prompts).result()
     finally:
-        context.context.cache_clear()
+        this_worker.this_worker.cache_clear()
 
 
 def assert_replays(cli, run):

@@ -37,7 +37,7 @@ def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(sim, monkeypa
     with sim.write() as tx:
         tx.append(job.id, [doubt])
     here = SimpleNamespace(journal=sim.journal, host=None)
-    monkeypatch.setattr(effects, "context", lambda: here)
+    monkeypatch.setattr(effects, "this_worker", lambda: here)
     started = EffectStarted(effect="deploy", key="key")
 
     assert effects._Attempt(job.run, job.run.effect_in_hand)._record(started)

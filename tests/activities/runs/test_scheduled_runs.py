@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.runtime.context import WorkerContext
+from activities.runtime.this_worker import WorkerContext
 from activities.schedules import launch as launching
 from nightcrew.host.home import Home
 from nightcrew.intake.reload import reload_settings
@@ -21,7 +21,7 @@ from tests.support.journals import PARIS, REQUIRED, TaskDriver
 def launch(sim, repo, tmp_path, monkeypatch):
     """Tries a night of a new schedule, with no Temporal. `meanwhile` comes before its run opens."""
     context = WorkerContext(Home(tmp_path), sim.journal)
-    monkeypatch.setattr(launching, "context", lambda: context)
+    monkeypatch.setattr(launching, "this_worker", lambda: context)
     pin = launching._pin
 
     def launch(name, *backlog, meanwhile=lambda: None):

@@ -9,7 +9,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities.registry import ACTIVITIES
-from activities.runtime.context import context
+from activities.runtime.this_worker import this_worker
 from nightcrew.core.planning.plans import TaskRef
 from nightcrew.service.client import connect_embedded
 from tests.support.approvals import asked
@@ -59,12 +59,12 @@ def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(
             await asyncio.wait_for(client.get_workflow_handle(scenario.id).result(), 60)
 
     scenario.start(retry=TWICE)
-    context.cache_clear()
+    this_worker.cache_clear()
     try:
         asyncio.run(work())
-        at = {record.event.kind: record.t for record in context().journal.records(scenario.id)}
+        at = {record.event.kind: record.t for record in this_worker().journal.records(scenario.id)}
     finally:
-        context.cache_clear()
+        this_worker.cache_clear()
     assert at["task.shelved"] - at["task.held"] >= 1
     assert "failed 2 times" in (reason := scenario.status()["tasks"][0]["reason"])
     assert "a bad build" in reason and "The workflow of job failed: a bad build" in caplog.text

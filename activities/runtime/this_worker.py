@@ -33,6 +33,6 @@ class WorkerContext:
 
 
 @cache
-def context() -> WorkerContext:
+def this_worker() -> WorkerContext:
     home = Home.from_environment()
     return WorkerContext(home, Journal(home.journal), home.host() if home.shared else None)
