@@ -7,6 +7,7 @@ it on in a header. Headers are no part of a replay, so the workflows need not kn
 import asyncio
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn
 
 from temporalio import activity, worker, workflow
@@ -14,20 +15,16 @@ from temporalio.api.common.v1 import Payload
 from temporalio.exceptions import ApplicationError
 
 from activities.bookkeeping import open_run
+from activities.runtime.middleware import Middleware, Proceed
 from activities.runtime.this_worker import this_worker
 from nightcrew.service.client import JOURNAL
 
 _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
 
 
-class JournalGuard(worker.Interceptor):
+class JournalGuard(Middleware):
     def __init__(self) -> None:
-        self._journal = this_worker().journal.id
-
-    def intercept_activity(
-        self, next: worker.ActivityInboundInterceptor
-    ) -> worker.ActivityInboundInterceptor:
-        return _Check(next, self._journal)
+        super().__init__(partial(_check_journal, this_worker().journal.id))
 
     def workflow_interceptor_class(self, input: object) -> type[worker.WorkflowInboundInterceptor]:
         return _Start
@@ -45,21 +42,16 @@ def _mismatch(workflow_id: str | None, theirs: str | None) -> str:
     )
 
 
-class _Check(worker.ActivityInboundInterceptor):
-    def __init__(self, next: worker.ActivityInboundInterceptor, journal: str) -> None:
-        super().__init__(next)
-        self._journal = journal
-
-    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        theirs, ours, info = _journal_in(input.headers), self._journal, activity.info()
-        if theirs in (None, ours):
-            return await super().execute_activity(input)
-        raise ApplicationError(
-            _mismatch(info.workflow_id, theirs),
-            type="OtherJournal",
-            non_retryable=input.fn is open_run and info.attempt >= _TRIES_TO_OPEN,
-            next_retry_delay=timedelta(seconds=0.2) if info.attempt < _TRIES_TO_OPEN else None,
-        )
+async def _check_journal(ours: str, input: worker.ExecuteActivityInput, proceed: Proceed) -> Any:
+    theirs, info = _journal_in(input.headers), activity.info()
+    if theirs in (None, ours):
+        return await proceed()
+    raise ApplicationError(
+        _mismatch(info.workflow_id, theirs),
+        type="OtherJournal",
+        non_retryable=input.fn is open_run and info.attempt >= _TRIES_TO_OPEN,
+        next_retry_delay=timedelta(seconds=0.2) if info.attempt < _TRIES_TO_OPEN else None,
+    )
 
 
 class _Start(worker.WorkflowInboundInterceptor):

@@ -77,8 +77,8 @@ class Testbed:
             )
         except subprocess.TimeoutExpired:
             raise CheckFailed(f"`nightcrew {arguments[0]}` took over {TIMEOUT}s") from None
-        said = done.stderr.strip()[-500:]
-        expect(not done.returncode, f"`nightcrew {arguments[0]}` exited {done.returncode}: {said}")
+        tail = done.stderr.strip()[-500:]
+        expect(not done.returncode, f"`nightcrew {arguments[0]}` exited {done.returncode}: {tail}")
         return done.stdout
 
 
