@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count as count_from
 
@@ -25,12 +24,13 @@ from nightcrew.core.text import clip, count
 from nightcrew.core.values import GitId
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
+from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.commands import record_command
 from nightcrew.journal.schedules import ScheduleStore, unfinished_runs
 from nightcrew.journal.store import Transaction
-from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
+from nightcrew.schedules.inputs import read_settings, with_secrets_named
 from nightcrew.service.schedule_variables import variables_key
 from nightcrew.views.metrics.landed import find_landings
 from nightcrew.workspace.git.mirror import Mirror
@@ -120,9 +120,8 @@ class Launch:
         if before and before.run:
             return before
         if scheduled.went_wrong:
-            scheduled = scheduled.but(
-                tell_at=before.tell_at if before and before.went_wrong else tx.now
-            )
+            notify_at = before.tell_at if before and before.went_wrong else tx.now
+            scheduled = scheduled.but(tell_at=notify_at)
         store.record(scheduled)
         return scheduled
 
@@ -138,7 +137,7 @@ def _read(schedule: Schedule, variables: Mapping[str, str]) -> LoadedSettings:
     operator_limits.check_settings(
         variables_key(schedule.name), loaded.settings, reads_issues=reads_issues
     )
-    return replace(read_backlog(loaded, backlog, variables, _log.warning), backlog=backlog)
+    return with_backlog(loaded, backlog, variables, _log.warning, may_be_empty=True)
 
 
 def _choose(
@@ -153,10 +152,10 @@ def _choose(
         if not run.fork and run.settings.repo == repository.location
         if run.pins.base == base or run.schedule == schedule.name
     )
-    return choose(loaded.settings.tasks, earlier, partial(_is_in, repository, commit))
+    return choose(loaded.settings.tasks, earlier, partial(_is_in_base, repository, commit))
 
 
-def _is_in(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
+def _is_in_base(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
     home, alone = this_worker().home, run.but(tasks={task.id: task})
     landing = find_landings(home, this_worker().journal, [alone])[run.id][task.id]
     if landing.outcome != "landed" or landing.commit is None:

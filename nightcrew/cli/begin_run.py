@@ -45,8 +45,7 @@ def backlog_of(
 def read_settings(
     config: Path | None, brief: str | None, backlog: Backlog | None
 ) -> LoadedSettings:
-    loaded = from_file(settings_file(config), brief)
-    return loaded if backlog is None else with_backlog(loaded, backlog, os.environ, warn)
+    return with_backlog(from_file(settings_file(config), brief), backlog, os.environ, warn)
 
 
 def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:

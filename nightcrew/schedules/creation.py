@@ -18,8 +18,9 @@ from nightcrew.core.state.pins import Backlog
 from nightcrew.core.text import closest, one_line
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
+from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.settings_file import from_file, settings_file
-from nightcrew.schedules.inputs import read_backlog, read_settings, with_secrets_named
+from nightcrew.schedules.inputs import read_settings, with_secrets_named
 from nightcrew.service.embedded.record import task_queue
 from nightcrew.service.schedule_variables import held_variables
 from nightcrew.service.session import BaseSession
@@ -60,7 +61,8 @@ def new_schedule(
 def check_schedule(session: BaseSession, schedule: Schedule) -> tuple[Schedule, int]:
     """Prepares a run without starting it. Also returns how many tasks the backlog has now."""
     variables = {**(held_variables(session.home, schedule.name) or {}), **os.environ}
-    loaded = read_backlog(read_settings(schedule), schedule.backlog, variables, session.warn)
+    loaded = read_settings(schedule)
+    loaded = with_backlog(loaded, schedule.backlog, variables, session.warn, may_be_empty=True)
     if not (tasks := loaded.settings.tasks) and schedule.backlog is None:
         raise BadInput(f"{loaded.name} has no [[tasks]]. Name a backlog with --tasks or --label.")
     # A backlog may be empty for now, and the rest must still be checked.

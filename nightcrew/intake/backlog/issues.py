@@ -14,11 +14,14 @@ from nightcrew.forge.registry import INTERACTIVE, open_forge
 
 
 def read_issues(
-    settings: s.ForgeSettings, backlog: Backlog, variables: Mapping[str, str]
+    settings: s.ForgeSettings,
+    backlog: Backlog,
+    variables: Mapping[str, str],
+    may_be_empty: bool = False,
 ) -> list[s.TaskSettings]:
     repository = str(settings.repository)
     with open_forge(settings, variables, INTERACTIVE) as forge:
-        issues = _distinct(_chosen(forge, repository, backlog))
+        issues = _distinct(_chosen(forge, repository, backlog, may_be_empty))
         tasks, size = [], 0
         for issue in issues:
             tasks.append(_task(forge, repository, issue))
@@ -30,7 +33,7 @@ def read_issues(
         return tasks
 
 
-def _chosen(forge: Forge, repository: str, backlog: Backlog) -> Iterator[Issue]:
+def _chosen(forge: Forge, repository: str, backlog: Backlog, may_be_empty: bool) -> Iterator[Issue]:
     for issue in map(forge.issue, backlog.issues):
         if not issue.is_open:
             raise BadInput(
@@ -39,10 +42,11 @@ def _chosen(forge: Forge, repository: str, backlog: Backlog) -> Iterator[Issue]:
         yield issue
     if backlog.labels:
         labelled = forge.labelled(backlog.labels)
-        if (first := next(labelled, None)) is None:
+        if first := next(labelled, None):
+            yield from chain([first], labelled)
+        elif not may_be_empty:
             names = " and ".join(f"`{one_line(label)}`" for label in backlog.labels)
             raise BadInput(f"No open issue of {repository} is labelled {names}.")
-        yield from chain([first], labelled)
 
 
 def _distinct(issues: Iterable[Issue]) -> list[Issue]:

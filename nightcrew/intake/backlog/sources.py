@@ -16,11 +16,14 @@ from nightcrew.intake.settings_file import LoadedSettings, within_size
 
 def with_backlog(
     loaded: LoadedSettings,
-    backlog: Backlog,
+    backlog: Backlog | None,
     variables: Mapping[str, str],
     warn: Callable[[str], None],
+    may_be_empty: bool = False,
 ) -> LoadedSettings:
     """`warn` is told of whatever in the file looks like work but is not read as a task."""
+    if backlog is None:
+        return loaded
     if len(backlog.issues) > MAX_TASKS:
         raise BadInput(f"The issues are over the limit of {MAX_TASKS:,} tasks in a run.")
     listing = read_listing(Path(backlog.file)) if backlog.file else Listing([])
@@ -29,11 +32,13 @@ def with_backlog(
         from nightcrew.intake.backlog.issues import read_issues
 
         forge = forge_checks.with_repository(loaded.settings, variables).forge
-        tasks += read_issues(forge, backlog, variables)
-    if not tasks:
+        tasks += (issues := read_issues(forge, backlog, variables, may_be_empty))
+        if not issues:
+            warn(f"No open issue is labelled {' and '.join(backlog.labels)} now.")
+    if not (tasks or may_be_empty):
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
         raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.warnings]))
-    for line in listing.warnings:
+    for line in listing.warnings if tasks else ():
         warn(line)
     return _with_checked_tasks(loaded, tasks, backlog)
 

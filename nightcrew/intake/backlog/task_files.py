@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import (
@@ -32,7 +33,7 @@ class Listing:
 
 
 class _File(Value):
-    tasks: tuple[object, ...] = ()
+    tasks: tuple[Any, ...] = ()
 
 
 def read_listing(path: Path) -> Listing:
@@ -53,7 +54,7 @@ def _structured(text: str, path: Path) -> Listing:
     for number, table in enumerate(tables, 1):
         if not isinstance(table, dict):
             raise BadInput(f"{path}, task {number}: must be a brief, or a table with a `brief`.")
-    named = _with_ids([table for table in tables if isinstance(table, dict)])
+    named = _with_ids(tables)
     return Listing(_checked({f"{path}, task {n}": table for n, table in enumerate(named, 1)}))
 
 

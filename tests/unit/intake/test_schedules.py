@@ -9,11 +9,12 @@ from nightcrew.core.schedules.task_selection import choose
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Backlog
+from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.journal.schedules import (
     ScheduleStore,
     wait_for_other_run,
 )
-from nightcrew.schedules.inputs import read_backlog, read_settings
+from nightcrew.schedules.inputs import read_settings
 from tests.support.cli import write_toml
 from tests.support.github_server import GitHubServer
 from tests.support.journals import PARIS, REQUIRED, outcome
@@ -159,7 +160,8 @@ def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_pat
 
     def backlog():
         token = {"GITHUB_TOKEN": github.token}
-        found = read_backlog(written, Backlog(labels=("night",)), token, remarks.append)
+        labelled = Backlog(labels=("night",))
+        found = with_backlog(written, labelled, token, remarks.append, may_be_empty=True)
         return [task.id for task in found.settings.tasks]
 
     try:
