@@ -64,7 +64,7 @@ def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, sim):
     pins = reload_settings(sim.journal, run, None, {}).pins
 
     assert pins.settings.timeouts.curfew.isoformat() == "07:00:00+05:45"
-    assert pins.utc_offset == run.pins.utc_offset
+    assert pins.utc_offset == run.pins.utc_offset == (5 * 60 + 45) * 60
 
 
 def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, sim):

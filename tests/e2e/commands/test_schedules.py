@@ -48,8 +48,10 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_scenario, flags, setti
 
 def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_scenario, model):
     cli, model.respond = own_scenario.cli, plays(bash("touch new.txt"), SUBMIT)
-    flags = ["--at", far_from_now(), *TOKYO, "--config", own_scenario.configure()]
-    cli("schedule", "create", "nightly", *flags)
+    create = ["schedule", "create", "nightly", "--at", far_from_now()]
+    create += ["--config", own_scenario.configure()]
+    assert "Give --time-zone" in cli(*create, env={"TZ": "JST-9"}, code=2).stderr
+    assert cli.json(*create, env={"TZ": "Asia/Tokyo"})["time_zone"] == "Asia/Tokyo"
 
     cli.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
     [night] = wait_for(lambda: cli.json("schedule", "list", "nightly")["nights"])
