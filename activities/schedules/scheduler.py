@@ -33,7 +33,7 @@ class Trigger(TolerantValue):
 
 
 class LaunchPlan(TolerantValue):
-    night: ScheduledRun
+    night: ScheduledRun  # Temporal histories hold this name.
     again_in: float = 0
 
 

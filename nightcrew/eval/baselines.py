@@ -33,7 +33,7 @@ def read_scores(path: Path) -> tuple[Score, ...]:
             raise BadInput(f"{path} is not of version {VERSION}. A newer nightcrew may read it.")
         return validate(_BaselineFile, document, str(path)).scores
     except BadInput as error:
-        raise BadInput(f"{error}\nRestore the baseline, or delete it to start afresh.") from None
+        raise BadInput(f"{error}\nRestore the baseline, or delete it to start over.") from None
 
 
 def store_score(path: Path, stored: Sequence[Score], score: Score) -> None:

@@ -67,7 +67,7 @@ def check_schedule(session: BaseSession, schedule: Schedule) -> tuple[Schedule, 
         raise BadInput(f"{loaded.name} has no [[tasks]]. Name a backlog with --tasks or --label.")
     # A backlog may be empty for now, and the rest must still be checked.
     trial = loaded.with_tasks(tasks or [TaskSettings(id="task", brief="A task")])
-    pins = new_run.prepare_run(f"{schedule.name}-night", trial, variables).pins
+    pins = new_run.prepare_run(f"{schedule.name}-trial", trial, variables).pins
     for warning in preflight(pins, variables) if session.embedded else ():
         session.warn(warning)
     for day in schedule.days(schedule.since, schedule.since + 365 * DAY):
