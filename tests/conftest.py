@@ -11,7 +11,7 @@ from tests.support.journals import Simulator
 from tests.support.model_server import ModelServer
 
 pytest_plugins = [  # For their fixtures, and for the messages of their assertions.
-    f"tests.support.{name}" for name in ("effects", "merges", "phone", "processes", "pull_requests")
+    f"tests.support.{name}" for name in ("processes", "effects", "merges", "phone", "pull_requests")
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -11,6 +11,7 @@ from nightcrew.journal.store import Journal
 from tests.support import shared
 from tests.support.cli import NIGHTCREW, Cli, wait_for
 from tests.support.processes import running
+from tests.support.service import Workers
 
 
 class Member(Cli):
@@ -51,6 +52,11 @@ class Fleet:
         return Member(self._folder / name, self._settings)
 
     def start(self, member, *before):
+        """`before` is a command that the worker's own is added to."""
+        if not before:
+            member.log.touch()
+            member.worker = Workers(member, self._stack).start()
+            return member
         log = self._stack.enter_context(member.log.open("w"))
         program, *args = [*before, NIGHTCREW, "worker"]
         options = {"program": program, "stdout": log, "stderr": subprocess.STDOUT}

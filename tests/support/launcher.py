@@ -1,8 +1,8 @@
-"""Runs `nightcrew` commands in forks of a process that has done their imports already.
+"""Runs commands and workers in forks of a process that has done their imports already.
 
-The tests give over a thousand commands, and each would spend a second importing. A fork is still a
-process of its own, with its own environment, folder and exit code. Tests that care how a command
-starts, or that send it signals, run the installed script instead.
+A command would spend a second importing, and a worker four. A fork is still a process of its own,
+with its own environment, folder and exit code. Tests that care how a command starts, or that send
+it signals, run the installed script instead.
 """
 
 import atexit
@@ -19,56 +19,98 @@ import sys
 import tempfile
 import time
 import traceback
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-_SECONDS = 280
-_PACKAGES = ("core", "journal", "intake", "views", "service", "workspace", "doctor", "rewind")
+import psutil
+
+_COMMAND, _WORKER = "nightcrew.cli", "worker"
+_SECONDS = {_COMMAND: 280, _WORKER: 3600}
+_PACKAGES = (
+    "cli",
+    "core",
+    "journal",
+    "intake",
+    "views",
+    "service",
+    "workspace",
+    "doctor",
+    "rewind",
+)
+_IMPORTED = {
+    _COMMAND: ("nightcrew.cli", "alembic.command", "genai_prices"),
+    _WORKER: ("worker", "activities.providers.openai_chat", "openai.resources.chat"),
+}
 
 
 def launch(args, cwd, env):
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(_address())
-        order = {"args": args, "cwd": str(cwd), "env": env, "folder": folder}
+    """Run `nightcrew ARGS` to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = [Path(folder, name) for name in ("stdout", "stderr")]
+        with _fork(_COMMAND, args, cwd, env, outputs) as (_, ending):
+            code = int(ending.read())
+        return subprocess.CompletedProcess(args, code, *(path.read_text() for path in outputs))
+
+
+@contextmanager
+def forked_worker(cwd, env, log):
+    """The process of a `worker.py`, which does not outlive the block."""
+    with _fork(_WORKER, [], cwd, env, [log, log]) as (pid, ending):
+        worker = psutil.Process(pid)
+        try:
+            yield worker
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+            ending.read()
+
+
+@contextmanager
+def _fork(module, args, cwd, env, outputs):
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile() as answers:
+        connection.connect(_address(module))
+        order = {"module": module, "args": args, "cwd": cwd, "env": env, "outputs": outputs}
         connection.sendall(json.dumps(order, default=str).encode() + b"\n")
-        code = int(connection.makefile().read())
-        out, err = (Path(folder, name).read_text() for name in "12")
-    return subprocess.CompletedProcess(args, code, out, err)
+        yield int(answers.readline()), answers
 
 
 @cache
-def _address():
+def _address(module):
     folder = tempfile.TemporaryDirectory()
     address = f"{folder.name}/socket"
     server = subprocess.Popen(
-        [sys.executable, "-P", "-E", __file__, address],
-        stdout=subprocess.PIPE,
+        [sys.executable, "-P", "-E", __file__, module, address], stdout=subprocess.PIPE
     )
     atexit.register(lambda: (server.kill(), server.wait(), folder.cleanup()))
     assert server.stdout.readline() == b"ready\n"
     return address
 
 
-class _Command(socketserver.StreamRequestHandler):
+class _Order(socketserver.StreamRequestHandler):
+    """Answers with the process id, and later with the exit code."""
+
     def handle(self):
         order = json.loads(self.rfile.readline())
         if not (pid := os.fork()):
-            os._exit(_obey(**order))
-        self.wfile.write(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])).encode())
+            self.connection.close()
+            os._exit(_run(**order))
+        self.wfile.write(b"%d\n" % pid)
+        self.wfile.write(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
-def _obey(args, cwd, env, folder):
-    signal.alarm(_SECONDS)
+def _run(module, args, cwd, env, outputs):
+    signal.alarm(_SECONDS[module])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for stream in (1, 2):
-        os.dup2(os.open(f"{folder}/{stream}", os.O_WRONLY | os.O_CREAT), stream)
+    for stream, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     time.tzset()
     sys.argv = ["nightcrew", *args]
     try:
-        importlib.import_module("nightcrew.cli").main()
+        sys.modules[module].main()
     except SystemExit as exit:
         return int(exit.code or 0)
     except Exception:
@@ -87,23 +129,26 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
             sys.exit()
 
 
-def _serve(address):
-    for name in ("typer", "rich.live", "rich.table", "alembic.command", "genai_prices"):
+def _serve(module, address):
+    gc.disable()
+    os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
+    for name in _IMPORTED[module]:
         importlib.import_module(name)
     for name in _PACKAGES:
         package = importlib.import_module(f"nightcrew.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+        for inner in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(inner.name)
     models = [sys.modules["nightcrew.core.values"].Value]
     for model in models:
         model.model_rebuild()
         models += model.__subclasses__()
     gc.freeze()
-    with _Server(address, _Command) as server:
+    gc.enable()
+    with _Server(address, _Order) as server:
         server.parent = os.getppid()
         print("ready", flush=True)
         server.serve_forever()
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve(*sys.argv[1:])

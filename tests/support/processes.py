@@ -35,6 +35,16 @@ def kill(*processes):
     wait_until_gone(processes)
 
 
+@contextmanager
+def suspended(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
 def processes_in(folder):
     folders = {process: process.info["cwd"] or "/" for process in psutil.process_iter(["cwd"])}
     return {process for process, cwd in folders.items() if Path(cwd).is_relative_to(folder)}
@@ -65,7 +75,7 @@ class Gate:
 
     def __init__(self, folder, name):
         folder.mkdir(exist_ok=True)
-        self._path = folder / f"{name}.open"
+        self.folder, self._path = folder, folder / f"{name}.open"
         self.command = f"until [ -e {self._path} ]; do sleep 0.1; done"
 
     def open(self):

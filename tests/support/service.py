@@ -11,11 +11,15 @@ from temporalio.client import WorkflowExecutionStatus
 from nightcrew.host.programs import find_program
 from nightcrew.service.client import connect_embedded
 from tests.support.cli import wait_for
+from tests.support.launcher import forked_worker
 from tests.support.paths import ROOT
 from tests.support.processes import (
+    kill,
     running,
     taken_port,
 )
+
+WORKER = ROOT / "worker.py"
 
 
 class Service:
@@ -35,7 +39,25 @@ class Service:
         return next(p for p in self.server.parents() if p.ppid() == self.supervisor.pid)
 
 
-WORKER = ROOT / "worker.py"
+class Workers:
+    """Workers for one home, on another home's server. Each starts in a fraction of a second."""
+
+    def __init__(self, cli, stack):
+        self._cli, self._stack, self.log = cli, stack, cli.home.with_suffix(".log")
+        self.latest = None
+
+    def start(self, **env):
+        started = forked_worker(self._cli.home.parent, self._cli.env | env, self.log)
+        self.latest = self._stack.enter_context(started)
+        return self.latest
+
+    def crash(self, *others):
+        """kill -9 the latest worker, with these other processes, and start another."""
+        kill(self.latest, *others)
+        self.start()
+
+    def crash_with_children(self):
+        self.crash(*self.latest.children(recursive=True))
 
 
 def port_of(address):

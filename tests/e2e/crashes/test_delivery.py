@@ -2,26 +2,22 @@
 
 import threading
 
-import pytest
-
 from tests.support.approvals import Pushes, coders, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.github_server import HANG_UP
 from tests.support.merges import park
-from tests.support.processes import Gate, kill, wait_until_gone
+from tests.support.processes import Gate, kill, suspended, wait_until_gone
 from tests.support.pull_requests import ENV, UNGATED, proposing
 from tests.support.service import Service
 
 
-def kill_with_children(worker):
-    kill(worker, *worker.children(recursive=True))
-
-
-@pytest.mark.slow
-def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_scenario, repo, model, holds):
+def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(
+    own_scenario, workers, cli, repo, model, holds
+):
     scenario, (before, after, pushes) = own_scenario, holds
     model.respond = coders()
     points = ["intent", "act", "ghost", "outcome", "afterwards"]
+    workers.start()
     requests = park(scenario, *points)
 
     def merges_begun():
@@ -35,58 +31,61 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(own_scenario, repo, m
         assert repo.git("status", "--porcelain") == ""
 
     def held_at(gate, point):
-        service = Service(scenario.cli)
         gate.close()
         scenario.cli("approve", requests[point])
-        return service, gate.reached()
+        return gate.reached()
 
-    worker = Service(scenario.cli).worker
-    worker.suspend()
+    workers.latest.suspend()
     scenario.cli("approve", requests["intent"])
     assert not merges_begun()
-    kill(worker)
+    workers.crash()
     assert_landed_once("intent")
 
-    service, _ = held_at(before, "act")
-    kill_with_children(service.worker)
+    held_at(before, "act")
+    kill(workers.latest, *workers.latest.children(recursive=True))
     assert pushes.to("main") == 1
     before.open()
+    workers.start()
     assert_landed_once("act")
 
-    service, ghost = held_at(before, "ghost")
-    ghosts = service.worker.children(recursive=True)
-    kill(service.worker)
+    ghost = held_at(before, "ghost")
+    ghosts = workers.latest.children(recursive=True)
+    workers.crash()
     before.reached(but=ghost)
     before.open()
     wait_until_gone(ghosts)
     wait_for(lambda: pushes.to("main") >= 3)
     assert_landed_once("ghost")
 
-    service, _ = held_at(after, "outcome")
+    held_at(after, "outcome")
     assert (pushes.to("main"), len(scenario.events("change.merged"))) == (4, 3)
-    kill_with_children(service.worker)
+    workers.crash_with_children()
     after.open()
     assert_landed_once("outcome")
 
-    service, _ = held_at(after, "afterwards")
-    service.server.suspend()  # So that Temporal never learns of the outcome.
-    after.open()
-    wait_for(lambda: len(scenario.events("change.merged")) == 5)
-    kill(*service.processes)
+    held_at(after, "afterwards")
+    with suspended(server := Service(cli).server):  # So that it never learns of the outcome.
+        after.open()
+        wait_for(lambda: len(scenario.events("change.merged")) == 5)
+        kill(workers.latest, server)
+    Service(cli)
+    workers.start()
     assert_landed_once("afterwards", code=0)
     assert [event["task"] for event in scenario.events("change.merged")] == points
 
 
-@pytest.mark.slow
-def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_scenario, tmp_path):
+def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(
+    own_scenario, workers, tmp_path
+):
     scenario, gate = own_scenario, Gate(tmp_path / "gates", "pushed")
     pushes = Pushes(scenario.repo.path / ".git", then=f"sh -c '{gate.command}'")
     scenario.model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
+    workers.start()
     try:
         scenario.start()
         gate.reached()
         scenario.cli("steer", scenario.id, "job", "Add a line.")
-        kill_with_children(Service(scenario.cli).worker)
+        workers.crash_with_children()
     finally:
         gate.open()
     scenario.wait()
@@ -94,8 +93,9 @@ def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(own_sc
     assert (scenario.delivered("new.txt"), pushes.to(scenario.branch())) == ("1\n2\n", 2)
 
 
-@pytest.mark.slow
-def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_scenario, github):
+def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(
+    own_scenario, workers, github
+):
     scenario, created, killed = own_scenario, threading.Event(), threading.Event()
     scenario.model.respond = coders()
 
@@ -110,10 +110,11 @@ def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(own_sc
     github.intercept, pushes = lose_responses, Pushes(github.git_dir)
     # Given as a URL, the repository is its own remote.
     settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
-    scenario.start(env=ENV, **settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
-    worker = Service(scenario.cli).worker
+    scenario.cli.env |= ENV
+    workers.start()
+    scenario.start(**settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})
     wait_for(created.is_set, seconds=200)
-    kill(worker)
+    workers.crash()
     killed.set()
     scenario.wait()
 

@@ -9,13 +9,13 @@ from tests.support.approvals import asked
 from tests.support.cli import wait_for
 from tests.support.mcp_settings import KEYS, closed, tracker
 from tests.support.model_server import SUBMIT, bash, call, plays
-from tests.support.processes import kill, running, wait_until_gone
+from tests.support.processes import kill, running, suspended, wait_until_gone
+from tests.support.replays import assert_replays
 from tests.support.service import Service
 
 
-@pytest.mark.slow
-def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_path):
-    world, cli = own_world, own_world.cli
+def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, workers, cli, tmp_path):
+    world = own_world
     names = ["before-intent", "before-act", "before-outcome", "after-outcome"]
     checkout, act, outcome = map(world.gate, names[:3])
     armed, shim = tmp_path / "armed", tmp_path / "bin" / "git"
@@ -26,7 +26,8 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
         f'exec {shutil.which("git")} "$@"\n'
     )
     shim.chmod(0o755)
-    cli.env["PATH"] = f"{shim.parent}:{cli.env['PATH']}"
+    world.cli.env["PATH"] = f"{shim.parent}:{world.cli.env['PATH']}"
+    workers.start()
     commands = [
         world.mark(names[0]),
         f"{act.command}; {world.mark(names[1])}",
@@ -47,27 +48,28 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
     world.approve("effect", names[0])
     checkout.reached()
     assert not world.events("effect.started", names[0])
-    kill(Service(cli).worker)
+    workers.crash()
     checkout.open()
 
     for name, gate in zip(names[1:3], (act, outcome), strict=True):
         world.approve("effect", name)
         orphans = gate.reached()
         assert (name in world.lines, world.outcomes(name)) == (gate is outcome, [])
-        kill(Service(cli).worker)
+        workers.crash()
         wait_until_gone(orphans)
         gate.open()
 
     # With the server frozen, the outcome reaches the journal and Temporal never hears of it.
     request = world.asked("effect", names[3])
     checkout.close()
-    cli("approve", request.id)
+    world.cli("approve", request.id)
     checkout.reached()
-    service = Service(cli)
-    service.server.suspend()
-    checkout.open()
-    wait_for(lambda: world.outcomes(names[3]))
-    kill(service.worker, service.server)
+    with suspended(server := Service(cli).server):
+        checkout.open()
+        wait_for(lambda: world.outcomes(names[3]))
+        kill(workers.latest, server)
+    Service(cli)
+    workers.start()
     world.approve("effect", "last")
 
     world.scenario.wait()
@@ -79,7 +81,7 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, tmp_
 
 
 @pytest.mark.slow
-def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
+def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, workers, tmp_path):
     """`timeout` moves its command to another process group, which the worker's death spares."""
     world, asks = own_world, tmp_path / "asks"
     slow, frozen, mute = map(world.gate, ("slow", "frozen", "mute"))
@@ -94,6 +96,7 @@ def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
         assert (len(world.events("effect.started", name)), world.outcomes(name)) == (1, [])
         gate.open()
 
+    workers.start()
     world.merge(
         effect("slow", f"timeout 800 sh -c '{slow.command}; {world.mark('slow')}'; true"),
         {"name": "mute", "run": f"{world.mark('mute')}; {mute.command}"},
@@ -102,48 +105,48 @@ def test_a_command_that_outlives_its_worker_is_not_doubled(own_world, tmp_path):
 
     world.approve("effect", "slow")
     slow.reached()
-    kill(Service(world.cli).worker)
+    workers.crash()
     outlast_two_queries(slow, "slow")
 
     world.approve("effect", "mute")
     mute.reached()
-    kill(Service(world.cli).worker)
+    workers.crash()
     assert "it has no `query`" in world.asked("in-doubt", "mute").summary
     world.approve("in-doubt", "mute")
 
     world.approve("effect", "frozen")
     ghost = frozen.reached()
-    first = Service(world.cli).worker
+    first = workers.latest
     first.suspend()
-    with running(world.cli, "worker"):
-        outlast_two_queries(frozen, "frozen")
-        wait_until_gone(ghost)
-        wait_for(lambda: world.outcomes("frozen"))
-        first.resume()
-        world.scenario.wait()
+    workers.start()
+    outlast_two_queries(frozen, "frozen")
+    wait_until_gone(ghost)
+    wait_for(lambda: world.outcomes("frozen"))
+    first.resume()
+    world.scenario.wait()
 
     assert world.lines == ["slow", "mute", "frozen"]
     assert world.outcomes("frozen") == world.outcomes("slow") == ["happened"]
 
 
 @pytest.mark.slow
-def test_a_frozen_worker_that_wakes_with_a_success_ends_the_doubt(own_world):
+def test_a_frozen_worker_that_wakes_with_a_success_ends_the_doubt(own_world, workers):
     world, gate = own_world, own_world.gate("deploy")
     effect = {"name": "deploy", "run": f"{gate.command}; {world.mark('deployed')}"}
+    first = workers.start()
     world.merge(effect, timeouts={"effect": "12s"})
-    first = Service(world.cli).worker
     request = world.asked("effect", "deploy")
 
     with running(world.cli, "approve", request.id):
         command = gate.reached()
         first.suspend()
-    with running(world.cli, "worker"):
-        assert "may still be running" in world.asked("in-doubt", "deploy").summary
-        world.reject("in-doubt", "deploy")
-        gate.open()
-        wait_until_gone(command)
-        first.resume()
-        world.scenario.wait()
+    workers.start()
+    assert "may still be running" in world.asked("in-doubt", "deploy").summary
+    world.reject("in-doubt", "deploy")
+    gate.open()
+    wait_until_gone(command)
+    first.resume()
+    world.scenario.wait()
 
     assert world.lines == ["deployed"]
     assert world.outcomes("deploy") == ["unknown", "happened"]
@@ -152,20 +155,23 @@ def test_a_frozen_worker_that_wakes_with_a_success_ends_the_doubt(own_world):
 EDIT = bash("echo new > new.txt")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("answer", "calls"), [("approve", 1), ("reject", 2)])
+@pytest.mark.parametrize(
+    ("answer", "calls"), [pytest.param("approve", 1, marks=pytest.mark.slow), ("reject", 2)]
+)
 def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(
-    own_scenario, model, tmp_path, answer, calls
+    own_scenario, workers, model, tmp_path, answer, calls
 ):
     scenario, hold = own_scenario, tmp_path / "hold"
     model.respond = plays(call("tracker__close", ticket=7), EDIT, SUBMIT)
     hold.touch()
-    status = scenario.run(code=3, env=KEYS, mcp={"tracker": tracker(tmp_path)})
-    scenario.cli("approve", asked(status)["job"], env=KEYS)
+    scenario.cli.env |= KEYS
+    workers.start()
+    status = scenario.run(code=3, mcp={"tracker": tracker(tmp_path)})
+    scenario.cli("approve", asked(status)["job"])
     [(_, pid)] = wait_for(lambda: closed(tmp_path))
     server = psutil.Process(int(pid))
 
-    kill(Service(scenario.cli).worker)
+    workers.crash()
     wait_until_gone([server])
     hold.unlink()
     [request] = scenario.wait(code=3)["requests"]
@@ -174,4 +180,4 @@ def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(
     scenario.cli(answer, request["id"], *["--reason", "It is open."] * (answer == "reject"))
     scenario.wait()
     assert len(closed(tmp_path)) == calls
-    assert scenario.cli.json("replay", scenario.id)["same"]
+    assert_replays(scenario.cli, scenario.id)

@@ -10,7 +10,15 @@ import pytest
 from nightcrew.journal.store import Journal
 from tests.support.cli import Scenario, tasks, wait_for
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.processes import Gate, HeldReply, alive, kill, running, wait_until_gone
+from tests.support.processes import (
+    Gate,
+    HeldReply,
+    alive,
+    kill,
+    running,
+    suspended,
+    wait_until_gone,
+)
 from tests.support.service import Service
 from tests.support.tester import TESTED, team
 
@@ -20,17 +28,16 @@ LINES = "first\nbefore\nafter\nlast\n"
 ONCE_EACH = {0: 1, 1: 1, 2: 1, 3: 1}
 
 
-@pytest.fixture
-def scenario(own_scenario, gate, tmp_path):
+def script(scenario, gate):
     """A task whose every command would show if it took effect twice. The second one waits."""
-    own_scenario.model.respond = plays(
+    scenario.model.respond = plays(
         bash("echo first >> log.txt; printf '\\0\\377' >> data; chmod +x data; ln -s data link"),
         bash(f"echo before >> log.txt; mv app.py moved.py; {gate.command}; echo after >> log.txt"),
         bash("echo last >> log.txt"),
         SUBMIT,
     )
-    own_scenario.configure(sandbox={"read": [str(tmp_path / "gates")]})
-    return own_scenario
+    scenario.configure(sandbox={"read": [str(gate.folder)]})
+    return scenario
 
 
 def calls(model):
@@ -55,10 +62,11 @@ def assert_each_edit_was_made_once(scenario):
     assert "100755" in tree(scenario)
 
 
-@pytest.mark.slow
 def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
-    scenario, model, gate, tmp_path
+    own_scenario, workers, model, gate, tmp_path
 ):
+    scenario = script(own_scenario, gate)
+    workers.start()
     tests = Gate(tmp_path / "gates", "tests")
     scenario.configure(test=f'mkdir ran && if [ "$(git status -s)" ]; then {tests.command}; fi')
     quiet = Scenario(scenario.cli, scenario.repo, model)
@@ -70,11 +78,11 @@ def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
 
     scenario.start()
     reply.reached()
-    kill(Service(scenario.cli).worker)
+    workers.crash()
     reply.release()
     for step in (gate, tests):
         orphans = step.reached()
-        kill(Service(scenario.cli).worker)
+        workers.crash()
         wait_until_gone(orphans)
         step.open()
     scenario.wait()
@@ -87,10 +95,10 @@ def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
     assert not gate.processes() + tests.processes()
 
 
-@pytest.mark.slow
 def test_the_server_dies_and_a_reply_that_it_never_heard_of_is_not_bought_again(
     scenario, model, gate
 ):
+    script(scenario, gate)
     reply = HeldReply(model, turn=2)
     scenario.start()
     gate.reached()
@@ -101,12 +109,11 @@ def test_the_server_dies_and_a_reply_that_it_never_heard_of_is_not_bought_again(
 
     second = Service(scenario.cli)
     assert (second.worker, second.address) == (first.worker, first.address)
-    second.supervisor.suspend()  # So that the server stays dead while the reply comes in.
-    kill(second.server)
-    reply.release()
-    wait_for(lambda: len(scenario.events("model.replied")) == 3)
-    kill(second.worker)
-    second.supervisor.resume()
+    with suspended(second.supervisor):  # So that the server stays dead while the reply comes in.
+        kill(second.server)
+        reply.release()
+        wait_for(lambda: len(scenario.events("model.replied")) == 3)
+        kill(second.worker)
     scenario.wait()
 
     assert_each_edit_was_made_once(scenario)
@@ -115,6 +122,7 @@ def test_the_server_dies_and_a_reply_that_it_never_heard_of_is_not_bought_again(
 
 
 def test_everything_dies_at_once_and_the_same_command_finishes_the_run(scenario, model, gate):
+    script(scenario, gate)
     with running(scenario.cli, "run", "--config", scenario.config, "--id", scenario.id) as command:
         orphans = gate.reached()
         service = Service(scenario.cli)
@@ -132,6 +140,7 @@ def test_everything_dies_at_once_and_the_same_command_finishes_the_run(scenario,
 
 @pytest.mark.slow
 def test_a_command_that_follows_replaces_a_dead_supervisor_and_its_orphans(scenario, model, gate):
+    script(scenario, gate)
     args = ("run", "--config", scenario.config, "--id", scenario.id, "--json")
     with running(scenario.cli, *args) as command:
         orphans = gate.reached()
@@ -145,7 +154,8 @@ def test_a_command_that_follows_replaces_a_dead_supervisor_and_its_orphans(scena
     assert calls(model) == ONCE_EACH
 
 
-def test_a_run_finishes_from_the_journal_alone(scenario, model, gate):
+def test_a_run_finishes_from_the_journal_alone(own_scenario, model, gate):
+    scenario = script(own_scenario, gate)
     scenario.start()
     orphans = gate.reached()
     kill(*Service(scenario.cli).processes)
@@ -162,25 +172,26 @@ def test_a_run_finishes_from_the_journal_alone(scenario, model, gate):
 
 @pytest.mark.slow
 def test_a_frozen_workers_shell_cannot_touch_the_work_of_the_one_that_took_over(
-    scenario, model, gate
+    own_scenario, workers, model, gate
 ):
+    scenario = script(own_scenario, gate)
+    frozen = workers.start()
     reply = HeldReply(model, turn=2)
     scenario.start()
     ghost = gate.reached()
-    frozen = Service(scenario.cli).worker
     frozen.suspend()
 
-    with running(scenario.cli, "worker"):
-        gate.reached(but=ghost)
-        assert any(map(alive, ghost))
-        gate.open()
-        wait_for(lambda: not gate.processes())
-        wait_for(lambda: len(scenario.events("tool.finished")) == 2)
-        frozen.resume()
-        reply.reached()
-        wait_until_gone(ghost)
-        reply.release()
-        scenario.wait()
+    workers.start()
+    gate.reached(but=ghost)
+    assert any(map(alive, ghost))
+    gate.open()
+    wait_for(lambda: not gate.processes())
+    wait_for(lambda: len(scenario.events("tool.finished")) == 2)
+    frozen.resume()
+    reply.reached()
+    wait_until_gone(ghost)
+    reply.release()
+    scenario.wait()
 
     assert_each_edit_was_made_once(scenario)
     assert lost_steps(scenario) == ["tool"]
@@ -188,10 +199,11 @@ def test_a_frozen_workers_shell_cannot_touch_the_work_of_the_one_that_took_over(
     assert calls(model) == ONCE_EACH
 
 
-@pytest.mark.slow
 def test_a_step_that_keeps_killing_the_worker_is_shelved_and_the_next_task_runs(
-    scenario, model, gate
+    own_scenario, workers, model, gate
 ):
+    scenario = script(own_scenario, gate)
+    workers.start()
     deadly, harmless = model.respond, plays(bash("echo new > new.txt"), SUBMIT)
     model.respond = lambda request: (deadly if request.brief == "job" else harmless)(request)
     scenario.start(
@@ -203,7 +215,7 @@ def test_a_step_that_keeps_killing_the_worker_is_shelved_and_the_next_task_runs(
 
     for _ in range(2):
         orphans = gate.reached()
-        kill(Service(scenario.cli).worker)
+        workers.crash()
         wait_until_gone(orphans)
     shelved, done = scenario.wait(code=1)["tasks"]
 
@@ -245,9 +257,10 @@ def test_kills_all_through_the_night_double_nothing(own_scenario, model, seed):
     assert len(model.requests) <= len(scenario.events("model.sent"))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("held", ["coder", "tester", "both"])
-def test_kill_9_of_either_gives_the_same_merge(own_scenario, tmp_path, held):
+@pytest.mark.parametrize(
+    "held", ["both", *(pytest.param(one, marks=pytest.mark.slow) for one in ("coder", "tester"))]
+)
+def test_kill_9_of_either_gives_the_same_merge(own_scenario, workers, tmp_path, held):
     scenario, gates = (
         own_scenario,
         {role: Gate(tmp_path / "gates", role) for role in ("coder", "tester")},
@@ -255,6 +268,7 @@ def test_kill_9_of_either_gives_the_same_merge(own_scenario, tmp_path, held):
     coder = bash(f"echo 'OTHER = 2' >> app.py; {gates['coder'].command}")
     tester = bash(f"echo 'grep -q 2 app.py' >> test_two.sh; {gates['tester'].command}")
     team(scenario, {"job": ([coder, SUBMIT], [tester, TESTED])})
+    workers.start()
     scenario.start(sandbox={"read": [str(tmp_path / "gates")]})
     for role, gate in gates.items():
         gate.reached()
@@ -262,7 +276,7 @@ def test_kill_9_of_either_gives_the_same_merge(own_scenario, tmp_path, held):
             gate.open()
             wait_for(lambda: scenario.events("change.submitted"))
 
-    kill(Service(scenario.cli).worker)
+    workers.crash()
     for gate in gates.values():
         gate.open()
     scenario.wait()

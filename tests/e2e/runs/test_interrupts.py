@@ -7,7 +7,7 @@ import pytest
 from nightcrew.service.client import connect_embedded
 from tests.support.approvals import faults
 from tests.support.cli import Scenario, wait_for
-from tests.support.processes import appends_around, kill, wait_until_gone
+from tests.support.processes import appends_around, kill, suspended, wait_until_gone
 from tests.support.service import Service
 
 
@@ -20,9 +20,12 @@ def with_workflow(scenario, act):
     return asyncio.run(connected())
 
 
-def test_stop_all_cuts_every_run_while_the_temporal_server_is_dead(own_scenario, model, gate):
-    first, cli = own_scenario, own_scenario.cli
-    second = Scenario(cli, first.repo, model)
+def test_stop_all_cuts_every_run_while_the_temporal_server_is_dead(
+    own_scenario, workers, cli, model, gate
+):
+    first = own_scenario
+    workers.start()
+    second = Scenario(first.cli, first.repo, model)
     for scenario in (first, second):
         appends_around(gate, scenario)
     first.start()
@@ -30,19 +33,19 @@ def test_stop_all_cuts_every_run_while_the_temporal_server_is_dead(own_scenario,
     second.start()
     commands += gate.reached(but=commands)
     service = Service(cli)
-    service.supervisor.suspend()  # So that the server stays dead.
-    kill(service.server)
 
-    stopped = cli.json("stop", "--all")
-    wait_until_gone(commands)
-    wait_for(lambda: faults(first) == faults(second) == ["cut"])
+    with suspended(service.supervisor):  # So that the server stays dead.
+        kill(service.server)
+        stopped = first.cli.json("stop", "--all")
+        wait_until_gone(commands)
+        wait_for(lambda: faults(first) == faults(second) == ["cut"])
 
     assert {run["id"]: run["status"] for run in stopped} == dict.fromkeys(
         [first.id, second.id], "stopped"
     )
-    service.supervisor.resume()
+    Service(cli)
     gate.open()
-    cli("resume", first.id)
+    first.cli("resume", first.id)
     first.wait()
     assert first.delivered("log.txt") == "first\nbefore\nafter\n"
     assert second.status()["status"] == "stopped"
@@ -101,8 +104,7 @@ def test_signals_are_heard_once_and_in_order_across_continue_as_new(scenario, mo
 
 
 @pytest.mark.slow
-def test_a_burst_of_huge_signals_does_not_wedge_the_run(own_scenario):
-    scenario = own_scenario
+def test_a_burst_of_huge_signals_does_not_wedge_the_run(scenario):
     scenario.run(code=3, budget={"turns": 1})
     worker = Service(scenario.cli).worker
 

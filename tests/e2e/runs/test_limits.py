@@ -6,13 +6,11 @@ import time
 from contextlib import closing
 from datetime import datetime
 
-import psutil
 import pytest
 
 from nightcrew.core.limits.rates import WINDOW
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.service.embedded.record import read_record
 from tests.support.approvals import set_curfew_soon, statuses
 from tests.support.cli import Scenario, tasks, wait_for
 from tests.support.model_server import (
@@ -22,7 +20,7 @@ from tests.support.model_server import (
     plays,
     refuse,
 )
-from tests.support.processes import HeldReply, kill, running
+from tests.support.processes import HeldReply, running
 from tests.support.service import Service
 
 
@@ -97,17 +95,19 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_scenario, mode
     assert all(b.arrived - a.arrived >= WINDOW for a, b in zip(calls, calls[rate:], strict=False))
 
 
-@pytest.mark.timeout(900)  # A worker starts for each, one after another.
 @pytest.mark.parametrize("times", [1, pytest.param(10, marks=pytest.mark.slow)])
-def test_kills_during_model_calls_leak_no_reservation_and_no_slot(own_scenario, model, times):
+def test_kills_during_model_calls_leak_no_reservation_and_no_slot(
+    own_scenario, workers, model, times
+):
     scenario, held = own_scenario, HeldReply(model, turn=0)
+    workers.start()
     scenario.start(limits={"in_flight": 1}, retry={"attempts": 1, "per_task": 1})
-    journal, home = journal_of(scenario), Home(scenario.cli.home)
+    journal = journal_of(scenario)
 
     for kills in range(times):
         wait_for(lambda kills=kills: len(model.requests) > kills, seconds=150)
         assert len(reservations(journal)) == 1
-        kill(psutil.Process(read_record(home).worker.pid))
+        workers.crash()
     held.release()
     status = scenario.wait()
 

@@ -19,8 +19,9 @@ from workflows.run import Run
 TWICE = {"attempts": 2, "backoff": "0.01s"}
 
 
-def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_scenario):
+def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_scenario, workers):
     scenario = own_scenario
+    workers.start()
     request = asked(scenario.run(code=3, deliver="merge"))["job"]
     with closing(
         sqlite3.connect(scenario.cli.home / "journal.db", isolation_level=None)
