@@ -26,7 +26,7 @@ class Billed:
     spend: Spend
 
 
-async def make_call(
+async def call_with_limits(
     ctx: StepContext, transcript: Transcript, likely_tokens: int
 ) -> Billed | Failure:
     model, timeouts = ctx.attempt.model, ctx.run.settings.timeouts

@@ -1,4 +1,4 @@
-"""Everything that the harness says to an agent: openings, notes, and the ask for a summary."""
+"""Filling in the prompts: a conversation's opening, the notes added later, and its summary."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,11 +13,10 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import (
     BYTES_PER_TOKEN,
     Message,
-    Reply,
     System,
     User,
     as_text,
-    decode_message,
+    decode_reply,
 )
 from nightcrew.core.review.criteria import criteria_in
 from nightcrew.core.state.evidence import Toolkit
@@ -33,59 +32,55 @@ from nightcrew.workspace.git.changes import readable
 _TEST_OUTPUT = 12_000
 _BASE_OUTPUT = 3_000
 _GUIDE = 40_000
-_LAST_WORDS = 3_000
+_LAST_REPLY = 3_000
 _DIFF = 200_000
 
 
 @dataclass(frozen=True)
-class Prompter:
+class PromptBuilder:
     run: Run
     task: Task
 
-    def owed(self) -> list[Message]:
+    def pending_messages(self) -> list[Message]:
         """What must be added to the conversation before its next turn."""
         conversation = self.task.conversation
         opening = [] if conversation.number else self.opening()
         notes = [
-            self._render(n.prompt, text=n.text, **self._surroundings) for n in conversation.notes
+            self._render(n.prompt, text=n.text, **self._environment) for n in conversation.notes
         ]
         return [*opening, User(text="\n\n".join(notes))] if notes else opening
 
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
-        role, task = self.task.role, self.task
-        assert task.files.start
-        system = self._prompts.render(role, **self._surroundings)
-        diff, size, baseline = work_so_far, "", task.files.start.baseline
-        red = baseline and baseline.outcome != "passed"
+        role, task, start = self.task.role, self.task, self.task.files.start
+        assert start
+        system = self._prompts.render(role, **self._environment)
+        diff, size, question = work_so_far, "", ""
         if role == "reviewer":
             change = task.checks.rounds[-1].change
             diff = readable(this_worker().journal.blob(change.redacted or change.diff))
             size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
-        limit = min(_DIFF, self._room // 2 if role == "reviewer" else self._room // 4)
+        if role == "subagent":
+            question = task.agents.delegates[task.agents.delegate_at_work].question
+        shown = _clip(diff, min(_DIFF, self._space // (2 if role == "reviewer" else 4)))
+        failing = start.baseline if start.baseline and start.baseline.outcome != "passed" else None
+        submitted = task.checks.rounds[-1].summary if task.checks.rounds else ""
+        followed = [other.checks.rounds for other in self.run.followed(task)]
         user = self._render(
             f"{role}_task",
-            listing=self._read(task.files.start.listing, self._room // 8),
-            summary=None if summary is None else _clip(summary, self._room // 3),
-            diff=_clip(diff, limit).rstrip("\n"),
-            diff_is_cut=_clip(diff, limit) != diff,
+            listing=self._read(start.listing, self._space // 8),
+            summary=None if summary is None else _clip(summary, self._space // 3),
+            diff=shown.rstrip("\n"),
+            diff_is_cut=shown != diff,
             size=size,
-            baseline=baseline if red else None,
-            baseline_output=self._read(baseline.output, min(_BASE_OUTPUT, self._room // 8))
-            if baseline and red
-            else "",
-            litter=task.files.start.litter[:20],
-            submitted=_clip(task.checks.rounds[-1].summary, self._room // 8)
-            if task.checks.rounds
-            else "",
+            baseline=failing,
+            baseline_output=self._read(
+                failing.output if failing else None, min(_BASE_OUTPUT, self._space // 8)
+            ),
+            litter=start.litter[:20],
+            submitted=_clip(submitted, self._space // 8),
             untested=runs_no_tests(self.run.test_command(task)),
-            question=task.agents.delegates[task.agents.delegate_at_work].question
-            if role == "subagent"
-            else "",
-            follows=[
-                one_line(t.checks.rounds[-1].subject)
-                for t in self.run.followed(task)
-                if t.checks.rounds
-            ],
+            question=question,
+            follows=[one_line(rounds[-1].subject) for rounds in followed if rounds],
         )
         return [self._with_tools(system), User(text=user)]
 
@@ -101,21 +96,21 @@ class Prompter:
             system += f"\n\n{self._prompts.render('servers', gated=gated, absent=absent)}"
         return System(text=system, tools=(*own, *(tool.definition for tool in remote)))
 
-    def summary_request(self, messages: list[Message]) -> list[Message]:
+    def summary_prompt(self, messages: list[Message]) -> list[Message]:
         """A conversation of its own, so that it can be sent when the old one no longer can."""
         transcript = "\n\n".join(map(as_text, messages[1:]))
-        limit = self._room * 3 // (4 if self.task.conversation.overflows else 2)
-        words = min(max(self._room // 25, 100), 1_500)
+        limit = self._space * 3 // (4 if self.task.conversation.overflows else 2)
+        words = min(max(self._space // 25, 100), 1_500)
         return [
             System(text=self._prompts.render("summariser", words=words)),
             User(text=self._render("summariser_task", transcript=_clip(transcript, limit))),
         ]
 
     @property
-    def _surroundings(self) -> dict[str, object]:
+    def _environment(self) -> dict[str, object]:
         settings, start = self.run.settings, self.task.files.start
         return {
-            "guide": self._read(start.guide if start else None, min(_GUIDE, self._room // 2)),
+            "guide": self._read(start.guide if start else None, min(_GUIDE, self._space // 2)),
             "sealed": settings.sandbox.isolated,
             "hosts": settings.sandbox.allow_hosts,
             "ports": settings.sandbox.forward_ports,
@@ -123,19 +118,19 @@ class Prompter:
             "command_limit": format_duration(settings.timeouts.command),
         }
 
-    def _last_words(self, reply: BlobId | None) -> str:
+    def _reply_text(self, reply: BlobId | None) -> str:
         """What the coder said to people in that reply."""
-        message = decode_message(this_worker().journal.blob(reply)) if reply else None
-        if not isinstance(message, Reply):
+        if not reply:
             return ""
-        said = [message.text]
+        message = decode_reply(this_worker().journal.blob(reply))
+        parts = [message.text]
         for call in (call for call in message.calls if call.tool in ("give_up", "submit")):
             with suppress(BadInput):
-                said += map(str, arguments_of(call).values())
-        return _clip("\n".join(said).strip(), min(_LAST_WORDS, self._room // 16))
+                parts += map(str, arguments_of(call).values())
+        return _clip("\n".join(parts).strip(), min(_LAST_REPLY, self._space // 16))
 
     @cached_property
-    def _room(self) -> int:
+    def _space(self) -> int:
         """Half of what the context holds beside the brief, in bytes."""
         conversation, tokens = self.task.conversation, self.run.pins.context_cap(self.task.role)
         if conversation.overflows:  # The real window is smaller than the settings say.
@@ -153,10 +148,10 @@ class Prompter:
         task = self.task
         tests = task.checks.rounds[-1].tests if task.checks.rounds else None
         verdicts = [round.verdict for round in task.checks.rounds if round.verdict]
-        scrutiny = task.checks.rounds[-1].scrutiny if task.checks.rounds else None
-        base_tests = scrutiny.base_tests if scrutiny else None
-        room = min(_TEST_OUTPUT, self._room // 4)
-        output = self._read(tests.output if tests else None, room)
+        integrity = task.checks.rounds[-1].scrutiny if task.checks.rounds else None
+        base_tests = integrity.base_tests if integrity else None
+        space = min(_TEST_OUTPUT, self._space // 4)
+        output = self._read(tests.output if tests else None, space)
         rejection = verdicts[-1] if verdicts and not verdicts[-1].accept else None
         return self._prompts.render(
             prompt,
@@ -167,14 +162,14 @@ class Prompter:
             criteria=criteria_in(task.spec.brief),
             test=self.run.test_command(task),
             steering=task.steering.messages,
-            asked=list(map(self._last_words, task.steering.after)),
+            asked=list(map(self._reply_text, task.steering.after)),
             conflicts=task.files.conflicts,
             tests=tests,
             test_output=output or "(no output)",
             flaky=task.checks.flaky,
             tester=task.checks.tester_work,
-            scrutiny=scrutiny,
-            base_output=self._read(base_tests.output if base_tests else None, room),
+            scrutiny=integrity,
+            base_output=self._read(base_tests.output if base_tests else None, space),
             findings=rejection.findings if rejection else (),
             unmet=[j for j in rejection.criteria if not j.met] if rejection else (),
             rounds_left=self.run.settings.limits.review_rounds - len(task.counted_rounds),

@@ -7,8 +7,8 @@ from jinja2 import TemplateError
 from temporalio import activity
 
 from activities.model import transcripts
-from activities.model.call import make_call
-from activities.model.prompting import Prompter
+from activities.model.call import call_with_limits
+from activities.model.prompting import PromptBuilder
 from activities.model.transcripts import Transcript
 from activities.providers import load_provider
 from activities.runtime.this_worker import this_worker
@@ -36,7 +36,7 @@ _FRAMING_TOKENS = 600
 async def call_model(step: Step) -> TaskPlan:
     wait_for_disk()
     try:
-        await asyncio.to_thread(_get_ready, step)
+        await asyncio.to_thread(_prepare, step)
     except Exception as error:  # Temporal would retry it for ever.
         return await run_step(step, partial(_cannot_begin, error))
     return await run_step(step, _take_turn, estimate_turn)
@@ -45,29 +45,50 @@ async def call_model(step: Step) -> TaskPlan:
 @activity.defn(name="compact")
 async def compact_conversation(step: Step) -> TaskPlan:
     try:
-        run = await asyncio.to_thread(_get_ready, step)
-        asking = await asyncio.to_thread(summary_request, run, run.tasks[step.task])
+        run = await asyncio.to_thread(_prepare, step)
+        prompt = await asyncio.to_thread(summary_prompt, run, run.tasks[step.task])
     except Exception as error:
         return await run_step(step, partial(_cannot_begin, error))
-
-    async def summarise(ctx: StepContext) -> Done | Failure:
-        diff = await asyncio.to_thread(_work_so_far, ctx)
-        called = await make_call(ctx, asking, _size(asking.messages) // BYTES_PER_TOKEN)
-        if isinstance(called, Failure):
-            return called
-        ending = called.completion.ending
-        if ending != "complete" or not called.completion.reply.text.strip():
-            how = "empty" if ending == "complete" else ending.replace("_", " ")
-            error = f"The summary of the {ctx.task.role}'s conversation was {how}."
-            return Failure(fault="error", error=error, spend=called.spend.but(turns=0))
-        new = await asyncio.to_thread(compacted, ctx, called.completion.reply, diff)
-        return Done(new.but(spend=called.spend, estimated=called.completion.usage is None))
-
-    return await run_step(step, summarise, summary_estimator(asking))
+    return await run_step(step, partial(_summarise, prompt), summary_estimator(prompt))
 
 
-def _get_ready(step: Step) -> Run:
-    """Load the providers, which is slow, and say what the harness owes, before admission."""
+async def _take_turn(ctx: StepContext) -> Done | Failure:
+    task, role = ctx.task, ctx.task.role
+    transcript = await asyncio.to_thread(
+        transcripts.load, ctx.run.id, task.id, role, task.conversation
+    )
+    billed = await call_with_limits(ctx, transcript, task.conversation.tokens)
+    if isinstance(billed, Failure):
+        return billed
+    reply = billed.completion.reply
+    return Done(
+        ModelReplied(
+            task=task.id,
+            spend=billed.spend,
+            estimated=billed.completion.usage is None,
+            message=ctx.keep(encode_message(reply)),
+            calls=tuple(_describe(ctx, call) for call in reply.calls),
+            ending=billed.completion.ending,
+        )
+    )
+
+
+async def _summarise(prompt: Transcript, ctx: StepContext) -> Done | Failure:
+    diff = await asyncio.to_thread(_work_so_far, ctx)
+    billed = await call_with_limits(ctx, prompt, _size(prompt.messages) // BYTES_PER_TOKEN)
+    if isinstance(billed, Failure):
+        return billed
+    reply, ending = billed.completion.reply, billed.completion.ending
+    if ending != "complete" or not reply.text.strip():
+        how = "empty" if ending == "complete" else ending.replace("_", " ")
+        error = f"The summary of the {ctx.task.role}'s conversation was {how}."
+        return Failure(fault="error", error=error, spend=billed.spend.but(turns=0))
+    new = await asyncio.to_thread(compacted, ctx, reply, diff)
+    return Done(new.but(spend=billed.spend, estimated=billed.completion.usage is None))
+
+
+def _prepare(step: Step) -> Run:
+    """Before admission: load the providers, which is slow, and add any pending messages."""
     journal = this_worker().journal
     run = journal.run(step.run)
     task = run.tasks[step.task]
@@ -75,7 +96,7 @@ def _get_ready(step: Step) -> Run:
         load_provider(model.provider)
     if step.does == "model" and (task.conversation.notes or not task.conversation.number):
         with journal.write() as tx:
-            return brief(tx, step)
+            return append_pending_messages(tx, step)
     return run
 
 
@@ -83,8 +104,8 @@ async def _cannot_begin(error: Exception, ctx: StepContext) -> Failure:
     if not isinstance(error, TemplateError | ImportError):
         raise error
     if isinstance(error, TemplateError) and ctx.run.settings.prompts:
-        mend = "Mend it in `prompts`, then use `retry --reload-config`."
-        return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {mend}")
+        fix = "Mend it in `prompts`, then use `retry --reload-config`."
+        return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {fix}")
     return Failure(
         fault="permanent",
         error=f"This worker cannot make the run's request ({error}). If a newer nightcrew "
@@ -92,24 +113,28 @@ async def _cannot_begin(error: Exception, ctx: StepContext) -> Failure:
     )
 
 
-def brief(tx: Transaction, step: Step) -> Run:
+def append_pending_messages(tx: Transaction, step: Step) -> Run:
     run = tx.run(step.run)
     task = run.tasks[step.task]
-    due = next_step(run, task)
-    if due and due.key == step.key and (owed := Prompter(run, task).owed()):
-        ids = tuple(tx.put(Blob.of(encode_message(message))) for message in owed)
-        briefed = Briefed(task=task.id, role=task.role, messages=ids, size=_size(owed))
+    planned = next_step(run, task)
+    if (
+        planned
+        and planned.key == step.key
+        and (messages := PromptBuilder(run, task).pending_messages())
+    ):
+        ids = tuple(tx.put(Blob.of(encode_message(message))) for message in messages)
+        briefed = Briefed(task=task.id, role=task.role, messages=ids, size=_size(messages))
         return tx.append(run.id, [briefed])
     return run
 
 
-def summary_request(run: Run, task: Task) -> Transcript:
+def summary_prompt(run: Run, task: Task) -> Transcript:
     old = transcripts.load(run.id, task.id, task.role, task.conversation)
-    return Transcript(messages=Prompter(run, task).summary_request(old.messages))
+    return Transcript(messages=PromptBuilder(run, task).summary_prompt(old.messages))
 
 
 def compacted(ctx: StepContext, reply: Reply, diff: str) -> Compacted:
-    opening = Prompter(ctx.run, ctx.task).opening(reply.text.strip(), diff)
+    opening = PromptBuilder(ctx.run, ctx.task).opening(reply.text.strip(), diff)
     return Compacted(
         task=ctx.task.id,
         summary=ctx.keep(encode_message(reply)),
@@ -127,8 +152,8 @@ def estimate_turn(run: Run, task: Task) -> list[CostEstimate]:
     return _estimates(run, task, task.conversation.measured, task.conversation.unmeasured)
 
 
-def summary_estimator(asking: Transcript) -> Estimator:
-    size = _size(asking.messages)
+def summary_estimator(prompt: Transcript) -> Estimator:
+    size = _size(prompt.messages)
     return lambda run, task: _estimates(run, task, 0, size)
 
 
@@ -136,27 +161,6 @@ def _estimates(run: Run, task: Task, measured: int, unmeasured: int) -> list[Cos
     most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
     likely = measured + unmeasured // BYTES_PER_TOKEN
     return [CostEstimate(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
-
-
-async def _take_turn(ctx: StepContext) -> Done | Failure:
-    task, role = ctx.task, ctx.task.role
-    transcript = await asyncio.to_thread(
-        transcripts.load, ctx.run.id, task.id, role, task.conversation
-    )
-    called = await make_call(ctx, transcript, task.conversation.tokens)
-    if isinstance(called, Failure):
-        return called
-    reply = called.completion.reply
-    return Done(
-        ModelReplied(
-            task=task.id,
-            spend=called.spend,
-            estimated=called.completion.usage is None,
-            message=ctx.keep(encode_message(reply)),
-            calls=tuple(_describe(ctx, call) for call in reply.calls),
-            ending=called.completion.ending,
-        )
-    )
 
 
 def _describe(ctx: StepContext, call: Call) -> str:

@@ -1,1 +1,1 @@
-"""Living a run again: today's code, with the recording in the place of the world."""
+"""`nightcrew replay`: running today's code against a recording, with no I/O."""

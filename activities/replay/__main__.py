@@ -1,34 +1,34 @@
 """Started by `nightcrew replay`, in a scratch home, as `nightcrew` imports no activity.
 
-It reads a `Replaying` from its argument, and prints a `Replayed` or exits 2 with the cause.
+It reads a `ReplayInput` from its argument, and prints a `ReplayResult` or exits 2 with the cause.
 """
 
 import sys
 from pathlib import Path
 
-from activities.replay.offline import Bodies
-from activities.replay.replayer import Comparison
+from activities.replay.offline import ReplayJournal
+from activities.replay.replayer import Replayer
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.bottles import open_bottle
 from nightcrew.rewind.recordings import recording_of
-from nightcrew.rewind.replay_results import Replayed, Replaying
+from nightcrew.rewind.replay_results import ReplayInput, ReplayResult
 
 
-def replay(asked: Replaying) -> Replayed:
+def replay(asked: ReplayInput) -> ReplayResult:
     if asked.run is None:
         recording = open_bottle(Path(asked.file))
     else:
         journal = this_worker().journal if this_worker().home.shared else Journal(Path(asked.file))
         recording = recording_of(journal, journal.run(asked.run))
-    this_worker().journal = bodies = Bodies(recording, bottled=asked.run is None)
-    return Comparison(recording, bodies, asked.pinned_prompts).result()
+    this_worker().journal = offline = ReplayJournal(recording, bottled=asked.run is None)
+    return Replayer(recording, offline, asked.pinned_prompts).result()
 
 
 if __name__ == "__main__":
     try:
-        print(replay(Replaying.model_validate_json(sys.argv[1])).model_dump_json())
+        print(replay(ReplayInput.model_validate_json(sys.argv[1])).model_dump_json())
     except Problem as problem:
         print(problem)
         sys.exit(2)

@@ -1,13 +1,17 @@
-"""What today's code does at each point of a recording. It runs the activities' own functions."""
+"""Computing the events that today's code would write at each point of a recording.
+
+It calls the activities' own functions. Where one needs I/O, the recorded result stands in.
+"""
 
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 
 from activities.model import call, transcripts, turns
-from activities.replay.offline import Bodies, OfflineStepContext, ReachedOut, Rehearsal
+from activities.replay.offline import DryRunTransaction, NeedsIO, OfflineStepContext, ReplayJournal
 from activities.tools.call_tool import run_next_call, unanswered_calls
 from activities.tools.parsing import fingerprint
 from nightcrew.core.models.messages import decode_reply
@@ -23,31 +27,32 @@ from nightcrew.journal.blobs import Blob
 from nightcrew.journal.commands import record_command
 
 _FROM_PEOPLE = ("steered", "rejected", "new_brief", "reconfigured")
-"""Notes that can arrive between a briefing and its call, and then wait for the next turn."""
+"""Notes that can arrive between `Briefed` and its call, and then wait for the next turn."""
 
-
-_OF_A_CALL = e.Submitted | e.TestsTried | e.TaskFlagged
+_TOOL_EVENTS = e.Submitted | e.TestsTried | e.TaskFlagged
 
 
 @dataclass
-class Today:
-    bodies: Bodies
+class ReplayExecutor:
+    journal: ReplayJournal
     loop: asyncio.Runner
     _attempts: dict[str, Attempt] = field(default_factory=dict)
 
-    def does(self, run: Run, now: float, moment: Sequence[e.Event]) -> list[e.Event]:
-        """The events that it would write, where the recording has `moment` in one transaction."""
-        tx = Rehearsal(run, now, self.bodies)
-        match event := moment[0]:
+    def expected_events(
+        self, run: Run, now: float, transaction: Sequence[e.Event]
+    ) -> list[e.Event]:
+        """What it would write where the recording has the events of `transaction`."""
+        tx = DryRunTransaction(run, now, self.journal)
+        match event := transaction[0]:
             case e.CommandRecorded():
-                said = event.word if isinstance(event.word, dict) else {}
+                fields = event.word if isinstance(event.word, dict) else {}
                 record_command(
-                    tx, run.id, event.name, said | {"by": event.by}, event.via, event.keys
+                    tx, run.id, event.name, fields | {"by": event.by}, event.via, event.keys
                 )
             case e.Briefed():
                 step = next_step(run, run.tasks[event.task])
                 if step and step.does == "model":
-                    turns.brief(tx, step)
+                    turns.append_pending_messages(tx, step)
                 if not tx.events:
                     self._begin(tx, run, event.task)
             case e.StepStarted():
@@ -58,54 +63,58 @@ class Today:
                 return _failure(run, run.tasks[event.task], now, event)
             case _ if isinstance(event, e.Outcome):
                 attempt = self._attempts.pop(event.task)
-                done = self._outcome(attempt, event, moment[1:])
+                done = self._outcome(attempt, event, transaction[1:])
                 attempts.finish(tx, attempt, done, event.spend.time)
             case e.EffectStarted() if (effect := run.effect_in_hand) and ready_effect(run):
                 key = effect_key(run, effect)
                 return [e.EffectStarted(effect=effect.spec.name, undo=effect.undoing, key=key)]
             case _:
-                dues = [due for due in self._dues(run, now, moment) if due]
-                return min(dues, key=lambda due: due[0].kind != event.kind, default=[])
+                candidates = filter(None, self._pending_events(run, now, transaction))
+                return min(candidates, key=lambda events: events[0].kind != event.kind, default=[])
         return tx.events
 
-    def _dues(self, run: Run, now: float, moment: Sequence[e.Event]) -> Iterator[list[e.Event]]:
-        """Whichever activity looked first has recorded what fell due between two steps."""
-        if task := next(filter(None, (getattr(event, "task", None) for event in moment)), None):
-            attempts.record_pending_events(tx := Rehearsal(run, now, self.bodies), run.id, task)
+    def _pending_events(
+        self, run: Run, now: float, transaction: Sequence[e.Event]
+    ) -> Iterator[list[e.Event]]:
+        """Any of these may have recorded the events that were pending between two steps."""
+        dry_run = partial(DryRunTransaction, run, now, self.journal)
+        tasks = (getattr(event, "task", None) for event in transaction)
+        if task := next(filter(None, tasks), None):
+            attempts.record_pending_events(tx := dry_run(), run.id, task)
             yield tx.events
             if not run.tasks[task].attempts.current:
-                self._begin(tx := Rehearsal(run, now, self.bodies), run, task)
+                self._begin(tx := dry_run(), run, task)
                 yield tx.events
-        attempts.record_all_pending_events(tx := Rehearsal(run, now, self.bodies), run.id)
+        attempts.record_all_pending_events(tx := dry_run(), run.id)
         yield tx.events
 
-    def _begin(self, tx: Rehearsal, run: Run, name: str, fallback: bool = False) -> None:
+    def _begin(self, tx: DryRunTransaction, run: Run, name: str, fallback: bool = False) -> None:
         run, task = attempts.record_pending_events(tx, run.id, name)
         if (step := next_step(run, task)) is None:
             return
-        owed = [note for note in task.conversation.notes if note.prompt not in _FROM_PEOPLE]
-        if step.does == "model" and (owed or not task.conversation.number):
-            turns.brief(tx, step)
-        begun = attempts.begin(tx, step, _bidder(run, task, step, fallback))
+        notes = [note for note in task.conversation.notes if note.prompt not in _FROM_PEOPLE]
+        if step.does == "model" and (notes or not task.conversation.number):
+            turns.append_pending_messages(tx, step)
+        begun = attempts.begin(tx, step, _estimator(run, task, step, fallback))
         if isinstance(begun, Attempt):
             self._attempts[name] = begun
 
     def _request(self, attempt: Attempt) -> e.ModelSent:
-        """The provider's own code builds it, and is stopped as it is about to be sent."""
+        """The provider's own code builds the request, and is stopped just before it is sent."""
         run, task, built = attempt.run, attempt.task, []
 
         async def before_send(body: bytes) -> None:
-            built.append(self.bodies.keep(Blob.of(body)))
-            raise ReachedOut
+            built.append(self.journal.keep(Blob.of(body)))
+            raise NeedsIO
 
         if attempt.intent.does == "compact":
-            transcript = turns.summary_request(run, task)
+            transcript = turns.summary_prompt(run, task)
         else:
             conversation = task.conversation.but(request=None)
             transcript = transcripts.load(run.id, task.id, task.role, conversation)
         try:
             self.loop.run(call.call_provider(attempt, transcript, "", before_send, lambda _: None))
-        except ReachedOut:
+        except NeedsIO:
             return for_attempt(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
         raise AssertionError("the provider answered without sending a request")
 
@@ -113,8 +122,8 @@ class Today:
         ctx = OfflineStepContext(attempt)
         match recorded:
             case e.Compacted():
-                reply = decode_reply(self.bodies.blob(recorded.summary))
-                diff = self.bodies.text(recorded.diff) if recorded.diff else ""
+                reply = decode_reply(self.journal.blob(recorded.summary))
+                diff = self.journal.text(recorded.diff) if recorded.diff else ""
                 new = turns.compacted(ctx, reply, diff)
                 done = Done(new.but(spend=recorded.spend, estimated=recorded.estimated))
             case e.ToolFinished() | e.ToolAsked():
@@ -124,7 +133,7 @@ class Today:
             case _:
                 done = Done(recorded)
         for blob in ctx.blobs:
-            self.bodies.keep(blob)
+            self.journal.keep(blob)
         return done
 
     def _tool_result(
@@ -135,22 +144,22 @@ class Today:
     ) -> Done:
         try:
             done = run_next_call(ctx)
-            assert isinstance(done, Done), "only a call that reached out can fail"
+            assert isinstance(done, Done), "only a call that needs I/O can fail"
             return done
-        except ReachedOut:
+        except NeedsIO:
             if isinstance(recorded, e.ToolAsked):  # Today it would run without asking.
                 return Done(e.Outdated(task=recorded.task))
-            mark = fingerprint(ctx.task.role, unanswered_calls(ctx.task)[0])
-            found = takewhile(lambda event: isinstance(event, _OF_A_CALL), rest)
-            return Done(recorded.but(invalid=False, call_print=mark), list(found))
+            call_print = fingerprint(ctx.task.role, unanswered_calls(ctx.task)[0])
+            found = takewhile(lambda event: isinstance(event, _TOOL_EVENTS), rest)
+            return Done(recorded.but(invalid=False, call_print=call_print), list(found))
 
 
-def _bidder(run: Run, task: Task, step: Step, fallback: bool) -> Estimator | None:
+def _estimator(run: Run, task: Task, step: Step, fallback: bool) -> Estimator | None:
     if step.does not in ("model", "compact"):
         return None
     estimator: Estimator = turns.estimate_turn
     if step.does == "compact":
-        estimator = turns.summary_estimator(turns.summary_request(run, task))
+        estimator = turns.summary_estimator(turns.summary_prompt(run, task))
     return lambda run, task: estimator(run, task)[-1:] if fallback else estimator(run, task)
 
 

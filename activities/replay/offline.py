@@ -23,11 +23,11 @@ from nightcrew.journal.store import Journal, Transaction
 from nightcrew.rewind.recordings import Recording
 
 
-class ReachedOut(Exception):
-    """The code needs the world here, so the recording says what came of it."""
+class NeedsIO(Exception):
+    """The code needs a model, a sandbox or a server here, so the recorded result is used."""
 
 
-class Bodies(Journal):
+class ReplayJournal(Journal):
     """A journal of blobs alone: the recording's, and those that today's code has just made."""
 
     def __init__(self, recording: Recording, bottled: bool = True) -> None:
@@ -55,16 +55,16 @@ class Bodies(Journal):
         return blob.id
 
 
-class Rehearsal(Transaction):
-    """A transaction that only notes what it is given."""
+class DryRunTransaction(Transaction):
+    """It collects the events that it is given, and stores nothing."""
 
-    def __init__(self, run: Run, now: float, bodies: Bodies) -> None:
-        self.now, self.ledger, self.folds = now, _NoOtherRuns(), {run.id: run}
+    def __init__(self, run: Run, now: float, journal: ReplayJournal) -> None:
+        self.now, self.ledger, self.folds = now, _EmptyLedger(), {run.id: run}
         self.events: list[Event] = []
-        self._bodies = bodies
+        self._blobs = journal
 
     def put(self, blob: Blob) -> BlobId:
-        return self._bodies.keep(blob)
+        return self._blobs.keep(blob)
 
     def append(self, id: str, new: Iterable[Event]) -> Run:
         for event in new:
@@ -74,7 +74,7 @@ class Rehearsal(Transaction):
         return self.folds[id]
 
 
-class _NoOtherRuns(Ledger):
+class _EmptyLedger(Ledger):
     """Rates, breakers and the day's budget depended on other runs, and are taken as recorded."""
 
     def __init__(self) -> None:
@@ -100,8 +100,8 @@ class _NoOtherRuns(Ledger):
 
 
 class OfflineStepContext(StepContext):
-    def _reach_out(self) -> NoReturn:
-        raise ReachedOut
+    def _needs_io(self) -> NoReturn:
+        raise NeedsIO
 
-    variables = repository = mirror = workspaces = property(_reach_out)
+    variables = repository = mirror = workspaces = property(_needs_io)
     secrets = Secrets()

@@ -78,7 +78,7 @@ def amend(journal: Journal, fork: Fork, amendment: Amendment, variables: Mapping
 
 
 def _amend_brief(journal: Journal, fork: Fork, brief: str) -> None:
-    """As though it had always been the brief, where the conversation allows. Else as news."""
+    """Rewrite the opening message if the conversation allows it, or else tell the coder."""
     task = fork.past.task
     if brief == task.spec.brief:
         raise BadInput("That is the task's brief already.")

@@ -17,9 +17,9 @@ from nightcrew.core.values import BlobId, digest
 from nightcrew.journal.blobs import BLOB_ID, blob_id, shared_ends
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.bottles import Body, Bottle, Entry
-from nightcrew.rewind.recordings import Ending, recording_of
+from nightcrew.rewind.recordings import FinalState, recording_of
 
-_BODIES = (
+_BLOB_FIELDS = (
     "message",
     "messages",
     "request",
@@ -38,14 +38,14 @@ _BODIES = (
 
 def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bottle:
     recording, mask = recording_of(journal, run), _Mask(_redactor(run, task, secrets))
-    whole, kept = len(run.tasks) == 1, _with_those_followed(run, task)
+    whole, kept = len(run.tasks) == 1, _with_dependencies(run, task)
     bodies: dict[BlobId, Body] = {}
     renamed: dict[BlobId, BlobId] = {}
     requests: dict[object, tuple[BlobId, str]] = {}  # The latest of each role.
     entries = []
     for record in recording.records:
         event = record.event
-        if not (whole or _belongs(run, event, task.id, kept)):
+        if not (whole or _is_relevant(run, event, task.id, kept)):
             continue
         if isinstance(event, e.RunStarted | e.RunReconfigured):
             event = event.but(pins=_narrowed(event.pins, None if whole else kept))
@@ -54,19 +54,19 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
         fields = json.loads(e.encode_event(event))
         start = isinstance(event, e.Prepared) and event.task == task.spec.id  # A tester's too.
         needed = start or getattr(event, "task", None) in (None, task.id)
-        for id in _bodies_named(fields) if needed else ():
+        for id in _blob_ids(fields) if needed else ():
             if id in renamed:
                 continue
             text = mask.text(recording.blob(id).decode(errors="replace"))
             renamed[id] = name = blob_id(text.encode())
             base = requests.get(event.role) if isinstance(event, e.ModelSent) else None
-            bodies.setdefault(name, _after(*base, text) if base else Body(text=text))
+            bodies.setdefault(name, _delta(*base, text) if base else Body(text=text))
             if isinstance(event, e.ModelSent):
                 requests[event.role] = (name, text)
         named = BLOB_ID.sub(lambda id: renamed.get(id[0], id[0]), json.dumps(fields))
         body = mask.value(json.loads(named))
         entries.append(Entry(t=record.t, kind=event.kind, v=event.v, body=body))
-    ending = Ending.of(task).but(reason=task.reason and mask.text(task.reason))
+    ending = FinalState.of(task).but(reason=task.reason and mask.text(task.reason))
     return Bottle(run=run.id, ending=ending, whole=whole, events=entries, bodies=bodies)
 
 
@@ -77,12 +77,12 @@ def _redactor(run: Run, task: Task, secrets: Secrets) -> Callable[[str], str]:
     def redact(text: str) -> str:
         return in_env.redact(secrets.redact(text))
 
-    # A briefing fences an issue's text with a digest of it, which must follow the masking.
+    # The opening prompt fences an issue's text with a digest of it, which must follow the masking.
     seal, new_seal = (digest(b, length=8) for b in (task.spec.brief, redact(task.spec.brief)))
     return lambda text: redact(text).replace(seal, new_seal)
 
 
-def _with_those_followed(run: Run, task: Task) -> set[str]:
+def _with_dependencies(run: Run, task: Task) -> set[str]:
     kept, ahead = set(), [task]
     while ahead:
         if (earlier := ahead.pop()).id not in kept:
@@ -92,7 +92,7 @@ def _with_those_followed(run: Run, task: Task) -> set[str]:
     return kept
 
 
-def _belongs(run: Run, event: e.Event, task: str, kept: set[str]) -> bool:
+def _is_relevant(run: Run, event: e.Event, task: str, kept: set[str]) -> bool:
     """Whether the event bears on the task, or on one that it follows."""
     match event:
         case e.TaskFact():
@@ -103,11 +103,11 @@ def _belongs(run: Run, event: e.Event, task: str, kept: set[str]) -> bool:
             opened = run.requests[event.id].opened
             return opened.task in kept or not (opened.task or opened.effect)
         case e.CommandRecorded():
-            word = event.word if isinstance(event.word, dict) else {}
-            request = run.requests.get(str(word.get("request")))
+            fields = event.word if isinstance(event.word, dict) else {}
+            request = run.requests.get(str(fields.get("request")))
             if request:
                 return request.opened.task == task and request.opened.about != "budget"
-            return word.get("task") == task
+            return fields.get("task") == task
         case _:
             return not isinstance(event, e.EffectEvent | e.Notified | e.CommandIgnored)
 
@@ -119,18 +119,18 @@ def _narrowed(pins: Pins, kept: set[str] | None) -> Pins:
     return pins.but(settings=settings, source=None)
 
 
-def _bodies_named(value: JsonValue, field: str = "") -> Iterator[BlobId]:
+def _blob_ids(value: JsonValue, field: str = "") -> Iterator[BlobId]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _bodies_named(inner, name)
+            yield from _blob_ids(inner, name)
     elif isinstance(value, list):
         for inner in value:
-            yield from _bodies_named(inner, field)
-    elif field in _BODIES and re.fullmatch("[0-9a-f]{32}", str(value)):
+            yield from _blob_ids(inner, field)
+    elif field in _BLOB_FIELDS and re.fullmatch("[0-9a-f]{32}", str(value)):
         yield str(value)
 
 
-def _after(base: BlobId, earlier: str, text: str) -> Body:
+def _delta(base: BlobId, earlier: str, text: str) -> Body:
     head, tail = shared_ends(earlier, text)
     return Body(text=text[head : len(text) - tail], base=base, head=head, tail=tail)
 

@@ -15,7 +15,7 @@ from nightcrew.core.state.events import Record, RunStarted, decode_event
 from nightcrew.core.validation import validate
 from nightcrew.core.values import BlobId, Value
 from nightcrew.host.files import write_atomically
-from nightcrew.rewind.recordings import Ending, Recording
+from nightcrew.rewind.recordings import FinalState, Recording
 
 FORMAT = "nightcrew bottle"
 VERSION = 1
@@ -44,7 +44,7 @@ class Bottle(Value):
     format: Literal["nightcrew bottle"] = "nightcrew bottle"
     version: Literal[1] = 1
     run: str
-    ending: Ending
+    ending: FinalState
     whole: bool
     """The run had no other task, so nothing was left out."""
     events: Annotated[list[Entry], Field(min_length=1)]
@@ -55,7 +55,7 @@ def write_bottle(path: Path, bottle: Bottle) -> int:
     """Returns its size. It replaces a bottle, but no other file."""
     fields: dict[str, object] = {"format": FORMAT, "version": VERSION}
     fields |= bottle.model_dump(mode="json", exclude_defaults=True)
-    text = _laid_out(fields | {"sha256": _checksum(fields)})
+    text = _format(fields | {"sha256": _checksum(fields)})
     if (size := len(text.encode())) > MAX_BYTES:
         raise BadInput(f"The bottle would hold {size:,} bytes, over the limit of {MAX_BYTES:,}.")
     try:
@@ -87,7 +87,9 @@ def open_bottle(path: Path) -> Recording:
     if not isinstance(records[0].event, RunStarted):
         raise BadInput(f"{path} is damaged: it does not begin with the start of a run.")
     only = None if bottle.whole else bottle.ending.task
-    return Recording(bottle.run, records, _Bodies(path, bottle.bodies).blob, [bottle.ending], only)
+    return Recording(
+        bottle.run, records, _BlobReader(path, bottle.bodies).blob, [bottle.ending], only
+    )
 
 
 def _checked_fields(path: Path) -> dict[str, JsonValue]:
@@ -124,7 +126,7 @@ def _dumps(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _laid_out(fields: dict[str, object]) -> str:
+def _format(fields: dict[str, object]) -> str:
     """A line for each event and each body, so that a person can read it before sharing it."""
 
     def lines(name: str, value: object) -> str:
@@ -137,7 +139,7 @@ def _laid_out(fields: dict[str, object]) -> str:
     return "{\n" + ",\n".join(f'"{k}": {lines(k, v)}' for k, v in fields.items()) + "\n}\n"
 
 
-class _Bodies:
+class _BlobReader:
     def __init__(self, path: Path, bodies: dict[BlobId, Body]) -> None:
         self._path, self._bodies = path, bodies
         self._latest: dict[BlobId, str] = {}

@@ -44,7 +44,7 @@ def plan_fork(
     return fork
 
 
-def check_room(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
+def check_id_is_free(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
     check_id(id)
     _check_new(journal.find(id))
     repository, branch = Repository(fork.pins.settings.repo, variables), fork.past.task.id
@@ -68,9 +68,9 @@ def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:
         detail=one_line(fork.detail, 300),
         before=past.task.spent,
     )
-    word = forked.model_dump(exclude={"before"}, exclude_defaults=True)
-    heard = e.CommandRecorded(name="fork", by=by, via=via, word=word, keys=())
-    events = [e.RunStarted(pins=fork.pins), *_inherited(past), heard, *fork.events, forked]
+    fields = forked.model_dump(exclude={"before"}, exclude_defaults=True)
+    command = e.CommandRecorded(name="fork", by=by, via=via, word=fields, keys=())
+    events = [e.RunStarted(pins=fork.pins), *_inherited(past), command, *fork.events, forked]
     with journal.write() as tx:
         _check_new(tx.find(id))
         tx.run(past.run.id).check_unpruned("forked")  # `prune` may have come since it was read.
@@ -94,7 +94,7 @@ def _inherited(past: Past) -> Iterator[e.Inherited]:
 
 
 def _settings(past: Past) -> Settings:
-    """The origin's, less all that could reach beyond a branch without a person's word."""
+    """The origin's, less all that could reach beyond a branch without a person's approval."""
     settings, task = past.run.settings, past.task
     chained = task.stacked_base  # A merge would bring other tasks' work with it.
     return settings.but(

@@ -1,7 +1,5 @@
 """The two futures of a checkpoint, side by side: the original's and its fork's."""
 
-from collections import deque
-
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.limits.spend import Spend
@@ -91,8 +89,7 @@ def _future(home: Home, journal: Journal, run: Run, fork: e.RunForked, before: S
 
 
 def _lines(journal: Journal, run: Run, fork: e.RunForked) -> tuple[TurnLine, ...]:
-    first: list[TurnLine] = []
-    last: deque[TurnLine] = deque(maxlen=_TURNS_AT_EACH_END)
+    lines = []
     turn = run.fork.turn if run.fork else 0
     for record in journal.records(run.id):
         event = record.event
@@ -101,9 +98,9 @@ def _lines(journal: Journal, run: Run, fork: e.RunForked) -> tuple[TurnLine, ...
         if (turn := turn + 1) > fork.turn:
             calls = event.calls if isinstance(event, e.ModelReplied) else ["(a summary)"]
             did = "; ".join(calls) or "(no call)"
-            line = TurnLine(turn=turn, role=event.role or "coder", did=did)
-            (first if len(first) < _TURNS_AT_EACH_END else last).append(line)
-    return (*first, *last)
+            lines.append(TurnLine(turn=turn, role=event.role or "coder", did=did))
+    del lines[_TURNS_AT_EACH_END:-_TURNS_AT_EACH_END]
+    return tuple(lines)
 
 
 def side_by_side(view: Futures) -> list[Block]:

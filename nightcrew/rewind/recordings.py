@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Self
 
 from nightcrew.core.state.events import Record
 from nightcrew.core.state.run import Run
@@ -13,7 +14,7 @@ from nightcrew.journal.store import Journal
 _LATEST_KEPT = 64
 
 
-class Ending(Value):
+class FinalState(Value):
     """Where a task stood when the recording ends."""
 
     task: str
@@ -22,7 +23,7 @@ class Ending(Value):
     turns: int
 
     @classmethod
-    def of(cls, task: Task) -> "Ending":
+    def of(cls, task: Task) -> Self:
         return cls(task=task.id, status=task.status, reason=task.reason, turns=task.agents.turns)
 
     def __str__(self) -> str:
@@ -34,7 +35,7 @@ class Recording:
     run: str
     records: Sequence[Record]
     blob: Callable[[BlobId], bytes]
-    endings: Sequence[Ending]
+    endings: Sequence[FinalState]
     only: str | None = None
     """The one task that can be replayed, where the rest of the run was left out."""
 
@@ -52,4 +53,4 @@ def recording_of(journal: Journal, run: Run) -> Recording:
         return content
 
     records = list(takewhile(lambda record: record.seq <= run.seq, journal.records(run.id)))
-    return Recording(run.id, records, blob, [Ending.of(task) for task in run.tasks.values()])
+    return Recording(run.id, records, blob, [FinalState.of(task) for task in run.tasks.values()])

@@ -1,4 +1,4 @@
-"""What a replay is asked, and what it finds."""
+"""The input and the result of a replay, and how a difference is described."""
 
 import difflib
 import json
@@ -12,7 +12,7 @@ from nightcrew.core.state.checkpoints import turn_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
 from nightcrew.core.values import BlobId, Value
-from nightcrew.rewind.recordings import Ending
+from nightcrew.rewind.recordings import FinalState
 from nightcrew.views.document import Block, Heading, Output, Paragraph
 from nightcrew.views.log import describe_event
 
@@ -26,7 +26,7 @@ _SUBJECTS: dict[type[e.Event], str] = {
 }
 
 
-class Replaying(Value):
+class ReplayInput(Value):
     file: str
     """A journal if `run` is given, or else a bottle."""
     run: str | None = None
@@ -40,17 +40,17 @@ class Difference(Value):
     diff: str = ""
 
 
-class Replayed(Value):
+class ReplayResult(Value):
     run: str
     same: bool
     steps: int
     requests: int
     """Both count up to the difference, if there is one."""
-    endings: tuple[Ending, ...]
+    endings: tuple[FinalState, ...]
     difference: Difference | None
 
 
-def replayed_page(view: Replayed) -> list[Block]:
+def result_page(view: ReplayResult) -> list[Block]:
     extent = f"{count(view.steps, 'step')} and {count(view.requests, 'request')}"
     if not (found := view.difference):
         top = Heading(f"Run {view.run} replays the same: {extent}.", 1)
@@ -62,7 +62,7 @@ def replayed_page(view: Replayed) -> list[Block]:
     ]
 
 
-def place(run: Run | None, event: e.Event) -> str:
+def locate(run: Run | None, event: e.Event) -> str:
     """The checkpoint that the event leads to or follows, and its step if it has one."""
     task = run.tasks.get(getattr(event, "task", "")) if run else None
     if task is None:
@@ -72,7 +72,7 @@ def place(run: Run | None, event: e.Event) -> str:
     return f"{task.id}@{task.agents.turns + isinstance(event, e.Briefed)}"
 
 
-def contrast(
+def describe_difference(
     run: Run,
     seq: int,
     recorded: e.Event | None,
@@ -80,25 +80,25 @@ def contrast(
     text: Callable[[BlobId], str],
 ) -> Difference:
     both = [event for event in (recorded, today) if event]
-    at = place(run, next((event for event in both if getattr(event, "task", None)), both[0]))
+    at = locate(run, next((event for event in both if getattr(event, "task", None)), both[0]))
     if not (recorded and today and recorded.kind == today.kind):
         return Difference(
-            at=at, seq=seq, what=f"Recorded: {_gist(recorded)}\nToday: {_gist(today)}"
+            at=at, seq=seq, what=f"Recorded: {_summary(recorded)}\nToday: {_summary(today)}"
         )
-    old, new = (list(_lines(_opened(event, text))) for event in (recorded, today))
+    old, new = (list(_lines(_with_blobs(event, text))) for event in (recorded, today))
     lines = islice(difflib.unified_diff(old, new, "recorded", "today", lineterm="", n=2), _LINES)
     subject = _SUBJECTS.get(type(recorded), f"The event `{recorded.kind}`")
     diff = "\n".join(line[:_WIDTH] for line in lines)
     return Difference(at=at, seq=seq, what=f"{subject} is not as recorded.", diff=diff)
 
 
-def _gist(event: e.Event | None) -> str:
+def _summary(event: e.Event | None) -> str:
     if isinstance(event, e.StepStarted):
         return f"it takes the step {event.step}."
     return one_line(f"{event.kind} {describe_event(event)}", 300) if event else "nothing happens."
 
 
-def _opened(event: e.Event, text: Callable[[BlobId], str]) -> JsonValue:
+def _with_blobs(event: e.Event, text: Callable[[BlobId], str]) -> JsonValue:
     """The event, with its messages or its request in the place of their ids."""
     match event:
         case e.ModelSent():

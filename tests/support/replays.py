@@ -3,8 +3,8 @@
 from pathlib import Path
 from unittest.mock import patch
 
-from activities.replay.offline import Bodies
-from activities.replay.replayer import Comparison
+from activities.replay.offline import ReplayJournal
+from activities.replay.replayer import Replayer
 from activities.runtime import this_worker
 from nightcrew.rewind.bottles import open_bottle
 from nightcrew.rewind.recordings import recording_of
@@ -13,14 +13,14 @@ from nightcrew.rewind.recordings import recording_of
 def replay(recording, pinned_prompts=False):
     """`recording` may be the path of a bottle."""
     recording = open_bottle(recording) if isinstance(recording, Path) else recording
-    bodies = Bodies(recording)
+    journal = ReplayJournal(recording)
     this_worker.this_worker.cache_clear()
     try:
         with (
             patch.object(this_worker, "Home"),
-            patch.object(this_worker, "Journal", lambda _: bodies),
+            patch.object(this_worker, "Journal", lambda _: journal),
         ):
-            return Comparison(recording, bodies, pinned_prompts).result()
+            return Replayer(recording, journal, pinned_prompts).result()
     finally:
         this_worker.this_worker.cache_clear()
 

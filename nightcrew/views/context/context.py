@@ -14,10 +14,10 @@ from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
 from nightcrew.views.context.calls import ModelCall, find_call, model_calls
 from nightcrew.views.context.growth import Growth
-from nightcrew.views.context.request_body import Said, Speaker, read_body
+from nightcrew.views.context.request_body import SentMessage, Speaker, read_body
 
 _FRAMING_BYTES = 12
-"""What a message weighs beside its text."""
+"""What a message takes up beside its text."""
 
 
 class MessageView(Value):
@@ -80,7 +80,7 @@ def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextV
     call = find_call(run, calls, checkpoint)
     body = read_body(raw := _body(journal, run, call))
     conversation = [*_answered_before(calls, call), call]
-    messages = _weighed(body.messages, conversation)
+    messages = _with_tokens(body.messages, conversation)
     attempts = calls[-1].attempt
     return ContextView(
         run=run.id,
@@ -122,14 +122,14 @@ def _answered_before(calls: list[ModelCall], call: ModelCall) -> list[ModelCall]
     ]
 
 
-def _weighed(said: list[Said], calls: list[ModelCall]) -> tuple[MessageView, ...]:
+def _with_tokens(sent: list[SentMessage], calls: list[ModelCall]) -> tuple[MessageView, ...]:
     """Providers count whole requests. What each call added is shared out among its new messages."""
-    sizes = [len(encodable(message.text).encode()) + _FRAMING_BYTES for message in said]
-    replies = [n for n, message in enumerate(said) if message.speaker == "assistant"]
+    sizes = [len(encodable(message.text).encode()) + _FRAMING_BYTES for message in sent]
+    replies = [n for n, message in enumerate(sent) if message.speaker == "assistant"]
     inherited = len(replies) - (len(calls) - 1)  # A fork's first call carries its origin's replies.
     aligned = inherited >= 0
     replies, calls = (replies[inherited:], calls) if aligned else ([], calls[-1:])
-    spans = list(pairwise([0, *replies, len(said)]))
+    spans = list(pairwise([0, *replies, len(sent)]))
     tokens: list[int] = []
     total = 0
     for (start, end), call in zip(spans, calls, strict=True):
@@ -140,7 +140,7 @@ def _weighed(said: list[Said], calls: list[ModelCall]) -> tuple[MessageView, ...
         total += added
     if (counted := calls[-1].input_tokens) and counted != total:  # A fallback counts otherwise.
         tokens = _shares(counted, sizes)
-    since = [c.turn for (start, end), c in zip(spans, calls, strict=True) for _ in said[start:end]]
+    since = [c.turn for (start, end), c in zip(spans, calls, strict=True) for _ in sent[start:end]]
     return tuple(
         MessageView(
             number=n + 1,
@@ -151,7 +151,7 @@ def _weighed(said: list[Said], calls: list[ModelCall]) -> tuple[MessageView, ...
             total=total,
             since=since[n] if aligned else None,
         )
-        for n, (message, total) in enumerate(zip(said, accumulate(tokens), strict=True))
+        for n, (message, total) in enumerate(zip(sent, accumulate(tokens), strict=True))
     )
 
 

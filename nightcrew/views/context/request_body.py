@@ -20,7 +20,7 @@ _SPEAKERS: dict[str, Speaker] = {
 
 
 @dataclass(frozen=True)
-class Said:
+class SentMessage:
     speaker: Speaker
     text: str
     about: str = ""
@@ -28,27 +28,27 @@ class Said:
 
 
 @dataclass(frozen=True)
-class Body:
+class RequestBody:
     settings: dict[str, str]
     """Everything beside the conversation, each as JSON."""
-    messages: list[Said]
+    messages: list[SentMessage]
 
 
-def read_body(raw: bytes) -> Body:
+def read_body(raw: bytes) -> RequestBody:
     try:
         body = json.loads(raw)
     except ValueError:
         body = None
     if not isinstance(body, dict):
-        return Body({}, [Said("user", raw.decode(errors="replace"))])
+        return RequestBody({}, [SentMessage("user", raw.decode(errors="replace"))])
     reader = _Reader()
     reader.tools(body.get("tools"))
     if system := body.get("system") or body.get("instructions"):
-        reader.say("system", _text(system))
+        reader.add("system", _text(system))
     for message in body.get("messages") or body.get("input") or []:
         reader.message(message)
     settings = {key: _json(value) for key, value in body.items() if key not in _CONVERSATION}
-    return Body(settings, reader.said)
+    return RequestBody(settings, reader.messages)
 
 
 def _json(value: object) -> str:
@@ -71,21 +71,21 @@ def _text(content: object) -> str:
 
 class _Reader:
     def __init__(self) -> None:
-        self.said: list[Said] = []
+        self.messages: list[SentMessage] = []
         self._calls: dict[str, str] = {}
 
-    def say(self, speaker: Speaker, text: str, about: str = "") -> None:
+    def add(self, speaker: Speaker, text: str, about: str = "") -> None:
         """Some protocols send one reply as several items. Here it is one message."""
-        if speaker == "assistant" and self.said and self.said[-1].speaker == speaker:
-            joined = "\n".join(filter(None, [self.said[-1].text, text]))
-            self.said[-1] = replace(self.said[-1], text=joined)
+        if speaker == "assistant" and self.messages and self.messages[-1].speaker == speaker:
+            joined = "\n".join(filter(None, [self.messages[-1].text, text]))
+            self.messages[-1] = replace(self.messages[-1], text=joined)
         else:
-            self.said.append(Said(speaker, text, about))
+            self.messages.append(SentMessage(speaker, text, about))
 
     def tools(self, tools: list[Any] | None) -> None:
         if tools:
             plain = [{k: v for k, v in tool.items() if k != "cache_control"} for tool in tools]
-            self.say("tools", "\n".join(map(_json, plain)))
+            self.add("tools", "\n".join(map(_json, plain)))
 
     def message(self, message: dict[str, Any]) -> None:
         role = message.get("role") or message.get("kind")
@@ -94,7 +94,7 @@ class _Reader:
         speaker = _SPEAKERS.get(role, "user")
         self.tools(message.get("tools"))
         for thought in filter(None, map(message.get, _THOUGHTS)):
-            self.say(speaker, f"(thinking) {_text(thought)}")
+            self.add(speaker, f"(thinking) {_text(thought)}")
         content = message.get("content", message.get("text"))
         calls = message.get("tool_calls") or message.get("calls") or []
         for part in [*(content if isinstance(content, list) else [content]), *calls]:
@@ -111,16 +111,16 @@ class _Reader:
             ):
                 written = arguments if isinstance(arguments, str) else _json(arguments)
                 self._calls[id] = f"{tool} {_subject(written)}".strip()
-                self.say("assistant", f"-> {tool} {written}")
+                self.add("assistant", f"-> {tool} {written}")
             case (
                 {"tool_use_id": id, "content": content}
                 | {"tool_call_id": id, "content": content}
                 | {"call_id": id, "output": content}
                 | {"call": id, "text": content}
             ):
-                self.say("result", _text(content), self._calls.get(id, ""))
+                self.add("result", _text(content), self._calls.get(id, ""))
             case _:
-                self.say(speaker, _text(part))
+                self.add(speaker, _text(part))
 
 
 def _subject(arguments: str) -> str:

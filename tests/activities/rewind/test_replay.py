@@ -46,9 +46,9 @@ CHANGES = {
         "slugs@2, step 1.2.model",
         "+id: xcall_1",
     ),
-    "a briefing leaves out the guide": (
+    "an opening prompt leaves out the guide": (
         STALL,
-        altered(prompting.Prompter, "_read", lambda text, *_: "" if "POSIX" in text else text),
+        altered(prompting.PromptBuilder, "_read", lambda text, *_: "" if "POSIX" in text else text),
         "slugs@1",
         "-Keep to POSIX sh.",
     ),

@@ -63,7 +63,7 @@ def test_a_reply_that_cannot_be_recorded_counts_as_an_attempt(scenario, model):
     assert len(model.requests) == 2
 
 
-@pytest.mark.parametrize("broken", ["brief", "bids_for_turn"])
+@pytest.mark.parametrize("broken", ["append_pending_messages", "estimate_turn"])
 def test_a_step_that_cannot_begin_counts_as_an_attempt(scenario, monkeypatch, broken):
     monkeypatch.setattr(model_steps, broken, lambda *_: {}["lost"])
     task = scenario.play(SUBMIT, retry=TWICE)

@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nightcrew.core.models.messages import Call, Reply, Result, System, ToolDefinition
 from nightcrew.core.state.events import RunPruned
-from nightcrew.views.context.request_body import Said, read_body
+from nightcrew.views.context.request_body import SentMessage, read_body
 from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
 from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario
@@ -162,11 +162,11 @@ def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole(
     messages.append({"role": "user", "content": [{"type": "hologram"}]})
 
     assert read_body(json.dumps({"messages": messages}).encode()).messages == [
-        Said("tools", json.dumps(tool.model_dump())),
-        Said("system", "Be brief."),
-        Said("assistant", 'Looking.\n-> bash {"command": "ls"}'),
-        Said("result", "app.py", about="bash ls"),
-        Said("user", '{"type": "hologram"}'),
+        SentMessage("tools", json.dumps(tool.model_dump())),
+        SentMessage("system", "Be brief."),
+        SentMessage("assistant", 'Looking.\n-> bash {"command": "ls"}'),
+        SentMessage("result", "app.py", about="bash ls"),
+        SentMessage("user", '{"type": "hologram"}'),
     ]
 
 

@@ -46,7 +46,7 @@ def command(
     past = session.state_at(run, checkpoint, "forked")
     planned = forks.plan_fork(journal, past, amendment, os.environ)
     id = forks.free_id(journal, past.run) if id is None else id
-    forks.check_room(journal, planned, id, os.environ)
+    forks.check_id_is_free(journal, planned, id, os.environ)
     if session.embedded:
         preflight.check_sandbox(planned.pins)
         held = session.send_variables(id, planned.pins, path=True)

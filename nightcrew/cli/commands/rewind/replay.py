@@ -16,7 +16,7 @@ from nightcrew.cli.terminal import print_json, show
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.host.python import module_command
-from nightcrew.rewind.replay_results import Replayed, Replaying, replayed_page
+from nightcrew.rewind.replay_results import ReplayInput, ReplayResult, result_page
 
 _QUIET = {"PYDANTIC_AI_NO_VERSION_CHECK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
 
@@ -31,16 +31,16 @@ def command(
     session = Session()
     looks_like_a_path = os.path.lexists(run) or "/" in run or run.endswith((".json", ".bottle"))
     if looks_like_a_path and not session.journal.find(run):
-        asked = Replaying(file=run)
+        asked = ReplayInput(file=run)
     else:
         session.journal.run(run).check_unpruned("replayed")
-        asked = Replaying(file=str(session.home.journal), run=run)
+        asked = ReplayInput(file=str(session.home.journal), run=run)
     found = _replay_in_subprocess(asked.but(pinned_prompts=pinned_prompts), session.home.shared)
-    print_json(found) if as_json else show(replayed_page(found))
+    print_json(found) if as_json else show(result_page(found))
     raise Exit(0 if found.same else 1)
 
 
-def _replay_in_subprocess(asked: Replaying, shared: JournalUrl | None) -> Replayed:
+def _replay_in_subprocess(asked: ReplayInput, shared: JournalUrl | None) -> ReplayResult:
     """It runs the worker's code, in a temporary home and with none of the user's keys."""
     login = shared.variables() if shared and asked.run else {}
     with tempfile.TemporaryDirectory(prefix="nightcrew-") as home:
@@ -55,4 +55,4 @@ def _replay_in_subprocess(asked: Replaying, shared: JournalUrl | None) -> Replay
         raise BadInput(done.stdout.strip())
     if done.returncode:
         raise Unavailable(f"The replay crashed.\n{done.stderr[-2_000:]}")
-    return Replayed.model_validate_json(done.stdout)
+    return ReplayResult.model_validate_json(done.stdout)
