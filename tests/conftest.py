@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from tests.support.cli import Repo
-from tests.support.journals import Simulator
 from tests.support.model_server import ModelServer
+from tests.support.simulator import Simulator
 
 pytest_plugins = [  # For their fixtures, and for the messages of their assertions.
     f"tests.support.{name}" for name in ("processes", "effects", "merges", "phone", "pull_requests")

@@ -12,7 +12,7 @@ from pathlib import Path
 from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
 
 from tests.journals.record import STAGE
-from tests.support import shared
+from tests.support import databases
 from tests.support.approvals import asked, coders
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays, refuse
@@ -30,7 +30,7 @@ def time_in(seconds):
 
 
 def mcp(stage):
-    server = shutil.copy(Path(shared.__file__).with_name("mcp_server.py"), STAGE)
+    server = shutil.copy(Path(databases.__file__).with_name("mcp_server.py"), STAGE)
     return {"tracker": {"command": f"{stage.cli.python} {server} {STAGE}"}}
 
 
@@ -221,7 +221,7 @@ def dead_host(stage):
     fleet = {
         "TEMPORAL_ADDRESS": stage.address,
         "NIGHTCREW_TASK_QUEUE": "fleet",
-        "NIGHTCREW_JOURNAL": shared.new_database().secret,
+        "NIGHTCREW_JOURNAL": databases.new_database().secret,
     }
 
     def start_worker(host):

@@ -8,7 +8,7 @@ import psutil
 from nightcrew.host.home import Home
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.journal.store import Journal
-from tests.support import shared
+from tests.support import databases
 from tests.support.cli import NIGHTCREW, Cli, wait_for
 from tests.support.processes import running
 from tests.support.service import Workers
@@ -39,7 +39,7 @@ class Member(Cli):
 
 class Fleet:
     def __init__(self, folder, address, stack):
-        self._folder, self._stack, self.url = folder, stack, shared.new_database()
+        self._folder, self._stack, self.url = folder, stack, databases.new_database()
         self._settings = {
             "TEMPORAL_ADDRESS": address,
             "NIGHTCREW_TASK_QUEUE": folder.name,
@@ -68,4 +68,4 @@ class Fleet:
         wait_for(lambda: all("This is the host" in member.log.read_text() for member in members))
 
     def places(self):
-        return dict(shared.execute(self.url, "SELECT work, host FROM places"))
+        return dict(databases.execute(self.url, "SELECT work, host FROM places"))

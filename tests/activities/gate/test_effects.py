@@ -10,7 +10,7 @@ from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.workspace.effect_shell import EffectShell
 from nightcrew.workspace.sandbox.processes import KEPT_BYTES
 from tests.support.effects import statuses
-from tests.support.journals import at_the_gate
+from tests.support.simulator import at_the_gate
 
 SECRET = "the-test's-own-deploy-token"
 

@@ -8,8 +8,8 @@ import threading
 from markdown_it import MarkdownIt
 
 from tests.support.cli import tasks, wait_for, write_toml
-from tests.support.looking import nodes
 from tests.support.model_server import SUBMIT, bash, call, plays, reject
+from tests.support.reader import nodes
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -14,7 +14,7 @@ from nightcrew.journal.schedules import (
 )
 from nightcrew.schedules.status import schedule_warnings
 from tests.support.cli import tasks, write_toml
-from tests.support.journals import PARIS, REQUIRED, TaskDriver
+from tests.support.simulator import PARIS, REQUIRED, TaskDriver
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from nightcrew.core.tools.mcp import offered_name
 from nightcrew.core.validation import validate
 from tests.support.approvals import asked, card
 from tests.support.cli import wait_for
-from tests.support.journals import REQUIRED
 from tests.support.mcp_settings import KEYS, SERVER, closed, tracker
 from tests.support.model_server import SUBMIT, Say, bash, call, plays
 from tests.support.processes import running, taken_port
 from tests.support.replays import assert_replays
+from tests.support.simulator import REQUIRED
 
 EDIT = bash("echo new > new.txt")
 

@@ -1,8 +1,8 @@
 """The page shows a pass only over the files that passed."""
 
 from nightcrew.views.links import run_path
-from tests.support.looking import Reader
 from tests.support.model_server import bash, call, plays
+from tests.support.reader import Reader
 from tests.support.site import served_here
 
 

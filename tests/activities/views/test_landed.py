@@ -10,8 +10,8 @@ from nightcrew.host.home import Home
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from tests.support.cli import Repo, Scenario, tasks
-from tests.support.looking import Reader
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call
+from tests.support.reader import Reader
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
 

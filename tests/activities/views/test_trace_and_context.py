@@ -22,8 +22,6 @@ from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
 from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario
 from tests.support.inline import inline_cli
-from tests.support.journals import shell
-from tests.support.looking import Reader, nodes
 from tests.support.model_server import (
     ACCEPT,
     SUBMIT,
@@ -33,6 +31,8 @@ from tests.support.model_server import (
     one_provider_in_ci,
     refuse,
 )
+from tests.support.reader import Reader, nodes
+from tests.support.simulator import shell
 
 PROVIDERS = ["anthropic", "openai", "openai-chat"]
 HOSTILE = "<script>x</script> [bold]café[/bold] \x1b]0;title\x07 \x9b2J $(id)"

@@ -14,9 +14,9 @@ from nightcrew.journal.schedules import (
     recent_runs,
 )
 from tests.support.cli import tasks, wait_for
+from tests.support.databases import new_database
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.phone import NOTIFY
-from tests.support.shared import new_database
 
 TOKYO = ("--time-zone", "Asia/Tokyo")
 

@@ -15,8 +15,8 @@ from nightcrew.views.links import run_path
 from nightcrew.web.session import PageSession
 from tests.support.approvals import asked
 from tests.support.cli import wait_for
-from tests.support.looking import Reader
 from tests.support.model_server import bash, call, plays
+from tests.support.reader import Reader
 from tests.support.site import served_by_command, served_without_temporal, words
 
 QUIET = [

@@ -11,12 +11,12 @@ from nightcrew.service.client import connect_embedded
 from nightcrew.service.deploys.rollout import Rollout
 from tests.support.approvals import asked
 from tests.support.cli import Cli, Scenario, wait_for
+from tests.support.databases import new_database
 from tests.support.fleet import Member
 from tests.support.installs import Install
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import HeldReply, running
 from tests.support.service import Service
-from tests.support.shared import new_database
 
 
 class Fleet:

@@ -8,13 +8,13 @@ import pytest
 
 from nightcrew.core.errors import JournalAway
 from nightcrew.host.files import remove_tree
-from tests.support import shared
+from tests.support import databases
 from tests.support.cli import Scenario, tasks, wait_for
+from tests.support.databases import PASSWORD
 from tests.support.fleet import Fleet, Member
 from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
 from tests.support.processes import Gate, HeldReply, kill
 from tests.support.service import Service
-from tests.support.shared import PASSWORD
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
     survivor, victim = sorted(hosts, key=lambda host: len(host.workspaces()))
     kill(victim.worker)
     remove_tree(victim.home)
-    with shared.outage(fleet.url):
+    with databases.outage(fleet.url):
         gate.open()
     status = scenario.wait()
 
@@ -152,7 +152,7 @@ def test_an_effect_that_may_be_running_on_another_host_is_never_started_again(
 def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kill(
     repo, model, tmp_path
 ):
-    url, gate = shared.new_database(), Gate(tmp_path / "gates", "go")
+    url, gate = databases.new_database(), Gate(tmp_path / "gates", "go")
     scenario = Scenario(Member(tmp_path / "home", {"NIGHTCREW_JOURNAL": url.secret}), repo, model)
     model.respond = plays(bash(f"echo x >> f; {gate.command}"), SUBMIT)
     held = HeldReply(model, turn=1)
@@ -166,8 +166,8 @@ def test_the_embedded_service_on_postgres_loses_nothing_to_a_cut_commit_or_a_kil
         with scenario.cli.journal() as journal, suppress(JournalAway), journal.write():
             held.release()
             wait_for(lambda: model.requests[-1].ended)
-            wait_for(lambda: shared.execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
-            shared.cut_connections(url)
+            wait_for(lambda: databases.execute(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            databases.cut_connections(url)
         scenario.wait()
     finally:
         scenario.cli("down")

@@ -7,14 +7,14 @@ import tomllib
 
 import pytest
 
-from tests.support import shared
+from tests.support import databases
 from tests.support.approvals import asked, statuses
 from tests.support.cli import write_toml
-from tests.support.journals import Simulator
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.paths import ROOT
 from tests.support.postgres import postgres_programs
 from tests.support.processes import HeldReply
+from tests.support.simulator import Simulator
 
 
 def printed_commands():
@@ -126,7 +126,7 @@ def climb_the_ladder(key_in, scenario, tmp_path):
 
 
 def restore_on_postgres(key_in, tmp_path):
-    old, new = shared.new_database(), shared.new_database()
+    old, new = databases.new_database(), databases.new_database()
     (sim := Simulator(old)).start("on-postgres")
     sim.journal.close()
     key_in.cli.env["NIGHTCREW_JOURNAL"] = old.secret

@@ -5,7 +5,7 @@ from itertools import cycle
 import pytest
 
 from nightcrew.core.state.events import TaskWarned
-from tests.support.journals import Use, shell, submission, verdict
+from tests.support.simulator import Use, shell, submission, verdict
 
 SLIDE = [(420, 5), (380, 4), (130, 2), (55, 1), (41, 1), (36, 1)]
 

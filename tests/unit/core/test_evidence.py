@@ -7,8 +7,8 @@ import pytest
 from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, record_all_pending_events
 from nightcrew.journal.blobs import Blob
-from tests.support.journals import TaskDriver, shell, submission, verdict
-from tests.support.looking import Reader
+from tests.support.reader import Reader
+from tests.support.simulator import TaskDriver, shell, submission, verdict
 from tests.support.site import served_without_temporal
 
 

@@ -3,7 +3,7 @@
 from nightcrew.core.settings import Gate
 from nightcrew.core.state import events as e
 from nightcrew.journal.attempts import Done, record_all_pending_events
-from tests.support.journals import DAY, Use, at_the_gate, shell, submission
+from tests.support.simulator import DAY, Use, at_the_gate, shell, submission
 
 
 def look(sim):

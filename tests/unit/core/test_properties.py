@@ -19,7 +19,7 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.ledger import LEASE
-from tests.support.journals import (
+from tests.support.simulator import (
     MOST_INPUT,
     Simulator,
     outcome,

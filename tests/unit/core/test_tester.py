@@ -17,7 +17,7 @@ from nightcrew.core.state.evidence import RemoteCall
 from nightcrew.core.state.evidence import TesterWork as Work
 from nightcrew.journal.attempts import Attempt, Done, for_attempt, record_all_pending_events
 from tests.support.cli import tasks
-from tests.support.journals import (
+from tests.support.simulator import (
     REQUIRED,
     Simulator,
     TaskDriver,

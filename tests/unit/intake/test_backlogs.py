@@ -14,8 +14,8 @@ from nightcrew.intake.backlog.markdown.tasks import read_markdown
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.backlog.task_files import read_listing
 from nightcrew.intake.settings_file import LoadedSettings
-from tests.support.journals import REQUIRED
 from tests.support.paths import ROOT
+from tests.support.simulator import REQUIRED
 
 CHECKLIST = """\
 ---

@@ -17,7 +17,7 @@ from nightcrew.journal.schedules import (
 from nightcrew.schedules.inputs import read_settings
 from tests.support.cli import write_toml
 from tests.support.github_server import GitHubServer
-from tests.support.journals import PARIS, REQUIRED, outcome
+from tests.support.simulator import PARIS, REQUIRED, outcome
 
 
 def utc(*parts):

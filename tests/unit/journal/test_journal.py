@@ -25,9 +25,9 @@ from nightcrew.journal.db import database, schema
 from nightcrew.journal.db.database import open_database
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
-from tests.support import shared
+from tests.support import databases
 from tests.support.cli import Cli
-from tests.support.journals import Simulator, Use, replied, used
+from tests.support.simulator import Simulator, Use, replied, used
 
 only_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 slow_on_postgres = pytest.mark.parametrize(
@@ -37,7 +37,7 @@ slow_on_postgres = pytest.mark.parametrize(
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def place(request, tmp_path):
-    return tmp_path / "journal.db" if request.param == "sqlite" else shared.new_database()
+    return tmp_path / "journal.db" if request.param == "sqlite" else databases.new_database()
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def job(sim):
 
 def sql(sim, statement):
     if not isinstance(sim.path, Path):
-        return shared.execute(sim.path, statement)
+        return databases.execute(sim.path, statement)
     with closing(sqlite3.connect(sim.path)) as connection, connection:
         return connection.execute(statement).fetchall()
 

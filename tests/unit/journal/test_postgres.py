@@ -20,15 +20,15 @@ from nightcrew.journal.db import postgres
 from nightcrew.journal.ledger import LEASE
 from nightcrew.journal.store import Journal
 from nightcrew.service.guarded_hosts import guarded_hosts
-from tests.support import shared
+from tests.support import databases
 from tests.support.cli import Cli, wait_for
-from tests.support.journals import Simulator, replied
-from tests.support.shared import PASSWORD
+from tests.support.databases import PASSWORD
+from tests.support.simulator import Simulator, replied
 
 
 @pytest.fixture
 def sim():
-    with closing((sim := Simulator(shared.new_database())).journal):
+    with closing((sim := Simulator(databases.new_database())).journal):
         sim.start()
         yield sim
 
@@ -81,7 +81,7 @@ def test_an_outage_is_sat_out_and_costs_no_call_its_lease(sim, monkeypatch):
             tx.append("night", [e.RunPaused(reason="after")])
 
     with ThreadPoolExecutor() as pool:
-        with shared.outage(sim.path):
+        with databases.outage(sim.path):
             writing = pool.submit(write)
             with pytest.raises(TimeoutError):
                 writing.result(0.5)
@@ -100,7 +100,7 @@ def test_a_read_that_loses_its_connection_is_made_again(sim):
     def question(connection):
         if not cut.is_set():
             cut.set()
-            shared.cut_connections(sim.path)
+            databases.cut_connections(sim.path)
         return connection.exec_driver_sql("SELECT id FROM runs").scalar()
 
     assert sim.journal.ask(question) == "night"
@@ -140,7 +140,7 @@ def test_a_blob_too_large_to_be_sent_as_text_comes_back(sim):
     ],
 )
 def test_a_bad_url_is_named_without_its_password(tmp_path, url, told):
-    url = url.format(password=PASSWORD, server=f"127.0.0.1:{shared.port()}")
+    url = url.format(password=PASSWORD, server=f"127.0.0.1:{databases.port()}")
 
     done = Cli(tmp_path)("status", code=2, env={"NIGHTCREW_JOURNAL": url})
 
@@ -152,7 +152,7 @@ def test_a_bad_url_is_named_without_its_password(tmp_path, url, told):
 
 
 def test_a_missing_driver_is_named(monkeypatch):
-    url = shared.url_of("postgres")
+    url = databases.url_of("postgres")
     monkeypatch.setitem(sys.modules, "psycopg", None)
 
     with pytest.raises(Unavailable, match=r"nightcrew\[postgres\]"):
@@ -161,7 +161,7 @@ def test_a_missing_driver_is_named(monkeypatch):
 
 def test_a_database_that_cannot_hold_all_text_is_refused():
     with pytest.raises(Problem, match="LATIN1"):
-        Journal(shared.new_database("ENCODING LATIN1 TEMPLATE template0"))
+        Journal(databases.new_database("ENCODING LATIN1 TEMPLATE template0"))
 
 
 @pytest.mark.parametrize(

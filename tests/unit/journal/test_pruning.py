@@ -11,7 +11,7 @@ from nightcrew.core.state import events as e
 from nightcrew.journal import pruning
 from nightcrew.journal.blobs import Blob
 from tests.support.cli import Cli
-from tests.support.journals import DAY, Simulator
+from tests.support.simulator import DAY, Simulator
 
 
 def noise(seed, size=1_000):

@@ -14,7 +14,7 @@ from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt
-from tests.support import journals
+from tests.support import simulator
 from tests.support.cli import Repo, tasks
 from tests.support.paths import ROOT
 
@@ -192,21 +192,21 @@ def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(sim):
 
     def call(driver):
         with sim.write() as tx:
-            return attempts.begin(tx, driver.step, journals._estimates, daily_limit=0.25)
+            return attempts.begin(tx, driver.step, simulator._estimates, daily_limit=0.25)
 
     [home] = sim.prepared()
     with sim.write() as tx:
         tx.append("abroad", [RunStarted(pins=home.run.pins.but(utc_offset=-12 * 3600))])
-    abroad = journals.TaskDriver(sim, "abroad", "job")
+    abroad = simulator.TaskDriver(sim, "abroad", "job")
     abroad.run_step()
 
     in_flight = call(home)
     assert call(abroad).wait and abroad.task.held == "budget"
-    home.finish(in_flight, journals.replied(in_flight))
+    home.finish(in_flight, simulator.replied(in_flight))
     assert call(abroad).step is None
     [request] = abroad.run.open_requests
     assert "$0.10 is spent" in request.summary
 
-    sim.now += journals.DAY
+    sim.now += simulator.DAY
     abroad.say("resume")
     assert isinstance(call(abroad), Attempt)

@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy import Engine, event
 
-from tests.support.looking import Reader, nodes
-from tests.support.marathon import write_marathon
+from tests.support.long_run import write_marathon
+from tests.support.reader import Reader, nodes
 
 pytestmark = pytest.mark.slow
 

@@ -11,8 +11,8 @@ from nightcrew.host.home import Home
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.metrics.metrics import MetricsReader
-from tests.support.journals import DAY, TaskDriver, Use, replied, shell, submission, used, verdict
-from tests.support.looking import Reader, nodes
+from tests.support.reader import Reader, nodes
+from tests.support.simulator import DAY, TaskDriver, Use, replied, shell, submission, used, verdict
 
 ROOMY = {"budget": {"usd": 1_000}, "detectors": {"repeats": 3}}
 

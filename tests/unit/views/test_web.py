@@ -19,8 +19,8 @@ from nightcrew.views.notifications import compose
 from nightcrew.web import server
 from nightcrew.web.diffs import MOST_LINES, highlight
 from tests.support.cli import wait_for
-from tests.support.journals import shell
-from tests.support.looking import Reader
+from tests.support.reader import Reader
+from tests.support.simulator import shell
 from tests.support.site import served_without_temporal, words
 
 PUBLIC = "https://crew.example"

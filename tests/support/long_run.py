@@ -1,6 +1,6 @@
 """A very long run, written straight into a journal.
 
-`python -m tests.support.marathon HOME` makes one to try the commands and the page on.
+`python -m tests.support.long_run HOME` makes one to try the commands and the page on.
 """
 
 import json
@@ -15,7 +15,7 @@ from nightcrew.core.state import events as e
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db import schema
 from nightcrew.journal.db.database import open_database
-from tests.support.journals import Simulator
+from tests.support.simulator import Simulator
 
 TURNS_PER_CONVERSATION = 100
 
