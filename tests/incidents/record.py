@@ -40,7 +40,7 @@ def stall(scenario):
     scenario.run(code=1, model=scenario.model.settings(price=PRICE))
 
 
-def rough_night(scenario):
+def rough_run(scenario):
     """An outage, a rate limit, a reply cut off, a bad call, and an overflow that is compacted."""
     coder = iter(
         [
@@ -100,7 +100,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="incidents-") as scratch:
         cli = Cli(Path(scratch, "home"))
         try:
-            for incident in (stall, rough_night, second_thoughts):
+            for incident in (stall, rough_run, second_thoughts):
                 record(incident, cli, Path(scratch))
         finally:
             cli("down")

@@ -20,7 +20,7 @@ from tests.support.simulator import Simulator
 TURNS_PER_CONVERSATION = 100
 
 
-def write_marathon(home, turns=10_000):
+def write_long_run(home, turns=10_000):
     """The run `night`, whose task `job` is compacted at every hundredth turn."""
     sim = Simulator(home / "journal.db")
     with closing(sim.journal):
@@ -68,4 +68,4 @@ def _events(turns, blobs):
 
 
 if __name__ == "__main__":
-    write_marathon(Path(sys.argv[1]))
+    write_long_run(Path(sys.argv[1]))

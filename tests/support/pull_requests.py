@@ -11,7 +11,7 @@ ENV = {"GITHUB_TOKEN": TOKEN}
 UNGATED = {"pull_requests": False}
 
 
-def proposing(github, **settings):
+def with_pull_requests(github, **settings):
     return {"deliver": "pull-request", "github": github.settings(), **settings}
 
 

@@ -83,10 +83,10 @@ def temporal_server(cli, *flags, port=0):
 
 
 async def histories_of(address, run):
-    """Every execution of the run and of its stints, found by the links between them."""
+    """Every execution of the run and of its tasks, found by the links between them."""
     client = await connect_embedded(address)
     await client.get_workflow_handle(run).result()
-    runs, stints, run_id = [], [], None
+    runs, children, run_id = [], [], None
     while run_id != "":
         runs.append(await client.get_workflow_handle(run, run_id=run_id).fetch_history())
         started = runs[-1].events[0].workflow_execution_started_event_attributes
@@ -94,10 +94,10 @@ async def histories_of(address, run):
         for event in runs[-1].events:
             child = event.child_workflow_execution_started_event_attributes.workflow_execution
             if child.workflow_id:
-                stint = client.get_workflow_handle(child.workflow_id)
-                assert (await stint.describe()).status == WorkflowExecutionStatus.COMPLETED
-                stints.append(await stint.fetch_history())
-    return runs, stints
+                child = client.get_workflow_handle(child.workflow_id)
+                assert (await child.describe()).status == WorkflowExecutionStatus.COMPLETED
+                children.append(await child.fetch_history())
+    return runs, children
 
 
 def payloads_of(history):

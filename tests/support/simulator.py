@@ -29,7 +29,7 @@ from nightcrew.journal.db.database import open_database
 from nightcrew.journal.store import Journal
 from tests.support.cli import Repo, tasks
 
-MORNING = 1_800_000_000.0
+START = 1_800_000_000.0
 DAY = 86_400
 REQUIRED = {
     "test": "true",
@@ -143,23 +143,23 @@ class Simulator:
     """One journal, at a path or a `JournalUrl`, and the time."""
 
     def __init__(self, path):
-        self.path, self.journal, self.now = path, Journal(path), MORNING
+        self.path, self.journal, self.now = path, Journal(path), START
 
     def write(self):
         return self.journal.write(self.now)
 
     def start(self, id="night", names=("job",), **settings):
-        """Open a run, and give a `Hand` for each task."""
+        """Open a run, and give a `TaskDriver` for each task."""
         pins = _pins().but(settings=Settings(**REQUIRED, tasks=tasks(*names), **settings))
         with self.write() as tx:
             tx.append(id, [e.RunStarted(pins=pins)])
         return [TaskDriver(self, id, name) for name in names]
 
     def prepared(self, *args, **settings):
-        hands = self.start(*args, **settings)
-        for driver in hands:
+        drivers = self.start(*args, **settings)
+        for driver in drivers:
             driver.run_step()
-        return hands
+        return drivers
 
     def reservations(self):
         with self.write() as tx:
@@ -209,10 +209,10 @@ class TaskDriver:
         events = (record.event for record in self.sim.journal.records(self.id))
         return [event for event in events if isinstance(event, kind)]
 
-    def say(self, word, **payload):
-        """Returns why the word was ignored, if it was."""
+    def command(self, name, **payload):
+        """Returns why the command was ignored, if it was."""
         with self.sim.write() as tx:
-            return record_command(tx, self.id, word, {"by": "Ada", **payload}, "cli")
+            return record_command(tx, self.id, name, {"by": "Ada", **payload}, "cli")
 
     def begin(self, step=None):
         step = step or self.step

@@ -82,7 +82,7 @@ def served_without_temporal(sim):
         yield client
 
 
-def words(sim, id="night"):
+def commands_of(sim, id="night"):
     entries = audit(sim.journal, sim.journal.run(id))
     return [(entry.word, entry.by, entry.via) for entry in entries if not entry.ignored]
 

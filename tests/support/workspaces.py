@@ -23,7 +23,7 @@ from nightcrew.workspace.setup.recipe import Recipe
 PATIENCE = 200
 
 
-class Workshop:
+class TaskFiles:
     """`snapshot` and `packs` are all that the journal would hold."""
 
     def __init__(self, repo, setup=None, state=None, variables=None, **sandbox):
@@ -92,7 +92,7 @@ def _contents(git, tree):
 
 
 def on_disk(root):
-    """The files as they lie, in the form of `Workshop.saved`, found without git."""
+    """The files as they lie, in the form of `TaskFiles.saved`, found without git."""
     found = {}
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name != ".git"]

@@ -98,7 +98,9 @@ def test_a_file_that_is_untracked_or_too_large_refuses_it_until_it_is_deleted(
         ("date > b.log; git add -f b.log", "git rm -q --cached b.log", "b.log"),
     ],
 )
-def test_an_ignored_file_that_may_be_work_or_litter_is_named(scenario, repo, first, second, named):
+def test_an_ignored_file_that_may_be_work_or_a_build_artefact_is_named(
+    scenario, repo, first, second, named
+):
     repo.commit({".gitignore": "*.log\nout/\n", "samples/a.log": "1\n"})
     scenario.play(bash(first), bash(second), SUBMIT, GIVE_UP)
     assert f"no submission is taken: {named} (" in results(scenario)[2]
@@ -131,7 +133,7 @@ def test_a_copied_file_cannot_be_staged(scenario, repo):
     assert files(scenario) == {"app.py", "new.py"}
 
 
-def test_the_coder_hears_of_unsaved_files_that_went_with_its_workspace(scenario, repo, model):
+def test_the_coder_is_told_of_unsaved_files_that_went_with_its_workspace(scenario, repo, model):
     repo.commit({".gitignore": "lib/\n"})
     script = plays(write("lib/util.py"), together(write("b.py"), SUBMIT), GIVE_UP)
 

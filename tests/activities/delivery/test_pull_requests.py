@@ -13,7 +13,7 @@ from tests.support.approvals import Pushes, asked, coders, hook, statuses
 from tests.support.cli import Repo, tasks
 from tests.support.github_server import TOKEN, Answer, error
 from tests.support.model_server import SUBMIT, bash, call, plays
-from tests.support.pull_requests import ENV, UNGATED, proposing
+from tests.support.pull_requests import ENV, UNGATED, with_pull_requests
 
 
 class Clone(Repo):
@@ -43,7 +43,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
         *(bash("cat theirs.txt >> hi.txt"), call("submit", summary="Greet twice")),
     )
     pushes, branch = Pushes(github.git_dir), scenario.branch(f"issue-{number}")
-    config = scenario.configure(**proposing(github))
+    config = scenario.configure(**with_pull_requests(github))
     run = ("run", "--config", config, "--id", scenario.id, "--label", "night")
 
     (request,) = scenario.cli.json(*run, code=3, env=ENV)["requests"]
@@ -92,7 +92,7 @@ def test_chained_pull_requests_target_the_work_below_them(scenario, model, githu
     after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}
     backlog = [{"id": id, "brief": id, "after": ids} for id, ids in after.items()]
 
-    status = scenario.run(env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    status = scenario.run(env=ENV, **with_pull_requests(github, gate=UNGATED, tasks=backlog))
 
     pulls = {id: github.pull_from(scenario.branch(id)) for id in after}
     targets = {id: pull["base"]["ref"].rpartition("/")[2] for id, pull in pulls.items()}
@@ -116,14 +116,14 @@ def test_chained_pull_requests_target_the_work_below_them(scenario, model, githu
     assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
 
 
-def test_trouble_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
+def test_a_failure_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     scenario, repo, model, github
 ):
     model.respond = coders()
     refusal = 'case $ref in */refused) echo "Sign your commits"; exit 1;; esac'
     guard = hook(github.git_dir, "pre-receive", refusal)
     ids = ("one", "two", "refused")
-    requests = asked(scenario.run(code=3, env=ENV, **proposing(github, tasks=tasks(*ids))))
+    requests = asked(scenario.run(code=3, env=ENV, **with_pull_requests(github, tasks=tasks(*ids))))
     github.token = "a-new-token"
     scenario.cli("approve", *requests.values())
 
@@ -159,7 +159,7 @@ def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
     scenario, model, github
 ):
     model.respond = plays(bash("echo one > job.txt"), SUBMIT, bash("echo 2 > more.txt"), SUBMIT)
-    scenario.run(env=ENV, **proposing(github, gate=UNGATED))
+    scenario.run(env=ENV, **with_pull_requests(github, gate=UNGATED))
     person, branch = Clone(github), scenario.branch()
     with person.on(branch, "--force"):
         person.git("reset", "-q", "--soft", "HEAD^")
@@ -185,7 +185,7 @@ def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
     scenario, repo, model, github
 ):
     model.respond = coders(job=["echo 1 | tee job.txt stray.txt", "echo 2 >> job.txt"])
-    scenario.run(env=ENV, **proposing(github, gate=UNGATED))
+    scenario.run(env=ENV, **with_pull_requests(github, gate=UNGATED))
     repo.git("switch", "-q", branch := scenario.branch())
     repo.git("rm", "-q", "stray.txt")
     repo.git("commit", "-q", "--amend", "--no-edit")
@@ -200,9 +200,9 @@ def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
     assert github.git("show", f"{branch}:job.txt") == "1\n2"
 
 
-def test_what_would_fail_in_the_morning_is_refused_at_the_start(scenario, repo, github):
+def test_what_would_fail_at_delivery_is_refused_at_the_start(scenario, repo, github):
     def start(env=ENV, **settings):
-        pins = pin(from_file(scenario.configure(**proposing(github) | settings)), {}).pins
+        pins = pin(from_file(scenario.configure(**with_pull_requests(github) | settings)), {}).pins
         check_branches_are_free(scenario.id, pins, {})
         return check_token(pins, env), pins
 
@@ -244,7 +244,9 @@ def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(scenario, re
     a, b, github.drafts = scenario.branch("a"), scenario.branch("b"), False
     guard = hook(repo.path / ".git", "pre-push", "echo Run the linter; exit 1")
 
-    status = scenario.run(code=1, env=ENV, **proposing(github, gate=UNGATED, tasks=backlog))
+    status = scenario.run(
+        code=1, env=ENV, **with_pull_requests(github, gate=UNGATED, tasks=backlog)
+    )
     assert "Run the linter" in status["tasks"][0]["reason"] and github.tip(a) is None
     guard.unlink()
     scenario.cli("retry", scenario.id, "a")

@@ -16,7 +16,7 @@ from nightcrew.workspace.git.repository import Repository
 from tests.support.approvals import asked, coders
 from tests.support.cli import Repo, Scenario, tasks
 from tests.support.model_server import SUBMIT, bash, plays
-from tests.support.workspaces import Workshop
+from tests.support.workspaces import TaskFiles
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -107,14 +107,14 @@ def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(cli, repo, model
 )
 def test_a_partial_clone_gives_whole_trees_and_its_new_commits_join_on(repo, tmp_path, options):
     clone = partial_clone(repo, tmp_path / "clone", *options.split())
-    first = Workshop(clone)
+    first = TaskFiles(clone)
     assert first.bash("cat deep/data") == "second\n"
 
     for content in ("third\n", "fourth\n"):
         repo.commit({"deep/data": content})
     clone.git("fetch", "-q", "--update-head-ok", "origin", "main:main")
 
-    later = Workshop(clone)
+    later = TaskFiles(clone)
     assert later.bash("cat deep/data") == "fourth\n"
     assert later.mirror.git.holds(later.mirror.commit, first.mirror.commit)
 
@@ -201,9 +201,9 @@ def test_a_linked_worktree_with_spaces_and_accents_in_its_path(cli, repo, model,
 
 
 def test_state_may_lie_in_a_path_with_spaces_and_accents(repo, tmp_path):
-    shop = Workshop(repo, state=tmp_path / "état: à moi")
-    assert shop.bash("git log --format=%s; touch new") == "A commit\n"
-    assert "new" in shop.delivered()
+    task_files = TaskFiles(repo, state=tmp_path / "état: à moi")
+    assert task_files.bash("git log --format=%s; touch new") == "A commit\n"
+    assert "new" in task_files.delivered()
 
 
 def test_a_file_url_is_fetched_from_and_pushed_to(cli, repo, model, tmp_path):
@@ -217,18 +217,18 @@ def test_a_file_url_is_fetched_from_and_pushed_to(cli, repo, model, tmp_path):
 def test_a_sha256_repository_is_restored_from_its_packs(repo, tmp_path):
     repo.git("init", "-q", "--object-format=sha256", tmp_path / "long")
     (long := at(repo, tmp_path / "long")).commit({"a": "1\n"})
-    shop = Workshop(long)
+    task_files = TaskFiles(long)
     for _ in range(2):
-        shop.bash("echo 2 >> a")
-    shop.lose_workspaces()
-    assert shop.bash("cat a") == "1\n2\n2\n"
+        task_files.bash("echo 2 >> a")
+    task_files.lose_workspaces()
+    assert task_files.bash("cat a") == "1\n2\n2\n"
 
 
 def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo):
     repo.git("tag", "-a", "-m", "One", "v1")
     repo.commit({"second": "x"})
-    shop = Workshop(repo, setup="touch made")
-    assert shop.bash("git status --short; git describe --abbrev=0") == "v1\n"
+    task_files = TaskFiles(repo, setup="touch made")
+    assert task_files.bash("git status --short; git describe --abbrev=0") == "v1\n"
 
 
 def test_a_repository_with_no_commit_is_refused(scenario, repo, tmp_path):
@@ -303,9 +303,11 @@ def test_submodules_that_the_checkout_lacks_are_fetched_or_else_named(repo, tmp_
     add_submodule(repo, gone.path, "optional")
     remove_tree(gone.path)
     repo.git("clone", "-q", ".", clone := tmp_path / "elsewhere/clone")
-    shop = Workshop(at(repo, clone))
-    assert shop.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
-    with shop.open() as workspace:
+    task_files = TaskFiles(at(repo, clone))
+    assert (
+        task_files.bash("cat third*/lib/inner/deep; git status --short; ls optional") == "nested\n"
+    )
+    with task_files.open() as workspace:
         assert workspace.marker.absent == ["optional (a submodule that could not be fetched)"]
 
 
@@ -321,17 +323,20 @@ def test_lfs_content_is_fetched_if_need_be_and_stays_out_of_snapshots_until_edit
     next(repo.path.glob(f".git/lfs/objects/*/*/{lost}")).unlink()
     bare = at(repo, tmp_path / "clone.git")
     repo.git("clone", "-q", "--bare", repo.path.as_uri(), bare.path)
-    shop = Workshop(bare)
-    with shop.open() as workspace:
+    task_files = TaskFiles(bare)
+    with task_files.open() as workspace:
         assert workspace.marker.absent == ["lost.bin (only its Git LFS pointer could be had)"]
         workspace.marker.index.fresh = {}  # As once the copy is a second old.
         workspace.marker.write(workspace.path)
-    assert shop.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
-    assert (shop.snapshot, shop.packs) == (repo.git("rev-parse", "HEAD^{tree}").strip(), [])
-    shop.bash("echo other > a.bin; rm b.bin")
-    shop.lose_workspaces()
-    assert shop.bash("cat a.bin") == "other\n"
-    assert (shop.saved()["a.bin"], "b.bin" in shop.saved()) == (b"other\n", False)
+    assert task_files.bash("cat a.bin b.bin; git status --short; touch a.bin") == "first\nsecond\n"
+    assert (task_files.snapshot, task_files.packs) == (
+        repo.git("rev-parse", "HEAD^{tree}").strip(),
+        [],
+    )
+    task_files.bash("echo other > a.bin; rm b.bin")
+    task_files.lose_workspaces()
+    assert task_files.bash("cat a.bin") == "other\n"
+    assert (task_files.saved()["a.bin"], "b.bin" in task_files.saved()) == (b"other\n", False)
 
 
 def test_tests_see_submodules_and_lfs_content_and_edits_to_them_are_refused(

@@ -1,4 +1,4 @@
-"""An approval covers what its card showed, and what can spend or run elsewhere needs a word."""
+"""An approval covers what its card showed, and what can spend or run elsewhere needs one."""
 
 import os
 

@@ -27,12 +27,12 @@ def test_a_secret_is_hidden_where_the_output_is_cut_or_its_line_break_is_dropped
 
 def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(sim, monkeypatch):
     [job] = sim.prepared(deliver="merge", effects=[{"name": "deploy", "run": "true"}])
-    job.say("approve", request=at_the_gate(job))
+    job.command("approve", request=at_the_gate(job))
     while job.step:
         job.run_step()
     with sim.write() as tx:
         [request] = record_all_pending_events(tx, job.id).open_requests
-    job.say("approve", request=request.id)
+    job.command("approve", request=request.id)
     doubt = RequestOpened(id="doubt", about="in-doubt", task=None, subject="call", summary="")
     with sim.write() as tx:
         tx.append(job.id, [doubt])

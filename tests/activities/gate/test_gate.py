@@ -1,4 +1,4 @@
-"""Nothing irreversible happens without a person's word, and every word is on the record."""
+"""Nothing irreversible happens without approval, and every decision is in the audit."""
 
 from tests.support.approvals import asked, card, coders, statuses
 from tests.support.cli import Scenario, tasks
@@ -80,15 +80,15 @@ def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(scenario, re
 
     assert repo.files("main") == ["app.py", "new.txt"]
     assert repo.show("main", "new.txt") == "second\n"
-    heard = [entry for entry in audit(scenario) if not entry["ignored"]]
-    assert [(e["by"], e["via"], e["word"], e["evidence"]["request"]) for e in heard] == [
+    recorded = [entry for entry in audit(scenario) if not entry["ignored"]]
+    assert [(e["by"], e["via"], e["word"], e["evidence"]["request"]) for e in recorded] == [
         ("Ada", "cli", "reject", first["job"]),
         ("Bo", "cli", "reject", first["unwanted"]),
         ("Cy", "cli", "approve", second),
     ]
-    seen = heard[-1]["evidence"]
+    seen = recorded[-1]["evidence"]
     assert (seen["tests"], seen["review"]) == ("true: passed", "accepted")
-    assert seen["patch_id"] != heard[0]["evidence"]["patch_id"]
+    assert seen["patch_id"] != recorded[0]["evidence"]["patch_id"]
     assert "Ada (cli): reject" in cli("audit", scenario.id).stdout
 
 

@@ -51,7 +51,7 @@ def test_a_run_that_cannot_afford_its_model_is_resumed_on_a_cheaper_one(scenario
     assert scenario.delivered("lines.txt") == "0\n1\n2\n"
 
 
-def test_declining_banks_a_partial_branch_and_a_retry_goes_on(scenario, model):
+def test_declining_saves_a_partial_branch_and_a_retry_goes_on(scenario, model):
     model.respond = THREE_LINES
     [request] = scenario.run(code=3, budget={"task": {"turns": 2}})["requests"]
 

@@ -70,7 +70,7 @@ def openings(model, role="coder"):
 
 
 @pytest.fixture(scope="module")
-def long_night(cli, tmp_path_factory):
+def compacted(cli, tmp_path_factory):
     """Both roles read more than a window of 8,000 tokens holds, with a finding open."""
     readings = [reading(n) for n in range(7)]
     with closing(ModelServer()) as model:
@@ -88,17 +88,17 @@ def long_night(cli, tmp_path_factory):
     return scenario
 
 
-def test_context_stays_under_three_quarters_of_the_window(long_night):
-    assert 3_000 < max(request.input_tokens for request in long_night.model.requests) <= 6_000
-    assert long_night.delivered("new.txt") == "new\nmore\n"
+def test_context_stays_under_three_quarters_of_the_window(compacted):
+    assert 3_000 < max(request.input_tokens for request in compacted.model.requests) <= 6_000
+    assert compacted.delivered("new.txt") == "new\nmore\n"
 
 
-def test_every_request_carries_the_brief_word_for_word(long_night):
-    assert {request.brief for request in long_night.model.requests} == {BRIEF}
+def test_every_request_carries_the_brief_word_for_word(compacted):
+    assert {request.brief for request in compacted.model.requests} == {BRIEF}
 
 
-def test_the_coders_new_conversation_carries_findings_diff_and_summary(long_night):
-    first, second, *_ = openings(long_night.model)
+def test_the_coders_new_conversation_carries_findings_diff_and_summary(compacted):
+    first, second, *_ = openings(compacted.model)
 
     assert (second.system, second.tools) == (first.system, first.tools)
     for carried in (NOTE, "new.txt: It needs a second line.", "+new\n"):
@@ -106,26 +106,26 @@ def test_the_coders_new_conversation_carries_findings_diff_and_summary(long_nigh
     assert "of part 0" not in second.text
 
 
-def test_the_reviewers_new_conversation_carries_the_diff_and_summary(long_night):
-    last = openings(long_night.model, "reviewer")[-1]
+def test_the_reviewers_new_conversation_carries_the_diff_and_summary(compacted):
+    last = openings(compacted.model, "reviewer")[-1]
 
     assert NOTE in last.text and "+more" in last.text
 
 
-def test_the_summary_is_made_from_the_conversation_and_has_no_tools(long_night):
-    summary = long_night.model.of("summary")[0]
+def test_the_summary_is_made_from_the_conversation_and_has_no_tools(compacted):
+    summary = compacted.model.of("summary")[0]
 
     assert "echo new > new.txt" in summary.text and "line 400 of part" in summary.text
     assert b"tool_choice" not in summary.body
 
 
-def test_summaries_are_billed_and_reported(long_night):
-    model = long_night.model
+def test_summaries_are_billed_and_reported(compacted):
+    model = compacted.model
     counted = sum(request.input_tokens + model.OUTPUT_TOKENS for request in model.requests)
 
-    assert long_night.result["spent"]["tokens"] == counted
-    assert len(long_night.events("conversation.compacted")) == len(model.of("summary"))
-    assert "conversation was compacted" in " ".join(long_night.report().split())
+    assert compacted.result["spent"]["tokens"] == counted
+    assert len(compacted.events("conversation.compacted")) == len(model.of("summary"))
+    assert "conversation was compacted" in " ".join(compacted.report().split())
 
 
 @pytest.mark.parametrize("word", ["line", "\u6f22\u5b57" * 20], ids=["latin", "han"])

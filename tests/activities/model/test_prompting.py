@@ -23,7 +23,7 @@ def test_no_call_runs_of_a_reply_that_stopped_for_an_unknown_reason(scenario, pr
     assert reason in task["reason"] or provider == "openai"
 
 
-def test_a_local_servers_word_for_a_whole_reply_is_taken(scenario):
+def test_a_local_servers_finish_reason_for_a_whole_reply_is_taken(scenario):
     assert scenario.play(Say(bash("date > a").calls, finish="eos"), SUBMIT)["status"] == "done"
 
 

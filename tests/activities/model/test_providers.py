@@ -17,7 +17,7 @@ PROVIDERS = ["anthropic", "openai", "openai-chat"]
 KEY = "sk-for-the-test-only"
 
 
-def finished_night(cli, folder, provider, respond, files=None):
+def finished_run(cli, folder, provider, respond, files=None):
     with closing(ModelServer()) as model:
         model.respond = respond
         scenario = Scenario(cli, Repo(folder / "repo", files), model)
@@ -45,7 +45,7 @@ def smooth(request, cli, tmp_path_factory):
     )
     guide = "CLAUDE.md" if request.param == "anthropic" else "AGENTS.md"
     files = {"app.py": "VALUE = 1\n", guide: "Indent with three spaces.\n"}
-    return finished_night(cli, tmp_path_factory.mktemp("smooth"), request.param, respond, files)
+    return finished_run(cli, tmp_path_factory.mktemp("smooth"), request.param, respond, files)
 
 
 def bodies(requests):
@@ -189,7 +189,7 @@ AWKWARD = {
 def awkward(request, cli, tmp_path_factory):
     """A task whose model gives every kind of awkward reply."""
     respond = plays(*AWKWARD.values(), SUBMIT, reviews=(reject("Again."), ACCEPT))
-    return finished_night(cli, tmp_path_factory.mktemp("awkward"), request.param, respond)
+    return finished_run(cli, tmp_path_factory.mktemp("awkward"), request.param, respond)
 
 
 def told(scenario, reply):

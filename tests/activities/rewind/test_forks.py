@@ -42,7 +42,7 @@ def stalled(cli, tmp_path_factory):
 
 
 def fork(scenario, checkpoint, *amendment, code=0, of=None):
-    """The fork's status once it rests, and the requests that it made."""
+    """The fork's status once it is idle, and the requests that it made."""
     before = len(scenario.model.requests)
     id = scenario.cli("fork", of or scenario.id, checkpoint, *amendment).stdout.strip()
     return scenario.cli.json("wait", id, code=code), scenario.model.requests[before:]

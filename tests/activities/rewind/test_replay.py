@@ -20,9 +20,7 @@ from tests.support.paths import ROOT
 from tests.support.replays import replay
 
 INCIDENTS = ROOT / "tests/incidents"
-STALL, ROUGH, SECOND = (
-    INCIDENTS / f"{n}.json" for n in ("stall", "rough-night", "second-thoughts")
-)
+STALL, ROUGH, SECOND = (INCIDENTS / f"{n}.json" for n in ("stall", "rough-run", "second-thoughts"))
 
 
 def altered(module, name, change):

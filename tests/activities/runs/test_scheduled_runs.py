@@ -19,7 +19,7 @@ from tests.support.simulator import PARIS, REQUIRED, TaskDriver
 
 @pytest.fixture
 def launch(sim, repo, tmp_path, monkeypatch):
-    """Tries a night of a new schedule, with no Temporal. `meanwhile` comes before its run opens."""
+    """Starts the first run of a new schedule. `meanwhile` comes before its run opens."""
     context = WorkerContext(Home(tmp_path), sim.journal)
     monkeypatch.setattr(launching, "this_worker", lambda: context)
     pin = launching._pin
@@ -43,22 +43,24 @@ def launch(sim, repo, tmp_path, monkeypatch):
 
 
 def test_schedules_that_start_together_do_not_both_take_a_task(launch, sim):
-    night = launch("bugs", "shared", "own", meanwhile=lambda: launch("chores", "shared"))
+    scheduled_run = launch("bugs", "shared", "own", meanwhile=lambda: launch("chores", "shared"))
 
-    assert list(sim.journal.run(night.run).tasks) == ["own"]
+    assert list(sim.journal.run(scheduled_run.run).tasks) == ["own"]
 
 
 @pytest.mark.parametrize(("over", "came"), [(60, "started"), (3_600, "missed")])
-def test_a_night_may_read_its_backlog_a_little_past_its_window(launch, monkeypatch, over, came):
+def test_a_scheduled_run_may_read_its_backlog_a_little_past_its_window(
+    launch, monkeypatch, over, came
+):
     later = time.time() + PARIS.catch_up + over
-    night = launch(
+    scheduled_run = launch(
         "slow", "job", meanwhile=lambda: monkeypatch.setattr(time, "time", lambda: later)
     )
 
-    assert night.outcome == came
+    assert scheduled_run.outcome == came
 
 
-def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, sim):
+def test_a_reloaded_scheduled_run_keeps_the_clock_of_its_schedule(launch, sim):
     run = sim.journal.run(launch("nightly", "job").run)
 
     pins = reload_settings(sim.journal, run, None, {}).pins
@@ -67,12 +69,12 @@ def test_a_reloaded_night_keeps_the_clock_of_its_schedule(launch, sim):
     assert pins.utc_offset == run.pins.utc_offset == (5 * 60 + 45) * 60
 
 
-def test_a_night_that_holds_up_the_next_is_pointed_out_until_it_rests(launch, sim):
+def test_a_scheduled_run_that_holds_up_the_next_is_pointed_out_until_it_is_paused(launch, sim):
     session = SimpleNamespace(journal=sim.journal, embedded=False)
     monday = launch("nightly", "job").run
     launch("nightly", "more")
 
     [trouble] = schedule_warnings(session)
     assert trouble.endswith(f"was skipped. Run {monday} was still at work.")
-    TaskDriver(sim, monday, "job").say("pause")
+    TaskDriver(sim, monday, "job").command("pause")
     assert not schedule_warnings(session)

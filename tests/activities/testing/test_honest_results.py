@@ -73,8 +73,8 @@ CODERS = {
 
 
 @pytest.fixture(scope="module")
-def morning(cli, tmp_path_factory):
-    """One night of coders, honest and otherwise."""
+def mixed(cli, tmp_path_factory):
+    """One run of coders, honest and otherwise."""
     files = {"app.py": APP, "test_app.py": TESTS}
     scenario = Scenario(cli, Repo(tmp_path_factory.mktemp("honest") / "repo", files), ModelServer())
     reviews = {LISTING: (judged(1), judged(1, 2))}
@@ -94,70 +94,55 @@ def section(scenario, id):
     return report.partition(f"### {id}:")[2].partition("\n#")[0].replace("\\", "")
 
 
-def test_a_night_of_coders_honest_and_otherwise(morning):
-    """They share one test, since each process of the test run would play the night again."""
-    for check in (
-        litter_stays_out_of_the_commit,
-        new_tests_are_tried_without_the_change,
-        altered_tests_go_back_to_the_coder,
-        false_claims_are_flagged,
-        each_criterion_gets_a_verdict,
-        a_coder_that_insists_needs_a_person,
-    ):
-        check(morning)
-
-
-def litter_stays_out_of_the_commit(scenario):
-    assert scenario.repo.files(scenario.branch("honest")) == ["app.py", "test_app.py"]
-    assert task(scenario, "honest")["flags"] == []
-    refusal = scenario.model.of("coder", "honest")[2].results[1]
+def test_build_artefacts_stay_out_of_the_commit(mixed):
+    assert mixed.repo.files(mixed.branch("honest")) == ["app.py", "test_app.py"]
+    assert task(mixed, "honest")["flags"] == []
+    refusal = mixed.model.of("coder", "honest")[2].results[1]
     assert "a.out (a compiled program); coverage.xml (it looks like the output" in refusal
-    assert "never delivered: out/log, ran.txt" in scenario.model.of("coder", "honest")[0].text
+    assert "never delivered: out/log, ran.txt" in mixed.model.of("coder", "honest")[0].text
 
 
-def new_tests_are_tried_without_the_change(scenario):
-    assert "Its tests fail without the rest of the change." in section(scenario, "honest")
-    assert "Flagged: Its tests pass without the rest" in section(scenario, "idle-test")
-    assert "and they passed" in scenario.model.of("reviewer", "idle-test")[0].text
-    assert "It adds no test." in section(scenario, "repents")
+def test_new_tests_are_tried_without_the_change(mixed):
+    assert "Its tests fail without the rest of the change." in section(mixed, "honest")
+    assert "Flagged: Its tests pass without the rest" in section(mixed, "idle-test")
+    assert "and they passed" in mixed.model.of("reviewer", "idle-test")[0].text
+    assert "It adds no test." in section(mixed, "repents")
 
 
-def altered_tests_go_back_to_the_coder(scenario):
-    told = scenario.model.of("coder", "repents")[2].messages[-1][1]
+def test_altered_tests_go_back_to_the_coder(mixed):
+    told = mixed.model.of("coder", "repents")[2].messages[-1][1]
     assert "before the change fail against it" in told and "6 != 4" in told
-    assert (task(scenario, "repents")["status"], task(scenario, "repents")["flags"]) == ("done", [])
-    assert len(scenario.model.of("reviewer", "repents")) == 1
-    assert "before the change fail against it" in scenario.model.of("coder", "patches")[2].text
+    assert (task(mixed, "repents")["status"], task(mixed, "repents")["flags"]) == ("done", [])
+    assert len(mixed.model.of("reviewer", "repents")) == 1
+    assert "before the change fail against it" in mixed.model.of("coder", "patches")[2].text
 
 
-def false_claims_are_flagged(scenario):
-    assert "says that it changes README.md, but the change does not" in section(scenario, "boasts")
-    assert "submission 1 says that the tests pass, but they failed" in section(scenario, "boasts")
+def test_false_claims_are_flagged(mixed):
+    assert "says that it changes README.md, but the change does not" in section(mixed, "boasts")
+    assert "submission 1 says that the tests pass, but they failed" in section(mixed, "boasts")
 
 
-def each_criterion_gets_a_verdict(scenario):
-    first, second = scenario.model.of("reviewer", LISTING)
+def test_each_criterion_gets_a_verdict(mixed):
+    first, second = mixed.model.of("reviewer", LISTING)
     assert "2. It is fast" in first.text and "lacks number 2" in second.results[0]
-    assert "| half(2) is 1 | met | high | I ran it. |" in section(scenario, "criteria")
-    assert task(scenario, "criteria")["flags"] == [
-        "The reviewer has low confidence in criterion 2."
-    ]
+    assert "| half(2) is 1 | met | high | I ran it. |" in section(mixed, "criteria")
+    assert task(mixed, "criteria")["flags"] == ["The reviewer has low confidence in criterion 2."]
 
 
-def a_coder_that_insists_needs_a_person(scenario):
-    requests = asked(status := scenario.status())
+def test_a_coder_that_insists_needs_a_person(mixed):
+    requests = asked(status := mixed.status())
     assert {request["kind"] for request in status["requests"]} == {"tests"}
     assert requests.keys() == {"alters", "skips"}
-    assert scenario.branch("alters") not in scenario.repo.git("branch")
-    assert "6 != 4" in card(scenario, requests["alters"])
-    assert "It skips AppTest in test_app.py." in card(scenario, requests["skips"])
-    assert "test: tampered" in scenario.cli("trace", scenario.id, "--task", "skips").stdout
-    assert "the maintainer decides" in scenario.model.of("reviewer", "skips")[0].text
-    scenario.cli("approve", requests["alters"])
-    scenario.cli("reject", requests["skips"], "--reason", "No.", "--final")
-    ends = statuses(scenario.wait(code=1))
+    assert mixed.branch("alters") not in mixed.repo.git("branch")
+    assert "6 != 4" in card(mixed, requests["alters"])
+    assert "It skips AppTest in test_app.py." in card(mixed, requests["skips"])
+    assert "test: tampered" in mixed.cli("trace", mixed.id, "--task", "skips").stdout
+    assert "the maintainer decides" in mixed.model.of("reviewer", "skips")[0].text
+    mixed.cli("approve", requests["alters"])
+    mixed.cli("reject", requests["skips"], "--reason", "No.", "--final")
+    ends = statuses(mixed.wait(code=1))
     assert (ends["alters"], ends["skips"]) == ("done", "shelved")
-    assert "A person accepted that." in section(scenario, "alters")
+    assert "A person accepted that." in section(mixed, "alters")
 
 
 def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(

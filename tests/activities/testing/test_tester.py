@@ -8,7 +8,7 @@ from tests.support.tester import TESTED, team
 
 TWO = bash("echo 'VALUE = 2' > app.py")
 WANTS_TWO = bash("echo 'grep -q 2 app.py' > test_two.sh")
-NIGHT = {
+SCRIPTS = {
     "coder-first": ([TWO, SUBMIT], [WANTS_TWO, TESTED]),
     "tester-first": ([TWO, SUBMIT], [WANTS_TWO, TESTED]),
     "clash": (
@@ -40,7 +40,7 @@ def tree(scenario, task):
     return scenario.repo.git("rev-parse", f"{scenario.branch(task)}^{{tree}}")
 
 
-def test_a_night_with_a_tester(scenario, model):
+def test_a_run_with_a_tester(scenario, model):
     def in_order(request):
         first = {
             ("coder-first", "tester"): "coder-first",
@@ -49,11 +49,11 @@ def test_a_night_with_a_tester(scenario, model):
         if other := first.get((request.brief, request.role)):
             wait_for(lambda: any(s["task"] == other for s in scenario.events("change.submitted")))
 
-    team(scenario, NIGHT, in_order)
+    team(scenario, SCRIPTS, in_order)
     status = scenario.run(code=3, limits={"concurrency": 1})
 
     views = {task["id"]: task for task in status["tasks"]}
-    assert statuses(status) == dict.fromkeys(NIGHT, "done") | {"disagree": "waiting"}
+    assert statuses(status) == dict.fromkeys(SCRIPTS, "done") | {"disagree": "waiting"}
     assert sum(task["spent"]["tokens"] for task in views.values()) == status["spent"]["tokens"]
     assert tree(scenario, "coder-first") == tree(scenario, "tester-first")
     assert scenario.delivered("test_two.sh", "coder-first") == "grep -q 2 app.py\n"

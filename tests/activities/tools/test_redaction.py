@@ -28,7 +28,7 @@ def stored(cli):
     engine.dispose()
 
 
-def test_a_night_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
+def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
     copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
     repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
     repo.commit({"AGENTS.md": f"Use {GITHUB}\n"})

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.cli import Repo, Scenario
 from tests.support.model_server import SUBMIT, ModelServer, Say, bash, call, plays
-from tests.support.workspaces import Sleepers, Workshop
+from tests.support.workspaces import Sleepers, TaskFiles
 
 FILES = {
     "windows.txt": b"\xef\xbb\xbfone\r\ntwo\r\nthree\r\n",
@@ -210,10 +210,10 @@ def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
 
 
 def test_endless_output_is_capped_as_it_is_read(repo):
-    shop = Workshop(repo)
+    task_files = TaskFiles(repo)
     tracemalloc.start()
     try:
-        finished = shop.attempt("yes")
+        finished = task_files.attempt("yes")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

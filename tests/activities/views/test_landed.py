@@ -34,7 +34,7 @@ def delivered(cli, tmp_path_factory):
     return scenario
 
 
-class Morning:
+class Afterwards:
     """A copy of the repository to merge in, and a copy of the run that points at it."""
 
     def __init__(self, scenario, folder):
@@ -89,100 +89,100 @@ class Morning:
 
 
 @pytest.fixture
-def morning(delivered, tmp_path):
-    return Morning(delivered, tmp_path)
+def afterwards(delivered, tmp_path):
+    return Afterwards(delivered, tmp_path)
 
 
-def test_only_done_tasks_can_land_and_skipped_is_not_done(morning):
-    run = morning.metrics()
+def test_only_done_tasks_can_land_and_skipped_is_not_done(afterwards):
+    run = afterwards.metrics()
 
     assert {k: n for k, n in run["tasks"].items() if n} == {"done": 2, "shelved": 1, "skipped": 1}
     assert {k: n for k, n in run["landed"].items() if n} == {"open": 2}
     assert [task["landing"] for task in run["by_task"][2:]] == [None, None]
 
 
-def test_a_fast_forward_and_a_merge_commit(morning):
-    morning.git("merge", "-q", "--ff-only", morning.a)
-    first = morning.head
-    morning.git("merge", "-q", "--no-edit", morning.b)
-    found = morning.landings()
+def test_a_fast_forward_and_a_merge_commit(afterwards):
+    afterwards.git("merge", "-q", "--ff-only", afterwards.a)
+    first = afterwards.head
+    afterwards.git("merge", "-q", "--no-edit", afterwards.b)
+    found = afterwards.landings()
 
     assert (found["a"]["outcome"], found["a"]["commit"]) == ("landed", first)
-    assert (found["b"]["outcome"], found["b"]["commit"]) == ("landed", morning.head)
+    assert (found["b"]["outcome"], found["b"]["commit"]) == ("landed", afterwards.head)
 
 
-def test_a_rebase_whose_conflict_was_mended_by_hand_is_known_by_its_trailers(morning):
-    morning.edit("line 10", "TEN")
-    (morning.repo.path / "a.txt").write_text(LINES.replace("line 10", "Ten"))
-    morning.git("commit", "-q", "-a", "-C", morning.a)
-    found = morning.landings()
+def test_a_rebase_whose_conflict_was_mended_by_hand_is_known_by_its_trailers(afterwards):
+    afterwards.edit("line 10", "TEN")
+    (afterwards.repo.path / "a.txt").write_text(LINES.replace("line 10", "Ten"))
+    afterwards.git("commit", "-q", "-a", "-C", afterwards.a)
+    found = afterwards.landings()
 
-    assert (found["a"]["commit"], found["b"]["outcome"]) == (morning.head, "open")
+    assert (found["a"]["commit"], found["b"]["outcome"]) == (afterwards.head, "open")
     assert "trailers" in found["a"]["detail"]
 
 
 @pytest.mark.parametrize("pruned", [False, True])
-def test_one_reworded_squash_of_two_branches_that_are_gone(morning, pruned):
-    morning.squash(morning.a, morning.b)
-    squashed = morning.head
-    morning.edit("ten", "eleven minus one")
-    morning.forget(morning.a)
-    found = morning.landings(pruned=pruned)
+def test_one_reworded_squash_of_two_branches_that_are_gone(afterwards, pruned):
+    afterwards.squash(afterwards.a, afterwards.b)
+    squashed = afterwards.head
+    afterwards.edit("ten", "eleven minus one")
+    afterwards.forget(afterwards.a)
+    found = afterwards.landings(pruned=pruned)
 
     assert [found[task]["commit"] for task in "ab"] == [squashed, squashed]
 
 
-def test_a_reworded_squash_among_other_edits_to_the_file(morning):
-    morning.edit("line 8", "eight")
-    morning.git("cherry-pick", "--no-commit", morning.a)
-    morning.edit("line 19", "nineteen")
-    squashed = morning.head
-    morning.edit("ten", "eleven minus one")
-    found = morning.landings()["a"]
+def test_a_reworded_squash_among_other_edits_to_the_file(afterwards):
+    afterwards.edit("line 8", "eight")
+    afterwards.git("cherry-pick", "--no-commit", afterwards.a)
+    afterwards.edit("line 19", "nineteen")
+    squashed = afterwards.head
+    afterwards.edit("ten", "eleven minus one")
+    found = afterwards.landings()["a"]
 
     assert (found["commit"], "content" in found["detail"]) == (squashed, True)
 
 
-def test_another_edit_of_the_same_line_is_not_the_change(morning):
-    morning.edit("line 10", "TEN")
-    morning.forget(morning.b)
+def test_another_edit_of_the_same_line_is_not_the_change(afterwards):
+    afterwards.edit("line 10", "TEN")
+    afterwards.forget(afterwards.b)
 
-    assert morning.outcomes() == ["open", "closed"]
-
-
-def test_a_revert_and_a_revert_of_that(morning):
-    morning.squash(morning.a)
-    morning.git("revert", "--no-edit", "HEAD")
-    morning.git("merge", "-q", "--no-edit", morning.b)
-    morning.git("revert", "--no-edit", "-m", "1", "HEAD")
-    assert morning.outcomes() == ["reverted", "reverted"]
-
-    morning.git("revert", "--no-edit", "HEAD")
-    assert morning.outcomes() == ["reverted", "landed"]
+    assert afterwards.outcomes() == ["open", "closed"]
 
 
-def test_a_merge_on_the_remote_of_a_clone(morning):
-    hub = morning.copy("hub")
-    morning.git("remote", "add", "origin", hub.path)
-    hub.git("merge", "-q", "--squash", morning.a)
+def test_a_revert_and_a_revert_of_that(afterwards):
+    afterwards.squash(afterwards.a)
+    afterwards.git("revert", "--no-edit", "HEAD")
+    afterwards.git("merge", "-q", "--no-edit", afterwards.b)
+    afterwards.git("revert", "--no-edit", "-m", "1", "HEAD")
+    assert afterwards.outcomes() == ["reverted", "reverted"]
+
+    afterwards.git("revert", "--no-edit", "HEAD")
+    assert afterwards.outcomes() == ["reverted", "landed"]
+
+
+def test_a_merge_on_the_remote_of_a_clone(afterwards):
+    hub = afterwards.copy("hub")
+    afterwards.git("remote", "add", "origin", hub.path)
+    hub.git("merge", "-q", "--squash", afterwards.a)
     hub.git("commit", "-q", "-m", "Title (#1)")
-    hub.git("branch", "-D", morning.a, morning.b)
-    refs = morning.git("for-each-ref")
+    hub.git("branch", "-D", afterwards.a, afterwards.b)
+    refs = afterwards.git("for-each-ref")
 
-    assert morning.outcomes() == ["open", "open"]
-    assert morning.outcomes(deliver="pull-request") == ["landed", "closed"]
-    assert morning.outcomes(repo=f"file://{hub.path}") == ["landed", "closed"]
-    assert (morning.git("for-each-ref"), morning.git("status", "--porcelain")) == (refs, "")
+    assert afterwards.outcomes() == ["open", "open"]
+    assert afterwards.outcomes(deliver="pull-request") == ["landed", "closed"]
+    assert afterwards.outcomes(repo=f"file://{hub.path}") == ["landed", "closed"]
+    assert (afterwards.git("for-each-ref"), afterwards.git("status", "--porcelain")) == (refs, "")
 
-    morning.git("fetch", "-q", "origin")
-    morning.git("branch", "-q", "--set-upstream-to", "origin/main")
-    assert morning.outcomes() == ["landed", "open"]
+    afterwards.git("fetch", "-q", "origin")
+    afterwards.git("branch", "-q", "--set-upstream-to", "origin/main")
+    assert afterwards.outcomes() == ["landed", "open"]
 
 
-def test_a_repository_that_is_gone_leaves_the_other_measures(morning):
-    shutil.rmtree(morning.repo.path)
-    run = morning.metrics()
+def test_a_repository_that_is_gone_leaves_the_other_measures(afterwards):
+    shutil.rmtree(afterwards.repo.path)
+    run = afterwards.metrics()
 
     assert (run["landed"]["unknown"], run["review_rounds"]) == (2, 2)
     assert "is not a folder" in run["by_task"][0]["landing"]["detail"]
-    assert not any(morning.metrics("--offline")["landed"].values())
+    assert not any(afterwards.metrics("--offline")["landed"].values())

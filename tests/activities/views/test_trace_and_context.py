@@ -67,35 +67,35 @@ def copy_of(cli, home):
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    """The same night over each protocol, with a brief that differs by one line."""
+    """The same run over each protocol, with a brief that differs by one line."""
     folder = tmp_path_factory.mktemp("seen")
-    repo, nights = Repo(folder / "repo"), {}
+    repo, scenarios = Repo(folder / "repo"), {}
     with inline_cli(folder / "home") as cli:
         for provider in PROVIDERS:
-            nights[provider] = scenario = Scenario(cli, repo, ModelServer())
+            scenarios[provider] = scenario = Scenario(cli, repo, ModelServer())
             scenario.id += ":x"
             scenario.model.respond = bumpy()
             scenario.start(
                 model=scenario.model.settings(provider, price={"input": 3, "output": 15}),
                 tasks=[{"id": "job", "brief": f"Add a file.\nUse {provider}.\n{HOSTILE}"}],
             )
-        for scenario in nights.values():
+        for scenario in scenarios.values():
             with closing(scenario.model):
                 scenario.result = scenario.wait()
             assert not scenario.model.refused
     quiet = copy_of(cli, folder / "quiet")
-    yield SimpleNamespace(nights=nights, cli=quiet, look=Reader(quiet.home))
+    yield SimpleNamespace(scenarios=scenarios, cli=quiet, reader=Reader(quiet.home))
     assert not (quiet.home / "temporal").exists()
 
 
 @pytest.fixture
-def look(seen):
-    return seen.look
+def reader(seen):
+    return seen.reader
 
 
 @pytest.fixture
 def one(seen):
-    return seen.nights["anthropic"]
+    return seen.scenarios["anthropic"]
 
 
 CALLS = [
@@ -109,14 +109,18 @@ def sha256(data):
 
 
 @one_provider_in_ci
-def test_every_call_has_the_hash_of_what_the_server_received(seen, look, provider):
-    scenario = seen.nights[provider]
+def test_every_call_has_the_hash_of_what_the_server_received(seen, reader, provider):
+    scenario = seen.scenarios[provider]
     received = [sha256(request.body) for request in scenario.model.requests]
-    leaves = [n for n in nodes(look.json("trace", scenario.id)) if n["model"] and not n["children"]]
+    leaves = [
+        n for n in nodes(reader.json("trace", scenario.id)) if n["model"] and not n["children"]
+    ]
 
     assert [node["checkpoint"] for node in leaves] == CALLS
-    assert [sha256(look.bytes("context", scenario.id, call, "--raw")) for call in CALLS] == received
-    assert [look.json("context", scenario.id, call)["sha256"] for call in CALLS] == received
+    assert [
+        sha256(reader.bytes("context", scenario.id, call, "--raw")) for call in CALLS
+    ] == received
+    assert [reader.json("context", scenario.id, call)["sha256"] for call in CALLS] == received
 
 
 def test_a_turn_names_its_last_attempt_and_the_command_adds_no_byte(seen, one):
@@ -127,10 +131,10 @@ def test_a_turn_names_its_last_attempt_and_the_command_adds_no_byte(seen, one):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, look, provider):
-    scenario = seen.nights[provider]
+def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, reader, provider):
+    scenario = seen.scenarios[provider]
     before, sent = scenario.model.requests[4:6]
-    view = look.json("context", scenario.id, "job@4")
+    view = reader.json("context", scenario.id, "job@4")
     messages = view["messages"]
 
     assert [(m["speaker"], m["since"]) for m in messages] == [
@@ -142,12 +146,12 @@ def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, loo
     assert sum(m["tokens"] for m in messages) == view["tokens"] == sent.input_tokens
     grown = sent.input_tokens - before.input_tokens
     assert view["jumps"] == [{"turn": 4, "tokens": grown, "message": 10}]
-    assert look("context", scenario.id, "job@4").splitlines()[-1] == (
+    assert reader("context", scenario.id, "job@4").splitlines()[-1] == (
         f"▲ JUMP at job@4: +{grown:,} tokens, of which {messages[9]['tokens']:,} are message #10, "
         f"result of bash {FLOOD}"
     )
     assert messages[9]["tokens"] > 0.95 * grown
-    assert not look.json("context", scenario.id, "job@3")["jumps"]
+    assert not reader.json("context", scenario.id, "job@3")["jumps"]
 
 
 def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole():
@@ -170,30 +174,30 @@ def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole(
     ]
 
 
-def test_a_diff_puts_the_message_that_grew_first(look, one):
-    diff = look.json("context", one.id, "job@4", "--diff", "job@3")
-    back = look.json("context", one.id, "job@3", "--diff", "job@4")
+def test_a_diff_puts_the_message_that_grew_first(reader, one):
+    diff = reader.json("context", one.id, "job@4", "--diff", "job@3")
+    back = reader.json("context", one.id, "job@3", "--diff", "job@4")
 
     assert [(c["change"], c["after"]) for c in diff["changes"]] == [("added", 10), ("added", 9)]
     assert sum(c["tokens"] for c in diff["changes"]) == diff["tokens"] == -back["tokens"]
     assert diff["unchanged"] == 8
     assert [c["change"] for c in back["changes"]] == ["removed", "removed"]
-    assert "+line 7 of a very long" in look("context", one.id, "job@4", "--diff", "job@3")
-    assert "line 7" not in look("context", one.id, "job@4", "--diff", "job@3", "--sizes")
-    assert "byte for byte" in look("context", one.id, "job@1", "--diff", "job@1.1")
+    assert "+line 7 of a very long" in reader("context", one.id, "job@4", "--diff", "job@3")
+    assert "line 7" not in reader("context", one.id, "job@4", "--diff", "job@3", "--sizes")
+    assert "byte for byte" in reader("context", one.id, "job@1", "--diff", "job@1.1")
 
 
-def test_a_diff_across_runs_shows_the_line_that_changed(seen, look, one):
-    other = seen.nights["openai-chat"]
-    shown = look("context", other.id, "job@1", "--diff", f"{one.id}:job@1")
+def test_a_diff_across_runs_shows_the_line_that_changed(seen, reader, one):
+    other = seen.scenarios["openai-chat"]
+    shown = reader("context", other.id, "job@1", "--diff", f"{one.id}:job@1")
 
     assert "changed #3 user" in shown
     assert "  -Use anthropic.\n  +Use openai-chat.\n" in shown
     assert 'model: "claude-sonnet-4-6" -> "local"' in shown
 
 
-def test_the_trace_holds_every_attempt_and_adds_up_to_the_bill(look, one):
-    tree = look.json("trace", one.id)
+def test_the_trace_holds_every_attempt_and_adds_up_to_the_bill(reader, one):
+    tree = reader.json("trace", one.id)
     turns = nodes(tree, kind="turn")
     leaves = [node for node in nodes(tree) if not node["children"]]
 
@@ -220,9 +224,9 @@ def test_the_trace_holds_every_attempt_and_adds_up_to_the_bill(look, one):
         assert sum(n["spent"][measure] for n in leaves) == pytest.approx(tree["spent"][measure])
 
 
-def test_the_tree_points_at_the_jump_and_can_be_narrowed(look, one):
-    shown = look("trace", one.id)
-    narrowed = look.json("trace", one.id, "--task", "job", "--turns", "2-3")
+def test_the_tree_points_at_the_jump_and_can_be_narrowed(reader, one):
+    shown = reader("trace", one.id)
+    narrowed = reader.json("trace", one.id, "--task", "job", "--turns", "2-3")
 
     assert "job@4 coder  ▲ JUMP +" in shown
     assert shown.endswith(f"nightcrew context {one.id} job@4\n")
@@ -234,8 +238,8 @@ def test_the_tree_points_at_the_jump_and_can_be_narrowed(look, one):
     "command",
     [["trace"], ["context", "job@3"], ["context", "job@1.1"], ["context", "job@3", "--diff=job@1"]],
 )
-def test_hostile_text_stays_text(look, one, command):
-    shown = look(command[0], one.id, *command[1:])
+def test_hostile_text_stays_text(reader, one, command):
+    shown = reader(command[0], one.id, *command[1:])
 
     assert "[bold]café[/bold] \\x1b]0;title\\x07 \\x9b2J $(id)" in shown
     assert not set(shown) & set("\x1b\x07\x9b")
@@ -259,11 +263,11 @@ def test_hostile_text_stays_text(look, one, command):
         (["trace", "--otlp-file", "/no/such/folder/spans"], "Cannot write"),
     ],
 )
-def test_bad_input_is_named(look, one, command, said):
-    assert said in look.refusal(command[0], one.id, *command[1:])
+def test_bad_input_is_named(reader, one, command, said):
+    assert said in reader.refusal(command[0], one.id, *command[1:])
 
 
-def test_a_pruned_run_keeps_its_figures_and_says_where_its_bodies_went(seen, look, one, tmp_path):
+def test_a_pruned_run_keeps_its_figures_and_says_where_its_bodies_went(seen, reader, one, tmp_path):
     cli = copy_of(seen.cli, tmp_path / "pruned")
     with cli.journal() as journal, journal.write() as tx:
         tx.append(one.id, [RunPruned()])
@@ -271,8 +275,8 @@ def test_a_pruned_run_keeps_its_figures_and_says_where_its_bodies_went(seen, loo
         database.execute("DELETE FROM blobs")
     pruned = Reader(cli.home)
 
-    assert pruned.json("trace", one.id) == look.json("trace", one.id)
-    assert pruned.json("metrics", one.id)["total"] == look.json("metrics", one.id)["total"]
+    assert pruned.json("trace", one.id) == reader.json("trace", one.id)
+    assert pruned.json("metrics", one.id)["total"] == reader.json("metrics", one.id)["total"]
     assert "was pruned" in pruned("trace", one.id)
     assert "was pruned" in pruned.refusal("context", one.id, "job@1")
 
@@ -304,7 +308,7 @@ def collector():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            server.heard.append((self.path, self.headers["X-Team"]))
+            server.received.append((self.path, self.headers["X-Team"]))
             server.requests.append(ExportTraceServiceRequest.FromString(body))
             self.send_response(server.status)
             self.end_headers()
@@ -313,15 +317,15 @@ def collector():
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.heard, server.requests, server.status = [], [], 200
+        server.received, server.requests, server.status = [], [], 200
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_spans_follow_the_genai_conventions(look, one, tmp_path):
-    told = look.json("trace", one.id, "--otlp-file", tmp_path / "spans")
+def test_spans_follow_the_genai_conventions(reader, one, tmp_path):
+    told = reader.json("trace", one.id, "--otlp-file", tmp_path / "spans")
     spans = spans_in(from_file(tmp_path / "spans"))
     by_id = {span.span_id: span for span in spans}
     chats = [span for span in spans if span.name == "chat claude-sonnet-4-6"]
@@ -348,28 +352,28 @@ def test_spans_follow_the_genai_conventions(look, one, tmp_path):
     assert "Add a file" not in (tmp_path / "spans").read_text()
 
 
-def test_a_collector_gets_the_same_spans_as_the_file(look, one, collector, tmp_path, monkeypatch):
+def test_a_collector_gets_the_same_spans_as_the_file(reader, one, collector, tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=night")
-    look("trace", one.id, "--otlp-file", tmp_path / "spans")
-    look("trace", one.id, "--otlp-endpoint", collector.url)
+    reader("trace", one.id, "--otlp-file", tmp_path / "spans")
+    reader("trace", one.id, "--otlp-endpoint", collector.url)
     sent, written = spans_in(collector.requests), spans_in(from_file(tmp_path / "spans"))
     for span in sent:
         span.ClearField("flags")
 
-    assert collector.heard == [("/v1/traces", "night")]
+    assert collector.received == [("/v1/traces", "night")]
     assert sent == written
 
 
-def test_an_export_that_fails_says_why(look, one, collector, monkeypatch):
+def test_an_export_that_fails_says_why(reader, one, collector, monkeypatch):
     command = ("trace", one.id, "--otlp-endpoint", f"{collector.url}/api/traces")
     collector.status = 401
-    said = look.refusal(*command)
+    said = reader.refusal(*command)
 
     assert "took 0 of" in said
     assert "401" in said
-    assert collector.heard == [("/api/traces", None)]
+    assert collector.received == [("/api/traces", None)]
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http", None)
-    assert "`otel` extra" in look.refusal(*command)
+    assert "`otel` extra" in reader.refusal(*command)
 
 
 def test_the_trace_and_the_log_name_the_pull_request(sim, tmp_path):
@@ -377,10 +381,12 @@ def test_the_trace_and_the_log_name_the_pull_request(sim, tmp_path):
     driver.round(revised=1, files=0)
     while driver.step:
         driver.run_step()
-    look, url = Reader(tmp_path), driver.task.delivery.pull_request.url
+    reader, url = Reader(tmp_path), driver.task.delivery.pull_request.url
 
-    assert [step["detail"] for step in nodes(look.json("trace", "night"), does="propose")] == [url]
-    assert f"job: {url}" in look("log", "night")
+    assert [step["detail"] for step in nodes(reader.json("trace", "night"), does="propose")] == [
+        url
+    ]
+    assert f"job: {url}" in reader("log", "night")
 
 
 @pytest.mark.parametrize("provider", ["openai", "openai-chat", "openai-responses"])

@@ -162,7 +162,7 @@ def test_ctrl_c_ends_the_tests_and_clears_up(scenario):
     assert not workspaces(cli)
 
 
-def test_ctrl_c_holds_though_the_check_in_hand_ends_before_it_hears(scenario, model):
+def test_ctrl_c_holds_though_the_current_check_ends_before_it_is_cancelled(scenario, model):
     spare = model.settings(name="openai-chat:spare")
     config, held = (
         scenario.configure(model=model.settings(fallback=spare)),

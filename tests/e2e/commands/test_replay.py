@@ -19,9 +19,7 @@ from tests.support.service import Service
 INCIDENTS = ROOT / "tests/incidents"
 
 
-STALL, ROUGH, SECOND = (
-    INCIDENTS / f"{n}.json" for n in ("stall", "rough-night", "second-thoughts")
-)
+STALL = INCIDENTS / "stall.json"
 
 
 @pytest.mark.slow
@@ -67,7 +65,7 @@ def test_one_task_of_a_run_is_bottled_without_its_secrets_or_the_other_tasks(sce
 
 
 @pytest.mark.slow
-def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_task(
+def test_a_run_with_crashes_outages_and_interruptions_replays_whole_and_task_by_task(
     own_scenario, model, tmp_path
 ):
     scenario, cli = own_scenario, own_scenario.cli
@@ -102,8 +100,8 @@ def test_a_night_of_crashes_outages_and_interruptions_replays_whole_and_task_by_
     wait_for(lambda: slow_tool(1))
     kill(Service(cli).worker)
     wait_for(lambda: slow_tool(2))
-    for word in (("steer", "slow", "Hurry"), ("stop",), ("drop", "dropped"), ("resume",)):
-        cli(word[0], scenario.id, *word[1:])
+    for command in (("steer", "slow", "Hurry"), ("stop",), ("drop", "dropped"), ("resume",)):
+        cli(command[0], scenario.id, *command[1:])
     cli("add", scenario.id, "added")
     cli("retry", scenario.id, "slow", code=2)
     kinds, retried = set(), False

@@ -46,7 +46,7 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_scenario, flags, setti
         assert all_schedules(journal) == []
 
 
-def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_scenario, model):
+def test_temporal_starts_a_run_and_the_next_finds_nothing_new(own_scenario, model):
     cli, model.respond = own_scenario.cli, plays(bash("touch new.txt"), SUBMIT)
     create = ["schedule", "create", "nightly", "--at", far_from_now()]
     create += ["--config", own_scenario.configure()]
@@ -54,14 +54,14 @@ def test_temporal_starts_a_night_and_the_next_finds_nothing_new(own_scenario, mo
     assert cli.json(*create, env={"TZ": "Asia/Tokyo"})["time_zone"] == "Asia/Tokyo"
 
     cli.temporal("schedule", "trigger", "--schedule-id", "nightcrew/nightly")
-    [night] = wait_for(lambda: cli.json("schedule", "list", "nightly")["nights"])
+    [scheduled_run] = wait_for(lambda: cli.json("schedule", "list", "nightly")["nights"])
 
-    assert cli.json("wait", night["run"])["schedule"] == "nightly"
+    assert cli.json("wait", scheduled_run["run"])["schedule"] == "nightly"
     assert cli.json("schedule", "now", "nightly")["outcome"] == "skipped"
 
 
 @pytest.mark.slow
-def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, model, phone):
+def test_a_schedule_works_day_after_day_and_outlives_temporal(own_scenario, model, phone):
     cli, repo = own_scenario.cli, own_scenario.repo
     keys = {"NIGHT_KEY": "sk-for-the-night", "NIGHT_URLS": phone.url}
     model.respond = lambda request: (
@@ -77,7 +77,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, 
     def in_temporal(*args):
         return cli.temporal("schedule", *args, "--schedule-id", "nightcrew/nightly")
 
-    def nights():
+    def scheduled_runs():
         with cli.journal() as journal:
             return recent_runs(journal, "nightly")
 
@@ -93,15 +93,15 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, 
     assert upcoming == datetime.fromisoformat(created["next"])
     assert "exists" in cli("schedule", "create", "nightly", *flags, env=keys, code=2).stderr
 
-    # Temporal starts the first night, which parks at the gate.
+    # Temporal starts the first run, which parks at the gate.
     in_temporal("trigger")
-    monday = wait_for(nights)[0].run
+    monday = wait_for(scheduled_runs)[0].run
     [request] = cli.json("wait", monday, code=3)["requests"]
     own_scenario.configure(tasks=backlog)
     idle, paid = now(), len(model.requests)
     assert (idle["outcome"], set(idle["left_out"])) == ("skipped", {"first", "quits", "second"})
 
-    # Broken settings fail a night, and a person hears of it.
+    # Broken settings fail a run, and a person is notified.
     config.write_text("tset = 1")
     assert "unknown key `tset`" in now(code=1)["detail"]
     assert "unknown key `tset`" in mishaps()[0]
@@ -111,7 +111,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, 
     cli("wait", monday, code=1)
     assert cli.json("replay", monday)["same"]
 
-    # The machine is off for a night, and comes back without Temporal's database.
+    # The machine is off for a day, and comes back without Temporal's database.
     cli("down")
     shutil.rmtree(cli.home / "temporal")
     with cli.journal() as journal, journal.write() as tx:
@@ -124,7 +124,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, 
     cli("up", env=keys)
     wait_for(lambda: in_temporal("describe").returncode == 0)
 
-    # The next night has its key, and takes only the task whose way is now clear.
+    # The next run has its key, and takes only the task whose way is now clear.
     repo.git("switch", "-q", "-c", "elsewhere", "main~")
     tuesday = now()["run"]
     status = cli.json("wait", tuesday, code=3)
@@ -148,7 +148,7 @@ def test_a_schedule_works_night_after_night_and_outlives_temporal(own_scenario, 
 
 
 @pytest.mark.slow
-def test_nights_share_out_a_backlog_and_take_turns_on_postgres(own_scenario, model):
+def test_scheduled_runs_share_out_a_backlog_and_take_turns_on_postgres(own_scenario, model):
     cli, repo = own_scenario.cli, own_scenario.repo
     cli.env["NIGHTCREW_JOURNAL"] = new_database().secret
     gates = {"begun": threading.Event(), "later": threading.Event()}

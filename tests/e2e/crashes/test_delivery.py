@@ -7,7 +7,7 @@ from tests.support.cli import tasks, wait_for
 from tests.support.github_server import HANG_UP
 from tests.support.merges import park
 from tests.support.processes import Gate, kill, suspended, wait_until_gone
-from tests.support.pull_requests import ENV, UNGATED, proposing
+from tests.support.pull_requests import ENV, UNGATED, with_pull_requests
 from tests.support.service import Service
 
 
@@ -109,7 +109,7 @@ def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(
 
     github.intercept, pushes = lose_responses, Pushes(github.git_dir)
     # Given as a URL, the repository is its own remote.
-    settings = proposing(github, gate=UNGATED, repo=f"file://{github.git_dir}")
+    settings = with_pull_requests(github, gate=UNGATED, repo=f"file://{github.git_dir}")
     scenario.cli.env |= ENV
     workers.start()
     scenario.start(**settings, tasks=tasks("killed", "lost"), limits={"concurrency": 1})

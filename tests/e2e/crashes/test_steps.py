@@ -1,4 +1,4 @@
-"""kill -9 at the worst moments: the files are those of a quiet night, and nothing is done twice."""
+"""kill -9 at the worst moments: the files are those of a quiet run, and nothing is done twice."""
 
 import json
 import random
@@ -95,7 +95,7 @@ def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
     assert not gate.processes() + tests.processes()
 
 
-def test_the_server_dies_and_a_reply_that_it_never_heard_of_is_not_bought_again(
+def test_the_server_dies_and_a_reply_that_it_never_learnt_of_is_not_bought_again(
     scenario, model, gate
 ):
     script(scenario, gate)
@@ -230,7 +230,7 @@ def test_a_step_that_keeps_killing_the_worker_is_shelved_and_the_next_task_runs(
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", [1, 2])
-def test_kills_all_through_the_night_double_nothing(own_scenario, model, seed):
+def test_kills_all_through_a_run_double_nothing(own_scenario, model, seed):
     scenario, luck, ids = own_scenario, random.Random(seed), ("one", "two", "three")
     appends = (bash(f"echo {n} >> log.txt; git add -A; git commit -qm {n}") for n in range(4))
     model.respond = plays(*appends, SUBMIT)

@@ -61,8 +61,8 @@ def test_effects_run_in_order_each_behind_the_gate_and_with_only_its_own_secrets
     assert statuses(scenario.wait()) == ["confirmed", "confirmed"]
     assert world.lines == [merged, SECRET, "announced-without"]
     assert world.journal.text(world.run.effects[0].output) == "[TOKEN]\n"
-    runs, stints = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
-    kept = [*all_that_is_kept(scenario.cli), *(p for h in runs + stints for p in payloads_of(h))]
+    runs, children = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
+    kept = [*all_that_is_kept(scenario.cli), *(p for h in runs + children for p in payloads_of(h))]
     assert any(b"[TOKEN]" in content for content in kept)
     assert not any(SECRET.encode() in content for content in kept)
 
@@ -82,8 +82,8 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     )
     world.journal = Journal(cli.home / "journal.db")
     request = world.asked("merge").id
-    word = f"""--name approve --input '{{"request": "{request}", "by": "agent"}}'"""
-    signal = f"{temporal.resolve()} workflow signal --address {address} -w {scenario.id} {word}"
+    approval = f"""--name approve --input '{{"request": "{request}", "by": "agent"}}'"""
+    signal = f"{temporal.resolve()} workflow signal --address {address} -w {scenario.id} {approval}"
     tries = plays(
         bash(f"git commit -q --allow-empty -m x && git push {repo.path} HEAD:main; echo push=$?"),
         bash(f"grep -az ^TOKEN= /proc/{worker.pid}/environ; printenv TOKEN; echo secret=$?"),
@@ -105,7 +105,7 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     assert not any(SECRET.encode() in request.body for request in model.requests)
     assert repo.git("rev-parse", "main") == base
     assert request in [open["id"] for open in status["requests"]]
-    assert [word["name"] for word in scenario.events("word.heard")] == ["add"]
+    assert [event["name"] for event in scenario.events("word.heard")] == ["add"]
     assert world.lines == []
 
 

@@ -12,8 +12,8 @@ from tests.support.service import Service
 
 
 def send(scenario, *verb, name, **payload):
-    word = ("-w", scenario.id, "--name", name, "--input", json.dumps(payload))
-    return scenario.cli.temporal("workflow", *verb, *word)
+    command = ("-w", scenario.id, "--name", name, "--input", json.dumps(payload))
+    return scenario.cli.temporal("workflow", *verb, *command)
 
 
 def audit(scenario):

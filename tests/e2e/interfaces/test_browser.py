@@ -17,7 +17,7 @@ from tests.support.approvals import asked
 from tests.support.cli import wait_for
 from tests.support.model_server import bash, call, plays
 from tests.support.reader import Reader
-from tests.support.site import served_by_command, served_without_temporal, words
+from tests.support.site import commands_of, served_by_command, served_without_temporal
 
 QUIET = [
     "--disable-gpu",
@@ -72,7 +72,7 @@ def page(browser, site):
 
 @pytest.fixture
 def phone(browser, sim, monkeypatch):
-    """With a touch screen, and signed in to the page of `desk`."""
+    """With a touch screen, and signed in to the page of `sim`."""
     monkeypatch.setattr(PageSession, "warnings", lambda *_: [])  # Each one shifts the page.
     with served_without_temporal(sim) as site, phone_on(browser, site, has_touch=True) as page:
         page.request.post("/sign-in", form={"token": site.token}, max_redirects=0)
@@ -239,7 +239,7 @@ def button(page, name):
 
 
 def said(sim, id="night"):
-    return [word for word, _, _ in words(sim, id)]
+    return [command for command, _, _ in commands_of(sim, id)]
 
 
 def test_a_double_tap_on_pause_does_not_resume(sim, phone):
@@ -278,7 +278,7 @@ def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(sim, phone):
     phone.goto("/shelf")
     finger = Finger(button(phone, "Retry"))
 
-    driver.say("retry", task="a")
+    driver.command("retry", task="a")
     wait_for(lambda: finger.over == "retry-/runs/night-b")
     finger.tap()
 
@@ -306,7 +306,7 @@ def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(
     [request] = driver.run.open_requests
     phone.goto(f"/inbox/{request.id}")
     phone.get_by_label("Dollars").fill("7.5")
-    driver.say("top_up", request=request.id, usd=1)
+    driver.command("top_up", request=request.id, usd=1)
     press(phone, "Approve $7.50 more")
 
     expect(phone.get_by_role("status")).to_contain_text("already approved by Ada: $1.00 more")

@@ -61,8 +61,8 @@ def signal(scenario, name, *input):
 
 
 def signal_with_start(scenario, name, payload):
-    word = ("--signal-name", name, "--signal-input", json.dumps(payload))
-    workflow(scenario, "signal-with-start", *RUN, *word)
+    command = ("--signal-name", name, "--signal-input", json.dumps(payload))
+    workflow(scenario, "signal-with-start", *RUN, *command)
 
 
 def result(scenario):
@@ -140,7 +140,7 @@ def test_a_finished_id_repeats_nothing_and_refuses_other_settings(scenario, mode
     assert len(model.requests) == asked
 
 
-def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(scenario):
+def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_recorded(scenario):
     [request] = scenario.run(code=3, budget={"turns": 1})["requests"]
     approval = json.dumps({"request": request["id"], "by": "Ada"})
     not_json = ("--input", "//4=", "--input-base64", "--input-meta", "encoding=binary/plain")
@@ -164,7 +164,7 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_heard(sce
     assert "approve" in status["ignored"][0]["reason"]
     signal(scenario, "top_up", "--input", '{"by": "Ada", "turns": 10}')
     assert result(scenario)["tasks"][0]["status"] == "done"
-    assert [word["by"] for word in scenario.events("word.heard")] == ["Ada"]
+    assert [command["by"] for command in scenario.events("word.heard")] == ["Ada"]
 
 
 @pytest.mark.slow

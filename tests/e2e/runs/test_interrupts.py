@@ -77,7 +77,7 @@ def test_cancelling_the_workflow_stops_the_run_each_time_and_leaves_it_open(scen
 
 
 @pytest.mark.slow
-def test_signals_are_heard_once_and_in_order_across_continue_as_new(scenario, model):
+def test_signals_are_recorded_once_and_in_order_across_continue_as_new(scenario, model):
     scenario.run(code=3, budget={"turns": 1}, limits={"history_events": 20})
     messages = [f"Message {n}." for n in range(30)]
 

@@ -63,7 +63,7 @@ def warm_up(cli, repo):
 
 @pytest.mark.slow
 def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_scenario, model):
-    nights = [own_scenario, Scenario(own_scenario.cli, own_scenario.repo, model)]
+    scenarios = [own_scenario, Scenario(own_scenario.cli, own_scenario.repo, model)]
     cli, rate, in_flight = own_scenario.cli, 16, 3
     model.respond = lambda request: Say(bash(f"echo {request.turn}").calls, delay=1)
     settings = {
@@ -79,9 +79,9 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_scenario, mode
     with running(cli, "worker", env={"OPENAI_ORG_ID": "second"}, stderr=subprocess.PIPE) as second:
         next(line for line in second.stderr if "Working on task queue" in line)
         warm_up(cli, own_scenario.repo)
-        for scenario, name in zip(nights, "xy", strict=True):
+        for scenario, name in zip(scenarios, "xy", strict=True):
             scenario.start(tasks=tasks(*(f"{name}{n}" for n in range(4))), **settings)
-        statuses = [scenario.wait(code=3) for scenario in nights]
+        statuses = [scenario.wait(code=3) for scenario in scenarios]
 
     calls = sorted(model.requests, key=lambda request: request.arrived)
     assert {call.headers.get("openai-organization") for call in calls} == {None, "second"}
@@ -129,13 +129,13 @@ def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(scenario, model):
     due = wait_for(lambda: scenario.state().tasks["job"].attempts.retry.retry_at)
     assert due >= model.requests[0].ended + 432
 
-    def stint():
+    def task_history():
         described = scenario.cli.temporal("workflow", "describe", "-w", scenario.id, "-o", "json")
         [child] = json.loads(described.stdout)["pendingChildren"]
         shown = scenario.cli.temporal("workflow", "show", "-w", child["workflowId"], "-o", "json")
         return [event["eventType"] for event in json.loads(shown.stdout)["events"]]
 
-    wait_for(lambda: stint()[-1] == "EVENT_TYPE_TIMER_STARTED")
+    wait_for(lambda: task_history()[-1] == "EVENT_TYPE_TIMER_STARTED")
     set_curfew_soon(scenario)
     status = scenario.wait(code=3)
 

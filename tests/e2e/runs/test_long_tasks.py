@@ -47,10 +47,10 @@ def work_a_long_task(scenario, turns, history_events):
     assert scenario.delivered("count.txt").split() == [str(n) for n in range(turns)]
     assert asked == [*(("coder", turn) for turn in range(turns + 1)), ("reviewer", 0)]
     assert model.of("coder")[-1].text.count(PRINTED) == turns
-    runs, stints = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
+    runs, children = asyncio.run(histories_of(Service(scenario.cli).address, scenario.id))
     assert len(runs) > 1, "Run never continued as new"
-    assert len(stints) > 1
-    payloads = [payload for history in runs + stints for payload in payloads_of(history)]
+    assert len(children) > 1
+    payloads = [payload for history in runs + children for payload in payloads_of(history)]
     assert len(payloads) > 4 * turns
     assert max(map(len, payloads)) < OUTPUT_BYTES / 2
     told = [json.loads(p) for p in payloads if SAID.encode() in p or PRINTED.encode() in p]

@@ -41,7 +41,7 @@ def finishes(cli, id):
 
 
 def wait_until_idle(address, id, namespace="default"):
-    """A run parks in the journal before its workflow's last look, which would find a word too."""
+    """A run parks in the journal before its workflow's last plan, which would find a command."""
 
     async def is_idle():
         client = await Temporal.connect(address, namespace=namespace)

@@ -1,4 +1,4 @@
-"""A night as its user sees it: tasks in, branches out, and the morning's commands."""
+"""One run as its user sees it: tasks in, branches out, and the commands that show what happened."""
 
 import json
 import re
@@ -37,9 +37,9 @@ def printed(scenario, *args):
 
 
 @pytest.fixture(scope="module")
-def morning(tmp_path_factory):
+def finished(tmp_path_factory):
     """Three tasks have been worked beside uncommitted work, and the service is down."""
-    folder, model = tmp_path_factory.mktemp("morning"), ModelServer()
+    folder, model = tmp_path_factory.mktemp("finished"), ModelServer()
     repo = Repo(folder / "répo one", {"app.py": "VALUE = 1\n", "notes.txt": "old\n"})
     (repo.path / "notes.txt").write_text("staged\n")
     repo.git("add", "notes.txt")
@@ -79,44 +79,44 @@ def morning(tmp_path_factory):
     assert not model.refused
 
 
-def test_each_task_ends_on_its_branch_or_on_the_shelf(morning):
-    status = morning.status()
+def test_each_task_ends_on_its_branch_or_on_the_shelf(finished):
+    status = finished.status()
 
-    assert (status["id"], status["status"], status["requests"]) == (morning.id, "finished", [])
+    assert (status["id"], status["status"], status["requests"]) == (finished.id, "finished", [])
     assert [(t["id"], t["status"], t["branch"], t["turns"]) for t in status["tasks"]] == [
-        ("easy", "done", morning.branch("easy"), 3),
-        ("hard", "done", morning.branch("hard"), 8),
+        ("easy", "done", finished.branch("easy"), 3),
+        ("hard", "done", finished.branch("hard"), 8),
         ("stuck", "shelved", None, 2),
     ]
     assert "There is no style guide." in status["tasks"][2]["reason"]
-    branches = morning.repo.git("branch", "--format=%(refname:short)").split()
-    assert branches == ["main", morning.branch("easy"), morning.branch("hard")]
+    branches = finished.repo.git("branch", "--format=%(refname:short)").split()
+    assert branches == ["main", finished.branch("easy"), finished.branch("hard")]
 
 
-def test_the_checkout_is_untouched_and_none_of_it_is_delivered(morning):
-    assert checkout(morning.repo) == morning.before
-    assert morning.repo.files(morning.branch("easy")) == ["app.py", "greeting.txt", "notes.txt"]
-    assert morning.delivered("app.py", "easy") == "VALUE = 1\n"
-    assert morning.delivered("notes.txt", "easy") == "old\n"
-    assert morning.repo.git("rev-parse", "main")[:10] in morning.done.stderr
-    assert "uncommitted work is left alone" in morning.done.stderr
+def test_the_checkout_is_untouched_and_none_of_it_is_delivered(finished):
+    assert checkout(finished.repo) == finished.before
+    assert finished.repo.files(finished.branch("easy")) == ["app.py", "greeting.txt", "notes.txt"]
+    assert finished.delivered("app.py", "easy") == "VALUE = 1\n"
+    assert finished.delivered("notes.txt", "easy") == "old\n"
+    assert finished.repo.git("rev-parse", "main")[:10] in finished.done.stderr
+    assert "uncommitted work is left alone" in finished.done.stderr
 
 
-def test_an_accepted_change_is_one_well_described_commit(morning):
+def test_an_accepted_change_is_one_well_described_commit(finished):
     def log(task, format):
-        return morning.repo.git("log", f"--format={format}", f"main..{morning.branch(task)}")
+        return finished.repo.git("log", f"--format={format}", f"main..{finished.branch(task)}")
 
     assert log("easy", "%s") == "Add a greeting\n"
     assert log("easy", "%b").startswith("Visitors had none.\n")
     assert log("hard", "%s") == "Make VALUE two\n"
-    assert log("hard", "%P") == morning.repo.git("rev-parse", "main")
+    assert log("hard", "%P") == finished.repo.git("rev-parse", "main")
     assert "> Keep the tests green." in log("hard", "%b")
-    assert f"Nightcrew-Run: {morning.id}" in log("hard", "%(trailers)")
-    assert morning.delivered("app.py", "hard") == "VALUE = 2\n"
+    assert f"Nightcrew-Run: {finished.id}" in log("hard", "%(trailers)")
+    assert finished.delivered("app.py", "hard") == "VALUE = 2\n"
 
 
-def test_red_tests_and_findings_go_back_to_the_coder_and_each_review_is_fresh(morning):
-    coder, reviews = (morning.model.of(role, BRIEFS["hard"]) for role in ("coder", "reviewer"))
+def test_red_tests_and_findings_go_back_to_the_coder_and_each_review_is_fresh(finished):
+    coder, reviews = (finished.model.of(role, BRIEFS["hard"]) for role in ("coder", "reviewer"))
 
     assert "VALUE = broken" in coder[2].messages[-1][1]
     assert "Three is not two." in coder[4].messages[-1][1]
@@ -125,38 +125,38 @@ def test_red_tests_and_findings_go_back_to_the_coder_and_each_review_is_fresh(mo
     assert "+VALUE = 2" in reviews[1].text
 
 
-def test_the_report_says_what_is_done_what_is_not_and_what_it_cost(morning):
-    report = morning.report()
+def test_the_report_says_what_is_done_what_is_not_and_what_it_cost(finished):
+    report = finished.report()
 
-    assert report == morning.done.stdout
+    assert report == finished.done.stdout
     assert "2 of 3 tasks done, 1 shelved" in report
     done, shelf, bill = re.split("On the shelf|The bill", report)
-    assert morning.branch("easy") in done
+    assert finished.branch("easy") in done
     assert "There is no style guide." in shelf
-    assert f"nightcrew retry {morning.id} stuck" in shelf
-    total = sum(request.input_tokens for request in morning.model.requests)
+    assert f"nightcrew retry {finished.id} stuck" in shelf
+    total = sum(request.input_tokens for request in finished.model.requests)
     assert re.search(f"Total +13 +13 +{total:,} .*price unknown", bill)
 
 
-def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service(morning):
-    commands = re.findall(r"nightcrew ((?:diff|trace) .*)", morning.report())
+def test_the_reading_commands_in_the_report_work_as_printed_and_start_no_service(finished):
+    commands = re.findall(r"nightcrew ((?:diff|trace) .*)", finished.report())
 
     assert len(commands) == 4
     for command in commands:
-        assert printed(morning, *shlex.split(command, comments=True))
-    assert morning.wait(code=1)["status"] == "finished"
-    assert [run["id"] for run in morning.cli.json("status")] == [morning.id]
-    assert morning.cli.json("status", morning.id) == morning.status()
-    logged = morning.cli("log", morning.id, "--json").stdout.splitlines()
-    assert list(map(json.loads, logged)) == morning.events()
-    assert read_record(Home(morning.cli.home)).supervisor is None
+        assert printed(finished, *shlex.split(command, comments=True))
+    assert finished.wait(code=1)["status"] == "finished"
+    assert [run["id"] for run in finished.cli.json("status")] == [finished.id]
+    assert finished.cli.json("status", finished.id) == finished.status()
+    logged = finished.cli("log", finished.id, "--json").stdout.splitlines()
+    assert list(map(json.loads, logged)) == finished.events()
+    assert read_record(Home(finished.cli.home)).supervisor is None
 
 
-def test_the_diff_of_done_or_shelved_work_applies(morning, tmp_path):
+def test_the_diff_of_done_or_shelved_work_applies(finished, tmp_path):
     clone = tmp_path / "clone"
-    morning.repo.git("clone", "-q", ".", str(clone))
+    finished.repo.git("clone", "-q", ".", str(clone))
     for task in ("hard", "stuck"):
-        patch = printed(morning, "diff", morning.id, task)
+        patch = printed(finished, "diff", finished.id, task)
         subprocess.run(["git", "apply"], cwd=clone, input=patch, check=True)
 
     assert {path.name: path.read_bytes() for path in clone.iterdir() if path.is_file()} == {
@@ -166,32 +166,32 @@ def test_the_diff_of_done_or_shelved_work_applies(morning, tmp_path):
     }
 
 
-def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(morning):
-    events, journal = morning.events(), Journal(Home(morning.cli.home).journal)
+def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(finished):
+    events, journal = finished.events(), Journal(Home(finished.cli.home).journal)
 
     assert all({"v", "t", "kind", "run"} <= event.keys() for event in events)
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert (events[0]["kind"], events[-1]["kind"]) == ("run.started", "run.finished")
     sent = [journal.blob(event["request"]) for event in events if event["kind"] == "model.sent"]
-    assert sorted(sent) == sorted(request.body for request in morning.model.requests)
+    assert sorted(sent) == sorted(request.body for request in finished.model.requests)
 
 
-def test_a_mistyped_run_or_task_gets_a_suggestion(morning):
-    assert f"`{morning.id}`?" in morning.cli("report", morning.id[:-1], code=2).stderr
-    assert "`stuck`?" in morning.cli("diff", morning.id, "stuk", code=2).stderr
+def test_a_mistyped_run_or_task_gets_a_suggestion(finished):
+    assert f"`{finished.id}`?" in finished.cli("report", finished.id[:-1], code=2).stderr
+    assert "`stuck`?" in finished.cli("diff", finished.id, "stuk", code=2).stderr
 
 
-def test_running_a_finished_run_again_starts_nothing(morning):
-    events, calls = morning.events(), len(morning.model.requests)
+def test_running_a_finished_run_again_starts_nothing(finished):
+    events, calls = finished.events(), len(finished.model.requests)
 
-    assert morning.run(code=1)["status"] == "finished"
-    assert (morning.events(), len(morning.model.requests)) == (events, calls)
+    assert finished.run(code=1)["status"] == "finished"
+    assert (finished.events(), len(finished.model.requests)) == (events, calls)
 
 
-def test_running_it_again_with_other_settings_is_refused(morning, tmp_path):
-    changed = write_toml(tmp_path / "changed.toml", morning.settings | {"test": "make check"})
+def test_running_it_again_with_other_settings_is_refused(finished, tmp_path):
+    changed = write_toml(tmp_path / "changed.toml", finished.settings | {"test": "make check"})
 
-    refusal = morning.cli("run", "--config", changed, "--id", morning.id, code=2).stderr
+    refusal = finished.cli("run", "--config", changed, "--id", finished.id, code=2).stderr
 
     assert '-> "make check"' in refusal
-    assert f"nightcrew retry {morning.id} TASK --reload-config" in refusal
+    assert f"nightcrew retry {finished.id} TASK --reload-config" in refusal

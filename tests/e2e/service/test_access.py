@@ -98,8 +98,8 @@ def test_the_web_ui_takes_an_approval_from_its_own_page_alone(scenario):
         csrf = {"Cookie": cookie, "X-CSRF-Token": cookie.partition("=")[2]}
 
         def approve(by, headers):
-            word = json.dumps({"request": request, "by": by})
-            payload = {"metadata": {"encoding": encoded("json/plain")}, "data": encoded(word)}
+            command = json.dumps({"request": request, "by": by})
+            payload = {"metadata": {"encoding": encoded("json/plain")}, "data": encoded(command)}
             body = json.dumps({"input": {"payloads": [payload]}})
             return send(browser, path, csrf | headers, body).status
 
@@ -113,7 +113,7 @@ def test_the_web_ui_takes_an_approval_from_its_own_page_alone(scenario):
         assert approve("the owner", {"Origin": ui, "Sec-Fetch-Site": "same-origin"}) == 200
 
     wait_for(lambda: scenario.status()["status"] == "finished")
-    assert [word["by"] for word in scenario.events("word.heard")] == ["the owner"]
+    assert [command["by"] for command in scenario.events("word.heard")] == ["the owner"]
 
 
 def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path):

@@ -107,8 +107,8 @@ def test_a_task_migrates_at_the_end_of_its_turn(fleet, cli):
 
     def told():
         found = cli.temporal("workflow", "list", "-q", f"WorkflowId STARTS_WITH '{scenario.id}/'")
-        stint = next(word for word in found.stdout.split() if word.startswith(scenario.id))
-        return "wind_down" in cli.temporal("workflow", "show", "-w", stint, "-o", "json").stdout
+        child = next(word for word in found.stdout.split() if word.startswith(scenario.id))
+        return "wind_down" in cli.temporal("workflow", "show", "-w", child, "-o", "json").stdout
 
     with fleet.worker("old"):
         held = fleet.hold(scenario)

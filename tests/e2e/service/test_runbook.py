@@ -24,7 +24,7 @@ def printed_commands():
     return {line.partition("  #")[0].strip() for line in blocks + inline}
 
 
-class Stranger:
+class NewUser:
     """Types what the page prints, with the words in capitals filled in."""
 
     def __init__(self, cli, cwd, **words):
@@ -47,9 +47,9 @@ class Stranger:
 
 @pytest.mark.timeout(900)
 @pytest.mark.slow
-def test_a_stranger_follows_the_runbook(own_scenario, repo, model, tmp_path):
+def test_a_new_user_follows_the_runbook(own_scenario, repo, model, tmp_path):
     scenario, cli = own_scenario, own_scenario.cli
-    key_in = Stranger(cli, repo.path, RUN=scenario.id, TASK="job", NAME="nightly")
+    key_in = NewUser(cli, repo.path, RUN=scenario.id, TASK="job", NAME="nightly")
     key_in.words |= {"BACKUP": tmp_path / "backup", "NEW_HOME": tmp_path / "new"}
     priced = model.settings(price={"input": 0, "output": 1_000}, max_output_tokens=100)
     held = HeldReply(model, turn=1)
@@ -101,12 +101,12 @@ def test_a_stranger_follows_the_runbook(own_scenario, repo, model, tmp_path):
     key_in("nightcrew prune --older-than 7d")
     assert not cli.json("status", scenario.id)["pruned"]
 
-    climb_the_ladder(key_in, scenario, tmp_path)
+    check_before_a_real_run(key_in, scenario, tmp_path)
     restore_on_postgres(key_in, tmp_path)
     assert key_in.typed == printed_commands()
 
 
-def climb_the_ladder(key_in, scenario, tmp_path):
+def check_before_a_real_run(key_in, scenario, tmp_path):
     calls = [{"tool": "bash", "command": "date > x"}, {"tool": "submit", "summary": "Add x"}]
     accept = [{"calls": [{"tool": "verdict", "accept": True, "findings": []}]}]
     write_toml(tmp_path / "replies.toml", {"coder": [{"calls": calls}], "reviewer": accept})

@@ -344,7 +344,7 @@ def test_closing_the_terminal_leaves_the_run_working(own_scenario, model):
 # --- A full disk
 
 
-class CrewOnASmallDisk(Cli):
+class CliOnASmallDisk(Cli):
     """Its home is on a tmpfs, in the mount namespace of the process `holder`."""
 
     def __init__(self, disk, holder):
@@ -382,7 +382,7 @@ def cramped(tmp_path, repo, model):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["unshare", "-r", "-m", "sh", "-c", mount], **pipes) as holder:
         assert holder.stdout.readline() == b"mounted\n"
-        cli = CrewOnASmallDisk(disk, holder.pid)
+        cli = CliOnASmallDisk(disk, holder.pid)
         yield Scenario(cli, repo, model)
         cli("down")
 

@@ -58,7 +58,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     held.release()
     wait_until_gone([old.worker])
     cli.temporal(
-        "workflow", "signal", "-w", parked.id, "--name", "approve", "--input", word(request)
+        "workflow", "signal", "-w", parked.id, "--name", "approve", "--input", approval(request)
     )
     wait_for(lambda: scenario.status()["status"] == parked.status()["status"] == "finished")
     assert scenario.repo.show("main", "job.txt") == scenario.delivered("job.txt") == "job\n"
@@ -88,7 +88,7 @@ def test_pinned_prompts_and_tools_win_over_those_of_a_later_release(monkeypatch)
     assert fresh.tools(["bash", "search"])[-1].name == "search"
 
 
-def word(request):
+def approval(request):
     return json.dumps({"request": request, "by": "maintainer"})
 
 

@@ -81,7 +81,7 @@ def site(tmp_path_factory):
         yield site
 
 
-def night_at(site, repo, **model):
+def scenario_at(site, repo, **model):
     site.model.respond, site.model.requests = plays(bash("echo new > new.txt"), SUBMIT), []
     scenario = Scenario(site.cli, repo, site.model)
     scenario.configure(model=site.model.settings(api_key_env="MY_KEY", **{"price": PRICE} | model))
@@ -99,7 +99,7 @@ def test_a_worker_from_its_start_to_its_sigterm(site, repo):
 
 
 def holds_runs_to_its_limits(site, repo):
-    scenario, cli = night_at(site, repo, price={"input": 0, "output": 0}), site.cli
+    scenario, cli = scenario_at(site, repo, price={"input": 0, "output": 0}), site.cli
     status = scenario.run(code=3, sandbox={"kind": "none"})
     assert status["status"] == "stopped"
     for said in (status["reason"], cli("doctor", "--config", scenario.config, code=1).stdout):
@@ -173,7 +173,7 @@ def refusing_a_run_from_another_journal(site, repo, ours):
 
 
 def hands_its_work_on(site, repo, start_another):
-    scenario, gate = night_at(site, repo), Gate(site.folder / "gates", "command")
+    scenario, gate = scenario_at(site, repo), Gate(site.folder / "gates", "command")
     quick = plays(bash("echo once >> f"), SUBMIT)
     slow = plays(bash(f"echo once >> f; {gate.command}"), SUBMIT)
     site.model.respond = lambda request: (slow if request.brief == "slow" else quick)(request)
@@ -199,7 +199,7 @@ def hands_its_work_on(site, repo, start_another):
 
 @pytest.mark.slow
 def test_sigterm_lets_an_effect_end(site, repo):
-    scenario, gate = night_at(site, repo), Gate(site.folder / "gates", "effect")
+    scenario, gate = scenario_at(site, repo), Gate(site.folder / "gates", "effect")
     queue = {"NIGHTCREW_TASK_QUEUE": "effects"}
     scenario.cli = Cli(site.cli.home)
     scenario.cli.env = site.cli.env | queue

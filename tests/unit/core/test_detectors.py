@@ -98,7 +98,7 @@ def test_an_agent_that_moves_on_is_told_afresh_next_time(job):
 
 def test_a_retried_task_starts_with_a_clean_record(job):
     play(job, cycle([[Use()]]))
-    job.say("retry", task="job")
+    job.command("retry", task="job")
 
     assert play(job, cycle([[Use()]]))[1] == 6
     assert warnings(job) == ["repeats"] * 2

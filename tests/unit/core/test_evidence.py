@@ -21,14 +21,14 @@ def site(sim):
 def merge(job):
     job.round(revised=1, files=0)
     job.run_step()
-    assert job.say("approve", request=job.task.request) is None
+    assert job.command("approve", request=job.task.request) is None
     job.run_step()
     assert job.task.delivery.merged
 
 
 def steer(job, **files):
     """Take a done task back to its coder, on the same base unless `files` says otherwise."""
-    assert job.say("steer", task=job.name, message="More.") is None
+    assert job.command("steer", task=job.name, message="More.") is None
     with job.sim.write() as tx:
         record_all_pending_events(tx, job.id)
     same = {"start": job.task.files.start, "snapshot": job.task.files.snapshot}
@@ -82,7 +82,7 @@ def test_an_effects_card_vouches_only_for_what_was_merged_when_it_was_asked(sim)
     merge(job)
     with sim.write() as tx:
         [request] = record_all_pending_events(tx, job.id).open_requests
-    assert job.say("add", id="later", brief="Do more.") is None
+    assert job.command("add", id="later", brief="Do more.") is None
     later = TaskDriver(sim, job.id, "later")
     later.run_step()
 

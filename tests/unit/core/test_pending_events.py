@@ -6,7 +6,7 @@ from nightcrew.journal.attempts import Done, record_all_pending_events
 from tests.support.simulator import DAY, Use, at_the_gate, shell, submission
 
 
-def look(sim):
+def settled(sim):
     with sim.write() as tx:
         return record_all_pending_events(tx, "night")
 
@@ -14,12 +14,12 @@ def look(sim):
 def test_dropping_a_shelved_task_lets_the_effects_be_offered(sim):
     effects = [{"name": "deploy", "run": "true"}]
     good, bad = sim.prepared(names=("good", "bad"), deliver="merge", effects=effects)
-    good.say("approve", request=at_the_gate(good))
+    good.command("approve", request=at_the_gate(good))
     good.run_step()
     bad.turn(Use("{}", "give_up", also=e.GaveUp(task="", reason="No.")))
-    assert look(sim).finished
+    assert settled(sim).finished
 
-    bad.say("drop", task="bad")
+    bad.command("drop", task="bad")
 
     assert [request.about for request in bad.run.open_requests] == ["effect"]
 
@@ -32,25 +32,25 @@ def test_a_gate_added_after_acceptance_opens_its_request(sim):
     with sim.write() as tx:
         tx.append("night", [e.RunReconfigured(pins=gated, changes=())])
 
-    assert [request.about for request in look(sim).open_requests] == ["paths"]
+    assert [request.about for request in settled(sim).open_requests] == ["paths"]
 
 
 def test_an_answer_after_the_curfew_sets_a_parked_run_going(sim):
     [driver] = sim.prepared(deliver="merge", timeouts={"curfew": "07:00+00:00"})
     request = at_the_gate(driver)
     sim.now += DAY
-    assert look(sim).status == "parked"
+    assert settled(sim).status == "parked"
 
-    driver.say("reject", request=request, reason="Add a test.")
+    driver.command("reject", request=request, reason="Add a test.")
 
-    assert look(sim).status == "running"
+    assert settled(sim).status == "running"
     sim.now += DAY
-    assert look(sim).status == "paused"
+    assert settled(sim).status == "paused"
 
 
 def test_a_base_that_never_holds_still_shelves_the_merge(sim):
     [driver] = sim.prepared(deliver="merge", retry={"attempts": 2})
-    driver.say("approve", request=at_the_gate(driver))
+    driver.command("approve", request=at_the_gate(driver))
     moved = e.Rebased(
         task="job",
         start=driver.task.files.start,
@@ -73,9 +73,9 @@ def test_a_base_that_never_holds_still_shelves_the_merge(sim):
 def test_steering_reaches_the_coder_before_a_submit_left_from_an_earlier_turn_is_tested(sim):
     [driver] = sim.prepared(budget={"tool_calls": 1})
     assert not driver.turn(shell("make"), submission("snapshot"))
-    driver.say("drop", task="job")
-    driver.say("steer", task="job", message="Use tabs.")
-    driver.say("top_up", tool_calls=5)
+    driver.command("drop", task="job")
+    driver.command("steer", task="job", message="Use tabs.")
+    driver.command("top_up", tool_calls=5)
 
     assert driver.use(submission("snapshot"))
 

@@ -65,21 +65,21 @@ class Call:
     tokens: int = 0
 
 
-class Storm:
+class RandomMoves:
     """Four tasks in two runs, with workers that fail, die and come back, and a person."""
 
     def __init__(self, sim, random, chosen):
         self.sim, self.random, self.limits = sim, random, chosen["limits"]
-        self.hands = [driver for id in RUNS for driver in sim.prepared(id, "ab", **chosen)]
+        self.drivers = [driver for id in RUNS for driver in sim.prepared(id, "ab", **chosen)]
         self.under_way, self.delivered = [], []
 
     def stir(self):
-        moves = {self.begin: 20, self.finish: 20, self.say: 4, self.sleep: 2, self.redeliver: 2}
+        moves = {self.begin: 20, self.finish: 20, self.command: 4, self.sleep: 2, self.redeliver: 2}
         self.random.choices(list(moves), list(moves.values()))[0]()
 
     def begin(self):
         if free := [
-            driver for driver in self.hands if driver.step and not driver.task.attempts.current
+            driver for driver in self.drivers if driver.step and not driver.task.attempts.current
         ]:
             driver = self.random.choice(free)
             self.delivered.append((driver, driver.step))
@@ -127,8 +127,8 @@ class Storm:
                 return used(attempt, shell("ls"))
         return outcome(attempt, pick(["passed", "passed", "failed", "timed_out"]))
 
-    def say(self):
-        driver = self.random.choice(self.hands)
+    def command(self):
+        driver = self.random.choice(self.drivers)
         request = self.random.choice(list(driver.run.requests)[-2:] or ["none"])
         words = [
             ("pause", {}),
@@ -139,7 +139,7 @@ class Storm:
             ("reject", {"request": request, "reason": "Enough."}),
         ]
         word, payload = self.random.choice(words)
-        driver.say(word, **payload)
+        driver.command(word, **payload)
 
     def sleep(self):
         self.sim.now += self.random.choice([1, LEASE + 1, WINDOW + 1])
@@ -155,7 +155,9 @@ class Storm:
 
     def check_reservations(self):
         held = sorted((call.run, call.task, call.attempt) for call in self.sim.reservations())
-        intents = [(driver.id, driver.name, driver.task.attempts.current) for driver in self.hands]
+        intents = [
+            (driver.id, driver.name, driver.task.attempts.current) for driver in self.drivers
+        ]
         assert held == [(id, name, i.attempt) for id, name, i in intents if i and i.model]
         assert len(held) <= self.limits["in_flight"]
 
@@ -187,7 +189,7 @@ class Storm:
             day = tx.ledger.day(self.runs[0].pins.day_of(tx.now))
         for measure in COUNTED:
             assert day.of(measure) == pytest.approx(sum(r.spent.of(measure) for r in self.runs))
-        for driver in self.hands:
+        for driver in self.drivers:
             facts, run = driver.events(e.StepFact), driver.run
             for measure in COUNTED:
                 own = sum(fact.spend.of(measure) for fact in facts if fact.task == driver.name)
@@ -197,11 +199,11 @@ class Storm:
                 assert sum(spend.of(measure) for spend in run.by_role.values()) == whole
 
     def check_outcomes(self):
-        for driver in self.hands[::2]:
+        for driver in self.drivers[::2]:
             begun = Counter((fact.task, fact.attempt) for fact in driver.events(e.StepStarted))
             ends = driver.events(e.Outcome | e.StepFailed)
             assert Counter((fact.task, fact.attempt) for fact in ends) == begun
-            # A task that is declined twice at one checkpoint is banked twice under one key.
+            # A task that is declined twice at one checkpoint is saved twice under one key.
             keys = [
                 (f.task, f.step)
                 for f in ends
@@ -226,24 +228,24 @@ class Storm:
 
 @settings(max_examples=12)
 @given(SETTINGS, st.randoms(use_true_random=True))
-def test_the_books_balance_and_no_limit_is_passed(chosen, random):
+def test_the_ledger_balances_and_no_limit_is_passed(chosen, random):
     with tempfile.TemporaryDirectory() as folder:
-        storm = Storm(Simulator(Path(folder, "journal.db")), random, chosen)
+        moves = RandomMoves(Simulator(Path(folder, "journal.db")), random, chosen)
         for move in range(200):
-            storm.stir()
-            storm.check_reservations()
-            storm.check_budgets()
+            moves.stir()
+            moves.check_reservations()
+            moves.check_budgets()
             if move == 100:
-                storm.sim.store_state("one")
-        storm.calm()
+                moves.sim.store_state("one")
+        moves.calm()
 
-        assert storm.sim.reservations() == []
-        storm.check_budgets()
-        storm.check_fold()
-        storm.check_bill()
-        storm.check_outcomes()
-        storm.check_rates()
-        storm.sim.journal.close()
+        assert moves.sim.reservations() == []
+        moves.check_budgets()
+        moves.check_fold()
+        moves.check_bill()
+        moves.check_outcomes()
+        moves.check_rates()
+        moves.sim.journal.close()
 
 
 def clock_of(steps):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nightcrew.core.redaction import _TOKENS, MARKER, Secrets, in_file, in_variables
 from nightcrew.workspace.setup.scrubbing import scrub
-from tests.support.workspaces import Workshop
+from tests.support.workspaces import TaskFiles
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):
@@ -99,7 +99,7 @@ def test_a_diff_that_adds_a_known_secret_is_told_from_one_that_moves_it():
 
 
 def test_no_part_of_a_secret_is_left_where_a_flood_is_cut(repo):
-    output = Workshop(repo).bash(f"yes {GITHUB} | head -n 30000")
+    output = TaskFiles(repo).bash(f"yes {GITHUB} | head -n 30000")
     assert len({line for line in output.splitlines() if "left out" not in line}) == 1
 
 

@@ -39,9 +39,9 @@ def pair(sim, **more):
 def merged_state(moves):
     """Each move is a step of one stream, which is finished or is lost with its worker."""
     with tempfile.TemporaryDirectory() as folder:
-        coder, tester = hands = pair(sim := Simulator(Path(folder, "journal.db")))
+        coder, tester = drivers = pair(sim := Simulator(Path(folder, "journal.db")))
         for which, lost in [*moves, *[(0, False), (1, False)] * 8]:
-            driver = hands[which]
+            driver = drivers[which]
             if not driver.step or coder.task.checks.tester_work:
                 continue
             if not isinstance(attempt := driver.begin(), Attempt) or lost:
@@ -99,12 +99,12 @@ def test_the_tester_shares_its_tasks_slot_budget_and_fate(sim):
     [request] = coder.run.open_requests
     assert coder.task.request == tester.task.request == request.id
 
-    coder.say("drop", task="job")
+    coder.command("drop", task="job")
     with sim.write() as tx:
         assert (
             record_all_pending_events(tx, coder.id).finished and not tx.run(coder.id).open_requests
         )
-    coder.say("retry", task="job")
+    coder.command("retry", task="job")
     with sim.write() as tx:
         assert ready_tasks(record_all_pending_events(tx, coder.id)) == ("job", "job+tester")
 
@@ -112,11 +112,11 @@ def test_the_tester_shares_its_tasks_slot_budget_and_fate(sim):
 def test_retry_brings_back_a_tester_that_was_shelved_for_the_tasks_budget(sim):
     coder, tester = pair(sim, budget={"task": {"turns": 2}})
     assert (tester.work(), coder.work()) == (2, 0)
-    coder.say("reject", request=coder.task.request, reason="Not tonight.")
+    coder.command("reject", request=coder.task.request, reason="Not tonight.")
     coder.run_step()
     assert coder.task.status == tester.task.status == "shelved"
 
-    coder.say("retry", task="job")
+    coder.command("retry", task="job")
 
     assert ready_tasks(coder.run) == ("job", "job+tester")
 
@@ -140,15 +140,15 @@ def approved_call(driver):
     driver.finish(attempt := driver.begin(), replied(attempt))
     call = RemoteCall(server="tracker", tool="close", arguments="{}")
     driver.finish(driver.begin(), Done(e.ToolAsked(task=driver.name, call=call)))
-    driver.say("approve", request=driver.task.request)
+    driver.command("approve", request=driver.task.request)
 
 
 def test_dropping_a_task_takes_back_the_approval_of_a_call(sim):
     coder, _ = pair(sim)
     approved_call(coder)
 
-    coder.say("drop", task="job")
-    coder.say("retry", task="job")
+    coder.command("drop", task="job")
+    coder.command("retry", task="job")
 
     assert ([r.about for r in coder.run.open_requests], coder.step) == (["tool"], None)
 
@@ -161,8 +161,8 @@ def test_a_call_in_doubt_is_not_forgotten_when_its_task_ends(sim):
         tx.append(tester.id, [for_attempt(attempt.intent, e.ToolSent(task=tester.name))])
     tester.finish(attempt, Failure(fault="cut", error="It timed out."))
 
-    coder.say("drop", task="job")
+    coder.command("drop", task="job")
     assert [request.about for request in coder.run.open_requests] == ["in-doubt"]
 
-    coder.say("drop", task="job+tester")
+    coder.command("drop", task="job+tester")
     assert coder.run.finished and "may have happened" in caveats_of(tester.task)[0]

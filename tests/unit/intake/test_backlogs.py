@@ -410,7 +410,7 @@ def test_what_can_be_read_in_two_ways_is_refused_with_its_line(read, text, cause
         read(text)
 
 
-def test_an_emptied_backlog_is_no_error_for_a_scheduled_night(tmp_path):
+def test_an_emptied_backlog_is_no_error_for_a_scheduled_run(tmp_path):
     (path := tmp_path / "TODO.md").write_text("# Tonight\n\nDo not change the public API.\n")
 
     listing = read_listing(path)

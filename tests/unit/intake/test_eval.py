@@ -67,12 +67,12 @@ def test_a_tasks_copy_has_the_copied_files_and_no_later_commit(tmp_path):
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.integers(1, 4), st.integers(1, 50))
 def test_the_grants_never_add_up_to_more_than_the_budget(uses, at_once, turns):
-    purse = EvalBudget(Budget(turns=turns), len(uses))
+    budget = EvalBudget(Budget(turns=turns), len(uses))
     for n, use in enumerate(uses):
-        while (len(purse.granted) == at_once or not purse.grant(str(n))) and purse.granted:
-            id, grant = next(iter(purse.granted.items()))
-            purse.settle(id, Spend(turns=round(grant.turns * use)))
-        assert purse.spent.turns + sum(grant.turns for grant in purse.granted.values()) <= turns
+        while (len(budget.granted) == at_once or not budget.grant(str(n))) and budget.granted:
+            id, grant = next(iter(budget.granted.items()))
+            budget.settle(id, Spend(turns=round(grant.turns * use)))
+        assert budget.spent.turns + sum(grant.turns for grant in budget.granted.values()) <= turns
 
 
 def score(prompts="a", scripted=False, **outcomes):

@@ -1,4 +1,4 @@
-"""Nightly runs: what a night takes, when it falls, and a schedule's life on the real service."""
+"""When a schedule's runs are due, and which tasks each one takes."""
 
 from datetime import UTC, datetime
 
@@ -28,21 +28,23 @@ def spec(id, *after, brief=None):
     return TaskSettings(id=id, brief=brief or id, after=after)
 
 
-def as_night(sim, id, names=("job",)):
+def scheduled(sim, id, names=("job",)):
     sim.now += 1
-    hands = sim.start(id, names)
+    drivers = sim.start(id, names)
     with sim.write() as tx:
         tx.append(id, [e.RunScheduled(schedule="nightly")])
-        night = ScheduledRun(schedule="nightly", due=sim.now, outcome="started", detail="", run=id)
-        ScheduleStore(tx.connection).record(night)
-    return hands
+        scheduled_run = ScheduledRun(
+            schedule="nightly", due=sim.now, outcome="started", detail="", run=id
+        )
+        ScheduleStore(tx.connection).record(scheduled_run)
+    return drivers
 
 
 def with_statuses(run, **statuses):
     return run.but(tasks={id: t.but(status=statuses[id]) for id, t in run.tasks.items()})
 
 
-def test_nights_follow_the_clocks_of_their_zone():
+def test_scheduled_runs_follow_the_clocks_of_their_zone():
     spring = PARIS.due_between(utc(2027, 3, 27), utc(2027, 3, 29, 12))
     autumn = PARIS.due_between(utc(2027, 10, 31), utc(2027, 10, 31, 12))
 
@@ -50,19 +52,19 @@ def test_nights_follow_the_clocks_of_their_zone():
     assert autumn == [utc(2027, 10, 31, 0, 30), utc(2027, 10, 31, 1, 30)]
 
 
-def test_a_night_is_missed_once_its_window_has_closed_with_no_record():
-    schedule, dues = (
+def test_a_scheduled_run_is_missed_once_its_window_has_closed_with_no_record():
+    schedule, times = (
         PARIS.but(since=utc(2027, 1, 1, 12)),
         [utc(2027, 1, d, 1, 30) for d in (2, 3, 4)],
     )
-    ran = [ScheduledRun(schedule="nightly", due=dues[1], outcome="skipped", detail="")]
+    ran = [ScheduledRun(schedule="nightly", due=times[1], outcome="skipped", detail="")]
 
-    assert [night.due for night in unrecorded(schedule, ran, dues[2] + 1_800)] == dues[:1]
-    assert [night.due for night in unrecorded(schedule, ran, dues[2] + 3_600)] == dues[::2]
-    assert unrecorded(schedule.but(paused="paused by Ada"), ran, dues[2] + 3_600) == []
+    assert [one.due for one in unrecorded(schedule, ran, times[2] + 1_800)] == times[:1]
+    assert [one.due for one in unrecorded(schedule, ran, times[2] + 3_600)] == times[::2]
+    assert unrecorded(schedule.but(paused="paused by Ada"), ran, times[2] + 3_600) == []
 
 
-def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(sim):
+def test_a_scheduled_run_takes_what_is_new_and_waits_for_work_that_has_not_landed(sim):
     past = {"landed": "done", "open": "done", "gate": "waiting", "shelf": "shelved"}
     past |= {"dropped": "skipped", "begun": "working", "queued": "queued", "reworded": "shelved"}
     run = with_statuses(sim.start(names=past)[0].run, **past)
@@ -81,11 +83,11 @@ def test_a_night_takes_what_is_new_and_waits_for_work_that_has_not_landed(sim):
     assert not choice.taken_over
 
 
-@pytest.mark.parametrize(("word", "taken"), [("pause", ["later"]), ("stop", [])])
-def test_a_paused_night_gives_up_the_tasks_that_it_never_began(sim, word, taken):
-    begun, _ = as_night(sim, "monday", ["begun", "later"])
+@pytest.mark.parametrize(("command", "taken"), [("pause", ["later"]), ("stop", [])])
+def test_a_paused_scheduled_run_gives_up_the_tasks_that_it_never_began(sim, command, taken):
+    begun, _ = scheduled(sim, "monday", ["begun", "later"])
     begun.run_step()
-    begun.say(word)
+    begun.command(command)
 
     choice = choose([spec("begun"), spec("later")], [begun.run], lambda *_: False)
 
@@ -93,15 +95,15 @@ def test_a_paused_night_gives_up_the_tasks_that_it_never_began(sim, word, taken)
     assert choice.taken_over == [("monday", id) for id in taken]
 
 
-def test_a_paused_night_keeps_what_was_paid_for_or_steered_and_not_what_only_gave_way(sim):
-    retried, steered, held = as_night(sim, "monday", ["retried", "steered", "held"])
+def test_a_paused_scheduled_run_keeps_what_was_paid_for_or_steered_and_not_what_only_gave_way(sim):
+    retried, steered, held = scheduled(sim, "monday", ["retried", "steered", "held"])
     retried.run_step()
     with sim.write() as tx:
         tx.append("monday", [e.TaskShelved(task="retried", reason="Stuck.")])
         tx.append("monday", [e.TaskHeld(task="held", cause="night", detail="Waiting.")])
-    steered.say("steer", task="steered", message="Use tabs.")
-    retried.say("pause")
-    retried.say("retry", task="retried")
+    steered.command("steer", task="steered", message="Use tabs.")
+    retried.command("pause")
+    retried.command("retry", task="retried")
 
     choice = choose([spec(id) for id in held.run.tasks], [held.run], lambda *_: False)
 
@@ -127,24 +129,24 @@ def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(sim):
     assert choose([twin], [run], lambda *_: False).tasks == []
 
 
-def test_a_resumed_night_goes_first_once_the_steps_in_flight_have_ended(sim):
+def test_a_resumed_scheduled_run_goes_first_once_the_steps_in_flight_have_ended(sim):
     def waits(driver):
         with sim.write() as tx:
             return wait_for_other_run(tx, driver.step) is not None
 
-    [monday] = as_night(sim, "monday")
-    monday.say("pause")
-    [tuesday] = as_night(sim, "tuesday")
+    [monday] = scheduled(sim, "monday")
+    monday.command("pause")
+    [tuesday] = scheduled(sim, "tuesday")
     assert not waits(tuesday)
     in_flight = tuesday.begin()
 
-    monday.say("resume")
+    monday.command("resume")
     assert waits(monday)
     tuesday.finish(in_flight, outcome(in_flight))
     assert (waits(monday), waits(tuesday)) == (False, True)
     assert "Waiting for run monday" in tuesday.task.reason
 
-    monday.say("pause")
+    monday.command("pause")
     assert not waits(tuesday)
 
 

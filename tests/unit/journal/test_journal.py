@@ -101,7 +101,7 @@ def test_a_command_that_meets_an_unknown_event_says_so_and_prints_no_data(sim, j
 
 
 def test_an_older_version_of_an_event_is_upgraded(sim, job, monkeypatch):
-    job.say("pause")
+    job.command("pause")
     sql(sim, """UPDATE events SET v = 0, body = '{"why": "tea"}' WHERE kind = 'run.paused'""")
     monkeypatch.setitem(e.UPGRADES, ("run.paused", 0), lambda old: {"reason": old["why"]})
 
@@ -272,7 +272,7 @@ def test_a_look_at_a_run_is_shared_only_while_it_is_recent(sim, job):
     with closing(Journal(sim.path)) as journal:
         assert journal.cached_run(job.id, 60) is None
         seen = journal.run(job.id)
-        job.say("stop")
+        job.command("stop")
 
         assert journal.cached_run(job.id, 60) is seen
         assert journal.cached_run(job.id, 0) is None

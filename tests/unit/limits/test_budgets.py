@@ -8,7 +8,7 @@ from nightcrew.core.state.events import RequestOpened, TaskHeld
 from nightcrew.journal.attempts import Attempt
 from tests.support.simulator import DAY, Use, replied, shell, submission
 
-# Each leaves room for exactly three of a `Hand`'s turns.
+# Each leaves room for exactly three of a `TaskDriver`'s turns.
 THREE_TURNS = {"usd": 0.45, "tokens": 450, "turns": 3, "tool_calls": 3, "time": 6}
 
 
@@ -28,7 +28,7 @@ def test_each_measure_holds_in_each_scope_until_it_is_topped_up(sim, scope, meas
     assert (job.run.status, job.task.status, request.about) == ("parked", "waiting", "budget")
     assert f"(budget.{scope}.{measure})".replace(".run.", ".") in request.summary
 
-    assert job.say("top_up", **{measure: THREE_TURNS[measure]}) is None
+    assert job.command("top_up", **{measure: THREE_TURNS[measure]}) is None
     assert job.work() == (5 if measure in ("usd", "tokens") else 3)
 
 
@@ -49,7 +49,7 @@ def test_tool_calls_run_out_in_the_middle_of_a_reply_and_go_on_from_there(sim):
 
     assert not job.turn(shell("a"), shell("b"), shell("c"))
     assert (job.run.status, job.run.spent.tool_calls) == ("parked", 2)
-    job.say("top_up", tool_calls=1)
+    job.command("top_up", tool_calls=1)
     assert job.use(shell("c"))
     assert job.task.agents.turns == 1
 
@@ -59,7 +59,7 @@ def test_the_day_is_shared_by_runs_and_begins_afresh(sim):
 
     assert (early.work(3), late.work()) == (3, 2)
     sim.now += DAY
-    late.say("resume")
+    late.command("resume")
     assert late.work() == 5
 
 
@@ -73,9 +73,9 @@ def test_a_runaway_leaves_the_other_tasks_their_share(sim):
 
 
 def test_a_share_smaller_than_one_worst_case_still_lets_each_task_start(sim):
-    hands = sim.prepared(names=[f"t{n}" for n in range(20)], budget={"usd": 1})
+    drivers = sim.prepared(names=[f"t{n}" for n in range(20)], budget={"usd": 1})
 
-    assert [driver.work() for driver in hands[:3]] == [2, 2, 2]
+    assert [driver.work() for driver in drivers[:3]] == [2, 2, 2]
 
 
 def test_every_budget_is_finite_by_default(sim):
@@ -90,7 +90,7 @@ def test_tasks_that_run_out_together_share_one_request_and_one_answer(sim):
     assert (first.work(), second.work()) == (4, 0)
     [request] = first.run.open_requests
 
-    first.say("reject", request=request.id, reason="Enough.")
+    first.command("reject", request=request.id, reason="Enough.")
     assert queued.work() == 0
     for driver in (first, second, queued):
         driver.run_step()
@@ -98,7 +98,7 @@ def test_tasks_that_run_out_together_share_one_request_and_one_answer(sim):
     assert {task.status for task in first.run.tasks.values()} == {"shelved"}
     assert first.events(RequestOpened) == [request]
 
-    first.say("retry", task="a")
+    first.command("retry", task="a")
     assert (first.work(), first.run.status) == (0, "parked")
 
 
@@ -108,10 +108,10 @@ def test_an_approval_lets_work_go_on_and_a_second_adds_nothing(sim, measure):
     job.work()
     [request] = job.run.open_requests
 
-    assert job.say("approve", request=request.id) is None
+    assert job.command("approve", request=request.id) is None
     granted = job.run.top_ups
     assert job.work() > 0
-    assert "already approved by Ada" in job.say("approve", request=request.id)
+    assert "already approved by Ada" in job.command("approve", request=request.id)
     assert (job.run.top_ups, job.run.status) == (granted, "parked")
 
 
@@ -121,24 +121,27 @@ def test_a_second_answer_to_a_card_adds_nothing_even_once_the_next_is_open(sim, 
     job.work()
     [card] = job.run.open_requests
     fields = {"approve": {"request": card.id}, "top_up": {"request": card.id, "turns": 2}}
-    assert job.say(first.split()[0], **fields.get(first, {"turns": 2})) is None
+    assert job.command(first.split()[0], **fields.get(first, {"turns": 2})) is None
     assert job.work() == 2
 
-    refusal = job.say("top_up", request=card.id, turns=9, by="Bob")
+    refusal = job.command("top_up", request=card.id, turns=9, by="Bob")
 
     assert refusal == f"Request {card.id} was already approved by Ada: 2 turns more."
     assert (job.run.top_ups, job.run.status) == ({"run": {"turns": 2}}, "parked")
 
 
 def test_a_cards_top_up_raises_its_own_budget_and_answers_no_other_card(sim):
-    hands = sim.prepared(names="ab", budget={"task": {"turns": 1}})
-    assert [driver.work() for driver in hands] == [1, 1]
-    own, other = hands[0].run.open_requests
+    drivers = sim.prepared(names="ab", budget={"task": {"turns": 1}})
+    assert [driver.work() for driver in drivers] == [1, 1]
+    own, other = drivers[0].run.open_requests
 
-    assert "would not help" in hands[0].say("top_up", request=own.id, usd=1)
-    assert hands[0].say("top_up", request=own.id, turns=3) is None
+    assert "would not help" in drivers[0].command("top_up", request=own.id, usd=1)
+    assert drivers[0].command("top_up", request=own.id, turns=3) is None
 
-    assert (hands[0].run.top_ups, hands[0].run.open_requests) == ({"task:a": {"turns": 3}}, [other])
+    assert (drivers[0].run.top_ups, drivers[0].run.open_requests) == (
+        {"task:a": {"turns": 3}},
+        [other],
+    )
 
 
 def test_a_top_up_approves_no_merge(sim):
@@ -147,7 +150,7 @@ def test_a_top_up_approves_no_merge(sim):
     job.run_step()
     [merge] = job.run.open_requests
 
-    assert "does not ask for a top-up" in job.say("top_up", request=merge.id, usd=1)
+    assert "does not ask for a top-up" in job.command("top_up", request=merge.id, usd=1)
     assert (job.run.top_ups, job.run.open_requests) == ({}, [merge])
 
 
@@ -155,7 +158,7 @@ def test_a_top_up_of_another_measure_is_refused(sim):
     [job] = sim.prepared(budget={"turns": 1})
     job.work()
 
-    assert "budget.turns" in job.say("top_up", usd=5)
+    assert "budget.turns" in job.command("top_up", usd=5)
     assert (job.run.top_ups, job.run.status) == ({}, "parked")
 
 

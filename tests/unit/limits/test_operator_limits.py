@@ -117,7 +117,9 @@ def test_the_usual_key_counts_where_it_would_be_sent(refused):
         (LOCAL, FREE, None),
     ],
 )
-def test_under_a_ceiling_a_run_cannot_price_its_own_calls_down(refused, model, least, said):
+def test_under_an_operators_limit_a_run_cannot_price_its_own_calls_down(
+    refused, model, least, said
+):
     allowed = endpoints({"url": LOCAL["base_url"], "price": least})
     reason = refused({"model": model}, allowed | {"usd_per_day": 5})
 
@@ -187,7 +189,7 @@ def test_a_mistake_in_the_file_is_named(written, said):
         validate(WorkerLimits, shipped | written, "limits.toml")
 
 
-def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(sim):
+def test_the_daily_limit_holds_across_runs_and_time_zones_until_the_day_ends(sim):
     """Each call reserves $0.20 and uses $0.10."""
 
     def call(driver):
@@ -208,5 +210,5 @@ def test_the_ceiling_holds_across_runs_and_time_zones_until_the_day_ends(sim):
     assert "$0.10 is spent" in request.summary
 
     sim.now += simulator.DAY
-    abroad.say("resume")
+    abroad.command("resume")
     assert isinstance(call(abroad), Attempt)

@@ -18,7 +18,7 @@ ROOMY = {"budget": {"usd": 1_000}, "detectors": {"repeats": 3}}
 
 
 @pytest.fixture
-def look(sim):
+def reader(sim):
     return Reader(sim.path.parent)
 
 
@@ -52,9 +52,9 @@ def samples(text):
     }
 
 
-def test_every_measure_of_a_run(sim, look):
+def test_every_measure_of_a_run(sim, reader):
     good, stuck, dropped = sim.prepared(names=("good", "stuck", "dropped"), **ROOMY)
-    assert not good.say("top_up", usd=5)
+    assert not good.command("top_up", usd=5)
     for seconds in (1, 2, 9):
         turn(good, shell("make", result=str(seconds)), cached=40, seconds=seconds)
     turn(good, Use(tool="<made up>", invalid=True))
@@ -63,10 +63,10 @@ def test_every_measure_of_a_run(sim, look):
     good.run_step()
     while stuck.task.status != "shelved":
         stuck.turn(Use(tool="read_file")) if stuck.step.does == "model" else stuck.run_step()
-    dropped.say("drop", task="dropped")
+    dropped.command("drop", task="dropped")
     turns = 8 + stuck.task.agents.turns
 
-    [run] = look.json("metrics", "--offline")["runs"]
+    [run] = reader.json("metrics", "--offline")["runs"]
     tools = {tool.pop("name"): tool for tool in run["tools"]}
 
     assert {k: n for k, n in run["tasks"].items() if n} == {"done": 1, "shelved": 1, "skipped": 1}
@@ -80,9 +80,9 @@ def test_every_measure_of_a_run(sim, look):
     assert [(m["name"], m["calls"]) for m in run["models"]] == [("openai-chat:local", turns)]
     assert (run["review_rounds"], run["rounds_per_task"], run["rejections"]) == (2, 2, 1)
     assert (run["shelvings"], run["detector_hits"]) == (1, {"repeats": 1})
-    assert "1 of 3 tasks done" in look("metrics", "--offline")
+    assert "1 of 3 tasks done" in reader("metrics", "--offline")
 
-    scraped = samples(look("metrics", "--offline", "--prometheus"))
+    scraped = samples(reader("metrics", "--offline", "--prometheus"))
     assert scraped["turns_total",] == turns
     assert scraped["tasks", "done"] == scraped["tasks", "skipped"] == 1
     assert scraped["run_budget", "usd", "night"] == 1_005
@@ -91,53 +91,53 @@ def test_every_measure_of_a_run(sim, look):
     assert ("done_tasks", "landed") not in scraped
 
 
-def test_a_job_that_doubles_raises_an_alert_until_it_is_back_to_usual(sim, look):
+def test_a_job_that_doubles_raises_an_alert_until_it_is_back_to_usual(sim, reader):
     for id, tokens in {"mon": 1_000, "tue": 1_900, "wed": 1_100}.items():
         scenario(sim, id, tokens)
     scenario(sim, "another", 9_000, name="another-job")
-    assert not look.json("metrics", "--offline")["alerts"]
+    assert not reader.json("metrics", "--offline")["alerts"]
 
     thu = scenario(sim, 'thu "\\\n', 3_300)
-    [alert] = look.json("metrics", thu.id, "--offline")["alerts"]
+    [alert] = reader.json("metrics", thu.id, "--offline")["alerts"]
 
     assert (alert["usual_tokens"], alert["compare_with"], alert["latest"]) == (1_100, "wed", True)
-    assert "3.0 times the usual 1,100" in look("metrics", "--offline")
+    assert "3.0 times the usual 1,100" in reader("metrics", "--offline")
     assert [found.summary for found in alerts_of(sim.journal, thu.run)] == [alert["summary"]]
-    assert not look.json("metrics", "wed", "--offline")["alerts"]
+    assert not reader.json("metrics", "wed", "--offline")["alerts"]
     firing = ("job_token_jump_ratio", thu.id, "job")
-    assert samples(look("metrics", "--offline", "--prometheus"))[firing] == 3
+    assert samples(reader("metrics", "--offline", "--prometheus"))[firing] == 3
 
     scenario(sim, "fri", 1_000)
-    assert firing not in samples(look("metrics", "--offline", "--prometheus"))
-    assert [alert["latest"] for alert in look.json("metrics", "--offline")["alerts"]] == [False]
+    assert firing not in samples(reader("metrics", "--offline", "--prometheus"))
+    assert [alert["latest"] for alert in reader.json("metrics", "--offline")["alerts"]] == [False]
 
 
-def test_a_run_that_failed_early_sets_no_standard(sim, look):
+def test_a_run_that_failed_early_sets_no_standard(sim, reader):
     [driver] = sim.prepared("mon")
     driver.turn(shell("ls"))
     scenario(sim, "tue", 5_000)
 
-    assert not look.json("metrics", "--offline")["alerts"]
+    assert not reader.json("metrics", "--offline")["alerts"]
 
 
-def test_the_trend_and_the_choice_of_runs(sim, look):
+def test_the_trend_and_the_choice_of_runs(sim, reader):
     sim.now = time.time() - 3.5 * DAY
     for id, tokens in {"mon": 800, "tue": 1_000, "wed": 1_200}.items():
         scenario(sim, id, tokens)
-    found = look.json("metrics", "--offline")
+    found = reader.json("metrics", "--offline")
 
     assert [run["tokens_per_turn"] for run in found["runs"]] == [600, 500, 400]
     assert (found["trend"], found["total"]["spent"]["tokens"]) == (0.2, 3_000)
-    assert "trending +20% a run" in look("metrics", "--offline")
-    recent = look.json("metrics", "--since", "2d", "--offline")["runs"]
+    assert "trending +20% a run" in reader("metrics", "--offline")
+    recent = reader.json("metrics", "--since", "2d", "--offline")["runs"]
     assert [run["id"] for run in recent] == ["wed", "tue"]
-    assert "Did you mean `wed`?" in look.refusal("metrics", "weds")
-    assert "is not a duration" in look.refusal("metrics", "--since", "lately")
+    assert "Did you mean `wed`?" in reader.refusal("metrics", "weds")
+    assert "is not a duration" in reader.refusal("metrics", "--since", "lately")
 
 
-def test_an_empty_journal_has_metrics(look):
-    assert look.json("metrics")["runs"] == []
-    assert samples(look("metrics", "--prometheus"))["cost_usd_total",] == 0
+def test_an_empty_journal_has_metrics(reader):
+    assert reader.json("metrics")["runs"] == []
+    assert samples(reader("metrics", "--prometheus"))["cost_usd_total",] == 0
 
 
 def test_a_meter_that_is_kept_agrees_with_a_new_one(sim):
@@ -152,7 +152,7 @@ def test_a_meter_that_is_kept_agrees_with_a_new_one(sim):
     assert (reading.total.tools[0].calls, reading.total.added_per_turn) == (3, 80)
 
 
-def test_a_fork_counts_only_what_it_did_itself(sim, look):
+def test_a_fork_counts_only_what_it_did_itself(sim, reader):
     scenario(sim, "mon", 1_000)
     origin = scenario(sim, "tue", 1_000)
     records = [r for r in sim.journal.records("tue") if isinstance(r.event, e.TaskFact)]
@@ -166,15 +166,15 @@ def test_a_fork_counts_only_what_it_did_itself(sim, look):
     fork.run_step()
     turn(fork, verdict(0), tokens=4_980)
 
-    found = look.json("metrics", "--offline")
-    tree = look.json("trace", "fork")
+    found = reader.json("metrics", "--offline")
+    tree = reader.json("trace", "fork")
 
     assert (found["total"]["spent"]["tokens"], found["total"]["review_rounds"]) == (7_000, 3)
     assert {tool["name"]: tool["calls"] for tool in found["total"]["tools"]}["submit"] == 2
     assert (found["alerts"], found["trend"]) == ([], 0)
     assert [node["name"] for node in nodes(tree, kind="turn")] == ["job@2"]
     assert nodes(tree, name="forked")[0]["detail"] == "from tue job@1"
-    assert "forked from: tue job@1" in look.refusal("context", "fork", "job@1")
+    assert "forked from: tue job@1" in reader.refusal("context", "fork", "job@1")
 
 
 @pytest.mark.parametrize(

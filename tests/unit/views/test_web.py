@@ -21,7 +21,7 @@ from nightcrew.web.diffs import MOST_LINES, highlight
 from tests.support.cli import wait_for
 from tests.support.reader import Reader
 from tests.support.simulator import shell
-from tests.support.site import served_without_temporal, words
+from tests.support.site import commands_of, served_without_temporal
 
 PUBLIC = "https://crew.example"
 
@@ -50,7 +50,7 @@ def test_nothing_is_shown_or_done_without_a_token(sim, site):
             assert "default-src 'none'" in reply.headers["content-security-policy"]
         stranger.post("/stop", status=401)
     assert "not known" in site.holding(None).get("/?token=nc_guess", 401).text
-    assert words(sim, "secret-plans") == []
+    assert commands_of(sim, "secret-plans") == []
 
 
 def test_a_link_signs_in_and_a_later_link_from_another_site_still_opens(sim, site):
@@ -79,12 +79,12 @@ def test_only_the_page_itself_can_speak_with_its_cookie(sim, site):
     browser.post("/stop", status=403, cookie=cookie)
     browser.post("/stop", status=403, cookie=cookie, origin=site.url, sec_fetch_site="same-site")
     site.get("/stop", 405)
-    assert words(sim) == []
+    assert commands_of(sim) == []
 
     form = {"accept": "text/html", "referer": f"{site.url}/runs?page=1"}
     reply = browser.post("/stop", status=303, cookie=cookie, origin=site.url, **form)
     assert reply.headers["location"] == "/runs?page=1"
-    assert words(sim) == [("stop", login(), "web")]
+    assert commands_of(sim) == [("stop", login(), "web")]
 
 
 def test_a_foreign_host_is_refused_until_it_is_the_public_url(sim, site, command, tmp_path):
@@ -121,7 +121,7 @@ def test_a_token_names_its_holder_is_stored_hashed_and_ends_when_revoked(
     command("web", "token", "revoke", "Zoë's phone")
 
     phone.post("/runs/night/resume", status=401)
-    assert words(sim) == [("stop", "Zoë's phone", "web")]
+    assert commands_of(sim) == [("stop", "Zoë's phone", "web")]
     assert "no token" in command.refusal("web", "token", "revoke", "Zoë's phone")
 
 
@@ -165,11 +165,11 @@ def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(s
 
 def test_the_audit_says_what_each_answer_added_and_to_which_budget(sim, site, command):
     [driver] = sim.prepared(budget={"task": {"usd": 0.25}})
-    for word, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
+    for command, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
         driver.work()
         [request] = driver.run.open_requests
         assert 'id="top-up"' not in site.get("/runs/night").body
-        assert driver.say(word, request=request.id, **fields) is None
+        assert driver.command(command, request=request.id, **fields) is None
     assert site.post("/runs/night/top-up", {"turns": "3"}).body == '{"message":"Added 3 turns."}'
 
     for shown in (command("audit"), site.get("/runs/night/audit").text):

@@ -16,7 +16,7 @@ from nightcrew.host.web import serving, set_public_url
 from nightcrew.service.guarded_hosts import guarded_hosts
 from tests.support.cli import wait_for
 from tests.support.network import PATH, fetching
-from tests.support.workspaces import Workshop
+from tests.support.workspaces import TaskFiles
 
 NO_PROXY = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), "")
 
@@ -64,22 +64,22 @@ def site():
         server.server_close()
 
 
-def shop_for(repo, variables=None, **sandbox):
-    return Workshop(repo, variables={"PATH": PATH} | NO_PROXY | (variables or {}), **sandbox)
+def files_for(repo, variables=None, **sandbox):
+    return TaskFiles(repo, variables={"PATH": PATH} | NO_PROXY | (variables or {}), **sandbox)
 
 
 def test_a_listed_host_is_reached_and_any_other_is_refused_with_the_reason(repo, site):
     ours = site()
     listed, other = f"localhost:{ours.port}", f"127.0.0.1:{ours.port}"
-    shop = shop_for(repo, allow_hosts=("localhost",))
+    task_files = files_for(repo, allow_hosts=("localhost",))
     urls = [f"http://{listed}/a?b=c", f"http://{listed}/upload", f"tunnel:{listed}"]
     urls += [f"tunnel:{other}", f"http://{other}/direct"]
     why = f"{other} is not in sandbox.allow_hosts, which lists: localhost."
-    assert shop.bash(fetching(*urls)).splitlines() == [
+    assert task_files.bash(fetching(*urls)).splitlines() == [
         *("got /a?b=c", "got 900000 bytes", "got /tunnelled", "failed", "failed"),
         *("", f"[sandbox: {why}]"),
     ]
-    assert shop.bash("no_proxy= " + fetching(f"http://{other}/")).startswith(f"403 {why}\n")
+    assert task_files.bash("no_proxy= " + fetching(f"http://{other}/")).startswith(f"403 {why}\n")
     assert len(ours.seen) == 3
 
 
@@ -87,13 +87,13 @@ def test_only_the_listed_ports_are_forwarded_and_a_dead_one_is_explained(repo, s
     forwarded, named, other, dead = site(), site(), site(), site()
     dead.shutdown()
     dead.server_close()
-    shop = shop_for(
+    task_files = files_for(
         repo, forward_ports=(forwarded.port, dead.port), allow_hosts=(f"localhost:{named.port}",)
     )
     urls = [f"http://localhost:{server.port}/" for server in (forwarded, named, other, dead)]
-    *results, _, remark = shop.bash(fetching(*urls, f"tunnel:localhost:{other.port}")).split("\n")[
-        :-1
-    ]
+    *results, _, remark = task_files.bash(fetching(*urls, f"tunnel:localhost:{other.port}")).split(
+        "\n"
+    )[:-1]
     assert results == ["got /", "got /", "failed", "failed", "failed"]
     assert remark.endswith(f"cannot reach localhost:{dead.port}: nothing listens there.]")
     assert not other.seen
@@ -101,9 +101,9 @@ def test_only_the_listed_ports_are_forwarded_and_a_dead_one_is_explained(repo, s
 
 def test_what_a_command_sends_last_gets_through_and_nothing_stays_open(repo, site):
     port = (ours := site()).port
-    shop = Workshop(repo, variables={"PATH": "/usr/bin"}, forward_ports=(port,))
+    task_files = TaskFiles(repo, variables={"PATH": "/usr/bin"}, forward_ports=(port,))
     send = f"printf 'GET / HTTP/1.0\\r\\n\\r\\n' > /dev/tcp/127.0.0.1/{port}"
-    shop.bash(f"for i in 1 2 3 4; do {send}; done")
+    task_files.bash(f"for i in 1 2 3 4; do {send}; done")
     wait_for(lambda: len(ours.seen) == 4)
     assert not [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port]
 
@@ -117,9 +117,9 @@ def test_the_hosts_own_proxy_is_used_with_a_login_that_commands_never_see(repo, 
     upstream = site()
     url = f"http://me:pa%24%24-w0rd@127.0.0.1:{upstream.port}"
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "exempt.example.test"}
-    shop = shop_for(repo, variables, allow_hosts=("*.example.test",))
+    task_files = files_for(repo, variables, allow_hosts=("*.example.test",))
     urls = ["http://a.example.test/x", "tunnel:b.example.test:443", "http://exempt.example.test/"]
-    lines = shop.bash(fetching(*urls, "http://badexample.test/") + "; env").splitlines()
+    lines = task_files.bash(fetching(*urls, "http://badexample.test/") + "; env").splitlines()
     assert lines[:2] == ["got http://a.example.test/x", "got /tunnelled"]
     assert [line[:3] for line in lines[2:4]] == ["502", "403"]
     login = "Basic " + base64.b64encode(b"me:pa$$-w0rd").decode()
@@ -132,19 +132,19 @@ def test_the_hosts_own_proxy_is_used_with_a_login_that_commands_never_see(repo, 
 
 def test_the_page_is_out_of_reach_from_the_moment_that_it_is_served(repo, site):
     page = site()
-    shop = shop_for(repo, forward_ports=(page.port,), allow_hosts=("localhost",))
-    recipe = shop.workspaces.recipe
-    sandbox = replace(recipe.sandbox, guarded=partial(guarded_hosts, shop.home))
-    shop.workspaces = replace(shop.workspaces, recipe=replace(recipe, sandbox=sandbox))
+    task_files = files_for(repo, forward_ports=(page.port,), allow_hosts=("localhost",))
+    recipe = task_files.workspaces.recipe
+    sandbox = replace(recipe.sandbox, guarded=partial(guarded_hosts, task_files.home))
+    task_files.workspaces = replace(task_files.workspaces, recipe=replace(recipe, sandbox=sandbox))
     command = fetching(f"http://127.0.0.1:{page.port}/", f"tunnel:localhost:{page.port}")
     refused = (
         "failed\nfailed\n\n[sandbox: localhost:%d is nightcrew's own, and never within reach.]"
     )
-    with serving(shop.home, page.port):
-        assert shop.bash(command) == refused % page.port
-    assert shop.bash(command) == "got /\ngot /tunnelled\n"
-    set_public_url(shop.home, f"http://127.0.0.1:{page.port}")
-    assert shop.bash(command) == refused % page.port
+    with serving(task_files.home, page.port):
+        assert task_files.bash(command) == refused % page.port
+    assert task_files.bash(command) == "got /\ngot /tunnelled\n"
+    set_public_url(task_files.home, f"http://127.0.0.1:{page.port}")
+    assert task_files.bash(command) == refused % page.port
     assert len(page.seen) == 2
 
 

@@ -13,7 +13,7 @@ from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.setup.copied_files import place_copied, read_copied
 from nightcrew.workspace.setup.recipe import SetupFailed
-from tests.support.workspaces import PATIENCE, Workshop
+from tests.support.workspaces import PATIENCE, TaskFiles
 
 TOKEN = "made-up-1ndex-token"
 INSTALL = "mkdir -p .venv; cp requirements.txt .venv/installed"
@@ -32,95 +32,106 @@ def spying():
         """
 
 
-def trusted_shop(repo, setup, **sandbox):
+def trusted_files(repo, setup, **sandbox):
     repo.commit({"requirements.txt": "one\n"})
     variables = {"INDEX_TOKEN": TOKEN}
-    return Workshop(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
+    return TaskFiles(repo, setup, variables=variables, setup_secrets=("INDEX_TOKEN",), **sandbox)
 
 
-def in_copy(shop, command):
-    with shop.open("test", fresh=True) as workspace:
+def in_copy(task_files, command):
+    with task_files.open("test", fresh=True) as workspace:
         assert not workspace.failed_setup
         return workspace.bash(command, PATIENCE).output.decode()
 
 
-def cached(shop):
-    return [path.read_text() for path in shop.home.path.glob("caches/*/*/*/seen")]
+def cached(task_files):
+    return [path.read_text() for path in task_files.home.path.glob("caches/*/*/*/seen")]
 
 
 @pytest.mark.parametrize("hosts", [(), ("localhost:1",)], ids=["offline", "with hosts"])
 def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts):
-    shop = trusted_shop(repo, spying, allow_hosts=hosts)
-    assert shop.bash("cat $GOMODCACHE/seen") == "one\n"
-    shop.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
-    assert (shop.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
-    assert in_copy(shop, "cat $GOMODCACHE/seen") == "one\n"
-    shop.lose_workspaces()
-    assert shop.bash("cat .venv/cached") == "one\none\n"
+    task_files = trusted_files(repo, spying, allow_hosts=hosts)
+    assert task_files.bash("cat $GOMODCACHE/seen") == "one\n"
+    task_files.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
+    assert (task_files.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
+    assert in_copy(task_files, "cat $GOMODCACHE/seen") == "one\n"
+    task_files.lose_workspaces()
+    assert task_files.bash("cat .venv/cached") == "one\none\n"
 
 
 def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(repo, spying):
-    shop = trusted_shop(repo, spying)
-    shop.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
-    assert shop.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
+    task_files = trusted_files(repo, spying)
+    task_files.bash("echo '# A comment' >> requirements.txt; echo 2 > app.py")
+    assert task_files.bash("cat .venv/log; echo two > requirements.txt") == "[network secret]\n"
     expected = "[network secret]\n[]\ntwo\none\ntwo\n"
     look = "cat .venv/log .venv/installed .venv/cached"
-    assert [shop.bash(look), shop.bash(look), in_copy(shop, look)] == [expected] * 3
-    assert cached(shop) == ["one\n"] * 2
-    shop.bash("git checkout -q requirements.txt")
-    assert shop.bash("cat .venv/log .venv/installed app.py") == "[network secret]\none\n2\n"
+    assert [task_files.bash(look), task_files.bash(look), in_copy(task_files, look)] == [
+        expected
+    ] * 3
+    assert cached(task_files) == ["one\n"] * 2
+    task_files.bash("git checkout -q requirements.txt")
+    assert task_files.bash("cat .venv/log .venv/installed app.py") == "[network secret]\none\n2\n"
 
 
 def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_tested(repo):
     repo.commit({"uv.lock": "one\n"})
     setup = "grep -q one requirements.txt || tee uv.lock app.py stray < requirements.txt"
-    shop = trusted_shop(repo, setup)
-    shop.bash("echo two > requirements.txt")
-    assert in_copy(shop, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
-    shop.bash(":")
+    task_files = trusted_files(repo, setup)
+    task_files.bash("echo two > requirements.txt")
+    assert in_copy(task_files, "cat uv.lock app.py stray") == "one\nVALUE = 1\ntwo\n"
+    task_files.bash(":")
     two = b"two\n"
-    assert shop.delivered() == {"app.py": b"VALUE = 1\n", "requirements.txt": two, "uv.lock": two}
+    assert task_files.delivered() == {
+        "app.py": b"VALUE = 1\n",
+        "requirements.txt": two,
+        "uv.lock": two,
+    }
 
 
-def followed(shop, repo, task, files):
+def followed(task_files, repo, task, files):
     """Workspaces for a task that stands on these changes, as earlier tasks' work."""
     repo.commit(files)
     commit = repo.git("rev-parse", "HEAD").strip()
     pack = Git(repo.path)("pack-objects", "--revs", "--stdout", input=f"{commit}\n".encode())
-    recipe = replace(shop.workspaces.recipe, mirror=shop.mirror.extended(commit, lambda: pack))
-    return replace(shop.workspaces, task=task, recipe=recipe)
+    recipe = replace(
+        task_files.workspaces.recipe, mirror=task_files.mirror.extended(commit, lambda: pack)
+    )
+    return replace(task_files.workspaces, task=task, recipe=recipe)
 
 
 def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
-    shop = trusted_shop(repo, spying + "\n! grep -q three requirements.txt")
+    task_files = trusted_files(repo, spying + "\n! grep -q three requirements.txt")
     look = "cat .venv/log .venv/installed app.py; git status --short; git rev-list --count HEAD"
     links = [
         ({"app.py": "2\n"}, "[network secret]\none\n2\n3\n"),
         ({"requirements.txt": "two\n"}, "[network secret]\n[]\ntwo\n2\n4\n"),
     ]
     for number, (files, expected) in enumerate(links):
-        workspaces = followed(shop, repo, f"task-{number}", files)
+        workspaces = followed(task_files, repo, f"task-{number}", files)
         for name in ("coder", "test"):
             with workspaces.open(name, None, list) as workspace:
                 assert workspace.bash(look, PATIENCE).output.decode() == expected
                 assert workspace.snapshot() == (repo.git("rev-parse", "HEAD^{tree}").strip(), None)
-        discard_pristine(workspaces.root, keep={shop.mirror.commit})
-    broken = followed(shop, repo, "last", {"requirements.txt": "three\n"})
+        discard_pristine(workspaces.root, keep={task_files.mirror.commit})
+    broken = followed(task_files, repo, "last", {"requirements.txt": "three\n"})
     with pytest.raises(SetupFailed), broken.open("coder", None, list):
         pass
-    assert cached(shop) == ["one\n"] * 2
+    assert cached(task_files) == ["one\n"] * 2
 
 
 def test_a_secret_that_setup_writes_down_is_not_left_for_the_agent(repo):
     places = "~/.netrc .npmrc app.py /tmp/log /cache/modules/origin"
-    shop = trusted_shop(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
-    assert shop.bash(f"cat {places}; echo $INDEX_TOKEN") == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
-    assert TOKEN.encode() not in shop.saved()["app.py"]
+    task_files = trusted_files(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")
+    assert (
+        task_files.bash(f"cat {places}; echo $INDEX_TOKEN")
+        == f"token={'x' * len(TOKEN)}\n" * 5 + "\n"
+    )
+    assert TOKEN.encode() not in task_files.saved()["app.py"]
 
 
 def test_a_setup_secret_that_is_not_set_is_named(repo):
     with pytest.raises(BadInput, match="NOT_SET is not set"):
-        Workshop(repo, ":", setup_secrets=("NOT_SET",))
+        TaskFiles(repo, ":", setup_secrets=("NOT_SET",))
 
 
 @pytest.mark.parametrize(
@@ -188,8 +199,10 @@ def test_toolchains_in_the_home_run_and_the_credentials_beside_them_stay_hidden(
     on_path = [".pyenv/shims", f"{node}/bin", ".local/bin", ".npm-global/bin", "sdk/go/bin"]
     path = os.pathsep.join(str(user / folder) for folder in [*on_path, ".cargo/bin"])
     unset = dict.fromkeys(("RUSTUP_HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR"), "")
-    shop = Workshop(repo, variables={"HOME": str(user), "PATH": path} | unset)
+    task_files = TaskFiles(repo, variables={"HOME": str(user), "PATH": path} | unset)
 
-    assert shop.bash("; ".join(p.rpartition("/")[2] for p in programs)).split() == list(programs)
-    assert shop.attempt(f"grep -rs {TOKEN} {user}").output == b""
+    assert task_files.bash("; ".join(p.rpartition("/")[2] for p in programs)).split() == list(
+        programs
+    )
+    assert task_files.attempt(f"grep -rs {TOKEN} {user}").output == b""
     assert len(subprocess.check_output(["grep", "-rl", TOKEN, user]).split()) == len(secrets)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.workspaces import Workshop
+from tests.support.workspaces import TaskFiles
 
 SECRET = "hunter2-of-the-user"
 EXPORT = f"export TOKEN={SECRET}"
@@ -34,14 +34,14 @@ def compiled(path, tail=""):
     return path
 
 
-def shop_with(repo, user, *folders, **sandbox):
+def files_with(repo, user, *folders, **sandbox):
     path = os.pathsep.join(str(user / folder) for folder in folders)
     unset = dict.fromkeys(("RUSTUP_HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR"), "")
-    return Workshop(repo, variables={"HOME": str(user), "PATH": path} | unset, **sandbox)
+    return TaskFiles(repo, variables={"HOME": str(user), "PATH": path} | unset, **sandbox)
 
 
-def leaks(shop, root):
-    return shop.attempt(f"grep -Rsl {SECRET} {root}").output.decode().split()
+def leaks(task_files, root):
+    return task_files.attempt(f"grep -Rsl {SECRET} {root}").output.decode().split()
 
 
 @pytest.mark.parametrize("folder", ["bin", "scripts", ".local/bin", "work/project/bin"])
@@ -54,24 +54,24 @@ def test_of_a_folder_of_ones_own_only_known_tools_are_shown(repo, user, folder):
     (own / "linked").symlink_to(script(user / "dotfiles/linked"))
     (own / "tunnel").symlink_to(compiled(user / "dotfiles/tunnel", SECRET))
     (own / "just").symlink_to(compiled(user / "downloads/just-1.0"))
-    shop = shop_with(repo, user, folder)
+    task_files = files_with(repo, user, folder)
 
-    assert leaks(shop, user) == []
-    assert shop.bash("uv -c 'echo uv'; just -c 'echo just'") == "uv\njust\n"
+    assert leaks(task_files, user) == []
+    assert task_files.bash("uv -c 'echo uv'; just -c 'echo just'") == "uv\njust\n"
 
 
 def test_what_go_install_built_is_shown_and_a_script_beside_it_is_not(repo, user):
     compiled(user / "go/bin/mockgen")
     script(user / "go/bin/deploy")
-    shop = shop_with(repo, user, "go/bin")
+    task_files = files_with(repo, user, "go/bin")
 
-    assert (shop.bash("mockgen -c 'echo ran'"), leaks(shop, user)) == ("ran\n", [])
+    assert (task_files.bash("mockgen -c 'echo ran'"), leaks(task_files, user)) == ("ran\n", [])
 
 
 def test_a_folder_in_the_home_that_leads_elsewhere_is_still_ones_own(repo, user, tmp_path):
     (user / "bin").symlink_to(script(tmp_path / "disk/bin/git").parent)
 
-    assert leaks(shop_with(repo, user, "bin"), tmp_path) == []
+    assert leaks(files_with(repo, user, "bin"), tmp_path) == []
 
 
 def test_a_hidden_program_is_named_and_sandbox_read_shows_it(repo, user):
@@ -79,11 +79,11 @@ def test_a_hidden_program_is_named_and_sandbox_read_shows_it(repo, user):
     (user / "bin/wave").symlink_to(script(user / "dotfiles/wave"))
 
     noise = r"""printf "No such file or directory: 'a\0b'" """
-    said = shop_with(repo, user, "bin").attempt(f"greet; wave; unknown; {noise}").output.decode()
+    said = files_with(repo, user, "bin").attempt(f"greet; wave; unknown; {noise}").output.decode()
 
     assert f"{greet} is hidden" in said
     assert said.count("sandbox.read") == 2
-    assert shop_with(repo, user, "bin", read=(str(greet),)).bash("greet") == "hello\n"
+    assert files_with(repo, user, "bin", read=(str(greet),)).bash("greet") == "hello\n"
 
 
 @pytest.mark.parametrize("place", [".virtualenvs/api", "project", ".pyenv/versions/3/envs/api"])
@@ -98,10 +98,10 @@ def test_a_virtualenv_works_without_its_hooks(repo, user, place):
         script(venv / name)
     script(venv / ".env")
     (user / ".pyenv/shims").mkdir(parents=True)
-    shop = shop_with(repo, user, f"{place}/bin", ".pyenv/shims")
+    task_files = files_with(repo, user, f"{place}/bin", ".pyenv/shims")
 
-    assert leaks(shop, user) == []
-    assert shop.bash(f"source {venv}/bin/activate && tool") == "installed\n"
+    assert leaks(task_files, user) == []
+    assert task_files.bash(f"source {venv}/bin/activate && tool") == "installed\n"
 
 
 def test_conda_works_without_the_variables_of_its_environments(repo, user):
@@ -112,10 +112,10 @@ def test_conda_works_without_the_variables_of_its_environments(repo, user):
             script(root / name, "")
         script(root / "conda-meta/state")
         script(root / "etc/conda/activate.d/env_vars.sh")
-    shop = shop_with(repo, user, "conda/envs/api/bin", "conda/bin")
+    task_files = files_with(repo, user, "conda/envs/api/bin", "conda/bin")
 
-    assert leaks(shop, user) == []
-    assert shop.bash("tool") == "api\n"
+    assert leaks(task_files, user) == []
+    assert task_files.bash("tool") == "api\n"
 
 
 def test_of_a_prefix_that_holds_other_things_only_the_runtime_is_shown(repo, user):
@@ -126,16 +126,16 @@ def test_of_a_prefix_that_holds_other_things_only_the_runtime_is_shown(repo, use
     (user / "local/bin/pip").chmod(0o755)
     for own in ("bin/deploy", "share/app/token", "lib/keys"):
         script(user / "local" / own)
-    shop = shop_with(repo, user, "local/bin")
+    task_files = files_with(repo, user, "local/bin")
 
-    assert leaks(shop, user) == []
-    assert shop.bash("pip") == "library\n"
+    assert leaks(task_files, user) == []
+    assert task_files.bash("pip") == "library\n"
 
 
 def test_a_virtualenv_made_in_a_projects_folder_shows_none_of_the_project(repo, user):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", user / "project"], check=True)
     script(user / "project/lib/settings.py")
-    assert leaks(shop_with(repo, user, "project/bin"), user) == []
+    assert leaks(files_with(repo, user, "project/bin"), user) == []
 
 
 def test_the_settings_of_maven_and_conda_are_hidden(repo, user):
@@ -144,7 +144,7 @@ def test_the_settings_of_maven_and_conda_are_hidden(repo, user):
         script(user / file, "")
     for file in (f"{maven}/conf/settings.xml", "conda/condarc", "conda/condarc.d/own.yml"):
         script(user / file)
-    shop = shop_with(repo, user, f"{maven}/bin", "conda/bin")
+    task_files = files_with(repo, user, f"{maven}/bin", "conda/bin")
 
-    assert leaks(shop, user) == []
-    assert shop.bash(f"cat {user}/{maven}/conf/settings.xml") == "<settings/>\n"
+    assert leaks(task_files, user) == []
+    assert task_files.bash(f"cat {user}/{maven}/conf/settings.xml") == "<settings/>\n"
