@@ -10,7 +10,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 
-from pydantic import JsonValue, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic_ai import messages as library
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
@@ -126,7 +126,8 @@ def from_library(response: library.ModelResponse, transcript: Transcript) -> Rep
         parts.append(part)
     text = "\n".join(part.content for part in parts if isinstance(part, library.TextPart))
     native = _RESPONSE.dump_python(replace(response, parts=parts), mode="json", exclude_none=True)
-    return Reply(text=_encodable(text), calls=tuple(calls), native=_encodable_json(native))
+    native = json.loads(_encodable(json.dumps(native, ensure_ascii=False)))
+    return Reply(text=_encodable(text), calls=tuple(calls), native=native)
 
 
 def _wire_name(tool: str) -> str:
@@ -153,11 +154,3 @@ def _clean_arguments(arguments: object) -> str:
 def _encodable(text: str) -> str:
     """Join the surrogate pairs that a stream split in two, and replace those that stay alone."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _encodable_json(value: JsonValue) -> JsonValue:
-    if isinstance(value, dict):
-        return {key: _encodable_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_encodable_json(item) for item in value]
-    return _encodable(value) if isinstance(value, str) else value

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -28,17 +29,13 @@ bash -c -- "$0"; kill -9 -- -$$
 """
 
 
+@dataclass(frozen=True)
 class Connection:
-    def __init__(
-        self,
-        server: McpServer,
-        variables: Mapping[str, str],
-        folder: Path | None,
-        limit: float,
-        cancel: threading.Event,
-    ) -> None:
-        self._server, self._variables, self._folder = server, variables, folder
-        self._limit, self._cancel = limit, cancel
+    server: McpServer
+    variables: Mapping[str, str] = field(repr=False)
+    folder: Path | None
+    limit: float
+    cancel: threading.Event
 
     def list_tools(self, enough: int) -> list[Tool]:
         async def pages(client: Client) -> list[Tool]:
@@ -72,13 +69,13 @@ class Connection:
         answers: list[T] = []
 
         async def exchange(client: Client) -> None:
-            async with asyncio.timeout(self._limit), client:
+            async with asyncio.timeout(self.limit), client:
                 answers.append(await work(client))
 
         async def watch(client: Client) -> None:
             running = asyncio.create_task(exchange(client))
             while not (await asyncio.wait([running], timeout=0.2))[0]:
-                if self._cancel.is_set():
+                if self.cancel.is_set():
                     raise Cancelled
             await running
 
@@ -91,18 +88,18 @@ class Connection:
         return answers[0]
 
     def _client(self, errors: IO[bytes]) -> Client:
-        server = self._server
-        if unset := [name for name in server.variables if not self._variables.get(name)]:
+        server = self.server
+        if unset := [name for name in server.variables if not self.variables.get(name)]:
             raise Unanswered(f"{unset[0]} is not set for the worker")
-        secrets = {name: self._variables[name] for name in server.variables}
+        secrets = {name: self.variables[name] for name in server.variables}
         if server.url:
             auth = BearerAuth(secrets[server.token_env].strip()) if server.token_env else None
             return Client(server.url, auth=auth, validate_tool_results=False)
         process = StdioServerParameters(
             command="bash",
             args=["-c", _WRAPPER, str(server.command)],
-            env=host_environment(self._variables) | secrets,
-            cwd=self._folder,
+            env=host_environment(self.variables) | secrets,
+            cwd=self.folder,
         )
         log = open(errors.fileno(), "w", closefd=False)  # noqa: SIM115 - the file is `errors`.
         return Client(stdio_client(process, log), validate_tool_results=False)
@@ -113,7 +110,7 @@ class Connection:
         if isinstance(error, Cancelled | Unanswered):
             return error
         if isinstance(error, TimeoutError):
-            return Unanswered(f"it timed out after {format_duration(self._limit)}")
+            return Unanswered(f"it timed out after {format_duration(self.limit)}")
         errors.seek(max(errors.seek(0, os.SEEK_END) - 2_000, 0))
         last_line = decode_output(errors.read()).strip().rpartition("\n")[2]
         return Unanswered(one_line(last_line or str(error) or type(error).__name__, 2_000))

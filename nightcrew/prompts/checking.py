@@ -1,4 +1,4 @@
-"""Finding the mistakes in a user's templates now, and not at the turn that first needs one."""
+"""Checking a user's prompt templates when a run starts, and not when a turn first needs one."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -48,13 +48,9 @@ def check_templates(files: Mapping[str, str]) -> None:
     """Of a whole set, since a template is checked with those that it includes."""
     trees = {name: _parsed(name, text) for name, text in files.items() if name != TOOLS}
     for name in [name for name in trees if name not in _PARTS]:
-        used = set(_variables(name, trees, variables_of(name), ()))
+        used = set(_variables(name, trees, _GIVEN.get(name, _NOTE), ()))
         if name.endswith("_task.md") and "brief" not in used:
             raise BadInput(f'{name} leaves out the brief. Add {{% include "brief.md" %}}.')
-
-
-def variables_of(name: str) -> set[str]:
-    return _GIVEN.get(name, _NOTE)
 
 
 def _parsed(name: str, text: str) -> nodes.Template:

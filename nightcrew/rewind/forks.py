@@ -1,4 +1,4 @@
-"""Entering a fork in the journal: one task, from a checkpoint, with one thing amended."""
+"""Starting a fork: one task, from a checkpoint, with one thing amended."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -34,8 +34,8 @@ def plan_fork(
     find_in_backlog(past.run, past.task.id)
     if held := unreleased(journal.run(past.run.id), past.task):
         raise BadInput(
-            f"{past.checkpoint} stands on work of {listed(held)} that the gate has not let out, "
-            "and a fork's branch would hold it. Approve that first, or use `checkout`."
+            f"{past.checkpoint} builds on work of {listed(held)} that has not been approved, "
+            "and a fork's branch would contain it. Approve that first, or use `checkout`."
         )
     fork = Fork(past, past.run.pins.but(settings=_settings(past), source=None))
     amend(journal, fork, amendment, variables)
@@ -54,7 +54,7 @@ def check_id_is_free(journal: Journal, fork: Fork, id: str, variables: Mapping[s
         raise BadInput(f"A fork needs the repository {repository.location}: {error}") from None
     if taken:
         raise BadInput(
-            f"The branch `{min(taken)}` is in the fork's way: rename it, or choose another --id."
+            f"The branch `{min(taken)}` clashes with the fork's: rename it, or choose another --id."
         )
 
 

@@ -80,7 +80,7 @@ def test_work_behind_a_gate_does_not_leave_on_the_branch_of_a_later_task(scenari
     scenario.cli("reject", asked(status)["a"], "--reason", "No.", "--final")
     assert statuses(scenario.wait(code=1)) == {"a": "shelved", "b": "skipped"}
     assert "nightcrew" not in repo.git("branch")
-    assert "the gate has not let out" in scenario.cli("fork", scenario.id, "b@1", code=2).stderr
+    assert "has not been approved" in scenario.cli("fork", scenario.id, "b@1", code=2).stderr
 
 
 def test_a_partial_branch_lets_out_neither_gated_work_nor_a_secret(scenario, repo, model):
