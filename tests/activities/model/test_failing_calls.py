@@ -96,7 +96,7 @@ def test_transient_faults_are_retried_and_those_that_cost_are_charged(scenario, 
 def test_a_chat_stream_that_the_server_aborts_is_no_reply(scenario, model):
     model.respond = first(replace(bash("echo half > half.txt"), finish="abort"))
 
-    scenario.scenario.state()
+    scenario.run()
 
     assert "half.txt" not in scenario.repo.files(scenario.branch())
     assert len(scenario.events("step.failed")) == 1
@@ -459,7 +459,7 @@ def test_the_reviewer_falls_back_when_it_is_given_a_fallback(scenario, model):
 
 
 def test_a_prompt_that_an_older_worker_cannot_fill_in_shelves_the_task_with_the_way_on(scenario):
-    scenario.scenario.state()
+    scenario.run()
     with scenario.cli.journal() as journal, journal.write() as tx:
         prompts = tx.put(Blob.of('{"steered.md": "{{ from_a_later_release }}"}'))
         pins = tx.run(scenario.id).pins.but(prompts=prompts)
