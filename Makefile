@@ -10,9 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED)
 	$(BIN)/nightcrew demo
 
-# The tests mostly wait, on servers and on timers, so there are more of them at once than cores.
+# Tests also wait, on servers and on timers, so there are more of them at once than cores. A file
+# stays in one process, since its tests may share a run.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m slow

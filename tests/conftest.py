@@ -1,7 +1,9 @@
 """What every layer may use. `cli` and `scenario` come from the conftest.py of a layer."""
 
 import gc
+import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -20,6 +22,8 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
+# The projects under test run `python3`, which may otherwise be a version manager's slow shim.
+os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.environ["PATH"]])
 
 
 def pytest_collection_finish():

@@ -33,7 +33,7 @@ from nightcrew.service.search import Search
 from tests.support.cli import Cli, wait_for
 from workflows.run import Run
 
-_POLL = 0.01
+_POLL = 0.02
 _info = ContextVar("info")
 
 

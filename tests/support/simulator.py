@@ -142,8 +142,9 @@ def _estimates(run, task):
 class Simulator:
     """One journal, at a path or a `JournalUrl`, and the time."""
 
-    def __init__(self, path):
-        self.path, self.journal, self.now = path, Journal(path), START
+    def __init__(self, path, alone=False):
+        """`alone` promises that nothing else writes to it, which spares most of the reading."""
+        self.path, self.journal, self.now, self.alone = path, Journal(path), START, alone
 
     def write(self):
         return self.journal.write(self.now)
@@ -195,7 +196,8 @@ class TaskDriver:
 
     @property
     def run(self):
-        return self.sim.journal.run(self.id)
+        journal = self.sim.journal
+        return (self.sim.alone and journal.cached_run(self.id, DAY)) or journal.run(self.id)
 
     @property
     def task(self):

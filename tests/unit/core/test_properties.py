@@ -230,7 +230,7 @@ class RandomMoves:
 @given(SETTINGS, st.randoms(use_true_random=True))
 def test_the_ledger_balances_and_no_limit_is_passed(chosen, random):
     with tempfile.TemporaryDirectory() as folder:
-        moves = RandomMoves(Simulator(Path(folder, "journal.db")), random, chosen)
+        moves = RandomMoves(Simulator(Path(folder, "journal.db"), alone=True), random, chosen)
         for move in range(200):
             moves.stir()
             moves.check_reservations()
