@@ -27,7 +27,7 @@ def wait_for(condition, seconds=90):
     deadline, cost = time.monotonic() + seconds, time.thread_time()
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(min(0.05 + 4 * (time.thread_time() - cost), 0.5))  # Leave the cores to the work.
+        time.sleep(min(0.05 + 9 * (time.thread_time() - cost), 0.5))  # Leave the cores to the work.
         cost = time.thread_time()
     return result
 

@@ -49,8 +49,9 @@ def launch(args, cwd, env):
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
         with _fork(_COMMAND, args, cwd, env, outputs) as (_, ending):
-            code = int(ending.read())
-        return subprocess.CompletedProcess(args, code, *(path.read_text() for path in outputs))
+            code = int(ending.readline())
+        printed = (path.read_bytes().decode(errors="surrogateescape") for path in outputs)
+        return subprocess.CompletedProcess(args, code, *printed)
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def forked_worker(cwd, env, log):
         finally:
             with suppress(psutil.NoSuchProcess):
                 worker.kill()
-            ending.read()
+            ending.readline()
 
 
 @contextmanager
@@ -96,7 +97,7 @@ class _Order(socketserver.StreamRequestHandler):
             self.connection.close()
             os._exit(_run(**order))
         self.wfile.write(b"%d\n" % pid)
-        self.wfile.write(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        self.wfile.write(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
 def _run(module, args, cwd, env, outputs):
@@ -122,11 +123,10 @@ def _run(module, args, cwd, env, outputs):
     return 0
 
 
-class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+class _Server(socketserver.ThreadingMixIn, socketserver.UnixStreamServer):
     def service_actions(self):
-        super().service_actions()
         if os.getppid() != self.parent:
-            sys.exit()
+            os._exit(0)
 
 
 def _serve(module, address):
@@ -142,6 +142,7 @@ def _serve(module, address):
     for model in models:
         model.model_rebuild()
         models += model.__subclasses__()
+    sys.modules["nightcrew.service.deploys.build"].read_build()  # It remembers the files' hash.
     gc.freeze()
     gc.enable()
     with _Server(address, _Order) as server:

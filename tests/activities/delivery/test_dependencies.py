@@ -1,5 +1,7 @@
 """`after`: a task starts from the accepted work of those it follows, and shares their fate."""
 
+import pytest
+
 from tests.support.approvals import Pushes, asked, card, coders, statuses
 from tests.support.cli import tasks
 from tests.support.model_server import SUBMIT, bash, call, plays
@@ -41,6 +43,7 @@ def test_a_task_builds_on_those_it_follows_and_follows_their_rework(scenario, re
     assert [task["merged"] for task in scenario.wait()["tasks"]] == [True, False, False, True]
 
 
+@pytest.mark.slow
 def test_a_failure_skips_all_that_follow_and_a_retry_brings_them_back(scenario, model):
     first = plays(call("give_up", reason="Too hard."), bash("date > a.txt"), SUBMIT)
     model.respond = lambda request: (first if request.brief == "a" else coders())(request)
@@ -54,6 +57,7 @@ def test_a_failure_skips_all_that_follow_and_a_retry_brings_them_back(scenario, 
     assert scenario.repo.files(scenario.branch("c")) == ["a.txt", "app.py", "b.txt", "c.txt"]
 
 
+@pytest.mark.slow
 def test_a_merge_is_asked_for_only_when_those_before_have_landed(scenario, repo, model):
     model.respond = coders()
     status = scenario.run(code=3, deliver="merge", tasks=chain(a=[], b=["a"]))
@@ -101,6 +105,7 @@ def test_a_partial_branch_lets_out_neither_gated_work_nor_a_secret(scenario, rep
     assert repo.files(scenario.branch("c.partial")) == ["app.py", "own.txt"]
 
 
+@pytest.mark.slow
 def test_predecessors_in_conflict_shelve_the_task_until_they_are_put_in_order(scenario, model):
     model.respond = coders(a=["echo a > app.py"], b=["echo b > app.py", "echo ab > app.py"])
     status = scenario.run(code=1, tasks=[*tasks("a", "b"), *chain(c=["a", "b"])])

@@ -30,6 +30,7 @@ def approve(scenario, *requests, code):
     return scenario.wait(code=code)
 
 
+@pytest.mark.slow
 def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pushes):
     ids = ["left", "right", *(f"part{n}" for n in range(8))]
     both = "printf 'VALUE = 1\\nleft = 1\\nright = 1\\n' > app.py"
@@ -61,6 +62,7 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pu
     assert len(model.of("reviewer")) == 11
 
 
+@pytest.mark.slow
 def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(
     scenario, repo, model, pushes
 ):
@@ -95,6 +97,7 @@ def test_a_moved_base_keeps_an_approval_only_for_the_same_green_change(
     assert {"added.txt", "ban", "mine.txt"} < set(repo.files("main"))
 
 
+@pytest.mark.slow
 def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(
     scenario, repo, model, tmp_path
 ):
@@ -183,6 +186,7 @@ def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(scenario, r
     assert (pushes.to("main"), repo.git("status", "--porcelain")) == (1, "")
 
 
+@pytest.mark.slow
 def test_a_bare_repository_is_merged_into_by_its_url(scenario, repo, model, tmp_path):
     bare = tmp_path / "the origin.git"
     repo.git("clone", "-q", "--bare", ".", bare)
@@ -197,6 +201,7 @@ def test_a_bare_repository_is_merged_into_by_its_url(scenario, repo, model, tmp_
     assert repo.files("main") == ["app.py", "one.txt", "two.txt"]
 
 
+@pytest.mark.slow
 def test_steering_a_done_branch_builds_on_what_the_person_made_of_it(scenario, repo, model, pushes):
     model.respond = coders(job=["echo 1 > new.txt", "cat mine.txt >> new.txt", "cp base.txt copy"])
     scenario.run()
@@ -265,6 +270,7 @@ def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(scenario, r
     assert repo.files(scenario.branch()) == ["a", "app.py"] and scenario.delivered("a") == "1\n2\n"
 
 
+@pytest.mark.slow
 def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(scenario, repo, model):
     def respond(request):
         if request.role == "coder" and request.turn == 2:

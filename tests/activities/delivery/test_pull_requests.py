@@ -87,6 +87,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
     assert TOKEN not in str(scenario.events())
 
 
+@pytest.mark.slow
 def test_chained_pull_requests_target_the_work_below_them(scenario, model, github):
     model.respond = coders()
     after = {"a": [], "b": ["a"], "c": ["a", "b"], "d": [], "e": ["b", "d"]}
@@ -116,6 +117,7 @@ def test_chained_pull_requests_target_the_work_below_them(scenario, model, githu
     assert "builds on d, whose branch is gone" in status["tasks"][-1]["reason"]
 
 
+@pytest.mark.slow
 def test_a_failure_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     scenario, repo, model, github
 ):
@@ -155,6 +157,7 @@ def test_a_failure_at_github_waits_or_asks_and_a_refused_push_keeps_the_work(
     assert len(github.pulls) == 3
 
 
+@pytest.mark.slow
 def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
     scenario, model, github
 ):
@@ -181,6 +184,7 @@ def test_commits_that_a_person_rewrites_or_pushes_at_the_last_moment_are_kept(
     assert "late.txt" in scenario.events("workspace.synced")[-1]["change"]["files"]
 
 
+@pytest.mark.slow
 def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
     scenario, repo, model, github
 ):
@@ -238,6 +242,7 @@ def test_what_would_fail_at_delivery_is_refused_at_the_start(scenario, repo, git
     assert "Choose another --id" in refusal()
 
 
+@pytest.mark.slow
 def test_a_chain_is_revised_and_merged_work_gets_a_new_pull_request(scenario, repo, model, github):
     model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"], b=["touch b", "touch more"])
     backlog = [{"id": "a", "brief": "a"}, {"id": "b", "brief": "b", "after": "a"}]

@@ -82,6 +82,7 @@ def partial_clone(repo, path, *options):
     return at(repo, path)
 
 
+@pytest.mark.slow
 def test_a_sparse_partial_clone_is_merged_into_and_stays_sparse(cli, repo, model, tmp_path):
     clone = partial_clone(repo, tmp_path / "clone", "--filter=blob:none", "--sparse")
     model.respond = coders(job=["cat deep/data | tee -a deep/data.bak app.py"])

@@ -4,6 +4,8 @@ import os
 import threading
 from types import SimpleNamespace
 
+import pytest
+
 from activities import effects
 from nightcrew.core.state.events import EffectStarted, RequestOpened
 from nightcrew.journal.attempts import record_all_pending_events
@@ -45,6 +47,7 @@ def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(sim, monkeypa
     assert doubt in job.run.open_requests
 
 
+@pytest.mark.slow
 def test_a_timed_out_effect_is_killed_and_query_or_a_person_says_what_came_of_it(world):
     never, late = world.gate("never"), world.gate("late")
     daemon = f"(setsid sh -c '{never.command}' &)"

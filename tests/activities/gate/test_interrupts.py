@@ -1,5 +1,7 @@
 """What a person can do to a run that is under way: pause, steer, add, drop and stop."""
 
+import pytest
+
 from tests.support.approvals import faults, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import ACCEPT, SUBMIT, bash, call, plays
@@ -29,6 +31,7 @@ def test_pause_lets_the_turn_end_and_starts_no_other(scenario, model, gate):
     assert faults(scenario) == []
 
 
+@pytest.mark.slow
 def test_steer_reaches_a_queued_a_working_a_reviewing_and_a_shelved_task(scenario, model):
     def respond(request):
         if request.role == "reviewer":
@@ -92,6 +95,7 @@ def test_a_steer_survives_compaction(scenario, model):
     assert after.turn == 0 and "<summary>" in after.text and "Use tabs." in after.text
 
 
+@pytest.mark.slow
 def test_add_and_drop_change_the_backlog_even_of_a_finished_run(scenario, model, gate):
     cli, quick = scenario.cli, model.respond
     appends_around(gate, scenario)

@@ -129,6 +129,7 @@ def test_summaries_are_billed_and_reported(compacted):
 
 
 @pytest.mark.parametrize("word", ["line", "\u6f22\u5b57" * 20], ids=["latin", "han"])
+@pytest.mark.slow
 def test_context_stays_under_the_cap_in_any_script(scenario, model, word):
     """The worst of everything at once: results, diff, guide and summary."""
     flood = Say([call for n in range(4) for call in reading(n, word, 2_000).calls])

@@ -131,6 +131,7 @@ def test_waits_grow_and_honour_retry_after(scenario, model):
         assert again.arrived - failed.ended >= wait
 
 
+@pytest.mark.slow
 def test_twenty_tasks_finish_with_three_calls_in_ten_failing(scenario, model):
     faults = [refuse(500), refuse(529), refuse(429), Say(text="So", fault="early")]
     usual, asked = plays(AT_ONCE), Counter()
@@ -326,6 +327,7 @@ def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(scenario
     assert "timeouts.task" in " ".join(reloaded["changes"])
 
 
+@pytest.mark.slow
 def test_a_slow_suite_passes_its_second_try_and_a_hung_one_is_shelved(scenario, model):
     model.respond = plays(AT_ONCE)
     suites = {"hung": "echo stuck here; sleep 250", "slow": "sleep 1.5", "quick": "true"}

@@ -165,6 +165,7 @@ def test_a_fork_inherits_no_approval_or_branch_and_repeats_no_effect(
     assert_replays(scenario.cli, status["id"])
 
 
+@pytest.mark.slow
 def test_a_chained_task_is_checked_out_and_forked_on_the_work_that_it_follows(
     scenario, repo, model, tmp_path
 ):

@@ -1,10 +1,13 @@
 """What `init` and `run` read, pin and refuse."""
 
+import pytest
+
 from nightcrew.intake.settings_file import from_file
 from tests.support.approvals import coders, statuses
 from tests.support.model_server import SUBMIT, bash, call, plays
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_its_backlog_file_and_a_reload_takes_up_edits(scenario, model, tmp_path):
     todo, work = tmp_path / "TODO.md", coders()
     hesitate = plays(call("give_up", reason="It is vague."), bash("echo > clear.txt"), SUBMIT)

@@ -145,6 +145,7 @@ def test_a_coder_that_insists_needs_a_person(mixed):
     assert "A person accepted that." in section(mixed, "alters")
 
 
+@pytest.mark.slow
 def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(
     scenario, repo, model
 ):

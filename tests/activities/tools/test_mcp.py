@@ -51,6 +51,7 @@ def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(scenario, mo
     assert_replays(scenario.cli, scenario.id)
 
 
+@pytest.mark.slow
 def test_over_http_with_a_token_a_timeout_and_the_breaker(scenario, model, tmp_path):
     with taken_port() as listener:
         port = listener.getsockname()[1]

@@ -24,6 +24,7 @@ def write(path, text):
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
+@pytest.mark.slow
 def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, kind):
     setup = """
         python3 -m venv --without-pip env

@@ -1,11 +1,14 @@
 """The page shows a pass only over the files that passed."""
 
+import pytest
+
 from nightcrew.views.links import run_path
 from tests.support.model_server import bash, call, plays
 from tests.support.reader import Reader
 from tests.support.site import served_here
 
 
+@pytest.mark.slow
 def test_a_done_task_that_is_steered_shows_no_pass_over_its_later_files(scenario, model):
     model.respond = plays(
         bash("echo tested > a.txt"),

@@ -46,10 +46,10 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_scenario, flags, setti
         assert all_schedules(journal) == []
 
 
-def test_temporal_starts_a_run_and_the_next_finds_nothing_new(own_scenario, model):
-    cli, model.respond = own_scenario.cli, plays(bash("touch new.txt"), SUBMIT)
+def test_temporal_starts_a_run_and_the_next_finds_nothing_new(scenario, model):
+    cli, model.respond = scenario.cli, plays(bash("touch new.txt"), SUBMIT)
     create = ["schedule", "create", "nightly", "--at", far_from_now()]
-    create += ["--config", own_scenario.configure()]
+    create += ["--config", scenario.configure()]
     assert "Give --time-zone" in cli(*create, env={"TZ": "JST-9"}, code=2).stderr
     assert cli.json(*create, env={"TZ": "Asia/Tokyo"})["time_zone"] == "Asia/Tokyo"
 
@@ -58,6 +58,7 @@ def test_temporal_starts_a_run_and_the_next_finds_nothing_new(own_scenario, mode
 
     assert cli.json("wait", scheduled_run["run"])["schedule"] == "nightly"
     assert cli.json("schedule", "now", "nightly")["outcome"] == "skipped"
+    cli("schedule", "remove", "nightly")
 
 
 @pytest.mark.slow

@@ -199,6 +199,7 @@ def test_a_frozen_workers_shell_cannot_touch_the_work_of_the_one_that_took_over(
     assert calls(model) == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_a_step_that_keeps_killing_the_worker_is_shelved_and_the_next_task_runs(
     own_scenario, workers, model, gate
 ):
@@ -257,9 +258,8 @@ def test_kills_all_through_a_run_double_nothing(own_scenario, model, seed):
     assert len(model.requests) <= len(scenario.events("model.sent"))
 
 
-@pytest.mark.parametrize(
-    "held", ["both", *(pytest.param(one, marks=pytest.mark.slow) for one in ("coder", "tester"))]
-)
+@pytest.mark.parametrize("held", ["coder", "tester", "both"])
+@pytest.mark.slow
 def test_kill_9_of_either_gives_the_same_merge(own_scenario, workers, tmp_path, held):
     scenario, gates = (
         own_scenario,

@@ -19,7 +19,16 @@ from tests.support.model_server import bash, call, plays
 from tests.support.reader import Reader
 from tests.support.site import commands_of, served_by_command, served_without_temporal
 
+UNUSED = [
+    # These would cost each window more than its test does.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    # Playwright turns these off, in a list that this one replaces.
+    *("AimEnabled", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades", "LensOverlay"),
+    *("MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding"),
+]
 QUIET = [
+    f"--disable-features={','.join(UNUSED)}",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

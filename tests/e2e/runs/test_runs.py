@@ -10,7 +10,7 @@ import pytest
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from nightcrew.service.embedded.record import read_record
-from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario, write_toml
+from tests.support.cli import Cli, Repo, Scenario, write_toml
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, bash, call, plays, reject
 
 BRIEFS = {
@@ -33,7 +33,7 @@ def checkout(repo):
 
 def printed(scenario, *args):
     """As bytes, since a patch need not be UTF-8."""
-    return subprocess.check_output([NIGHTCREW, *args], env=scenario.cli.env)
+    return scenario.cli(*args).stdout.encode(errors="surrogateescape")
 
 
 @pytest.fixture(scope="module")
