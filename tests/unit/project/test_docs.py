@@ -70,3 +70,11 @@ def test_every_link_leads_somewhere():
                 titles = re.findall(r"(?m)^#+ (.+)", target.read_text().lower())
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, f"{page.name}: {file}#{anchor}"
+
+
+def test_every_path_that_a_contributor_is_sent_to_exists():
+    for page in ("architecture.md", "contributing.md"):
+        paths = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.\w+)?)`", (ROOT / "docs" / page).read_text())
+        missing = [p for p in paths if not any(ROOT.glob(f"[!.]*/{p}")) and not (ROOT / p).exists()]
+        assert len(paths) > 20
+        assert missing == [], page
