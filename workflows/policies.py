@@ -7,12 +7,16 @@ was out of reach. It does so without limit, since a limit would turn crashes int
 
 A call that fails is not retried by Temporal, whose history keeps no failed attempt: failed attempts
 cost money, so each must be on the bill. The activity records the failure in the journal and returns
-a plan as usual. `nightcrew.core.planning.failures` decides, from `[retry]`, what that plan says:
+a plan as usual. `nightcrew.core.planning.failures` decides what that plan says:
 
     an outage, a timeout, a rate limit   the same step again, after a backoff (`plan.wait`)
     the context is too long              `compact`, and then the same turn
     a bad key, or no credit left         no step: a request is opened, and `Run` waits for a person
-    the retries are used up              no step: the task goes on the shelf
+    it would fail in the same way again  no step: the task goes on the shelf
+    the retries are used up              the same
+
+So the limits that a user meets are the settings `[timeouts]` and `[retry]`, whose defaults are in
+`nightcrew.core.settings.limits`. The policies below are only Temporal's backstop for those.
 """
 
 from collections.abc import Awaitable, Callable
@@ -40,36 +44,37 @@ _HOST_WAIT = timedelta(seconds=10)  # Long enough for a worker that was killed t
 
 @dataclass(frozen=True)
 class Policy:
-    timeout: timedelta
-    """Temporal's backstop. For a step it comes on top of `Step.seconds`, the sum of the user's
-    `[timeouts]` that apply, which the activity enforces itself."""
+    margin: timedelta
+    """Start-to-close is this plus `Step.seconds`, the sum of the `[timeouts]` that apply."""
     retry: RetryPolicy
     cancellation: ActivityCancellationType = ActivityCancellationType.TRY_CANCEL
 
 
-SETUP = Policy(timedelta(minutes=30), UNTIL_RECORDED)
-"""On top of `timeouts.setup` and the base commit's tests, for cloning and copying."""
+SETUP = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
+"""Limited by `timeouts.setup` and `timeouts.test`. The margin is for cloning and copying."""
 
-MODEL_CALL = Policy(timedelta(minutes=30), UNTIL_RECORDED)
-"""On top of `timeouts.model`. A reply that was paid for is held until the journal can take it."""
+MODEL_CALL = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
+"""Limited by `timeouts.model`. A reply that was paid for is held until the journal can take it."""
 
-TOOL_CALL = Policy(timedelta(minutes=30), UNTIL_RECORDED)
-"""On top of `timeouts.turn`. A retry first restores the files, so no edit is made twice."""
+TOOL_CALL = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
+"""Limited by `timeouts.turn`. A retry first restores the files, so no edit is made twice."""
 
-TESTS = Policy(timedelta(minutes=30), UNTIL_RECORDED)
-"""On top of `timeouts.test` for each run of the suite that a submission may need."""
+TESTS = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
+"""Limited by `timeouts.test` for each run of the suite that a submission may need."""
 
-DELIVERY = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+DELIVERY = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
 """For git and the forge. A retry first asks what is already there, so nothing is done twice."""
 
-BOOKKEEPING = Policy(timedelta(minutes=30), UNTIL_RECORDED)
+BOOKKEEPING = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
 """Reading and writing the journal."""
 
-BACKGROUND_JOB = Policy(timedelta(days=1, minutes=30), UNTIL_RECORDED)
+BACKGROUND_JOB = Policy(margin=timedelta(days=1, minutes=30), retry=UNTIL_RECORDED)
 """An effect or a notification. An effect that was cut off is asked about, never run again blind."""
 
 DOCTOR_CHECK = Policy(
-    timedelta(days=1), ONCE, cancellation=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+    margin=timedelta(days=1),
+    retry=ONCE,
+    cancellation=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
 )
 """Not retried, since a person is waiting and a model's call costs money."""
 
@@ -88,7 +93,7 @@ async def execute(
         summary=summary or activity.__name__.replace("_", " "),
         task_queue=host and host_queue(workflow.info().task_queue, host),
         schedule_to_start_timeout=_HOST_WAIT if host else None,
-        start_to_close_timeout=timedelta(seconds=seconds) + policy.timeout,
+        start_to_close_timeout=timedelta(seconds=seconds) + policy.margin,
         heartbeat_timeout=_HEARTBEAT,
         retry_policy=policy.retry,
         cancellation_type=policy.cancellation,

@@ -84,10 +84,11 @@ class Run:
                 continue
             await self._start_work(plan)
             # An execution can be cancelled only once, so a cancelled one makes way for another.
-            if self._cancelled or history_is_long(plan.history_events):
+            if self._cancelled or history_is_long(limit=plan.history_events):
                 await self._wind_down()
                 return None
-            if self._tasks or self._jobs:
+            # The curfew is the time of day at which the next plan pauses the run.
+            if self._tasks or self._jobs:  # An approval may come meanwhile too.
                 await wait_until(self._work_ended_or_command_came, plan.curfew_in)
             else:
                 await self._human_gate(plan)
@@ -96,7 +97,9 @@ class Run:
         """Nothing can go on without a person, so wait for a signal, for days if need be.
 
         The run is paused, or all that is left waits on a request: a merge, a pull request, an
-        effect or a tool call to approve, a budget to raise, a key to mend. No worker need be alive.
+        effect or a tool call to approve, a budget to raise, an API key to replace. No worker need
+        be alive. A request is enforced by the plan, which leaves its task out until it is
+        answered.
         """
         await wait_until(lambda: self._inbox.has_news, plan.curfew_in)
 
@@ -206,7 +209,7 @@ class Run:
             self._jobs[kind] = asyncio.create_task(job())
 
     def _collect_task(self, task: str) -> FailedExecution | None:
-        """A `Task` workflow has closed. If it failed, the next one starts only after a backoff."""
+        """A `Task` workflow has closed. If it failed, which takes a bug, the next one must wait."""
         error, in_a_row = self._tasks.pop(task).exception(), self._failures.pop(task, 0) + 1
         while error and error.__cause__:
             error = error.__cause__

@@ -5,7 +5,8 @@
                       +---- failures -+--- findings --+
 
 A turn is one model call and then each tool call of its reply. The coder's turns end when it calls
-`submit`, and the reviewer's when it calls `verdict`. The transitions are in
+`submit`, and the reviewer's when it calls `verdict`. With `[roles.tester]`, a second `Task` writes
+tests beside the coder, and they are merged in before the first test run. The transitions are in
 `nightcrew.core.fold.lifecycle`, and `nightcrew.core.planning.plans` picks each next step.
 """
 
@@ -61,10 +62,11 @@ class Task:
             plan = await self._take(plan.step)
             if plan.merging != was_merging:
                 return  # It has joined or left the merge queue, so `Run` shares out the slots anew.
-            if self._may_wind_down(plan) or history_is_long(plan.history_events):
+            if self._may_wind_down(plan) or history_is_long(limit=plan.history_events):
                 return
 
     async def _take(self, step: Step) -> TaskPlan:
+        """The kinds of step are stored in the journal, so they keep their short names."""
         match step.does:
             # The workspace: a checkout of the base commit, `setup`, and the base's test results.
             case "prepare":
@@ -87,8 +89,8 @@ class Task:
             case "test":
                 return await execute_step(run_tests, TESTS, step)
 
-            # The reviewer has accepted. A merge or a pull request is planned only once it has
-            # passed the human gate in `Run`.
+            # The reviewer has accepted. Every merge needs a person's approval, as by default does a
+            # pull request. Until then the plan has no step, so this workflow returns.
             case "deliver":
                 return await execute_step(deliver_branch, DELIVERY, step)
             case "merge":

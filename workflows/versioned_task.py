@@ -1,4 +1,7 @@
-"""`Task`, as a worker with a version registers it. One without would hang on this definition."""
+"""`Task` for a versioned worker: each execution stays on the build that began it.
+
+It is a class of its own because a pinned workflow makes no progress on an unversioned worker.
+"""
 
 from temporalio import workflow
 from temporalio.common import VersioningBehavior

@@ -64,7 +64,7 @@ class _History:
     model: Model
     messages: list[ModelMessage]
     settled: int
-    """How many of the transcript's messages lead up to its last reply. More may join the rest."""
+    """The count of messages up to the last reply. Only those are safe to reuse next turn."""
     needs_escaping: bool
     """It may hold a chat template's special token, which a server could take for a real one."""
 

@@ -10,12 +10,11 @@ from nightcrew.core.models.messages import Call
 from nightcrew.core.state.events import Event
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.text import clip, decode_output
+from nightcrew.core.text import decode_output
 from nightcrew.core.values import GitId
 from nightcrew.workspace.sandbox.processes import Finished
 from nightcrew.workspace.workspace import Workspace
 
-_RESULT_CHARACTERS = 20_000
 _REBUILT = (
     "The workspace was rebuilt before this call. Your changes are there, but ignored files, "
     "temporary files and `.git` are as `setup` left them."
@@ -51,16 +50,6 @@ class ToolContext:
     @property
     def time_left(self) -> float:
         return self.run.settings.timeouts.turn - self.task.agents.turn_seconds
-
-    @property
-    def output_limit(self) -> int:
-        """A result must leave room in a small context for the work to go on."""
-        return min(_RESULT_CHARACTERS, self.run.pins.context_cap(self.task.role) // 2)
-
-    def command_result(self, output: str, workspace: Workspace, ending: str) -> str:
-        if len(output) > self.output_limit:
-            self.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
-        return f"{clip(output, self.output_limit).rstrip() or '(no output)'}\n[{ending}.]"
 
     def remark_if_unchanged(self, workspace: Workspace) -> None:
         if self.snapshot is None and not workspace.marker.index.left_out:
@@ -113,7 +102,8 @@ class ToolContext:
             if workspace.set_up_again:
                 self.remarks.append(_after_setup(workspace.failed_setup))
             assert task.files.start
-            workspace.snapshots.artefacts.expect(task.files.start.litter, self.run.pins.junit)
+            left_by_tests = task.files.start.litter
+            workspace.snapshots.artefacts.expect(left_by_tests, self.run.pins.junit)
             yield workspace
             self._take_snapshot(workspace)
 

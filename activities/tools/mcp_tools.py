@@ -14,6 +14,7 @@ from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.context import ToolContext
+from activities.tools.output import output_limit
 from nightcrew.core.errors import BadInput, Unanswered
 from nightcrew.core.limits.breaker import Signal
 from nightcrew.core.models.messages import ToolDefinition
@@ -113,7 +114,7 @@ def call_remote(
         if flag not in task.flags:
             ctx.events.append(TaskFlagged(task=task.id, flag=flag))
         raise BadInput(f"{cause} Go on without it.") from None
-    return clip(step.redact(result), ctx.output_limit).strip() or "(no output)"
+    return clip(step.redact(result), output_limit(ctx)).strip() or "(no output)"
 
 
 def _no_answer(ctx: StepContext, server: str, error: Unanswered) -> str:

@@ -1,4 +1,4 @@
-"""How a run's workspaces are made in a home, whose own services no sandbox may reach."""
+"""The `Recipe` for a run's workspaces, with nightcrew's own services kept out of their reach."""
 
 from collections.abc import Mapping
 from functools import partial

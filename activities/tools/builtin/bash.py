@@ -3,6 +3,7 @@
 import time
 
 from activities.tools.context import ToolContext
+from activities.tools.output import command_result
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Text
 from nightcrew.core.test_integrity.layout import Layout
@@ -25,7 +26,8 @@ def run(ctx: ToolContext, args: Arguments) -> str:
         started = time.time_ns() - _FILE_CLOCK_LAG
         finished = workspace.bash(args.command, min(settings.timeouts.command, ctx.time_left))
         ctx.failed |= finished.end != 0
+        # A new file that the command names is the coder's own, unless only the tests name it.
         own = Layout(args.command.replace(ctx.task.spec.test or settings.test, " "))
         workspace.note_named(args.command, set(own.words) - {ctx.run.pins.junit}, since=started)
         output = ctx.step.redact(decode_output(finished.output))
-        return ctx.command_result(output, workspace, f"The command {finished.ending}")
+        return command_result(ctx, output, workspace, f"The command {finished.ending}")

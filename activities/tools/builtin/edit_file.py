@@ -6,6 +6,7 @@ from pydantic import Field
 
 from activities.tools.context import ToolContext
 from activities.tools.files import numbered, split_lines, unredacted
+from activities.tools.output import output_limit
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import clip
 from nightcrew.core.tools.arguments import FilePath
@@ -28,7 +29,7 @@ def run(ctx: ToolContext, args: Arguments) -> str:
     with ctx.workspace() as workspace:
         result = _edit(workspace, args.but(path=workspace.expand(args.path)))
     ctx.remark_if_unchanged(workspace)
-    return clip(result, ctx.output_limit)
+    return clip(result, output_limit(ctx))
 
 
 def _edit(workspace: Workspace, args: Arguments) -> str:

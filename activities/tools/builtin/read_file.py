@@ -7,6 +7,7 @@ from pydantic import Field
 
 from activities.tools.context import ToolContext
 from activities.tools.files import numbered, split_lines
+from activities.tools.output import output_limit
 from nightcrew.core.tools.arguments import FilePath
 from nightcrew.core.values import Value
 from nightcrew.workspace.workspace import Workspace
@@ -22,7 +23,7 @@ class Arguments(Value):
 
 def run(ctx: ToolContext, args: Arguments) -> str:
     with ctx.workspace() as workspace:
-        return _read(workspace, args.but(path=workspace.expand(args.path)), 2 * ctx.output_limit)
+        return _read(workspace, args.but(path=workspace.expand(args.path)), 2 * output_limit(ctx))
 
 
 def _read(workspace: Workspace, args: Arguments, limit: int) -> str:

@@ -3,6 +3,7 @@
 from activities.testing.baseline import against_base
 from activities.testing.suite import run_on
 from activities.tools.context import ToolContext
+from activities.tools.output import command_result
 from nightcrew.core.state.events import TestsTried
 from nightcrew.core.text import listed
 from nightcrew.core.values import Value
@@ -27,4 +28,4 @@ def run(ctx: ToolContext, args: Arguments) -> str:
         ctx.remarks.append("Each test that failed also fails on the base commit.")
     verdict = "The tests passed" if passed else "The tests did not pass"
     with ctx.workspace() as workspace:
-        return ctx.command_result(ran.output, workspace, f"{verdict}: the command {ran.ending}")
+        return command_result(ctx, ran.output, workspace, f"{verdict}: the command {ran.ending}")

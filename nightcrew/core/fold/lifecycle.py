@@ -36,7 +36,7 @@ def next_phase(task: Task, event: e.TaskEvent) -> Phase:
             return "coding"
         case e.Submitted():
             return "testing"
-        case e.Joined():  # The tester's tests. Without a change, they conflict with the coder's.
+        case e.Joined():  # The tester's tests were merged in. The coder resolves any conflict.
             return task.phase if event.change else "coding"
         case e.Tested():
             return _after_tests(task, event)

@@ -8,6 +8,7 @@ closed --enough outages in a row--> open --the wait is over--> one probe
 
 from typing import Literal
 
+from nightcrew.core.limits.backoff import backoff
 from nightcrew.core.settings import Retry
 from nightcrew.core.values import Value
 
@@ -15,11 +16,6 @@ Signal = Literal["answered", "outage", "unknown"]
 """What an attempt showed. Any answer, even a refusal, shows that the endpoint is up."""
 
 _PROBE_POLL = 1.0
-
-
-def backoff(retry: Retry, failures: int) -> float:
-    """The wait after this many failures in a row, before jitter."""
-    return min(retry.backoff * 2.0 ** min(failures - 1, 40), max(retry.max_backoff, retry.backoff))
 
 
 class Breaker(Value):

@@ -1,7 +1,7 @@
 """The designed answer to each way in which an attempt can fail."""
 
 from nightcrew.core.approvals.kinds.provider import ask_about_provider
-from nightcrew.core.limits.breaker import backoff
+from nightcrew.core.limits.backoff import backoff
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Event, Fault, StepFailed, TaskShelved
 from nightcrew.core.state.run import Run

@@ -16,7 +16,8 @@ from nightcrew.core.tools.mcp import servers_to_list
 from nightcrew.core.values import TolerantValue
 
 _SUITES = 5
-"""The change, the base, the base's and tester's tests on the change, and its own on the base."""
+"""The most test runs in one step: the change, the base, the base's tests and the tester's tests
+against the change, and the change's tests against the base."""
 
 
 class TaskRef(TolerantValue):
@@ -212,7 +213,7 @@ def ready_effect(run: Run) -> str | None:
 def is_idle(run: Run) -> bool:
     """Whether nothing more will happen without a person."""
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
-    # A change in one task reaches those after it only with the run's next plan.
+    # A task that is `after` another is skipped or requeued only when `Run` next asks for a plan.
     idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
     unsettled = run.status == "parked" and any(pending_for_dependencies(run, task) for task in idle)
     unsettled |= run.over and not run.finished and not run.stopped

@@ -18,7 +18,7 @@ class Change(Value):
     pack: BlobId
     diff: BlobId
     patch_id: str
-    """It survives a rebase, and no other change. An approval is bound to it."""
+    """Stays the same through a rebase, and differs after any edit. An approval is bound to it."""
     files: tuple[str, ...]
     added: int
     removed: int
@@ -54,7 +54,7 @@ class TestResult(Value):
     cut_short: bool = False
     """A failure kept a part of the command from running."""
     on: str = ""
-    """Names the files, command and settings, so that two runs of the same can be compared."""
+    """A digest of the files, command and settings. Two results that share it should agree."""
 
 
 class IntegrityReport(Value):
@@ -67,7 +67,7 @@ class IntegrityReport(Value):
     base_tests: TestResult | None = None
     """Those tests, run against the change, if they did not pass."""
     without: Literal["fail", "pass", "unknown"] | None = None
-    """What its tests do without the rest of it. None unless it has both."""
+    """How the change's tests fare against the base's code. None unless it has tests and code."""
     rewritten: tuple[str, ...] = ()
     """Files that it adds, and that running the tests writes."""
     unseen: tuple[str, ...] = ()

@@ -11,7 +11,8 @@ from hypothesis.stateful import (
 )
 
 from nightcrew.core.fold.task import apply_to_task
-from nightcrew.core.limits.breaker import Breaker, backoff
+from nightcrew.core.limits.backoff import backoff
+from nightcrew.core.limits.breaker import Breaker
 from nightcrew.core.planning.failures import Failure, answer_failure
 from nightcrew.core.settings import Retry, Settings
 from nightcrew.core.state.pins import Pins

@@ -1,0 +1,18 @@
+"""Cutting a tool's output to what the model is shown."""
+
+from activities.tools.context import ToolContext
+from nightcrew.core.text import clip
+from nightcrew.workspace.workspace import Workspace
+
+_RESULT_CHARACTERS = 20_000
+
+
+def output_limit(ctx: ToolContext) -> int:
+    """A result must leave room in a small context for the work to go on."""
+    return min(_RESULT_CHARACTERS, ctx.run.pins.context_cap(ctx.task.role) // 2)
+
+
+def command_result(ctx: ToolContext, output: str, workspace: Workspace, ending: str) -> str:
+    if len(output) > (limit := output_limit(ctx)):
+        ctx.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
+    return f"{clip(output, limit).rstrip() or '(no output)'}\n[{ending}.]"
