@@ -3,11 +3,7 @@
 import time
 from datetime import datetime
 
-from tests.support.model_server import (
-    SUBMIT,
-    bash,
-    plays,
-)
+from tests.support.model_server import SUBMIT, bash, plays
 
 
 def coders(**commands):

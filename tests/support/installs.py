@@ -14,11 +14,11 @@ LAST_RELEASE = "b284b40"
 
 class Install:
     def __init__(self, folder, cli):
-        self.python, self._code, self._crew = copy_install(folder), folder / "code", cli
+        self.python, self._code, self._cli = copy_install(folder), folder / "code", cli
 
     def __call__(self, *args, code=0):
         command = [self.python, "-P", "-m", "nightcrew", *map(str, args)]
-        done = subprocess.run(command, env=self._crew.env, capture_output=True, text=True)
+        done = subprocess.run(command, env=self._cli.env, capture_output=True, text=True)
         assert done.returncode == code, done.stdout + done.stderr
         return done
 

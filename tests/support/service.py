@@ -13,11 +13,7 @@ from nightcrew.service.client import connect_embedded
 from tests.support.cli import wait_for
 from tests.support.launcher import forked_worker
 from tests.support.paths import ROOT
-from tests.support.processes import (
-    kill,
-    running,
-    taken_port,
-)
+from tests.support.processes import kill, running, taken_port
 
 WORKER = ROOT / "worker.py"
 

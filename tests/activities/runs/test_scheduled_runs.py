@@ -9,9 +9,7 @@ from activities.runtime.this_worker import WorkerContext
 from activities.schedules import launch as launching
 from nightcrew.host.home import Home
 from nightcrew.intake.reload import reload_settings
-from nightcrew.journal.schedules import (
-    ScheduleStore,
-)
+from nightcrew.journal.schedules import ScheduleStore
 from nightcrew.schedules.status import schedule_warnings
 from tests.support.cli import tasks, write_toml
 from tests.support.simulator import PARIS, REQUIRED, TaskDriver

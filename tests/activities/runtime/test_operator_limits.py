@@ -1,19 +1,28 @@
 """What an operator's limits refuse, decided without a worker."""
 
 import pytest
+from jinja2 import TemplateError
 
 from activities.runtime import operator_limits
 from activities.runtime.operator_limits import resolved
 from nightcrew.core.errors import BadInput
-from nightcrew.core.limits.operator import WorkerLimits, in_pins, in_repository, refusal
-from nightcrew.core.settings import Settings
+from nightcrew.core.limits.operator import (
+    WorkerLimits,
+    in_pins,
+    in_repository,
+    in_settings,
+    refusal,
+)
+from nightcrew.core.settings import Issue, Settings
 from nightcrew.core.state.events import RunStarted
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import read_document
 from nightcrew.intake.pinning import pin
+from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt
+from nightcrew.prompts import Prompts
 from tests.support import simulator
 from tests.support.cli import Repo, tasks
 from tests.support.paths import ROOT
@@ -212,3 +221,25 @@ def test_the_daily_limit_holds_across_runs_and_time_zones_until_the_day_ends(sim
     sim.now += simulator.DAY
     abroad.command("resume")
     assert isinstance(call(abroad), Attempt)
+
+
+def settings(folder, **more):
+    return Settings(test="true", model={"name": "openai:a"}, prompts=str(folder), **more)
+
+
+def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):
+    (folder := tmp_path / "repo/prompts").mkdir(parents=True)
+    (tmp_path / "other").write_text("{}")
+
+    def breaches(prompts, **allowed):
+        limits = WorkerLimits(repositories=[str(tmp_path)], endpoints=[], **allowed)
+        return list(in_settings(limits, settings(prompts, repo=str(folder.parent)), resolved))
+
+    assert not breaches(folder) and not breaches(tmp_path, read=[str(tmp_path)])
+    assert "limit `read`" in breaches(tmp_path)[0]
+    (folder / "coder.md").symlink_to(tmp_path / "other")
+    with pytest.raises(BadInput, match="not a link out of it"):
+        prompts_for(settings(folder))
+    reading = Prompts('{"coder.md": "{{ issue.parse_file(path) }}"}')
+    with pytest.raises(TemplateError, match="unsafe"):
+        reading.render("coder", issue=Issue(number=1, url="http://a"), path=tmp_path / "other")

@@ -8,11 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nightcrew.core.schedules.schedule import DAY
-from nightcrew.journal.schedules import (
-    ScheduleStore,
-    all_schedules,
-    recent_runs,
-)
+from nightcrew.journal.schedules import ScheduleStore, all_schedules, recent_runs
 from tests.support.cli import tasks, wait_for
 from tests.support.databases import new_database
 from tests.support.model_server import SUBMIT, bash, call, plays

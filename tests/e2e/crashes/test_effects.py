@@ -59,7 +59,7 @@ def test_kill_9_at_each_of_four_points_leaves_exactly_one_effect(own_world, work
         wait_until_gone(orphans)
         gate.open()
 
-    # With the server frozen, the outcome reaches the journal and Temporal never hears of it.
+    # With the server frozen, the outcome reaches the journal and Temporal never learns of it.
     request = world.asked("effect", names[3])
     checkout.close()
     world.cli("approve", request.id)

@@ -13,13 +13,7 @@ from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
 from tests.support.approvals import set_curfew_soon, statuses
 from tests.support.cli import Scenario, tasks, wait_for
-from tests.support.model_server import (
-    ModelServer,
-    Say,
-    bash,
-    plays,
-    refuse,
-)
+from tests.support.model_server import ModelServer, Say, bash, plays, refuse
 from tests.support.processes import HeldReply, running
 from tests.support.service import Service
 

@@ -176,6 +176,10 @@ def test_the_log_holds_every_event_and_the_exact_bytes_of_every_request(finished
     assert sorted(sent) == sorted(request.body for request in finished.model.requests)
 
 
+def test_the_run_replays(finished):
+    assert finished.cli.json("replay", finished.id)["same"]
+
+
 def test_a_mistyped_run_or_task_gets_a_suggestion(finished):
     assert f"`{finished.id}`?" in finished.cli("report", finished.id[:-1], code=2).stderr
     assert "`stuck`?" in finished.cli("diff", finished.id, "stuk", code=2).stderr

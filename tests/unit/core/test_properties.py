@@ -130,7 +130,7 @@ class RandomMoves:
     def command(self):
         driver = self.random.choice(self.drivers)
         request = self.random.choice(list(driver.run.requests)[-2:] or ["none"])
-        words = [
+        commands = [
             ("pause", {}),
             *[("resume", {})] * 3,
             *[("retry", {"task": driver.name})] * 2,
@@ -138,8 +138,8 @@ class RandomMoves:
             *[("approve", {"request": request})] * 2,
             ("reject", {"request": request, "reason": "Enough."}),
         ]
-        word, payload = self.random.choice(words)
-        driver.command(word, **payload)
+        name, payload = self.random.choice(commands)
+        driver.command(name, **payload)
 
     def sleep(self):
         self.sim.now += self.random.choice([1, LEASE + 1, WINDOW + 1])

@@ -3,12 +3,9 @@
 import tomllib
 
 import pytest
-from jinja2 import TemplateError
 
-from activities.runtime.operator_limits import resolved
 from nightcrew.core.errors import BadInput
-from nightcrew.core.limits.operator import WorkerLimits, in_settings
-from nightcrew.core.settings import Issue, Settings
+from nightcrew.core.settings import Settings
 from nightcrew.intake.prompt_folders import export, prompts_for
 from nightcrew.prompts import Prompts, shipped_files, shipped_prompts
 
@@ -63,21 +60,3 @@ def test_a_tool_that_a_users_file_lacks_is_described_as_shipped(tmp_path):
 
     assert bash.description.startswith("Do in a fresh")
     assert tuple(others) == Prompts(shipped_prompts()).tools(names[1:])
-
-
-def test_prompts_read_no_file_that_the_limits_do_not_allow(tmp_path):
-    (folder := tmp_path / "repo/prompts").mkdir(parents=True)
-    (tmp_path / "other").write_text("{}")
-
-    def breaches(prompts, **allowed):
-        limits = WorkerLimits(repositories=[str(tmp_path)], endpoints=[], **allowed)
-        return list(in_settings(limits, settings(prompts, repo=str(folder.parent)), resolved))
-
-    assert not breaches(folder) and not breaches(tmp_path, read=[str(tmp_path)])
-    assert "limit `read`" in breaches(tmp_path)[0]
-    (folder / "coder.md").symlink_to(tmp_path / "other")
-    with pytest.raises(BadInput, match="not a link out of it"):
-        prompts_for(settings(folder))
-    reading = Prompts('{"coder.md": "{{ issue.parse_file(path) }}"}')
-    with pytest.raises(TemplateError, match="unsafe"):
-        reading.render("coder", issue=Issue(number=1, url="http://a"), path=tmp_path / "other")

@@ -10,10 +10,7 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Backlog
 from nightcrew.intake.backlog.sources import with_backlog
-from nightcrew.journal.schedules import (
-    ScheduleStore,
-    wait_for_other_run,
-)
+from nightcrew.journal.schedules import ScheduleStore, wait_for_other_run
 from nightcrew.schedules.inputs import read_settings
 from tests.support.cli import write_toml
 from tests.support.github_server import GitHubServer

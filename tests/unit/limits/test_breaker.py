@@ -2,13 +2,7 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-)
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nightcrew.core.fold.task import apply_to_task
 from nightcrew.core.limits.backoff import backoff

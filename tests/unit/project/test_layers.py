@@ -8,7 +8,7 @@ from tests.support.paths import ROOT
 
 TEMPORAL = {"tests.support.service", "tests.support.fleet", "temporalio.worker"}
 BANNED = {
-    "unit": {*TEMPORAL, "tests.support.inline", "workflows"},
+    "unit": {*TEMPORAL, "tests.support.inline", "workflows", "activities"},
     "activities": TEMPORAL,
     "e2e": {"tests.support.inline"},
 }

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    write_long_run(home := tmp_path_factory.mktemp("marathon"))
+    write_long_run(home := tmp_path_factory.mktemp("long"))
     return Reader(home)
 
 

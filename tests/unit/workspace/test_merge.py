@@ -16,13 +16,13 @@ class Merge:
 
     def __init__(self, tmp_path):
         files = {"app.py": "old\n", "local.cfg": "shared\n", "notes": "old\n"}
-        self.repo, cli = Repo(tmp_path / "repo", files), Repo(tmp_path / "crew")
-        cli.git("fetch", "-q", self.repo.path, "main")
-        cli.git("reset", "-q", "--hard", "FETCH_HEAD")
-        cli.git("rm", "-q", "local.cfg")
-        cli.commit({"app.py": "new\n", "lib/new": "new\n"})
-        self.old, self.new = cli.git("rev-parse", "HEAD~", "HEAD").split()
-        self.source = Git(cli.path, cli.path / ".git")
+        self.repo, other = Repo(tmp_path / "repo", files), Repo(tmp_path / "other")
+        other.git("fetch", "-q", self.repo.path, "main")
+        other.git("reset", "-q", "--hard", "FETCH_HEAD")
+        other.git("rm", "-q", "local.cfg")
+        other.commit({"app.py": "new\n", "lib/new": "new\n"})
+        self.old, self.new = other.git("rev-parse", "HEAD~", "HEAD").split()
+        self.source = Git(other.path, other.path / ".git")
         self.repository = Repository(str(self.repo.path), os.environ | {"HOME": str(tmp_path)})
 
     def land(self):
