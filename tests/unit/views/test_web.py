@@ -165,11 +165,11 @@ def test_a_top_up_is_checked_counts_once_and_says_if_it_could_not_wake_the_run(s
 
 def test_the_audit_says_what_each_answer_added_and_to_which_budget(sim, site, command):
     [driver] = sim.prepared(budget={"task": {"usd": 0.25}})
-    for command, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
+    for name, fields in [("approve", {}), ("top_up", {"usd": 0.125, "time": "1h5s"})]:
         driver.work()
         [request] = driver.run.open_requests
         assert 'id="top-up"' not in site.get("/runs/night").body
-        assert driver.command(command, request=request.id, **fields) is None
+        assert driver.command(name, request=request.id, **fields) is None
     assert site.post("/runs/night/top-up", {"turns": "3"}).body == '{"message":"Added 3 turns."}'
 
     for shown in (command("audit"), site.get("/runs/night/audit").text):
