@@ -7,6 +7,7 @@ from pathlib import Path
 from nightcrew.core.names import safe_name
 from nightcrew.core.redaction import Secrets
 from nightcrew.core.text import encodable, one_line
+from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
 
 _FRESH = 90
@@ -16,7 +17,7 @@ _FRESH = 90
 def note_retry_cause(home: Home, run: str, what: str) -> None:
     with suppress(OSError):
         _file(home, run).parent.mkdir(mode=0o700, exist_ok=True)
-        _file(home, run).write_text(one_line(Secrets().redact(encodable(what)), 1_000), "utf-8")
+        write_atomically(_file(home, run), one_line(Secrets().redact(encodable(what)), 1_000))
 
 
 def clear_retry_cause(home: Home, run: str) -> None:
