@@ -259,7 +259,7 @@ def random_change(dice, tree):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 200))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 200))]
 )
 def test_the_commit_is_the_coders_files_or_the_submission_is_refused(
     scenario, repo, small_limits, seed

@@ -31,7 +31,7 @@ def thaw(format, cli, repository):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_cli, tmp_path):
+def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_cli, workers, tmp_path):
     cli, seen = own_cli, thaw(format, own_cli, tmp_path / "repo")
 
     for id, status in seen["status"].items():
@@ -42,6 +42,7 @@ def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_cli, tmp
     cli("checkout", "finished", "notes@1", tmp_path / "then")
     assert (tmp_path / "then/notes.txt").read_text() == "first\n"
 
+    workers.start()
     cli("reject", seen["status"]["parked"]["requests"][0]["id"], "--reason", "Add a line.")
     for kind in ("merge", "effect"):
         [request] = cli.json("wait", "parked", code=3)["requests"]

@@ -5,11 +5,10 @@ import subprocess
 import sys
 
 import pytest
-
-from tests.support.cli import Cli
 import typer
 
 from nightcrew.cli import app
+from tests.support.cli import Cli
 from tests.support.paths import ROOT
 
 
@@ -42,7 +41,9 @@ def test_every_command_and_flag_has_help():
 def test_a_quick_command_skips_the_slow_imports(args, unwanted, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "nightcrew", *args]
 
-    done = subprocess.run(command, env=Cli(tmp_path).env, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, env=Cli(tmp_path).env, capture_output=True, text=True, check=True
+    )
 
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "typer" in imported
