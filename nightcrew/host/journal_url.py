@@ -10,10 +10,12 @@ from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.network import Host
 
 VARIABLE = "NIGHTCREW_JOURNAL"
-# libpq takes the rest of a password with an `@` or a `/` for a host or a database, and one with no
-# host after it for a port. It would then quote the password in its errors.
-_UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/]*@)?[^@]*")
-_PORTS = re.compile(r"\d{0,5}(,\d{0,5})*")
+_SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:\d{1,5})?"
+# Stricter than libpq, which takes a misplaced password for a host, a port or a database. It would
+# then be quoted in errors, and printed with the URL.
+_UNAMBIGUOUS = re.compile(
+    rf"postgres(ql)?://([^@/]*@)?{_SERVER}(,{_SERVER})*(/[^@?\s]*)?(\?[^@\s]*)?"
+)
 _MALFORMED = (
     f"{VARIABLE} must be a Postgres URL, such as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
     " with only libpq's options. In a password, write @ as %40, / as %2F and % as %25."
@@ -38,13 +40,10 @@ class JournalUrl:
                 "Install nightcrew with its extra: `nightcrew[postgres]`."
             ) from None
         with suppress(psycopg.Error, UnicodeError):  # Its message may quote the password.
-            options = {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(self.secret).items()}
-            if _PORTS.fullmatch(options.get("port", "")):
-                return options
+            return {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(self.secret).items()}
         raise BadInput(_MALFORMED)
 
     def __str__(self) -> str:
-        self.options()  # Only in a valid URL is it certain where the password is.
         return re.sub(r":[^@/]*@", "@", self.secret).partition("?")[0]
 
     def variables(self) -> dict[str, str]:

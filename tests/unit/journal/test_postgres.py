@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from nightcrew.core.errors import JournalAway, Problem, Unavailable
+from nightcrew.core.errors import BadInput, JournalAway, Problem, Unavailable
 from nightcrew.core.limits.network import Host
 from nightcrew.core.state import events as e
 from nightcrew.host.home import Home
@@ -149,6 +149,22 @@ def test_a_bad_url_is_named_without_its_password(tmp_path, url, told):
     assert "NIGHTCREW_JOURNAL" in said
     assert PASSWORD not in said + done.stdout
     assert not (tmp_path / "journal.db").exists()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:pa55word/crew",
+        "postgresql://me:pa55word/crew?host=/run/pg&port=6000",
+        "postgresql://db.example;password=pa55word/crew",
+        "postgresql://db.example/crew password=pa55word",
+    ],
+)
+def test_a_url_with_a_misplaced_password_is_refused_before_it_can_be_printed(url):
+    with pytest.raises(BadInput, match="must be a Postgres URL") as refusal:
+        JournalUrl(url)
+
+    assert "pa55word" not in str(refusal.value)
 
 
 def test_a_missing_driver_is_named(monkeypatch):
