@@ -110,3 +110,9 @@ def test_a_reload_may_not_make_a_cycle_with_a_task_that_was_added(sim):
 def test_the_fix_goes_by_what_the_command_printed(fix_for, output, named):
     assert named in fix_for(output, timed_out=False)
     assert "`timeouts." in fix_for(output, timed_out=True)
+
+
+def test_sandbox_read_may_name_tmp_only_where_no_sandbox_has_its_own(check):
+    with pytest.raises(BadInput, match="would cover the sandbox's own /tmp"):
+        check(test="true", sandbox={"read": ["/tmp"]})
+    assert "sandbox.read" not in check(test="true", sandbox={"kind": "none", "read": ["/tmp"]})
