@@ -123,7 +123,7 @@ class _Attempt:
             return self._end("happened", "It was cut off, and `query` now says that it happened.")
         if not self._record(EffectStarted(effect=spec.name, undo=undo, key=key)):
             return 0
-        command = self.run.pins.in_workdir(str(spec.undo) if undo else spec.run)
+        command = self.run.pins.in_workdir(self.effect.command)
         finished = shell.run(
             command, self.run.settings.timeouts.effect, self.cancel, lock, self._mark
         )
@@ -169,7 +169,6 @@ class _Attempt:
 
     def _end(self, outcome: EffectOutcome, detail: str) -> float:
         output, name = Blob.of(self.output), self.effect.spec.name
-        command = str(self.effect.spec.undo) if self.effect.undoing else self.effect.spec.run
         ended = EffectEnded(effect=name, undo=self.effect.undoing, outcome=outcome, detail=detail)
         while True:
             with suppress(JournalAway):  # Only this attempt knows the outcome, so it retries.
@@ -177,7 +176,9 @@ class _Attempt:
                 break
             time.sleep(_POLL_SECONDS)
         secrets = secrets_of(self.run.pins, this_worker().variables(self.run.id))
-        self.did = short_preview(secrets.redact, command, f"{outcome}: {detail}\n{self.output}")
+        self.did = short_preview(
+            secrets.redact, self.effect.command, f"{outcome}: {detail}\n{self.output}"
+        )
         return 0
 
     def _record(self, event: EffectStarted | EffectEnded, blob: Blob | None = None) -> bool:

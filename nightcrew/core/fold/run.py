@@ -7,7 +7,7 @@ is shelved, warned or retried is chosen elsewhere and arrives here as an event.
 from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import UnreadableJournal
 from nightcrew.core.fold import agents, attempts, delivery, lifecycle
-from nightcrew.core.fold.effects import apply_to_effects
+from nightcrew.core.fold.effects import apply_to_effects, named
 from nightcrew.core.fold.fork import apply_to_fork
 from nightcrew.core.fold.task import apply_to_task
 from nightcrew.core.settings import TaskSettings
@@ -126,7 +126,9 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             ignored = (*run.ignored, event)[-_IGNORED_KEPT:]
             return run.but(keys=run.keys + event.keys, ignored=ignored)
         case e.RequestOpened():
-            return run.but(requests=run.requests | {event.id: Request(opened=event, at=t)})
+            effect = named(run, event.effect.name) if event.effect else None
+            request = Request(opened=event, at=t, effect=effect)
+            return run.but(requests=run.requests | {event.id: request})
         case e.RequestClosed():
             return _closed(run, event)
         case e.ToppedUp():

@@ -66,7 +66,7 @@ def tally(run: Run) -> str:
 
 def _ask(run: Run, effect: Effect, about: RequestKind) -> RequestOpened:
     spec = effect.spec
-    command = one_line(str(spec.undo) if effect.undoing else spec.run, 200)
+    command = one_line(effect.command, 200)
     if about == "in-doubt":
         what = f"the undo of {spec.name}" if effect.undoing else spec.name
         summary = f"Did {what} happen? {effect.detail}"

@@ -20,14 +20,6 @@ from nightcrew.core.values import BlobId, GitId, Role, Value
 RunStatus = Literal["running", "parked", "paused", "stopped", "finished"]
 
 
-class Request(Value):
-    opened: RequestOpened
-    at: float
-    closed: RequestClosed | None = None
-    added: Allowance | None = None
-    """The last top-up of its budget while it was open."""
-
-
 class Effect(Value):
     spec: EffectSettings
     result: Literal["pending", "confirmed", "failed", "declined", "undone", "kept"] = "pending"
@@ -46,8 +38,30 @@ class Effect(Value):
         return self.result == "confirmed"
 
     @property
+    def command(self) -> str:
+        """The command that comes next."""
+        return str(self.spec.undo) if self.undoing else self.spec.run
+
+    @property
     def stands(self) -> bool:
         return self.result in ("confirmed", "kept")
+
+
+class Request(Value):
+    opened: RequestOpened
+    at: float
+    closed: RequestClosed | None = None
+    added: Allowance | None = None
+    """The last top-up of its budget while it was open."""
+    effect: Effect | None = None
+    """Its effect, as that was when the request was opened."""
+
+    @property
+    def command(self) -> str | None:
+        """The command or tool call that it is about."""
+        if call := self.opened.call:
+            return f"{call.tool} on {call.server}"
+        return self.effect.command if self.effect else None
 
 
 class Notice(Value):

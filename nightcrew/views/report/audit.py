@@ -4,11 +4,10 @@ from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
-from nightcrew.core.approvals.kinds.registry import REQUEST_KINDS
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state import events as e
-from nightcrew.core.state.run import Run
+from nightcrew.core.state.run import Request, Run
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
 
@@ -70,12 +69,12 @@ def _entry(run: Run, event: e.CommandRecorded | e.CommandIgnored, t: datetime) -
     if isinstance(event, e.CommandIgnored):
         return entry.but(said=event.payload, ignored=event.reason)
     id = event.word.get("request") if isinstance(event.word, dict) else None
-    evidence = _evidence(run.requests[id].opened) if isinstance(id, str) else None
+    evidence = _evidence(run.requests[id]) if isinstance(id, str) else None
     return entry.but(said=event.word, evidence=evidence)
 
 
-def _evidence(asked: e.RequestOpened) -> Evidence:
-    round = asked.round
+def _evidence(request: Request) -> Evidence:
+    asked, round = request.opened, request.opened.round
     return Evidence(
         request=asked.id,
         kind=asked.about,
@@ -85,7 +84,7 @@ def _evidence(asked: e.RequestOpened) -> Evidence:
         patch_id=round.change.patch_id if round else None,
         tests=f"{round.tests.command}: {round.tests.outcome}" if round and round.tests else None,
         review="accepted" if round and round.verdict and round.verdict.accept else None,
-        command=REQUEST_KINDS[asked.about].command(asked),
+        command=request.command,
         flags=asked.flags,
     )
 

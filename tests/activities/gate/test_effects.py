@@ -7,8 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from activities import effects
-from nightcrew.core.state.events import EffectStarted, RequestOpened
+from nightcrew.core.state.events import EffectEnded, EffectStarted, RequestOpened
 from nightcrew.journal.attempts import record_all_pending_events
+from nightcrew.views.document import Output
+from nightcrew.views.report.audit import audit
+from nightcrew.views.report.cards import card
 from nightcrew.workspace.effect_shell import EffectShell
 from nightcrew.workspace.sandbox.processes import KEPT_BYTES
 from tests.support.effects import statuses
@@ -45,6 +48,41 @@ def test_an_effects_report_leaves_the_doubt_about_a_tool_call_open(sim, monkeypa
     assert effects._Attempt(job.run, job.run.effect_in_hand)._record(started)
 
     assert doubt in job.run.open_requests
+
+
+@pytest.mark.parametrize("undo", [None, "roll-back"])
+def test_the_card_and_the_audit_name_the_command_that_a_request_was_about(sim, undo):
+    specs = [{"name": "a", "run": "deploy", "undo": undo}, {"name": "b", "run": "announce"}]
+    [job] = sim.prepared(deliver="merge", effects=specs)
+    job.command("approve", request=at_the_gate(job))
+    while job.step:
+        job.run_step()
+
+    def approve():
+        with sim.write() as tx:
+            [request] = record_all_pending_events(tx, job.id).open_requests
+        job.command("approve", request=request.id)
+
+    def perform(name, outcome, undo=False):
+        approve()
+        started = EffectStarted(effect=name, undo=undo, key="key")
+        ended = EffectEnded(effect=name, undo=undo, outcome=outcome, detail="")
+        with sim.write() as tx:
+            tx.append(job.id, [started, ended])
+
+    perform("a", "unknown")
+    approve()
+    perform("b", "failed")
+    expected = ["deploy", "deploy", "announce"]
+    if undo:
+        perform("a", "unknown", undo=True)
+        approve()
+        expected += [undo, undo]
+
+    _, *requests = job.run.requests.values()
+    blocks = [block for request in requests for block in card(sim.journal, job.run, request)]
+    assert [block for block in blocks if isinstance(block, Output)] == list(map(Output, expected))
+    assert [entry.evidence.command for entry in audit(sim.journal, job.run)[1:]] == expected
 
 
 @pytest.mark.slow

@@ -13,20 +13,13 @@ class RunEffect(Kind):
         }
 
     def explain(self, run: Run, request: RequestOpened) -> Explanation:
-        return Explanation(
-            "What approving runs", (how_it_runs(run, request),), self.command(request)
-        )
-
-    def command(self, request: RequestOpened) -> str | None:
-        return request.effect.run if request.effect else None
+        command = run.requests[request.id].command
+        return Explanation("What approving runs", (how_it_runs(run, request),), command)
 
 
 class UndoEffect(RunEffect):
     def answers(self, request: RequestOpened) -> dict[Answer, str]:
         return {"approve": "undo it", "reject": "keep it and the earlier effects"}
-
-    def command(self, request: RequestOpened) -> str | None:
-        return request.effect.undo if request.effect else None
 
 
 def how_it_runs(run: Run, request: RequestOpened) -> str:

@@ -2,7 +2,6 @@
 
 from nightcrew.core.approvals.kinds.effects import how_it_runs
 from nightcrew.core.approvals.kinds.protocol import Answer, Explanation, Kind
-from nightcrew.core.approvals.kinds.tool import ToolCall
 from nightcrew.core.planning.effects import effect_key
 from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
@@ -17,15 +16,8 @@ class InDoubt(Kind):
         }
 
     def explain(self, run: Run, request: RequestOpened) -> Explanation:
-        if not (spec := request.effect):
+        if not (effect := run.requests[request.id].effect):
             return Explanation("The call in doubt")
-        title, how = "The command in doubt", how_it_runs(run, request)
-        effect = next((effect for effect in run.effects if effect.spec == spec), None)
-        if effect is None:  # The settings have changed since.
-            return Explanation(title, (how,), spec.run)
-        key = f"NIGHTCREW_EFFECT_KEY was {effect_key(run, effect)}."
-        command = str(spec.undo) if effect.undoing else spec.run
-        return Explanation(title, (how, key), command, effect.output)
-
-    def command(self, request: RequestOpened) -> str | None:
-        return request.effect.run if request.effect else ToolCall().command(request)
+        key = effect_key(run.but(effects_on=request.commit), effect)
+        paragraphs = how_it_runs(run, request), f"NIGHTCREW_EFFECT_KEY was {key}."
+        return Explanation("The command in doubt", paragraphs, effect.command, effect.output)

@@ -32,10 +32,6 @@ class Kind(Protocol):
     def explain(self, run: Run, request: RequestOpened) -> Explanation | None:
         return None
 
-    def command(self, request: RequestOpened) -> str | None:
-        """The command or call that it is about, for the audit log."""
-        return None
-
     def on_approve(self, run: Run, request: RequestOpened) -> list[Event]:
         """What an approval records, besides closing the request and waking its tasks."""
         return []

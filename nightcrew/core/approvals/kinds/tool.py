@@ -19,8 +19,5 @@ class ToolCall(Kind):
     def explain(self, run: Run, request: RequestOpened) -> Explanation:
         return Explanation("What approving calls")
 
-    def command(self, request: RequestOpened) -> str | None:
-        return f"{request.call.tool} on {request.call.server}" if request.call else None
-
     def on_reject(self, run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
         return shelved(request, reject) if reject.final else []
