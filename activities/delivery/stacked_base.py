@@ -20,7 +20,7 @@ def base_tip(ctx: StepContext) -> GitId:
     tip = published_base(ctx) or ctx.repository.tip(base)
     if tip is None and ctx.run.settings.deliver == "merge":
         raise BadInput(f"The base branch {base} is gone from {ctx.repository.location}.")
-    return ctx.mirror_at(tip).commit if tip else _trusted(ctx.mirror)
+    return (ctx.mirror_at(tip) if tip else ctx.mirror.at_user_commit).commit
 
 
 def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
@@ -28,7 +28,8 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     # Merged work is taken from the base, where it may have been changed since.
     unmerged = {task.id: task for task in earlier if not task.delivery.merged}
     roots = [base_tip(ctx)] if ctx.task.delivery.merged or len(unmerged) < len(earlier) else []
-    roots += [_trusted(ctx.mirror), *(_trusted(_mirror(ctx, task)) for task in unmerged.values())]
+    mirrors = [ctx.mirror, *(_mirror(ctx, task) for task in unmerged.values())]
+    roots += [mirror.at_user_commit.commit for mirror in mirrors]
     with open_scratch_repo(ctx.mirror, []) as scratch:
         trusted = _heads(scratch, roots)[0]
         commits = {id: _commit_of(ctx, scratch, task) for id, task in unmerged.items()}
@@ -47,10 +48,6 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
         return mirror, StackedBase(trusted=trusted, pack=None, follows=follows)
     stacked_base = StackedBase(trusted=trusted, pack=ctx.keep(pack), follows=follows)
     return mirror.extended(commit, lambda: pack), stacked_base
-
-
-def _trusted(mirror: Mirror) -> GitId:
-    return mirror.trusted or mirror.commit
 
 
 def _mirror(ctx: StepContext, task: Task) -> Mirror:
