@@ -1,5 +1,6 @@
 """Workers with homes of their own, which share only a Temporal server and a Postgres journal."""
 
+import asyncio
 import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -14,7 +15,7 @@ from tests.support.databases import PASSWORD
 from tests.support.fleet import Fleet, Member
 from tests.support.model_server import ACCEPT, SUBMIT, bash, plays
 from tests.support.processes import Gate, HeldReply, kill
-from tests.support.service import Service
+from tests.support.service import Service, histories_of
 
 
 @pytest.fixture
@@ -78,6 +79,37 @@ def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
     said = [*(file.read_text() for file in said), *(r.text for r in scenario.model.requests)]
     assert not any(PASSWORD in text for text in [*said, str(scenario.events())])
     assert not any(tmp_path.glob("*/journal.db"))
+
+
+@pytest.mark.slow
+def test_sigterm_in_mid_step_leaves_a_hosts_tasks_to_any_other(fleet, scenario, tmp_path):
+    """One step is cancelled, and the other ends during the shutdown."""
+    gate = Gate(tmp_path / "gates", "go")
+    quick = plays(bash("echo once >> f"), SUBMIT)
+    slow = plays(bash(f"echo once >> f; {gate.command}"), SUBMIT)
+    scenario.model.respond = lambda request: (slow if request.brief == "slow" else quick)(request)
+    held = HeldReply(scenario.model, turn=1)
+    leaving = fleet.start(fleet.member("leaving"))
+    scenario.start(tasks=tasks("slow", "quick"), sandbox={"read": [str(tmp_path / "gates")]})
+    gate.reached()
+    held.reached()
+    assert fleet.places() == {"slow": leaving.name, "quick": leaving.name}
+
+    leaving.worker.terminate()
+    wait_for(lambda: "Shutting down" in leaving.log.read_text())
+    held.release()
+    wait_for(lambda: "Shut down" in leaving.log.read_text())
+
+    assert fleet.places() == {}
+    gate.open()
+    other = fleet.start(fleet.member("other"))
+    scenario.wait()
+    assert fleet.places() == {"slow": other.name, "quick": other.name}
+    assert {event["fault"] for event in scenario.events("step.failed")} == {"cut"}
+    assert [scenario.delivered("f", task) for task in ("slow", "quick")] == ["once\n", "once\n"]
+    _, histories = asyncio.run(histories_of(fleet.laptop.env["TEMPORAL_ADDRESS"], scenario.id))
+    # A step that was sent to the host that left would time out there before another took it.
+    assert not any("ACTIVITY_TASK_TIMED_OUT" in history.to_json() for history in histories)
 
 
 @pytest.mark.slow
