@@ -112,15 +112,14 @@ class Temporal:
                 f"{error.message}\nCheck TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
             ) from None
 
-    async def wake(self, run: str, journal: str | None = None) -> None:
+    async def wake(self, run: str, journal: str) -> None:
         """Tell the run that its journal has changed. If it has no workflow, one is started."""
-        memo = {JOURNAL: journal} if journal else None
         with rpc_errors(f"Temporal would not take run {run}"):
             handle = await self.client.start_workflow(
-                "Run", id=run, task_queue=self.queue, start_signal=WAKE, memo=memo
+                "Run", id=run, task_queue=self.queue, start_signal=WAKE, memo={JOURNAL: journal}
             )
             theirs = await (await handle.describe()).memo_value(JOURNAL, journal)
-        if journal and theirs != journal:
+        if theirs != journal:
             raise IdTaken(
                 f"Temporal's workflow `{run}` belongs to another journal ({theirs}) than this one "
                 f"({journal}). Choose another --id or, if that journal is gone, end the workflow: "

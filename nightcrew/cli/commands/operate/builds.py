@@ -2,13 +2,11 @@
 
 import asyncio
 
-from temporalio.service import RPCError
-
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say
-from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.errors import BadInput
 from nightcrew.host.home import Home
-from nightcrew.service.client import Temporal, external_address
+from nightcrew.service.client import Temporal, external_address, rpc_errors
 from nightcrew.service.deploys.rollout import BuildList, Rollout
 
 
@@ -24,10 +22,8 @@ def command(as_json: Json = False) -> None:
         temporal = await Temporal.connect(home)
         return await Rollout(temporal.client, temporal.queue).statuses()
 
-    try:
+    with rpc_errors("Temporal could not list the builds"):
         found = asyncio.run(statuses())
-    except RPCError as error:
-        raise Unavailable(f"Temporal could not list the builds: {error.message}") from None
     if as_json:
         print_json(found)
         return
