@@ -37,7 +37,7 @@ from nightcrew.journal.attempts import (
     record_workflow_failure,
 )
 from nightcrew.journal.commands import record_command
-from nightcrew.service.search import Search
+from nightcrew.service.search_attributes import Search
 from nightcrew.views.status import RunView, view_run
 from nightcrew.views.temporal_ui import details, searchable
 from nightcrew.workspace.cache import discard_pristine

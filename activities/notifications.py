@@ -10,7 +10,7 @@ from nightcrew.core.planning.plans import JobResult, Preview
 from nightcrew.core.state.events import Notified
 from nightcrew.core.state.run import Run
 from nightcrew.host.notifications import send
-from nightcrew.host.web import public_url
+from nightcrew.host.web_address import public_url
 from nightcrew.views.notifications import compose
 
 _TIMEOUT = 30

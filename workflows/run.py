@@ -35,7 +35,7 @@ from nightcrew.core.approvals.commands import WAKE
 from nightcrew.core.planning.plans import JobResult, RunPlan, Searchable, TaskRef
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
-from nightcrew.service import search
+from nightcrew.service import search_attributes
 from nightcrew.views.status import RunView
 from workflows.inbox import Inbox, as_text
 from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
@@ -167,9 +167,9 @@ class Run:
             self._searchable = new
             workflow.upsert_search_attributes(
                 [
-                    search.REPOSITORY.value_set(new.repository),
-                    search.STATUS.value_set(new.status),
-                    search.NEEDS_PERSON.value_set(new.needs_person),
+                    search_attributes.REPOSITORY.value_set(new.repository),
+                    search_attributes.STATUS.value_set(new.status),
+                    search_attributes.NEEDS_PERSON.value_set(new.needs_person),
                 ]
             )
 

@@ -17,9 +17,9 @@ from activities.tools.registry import TOOLS, offered
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import Call, Result, decode_reply, encode_message
-from nightcrew.core.planning.detectors import result_fingerprint
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
+from nightcrew.core.planning.stall_detectors import result_fingerprint
 from nightcrew.core.state.events import ToolFinished
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import encodable

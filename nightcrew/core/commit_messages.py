@@ -2,7 +2,7 @@
 
 import textwrap
 
-from nightcrew.core.mentions import defused
+from nightcrew.core.forge_escaping import defused
 from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task

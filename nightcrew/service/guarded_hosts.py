@@ -8,7 +8,7 @@ import psutil
 
 from nightcrew.core.limits.network import Host
 from nightcrew.host.home import Home
-from nightcrew.host.web import page_ports, public_url
+from nightcrew.host.web_address import page_ports, public_url
 from nightcrew.service.embedded.record import read_record
 
 _USUAL_PORTS = {"http": 80, "https": 443, "": 7233}

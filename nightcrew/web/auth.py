@@ -13,7 +13,7 @@ from nightcrew.core.errors import Problem
 from nightcrew.core.limits.network import LOOPBACK_NAMES
 from nightcrew.core.values import digest
 from nightcrew.host.home import Home
-from nightcrew.host.web import public_url
+from nightcrew.host.web_address import public_url
 from nightcrew.web.rendering import error_response
 from nightcrew.web.tokens import Person, people
 

@@ -12,7 +12,7 @@ import uvicorn
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
-from nightcrew.host.web import public_url, serving
+from nightcrew.host.web_address import public_url, serving
 from nightcrew.service.session import login
 from nightcrew.web.app import create_app
 from nightcrew.web.auth import Auth

@@ -29,7 +29,7 @@ from nightcrew.cli import main
 from nightcrew.core.approvals.commands import WAKE
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded import control
-from nightcrew.service.search import Search
+from nightcrew.service.search_attributes import Search
 from tests.support.cli import Cli, wait_for
 from workflows.run import Run
 

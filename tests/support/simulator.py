@@ -12,8 +12,8 @@ from nightcrew.core.fold.run import apply
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import Call
 from nightcrew.core.models.prices import priced, worst_case
-from nightcrew.core.planning.detectors import result_fingerprint
 from nightcrew.core.planning.plans import next_step
+from nightcrew.core.planning.stall_detectors import result_fingerprint
 from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e

@@ -2,7 +2,7 @@
 
 from activities.tools.context import ToolContext
 from nightcrew.core.models.messages import Result, encode_message
-from nightcrew.core.planning.detectors import result_fingerprint
+from nightcrew.core.planning.stall_detectors import result_fingerprint
 from nightcrew.core.state.events import Answered
 from nightcrew.core.text import encodable
 from nightcrew.core.tools.arguments import Prose

@@ -6,7 +6,7 @@ from activities.step.context import StepContext
 from activities.testing.suite import Suite
 from activities.tools.change import describe_change
 from activities.tools.context import ToolContext, not_deliverable
-from activities.tools.markers import check_no_marker_is_added
+from activities.tools.placeholders import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.events import Submitted
 from nightcrew.core.text import listed, one_line

@@ -3,7 +3,7 @@
 from nightcrew.core.fold import subagents
 from nightcrew.core.fold.checks import judge_tests
 from nightcrew.core.fold.lifecycle import is_requeued, next_phase
-from nightcrew.core.planning.detectors import after_call, after_reply
+from nightcrew.core.planning.stall_detectors import after_call, after_reply
 from nightcrew.core.state import events as e
 from nightcrew.core.state.agents import (
     Agents,

@@ -1,6 +1,6 @@
 """The part of the fold that keeps the stack of sub-agents."""
 
-from nightcrew.core.planning.detectors import after_answer
+from nightcrew.core.planning.stall_detectors import after_answer
 from nightcrew.core.state import events as e
 from nightcrew.core.state.agents import Agents, Conversation, Delegate
 

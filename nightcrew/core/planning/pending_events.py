@@ -4,9 +4,9 @@ from nightcrew.core.approvals.gate import ask_at_gate
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.durations import format_duration
 from nightcrew.core.planning.dependencies import pending_for_dependencies
-from nightcrew.core.planning.detectors import find_stall, is_narrow_rejection, is_polishing
 from nightcrew.core.planning.effects import pending_for_effects
 from nightcrew.core.planning.plans import is_full
+from nightcrew.core.planning.stall_detectors import find_stall, is_narrow_rejection, is_polishing
 from nightcrew.core.planning.tester import call_testers, note_missing_tests
 from nightcrew.core.state.events import (
     Answered,

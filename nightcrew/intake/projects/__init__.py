@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nightcrew.intake.projects import compiled, node, python
+from nightcrew.intake.projects import go_cargo_make, node, python
 from nightcrew.intake.projects.project import Commands, Project
 
 __all__ = ["Commands", "Project", "recognise"]
@@ -11,8 +11,8 @@ _Recogniser = Callable[[Project], Commands | None]
 _LANGUAGES: dict[tuple[str, ...], tuple[_Recogniser, ...]] = {
     (".py",): (python.uv, python.poetry, python.pip),
     (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx"): (node.pnpm, node.npm),
-    (".go",): (compiled.go,),
-    (".rs",): (compiled.cargo,),
+    (".go",): (go_cargo_make.go,),
+    (".rs",): (go_cargo_make.cargo,),
 }
 """Each language's file suffixes, and its recognisers. The first that matches is used."""
 
@@ -30,4 +30,4 @@ def recognise(project: Project) -> list[Commands]:
     found = [commands for language in languages for commands in first(*_LANGUAGES[language])]
     if project.folder:  # Loose tests, or the Makefile of the docs, do not make a folder a project.
         return found
-    return found or first(compiled.make, python.loose_tests, node.loose_tests)
+    return found or first(go_cargo_make.make, python.loose_tests, node.loose_tests)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
-from nightcrew.core.mentions import defused
+from nightcrew.core.forge_escaping import defused
 from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task

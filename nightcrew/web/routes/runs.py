@@ -11,7 +11,7 @@ from nightcrew.core.review.submissions import current_submission
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state.checkpoints import parse_checkpoint
 from nightcrew.core.state.run import Run
-from nightcrew.rewind.futures import futures
+from nightcrew.rewind.fork_comparison import futures
 from nightcrew.views.context.context import ContextView, raw_request, view_context
 from nightcrew.views.context.diff import compare
 from nightcrew.views.context.growth import token_series

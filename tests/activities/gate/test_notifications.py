@@ -4,7 +4,7 @@ import pytest
 
 from nightcrew.host.home import Home
 from nightcrew.host.notifications import send
-from nightcrew.host.web import set_public_url
+from nightcrew.host.web_address import set_public_url
 from tests.support.cli import tasks
 from tests.support.model_server import call, plays
 from tests.support.phone import NOTIFY

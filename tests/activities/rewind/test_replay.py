@@ -12,7 +12,7 @@ from nightcrew import prompts
 from nightcrew.core.approvals import decisions, gate
 from nightcrew.core.errors import BadInput
 from nightcrew.core.fold import agents
-from nightcrew.core.planning import detectors, failures, pending_events
+from nightcrew.core.planning import failures, pending_events, stall_detectors
 from nightcrew.core.state.task import Task
 from nightcrew.journal import admission
 from nightcrew.rewind import bottles
@@ -29,9 +29,9 @@ def altered(module, name, change):
     return module, name, lambda *args, **more: change(real(*args, **more), *args)
 
 
-HOPELESS = detectors.Stall("strict", "one call was bad", hopeless=True)
+HOPELESS = stall_detectors.Stall("strict", "one call was bad", hopeless=True)
 CHANGES = {
-    "a detector is lost": (STALL, (detectors, "DETECTORS", ()), "slugs@4", "task.warned"),
+    "a detector is lost": (STALL, (stall_detectors, "DETECTORS", ()), "slugs@4", "task.warned"),
     "a detector is added": (
         ROUGH,
         (pending_events, "find_stall", lambda watch, _: HOPELESS if watch.bad_calls else None),

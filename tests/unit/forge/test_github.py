@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.mentions import defused
+from nightcrew.core.forge_escaping import defused
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog

@@ -11,7 +11,7 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Notice
 from nightcrew.host.home import Home
-from nightcrew.host.web import page_ports, public_url
+from nightcrew.host.web_address import page_ports, public_url
 from nightcrew.journal.store import Journal
 from nightcrew.service.session import login
 from nightcrew.views.links import run_path

@@ -12,7 +12,7 @@ import pytest
 from nightcrew.core.limits.network import Host, may_lead_to
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
-from nightcrew.host.web import serving, set_public_url
+from nightcrew.host.web_address import serving, set_public_url
 from nightcrew.service.guarded_hosts import guarded_hosts
 from tests.support.cli import wait_for
 from tests.support.network import PATH, fetching

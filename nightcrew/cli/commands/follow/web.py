@@ -11,7 +11,7 @@ from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say, show, warn
 from nightcrew.core.errors import BadInput
 from nightcrew.host.home import Home
-from nightcrew.host.web import public_url, set_public_url
+from nightcrew.host.web_address import public_url, set_public_url
 from nightcrew.views.document import Table
 from nightcrew.web import tokens
 from nightcrew.web.server import open_site

@@ -7,7 +7,7 @@ from typer import Argument
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, show
-from nightcrew.rewind.futures import futures, side_by_side
+from nightcrew.rewind.fork_comparison import futures, side_by_side
 
 
 def command(
