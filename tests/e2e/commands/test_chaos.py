@@ -30,6 +30,7 @@ def chaos(cli, scratch, *args, env=None, **options):
     return running(cli, "chaos", *args, env=env, **options)
 
 
+@pytest.mark.slow  # tests/e2e/crashes makes the same kills, more cheaply.
 def test_the_injections_pass_and_keep_to_their_own_server_and_journal(own_cli, scratch, tmp_path):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"
