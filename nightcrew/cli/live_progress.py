@@ -72,9 +72,11 @@ def _check_service(session: Session, id: str, temporal: Temporal) -> Temporal | 
             supervised = control.is_supervised(session.home)
             if control.was_taken_down(session.home):
                 return "The service was taken down."
-            record = read_record(session.home)
-            if not (supervised and record and record.address == temporal.address):
+            if not (supervised and (record := read_record(session.home))):
                 return session.wake(id)
+            if record.address != temporal.address:  # To wake it would revive a terminated run.
+                temporal = asyncio.run(Temporal.connect(session.home))
+                session.send_variables(id, session.journal.run(id).pins, path=False)
         state = asyncio.run(temporal.state_of(id))
         if state in (None, WorkflowExecutionStatus.COMPLETED):
             return session.wake(id)

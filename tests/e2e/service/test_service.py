@@ -207,6 +207,7 @@ def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_scenario
     with running(own_scenario.cli, *run_command(own_scenario), stderr=subprocess.PIPE) as command:
         reply.reached()
         first = Service(own_scenario.cli)
+        command.send_signal(signal.SIGSTOP)  # It learns of the move and the termination at once.
         first.supervisor.suspend()
         kill(first.server, first.relay)
         with taken_port(port_of(first.address)) as stranger:
@@ -215,6 +216,7 @@ def test_a_run_moves_on_when_a_stranger_takes_the_dead_servers_port(own_scenario
             reply.release()
             next_reply.reached()
             own_scenario.cli.temporal("workflow", "terminate", "-w", own_scenario.id)
+            command.send_signal(signal.SIGCONT)
 
             assert "The workflow has ended" in command.communicate(timeout=90)[1]
             assert not was_called(stranger)
