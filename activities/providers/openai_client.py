@@ -2,6 +2,7 @@
 
 The SDK walks each argument of `create` against its type, and in a long conversation that costs more
 than the rest of the request. It sends `extra_body` as it is, so the large arguments go there.
+The body is then written by pydantic's JSON encoder, which is several times faster than the SDK's.
 """
 
 from functools import cached_property
@@ -11,6 +12,7 @@ from openai import AsyncOpenAI
 from openai.resources import AsyncChat
 from openai.resources.chat import AsyncCompletions
 from openai.resources.responses import AsyncResponses
+from pydantic_core import PydanticSerializationError, to_json
 
 from activities.providers.streaming import NO_KEY, http_client
 
@@ -49,6 +51,15 @@ class _Chat(AsyncChat):
 
 
 class _Client(AsyncOpenAI):
+    async def post(self, path: str, **arguments: Any) -> Any:
+        options = dict(arguments["options"])
+        try:
+            content = to_json(arguments["body"] | options.pop("extra_json", {}))
+        except PydanticSerializationError:  # It is nested too deep for that encoder.
+            return await super().post(path, **arguments)
+        arguments.update(body=None, content=content, options=options)
+        return await super().post(path, **arguments)
+
     @cached_property
     def chat(self) -> AsyncChat:
         return _Chat(self)
