@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from benchmarks.bench import Bench, environment, megabytes
-from benchmarks.crew import open_crew
+from benchmarks.installation import open_installation
 from benchmarks.model import Script, Stalled
 from benchmarks.workload import LOG, make_repository
 from nightcrew.host.home import Home
@@ -119,8 +119,8 @@ def _temporal_server(home: Home) -> Iterator[str]:
 @contextmanager
 def open_contender(bench: Bench, name: str) -> Iterator[Contender]:
     if name == NIGHTCREW:
-        with open_crew(bench) as crew:
-            yield crew
+        with open_installation(bench) as installation:
+            yield installation
         return
     program, *arguments = _PEERS[name]
     with bench.scratch() as folder:

@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 from benchmarks.bench import Bench, Findings, ratio
-from benchmarks.crew import COMMAND, open_crew
+from benchmarks.installation import COMMAND, open_installation
 from benchmarks.workload import Workload
 
 _IMPORTS = "import typer, rich, pydantic, sqlalchemy"
@@ -26,10 +26,10 @@ def time_commands(commands: list[tuple[list[str], dict[str, str]]]) -> list[floa
 
 def startup(bench: Bench) -> Findings:
     commands = [[sys.executable, "-c", _IMPORTS], [COMMAND, "--help"], [COMMAND, "status"]]
-    with open_crew(bench) as crew:
-        crew.start(bench.model.script(Workload(20)))
-        crew.finish()
-        floor, help, status = time_commands([(command, crew.env) for command in commands])
+    with open_installation(bench) as installation:
+        installation.start(bench.model.script(Workload(20)))
+        installation.finish()
+        floor, help, status = time_commands([(command, installation.env) for command in commands])
     return Findings(
         figures=[
             ratio(f"`nightcrew --help` against `{_IMPORTS}`", help, floor, "ms", 2),

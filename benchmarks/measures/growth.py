@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 from benchmarks.bench import Bench, Figure, Findings, ratio
-from benchmarks.crew import open_crew
+from benchmarks.installation import open_installation
 from benchmarks.workload import Workload
 
 # About 50 turns fit, so each stretch of 100 that is timed holds about two compactions.
@@ -13,12 +13,12 @@ _CONTEXT_TOKENS = 64_000
 
 def endurance(bench: Bench) -> Findings:
     script, memory = bench.model.script(Workload(5_000)), []
-    with open_crew(bench) as crew:
-        crew.start(script, context_tokens=_CONTEXT_TOKENS)
+    with open_installation(bench) as installation:
+        installation.start(script, context_tokens=_CONTEXT_TOKENS)
         for turn in (200, 5_000):
-            script.reach(turn, crew.alive)
-            memory.append(crew.worker.memory_info().rss / 1e6)
-        crew.finish()
+            script.reach(turn, installation.alive)
+            memory.append(installation.worker.memory_info().rss / 1e6)
+        installation.finish()
     early, late = script.ms_per_turn(100, 200), script.ms_per_turn(4_900, 5_000)
     return Findings(
         figures=[
@@ -32,9 +32,9 @@ def endurance(bench: Bench) -> Findings:
 
 def prefix(bench: Bench) -> Findings:
     script = bench.model.script(Workload(120), keep_bodies=True)
-    with open_crew(bench) as crew:
-        crew.start(script, context_tokens=_CONTEXT_TOKENS)
-        crew.finish()
+    with open_installation(bench) as installation:
+        installation.start(script, context_tokens=_CONTEXT_TOKENS)
+        installation.finish()
     pairs = [(a, b) for a, b in pairwise(script.calls) if a.role == b.role == "coder"]
     whole = sum(_prompt(b.body).startswith(_prompt(a.body)) for a, b in pairs)
     figure = Figure(

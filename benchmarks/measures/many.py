@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.bench import Bench, Figure, Findings, ratio
-from benchmarks.crew import COMMAND, Crew, open_crew
+from benchmarks.installation import COMMAND, Installation, open_installation
 from benchmarks.measures.commands import time_commands
 from benchmarks.model import Stalled
 from benchmarks.workload import Workload
@@ -30,14 +30,14 @@ class _Night:
 
 def _night(bench: Bench, workload: Workload, tasks: int, concurrency: int) -> _Night:
     """On a warm worker."""
-    with open_crew(bench) as crew:
-        crew.start(bench.model.script(Workload(1)))
-        crew.finish()
+    with open_installation(bench) as installation:
+        installation.start(bench.model.script(Workload(1)))
+        installation.finish()
         script, began = bench.model.script(workload), time.monotonic()
-        crew.start(script, tasks, concurrency=concurrency)
-        script.wait(lambda: script.reviews >= tasks, crew.alive)
-        crew.finish()
-        status = Path(f"/proc/{crew.worker.pid}/status").read_text()
+        installation.start(script, tasks, concurrency=concurrency)
+        script.wait(lambda: script.reviews >= tasks, installation.alive)
+        installation.finish()
+        status = Path(f"/proc/{installation.worker.pid}/status").read_text()
         peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
         return _Night(time.monotonic() - began, script.calls[-1].at - script.calls[0].at, peak)
 
@@ -68,13 +68,15 @@ def backlog(bench: Bench) -> Findings:
 
 
 def parked(bench: Bench) -> Findings:
-    with open_crew(bench) as small, open_crew(bench) as large:
+    with open_installation(bench) as small, open_installation(bench) as large:
         asyncio.run(_park(bench, small, 10))
         asyncio.run(_park(bench, large, 1_000))
         asyncio.run(_drop(small, 10))
         idle, waiting = _cpu_shares(small, large)
         asyncio.run(_drop(large, 1_000))
-        few, many = time_commands([([COMMAND, "status"], crew.env) for crew in (small, large)])
+        few, many = time_commands(
+            [([COMMAND, "status"], installation.env) for installation in (small, large)]
+        )
     cpu = Figure(
         measure="The worker's CPU, with 1,000 runs parked against none",
         measured=f"**{waiting:.2%}** against {idle:.2%} of a core",
@@ -86,18 +88,23 @@ def parked(bench: Bench) -> Findings:
     )
 
 
-async def _park(bench: Bench, crew: Crew, runs: int) -> None:
+async def _park(bench: Bench, installation: Installation, runs: int) -> None:
     """Each run does a task, and waits for leave to merge it."""
-    client, script = await connect_embedded(crew.service.address), bench.model.script(Workload(1))
-    settings = crew.settings(script) | {"deliver": "merge"}
+    client, script = (
+        await connect_embedded(installation.service.address),
+        bench.model.script(Workload(1)),
+    )
+    settings = installation.settings(script) | {"deliver": "merge"}
     for n in range(runs):
-        script.wait(lambda n=n: script.reviews > n - _AT_ONCE, crew.alive)  # type: ignore[misc]
-        await client.start_workflow("Run", settings, id=f"r{n}", task_queue=crew.service.queue)
-    _until_all(crew, runs, "parked")
+        script.wait(lambda n=n: script.reviews > n - _AT_ONCE, installation.alive)  # type: ignore[misc]
+        await client.start_workflow(
+            "Run", settings, id=f"r{n}", task_queue=installation.service.queue
+        )
+    _until_all(installation, runs, "parked")
 
 
-async def _drop(crew: Crew, runs: int) -> None:
-    client = await connect_embedded(crew.service.address)
+async def _drop(installation: Installation, runs: int) -> None:
+    client = await connect_embedded(installation.service.address)
 
     async def one_by_one(first: int) -> None:
         for n in range(first, runs, _AT_ONCE):
@@ -105,21 +112,23 @@ async def _drop(crew: Crew, runs: int) -> None:
             await run.result()
 
     await asyncio.gather(*map(one_by_one, range(_AT_ONCE)))
-    _until_all(crew, runs, "finished")
+    _until_all(installation, runs, "finished")
 
 
-def _until_all(crew: Crew, runs: int, status: str) -> None:
+def _until_all(installation: Installation, runs: int, status: str) -> None:
     for _ in range(60):
-        found = [run["status"] for run in json.loads(crew.nightcrew("status", "--all", "--json"))]
+        found = [
+            run["status"] for run in json.loads(installation.nightcrew("status", "--all", "--json"))
+        ]
         if found.count(status) == runs:
             return
         time.sleep(2)
     raise Stalled(f"only {found.count(status)} of {runs} runs are {status}")
 
 
-def _cpu_shares(*crews: Crew) -> list[float]:
+def _cpu_shares(*installations: Installation) -> list[float]:
     def used() -> list[float]:
-        return [sum(crew.worker.cpu_times()[:4]) for crew in crews]
+        return [sum(installation.worker.cpu_times()[:4]) for installation in installations]
 
     time.sleep(_SETTLE)
     before = used()

@@ -21,7 +21,7 @@ COMMAND = str(Path(sys.executable).with_name("nightcrew"))
 _PLENTY = {"tokens": 10**12, "turns": 10**6, "tool_calls": 10**6}
 
 
-class Crew:
+class Installation:
     def __init__(self, folder: Path) -> None:
         self.repo = make_repository(folder / "repo")
         self.home = folder / "home"
@@ -94,11 +94,11 @@ class Crew:
 
 
 @contextmanager
-def open_crew(bench: Bench) -> Iterator[Crew]:
+def open_installation(bench: Bench) -> Iterator[Installation]:
     with bench.scratch() as folder:
-        crew = Crew(folder)
+        installation = Installation(folder)
         try:
-            crew.nightcrew("up")
-            yield crew
+            installation.nightcrew("up")
+            yield installation
         finally:
-            crew.nightcrew("down")
+            installation.nightcrew("down")
