@@ -9,7 +9,6 @@ from nightcrew.core.names import PARTIAL_SUFFIX
 from nightcrew.core.planning.effects import tally as effects_tally
 from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.review.submissions import branch_is_current
-from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import prompt_version
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import TESTER, Task
@@ -21,6 +20,7 @@ from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.report.bill import cost, invoice
 from nightcrew.views.report.cards import answer_lines, run_argument
 from nightcrew.views.report.evidence import base_state, last_lines, new_tests, review, tester
+from nightcrew.views.report.remarks import remarks_by_task
 from nightcrew.views.status import view_effects, view_spend, view_task, worded_status
 
 _SECTIONS = {
@@ -44,7 +44,7 @@ def headline(run: Run) -> str:
 
 
 def report(journal: Journal, run: Run) -> list[Block]:
-    pins, remarks = run.pins, _remarks(run, journal.records(run.id))
+    pins, remarks = run.pins, remarks_by_task(run, journal.records(run.id))
     models = dict.fromkeys(pins.models[role][0].label for role in ("coder", "reviewer"))
     page: list[Block] = [
         Heading(headline(run), 1),
@@ -194,55 +194,3 @@ def _next_steps(run: Run, task: Task) -> Iterator[tuple[str, str]]:
             fork = f'nightcrew fork {target}@{max(turns - 3, 0)} --message "..."'
             back = "three turns back" if turns > 3 else "the start"
             yield fork, f"try again from {back}, as a new run"
-
-
-def _remarks(run: Run, records: Iterable[e.Record]) -> dict[str, str]:
-    """What did not go smoothly, by task. The run's own remarks are under the empty id."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for event in (record.event for record in records):
-        if remark := _remark(run, event):
-            counts[event.task if isinstance(event, e.TaskFact) else ""][remark] += 1
-    return {
-        task: " ".join(f"{what}{f', {n:,} times' if n > 1 else ''}." for what, n in seen.items())
-        for task, seen in counts.items()
-    }
-
-
-def _remark(run: Run, event: e.Event) -> str | None:
-    match event:
-        case e.StepFailed(fault="lost"):
-            return "Took a step again after its worker died"
-        case e.StepFailed(fault="outage" | "rate_limit" | "error"):
-            return f"An attempt failed ({event.fault.replace('_', ' ')})"
-        case e.StepStarted(fallback=True):
-            return f"The {event.role} called the fallback model {event.model}"
-        case e.TaskHeld(cause="breaker"):
-            return "Waited out an outage while the circuit breaker was open"
-        case e.TaskWarned():
-            return f"The {event.role} was warned of a stall ({event.detector})"
-        case e.Answered() if not event.message:
-            return "A sub-agent stalled, and gave no answer"
-        case e.ToolSent():
-            return "Made an approved call to an MCP server"
-        case e.LeftBehind():
-            return "Caught up with the changed work of a task that it follows"
-        case e.Tested() if event.scrutiny and event.scrutiny.tampering:
-            return "A submission got round existing tests"
-        case e.Tested() if event.result.outcome == "timed_out":
-            return "The tests timed out"
-        case e.Rebased() if event.conflicts:
-            return "A conflict with newer commits went back to the coder"
-        case e.Rebased():
-            return "Took in newer commits"
-        case e.Merged() if _revised_since(run.tasks[event.task], event):
-            return f"An earlier version was merged into {run.pins.base} as {event.commit[:10]}"
-        case e.Notified() if event.error:
-            return f"Not notified: {event.error.rstrip('.')}"
-        case e.Compacted():
-            return f"The {event.role}'s conversation was compacted"
-        case _:
-            return None
-
-
-def _revised_since(task: Task, merge: e.Merged) -> bool:
-    return task.status != "done" or task.delivery.merged != merge.commit

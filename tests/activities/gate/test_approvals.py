@@ -47,6 +47,7 @@ def test_an_approval_survives_a_rebase_that_moves_its_lines(scenario, repo):
     repo.commit({"blocks": f"first\n{BLOCKS}"})
     assert approve(scenario)["tasks"][0]["merged"]
     assert repo.show("main", "blocks") == f"first\n{BLOCKS}NEW\n"
+    assert "Took in newer commits." in scenario.report()
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_a_rejection_goes_to_the_coder_and_a_final_one_to_the_shelf(scenario, re
 
     assert repo.files("main") == ["app.py", "new.txt"]
     assert repo.show("main", "new.txt") == "second\n"
+    assert "newer commits" not in scenario.report()
     recorded = [entry for entry in audit(scenario) if not entry["ignored"]]
     assert [(e["by"], e["via"], e["word"], e["evidence"]["request"]) for e in recorded] == [
         ("Ada", "cli", "reject", first["job"]),
