@@ -123,7 +123,7 @@ def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> 
     assert isinstance(old, Result)
     if old.tool in _ACTED_ON:
         raise BadInput(
-            f"The harness acts on `{old.tool}` whatever its result says. "
+            f"`{old.tool}` takes effect whatever its result says. "
             f"Fork the turn before: {past.task.id}@{past.checkpoint.turn - 1}."
         )
     fork.amended, fork.detail = "result", f"{old.tool} gives: {text}"
@@ -144,7 +144,9 @@ def _last_results(records: Sequence[e.Record]) -> tuple[Role, list[e.ToolFinishe
 def _replace(fork: Fork, role: Role, position: int, old: Message, new: Message) -> None:
     encoded = encode_message(new.but(text=encodable(new.text)))
     fork.blobs.append(blob := Blob.of(encoded))
-    growth = max(len(encoded) - len(encode_message(old)), 0)
+    growth = len(encoded) - len(encode_message(old))
+    if not isinstance(old, Result):  # The provider has counted it, and its share is unknown.
+        growth = max(growth, 0)
     fork.events.append(
         e.MessageAmended(
             task=fork.past.task.id, role=role, position=position, message=blob.id, growth=growth

@@ -104,6 +104,18 @@ def test_a_fork_amends_a_result_and_its_own_fork_the_brief_and_then_the_model(st
     assert_replays(stalled.cli, status["id"])
 
 
+def test_a_shorter_result_shrinks_a_request_whose_tokens_are_estimated(scenario, model):
+    replies = bash("seq 3000 | tee numbers"), SUBMIT
+    scenario.play(*(Say(reply.calls, usage=False) for reply in replies))
+
+    status, (shorter, *_) = fork(scenario, "job@1", "--result", "short")
+
+    first, second = (e["spend"]["input_tokens"] for e in scenario.events("model.replied")[:2])
+    forked = scenario.cli.events(status["id"], "model.replied")[0]["spend"]["input_tokens"]
+    assert shorter.results == ["short"]
+    assert first < forked < first + 200 < second
+
+
 def test_checkout_gives_the_files_byte_for_byte(stalled, tmp_path):
     def files_at(turn):
         stalled.cli("checkout", stalled.id, f"job@{turn}", folder := tmp_path / str(turn))
