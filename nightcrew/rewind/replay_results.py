@@ -51,7 +51,7 @@ class ReplayResult(Value):
 
 
 def result_page(view: ReplayResult) -> list[Block]:
-    extent = f"{count(view.steps, 'step')} and {count(view.requests, 'request')}"
+    extent = f"{count(view.steps, 'step')} and {count(view.requests, 'model call')}"
     if not (found := view.difference):
         top = Heading(f"Run {view.run} replays the same: {extent}.", 1)
         return [top, *(Paragraph(str(ending)) for ending in view.endings)]

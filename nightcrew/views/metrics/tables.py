@@ -57,7 +57,7 @@ def _sentences(total: Measures, trend: float | None) -> Iterator[str]:
     if total.rounds_per_task is not None:
         yield (
             f"Review rounds: {total.review_rounds:,}, or {total.rounds_per_task:.1f} for each "
-            f"reviewed task. {count(total.rejections, 'rejection')}."
+            f"reviewed task. The reviewer rejected {total.rejections:,}."
         )
     yield f"Detector hits: {_counts(total.detector_hits)}."
     yield f"Failed attempts: {_counts(total.failed_attempts)}."
