@@ -90,10 +90,8 @@ def parked(bench: Bench) -> Findings:
 
 async def _park(bench: Bench, installation: Installation, runs: int) -> None:
     """Each run does a task, and waits for leave to merge it."""
-    client, script = (
-        await connect_embedded(installation.service.address),
-        bench.model.script(Workload(1)),
-    )
+    client = await connect_embedded(installation.service.address)
+    script = bench.model.script(Workload(1))
     settings = installation.settings(script) | {"deliver": "merge"}
     for n in range(runs):
         script.wait(lambda n=n: script.reviews > n - _AT_ONCE, installation.alive)  # type: ignore[misc]
