@@ -100,7 +100,7 @@ def _last_known_tip(ctx: StepContext, scratch: ScratchRepo) -> GitId | None:
         return tip
     submitted = seen = None
     for record in this_worker().journal.records(ctx.run.id):
-        event = record.event.event if isinstance(record.event, e.Inherited) else record.event
+        event = record.original
         if not isinstance(event, e.TaskFact) or event.task != ctx.task.id:
             continue
         if isinstance(event, e.Submitted | e.Joined | e.Rebased) and event.change:

@@ -133,7 +133,7 @@ def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> 
 def _last_results(records: Sequence[e.Record]) -> tuple[Role, list[e.ToolFinished]]:
     results: list[e.ToolFinished] = []
     for record in reversed(records):
-        event = record.event.event if isinstance(record.event, e.Inherited) else record.event
+        event = record.original
         if isinstance(event, e.ModelReplied | e.Compacted):
             return event.role or "coder", results
         if isinstance(event, e.ToolFinished):

@@ -656,6 +656,11 @@ class Record:
     t: float
     event: Event
 
+    @property
+    def original(self) -> Event:
+        """The event, or the one that it wraps if a fork inherited it."""
+        return self.event.event if isinstance(self.event, Inherited) else self.event
+
 
 Fields = dict[str, JsonValue]
 KINDS: dict[str, type[Event]] = {event.kind: event for event in get_args(Event)}

@@ -13,13 +13,12 @@ def remarks_by_task(run: Run, records: Iterable[e.Record]) -> dict[str, str]:
     """The run's own remarks are under the empty id."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     known: dict[str, set[GitId]] = defaultdict(set)
-    for event in (record.event for record in records):
-        inherited = isinstance(event, e.Inherited)
-        fact = event.event if isinstance(event, e.Inherited) else event
-        task = fact.task if isinstance(fact, e.TaskFact) else ""
-        if not inherited and (remark := _remark(run, fact, known[task])):
+    for record in records:
+        original = record.original  # A fork inherits commits, and no remarks.
+        task = original.task if isinstance(original, e.TaskFact) else ""
+        if remark := _remark(run, record.event, known[task]):
             counts[task][remark] += 1
-        known[task] |= _commits_in(fact)
+        known[task] |= _commits_in(original)
     return {
         task: " ".join(f"{what}{f', {n:,} times' if n > 1 else ''}." for what, n in seen.items())
         for task, seen in counts.items()
