@@ -140,6 +140,7 @@ def test_an_approval_given_while_temporal_is_down_is_acted_on_when_it_is_back(
 def test_what_was_meant_for_another_server_is_not_left_to_the_embedded_one(scenario, model):
     cli, refused = scenario.cli, Scenario(scenario.cli, scenario.repo, model)
     request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    wait_until_idle(cli.json("up")["address"], scenario.id)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         elsewhere = {"TEMPORAL_ADDRESS": f"127.0.0.1:{deaf.getsockname()[1]}"}
