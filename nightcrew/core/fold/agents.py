@@ -134,6 +134,7 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Agents:
         answered=old.answered + 1,
         failed_call=old.answered if first_failure else old.failed_call,
         verdicts=old.verdicts + (event.tool == "verdict"),
+        guides=old.guides + event.guides,
         stall=after_call(old.stall, event, str(event.snapshot or task.files.snapshot)),
     )
     ran_command = role == "coder" and event.tool in ("bash", "run_tests")

@@ -45,11 +45,18 @@ class Reply(Value):
     """The provider library's own form, which keeps thinking blocks and their signatures."""
 
 
+class Image(Value):
+    media_type: Literal["image/png", "image/jpeg"]
+    base64: str
+
+
 class Result(Value):
     kind: Literal["result"] = "result"
     call: str
     tool: str
     text: str
+    # A message's id is the hash of its bytes, so a result with no image must keep its old form.
+    image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
 
 
 Message = System | User | Reply | Result

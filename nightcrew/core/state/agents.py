@@ -53,6 +53,8 @@ class Conversation(Value):
     cut_off: bool = False
     verdicts: int = 0
     """Calls of `verdict`, whether they stood or not."""
+    guides: tuple[str, ...] = ()
+    """The paths of those that its results have shown."""
     stall: StallState = StallState()
 
     @property

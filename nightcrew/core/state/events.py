@@ -368,6 +368,8 @@ class Submitted(TaskFact):
     summary: str
     revised: int
     """Lines changed since the submission before."""
+    changed_tests: str = ""
+    """Why existing tests had to change."""
 
 
 class TestsTried(TaskFact):
@@ -458,8 +460,10 @@ class Prepared(StepFact):
     snapshot: GitId
     pack: BlobId | None
     guide: BlobId | None
-    """AGENTS.md or CLAUDE.md."""
+    """The AGENTS.md or CLAUDE.md at the top of the repository."""
     listing: BlobId
+    guides: BlobId | None = None
+    """JSON: the text of those in its folders, by path."""
     footing: StackedBase | None = None
     baseline: TestResult | None = None
     """The tests on `commit`. After a rebase, they are run only if there is need."""
@@ -502,6 +506,8 @@ class ToolFinished(StepFact):
     pack: BlobId | None = None
     left_out: tuple[str, ...] | None = None
     """Set when the list of files that no snapshot can hold changed."""
+    guides: tuple[str, ...] = ()
+    """The paths of those that the result shows."""
 
 
 class ToolAsked(StepFact):

@@ -31,6 +31,8 @@ class Model(Value):
     price_list: str | None
     """The provider whose published prices apply, where `price` is not set."""
     script: BlobId | None
+    images: bool = False
+    """Whether it takes them."""
 
     @property
     def provider(self) -> str:
