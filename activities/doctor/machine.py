@@ -72,7 +72,7 @@ def _check_sandbox(pins: Pins) -> Check:
 
 def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
     optional = {model.api_key_env for model in pins.all_models}
-    optional -= {model.api_key_env for model in pins.all_models if model.needs_key}
+    optional -= {name for model in pins.all_models for name in model.required_variables}
     where = "in this shell" if this_worker().embedded else "where the worker is started"
     for name in sorted(pins.variables - optional):
         if variables.get(name, "").strip():

@@ -1,10 +1,14 @@
-"""`doctor`'s check of a model: one real call, with the coder's real tools. No tool is run."""
+"""`doctor`'s check of a model: one real call, with the coder's tools and those over MCP.
+
+No tool is run.
+"""
 
 import asyncio
+from collections.abc import Mapping
 
 from temporalio import activity
 
-from activities.model.call import without_key
+from activities.doctor.mcp import mcp_tools
 from activities.model.transcripts import Transcript
 from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
 from activities.runtime.this_worker import this_worker
@@ -33,17 +37,18 @@ async def check_model(doctor: DoctorInput, model: Model) -> Findings:
     if model.script:
         return found(skipped("model", "It is scripted: fixed replies, not a real model."))
     variables = await asyncio.to_thread(this_worker().variables, doctor.id)
-    key = model.key_in(variables)
-    if model.needs_key and not key:
+    if not all(variables.get(name, "").strip() for name in model.required_variables):
         return found(skipped("model", f"{model.name} has no key."))
-    if flaw := model.flaw_in(key):
+    if flaw := model.flaw_in(variables):
         return found(failed("model", flaw, "Copy the key again."))
-    check, usage = await _call(doctor, model, key)
-    check = check.but(detail=without_key(check.detail, key))
+    check, usage = await _call(doctor, model, variables)
+    check = check.but(detail=model.without_secrets(check.detail, variables))
     return Findings(checks=(check,), spent=priced(model, usage))
 
 
-async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spend]:
+async def _call(
+    doctor: DoctorInput, model: Model, variables: Mapping[str, str]
+) -> tuple[Check, Spend]:
     settings, prompts, estimate = doctor.pins.settings, Prompts(shipped_prompts()), Spend()
 
     async def before_send(body: bytes) -> None:
@@ -58,12 +63,12 @@ async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spe
         await asyncio.to_thread(load_provider, model.provider),
         prompts.render("checkup"),
     )
+    tools = (*prompts.tools(offered("coder")), *await mcp_tools(doctor, model))
     request = CompletionRequest(
         model=model,
-        key=key,
-        transcript=Transcript(
-            messages=[System(text=text, tools=prompts.tools(offered("coder"))), User(text=text)]
-        ),
+        key=model.key_in(variables),
+        headers=model.headers_in(variables),
+        transcript=Transcript(messages=[System(text=text, tools=tools), User(text=text)]),
         task=Task(spec=settings.tasks[0]),
         cache_key=doctor.id,
         summary=False,
@@ -79,7 +84,7 @@ async def _call(doctor: DoctorInput, model: Model, key: str) -> tuple[Check, Spe
         return failed("model", what, "Check the server, or raise `timeouts.model`."), estimate
     except CallFailed as error:
         check = failed("model", f"{model.name}: {str(error)[:1_500]}", fix_for_model(error.fault))
-        return check, estimate if error.billed else Spend()
+        return check, (error.usage or estimate) if error.billed else Spend()
     return _judge(model, completion), completion.usage or estimate
 
 

@@ -1,19 +1,19 @@
 """One call of a model, within its time limits, and what it cost however it ended."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 
 from activities.model.transcripts import Transcript
 from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
 from activities.step.context import StepContext
 from nightcrew.core.durations import format_duration
+from nightcrew.core.limits.caching import cache_key
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN
 from nightcrew.core.models.prices import priced
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.state.events import ModelSent
-from nightcrew.core.values import digest
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
 
@@ -31,10 +31,8 @@ async def call_with_limits(
 ) -> Billed | Failure:
     model, timeouts = ctx.attempt.model, ctx.run.settings.timeouts
     assert model
-    key = model.key_in(ctx.variables)
-    if model.needs_key and not key:
-        return Failure(fault="account", error=f"{model.api_key_env} is not set for the worker.")
-    if flaw := model.flaw_in(key):
+    variables, long_cache = ctx.variables, ctx.attempt.intent.long_cache
+    if flaw := model.flaw_in(variables):
         return Failure(fault="account", error=flaw)
     received = 0
 
@@ -52,9 +50,11 @@ async def call_with_limits(
         ctx.spent = priced(model, estimate(so_far))
 
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
+    request = request_for(ctx.attempt, transcript, variables, before_send)
+    request = replace(request, on_progress=on_progress, likely_tokens=likely_tokens)
     try:
         async with asyncio.timeout(limit):
-            completion = await call_provider(ctx.attempt, transcript, key, before_send, on_progress)
+            completion = await load_provider(model.provider).complete(request)
     except TimeoutError:
         error = f"{model.name} timed out after {format_duration(limit)} (timeouts.{setting})."
         # A reply that had begun shows that the endpoint is up, so the breaker must not count it.
@@ -63,8 +63,8 @@ async def call_with_limits(
         spend = ctx.spent if failed.billed else Spend()
         return Failure(
             fault=failed.fault,
-            error=f"{model.name}: {without_key(str(failed), key)}",
-            spend=spend,
+            error=f"{model.name}: {model.without_secrets(str(failed), variables)}",
+            spend=priced(model, failed.usage, long_cache) if failed.usage else spend,
             retry_after=failed.retry_after,
         )
     reply = completion.reply
@@ -72,33 +72,29 @@ async def call_with_limits(
     guess = estimate(max(len(written.encode()), received))  # Only `received` counts thinking.
     usage = completion.usage or guess
     usage = usage.but(output_tokens=usage.output_tokens or guess.output_tokens)
-    return Billed(completion, priced(model, usage).but(turns=1))
+    return Billed(completion, priced(model, usage, long_cache).but(turns=1))
 
 
-async def call_provider(
+def request_for(
     attempt: Attempt,
     transcript: Transcript,
-    key: str,
+    variables: Mapping[str, str],
     before_send: Callable[[bytes], Awaitable[None]],
-    on_progress: Callable[[int], None],
-) -> Completion:
+) -> CompletionRequest:
     assert attempt.model
-    request = CompletionRequest(
+    return CompletionRequest(
         model=attempt.model,
-        key=key,
+        key=attempt.model.key_in(variables),
+        headers=attempt.model.headers_in(variables),
         transcript=transcript,
         task=attempt.task,
-        cache_key=digest(attempt.run.id, attempt.task.id, attempt.task.role),
+        cache_key=cache_key(attempt.run, attempt.task, attempt.model),
+        long_cache=attempt.intent.long_cache,
         summary=attempt.intent.does == "compact",
         idle_limit=attempt.run.settings.timeouts.model_idle,
         before_send=before_send,
-        on_progress=on_progress,
+        on_progress=lambda _: None,
     )
-    return await load_provider(attempt.model.provider).complete(request)
-
-
-def without_key(text: str, key: str) -> str:
-    return text.replace(key, "[the key]") if len(key) > 3 else text
 
 
 def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:

@@ -2,11 +2,11 @@
 
 import importlib
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Protocol, cast
+from typing import Literal, Protocol, cast
 
 from activities.model.transcripts import Transcript
 from nightcrew.core.limits.spend import Spend
@@ -20,7 +20,8 @@ from nightcrew.core.state.task import Task
 @dataclass(frozen=True)
 class CompletionRequest:
     model: Model
-    key: str
+    key: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
     transcript: Transcript
     task: Task
     cache_key: str
@@ -30,6 +31,15 @@ class CompletionRequest:
     """Must be given the exact body of the request before it leaves. If it raises, none may."""
     on_progress: Callable[[int], None]
     """Given how many bytes of the reply have come."""
+    likely_tokens: int = 0
+    long_cache: bool = False
+    offline: bool = False
+    """It is a replay, in which `before_send` raises and nothing else may be sent either."""
+
+    @property
+    def cache_ttl(self) -> Literal["5m", "1h"] | None:
+        """None for a summary, which no later request repeats."""
+        return None if self.summary else "1h" if self.long_cache else "5m"
 
 
 @dataclass(frozen=True)
@@ -41,11 +51,19 @@ class Completion:
 
 class CallFailed(Exception):
     def __init__(
-        self, fault: Fault, message: str, *, billed: bool = False, retry_after: float | None = None
+        self,
+        fault: Fault,
+        message: str,
+        *,
+        billed: bool = False,
+        usage: Spend | None = None,
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.fault = fault
         self.billed = billed
+        self.usage = usage
+        """The provider's count, if it is billed and there is one."""
         self.retry_after = retry_after
 
 

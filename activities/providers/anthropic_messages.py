@@ -2,28 +2,36 @@
 
 from functools import lru_cache
 
-from anthropic import AsyncAnthropic
-from pydantic_ai.models.anthropic import AnthropicModel
+from anthropic import AsyncAnthropic, omit
+from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from activities.providers import Completion, CompletionRequest
 from activities.providers.conversion import Dialect
-from activities.providers.streaming import NO_KEY, http_client, stream
+from activities.providers.exchange import http_client
+from activities.providers.streaming import NO_KEY, profile_of, stream
+from nightcrew.core.state.pins import Model
 
-_DIALECT = Dialect(plain_call_ids=True, signed_thinking_only=True)
+_DIALECT = Dialect(plain_call_ids=True, signed_thinking_only=True, opens_at_once=True)
 
 
 @lru_cache(32)
-def _model(name: str, endpoint: str, key: str) -> AnthropicModel:
+def _model(model: Model, key: str) -> AnthropicModel:
     client = AsyncAnthropic(
         api_key=key or NO_KEY,
-        base_url=endpoint.removesuffix("/v1"),  # The SDK adds it.
+        base_url=model.endpoint.removesuffix("/v1"),  # The SDK adds it.
         max_retries=0,
         http_client=http_client(),
     )
-    return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+    provider = AnthropicProvider(anthropic_client=client)
+    return AnthropicModel(model.model, provider=provider, profile=profile_of(model))
 
 
 async def complete(request: CompletionRequest) -> Completion:
-    model = _model(request.model.model, request.model.endpoint, request.key)
-    return await stream(model, request, {"cache": True}, _DIALECT)
+    settings = AnthropicModelSettings(extra_body={"tool_choice": omit})  # It would be the default.
+    if request.model.request_format == 1:
+        settings = AnthropicModelSettings(cache=True)
+    elif ttl := request.cache_ttl:
+        # One breakpoint ends what a role's tasks share, tools included. The other moves.
+        settings.update({"anthropic_cache_instructions": ttl, "anthropic_cache": ttl})
+    return await stream(_model(request.model, request.key), request, settings, _DIALECT)

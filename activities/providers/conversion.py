@@ -5,7 +5,8 @@ Whatever a model replies, the conversation that is sent next must be valid for a
 
 import json
 import re
-from collections.abc import Sequence
+from base64 import b64decode
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from activities.model.transcripts import Transcript
+from activities.providers.images import ShownImages
 from nightcrew.core.models.messages import Call, Message, Reply, Result, System, User
 from nightcrew.core.values import digest
 
@@ -23,18 +25,27 @@ _RESPONSE = TypeAdapter(library.ModelResponse)
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+")
 _EMPTY_REPLY = "(no reply)"
+_AUTHOR = "nightcrew_model"
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""What Gemini takes in place of its signature, on a call that it did not make."""
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a provider refuses in a conversation that others accept."""
+    """How a provider differs from the others, in what it refuses and in how it streams."""
 
     plain_call_ids: bool = False
     """It rejects an id such as `functions.bash:0`, which the model that made it needs."""
     signed_thinking_only: bool = False
-
-
-LENIENT = Dialect()
+    thinking_needs_sequel: bool = False
+    """It rejects thinking that no text or call of the same reply follows."""
+    complete_calls: Callable[[library.ModelResponse, str], None] | None = None
+    """Adds what it demands of a reply with calls, and another model's lacks. Given its name."""
+    opens_at_once: bool = False
+    """Its stream begins before the model thinks."""
+    hides_thinking: bool = False
+    """Any of its models may be thinking until the reply begins."""
+    sends_calls_whole: bool = False
 
 
 def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
@@ -53,42 +64,79 @@ def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
     )
 
 
-def to_library(
-    messages: Sequence[Message], provider: str, dialect: Dialect
-) -> list[library.ModelMessage]:
-    """All that lies between two replies goes in one request, as Anthropic requires of results."""
-    converted: list[library.ModelMessage] = []
-    parts: list[library.ModelRequestPart] = []
-    for message in messages:
-        match message:
-            case System():
-                parts.append(library.SystemPromptPart(message.text))
-            case User():
-                parts.append(library.UserPromptPart(message.text))
-            case Result():
-                id = _wire_id(message.call, dialect)
-                parts.append(library.ToolReturnPart(message.tool, message.text, id))
-            case Reply():
-                response = _for_provider(_response(message), provider, dialect)
-                converted += [library.ModelRequest(parts), response]
-                parts = []
-    return [*converted, library.ModelRequest(parts)]
+@dataclass(frozen=True)
+class Converter:
+    """Writes a conversation for one model."""
+
+    model: str
+    provider: str
+    """As the library names it."""
+    dialect: Dialect
+    images: ShownImages
+
+    def to_library(self, messages: Sequence[Message], start: int) -> list[library.ModelMessage]:
+        """All between two replies goes in one request, as Anthropic requires of results."""
+        converted: list[library.ModelMessage] = []
+        parts: list[library.ModelRequestPart] = []
+        for place, message in enumerate(messages[start:], start):
+            match message:
+                case System():
+                    parts.append(library.SystemPromptPart(message.text))
+                case User():
+                    parts.append(library.UserPromptPart(message.text))
+                case Result():
+                    parts.append(self._result(message, place))
+                case Reply():
+                    converted += [library.ModelRequest(parts), self._reply(message, place)]
+                    parts = []
+        return [*converted, library.ModelRequest(parts)]
+
+    def _result(self, result: Result, place: int) -> library.ToolReturnPart:
+        content: str | list[str | library.BinaryContent] = result.text
+        if image := result.image:
+            if note := self.images.instead_of(image, place):
+                content = f"{result.text}\n{note}"
+            else:
+                binary = library.BinaryContent(b64decode(image.base64), media_type=image.media_type)
+                content = [result.text, binary]
+        return library.ToolReturnPart(result.tool, content, _wire_id(result.call, self.dialect))
+
+    def _reply(self, reply: Reply, place: int) -> library.ModelResponse:
+        """A fallback or a reloaded setting can hand one model what another has said."""
+        response = _response(reply)
+        author = (response.metadata or {}).get(_AUTHOR, self.model)
+        if author != self.model or place < self.images.changed_at:
+            response = _unsigned(response)
+        parts: list[library.ModelResponsePart] = []
+        for part in response.parts:
+            if isinstance(part, library.ThinkingPart):
+                unsigned = self.dialect.signed_thinking_only and not part.signature
+                if unsigned or part.provider_name != self.provider:
+                    continue  # It would be sent as the user's words.
+            elif isinstance(part, library.ToolCallPart):
+                part.tool_call_id = _wire_id(part.tool_call_id, self.dialect)
+            parts.append(part)
+        response.parts = parts
+        if self.dialect.complete_calls and reply.calls:
+            self.dialect.complete_calls(response, self.provider)
+        return response
 
 
-def _for_provider(
-    response: library.ModelResponse, provider: str, dialect: Dialect
-) -> library.ModelResponse:
-    """A fallback or a reloaded setting can hand one provider what another has said."""
+def _unsigned(response: library.ModelResponse) -> library.ModelResponse:
+    """Only its words and calls. Thinking and signatures hold for one model and one past."""
     parts: list[library.ModelResponsePart] = []
     for part in response.parts:
-        if isinstance(part, library.ThinkingPart):
-            unsigned = dialect.signed_thinking_only and not part.signature
-            if unsigned or part.provider_name != provider:
-                continue  # It would be sent as the user's words.
+        if isinstance(part, library.TextPart):
+            parts.append(library.TextPart(part.content))
         elif isinstance(part, library.ToolCallPart):
-            part.tool_call_id = _wire_id(part.tool_call_id, dialect)
-        parts.append(part)
-    return replace(response, parts=parts)
+            parts.append(replace(part, id=None, provider_name=None, provider_details=None))
+    return library.ModelResponse(parts)
+
+
+def counted_input(reply: Reply, model: str) -> int:
+    """The tokens of the request that it answered, or 0 if `model` did not count them."""
+    response = _response(reply)
+    return response.usage.input_tokens if (response.metadata or {}).get(_AUTHOR) == model else 0
 
 
 def _wire_id(id: str, dialect: Dialect) -> str:
@@ -107,7 +155,9 @@ def _response(reply: Reply) -> library.ModelResponse:
     return replace(response, parts=parts)
 
 
-def from_library(response: library.ModelResponse, transcript: Transcript) -> Reply:
+def from_library(
+    response: library.ModelResponse, transcript: Transcript, model: str, dialect: Dialect
+) -> Reply:
     taken = {c.id for m in transcript.messages if isinstance(m, Reply) for c in m.calls}
     parts: list[library.ModelResponsePart] = []
     calls: list[Call] = []
@@ -125,9 +175,17 @@ def from_library(response: library.ModelResponse, transcript: Transcript) -> Rep
             part.tool_name = _wire_name(part.tool_name)
         parts.append(part)
     text = "\n".join(part.content for part in parts if isinstance(part, library.TextPart))
-    native = _RESPONSE.dump_python(replace(response, parts=parts), mode="json", exclude_none=True)
+    while dialect.thinking_needs_sequel and parts and not _says_something(parts[-1]):
+        parts.pop()
+    kept = replace(response, parts=parts, metadata=(response.metadata or {}) | {_AUTHOR: model})
+    native = _RESPONSE.dump_python(kept, mode="json", exclude_none=True)
     native = json.loads(_encodable(json.dumps(native, ensure_ascii=False)))
     return Reply(text=_encodable(text), calls=tuple(calls), native=native)
+
+
+def _says_something(part: library.ModelResponsePart) -> bool:
+    is_text = isinstance(part, library.TextPart) and part.content.strip()
+    return bool(is_text) or isinstance(part, library.ToolCallPart)
 
 
 def _wire_name(tool: str) -> str:

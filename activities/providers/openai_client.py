@@ -8,19 +8,39 @@ The body is then written by pydantic's JSON encoder, which is several times fast
 from functools import cached_property
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, Omit, omit
 from openai.resources import AsyncChat
 from openai.resources.chat import AsyncCompletions
 from openai.resources.responses import AsyncResponses
+from pydantic_ai.models import Model
+from pydantic_ai.models.openai import OpenAIChatModelSettings
 from pydantic_core import PydanticSerializationError, to_json
 
-from activities.providers.streaming import NO_KEY, http_client
+from activities.providers import CompletionRequest
+from activities.providers.exchange import http_client
+from activities.providers.streaming import NO_KEY
+
+NO_DEFAULTS = {"tool_choice": omit}
+"""As `extra_body`, it leaves out what the library sends and every server assumes."""
 
 
 def openai_client(endpoint: str, key: str) -> AsyncOpenAI:
     return _Client(
         api_key=key or NO_KEY, base_url=endpoint, max_retries=0, http_client=http_client()
     )
+
+
+def openai_settings(model: Model, request: CompletionRequest) -> OpenAIChatModelSettings:
+    """OpenAI moves one cache breakpoint by itself. Another ends what a role's tasks share."""
+    if request.model.request_format == 1:
+        return {"cache": True}
+    settings = OpenAIChatModelSettings(extra_body=NO_DEFAULTS)
+    if model.profile.get("supports_cache"):
+        if request.cache_ttl:
+            settings["openai_cache_instructions"] = True
+        else:  # With no breakpoint there is no write to pay for.
+            settings["openai_prompt_cache_options"] = {"mode": "explicit"}
+    return settings
 
 
 def _in_extra_body(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -53,8 +73,9 @@ class _Chat(AsyncChat):
 class _Client(AsyncOpenAI):
     async def post(self, path: str, **arguments: Any) -> Any:
         options = dict(arguments["options"])
+        body = arguments["body"] | options.pop("extra_json", {})
         try:
-            content = to_json(arguments["body"] | options.pop("extra_json", {}))
+            content = to_json({k: v for k, v in body.items() if not isinstance(v, Omit)})
         except PydanticSerializationError:  # It is nested too deep for that encoder.
             return await super().post(path, **arguments)
         arguments.update(body=None, content=content, options=options)

@@ -6,11 +6,12 @@ It calls the activities' own functions. Where one needs I/O, the recorded result
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 
 from activities.model import call, transcripts, turns
+from activities.providers import load_provider
 from activities.replay.offline import DryRunTransaction, NeedsIO, OfflineStepContext, ReplayJournal
 from activities.tools.call_tool import run_next_call, unanswered_calls
 from activities.tools.parsing import fingerprint
@@ -57,6 +58,9 @@ class ReplayExecutor:
                     self._begin(tx, run, event.task)
             case e.StepStarted():
                 self._begin(tx, run, event.task, event.fallback)
+                if attempt := self._attempts.get(event.task):
+                    intent = attempt.intent.but(long_cache=event.long_cache)
+                    self._attempts[event.task] = replace(attempt, intent=intent)
             case e.ModelSent():
                 return [self._request(self._attempts[event.task])]
             case e.StepFailed():
@@ -112,8 +116,9 @@ class ReplayExecutor:
         else:
             conversation = task.conversation.but(request=None)
             transcript = transcripts.load(run.id, task.id, task.role, conversation)
+        request = replace(call.request_for(attempt, transcript, {}, before_send), offline=True)
         try:
-            self.loop.run(call.call_provider(attempt, transcript, "", before_send, lambda _: None))
+            self.loop.run(load_provider(request.model.provider).complete(request))
         except NeedsIO:
             return for_attempt(attempt.intent, e.ModelSent(task=task.id, request=built[0]))
         raise AssertionError("the provider answered without sending a request")

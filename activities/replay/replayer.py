@@ -25,7 +25,7 @@ _EXTERNAL = (
     | e.ToolSent
 )
 _NOT_COMPARED: dict[type[e.Event], set[str]] = {
-    e.StepStarted: {"reserved"},  # It depends on the price list.
+    e.StepStarted: {"reserved", "long_cache"},  # They depend on prices, and on other tasks.
     e.StepFailed: {"retry_at"},  # It has jitter.
     e.TaskShelved: {"output"},
     # These follow from text that a bottle may have masked. Older recordings lack `failed`.
@@ -136,7 +136,8 @@ class Replayer:
     def _matches(self, recorded: e.Event, today: e.Event) -> bool:
         if isinstance(recorded, e.ModelSent) and isinstance(today, e.ModelSent):
             old, new = (self._journal.blob(sent.request) for sent in (recorded, today))
-            return old == new or json.loads(old) == json.loads(new)  # Its layout may change.
+            unnamed = {"model": None}  # `StepStarted` names it. Ollama serves it under a variant.
+            return old == new or json.loads(old) | unnamed == json.loads(new) | unnamed
         if bool(getattr(recorded, "retry_at", None)) != bool(getattr(today, "retry_at", None)):
             return False
         skipped = _NOT_COMPARED.get(type(recorded), set())

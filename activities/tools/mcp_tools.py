@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,10 +36,13 @@ from nightcrew.core.tools.mcp import (
     servers_for,
     servers_to_list,
 )
+from nightcrew.core.tools.schemas import as_plain_object
 from nightcrew.core.values import digest
 from nightcrew.journal.attempts import Done
 
 if TYPE_CHECKING:
+    from mcp_types import Tool
+
     from activities.tools.mcp_client import Connection
 
 _LISTING = TypeAdapter(list[RemoteTool])
@@ -65,16 +68,20 @@ def _toolkit(ctx: StepContext, name: str) -> Toolkit:
         tool.name: RemoteTool(
             server=name,
             name=encodable(tool.name),
-            definition=ToolDefinition(
-                name=offered_name(name, encodable(tool.name)),
-                description=clip(encodable(ctx.redact(tool.description or "")), 2_000),
-                parameters={"properties": {}, **tool.input_schema},
-            ),
+            definition=definition_of(name, tool, ctx.redact),
         )
         for tool in found[:MAX_TOOLS]
     }
     trouble = listing_problem(name, ctx.run.settings.mcp[name], [tool.name for tool in found])
     return Toolkit(tools=ctx.keep(_LISTING.dump_json(list(tools.values()))), trouble=trouble)
+
+
+def definition_of(server: str, tool: "Tool", redact: Callable[[str], str]) -> ToolDefinition:
+    return ToolDefinition(
+        name=offered_name(server, encodable(tool.name)),
+        description=clip(encodable(redact(tool.description or "")), 2_000),
+        parameters=as_plain_object(tool.input_schema),
+    )
 
 
 def remote_tools(run: Run, task: Task) -> dict[str, RemoteTool]:

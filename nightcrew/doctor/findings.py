@@ -67,4 +67,5 @@ def skipped(name: Subject, detail: str) -> Check:
 
 
 def distinct_models(pins: Pins) -> list[Model]:
-    return list({(m.name, m.endpoint, m.api_key_env): m for m in pins.all_models}.values())
+    calls = {(m.name, m.endpoint, m.effort, m.headers, *m.variables): m for m in pins.all_models}
+    return list(calls.values())

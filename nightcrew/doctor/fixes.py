@@ -8,7 +8,8 @@ _MODEL_FIXES: dict[Fault, str] = {
     "account": "Check the key and its credit, the model's `name`, and `base_url`.",
     "rate_limit": "Try again later, or raise the account's rate limit.",
     "overflow": "Lower `max_output_tokens`, or give the server a larger context.",
-    "permanent": "Check that the server accepts tools, and this `max_output_tokens`.",
+    "permanent": "Check that the server accepts tools, this `effort` and `max_output_tokens`.",
+    "refused": "Try again, or choose another model.",
 }
 
 

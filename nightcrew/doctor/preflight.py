@@ -62,6 +62,8 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
                 f"{model.name} needs a key, and {model.api_key_env} is not set. Export it, or "
                 "name another variable in `api_key_env`."
             )
+        if unset := [name for _, name in model.headers_env if not variables.get(name)]:
+            raise BadInput(f"`headers_env` of {model.name}: {unset[0]} is not set. Export it.")
     for name, server in pins.settings.mcp.items():
         if not importlib.util.find_spec("mcp"):
             raise BadInput("`mcp` needs the MCP SDK. Install nightcrew with its `mcp` extra.")

@@ -57,7 +57,7 @@ def judge_unfinished(run: Run, records: Iterable[e.Record], cut: Collection[Meas
 def _is_agents_fault(run: Run, failure: e.StepFailed) -> bool:
     task = run.tasks[failure.task]
     if failure.fault != "permanent":
-        return failure.fault == "overflow"
+        return failure.fault in ("overflow", "refused")
     if task.phase in ("setup", "delivering"):
         return False
     # A provider that refuses a request has measured nothing. A script that runs out has failed.

@@ -15,7 +15,12 @@ from nightcrew.intake.projects import Commands, Project, recognise
 from nightcrew.intake.settings_file import FILE_NAME
 from nightcrew.workspace.git.repository import Repository
 
-_MODELS = ("anthropic:claude-sonnet-4-6", "openai:gpt-6.1-sol")
+MODELS = (
+    "anthropic:claude-sonnet-5-5",
+    "openai:gpt-6.1-sol",
+    "google:gemini-3.8-flash",
+    "openrouter:anthropic/claude-sonnet-5.5",
+)
 """The first whose key is set is chosen."""
 
 
@@ -74,13 +79,14 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
             'Go, Cargo or Make. Name the command: nightcrew init --test "COMMAND"'
         )
     if model is None:
-        model = next((m for m in _MODELS if variables.get(key_of(m) or "")), _MODELS[0])
+        model = next((m for m in MODELS if not missing_key(m, variables)), MODELS[0])
     made = Draft(Path(repository.location, workdir, FILE_NAME), found[0], model, tuple(found[1:]))
     validate(Settings, {"test": made.commands.test, "model": {"name": model}}, "nightcrew init")
     return made
 
 
-def key_of(model: str) -> str | None:
-    """The usual name of a model's key."""
-    provider = PROVIDERS.get(model.partition(":")[0])
-    return provider.key_env if provider else None
+def missing_key(model: str, variables: Mapping[str, str]) -> str | None:
+    """The usual name of a model's key, if it needs one and that is not set."""
+    provider = PROVIDERS[model.partition(":")[0]]
+    key = provider.key_env(variables)
+    return key if key and not provider.local and not variables.get(key) else None

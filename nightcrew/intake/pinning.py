@@ -6,27 +6,19 @@ Settings that could only fail later, such as a `usd` budget with no price, are r
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.models.prices import look_up
-from nightcrew.core.models.providers import PROVIDERS
-from nightcrew.core.models.script import Script
-from nightcrew.core.settings import Allowance, ModelSettings, Price, Settings
+from nightcrew.core.settings import Allowance, Settings
 from nightcrew.core.state.pins import Model, Pins
-from nightcrew.core.validation import validate
 from nightcrew.core.values import Role
 from nightcrew.intake import forge_checks
-from nightcrew.intake.documents import read_document
+from nightcrew.intake.model_pinning import pin_model
 from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.git.merge import check_can_merge
 from nightcrew.workspace.git.repository import Repository
-
-_UNKNOWN_WINDOW = 128_000
-_OUTPUT_TOKENS = 16_000
 
 
 @dataclass(frozen=True)
@@ -80,7 +72,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
 def _pin_role(
     settings: Settings, role: Role, blobs: list[Blob], variables: Mapping[str, str]
 ) -> tuple[Model, ...]:
-    first, *fallbacks = (_pin_model(model, blobs) for model in settings.models_for(role))
+    first, *fallbacks = (pin_model(model, blobs, variables) for model in settings.models_for(role))
     own_circuit = [
         m.but(circuit=f"{m.endpoint} {m.name}") if m.circuit == first.circuit else m
         for m in fallbacks
@@ -106,35 +98,5 @@ def _pin_role(
 
 def _may_bill(model: Model, variables: Mapping[str, str]) -> bool:
     local = urlsplit(model.endpoint).hostname in ("localhost", "127.0.0.1", "::1")
-    return model.needs_key or bool(model.key_in(variables) and not local)
-
-
-def _pin_model(model: ModelSettings, blobs: list[Blob]) -> Model:
-    provider, _, name = str(model.name).partition(":")
-    script, listing, key, price = None, None, None, model.price
-    if provider == "scripted":
-        replies = validate(Script, read_document(Path(name)), name)
-        if replies == Script():
-            raise BadInput(f"{name} holds no reply. Add [[coder]] and [[reviewer]] tables.")
-        blobs.append(Blob.of(replies.model_dump_json()))
-        script, endpoint, price = blobs[-1].id, "scripted", price or Price(input=0, output=0)
-    else:
-        usual = PROVIDERS[provider]
-        endpoint, key = model.base_url or usual.endpoint, model.api_key_env or usual.key_env
-        listing = look_up(name, provider, endpoint)
-    window = model.context_window or (listing and listing.context_window) or _UNKNOWN_WINDOW
-    output = model.max_output_tokens or max(min(_OUTPUT_TOKENS, window // 4), 1)
-    if output >= window:
-        raise BadInput(f"`max_output_tokens` ({output:,}) fills `context_window` ({window:,}).")
-    return Model(
-        name=str(model.name),
-        endpoint=endpoint,
-        circuit=endpoint,
-        api_key_env=key,
-        needs_key=key is not None and (model.api_key_env is not None or model.base_url is None),
-        context_window=window,
-        max_output_tokens=output,
-        price=price,
-        price_list=listing.provider if listing and not price else None,
-        script=script,
-    )
+    keyed = model.key_in(variables) or model.headers_env
+    return model.needs_key or bool(keyed and not local)

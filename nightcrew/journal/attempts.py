@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nightcrew.core.limits.breaker import Signal
+from nightcrew.core.limits.caching import needs_long_cache
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.planning.failures import Failure, answer_failure
@@ -74,7 +75,7 @@ def begin(
     charge = Spend(tool_calls=int(step.does == "tool" and not task.attempts.retry.begun))
     answer: CostEstimate | Hold | Refused | None = None
     if estimator:
-        answer = admit_call(tx, run, task, estimator(run, task), daily_limit)
+        answer = admit_call(tx, run, task, _willing(run, task, estimator(run, task)), daily_limit)
     elif charge.tool_calls:
         answer = admit_tool(tx, run, task)
     if isinstance(answer, Hold | Refused):
@@ -91,8 +92,17 @@ def begin(
     if answer:
         fallback = answer.model != run.pins.models_of(task.role)[0]
         intent = intent.but(model=answer.model.name, fallback=fallback, reserved=answer.worst)
+        if step.does == "model":
+            intent = intent.but(long_cache=needs_long_cache(run, task, answer.model))
     run = tx.append(run.id, [intent])
     return Attempt(run, run.tasks[task.id], intent, answer.model if answer else None)
+
+
+def _willing(run: Run, task: Task, estimates: Sequence[CostEstimate]) -> Sequence[CostEstimate]:
+    """A model that has refused a conversation is not sent it again, while there is another."""
+    models = run.pins.models_of(task.role)
+    refusing = [model for n, model in enumerate(models) if n in task.conversation.refused_by]
+    return [estimate for estimate in estimates if estimate.model not in refusing] or estimates
 
 
 def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: float) -> TaskPlan:

@@ -20,7 +20,7 @@ def with_secrets_named(schedule: Schedule, pins: Pins) -> Schedule:
     settings, labels = pins.settings, schedule.backlog and schedule.backlog.labels
     names = pins.variables | ({settings.forge.token_env} if labels else set())
     urls_env = settings.notify.urls_env if settings.notify else None
-    needs = {model.api_key_env for model in pins.all_models if model.needs_key} | {urls_env}
+    needs = {urls_env, *(name for model in pins.all_models for name in model.required_variables)}
     needs |= {settings.forge.token_env} if settings.deliver == "pull-request" else set()
     return schedule.but(
         variables=tuple(sorted(names)), needs=tuple(sorted(filter(None, needs))), urls_env=urls_env

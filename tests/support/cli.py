@@ -84,6 +84,7 @@ class Cli:
     def __init__(self, home):
         self.home = home
         theirs = ("TEMPORAL_", "NIGHTCREW_", "ANTHROPIC_", "OPENAI_", "GIT_", "PYTHON")
+        theirs += ("OPENROUTER_", "GOOGLE_", "GEMINI_", "OLLAMA_")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         self.env |= {"NIGHTCREW_HOME": str(home), "TEMPORAL_CONFIG_FILE": f"{home}.no-profiles"}
 

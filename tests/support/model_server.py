@@ -1,7 +1,8 @@
-"""A model on loopback that speaks three wire protocols and refuses a malformed conversation."""
+"""A model on loopback that speaks as each provider does, and refuses a malformed conversation."""
 
 import itertools
 import json
+import re
 import threading
 import time
 from collections import Counter
@@ -11,7 +12,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.protocols import PROTOCOLS, Malformed, error_event
+from tests.support.gateway_protocols import Ollama, OpenRouter
+from tests.support.gemini_protocol import Gemini
+from tests.support.protocols import Anthropic, Chat, Malformed, Responses, error_event, require
+
+PROVIDERS = {
+    "anthropic": ("claude-sonnet-4-6", ""),
+    "openai": ("gpt-6.1-sol", "/v1"),
+    "openai-chat": ("local", "/v1"),
+    "openrouter": ("anthropic/claude-sonnet-5.5", "/api/v1"),
+    "google": ("gemini-3.1-pro-preview", ""),
+    "ollama": ("qwen3", "/ollama"),
+}
+"""Each one's usual model, and the path of its `base_url`."""
+_IMAGE = re.compile(rb"(?:iVBORw0KGgo|[/_]9j[/_])[\w+/=-]*")
 
 
 @dataclass
@@ -25,12 +39,21 @@ class Say:
     usage: bool = True
     delay: float = 0
     # "silence" after the headers, a "hangup" before them, or a stream that ends "early", that
-    # ends in an "error", or that is "endless".
+    # ends in an "error", or that is "endless". Or a "pause" in the stream, before it first has
+    # the text `until`, which lasts until the server's `go_on` is set.
     fault: str | None = None
     status: int = 200
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
     call_id: str | None = None  # For every call, in place of a new id for each.
+    until: str = ""
+    # In a chat stream, every call has the index "zero", or "none", or is at zero with its id and
+    # name "repeated" in each piece.
+    numbering: str | None = None
+    category: str | None = None  # Of a refusal.
+    explanation: str | None = None
+    cost: float | None = None  # As OpenRouter reports it.
+    writes_cache: bool = False
 
 
 def call(tool, **arguments):
@@ -63,6 +86,7 @@ class Request:
     arrived: float
     ended: float | None = None
     answer: Say | None = None
+    window: float = float("inf")  # The server drops what does not fit.
 
     @property
     def role(self):
@@ -90,8 +114,15 @@ class Request:
         return "\n".join(text for _, text in self.messages)
 
     @property
+    def images(self):
+        """As base64."""
+        found = _IMAGE.findall(self.body)
+        return [image.decode().replace("-", "+").replace("_", "/") for image in found]
+
+    @property
     def input_tokens(self):
-        return len(self.body) // 4
+        text, images = _IMAGE.subn(b"", self.body)
+        return min(len(text) // 4 + 1_500 * images, self.window)
 
 
 def plays(*coder, reviews=(ACCEPT,)):
@@ -118,7 +149,8 @@ class ModelServer:
         self.respond = plays(bash("echo new > new.txt"), SUBMIT)
         self.requests = []
         self.refused = []
-        self.closing = threading.Event()
+        self.closing, self.go_on = threading.Event(), threading.Event()
+        self.ollama = Ollama()
         self._ids = itertools.count(1)
         outer = self
 
@@ -139,17 +171,17 @@ class ModelServer:
 
     def settings(self, provider="openai-chat", **more):
         """The `[model]` table that leads here."""
-        name = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-6.1-sol", "openai-chat": "local"}
-        url = self.url if provider == "anthropic" else f"{self.url}/v1"
+        name, path = PROVIDERS[provider]
         if provider == "openai-chat" and "api_key_env" in more:  # With a key, it needs a price.
             more.setdefault("price", {"input": 0, "output": 0})
-        return {"name": f"{provider}:{name[provider]}", "base_url": url, **more}
+        return {"name": f"{provider}:{name}", "base_url": self.url + path, **more}
 
     def of(self, role, brief=None):
         return [r for r in self.requests if r.role == role and brief in (None, r.brief)]
 
     def close(self):
         self.closing.set()
+        self.go_on.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -158,20 +190,27 @@ class ModelServer:
         body = http.rfile.read(length := int(http.headers["Content-Length"]))
         if len(body) < length:
             return
-        protocol = PROTOCOLS[http.path.partition("?")[0]]
+        protocol = self._protocol(http.path)
         try:
-            parsed = protocol.parse(json.loads(body.decode()))
+            fields = json.loads(body.decode())
+            if protocol is self.ollama and (answer := protocol.answer(http.path, fields)):
+                self._send_json(http, *answer)
+                return
+            require(len(body) < 20_000_000, "the request is too large")
+            parsed = protocol.parse(fields)
         except (Malformed, ValueError, KeyError) as error:
             self.refused.append(repr(error))
-            self._send_error(http, refuse(400, repr(error), type="invalid_request_error"))
+            self._send_error(http, protocol, refuse(400, repr(error), type="invalid_request_error"))
             return
         headers = {name.lower(): value for name, value in http.headers.items()}
         self.requests.append(request := Request(body, headers, *parsed, arrived))
+        if protocol is self.ollama:
+            request.window = protocol.window(fields)
         request.answer = say = self.respond(request)
         self.closing.wait(say.delay)
         request.ended = time.time()
         if say.status != 200:
-            self._send_error(http, say)
+            self._send_error(http, protocol, say)
             return
         if say.fault == "hangup":
             return
@@ -190,14 +229,29 @@ class ModelServer:
             for tool, args in say.calls
         ]
         events = list(protocol.stream(say, calls, request.input_tokens, self.OUTPUT_TOKENS))
+        beginning = events[: min(2, len(events) - 1)]
         if say.fault == "error":
-            events = [*events[:2], error_event(protocol, say.error)]
+            events = [*beginning, error_event(protocol, say.error)]
         if say.fault == "endless":
             events = self._without_end(events, say.text)
-        for event in events[:2] if say.fault == "early" else events:
+        for event in beginning if say.fault == "early" else events:
             name = f"event: {event['type']}\n" if "type" in event else ""
             data = event if isinstance(event, str) else json.dumps(event)
+            if say.fault == "pause" and say.until in data:
+                self.go_on.wait(120)
             http.wfile.write(f"{name}data: {data}\n\n".encode())
+
+    def _protocol(self, path):
+        if re.fullmatch(r"/v1beta/models/[\w.-]+:streamGenerateContent\?alt=sse", path):
+            return Gemini
+        ollama = ("/ollama/v1/chat/completions", "/ollama/api/show", "/ollama/api/create")
+        return {
+            "/v1/chat/completions": Chat,
+            "/v1/messages": Anthropic,
+            "/v1/responses": Responses,
+            "/api/v1/chat/completions": OpenRouter,
+            **dict.fromkeys(ollama, self.ollama),
+        }[path.partition("?")[0]]
 
     def _without_end(self, events, text):
         """The stream as far as its first piece of text, then that piece again and again."""
@@ -208,17 +262,25 @@ class ModelServer:
                     yield event
                 return
 
-    def _send_error(self, http, say):
-        body = json.dumps({"type": "error", "error": say.error}).encode()
-        http.send_response(say.status)
-        headers = {"Content-Type": "application/json", "Content-Length": len(body), **say.headers}
+    def _send_error(self, http, protocol, say):
+        error = {"type": "error", "error": say.error}
+        if hasattr(protocol, "error"):
+            error = protocol.error(say.status, say.error)
+        self._send_json(http, say.status, error, say.headers)
+
+    def _send_json(self, http, status, fields, headers=None):
+        body = json.dumps(fields).encode()
+        http.send_response(status)
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **(headers or {}),
+        }
         for name, value in headers.items():
             http.send_header(name, str(value))
         http.end_headers()
         http.wfile.write(body)
 
 
-one_provider_in_ci = pytest.mark.parametrize(
-    "provider",
-    ["anthropic", *(pytest.param(p, marks=pytest.mark.slow) for p in ("openai", "openai-chat"))],
-)
+ONE_IN_CI = [pytest.param(p, marks=[pytest.mark.slow] * (p != "anthropic")) for p in PROVIDERS]
+one_provider_in_ci = pytest.mark.parametrize("provider", ONE_IN_CI)

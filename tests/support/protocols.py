@@ -1,7 +1,12 @@
-"""The three wire protocols: what each accepts as a conversation, and how each streams a reply."""
+"""Anthropic's and OpenAI's protocols: what each accepts, and how each streams a reply."""
 
+import base64
 import json
 import re
+from itertools import pairwise
+
+NO_SIGNATURE = "skip_thought_signature_validator"
+_MAGIC = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8"}
 
 
 class Malformed(Exception):
@@ -17,7 +22,35 @@ def error_event(protocol, error):
     """How a failure is told once the stream is open."""
     if protocol is Responses:
         return error | {"type": "error", "sequence_number": 0, "code": error.get("type")}
+    if hasattr(protocol, "error"):
+        return protocol.error(503 if "overloaded" in error["type"] else 400, error)
     return {"type": "error", "error": error} if protocol is Anthropic else {"error": error}
+
+
+def check_image(media_type, data):
+    require(len(data) <= 5 * 2**20, "an image exceeds 5 MB")
+    require(base64.urlsafe_b64decode(data[:8]).startswith(_MAGIC[media_type]), "a bad image")
+
+
+def check_image_url(url):
+    found = re.match(r"data:([\w/]+);base64,", url)
+    require(found, "a bad image URL")
+    check_image(found[1], url[found.end() :])
+
+
+def check_schema(schema):
+    require(schema.get("type") == "object", "a tool's schema must be of an object")
+    require(not schema.keys() & {"oneOf", "anyOf", "allOf"}, "a choice at a schema's top level")
+
+
+def check_breakpoints(body):
+    """Claude's rules, which OpenRouter passes on."""
+    contents = (m["content"] for m in body["messages"] if isinstance(m.get("content"), list))
+    system = body["system"] if isinstance(body.get("system"), list) else []
+    blocks = [*body.get("tools", []), *system, *(b for blocks in contents for b in blocks), body]
+    ttls = [block["cache_control"].get("ttl", "5m") for block in blocks if "cache_control" in block]
+    require(len(ttls) <= 4, "over four cache breakpoints")
+    require(ttls == sorted(ttls), "an hour's breakpoint after a shorter one")
 
 
 def text_of(content):
@@ -26,8 +59,31 @@ def text_of(content):
     )
 
 
+def _without_breakpoints(body):
+    """A moving breakpoint makes a list of a text. Empty reasoning holds no token."""
+
+    def plain(fields):
+        fields.pop("cache_control", None)
+        for name in ("reasoning", "reasoning_content"):
+            if fields.get(name) == "":
+                del fields[name]
+        match fields.get("content"):
+            case [{"type": "text", "text": text}]:
+                fields["content"] = text
+        return fields
+
+    return json.loads(body, object_hook=plain)
+
+
+def assert_each_request_repeats_the_one_before(requests):
+    for before, after in pairwise(_without_breakpoints(request.body) for request in requests):
+        [talk] = after.keys() & {"messages", "input", "contents"}
+        assert len(after[talk]) > len(before[talk])
+        assert json.dumps(after | {talk: after[talk][: len(before[talk])]}) == json.dumps(before)
+
+
 class Conversation:
-    """The rules that all three share."""
+    """The rules that all protocols share."""
 
     def __init__(self, body, *limits):
         require(body.get("stream") is True, "the request must stream")
@@ -75,7 +131,18 @@ class Chat:
         system, *rest = body["messages"]
         require(system["role"] in ("system", "developer"), "no system prompt")
         for message in rest:
-            text = text_of(message.get("content"))
+            text = text_of(content := message.get("content"))
+            for part in content if isinstance(content, list) else []:
+                if part["type"] == "image_url":
+                    require(message["role"] == "user", "only a user's message may hold an image")
+                    check_image_url(part["image_url"]["url"])
+            if made := message.get("tool_calls"):
+                if "deepseek" in body["model"]:
+                    require(
+                        "reasoning_content" in message, "`reasoning_content` must be passed back"
+                    )
+                signature = made[0].get("extra_content", {}).get("google", {})
+                require(bool(signature) == ("gemini" in body["model"]), "thought_signature")
             if message["role"] == "assistant":
                 calls = [(c["id"], c["function"]) for c in message.get("tool_calls") or []]
                 talk.assistant(text, [(i, f["name"], json.loads(f["arguments"])) for i, f in calls])
@@ -83,11 +150,13 @@ class Chat:
                 talk.result(message["tool_call_id"], text)
             else:
                 talk.user(text)
+        for tool in body.get("tools", []):
+            check_schema(tool["function"]["parameters"])
         tools = [tool["function"]["name"] for tool in body.get("tools", [])]
         return tools, text_of(system["content"]), talk.close()
 
     @staticmethod
-    def stream(say, calls, input_tokens, output_tokens):
+    def stream(say, calls, input_tokens, output_tokens, pieces=halves):
         head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "local"}
 
         def chunk(finish=None, **delta):
@@ -97,10 +166,15 @@ class Chat:
         yield from (chunk(reasoning_content=piece) for piece in halves(say.thinking))
         yield from (chunk(content=piece) for piece in halves(say.text))
         for index, (id, name, arguments) in enumerate(calls):
-            start = {"index": index, "id": id, "type": "function", "function": {"name": name}}
+            where = {"index": 0 if say.numbering else index} if say.numbering != "none" else {}
+            start = where | {"id": id, "type": "function", "function": {"name": name}}
             yield chunk(tool_calls=[start])
-            for piece in halves(arguments):
-                yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+            for piece in pieces(arguments):
+                head_again = start if say.numbering == "repeated" else where
+                function = head_again.get("function", {}) | {"arguments": piece}
+                yield chunk(tool_calls=[head_again | {"function": function}])
+        if say.finish == "refusal" and say.explanation:
+            yield chunk(refusal=say.explanation)
         endings = {"length": "length", "refusal": "content_filter"}
         endings["stop"] = "tool_calls" if calls else "stop"
         yield chunk(endings.get(say.finish, say.finish))
@@ -115,14 +189,25 @@ class Anthropic:
     @staticmethod
     def parse(body):
         talk = Conversation(body, "max_tokens")
+        check_breakpoints(body)
+        budget = body.get("thinking", {}).get("budget_tokens", 0)
+        require(budget < body["max_tokens"], "the thinking budget must be under max_tokens")
+        for tool in body.get("tools", []):
+            check_schema(tool["input_schema"])
         for index, message in enumerate(body["messages"]):
             require(message["role"] == ("user", "assistant")[index % 2], "roles must alternate")
             blocks = message["content"]
             blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
             for block in blocks:
                 require(block["type"] != "text" or block["text"].strip(), "an empty text block")
-                require(block["type"] != "thinking" or block["signature"], "unsigned thinking")
+                require(
+                    block["type"] != "thinking" or block["signature"] == "signed",
+                    "unsigned thinking",
+                )
                 if block["type"] == "tool_result":
+                    for part in block["content"] if isinstance(block["content"], list) else []:
+                        if part["type"] == "image":
+                            check_image(part["source"]["media_type"], part["source"]["data"])
                     talk.result(block["tool_use_id"], text_of(block["content"]))
                 elif message["role"] == "user":
                     talk.user(block["text"])
@@ -137,6 +222,8 @@ class Anthropic:
     def stream(say, calls, input_tokens, output_tokens):
         cached = input_tokens // 2
         usage = {"input_tokens": input_tokens - cached, "cache_read_input_tokens": cached}
+        if say.writes_cache:
+            usage |= {"input_tokens": 0, "cache_creation_input_tokens": input_tokens - cached}
         usage = usage if say.usage else {"input_tokens": 0}
         message = {"id": "m", "type": "message", "role": "assistant", "content": []}
         message |= {"model": "claude-sonnet-4-6", "usage": usage | {"output_tokens": 0}}
@@ -161,6 +248,9 @@ class Anthropic:
         endings = {"length": "max_tokens", "refusal": "refusal"}
         endings["stop"] = "tool_use" if calls else "end_turn"
         delta = {"stop_reason": endings.get(say.finish, say.finish)}
+        if say.finish == "refusal":
+            why = {"category": say.category, "explanation": say.explanation}
+            delta["stop_details"] = {"type": "refusal", **why}
         usage = {"output_tokens": output_tokens if say.usage else 0}
         yield {"type": "message_delta", "delta": delta, "usage": usage}
         yield {"type": "message_stop"}
@@ -177,6 +267,9 @@ class Responses:
                 reply.append(item)
                 continue
             if reply:
+                for one, following in zip(reply, [*reply[1:], {}], strict=True):
+                    followed = one.get("type") != "reasoning" or following.get("id")
+                    require(followed, "a reasoning item without its required following item")
                 calls = [i for i in reply if i.get("type") == "function_call"]
                 text = "".join(text_of(i["content"]) for i in reply if i.get("role"))
                 talk.assistant(
@@ -186,10 +279,15 @@ class Responses:
             if kind in ("system", "developer"):
                 system = text_of(item["content"])
             elif kind == "function_call_output":
+                for part in item["output"] if isinstance(item["output"], list) else []:
+                    if part["type"] == "input_image":
+                        check_image_url(part["image_url"])
                 talk.result(item["call_id"], text_of(item["output"]))
             else:
                 talk.user(text_of(item["content"]))
         require(not reply, "nothing to answer")
+        for tool in body.get("tools", []):
+            check_schema(tool["parameters"])
         return [tool["name"] for tool in body.get("tools", [])], system, talk.close()
 
     @staticmethod
@@ -248,6 +346,3 @@ class Responses:
             yield event("incomplete", response=response | ending)
         else:
             yield event("completed", response=response | {"status": "completed"})
-
-
-PROTOCOLS = {"/v1/chat/completions": Chat, "/v1/messages": Anthropic, "/v1/responses": Responses}

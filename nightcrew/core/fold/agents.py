@@ -3,6 +3,7 @@
 from nightcrew.core.fold import subagents
 from nightcrew.core.fold.checks import judge_tests
 from nightcrew.core.fold.lifecycle import is_requeued, next_phase
+from nightcrew.core.limits.caching import SLOW
 from nightcrew.core.planning.stall_detectors import after_call, after_reply
 from nightcrew.core.state import events as e
 from nightcrew.core.state.agents import (
@@ -17,7 +18,7 @@ from nightcrew.core.state.task import Task
 
 
 def apply(task: Task, event: e.TaskEvent) -> Agents:
-    agents = _with_notes(task, _with_turns(task, event), event)
+    agents = _with_pace(_with_notes(task, _with_turns(task, event), event), event)
     if is_requeued(task, event):
         return _restarted(task.but(agents=agents, phase=next_phase(task, event)))
     return agents
@@ -37,6 +38,10 @@ def _with_turns(task: Task, event: e.TaskEvent) -> Agents:
         case e.StepFailed(fault="overflow"):
             old = task.conversation
             return agents.with_conversation(task.role, old.but(overflows=old.overflows + 1))
+        case e.StepFailed(fault="refused") if intent := task.attempts.current:
+            old = task.conversation
+            new = old.but(refused_by=(*old.refused_by, int(intent.fallback)), refused=True)
+            return agents.with_conversation(task.role, new)
         case e.Compacted():
             old, number = task.conversation, agents.conversations + 1
             new = Conversation(number=number, messages=event.messages, unmeasured=event.size)
@@ -92,6 +97,13 @@ def _with_notes(task: Task, agents: Agents, event: e.TaskEvent) -> Agents:
             return agents
 
 
+def _with_pace(agents: Agents, event: e.TaskEvent) -> Agents:
+    tested = isinstance(event, e.Tested) or (isinstance(event, e.Prepared) and event.baseline)
+    if tested and isinstance(event, e.StepFact) and event.spend.time > SLOW:
+        return agents.but(slow_tests=True)
+    return agents.but(slow_turns=True) if agents.turn_seconds > SLOW else agents
+
+
 def _briefed(agents: Agents, event: e.Briefed) -> Agents:
     old = agents.conversation_of(event.role)
     new = old.but(
@@ -113,6 +125,7 @@ def _replied(task: Task, event: e.ModelReplied) -> Agents:
         messages=(*old.messages, event.message),
         measured=event.spend.tokens,
         unmeasured=0,
+        refused=False,
         reply=event.message,
         calls=event.calls,
         answered=0,
@@ -156,10 +169,14 @@ def _warned(agents: Agents, event: e.TaskWarned) -> Agents:
 
 def _restarted(task: Task) -> Agents:
     old = task.conversation
-    if old.reply is None and (task.role in ("reviewer", "subagent") or not task.agents.turns):
+    if old.refused:  # Whatever was refused is somewhere in it, and would be refused again.
+        notes = (note for note in old.notes if note.prompt not in ("refused", "retried"))
+        why = Note(prompt="refused", text=str(task.attempts.count + 1))
+        new = Conversation(notes=(why, *notes))
+    elif old.reply is None and (task.role in ("reviewer", "subagent") or not task.agents.turns):
         new = Conversation(notes=old.notes)  # It is opened anew, to today's settings.
     else:
-        new = old.but(stall=StallState(), overflows=0)
+        new = old.but(stall=StallState(), overflows=0, refused_by=())
     return task.agents.with_conversation(task.role, new)
 
 

@@ -49,7 +49,7 @@ def _detached(task: Task) -> Task:
         attempts=task.attempts.but(current=None, retry=RetryState()),
         usage=usage.fresh(task, task.phase),
         agents=agents.but(
-            coder=agents.coder.but(stall=StallState()),
-            reviewer=agents.reviewer.but(stall=StallState()),
+            coder=agents.coder.but(stall=StallState(), refused_by=()),
+            reviewer=agents.reviewer.but(stall=StallState(), refused_by=()),
         ),
     )

@@ -145,6 +145,8 @@ def in_pins(
     for model in pins.all_models:
         sent = model.needs_key or model.api_key_env in variables
         yield from _at_endpoint(limits, model.endpoint, model.api_key_env if sent else None)
+        for _, variable in model.headers_env:
+            yield from _at_endpoint(limits, model.endpoint, variable)
         if limits.usd_per_day is not None and model.provider != _SCRIPTED:
             for endpoint in _entries(limits, model.endpoint):
                 yield from _in_price(model, endpoint.price)

@@ -1,22 +1,28 @@
 """What tokens cost, by the user's `price` or the provider's published one."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.providers import PROVIDERS, maker_of
 from nightcrew.core.state.pins import Model
+
+_LONG_WRITE = 2
+"""Claude's hour-long cache costs this many times its input. Not every price list has that rate."""
 
 
 @dataclass(frozen=True)
 class Listing:
     provider: str
     context_window: int | None
+    step: int | None
+    """The size of a request above which all of its tokens cost more."""
 
 
 def look_up(model: str, provider: str, url: str) -> Listing | None:
     from genai_prices.data_snapshot import get_snapshot
 
-    by_url = provider in PROVIDERS and PROVIDERS[provider].priced_by_url
+    by_url = provider in PROVIDERS and not PROVIDERS[provider].native
     seller = None if by_url else maker_of(provider)
     try:
         found, info = get_snapshot().find_provider_model(
@@ -24,13 +30,19 @@ def look_up(model: str, provider: str, url: str) -> Listing | None:
         )
     except LookupError:
         return None
-    return Listing(found.id, info.context_window)
+    prices = vars(info.get_prices(datetime.now(UTC))).values()
+    steps = [tier.start for price in prices for tier in getattr(price, "tiers", ())]
+    return Listing(found.id, info.context_window, min(steps, default=None))
 
 
-def priced(model: Model, usage: Spend) -> Spend:
+def priced(model: Model, usage: Spend, long_cache: bool = False) -> Spend:
+    """With `long_cache`, what the call wrote to the cache stays for an hour."""
+    if usage.usd and not model.price:  # The provider has said what it charged.
+        return usage
     if price := model.price:
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input if price.cache_write is None else price.cache_write
+        write = max(write, _LONG_WRITE * price.input) if long_cache else write
         plain = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         millions = (
             plain * price.input
@@ -43,6 +55,7 @@ def priced(model: Model, usage: Spend) -> Spend:
         return usage.but(unpriced=usage.tokens > 0)
 
     from genai_prices import Usage, calc_price
+    from genai_prices.types import calc_unit_price
 
     counts = Usage(
         input_tokens=usage.input_tokens,
@@ -50,7 +63,14 @@ def priced(model: Model, usage: Spend) -> Spend:
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
     )
-    total = calc_price(counts, model.model, provider_id=model.price_list).total_price
+    listed = calc_price(counts, model.model, provider_id=model.price_list)
+    total, rates = listed.total_price, listed.model_price
+    if long_cache:
+        as_input, as_written = (
+            calc_unit_price(rate, usage.cache_write_tokens, usage.input_tokens, 1_000_000)
+            for rate in (rates.input_mtok, rates.cache_write_mtok or rates.input_mtok)
+        )
+        total += _LONG_WRITE * as_input - as_written
     return usage.but(usd=float(total))
 
 
@@ -58,4 +78,4 @@ def worst_case(model: Model, input_tokens: int) -> Spend:
     """A reply of the greatest length, to input that is billed in the dearest way."""
     plain = Spend(input_tokens=input_tokens, output_tokens=model.max_output_tokens, turns=1)
     ways = (plain, plain.but(cache_write_tokens=input_tokens))
-    return max((priced(model, way) for way in ways), key=lambda spend: spend.usd)
+    return max((priced(model, way, model.long_cache) for way in ways), key=lambda spend: spend.usd)

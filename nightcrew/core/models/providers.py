@@ -1,10 +1,12 @@
-"""The registry of model providers, by the prefix of a model's name: `anthropic:claude-sonnet-4-6`.
+"""The registry of model providers, by the prefix of a model's name: `anthropic:claude-sonnet-5-5`.
 
 To add one, write a module in `activities/providers` that meets `Provider`, and list it here. It is
 named and not imported, since an SDK takes seconds to load and only a worker needs it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 
 @dataclass(frozen=True)
@@ -15,22 +17,54 @@ class ProviderEntry:
     """As genai-prices and OpenTelemetry know it."""
     endpoint: str
     """Unless `base_url` is set."""
-    key_env: str | None
-    """The variable that holds its key, unless `api_key_env` is set. None if it takes no key."""
-    priced_by_url: bool = False
-    """For a protocol that many servers speak, so a local model is not priced as a hosted one."""
+    key_envs: tuple[str, ...]
+    """The variables that may hold its key, unless `api_key_env` is set."""
+    native: bool = True
+    """Whether a model's name says what it costs and takes. Not so where any server may answer."""
+    local: bool = False
+    """It runs on the user's machines, for free and with no key."""
+    window: int = 128_000
+    """Of a model whose window is not published."""
+
+    def key_env(self, variables: Mapping[str, str]) -> str | None:
+        """The first of its variables that is set, or else the first."""
+        return min(self.key_envs, key=lambda name: not variables.get(name), default=None)
 
 
-_OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
+_OPENAI = ("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",))
 PROVIDERS = {
     "anthropic": ProviderEntry(
-        "anthropic_messages", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"
+        "anthropic_messages", "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",)
     ),
     "openai": ProviderEntry("openai_responses", *_OPENAI),
     "openai-responses": ProviderEntry("openai_responses", *_OPENAI),
-    "openai-chat": ProviderEntry("openai_chat", *_OPENAI, priced_by_url=True),
-    "scripted": ProviderEntry("scripted", "scripted", "scripted", None),
+    "openai-chat": ProviderEntry("openai_chat", *_OPENAI, native=False),
+    "openrouter": ProviderEntry(
+        "openrouter", "openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)
+    ),
+    "google": ProviderEntry(
+        "gemini",
+        "google",
+        "https://generativelanguage.googleapis.com",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    ),
+    "ollama": ProviderEntry(
+        "ollama",
+        "ollama",
+        "http://127.0.0.1:11434",
+        ("OLLAMA_API_KEY",),
+        native=False,
+        local=True,
+        window=64_000,  # What Ollama advises for agents. The provider has the server use it.
+    ),
+    "scripted": ProviderEntry("scripted", "scripted", "scripted", ()),
 }
+
+
+def is_ollama_cloud(model: str, endpoint: str) -> bool:
+    """Such a model is not free, and always has its whole window."""
+    hosted = f".{urlsplit(endpoint).hostname}".endswith(".ollama.com")
+    return hosted or model.endswith(("-cloud", ":cloud"))
 
 
 def maker_of(provider: str) -> str:

@@ -46,6 +46,12 @@ def answer_failure(
             return shelve(f"The worker died {retry.crashes} times in one step (retry.crashes).")
         case "permanent":
             return shelve(error)
+        case "refused":
+            intent = task.attempts.current
+            tried = {*task.conversation.refused_by, int(bool(intent and intent.fallback))}
+            if len(tried) < len(run.pins.models_of(task.role)):
+                return failed, []
+            return shelve(f"The {task.role}'s model refused to answer. {error}")
         case "account":
             return failed, ask_about_provider(run, task, error)
         case "rate_limit":

@@ -46,7 +46,7 @@ class Limits(Value):
 
 class Timeouts(Value):
     setup: Duration = 20 * 60
-    model: Duration = 10 * 60
+    model: Duration = 25 * 60
     model_idle: Duration = 3 * 60
     command: Duration = 5 * 60
     test: Annotated[tuple[Duration, ...], Field(min_length=1, max_length=10)] = (5 * 60, 20 * 60)

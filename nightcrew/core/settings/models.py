@@ -1,15 +1,42 @@
 """`[model]` and `[roles]`."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from nightcrew.core.models.providers import PROVIDERS
+from nightcrew.core.redaction import Secrets
 from nightcrew.core.settings.fields import Count, Text, Usd, Variable, check_url
 from nightcrew.core.text import suggest
 from nightcrew.core.values import Value
 
 _BaseUrl = Annotated[Text, AfterValidator(lambda url: check_url(url).rstrip("/"))]
+_CREDENTIAL = re.compile(r"(?i)auth|key|token|secret|passw|cookie|credential|signature")
+_FRAMING = ("host", "content-length", "content-type", "transfer-encoding")
+Effort = Literal["low", "medium", "high", "max"]
+
+
+def _check_header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]+", name) or name.lower() in _FRAMING:
+        raise ValueError("is not a header that can be set")
+    return name
+
+
+def _check_public(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()) or value != value.strip():
+            raise ValueError(f"{name} holds a character that no header may have")
+        known_shape = Secrets().redact(value) != value or re.match(r"(?i)(bearer|basic) ", value)
+        if _CREDENTIAL.search(name) or known_shape:
+            raise ValueError(
+                f"{name} looks like a secret, and settings are stored. Put it in a variable, and "
+                f'write `headers_env = {{ {name} = "VARIABLE" }}`'
+            )
+    return headers
+
+
+_HeaderName = Annotated[str, AfterValidator(_check_header_name)]
 
 
 class Price(Value):
@@ -28,6 +55,10 @@ class ModelSettings(Value):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     price: Price | None = None
+    effort: Effort | None = None
+    images: Annotated[bool, Field(strict=True)] | None = None
+    headers: Annotated[dict[_HeaderName, Text], AfterValidator(_check_public)] | None = None
+    headers_env: dict[_HeaderName, Variable] | None = None
 
     @field_validator("name")
     @classmethod
@@ -36,7 +67,7 @@ class ModelSettings(Value):
             return None
         provider, _, model = name.partition(":")
         if not model.strip():
-            raise ValueError('write it as provider:model, such as "anthropic:claude-sonnet-4-6"')
+            raise ValueError('write it as provider:model, such as "anthropic:claude-sonnet-5-5"')
         if provider not in PROVIDERS:
             raise ValueError(
                 f"`{provider}` is not a provider. {suggest(provider, PROVIDERS)} "
@@ -49,7 +80,7 @@ class ModelSettings(Value):
         if self.name in (None, parent.name):
             inherited = set(ModelSettings.model_fields)
         elif str(self.name).partition(":")[0] == str(parent.name).partition(":")[0]:
-            inherited = {"base_url", "api_key_env", "max_output_tokens"}
+            inherited = {"base_url", "api_key_env", "headers", "headers_env", "max_output_tokens"}
         else:
             inherited = set()
         own = {key: getattr(self, key) for key in ModelSettings.model_fields}

@@ -43,6 +43,10 @@ class Conversation(Value):
     unmeasured: int = 0
     """Bytes added since."""
     overflows: int = 0
+    refused_by: tuple[int, ...] = ()
+    """The models that would not go on with it: 0 for the role's own, and 1 for its fallback."""
+    refused: bool = False
+    """No model has replied since the last of those."""
     request: BlobId | None = None
     reply: BlobId | None = None
     calls: tuple[str, ...] = ()
@@ -95,6 +99,9 @@ class Agents(Value):
     replies: dict[Role, int] = Field(default={})
     turns: int = 0
     turn_seconds: float = 0
+    slow_turns: bool = False
+    slow_tests: bool = False
+    """Whether either has been slow enough to put the provider's prompt cache at risk."""
     ran_commands: bool = False
     toolkits: dict[str, Toolkit] = Field(default={})
     tool_approval: ToolApproval | None = None

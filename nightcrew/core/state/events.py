@@ -58,6 +58,7 @@ RequestKind = Literal[
     "tool",
 ]
 Ending = Literal["complete", "cut_off", "refused"]
+"""Only older journals hold `refused`. A refusal is recorded as a `Fault`."""
 Amended = Literal["message", "brief", "result", "model"]
 EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_started"]
 Fault = Literal[
@@ -65,6 +66,7 @@ Fault = Literal[
     "rate_limit",
     "account",  # A bad key, spent credit or an unknown model: a person must act.
     "overflow",
+    "refused",  # The model or its provider's filter would not answer.
     "permanent",  # The same attempt would fail in the same way.
     "error",  # The harness or its machine failed, or a reply outlasted its timeout.
     "lost",  # The worker died or froze.
@@ -432,6 +434,8 @@ class StepStarted(StepFact):
     model: str | None = None
     fallback: bool = False
     reserved: Spend = Spend()
+    long_cache: bool = False
+    """The call asks for its prompt to be cached for an hour."""
 
 
 class ModelSent(StepFact):

@@ -6,9 +6,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from nightcrew.core.settings import Price, Settings
+from nightcrew.core.settings.models import Effort
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
 CONTEXT_SHARE = 0.75
+_STEP_SHARE = 0.95  # The size of the next request is an estimate.
+REQUEST_FORMAT = 2
+"""Raised when requests are written differently. A run's cache, its thinking blocks and its replay
+all depend on their exact form, so it keeps the one that it began with."""
 
 
 def prompt_version(prompts: BlobId) -> str:
@@ -33,6 +38,16 @@ class Model(Value):
     script: BlobId | None
     images: bool = False
     """Whether it takes them."""
+    effort: Effort | None = None
+    """None leaves it to the provider."""
+    headers: tuple[tuple[str, str], ...] = ()
+    headers_env: tuple[tuple[str, str], ...] = ()
+    """Headers whose values are secret, each with the variable that holds it."""
+    price_step: int | None = None
+    """The size of a request above which all of its tokens cost more."""
+    long_cache: bool = False
+    """Whether it can cache a prompt for an hour, at a higher price."""
+    request_format: int = 1
 
     @property
     def provider(self) -> str:
@@ -53,10 +68,34 @@ class Model(Value):
     def key_in(self, variables: Mapping[str, str]) -> str:
         return variables.get(self.api_key_env or "", "").strip()
 
-    def flaw_in(self, key: str) -> str | None:
-        if key.isascii() and key.isprintable():
-            return None
-        return f"{self.api_key_env} holds a line break or another character that no key has."
+    def headers_in(self, variables: Mapping[str, str]) -> dict[str, str]:
+        secret = {header: variables.get(name, "").strip() for header, name in self.headers_env}
+        return dict(self.headers) | secret
+
+    @property
+    def variables(self) -> list[str]:
+        """The secrets that are sent to it if they are set, by name."""
+        return [*filter(None, [self.api_key_env]), *(name for _, name in self.headers_env)]
+
+    @property
+    def required_variables(self) -> list[str]:
+        return self.variables if self.needs_key else [name for _, name in self.headers_env]
+
+    def flaw_in(self, variables: Mapping[str, str]) -> str | None:
+        for name in self.variables:
+            value = variables.get(name, "").strip()
+            if not value and name in self.required_variables:
+                return f"{name} is not set for the worker."
+            if not (value.isascii() and value.isprintable()):
+                return f"{name} holds a line break or another character that no key has."
+        return None
+
+    def without_secrets(self, text: str, variables: Mapping[str, str]) -> str:
+        """A provider's error may quote a key, or the token of a header such as `Bearer TOKEN`."""
+        for name in self.variables:
+            for secret in variables.get(name, "").split()[-1:]:
+                text = text.replace(secret, "[the key]") if len(secret) > 3 else text
+        return text
 
 
 class Backlog(Value):
@@ -112,7 +151,7 @@ class Pins(Value):
     @property
     def variables(self) -> set[str]:
         """The secrets that the worker needs for this run, by name."""
-        keys = {model.api_key_env for model in self.all_models if model.api_key_env}
+        keys = {name for model in self.all_models for name in model.variables}
         secrets = {name for effect in self.settings.effects for name in effect.secrets}
         secrets |= set(self.settings.sandbox.setup_secrets)
         secrets |= {name for server in self.settings.mcp.values() for name in server.variables}
@@ -135,7 +174,9 @@ class Pins(Value):
             min(int(m.context_window * CONTEXT_SHARE), m.context_window - m.max_output_tokens)
             for m in self.models_of(role)
         )
-        return min(fitting, self.settings.limits.context_tokens or fitting)
+        step = self.models_of(role)[0].price_step
+        cheap = int(step * _STEP_SHARE) if step else fitting
+        return min(fitting, self.settings.limits.context_tokens or cheap)
 
     def day_of(self, moment: float) -> str:
         """The date that the person who started the run would give to `moment`."""

@@ -1,9 +1,11 @@
 """Every attempt that a task made to call a model, from its events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nightcrew.core.approvals.decisions import find_task
 from nightcrew.core.errors import BadInput
+from nightcrew.core.fold.run import apply
+from nightcrew.core.models.messages import Message, decode_message
 from nightcrew.core.state import events as e
 from nightcrew.core.state.checkpoints import Checkpoint, inherited, turn_of
 from nightcrew.core.state.run import Run
@@ -57,6 +59,19 @@ def model_calls(journal: Journal, run: Run, task: str, last_turn: int) -> list[M
             else:
                 calls[-1].outcome = event
     return calls
+
+
+def conversation_of(journal: Journal, run: Run, call: ModelCall) -> list[Message]:
+    """As it stood when the call began."""
+    task, then = run.tasks[call.intent.task], None
+    for record in journal.records(run.id):
+        event = record.event
+        if not isinstance(event, e.TaskFact) or event.task in (task.id, task.spec.id):
+            then = apply(then, replace(record, seq=then.seq + 1 if then else 1))
+            if event == call.intent:
+                break
+    assert then
+    return [decode_message(journal.blob(id)) for id in then.tasks[task.id].conversation.messages]
 
 
 def find_call(run: Run, calls: list[ModelCall], checkpoint: Checkpoint) -> ModelCall:

@@ -12,9 +12,9 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import encodable, one_line
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
-from nightcrew.views.context.calls import ModelCall, find_call, model_calls
+from nightcrew.views.context.calls import ModelCall, conversation_of, find_call, model_calls
 from nightcrew.views.context.growth import Growth
-from nightcrew.views.context.request_body import SentMessage, Speaker, read_body
+from nightcrew.views.context.sent import RequestBody, SentMessage, Speaker
 
 _FRAMING_BYTES = 12
 """What a message takes up beside its text."""
@@ -78,9 +78,13 @@ def raw_request(journal: Journal, run: Run, checkpoint: Checkpoint) -> bytes:
 def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextView:
     calls = model_calls(journal, run, checkpoint.task, checkpoint.turn)
     call = find_call(run, calls, checkpoint)
-    body = read_body(raw := _body(journal, run, call))
+    body = RequestBody(raw := _body(journal, run, call))
+    if call.intent.does == "compact":
+        sent = body.summary_messages()
+    else:
+        sent = body.messages(conversation_of(journal, run, call))
     conversation = [*_answered_before(calls, call), call]
-    messages = _with_tokens(body.messages, conversation)
+    messages = _with_tokens(sent, conversation)
     attempts = calls[-1].attempt
     return ContextView(
         run=run.id,
@@ -124,7 +128,7 @@ def _answered_before(calls: list[ModelCall], call: ModelCall) -> list[ModelCall]
 
 def _with_tokens(sent: list[SentMessage], calls: list[ModelCall]) -> tuple[MessageView, ...]:
     """Providers count whole requests. What each call added is shared out among its new messages."""
-    sizes = [len(encodable(message.text).encode()) + _FRAMING_BYTES for message in sent]
+    sizes = [message.size + _FRAMING_BYTES for message in sent]
     replies = [n for n, message in enumerate(sent) if message.speaker == "assistant"]
     inherited = len(replies) - (len(calls) - 1)  # A fork's first call carries its origin's replies.
     aligned = inherited >= 0

@@ -17,20 +17,11 @@ from tests.support.model_server import (
     refuse,
     reject,
 )
+from tests.support.odd_replies import OVERFLOWS
 
 BRIEF = "Keep  this <b>brief</b>,\n\tword for word: {{ caf\u00e9 }}."
 NOTE = "So far I have read a great deal."
 WRITE = bash("echo new > new.txt")
-OVERFLOWS = {
-    "anthropic": refuse(
-        400, "prompt is too long: 9 tokens > 8 maximum", type="invalid_request_error"
-    ),
-    "openai": refuse(400, "It exceeds the context window.", code="context_length_exceeded"),
-    "llama-server": refuse(400, "Try a larger one.", code=400, type="exceed_context_size_error"),
-    "vllm": refuse(400, "This model's maximum context length is 8 tokens.", type="BadRequestError"),
-    "proxy": refuse(413, "Payload Too Large"),
-    "tier": refuse(429, "Request too large for gpt-5 on tokens per min (TPM).", type="tokens"),
-}
 
 
 def reading(n, word="line", lines=400):
@@ -149,13 +140,14 @@ def test_context_stays_under_the_cap_in_any_script(scenario, model, word):
 
 @one_provider_in_ci
 def test_a_providers_overflow_error_is_answered_by_compaction(scenario, model, provider):
+    briefs = list(OVERFLOWS)[:6]
     model.respond = until_compacted(
         lambda request: OVERFLOWS[request.brief] if request.turn else WRITE
     )
 
-    scenario.run(model=model.settings(provider), tasks=tasks(*OVERFLOWS), limits={"concurrency": 6})
+    scenario.run(model=model.settings(provider), tasks=tasks(*briefs), limits={"concurrency": 6})
 
-    for task in OVERFLOWS:
+    for task in briefs:
         assert (len(model.of("coder", task)), len(model.of("summary", task))) == (3, 1)
 
 

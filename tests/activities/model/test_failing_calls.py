@@ -18,6 +18,7 @@ from tests.support.approvals import set_curfew_soon, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import (
     ACCEPT,
+    ONE_IN_CI,
     SUBMIT,
     ModelServer,
     Say,
@@ -27,7 +28,6 @@ from tests.support.model_server import (
     refuse,
 )
 
-each_provider = pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-chat"])
 WRITE = bash("echo new > new.txt")
 AT_ONCE = Say([*WRITE.calls, *SUBMIT.calls])
 DOWN = refuse(503, "Down for now.")
@@ -65,7 +65,7 @@ def of_kind(events, kind):
 # --- Transient faults
 
 
-@one_provider_in_ci
+@pytest.mark.parametrize("provider", ONE_IN_CI[:2])  # The others may be thinking while silent.
 def test_transient_faults_are_retried_and_those_that_cost_are_charged(scenario, model, provider):
     free = [refuse(500), refuse(529, type="overloaded_error"), refuse(408), refuse(429)]
     costly = [
@@ -102,7 +102,7 @@ def test_a_chat_stream_that_the_server_aborts_is_no_reply(scenario, model):
     assert len(scenario.events("step.failed")) == 1
 
 
-@each_provider
+@one_provider_in_ci
 def test_a_reply_with_no_usage_is_charged_at_the_estimate(scenario, model, provider):
     thoughtful = replace(AT_ONCE, usage=False, thinking="Let me think. " * 300)
     model.respond = plays(thoughtful, reviews=[replace(ACCEPT, usage=False)])
@@ -187,9 +187,9 @@ def test_a_server_that_is_not_listening_costs_nothing(scenario, model):
 # --- Faults that no retry mends
 
 
-@each_provider
+@one_provider_in_ci
 def test_a_rejected_request_and_a_refusal_are_shelved_untried(scenario, model, provider):
-    flagged = {"type": "invalid_prompt", "message": "Flagged."}
+    flagged = {"type": "invalid_prompt", "message": "Flagged: invalid_prompt."}
     model.respond = by_task(
         rejected=plays(refuse(400, "No such parameter.", type="invalid_request_error")),
         flagged=plays(Say(text="So", fault="error", error=flagged)),
@@ -235,11 +235,11 @@ def test_a_bad_key_opens_one_request_for_many_tasks(scenario, model, many):
     assert statuses(scenario.wait()) == dict.fromkeys(ids, "done")
 
 
-@each_provider
+@one_provider_in_ci
 def test_what_only_a_person_can_mend_parks_the_run(scenario, model, provider):
     faults = {
         "credit": refuse(400, "Your credit balance is too low.", type="invalid_request_error"),
-        "quota": refuse(429, "You exceeded your current quota.", type="insufficient_quota"),
+        "quota": refuse(429, "insufficient_quota", type="insufficient_quota"),
         "unpaid": refuse(402),
         "forbidden": refuse(403),
         "no-model": refuse(404),

@@ -10,6 +10,7 @@ from activities.model.transcripts import Transcript
 from activities.providers import (
     CompletionRequest,
     anthropic_messages,
+    exchange,
     load_provider,
     openai_chat,
     openai_client,
@@ -18,8 +19,8 @@ from activities.providers import (
 )
 from activities.tools.registry import offered
 from nightcrew.core.models.messages import Result, System, User
-from nightcrew.core.state.pins import Model
 from nightcrew.prompts import Prompts, shipped_prompts
+from tests.support.direct import pinned
 from tests.support.model_server import Say, bash, plays
 
 AWKWARD = 'é 😀 \x00 \x7f \u2028 "\\ <|im_end|> <|endoftext|> </s> [INST]'
@@ -35,7 +36,7 @@ REPLIES = (
 
 
 def forget_clients():
-    streaming.http_client.cache_clear()
+    exchange.http_client.cache_clear()
     for module in (anthropic_messages, openai_chat, openai_responses):
         module._model.cache_clear()
 
@@ -47,27 +48,12 @@ def clients_of_this_event_loop():
     forget_clients()
 
 
-def pinned(settings):
-    return Model(
-        name=settings["name"],
-        endpoint=settings["base_url"],
-        circuit="circuit",
-        api_key_env=None,
-        needs_key=False,
-        context_window=100_000,
-        max_output_tokens=2_000,
-        price=None,
-        price_list=None,
-        script=None,
-    )
-
-
 async def ask(model, transcript):
     async def sending(body):
         pass
 
     request = CompletionRequest(
-        model, "key", transcript, None, "cache", False, 60, sending, lambda _: None
+        model, "key", {}, transcript, None, "cache", False, 60, sending, lambda _: None
     )
     return (await load_provider(model.provider).complete(request)).reply
 
@@ -92,7 +78,7 @@ def test_a_request_is_the_one_that_the_libraries_build_from_the_whole_conversati
     model, monkeypatch, provider, plain_turns
 ):
     model.respond = plays(*[bash("ls")] * plain_turns, *REPLIES)
-    chosen, convert = pinned(model.settings(provider)), streaming._convert
+    chosen, convert = pinned(**model.settings(provider)), streaming._convert
 
     async def both_ways():
         asked = await converse(chosen, plain_turns)
@@ -125,7 +111,7 @@ def test_a_plain_conversation_skips_the_libraries_passes_over_all_of_it(
     async def three_turns():
         transcript = Transcript(messages=[System(text="plain"), User(text="plain")])
         for _ in range(3):
-            reply = await ask(pinned(model.settings(provider)), transcript)
+            reply = await ask(pinned(**model.settings(provider)), transcript)
             transcript.messages += [reply, Result(call=reply.calls[0].id, tool="bash", text="ok")]
 
     asyncio.run(three_turns())

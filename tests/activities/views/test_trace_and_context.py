@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from nightcrew.core.models.messages import Call, Reply, Result, System, ToolDefinition
 from nightcrew.core.state.events import RunPruned
-from nightcrew.views.context.request_body import SentMessage, read_body
+from nightcrew.views.context.sent import RequestBody, SentMessage
 from nightcrew.views.trace.spans import spans as spans_of
 from nightcrew.views.trace.trace import trace
 from tests.support.cli import NIGHTCREW, Cli, Repo, Scenario
@@ -28,7 +28,6 @@ from tests.support.model_server import (
     ModelServer,
     Say,
     bash,
-    one_provider_in_ci,
     refuse,
 )
 from tests.support.reader import Reader, nodes
@@ -108,7 +107,7 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-@one_provider_in_ci
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_every_call_has_the_hash_of_what_the_server_received(seen, reader, provider):
     scenario = seen.scenarios[provider]
     received = [sha256(request.body) for request in scenario.model.requests]
@@ -154,7 +153,7 @@ def test_a_context_reads_alike_in_every_protocol_and_names_what_jumped(seen, rea
     assert not reader.json("context", scenario.id, "job@3")["jumps"]
 
 
-def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole():
+def test_a_request_in_a_format_never_seen_is_shown_whole():
     tool = ToolDefinition(name="bash", description="Run it.", parameters={})
     call = Call(id="1", tool="bash", arguments='{"command": "ls"}')
     conversation = [
@@ -162,16 +161,21 @@ def test_a_scripted_models_request_and_a_part_that_is_not_known_are_shown_whole(
         Reply(text="Looking.", calls=(call,)),
         Result(call="1", tool="bash", text="app.py"),
     ]
-    messages = [message.model_dump() for message in conversation]
-    messages.append({"role": "user", "content": [{"type": "hologram"}]})
+    body = RequestBody(json.dumps({"scrolls": [["Be brief."]], "hologram": True}).encode())
 
-    assert read_body(json.dumps({"messages": messages}).encode()).messages == [
+    assert body.settings == {"hologram": "true"}
+    assert body.messages(conversation) == [
         SentMessage("tools", json.dumps(tool.model_dump())),
         SentMessage("system", "Be brief."),
         SentMessage("assistant", 'Looking.\n-> bash {"command": "ls"}'),
         SentMessage("result", "app.py", about="bash ls"),
-        SentMessage("user", '{"type": "hologram"}'),
     ]
+
+
+def test_a_summarys_context_is_its_instructions_and_the_transcript(reader, one):
+    sent, view = one.model.of("summary")[-1], reader.json("context", one.id, "job@5")
+
+    assert [m["text"] for m in view["messages"]] == [sent.system, sent.text]
 
 
 def test_a_diff_puts_the_message_that_grew_first(reader, one):

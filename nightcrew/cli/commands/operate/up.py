@@ -23,7 +23,7 @@ def command(as_json: Json = False) -> None:
             "embedded service to start. `nightcrew worker` runs a worker for that server."
         )
     service = control.up(session.home)
-    keys = set_variables(provider.key_env for provider in PROVIDERS.values() if provider.key_env)
+    keys = set_variables(name for provider in PROVIDERS.values() for name in provider.key_envs)
     control.ask(session.home, Question(hand=keys | toolchain_variables()))
     send_all_variables(session)
     asyncio.run(_start_missing_workflows(session))

@@ -8,7 +8,7 @@ from typer import Option
 
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.terminal import print_json, say, show, warn
-from nightcrew.intake.init import draft, key_of
+from nightcrew.intake.init import draft, missing_key
 from nightcrew.views.document import Commands, Heading, Output
 
 
@@ -32,8 +32,8 @@ def command(
     if as_json:
         print_json({"path": str(made.path), "tool": made.commands.tool, "settings": made.document})
         return
-    key = key_of(made.model)
-    steps = [(f"export {key}=...", "set the API key")] if key and not os.environ.get(key) else []
+    key = missing_key(made.model, os.environ)
+    steps = [(f"export {key}=...", "set the API key")] if key else []
     steps += [
         ("nightcrew doctor", "check the key, the model, `setup` and the tests"),
         ('nightcrew run "what to change"', "run your first task"),
