@@ -1,10 +1,15 @@
 """What a provider's prompt cache saves, by the rules that it documents."""
 
+import json
+
 import pytest
 
+from nightcrew.core.fold import agents
+from tests.support.cli import tasks
 from tests.support.direct import Talk
-from tests.support.model_server import Say, bash
+from tests.support.model_server import SUBMIT, Say, bash, plays
 from tests.support.prompt_cache import PromptCache
+from tests.support.replays import assert_replays
 
 each_with_breakpoints = pytest.mark.parametrize("provider", ["anthropic", "openai", "openrouter"])
 
@@ -53,3 +58,27 @@ def test_a_server_that_caches_by_itself_is_sent_the_same_prefix_and_no_field(mod
         bodies.append(model.requests[-1].body.replace(brief.encode(), b""))
 
     assert bodies[0] == bodies[1] and b"cache" not in bodies[0]
+
+
+def test_a_run_with_slow_tests_asks_for_the_long_cache_and_pays_for_it(
+    scenario, model, monkeypatch
+):
+    monkeypatch.setattr(agents, "SLOW", 0)
+    model.respond = plays(Say([*bash("touch new").calls, *SUBMIT.calls], writes_cache=True))
+
+    scenario.run(model=model.settings("anthropic"))
+
+    first, cached = model.requests[0], model.requests[0].input_tokens // 2
+    usd = (0.3 * cached + 6 * (first.input_tokens - cached) + 15 * model.OUTPUT_TOKENS) / 1e6
+    assert json.loads(first.body)["cache_control"]["ttl"] == "1h"
+    assert scenario.events("model.replied")[0]["spend"]["usd"] == pytest.approx(usd)
+    monkeypatch.undo()
+    assert_replays(scenario.cli, scenario.id)
+
+
+@pytest.mark.slow
+def test_each_role_has_one_cache_key_for_all_of_a_runs_tasks(scenario, model):
+    scenario.run(model=model.settings("openai"), tasks=tasks("one", "other"))
+
+    keys = {(r.role, json.loads(r.body)["prompt_cache_key"]) for r in model.requests}
+    assert len(keys) == len({key for _, key in keys}) == 2

@@ -72,6 +72,11 @@ def endpoints(*more):
             endpoints(ANTHROPIC | {"keys": ["SHIP"]}),
         ),
         (
+            {"model": CLAUDE | {"headers_env": {"X-Gate": "SHIP"}}},
+            "endpoints.keys",
+            endpoints(ANTHROPIC | {"keys": ["SHIP"]}),
+        ),
+        (
             {"sandbox": {"setup_secrets": ["ANTHROPIC_API_KEY"]}},
             "secrets",
             {"secrets": ["ANTHROPIC_API_KEY"]},

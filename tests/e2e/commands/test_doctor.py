@@ -64,6 +64,18 @@ def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(scenario):
         assert not [id for id in journal.run_ids() if id.startswith("doctor")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("provider", ["openrouter", "google", "ollama"])
+def test_each_provider_is_called_and_priced(scenario, provider):
+    scenario.model.respond = lambda request: bash("echo ready")
+
+    findings = doctor(scenario, 0, model=scenario.model.settings(provider), tasks=[])
+
+    assert {check["status"] for check in findings["checks"]} == {"ok"}
+    assert findings["spent"]["tokens"] == scenario.model.requests[0].input_tokens + 20
+    assert (findings["spent"]["usd"] > 0) == (provider != "ollama")
+
+
 def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(scenario):
     answers = {
         "rambler": Say(text="Here is how echo works", finish="length"),
@@ -248,3 +260,4 @@ def test_doctor_lists_each_servers_tools(scenario, tmp_path):
     found = [(check["status"], check["detail"]) for check in checks if check["name"] == "mcp"]
     assert [status for status, _ in found] == ["ok", "warning", "failed"]
     assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]
+    assert "good__search" in scenario.model.requests[0].tools, "a provider may refuse its schema"

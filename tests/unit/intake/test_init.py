@@ -153,6 +153,9 @@ def test_the_model_goes_by_the_key_and_a_given_command_stays_as_written(repo):
         "model": {"name": "openai:gpt-6.1-sol"},
     }
     assert draft(repo.path, None, test, {}).model.startswith("anthropic:")
+    for variable, provider in (("GEMINI_API_KEY", "google"), ("OPENROUTER_API_KEY", "openrouter")):
+        assert draft(repo.path, None, test, {variable: "x"}).model.startswith(f"{provider}:")
+    assert draft(repo.path, "ollama:qwen3", test, {}).model == "ollama:qwen3"
     assert draft(repo.path, "openai-chat:qwen", test, key).model == "openai-chat:qwen"
 
 

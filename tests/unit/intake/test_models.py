@@ -11,7 +11,8 @@ from nightcrew.core.limits.budgets import RUN_DEFAULTS
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.capabilities import takes_images, thinks
 from nightcrew.core.models.prices import priced, worst_case
-from nightcrew.core.settings import Limits, ModelSettings, Settings, Timeouts
+from nightcrew.core.settings import Limits, ModelSettings, Settings
+from nightcrew.core.settings.limits import Timeouts
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.validation import validate
 from nightcrew.intake.init import MODELS
