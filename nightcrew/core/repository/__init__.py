@@ -1,0 +1,1 @@
+"""What agents are told of a repository before they look: its map and its guides."""
