@@ -24,6 +24,8 @@ class Change(Value):
     removed: int
     redacted: BlobId | None = None
     """The diff as a model may see it, where it holds a secret."""
+    widened: BlobId | None = None
+    """That diff, with the whole function around each hunk."""
 
     @property
     def size(self) -> str:
@@ -57,6 +59,14 @@ class TestResult(Value):
     """A digest of the files, command and settings. Two results that share it should agree."""
 
 
+class ChangedLines(Value):
+    """Lines of an existing test, and what a change puts in their place."""
+
+    place: str
+    old: str
+    new: str
+
+
 class IntegrityReport(Value):
     """Whether a pass of the tests was honest."""
 
@@ -64,10 +74,15 @@ class IntegrityReport(Value):
     """The files of the change that are tests, or that configure their runner."""
     tampering: tuple[str, ...] = ()
     """Each way in which it gets round the tests that were there before it."""
+    reason: str = ""
+    """Why the coder says that those tests had to change. Empty if it did not declare it."""
+    assertions: tuple[ChangedLines, ...] = ()
     base_tests: TestResult | None = None
-    """Those tests, run against the change, if they did not pass."""
+    """The tests as they were, run against the change, if they did not pass."""
     without: Literal["fail", "pass", "unknown"] | None = None
     """How the change's tests fare against the base's code. None unless it has tests and code."""
+    failures: BlobId | None = None
+    """What they printed, if they failed there."""
     rewritten: tuple[str, ...] = ()
     """Files that it adds, and that running the tests writes."""
     unseen: tuple[str, ...] = ()
@@ -131,6 +146,7 @@ class Round(Value):
     summary: str
     revised: int
     at: float
+    changed_tests: str = ""
     tests: TestResult | None = None
     scrutiny: IntegrityReport | None = None
     verdict: Verdict | None = None
@@ -142,6 +158,11 @@ class Round(Value):
     @property
     def tampering(self) -> tuple[str, ...]:
         return self.scrutiny.tampering if self.scrutiny else ()
+
+    @property
+    def declared(self) -> str:
+        """The coder's reason for changing existing tests, if it did change any."""
+        return self.scrutiny.reason if self.scrutiny else ""
 
 
 class Shortfall(Value):

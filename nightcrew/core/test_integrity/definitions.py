@@ -39,12 +39,15 @@ class Definitions:
     """For each function or test, how many ways of skipping it holds."""
     focused: int = 0
     """`.only` and the like, which skip every other test."""
+    owners: list[str] = field(default_factory=list)
+    """For each line, the function or test that it belongs to."""
 
 
 def definitions(source: str) -> Definitions:
     found, owner = Definitions(), WHOLE_FILE
     above: list[str] = []  # The decorators of whatever is defined next.
     for line in (line[:1_000] for line in source.splitlines()):
+        found.owners.append(owner)
         if line.lstrip().startswith(("# ", "// ")) and "build" not in line:
             continue
         found.focused += bool(_FOCUS.match(line))
@@ -61,6 +64,7 @@ def definitions(source: str) -> Definitions:
         elif line[:1].strip(" \t)]}"):
             owner = WHOLE_FILE
         skipping = (text for text in (*above, line) if not _NAMES_A_MARK.match(text))
+        found.owners[-len(above) - 1 :] = [owner] * (len(above) + 1)
         found.skips[owner] += sum(bool(_SKIP.search(text)) for text in skipping)
         above = []
     return found

@@ -73,6 +73,18 @@ def read_summaries(output: str) -> Tally | None:
     return Tally(ran, skipped, ran > 0 or signs, failing[-1], whole, sum(failing))
 
 
+def summary_lines(output: str) -> list[str]:
+    """The lines that hold the runners' totals."""
+    spans = sorted(
+        match.span()
+        for pattern in _PATTERNS
+        for match in pattern.finditer(output)
+        if match.lastgroup not in (None, "sign")
+    )
+    whole = (output[start:end] + output[end : end + 200].partition("\n")[0] for start, end in spans)
+    return [line for text in whole for line in text.splitlines() if line.strip()]
+
+
 def stopped_early(output: str) -> bool:
     """Whether a failure kept other tests from running."""
     return bool(_STOPPED_EARLY.search(_COLOUR.sub("", output)))
