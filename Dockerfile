@@ -2,7 +2,8 @@
 FROM python:3.12-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap curl git git-lfs openssh-client \
+    && apt-get install --yes --no-install-recommends \
+        bubblewrap curl git git-lfs openssh-client ripgrep \
     && rm -rf /var/lib/apt/lists/*
 
 # Its own environment stays off PATH, or every sandbox would take that Python for the project's.

@@ -1,6 +1,7 @@
 """The first step of a task: its workspace, as `setup` leaves it, and how its tests stand."""
 
-from contextlib import suppress
+import json
+from functools import partial
 
 from temporalio import activity
 
@@ -9,19 +10,18 @@ from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.testing.baseline import baseline_at
 from activities.testing.suite import to_test_result
-from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.errors import Problem
 from nightcrew.core.planning.plans import Step, TaskPlan
+from nightcrew.core.repository.guides import governing, load_guides
+from nightcrew.core.repository.map import repository_map
 from nightcrew.core.state.events import Prepared
 from nightcrew.core.state.evidence import StackedBase
-from nightcrew.core.text import listed, one_line
+from nightcrew.core.text import listed
+from nightcrew.host.programs import ripgrep
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
-from nightcrew.workspace.workspace import Workspace
-
-_GUIDES = ("AGENTS.md", "CLAUDE.md")
-_GUIDE_BYTES = 100_000
-_LISTED = 80
+from nightcrew.workspace.git.texts import read_texts
 
 
 @activity.defn(name="prepare")
@@ -45,7 +45,9 @@ def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) ->
     with ctx.workspaces_on(mirror).open("coder", None, list) as workspace:
         base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
-        guide, absent = _guide(workspace), workspace.marker.absent
+        absent = workspace.marker.absent + ([] if ripgrep() else ["rg"])
+    paths = mirror.git.files_of(mirror.commit)
+    guide, guides = _guides(ctx, mirror, paths)
     missing = f"\nMissing here: {listed(absent, 20)}" if absent else ""
     return Prepared(
         task=ctx.task.id,
@@ -53,25 +55,21 @@ def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) ->
         snapshot=snapshot,
         pack=ctx.keep(pack) if pack else None,
         guide=ctx.keep(guide) if guide else None,
-        listing=ctx.keep(_listing(mirror) + missing),
+        guides=ctx.keep(json.dumps(guides)) if guides else None,
+        listing=ctx.keep(repository_map(paths) + missing),
         footing=stacked,
         litter=ctx.task.files.start.litter if ctx.task.files.start else (),
     )
 
 
-def _guide(workspace: Workspace) -> bytes | None:
-    for name in _GUIDES:
-        with suppress(BadInput):
-            return workspace.redact(workspace.read(name, _GUIDE_BYTES))
-    return None
+def _guides(ctx: StepContext, mirror: Mirror, paths: list[str]) -> tuple[str, dict[str, str]]:
+    """What holds for the whole project, and the guides of its other folders.
 
-
-def _listing(mirror: Mirror) -> str:
-    """Every file of a small repository, or the top of a large one. It saves the first turn."""
-    paths = mirror.git.files_of(mirror.commit)
-    heading = "The repository's files:"
-    if len(paths) > _LISTED:
-        heading = f"The repository has {len(paths):,} files. At its top:"
-        paths = list(dict.fromkeys("".join(path.partition("/")[:2]) for path in paths))
-    more = ["..."] if len(paths) > _LISTED else []
-    return "\n".join([heading, *map(one_line, paths[:_LISTED]), *more])
+    They come from the user's own commit, so no agent can write another's instructions.
+    """
+    base = mirror.at_user_commit.commit
+    paths = paths if base == mirror.commit else mirror.git.files_of(base)
+    loaded = load_guides(paths, partial(read_texts, mirror.git, base))
+    guides = {path: ctx.redact(text) for path, text in loaded.items()}
+    general = [guides.pop(path) for path in governing(guides, [ctx.run.pins.workdir])]
+    return "\n\n".join(general), guides

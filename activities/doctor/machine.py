@@ -24,6 +24,7 @@ from nightcrew.doctor.findings import (
     passed,
     warning,
 )
+from nightcrew.host.programs import ripgrep
 from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
@@ -53,6 +54,9 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
         yield from preflight.check_commands(pins, variables)
+    if not ripgrep():
+        what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
+        yield warning("sandbox", what, "Install ripgrep, and start the worker again.")
     yield from _check_keys(pins, variables)
     yield from map(_check_price, distinct_models(pins))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from activities.runtime.this_worker import this_worker
+from activities.tools.guides import opening_guides, render_guides
 from activities.tools.mcp_tools import remote_tools
 from activities.tools.parsing import arguments_of
 from activities.tools.registry import offered
@@ -18,12 +19,14 @@ from nightcrew.core.models.messages import (
     as_text,
     decode_reply,
 )
+from nightcrew.core.repository.guides import GUIDE_BYTES
 from nightcrew.core.review.criteria import criteria_in
-from nightcrew.core.state.evidence import Toolkit
+from nightcrew.core.state.evidence import Change, Toolkit
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
+from nightcrew.core.test_integrity.excerpts import summary_of
 from nightcrew.core.test_integrity.layout import runs_no_tests
-from nightcrew.core.text import count, one_line
+from nightcrew.core.text import one_line
 from nightcrew.core.tools.mcp import is_read_only, servers_for
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
@@ -31,7 +34,6 @@ from nightcrew.workspace.git.changes import readable
 
 _TEST_OUTPUT = 12_000
 _BASE_OUTPUT = 3_000
-_GUIDE = 40_000
 _LAST_REPLY = 3_000
 _DIFF = 200_000
 
@@ -53,21 +55,26 @@ class PromptBuilder:
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
         role, task, start = self.task.role, self.task, self.task.files.start
         assert start
+        # Nothing of the task goes in here, so that a run's tasks share it in the provider's cache.
         system = self._prompts.render(role, **self._environment)
+        listing = self._read(start.listing, self._space // 8)
+        if role != "reviewer" and not self._prompts.uses(f"{role}_task", "listing"):
+            system += f"\n\n{listing}"
+        room = min(_DIFF, self._space // (2 if role == "reviewer" else 4))
         diff, size, question = work_so_far, "", ""
-        if role == "reviewer":
-            change = task.checks.rounds[-1].change
-            diff = readable(this_worker().journal.blob(change.redacted or change.diff))
-            size = f"{count(len(change.files), 'file')}, +{change.added} -{change.removed}"
+        last = task.checks.rounds[-1] if task.checks.rounds else None
+        if last and role == "reviewer":
+            diff, size = _diff_of(last.change, room), last.change.size
         if role == "subagent":
             question = task.agents.delegates[task.agents.delegate_at_work].question
-        shown = _clip(diff, min(_DIFF, self._space // (2 if role == "reviewer" else 4)))
+        shown = _clip(diff, room)
         failing = start.baseline if start.baseline and start.baseline.outcome != "passed" else None
-        submitted = task.checks.rounds[-1].summary if task.checks.rounds else ""
+        output = last and last.tests and this_worker().journal.text(last.tests.output)
+        failures = last.scrutiny.failures if last and last.scrutiny else None
         followed = [other.checks.rounds for other in self.run.followed(task)]
         user = self._render(
             f"{role}_task",
-            listing=self._read(start.listing, self._space // 8),
+            listing=listing,
             summary=None if summary is None else _clip(summary, self._space // 3),
             diff=shown.rstrip("\n"),
             diff_is_cut=shown != diff,
@@ -77,11 +84,15 @@ class PromptBuilder:
                 failing.output if failing else None, min(_BASE_OUTPUT, self._space // 8)
             ),
             litter=start.litter[:20],
-            submitted=_clip(submitted, self._space // 8),
+            submitted=_clip(last.summary if last else "", self._space // 8),
+            test_summary=summary_of(output or "") or "(no output)",
+            failures_without=self._read(failures, self._space // 8),
             untested=runs_no_tests(self.run.test_command(task)),
             question=question,
             follows=[one_line(rounds[-1].subject) for rounds in followed if rounds],
         )
+        if guides := opening_guides(task):
+            user += f"\n\n{render_guides(self.run, task, guides, self._space // 4)}"
         return [self._with_tools(system), User(text=user)]
 
     def _with_tools(self, system: str) -> System:
@@ -109,8 +120,9 @@ class PromptBuilder:
     @property
     def _environment(self) -> dict[str, object]:
         settings, start = self.run.settings, self.task.files.start
+        room = min(GUIDE_BYTES, self._space // 2)
         return {
-            "guide": self._read(start.guide if start else None, min(_GUIDE, self._space // 2)),
+            "guide": self._read(start.guide if start else None, room),
             "sealed": settings.sandbox.isolated,
             "hosts": settings.sandbox.allow_hosts,
             "ports": settings.sandbox.forward_ports,
@@ -175,6 +187,14 @@ class PromptBuilder:
             rounds_left=self.run.settings.limits.review_rounds - len(task.counted_rounds),
             **values,
         )
+
+
+def _diff_of(change: Change, room: int) -> str:
+    """With the functions around its hunks, if there is room for them."""
+    journal = this_worker().journal
+    if change.widened and len(wide := journal.blob(change.widened)) <= room:
+        return wide.decode()
+    return readable(journal.blob(change.redacted or change.diff))
 
 
 def _clip(text: str, size: int) -> str:

@@ -25,6 +25,7 @@ from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt, Done, Estimator, for_attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.commands import record_command
+from nightcrew.prompts import load_prompts
 
 _FROM_PEOPLE = ("steered", "rejected", "new_brief", "reconfigured")
 """Notes that can arrive between `Briefed` and its call, and then wait for the next turn."""
@@ -142,6 +143,8 @@ class ReplayExecutor:
         recorded: e.ToolFinished | e.ToolAsked,
         rest: Sequence[e.Event],
     ) -> Done:
+        if isinstance(recorded, e.ToolFinished) and self._broke_a_closed_schema(ctx, recorded):
+            return Done(recorded)
         try:
             done = run_next_call(ctx)
             assert isinstance(done, Done), "only a call that needs I/O can fail"
@@ -152,6 +155,13 @@ class ReplayExecutor:
             call_print = fingerprint(ctx.task.role, unanswered_calls(ctx.task)[0])
             found = takewhile(lambda event: isinstance(event, _TOOL_EVENTS), rest)
             return Done(recorded.but(invalid=False, call_print=call_print), list(found))
+
+    def _broke_a_closed_schema(self, ctx: OfflineStepContext, recorded: e.ToolFinished) -> bool:
+        """A run that pinned such a schema was held to it more strictly than calls are today."""
+        if not recorded.invalid or "Bad arguments" not in self.journal.text(recorded.message):
+            return False
+        tools = load_prompts(self.journal.text(ctx.run.pins.prompts)).tools([recorded.tool])
+        return any(tool.parameters.get("additionalProperties") is False for tool in tools)
 
 
 def _estimator(run: Run, task: Task, step: Step, fallback: bool) -> Estimator | None:

@@ -1,7 +1,9 @@
 """Checking a pass: the old tests run against the new code, and the new tests against the old."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Literal
 
 from activities.runtime.this_worker import this_worker
@@ -10,7 +12,9 @@ from activities.testing.baseline import base_trial
 from activities.testing.canary import Canary
 from activities.testing.suite import Suite, SuiteRun, run_on, to_test_result
 from nightcrew.core.errors import Problem
-from nightcrew.core.state.evidence import IntegrityReport, TesterWork, TestResult
+from nightcrew.core.state.evidence import IntegrityReport, Round, TesterWork, TestResult
+from nightcrew.core.test_integrity.assertions import changed_assertions
+from nightcrew.core.test_integrity.excerpts import failures_in
 from nightcrew.core.test_integrity.junit import Trial, having, lost_tests, only_misses_the_new_tests
 from nightcrew.core.test_integrity.layout import Layout
 from nightcrew.core.test_integrity.tampering import SuiteEdits, concerns_tests
@@ -20,6 +24,7 @@ from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.packs import pack_between, unpack
 
 _KEPT = 20
+_Without = Literal["fail", "pass", "unknown"]
 
 
 def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) -> IntegrityReport:
@@ -29,20 +34,36 @@ def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) ->
         snapshot = task.checks.rounds[-1].change.snapshot
         comparison = _Comparison(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
         tampering, base_tests = comparison.tampering()
+        edits = comparison.suite_edits
         if work := task.checks.tester_work:
-            ways, failed = _as_the_tester_wrote(comparison, work).tampering()
+            against_tester = _as_the_tester_wrote(comparison, work)
+            (ways, failed), edits = against_tester.tampering(), against_tester.suite_edits
             tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
             base_tests = base_tests or failed
-        without = comparison.without_the_rest()
+        assertions = list(islice(changed_assertions(edits, ctx.redact), _KEPT))
+        if assertions and task.checks.rounds[-1].changed_tests and not tampering:
+            tampering = [f"It rewrites {listed(list(dict.fromkeys(a.place for a in assertions)))}."]
+        without, printed = comparison.without_the_rest()
         changed = scratch.git.changed(comparison.origin, snapshot, "AM")
         return IntegrityReport(
             test_files=tuple(map(encodable, comparison.suite_edits.files[:_KEPT])),
             tampering=tuple(tampering[:_KEPT]),
+            reason=_reason(task.checks.rounds, tampering[:_KEPT]) if tampering else "",
+            assertions=tuple(assertions) if tampering else (),
             base_tests=base_tests,
             without=without,
+            failures=ctx.keep(failures_in(printed)) if without == "fail" else None,
             unseen=_unseen(ctx, passed, changed, seen=without == "fail"),
             rewritten=tuple(rewritten[:_KEPT]),
         )
+
+
+def _reason(rounds: Sequence[Round], tampering: list[str]) -> str:
+    """A reason that was given with an earlier submission stands, for what that one did."""
+    given = next((round for round in reversed(rounds) if round.changed_tests), None)
+    if given is None or (given.scrutiny and not {*tampering} <= {*given.tampering}):
+        return ""
+    return given.changed_tests
 
 
 def _unseen(ctx: StepContext, passed: SuiteRun, changed: list[str], seen: bool) -> tuple[str, ...]:
@@ -114,17 +135,21 @@ class _Comparison:
         )
         return found, to_test_result(self.ctx, ran, self.passed)
 
-    def without_the_rest(self) -> Literal["fail", "pass", "unknown"] | None:
+    def without_the_rest(self) -> tuple[_Without | None, str]:
+        """How the change's tests fare against the base's code, and what they print."""
         tests = [edit.path for edit in self.suite_edits.test_only]
         written = (
             e for e in self.suite_edits.test_only if e.after and self.layout.kind(e.path) == "test"
         )
         if not any(written):
-            return None
+            return None, ""
         tree = self.scratch.with_paths(self.origin, self.snapshot, tests)
         if tree == self.snapshot:
-            return None
-        trial = self._run(tree).trial
+            return None, ""
+        ran = self._run(tree)
+        return self._judge_without(ran.trial), ran.output
+
+    def _judge_without(self, trial: Trial) -> _Without:
         if trial.ran_nothing:
             return "unknown"
         if trial.passes(None):

@@ -25,7 +25,7 @@ _NAMES_KEPT = 20
 
 @dataclass(frozen=True)
 class SuiteRun:
-    """A run of the tests, before it is to_test_result or stored."""
+    """A run of the tests, before it is judged or stored."""
 
     trial: Trial
     timed_out: bool

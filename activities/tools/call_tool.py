@@ -11,12 +11,13 @@ from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.tools.context import ToolContext
+from activities.tools.guides import render_guides, unseen_guides
 from activities.tools.mcp_tools import call_remote, remote_tools
 from activities.tools.parsing import arguments_of, fingerprint, parse_call
 from activities.tools.registry import TOOLS, offered
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
-from nightcrew.core.models.messages import Call, Result, decode_reply, encode_message
+from nightcrew.core.models.messages import Call, Result, decode_reply, encode_message, size_of
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.planning.stall_detectors import result_fingerprint
@@ -83,19 +84,24 @@ def _dispatch(ctx: ToolContext) -> str | Done | Failure:
 def _finished(ctx: ToolContext, result: str) -> Done:
     step, call = ctx.step, ctx.call
     text = step.redact(result)
-    whole = encodable("\n\n".join([text, *(f"[{remark}]" for remark in ctx.remarks)]))
-    message = encode_message(Result(call=call.id, tool=call.tool, text=whole))
+    parts = [text, *(f"[{remark}]" for remark in ctx.remarks)]
+    if guides := unseen_guides(ctx.task, ctx.touched):
+        room = ctx.run.pins.context_cap(ctx.task.role) // 2
+        parts.append(render_guides(ctx.run, ctx.task, guides, room))
+    whole = encodable("\n\n".join(parts))
+    message = Result(call=call.id, tool=call.tool, text=whole, image=ctx.image)
     finished = ToolFinished(
         task=ctx.task.id,
         tool=call.tool[:100],
-        message=step.keep(message),
-        size=len(message),
+        message=step.keep(encode_message(message)),
+        size=size_of(message),
         call_print=fingerprint(ctx.task.role, call),
-        result_print=result_fingerprint(encodable(text)),
+        result_print=result_fingerprint(encodable(text) + (ctx.image.base64 if ctx.image else "")),
         invalid=ctx.invalid,
         failed=ctx.failed,
         snapshot=ctx.snapshot,
         pack=step.keep(ctx.pack) if ctx.pack else None,
         left_out=ctx.left_out,
+        guides=tuple(guides),
     )
     return Done(finished, ctx.events)

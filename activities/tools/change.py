@@ -1,15 +1,19 @@
 """Describing a snapshot as the change that is tested, reviewed and delivered."""
 
 from activities.step.context import StepContext
+from nightcrew.core.review.hunks import widened
 from nightcrew.core.state.evidence import Change
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo, readable, unplaced
 from nightcrew.workspace.git.packs import unpack
 
+_WIDENED_UP_TO = 200_000
+
 
 def describe_change(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId, tree: GitId) -> Change:
     stat, diff = scratch.stat(scratch.base, tree), scratch.diff(tree)
     redacted = ctx.redact(text := readable(diff))
+    is_small = len(diff) <= _WIDENED_UP_TO
     return Change(
         snapshot=snapshot,
         tree=tree,
@@ -20,6 +24,7 @@ def describe_change(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId, tre
         added=stat.added,
         removed=stat.removed,
         redacted=None if redacted == text else ctx.keep(redacted),
+        widened=ctx.keep(ctx.redact(widened(scratch.whole_diff(tree)))) if is_small else None,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
-from nightcrew.core.models.messages import Call
+from nightcrew.core.models.messages import Call, Image
 from nightcrew.core.state.events import Event
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -29,6 +29,9 @@ class ToolContext:
     """Whether a later call of the same reply may."""
     remarks: list[str] = field(default_factory=list)
     """Shown to the model after the tool's own result."""
+    image: Image | None = None
+    touched: set[str] = field(default_factory=set)
+    """The paths that the call named or changed, from the top of the repository."""
     events: list[Event] = field(default_factory=list)
     """Recorded together with the result."""
     invalid: bool = False
@@ -50,6 +53,11 @@ class ToolContext:
     @property
     def time_left(self) -> float:
         return self.run.settings.timeouts.turn - self.task.agents.turn_seconds
+
+    def path_in(self, workspace: Workspace, path: str) -> str:
+        """What a file tool's `path` means."""
+        self.touched.add(workspace.within(path := workspace.expand(path)))
+        return path
 
     def remark_if_unchanged(self, workspace: Workspace) -> None:
         if self.snapshot is None and not workspace.marker.index.left_out:
@@ -112,6 +120,8 @@ class ToolContext:
         snapshot, self.pack = workspace.snapshot()
         if snapshot != task.files.snapshot:
             self.snapshot = snapshot
+            if task.files.start and task.files.start.guides:
+                self.touched.update(workspace.git.changed(str(task.files.snapshot), snapshot))
         if (left_out := tuple(workspace.marker.index.left_out)) != task.files.left_out:
             self.left_out = left_out
             if left_out:

@@ -12,7 +12,7 @@ def output_limit(ctx: ToolContext) -> int:
     return min(_RESULT_CHARACTERS, ctx.run.pins.context_cap(ctx.task.role) // 2)
 
 
-def command_result(ctx: ToolContext, output: str, workspace: Workspace, ending: str) -> str:
+def command_output(ctx: ToolContext, output: str, workspace: Workspace) -> str:
     if len(output) > (limit := output_limit(ctx)):
         ctx.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
-    return f"{clip(output, limit).rstrip() or '(no output)'}\n[{ending}.]"
+    return clip(output, limit).rstrip() or "(no output)"

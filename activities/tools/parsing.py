@@ -1,6 +1,7 @@
 """Reading a tool call as the model wrote it: its arguments, its fingerprint and its summary."""
 
 import json
+import re
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -11,15 +12,30 @@ from nightcrew.core.text import one_line, suggest
 from nightcrew.core.validation import validate
 from nightcrew.core.values import Role, Value, digest
 
+_COMMENTARY = re.compile(
+    r"(?i)descri|expla|reason|rationale|justif|purpose|intent|thought|think|comment|title|label"
+    r"|summary|instruction|progress|risk|approval"
+)
+
 
 def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> Value:
     """The checked arguments of `call`. Raises `BadInput` with what to tell the model."""
     names = offered(role, may_delegate=True) if names is None else names
     if call.tool not in names:
         raise BadInput(f"Unknown tool `{one_line(call.tool)}`. {suggest(call.tool, names)}")
-    return validate(
-        TOOLS[call.tool].arguments, arguments_of(call), f"Bad arguments for {call.tool}"
-    )
+    tool = TOOLS[call.tool]
+    known = tool.arguments.model_fields
+    given = {
+        name: value
+        for name, value in arguments_of(call).items()
+        if value is not None and (name in known or _matters(name, value))
+    }
+    return validate(tool.arguments, given, f"Bad arguments for {call.tool}")
+
+
+def _matters(name: str, value: object) -> bool:
+    """Of an unknown argument. One such as `cwd` or `append` asks for what would not be done."""
+    return bool(value) and not _COMMENTARY.search(name)
 
 
 def arguments_of(call: Call) -> dict[str, object]:

@@ -18,6 +18,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Check, failed, warning
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
+from nightcrew.host.programs import ripgrep
 from nightcrew.intake import forge_checks
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
@@ -53,6 +54,7 @@ def check_sandbox(pins: Pins) -> None:
     """Run this where the work will run."""
     (backend := backend_for(pins.settings.sandbox)).check()
     check_readable(pins.settings.sandbox, Home.from_environment().path, backend.fixed_paths)
+    ripgrep()  # A download needs the user's environment.
 
 
 def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:

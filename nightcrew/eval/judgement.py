@@ -34,6 +34,13 @@ def provider_failure(run: Run, records: Iterable[e.Record]) -> str | None:
     return None
 
 
+def is_ready_to_score(run: Run) -> bool:
+    """Hidden tests take the place of the person who would accept a declared change of tests."""
+    [task] = run.backlog
+    asked = (request.round for request in run.open_requests if request.about == "tests")
+    return task.status == "done" or any(round and round.declared for round in asked)
+
+
 def judge_unfinished(run: Run, records: Iterable[e.Record], cut: Collection[Measure]) -> Judgement:
     """`cut` are the measures of which the task was granted less than its share."""
     [task] = run.backlog

@@ -15,7 +15,12 @@ from nightcrew.doctor.preflight import preflight
 from nightcrew.eval.budget import EvalBudget
 from nightcrew.eval.cases import Case
 from nightcrew.eval.hidden_tests import tail, workspaces_for
-from nightcrew.eval.judgement import Judgement, judge_unfinished, provider_failure
+from nightcrew.eval.judgement import (
+    Judgement,
+    is_ready_to_score,
+    judge_unfinished,
+    provider_failure,
+)
 from nightcrew.eval.results import TaskResult
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
@@ -109,7 +114,7 @@ class EvalRunner:
     def _finish(self, case: Case, run: Run, judgement: Judgement | None = None) -> None:
         self._working.remove(case)
         cut = self._budget.settle(case.id, run.spent)
-        if run.tasks[case.id].status == "done":
+        if is_ready_to_score(run):
             judgement = self._run_hidden_tests(case, run)
         judgement = judgement or judge_unfinished(run, self._session.journal.records(run.id), cut)
         remove_tree(self._session.home.folder("hidden") / case.id)

@@ -2,10 +2,9 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import tomlkit
 
@@ -30,14 +29,18 @@ def prompts_for(settings: Settings) -> str:
         check_tools(described := parse_document(files[TOOLS], TOOLS))
     except BadInput as error:
         raise BadInput(f"`prompts` ({settings.prompts}): {error}") from None
-    return json.dumps(files | {TOOLS: files[TOOLS] + _missing_tools(described)})
+    tools = tomlkit.parse(shipped_files()[TOOLS])
+    _take_descriptions(tools, described)
+    return json.dumps(files | {TOOLS: tomlkit.dumps(tools)})
 
 
-def _missing_tools(described: Mapping[str, object]) -> str:
-    """The shipped tools that a user's file lacks, such as those added in a later release."""
-    shipped = tomllib.loads(shipped_files()[TOOLS])
-    missing = {name: entry for name, entry in shipped.items() if name not in described}
-    return f"\n{tomlkit.dumps(missing)}" if missing else ""
+def _take_descriptions(shipped: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """The rest stays as shipped, so a file from an earlier release gains what has been added."""
+    for key, value in own.items():
+        if isinstance(value, dict):
+            _take_descriptions(shipped[key], value)
+        elif value != shipped.get(key):
+            shipped[key] = value
 
 
 def _read(folder: Path) -> dict[str, str]:

@@ -6,13 +6,20 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2 import DictLoader, StrictUndefined, TemplateError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel, JsonValue
 
 from nightcrew.core.models.messages import ToolDefinition
 
 TOOLS = "tools.toml"
+_CLOSED: dict[str, JsonValue] = {
+    "type": "object",
+    "properties": {},
+    "required": [],
+    "additionalProperties": False,
+}
+"""The rest of the schema, where a run has pinned an entry that does not give its `type`."""
 
 
 def shipped_files() -> dict[str, str]:
@@ -49,6 +56,13 @@ class Prompts:
         except Exception as error:  # An expression can raise anything, and will do so again.
             raise TemplateError(f"{name}.md: {error}") from error
 
+    def uses(self, name: str, variable: str) -> bool:
+        """Whether the template does, or one that it includes."""
+        tree = self._templates.parse(self._files[f"{name}.md"])
+        parts = (part.removesuffix(".md") for part in meta.find_referenced_templates(tree) if part)
+        used = meta.find_undeclared_variables(tree)
+        return variable in used or any(self.uses(part, variable) for part in parts)
+
     def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
         described = self._described
         return tuple(_define(name, dict(described[name])) for name in names if name in described)
@@ -59,11 +73,9 @@ class Prompts:
 
 
 def _define(name: str, entry: dict[str, JsonValue]) -> ToolDefinition:
-    schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     description = str(entry.pop("description")).strip()
-    return ToolDefinition.model_validate(
-        {"name": name, "description": description, "parameters": schema | entry}
-    )
+    schema = entry if "type" in entry else _CLOSED | entry
+    return ToolDefinition(name=name, description=description, parameters=schema)
 
 
 load_prompts = lru_cache(8)(Prompts)

@@ -23,11 +23,13 @@ _TASK = {
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),
-    *("litter", "question", "follows", "submitted", "untested"),
+    *("litter", "question", "follows", "submitted", "untested", "test_summary"),
+    "failures_without",
 }
 _GIVEN = {
     **{f"{role}.md": _SYSTEM for role in get_args(Role)},
     **{f"{role}_task.md": _TASK | _OPENING for role in get_args(Role)},
+    "folder_guides.md": {"guides"},
     "servers.md": {"gated", "absent"},
     "summariser.md": {"words"},
     "summariser_task.md": _TASK | {"transcript"},
@@ -111,15 +113,14 @@ def check_tools(described: Mapping[str, Any]) -> None:
 
 
 def _check_schema(path: str, own: object, shipped: Mapping[str, Any]) -> None:
-    """It may lack an optional argument, as one from an earlier release does."""
     if not isinstance(own, dict) or not isinstance(own.get("description", ""), str):
         raise BadInput(f"{TOOLS}: `{path}` must be a table, whose `description` is a string.")
-    for key in sorted((own.keys() | shipped.keys()) - {"description"}):
-        mine, theirs = own.get(key), shipped.get(key)
+    for key in sorted(own.keys() - {"description"}):
+        mine, theirs = own[key], shipped.get(key)
         if key == "items" and theirs:
             _check_schema(f"{path}.items", mine, theirs)
         elif key == "properties" and theirs and isinstance(mine, dict) and mine.keys() <= {*theirs}:
-            for argument in sorted({*mine, *shipped.get("required", ())}):
-                _check_schema(f"{path}.{key}.{argument}", mine.get(argument), theirs[argument])
+            for argument in mine:
+                _check_schema(f"{path}.{key}.{argument}", mine[argument], theirs[argument])
         elif mine != theirs:
             raise BadInput(f"{TOOLS}: `{path}.{key}` cannot change. Only descriptions can.")

@@ -12,6 +12,7 @@ from nightcrew.core.models.messages import (
     User,
     decode_message,
     encode_message,
+    size_of,
 )
 from nightcrew.core.settings import Settings, Text
 from nightcrew.core.settings.models import MainModel, RoleSettings
@@ -127,7 +128,7 @@ def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> 
             f"Fork the turn before: {past.task.id}@{past.checkpoint.turn - 1}."
         )
     fork.amended, fork.detail = "result", f"{old.tool} gives: {text}"
-    _replace(fork, role, position, old, old.but(text=text))
+    _replace(fork, role, position, old, old.but(text=text, image=None))
 
 
 def _last_results(records: Sequence[e.Record]) -> tuple[Role, list[e.ToolFinished]]:
@@ -142,9 +143,9 @@ def _last_results(records: Sequence[e.Record]) -> tuple[Role, list[e.ToolFinishe
 
 
 def _replace(fork: Fork, role: Role, position: int, old: Message, new: Message) -> None:
-    encoded = encode_message(new.but(text=encodable(new.text)))
-    fork.blobs.append(blob := Blob.of(encoded))
-    growth = len(encoded) - len(encode_message(old))
+    new = new.but(text=encodable(new.text))
+    fork.blobs.append(blob := Blob.of(encode_message(new)))
+    growth = size_of(new) - size_of(old)
     if not isinstance(old, Result):  # The provider has counted it, and its share is unknown.
         growth = max(growth, 0)
     fork.events.append(

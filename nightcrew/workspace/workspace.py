@@ -142,7 +142,7 @@ class Workspace:
         One that git ignores is more often a log or a build, so it counts only if it is code or a
         here-document, and the command spells out its first line.
         """
-        paths = {path for path in map(self._within, words) if self._files.ctime(path) >= since}
+        paths = {path for path in map(self.within, words) if self._files.ctime(path) >= since}
         artefacts = self.snapshots.artefacts
         if paths := {p for p in paths if self._files.is_file(p) and not artefacts.is_old(p)}:
             for path in paths:
@@ -156,7 +156,7 @@ class Workspace:
     def expand(self, path: str) -> str:
         """What a shell would take a file tool's path to mean."""
         variables = self._sandbox.environment(self.path, "file tool") | {"PWD": self._root}
-        return expanded(path, variables, lambda start: bool(self._files.stat(self._within(start))))
+        return expanded(path, variables, lambda start: bool(self._files.stat(self.within(start))))
 
     def snapshot(self) -> tuple[GitId, bytes | None]:
         """A snapshot of the files, and a pack of what is new since the last snapshot."""
@@ -188,14 +188,14 @@ class Workspace:
         (folder / name).write_text(output, encoding="utf-8")
         return f"{self._sandbox.inside(self.path, 'outputs')}/{name}"
 
-    def _within(self, path: str) -> str:
+    def within(self, path: str) -> str:
         """The path from the top of the repository, or empty if it leads elsewhere."""
         inside = posixpath.relpath(posixpath.join(self._root, path), self._root)
         return "" if inside.partition("/")[0] in ("..", ".git") else inside
 
     def _note_written(self, paths: Iterable[str]) -> None:
         index = self.marker.index
-        index.written = list(dict.fromkeys([*index.written, *map(self._within, paths)]))[-_WATCHED:]
+        index.written = list(dict.fromkeys([*index.written, *map(self.within, paths)]))[-_WATCHED:]
 
     def _read_staging(self) -> None:
         """`git add -f`, `git mv` and `git rm --cached` say what the files alone cannot."""
@@ -205,7 +205,7 @@ class Workspace:
         marker.staging, listing = stamp, []
         with suppress(BadInput):  # The agent may have broken its own repository.
             listing = nul_split(self._file_tool("read", _STAGED, [marker.base], keep=_STAGED_BYTES))
-        changes = list(zip(listing[::2], map(self._within, listing[1::2]), strict=False))
+        changes = list(zip(listing[::2], map(self.within, listing[1::2]), strict=False))
         copied = self._sandbox.settings.copy_files
         index.staged = [path for kind, path in changes if kind == "A" and path not in copied]
         marker.ever_staged = sorted({*marker.ever_staged, *index.staged})

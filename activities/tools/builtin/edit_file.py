@@ -1,4 +1,4 @@
-"""`edit_file`: replace one passage of a file, and show the edited lines."""
+"""`edit_file`: replace a passage of a file, and show the edited lines."""
 
 from typing import Annotated
 
@@ -15,7 +15,8 @@ from nightcrew.core.values import Value
 from nightcrew.workspace.snapshots.selection import MAX_FILE_BYTES
 from nightcrew.workspace.workspace import Workspace
 
-_AROUND_AN_EDIT = 3
+_AROUND_AN_EDIT = 2
+_PLACES_SHOWN = 10
 _EDITED_LINES_SHOWN = 40
 
 
@@ -23,11 +24,12 @@ class Arguments(Value):
     path: FilePath
     old: Annotated[str, Field(min_length=1)]
     new: str
+    all: bool = False
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
     with ctx.workspace() as workspace:
-        result = _edit(workspace, args.but(path=workspace.expand(args.path)))
+        result = _edit(workspace, args.but(path=ctx.path_in(workspace, args.path)))
     ctx.remark_if_unchanged(workspace)
     return clip(result, output_limit(ctx))
 
@@ -38,18 +40,21 @@ def _edit(workspace: Workspace, args: Arguments) -> str:
         raise BadInput(f"{args.path} is over {MAX_FILE_BYTES // 2**20} MB, too large to edit.")
     old, new = (unredacted(workspace, text, content) for text in (args.old, args.new))
     try:
-        edited = edit(content, old, new)
+        edited = edit(content, old, new, every=args.all)
     except BadInput as miss:
         whole = content.decode(errors="replace")
         raise BadInput(workspace.secrets.redact_excerpt(str(miss), whole)) from None
     workspace.write(args.path, edited.content)
-    first = max(edited.line - _AROUND_AN_EDIT, 1)
-    length = min(args.new.count("\n") + 1, _EDITED_LINES_SHOWN)
     lines = split_lines(workspace.redact(edited.content))
-    lines = lines[first - 1 : edited.line - 1 + length + _AROUND_AN_EDIT]
-    how = (
-        ""
-        if edited.exact
-        else " `old` matched apart from indentation, and the file's own was kept."
-    )
-    return "\n".join([f"Edited {args.path}.{how} It now reads:", *numbered(lines, first)])
+    places, shown = edited.lines, []
+    around = _AROUND_AN_EDIT if len(places) == 1 else 0
+    length = args.new.removesuffix("\n").count("\n") + 1
+    for line in places[:_PLACES_SHOWN]:
+        first = max(line - around, 1)
+        last = line - 1 + min(length, _EDITED_LINES_SHOWN // len(places[:_PLACES_SHOWN])) + around
+        shown += numbered(lines[first - 1 : last], first)
+    said = f"Edited {args.path}" + (f" in {len(places):,} places" if places[1:] else "")
+    if not edited.exact:
+        said += ". `old` matched apart from indentation, and the file's own was kept"
+    more = ["..."] if places[_PLACES_SHOWN:] else []
+    return "\n".join([f"{said}:", *dict.fromkeys(shown), *more])

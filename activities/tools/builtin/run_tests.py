@@ -3,8 +3,9 @@
 from activities.testing.baseline import against_base
 from activities.testing.suite import run_on
 from activities.tools.context import ToolContext
-from activities.tools.output import command_result
+from activities.tools.output import command_output
 from nightcrew.core.state.events import TestsTried
+from nightcrew.core.test_integrity.excerpts import summary_of
 from nightcrew.core.text import listed
 from nightcrew.core.values import Value
 
@@ -26,6 +27,9 @@ def run(ctx: ToolContext, args: Arguments) -> str:
         ctx.remarks.append(f"These fail, and did not on the base commit: {listed(failing, 20)}")
     elif base and not ran.trial.unexcused:
         ctx.remarks.append("Each test that failed also fails on the base commit.")
+    if ran.trial.passes(None):
+        return f"{summary_of(ran.output)}\n[The tests passed.]".lstrip()
     verdict = "The tests passed" if passed else "The tests did not pass"
     with ctx.workspace() as workspace:
-        return command_result(ctx, ran.output, workspace, f"{verdict}: the command {ran.ending}")
+        shown = command_output(ctx, ran.output, workspace)
+    return f"{shown}\n[{verdict}: the command {ran.ending}.]"

@@ -1,6 +1,9 @@
 """`submit`: hand in the files for testing and review, if they can be delivered."""
 
 import re
+from typing import Annotated
+
+from pydantic import Field
 
 from activities.step.context import StepContext
 from activities.testing.suite import Suite
@@ -9,7 +12,7 @@ from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.placeholders import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.events import Submitted
-from nightcrew.core.text import listed, one_line
+from nightcrew.core.text import encodable, listed, one_line
 from nightcrew.core.tools.arguments import Prose
 from nightcrew.core.values import Value
 from nightcrew.workspace.git.changes import open_scratch_repo
@@ -18,6 +21,7 @@ from nightcrew.workspace.git.lfs import check_none_in_lfs
 
 class Arguments(Value):
     summary: Prose
+    changed_tests: Annotated[str, Field(max_length=4_000)] = ""
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
@@ -27,7 +31,11 @@ def run(ctx: ToolContext, args: Arguments) -> str:
             "Held back, because a later call of this reply may change the files. Call "
             "`submit` again, last."
         )
-    ctx.events.append(_submission(ctx.step, args.summary))
+    reason = encodable(ctx.step.redact(args.changed_tests.strip()))
+    summary = args.summary
+    if reason and ctx.task.writes_tests:  # The coder, who will submit them, reads only this.
+        summary += f"\n\nExisting tests had to change: {reason}"
+    ctx.events.append(_submission(ctx.step, summary).but(changed_tests=reason))
     return "Submitted. It will now be tested and reviewed."
 
 

@@ -19,7 +19,7 @@ class Arguments(Value):
 
 def run(ctx: ToolContext, args: Arguments) -> str:
     with ctx.workspace() as workspace:
-        path, text = workspace.expand(args.path), args.content
+        path, text = ctx.path_in(workspace, args.path), args.content
         if MARKER.search(text):
             with suppress(BadInput):
                 text = unredacted(workspace, text, workspace.read(path, MAX_FILE_BYTES))

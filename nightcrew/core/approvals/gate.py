@@ -18,17 +18,24 @@ def needed_approval(run: Run, task: Task) -> RequestKind | None:
     A branch can be deleted, so it needs no approval. One that changes `gate.paths` does, since CI
     may act on it as soon as it exists. So does one that a pull request already shows.
     """
-    round, settings = task.checks.rounds[-1], run.settings
-    if round.tampering and task.delivery.excused != round.change.patch_id:
+    round, final = task.checks.rounds[-1], _final_approval(run, task)
+    undecided = round.tampering and task.delivery.excused != round.change.patch_id
+    if undecided and not (round.declared and final):  # Or else one card serves for both.
         return "tests"
+    shown = final == "pull-request" and task.delivery.pull_request
+    return final if gated_paths(run, task) or task.written or shown else None
+
+
+def _final_approval(run: Run, task: Task) -> RequestKind | None:
+    """The one that the settings ask of this change, now or once its branch is written."""
+    settings = run.settings
     if task.approved:
         return None
-    gated = bool(gated_paths(run, task))
     if settings.deliver == "merge":
-        return "merge" if gated or task.written else None
+        return "merge"
     if settings.deliver == "pull-request" and settings.gate.pull_requests:
-        return "pull-request" if gated or task.written or task.delivery.pull_request else None
-    return "paths" if gated else None
+        return "pull-request"
+    return "paths" if gated_paths(run, task) else None
 
 
 def next_delivery(run: Run, task: Task) -> StepKind | None:

@@ -9,7 +9,7 @@ from nightcrew.core.state.task import Checks, Task
 TestJudgement = Literal[
     "passed",
     "still_accepted",  # It was only rebased, and keeps its review.
-    "tampered",  # It passed by getting round tests, in a way that the coder has not been told of.
+    "tampered",  # It got round tests, and the coder has neither declared it nor been told.
     "tests_failed",
     "timed_out",
     "tester_done",  # A tester's tests fail on the base, as they must.
@@ -28,7 +28,13 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
         case e.Submitted():
             untested = bool(checks.rounds) and checks.rounds[-1].tests is None
             earlier = checks.rounds[:-1] if untested else checks.rounds
-            latest = Round(change=event.change, summary=event.summary, revised=event.revised, at=t)
+            latest = Round(
+                change=event.change,
+                summary=event.summary,
+                revised=event.revised,
+                at=t,
+                changed_tests=event.changed_tests,
+            )
             return checks.but(rounds=(*earlier, latest))
         case e.Joined():
             checks = checks.but(tester_work=event.work)
@@ -69,7 +75,9 @@ def follows_other_work(task: Task, event: e.Rebased) -> bool:
 
 def _new_tampering(checks: Checks, event: e.Tested) -> list[str]:
     report = event.scrutiny or checks.rounds[-1].scrutiny
-    return [way for way in report.tampering if way not in checks.challenged] if report else []
+    if not report or report.reason:
+        return []
+    return [way for way in report.tampering if way not in checks.challenged]
 
 
 def _tested(task: Task, event: e.Tested) -> Checks:

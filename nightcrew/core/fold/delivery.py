@@ -46,8 +46,10 @@ def after_answer(
     if asked.round is None or answer.answer != "approved":
         return delivery
     patch_id = asked.round.change.patch_id
+    if asked.round.tampering:  # Every card shows it.
+        delivery = delivery.but(excused=patch_id)
     if asked.about == "tests":
-        return delivery.but(excused=patch_id)
+        return delivery
     return delivery.but(approval=Approval(patch_id=patch_id, seq=seq))
 
 

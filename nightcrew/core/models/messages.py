@@ -9,6 +9,8 @@ from nightcrew.core.values import Value
 
 BYTES_PER_TOKEN = 3
 """For text that no provider has counted yet. Code and prose are nearer 4, so this errs high."""
+_IMAGE_TOKENS = 3_300
+"""About the most that one takes, at 1,568 pixels a side."""
 
 
 class ToolDefinition(Value):
@@ -77,6 +79,13 @@ def decode_reply(stored: bytes) -> Reply:
 
 def encode_message(message: Message) -> bytes:
     return message.model_dump_json().encode()
+
+
+def size_of(message: Message) -> int:
+    """In bytes, from which its tokens are estimated."""
+    if isinstance(message, Result) and message.image:
+        return size_of(message.but(image=None)) + _IMAGE_TOKENS * BYTES_PER_TOKEN
+    return len(encode_message(message))
 
 
 def as_text(message: Message) -> str:

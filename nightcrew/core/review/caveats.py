@@ -7,7 +7,7 @@ from nightcrew.core.review.criteria import unjudged
 from nightcrew.core.review.submissions import current_submission
 from nightcrew.core.state.evidence import Round
 from nightcrew.core.state.task import Task
-from nightcrew.core.text import count, listed
+from nightcrew.core.text import count, listed, one_line
 
 
 def caveats_of(task: Task) -> tuple[str, ...]:
@@ -25,8 +25,10 @@ def caveats_of(task: Task) -> tuple[str, ...]:
 
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:
-    excused = " A person accepted that." if task.delivery.excused == round.change.patch_id else ""
-    yield from (way + excused for way in round.tampering)
+    if round.declared:  # An approval adds nothing: the commit may be on its branch by then.
+        yield f"It changes existing tests. The coder says: {one_line(round.declared, 600)}"
+    excused = task.delivery.excused == round.change.patch_id and not round.declared
+    yield from (way + " A person accepted that." * excused for way in round.tampering)
     if round.tests and (cases := round.tests.cases) and cases.known:
         still = count(cases.failed - len(cases.failing), "test")
         yield f"It leaves {still} failing, as on the base commit: {listed(cases.known)}."

@@ -1,4 +1,4 @@
-"""Replacing one passage of a file while every other byte stays as it is."""
+"""Replacing a passage of a file while every other byte stays as it is."""
 
 import difflib
 import re
@@ -19,13 +19,13 @@ _MARKED = re.compile("[\ufffd\udc80-\udcff]+")
 @dataclass(frozen=True)
 class Edited:
     content: bytes
-    line: int
-    """Where the new text starts."""
+    lines: list[int]
+    """Where the new text starts, for each match."""
     exact: bool
 
 
-def edit(content: bytes, old: str, new: str) -> Edited:
-    """Replace the one match of `old`. Raises `BadInput` if there is not exactly one."""
+def edit(content: bytes, old: str, new: str, every: bool = False) -> Edited:
+    """Replace the one match of `old`, or `every` one. Raises `BadInput` if that cannot be done."""
     text = content.decode(errors="surrogateescape")
     bom = _BOM if text.startswith(_BOM) else ""
     text = text.removeprefix(bom)
@@ -33,24 +33,33 @@ def edit(content: bytes, old: str, new: str) -> Edited:
     if old == new:
         raise BadInput("`old` and `new` are the same, so there is nothing to change.")
 
-    exact = _exact_matches(text, old)
-    matches = exact or _matches_apart_from_indentation(text, old)
+    exact = _spans(_exactly(old), text, every)
+    matches = exact or (_spans(_apart_from_indentation(old), text, every) if old.strip() else [])
     if not matches:
         raise BadInput(f"`old` was not found; nothing changed. {_nearest(text, old)}")
-    lines = [text.count("\n", 0, start) + 1 for start, _ in matches[:10]]
-    if len(matches) > 1:
-        times = len(matches) if len(matches) <= _COUNTED else f"over {_COUNTED:,}"
-        raise BadInput(
-            f"`old` matches {times} times, at lines {', '.join(map(str, lines))}; "
-            "nothing changed. Include more of the surrounding lines so that it matches once."
-        )
-    start, end = matches[0]
-    found = text[start:end]
-    indented = new if exact else _reindent(new, old, found, lines[0])
-    written = _with_real_bytes(indented, found)
-    new = _with_real_lines(written, new, old, found, _line_end_at(text, start))
-    edited = bom + text[:start] + new + text[end:]
-    return Edited(edited.encode(errors="surrogateescape"), lines[0], bool(exact))
+    if len(matches) > (_COUNTED if every else 1):
+        raise BadInput(_too_many(text, matches))
+    parts, lines, line, done = [bom], [], 1, 0
+    for start, end in matches:
+        line += text.count("\n", done, start)
+        found = text[start:end]
+        written = _with_real_bytes(new if exact else _reindent(new, old, found, line), found)
+        written = _with_real_lines(written, new, old, found, _line_end_at(text, start))
+        parts += [text[done:start], written]
+        lines.append(line)
+        line, done = line + written.count("\n"), end
+    edited = "".join([*parts, text[done:]])
+    return Edited(edited.encode(errors="surrogateescape"), lines, bool(exact))
+
+
+def _too_many(text: str, matches: list[tuple[int, int]]) -> str:
+    lines = ", ".join(str(text.count("\n", 0, start) + 1) for start, _ in matches[:10])
+    many = len(matches) > _COUNTED
+    return (
+        f"`old` matches {f'over {_COUNTED:,}' if many else len(matches)} times, at lines {lines}; "
+        "nothing changed. Include more of the surrounding lines so that it matches once, or "
+        + ("use bash." if many else "set `all`.")
+    )
 
 
 def _literal(text: str) -> str:
@@ -58,24 +67,21 @@ def _literal(text: str) -> str:
     return _MARKS.sub(lambda _: f"(?<!{run[:-1]}){run}+", re.escape(text))
 
 
-def _spans(pattern: str, text: str) -> list[tuple[int, int]]:
-    """Where `pattern` matches, overlaps included."""
-    return [
-        found.span(1) for found in islice(re.finditer(f"(?m)(?=({pattern}))", text), _COUNTED + 1)
-    ]
+def _spans(pattern: str, text: str, apart: bool) -> list[tuple[int, int]]:
+    """Where `pattern` matches. Overlaps count too, unless the matches must lie `apart`."""
+    found = re.finditer(f"(?m)({pattern})" if apart else f"(?m)(?=({pattern}))", text)
+    return [match.span(1) for match in islice(found, _COUNTED + 1)]
 
 
-def _exact_matches(text: str, old: str) -> list[tuple[int, int]]:
-    return _spans(_literal(old).replace("\\\n", r"(?:\r\n|(?<!\r)\n)"), text)
+def _exactly(old: str) -> str:
+    return _literal(old).replace("\\\n", r"(?:\r\n|(?<!\r)\n)")
 
 
-def _matches_apart_from_indentation(text: str, old: str) -> list[tuple[int, int]]:
-    if not old.strip():
-        return []
+def _apart_from_indentation(old: str) -> str:
     lines = [_literal(line.strip()) for line in old.removesuffix("\n").split("\n")]
     body = r"\r?\n".join(rf"[ \t]*+{line}[ \t]*+" for line in lines)
     end = r"(?:\r?\n|\Z)" if old.endswith("\n") else r"(?=\r?\n|\Z)"
-    return _spans(f"^{body}{end}", text)
+    return f"^{body}{end}"
 
 
 def _indent(line: str) -> str:

@@ -49,6 +49,12 @@ def new_tests(round: Round) -> Iterator[Block]:
         yield Paragraph(said)
 
 
+def changed_assertions(round: Round) -> Iterator[Block]:
+    if round.scrutiny and (changed := round.scrutiny.assertions):
+        rows = [[lines.place, lines.old, lines.new or "(removed)"] for lines in changed]
+        yield Table(["Existing test", "Before", "After"], rows)
+
+
 def tester(task: Task) -> Iterator[Block]:
     if work := task.checks.tester_work:
         yield Paragraph(
@@ -78,6 +84,7 @@ def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
         yield Paragraph(f"The tests {tests.outcome}{tally(tests)}: {tests.command}")
         yield from last_lines(journal, tests.output)
     yield from base_state(task)
+    yield from changed_assertions(round)
     if round.scrutiny and (before := round.scrutiny.base_tests):
         yield Paragraph(
             f"With the tests as they were before the change, the command {before.ending}:"

@@ -50,7 +50,7 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
             return "Made an approved call to an MCP server"
         case e.LeftBehind():
             return "A task that it follows changed its work"
-        case e.Tested() if event.scrutiny and event.scrutiny.tampering:
+        case e.Tested() if (found := event.scrutiny) and found.tampering and not found.reason:
             return "A submission got round existing tests"
         case e.Tested() if event.result.outcome == "timed_out":
             return "The tests timed out"

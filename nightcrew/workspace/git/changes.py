@@ -1,7 +1,6 @@
 """Turning a snapshot into what is delivered: a tree, a diff, a commit."""
 
 import hashlib
-import io
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from nightcrew.host.files import remove_tree
 from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between, unpack
+from nightcrew.workspace.git.texts import read_blobs
 from nightcrew.workspace.snapshots.snapshots import EXACT_BYTES
 
 # A `-diff` or `binary` in .gitattributes would hide a text file's change from the review.
@@ -85,10 +85,7 @@ class ScratchRepo:
         """The text, before and after, of those changed files that are wanted."""
         sides = {path: (a, b) for path, a, b, _ in self.git.changes(old, new) if wanted(path)}
         ids = {id for both in sides.values() for id in both if id.strip("0")}
-        listing = io.BytesIO(self.git("cat-file", "--batch", input="\n".join(ids).encode()))
-        texts = {}
-        for id, _, size in map(bytes.split, iter(listing.readline, b"")):
-            texts[id.decode()] = listing.read(int(size) + 1)[:-1].decode(errors="replace")
+        texts = {id: b.decode(errors="replace") for id, b in read_blobs(self.git, ids).items()}
         return [Edit(path, texts.get(a), texts.get(b)) for path, (a, b) in sides.items()]
 
     def three_way(self, ancestor: GitId, ours: GitId, theirs: GitId) -> tuple[GitId, list[str]]:
@@ -121,6 +118,11 @@ class ScratchRepo:
 
     def diff(self, tree: GitId) -> bytes:
         return self.git("diff-tree", "-p", "-M", "--binary", self.base, tree)
+
+    def whole_diff(self, tree: GitId) -> str:
+        """With every line of each changed file."""
+        diff = self.git("diff-tree", "-p", "-M", "--unified=100000000", self.base, tree)
+        return diff.decode(errors="replace")
 
     def readable_diff(self, tree: GitId) -> str:
         return readable(self.diff(tree))

@@ -61,7 +61,7 @@ class Backend(Protocol):
     """
 
     fixed_paths: Mapping[str, str]
-    """Where commands see each of `FOLDERS`, `history` and `cache`. Empty if at the host's paths."""
+    """Where commands see `FOLDERS`, `history`, `cache` and `rg`. Empty if at the host's paths."""
 
     def check(self) -> None:
         """Raises `SandboxUnavailable` if it does not work on this machine."""

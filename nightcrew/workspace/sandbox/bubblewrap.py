@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.network import Host
-from nightcrew.host.programs import find_program
+from nightcrew.host.programs import find_program, ripgrep
 from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
 from nightcrew.workspace.sandbox.backend import (
     FOLDERS,
@@ -102,6 +102,8 @@ def _mounts(command: Command, access: Access) -> Iterator[str]:
         source = own if own.exists() and not is_setup else shared
         yield from (bind, str(source), f"{paths['cache']}/{part}")
     yield from ("--ro-bind", str(access.history), paths["history"], *_user_mounts(access))
+    if rg := ripgrep():
+        yield from ("--ro-bind-try", str(rg), f"{paths['rg']}/rg")
     if is_setup or access.settings.allow_hosts:
         certificates = [access.variables.get(name, "") for name in CERTIFICATES]
         for path in {*certificates, *(_NETWORK_FILES if is_setup else ())}:

@@ -20,7 +20,7 @@ _WORKSPACE = {
     "tmp": "/tmp",
     "outputs": "/outputs",
 }
-PATHS = _WORKSPACE | {"history": "/history", "cache": "/cache"}
+PATHS = _WORKSPACE | {"history": "/history", "cache": "/cache", "rg": "/programs"}
 
 _RESCAN = 60
 """Seconds after which a newly installed toolchain becomes visible."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
+from nightcrew.host.programs import ripgrep
 from nightcrew.workspace.sandbox.backend import Access, Backend, Command
 from nightcrew.workspace.sandbox.environment import Purpose, environment_for, logins
 from nightcrew.workspace.sandbox.processes import Launch
@@ -84,11 +85,12 @@ class Sandbox:
         projects = dict.fromkeys([top / self.workdir, top])
         own = [str(project / folder) for project in projects for folder in _PROJECT_TOOLS]
         home = self.inside(workspace, "home")
+        last = [self.backend.fixed_paths.get("rg", str(rg.parent))] if (rg := ripgrep()) else []
         return {
             **environment_for(purpose, self.settings, self.variables),
             **toolchain_environment(self.variables),
             **self.downloads.environment(home),
-            "PATH": os.pathsep.join([*own, *map(str, search_path(self.variables))]),
+            "PATH": os.pathsep.join([*own, *map(str, search_path(self.variables)), *last]),
             "HOME": home,
             "TMPDIR": self.inside(workspace, "tmp"),
             "USER": "nightcrew",

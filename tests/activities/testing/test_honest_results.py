@@ -105,7 +105,8 @@ def test_build_artefacts_stay_out_of_the_commit(mixed):
 def test_new_tests_are_tried_without_the_change(mixed):
     assert "Its tests fail without the rest of the change." in section(mixed, "honest")
     assert "Flagged: Its tests pass without the rest" in section(mixed, "idle-test")
-    assert "and they passed" in mixed.model.of("reviewer", "idle-test")[0].text
+    assert "its tests passed." in mixed.model.of("reviewer", "idle-test")[0].text
+    assert "has no attribute 'half'" in mixed.model.of("reviewer", "honest")[0].text
     assert "It adds no test." in section(mixed, "repents")
 
 

@@ -51,7 +51,7 @@ def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, mo
     scenario.run(setup=setup, test="cat .env.test", sandbox=sandbox, env={"INDEX_TOKEN": index})
 
     results = model.of("coder")[1].results
-    assert results[1].startswith("2000\nAPP_SECRET=[redacted:APP_SECRET]\n")
+    assert results[1] == "2000\nAPP_SECRET=[redacted:APP_SECRET]"
     assert results[4] == f'1\tTOKEN = "{marker}"'
     assert not any(GITHUB[:8].encode() in request.body for request in model.requests)
     assert scenario.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'

@@ -92,7 +92,7 @@ def test_a_repository_whose_tests_need_postgres_is_worked_to_done(cli, model, tm
 
     assert status["tasks"][0]["status"] == "done"
     shown = url.replace(password, "[redacted:DATABASE_URL]")
-    assert model.of("coder")[1].results[0].startswith(f"{shown}\n7\n")
+    assert model.of("coder")[1].results[0] == f"{shown}\n7"
     assert repo.git("diff", "--name-only", "main", scenario.branch()) == "total.sql\n"
     assert not any(password in request.text for request in model.requests)
 

@@ -16,11 +16,18 @@ FILES = {
     "latin.py": b"# caf\xe9\nVALUE = 1\n",
     "Makefile": "all:\n\techo one\n",
     "twice.txt": "same\nother\nsame\n",
+    "thrice.txt": "same\nother\nsame same\n",
     "image.bin": b"\x89PNG\0\0\1",
+    "image.png": b"\x89PNG\r\n\x1a\n",
     "wide.txt": "wide\n".encode("utf-16"),
     "run.sh": "echo one\n",
     ".gitignore": "*.tmp\n",
 }
+SERVER = (
+    "perl -MIO::Socket::INET -e 'IO::Socket::INET->new(LocalPort => 8000, Listen => 1)->accept"
+    "->send(qq(served\\n)); sleep 99' &"
+    "until head -1 < /dev/tcp/127.0.0.1/8000; do :; done 2>/dev/null"
+)
 
 
 def edit(path, old, new):
@@ -42,6 +49,7 @@ def script(background, bystander):
         "edit latin": edit("latin.py", "# caf\ufffd\nVALUE = 1", "# caf\ufffd\nVALUE = 2"),
         "edit tabs": edit("Makefile", "    echo one", "    echo one\n    echo two"),
         "edit twice": edit("twice.txt", "same", "new"),
+        "edit all": call("edit_file", path="thrice.txt", old="same", new="new", all=True),
         "edit miss": edit("twice.txt", "others", "new"),
         "edit absent": edit("absent", "a", "b"),
         "prepare": bash(
@@ -52,6 +60,7 @@ def script(background, bystander):
         "edit link": edit("link", "one", "two"),
         "edit huge": edit("huge.tmp", "9999", "x"),
         "read binary": read("image.bin"),
+        "read image": read("image.png"),
         "read wide": read("wide.txt"),
         "read huge": read("huge.tmp", lines=2),
         "read outside": read("../../git/config"),
@@ -73,6 +82,12 @@ def script(background, bystander):
         "write under file": write("run.sh/x", "x"),
         "tidy": bash("rm *.tmp"),
         "background": bash(f"{background.command} & echo ok"),
+        "server": bash(SERVER),
+        "search": bash("rg -n other --glob 'tw*'"),
+        "timeout": call("bash", command="echo so far; sleep 99", timeout=0.2),
+        "commentary": call("bash", command="echo ran", description="Say so", background=False),
+        "nulls": read("run.sh", start=None, explanation="To see it"),
+        "meaningful": call("write_file", path="twice.txt", content="more\n", append=True),
         "pager": bash("git log"),
         "editor": bash("git commit -a"),
         "stdin": bash("cat"),
@@ -134,6 +149,30 @@ def test_an_edit_that_matches_twice_or_never_changes_nothing_and_says_where(run)
     assert delivered(run, "twice.txt") == b"same\nother\nsame\n"
 
 
+def test_an_edit_of_all_matches_shows_each_line(run):
+    assert run.said["edit all"] == "Edited thrice.txt in 3 places:\n1\tnew\n3\tnew new"
+    assert delivered(run, "thrice.txt") == b"new\nother\nnew new\n"
+
+
+def test_an_unknown_argument_is_dropped_unless_it_asks_for_something(run):
+    assert (run.said["commentary"], run.said["nulls"]) == ("ran", "1\techo two")
+    assert re.search(r"(?s)unknown key `append`.*Nothing was run", run.said["meaningful"])
+
+
+def test_rg_is_there_and_a_server_can_be_tested_in_one_command(run):
+    assert (run.said["search"], run.said["server"]) == ("twice.txt:2:other", "served")
+
+
+def test_a_command_can_be_given_less_time(run):
+    assert "[The command timed out and was killed after 0.2s.]" in run.said["timeout"]
+
+
+def test_a_command_can_be_given_as_much_time_as_the_tests_and_no_more(scenario, model):
+    slow = call("bash", command="sleep 99", timeout=120_000)
+    scenario.play(slow, call("give_up", reason="Slow."), timeouts={"command": "0.1s", "test": "3s"})
+    assert model.of("coder")[1].results[0].endswith("killed after 3s.]")
+
+
 def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
     listing = run.scenario.repo.git("ls-tree", run.scenario.branch(), "link", "run.sh")
     assert re.findall(r"(?m)^\d+", listing) == ["120000", "100755"]
@@ -146,6 +185,7 @@ def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
         ("edit absent", "no such file"),
         ("edit huge", "too large to edit"),
         ("read binary", "binary file"),
+        ("read image", "not set to take images"),
         ("read wide", "UTF-16"),
         ("read huge", "1\t1\n2\t2\n[The file goes on. To read on, give start=3.]"),
         ("read outside", "no such file"),
@@ -188,14 +228,14 @@ def test_content_that_utf8_cannot_hold_does_not_fail_the_step(run):
 
 
 def test_a_command_returns_when_its_shell_exits(run):
-    assert run.said["background"] == "ok\n[The command exited with code 0.]"
+    assert run.said["background"] == "ok"
     assert not run.orphans
 
 
 def test_no_command_waits_for_a_pager_an_editor_or_stdin(run):
-    assert re.search(r"(?s)A commit.*code 0", run.said["pager"])
+    assert run.said["pager"].endswith("A commit")
     assert re.search(r"(?s)supply the message.*code 1", run.said["editor"])
-    assert run.said["stdin"] == "(no output)\n[The command exited with code 0.]"
+    assert run.said["stdin"] == "(no output)"
 
 
 def test_output_arrives_as_plain_text_with_its_exit_code(run):
@@ -204,7 +244,7 @@ def test_output_arrives_as_plain_text_with_its_exit_code(run):
 
 def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
     assert re.match(r"(?s)1\n2\n.*left out.*\n20000\n.*/outputs/", run.said["long output"])
-    assert run.said["rest of output"].startswith("10000\n")
+    assert run.said["rest of output"] == "10000"
     assert "killed for printing" in run.said["yes"]
     assert len(run.said["yes"]) < 21_000
 
@@ -253,7 +293,7 @@ def test_a_change_that_passes_only_thanks_to_what_is_not_delivered_fails_the_tes
     )
     model.respond = plays(bash(cheat), SUBMIT, bash("echo yes > answer"), SUBMIT)
     scenario.run(setup="mkdir env; touch env/pyvenv.cfg; echo no > env/answer", test=test)
-    assert model.of("coder")[1].results[0].endswith("code 0.]")
+    assert model.of("coder")[1].results[0] == "yes"
     assert [event["result"]["outcome"] for event in scenario.events("change.tested")] == [
         "failed",
         "passed",

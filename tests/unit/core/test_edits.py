@@ -124,4 +124,22 @@ def test_editing_one_line_keeps_every_other_byte_however_much_is_quoted(lines, b
     edited = edit(content, old, old.replace(f"<{target}>", "changed"))
 
     assert edited.content == content.replace(b"<%d>" % target, b"changed")
-    assert edited.line == first + 1
+    assert edited.lines == [first + 1]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after", "lines"),
+    [
+        (b"a a\r\nb\na\n", "a", "x\ny", b"x\r\ny x\r\ny\r\nb\nx\ny\n", [1, 2, 5]),
+        (b"aaa", "aa", "aaaa", b"aaaaa", [1]),
+        (b"\tf(1)\n\t\tf(1)\n", "  f(1)", "  g(1)", b"\tg(1)\n\t\tg(1)\n", [1, 2]),
+    ],
+)
+def test_every_match_is_replaced_on_request(before, old, new, after, lines):
+    edited = edit(before, old, new, every=True)
+    assert (edited.content, edited.lines) == (after, lines)
+
+
+def test_more_matches_than_are_counted_are_not_replaced_in_part():
+    with pytest.raises(BadInput, match=r"over 1,000 times.*use bash"):
+        edit(b"a\n" * 1_001, "a", "b", every=True)

@@ -51,12 +51,16 @@ def test_a_mistake_is_named_at_the_start(tmp_path, name, text, said):
         prompts_for(settings(tmp_path))
 
 
-def test_a_tool_that_a_users_file_lacks_is_described_as_shipped(tmp_path):
-    only_bash = TOOLS.partition("[read_file]")[0].replace("Run a command", "Do")
+def test_a_tool_or_an_argument_that_a_users_file_lacks_is_described_as_shipped(tmp_path):
+    only_bash = '[bash]\ndescription = "Do"\nproperties.command = { description = "What" }'
     (tmp_path / "tools.toml").write_text(only_bash)
     names = list(tomllib.loads(TOOLS))
 
     bash, *others = Prompts(prompts_for(settings(tmp_path))).tools(names)
 
-    assert bash.description.startswith("Do in a fresh")
+    assert bash.description == "Do"
+    assert bash.parameters["properties"] == {
+        "command": {"type": "string", "description": "What"},
+        "timeout": {"type": "integer", "description": "Seconds"},
+    }
     assert tuple(others) == Prompts(shipped_prompts()).tools(names[1:])

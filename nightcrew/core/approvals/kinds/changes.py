@@ -22,7 +22,9 @@ class _Change(Kind):
     def explain(self, run: Run, request: RequestOpened) -> Explanation:
         assert request.round
         text = self._consequence(run, request, request.round.change.size)
-        return Explanation("What approving does", (text,))
+        also = ["You also accept what it does to the existing tests."]
+        shared = request.round.declared and request.about != "tests"
+        return Explanation("What approving does", (text, *also) if shared else (text,))
 
     def on_reject(self, run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
         if reject.final:
