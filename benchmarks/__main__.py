@@ -24,7 +24,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--publish",
         action="store_true",
-        help="Then write the latest figures of every measure into docs/reference/performance.md",
+        help="Then update these measures' sections of docs/reference/performance.md",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - MEASURES.keys():
@@ -62,7 +62,7 @@ def main() -> None:
             (FOLDER / f"{name}.json").write_text(_measure(name, bench).model_dump_json())
         print(page.tables([found for name in names if (found := _latest(name))]))
         if arguments.publish:
-            page.publish(bench, {name: _latest(name) for name in MEASURES})
+            page.publish(bench, {name: _latest(name) for name in MEASURES}, set(names))
 
 
 if __name__ == "__main__":

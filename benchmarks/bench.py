@@ -49,6 +49,8 @@ class Findings(Value):
     """For the side-by-side table: a heading, and a cell for each contender."""
     curves: dict[str, list[tuple[int, float]]] = {}  # noqa: RUF012
     """For the chart: each contender's milliseconds a turn, as its conversation grows."""
+    table: str = ""
+    """Markdown, from a measure whose contenders are its own."""
 
 
 def ratio(measure: str, ours: float, theirs: float, unit: str, at_most: float) -> Figure:
@@ -59,6 +61,10 @@ def ratio(measure: str, ours: float, theirs: float, unit: str, at_most: float) -
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 20 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
+
+
+def table(heads: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
 
 
 def megabytes(files: Iterable[Path]) -> float:

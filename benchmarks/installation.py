@@ -56,9 +56,12 @@ class Installation:
         }
 
     def start(self, script: Script, tasks: int = 1, **limits: int) -> None:
+        self.submit(f"run{script.url.rpartition('/')[2]}", self.settings(script, tasks, **limits))
+
+    def submit(self, run: str, settings: Json) -> None:
         config = self.home.with_name("nightcrew.json")
-        config.write_text(json.dumps(self.settings(script, tasks, **limits)))
-        self._run = f"run{script.url.rpartition('/')[2]}"
+        config.write_text(json.dumps(settings))
+        self._run = run
         self.nightcrew("run", "--config", str(config), "--id", self._run, "--detach")
 
     def alive(self) -> bool:

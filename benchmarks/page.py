@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import Bench, Findings
+from benchmarks.bench import Bench, Findings, table
 from benchmarks.contenders import APART, EVERYONE
 from nightcrew.host.programs import find_program
 
 PAGE = Path(__file__).parent.parent / "docs/reference/performance.md"
-_FIGURES = re.compile(r"(?s)(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)")
+_OWN_SECTION = {"tokens"}
 
 
 def tables(findings: list[Findings]) -> str:
@@ -26,11 +26,21 @@ def tables(findings: list[Findings]) -> str:
         for each in findings
         for figure in each.figures
     ]
-    beside = [_table(["", *columns], peers)] if columns else []
-    return "\n\n".join([*beside, _table(["Measure", "Measured", "Target", "Met"], targets)])
+    beside = [table(["", *columns], peers)] if columns else []
+    own = [each.table for each in findings if each.table]
+    return "\n\n".join([*beside, *own, table(["Measure", "Measured", "Target", "Met"], targets)])
 
 
-def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
+def publish(bench: Bench, latest: dict[str, Findings | None], measured: set[str]) -> None:
+    """Rewrite each section of the page that holds one of the measures just made."""
+    for name in measured & _OWN_SECTION:
+        if found := latest[name]:
+            _replace(f"make bench {name}", tables([found]))
+    if measured - _OWN_SECTION:
+        _publish_shared(bench, {n: found for n, found in latest.items() if n not in _OWN_SECTION})
+
+
+def _publish_shared(bench: Bench, latest: dict[str, Findings | None]) -> None:
     findings = [found for found in latest.values() if found]
     if curves := {name: curve for each in findings for name, curve in each.curves.items()}:
         draw = [bench.peers_python, APART / "chart.py"]
@@ -42,12 +52,12 @@ def publish(bench: Bench, latest: dict[str, Findings | None]) -> None:
     notes.append(f"Rounds: {', '.join([*rounds, 'otherwise 1'])}.")
     if missing := [f"`{name}`" for name, found in latest.items() if not found]:
         notes.append(f"Not measured: {', '.join(missing)}.")
-    figures = f"{tables(findings)}\n\n" + "\n".join(notes)
-    PAGE.write_text(_FIGURES.sub(lambda _: figures, PAGE.read_text()))
+    _replace("make bench", f"{tables(findings)}\n\n" + "\n".join(notes))
 
 
-def _table(heads: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *rows])
+def _replace(marker: str, figures: str) -> None:
+    section = re.compile(rf"(?s)(?<=<!-- {marker} -->\n).*?(?=\n<!-- end -->)")
+    PAGE.write_text(section.sub(lambda _: figures, PAGE.read_text()))
 
 
 def _setting() -> str:

@@ -54,6 +54,10 @@ def make_repository(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     (path / "source.txt").write_bytes(_source())
     (path / LOG).write_text("")
+    return commit_all(path)
+
+
+def commit_all(path: Path) -> Path:
     git = Git(path)
     git("init", "--quiet", "--initial-branch=main")
     git("config", "gc.auto", "0")
