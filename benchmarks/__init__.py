@@ -1,1 +1,1 @@
-"""nightcrew beside other durable agent loops. docs/reference/performance.md has the method."""
+"""nightcrew beside other agent loops. docs/reference/performance.md has the method."""

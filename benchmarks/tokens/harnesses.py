@@ -13,8 +13,8 @@ from benchmarks.tokens.scripted import Call, ScriptedModel
 from benchmarks.tokens.server import serve
 from nightcrew.workspace.git.command import Git
 
-# litellm would download each of these lists, and mini-swe-agent would ask to be set up.
-_MINI_OFFLINE = {
+_MINI_ENVIRONMENT = {
+    # litellm would download each of these lists. It has no telemetry unless it is given a callback.
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
@@ -60,7 +60,7 @@ def through_mini(bench: Bench, repository: Repository, folder: Path) -> list[Cal
             done = subprocess.run(
                 [*mini, "--model", f"anthropic/{MODEL}", "--task", task.brief],
                 cwd=repo,
-                env=environment() | _MINI_OFFLINE | own,
+                env=environment() | _MINI_ENVIRONMENT | own,
                 input="",
                 capture_output=True,
                 text=True,

@@ -71,13 +71,13 @@ class ScriptedModel:
 
     def _check_reads(self, task: Task, turn: int, request: Json) -> None:
         """A refused or clipped read would pass for a saving. Scripts read a file before editing."""
-        results = compact(request["messages"][-1]).decode()
+        results = b"".join(b.content for b in blocks_of(request) if b.part == "results").decode()
         for action in task.replies[turn].do:
             if isinstance(action, Read):
                 first, last = action.lines or (1, None)
                 lines = self._repository.files[action.read].splitlines()[first - 1 : last]
                 if any(word not in results for word in re.findall(r"\w+", " ".join(lines))):
-                    raise Stalled(f"`{task.id}` was not shown {action.read}: {results[:1000]}")
+                    raise Stalled(f"`{task.id}` was not shown {action.read}: {results[-1000:]}")
 
 
 def _agent(request: Json) -> Agent:
