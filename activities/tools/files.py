@@ -11,13 +11,9 @@ def unredacted(workspace: Workspace, text: str, file: bytes) -> str:
 
 
 def split_lines(content: bytes) -> list[str]:
+    """They are shown unnumbered, as `edit_file` must be given them."""
     text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    return text.replace("\0", "\ufffd").removesuffix("\n").split("\n")
-
-
-def numbered(lines: list[str], first: int) -> list[str]:
-    cut = " [... the line goes on]"
     return [
-        f"{number}\t{line[:_LONGEST_LINE]}{cut if len(line) > _LONGEST_LINE else ''}"
-        for number, line in enumerate(lines, first)
+        f"{line[:_LONGEST_LINE]} [... the line goes on]" if len(line) > _LONGEST_LINE else line
+        for line in text.replace("\0", "\ufffd").removesuffix("\n").split("\n")
     ]

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from activities.tools.context import ToolContext
-from activities.tools.files import numbered, split_lines, unredacted
+from activities.tools.files import split_lines, unredacted
 from activities.tools.output import output_limit
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import clip
@@ -15,9 +15,7 @@ from nightcrew.core.values import Value
 from nightcrew.workspace.snapshots.selection import MAX_FILE_BYTES
 from nightcrew.workspace.workspace import Workspace
 
-_AROUND_AN_EDIT = 2
-_PLACES_SHOWN = 10
-_EDITED_LINES_SHOWN = 40
+_LINES_SHOWN = 20
 
 
 class Arguments(Value):
@@ -45,16 +43,13 @@ def _edit(workspace: Workspace, args: Arguments) -> str:
         whole = content.decode(errors="replace")
         raise BadInput(workspace.secrets.redact_excerpt(str(miss), whole)) from None
     workspace.write(args.path, edited.content)
-    lines = split_lines(workspace.redact(edited.content))
-    places, shown = edited.lines, []
-    around = _AROUND_AN_EDIT if len(places) == 1 else 0
-    length = args.new.removesuffix("\n").count("\n") + 1
-    for line in places[:_PLACES_SHOWN]:
-        first = max(line - around, 1)
-        last = line - 1 + min(length, _EDITED_LINES_SHOWN // len(places[:_PLACES_SHOWN])) + around
-        shown += numbered(lines[first - 1 : last], first)
-    said = f"Edited {args.path}" + (f" in {len(places):,} places" if places[1:] else "")
-    if not edited.exact:
-        said += ". `old` matched apart from indentation, and the file's own was kept"
-    more = ["..."] if places[_PLACES_SHOWN:] else []
-    return "\n".join([f"{said}:", *dict.fromkeys(shown), *more])
+    lines, places = split_lines(workspace.redact(edited.content)), edited.lines
+    said = f"Edited {args.path}"
+    how = "" if edited.exact else " (`old` matched apart from indentation; the file's was kept)"
+    if len(places) == 1:
+        length = min(args.new.removesuffix("\n").count("\n") + 1, _LINES_SHOWN)
+        shown = "\n".join(lines[max(places[0] - 2, 0) : places[0] + length]).strip("\n")
+        return f"{said} at line {places[0]}{how}:\n{shown}"
+    starts = [f"{n}: {line}" for n in dict.fromkeys(places) for line in lines[n - 1 : n]]
+    more = ["..."] if starts[_LINES_SHOWN:] else []
+    return "\n".join([f"{said} in {len(places):,} places{how}:", *starts[:_LINES_SHOWN], *more])

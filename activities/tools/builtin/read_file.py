@@ -1,4 +1,4 @@
-"""`read_file`: show a text file with numbered lines, as many as fit, or an image."""
+"""`read_file`: show as many lines of a text file as fit, or an image."""
 
 import codecs
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from activities.tools.context import ToolContext
-from activities.tools.files import numbered, split_lines
+from activities.tools.files import split_lines
 from activities.tools.images import for_a_model, is_image
 from activities.tools.output import output_limit
 from nightcrew.core.errors import BadInput
@@ -45,13 +45,13 @@ def _read(ctx: ToolContext, workspace: Workspace, args: Arguments) -> str:
         lines.pop()  # It may be only the start of a line.
     shown: list[str] = []
     room = limit
-    for line in numbered(lines[: args.lines], start):
+    for line in lines[: args.lines]:
         if (room := room - len(line) - 1) < 0 and shown:
             break
         shown.append(line)
     if len(shown) < len(lines) or more:
         shown.append(f"[The file goes on. To read on, give start={start + len(shown)}.]")
-    return "\n".join(shown)
+    return "\n".join(shown) if any(map(str.strip, shown)) else "(only blank lines)"
 
 
 def _show_image(ctx: ToolContext, workspace: Workspace, path: str) -> str:

@@ -219,7 +219,7 @@ def test_paths_mean_what_a_shell_takes_them_to_mean(scenario, repo):
     look = [bash("cat /tmp/x.py ~/y.py /tmp/z.py"), call("read_file", path="~/y.py")]
     scenario.play(together(*map(write, scratch + refused + own), *look), SUBMIT)
     assert all("has no value here" in result for result in results(scenario)[3:7])
-    assert results(scenario)[-2].startswith("new\n" * 3) and results(scenario)[-1] == "1\tnew"
+    assert results(scenario)[-2].startswith("new\n" * 3) and results(scenario)[-1] == "new"
     assert files(scenario) == {"app.py", "$HOME/kept", *own[:3], "here.py"}
 
 

@@ -52,7 +52,7 @@ def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, mo
 
     results = model.of("coder")[1].results
     assert results[1] == "2000\nAPP_SECRET=[redacted:APP_SECRET]"
-    assert results[4] == f'1\tTOKEN = "{marker}"'
+    assert results[4] == f'TOKEN = "{marker}"'
     assert not any(GITHUB[:8].encode() in request.body for request in model.requests)
     assert scenario.delivered("a.py") == f'TOKEN = b"{GITHUB}"\n'
     assert scenario.delivered("b.py") == f"# {GITHUB}\n"

@@ -133,8 +133,8 @@ def delivered(run, name):
 
 def test_an_edit_keeps_the_bom_the_line_ends_and_bytes_that_are_not_utf8(run):
     assert delivered(run, "windows.txt") == b"\xef\xbb\xbfone\r\n2\r\n2.5\r\nthree\r\n"
-    assert run.said["edit crlf"].endswith("1\tone\n2\t2\n3\t2.5\n4\tthree")
-    assert run.said["read latin"] == "1\t# caf\ufffd\n2\tVALUE = 1"
+    assert run.said["edit crlf"] == "Edited windows.txt at line 2:\none\n2\n2.5\nthree"
+    assert run.said["read latin"] == "# caf\ufffd\nVALUE = 1"
     assert delivered(run, "latin.py") == b"# caf\xe9\nVALUE = 2\n"
 
 
@@ -150,12 +150,12 @@ def test_an_edit_that_matches_twice_or_never_changes_nothing_and_says_where(run)
 
 
 def test_an_edit_of_all_matches_shows_each_line(run):
-    assert run.said["edit all"] == "Edited thrice.txt in 3 places:\n1\tnew\n3\tnew new"
+    assert run.said["edit all"] == "Edited thrice.txt in 3 places:\n1: new\n3: new new"
     assert delivered(run, "thrice.txt") == b"new\nother\nnew new\n"
 
 
 def test_an_unknown_argument_is_dropped_unless_it_asks_for_something(run):
-    assert (run.said["commentary"], run.said["nulls"]) == ("ran", "1\techo two")
+    assert (run.said["commentary"], run.said["nulls"]) == ("ran", "echo two")
     assert re.search(r"(?s)unknown key `append`.*Nothing was run", run.said["meaningful"])
 
 
@@ -187,7 +187,7 @@ def test_an_edit_through_a_link_keeps_the_link_and_the_mode(run):
         ("read binary", "binary file"),
         ("read image", "not set to take images"),
         ("read wide", "UTF-16"),
-        ("read huge", "1\t1\n2\t2\n[The file goes on. To read on, give start=3.]"),
+        ("read huge", "1\n2\n[The file goes on. To read on, give start=3.]"),
         ("read outside", "no such file"),
         ("read folder", "it is a folder"),
         ("read pipe", "not a readable file"),
@@ -209,15 +209,15 @@ def test_a_file_that_git_ignores_is_named_as_soon_as_it_is_written(run):
 
 def test_a_long_file_comes_in_parts_with_no_line_lost_between(run):
     *_, last, note = run.said["read numbers"].split("\n")
-    assert note.endswith(f"start={int(last.split()[1]) + 1}.]")
-    assert run.said["read on"] == "19999\t19999\n20000\t20000"
+    assert note.endswith(f"start={int(last) + 1}.]")
+    assert run.said["read on"] == "19999\n20000"
     assert run.said["read long"].endswith(
         "the line goes on]\n[The file goes on. To read on, give start=2.]"
     )
 
 
 def test_a_path_is_only_ever_a_path(run):
-    assert (run.said["read odd"], run.said["read dash"]) == ("1\todd", "1\tdash")
+    assert (run.said["read odd"], run.said["read dash"]) == ("odd", "dash")
     files = run.scenario.repo.files(run.scenario.branch())
     assert {"-", "-n/$(touch x) é.txt"} <= set(files)
     assert "x" not in files
