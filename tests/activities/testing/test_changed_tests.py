@@ -2,6 +2,7 @@
 
 import pytest
 
+from nightcrew.eval.judgement import is_ready_to_score
 from tests.support.approvals import asked, card
 from tests.support.model_server import ACCEPT, SUBMIT, bash, call, plays, reject
 from tests.support.replays import assert_replays
@@ -42,6 +43,7 @@ def test_one_card_shows_the_old_and_the_new_assertion(scenario, model, settings,
     shown = card(scenario, request["id"])
     assert request["kind"] == kind and scenario.repo.git("rev-parse", "main") == base
     assert '[ "$(scale 2)" = 4 ] [ "$(scale 2)" = 6 ]' in shown and "brief asks for 6" in shown
+    assert is_ready_to_score(scenario.state()) == (kind == "tests")
 
     scenario.cli("approve", request["id"])
     scenario.wait()
