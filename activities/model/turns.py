@@ -15,6 +15,7 @@ from activities.runtime.this_worker import this_worker
 from activities.step.attempt import run_step, wait_for_disk
 from activities.step.context import StepContext
 from activities.tools.parsing import describe
+from nightcrew.core.limits.caching import needs_long_cache
 from nightcrew.core.models.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
 from nightcrew.core.models.prices import worst_case
 from nightcrew.core.planning.failures import Failure
@@ -160,7 +161,10 @@ def summary_estimator(prompt: Transcript) -> Estimator:
 def _estimates(run: Run, task: Task, measured: int, unmeasured: int) -> list[CostEstimate]:
     most = measured + unmeasured + _FRAMING_TOKENS  # No tokeniser makes two tokens of one byte.
     likely = measured + unmeasured // BYTES_PER_TOKEN
-    return [CostEstimate(m, worst_case(m, most), likely) for m in run.pins.models_of(task.role)]
+    return [
+        CostEstimate(m, worst_case(m, most, needs_long_cache(run, task, m)), likely)
+        for m in run.pins.models_of(task.role)
+    ]
 
 
 def _describe(ctx: StepContext, call: Call) -> str:

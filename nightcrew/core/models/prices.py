@@ -74,8 +74,8 @@ def priced(model: Model, usage: Spend, long_cache: bool = False) -> Spend:
     return usage.but(usd=float(total))
 
 
-def worst_case(model: Model, input_tokens: int) -> Spend:
+def worst_case(model: Model, input_tokens: int, long_cache: bool = False) -> Spend:
     """A reply of the greatest length, to input that is billed in the dearest way."""
     plain = Spend(input_tokens=input_tokens, output_tokens=model.max_output_tokens, turns=1)
     ways = (plain, plain.but(cache_write_tokens=input_tokens))
-    return max((priced(model, way, model.long_cache) for way in ways), key=lambda spend: spend.usd)
+    return max((priced(model, way, long_cache) for way in ways), key=lambda spend: spend.usd)

@@ -73,13 +73,13 @@ class RequestBody:
 
     def summary_messages(self) -> list[SentMessage]:
         """The journal has no other copy of these two: the instructions, then the transcript."""
-        found: dict[Speaker, str] = {}
+        found: dict[Speaker, list[str]] = {"system": [""], "user": [""]}
         for key, value in self._fields.items():
             for item in (value if isinstance(value, list) else [value]) * _is_content(value):
-                text = max(words := list(_strings(item)), key=len)
+                words = list(_strings(item))
                 labelled = key.startswith("system") or {"system", "developer"} & set(words)
-                found["system" if labelled else "user"] = text
-        return [SentMessage(speaker, found[speaker]) for speaker in sorted(found)]
+                found["system" if labelled else "user"] += words
+        return [SentMessage(speaker, max(words, key=len)) for speaker, words in found.items()]
 
     def _reply(self, reply: Reply) -> SentMessage:
         thoughts = [f"(thinking) {text}" for text in _thoughts(reply) if text in self._strings]

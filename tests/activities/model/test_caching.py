@@ -72,6 +72,8 @@ def test_a_run_with_slow_tests_asks_for_the_long_cache_and_pays_for_it(
     usd = (0.3 * cached + 6 * (first.input_tokens - cached) + 15 * model.OUTPUT_TOKENS) / 1e6
     assert json.loads(first.body)["cache_control"]["ttl"] == "1h"
     assert scenario.events("model.replied")[0]["spend"]["usd"] == pytest.approx(usd)
+    most = next(e["reserved"] for e in scenario.events("step.started") if e.get("model"))
+    assert most["usd"] == pytest.approx((6 * most["input_tokens"] + 15 * 32_000) / 1e6)
     monkeypatch.undo()
     assert_replays(scenario.cli, scenario.id)
 

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays, reject
+from tests.support.odd_replies import OVERFLOWS
 from tests.support.replays import assert_replays
 
 NO = Say(finish="refusal", category="cyber", explanation="It looks like malware.")
@@ -42,3 +43,13 @@ def test_when_every_model_refuses_a_retry_starts_a_new_conversation(scenario, mo
     assert b"haiku" not in anew.body and "payload" not in anew.text and "Add a test." in anew.text
     assert scenario.delivered("new.txt") == "payload\n"
     assert len({request.body for request in model.requests}) == len(model.requests)
+
+
+def test_a_summary_that_is_refused_is_not_asked_for_again(scenario, model):
+    coder = plays(WRITE, OVERFLOWS["openai"])
+    model.respond = lambda request: NO if request.role == "summary" else coder(request)
+
+    [task] = scenario.run(code=1)["tasks"]
+
+    assert "It looks like malware." in task["reason"] and len(model.of("summary")) == 1
+    assert not scenario.events("conversation.compacted")

@@ -72,7 +72,10 @@ def test_each_model_that_init_picks_is_current_and_fits_the_default_limits(name)
     profile = infer_provider_class(model.provider).model_profile(model.model)
 
     assert model.priced and not profile.get("deprecation")
-    assert Limits().concurrency * worst_case(model, cap(model)).usd < RUN_DEFAULTS["usd"] / 2
+    assert (
+        Limits().concurrency * worst_case(model, cap(model), model.long_cache).usd
+        < RUN_DEFAULTS["usd"] / 2
+    )
     assert model.max_output_tokens / 50 < Timeouts().model < Timeouts().turn  # Tokens a second.
 
 
@@ -102,7 +105,7 @@ def test_an_hours_cache_is_billed_and_reserved_at_its_own_price(settings):
 
     assert priced(model, written).usd == pytest.approx(0.25)
     assert priced(model, written, long_cache=True).usd == pytest.approx(0.4)
-    assert worst_case(model, 100_000).usd == pytest.approx(0.41)
+    assert worst_case(model, 100_000, long_cache=True).usd == pytest.approx(0.41)
 
 
 def test_ollama_is_free_and_needs_no_key_unless_the_model_is_in_its_cloud():
