@@ -113,6 +113,8 @@ def _strings(value: JsonValue) -> Iterator[str]:
                 waiting += items
             case dict(fields):
                 waiting += fields.values()
+            case _:
+                pass
 
 
 def _is_content(value: JsonValue) -> bool:
