@@ -31,6 +31,12 @@ def run(ctx: ToolContext, args: Arguments) -> str:
             "Held back, because a later call of this reply may change the files. Call "
             "`submit` again, last."
         )
+    can_read = not ctx.run.pins.models_of(ctx.task.role)[0].script
+    if ctx.task.conversation.unread_guide and can_read:
+        raise BadInput(
+            "Held back, because a result above holds instructions that you had not seen. See that "
+            "your change follows them, and call `submit` again."
+        )
     reason = encodable(ctx.step.redact(args.changed_tests.strip()))
     summary = args.summary
     if reason and ctx.task.writes_tests:  # The coder, who will submit them, reads only this.

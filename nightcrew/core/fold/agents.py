@@ -130,6 +130,7 @@ def _replied(task: Task, event: e.ModelReplied) -> Agents:
         calls=event.calls,
         answered=0,
         failed_call=None,
+        unread_guide=False,
         cut_off=event.ending == "cut_off",
         stall=after_reply(old.stall, silent=not event.calls),
     )
@@ -148,6 +149,7 @@ def _tool_finished(task: Task, event: e.ToolFinished) -> Agents:
         failed_call=old.answered if first_failure else old.failed_call,
         verdicts=old.verdicts + (event.tool == "verdict"),
         guides=old.guides + event.guides,
+        unread_guide=old.unread_guide or bool(event.guides),
         stall=after_call(old.stall, event, str(event.snapshot or task.files.snapshot)),
     )
     ran_command = role == "coder" and event.tool in ("bash", "run_tests")

@@ -59,6 +59,8 @@ class Conversation(Value):
     """Calls of `verdict`, whether they stood or not."""
     guides: tuple[str, ...] = ()
     """The paths of those that its results have shown."""
+    unread_guide: bool = False
+    """One of them has come since the last reply."""
     stall: StallState = StallState()
 
     @property

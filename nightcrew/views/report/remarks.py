@@ -38,6 +38,8 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
             return "Took a step again after its worker died"
         case e.StepFailed(fault="outage" | "rate_limit" | "error"):
             return f"An attempt failed ({event.fault.replace('_', ' ')})"
+        case e.StepFailed(fault="refused"):
+            return f"A call was refused: {event.error.rstrip('.')}"
         case e.StepStarted(fallback=True):
             return f"The {event.role} called the fallback model {event.model}"
         case e.TaskHeld(cause="breaker"):

@@ -143,8 +143,8 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return True, None, "turned back"
         case e.ToolFinished():
             return True, None, "changed files" if event.snapshot else ""
-        case e.Tested() if event.scrutiny and event.scrutiny.tampering:
-            return False, "tampered", " ".join(event.scrutiny.tampering)
+        case e.Tested() if (found := event.scrutiny) and found.tampering and not found.reason:
+            return False, "tampered", " ".join(found.tampering)
         case e.Tested():
             result = event.result
             wanted = "failed" if event.task.endswith(TESTER) else "passed"

@@ -31,7 +31,6 @@ def test_a_local_servers_finish_reason_for_a_whole_reply_is_taken(scenario):
     ("summary", "said"),
     [
         (Say(text="I", finish="length"), "was cut off"),
-        (Say(text="No.", finish="refusal"), "was refused"),
         (Say(text=" "), "was empty"),
     ],
 )

@@ -9,6 +9,7 @@ from PIL import Image
 
 from activities.tools.images import for_a_model, is_image
 from nightcrew.core.errors import BadInput
+from tests.support.model_server import call
 
 
 def saved(picture, format):
@@ -49,3 +50,16 @@ def test_a_photograph_is_sent_as_a_jpeg():
 def test_an_image_that_a_provider_would_refuse_is_not_sent(size, end, said):
     with pytest.raises(BadInput, match=said):
         for_a_model(saved(Image.new("1", (size, size)), "PNG")[:end])
+
+
+def test_the_model_sees_the_image_and_it_counts_as_one(scenario, model):
+    noise = Image.frombytes("RGB", (300, 300), random.Random(0).randbytes(270_000))
+    scenario.repo.commit({"shot.png": saved(noise, "PNG")})
+    scenario.settings["model"] = model.settings(images=True, context_window=40_000)
+
+    scenario.play(call("read_file", path="shot.png"), call("give_up", reason="Seen."))
+
+    sent = model.of("coder")[1].body.decode()
+    data = sent.partition("data:image/png;base64,")[2].partition('"')[0]
+    assert Image.open(io.BytesIO(base64.b64decode(data))).tobytes() == noise.tobytes()
+    assert "shot.png, 300x300" in sent and not model.of("summary")
