@@ -56,7 +56,7 @@ def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) ->
         pack=ctx.keep(pack) if pack else None,
         guide=ctx.keep(guide) if guide else None,
         guides=ctx.keep(json.dumps(guides)) if guides else None,
-        listing=ctx.keep(repository_map(paths) + missing),
+        listing=ctx.keep(repository_map(paths, ctx.run.pins.workdir) + missing),
         footing=stacked,
         litter=ctx.task.files.start.litter if ctx.task.files.start else (),
     )

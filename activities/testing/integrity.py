@@ -33,24 +33,11 @@ def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) ->
     with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
         snapshot = task.checks.rounds[-1].change.snapshot
         comparison = _Comparison(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
-        tampering, base_tests = comparison.tampering()
-        edits = comparison.suite_edits
-        if work := task.checks.tester_work:
-            against_tester = _as_the_tester_wrote(comparison, work)
-            (ways, failed), edits = against_tester.tampering(), against_tester.suite_edits
-            tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
-            base_tests = base_tests or failed
-        assertions = list(islice(changed_assertions(edits, ctx.redact), _KEPT))
-        if assertions and task.checks.rounds[-1].changed_tests and not tampering:
-            tampering = [f"It rewrites {listed(list(dict.fromkeys(a.place for a in assertions)))}."]
+        report = _of_existing_tests(ctx, comparison)
         without, printed = comparison.without_the_rest()
         changed = scratch.git.changed(comparison.origin, snapshot, "AM")
-        return IntegrityReport(
+        return report.but(
             test_files=tuple(map(encodable, comparison.suite_edits.files[:_KEPT])),
-            tampering=tuple(tampering[:_KEPT]),
-            reason=_reason(task.checks.rounds, tampering[:_KEPT]) if tampering else "",
-            assertions=tuple(assertions) if tampering else (),
-            base_tests=base_tests,
             without=without,
             failures=ctx.keep(failures_in(printed)) if without == "fail" else None,
             unseen=_unseen(ctx, passed, changed, seen=without == "fail"),
@@ -58,12 +45,35 @@ def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) ->
         )
 
 
-def _reason(rounds: Sequence[Round], tampering: list[str]) -> str:
-    """A reason that was given with an earlier submission stands, for what that one did."""
+def _of_existing_tests(ctx: StepContext, comparison: "_Comparison") -> IntegrityReport:
+    rounds, edits, testers_reason = ctx.task.checks.rounds, [comparison.suite_edits], ""
+    tampering, base_tests = comparison.tampering()
+    if work := ctx.task.checks.tester_work:
+        against_tester = _as_the_tester_wrote(comparison, work)
+        ways, failed = against_tester.tampering()
+        tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
+        base_tests, edits = base_tests or failed, [*edits, against_tester.suite_edits]
+        testers_reason = "" if ways else work.changed_tests
+    if not (tampering or testers_reason or any(round.changed_tests for round in rounds)):
+        return IntegrityReport()
+    found = (lines for each in edits for lines in changed_assertions(each, ctx.redact))
+    assertions = tuple(dict.fromkeys(islice(found, _KEPT)))
+    places = list(dict.fromkeys(lines.place for lines in assertions))
+    if not (tampering := tampering[:_KEPT] or [f"It rewrites {listed(places)}."] * bool(places)):
+        return IntegrityReport()
+    return IntegrityReport(
+        tampering=tuple(tampering),
+        reason=_coders_reason(rounds, tampering) or testers_reason,
+        assertions=assertions,
+        base_tests=base_tests,
+    )
+
+
+def _coders_reason(rounds: Sequence[Round], tampering: list[str]) -> str:
+    """One that came with an earlier submission stands only for what that one was seen to do."""
     given = next((round for round in reversed(rounds) if round.changed_tests), None)
-    if given is None or (given.scrutiny and not {*tampering} <= {*given.tampering}):
-        return ""
-    return given.changed_tests
+    stands = given and (given is rounds[-1] or {*tampering} <= {*given.tampering})
+    return given.changed_tests if given and stands else ""
 
 
 def _unseen(ctx: StepContext, passed: SuiteRun, changed: list[str], seen: bool) -> tuple[str, ...]:

@@ -40,6 +40,7 @@ def _join(ctx: StepContext) -> Done:
             tree=alone,
             pack=ctx.keep(pack_between(scratch.git, nothing, alone)),
             summary=theirs.summary,
+            changed_tests=theirs.changed_tests,
             findings=(*findings(tester), *[f"{clash} The coder merged them."] * bool(conflicts)),
         )
         joined = Joined(

@@ -24,7 +24,7 @@ def describe_change(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId, tre
         added=stat.added,
         removed=stat.removed,
         redacted=None if redacted == text else ctx.keep(redacted),
-        widened=ctx.keep(ctx.redact(widened(scratch.whole_diff(tree)))) if is_small else None,
+        widened=ctx.keep(widened(ctx.redact(scratch.whole_diff(tree)))) if is_small else None,
     )
 
 

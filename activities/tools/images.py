@@ -29,7 +29,10 @@ def for_a_model(content: bytes) -> tuple[Image, str]:
         original = pillow.open(io.BytesIO(content), formats=["PNG", "JPEG", "GIF", "WEBP"])
         if original.width * original.height > _MOST_PIXELS:
             raise ValueError(f"it has over {_MOST_PIXELS:,} pixels")
-        picture = ImageOps.exif_transpose(original).convert("RGBA")
+        picture = ImageOps.exif_transpose(original)
+        if picture.mode == "I;16":  # `convert` would clip it to white.
+            picture = picture.point(lambda level: level / 256)
+        picture = picture.convert("RGBA")
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
         cause = "it is damaged" if isinstance(error, UnidentifiedImageError) else error
         raise BadInput(f"The image cannot be shown: {cause}.") from None

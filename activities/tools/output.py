@@ -1,10 +1,12 @@
 """Cutting a tool's output to what the model is shown."""
 
 from activities.tools.context import ToolContext
-from nightcrew.core.text import clip
+from nightcrew.core.text import clip_lines
 from nightcrew.workspace.workspace import Workspace
 
 _RESULT_CHARACTERS = 20_000
+_WORTH_CUTTING = 1.25
+"""A smaller cut saves less than the turn that it takes to read the rest."""
 
 
 def output_limit(ctx: ToolContext) -> int:
@@ -13,6 +15,7 @@ def output_limit(ctx: ToolContext) -> int:
 
 
 def command_output(ctx: ToolContext, output: str, workspace: Workspace) -> str:
-    if len(output) > (limit := output_limit(ctx)):
+    if len(output) > (limit := output_limit(ctx)) * _WORTH_CUTTING:
         ctx.remarks.append(f"More of the output is in {workspace.save_output(output)}.")
-    return clip(output, limit).rstrip() or "(no output)"
+        output = clip_lines(output, limit)
+    return output.rstrip() or "(no output)"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from activities.tools.registry import TOOLS, offered
+from activities.tools.registry import TOOLS, Tool, offered
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import Call
 from nightcrew.core.text import one_line, suggest
@@ -28,14 +28,14 @@ def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> 
     given = {
         name: value
         for name, value in arguments_of(call).items()
-        if value is not None and (name in known or _matters(name, value))
+        if value is not None and (name in known or _matters(tool, name, value))
     }
     return validate(tool.arguments, given, f"Bad arguments for {call.tool}")
 
 
-def _matters(name: str, value: object) -> bool:
+def _matters(tool: Tool, name: str, value: object) -> bool:
     """Of an unknown argument. One such as `cwd` or `append` asks for what would not be done."""
-    return bool(value) and not _COMMENTARY.search(name)
+    return bool(value) and (tool.carries_words or not _COMMENTARY.search(name))
 
 
 def arguments_of(call: Call) -> dict[str, object]:

@@ -38,6 +38,8 @@ class Tool:
     handler: Handler
     roles: tuple[Role, ...]
     changes_files: bool = False
+    carries_words: bool = False
+    """Its arguments are for someone to read, so none is a mere comment on the call."""
 
 
 _WRITERS: tuple[Role, ...] = ("coder", "tester")
@@ -48,11 +50,11 @@ TOOLS = {
     "write_file": Tool(write_file.Arguments, write_file.run, _WRITERS, changes_files=True),
     "edit_file": Tool(edit_file.Arguments, edit_file.run, _WRITERS, changes_files=True),
     "run_tests": Tool(run_tests.Arguments, run_tests.run, _WRITERS),
-    "submit": Tool(submit.Arguments, submit.run, _WRITERS),
-    "give_up": Tool(give_up.Arguments, give_up.run, _WRITERS),
-    "verdict": Tool(Verdict, verdict.run, ("reviewer",)),
-    "answer": Tool(answer.Arguments, answer.run, ("subagent",)),
-    "delegate": Tool(delegate.Arguments, delegate.run, ("coder", "subagent")),
+    "submit": Tool(submit.Arguments, submit.run, _WRITERS, carries_words=True),
+    "give_up": Tool(give_up.Arguments, give_up.run, _WRITERS, carries_words=True),
+    "verdict": Tool(Verdict, verdict.run, ("reviewer",), carries_words=True),
+    "answer": Tool(answer.Arguments, answer.run, ("subagent",), carries_words=True),
+    "delegate": Tool(delegate.Arguments, delegate.run, ("coder", "subagent"), carries_words=True),
 }
 
 

@@ -33,6 +33,18 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
 
 
+def clip_lines(text: str, limit: int) -> str:
+    """As `clip`, but between lines where that loses little."""
+    if len(text) <= limit:
+        return text
+    half, reach = max(limit // 2, 1), min(limit // 8, 300)
+    head, tail = text[:half], text[-half:]
+    if (end := head.rfind("\n", half - reach)) > 0:
+        head = head[:end]
+    tail = tail[tail.find("\n", 0, reach) + 1 :]
+    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
+
+
 def one_line(text: str, limit: int = 100) -> str:
     line = printable(" ".join(text[: limit * 20].split()))
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"

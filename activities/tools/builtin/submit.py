@@ -18,6 +18,8 @@ from nightcrew.core.values import Value
 from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.lfs import check_none_in_lfs
 
+_NO_REASON = re.compile(r"(?i)\W*(none|no|n/?a|null|false|nothing)?\W*")
+
 
 class Arguments(Value):
     summary: Prose
@@ -37,11 +39,9 @@ def run(ctx: ToolContext, args: Arguments) -> str:
             "Held back, because a result above holds instructions that you had not seen. See that "
             "your change follows them, and call `submit` again."
         )
-    reason = encodable(ctx.step.redact(args.changed_tests.strip()))
-    summary = args.summary
-    if reason and ctx.task.writes_tests:  # The coder, who will submit them, reads only this.
-        summary += f"\n\nExisting tests had to change: {reason}"
-    ctx.events.append(_submission(ctx.step, summary).but(changed_tests=reason))
+    reason = "" if _NO_REASON.fullmatch(args.changed_tests) else args.changed_tests.strip()
+    reason = encodable(ctx.step.redact(reason))
+    ctx.events.append(_submission(ctx.step, args.summary).but(changed_tests=reason))
     return "Submitted. It will now be tested and reviewed."
 
 

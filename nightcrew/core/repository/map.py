@@ -14,11 +14,12 @@ from nightcrew.core.text import count, one_line
 _FEW = 30
 """Up to this many files, all are listed."""
 _LEAST_WEIGHT = 0.25
+_IN_PROJECT = 200
 _FOLDER = 4
 """A folder's name says more than a file's, so it counts for this many times its files."""
 _MINOR = re.compile(
     r"(?i)(^|/)(\.[^/]+|docs?|examples?|samples?|vendor(ed)?|third[_-]party|node_modules|dist"
-    r"|fixtures?|testdata|__snapshots__|migrations|locales?|generated|bench\w*)/|__init__\.py$"
+    r"|fixtures?|testdata|__snapshots__|migrations|locales?|generated|bench\w*)/"
 )
 _TESTS = re.compile(r"(?i)(^|/)(tests?|specs?|__tests__)/|(^|/)test_|[._](test|spec)\.")
 _LANDMARKS = re.compile(r"(?i)(readme|contributing|change(s|log)|news|makefile)(\.\w+)?")
@@ -44,11 +45,14 @@ class _Entry:
         return f"{name}({self.files})" if self.inside else name
 
 
-def repository_map(paths: Sequence[str]) -> str:
-    """About 2,000 characters at most for 100 files, and 4,000 for 50,000."""
+def repository_map(paths: Sequence[str], project: str = "") -> str:
+    """About 2,000 characters at most for 100 files, and 4,000 for 50,000.
+
+    `project` is the folder of a monorepo that the work is for.
+    """
     room = 2_000 + 750 * math.log10(max(len(paths), 100) / 100)
     shown: defaultdict[str, list[_Entry]] = defaultdict(list)
-    top = _tree(paths)
+    top = _tree(paths, project)
     for folder, entry in _by_weight(top, 0 if len(paths) <= _FEW else _LEAST_WEIGHT):
         room -= len(entry.name_in(folder)) + 1 + (not shown[folder.path]) * (len(folder.path) + 8)
         if room < 0:
@@ -57,11 +61,12 @@ def repository_map(paths: Sequence[str]) -> str:
     return "\n".join([f"The repository's {count(len(paths), 'file')}:", *_lines(top, shown)])
 
 
-def _tree(paths: Sequence[str]) -> _Entry:
+def _tree(paths: Sequence[str], project: str) -> _Entry:
     top, mostly_code = _Entry(""), sum(map(is_code, paths)) > len(paths) / 4
     for path in paths:
         weight = 1 if is_code(path) else 0.1 if mostly_code else 0.3
         weight *= 0.001 if _MINOR.search(path) else 0.3 if _TESTS.search(path) else 1
+        weight *= _IN_PROJECT if path.startswith(f"{project}/") else 1
         entry = top
         for name in re.findall(r"[^/]+/?", path):
             if name not in entry.inside:
@@ -72,8 +77,10 @@ def _tree(paths: Sequence[str]) -> _Entry:
     for name, entry in top.inside.items():  # What a person would look at first.
         if is_manifest(name, "") or _LANDMARKS.fullmatch(name):
             entry.weight = len(paths)
-        elif entry.inside or not name.startswith("."):
-            entry.weight = 3 * entry.weight + len(paths) / 100 * bool(entry.inside)
+        elif entry.inside:
+            entry.weight = 3 * entry.weight + len(paths) / 100
+        elif not name.startswith("."):
+            entry.weight = entry.weight if is_code(name) else _LEAST_WEIGHT
     return top
 
 

@@ -26,7 +26,7 @@ def caveats_of(task: Task) -> tuple[str, ...]:
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:
     if round.declared:  # An approval adds nothing: the commit may be on its branch by then.
-        yield f"It changes existing tests. The coder says: {one_line(round.declared, 600)}"
+        yield f"It changes existing tests, for this reason: {one_line(round.declared, 600)}"
     excused = task.delivery.excused == round.change.patch_id and not round.declared
     yield from (way + " A person accepted that." * excused for way in round.tampering)
     if round.tests and (cases := round.tests.cases) and cases.known:

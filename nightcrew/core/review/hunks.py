@@ -62,7 +62,8 @@ def _hunks(lines: list[str], old: int, new: int, blocks: list[range]) -> Iterato
         if len(block) <= _LONGEST_FUNCTION:
             shown.update(block)
             continue
-        signatures = dict.fromkeys(block[1:], f" {lines[block.start][1:120].strip()}") | signatures
+        for at in block[1:]:
+            signatures.setdefault(at, f" {lines[block.start][1:120].strip()}")
         for at in changed.intersection(block):
             offset = at - block.start
             around = max(offset - _CONTEXT_IN_A_LONG_ONE, 0), offset + _CONTEXT_IN_A_LONG_ONE + 1

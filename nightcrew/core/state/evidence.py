@@ -115,6 +115,7 @@ class TesterWork(Value):
     pack: BlobId
     summary: str
     findings: tuple[str, ...] = ()
+    changed_tests: str = ""
 
 
 class Toolkit(Value):

@@ -1,16 +1,16 @@
 """The lines of existing tests that a change rewrites or removes, beside what replaces them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from textwrap import dedent
 
 from nightcrew.core.state.evidence import ChangedLines
-from nightcrew.core.test_integrity.definitions import WHOLE_FILE
+from nightcrew.core.test_integrity.definitions import WHOLE_FILE, Definitions
 from nightcrew.core.test_integrity.tampering import Edit, SuiteEdits
-from nightcrew.core.text import clip, encodable, one_line
+from nightcrew.core.text import encodable, one_line
 
 _SHOWN = 400
-_MOST_LINES = 20_000  # Beyond that, matching them could take minutes.
+_MOST_LINES = 4_000  # Matching them takes quadratic time.
 _IMPORTS = ("import ", "from ", "use ", "using ", "require ", "#include ")
 
 
@@ -25,14 +25,50 @@ def changed_assertions(edits: SuiteEdits, redact: Callable[[str], str]) -> Itera
 
 
 def _replaced(edit: Edit, redact: Callable[[str], str]) -> Iterator[tuple[str, str, str]]:
-    old, new = (redact(text or "").splitlines()[:_MOST_LINES] for text in (edit.before, edit.after))
-    before, after = ([line.strip() for line in lines] for lines in (old, new))
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
-        lost = [n for n in range(start, end) if old[n].strip() and not old[n].startswith(_IMPORTS)]
-        if kind != "equal" and lost:
-            owner = edit.old.owners[lost[0]] if edit.old.owners[lost[0] :] else WHOLE_FILE
-            yield owner, _shown(old[start:end]), _shown(new[new_start:new_end])
+    old, new = (redact(text or "").splitlines() for text in (edit.before, edit.after))
+    for before, after in _differing([line.strip() for line in old], [line.strip() for line in new]):
+        if lost := [n for n in before if old[n].strip() and not old[n].startswith(_IMPORTS)]:
+            sides = "\n".join(old[n] for n in before), "\n".join(new[n] for n in after)
+            yield _owner(edit.old, old, lost[0]), *_shown(*sides)
 
 
-def _shown(lines: list[str]) -> str:
-    return encodable(clip(dedent("\n".join(lines)).strip("\n"), _SHOWN))
+def _differing(old: list[str], new: list[str]) -> list[tuple[range, range]]:
+    head = _alike(old, new)
+    tail = _alike(old[head:][::-1], new[head:][::-1])
+    before, after = range(head, len(old) - tail), range(head, len(new) - tail)
+    if len(before) > _MOST_LINES:
+        return [(before, after)]
+    matcher = SequenceMatcher(None, old[head : before.stop], new[head : after.stop])
+    blocks = (block for kind, *block in matcher.get_opcodes() if kind != "equal")
+    return [(before[start:end], after[first:last]) for start, end, first, last in blocks]
+
+
+def _alike(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many items they begin with in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _owner(defined: Definitions, lines: list[str], at: int) -> str:
+    """The test around that line, even if a function is nested in between."""
+    if at >= len(defined.owners):
+        return WHOLE_FILE
+    depth = len(lines[at])
+    for n in range(at, -1, -1):
+        if (code := lines[n].lstrip()) and (indent := len(lines[n]) - len(code)) < depth:
+            if defined.owners[n] in defined.tests:
+                return defined.owners[n]
+            if not (depth := indent):
+                break
+    return defined.owners[at]
+
+
+def _shown(old: str, new: str) -> tuple[str, str]:
+    """Long ones are cut to where they begin to differ."""
+    sides = [dedent(side).strip("\n") for side in (old, new)]
+    start = max(_alike(*sides) - _SHOWN // 2, 0) if max(map(len, sides)) > _SHOWN else 0
+    old, new = (
+        encodable("…" * bool(start) + side[start:][:_SHOWN] + "…" * bool(side[start + _SHOWN :]))
+        for side in sides
+    )
+    return old, new

@@ -1,29 +1,47 @@
 """Cutting a test run's output to the lines that a model needs."""
 
 import re
+from collections.abc import Iterator
 
 from nightcrew.core.test_integrity.summaries import summary_lines
-from nightcrew.core.text import clip
+from nightcrew.core.text import clip_lines
 
 _SHORT = 400
 _LAST_LINES = 5
-_FAILING = re.compile(
-    r"^(E |> |_{3,} .* _{3,}$|\s*(not ok|[✖✗✕×●]|[-+] |(left|right):))|_test\.go:\d+: "  # noqa: RUF001
-    r"|(?i:\b(expected|actual|received|panic\w*)\b)|(?<![\w/])(FAIL|ERROR|error\b)"
-    r"|\w(Error|Exception)\b(?!$)|^\s*\w+(Error|Exception)$"
+_LINES_OF_A_FAILURE = 4
+_NAMES_A_FAILURE = re.compile(
+    r"_+ .*\w.* _+$|\s*(--- )?(FAIL(ED)?|ERROR|not ok|[✖✗✕×●]|thread '.*' panicked)[ :]"  # noqa: RUF001
 )
+_SAYS_HOW = re.compile(
+    r"^(E |> |\s*([-+] |(left|right):)).*\w|_test\.go:\d+: |(?i:\b(expected|actual|received)\b)"
+    r"|(?<![\w/])(FAIL|ERROR|panic|error\b)|\w(Error|Exception)\b(?!$)|^\s*\w+(Error|Exception)$"
+)
+_PARAMETERS = re.compile(r"\[.*")
 
 
 def summary_of(output: str) -> str:
     """Of a pass: the runners' totals, or the last lines if there are none."""
     lines = summary_lines(output) or output.strip().splitlines()[-_LAST_LINES:]
-    return clip("\n".join(line.strip("= ") for line in lines), 2 * _SHORT)
+    return clip_lines("\n".join(line.strip("= ") for line in lines), 2 * _SHORT)
 
 
 def failures_in(output: str) -> str:
     """Which tests failed, and how, without their source or the tests that passed."""
-    lines = [line[:300] for line in output.strip().splitlines()]
-    telling = [line for line in lines if _FAILING.search(line)]
-    if len(output) > _SHORT and telling:
-        lines = [*telling, *summary_lines(output)]
-    return clip("\n".join(dict.fromkeys(line.strip("_= ") for line in lines)), 6 * _SHORT)
+    if len(output) > _SHORT and (telling := list(_telling(output))):
+        totals = [line.strip("= ") for line in summary_lines(output)]
+        output = "\n".join([*(line for line in telling if line not in totals), *totals])
+    return clip_lines(output.strip(), 6 * _SHORT)
+
+
+def _telling(output: str) -> Iterator[str]:
+    """The first lines of each failure. A test that has parameters is shown once."""
+    seen, room = set(), _LINES_OF_A_FAILURE
+    for line in (line[:300] for line in output.splitlines()):
+        if _NAMES_A_FAILURE.match(line):
+            test = _PARAMETERS.sub("", line).strip("_ ")
+            room = 0 if test in seen else _LINES_OF_A_FAILURE + 1
+            seen.add(test)
+        elif not _SAYS_HOW.search(line):
+            continue
+        if (room := room - 1) >= 0:
+            yield line.strip("_= ")

@@ -74,12 +74,12 @@ def read_summaries(output: str) -> Tally | None:
 
 
 def summary_lines(output: str) -> list[str]:
-    """The lines that hold the runners' totals."""
+    """The lines that hold the runners' totals. Go has none, but a line for each package."""
     spans = sorted(
         match.span()
         for pattern in _PATTERNS
         for match in pattern.finditer(output)
-        if match.lastgroup not in (None, "sign")
+        if match.lastgroup not in (None, "sign") or match[0].startswith("ok  \t")
     )
     whole = (output[start:end] + output[end : end + 200].partition("\n")[0] for start, end in spans)
     return [line for text in whole for line in text.splitlines() if line.strip()]

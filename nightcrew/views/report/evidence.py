@@ -1,8 +1,9 @@
 """The evidence for a change: its tests, their integrity checks, and its review."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
-from nightcrew.core.state.evidence import Round, TestResult
+from nightcrew.core.state.evidence import ChangedLines, Round, TestResult
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import clip, count, listed
@@ -51,8 +52,17 @@ def new_tests(round: Round) -> Iterator[Block]:
 
 def changed_assertions(round: Round) -> Iterator[Block]:
     if round.scrutiny and (changed := round.scrutiny.assertions):
-        rows = [[lines.place, lines.old, lines.new or "(removed)"] for lines in changed]
+        rows = [row for lines in changed for row in _line_by_line(lines)]
         yield Table(["Existing test", "Before", "After"], rows)
+
+
+def _line_by_line(lines: ChangedLines) -> Iterator[list[str]]:
+    """A table's cell holds one line, and hides differences in spacing."""
+    sides = [lines.old, lines.new or "(removed)"]
+    if lines.old.split() == lines.new.split():
+        sides = [side.replace(" ", "·").replace("\t", "→") for side in sides]
+    columns = ([lines.place], *(side.split("\n") for side in sides))
+    return map(list, zip_longest(*columns, fillvalue=""))
 
 
 def tester(task: Task) -> Iterator[Block]:

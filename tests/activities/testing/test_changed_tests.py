@@ -6,6 +6,7 @@ from nightcrew.eval.judgement import is_ready_to_score
 from tests.support.approvals import asked, card
 from tests.support.model_server import ACCEPT, SUBMIT, bash, call, plays, reject
 from tests.support.replays import assert_replays
+from tests.support.tester import team
 
 FILES = {
     "app.sh": "scale() {\n  n=$1\n  :\n  :\n  :\n  :\n  echo $((n * 2))\n}\n",
@@ -70,3 +71,31 @@ def test_a_reason_stands_through_a_review_but_not_for_what_is_done_later(scenari
 def test_a_reason_asks_nothing_of_a_person_if_tests_were_only_added(scenario):
     task = scenario.play(bash("echo '[ \"$(scale 0)\" = 0 ]' >> tests/test_app.sh"), DECLARE)
     assert (task["status"], task["flags"]) == ("done", [])
+
+
+def test_a_weakened_test_still_needs_a_person_when_the_reason_is_not_repeated(scenario):
+    weaken = bash("sed -i 's/= 4/!= 0/' tests/test_app.sh")
+    scenario.play(weaken, DECLARE, bash("echo >> app.sh"), SUBMIT)
+    scenario.cli("reject", asked(scenario.status())["job"], "--reason", "Do not weaken it.")
+
+    assert "!= 0" in card(scenario, asked(scenario.wait(code=3))["job"])
+
+
+@pytest.mark.slow
+def test_a_reason_that_came_with_failing_tests_covers_nothing_later(scenario, model):
+    replies = (bash("echo false >> tests/test_app.sh"), DECLARE, bash("echo > tests/test_app.sh"))
+    scenario.play(
+        *replies, call("submit", summary="Do", changed_tests="N/A"), call("give_up", reason="No.")
+    )
+    assert "say why in `changed_tests`" in model.of("coder")[-1].messages[-1][1]
+
+
+@pytest.mark.slow
+def test_a_testers_reason_covers_its_own_changes(scenario, model):
+    rewrite = bash("echo 'grep -q 2 app.py' > test_value.sh")
+    team(scenario, {"job": ([bash("echo 'VALUE = 2' > app.py"), SUBMIT], [rewrite, DECLARE])})
+    scenario.repo.commit({"test_value.sh": "grep -q 1 app.py\n"})
+
+    shown = card(scenario, asked(scenario.run(code=3))["job"])
+
+    assert "grep -q 1 app.py grep -q 2 app.py" in shown and len(model.of("coder")) == 2

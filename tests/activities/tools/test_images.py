@@ -38,6 +38,10 @@ def test_black_lines_on_nothing_stay_visible():
     assert [picture.getpixel((x, 0)) for x in (0, 1)] == [(0, 0, 0), (255, 255, 255)]
 
 
+def test_sixteen_bits_of_grey_stay_grey():
+    assert shown(saved(Image.new("I;16", (1, 1), 32_768), "PNG"))[0].getpixel((0, 0)) == (128,) * 3
+
+
 def test_a_photograph_is_sent_as_a_jpeg():
     noise = Image.frombytes("RGB", (400, 400), random.Random(0).randbytes(480_000))
     assert shown(saved(noise, "PNG"))[0].format == "JPEG"

@@ -88,11 +88,13 @@ def script(background, bystander):
         "commentary": call("bash", command="echo ran", description="Say so", background=False),
         "nulls": read("run.sh", start=None, explanation="To see it"),
         "meaningful": call("write_file", path="twice.txt", content="more\n", append=True),
+        "lost words": call("submit", summary="Subject", description="Body"),
         "pager": bash("git log"),
         "editor": bash("git commit -a"),
         "stdin": bash("cat"),
         "bytes": bash(r"printf '\033[31mred\033[0m \xff\0'; exit 3"),
         "long output": bash("seq 20000"),
+        "fair output": bash("seq 4600"),
         "rest of output": bash("grep -hx 10000 /outputs/*"),
         "yes": bash("yes"),
         "kill by name": bash(
@@ -157,6 +159,7 @@ def test_an_edit_of_all_matches_shows_each_line(run):
 def test_an_unknown_argument_is_dropped_unless_it_asks_for_something(run):
     assert (run.said["commentary"], run.said["nulls"]) == ("ran", "echo two")
     assert re.search(r"(?s)unknown key `append`.*Nothing was run", run.said["meaningful"])
+    assert "unknown key `description`" in run.said["lost words"]
 
 
 def test_rg_is_there_and_a_server_can_be_tested_in_one_command(run):
@@ -244,6 +247,8 @@ def test_output_arrives_as_plain_text_with_its_exit_code(run):
 
 def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
     assert re.match(r"(?s)1\n2\n.*left out.*\n20000\n.*/outputs/", run.said["long output"])
+    assert re.search(r"\n\d{4}\n\[.*left out.*\n\d{5}\n", run.said["long output"])
+    assert run.said["fair output"].split() == [str(n) for n in range(1, 4601)]
     assert run.said["rest of output"] == "10000"
     assert "killed for printing" in run.said["yes"]
     assert len(run.said["yes"]) < 21_000

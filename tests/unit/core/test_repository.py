@@ -70,3 +70,8 @@ def test_a_map_of_fifty_thousand_files_shows_where_the_code_is():
 
 def test_an_odd_name_stays_on_its_line():
     assert repository_map(["a b.py", "x\ny/z"]).endswith('\n./: "a b.py"\n"x y/": z')
+
+
+def test_the_project_comes_first_in_a_monorepo():
+    others = [f"pkgs/p{p}/f{f}.py" for p in range(500) for f in range(5)]
+    assert "pkgs/web/: app.py" in repository_map([*others, "pkgs/web/app.py"], "pkgs/web")

@@ -65,6 +65,7 @@ PASSES = "".join(f"tests/test_errors.py::test_{n} PASSED\n" for n in range(50))
     [
         (f"{PASSES}==== 50 passed in 0.10s ====\n{PASSES}", "50 passed in 0.10s"),
         (f"{PASSES}Ran 50 tests in 0.1s\n\nOK\n", "Ran 50 tests in 0.1s\nOK"),
+        ("ok  \ta\t0.1s\n" + "?   \tb\t[no test files]\n" * 6, "ok  \ta\t0.1s"),
         ("".join(f"{n}\n" for n in range(99)), "94\n95\n96\n97\n98"),
     ],
 )
@@ -86,8 +87,16 @@ def test_a_failure_is_cut_to_what_failed_and_how(failure):
     assert failures_in(f"{PASSES}{failure}\n{PASSES}") == failure
 
 
+def test_a_test_with_parameters_is_shown_once_and_briefly():
+    details = "".join(f"E   line {n}\nE   ? --\n" for n in range(20))
+    output = "".join(f"___ test_a[{n}] ___\n{details}" for n in range(9)) + "___ test_b ___\nE   no"
+    shown = failures_in(output).split("\n")
+    assert shown == ["test_a[0]", *(f"E   line {n}" for n in range(4)), "test_b", "E   no"]
+
+
 def test_only_the_lost_lines_of_tests_are_set_beside_the_new():
-    test = "from a import b\n\ndef test_b():\n    assert b(1) == 2\n\ndef test_c():\n    assert c\n"
+    test = "from a import b\n\ndef test_b():\n  def f():\n    pass\n  assert b(1) == 2\n"
+    test += "\ndef test_c():\n    assert c\n"
     rust = "fn b() -> u8 {\n    2\n}\n#[test]\nfn doubles() {\n    assert_eq!(b(), 2);\n}\n"
     changed = test.replace("import b", "import b, d").replace("== 2", "== 3")
     edits = [
@@ -101,3 +110,13 @@ def test_only_the_lost_lines_of_tests_are_set_beside_the_new():
         ("test_c in test_a.py", "assert c", ""),
         ("doubles in src/lib.rs", "assert_eq!(b(), 2);", "assert_eq!(b(), 3);"),
     ]
+
+
+def test_the_difference_is_found_deep_in_a_long_file_and_a_long_line():
+    test = "".join(f"assert f({n})\n" for n in range(30_000)) + f"assert {'a' * 900}4{'b' * 900}\n"
+    edits = [
+        Edit("test_a.sh", test, test.replace("a4b", "a6b")),
+        Edit("test_b.sh", test, f"x\n{test}"),
+    ]
+    (lines,) = changed_assertions(SuiteEdits(Layout("make"), edits, []), lambda text: text)
+    assert "a4b" in lines.old and "a6b" in lines.new and len(lines.old) < 410
