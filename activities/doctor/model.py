@@ -22,7 +22,16 @@ from nightcrew.core.models.prices import priced
 from nightcrew.core.state.pins import Model
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
-from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, skipped
+from nightcrew.doctor.findings import (
+    Check,
+    DoctorInput,
+    Findings,
+    failed,
+    found,
+    passed,
+    skipped,
+    warning,
+)
 from nightcrew.doctor.fixes import fix_for_model
 from nightcrew.prompts import Prompts, shipped_prompts
 
@@ -103,4 +112,6 @@ def _judge(model: Model, completion: Completion) -> Check:
         parse_call("coder", reply.calls[0])
     except BadInput as error:
         return failed("model", f"{model.name} made a malformed tool call. {error}", _NEEDS_TOOLS)
+    if completion.caveat:
+        return warning("model", *completion.caveat)
     return passed("model", f"{model.name} calls tools.")

@@ -47,6 +47,8 @@ class Completion:
     reply: Reply
     usage: Spend | None
     ending: Ending = "complete"
+    caveat: tuple[str, str] | None = None
+    """For `doctor`: what may go wrong in a longer conversation, and how to mend it."""
 
 
 class CallFailed(Exception):

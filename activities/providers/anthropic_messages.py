@@ -4,6 +4,8 @@ from functools import lru_cache
 
 from anthropic import AsyncAnthropic, omit
 from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
+from pydantic_ai.profiles import merge_profile
+from pydantic_ai.profiles.anthropic import AnthropicModelProfile
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from activities.providers import Completion, CompletionRequest
@@ -24,7 +26,9 @@ def _model(model: Model, key: str) -> AnthropicModel:
         http_client=http_client(),
     )
     provider = AnthropicProvider(anthropic_client=client)
-    return AnthropicModel(model.model, provider=provider, profile=profile_of(model))
+    fitted = AnthropicModelProfile(anthropic_fits_thinking_budget_to_max_tokens=True)
+    profile = merge_profile(fitted, profile_of(model))
+    return AnthropicModel(model.model, provider=provider, profile=profile)
 
 
 async def complete(request: CompletionRequest) -> Completion:

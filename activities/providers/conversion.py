@@ -44,7 +44,7 @@ class Dialect:
     opens_at_once: bool = False
     """Its stream begins before the model thinks."""
     hides_thinking: bool = False
-    """Any of its models may be thinking until the reply begins."""
+    """Any of its models may be thinking unseen, until it begins a call."""
     sends_calls_whole: bool = False
 
 
@@ -131,6 +131,17 @@ def _unsigned(response: library.ModelResponse) -> library.ModelResponse:
         elif isinstance(part, library.ToolCallPart):
             parts.append(replace(part, id=None, provider_name=None, provider_details=None))
     return library.ModelResponse(parts)
+
+
+def has_thought(reply: Reply) -> bool:
+    """Whether the provider showed or counted any thinking for it."""
+    match reply.native:
+        case {"usage": {"details": {"reasoning_tokens": int(tokens)}}} if tokens:
+            return True
+        case {"parts": list(parts)}:
+            return any(isinstance(p, dict) and p.get("part_kind") == "thinking" for p in parts)
+        case _:
+            return False
 
 
 def counted_input(reply: Reply, model: str) -> int:

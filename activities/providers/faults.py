@@ -8,6 +8,7 @@ from pydantic_ai.messages import ModelResponse
 from activities.providers import CallFailed
 from activities.providers.exchange import Exchange
 from nightcrew.core.durations import format_duration
+from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Fault
 from nightcrew.core.text import one_line
 
@@ -80,7 +81,7 @@ def _explanation(body: object) -> str:
             return str(body)
 
 
-def check_ending(response: ModelResponse) -> None:
+def check_ending(response: ModelResponse, usage: Spend | None) -> None:
     """Raises `CallFailed` for a stream that did not end as a reply does."""
     reported = (response.provider_details or {}).get("finish_reason")
     failed = response.finish_reason == "error"
@@ -88,8 +89,9 @@ def check_ending(response: ModelResponse) -> None:
         raise CallFailed("outage", "the stream ended before the reply did.", billed=True)
     unknown = response.finish_reason is None and str(reported or "stop").lower() not in _FINISHED
     if failed or unknown:
-        reason = one_line(str(reported))
-        raise CallFailed("error", f"the reply stopped for the reason `{reason}`.", billed=True)
+        what = f"the reply stopped for the reason `{one_line(str(reported))}`."
+        counted = usage if usage and usage.output_tokens else None
+        raise CallFailed("error", what, billed=True, usage=counted)
 
 
 def refusal_in(response: ModelResponse) -> str | None:

@@ -7,7 +7,7 @@ Ollama's manual advises, calls go to a variant of the model that has the window 
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import httpx2
@@ -74,6 +74,9 @@ async def complete(request: CompletionRequest) -> Completion:
     smaller = local and served.window < model.context_window
     if smaller and request.likely_tokens > served.window * CONTEXT_SHARE:
         raise CallFailed("overflow", f"the model's window is only {served.window:,} tokens.")
+    if smaller:
+        output = min(model.max_output_tokens, served.window // 4)
+        request = replace(request, model=model.but(max_output_tokens=output))
     try:
         library = _model(model, served.name, request.key)
         completion = await stream(library, request, {"extra_body": NO_DEFAULTS}, _DIALECT)
@@ -81,9 +84,15 @@ async def complete(request: CompletionRequest) -> Completion:
         if failed.fault == "account":  # The variant may have been deleted.
             _served.pop(model, None)
         raise
-    if local:
-        _check_nothing_was_dropped(request, completion)
-    return completion
+    if not local or model in _served:
+        return completion
+    _check_nothing_was_dropped(request, completion)
+    what = f"Ollama would not set the window of {model.model}, which may be only 4,096 tokens."
+    return replace(completion, caveat=(what, _advice(model)))
+
+
+def _advice(model: Model) -> str:
+    return f"Start the server with OLLAMA_CONTEXT_LENGTH={model.context_window}."
 
 
 async def _set_window(request: CompletionRequest) -> _Served | None:
@@ -126,8 +135,8 @@ def _check_nothing_was_dropped(request: CompletionRequest, completion: Completio
     if (usage := completion.usage) and usage.input_tokens < least:
         raise CallFailed(
             "overflow",
-            f"the server kept only {usage.input_tokens:,} tokens of the conversation. Start it "
-            f"with OLLAMA_CONTEXT_LENGTH={request.model.context_window}.",
+            f"the server kept only {usage.input_tokens:,} tokens of the conversation. "
+            + _advice(request.model),
             billed=True,
             usage=usage,
         )

@@ -8,6 +8,8 @@ from pydantic_ai.messages import (
     ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
+    TextPart,
+    TextPartDelta,
     ThinkingPart,
 )
 from pydantic_ai.models import Model
@@ -15,12 +17,19 @@ from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings
 
 from activities.providers import CallFailed, Completion, CompletionRequest
-from activities.providers.conversion import Converter, Dialect, from_library, tool_parameters
+from activities.providers.conversion import (
+    Converter,
+    Dialect,
+    from_library,
+    has_thought,
+    tool_parameters,
+)
 from activities.providers.exchange import Exchange
 from activities.providers.faults import check_ending, classify, refusal_in
 from activities.providers.images import ShownImages
 from nightcrew.core.limits.spend import Spend
-from nightcrew.core.models.capabilities import thinks
+from nightcrew.core.models.capabilities import may_think
+from nightcrew.core.models.messages import Reply
 from nightcrew.core.state import pins
 
 NO_KEY = "none"
@@ -55,8 +64,7 @@ async def stream(
     model: Model, request: CompletionRequest, settings: ModelSettings, dialect: Dialect
 ) -> Completion:
     pinned = request.model
-    pauses = dialect.sends_calls_whole  # Writing one is as silent as thinking.
-    thinking = bool(pauses or dialect.hides_thinking or pinned.effort or thinks(pinned.model))
+    thinking = dialect.sends_calls_whole or dialect.hides_thinking or _may_think(request)
     exchange = Exchange(request, thinking=thinking, opens_at_once=dialect.opens_at_once)
     settings = settings | _common_settings(pinned)
     parameters = tool_parameters(request.transcript)
@@ -75,8 +83,8 @@ async def stream(
         async with exchange.watched(), opening as events:
             opened = True
             async for event in events:
-                if isinstance(event, PartStartEvent):
-                    exchange.set_thinking(pauses or isinstance(event.part, ThinkingPart))
+                if (silent := _may_fall_silent(event, dialect)) is not None:
+                    exchange.set_thinking(silent)
                 request.on_progress(received := received + _length(event))
                 if received > _LONGEST_REPLY:
                     raise CallFailed(
@@ -91,12 +99,35 @@ async def stream(
         if not exchange.sent:
             raise CallFailed("permanent", f"the request could not be built: {error}") from error
         raise classify(error, opened, exchange) from error
-    check_ending(response)
+    check_ending(response, _usage(response))
     if refusal := refusal_in(response):
         raise CallFailed("refused", refusal, billed=True, usage=_usage(response))
     reply = from_library(response, request.transcript, pinned.name, dialect)
     cut_off = response.finish_reason == "length"
     return Completion(reply, _usage(response), "cut_off" if cut_off else "complete")
+
+
+def _may_think(request: CompletionRequest) -> bool:
+    model, messages = request.model, reversed(request.transcript.messages)
+    if model.effort or may_think(model.model):
+        return True
+    return any(isinstance(message, Reply) and has_thought(message) for message in messages)
+
+
+def _may_fall_silent(event: object, dialect: Dialect) -> bool | None:
+    """Whether the model may be at work in silence after this event. None if it does not show."""
+    if dialect.sends_calls_whole:  # Writing one is as silent as thinking.
+        return True
+    match event:
+        case (
+            PartStartEvent(part=TextPart(content=text))
+            | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+        ):
+            return dialect.hides_thinking if text.strip() else None
+        case PartStartEvent(part=part):
+            return isinstance(part, ThinkingPart)
+        case _:
+            return None
 
 
 def _common_settings(model: pins.Model) -> ModelSettings:

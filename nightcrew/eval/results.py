@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Literal
 
-from nightcrew.core.state.pins import Pins, prompt_version
+from nightcrew.core.state.pins import Model, Pins, prompt_version
 from nightcrew.core.values import Role, Value
 from nightcrew.eval.judgement import Outcome
 from nightcrew.views.status import SpendView
@@ -69,7 +69,7 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
     counts, costs = Counter(r.outcome for r in results), [r.spent.usd for r in results]
     return Score(
         date=day,
-        models={role: models[0].label for role, models in pins.models.items()},
+        models={role: _label(models[0]) for role, models in pins.models.items()},
         scripted=pins.scripted,
         prompts=prompt_version(pins.prompts),
         pass_rate=None if counts["unmeasured"] else round(counts["passed"] / len(results), 6),
@@ -77,6 +77,10 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
         tokens=sum(result.spent.tokens for result in results),
         tasks={r.id: TaskScore(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
     )
+
+
+def _label(model: Model) -> str:
+    return f"{model.label} ({model.effort} effort)" if model.effort else model.label
 
 
 def compare(

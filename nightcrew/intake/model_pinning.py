@@ -15,6 +15,7 @@ from nightcrew.intake.documents import read_document
 from nightcrew.journal.blobs import Blob
 
 _FREE = Price(input=0, output=0)
+_LEAST_THINKING = 1_024
 _OUTPUT = 16_000
 _OUTPUT_WITH_THINKING = 32_000  # Thinking counts as output. OpenAI advises 25,000 or more.
 _OUTPUT_AT_MAX_EFFORT = 64_000
@@ -42,6 +43,8 @@ def pin_model(model: ModelSettings, blobs: list[Blob], variables: Mapping[str, s
     output = model.max_output_tokens or max(min(_output(model, thinking), window // 4), 1)
     if output >= window:
         raise BadInput(f"`max_output_tokens` ({output:,}) fills `context_window` ({window:,}).")
+    if model.effort and output <= _LEAST_THINKING:
+        raise BadInput(f"`effort` needs a `max_output_tokens` of more than {_LEAST_THINKING:,}.")
     thinks_hard = thinking and usual.native and output >= _OUTPUT_WITH_THINKING
     hosted = model.base_url is None and not usual.local
     return Model(

@@ -10,6 +10,7 @@ _THINKS = re.compile(
     r"claude-(haiku|sonnet|opus|fable|mythos)-[45]|gpt-[56]|o[134]\b"
     r"|gemini-(2\.5|[34])"
 )
+_OFTEN_THINKS = re.compile(r"think|reason|deepseek|qwen3|qwq|gpt-oss|kimi|glm|grok|minimax")
 _NEVER_THINKS = re.compile(
     r"claude-(2|3(?![-.]7))|gpt-(3|4|5-chat)|chatgpt|o1-mini|gemini-(1|2\.0)"
 )
@@ -27,6 +28,11 @@ def thinks(model: str) -> bool | None:
     if _NEVER_THINKS.match(name):
         return False
     return True if _THINKS.match(name) and not _SPECIALISED.search(name) else None
+
+
+def may_think(model: str) -> bool:
+    """Also true of open models that think unless their server turns that off."""
+    return bool(thinks(model) or _OFTEN_THINKS.search(_bare(model)))
 
 
 def takes_images(model: str) -> bool:

@@ -1,5 +1,6 @@
 """What tokens cost, by the user's `price` or the provider's published one."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -7,6 +8,8 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.providers import PROVIDERS, maker_of
 from nightcrew.core.state.pins import Model
 
+_ROUTING = re.compile(r":(nitro|floor|exacto|online)$")
+"""OpenRouter's suffixes that choose how a model is served, and not which."""
 _LONG_WRITE = 2
 """Claude's hour-long cache costs this many times its input. Not every price list has that rate."""
 
@@ -26,7 +29,7 @@ def look_up(model: str, provider: str, url: str) -> Listing | None:
     seller = None if by_url else maker_of(provider)
     try:
         found, info = get_snapshot().find_provider_model(
-            model, None, seller, None if seller else url
+            _ROUTING.sub("", model), None, seller, None if seller else url
         )
     except LookupError:
         return None
@@ -63,7 +66,7 @@ def priced(model: Model, usage: Spend, long_cache: bool = False) -> Spend:
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
     )
-    listed = calc_price(counts, model.model, provider_id=model.price_list)
+    listed = calc_price(counts, _ROUTING.sub("", model.model), provider_id=model.price_list)
     total, rates = listed.total_price, listed.model_price
     if long_cache:
         as_input, as_written = (

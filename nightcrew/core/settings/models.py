@@ -12,7 +12,7 @@ from nightcrew.core.text import suggest
 from nightcrew.core.values import Value
 
 _BaseUrl = Annotated[Text, AfterValidator(lambda url: check_url(url).rstrip("/"))]
-_CREDENTIAL = re.compile(r"(?i)auth|key|token|secret|passw|cookie|credential|signature")
+_CREDENTIAL = re.compile(r"(?i)auth|(\b|_|api)key|token|secret|passw|cookie|credential|signature")
 _FRAMING = ("host", "content-length", "content-type", "transfer-encoding")
 Effort = Literal["low", "medium", "high", "max"]
 
@@ -27,6 +27,8 @@ def _check_public(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()) or value != value.strip():
             raise ValueError(f"{name} holds a character that no header may have")
+        if value.startswith("$"):
+            raise ValueError(f"{name}: no variable is filled in here. Name it in `headers_env`")
         known_shape = Secrets().redact(value) != value or re.match(r"(?i)(bearer|basic) ", value)
         if _CREDENTIAL.search(name) or known_shape:
             raise ValueError(
@@ -83,6 +85,8 @@ class ModelSettings(Value):
             inherited = {"base_url", "api_key_env", "headers", "headers_env", "max_output_tokens"}
         else:
             inherited = set()
+        if self.base_url not in (None, parent.base_url):  # They are for one server alone.
+            inherited -= {"headers", "headers_env"}
         own = {key: getattr(self, key) for key in ModelSettings.model_fields}
         gaps = {key: getattr(parent, key) for key in inherited if own[key] is None}
         return ModelSettings(**own | gaps)

@@ -90,7 +90,7 @@ def test_a_call_that_gemini_cannot_parse_is_tried_again_and_is_no_outage(model):
     failed = Talk(model, "google").failure(ODD["broken JSON"])
 
     assert (failed.fault, failed.billed) == ("error", True)
-    assert "MALFORMED_FUNCTION_CALL" in str(failed)
+    assert "MALFORMED_FUNCTION_CALL" in str(failed) and failed.usage.output_tokens
 
 
 @pytest.mark.parametrize(
@@ -461,7 +461,8 @@ async def through_silence(talk, say, monkeypatch, begun):
         ("anthropic", "high", "from the start", False),
         ("openai", "high", "from the start", False),
         ("openai-chat", None, "from the start", False),
-        *((p, "high", "in mid-reply", False) for p in ("anthropic", "openai", *CHAT[:2])),
+        *((p, "high", "in mid-reply", False) for p in ("anthropic", *CHAT[:2])),
+        ("openai", "high", "in mid-reply", True),  # It may think again after a preamble.
         ("google", "high", "in mid-reply", True),  # These two send a call only once it is whole.
         ("ollama", "high", "in mid-reply", True),
     ],
@@ -480,6 +481,14 @@ def test_silence_is_waited_out_only_while_the_model_may_be_at_work(
     assert (
         asyncio.run(through_silence(talk, replace(LOOK, until=until), monkeypatch, begun)) == waits
     )
+
+
+def test_a_model_that_has_thought_before_may_be_doing_so_again(model, monkeypatch):
+    talk = Talk(model, "openai-chat")
+    talk.turn(LOOK)
+    say = replace(LOOK, until="")
+
+    assert asyncio.run(through_silence(talk, say, monkeypatch, lambda _: model.requests[1:]))
 
 
 def test_reasoning_that_openai_does_not_show_is_waited_out(model, monkeypatch):
@@ -508,3 +517,10 @@ def test_a_connection_that_dies_while_the_model_thinks_is_cut():
     said = subprocess.check_output(["unshare", "-rn", sys.executable, "-c", code], timeout=100)
 
     assert said == b"outage\n"
+
+
+def test_a_thinking_budget_fits_the_output_also_for_a_gateways_own_name(model):
+    talk = Talk(model, "anthropic", name="anthropic:alias", effort="max")
+    talk.turn(LOOK)
+
+    assert talk.body["thinking"]["budget_tokens"] < talk.body["max_tokens"]

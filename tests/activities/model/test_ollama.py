@@ -43,13 +43,14 @@ def test_a_model_with_a_smaller_window_is_compacted_for_before_it_is_sent_too_mu
     failed = Talk(model, "ollama", options={"likely_tokens": 6_200}).failure(bash("ls"))
     assert (failed.fault, failed.billed, model.requests) == ("overflow", False, [])
 
-    Talk(model, "ollama", options={"likely_tokens": 6_100}).turn(bash("ls"))
+    talk = Talk(model, "ollama", options={"likely_tokens": 6_100})
+    assert not talk.turn(bash("ls")).caveat and talk.body["max_tokens"] == 2_048
 
 
 def test_truncation_by_a_server_that_cannot_be_given_a_window_is_an_overflow(model):
     model.ollama.read_only = True
     talk = Talk(model, "ollama")
-    talk.turn(bash("ls"), result=LONG[:12_000])
+    assert "would not set the window" in talk.turn(bash("ls"), result=LONG[:12_000]).caveat[0]
     talk.turn(bash("ls"), result=LONG[:8_000])
 
     failed = talk.failure(bash("ls"))

@@ -31,7 +31,8 @@ def stored(cli):
 def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
     copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
     repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})
-    repo.commit({"AGENTS.md": f"Use {GITHUB}\n"})
+    steps = "".join(f"    step({n})\n" for n in range(200))
+    repo.commit({"AGENTS.md": f"Use {GITHUB}\n", "c.py": f"def {'f' * 90}(t={GITHUB}):\n{steps}"})
     (repo.path / ".env.test").write_text(f"APP_SECRET={copied}\n")
     marker = Secrets().redact(GITHUB)
     calls = [
@@ -43,6 +44,7 @@ def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, mo
         ("run_tests", {}),
         *(("read_file", {"path": path}) for path in (".env.test", "a.py", "b.py")),
         ("edit_file", {"path": "a.py", "old": f'N = "{marker}"', "new": f'N = b"{marker}"'}),
+        ("edit_file", {"path": "c.py", "old": "step(100)", "new": "pass"}),
         ("write_file", {"path": "b.py", "content": f"# {marker}\n"}),
     ]
     model.respond = plays(Say(calls), SUBMIT)

@@ -20,6 +20,13 @@ DEFINED = {"$defs": {"id": BY_ID, "name": BY_NAME}}
         (DEFINED | {"anyOf": [{"$ref": "#/$defs/id"}, {"$ref": "#/$defs/name"}]}, BOTH, ["by"]),
         ({"allOf": [{"oneOf": [BY_ID, BY_NAME]}, {"properties": {"page": NUMBER}}]}, BOTH, ["by"]),
         (DEFINED | {"$ref": "#/$defs/id"}, BOTH[:1], ["by", "id"]),
+        (
+            {"oneOf": [BY_ID, {"properties": {"n": {"$ref": "#/oneOf/0/properties/id"}}}]},
+            [{"n": 7}],
+            [],
+        ),
+        ({"definitions": {"id": BY_ID}, "$ref": "#/definitions/id"}, BOTH[:1], ["by", "id"]),
+        (BY_ID | {"allOf": [{"$ref": "#"}] * 25}, BOTH[:1], ["by", "id"]),
         (BY_ID | {"not": {"required": ["name"]}, "if": True, "then": True}, BOTH[:1], ["by", "id"]),
         ({"$defs": {"a": {"$ref": "#/$defs/a"}}, "$ref": "#/$defs/a", "anyOf": [True]}, [{}], []),
     ],

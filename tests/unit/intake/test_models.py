@@ -96,6 +96,7 @@ def test_compaction_comes_before_a_price_step():
     [
         {"name": "anthropic:claude-sonnet-5-5"},
         {"name": "openrouter:anthropic/claude-sonnet-5.5"},
+        {"name": "openrouter:anthropic/claude-sonnet-5.5:nitro"},
         {"name": "anthropic:own", "price": {"input": 2, "cache_write": 2.5, "output": 10}},
     ],
 )
@@ -131,6 +132,8 @@ def test_geminis_key_has_two_names():
         ({"headers": {"Authorization": "s3cr3t"}}, 'headers_env = { Authorization = "VARIABLE" }'),
         ({"headers": {"X-Gate": "Bearer s3cr3t"}}, "looks like a secret"),
         ({"headers": {"X-Team": "a\r\ns3cr3t"}}, "no header may have"),
+        ({"headers": {"X-Gate": "$GATE"}}, "Name it in `headers_env`"),
+        ({"name": "openai:gpt-6.1-sol", "effort": "low", "max_output_tokens": 900}, "more than"),
         ({"headers": {"Host": "elsewhere"}}, "not a header that can be set"),
         ({"headers_env": {"X-Gate": "Bearer s3cr3t"}}, "name of an environment variable"),
     ],
@@ -149,3 +152,12 @@ def test_a_secret_header_is_required_and_is_kept_out_of_errors():
     variables["GATE"] = "Bearer s3cr3t"
     assert model.headers_in(variables) == {"X-Gate": "Bearer s3cr3t"}
     assert model.without_secrets("Bad token s3cr3t.", variables) == "Bad token [the key]."
+
+
+def test_headers_are_inherited_only_for_the_same_server():
+    headers = {"headers": {"X-Portkey-Provider": "a"}, "headers_env": {"X-Gate": "GATE"}}
+    main = ModelSettings(name="openai-chat:a", base_url="https://a.test/v1", **headers)
+    same = ModelSettings(name="openai-chat:b").over(main)
+    other = ModelSettings(base_url="https://b.test/v1").over(main)
+
+    assert same.headers_env == main.headers_env and not (other.headers or other.headers_env)
