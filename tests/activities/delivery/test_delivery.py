@@ -165,7 +165,7 @@ def test_no_marker_of_the_harness_is_delivered(scenario, repo, model, look, copy
     repo.commit({"db.py": f"URL = '{URL}'\n", "new.py": "0\n"})
 
     def respond(request):
-        seen = request.results[0].rpartition("\n[The command")[0] if request.results else ""
+        seen = request.results[0] if request.results else ""
         return plays(bash(look), MARKED[copy](seen), SUBMIT, GIVE_UP)(request)
 
     model.respond = respond
@@ -219,7 +219,7 @@ def test_paths_mean_what_a_shell_takes_them_to_mean(scenario, repo):
     look = [bash("cat /tmp/x.py ~/y.py /tmp/z.py"), call("read_file", path="~/y.py")]
     scenario.play(together(*map(write, scratch + refused + own), *look), SUBMIT)
     assert all("has no value here" in result for result in results(scenario)[3:7])
-    assert results(scenario)[-2].startswith("new\n" * 3) and results(scenario)[-1] == "new"
+    assert results(scenario)[-2:] == ["new\nnew\nnew", "new"]
     assert files(scenario) == {"app.py", "$HOME/kept", *own[:3], "here.py"}
 
 

@@ -280,7 +280,7 @@ def test_no_git_identity_is_needed_or_written(scenario, repo, model):
     config = (repo.path / ".git/config").read_bytes()
     model.respond = plays(bash("echo new > new.txt; git add -A; git commit -qm Mine"), SUBMIT)
     scenario.run()
-    assert model.of("coder")[1].results[0].endswith("code 0.]")
+    assert model.of("coder")[1].results[0] == "(no output)"
     delivers_on(scenario, repo.git("rev-parse", "HEAD"))
     assert (repo.path / ".git/config").read_bytes() == config
 

@@ -68,7 +68,7 @@ def test_the_history_previews_each_step_and_runs_are_found_by_what_they_need(sce
     assert key not in str(told) and token[:12] not in str(told)
     (shell,) = (preview for summary, preview in did.items() if "coder: bash echo" in summary)
     assert "seq 9999" in shell["command"] and "[redacted:MY_KEY]" in shell["result"]
-    assert "9999\n[The command exited" in shell["result"] and len(shell["result"]) < 400
+    assert "9999\n\n[More of the output" in shell["result"] and len(shell["result"]) < 400
     assert "-> submit" in did["job@2 coder: model"]["result"]
     assert did["job@2 test"] == {"command": "echo all green", "result": "passed\nall green"}
     assert "shipped" in did["effect deploy"]["result"]

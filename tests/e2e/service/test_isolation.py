@@ -70,7 +70,7 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp
 
     probed, tested, shown, *file_tools = model.of("coder")[-1].results
     for result in (probed, tested, model.of("reviewer")[-1].results[0]):
-        assert result.startswith(shut)
+        assert result == shut.rstrip()
     assert "hello from the toolchain" in shown
     assert [result[:13] for result in file_tools] == ["Error: Cannot"] * 5
     for request in model.requests:
