@@ -24,7 +24,8 @@ from nightcrew.workspace.setup.updates import set_up_offline
 from nightcrew.workspace.workspace import Workspace
 
 _IMPORTS = "nightcrew-imports"
-# Python then leaves a file under this folder for each module that it imports.
+# Python then leaves a file under this folder for each module that it imports. It must also compile
+# every one of them anew, so this is kept for when there is something to explain.
 _TRACED = f'unset PYTHONDONTWRITEBYTECODE; export PYTHONPYCACHEPREFIX="$TMPDIR/{_IMPORTS}"; '
 _LEEWAY = 30
 _STALE_BUILD = (
@@ -82,6 +83,8 @@ class Canary:
         with self._copy() as workspace:
             if not (sources := _break(workspace, sources)) or self._notices(workspace):
                 return None
+            if any(source.endswith(".py") for source in sources):
+                self._run(workspace, prelude=_TRACED)
             checkout = self.suite.pins.settings.repo
             copies = copies_among(_imported(workspace), sources, self._tracked, checkout)
         if copies:
@@ -118,10 +121,13 @@ class Canary:
         return set(mirror.git.files_of(mirror.commit))
 
     def _notices(self, workspace: Workspace) -> bool:
-        ran = self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude=_TRACED)
+        ran = self._run(workspace)
         now, before = ran.trial, self.ran.trial
         same = (now.code, now.outcomes, now.tally) == (before.code, before.outcomes, before.tally)
         return not same or CANARY in ran.output
+
+    def _run(self, workspace: Workspace, prelude: str = "") -> SuiteRun:
+        return self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude)
 
     def _copy(self) -> AbstractContextManager[Workspace]:
         return fresh_copy(self.workspaces, self.snapshot, self.packs)
