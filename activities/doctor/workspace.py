@@ -12,6 +12,7 @@ from activities.testing.canary import Canary
 from activities.testing.suite import Suite
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.repository.guides import guide_files
 from nightcrew.core.test_integrity.junit import having
 from nightcrew.core.text import decode_output, listed
 from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, warning
@@ -23,6 +24,7 @@ from nightcrew.workspace.cache import Workspaces
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.git.texts import read_texts
 from nightcrew.workspace.secrets import secrets_of
 from nightcrew.workspace.setup.recipe import SetupFailed
 
@@ -69,7 +71,7 @@ def _workspaces(doctor: DoctorInput, cancel: threading.Event) -> Workspaces:
 def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
     started = awake()
     try:
-        with _workspaces(doctor, cancel).open("test", None, list) as workspace:
+        with (workspaces := _workspaces(doctor, cancel)).open("test", None, list) as workspace:
             took, absent = format_duration(awake() - started), workspace.marker.absent
     except SetupFailed as error:
         finished, output = error.finished, decode_output(error.finished.output)
@@ -83,7 +85,15 @@ def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
     if absent:
         fix = "In your checkout, run `git submodule update --init --recursive` or `git lfs pull`."
         return warning("setup", f"Workspaces lack {listed(absent)}.", fix)
+    if unread := _unreadable_guides(workspaces.recipe.mirror):
+        fix = "Commit each as UTF-8 text of up to 1 MB, and link to nothing outside the repository."
+        return warning("setup", f"Agents cannot be given {listed(unread)}.", fix)
     return passed("setup", f"It took {took}." if doctor.pins.settings.setup else "There is none.")
+
+
+def _unreadable_guides(mirror: Mirror) -> list[str]:
+    guides = guide_files(mirror.git.files_of(mirror.commit))
+    return sorted({*guides} - read_texts(mirror.git, mirror.commit, guides).keys())
 
 
 def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:

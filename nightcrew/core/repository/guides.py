@@ -22,11 +22,14 @@ Read = Callable[[Collection[str]], Mapping[str, str]]
 """The text of those paths that are text files in the repository."""
 
 
+def guide_files(paths: Iterable[str]) -> list[str]:
+    named = (path for path in paths if posixpath.basename(path) in _NAMES)
+    return sorted(named, key=lambda path: (path.count("/"), path))[:_MOST_GUIDES]
+
+
 def load_guides(paths: Iterable[str], read: Read) -> dict[str, str]:
     """One for each folder that has any, with its imports, by path."""
-    named = (path for path in paths if posixpath.basename(path) in _NAMES)
-    found = sorted(named, key=lambda path: (path.count("/"), path))[:_MOST_GUIDES]
-    texts = dict(read(found))
+    texts = dict(read(found := guide_files(paths)))
     by_folder = {posixpath.dirname(p): p for p in reversed(found) if texts.get(p, "").strip()}
     imports: dict[str, list[str]] = {}
     ahead = set(by_folder.values())

@@ -143,9 +143,10 @@ def test_a_failed_setup_is_shown_as_text_and_without_its_secrets(scenario):
     assert not workspaces(scenario.cli)
 
 
-def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(scenario, tmp_path):
+def test_known_failures_and_an_unread_guide_warn_and_a_bad_github_token_fails(scenario, tmp_path):
     cases = '<testcase name="old"><failure/></testcase><testcase name="fine"/>'
     scenario.repo.commit({"report.txt": f"<testsuite>{cases}</testsuite>"})
+    scenario.repo.commit({"AGENTS.md": "Be brief.".encode("utf-16")})
     with closing(GitHubServer(tmp_path)) as github:
         github.host(scenario.repo)
         scenario.configure(deliver="pull-request", github=github.settings())
@@ -156,6 +157,7 @@ def test_known_failures_are_a_warning_and_a_bad_github_token_is_a_failure(scenar
 
     (tests,) = of(good, "tests")
     assert tests["status"] == "warning" and "1 of 2 fail" in tests["detail"]
+    assert of(good, "setup")[0]["detail"] == "Agents cannot be given AGENTS.md."
     assert [check["status"] for check in of(good, "github")] == ["ok"]
     assert "401" in of(bad, "github")[0]["detail"]
     assert {call.method for call in github.calls} == {"GET"}
