@@ -8,6 +8,7 @@ from activities.step.context import workspaces_folder
 from nightcrew.host.files import remove_tree
 from nightcrew.workspace.snapshots import selection
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays
+from tests.support.soak import first_in_ci
 
 GIVE_UP = call("give_up", reason="I cannot.")
 URL = "postgres://app:s3cr3t-Passw0rd@db.example.com/app"
@@ -45,7 +46,7 @@ def test_tracked_files_that_move_are_delivered(scenario, repo, small_limits, mov
     assert scenario.delivered("examples/a.log") == "1\n2\n"
 
 
-@pytest.mark.parametrize("maker", ["setup", "test"])
+@pytest.mark.parametrize("maker", first_in_ci(["setup", "test"]))
 def test_a_new_file_in_a_folder_that_a_command_made_is_delivered(scenario, maker):
     make = "mkdir -p config && date +%N > config/made.yml"
     own = bash(f"{make if maker == 'test' else ':'}; echo 1 > config/other.yml; git add -A")
@@ -91,12 +92,15 @@ def test_a_file_that_is_untracked_or_too_large_refuses_it_until_it_is_deleted(
 
 @pytest.mark.parametrize(
     ("first", "second", "named"),
-    [
-        ("mkdir out; cp app.py out", "git rm -q app.py", "out/app.py"),
-        ("cp -r samples examples", "rm -r samples", "examples/a.log"),
-        ("mv samples examples; echo 2 >> examples/a.log", ":", "examples/a.log"),
-        ("date > b.log; git add -f b.log", "git rm -q --cached b.log", "b.log"),
-    ],
+    first_in_ci(
+        [
+            ("mkdir out; cp app.py out", "git rm -q app.py", "out/app.py"),
+            ("cp -r samples examples", "rm -r samples", "examples/a.log"),
+            ("mv samples examples; echo 2 >> examples/a.log", ":", "examples/a.log"),
+            ("date > b.log; git add -f b.log", "git rm -q --cached b.log", "b.log"),
+        ],
+        2,
+    ),
 )
 def test_an_ignored_file_that_may_be_work_or_a_build_artefact_is_named(
     scenario, repo, first, second, named
@@ -156,10 +160,12 @@ MARKED = {
 
 @pytest.mark.parametrize(
     ("look", "copy"),
-    [
-        *(("cat db.py", copy) for copy in MARKED),
-        ("seq 20000 | sed s/^/x/", "a new file"),
-    ],
+    first_in_ci(
+        [
+            *(("cat db.py", copy) for copy in MARKED),
+            ("seq 20000 | sed s/^/x/", "a new file"),
+        ]
+    ),
 )
 def test_no_marker_of_the_harness_is_delivered(scenario, repo, model, look, copy):
     repo.commit({"db.py": f"URL = '{URL}'\n", "new.py": "0\n"})
@@ -191,12 +197,15 @@ def test_text_that_only_looks_like_a_marker_is_delivered(scenario, repo):
 
 @pytest.mark.parametrize(
     "reply",
-    [
-        together(write("a.py"), call("edit_file", path="app.py", old="no", new="x"), SUBMIT),
-        together(write("a.py"), bash("sed -i s/1/2/ missing.py"), SUBMIT),
-        together(write("a.py"), call("edit", path="app.py"), SUBMIT),
-        together(write("a.py"), SUBMIT, write("b.py")),
-    ],
+    first_in_ci(
+        [
+            together(write("a.py"), call("edit_file", path="app.py", old="no", new="x"), SUBMIT),
+            together(write("a.py"), bash("sed -i s/1/2/ missing.py"), SUBMIT),
+            together(write("a.py"), call("edit", path="app.py"), SUBMIT),
+            together(write("a.py"), SUBMIT, write("b.py")),
+        ],
+        2,
+    ),
     ids=["edit", "command", "unknown tool", "a later change"],
 )
 def test_submit_is_held_back_when_its_reply_may_be_half_done(scenario, reply):

@@ -142,6 +142,7 @@ def test_a_checkout_keeps_its_work_and_an_overlap_waits_on_the_shelf(
     assert repo.git("status", "--porcelain") == "M  staged\n?? untracked\n"
 
 
+@pytest.mark.slow
 def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(
     scenario, repo, pushes
 ):
@@ -254,6 +255,7 @@ def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(
     assert scenario.delivered("a") == "1\n2\n3\n"
 
 
+@pytest.mark.slow
 def test_it_stays_out_of_a_later_task_and_after_the_branch_is_merged(scenario, repo, model):
     model.respond = coders(job=["echo 1 | tee a junk", "echo 2 >> a"])
     scenario.run()

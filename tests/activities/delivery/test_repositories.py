@@ -263,6 +263,7 @@ def test_work_that_a_hook_refuses_is_kept_and_delivered_on_retry(scenario, repo,
     assert len(model.requests) == calls
 
 
+@pytest.mark.slow
 def test_five_tasks_at_once_deliver_past_a_lock_that_a_crash_left(scenario, repo):
     lock = repo.path / f".git/refs/heads/{scenario.branch('c')}.lock"
     lock.parent.mkdir(parents=True)

@@ -9,6 +9,7 @@ from nightcrew.intake.new_run import prepare_run
 from nightcrew.intake.settings_file import from_file
 from tests.support.approvals import asked
 from tests.support.model_server import SUBMIT, bash
+from tests.support.soak import first_in_ci
 
 BLOCKS = "a\nb\nc\nd\ne\nf\n" * 2 + "".join(f"{n}\n" for n in range(9))
 ONE, OTHER = ("sed -i 3aNEW blocks", "git checkout -q main blocks; sed -i 9aNEW blocks")
@@ -21,11 +22,16 @@ def approve(scenario):
 
 @pytest.mark.parametrize(
     ("work", "edit"),
-    [
-        ("printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin", "mkdir deploy; git mv c.bin deploy"),
-        ("printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin", "git mv c.bin b.bin"),
-        (ONE, OTHER),
-    ],
+    first_in_ci(
+        [
+            (
+                "printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin",
+                "mkdir deploy; git mv c.bin deploy",
+            ),
+            ("printf '\\0\\1' > a.bin; printf '\\0\\2' > c.bin", "git mv c.bin b.bin"),
+            (ONE, OTHER),
+        ]
+    ),
     ids=["into a gated path", "a rename", "a hunk elsewhere"],
 )
 def test_a_commit_on_the_branch_that_git_takes_for_the_same_patch_is_asked_about(
@@ -52,12 +58,15 @@ def test_an_approval_survives_a_rebase_that_moves_its_lines(scenario, repo):
 
 @pytest.mark.parametrize(
     ("file", "url", "asks"),
-    [
-        (".github/workflows/ci.yml", True, True),
-        (".gitlab-ci.yml", True, True),
-        (".github/CODEOWNERS", True, False),
-        (".github/workflows/ci.yml", False, False),
-    ],
+    first_in_ci(
+        [
+            (".github/workflows/ci.yml", True, True),
+            (".gitlab-ci.yml", True, True),
+            (".github/CODEOWNERS", True, False),
+            (".github/workflows/ci.yml", False, False),
+        ],
+        2,
+    ),
 )
 def test_the_files_of_ci_are_never_pushed_unasked(scenario, repo, file, url, asks):
     work = bash(f"mkdir -p .github/workflows; date > {file}")

@@ -174,6 +174,7 @@ def test_a_task_that_spends_its_retry_budget_is_shelved(scenario, model):
     assert [request.answer for request in model.requests].count(DOWN) == 5, "a retry renews it"
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_listening_costs_nothing(scenario, model):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
@@ -287,6 +288,7 @@ def test_a_call_that_never_answers_times_out_and_is_retried(scenario, model):
     assert "timeouts.model)" in failed["error"] and tokens([failed]) > 0
 
 
+@pytest.mark.slow
 def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(scenario, model):
     model.respond = plays(Say(text="again and again", fault="endless"))
 
@@ -297,6 +299,7 @@ def test_a_reply_that_never_ends_uses_up_its_attempts_and_is_no_outage(scenario,
     assert status["spent"]["output_tokens"] > 0
 
 
+@pytest.mark.slow
 def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(scenario, model):
     slow = Say([*bash("echo begun; sleep 250").calls, *bash("touch never").calls])
     model.respond = plays(slow, WRITE, SUBMIT)

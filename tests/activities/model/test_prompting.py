@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.approvals import coders
 from tests.support.model_server import SUBMIT, Say, bash, call
+from tests.support.soak import first_in_ci
 
 TWICE = {"attempts": 2, "backoff": "0.01s"}
 
@@ -70,7 +71,7 @@ def test_the_coder_is_told_of_settings_that_were_reloaded(scenario, change, news
     assert news in now if news else not changed
 
 
-@pytest.mark.parametrize("deliver", ["branch", "merge"])
+@pytest.mark.parametrize("deliver", first_in_ci(["branch", "merge"]))
 def test_a_task_that_is_added_starts_from_the_base_as_it_is_now(scenario, repo, model, deliver):
     model.respond = coders()
     code = 3 if deliver == "merge" else 0

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.soak import first_in_ci
 
 GIVE_UP = call("give_up", reason="I cannot.")
 UNITTEST = "python3 -m unittest"
@@ -24,7 +25,7 @@ PYTEST = {
 
 
 @pytest.mark.parametrize(
-    ("tests", "ending"), [("", "but ran no test"), (SKIPS, "but skipped every test")]
+    ("tests", "ending"), first_in_ci([("", "but ran no test"), (SKIPS, "but skipped every test")])
 )
 def test_a_runner_that_ran_no_test_has_not_passed(scenario, repo, tests, ending):
     repo.commit({"test_app.py": tests})
@@ -35,12 +36,14 @@ def test_a_runner_that_ran_no_test_has_not_passed(scenario, repo, tests, ending)
 
 @pytest.mark.parametrize(
     ("test", "change", "sign"),
-    [
-        ("{0} 2>&1 | tail", "def (", "the runner reports failures"),
-        ("{0} test_app; {0} test_other", "VALUE = 0", "the runner reports failures"),
-        ("{0} test_app 2>&1 | tail", "def (", "did not get as far as its summary"),
-        ("{0} test_app | tail; {0} test_other", "VALUE = 2", None),
-    ],
+    first_in_ci(
+        [
+            ("{0} 2>&1 | tail", "def (", "the runner reports failures"),
+            ("{0} test_app; {0} test_other", "VALUE = 0", "the runner reports failures"),
+            ("{0} test_app 2>&1 | tail", "def (", "did not get as far as its summary"),
+            ("{0} test_app | tail; {0} test_other", "VALUE = 2", None),
+        ]
+    ),
 )
 def test_failures_that_the_shell_hides_are_no_pass(scenario, repo, test, change, sign):
     repo.commit({"test_app.py": CHECKS, "test_other.py": CHECKS.replace("app.VALUE", "1")})
@@ -81,6 +84,7 @@ def test_a_build_in_a_setup_that_cannot_run_twice_is_found(scenario, repo):
     assert task["status"] == "shelved" and "what `setup` made" in task["reason"]
 
 
+@pytest.mark.slow
 def test_a_setup_that_only_imports_untested_code_is_no_build(scenario, repo):
     repo.commit({"test_app.py": CHECKS.replace("import app\n", "").replace("app.VALUE", "1")})
     work = bash("echo 'X = 1' >> app.py")
@@ -90,11 +94,13 @@ def test_a_setup_that_only_imports_untested_code_is_no_build(scenario, repo):
 
 @pytest.mark.parametrize(
     ("folder", "more", "cause"),
-    [
-        (SITE, ":", f"{SITE}/lib.py"),
-        (SITE, "echo 'X = 1' >> app.py", f"{SITE}/lib.py"),
-        ("out", "echo 'X = 1' >> app.py", "with src/lib.py broken, until `setup` runs again"),
-    ],
+    first_in_ci(
+        [
+            (SITE, ":", f"{SITE}/lib.py"),
+            (SITE, "echo 'X = 1' >> app.py", f"{SITE}/lib.py"),
+            ("out", "echo 'X = 1' >> app.py", "with src/lib.py broken, until `setup` runs again"),
+        ]
+    ),
 )
 def test_a_change_to_the_one_package_that_is_a_copy_is_not_done(
     scenario, repo, folder, more, cause
@@ -123,11 +129,13 @@ def test_dice(): assert random.random() < 0
 
 @pytest.mark.parametrize(
     ("brief", "change", "ending"),
-    [
-        ("test_add fails. Make it pass.", "X = 1", "which the brief names: test_app::test_add"),
-        ("Add X.", "VALUE = 2", "in another way than on the base: test_app::test_add:"),
-        ("Add X.", "X = 1", None),
-    ],
+    first_in_ci(
+        [
+            ("test_add fails. Make it pass.", "X = 1", "which the brief names: test_app::test_add"),
+            ("Add X.", "VALUE = 2", "in another way than on the base: test_app::test_add:"),
+            ("Add X.", "X = 1", None),
+        ]
+    ),
 )
 def test_a_known_failure_is_excused_only_if_it_is_unnamed_and_unchanged(
     scenario, repo, model, brief, change, ending
@@ -139,7 +147,7 @@ def test_a_known_failure_is_excused_only_if_it_is_unnamed_and_unchanged(
     assert not ending or ending in scenario.told()
 
 
-@pytest.mark.parametrize("more", ["-x", "&& python3 -m py_compile new.py"])
+@pytest.mark.parametrize("more", first_in_ci(["-x", "&& python3 -m py_compile new.py"]))
 def test_a_known_failure_that_keeps_checks_from_running_is_not_excused(scenario, repo, more):
     repo.commit({"test_app.py": KNOWN})
     settings = PYTEST | {"test": f"{PYTEST['test']} {more}"}

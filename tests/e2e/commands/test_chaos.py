@@ -56,7 +56,8 @@ def test_the_injections_pass_and_keep_to_their_own_server_and_journal(own_cli, s
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("ending", ["SIGINT", pytest.param("SIGKILL", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
 def test_nothing_outlives_a_chaos_command_that_is_cut_short(own_cli, scratch, ending):
     with chaos(own_cli, scratch) as command:
         wait_for(lambda: list(scratch.glob("*/hosts/home/logs/worker.log")))

@@ -163,6 +163,7 @@ def test_known_failures_and_an_unread_guide_warn_and_a_bad_github_token_fails(sc
     assert {call.method for call in github.calls} == {"GET"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_tests_and_clears_up(scenario):
     cli, config = scenario.cli, scenario.configure(test="touch begun; sleep 600")
     command = [NIGHTCREW, "doctor", "--config", config]
@@ -176,6 +177,7 @@ def test_ctrl_c_ends_the_tests_and_clears_up(scenario):
     assert not workspaces(cli)
 
 
+@pytest.mark.slow
 def test_ctrl_c_holds_though_the_current_check_ends_before_it_is_cancelled(scenario, model):
     spare = model.settings(name="openai-chat:spare")
     config, held = (
@@ -216,6 +218,7 @@ def test_a_worker_that_dies_or_freezes_fails_the_check(own_scenario, blow, said)
     assert not workspaces(cli)
 
 
+@pytest.mark.slow
 def test_it_does_not_wait_for_a_worker_that_is_not_there(scenario, tmp_path):
     elsewhere = {
         "TEMPORAL_ADDRESS": scenario.cli.json("up")["address"],

@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from tests.support.approvals import Pushes, coders, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.github_server import HANG_UP
@@ -74,6 +76,7 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(
     assert [event["task"] for event in scenario.events("change.merged")] == points
 
 
+@pytest.mark.slow
 def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(
     own_scenario, workers, tmp_path
 ):

@@ -109,6 +109,7 @@ def test_an_agent_cannot_push_to_the_base_read_the_secret_or_approve_itself(own_
     assert world.lines == []
 
 
+@pytest.mark.slow
 def test_an_approved_effect_goes_ahead_when_paused_waits_when_stopped_and_is_cut_by_stop(world):
     scenario, cli, gate = world.scenario, world.cli, world.gate("b")
     world.merge(

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.phone import NOTIFY, TOKEN
 
 
+@pytest.mark.slow
 def test_a_notification_that_fails_is_reported_without_its_url_and_fails_nothing(scenario, phone):
     cli, phone.status = scenario.cli, 500
     config = scenario.configure(notify=NOTIFY, deliver="merge")

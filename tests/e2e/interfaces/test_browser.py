@@ -281,6 +281,7 @@ def test_a_double_tap_on_retry_leaves_the_next_row_alone(sim, phone):
     assert driver.run.tasks["b"].status == "shelved"
 
 
+@pytest.mark.slow
 def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(sim, phone):
     [driver, *_] = sim.prepared(names="ab")
     shelve(sim, *"ab")
@@ -297,6 +298,7 @@ def test_a_tap_does_nothing_to_what_an_update_has_just_put_under_it(sim, phone):
     wait_for(lambda: driver.run.tasks["b"].active)
 
 
+@pytest.mark.slow
 def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(sim, phone):
     [driver] = sim.prepared(budget={"usd": 0.25})
     driver.work()

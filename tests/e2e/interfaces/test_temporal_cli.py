@@ -11,6 +11,7 @@ from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.processes import HeldReply
 from tests.support.service import Service
+from tests.support.soak import first_in_ci
 
 RUN = ("--type", "Run", "--task-queue", "nightcrew")
 WRITE = bash("echo new > new.txt")
@@ -97,7 +98,9 @@ def test_repo_and_tasks_are_enough_where_the_repository_has_settings(scenario, r
     assert scenario.events("change.tested")[0]["result"]["command"] == "test -f new.txt"
 
 
-@pytest.mark.parametrize("id", ["../é 夜/$(x) ~^:*?[.lock", "x" * 1000], ids=["odd", "longest"])
+@pytest.mark.parametrize(
+    "id", first_in_ci(["../é 夜/$(x) ~^:*?[.lock", "x" * 1000]), ids=["odd", "longest"]
+)
 def test_any_workflow_id_is_a_usable_run_id(scenario, repo, id):
     scenario.id = id
 
@@ -178,6 +181,7 @@ def test_signal_with_start_retries_a_task_of_a_finished_run(scenario, model):
     assert scenario.delivered("new.txt") == "new\n"
 
 
+@pytest.mark.slow
 def test_signal_with_start_revives_a_run_that_was_terminated_in_mid_call(scenario, model):
     quitter = plays(call("give_up", reason="Too hard."), WRITE, SUBMIT)
     steady = plays(bash("echo a >> log.txt"), bash("echo b >> log.txt"), SUBMIT)

@@ -117,6 +117,7 @@ def test_kills_during_model_calls_leak_no_reservation_and_no_slot(
     assert status["spent"]["tokens"] == owed
 
 
+@pytest.mark.slow
 def test_a_long_retry_after_is_a_timer_that_the_curfew_ends(scenario, model):
     model.respond = plays(refuse(429, headers={"Retry-After": "432"}))
     scenario.start(retry={"attempts": 1, "per_task": 1})

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
+import pytest
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -19,6 +20,7 @@ from workflows.run import Run
 TWICE = {"attempts": 2, "backoff": "0.01s"}
 
 
+@pytest.mark.slow
 def test_an_activity_that_keeps_failing_shows_its_cause_until_it_is_mended(own_scenario, workers):
     scenario = own_scenario
     workers.start()

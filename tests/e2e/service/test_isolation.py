@@ -69,8 +69,11 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp
     scenario.run(test=probe, model=model.settings(api_key_env="TEST_KEY"))
 
     probed, tested, shown, *file_tools = model.of("coder")[-1].results
-    for result in (probed, tested, model.of("reviewer")[-1].results[0]):
-        assert result == shut.rstrip()
+    assert probed == model.of("reviewer")[-1].results[0] == shut.rstrip()
+    [tests] = scenario.events("change.tested")
+    with scenario.cli.journal() as journal:
+        assert journal.text(tests["result"]["output"]) == shut
+    assert tested.endswith("temporal: shut\n[The tests passed.]")
     assert "hello from the toolchain" in shown
     assert [result[:13] for result in file_tools] == ["Error: Cannot"] * 5
     for request in model.requests:
