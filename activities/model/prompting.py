@@ -56,10 +56,9 @@ class PromptBuilder:
         role, task, start = self.task.role, self.task, self.task.files.start
         assert start
         # Nothing of the task goes in here, so that a run's tasks share it in the provider's cache.
-        system = self._prompts.render(role, **self._environment)
         listing = self._read(start.listing, self._space // 8)
-        if role != "reviewer" and not self._prompts.uses(f"{role}_task", "listing"):
-            system += f"\n\n{listing}"
+        in_system, in_task = (self._prompts.uses(n, "listing") for n in (role, f"{role}_task"))
+        system = self._prompts.render(role, listing="" if in_task else listing, **self._environment)
         room = min(_DIFF, self._space // (2 if role == "reviewer" else 4))
         diff, size, question = work_so_far, "", ""
         last = task.checks.rounds[-1] if task.checks.rounds else None
@@ -91,6 +90,8 @@ class PromptBuilder:
             question=question,
             follows=[one_line(rounds[-1].subject) for rounds in followed if rounds],
         )
+        if role != "reviewer" and not (in_system or in_task):  # A user's prompt may not place it.
+            user += f"\n\n{listing}"
         if guides := opening_guides(task):
             user += f"\n\n{render_guides(self.run, task, guides, self._space // 4)}"
         return [self._with_tools(system), User(text=user)]

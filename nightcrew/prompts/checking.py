@@ -27,7 +27,7 @@ _OPENING = {
     "failures_without",
 }
 _GIVEN = {
-    **{f"{role}.md": _SYSTEM for role in get_args(Role)},
+    **{f"{role}.md": _SYSTEM | {"listing"} for role in get_args(Role)},
     **{f"{role}_task.md": _TASK | _OPENING for role in get_args(Role)},
     "folder_guides.md": {"guides"},
     "servers.md": {"gated", "absent"},

@@ -11,6 +11,7 @@ from pathlib import Path
 from sqlalchemy import insert
 
 from nightcrew.core.limits.spend import Spend
+from nightcrew.core.models.messages import Call, Reply, Result, System, User, encode_message
 from nightcrew.core.state import events as e
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.db import schema
@@ -41,7 +42,12 @@ def write_long_run(home, turns=10_000):
 
 
 def _events(turns, blobs):
-    yield e.Briefed(task="job", role="coder", messages=("m",), size=10)
+    def kept(message):
+        blob = Blob.of(encode_message(message))
+        return blobs.setdefault(blob.id, blob).id
+
+    opening = (kept(System(text="You are the coder.")), kept(User(text="Go on.")))
+    yield e.Briefed(task="job", role="coder", messages=opening, size=10)
     for turn in range(1, turns + 1):
         conversation, age = divmod(turn - 1, TURNS_PER_CONVERSATION)
         if age == 0:
@@ -56,15 +62,17 @@ def _events(turns, blobs):
         yield e.StepStarted(**call, does=does, model="openai-chat:local")
         yield e.ModelSent(**call, request=blob.id)
         if does == "compact":
-            yield e.Compacted(**call, spend=spend, summary="s", messages=("m",), size=10)
+            yield e.Compacted(**call, spend=spend, summary="s", messages=opening, size=10)
             continue
-        yield e.ModelReplied(**call, spend=spend, message="m", calls=(f"bash echo {turn}",))
+        asked = Call(id=str(turn), tool="bash", arguments="{}")
+        reply = Reply(text=f"Turn {turn}.", calls=(asked,))
+        result = Result(call=asked.id, tool="bash", text=f"Output {turn}. " * 20)
+        yield e.ModelReplied(**call, spend=spend, message=kept(reply), calls=(f"bash echo {turn}",))
         use = call | {"step": f"{key}.tool1", "attempt": 2 * turn + 1}
-        prints = {"call_print": str(turn), "result_print": str(turn)}
+        prints = {"call_print": str(turn), "result_print": str(turn), "message": kept(result)}
         yield e.StepStarted(**use, does="tool", spend=Spend(tool_calls=1))
-        yield e.ToolFinished(**use, **prints, tool="bash", message="m", size=9, spend=Spend(time=1))
-        result = {"role": "tool", "tool_call_id": str(turn), "content": f"Output {turn}. " * 20}
-        messages += map(json.dumps, [{"role": "assistant", "content": f"Turn {turn}."}, result])
+        yield e.ToolFinished(**use, **prints, tool="bash", size=9, spend=Spend(time=1))
+        messages += (json.dumps({"content": message.text}) for message in (reply, result))
 
 
 if __name__ == "__main__":

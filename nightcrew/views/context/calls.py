@@ -13,6 +13,11 @@ from nightcrew.core.text import count
 from nightcrew.core.values import BlobId
 from nightcrew.journal.store import Journal
 
+_TURNS = (
+    *(e.StepStarted, e.StepFailed, e.ModelSent, e.ModelReplied, e.ToolFinished, e.Compacted),
+    *(e.Briefed, e.Delegated, e.Answered, e.TaskWarned),
+)
+
 
 @dataclass(slots=True)
 class ModelCall:
@@ -41,10 +46,16 @@ class ModelCall:
         return self.answer.spend.input_tokens if self.answer else None
 
 
-def model_calls(journal: Journal, run: Run, task: str, last_turn: int) -> list[ModelCall]:
-    find_task(run, task)
+def history_of(journal: Journal, run: Run, task: str) -> list[e.Record]:
+    """The run's records, without those of its other tasks."""
+    own = (task, find_task(run, task).spec.id)
+    records = journal.records(run.id)
+    return [r for r in records if not isinstance(r.event, e.TaskFact) or r.event.task in own]
+
+
+def model_calls(history: list[e.Record], task: str, last_turn: int) -> list[ModelCall]:
     calls: list[ModelCall] = []
-    for record in journal.records(run.id):
+    for record in history:
         event = record.event
         if not isinstance(event, e.StepFact) or event.task != task:
             continue
@@ -61,17 +72,26 @@ def model_calls(journal: Journal, run: Run, task: str, last_turn: int) -> list[M
     return calls
 
 
-def conversation_of(journal: Journal, run: Run, call: ModelCall) -> list[Message]:
+def conversation_of(journal: Journal, history: list[e.Record], call: ModelCall) -> list[Message]:
     """As it stood when the call began."""
-    task, then = run.tasks[call.intent.task], None
-    for record in journal.records(run.id):
-        event = record.event
-        if not isinstance(event, e.TaskFact) or event.task in (task.id, task.spec.id):
-            then = apply(then, replace(record, seq=then.seq + 1 if then else 1))
-            if event == call.intent:
-                break
+    task, then = call.intent.task, None
+    end = next(n for n, record in enumerate(history) if record.event is call.intent)
+    for seq, record in enumerate(_without_summarised_turns(history[: end + 1], task), 1):
+        then = apply(then, replace(record, seq=seq))
     assert then
-    return [decode_message(journal.blob(id)) for id in then.tasks[task.id].conversation.messages]
+    return [decode_message(journal.blob(id)) for id in then.tasks[task].conversation.messages]
+
+
+def _without_summarised_turns(history: list[e.Record], task: str) -> list[e.Record]:
+    """Those between the coder's first summary and its last leave no mark on its conversation."""
+    summaries = [
+        n
+        for n, record in enumerate(history)
+        if isinstance(event := record.event, e.Compacted)
+        and (event.task, event.role) == (task, "coder")
+    ]
+    between = range(summaries[0] + 1, summaries[-1]) if summaries else range(0)
+    return [r for n, r in enumerate(history) if not (n in between and isinstance(r.event, _TURNS))]
 
 
 def find_call(run: Run, calls: list[ModelCall], checkpoint: Checkpoint) -> ModelCall:

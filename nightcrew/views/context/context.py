@@ -12,7 +12,13 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import encodable, one_line
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
-from nightcrew.views.context.calls import ModelCall, conversation_of, find_call, model_calls
+from nightcrew.views.context.calls import (
+    ModelCall,
+    conversation_of,
+    find_call,
+    history_of,
+    model_calls,
+)
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.context.sent import RequestBody, SentMessage, Speaker
 
@@ -71,18 +77,19 @@ class ContextView(CallView):
 
 
 def raw_request(journal: Journal, run: Run, checkpoint: Checkpoint) -> bytes:
-    calls = model_calls(journal, run, checkpoint.task, checkpoint.turn)
+    calls = model_calls(history_of(journal, run, checkpoint.task), checkpoint.task, checkpoint.turn)
     return _body(journal, run, find_call(run, calls, checkpoint))
 
 
 def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextView:
-    calls = model_calls(journal, run, checkpoint.task, checkpoint.turn)
+    history = history_of(journal, run, checkpoint.task)
+    calls = model_calls(history, checkpoint.task, checkpoint.turn)
     call = find_call(run, calls, checkpoint)
     body = RequestBody(raw := _body(journal, run, call))
     if call.intent.does == "compact":
         sent = body.summary_messages()
     else:
-        sent = body.messages(conversation_of(journal, run, call))
+        sent = body.messages(conversation_of(journal, history, call))
     conversation = [*_answered_before(calls, call), call]
     messages = _with_tokens(sent, conversation)
     attempts = calls[-1].attempt

@@ -51,9 +51,9 @@ def new_tests(round: Round) -> Iterator[Block]:
 
 
 def changed_assertions(round: Round) -> Iterator[Block]:
-    if round.scrutiny and (changed := round.scrutiny.assertions):
-        rows = [row for lines in changed for row in _line_by_line(lines)]
-        yield Table(["Existing test", "Before", "After"], rows)
+    for lines in round.scrutiny.assertions if round.scrutiny else ():
+        yield Paragraph(f"It changes {lines.place}:")
+        yield Table(["Before", "After"], list(_line_by_line(lines)))
 
 
 def _line_by_line(lines: ChangedLines) -> Iterator[list[str]]:
@@ -61,7 +61,7 @@ def _line_by_line(lines: ChangedLines) -> Iterator[list[str]]:
     sides = [lines.old, lines.new or "(removed)"]
     if lines.old.split() == lines.new.split():
         sides = [side.replace(" ", "·").replace("\t", "→") for side in sides]
-    columns = ([lines.place], *(side.split("\n") for side in sides))
+    columns = (side.split("\n") for side in sides)
     return map(list, zip_longest(*columns, fillvalue=""))
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from contextlib import closing
+from itertools import islice
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.model_server import (
     ModelServer,
     Say,
     bash,
+    call,
     one_provider_in_ci,
     refuse,
     reject,
@@ -231,3 +233,21 @@ def test_a_summary_that_fails_or_is_empty_is_asked_for_again(scenario, model):
 
     assert "+new" in openings(model)[-1].text
     assert len(scenario.events("conversation.compacted")) == 1
+
+
+def test_context_shows_what_was_sent_after_several_summaries(scenario, model):
+    halves = (bash(f"seq {n} {n + 290}; echo {n} > n").calls for n in range(1_000, 9_000, 500))
+    work = (Say(first + next(halves)) for first in halves)
+    coder = iter([*islice(work, 4), SUBMIT, call("delegate", question="Why?"), *work, SUBMIT])
+    others = {"summary": Say(text="So far."), "subagent": call("answer", text="Because.")}
+    reviews = iter([reject("Again."), ACCEPT])
+    model.respond = lambda r: others.get(r.role) or next(coder if r.role == "coder" else reviews)
+    turns = scenario.run(limits={"context_tokens": 3_000, "spawn_depth": 1})["spent"]["turns"]
+
+    assert len(model.of("summary")) > 2
+    for turn in (turns - 1, turns):
+        shown = scenario.cli.json("context", scenario.id, f"job@{turn}")["messages"]
+        sent = model.requests[turn - 1].messages
+        assert [m["text"] for m in shown if m["speaker"] in ("user", "result")] == [
+            text for kind, text in sent if kind != "assistant"
+        ]

@@ -36,7 +36,7 @@ def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, 
     model.respond = plays(bash(command), SUBMIT)
     test = "env/bin/value | grep 'value 22'"
     scenario.run(setup=setup, test=test, sandbox={"kind": kind}, env={"PATH": PATH})
-    assert model.of("coder")[1].results[0].startswith("value 22\n")
+    assert model.of("coder")[1].results[0] == "value 22"
     assert scenario.repo.files(scenario.branch()) == ["app.py"]
 
 

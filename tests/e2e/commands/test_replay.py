@@ -151,6 +151,7 @@ def test_a_run_pins_its_prompts_and_a_user_can_go_back(scenario, model, tmp_path
     scenario.cli("retry", scenario.id, "job", "--reload-config")
     version = scenario.wait()["prompts"]
     assert model.of("coder")[0].system == "Be brief." and version in scenario.report()
+    assert "./: app.py" in model.of("coder")[0].text
 
     scenario.id += "-again"
     assert scenario.run()["prompts"] == version

@@ -42,7 +42,7 @@ def test_a_new_install_takes_over_and_runs_keep_their_work_keys_and_prompts(
     cli("schedule", "create", "nightly", *flags, env={"MY_KEY": "sk-for-the-nights"})
     new = Install(tmp_path / "new", cli)
     new.append("nightcrew/prompts/reviewer.md", "A later release says this.")
-    new.replace("nightcrew/prompts/tools.toml", "Give your decision", "Rule")
+    new.replace("nightcrew/prompts/tools.toml", "End the review", "Rule")
     scenario.configure(model=model.settings(name="openai-chat:latest"))
 
     new("up")

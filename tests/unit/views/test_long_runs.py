@@ -39,8 +39,8 @@ def test_the_trace_and_the_metrics_read_no_body(reader, blobs_read):
     assert not blobs_read
 
 
-def test_a_context_reads_only_the_requests_that_it_is_made_from(reader, blobs_read):
+def test_a_context_reads_only_the_bodies_that_it_is_made_from(reader, blobs_read):
     view = reader.json("context", "night", "job@9950")
 
     assert view["messages"][-1]["text"].startswith("Output 9949.")
-    assert len(blobs_read) == 50
+    assert len(blobs_read) == 50 + 100  # The requests that lead to it, and its messages.
