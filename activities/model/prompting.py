@@ -55,21 +55,21 @@ class PromptBuilder:
     def opening(self, summary: str | None = None, work_so_far: str = "") -> list[Message]:
         role, task, start = self.task.role, self.task, self.task.files.start
         assert start
-        # Nothing of the task goes in here, so that a run's tasks share it in the provider's cache.
         listing = self._read(start.listing, self._space // 8)
         in_system, in_task = (self._prompts.uses(n, "listing") for n in (role, f"{role}_task"))
+        # Nothing of the task goes in here, so that a run's tasks share it in the provider's cache.
         system = self._prompts.render(role, listing="" if in_task else listing, **self._environment)
         room = min(_DIFF, self._space // (2 if role == "reviewer" else 4))
-        diff, size, question = work_so_far, "", ""
+        diff, size, question, passed, failures = work_so_far, "", "", "", None
         last = task.checks.rounds[-1] if task.checks.rounds else None
         if last and role == "reviewer":
             diff, size = _diff_of(last.change, room), last.change.size
+            passed = summary_of(this_worker().journal.text(last.tests.output)) if last.tests else ""
+            failures = last.scrutiny.failures if last.scrutiny else None
         if role == "subagent":
             question = task.agents.delegates[task.agents.delegate_at_work].question
         shown = _clip(diff, room)
         failing = start.baseline if start.baseline and start.baseline.outcome != "passed" else None
-        output = last and last.tests and this_worker().journal.text(last.tests.output)
-        failures = last.scrutiny.failures if last and last.scrutiny else None
         followed = [other.checks.rounds for other in self.run.followed(task)]
         user = self._render(
             f"{role}_task",
@@ -84,7 +84,7 @@ class PromptBuilder:
             ),
             litter=start.litter[:20],
             submitted=_clip(last.summary if last else "", self._space // 8),
-            test_summary=summary_of(output or "") or "(no output)",
+            test_summary=passed or "(no output)",
             failures_without=self._read(failures, self._space // 8),
             untested=runs_no_tests(self.run.test_command(task)),
             question=question,

@@ -138,10 +138,8 @@ def has_thought(reply: Reply) -> bool:
     match reply.native:
         case {"usage": {"details": {"reasoning_tokens": int(tokens)}}} if tokens:
             return True
-        case {"parts": list(parts)}:
-            return any(isinstance(p, dict) and p.get("part_kind") == "thinking" for p in parts)
         case _:
-            return False
+            return reply.holds_thinking
 
 
 def counted_input(reply: Reply, model: str) -> int:

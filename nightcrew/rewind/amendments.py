@@ -100,11 +100,7 @@ def _amend_brief(journal: Journal, fork: Fork, brief: str) -> None:
 
 def _holds_thinking(message: Message) -> bool:
     """A provider may tie a model's thinking to all that came before it, and refuse a change."""
-    native = message.native if isinstance(message, Reply) else None
-    parts = native.get("parts") if isinstance(native, dict) else None
-    return isinstance(parts, list) and any(
-        isinstance(part, dict) and part.get("part_kind") == "thinking" for part in parts
-    )
+    return isinstance(message, Reply) and message.holds_thinking
 
 
 def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> None:

@@ -46,6 +46,13 @@ class Reply(Value):
     native: JsonValue = None
     """The provider library's own form, which keeps thinking blocks and their signatures."""
 
+    @property
+    def holds_thinking(self) -> bool:
+        parts = self.native.get("parts") if isinstance(self.native, dict) else None
+        return isinstance(parts, list) and any(
+            isinstance(part, dict) and part.get("part_kind") == "thinking" for part in parts
+        )
+
 
 class Image(Value):
     media_type: Literal["image/png", "image/jpeg"]
