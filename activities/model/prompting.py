@@ -26,7 +26,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.excerpts import summary_of
 from nightcrew.core.test_integrity.layout import runs_no_tests
-from nightcrew.core.text import one_line
+from nightcrew.core.text import ends_only, one_line
 from nightcrew.core.tools.mcp import is_read_only, servers_for
 from nightcrew.core.values import BlobId, digest
 from nightcrew.prompts import Prompts, load_prompts
@@ -205,4 +205,4 @@ def _clip(text: str, size: int) -> str:
         return text
     half = max(size // 2, 1)
     head, tail = (part.decode(errors="ignore") for part in (encoded[:half], encoded[-half:]))
-    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
+    return ends_only(text, head, tail)

@@ -16,7 +16,14 @@ from activities.step.attempt import run_step, wait_for_disk
 from activities.step.context import StepContext
 from activities.tools.parsing import describe
 from nightcrew.core.limits.caching import needs_long_cache
-from nightcrew.core.models.messages import BYTES_PER_TOKEN, Call, Message, Reply, encode_message
+from nightcrew.core.models.messages import (
+    BYTES_PER_TOKEN,
+    Call,
+    Message,
+    Reply,
+    encode_message,
+    size_of,
+)
 from nightcrew.core.models.prices import worst_case
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan, next_step
@@ -146,7 +153,7 @@ def compacted(ctx: StepContext, reply: Reply, diff: str) -> Compacted:
 
 
 def _size(messages: list[Message]) -> int:
-    return sum(len(encode_message(message)) for message in messages)
+    return sum(map(size_of, messages))
 
 
 def estimate_turn(run: Run, task: Task) -> list[CostEstimate]:

@@ -139,7 +139,7 @@ def has_thought(reply: Reply) -> bool:
         case {"usage": {"details": {"reasoning_tokens": int(tokens)}}} if tokens:
             return True
         case _:
-            return reply.holds_thinking
+            return bool(reply.thoughts)
 
 
 def counted_input(reply: Reply, model: str) -> int:

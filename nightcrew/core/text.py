@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
+_BLOCK = 2**16
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -30,7 +31,7 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = max(limit // 2, 1)
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+    return ends_only(text, text[:half], text[-half:])
 
 
 def clip_lines(text: str, limit: int) -> str:
@@ -41,8 +42,28 @@ def clip_lines(text: str, limit: int) -> str:
     head, tail = text[:half], text[-half:]
     if (end := head.rfind("\n", half - reach)) > 0:
         head = head[:end]
-    tail = tail[tail.find("\n", 0, reach) + 1 :]
+    return ends_only(text, head, tail[tail.find("\n", 0, reach) + 1 :])
+
+
+def ends_only(text: str, head: str, tail: str) -> str:
+    """The two ends of `text`, around the marker that a submission and a replay look for."""
     return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
+
+
+def shared_ends(a: Sequence[object], b: Sequence[object]) -> tuple[int, int]:
+    """How many items they share at their start, and then at their end."""
+    head = _shared_head(a, b)
+    return head, _shared_head(a[head:][::-1], b[head:][::-1])
+
+
+def _shared_head(a: Sequence[object], b: Sequence[object]) -> int:
+    shared, step, most = 0, _BLOCK, min(len(a), len(b))
+    while step:
+        if shared + step <= most and a[shared : shared + step] == b[shared : shared + step]:
+            shared += step
+        else:
+            step //= 2
+    return shared
 
 
 def one_line(text: str, limit: int = 100) -> str:

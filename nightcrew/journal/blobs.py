@@ -11,12 +11,12 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import AnyStr
 
 import zstandard
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from nightcrew.core.errors import Pruned, UnreadableJournal
+from nightcrew.core.text import shared_ends
 from nightcrew.core.values import BlobId
 from nightcrew.journal.db.schema import blobs
 
@@ -25,7 +25,6 @@ BLOB_ID = re.compile(r'(?<=")[0-9a-f]{32}(?=")')
 _SIZE = select(func.length(blobs.c.data)).where(blobs.c.id == bindparam("id"))
 _READ = select(blobs).where(blobs.c.id == bindparam("id")).execution_options(binary=True)
 _WRITE = insert(blobs)
-_BLOCK = 2**16
 
 
 def blob_id(data: bytes) -> BlobId:
@@ -52,21 +51,6 @@ class Blob:
         head, tail = shared_ends(earlier, data)
         middle = zstandard.compress(data[head : len(data) - tail])
         return cls(blob_id(data), middle, base, head, tail)
-
-
-def shared_ends(a: AnyStr, b: AnyStr) -> tuple[int, int]:
-    head = _shared_head(a, b)
-    return head, _shared_head(a[head:][::-1], b[head:][::-1])
-
-
-def _shared_head(a: AnyStr, b: AnyStr) -> int:
-    shared, step, most = 0, _BLOCK, min(len(a), len(b))
-    while step:
-        if shared + step <= most and a[shared : shared + step] == b[shared : shared + step]:
-            shared += step
-        else:
-            step //= 2
-    return shared
 
 
 def write_blob(connection: Connection, blob: Blob) -> BlobId:

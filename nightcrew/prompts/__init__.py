@@ -58,9 +58,8 @@ class Prompts:
 
     def uses(self, name: str, variable: str) -> bool:
         """Whether the template does, or one that it includes."""
-        tree = self._templates.parse(self._files[f"{name}.md"])
-        parts = (part.removesuffix(".md") for part in meta.find_referenced_templates(tree) if part)
-        used = meta.find_undeclared_variables(tree)
+        used, included = _references(self._files[f"{name}.md"])
+        parts = (part.removesuffix(".md") for part in included)
         return variable in used or any(self.uses(part, variable) for part in parts)
 
     def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
@@ -70,6 +69,14 @@ class Prompts:
     @cached_property
     def _described(self) -> dict[str, dict[str, JsonValue]]:
         return tomllib.loads(self._files[TOOLS])
+
+
+@lru_cache(256)
+def _references(template: str) -> tuple[set[str], list[str]]:
+    """Its variables, and the files that it includes."""
+    tree = environment({}).parse(template)
+    included = filter(None, meta.find_referenced_templates(tree))
+    return meta.find_undeclared_variables(tree), list(included)
 
 
 def _define(name: str, entry: dict[str, JsonValue]) -> ToolDefinition:

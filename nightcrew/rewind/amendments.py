@@ -100,7 +100,7 @@ def _amend_brief(journal: Journal, fork: Fork, brief: str) -> None:
 
 def _holds_thinking(message: Message) -> bool:
     """A provider may tie a model's thinking to all that came before it, and refuse a change."""
-    return isinstance(message, Reply) and message.holds_thinking
+    return isinstance(message, Reply) and bool(message.thoughts)
 
 
 def _amend_result(journal: Journal, fork: Fork, text: str, call: int | None) -> None:

@@ -13,8 +13,9 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
+from nightcrew.core.text import shared_ends
 from nightcrew.core.values import BlobId, digest
-from nightcrew.journal.blobs import BLOB_ID, blob_id, shared_ends
+from nightcrew.journal.blobs import BLOB_ID, blob_id
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.bottles import Body, Bottle, Entry
 from nightcrew.rewind.recordings import FinalState, recording_of

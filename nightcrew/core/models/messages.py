@@ -47,11 +47,14 @@ class Reply(Value):
     """The provider library's own form, which keeps thinking blocks and their signatures."""
 
     @property
-    def holds_thinking(self) -> bool:
+    def thoughts(self) -> list[str]:
+        """The text of each thinking block. One that the provider hides is empty."""
         parts = self.native.get("parts") if isinstance(self.native, dict) else None
-        return isinstance(parts, list) and any(
-            isinstance(part, dict) and part.get("part_kind") == "thinking" for part in parts
-        )
+        return [
+            str(part.get("content") or "")
+            for part in (parts if isinstance(parts, list) else ())
+            if isinstance(part, dict) and part.get("part_kind") == "thinking"
+        ]
 
 
 class Image(Value):

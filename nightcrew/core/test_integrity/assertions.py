@@ -1,13 +1,13 @@
 """The lines of existing tests that a change rewrites or removes, beside what replaces them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from textwrap import dedent
 
 from nightcrew.core.state.evidence import ChangedLines
 from nightcrew.core.test_integrity.definitions import WHOLE_FILE, Definitions
 from nightcrew.core.test_integrity.tampering import Edit, SuiteEdits
-from nightcrew.core.text import encodable, one_line
+from nightcrew.core.text import encodable, one_line, shared_ends
 
 _SHOWN = 400
 _MOST_LINES = 4_000  # Matching them takes quadratic time.
@@ -33,20 +33,13 @@ def _replaced(edit: Edit, redact: Callable[[str], str]) -> Iterator[tuple[str, s
 
 
 def _differing(old: list[str], new: list[str]) -> list[tuple[range, range]]:
-    head = _alike(old, new)
-    tail = _alike(old[head:][::-1], new[head:][::-1])
+    head, tail = shared_ends(old, new)
     before, after = range(head, len(old) - tail), range(head, len(new) - tail)
     if len(before) > _MOST_LINES:
         return [(before, after)]
     matcher = SequenceMatcher(None, old[head : before.stop], new[head : after.stop])
     blocks = (block for kind, *block in matcher.get_opcodes() if kind != "equal")
     return [(before[start:end], after[first:last]) for start, end, first, last in blocks]
-
-
-def _alike(one: Sequence[str], other: Sequence[str]) -> int:
-    """How many items they begin with in common."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def _owner(defined: Definitions, lines: list[str], at: int) -> str:
@@ -66,7 +59,7 @@ def _owner(defined: Definitions, lines: list[str], at: int) -> str:
 def _shown(old: str, new: str) -> tuple[str, str]:
     """Long ones are cut to where they begin to differ."""
     sides = [dedent(side).strip("\n") for side in (old, new)]
-    start = max(_alike(*sides) - _SHOWN // 2, 0) if max(map(len, sides)) > _SHOWN else 0
+    start = max(shared_ends(*sides)[0] - _SHOWN // 2, 0) if max(map(len, sides)) > _SHOWN else 0
     old, new = (
         encodable("…" * bool(start) + side[start:][:_SHOWN] + "…" * bool(side[start + _SHOWN :]))
         for side in sides

@@ -82,7 +82,8 @@ class RequestBody:
         return [SentMessage(speaker, max(words, key=len)) for speaker, words in found.items()]
 
     def _reply(self, reply: Reply) -> SentMessage:
-        thoughts = [f"(thinking) {text}" for text in _thoughts(reply) if text in self._strings]
+        sent = (text for text in reply.thoughts if text and text in self._strings)
+        thoughts = [f"(thinking) {text}" for text in sent]
         calls = [f"-> {call.tool} {call.arguments}" for call in reply.calls]
         return SentMessage("assistant", "\n".join(filter(None, [*thoughts, reply.text, *calls])))
 
@@ -120,14 +121,6 @@ def _strings(value: JsonValue) -> Iterator[str]:
 def _is_content(value: JsonValue) -> bool:
     """Settings are names and numbers. Messages and tools hold sentences."""
     return any(" " in text for text in _strings(value))
-
-
-def _thoughts(reply: Reply) -> Iterator[str]:
-    parts = reply.native.get("parts") if isinstance(reply.native, dict) else None
-    for part in parts if isinstance(parts, list) else ():
-        match part:
-            case {"part_kind": "thinking", "content": str(thought)} if thought:
-                yield thought
 
 
 def _subject(call: Call | None) -> str:
