@@ -19,7 +19,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"Default: all of {', '.join(MEASURES)}")
     parser.add_argument(
-        "--rounds", type=int, default=3, help="Of short, long, recovery and backlog"
+        "--rounds", type=int, default=3, help="Of short, long, recovery, backlog and subscriptions"
     )
     parser.add_argument(
         "--publish",

@@ -13,7 +13,8 @@ from tests.support.model_server import ModelServer
 from tests.support.simulator import Simulator
 
 pytest_plugins = [  # For their fixtures, and for the messages of their assertions.
-    f"tests.support.{name}" for name in ("processes", "effects", "merges", "phone", "pull_requests")
+    f"tests.support.{name}"
+    for name in ("processes", "effects", "merges", "phone", "pull_requests", "subscriptions")
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -24,6 +25,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 # The projects under test run `python3`, which may otherwise be a version manager's slow shim.
 os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.environ["PATH"]])
+os.environ["NIGHTCREW_CLAUDE_CODE"] = "/nonexistent/claude"  # No test may meet a real login.
 
 
 def pytest_collection_finish():

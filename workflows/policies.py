@@ -10,6 +10,7 @@ cost money, so each must be on the bill. The activity records the failure in the
 a plan as usual. `nightcrew.core.planning.failures` decides what that plan says:
 
     an outage, a timeout, a rate limit   the same step again, after a backoff (`plan.wait`)
+    a subscription's usage limit         the same step again, once the limit has reset
     the context is too long              `compact`, and then the same turn
     a bad key, or no credit left         no step: a request is opened, and `Run` waits for a person
     it would fail in the same way again  no step: the task goes on the shelf

@@ -54,7 +54,7 @@ class Task:
         plan = await execute(plan_task, BOOKKEEPING, task)
         was_merging = plan.merging
         while plan.step:
-            if plan.wait:  # A backoff after a failed call, a rate limit or an open circuit breaker.
+            if plan.wait:  # A backoff, a rate limit, an open circuit breaker or a usage limit.
                 await wait_until(lambda: self._nudged or self._winding_down, plan.wait)
                 if self._winding_down:
                     return
@@ -62,7 +62,7 @@ class Task:
             plan = await self._take(plan.step)
             if plan.merging != was_merging:
                 return  # It has joined or left the merge queue, so `Run` shares out the slots anew.
-            if self._may_wind_down(plan) or history_is_long(limit=plan.history_events):
+            if plan.news or self._may_wind_down(plan) or history_is_long(limit=plan.history_events):
                 return
 
     async def _take(self, step: Step) -> TaskPlan:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from temporalio import activity
 
 from activities.runtime.this_worker import this_worker
-from nightcrew.core.errors import Problem
+from nightcrew.core.errors import Missing, Problem
 from nightcrew.core.limits.spend import Spend, format_usd
 from nightcrew.core.models.prices import priced
 from nightcrew.core.state.pins import Model, Pins
@@ -25,6 +25,7 @@ from nightcrew.doctor.findings import (
     warning,
 )
 from nightcrew.host.programs import ripgrep
+from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
@@ -58,6 +59,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
         what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
         yield warning("sandbox", what, "Install ripgrep, and start the worker again.")
     yield from _check_keys(pins, variables)
+    yield from map(_check_login, pins.subscriptions)
     yield from map(_check_price, distinct_models(pins))
 
 
@@ -90,7 +92,19 @@ def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
         yield failed("worker", "`notify` needs apprise.", fix)
 
 
+def _check_login(provider: str) -> Check:
+    try:
+        return passed("login", check_subscription(provider))
+    except Missing as missing:
+        return failed("login", missing.what, missing.fix)
+
+
 def _check_price(model: Model) -> Check:
+    if model.subscription:
+        shown = (
+            "an equivalent at API prices" if model.priced else "nothing, as its price is unknown"
+        )
+        return passed("price", f"{model.name} is on your subscription. The bill shows {shown}.")
     if not model.priced:
         return warning(
             "price",

@@ -15,7 +15,7 @@ from activities.runtime.this_worker import this_worker
 from activities.tools.parsing import parse_call
 from activities.tools.registry import offered
 from nightcrew.core.durations import format_duration
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN, System, User
 from nightcrew.core.models.prices import priced
@@ -33,6 +33,7 @@ from nightcrew.doctor.findings import (
     warning,
 )
 from nightcrew.doctor.fixes import fix_for_model
+from nightcrew.host.subscriptions import check_subscription
 from nightcrew.prompts import Prompts, shipped_prompts
 
 _NEEDS_TOOLS = (
@@ -48,6 +49,11 @@ async def check_model(doctor: DoctorInput, model: Model) -> Findings:
     variables = await asyncio.to_thread(this_worker().variables, doctor.id)
     if not all(variables.get(name, "").strip() for name in model.required_variables):
         return found(skipped("model", f"{model.name} has no key."))
+    if model.subscription:
+        try:
+            await asyncio.to_thread(check_subscription, model.provider)
+        except Missing:
+            return found(skipped("model", f"{model.name} has no login to use."))
     if flaw := model.flaw_in(variables):
         return found(failed("model", flaw, "Copy the key again."))
     check, usage = await _call(doctor, model, variables)
@@ -80,6 +86,7 @@ async def _call(
         transcript=Transcript(messages=[System(text=text, tools=tools), User(text=text)]),
         task=Task(spec=settings.tasks[0]),
         cache_key=doctor.id,
+        conversation=doctor.id,
         summary=False,
         idle_limit=settings.timeouts.model_idle,
         before_send=before_send,
@@ -92,7 +99,8 @@ async def _call(
         what = f"{model.name} timed out after {format_duration(settings.timeouts.model)}."
         return failed("model", what, "Check the server, or raise `timeouts.model`."), estimate
     except CallFailed as error:
-        check = failed("model", f"{model.name}: {str(error)[:1_500]}", fix_for_model(error.fault))
+        what, fix = f"{model.name}: {str(error)[:1_500]}", fix_for_model(model, error.fault)
+        check = (warning if error.fault == "usage_limit" else failed)("model", what, fix)
         return check, (error.usage or estimate) if error.billed else Spend()
     return _judge(model, completion), completion.usage or estimate
 

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from activities.model.transcripts import Transcript
 from activities.providers import CallFailed, Completion, CompletionRequest, load_provider
+from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.caching import cache_key
@@ -13,6 +15,7 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.messages import BYTES_PER_TOKEN
 from nightcrew.core.models.prices import priced
 from nightcrew.core.planning.failures import Failure
+from nightcrew.core.planning.plans import next_step
 from nightcrew.core.state.events import ModelSent
 from nightcrew.journal.attempts import Attempt
 from nightcrew.journal.blobs import Blob
@@ -52,6 +55,8 @@ async def call_with_limits(
     limit, setting = min((timeouts.model, "model"), (timeouts.turn, "turn"))
     request = request_for(ctx.attempt, transcript, variables, before_send)
     request = replace(request, on_progress=on_progress, likely_tokens=likely_tokens)
+    if not request.summary:
+        request = replace(request, goes_on=partial(_goes_on, ctx.attempt))
     try:
         async with asyncio.timeout(limit):
             completion = await load_provider(model.provider).complete(request)
@@ -90,11 +95,22 @@ def request_for(
         task=attempt.task,
         cache_key=cache_key(attempt.run, attempt.task, attempt.model),
         long_cache=attempt.intent.long_cache,
+        conversation=f"{attempt.run.id} {attempt.task.id} {attempt.task.conversation.number}",
         summary=attempt.intent.does == "compact",
         idle_limit=attempt.run.settings.timeouts.model_idle,
         before_send=before_send,
         on_progress=lambda _: None,
     )
+
+
+def _goes_on(attempt: Attempt) -> bool:
+    """Whether the agent is at work on this call's reply, or about to make its next call."""
+    journal, asked = this_worker().journal, attempt.task
+    run = journal.cached_run(attempt.run.id, 0.25) or journal.run(attempt.run.id)
+    task = run.tasks[asked.id]
+    step, same = next_step(run, task), task.conversation.number == asked.conversation.number
+    at_work = step is not None and step.does in ("model", "tool") and task.held != "usage_limit"
+    return same and at_work and task.agents.turns <= asked.agents.turns + 1
 
 
 def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:

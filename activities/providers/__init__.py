@@ -33,6 +33,10 @@ class CompletionRequest:
     """Given how many bytes of the reply have come."""
     likely_tokens: int = 0
     long_cache: bool = False
+    conversation: str = ""
+    """Names it among all that this worker may have."""
+    goes_on: Callable[[], bool] | None = None
+    """After the reply: whether the next call is still to come, and soon. It may block."""
     offline: bool = False
     """It is a replay, in which `before_send` raises and nothing else may be sent either."""
 

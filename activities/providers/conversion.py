@@ -46,9 +46,15 @@ class Dialect:
     hides_thinking: bool = False
     """Any of its models may be thinking unseen, until it begins a call."""
     sends_calls_whole: bool = False
+    fails_on_a_cut_call: bool = False
+    """A reply that is cut off in a call's arguments ends in a JSON error."""
+    takes_instructions: bool = False
+    """It has a field for the system prompt, and refuses a system message."""
+    note_on_tools: str = ""
+    """Added to the system prompt."""
 
 
-def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
+def tool_parameters(transcript: Transcript, dialect: Dialect) -> ModelRequestParameters:
     system = transcript.messages[0]
     assert isinstance(system, System)
     return ModelRequestParameters(
@@ -60,7 +66,8 @@ def tool_parameters(transcript: Transcript) -> ModelRequestParameters:
                 strict=False,
             )
             for t in system.tools
-        ]
+        ],
+        instruction_parts=[library.InstructionPart(system.text)] * dialect.takes_instructions,
     )
 
 
@@ -73,6 +80,8 @@ class Converter:
     """As the library names it."""
     dialect: Dialect
     images: ShownImages
+    conversation: str | None = None
+    """By this, a subscription's provider tells that a request continues an earlier one."""
 
     def to_library(self, messages: Sequence[Message], start: int) -> list[library.ModelMessage]:
         """All between two replies goes in one request, as Anthropic requires of results."""
@@ -81,7 +90,11 @@ class Converter:
         for place, message in enumerate(messages[start:], start):
             match message:
                 case System():
-                    parts.append(library.SystemPromptPart(message.text))
+                    note = self.dialect.note_on_tools * bool(message.tools)
+                    text = "\n\n".join(filter(None, [message.text, note]))
+                    parts += [library.SystemPromptPart(text)] * (
+                        not self.dialect.takes_instructions
+                    )
                 case User():
                     parts.append(library.UserPromptPart(message.text))
                 case Result():
@@ -89,7 +102,7 @@ class Converter:
                 case Reply():
                     converted += [library.ModelRequest(parts), self._reply(message, place)]
                     parts = []
-        return [*converted, library.ModelRequest(parts)]
+        return [*converted, library.ModelRequest(parts, conversation_id=self.conversation)]
 
     def _result(self, result: Result, place: int) -> library.ToolReturnPart:
         content: str | list[str | library.BinaryContent] = result.text
@@ -140,6 +153,10 @@ def has_thought(reply: Reply) -> bool:
             return True
         case _:
             return bool(reply.thoughts)
+
+
+def finish_reason_of(reply: Reply) -> library.FinishReason | None:
+    return _response(reply).finish_reason
 
 
 def counted_input(reply: Reply, model: str) -> int:

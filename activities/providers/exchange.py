@@ -6,7 +6,7 @@ may be doing so, only TCP keepalive and `timeouts.model` end the wait.
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -45,13 +45,13 @@ class Exchange:
     def set_thinking(self, thinking: bool) -> None:
         if thinking != self._thinking:
             self._thinking = thinking
-            self._restart_clock()
+            self.restart_clock()
 
     def received(self) -> None:
         self._owes_first_byte = False
-        self._restart_clock()
+        self.restart_clock()
 
-    def _restart_clock(self) -> None:
+    def restart_clock(self) -> None:
         if self._idle and not self._idle.expired():
             patient = self._thinking and not self._owes_first_byte
             now = asyncio.get_running_loop().time()
@@ -62,7 +62,7 @@ class Exchange:
         if event.endswith("connect_tcp.complete"):
             _keep_alive(details["return_value"].get_extra_info("socket"), self.request.idle_limit)
         elif event.endswith("receive_response_headers.started"):
-            self._restart_clock()
+            self.restart_clock()
 
 
 def _keep_alive(connection: socket.socket, limit: float) -> None:
@@ -112,6 +112,8 @@ async def _on_request(outgoing: httpx2.Request) -> None:
         exchange.unsent = error
         raise
     exchange.sent = True
+    if outgoing.url.host.endswith(".invalid"):  # It goes to a program, so there is no trace.
+        exchange.restart_clock()
 
 
 async def _on_response(incoming: httpx2.Response) -> None:
@@ -121,11 +123,16 @@ async def _on_response(incoming: httpx2.Response) -> None:
     incoming.stream = _WatchedBody(incoming.stream, exchange)
 
 
-@cache
-def http_client() -> httpx2.AsyncClient:
-    """For the SDKs. It works only inside `Exchange.watched`."""
+HOOKS: dict[str, list[Callable[..., Any]]] = {"request": [_on_request], "response": [_on_response]}
+"""A client that has these works only inside `Exchange.watched`."""
+
+
+def new_http_client() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
-        event_hooks={"request": [_on_request], "response": [_on_response]},
+        event_hooks=HOOKS,
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
         timeout=_SERVER_DEADLINE,
     )
+
+
+http_client = cache(new_http_client)

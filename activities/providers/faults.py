@@ -1,6 +1,7 @@
 """Which kind of fault each failure of a provider is."""
 
 import re
+from collections.abc import Iterator
 
 from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ModelResponse
@@ -67,6 +68,12 @@ def classify(error: Exception, opened: bool, exchange: Exchange) -> CallFailed:
     return CallFailed(
         fault, message, billed=billed, retry_after=getattr(error, "retry_after", None)
     )
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
 
 
 def _explanation(body: object) -> str:

@@ -8,6 +8,7 @@ The body is then written by pydantic's JSON encoder, which is several times fast
 from functools import cached_property
 from typing import Any
 
+from httpx2 import AsyncClient
 from openai import AsyncOpenAI, Omit, omit
 from openai.resources import AsyncChat
 from openai.resources.chat import AsyncCompletions
@@ -24,9 +25,9 @@ NO_DEFAULTS = {"tool_choice": omit}
 """As `extra_body`, it leaves out what the library sends and every server assumes."""
 
 
-def openai_client(endpoint: str, key: str) -> AsyncOpenAI:
+def openai_client(endpoint: str, key: str, http: AsyncClient | None = None) -> AsyncOpenAI:
     return _Client(
-        api_key=key or NO_KEY, base_url=endpoint, max_retries=0, http_client=http_client()
+        api_key=key or NO_KEY, base_url=endpoint, max_retries=0, http_client=http or http_client()
     )
 
 

@@ -1,6 +1,7 @@
 """One streamed request through pydantic-ai."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from json import JSONDecodeError
 
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import (
@@ -25,12 +26,13 @@ from activities.providers.conversion import (
     tool_parameters,
 )
 from activities.providers.exchange import Exchange
-from activities.providers.faults import check_ending, classify, refusal_in
+from activities.providers.faults import causes_of, check_ending, classify, refusal_in
 from activities.providers.images import ShownImages
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.capabilities import may_think
-from nightcrew.core.models.messages import Reply
+from nightcrew.core.models.messages import Message, Reply
 from nightcrew.core.state import pins
+from nightcrew.core.values import digest
 
 NO_KEY = "none"
 """The SDKs insist on a key, and a local server ignores it."""
@@ -67,7 +69,7 @@ async def stream(
     thinking = dialect.sends_calls_whole or dialect.hides_thinking or _may_think(request)
     exchange = Exchange(request, thinking=thinking, opens_at_once=dialect.opens_at_once)
     settings = settings | _common_settings(pinned)
-    parameters = tool_parameters(request.transcript)
+    parameters = tool_parameters(request.transcript, dialect)
     opened, received = False, 0
     try:
         history = _convert(request, model, dialect)
@@ -98,7 +100,10 @@ async def stream(
             raise exchange.unsent from None
         if not exchange.sent:
             raise CallFailed("permanent", f"the request could not be built: {error}") from error
-        raise classify(error, opened, exchange) from error
+        unparsed = any(isinstance(cause, JSONDecodeError) for cause in causes_of(error))
+        if not (opened and unparsed and dialect.fails_on_a_cut_call):
+            raise classify(error, opened, exchange) from error
+        response = replace(events.get(), state="complete", finish_reason="length")
     check_ending(response, _usage(response))
     if refusal := refusal_in(response):
         raise CallFailed("refused", refusal, billed=True, usage=_usage(response))
@@ -144,7 +149,8 @@ def _convert(request: CompletionRequest, model: Model, dialect: Dialect) -> _His
     """Each request repeats the one before it, so only the new messages are looked at."""
     transcript, old = request.transcript, request.transcript.cache
     images = ShownImages.of(transcript.messages, request.model.images)
-    converter = Converter(request.model.name, model.system, dialect, images)
+    conversation = digest(request.conversation) if request.model.subscription else None
+    converter = Converter(request.model.name, model.system, dialect, images, conversation)
     if not (isinstance(old, _History) and old.model is model and old.converter == converter):
         old = _History(model, converter, [], 0, needs_escaping=False)
     new = converter.to_library(transcript.messages, old.settled)
@@ -152,10 +158,14 @@ def _convert(request: CompletionRequest, model: Model, dialect: Dialect) -> _His
         model,
         converter,
         messages=[*old.messages[:-1], *new],
-        settled=len(transcript.messages) - len(new[-1].parts),
+        settled=_up_to_the_last_reply(transcript.messages),
         needs_escaping=old.needs_escaping or model.prepare_messages(new) != new,
     )
     return history
+
+
+def _up_to_the_last_reply(messages: list[Message]) -> int:
+    return next((n for n in range(len(messages), 0, -1) if isinstance(messages[n - 1], Reply)), 0)
 
 
 def _length(event: object) -> int:

@@ -8,7 +8,6 @@ import zstandard
 from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
 from nightcrew.core.fold.run import apply
-from nightcrew.core.limits.breaker import Breaker
 from nightcrew.core.limits.rates import Traffic
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.redaction import Secrets
@@ -92,10 +91,10 @@ class _EmptyLedger(Ledger):
     def day(self, day: str) -> Spend:
         return Spend()
 
-    def breaker(self, circuit: str) -> Breaker:
-        return Breaker()
+    def _state(self, circuit: str) -> str:
+        return "{}"
 
-    def set_breaker(self, circuit: str, breaker: Breaker) -> None:
+    def _set_state(self, circuit: str, state: object) -> None:
         pass
 
 

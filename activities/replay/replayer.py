@@ -119,6 +119,8 @@ class Replayer:
             case e.TaskBlocked():
                 request = run.requests.get(event.request)
                 return bool(only or (request and self._is_shared(request.opened)))
+            case e.RunPaused() if run.usage_limit:
+                return True
             case e.TaskDeclined():
                 return bool(only) or "budget.day." in event.reason
             case e.TaskFact() if only and event.task != only:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.bench import Bench, Findings
-from benchmarks.measures import commands, growth, loops, many, snapshots, tokens
+from benchmarks.measures import commands, growth, loops, many, snapshots, subscriptions, tokens
 
 MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "short": loops.short,
@@ -16,5 +16,6 @@ MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "parked": many.parked,
     "snapshot": snapshots.snapshot,
     "startup": commands.startup,
+    "subscriptions": subscriptions.subscriptions,
     "tokens": tokens.tokens,
 }

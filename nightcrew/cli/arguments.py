@@ -40,3 +40,13 @@ def refuse_together(option: str, given: bool, others: dict[str, bool]) -> None:
     for other, also in others.items():
         if given and also:
             raise BadInput(f"`{option}` and `{other}` do not go together. Leave one out.")
+
+
+Subscription = Annotated[str, Argument(metavar="PROVIDER", help="`openai-codex`.")]
+
+
+def check_is_chatgpt(provider: str, command: str) -> None:
+    if provider == "claude-agent":
+        raise BadInput(f"Claude Code keeps its own login. Use `claude auth {command}`.")
+    if provider != "openai-codex":
+        raise BadInput(f"Only `openai-codex` has a {command}. Other providers take a key.")

@@ -74,6 +74,8 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
 def warn_about_models(pins: Pins) -> None:
     if pins.scripted:
         warn("The model is scripted: it gives fixed replies, and is not a real model.")
+    if pins.settings.budget.usd and pins.subscribed:
+        warn("A subscription spends no dollars. Limit this run with `budget.tokens` or `turns`.")
     warn(*alias_warnings(pins))
 
 

@@ -20,6 +20,8 @@ def context_lines(view: ContextView, sizes_only: bool) -> Iterator[Line]:
     yield Line(f"{count(view.size, 'byte')}, sha256 {view.sha256}", "dim")
     settings = ", ".join(f"{key}={value}" for key, value in view.settings.items())
     yield Line(one_line(settings, 1_000), "dim")
+    if str(view.model).startswith("claude-agent:"):
+        yield Line("This is what Claude Code was given. It adds some lines of its own.", "dim")
     if view.error:
         yield Line(f"This attempt failed: {one_line(view.error, 500)}", "red")
     if view.attempts > 1:

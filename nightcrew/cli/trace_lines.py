@@ -8,6 +8,7 @@ from nightcrew.core.limits.spend import format_usd
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
 from nightcrew.views.report.cards import run_argument
+from nightcrew.views.status import SpendView
 from nightcrew.views.trace.nodes import Node
 
 _FIGURES = "{:>8} {:>7} {:>11} {:>9}  {}"
@@ -35,13 +36,20 @@ def trace_lines(run: Run, tree: Node) -> Iterator[Line]:
         yield Line(f"See {why}: nightcrew context {run_argument(run)} {turn.checkpoint}", "dim")
 
 
+def _cost(spent: SpendView) -> str:
+    """Money alone, so a call on a subscription shows none."""
+    if not spent.tokens or (spent.equivalent_usd and spent.usd == 0):
+        return ""
+    return "unknown" if spent.usd is None else format_usd(spent.usd)
+
+
 def _branch(node: Node, prefix: str, indent: str) -> Iterator[Line]:
     spent = node.spent
     row = _FIGURES.format(
         node.started.astimezone().strftime("%H:%M:%S"),
         _time(node),
         f"{spent.tokens:,}" if spent.tokens else "",
-        "" if not spent.tokens else "unknown" if spent.usd is None else format_usd(spent.usd),
+        _cost(spent),
         prefix + _label(node),
     )
     alarm = "red" if node.status in ("failed", "shelved") else "bold yellow" * node.jump

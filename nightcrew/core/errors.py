@@ -17,6 +17,14 @@ class Unavailable(Problem):
     """This machine lacks something: a program, a sandbox, a server."""
 
 
+class Missing(Unavailable):
+    """The same, with its fix kept apart for `doctor`."""
+
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(f"{what}\n{fix}")
+        self.what, self.fix = what, fix
+
+
 class JournalAway(Unavailable):
     """The journal cannot be reached or written just now. The same thing may be tried again."""
 

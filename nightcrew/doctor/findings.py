@@ -7,7 +7,17 @@ from nightcrew.core.state.pins import Model, Pins
 from nightcrew.core.values import TolerantValue
 
 Subject = Literal[
-    "worker", "sandbox", "key", "price", "model", "github", "mcp", "commands", "setup", "tests"
+    "worker",
+    "sandbox",
+    "key",
+    "login",
+    "price",
+    "model",
+    "github",
+    "mcp",
+    "commands",
+    "setup",
+    "tests",
 ]
 
 

@@ -3,17 +3,21 @@
 import re
 
 from nightcrew.core.state.events import Fault
+from nightcrew.core.state.pins import Model
 
 _MODEL_FIXES: dict[Fault, str] = {
     "account": "Check the key and its credit, the model's `name`, and `base_url`.",
     "rate_limit": "Try again later, or raise the account's rate limit.",
+    "usage_limit": "Check again once it has reset. A run can be started before that.",
     "overflow": "Lower `max_output_tokens`, or give the server a larger context.",
     "permanent": "Check that the server accepts tools, this `effort` and `max_output_tokens`.",
     "refused": "Try again, or choose another model.",
 }
 
 
-def fix_for_model(fault: Fault) -> str:
+def fix_for_model(model: Model, fault: Fault) -> str:
+    if model.subscription and fault in ("account", "outage", "error"):
+        return "Check the network, the login, and that your plan includes this model."
     return _MODEL_FIXES.get(fault, "Check that the server is up at `base_url`, and try again.")
 
 

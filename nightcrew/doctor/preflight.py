@@ -19,6 +19,7 @@ from nightcrew.doctor.findings import Check, failed, warning
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.host.programs import ripgrep
+from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
 from nightcrew.intake.projects import Project
 from nightcrew.workspace.git.repository import Repository
@@ -58,6 +59,8 @@ def check_sandbox(pins: Pins) -> None:
 
 
 def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
+    for provider in pins.subscriptions:
+        check_subscription(provider)
     for model in pins.all_models:
         if model.needs_key and not variables.get(str(model.api_key_env)):
             raise BadInput(

@@ -9,6 +9,7 @@ from nightcrew.doctor.findings import Check, Findings
 class Spent(Value):
     tokens: int
     usd: float | None
+    equivalent_usd: float
 
 
 class FindingsView(Value):
@@ -19,7 +20,8 @@ class FindingsView(Value):
 
 def view_findings(findings: Findings) -> FindingsView:
     spend = findings.spent
-    spent = Spent(tokens=spend.tokens, usd=None if spend.unpriced else round(spend.usd, 6))
+    usd = None if spend.unpriced else round(spend.usd, 6)
+    spent = Spent(tokens=spend.tokens, usd=usd, equivalent_usd=round(spend.equivalent_usd, 6))
     return FindingsView(ok=findings.ok, checks=findings.checks, spent=spent)
 
 
@@ -30,5 +32,5 @@ def conclusion(findings: Findings) -> str:
         verdict = f"{count(statuses.count('failed'), 'check')} failed."
     elif "warning" in statuses:
         verdict = f"Ready to run, with {count(statuses.count('warning'), 'warning')}."
-    cost = format_cost(None if spend.unpriced else spend.usd)
+    cost = format_cost(None if spend.unpriced else spend.usd, spend.equivalent_usd)
     return f"{verdict} Spent {count(spend.tokens, 'token')} ({cost})."

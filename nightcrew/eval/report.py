@@ -84,7 +84,7 @@ def _row(name: str, score: Score) -> list[str]:
         score.prompts,
         f"{score.counts['passed']} of {len(score.tasks)}{rate}",
         f"{score.tokens:,}",
-        format_cost(score.usd),
+        format_cost(score.usd, score.equivalent_usd),
     ]
 
 

@@ -40,6 +40,7 @@ class Score(Value):
     pass_rate: float | None
     """None unless every task was measured."""
     usd: float | None
+    equivalent_usd: float = 0
     tokens: int
     tasks: dict[str, TaskScore]
 
@@ -74,6 +75,7 @@ def score_of(pins: Pins, results: Sequence[TaskResult], day: date) -> Score:
         prompts=prompt_version(pins.prompts),
         pass_rate=None if counts["unmeasured"] else round(counts["passed"] / len(results), 6),
         usd=None if None in costs else round(sum(filter(None, costs)), 6),
+        equivalent_usd=round(sum(result.spent.equivalent_usd for result in results), 6),
         tokens=sum(result.spent.tokens for result in results),
         tasks={r.id: TaskScore(fingerprint=r.fingerprint, outcome=r.outcome) for r in results},
     )

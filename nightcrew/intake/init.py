@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain, filterfalse
 from pathlib import Path
 
 import tomlkit
 
-from nightcrew.core.errors import BadInput
+from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
+from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake.documents import Document
 from nightcrew.intake.projects import Commands, Project, recognise
 from nightcrew.intake.settings_file import FILE_NAME
@@ -22,6 +24,8 @@ MODELS = (
     "openrouter:anthropic/claude-sonnet-5.5",
 )
 """The first whose key is set is chosen."""
+SUBSCRIBED = ("claude-agent:claude-sonnet-5-5", "openai-codex:gpt-6.1-sol")
+"""With no key, the first that is signed in."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,8 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
             'Go, Cargo or Make. Name the command: nightcrew init --test "COMMAND"'
         )
     if model is None:
-        model = next((m for m in MODELS if not missing_key(m, variables)), MODELS[0])
+        keyed = (m for m in MODELS if not missing_key(m, variables))
+        model = next(chain(keyed, filterfalse(missing_login, SUBSCRIBED)), MODELS[0])
     made = Draft(Path(repository.location, workdir, FILE_NAME), found[0], model, tuple(found[1:]))
     validate(Settings, {"test": made.commands.test, "model": {"name": model}}, "nightcrew init")
     return made
@@ -90,3 +95,13 @@ def missing_key(model: str, variables: Mapping[str, str]) -> str | None:
     provider = PROVIDERS[model.partition(":")[0]]
     key = provider.key_env(variables)
     return key if key and not provider.local and not variables.get(key) else None
+
+
+def missing_login(model: str) -> Missing | None:
+    """What a model on a subscription lacks."""
+    try:
+        if PROVIDERS[provider := model.partition(":")[0]].subscription:
+            check_subscription(provider)
+    except Missing as missing:
+        return missing
+    return None

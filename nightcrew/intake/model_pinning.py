@@ -25,8 +25,10 @@ def pin_model(model: ModelSettings, blobs: list[Blob], variables: Mapping[str, s
     """A script is added to `blobs`."""
     provider, _, name = str(model.name).partition(":")
     usual, script, listing, price = PROVIDERS[provider], None, None, model.price
+    if key := next((key for key in usual.refuses if getattr(model, key)), None):
+        raise BadInput(f"a `{provider}:` model takes no `{key}`. Take that out.")
     if provider == "scripted":
-        blobs.append(_script(model, name))
+        blobs.append(_script(name))
         script, endpoint, key, price = blobs[-1].id, usual.endpoint, None, price or _FREE
     else:
         endpoint = model.base_url or usual.endpoint
@@ -39,7 +41,10 @@ def pin_model(model: ModelSettings, blobs: list[Blob], variables: Mapping[str, s
     thinking = None if script else thinks(name)
     if model.effort and thinking is False:
         raise BadInput(f"{model.name} does not think, so it takes no `effort`. Take that out.")
-    window = model.context_window or (listing and listing.context_window) or usual.window
+    published = (listing and listing.context_window) or usual.window
+    window = model.context_window or min(
+        published, usual.window if usual.subscription else published
+    )
     output = model.max_output_tokens or max(min(_output(model, thinking), window // 4), 1)
     if output >= window:
         raise BadInput(f"`max_output_tokens` ({output:,}) fills `context_window` ({window:,}).")
@@ -74,10 +79,7 @@ def _output(model: ModelSettings, thinking: bool | None) -> int:
     return _OUTPUT_WITH_THINKING if thinking or model.effort else _OUTPUT
 
 
-def _script(model: ModelSettings, file: str) -> Blob:
-    for key in ("effort", "headers", "headers_env"):
-        if getattr(model, key):
-            raise BadInput(f"a scripted model takes no `{key}`. Take that out.")
+def _script(file: str) -> Blob:
     replies = validate(Script, read_document(Path(file)), file)
     if replies == Script():
         raise BadInput(f"{file} holds no reply. Add [[coder]] and [[reviewer]] tables.")

@@ -51,6 +51,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         settings = forge_checks.with_repository(settings, variables)
     blobs = [Blob.of(loaded.json), Blob.of(prompts_for(settings))]
     models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
+    _check_usage_limit_settings(settings, models)
     offset = datetime.now(UTC).astimezone(loaded.zone).utcoffset() or timedelta()
     pins = Pins(
         settings=settings.but(repo=repository.location),
@@ -79,7 +80,7 @@ def _pin_role(
     ]
     budget = settings.budget
     scopes: list[Allowance] = [budget, budget.task, budget.day, getattr(budget, role)]
-    for model in (first, *fallbacks):
+    for model in (m for m in (first, *fallbacks) if not m.subscription):
         if not model.priced and any(scope.usd is not None for scope in scopes):
             raise BadInput(
                 f"a `usd` budget cannot be enforced, because the price of {model.name} is unknown. "
@@ -94,6 +95,20 @@ def _pin_role(
                 "tokens; 0 is fine), or write `tokens` under [budget]."
             )
     return first, *own_circuit
+
+
+def _check_usage_limit_settings(settings: Settings, models: dict[Role, tuple[Model, ...]]) -> None:
+    tables = [("model", settings.model.on_usage_limit, list(models.values()))]
+    for role, own in models.items():
+        tables += [
+            (f"roles.{role}.model", getattr(settings.roles, role).model.on_usage_limit, [own])
+        ]
+    for table, answer, choices in tables:
+        key = f"`{table}.on_usage_limit`"
+        if answer and not any(model.subscription for own in choices for model in own):
+            raise BadInput(f"{key} is for a `claude-agent:` or `openai-codex:` model. Take it out.")
+        if answer == "fallback" and not any(own[0].subscription and own[1:] for own in choices):
+            raise BadInput(f"{key} needs a model to fall back on. Add [{table}.fallback].")
 
 
 def _may_bill(model: Model, variables: Mapping[str, str]) -> bool:

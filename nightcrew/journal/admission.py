@@ -1,12 +1,11 @@
 """Whether a step may start now. One transaction checks the breaker, budgets and rate limits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nightcrew.core.approvals.kinds.budget import ask_for_budget
 from nightcrew.core.approvals.kinds.provider import ask_about_provider
 from nightcrew.core.limits import budgets
-from nightcrew.core.limits.breaker import Breaker
 from nightcrew.core.limits.rates import POLL, Hold, hold_for_rates
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Event, TaskShelved
@@ -45,15 +44,10 @@ def admit_call(
     estimates: Sequence[CostEstimate],
     daily_limit: float | None = None,
 ) -> CostEstimate | Hold | Refused:
-    """Reserve the worst case of the first estimate whose breaker allows it, or say why not."""
-    breakers = [tx.ledger.breaker(estimate.model.circuit) for estimate in estimates]
-    waits = [breaker.wait(tx.now) for breaker in breakers]
-    if all(waits):
-        endpoint = estimates[0].model.endpoint
-        detail = f"Waiting for {endpoint} to recover: its circuit breaker is open."
-        return Hold("breaker", detail, min(*waits, _BREAKER_POLL))
-    estimate, limits = estimates[waits.index(0)], run.settings.limits
-
+    """Reserve the worst case of the first estimate whose model can be called, or say why not."""
+    estimate, limits = _choose(tx, run, task, estimates), run.settings.limits
+    if not isinstance(estimate, CostEstimate):
+        return estimate
     if over := check_daily_limit(tx.ledger, tx.now, daily_limit, estimate.worst):
         return over if isinstance(over, Hold) else Refused(ask_about_provider(run, task, over))
     # A turn is of no use unless it can go on to call a tool, and has time to.
@@ -68,8 +62,31 @@ def admit_call(
     traffic = tx.ledger.traffic(estimate.model.endpoint)
     if hold := hold_for_rates(traffic, limits, estimate.worst.tokens, tx.now):
         return hold
-    _reserve(tx, run, task, estimate, breakers[waits.index(0)])
+    _reserve(tx, run, task, estimate)
     return estimate
+
+
+def _choose(
+    tx: Transaction, run: Run, task: Task, estimates: Sequence[CostEstimate]
+) -> CostEstimate | Hold | Refused:
+    """A fallback may cost money, so it stands in for a used-up subscription only on request."""
+    answer, holds = run.settings.on_usage_limit(task.role), list[Hold]()
+    for estimate in estimates:
+        model = estimate.model
+        limit = tx.ledger.usage_limit(model.circuit) if model.subscription else None
+        if limit and limit.wait(run, tx.now):
+            if answer == "pause" and not holds:
+                return Refused(limit.pause(run, task, model, tx.now))
+            holds.append(limit.hold(run, model, tx.now))
+            if answer != "fallback":
+                break
+        elif wait := tx.ledger.breaker(model.circuit).wait(tx.now):
+            detail = f"Waiting for {model.endpoint} to recover: its circuit breaker is open."
+            holds.append(Hold("breaker", detail, min(wait, _BREAKER_POLL)))
+        else:
+            return estimate
+    soonest = min(holds, key=lambda hold: hold.until or 0)
+    return replace(soonest, seconds=min(hold.seconds for hold in holds))
 
 
 def admit_tool(tx: Transaction, run: Run, task: Task) -> Hold | Refused | None:
@@ -101,9 +118,7 @@ def _usage(scope: Scope, spent: Spend, calls: Sequence[Reservation]) -> budgets.
     return budgets.ScopeUsage(scope, spent, {"tokens": tokens, "usd": usd, "turns": len(calls)})
 
 
-def _reserve(
-    tx: Transaction, run: Run, task: Task, estimate: CostEstimate, breaker: Breaker
-) -> None:
+def _reserve(tx: Transaction, run: Run, task: Task, estimate: CostEstimate) -> None:
     reservation = Reservation(
         run=run.id,
         task=task.id,
@@ -117,5 +132,6 @@ def _reserve(
         usd=estimate.worst.usd,
     )
     tx.ledger.reserve(reservation)
+    breaker = tx.ledger.breaker(reservation.circuit)
     if (probing := breaker.admitting(reservation.name)) != breaker:
         tx.ledger.set_breaker(reservation.circuit, probing)

@@ -13,6 +13,7 @@ from nightcrew.core.limits.breaker import Signal
 from nightcrew.core.limits.caching import needs_long_cache
 from nightcrew.core.limits.rates import Hold
 from nightcrew.core.limits.spend import Spend
+from nightcrew.core.limits.usage_limits import UsageLimit
 from nightcrew.core.planning.failures import Failure, answer_failure
 from nightcrew.core.planning.pending_events import (
     pause_at_curfew,
@@ -108,6 +109,8 @@ def _willing(run: Run, task: Task, estimates: Sequence[CostEstimate]) -> Sequenc
 def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: float) -> TaskPlan:
     id, name = attempt.run.id, attempt.task.id
     if attempt.is_newest(tx.run(id)):
+        if attempt.model and attempt.model.subscription:
+            _track_usage_limit(tx, id, name, result)
         if isinstance(result, Failure):
             _fail(tx, id, name, result.but(spend=result.spend.but(time=round(seconds, 3))))
         else:
@@ -157,15 +160,26 @@ def record_workflow_failure(tx: Transaction, id: str, name: str, error: str, in_
 
 
 def _not_admitted(tx: Transaction, run: Run, task: Task, answer: Hold | Refused) -> TaskPlan:
-    wait = 0.0
+    wait, news = 0.0, False
     if isinstance(answer, Refused):
         run = tx.append(run.id, answer.events)
     else:
         wait = answer.seconds
-        if task.held != answer.cause:
+        if task.held != answer.cause or (answer.until and task.reason != answer.detail):
             held = TaskHeld(task=task.id, cause=answer.cause, detail=answer.detail)
-            run = tx.append(run.id, [held])
-    return plan_for(run, run.tasks[task.id], tx.now, wait)
+            run, news = tx.append(run.id, [held.but(until=answer.until)]), bool(answer.until)
+    return plan_for(run, run.tasks[task.id], tx.now, wait).but(news=news)
+
+
+def _track_usage_limit(tx: Transaction, id: str, name: str, result: Done | Failure) -> None:
+    """A reply shows that a limit has been lifted only if its call began after that was met."""
+    if (call := tx.ledger.reservation(id, name)) is None:
+        return
+    if isinstance(result, Done):
+        if 0 < tx.ledger.usage_limit(call.circuit).met < call.admitted:
+            tx.ledger.set_usage_limit(call.circuit, UsageLimit())
+    elif result.fault == "usage_limit":
+        tx.ledger.set_usage_limit(call.circuit, UsageLimit.met_at(tx.now, result.retry_after))
 
 
 def _record_lost(tx: Transaction, id: str, name: str) -> None:

@@ -1,4 +1,4 @@
-"""What admission shares across runs and workers: calls in flight, breakers, the day's spend."""
+"""What admission shares across runs and workers: calls in flight, breakers and the like."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,8 @@ from sqlalchemy import (
 from nightcrew.core.limits.breaker import Breaker
 from nightcrew.core.limits.rates import WINDOW, Traffic
 from nightcrew.core.limits.spend import Spend
+from nightcrew.core.limits.usage_limits import UsageLimit
+from nightcrew.core.values import Value
 from nightcrew.journal.db.schema import breakers, calls, days
 
 LEASE = 20.0
@@ -106,15 +108,26 @@ class Ledger:
     def charge_day(self, day: str, spend: Spend) -> None:
         if spend == _NOTHING:
             return
-        total = (self.day(day) + spend).model_dump_json()
+        total = (self.day(day) + spend).model_dump_json(exclude_defaults=True)
         if not self._connection.execute(_UPDATE_DAY, {"of_day": day, "spend": total}).rowcount:
             self._connection.execute(insert(days), {"day": day, "spend": total})
 
     def breaker(self, circuit: str) -> Breaker:
-        stored = self._connection.scalar(_BREAKER, {"circuit": circuit})
-        return Breaker() if stored is None else Breaker.model_validate_json(stored)
+        return Breaker.model_validate_json(self._state(circuit))
 
     def set_breaker(self, circuit: str, breaker: Breaker) -> None:
+        self._set_state(circuit, breaker)
+
+    def usage_limit(self, circuit: str) -> UsageLimit:
+        return UsageLimit.model_validate_json(self._state(f"usage of {circuit}"))
+
+    def set_usage_limit(self, circuit: str, limit: UsageLimit) -> None:
+        self._set_state(f"usage of {circuit}", limit)
+
+    def _state(self, circuit: str) -> str:
+        return self._connection.scalar(_BREAKER, {"circuit": circuit}) or "{}"
+
+    def _set_state(self, circuit: str, state: Value) -> None:
         self._connection.execute(delete(breakers).where(breakers.c.circuit == circuit))
-        row = {"circuit": circuit, "state": breaker.model_dump_json()}
+        row = {"circuit": circuit, "state": state.model_dump_json()}
         self._connection.execute(insert(breakers), row)

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from nightcrew.core.limits.spend import format_usd
+from nightcrew.core.limits.spend import format_cost
 from nightcrew.core.state import events as e
 from nightcrew.core.text import count, listed, one_line
 
@@ -45,9 +45,10 @@ def describe_event(event: e.Event) -> str:
         case e.ToppedUp():
             return f"{event.account} {event.amount.given}"
         case e.ModelReplied():
-            usd = "" if event.spend.unpriced else f", {format_usd(event.spend.usd)}"
+            spend = event.spend
+            usd = "" if spend.unpriced else f", {format_cost(spend.usd, spend.equivalent_usd)}"
             calls = "; ".join(event.calls) or "no call"
-            return f"{event.role}: {calls} ({count(event.spend.tokens, 'token')}{usd})"
+            return f"{event.role}: {calls} ({count(spend.tokens, 'token')}{usd})"
         case e.ToolFinished():
             how = (
                 ", could not run" if event.invalid else ", changed files" if event.snapshot else ""

@@ -24,6 +24,9 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
             reason = run.tasks[notice.subject].reason or "It has since been retried."
             what, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
             lines = [one_line(reason, 500), see]
+        case "usage_limit":
+            what, path = "has met a usage limit", run_path(run.id)
+            lines = [notice.subject, f"nightcrew status {run_argument(run)}"]
         case "end":
             tasks = [f"{task.id}: {task.status}" for task in run.backlog][:_TASKS_NAMED]
             alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]

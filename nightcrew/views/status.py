@@ -26,6 +26,7 @@ _EFFECT_STATUS = {
 class SpendView(TolerantValue):
     tokens: int
     usd: float | None
+    equivalent_usd: float = 0
     input_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -74,6 +75,8 @@ class RunView(TolerantValue):
     id: str
     status: RunStatus
     reason: str | None
+    resumes_at: datetime | None = None
+    """When the usage limit that holds up its tasks resets."""
     repo: str
     base: str
     commit: str
@@ -92,7 +95,7 @@ class RunView(TolerantValue):
 
 
 def view_spend(run: Run, spend: Spend) -> SpendView:
-    priced = any(model.priced for model in run.pins.all_models)
+    priced = any(model.priced or model.subscription for model in run.pins.all_models)
     return spend_as_shown(spend, known=priced and not spend.unpriced)
 
 
@@ -100,6 +103,7 @@ def spend_as_shown(spend: Spend, known: bool) -> SpendView:
     return SpendView(
         tokens=spend.tokens,
         usd=round(spend.usd, 9) if known else None,
+        equivalent_usd=round(spend.equivalent_usd, 9),
         input_tokens=spend.input_tokens,
         cached_tokens=spend.cache_read_tokens,
         output_tokens=spend.output_tokens,
@@ -170,10 +174,12 @@ def view_effects(run: Run) -> tuple[EffectView, ...]:
 
 
 def view_run(run: Run, home: Home) -> RunView:
+    trouble = retry_cause_of(home, run.id) if run.status == "running" else None
     return RunView(
         id=run.id,
         status=run.status,
-        reason=retry_cause_of(home, run.id) if run.status == "running" else run.paused,
+        reason=trouble or run.usage_limit or run.paused,
+        resumes_at=datetime.fromtimestamp(int(run.limit_resets), UTC) if run.usage_limit else None,
         repo=run.settings.repo,
         base=run.pins.base,
         commit=run.pins.commit,

@@ -80,7 +80,7 @@ _templates.filters |= {
     "top_up": describe_top_up,
     "usd": format_usd,
 }
-_templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|price unknown$").match
+_templates.tests["figure"] = re.compile(r"\$?[\d.,hms]+$|.* API equivalent$|price unknown$").match
 _templates.globals |= {
     "ASSETS": ASSETS,
     "answer_detail": answer_detail,

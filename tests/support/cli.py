@@ -87,6 +87,7 @@ class Cli:
         theirs += ("OPENROUTER_", "GOOGLE_", "GEMINI_", "OLLAMA_")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         self.env |= {"NIGHTCREW_HOME": str(home), "TEMPORAL_CONFIG_FILE": f"{home}.no-profiles"}
+        self.env["NIGHTCREW_CLAUDE_CODE"] = f"{home}.no-claude"
 
     def __call__(self, *args, code=0, cwd=None, env=None):
         """Run a command, and require this exit code unless it is None."""

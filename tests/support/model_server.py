@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import socket
 import threading
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ import pytest
 from tests.support.gateway_protocols import Ollama, OpenRouter
 from tests.support.gemini_protocol import Gemini
 from tests.support.protocols import Anthropic, Chat, Malformed, Responses, error_event, require
+from tests.support.subscription_protocols import ClaudeCode, Codex
 
 PROVIDERS = {
     "anthropic": ("claude-sonnet-4-6", ""),
@@ -25,6 +27,8 @@ PROVIDERS = {
     "ollama": ("qwen3", "/ollama"),
 }
 """Each one's usual model, and the path of its `base_url`."""
+SUBSCRIPTIONS = {"claude-agent": "claude-sonnet-4-6", "openai-codex": "gpt-6.1-sol"}
+"""The fixtures `claude_code` and `chatgpt` lead these here."""
 _IMAGE = re.compile(rb"(?:iVBORw0KGgo|[/_]9j[/_])[\w+/=-]*")
 
 
@@ -162,15 +166,23 @@ class ModelServer:
             def log_message(self, *_):
                 pass
 
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 128
+        self.handler, self._servers = Handler, []
+        self.url = self.listen(Handler)
 
-        self._server = Server(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+    def listen(self, handler, listener=None):
+        """Returns the URL. The server ends with this one."""
+        listener = listener or socket.create_server(("127.0.0.1", 0), backlog=128)
+        server = ThreadingHTTPServer(listener.getsockname(), handler, bind_and_activate=False)
+        server.socket.close()
+        server.socket = listener
+        self._servers.append(server)
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def settings(self, provider="openai-chat", **more):
         """The `[model]` table that leads here."""
+        if provider in SUBSCRIPTIONS:
+            return {"name": f"{provider}:{SUBSCRIPTIONS[provider]}", **more}
         name, path = PROVIDERS[provider]
         if provider == "openai-chat" and "api_key_env" in more:  # With a key, it needs a price.
             more.setdefault("price", {"input": 0, "output": 0})
@@ -182,8 +194,9 @@ class ModelServer:
     def close(self):
         self.closing.set()
         self.go_on.set()
-        self._server.shutdown()
-        self._server.server_close()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
 
     def _serve(self, http):
         arrived = time.time()
@@ -249,6 +262,8 @@ class ModelServer:
             "/v1/chat/completions": Chat,
             "/v1/messages": Anthropic,
             "/v1/responses": Responses,
+            "/claude-code/v1/messages": ClaudeCode,
+            "/backend-api/codex/responses": Codex,
             "/api/v1/chat/completions": OpenRouter,
             **dict.fromkeys(ollama, self.ollama),
         }[path.partition("?")[0]]

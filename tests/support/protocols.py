@@ -1,6 +1,7 @@
 """Anthropic's and OpenAI's protocols: what each accepts, and how each streams a reply."""
 
 import base64
+import inspect
 import json
 import re
 from itertools import pairwise
@@ -20,11 +21,12 @@ def require(condition, why):
 
 def error_event(protocol, error):
     """How a failure is told once the stream is open."""
-    if protocol is Responses:
+    if inspect.isclass(protocol) and issubclass(protocol, Responses):
         return error | {"type": "error", "sequence_number": 0, "code": error.get("type")}
     if hasattr(protocol, "error"):
         return protocol.error(503 if "overloaded" in error["type"] else 400, error)
-    return {"type": "error", "error": error} if protocol is Anthropic else {"error": error}
+    typed = inspect.isclass(protocol) and issubclass(protocol, Anthropic)
+    return {"type": "error", "error": error} if typed else {"error": error}
 
 
 def check_image(media_type, data):

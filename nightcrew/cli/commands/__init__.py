@@ -15,7 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_group
 
 PANELS = {
-    "start": ["init", "doctor", "run", "spec", "demo"],
+    "start": ["init", "doctor", "run", "spec", "login", "logout", "demo"],
     "follow": ["wait", "status", "report", "diff", "log", "web"],
     "decide": ["inbox", "approve", "reject", "top-up", "retry"],
     "interrupt": ["pause", "resume", "steer", "add", "drop", "stop"],

@@ -18,6 +18,8 @@ from nightcrew.core.state.run import Notice, Request, Run
 from nightcrew.core.state.task import TESTER, Checks, Files, Task
 
 _IGNORED_KEPT = 10
+_SAME_RESET = 600
+"""Seconds. A limit that lasts a little longer than was said is not announced again."""
 
 
 def apply(run: Run | None, record: e.Record) -> Run:
@@ -28,7 +30,7 @@ def apply(run: Run | None, record: e.Record) -> Run:
         run = Run(id=record.run, seq=0, started=record.t, updated=0, pins=event.pins, tasks={})
     if record.seq != run.seq + 1:
         raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
-    run = run.but(seq=record.seq, updated=record.t)
+    run, notice = run.but(seq=record.seq, updated=record.t), _notice_of(run, event)
     if isinstance(event, e.TaskRetried | e.TaskReopened | e.TaskAdded):
         run = run.but(fresh_start=run.seq)
     if isinstance(event, e.TaskEvent):
@@ -37,13 +39,15 @@ def apply(run: Run | None, record: e.Record) -> Run:
         run = apply_to_fork(run, event)
     else:
         run = apply_to_effects(_apply_run_event(run, event, record.t), event, record.t)
-    if run.settings.notify and (notice := _notice_of(event)):
+    if run.settings.notify and notice:
         run = run.but(notices=(*run.notices, notice))
     return run
 
 
-def _notice_of(event: e.Event) -> Notice | None:
+def _notice_of(run: Run, event: e.Event) -> Notice | None:
     match event:
+        case e.TaskHeld(until=float(until)) if until > run.limit_resets + _SAME_RESET:
+            return Notice(about="usage_limit", subject=event.detail)
         case e.RequestOpened():
             return Notice(about="request", subject=event.id)
         case e.TaskShelved() if not event.task.endswith(TESTER):
@@ -68,6 +72,8 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
         return _unfinished(run, t).but(declined=())
     if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
         return _unfinished(run, t)
+    if isinstance(event, e.TaskHeld) and event.until:
+        return run.but(limit_resets=event.until)
     if isinstance(event, e.Merged):
         run = run.but(landed=event.commit)
     if not isinstance(event, e.StepFact):
@@ -113,7 +119,8 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.EffectsPlanned() | e.EffectStarted() | e.EffectEnded():
             return run
         case e.RunResumed():
-            return run.but(paused=None, stopped=False, curfew=_next_curfew(run.pins, t))
+            run = run.but(paused=None, stopped=False, resumed=t, limit_resets=0)
+            return run.but(curfew=_next_curfew(run.pins, t))
         case e.RunFinished():
             return run.but(finished=True, paused=None, stopped=False, curfew=None)
         case e.RunPruned():

@@ -147,7 +147,11 @@ def in_pins(
         yield from _at_endpoint(limits, model.endpoint, model.api_key_env if sent else None)
         for _, variable in model.headers_env:
             yield from _at_endpoint(limits, model.endpoint, variable)
-        if limits.usd_per_day is not None and model.provider != _SCRIPTED:
+        if (
+            limits.usd_per_day is not None
+            and model.provider != _SCRIPTED
+            and not model.subscription
+        ):
             for endpoint in _entries(limits, model.endpoint):
                 yield from _in_price(model, endpoint.price)
 

@@ -25,9 +25,11 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Hold:
-    cause: Literal["budget", "in_flight", "rate", "breaker"]
+    cause: Literal["budget", "in_flight", "rate", "breaker", "usage_limit"]
     detail: str
     seconds: float
+    until: float | None = None
+    """When it ends, if that is known and far enough off to tell people."""
 
 
 def hold_for_rates(traffic: Traffic, limits: Limits, tokens: int, now: float) -> Hold | None:

@@ -20,6 +20,8 @@ class Spend(Value):
     usd: float = 0
     unpriced: bool = False
     """Some of the tokens have no known price, so `usd` is only a part of the cost."""
+    equivalent_usd: float = 0
+    """What the calls on a subscription would have cost at API prices. No budget counts it."""
     turns: int = 0
     tool_calls: int = 0
     time: float = 0
@@ -41,8 +43,12 @@ def format_usd(usd: float) -> str:
     return f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
-def format_cost(usd: float | None) -> str:
-    return "price unknown" if usd is None else format_usd(usd)
+def format_cost(usd: float | None, equivalent_usd: float = 0) -> str:
+    paid = "price unknown" if usd is None else format_usd(usd)
+    if not equivalent_usd:
+        return paid
+    equivalent = f"{format_usd(equivalent_usd)} API equivalent"
+    return equivalent if usd == 0 else f"{paid} + {equivalent}"
 
 
 def format_amount(measure: Measure, amount: float) -> str:

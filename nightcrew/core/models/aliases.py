@@ -7,12 +7,13 @@ from nightcrew.core.state.pins import Pins
 _DATED = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d|\d{4})\b")
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d+))?")
 _FIRST_FIXED_CLAUDE = (4, 6)  # From this generation on, a name with no date is a snapshot too.
+_CLAUDE_CODES = ("haiku", "sonnet", "opus", "fable")
 _OPENAI = re.compile(r"(gpt-|o)\d")
 
 
 def can_move(model: str) -> bool:
     name = model.rpartition("/")[2]
-    if name.endswith("latest"):
+    if name.endswith("latest") or name in _CLAUDE_CODES:
         return True
     if _DATED.search(name):
         return False

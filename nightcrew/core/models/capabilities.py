@@ -8,7 +8,7 @@ import re
 
 _THINKS = re.compile(
     r"claude-(haiku|sonnet|opus|fable|mythos)-[45]|gpt-[56]|o[134]\b"
-    r"|gemini-(2\.5|[34])"
+    r"|gemini-(2\.5|[34]|helium)"
 )
 _OFTEN_THINKS = re.compile(r"think|reason|deepseek|qwen3|qwq|gpt-oss|kimi|glm|grok|minimax")
 _NEVER_THINKS = re.compile(

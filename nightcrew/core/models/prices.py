@@ -40,6 +40,11 @@ def look_up(model: str, provider: str, url: str) -> Listing | None:
 
 def priced(model: Model, usage: Spend, long_cache: bool = False) -> Spend:
     """With `long_cache`, what the call wrote to the cache stays for an hour."""
+    at_api = at_api_prices(model, usage, long_cache)
+    return usage.but(equivalent_usd=at_api.usd) if model.subscription else at_api
+
+
+def at_api_prices(model: Model, usage: Spend, long_cache: bool = False) -> Spend:
     if usage.usd and not model.price:  # The provider has said what it charged.
         return usage
     if price := model.price:

@@ -24,7 +24,11 @@ class ProviderEntry:
     local: bool = False
     """It runs on the user's machines, for free and with no key."""
     window: int = 128_000
-    """Of a model whose window is not published."""
+    """Of a model whose window is not published. On a subscription, also the most that is used."""
+    subscription: str | None = None
+    """Its name for people, if it is paid for by the month and reached with a login."""
+    refuses: tuple[str, ...] = ()
+    """The keys of `[model]` that it could only ignore."""
 
     def key_env(self, variables: Mapping[str, str]) -> str | None:
         """The first of its variables that is set, or else the first."""
@@ -32,6 +36,7 @@ class ProviderEntry:
 
 
 _OPENAI = ("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",))
+_OF_A_SERVER = ("base_url", "api_key_env", "headers", "headers_env")
 PROVIDERS = {
     "anthropic": ProviderEntry(
         "anthropic_messages", "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",)
@@ -57,7 +62,27 @@ PROVIDERS = {
         local=True,
         window=64_000,  # What Ollama advises for agents. The provider has the server use it.
     ),
-    "scripted": ProviderEntry("scripted", "scripted", "scripted", ()),
+    "claude-agent": ProviderEntry(
+        "claude_agent",
+        "anthropic",
+        "https://claude.ai",
+        (),
+        window=200_000,
+        subscription="Claude",
+        refuses=_OF_A_SERVER,
+    ),
+    "openai-codex": ProviderEntry(
+        "openai_codex",
+        "openai",
+        "https://chatgpt.com/backend-api/codex",
+        (),
+        window=272_000,
+        subscription="ChatGPT",
+        refuses=(*_OF_A_SERVER, "max_output_tokens"),
+    ),
+    "scripted": ProviderEntry(
+        "scripted", "scripted", "scripted", (), refuses=("effort", "headers", "headers_env")
+    ),
 }
 
 

@@ -38,7 +38,7 @@ def answer_failure(
         return failed, [TaskShelved(task=task.id, reason=reason, output=failure.output)]
 
     match failure.fault:
-        case "cut":
+        case "cut" | "usage_limit":  # The wait for a reset is shared, so admission sees to it.
             return failed, []
         case "lost":
             if task.attempts.retry.lost + 1 < retry.crashes:

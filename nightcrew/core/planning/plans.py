@@ -56,6 +56,8 @@ class TaskPlan(TolerantValue):
     """Seconds to wait before the step."""
     merging: bool = False
     """Whether the task is in the merge queue."""
+    news: bool = False
+    """A long wait has begun, of which `Run` must tell people. It then starts the task again."""
     history_events: int
 
     def on(self, host: str | None) -> "TaskPlan":

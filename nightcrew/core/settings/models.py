@@ -15,6 +15,7 @@ _BaseUrl = Annotated[Text, AfterValidator(lambda url: check_url(url).rstrip("/")
 _CREDENTIAL = re.compile(r"(?i)auth|(\b|_|api)key|token|secret|passw|cookie|credential|signature")
 _FRAMING = ("host", "content-length", "content-type", "transfer-encoding")
 Effort = Literal["low", "medium", "high", "max"]
+OnUsageLimit = Literal["wait", "fallback", "pause"]
 
 
 def _check_header_name(name: str) -> str:
@@ -94,6 +95,7 @@ class ModelSettings(Value):
 
 class ModelChoice(ModelSettings):
     fallback: ModelSettings | None = None
+    on_usage_limit: OnUsageLimit | None = None
 
 
 class MainModel(ModelChoice):

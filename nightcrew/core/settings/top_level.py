@@ -11,7 +11,13 @@ from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
 from nightcrew.core.settings.mcp import McpServer, ServerName
-from nightcrew.core.settings.models import MainModel, ModelSettings, Roles, RoleSettings
+from nightcrew.core.settings.models import (
+    MainModel,
+    ModelSettings,
+    OnUsageLimit,
+    Roles,
+    RoleSettings,
+)
 from nightcrew.core.settings.sandbox import SandboxSettings
 from nightcrew.core.settings.tasks import MAX_TASKS, TaskSettings, check_backlog
 from nightcrew.core.values import Role, Value
@@ -149,3 +155,7 @@ class Settings(Value):
         if role != "reviewer" and self.model.fallback:
             return first, self.model.fallback.over(self.model)
         return (first,)
+
+    def on_usage_limit(self, role: Role) -> OnUsageLimit:
+        own: RoleSettings = getattr(self.roles, role) or RoleSettings()
+        return own.model.on_usage_limit or self.model.on_usage_limit or "wait"

@@ -64,6 +64,7 @@ EffectOutcome = Literal["happened", "failed", "did_not_happen", "unknown", "not_
 Fault = Literal[
     "outage",  # The provider's infrastructure failed. The only kind that a breaker counts.
     "rate_limit",
+    "usage_limit",  # A subscription is used up until its reset.
     "account",  # A bad key, spent credit or an unknown model: a person must act.
     "overflow",
     "refused",  # The model or its provider's filter would not answer.
@@ -286,8 +287,10 @@ class TaskHeld(TaskFact):
     """The task must wait. Recorded once for each new cause, not for each look."""
 
     kind = "task.held"
-    cause: Literal["budget", "in_flight", "rate", "breaker", "night", "failure"]
+    cause: Literal["budget", "in_flight", "rate", "breaker", "night", "failure", "usage_limit"]
     detail: str
+    until: float | None = None
+    """When a usage limit resets."""
 
 
 class TaskBlocked(TaskFact):

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.settings import Price, Settings
 from nightcrew.core.settings.models import Effort
 from nightcrew.core.values import BlobId, GitId, Role, Value
@@ -60,6 +61,11 @@ class Model(Value):
     @property
     def label(self) -> str:
         return "scripted (fixed replies, not a real model)" if self.script else self.name
+
+    @property
+    def subscription(self) -> str | None:
+        """The name of the one that pays for it."""
+        return PROVIDERS[self.provider].subscription if self.provider in PROVIDERS else None
 
     @property
     def priced(self) -> bool:
@@ -147,6 +153,16 @@ class Pins(Value):
     @property
     def scripted(self) -> bool:
         return any(model.script for model in self.all_models)
+
+    @property
+    def subscriptions(self) -> list[str]:
+        """Their providers."""
+        return sorted({model.provider for model in self.all_models if model.subscription})
+
+    @property
+    def subscribed(self) -> bool:
+        """Whether subscriptions pay for every call, so that no budget in dollars can run out."""
+        return all(model.subscription for model in self.all_models)
 
     @property
     def variables(self) -> set[str]:

@@ -65,7 +65,7 @@ class Request(Value):
 
 
 class Notice(Value):
-    about: Literal["request", "shelf", "end"]
+    about: Literal["request", "shelf", "usage_limit", "end"]
     subject: str = ""
 
 
@@ -80,7 +80,10 @@ class Run(Value):
     paused: str | None = None
     """Why it is paused or stopped."""
     stopped: bool = False
+    resumed: float = 0
     curfew: float | None = None
+    limit_resets: float = 0
+    """When the usage limit that last held a task up resets."""
     finished: bool = False
     fresh_start: int = 0
     """The last event by which a person set a task going. What failed before it may work now."""
@@ -135,6 +138,12 @@ class Run(Value):
         working = any(task.active and not self.awaited(task) for task in self.tasks.values())
         idle = not self.effect_in_hand and not working
         return "parked" if idle and self.open_requests else "running"
+
+    @property
+    def usage_limit(self) -> str | None:
+        """What to tell people, while a task waits for one to reset."""
+        held = (task.reason for task in self.tasks.values() if task.held == "usage_limit")
+        return next(held, None) if self.limit_resets and not self.paused else None
 
     @property
     def over(self) -> bool:

@@ -161,7 +161,7 @@ class MetricsReader:
                 spent=round(run.spent.of(measure), 6), limit=limit(run, "run", measure)
             )
             for measure in MEASURES
-            if measure != "usd" or measures.spent.usd is not None
+            if measure != "usd" or (measures.spent.usd is not None and not run.pins.subscribed)
         }
 
         def of_task(task: Task) -> TaskMetrics:

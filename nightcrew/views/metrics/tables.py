@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from nightcrew.core.durations import format_latency
-from nightcrew.core.limits.spend import Measure, format_amount, format_usd
+from nightcrew.core.limits.spend import Measure, format_amount, format_cost, format_usd
 from nightcrew.core.text import count, one_line
 from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.metrics.metrics import Measures, Metrics, RunMetrics, Timing
@@ -17,7 +17,7 @@ _Name = TypeVar("_Name", bound=str)
 
 def metrics_page(metrics: Metrics) -> list[Block]:
     total, runs = metrics.total, metrics.runs[:_RUNS_SHOWN]
-    cost = format_usd(total.known_usd)
+    cost = format_cost(total.known_usd, total.spent.equivalent_usd)
     if total.spent.usd is None:
         cost = f"{cost} and calls of unknown price" if total.known_usd else "price unknown"
     some = f"The latest {len(runs)} runs" if len(runs) < len(metrics.runs) else "Runs"

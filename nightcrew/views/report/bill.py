@@ -8,7 +8,7 @@ from nightcrew.views.status import SpendView, view_spend
 
 
 def cost(spent: SpendView) -> str:
-    return format_cost(spent.usd)
+    return format_cost(spent.usd, spent.equivalent_usd)
 
 
 def invoice(run: Run) -> Table:

@@ -44,6 +44,8 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
             return f"The {event.role} called the fallback model {event.model}"
         case e.TaskHeld(cause="breaker"):
             return "Waited out an outage while the circuit breaker was open"
+        case e.StepFailed(fault="usage_limit"):
+            return "Met its subscription's usage limit"
         case e.TaskWarned():
             return f"The {event.role} was warned of a stall ({event.detector})"
         case e.Answered() if not event.message:

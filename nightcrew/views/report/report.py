@@ -30,6 +30,10 @@ _SECTIONS = {
     "Unfinished": ["working", "waiting", "queued"],
 }
 _RETRY = "continue; add --reload-config if you changed a setting"
+_ON_EQUIVALENTS = (
+    "An API equivalent is not money spent. It is what the calls on your subscription would have "
+    "cost with a key."
+)
 
 
 def headline(run: Run) -> str:
@@ -54,6 +58,7 @@ def report(journal: Journal, run: Run) -> list[Block]:
             + ("" if run.settings.sandbox.isolated else "\nIt ran with no sandbox.")
         ),
         *_fork_and_pruning(run),
+        *([Paragraph(run.usage_limit)] if run.usage_limit else []),
         *_needs_you(run),
     ]
     for title, statuses in _SECTIONS.items():
@@ -69,6 +74,8 @@ def report(journal: Journal, run: Run) -> list[Block]:
     page += [Heading("The bill"), invoice(run)]
     if run.total.unpriced and run.total.usd:
         page.append(Paragraph(f"The calls of known price cost {format_usd(run.total.usd)}."))
+    if run.total.equivalent_usd:
+        page.append(Paragraph(_ON_EQUIVALENTS))
     return page + [Paragraph(f"Flagged: {alert.summary}") for alert in alerts_of(journal, run)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.workspace.sandbox.environment import Purpose
 from nightcrew.workspace.sandbox.processes import Launch
@@ -16,14 +16,13 @@ FOLDERS = ("files", "home", "tmp", "outputs")
 """The folders of a workspace that commands see. They may write to all but `outputs`."""
 
 
-class SandboxUnavailable(Unavailable):
+class SandboxUnavailable(Missing):
     def __init__(self, why: str, fix: str) -> None:
-        self.what = f"No sandbox is available: {why}"
-        self.fix = (
+        super().__init__(
+            f"No sandbox is available: {why}",
             f'{fix} Or write `[sandbox]` `kind = "none"`, which lets the agent\'s commands do '
-            "anything that you can."
+            "anything that you can.",
         )
-        super().__init__(f"{self.what}\n{self.fix}")
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from nightcrew.core.tools.schemas import as_plain_object
 from nightcrew.views.context.sent import RequestBody, SentMessage
 from tests.support.direct import KEY, Talk, each_provider
 from tests.support.gemini_protocol import SIGNATURE
-from tests.support.model_server import PROVIDERS, ModelServer, Say, bash, refuse
+from tests.support.model_server import PROVIDERS, SUBSCRIPTIONS, ModelServer, Say, bash, refuse
 from tests.support.odd_replies import ODD, OVERFLOWS, UNPARSED, append
 from tests.support.protocols import assert_each_request_repeats_the_one_before
 
@@ -56,7 +56,7 @@ def talk(model, provider):
 def test_every_provider_has_a_stand_in():
     modules = {entry.module for entry in registry.PROVIDERS.values()} - {"scripted"}
 
-    assert {registry.PROVIDERS[name].module for name in PROVIDERS} == modules
+    assert {registry.PROVIDERS[name].module for name in PROVIDERS | SUBSCRIPTIONS} == modules
 
 
 # --- Replies

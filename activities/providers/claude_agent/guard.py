@@ -1,0 +1,159 @@
+"""Runs Claude Code, and lets it call the API once for each call that the worker makes.
+
+    guard.py LOCK PROGRAM ARGUMENT...
+
+Left alone, the program calls the API by itself: after a reply that is cut off, empty or refused, or
+that names an unknown tool, and again and again once its input is closed. No journal would hold
+those calls. So this stands in its pipes, passes on every line unchanged, and kills it when it is
+about to make one, or when the worker is gone. The next turn then starts another.
+
+It runs without site-packages, to be small and quick to start.
+"""
+
+import ctypes
+import fcntl
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_PROMPT_FILE = "--system-prompt-file="
+
+
+class Guard:
+    def __init__(self, lock: str, command: list[str]) -> None:
+        self._alive = os.open(lock, os.O_RDONLY)
+        fcntl.flock(self._alive, fcntl.LOCK_SH)
+        self._input, self._output = os.pipe(), os.pipe()
+        self._program = subprocess.Popen(
+            command, stdin=self._input[0], stdout=self._output[1], preexec_fn=_die_with_parent
+        )
+        os.close(self._input[0])
+        os.close(self._output[1])
+        self._may_call = False
+        self._tools: list[str] = []
+        self._will_answer_itself = False
+
+    def end(self) -> None:
+        """The lock tells the worker that the program lives."""
+        self._program.kill()
+        self._program.wait()
+        fcntl.flock(self._alive, fcntl.LOCK_UN)
+
+    def pass_input(self) -> None:
+        """The program's input is never closed."""
+        try:
+            with suppress(OSError):
+                to_program = os.fdopen(self._input[1], "wb", closefd=False)
+                for line in os.fdopen(0, "rb", closefd=False):
+                    self._may_call |= _asks_for_a_reply(_parse(line))
+                    to_program.write(line)
+                    to_program.flush()
+        finally:
+            self._program.kill()
+
+    def pass_output(self) -> None:
+        for line in self._lines():
+            if not (may_go_on := self._may_go_on(_parse(line))):
+                self.end()
+            sys.stdout.buffer.write(line + b"\n")
+            sys.stdout.buffer.flush()
+            if not may_go_on:
+                return
+
+    def _may_go_on(self, message: object) -> bool:
+        match message:
+            case {"type": "system", "subtype": "init", "tools": list(tools)}:
+                self._tools = tools
+            case {"type": "system", "status": "requesting"}:
+                allowed, self._may_call = self._may_call, False
+                return allowed
+            case {"event": {"content_block": {"type": "tool_use", "name": name}}}:
+                self._will_answer_itself |= name not in self._tools
+            case {"event": {"type": "message_stop"}}:
+                return not self._will_answer_itself
+            case _:
+                pass
+        return True
+
+    def _lines(self) -> Iterator[bytes]:
+        """On Linux, each write stops the program until its lines have been looked at.
+
+        Elsewhere it runs on meanwhile, and has a few milliseconds in which it might be quicker.
+        """
+        output, pid, rest = self._output[0], self._program.pid, b""
+        stops, on_signal = os.pipe()
+        os.set_blocking(on_signal, False)
+        signal.set_wakeup_fd(on_signal)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        if sys.platform == "linux":
+            fcntl.fcntl(output, fcntl.F_SETSIG, signal.SIGSTOP)
+            fcntl.fcntl(output, fcntl.F_SETOWN, pid)
+            fcntl.fcntl(output, fcntl.F_SETFL, os.O_ASYNC)
+        while True:
+            if stops in select.select([output, stops], [], [])[0]:
+                os.read(stops, 4096)
+            stopped = self._has_stopped()
+            while select.select([output], [], [], 0)[0]:
+                if not (chunk := os.read(output, 2**20)):
+                    return
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+            if stopped:
+                self._program.send_signal(signal.SIGCONT)
+
+    def _has_stopped(self) -> bool:
+        if sys.platform != "linux":
+            return False
+        with suppress(ChildProcessError):
+            return bool(os.waitid(os.P_PID, self._program.pid, os.WSTOPPED | os.WNOHANG))
+        return False
+
+
+def _parse(line: bytes) -> object:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _asks_for_a_reply(message: object) -> bool:
+    """A prompt or a tool's result does. A result that is an error comes only from closing."""
+    match message:
+        case {"type": "user", "shouldQuery": False}:
+            return False
+        case {"type": "user"}:
+            return True
+        case {"response": {"response": {"mcp_response": {"result": {"content": _} as result}}}}:
+            return not result.get("isError")
+        case _:
+            return False
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def main(lock: str, *command: str) -> None:
+    guard = Guard(lock, list(command))
+    try:
+        threading.Thread(target=guard.pass_input, daemon=True).start()
+        guard.pass_output()
+    finally:
+        guard.end()
+        for argument in command:
+            if argument.startswith(_PROMPT_FILE):  # A worker that was killed cannot remove it.
+                Path(argument.removeprefix(_PROMPT_FILE)).unlink(missing_ok=True)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
