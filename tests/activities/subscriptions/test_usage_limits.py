@@ -88,3 +88,26 @@ def test_the_wait_ends_at_the_curfew(scenario, resets):
 
     assert "curfew" in status["reason"] and status["tasks"][0]["status"] == "working"
     assert "will pause at its curfew" in scenario.events("task.held")[0]["detail"]
+
+
+CODEX, KEYED = {"name": "openai-codex:gpt-6.1-sol"}, {"name": "openai:gpt-6.1-sol"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model": KEYED | {"on_usage_limit": "wait"}}, "is for a `claude-agent:`"),
+        ({"model": CODEX | {"on_usage_limit": "fallback"}}, "needs a model to fall back on"),
+        (
+            {"model": CODEX, "roles": {"reviewer": {"model": KEYED | {"on_usage_limit": "pause"}}}},
+            "`roles.reviewer.model.on_usage_limit` is for",
+        ),
+        ({"model": CODEX | {"max_output_tokens": 9_000}}, "takes no `max_output_tokens`"),
+        ({"model": CODEX | {"base_url": "https://example.invalid"}}, "takes no `base_url`"),
+        ({"model": {"name": "claude-agent:opus", "api_key_env": "K"}}, "takes no `api_key_env`"),
+    ],
+)
+def test_a_setting_that_could_only_be_ignored_is_refused(own_scenario, settings, cause):
+    config = own_scenario.configure(**settings)
+
+    assert cause in own_scenario.cli("run", "--config", config, code=2).stderr

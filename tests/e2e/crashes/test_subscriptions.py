@@ -95,3 +95,23 @@ def test_four_tasks_sleep_through_a_usage_limit_and_a_restart_of_everything(
     refused = [request for request in model.requests if request.answer.status == 429]
     assert len(refused) == 4 and len(model.requests) == len(scenario.events("model.sent"))
     assert not scenario.events("word.heard")
+
+
+@pytest.mark.slow
+def test_doctor_tries_each_subscription_or_names_the_login_that_is_missing(
+    scenario, workers, claude_code, model
+):
+    def checks(code):
+        found = scenario.cli.json("doctor", "--config", scenario.config, code=code)["checks"]
+        return [(c["status"], c["fix"]) for c in found if c["name"] in ("login", "model")]
+
+    model.respond = lambda request: bash("true")
+    workers.start()
+
+    assert checks(code=0) == [("ok", None)] * 4
+    assert len(model.requests) == 2 and not claude_code.running
+    claude_code.sign_in()
+    scenario.cli("logout", "openai-codex")
+    claude, chatgpt, *models = checks(code=1)
+    assert "auth login" in claude[1] and "nightcrew login openai-codex" in chatgpt[1]
+    assert models == [("skipped", None)] * 2
