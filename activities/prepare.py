@@ -30,7 +30,7 @@ async def prepare_workspace(step: Step) -> TaskPlan:
 
 
 def _prepare(ctx: StepContext) -> Done:
-    mirror, stacked = find_stacked_base(ctx) if ctx.task.spec.after else (ctx.mirror, None)
+    mirror, stacked = find_stacked_base(ctx) if ctx.run.followed(ctx.task) else (ctx.mirror, None)
     if ctx.run.was_added(ctx.task) and not (stacked or ctx.run.fork):
         mirror = ctx.mirror_at(base_tip(ctx))
     if (baseline := baseline_at(ctx, mirror)).stale:

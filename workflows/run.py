@@ -120,6 +120,10 @@ class Run:
     async def reject(self, decision: RawValue = _NOTHING) -> str:
         return await self._record_update("reject", decision)
 
+    @workflow.update
+    async def answer(self, decision: RawValue = _NOTHING) -> str:
+        return await self._record_update("answer", decision)
+
     @workflow.query
     def status(self) -> RunView:
         # A query is never replayed, so it may read the journal, and is as fresh as the CLI.

@@ -27,7 +27,7 @@ async def rebase(step: Step) -> TaskPlan:
 def _rebase(ctx: StepContext) -> Done:
     pull_remote_commits(ctx)
     task, newest = ctx.task, base_tip(ctx)
-    stack, stacked_base = find_stacked_base(ctx) if task.spec.after else (None, None)
+    stack, stacked_base = find_stacked_base(ctx) if ctx.run.followed(task) else (None, None)
     if ctx.run.fork and task.stacked_base:  # A fork stays on the work that it started from.
         stack, stacked_base = ctx.mirror, task.stacked_base
     tip, revising = ctx.repository.tip(branch_name(ctx.run.id, task.id)), task.steering.revising

@@ -78,7 +78,7 @@ async def _call(
         await asyncio.to_thread(load_provider, model.provider),
         prompts.render("checkup"),
     )
-    tools = (*prompts.tools(offered("coder")), *await mcp_tools(doctor, model))
+    tools = (*prompts.tools(offered("coder"), "coder"), *await mcp_tools(doctor, model))
     request = CompletionRequest(
         model=model,
         key=model.key_in(variables),

@@ -8,7 +8,7 @@ from activities.runtime.this_worker import this_worker
 from activities.tools.guides import opening_guides, render_guides
 from activities.tools.mcp_tools import remote_tools
 from activities.tools.parsing import arguments_of
-from activities.tools.registry import offered
+from activities.tools.registry import tools_of
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import (
@@ -62,7 +62,8 @@ class PromptBuilder:
         room = min(_DIFF, self._space // (2 if role == "reviewer" else 4))
         diff, size, question, passed, failures = work_so_far, "", "", "", None
         last = task.checks.rounds[-1] if task.checks.rounds else None
-        if last and role == "reviewer":
+        conclusion = task.checks.conclusion if role == "reviewer" else None
+        if last and role == "reviewer" and not conclusion:
             diff, size = _diff_of(last.change, room), last.change.size
             passed = summary_of(this_worker().journal.text(last.tests.output)) if last.tests else ""
             failures = last.scrutiny.failures if last.scrutiny else None
@@ -71,8 +72,11 @@ class PromptBuilder:
         shown = _clip(diff, room)
         failing = start.baseline if start.baseline and start.baseline.outcome != "passed" else None
         followed = [other.checks.rounds for other in self.run.followed(task)]
+        answers = [self.run.tasks[id].answer for id in task.spec.after]
         user = self._render(
-            f"{role}_task",
+            "answer_review_task" if conclusion else f"{role}_task",
+            conclusion=conclusion.text if conclusion else "",
+            answers=[_clip(answer, self._space // 8) for answer in answers if answer],
             listing=listing,
             summary=None if summary is None else _clip(summary, self._space // 3),
             diff=shown.rstrip("\n"),
@@ -98,7 +102,7 @@ class PromptBuilder:
 
     def _with_tools(self, system: str) -> System:
         run, task = self.run, self.task
-        own = self._prompts.tools(offered(task.role, run.may_delegate(task)))
+        own = tools_of(run, task)
         remote = remote_tools(run, task).values()
         if servers := servers_for(run, task.role):
             gated = [tool.definition.name for tool in remote if not is_read_only(run, tool)]
@@ -125,7 +129,8 @@ class PromptBuilder:
         return {
             "guide": self._read(start.guide if start else None, room),
             "sealed": settings.sandbox.isolated,
-            "hosts": settings.sandbox.allow_hosts,
+            "hosts": self.run.hosts_of(self.task),
+            "may_ask": settings.limits.questions > 0,
             "ports": settings.sandbox.forward_ports,
             "setup": self.run.pins.setup,
             "command_limit": format_duration(settings.timeouts.command),
@@ -137,7 +142,9 @@ class PromptBuilder:
             return ""
         message = decode_reply(this_worker().journal.blob(reply))
         parts = [message.text]
-        for call in (call for call in message.calls if call.tool in ("give_up", "submit")):
+        for call in (
+            call for call in message.calls if call.tool in ("give_up", "submit", "answer", "ask")
+        ):
             with suppress(BadInput):
                 parts += map(str, arguments_of(call).values())
         return _clip("\n".join(parts).strip(), min(_LAST_REPLY, self._space // 16))
@@ -161,6 +168,8 @@ class PromptBuilder:
         task = self.task
         tests = task.checks.rounds[-1].tests if task.checks.rounds else None
         verdicts = [round.verdict for round in task.checks.rounds if round.verdict]
+        if (conclusion := task.checks.conclusion) and conclusion.verdict:
+            verdicts.append(conclusion.verdict)
         integrity = task.checks.rounds[-1].scrutiny if task.checks.rounds else None
         base_tests = integrity.base_tests if integrity else None
         space = min(_TEST_OUTPUT, self._space // 4)
@@ -176,6 +185,7 @@ class PromptBuilder:
             test=self.run.test_command(task),
             steering=task.steering.messages,
             asked=list(map(self._reply_text, task.steering.after)),
+            questions=task.questions,
             conflicts=task.files.conflicts,
             tests=tests,
             test_output=output or "(no output)",

@@ -40,6 +40,11 @@ def daily_limit() -> float | None:
     return allowed.usd_per_day if (allowed := limits()) else None
 
 
+def may_reach(host: str) -> bool:
+    allowed = limits()
+    return not (allowed and any(breaches.in_hosts(allowed, [host])))
+
+
 def refusal_of(id: str, pins: Pins, effects: Iterable[EffectSettings] = ()) -> str | None:
     if not (allowed := limits()):
         return None

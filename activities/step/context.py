@@ -10,6 +10,7 @@ from pathlib import Path
 
 import zstandard
 
+from activities.runtime.operator_limits import may_reach
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.limits.spend import Spend
@@ -126,7 +127,11 @@ class StepContext:
         return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.cancel)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
-        recipe = recipe_in(this_worker().home, self.run.pins, self.variables, mirror)
+        pins, settings = self.run.pins, self.run.settings
+        if self.task.hosts:
+            hosts = tuple(filter(may_reach, self.run.hosts_of(self.task)))
+            pins = pins.but(settings=settings.but(sandbox=settings.sandbox.but(allow_hosts=hosts)))
+        recipe = recipe_in(this_worker().home, pins, self.variables, mirror)
         occasion = None if self.task.files.start else self.run.fresh_start
         return Workspaces(
             workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, occasion

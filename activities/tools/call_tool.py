@@ -14,7 +14,7 @@ from activities.tools.context import ToolContext
 from activities.tools.guides import render_guides, unseen_guides
 from activities.tools.mcp_tools import call_remote, remote_tools
 from activities.tools.parsing import arguments_of, fingerprint, parse_call
-from activities.tools.registry import TOOLS, offered
+from activities.tools.registry import TOOLS, tools_of
 from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import Call, Result, decode_reply, encode_message, size_of
@@ -60,7 +60,7 @@ def _dispatch(ctx: ToolContext) -> str | Done | Failure:
     if decided := result_from_decision(task):
         return decided
 
-    builtin = offered(task.role, run.may_delegate(task))
+    builtin = [tool.name for tool in tools_of(run, task)]
     remote = {} if call.tool in builtin else remote_tools(run, task)
     names = [*builtin, *remote]
     try:

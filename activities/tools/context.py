@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from activities.step.context import StepContext
 from nightcrew.core.errors import BadInput
+from nightcrew.core.fold.questions import is_awaited
 from nightcrew.core.models.messages import Call, Image
 from nightcrew.core.state.events import Event
 from nightcrew.core.state.run import Run
@@ -76,10 +77,22 @@ class ToolContext:
                 f"needs it, and call `{self.call.tool}` again."
             )
 
+    def check_may_hand_in(self) -> None:
+        self.check_no_earlier_call_failed()
+        if self.later_calls_change_files:
+            raise BadInput(
+                "Held back, because a later call of this reply may change the files. Call "
+                f"`{self.call.tool}` again, last."
+            )
+        if any(map(is_awaited, self.task.questions)):
+            raise BadInput("Held back until the maintainer has answered you.")
+
     def workspace(self) -> AbstractContextManager[Workspace]:
         """The agent's files. A reviewer and a sub-agent get a copy, whose changes are dropped."""
         task = self.task
         if task.role == "reviewer":
+            if task.checks.conclusion:
+                return self._copy(f"review-0{task.conversation.number}", task.files.snapshot)
             submitted = task.checks.rounds[-1].change.snapshot
             return self._copy(f"review-{task.checks.test_runs}", submitted)
         if task.role == "subagent":

@@ -14,7 +14,8 @@ from nightcrew.prompts import load_prompts
 
 def opening_guides(task: Task) -> list[str]:
     """Those that the first message shows: to a reviewer, the guides of the changed files."""
-    files = task.checks.rounds[-1].change.files if task.role == "reviewer" else ()
+    of_a_change = task.role == "reviewer" and not task.checks.conclusion
+    files = task.checks.rounds[-1].change.files if of_a_change else ()
     return governing(_of(task), files)
 
 

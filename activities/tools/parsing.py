@@ -20,7 +20,7 @@ _COMMENTARY = re.compile(
 
 def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> Value:
     """The checked arguments of `call`. Raises `BadInput` with what to tell the model."""
-    names = offered(role, may_delegate=True) if names is None else names
+    names = offered(role) if names is None else names
     if call.tool not in names:
         raise BadInput(f"Unknown tool `{one_line(call.tool)}`. {suggest(call.tool, names)}")
     tool = TOOLS[call.tool]
@@ -68,6 +68,6 @@ def describe(role: Role, call: Call) -> str:
     except BadInput:
         arguments = {}
     about = next(
-        (arguments[key] for key in ("command", "path", "question") if key in arguments), ""
+        (arguments[key] for key in ("command", "path", "question", "host") if key in arguments), ""
     )
     return one_line(f"{call.tool} {about}", 80)

@@ -5,23 +5,31 @@ To add one, write its module in `builtin/`, list it here, and describe it to the
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
+from activities.runtime.this_worker import this_worker
 from activities.tools.builtin import (
     answer,
+    ask,
     bash,
     delegate,
     edit_file,
     give_up,
     read_file,
+    request_host,
     run_tests,
     submit,
     verdict,
     write_file,
 )
 from activities.tools.context import ToolContext
+from nightcrew.core.models.messages import ToolDefinition
+from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.tools.arguments import Verdict
-from nightcrew.core.values import Role, Value
+from nightcrew.core.values import BlobId, Role, Value
+from nightcrew.prompts import Prompts, load_prompts
 
 
 class Handler(Protocol):
@@ -53,11 +61,29 @@ TOOLS = {
     "submit": Tool(submit.Arguments, submit.run, _WRITERS, carries_words=True),
     "give_up": Tool(give_up.Arguments, give_up.run, _WRITERS, carries_words=True),
     "verdict": Tool(Verdict, verdict.run, ("reviewer",), carries_words=True),
-    "answer": Tool(answer.Arguments, answer.run, ("subagent",), carries_words=True),
+    "answer": Tool(answer.Arguments, answer.run, ("coder", "subagent"), carries_words=True),
+    "ask": Tool(ask.Arguments, ask.run, ("coder",), carries_words=True),
+    "request_host": Tool(request_host.Arguments, request_host.run, ("coder",), carries_words=True),
     "delegate": Tool(delegate.Arguments, delegate.run, ("coder", "subagent"), carries_words=True),
 }
 
 
-def offered(role: Role, may_delegate: bool = False) -> list[str]:
-    names = [name for name, tool in TOOLS.items() if role in tool.roles]
-    return [name for name in names if may_delegate or name != "delegate"]
+def offered(role: Role) -> list[str]:
+    return [name for name, tool in TOOLS.items() if role in tool.roles]
+
+
+def tools_of(run: Run, task: Task) -> tuple[ToolDefinition, ...]:
+    """Those of its role that the settings allow, and that the run's pinned prompts describe."""
+    asks = run.settings.limits.questions > 0
+    allowed = {
+        "delegate": run.may_delegate(task),
+        "ask": asks,
+        "request_host": asks and run.settings.sandbox.isolated,
+    }
+    names = [name for name in offered(task.role) if allowed.get(name, True)]
+    return _prompts(run.pins.prompts).tools(names, task.role)
+
+
+@lru_cache(32)
+def _prompts(pinned: BlobId) -> Prompts:
+    return load_prompts(this_worker().journal.text(pinned))

@@ -17,6 +17,7 @@ progress = Console(stderr=True, highlight=False)
 _DIFF_COLOURS = {r"\+": "green", "-": "red", "@@": "cyan", "diff ": "bold"}
 _COLOURS = {
     "done": "green",
+    "answered": "green",
     "shelved": "red",
     "waiting": "yellow",
     "parked": "yellow",

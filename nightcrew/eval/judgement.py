@@ -47,7 +47,11 @@ def judge_unfinished(run: Run, records: Iterable[e.Record], cut: Collection[Meas
     for id, failure in _last_failures(records).items():
         if run.tasks[id].status == "shelved" and not _is_agents_fault(run, failure):
             return Judgement("unmeasured", run.tasks[id].reason)
+    if task.answer:
+        return Judgement("failed", "It gave an answer in place of a change.")
     for request in run.open_requests:
+        if request.question and request.question.guess:
+            continue
         if request.about != "budget":
             return Judgement("failed", f"It needs a person. {request.summary}")
         if any(short.scope == "day" or short.measure in cut for short in request.shortfalls):

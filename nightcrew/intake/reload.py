@@ -98,7 +98,7 @@ def reconfigure(tx: Transaction, id: str, pinned: Pinned) -> list[str]:
 def _check_order(run: Run, settings: Settings) -> None:
     """Checks `after` as the run would hold it: added tasks count, and done ones do not change."""
     held = {task.id: task.spec for task in run.backlog}
-    done = {task.id: task.spec for task in run.backlog if task.status == "done"}
+    done = {task.id: task.spec for task in run.backlog if task.succeeded}
     try:
         check_backlog(list((held | {task.id: task for task in settings.tasks} | done).values()))
     except ValueError as error:

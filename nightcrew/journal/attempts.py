@@ -117,8 +117,9 @@ def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: f
             outcome = result.outcome.but(spend=result.outcome.spend.but(time=round(seconds, 3)))
             _settle_call(tx, id, name, outcome.spend, "answered")
             tx.append(id, [for_attempt(attempt.intent, outcome), *result.also])
+    requests = len(tx.run(id).requests)
     run, task = record_pending_events(tx, id, name)
-    return plan_for(run, task, tx.now)
+    return plan_for(run, task, tx.now).but(news=len(run.requests) > requests)
 
 
 def for_attempt(intent: StepStarted, fact: F) -> F:

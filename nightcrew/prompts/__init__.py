@@ -13,6 +13,8 @@ from pydantic import BaseModel, JsonValue
 from nightcrew.core.models.messages import ToolDefinition
 
 TOOLS = "tools.toml"
+_OWN_ENTRY = {("coder", "answer"): "coder_answer"}
+"""For a tool that means something else to one role."""
 _CLOSED: dict[str, JsonValue] = {
     "type": "object",
     "properties": {},
@@ -62,9 +64,11 @@ class Prompts:
         parts = (part.removesuffix(".md") for part in included)
         return variable in used or any(self.uses(part, variable) for part in parts)
 
-    def tools(self, names: Iterable[str]) -> tuple[ToolDefinition, ...]:
-        described = self._described
-        return tuple(_define(name, dict(described[name])) for name in names if name in described)
+    def tools(self, names: Iterable[str], role: str = "") -> tuple[ToolDefinition, ...]:
+        described, keys = self._described, {n: _OWN_ENTRY.get((role, n), n) for n in names}
+        return tuple(
+            _define(n, dict(described[key])) for n, key in keys.items() if key in described
+        )
 
     @cached_property
     def _described(self) -> dict[str, dict[str, JsonValue]]:

@@ -15,20 +15,21 @@ from nightcrew.core.values import Role
 from nightcrew.prompts import TOOLS, environment, shipped_files
 
 # What `activities.model.prompting` gives to each kind of template.
-_SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide"}
+_SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide", "may_ask"}
 _TASK = {
     *("role", "brief", "issue", "seal", "criteria", "test", "steering", "conflicts", "tests"),
     *("test_output", "flaky", "tester", "scrutiny", "base_output", "findings", "unmet"),
-    *("rounds_left", "asked"),
+    *("rounds_left", "asked", "questions"),
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),
     *("litter", "question", "follows", "submitted", "untested", "test_summary"),
-    "failures_without",
+    *("failures_without", "conclusion", "answers"),
 }
 _GIVEN = {
     **{f"{role}.md": _SYSTEM | {"listing"} for role in get_args(Role)},
     **{f"{role}_task.md": _TASK | _OPENING for role in get_args(Role)},
+    "answer_review_task.md": _TASK | _OPENING,
     "folder_guides.md": {"guides"},
     "servers.md": {"gated", "absent"},
     "summariser.md": {"words"},

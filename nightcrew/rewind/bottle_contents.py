@@ -91,7 +91,7 @@ def _with_dependencies(run: Run, task: Task) -> set[str]:
     while ahead:
         if (earlier := ahead.pop()).id not in kept:
             kept.add(earlier.id)
-            ahead += filter(None, [*run.followed(earlier), run.tester_of(earlier)])
+            ahead += filter(None, [*map(run.tasks.get, earlier.spec.after), run.tester_of(earlier)])
             ahead.append(run.tasks[earlier.spec.id])
     return kept
 

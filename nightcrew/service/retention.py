@@ -89,7 +89,7 @@ class Pruner:
 
 def _unfinished(run: Run) -> list[Task]:
     """The tasks that changed files and were not done, and testers whose work was not merged."""
-    undone = [task for task in run.backlog if task.status != "done"]
+    undone = [task for task in run.backlog if not task.succeeded]
     testers = [run.tester_of(task) for task in undone if not task.checks.tester_work]
     tasks = filter(None, [*undone, *testers])
     return [t for t in tasks if t.files.start and t.files.snapshot != t.files.start.snapshot]

@@ -73,6 +73,10 @@ def describe_event(event: e.Event) -> str:
             )
         case e.PullRequestOpened():
             return event.pull_request.url
+        case e.QuestionAsked():
+            return event.question.text
+        case e.QuestionAnswered() | e.Concluded():
+            return event.text
         case e.Delegated():
             return event.question
         case e.ToolAsked():

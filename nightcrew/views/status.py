@@ -14,7 +14,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.retry_causes import retry_cause_of
 
 _TEXT_LIMIT = 400_000
-"""Characters for all reasons, and again for all flags, so that a run fits a Temporal payload."""
+"""Characters for all reasons, all flags and all answers each, so a run fits a Temporal payload."""
 _EFFECT_STATUS = {
     "asked": "waiting",
     "approved": "running",
@@ -49,6 +49,7 @@ class TaskView(TolerantValue):
     turns: int
     spent: SpendView
     tester: TaskStatus | None = None
+    answer: str | None = None
 
 
 class RequestView(TolerantValue):
@@ -130,10 +131,11 @@ def view_task(run: Run, task: Task) -> TaskView:
     if awaited := run.awaited(task):
         reason = f"It waits for {listed([other.id for other in awaited])}."
     room, flags = _TEXT_LIMIT // len(run.tasks), caveats_of(task)
+    answers = sum(bool(other.answer) for other in run.tasks.values()) if task.answer else 1
     return TaskView(
         id=task.id,
         status=shown_status(run, task),
-        phase=None if task.status in ("queued", "done") else task.phase,
+        phase=None if task.status == "queued" or task.succeeded else task.phase,
         reason=reason and clip(reason, room),
         branch=task.delivery.branch,
         commit=task.delivery.commit,
@@ -143,6 +145,7 @@ def view_task(run: Run, task: Task) -> TaskView:
         flags=tuple(one_line(flag, max(room // len(flags), 20)) for flag in flags),
         turns=task.agents.turns,
         spent=view_spend(run, task.spent),
+        answer=task.answer and clip(task.answer, _TEXT_LIMIT // answers),
     )
 
 
@@ -202,4 +205,4 @@ def exit_code(run: Run) -> int:
     if not run.finished:
         return 3
     effects_done = sum(effect.stands for effect in run.effects) == len(run.settings.effects)
-    return 0 if effects_done and all(task.status == "done" for task in run.backlog) else 1
+    return 0 if effects_done and all(task.succeeded for task in run.backlog) else 1

@@ -94,7 +94,7 @@ class Request:
 
     @property
     def role(self):
-        if "answer" in self.tools:
+        if "answer" in self.tools and "submit" not in self.tools:
             return "subagent"
         if self.system.startswith("You are the tester"):
             return "tester"

@@ -27,12 +27,7 @@ class Arguments(Value):
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
-    ctx.check_no_earlier_call_failed()
-    if ctx.later_calls_change_files:
-        raise BadInput(
-            "Held back, because a later call of this reply may change the files. Call "
-            "`submit` again, last."
-        )
+    ctx.check_may_hand_in()
     can_read = not ctx.run.pins.models_of(ctx.task.role)[0].script
     if ctx.task.conversation.unread_guide and can_read:
         raise BadInput(
@@ -60,7 +55,8 @@ def _submission(ctx: StepContext, summary: str) -> Submitted:
         if tree == scratch.git.tree_of(scratch.base):
             raise BadInput(
                 "There is nothing to submit: no file that would be delivered has changed. "
-                "If no change is needed, call `give_up` and say why."
+                "If the brief asks only for a finding, call `answer`. If no change is needed, "
+                "call `give_up` and say why."
             )
         diff = scratch.readable_diff(tree)
         if secret := ctx.secrets.added_by(diff):

@@ -89,7 +89,16 @@ class Reject(BaseCommand):
     final: Annotated[bool, Field(strict=True)] = False
 
 
-Command = Pause | Stop | Resume | Steer | Add | Drop | Retry | TopUp | Approve | Reject
+class AnswerQuestion(BaseCommand):
+    name = "answer"
+    request: Name
+    by: Name
+    text: Prose
+
+
+Command = (
+    Pause | Stop | Resume | Steer | Add | Drop | Retry | TopUp | Approve | Reject | AnswerQuestion
+)
 COMMANDS: dict[str, type[Command]] = {command.name: command for command in get_args(Command)}
 
 

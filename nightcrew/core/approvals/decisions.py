@@ -4,6 +4,7 @@ from itertools import count
 
 from nightcrew.core.approvals.commands import (
     Add,
+    AnswerQuestion,
     Approve,
     Command,
     Drop,
@@ -17,6 +18,7 @@ from nightcrew.core.approvals.commands import (
 )
 from nightcrew.core.approvals.kinds.budget import top_up_request, top_up_run
 from nightcrew.core.approvals.kinds.registry import REQUEST_KINDS
+from nightcrew.core.approvals.questions import answer_to
 from nightcrew.core.approvals.requests import answer_detail, approved, withdrawn
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
@@ -62,6 +64,8 @@ def decide(run: Run, command: Command) -> list[e.Event]:
             return _approve(run, _open_request(run, command.request), command)
         case Reject():
             return _reject(run, _open_request(run, command.request), command)
+        case AnswerQuestion():
+            return _answer(_open_request(run, command.request), command)
 
 
 def find_task(run: Run, name: str) -> Task:
@@ -107,6 +111,13 @@ def _reject(run: Run, request: e.RequestOpened, command: Reject) -> list[e.Event
     return [closed, *REQUEST_KINDS[request.about].on_reject(run, request, command)]
 
 
+def _answer(request: e.RequestOpened, command: AnswerQuestion) -> list[e.Event]:
+    if request.about != "question":
+        raise BadInput(f"Request {request.id} is not a question. `approve` or `reject` it.")
+    closed = e.RequestClosed(id=request.id, answer="answered", by=command.by, reason=command.text)
+    return [closed, answer_to(request, command.text)]
+
+
 def _add(run: Run, command: Add) -> list[e.Event]:
     if len(run.backlog) >= MAX_TASKS:
         raise BadInput(f"Run {run.id} has {MAX_TASKS:,} tasks, which is the limit.")
@@ -120,7 +131,7 @@ def _add(run: Run, command: Add) -> list[e.Event]:
 
 
 def _drop(task: Task, command: Drop) -> list[e.Event]:
-    if task.status in ("done", "skipped"):
+    if task.succeeded or task.status == "skipped":
         raise BadInput(f"Task {task.id} is {task.status}, so there is nothing to drop.")
     if task.mid_delivery:
         raise BadInput(f"Task {task.id} is being delivered, which may already have happened.")

@@ -3,6 +3,7 @@
 from nightcrew.core.fold import subagents
 from nightcrew.core.fold.checks import judge_tests
 from nightcrew.core.fold.lifecycle import is_requeued, next_phase
+from nightcrew.core.fold.questions import is_awaited, overturns_guess
 from nightcrew.core.limits.caching import SLOW
 from nightcrew.core.planning.stall_detectors import after_call, after_reply
 from nightcrew.core.state import events as e
@@ -49,6 +50,8 @@ def _with_turns(task: Task, event: e.TaskEvent) -> Agents:
             return agents.but(conversations=number, turns=agents.turns + 1)
         case e.Tested() if judge_tests(task, event) == "passed":
             return agents.but(reviewer=Conversation())
+        case e.Concluded():
+            return agents.but(reviewer=Conversation())
         case e.Delegated():
             return subagents.delegated(agents, event)
         case e.Answered():
@@ -79,7 +82,12 @@ def _with_notes(task: Task, agents: Agents, event: e.TaskEvent) -> Agents:
             sent_back = judgement in ("tests_failed", "tampered", "not_failing")
             return agents.with_note("coder", judgement) if sent_back else agents
         case e.Reviewed() if not event.verdict.accept:
-            return agents.with_note("coder", "findings")
+            return agents.with_note(
+                "coder", "answer_rejected" if task.checks.conclusion else "findings"
+            )
+        case e.QuestionAnswered():
+            is_news = is_awaited(task.questions[event.number]) or overturns_guess(task, event)
+            return agents.with_note("coder", "answered", str(event.number)) if is_news else agents
         case e.Joined():
             return agents.with_note("coder", "joined")
         case e.Rebased() if event.snapshot != task.files.snapshot:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from nightcrew.core.state import events as e
-from nightcrew.core.state.evidence import Round, TestResult
+from nightcrew.core.state.evidence import Conclusion, Round, TestResult
 from nightcrew.core.state.task import Checks, Task
 
 TestJudgement = Literal[
@@ -35,7 +35,11 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
                 at=t,
                 changed_tests=event.changed_tests,
             )
-            return checks.but(rounds=(*earlier, latest))
+            return checks.but(rounds=(*earlier, latest), conclusion=None)
+        case e.Concluded():
+            return checks.but(conclusion=Conclusion(text=event.text))
+        case e.Reviewed() if checks.conclusion:
+            return checks.but(conclusion=checks.conclusion.but(verdict=event.verdict))
         case e.Joined():
             checks = checks.but(tester_work=event.work)
             if event.change is None:

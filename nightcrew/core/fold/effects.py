@@ -71,7 +71,7 @@ def _ended(effect: Effect, event: e.EffectEnded) -> Effect:
 def _answered(effect: Effect, event: e.RequestClosed) -> Effect:
     in_doubt = effect.stage == "in_doubt"
     match event.answer:
-        case "withdrawn":
+        case "withdrawn" | "answered":
             return effect.but(stage="idle")
         case "approved" if in_doubt:
             return _happened(effect.but(detail=f"{event.by} says that it happened."))

@@ -46,6 +46,9 @@ def _detached(task: Task) -> Task:
     return lifecycle.after_fork(task).but(
         files=task.files.but(start=start),
         delivery=Delivery(),
+        questions=tuple(
+            q.but(answer=None, granted=False) if q.granted else q for q in task.questions
+        ),
         attempts=task.attempts.but(current=None, retry=RetryState()),
         usage=usage.fresh(task, task.phase),
         agents=agents.but(

@@ -12,7 +12,7 @@ The status says whether it is moving:
 
     queued -> working <-> waiting (for a person)
       ^          |
-      +---- done, shelved or skipped
+      +---- done, answered, shelved or skipped
 
 The phase outlasts a stay on the shelf, so a retry carries on where the task stood.
 """
@@ -40,8 +40,10 @@ def next_phase(task: Task, event: e.TaskEvent) -> Phase:
             return task.phase if event.change else "coding"
         case e.Tested():
             return _after_tests(task, event)
+        case e.Concluded():  # A finding has no tests, and nothing to deliver.
+            return "reviewing"
         case e.Reviewed():
-            return "delivering" if event.verdict.accept else "coding"
+            return "delivering" if event.verdict.accept and not task.checks.conclusion else "coding"
         case e.Outdated() | e.LeftBehind():
             return "syncing"
         case e.Rebased():
@@ -94,13 +96,15 @@ def _with_status(task: Task, event: e.TaskEvent, t: float) -> Task:
             return task.but(status="done", dropped=None)
         case e.Tested() if judge_tests(task, event) == "tester_done":
             return task.but(status="done", dropped=None)
+        case e.Reviewed() if event.verdict.accept and task.checks.conclusion:
+            return task.but(status="answered", dropped=None)
 
         case e.ModelReplied(ending="refused"):
             return task.but(ending=f"The {task.role}'s model refused to answer.")
         case e.GaveUp():
             author = "tester" if task.writes_tests else "coder"
             return task.but(ending=f"The {author} gave up: {event.reason}")
-        case e.Submitted() | e.TaskReopened():
+        case e.Submitted() | e.Concluded() | e.TaskReopened():
             return task.but(ending=None)
         case e.TaskDeclined() if task.writes_tests:  # It has no branch to save its work on.
             return task.but(status="shelved", reason=event.reason, request=None, held=None)

@@ -192,7 +192,7 @@ def _respecified(task: Task, spec: TaskSettings) -> Task:
     if spec.brief != task.spec.brief and task.agents.coder.number:
         task = task.but(agents=task.agents.with_note("coder", "new_brief"))
     # Finished work can still be put in another order, which it then catches up with.
-    return task.but(spec=task.spec.but(after=spec.after) if task.status == "done" else spec)
+    return task.but(spec=task.spec.but(after=spec.after) if task.succeeded else spec)
 
 
 def _closed(run: Run, event: e.RequestClosed) -> Run:

@@ -1,5 +1,6 @@
 """The part of the fold that follows what people have said to a task."""
 
+from nightcrew.core.fold.questions import overturns_guess
 from nightcrew.core.state import events as e
 from nightcrew.core.state.task import Steering, Task
 
@@ -13,11 +14,13 @@ def apply(task: Task, event: e.TaskEvent) -> Steering:
                 after=(*steering.after, task.agents.coder.reply),
                 pending=True,
             )
+        case e.QuestionAnswered() if overturns_guess(task, event):
+            return steering.but(pending=True)
         case e.TaskReopened():
             # The calls of an unfinished turn come first, and one of them may be `submit`.
             mid_turn = task.agents.coder.mid_turn or task.agents.reviewer.mid_turn
             return steering.but(pending=mid_turn, revising=True)
-        case e.Submitted():
+        case e.Submitted() | e.Concluded():
             return steering.but(revising=False)
         case e.TaskSkipped():
             return steering.but(pending=False)

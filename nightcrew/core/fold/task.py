@@ -7,6 +7,7 @@ from nightcrew.core.fold import (
     delivery,
     files,
     lifecycle,
+    questions,
     steering,
     usage,
 )
@@ -23,6 +24,7 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         checks=checks.apply(task, event, t),
         delivery=delivery.apply(task, event),
         steering=steering.apply(task, event),
+        questions=questions.apply(task, event),
         attempts=attempts.apply(task, event),
         usage=usage.apply(task, event),
         spent=task.spent + event.spend if isinstance(event, e.StepFact) else task.spent,

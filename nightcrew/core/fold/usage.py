@@ -24,7 +24,9 @@ def apply(task: Task, event: e.TaskEvent) -> LimitUsage:
         case e.LeftBehind():
             return usage.but(rebases=0)
         case e.TaskReopened():
-            return usage.but(first_round=rounds, test_timeouts=0, rebases=0)
+            return usage.but(first_round=rounds, test_timeouts=0, rebases=0, conclusions=0)
+        case e.Concluded():
+            return usage.but(conclusions=usage.conclusions + 1)
         case e.TaskWarned(detector="polish"):
             return usage.but(polish_warned_at=rounds)
         case _:

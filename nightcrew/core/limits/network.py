@@ -29,6 +29,12 @@ class Host:
         name = f"[{self.name}]" if ":" in self.name else self.name
         return f"{name}:{self.port}" if self.port else name
 
+    @property
+    def is_address(self) -> bool:
+        """Or a name that stands for one on this machine."""
+        last = self.name.rpartition(".")[2]
+        return ":" in self.name or last == "localhost" or last[0].isdigit()
+
     def covers(self, other: "Host") -> bool:
         under = self.name.startswith("*.") and other.name.endswith(self.name[1:])
         return (under or self.name == other.name) and self.port in (None, other.port)

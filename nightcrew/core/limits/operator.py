@@ -105,9 +105,7 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
     for port in sandbox.forward_ports:
         if port not in limits.forward_ports:
             yield _breach(f"forwarding port {port}", "forward_ports")
-    for host in sandbox.allow_hosts:
-        if not any(Host.parse(entry).covers(Host.parse(host)) for entry in limits.allow_hosts):
-            yield _breach(f"reaching {host}", "allow_hosts")
+    yield from in_hosts(limits, sandbox.allow_hosts)
     notices = [settings.notify.urls_env] if settings.notify else []
     yield from _in_secrets(limits, [*sandbox.setup_secrets, *notices])
     yield from in_effects(limits, settings.effects)
@@ -154,6 +152,12 @@ def in_pins(
         ):
             for endpoint in _entries(limits, model.endpoint):
                 yield from _in_price(model, endpoint.price)
+
+
+def in_hosts(limits: WorkerLimits, hosts: Iterable[str]) -> Iterator[str]:
+    for host in hosts:
+        if not any(Host.parse(entry).covers(Host.parse(host)) for entry in limits.allow_hosts):
+            yield _breach(f"reaching {host}", "allow_hosts")
 
 
 def in_effects(limits: WorkerLimits, effects: Iterable[EffectSettings]) -> Iterator[str]:

@@ -39,7 +39,7 @@ def pending_for_effects(run: Run) -> list[Event]:
         if effect.stage in ("approved", "running", "in_doubt"):
             return []
     asking = [request for request in run.open_requests if request.effect]
-    if not run.landed or any(t.status not in ("done", "skipped") for t in run.backlog):
+    if not run.landed or any(not t.ended or t.status == "shelved" for t in run.backlog):
         return withdrawn(asking, "a task is at work again")
     planned = tuple(effect.spec for effect in run.effects)
     if (run.effects_on, planned) != (run.landed, run.settings.effects):

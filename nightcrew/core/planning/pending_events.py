@@ -1,6 +1,7 @@
 """Events to record between steps: a warning, a flag, the shelf, the curfew, the end of the run."""
 
 from nightcrew.core.approvals.gate import ask_at_gate
+from nightcrew.core.approvals.questions import pending_for_questions
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.durations import format_duration
 from nightcrew.core.planning.dependencies import pending_for_dependencies
@@ -65,6 +66,8 @@ def pending_for_task(run: Run, task: Task) -> list[Event]:
     if task.steering.pending and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
+    if asking := pending_for_questions(run, task):
+        return asking
     if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
         chained := pending_for_dependencies(run, task)
     ):
@@ -97,6 +100,9 @@ def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
     elif tests and task.usage.test_timeouts >= len(timeouts.test):
         limits = ", then ".join(map(format_duration, timeouts.test))
         reason, output = f"The tests timed out after {limits} (timeouts.test).", tests.output
+    elif task.phase == "coding" and task.usage.conclusions >= run.settings.limits.review_rounds:
+        answers = count(task.usage.conclusions, "round")
+        reason = f"Its answer was not accepted in {answers} (limits.review_rounds)."
     elif task.phase == "coding" and len(rounds) >= run.settings.limits.review_rounds:
         verdict = rounds[-1].verdict
         last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."

@@ -57,7 +57,7 @@ class TaskPlan(TolerantValue):
     merging: bool = False
     """Whether the task is in the merge queue."""
     news: bool = False
-    """A long wait has begun, of which `Run` must tell people. It then starts the task again."""
+    """There is a request or a long wait, of which `Run` must tell people. It restarts the task."""
     history_events: int
 
     def on(self, host: str | None) -> "TaskPlan":

@@ -7,7 +7,7 @@ from nightcrew.core.state.task import Task
 
 def current_submission(task: Task) -> Round | None:
     """The last one, unless the task's change has become another since."""
-    if not task.checks.rounds or not task.files.start:
+    if not task.checks.rounds or not task.files.start or task.checks.conclusion:
         return None
     last = task.checks.rounds[-1]
     # Once merged and steered, it has the files that it submitted, but they are its base now.

@@ -29,7 +29,8 @@ def choose(
     def is_lacking(id: str) -> bool:
         if id in choice.left_out and id not in landed:
             past = previous.get(id)
-            landed[id] = past is not None and past[1].status == "done" and in_base(*past)
+            status = past and past[1].status
+            landed[id] = status == "answered" or bool(past and status == "done" and in_base(*past))
         return id in choice.left_out and not landed[id]
 
     for id in TopologicalSorter({spec.id: spec.after for spec in backlog}).static_order():

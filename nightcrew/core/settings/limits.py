@@ -36,6 +36,7 @@ class Budget(Allowance):
 class Limits(Value):
     concurrency: Annotated[Count, Field(le=200)] = 2
     review_rounds: Count = 8
+    questions: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
     spawn_depth: Annotated[int, Field(ge=0, le=5, strict=True)] = 0
     requests_per_minute: Count = 3_000
     tokens_per_minute: Count = 100_000_000

@@ -19,6 +19,7 @@ from nightcrew.core.state.evidence import (
     Change,
     IntegrityReport,
     PullRequest,
+    Question,
     RemoteCall,
     Round,
     Shortfall,
@@ -56,6 +57,8 @@ RequestKind = Literal[
     "undo",
     "in-doubt",
     "tool",
+    "question",
+    "host",
 ]
 Ending = Literal["complete", "cut_off", "refused"]
 """Only older journals hold `refused`. A refusal is recorded as a `Fault`."""
@@ -178,12 +181,13 @@ class RequestOpened(Fact):
     """What the change is made on, or the effect is run on."""
     flags: tuple[str, ...] = ()
     call: RemoteCall | None = None
+    question: Question | None = None
 
 
 class RequestClosed(Fact):
     kind = "request.closed"
     id: str
-    answer: Literal["approved", "rejected", "withdrawn"]
+    answer: Literal["approved", "rejected", "answered", "withdrawn"]
     by: str | None = None
     reason: str = ""
     final: bool = False
@@ -375,6 +379,26 @@ class Submitted(TaskFact):
     """Lines changed since the submission before."""
     changed_tests: str = ""
     """Why existing tests had to change."""
+
+
+class Concluded(TaskFact):
+    """The coder has handed in a finding."""
+
+    kind = "finding.submitted"
+    text: str
+
+
+class QuestionAsked(TaskFact):
+    kind = "question.asked"
+    question: Question
+
+
+class QuestionAnswered(TaskFact):
+    kind = "question.answered"
+    number: int
+    """Its place among the task's questions, from 0."""
+    text: str
+    granted: bool = False
 
 
 class TestsTried(TaskFact):
@@ -629,6 +653,9 @@ TaskEvent = (
     | TestsTried
     | Briefed
     | Submitted
+    | Concluded
+    | QuestionAsked
+    | QuestionAnswered
     | GaveUp
     | Reviewed
     | TesterCalled

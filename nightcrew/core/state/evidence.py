@@ -166,6 +166,27 @@ class Round(Value):
         return self.scrutiny.reason if self.scrutiny else ""
 
 
+class Conclusion(Value):
+    """What the coder hands in, in place of a change, when the brief asks for a finding."""
+
+    text: str
+    verdict: Verdict | None = None
+
+
+class Question(Value):
+    """What the coder asks of a person: a decision or, with `hosts`, a way to a registry."""
+
+    text: str
+    options: tuple[str, ...] = ()
+    guess: str = ""
+    """What it goes on with meanwhile. Without one, it waits."""
+    hosts: tuple[str, ...] = ()
+    answer: str | None = None
+    """Empty if the person sent a message instead."""
+    granted: bool = False
+    """Whether the hosts are open."""
+
+
 class Shortfall(Value):
     scope: Scope
     measure: Measure

@@ -149,6 +149,7 @@ class Run(Value):
     def over(self) -> bool:
         """Whether no task or effect is under way or waits for anyone."""
         settled = all(effect.stage == "idle" for effect in self.effects)
+        settled &= not any(request.question for request in self.open_requests)
         return settled and all(task.ended for task in self.tasks.values())
 
     @property
@@ -181,6 +182,10 @@ class Run(Value):
         """After the run began, with `add`."""
         return all(spec.id != task.spec.id for spec in self.settings.tasks)
 
+    def hosts_of(self, task: Task) -> tuple[str, ...]:
+        sandbox = self.settings.sandbox
+        return (*sandbox.allow_hosts, *task.hosts) if sandbox.isolated else ()
+
     def may_delegate(self, task: Task) -> bool:
         return task.depth < self.settings.limits.spawn_depth
 
@@ -193,7 +198,8 @@ class Run(Value):
         return own.spent + tester.spent if (tester := self.tester_of(own)) else own.spent
 
     def followed(self, task: Task) -> list[Task]:
-        return [self.tasks[id] for id in task.spec.after]
+        """Those on whose work it stands. One that was answered has none."""
+        return [self.tasks[id] for id in task.spec.after if self.tasks[id].status != "answered"]
 
     def awaited(self, task: Task) -> list[Task]:
         """The tasks that it follows, or its tester, which must get further before it can."""

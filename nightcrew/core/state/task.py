@@ -9,8 +9,10 @@ from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.agents import Agents, Conversation
 from nightcrew.core.state.events import Prepared, StepStarted
 from nightcrew.core.state.evidence import (
+    Conclusion,
     Followed,
     PullRequest,
+    Question,
     Round,
     StackedBase,
     TesterWork,
@@ -18,7 +20,7 @@ from nightcrew.core.state.evidence import (
 )
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
-TaskStatus = Literal["queued", "working", "waiting", "done", "shelved", "skipped"]
+TaskStatus = Literal["queued", "working", "waiting", "done", "answered", "shelved", "skipped"]
 Phase = Literal["setup", "coding", "testing", "reviewing", "delivering", "syncing"]
 TESTER = "+tester"
 """Ends the id of a task's tester. No id that a person chooses can hold the `+`."""
@@ -45,6 +47,8 @@ class Checks(Value):
     challenged: tuple[str, ...] = ()
     """The tampering for which the coder has been sent back."""
     tester_work: TesterWork | None = None
+    conclusion: Conclusion | None = None
+    """Set if the latest thing that the coder handed in is a finding."""
 
 
 class Approval(Value):
@@ -110,6 +114,7 @@ class LimitUsage(Value):
     first_round: int = 0
     test_timeouts: int = 0
     rebases: int = 0
+    conclusions: int = 0
     polish_warned_at: int = 0
     """The round at which the coder was told of a polish loop."""
 
@@ -140,6 +145,7 @@ class Task(Value):
     checks: Checks = Checks()
     delivery: Delivery = Delivery()
     steering: Steering = Steering()
+    questions: tuple[Question, ...] = ()
     attempts: Attempts = Attempts()
     usage: LimitUsage = LimitUsage()
     spent: Spend = Spend()
@@ -155,7 +161,22 @@ class Task(Value):
 
     @property
     def ended(self) -> bool:
-        return self.status in ("done", "shelved", "skipped")
+        return self.status in ("done", "answered", "shelved", "skipped")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("done", "answered")
+
+    @property
+    def answer(self) -> str | None:
+        """Its finding, once the reviewer has accepted that."""
+        conclusion = self.checks.conclusion
+        return conclusion.text if conclusion and self.status == "answered" else None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Those that a person has opened for this task alone."""
+        return tuple(host for asked in self.questions if asked.granted for host in asked.hosts)
 
     @property
     def role(self) -> Role:

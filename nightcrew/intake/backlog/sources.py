@@ -106,7 +106,7 @@ def _check_none_was_renamed(run: Run, listing: Listing, file: str) -> None:
     listed = {*listing.ticked, *(task.id for task in listing.tasks)}
     new = [task.id for task in listing.tasks if task.id not in run.tasks]
     for task in (run.tasks[spec.id] for spec in run.settings.tasks if not spec.issue):
-        if new and task.id not in listed and task.status not in ("done", "skipped"):
+        if new and task.id not in listed and task.status not in ("done", "answered", "skipped"):
             raise BadInput(
                 f"{file} no longer lists `{task.id}`, and now lists `{new[0]}`. If they are one "
                 f"task, give it the id `{task.id}`. If not, `drop` the old one first."

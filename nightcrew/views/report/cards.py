@@ -35,6 +35,7 @@ def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, st
     arguments: dict[Answer, str] = {
         "inbox": f"inbox {request.id}",
         "approve": f"approve {request.id}",
+        "answer": f'answer {request.id} "..."',
         "reject": f'reject {request.id} --reason "..."',
         "final": f'reject {request.id} --reason "..." --final',
         "top-up": f"top-up {run_argument(run)} --request {request.id} {amounts}",
@@ -46,9 +47,10 @@ def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, st
 
 
 def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
-    payload = shlex.quote(json.dumps({"request": request.id, "by": "NAME"}))
-    signal = f"temporal workflow signal -w {run_argument(run)} --name approve --input {payload}"
-    return signal, f"approve through Temporal{with_more(suggested_top_up(request.shortfalls))}"
+    name, more = ("answer", {"text": "..."}) if request.about == "question" else ("approve", {})
+    payload = shlex.quote(json.dumps({"request": request.id, **more, "by": "NAME"}))
+    signal = f"temporal workflow signal -w {run_argument(run)} --name {name} --input {payload}"
+    return signal, f"{name} through Temporal{with_more(suggested_top_up(request.shortfalls))}"
 
 
 def card(journal: Journal, run: Run, request: Request) -> list[Block]:
@@ -66,7 +68,7 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
-    for section in (_explanation, _change, _effect, _call):
+    for section in (_explanation, _change, _effect, _call, _asked):
         page += section(journal, run, opened)
     if closed:
         return page
@@ -128,3 +130,9 @@ def _call(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]
         )
     yield Heading("Why")
     yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
+
+
+def _asked(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if request.question and request.task:
+        yield Heading("Why")
+        yield Paragraph(f"The brief: {clip(run.tasks[request.task].spec.brief, 2_000)}")

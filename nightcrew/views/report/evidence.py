@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from nightcrew.core.state.evidence import ChangedLines, Round, TestResult
+from nightcrew.core.state.evidence import ChangedLines, Conclusion, Round, TestResult
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import clip, count, listed
@@ -73,7 +73,7 @@ def tester(task: Task) -> Iterator[Block]:
         )
 
 
-def review(round: Round) -> Iterator[Block]:
+def review(round: Round | Conclusion) -> Iterator[Block]:
     if not (verdict := round.verdict):
         return
     if verdict.criteria:

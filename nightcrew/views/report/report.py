@@ -15,7 +15,7 @@ from nightcrew.core.state.task import TESTER, Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.journal.store import Journal
-from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
+from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph, Table
 from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.report.bill import cost, invoice
 from nightcrew.views.report.cards import answer_lines, run_argument
@@ -25,6 +25,7 @@ from nightcrew.views.status import view_effects, view_spend, view_task, worded_s
 
 _SECTIONS = {
     "Done": ["done"],
+    "Answered": ["answered"],
     "On the shelf": ["shelved"],
     "Skipped": ["skipped"],
     "Unfinished": ["working", "waiting", "queued"],
@@ -99,7 +100,10 @@ def _could_not_start(journal: Journal, run: Run, tasks: list[Task]) -> Iterator[
 
 
 def _task(journal: Journal, run: Run, task: Task, remarks: dict[str, str]) -> Iterator[Block]:
-    yield from _done(run, task) if task.status == "done" else _not_done(journal, run, task)
+    if task.answer:
+        yield from _answered(task)
+    else:
+        yield from _done(run, task) if task.status == "done" else _not_done(journal, run, task)
     yield from base_state(task)
     yield from (Paragraph(f"Flagged: {flag}") for flag in caveats_of(task))
     if remark := remarks.get(task.id):
@@ -168,6 +172,13 @@ def _done(run: Run, task: Task) -> Iterator[Block]:
     yield from review(last)
 
 
+def _answered(task: Task) -> Iterator[Block]:
+    yield Heading(f"{task.id}: {one_line(first_line(task.spec.brief))}", 3)
+    yield Output(str(task.answer))
+    yield Paragraph("The reviewer accepted this answer.")
+    yield from review(task.checks.conclusion) if task.checks.conclusion else ()
+
+
 def _not_done(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
     yield Heading(f"{task.id}: {one_line(first_line(task.spec.brief))}", 3)
     progress = f"At {task.phase}, after {count(task.agents.turns, 'turn')}."
@@ -194,6 +205,8 @@ def _next_steps(run: Run, task: Task) -> Iterator[tuple[str, str]]:
                 f"git -C {shlex.quote(repo)} merge" if repo.startswith("/") else "git pull origin"
             )
             yield f"{merge} {task.delivery.branch}", "merge it"
+    if task.answer:
+        yield f'nightcrew steer {target} "..."', "ask more, or have it make the change"
     if task.status == "shelved":
         yield f"nightcrew trace {run_argument(run)} --task {task.id}", "see what happened"
         yield f"nightcrew retry {target}", _RETRY

@@ -19,6 +19,7 @@ from nightcrew.web.session import NamedRun, Session
 router = APIRouter()
 _CONFIRMATIONS = {
     "approve": "Approved.",
+    "answer": "Answered.",
     "reject": "Rejected.",
     "top-up": "Added {}.",
     "retry": "It will be retried.",

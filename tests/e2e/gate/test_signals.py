@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.approvals import Pushes, asked, coders
 from tests.support.cli import Scenario, wait_for
+from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.processes import kill
 from tests.support.service import Service
 
@@ -83,3 +84,19 @@ def test_the_signal_line_in_temporal_completes_a_merge_after_every_process_died(
     assert (repo.show("main", "new.txt"), pushes.to("main")) == ("new\n", 1)
     assert len(scenario.model.requests) == calls
     assert [(entry["by"], entry["via"]) for entry in audit(scenario)] == [("Ada", "signal")]
+
+
+def test_a_question_outlives_every_process_and_an_answer_sent_twice_counts_once(scenario, model):
+    model.respond = plays(call("ask", question="Which unit?"), bash("touch feet"), SUBMIT)
+    [request] = scenario.run(code=3)["requests"]
+    kill(*Service(scenario.cli).processes)
+
+    for _ in range(2):
+        sent = send(
+            scenario, "signal", name="answer", request=request["id"], text="Feet.", by="Ada"
+        )
+        assert sent.returncode == 0, sent.stderr
+    scenario.wait()
+
+    assert scenario.told().count("Feet.") == 1 and len(scenario.events("question.answered")) == 1
+    assert "already answered" in scenario.events("word.ignored")[0]["reason"]

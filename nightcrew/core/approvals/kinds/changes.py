@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 from nightcrew.core.approvals.commands import Reject
 from nightcrew.core.approvals.kinds.protocol import Answer, Explanation, Kind
+from nightcrew.core.approvals.questions import accept_guesses
 from nightcrew.core.approvals.requests import shelved
 from nightcrew.core.names import branch_name
 from nightcrew.core.state.events import Event, RequestOpened, Steered
@@ -25,6 +26,9 @@ class _Change(Kind):
         also = ["You also accept what it does to the existing tests."]
         shared = request.round.declared and request.about != "tests"
         return Explanation("What approving does", (text, *also) if shared else (text,))
+
+    def on_approve(self, run: Run, request: RequestOpened) -> list[Event]:
+        return [] if request.about == "tests" else accept_guesses(run, request.task)
 
     def on_reject(self, run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
         if reject.final:

@@ -8,7 +8,7 @@ from nightcrew.core.state.events import Event, RequestOpened
 from nightcrew.core.state.run import Run
 from nightcrew.core.values import BlobId
 
-Answer = Literal["inbox", "approve", "reject", "final", "top-up", "resume", "reload"]
+Answer = Literal["inbox", "approve", "answer", "reject", "final", "top-up", "resume", "reload"]
 """`views.report.cards` spells each as a command line, and the web page shows it as a button."""
 
 

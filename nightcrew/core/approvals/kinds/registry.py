@@ -1,6 +1,14 @@
 """Every kind of request, by the name that is stored in `RequestOpened.about`."""
 
-from nightcrew.core.approvals.kinds import budget, changes, effects, in_doubt, provider, tool
+from nightcrew.core.approvals.kinds import (
+    budget,
+    changes,
+    effects,
+    in_doubt,
+    provider,
+    questions,
+    tool,
+)
 from nightcrew.core.approvals.kinds.protocol import Kind
 from nightcrew.core.state.events import RequestKind
 
@@ -15,4 +23,6 @@ REQUEST_KINDS: dict[RequestKind, Kind] = {
     "undo": effects.UndoEffect(),
     "in-doubt": in_doubt.InDoubt(),
     "tool": tool.ToolCall(),
+    "question": questions.Question(),
+    "host": questions.Host(),
 }
