@@ -25,10 +25,12 @@ def _test_submission(ctx: StepContext) -> Done:
     task, limits = ctx.task, ctx.run.settings.timeouts.test
     round, overruns = task.checks.rounds[-1], min(task.usage.test_timeouts, len(limits) - 1)
     with fresh_copy(ctx.workspaces, round.change.snapshot, ctx.packs) as workspace:
-        before = _added_files(workspace)
+        index = workspace.marker.index
+        added = workspace.git.changed(index.origin, index.tree, "A")
+        before = _last_written(workspace, added)
         ran = Suite.of(ctx).run(workspace, limits[overruns])
         quick = overruns > 0 and ran.seconds < limits[overruns - 1]
-        rewritten = [p for p, at in _added_files(workspace).items() if at != before.get(p)]
+        rewritten = [p for p, at in _last_written(workspace, added).items() if at != before.get(p)]
     result = to_test_result(ctx, *against_base(ctx, ran))
     if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
         result = result.but(outcome="passed")
@@ -39,10 +41,9 @@ def _test_submission(ctx: StepContext) -> Done:
     return Done(Tested(task=task.id, result=result, flaky=quick, scrutiny=report))
 
 
-def _added_files(workspace: Workspace) -> dict[str, int]:
-    """When each file that the change adds was last written."""
-    index, times = workspace.marker.index, {}
-    for path in workspace.git.changed(index.origin, index.tree, "A"):
+def _last_written(workspace: Workspace, paths: list[str]) -> dict[str, int]:
+    times = {}
+    for path in paths:
         with suppress(OSError):
             times[encodable(path)] = (workspace.git.cwd / path).lstat().st_mtime_ns
     return times

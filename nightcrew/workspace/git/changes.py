@@ -50,8 +50,9 @@ class ScratchRepo:
     def _carry(self, old: GitId, new: GitId, onto: GitId, exact: bool) -> GitId:
         """Apply what `new` changes to `onto`. One side is byte-exact, the other as git stores."""
         git, attributes = self.git, Path(str(self.git.git_dir), "info/attributes")
-        written = nul_joined(git.changed(old, new, "AMT"))
-        removed = nul_joined(git.changed(old, new, "D"))
+        changes = list(git.changes(old, new))
+        written = nul_joined(change.path for change in changes if not change.is_removal)
+        removed = nul_joined(change.path for change in changes if change.is_removal)
         remove_tree(git.cwd)
         git.cwd.mkdir()
         attributes.write_text(EXACT_BYTES if exact else "")
@@ -59,7 +60,8 @@ class ScratchRepo:
         git("checkout-index", "--force", "-z", "--stdin", input=written)
         attributes.write_text("" if exact else EXACT_BYTES)
         git("read-tree", onto)
-        git("update-index", "--force-remove", "-z", "--stdin", input=removed)
+        if removed:
+            git("update-index", "--force-remove", "-z", "--stdin", input=removed)
         git("update-index", "--add", "--replace", "-z", "--stdin", input=written)
         attributes.write_text(_DIFF_BY_CONTENT)
         return git.line("write-tree")

@@ -81,6 +81,10 @@ class Change(NamedTuple):
     new_id: str
     new_mode: str
 
+    @property
+    def is_removal(self) -> bool:
+        return self.new_mode == "000000"
+
 
 @dataclass(frozen=True)
 class Git:

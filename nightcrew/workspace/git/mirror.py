@@ -4,7 +4,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from nightcrew.core.state.events import Prepared
@@ -107,10 +107,13 @@ class Mirror:
     def git(self) -> Git:
         return Git(self.path)
 
-    def new_git_dir(self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = ()) -> Git:
+    def new_git_dir(
+        self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = (), branch: str = "master"
+    ) -> Git:
         """A new git directory that can read the mirror's objects, and writes only its own."""
         git_dir.mkdir()
-        Git(git_dir)("init", "--quiet", "--bare", "--template=", self.object_format)
+        init = ("init", "--quiet", "--bare", "--template=", f"--initial-branch={branch}")
+        Git(git_dir)(*init, self.object_format)
         (git_dir / "info").mkdir()
         (git_dir / "objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
         if (self.path / "shallow").exists():
@@ -121,9 +124,14 @@ class Mirror:
 
     def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
-        entries = nul_split(self.git("ls-tree", "-r", "-d", "-z", self.commit))
-        links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
-        return {path: about.split()[2] for about, _, path in links}
+        return dict(_submodules(self.path, self.commit))
+
+
+@lru_cache(maxsize=64)
+def _submodules(mirror: Path, commit: GitId) -> dict[str, GitId]:
+    entries = nul_split(Git(mirror)("ls-tree", "-r", "-d", "-z", commit))
+    links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
+    return {path: about.split()[2] for about, _, path in links}
 
 
 def mirror_of(

@@ -12,6 +12,8 @@ _LARGEST = 2**20
 
 
 def read_blobs(git: Git, ids: Collection[GitId]) -> dict[GitId, bytes]:
+    if not ids:
+        return {}
     listing = io.BytesIO(git("cat-file", "--batch", input="\n".join(ids).encode()))
     headers = map(bytes.split, iter(listing.readline, b""))
     return {id.decode(): listing.read(int(size) + 1)[:-1] for id, _, size in headers}
@@ -30,6 +32,6 @@ def read_texts(git: Git, commit: GitId, paths: Collection[str]) -> dict[str, str
             ids |= {path: blob[1].decode()} if int(blob[2]) <= _LARGEST else {}
         elif bad_link := re.fullmatch(rb"(?:symlink|dangling|loop|notdir) (\d+)\n", answer):
             answers.read(int(bad_link[1]) + 1)
-    blobs = read_blobs(git, set(ids.values())) if ids else {}
+    blobs = read_blobs(git, set(ids.values()))
     texts = {path: blobs[id].decode("utf-8-sig", "replace") for path, id in ids.items()}
     return {path: text.replace("\r\n", "\n") for path, text in texts.items() if "\0" not in text}

@@ -105,8 +105,7 @@ def _set_up(workspace: Workspace, recipe: Recipe) -> None:
 
 def _check_out(mirror: Mirror, files: Path) -> Git:
     """Check out the files with a `.git` for the agent, which only sandboxes use after `setup`."""
-    own = mirror.new_git_dir(files / ".git", files)
-    own("symbolic-ref", "HEAD", "refs/heads/work")
+    own = mirror.new_git_dir(files / ".git", files, branch="work")
     tags = mirror.git(
         "for-each-ref",
         f"--merged={mirror.commit}",
@@ -115,7 +114,6 @@ def _check_out(mirror: Mirror, files: Path) -> Git:
     )
     own("update-ref", "--stdin", input=f"create refs/heads/work {mirror.commit}\n".encode() + tags)
     own("read-tree", "--reset", "-u", mirror.commit)
-    config = Git(files)
-    config("config", "--file", ".git/config", "user.name", NAME)
-    config("config", "--file", ".git/config", "user.email", EMAIL)
+    with (files / ".git/config").open("a") as config:
+        config.write(f"[user]\n    name = {NAME}\n    email = {EMAIL}\n")
     return own

@@ -68,7 +68,8 @@ class Artefacts:
         made.packages += [path for path in found if path.endswith("/")]  # Clones.
         made.files |= {path: self._files.stamp(path) for path in found if not path.endswith("/")}
         self._save(made)
-        visible = filter(made.files.__contains__, self._others("--exclude-standard"))
+        unignored = self._others("--exclude-standard") if made.files else []
+        visible = filter(made.files.__contains__, unignored)
         self._files.append(_AGENTS_RULES, _lines(map(_literal, [*made.packages, *visible])))
 
     @contextmanager

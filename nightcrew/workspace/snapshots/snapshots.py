@@ -116,7 +116,7 @@ class Snapshots:
             self._git("read-tree", "--reset", "-u", tree)
             self._note_fresh([*index.fresh, *self._git.changed(index.tree, tree, "AMT")], started)
             index.tree = tree
-            index.missing = self._git.changed(index.origin, tree, "D")
+            index.missing = self._missing()
             self._note_forced(self._ignored_in_index())
         return False
 
@@ -168,9 +168,13 @@ class Snapshots:
                 self._forget_newly_ignored()
             index.tree = self._write_tree()
         if gone or unseen or returned or rescan:
-            index.missing = self._git.changed(index.origin, index.tree, "D")
+            index.missing = self._missing()
         index.left_out, index.looked_at = _named(self._dropped() | left_out), time.time_ns()
         return index.tree
+
+    def _missing(self) -> list[str]:
+        origin, tree = self._index.origin, self._index.tree
+        return [] if tree == origin else self._git.changed(origin, tree, "D")
 
     def _still_staged(self) -> list[str]:
         index = self._index
