@@ -8,6 +8,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.support import launcher
 from tests.support.cli import Repo
 from tests.support.model_server import ModelServer
 from tests.support.simulator import Simulator
@@ -26,8 +27,19 @@ gc.set_threshold(50_000)
 os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.environ["PATH"]])
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["launchers"] = launcher.start_servers()
+
+
+def pytest_collection(session):
+    launcher.addresses.update(getattr(session.config, "workerinput", {}).get("launchers", {}))
+    gc.disable()  # The imports make many objects and little garbage.
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk all that the imports made.
+    gc.enable()
 
 
 @pytest.fixture

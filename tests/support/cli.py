@@ -20,7 +20,8 @@ from tests.support.launcher import launch
 from tests.support.model_server import plays
 
 NIGHTCREW = str(Path(sys.executable).with_name("nightcrew"))
-_IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+_CONFIG = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+_CONFIG += ("-c", "maintenance.auto=false")  # Or each commit starts one more process.
 
 
 def wait_for(condition, seconds=90):
@@ -58,7 +59,7 @@ class Repo:
         self.commit(files or {"app.py": "VALUE = 1\n"})
 
     def git(self, *args):
-        done = subprocess.run(["git", *_IDENTITY, *args], cwd=self.path, capture_output=True)
+        done = subprocess.run(["git", *_CONFIG, *args], cwd=self.path, capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode(errors="surrogateescape")
 

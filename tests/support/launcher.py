@@ -2,7 +2,7 @@
 
 A command would spend a second importing, and a worker four. A fork is still a process of its own,
 with its own environment, folder and exit code. Tests that care how a command starts, or that send
-it signals, run the installed script instead.
+it signals, run the installed script instead. The workers of xdist share the two servers.
 """
 
 import atexit
@@ -20,7 +20,6 @@ import tempfile
 import time
 import traceback
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import psutil
@@ -39,9 +38,23 @@ _PACKAGES = (
     "rewind",
 )
 _IMPORTED = {
-    _COMMAND: ("nightcrew.cli", "alembic.command", "genai_prices"),
-    _WORKER: ("worker", "activities.providers.openai_chat", "openai.resources.chat"),
+    _COMMAND: ("nightcrew.cli", "typer._adapters", "typer._click.decorators"),
+    _WORKER: (
+        *("worker", "activities.providers.openai_chat", "openai.resources.chat"),
+        *("activities.tools.mcp_client", "anyio._backends._asyncio"),
+    ),
 }
+_IMPORTED_LATE = (
+    *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite"),
+    *("genai_prices.data", "genai_prices.data_units", "pathspec", "encodings.idna"),
+)
+"""What every fork would otherwise import on first use."""
+addresses = {}
+"""Each module's server. xdist's controller starts them, and tells its workers."""
+
+
+def start_servers():
+    return {module: _address(module) for module in _IMPORTED}
 
 
 def launch(args, cwd, env):
@@ -76,16 +89,16 @@ def _fork(module, args, cwd, env, outputs):
         yield int(answers.readline()), answers
 
 
-@cache
 def _address(module):
-    folder = tempfile.TemporaryDirectory()
-    address = f"{folder.name}/socket"
-    server = subprocess.Popen(
-        [sys.executable, "-P", "-E", __file__, module, address], stdout=subprocess.PIPE
-    )
-    atexit.register(lambda: (server.kill(), server.wait(), folder.cleanup()))
-    assert server.stdout.readline() == b"ready\n"
-    return address
+    """The socket listens at once, so a caller waits in its queue while the server imports."""
+    if module not in addresses:
+        folder = tempfile.TemporaryDirectory()
+        addresses[module] = f"{folder.name}/socket"
+        with socket.create_server(addresses[module], family=socket.AF_UNIX) as listener:
+            command = [sys.executable, "-P", "-E", __file__, module, str(os.getpid())]
+            server = subprocess.Popen(command, stdin=listener)
+        atexit.register(lambda: (server.kill(), server.wait(), folder.cleanup()))
+    return addresses[module]
 
 
 class _Order(socketserver.StreamRequestHandler):
@@ -129,10 +142,10 @@ class _Server(socketserver.ThreadingMixIn, socketserver.UnixStreamServer):
             os._exit(0)
 
 
-def _serve(module, address):
+def _serve(module, parent):
     gc.disable()
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
-    for name in _IMPORTED[module]:
+    for name in (*_IMPORTED[module], *_IMPORTED_LATE):
         importlib.import_module(name)
     for name in _PACKAGES:
         package = importlib.import_module(f"nightcrew.{name}")
@@ -145,9 +158,9 @@ def _serve(module, address):
     sys.modules["nightcrew.service.deploys.build"].read_build()  # It remembers the files' hash.
     gc.freeze()
     gc.enable()
-    with _Server(address, _Order) as server:
-        server.parent = os.getppid()
-        print("ready", flush=True)
+    with _Server(None, _Order, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket, server.parent = socket.socket(fileno=0), int(parent)
         server.serve_forever()
 
 
