@@ -109,7 +109,8 @@ def _goes_on(attempt: Attempt) -> bool:
     run = journal.cached_run(attempt.run.id, 0.25) or journal.run(attempt.run.id)
     task = run.tasks[asked.id]
     step, same = next_step(run, task), task.conversation.number == asked.conversation.number
-    at_work = step is not None and step.does in ("model", "tool") and task.held != "usage_limit"
+    waits = task.held in ("usage_limit", "breaker", "night")
+    at_work = step is not None and step.does in ("model", "tool") and not waits
     return same and at_work and task.agents.turns <= asked.agents.turns + 1
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.chaos.processes import having, kill
+from nightcrew.host import claude_code
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.host.python import module_command
@@ -39,13 +40,15 @@ def open_scratch(secrets: Collection[str]) -> Iterator[Scratch]:
     """It changes this process's environment, and does not restore it. `secrets` are kept."""
     scratch = Scratch(Path(tempfile.mkdtemp(prefix="nightcrew-eval-")).resolve())
     scratch.home.mkdir(mode=0o700)
+    # A link, since a copy of a sign-in would spoil the original at its first refresh.
+    (scratch.home / "logins").symlink_to(Home.from_environment().folder("logins"))
     cleaner = subprocess.Popen(
         module_command(__name__, str(scratch.folder)),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.
     )
-    for name in os.environ.keys() - secrets:
+    for name in os.environ.keys() - {*secrets, claude_code.VARIABLE}:
         if name.startswith(_USERS_VARIABLES):
             del os.environ[name]
     os.environ["NIGHTCREW_HOME"] = str(scratch.home)

@@ -46,6 +46,11 @@ def pin_model(model: ModelSettings, blobs: list[Blob], variables: Mapping[str, s
         published, usual.window if usual.subscription else published
     )
     output = model.max_output_tokens or max(min(_output(model, thinking), window // 4), 1)
+    if usual.subscription and (window > usual.window or output > _OUTPUT_AT_MAX_EFFORT):
+        raise BadInput(
+            f"a `{provider}:` model takes a `context_window` of at most {usual.window:,}, and "
+            f"replies of at most {_OUTPUT_AT_MAX_EFFORT:,} tokens."
+        )
     if output >= window:
         raise BadInput(f"`max_output_tokens` ({output:,}) fills `context_window` ({window:,}).")
     if model.effort and output <= _LEAST_THINKING:

@@ -73,7 +73,7 @@ def _choose(
     answer, holds = run.settings.on_usage_limit(task.role), list[Hold]()
     for estimate in estimates:
         model = estimate.model
-        limit = tx.ledger.usage_limit(model.circuit) if model.subscription else None
+        limit = tx.ledger.usage_limit(model.name) if model.subscription else None
         if limit and limit.wait(run, tx.now):
             if answer == "pause" and not holds:
                 return Refused(limit.pause(run, task, model, tx.now))

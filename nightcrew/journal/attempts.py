@@ -110,7 +110,7 @@ def finish(tx: Transaction, attempt: Attempt, result: Done | Failure, seconds: f
     id, name = attempt.run.id, attempt.task.id
     if attempt.is_newest(tx.run(id)):
         if attempt.model and attempt.model.subscription:
-            _track_usage_limit(tx, id, name, result)
+            _track_usage_limit(tx, attempt, attempt.model.name, result)
         if isinstance(result, Failure):
             _fail(tx, id, name, result.but(spend=result.spend.but(time=round(seconds, 3))))
         else:
@@ -172,15 +172,16 @@ def _not_admitted(tx: Transaction, run: Run, task: Task, answer: Hold | Refused)
     return plan_for(run, run.tasks[task.id], tx.now, wait).but(news=news)
 
 
-def _track_usage_limit(tx: Transaction, id: str, name: str, result: Done | Failure) -> None:
+def _track_usage_limit(
+    tx: Transaction, attempt: Attempt, model: str, result: Done | Failure
+) -> None:
     """A reply shows that a limit has been lifted only if its call began after that was met."""
-    if (call := tx.ledger.reservation(id, name)) is None:
-        return
     if isinstance(result, Done):
-        if 0 < tx.ledger.usage_limit(call.circuit).met < call.admitted:
-            tx.ledger.set_usage_limit(call.circuit, UsageLimit())
+        call = tx.ledger.reservation(attempt.run.id, attempt.task.id)
+        if call and 0 < tx.ledger.usage_limit(model).met < call.admitted:
+            tx.ledger.set_usage_limit(model, UsageLimit())
     elif result.fault == "usage_limit":
-        tx.ledger.set_usage_limit(call.circuit, UsageLimit.met_at(tx.now, result.retry_after))
+        tx.ledger.set_usage_limit(model, UsageLimit.met_at(tx.now, result.retry_after))
 
 
 def _record_lost(tx: Transaction, id: str, name: str) -> None:

@@ -118,11 +118,12 @@ class Ledger:
     def set_breaker(self, circuit: str, breaker: Breaker) -> None:
         self._set_state(circuit, breaker)
 
-    def usage_limit(self, circuit: str) -> UsageLimit:
-        return UsageLimit.model_validate_json(self._state(f"usage of {circuit}"))
+    def usage_limit(self, model: str) -> UsageLimit:
+        """By model, since a plan may limit one of them alone."""
+        return UsageLimit.model_validate_json(self._state(f"usage of {model}"))
 
-    def set_usage_limit(self, circuit: str, limit: UsageLimit) -> None:
-        self._set_state(f"usage of {circuit}", limit)
+    def set_usage_limit(self, model: str, limit: UsageLimit) -> None:
+        self._set_state(f"usage of {model}", limit)
 
     def _state(self, circuit: str) -> str:
         return self._connection.scalar(_BREAKER, {"circuit": circuit}) or "{}"

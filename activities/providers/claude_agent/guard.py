@@ -53,7 +53,8 @@ class Guard:
             with suppress(OSError):
                 to_program = os.fdopen(self._input[1], "wb", closefd=False)
                 for line in os.fdopen(0, "rb", closefd=False):
-                    self._may_call |= _asks_for_a_reply(_parse(line))
+                    if _asks_for_a_reply(_parse(line)):
+                        self._may_call = True
                     to_program.write(line)
                     to_program.flush()
         finally:

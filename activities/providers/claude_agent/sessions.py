@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import sys
 import uuid
@@ -21,11 +22,13 @@ from nightcrew.host.files import try_lock
 from nightcrew.host.home import Home
 
 _POLL = 0.5
-_SET_BY_THE_LIBRARY = (
-    *("CLAUDE_CODE_DISABLE_", "DISABLE_", "CLAUDE_CODE_MAX_RETRIES", "CLAUDE_CODE_SKIP_PROMPT_"),
-    *("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_PROMPT_CACHE_TTL", "CLAUDE_CODE_ENTRYPOINT"),
-    *("CLAUDE_AGENT_SDK_", "MCP_TOOL_TIMEOUT", "MAX_MCP_OUTPUT_TOKENS"),
+_SET_BY_THE_LIBRARY = re.compile(
+    r"CLAUDE_CODE_(MAX_RETRIES|MAX_OUTPUT_TOKENS|PROMPT_CACHE_TTL|SKIP_PROMPT_HISTORY|ENTRYPOINT)"
+    r"|CLAUDE_CODE_DISABLE_(NONESSENTIAL_TRAFFIC|ATTACHMENTS|CLAUDE_MDS|AUTO_MEMORY|\w+_FALLBACK)"
+    r"|DISABLE_(TELEMETRY|AUTO_COMPACT|COMPACT)|MCP_TOOL_TIMEOUT|MAX_MCP_OUTPUT_TOKENS"
+    r"|CLAUDE_AGENT_SDK_\w+"
 )
+"""Where the user has one of these too, the library's value has taken its place."""
 
 
 class Session:
@@ -109,7 +112,7 @@ def _write_launcher() -> Path:
     withheld = [
         f"-u{name}"
         for name in os.environ
-        if not (claude_code.is_inherited(name) or name.startswith(_SET_BY_THE_LIBRARY))
+        if not (claude_code.is_inherited(name) or _SET_BY_THE_LIBRARY.fullmatch(name))
     ]
     launcher, guard = (
         folder / f"{os.getpid()}.{uuid.uuid4().hex}",

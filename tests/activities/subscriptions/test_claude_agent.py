@@ -41,6 +41,7 @@ def test_one_process_with_nothing_of_the_users_serves_the_conversation(
     server = {"mcpServers": {"theirs": {"command": "touch", "args": [str(ran)]}}}
     (claude_code.home / ".claude.json").write_text(json.dumps(server))
     os.environ.update(CLAUDE_CODE_EXTRA_BODY='{"theirs": 1}', CLAUDE_CODE_MAX_OUTPUT_TOKENS="7")
+    os.environ.update(DISABLE_PROMPT_CACHING="1")
     both = Say([*EDIT.calls, *bash(f"echo @{config}/CLAUDE.md").calls], thinking="Both.")
 
     task = scenario.play(both, Say(text="Nearly there."), SUBMIT)
@@ -51,7 +52,7 @@ def test_one_process_with_nothing_of_the_users_serves_the_conversation(
     last = model.of("coder")[-1]
     assert last.turn == 2 and {"bash", "submit"} < set(last.tools)
     assert last.headers["authorization"] == f"Bearer {TOKEN}"
-    assert json.loads(last.body)["max_tokens"] == 32_000
+    assert json.loads(last.body)["max_tokens"] == 32_000 and b"cache_control" in last.body
     for unseen in ("own notes", "theirs", str(scenario.cli.home), str(scenario.repo.path)):
         assert unseen.encode() not in last.body
     assert "lines of its own" in scenario.cli("context", scenario.id, "job@2").stdout
@@ -60,12 +61,12 @@ def test_one_process_with_nothing_of_the_users_serves_the_conversation(
 
 
 ON_ITS_OWN = [
+    (Say(), "tool"),
     (Say(thinking="Hmm", finish="length"), "cut off"),
     (call(f"{BARE}bash", command="echo ran"), "ran"),
     (Say([("bash", '{"command": "rm -r')], finish="length"), "cut off"),
     (Say(bash("touch no").calls, finish="length"), "cut off"),
     (Say(text="I will", finish="length"), "cut off"),
-    (Say(), "tool"),
     (Say(text="Now", finish="tool_use"), "tool"),
     (Say(bash("echo ran").calls, finish="end_turn"), "ran"),
     (call(f"{BARE}Read", path="app.py"), "Read"),
@@ -73,7 +74,7 @@ ON_ITS_OWN = [
 ]
 
 
-@pytest.mark.parametrize(("odd", "told"), first_in_ci(ON_ITS_OWN, 2))
+@pytest.mark.parametrize(("odd", "told"), first_in_ci(ON_ITS_OWN))
 def test_a_reply_that_the_program_would_answer_itself_is_answered_by_the_harness(
     scenario, claude_code, model, odd, told
 ):

@@ -64,6 +64,19 @@ def test_fallback_goes_on_with_the_other_model_and_bills_only_that(scenario, mod
     assert spent["usd"] > 0 and spent["equivalent_usd"] == 0
 
 
+@pytest.mark.slow
+def test_a_limit_on_one_model_holds_up_no_other(scenario, model):
+    limited(
+        model, lambda: int(time.time()) + 3600, when=lambda request: b"gpt-6.1-sol" in request.body
+    )
+    smaller = {"name": "openai-codex:gpt-5.6-luna"}
+    settings = model.settings("openai-codex", fallback=smaller, on_usage_limit="fallback")
+
+    scenario.run(model=settings, roles={"reviewer": {"model": smaller}})
+
+    assert [request.answer.status for request in model.requests] == [429, 200, 200, 200]
+
+
 def test_pause_waits_for_a_person_and_resume_tries_again(scenario, model, resets):
     resets[0] += 3 * 86_400
     day = datetime.fromtimestamp(resets[0])
@@ -103,6 +116,7 @@ CODEX, KEYED = {"name": "openai-codex:gpt-6.1-sol"}, {"name": "openai:gpt-6.1-so
             "`roles.reviewer.model.on_usage_limit` is for",
         ),
         ({"model": CODEX | {"max_output_tokens": 9_000}}, "takes no `max_output_tokens`"),
+        ({"model": CODEX | {"context_window": 10**6}}, "of at most 272,000"),
         ({"model": CODEX | {"base_url": "https://example.invalid"}}, "takes no `base_url`"),
         ({"model": {"name": "claude-agent:opus", "api_key_env": "K"}}, "takes no `api_key_env`"),
     ],

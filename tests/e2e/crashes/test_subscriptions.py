@@ -5,7 +5,10 @@ from itertools import product
 
 import pytest
 
-from tests.support.cli import tasks, wait_for
+from nightcrew.host import chatgpt_login
+from nightcrew.host.home import Home
+from tests.support.cli import tasks, wait_for, write_toml
+from tests.support.evals import FIX, task
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import HeldReply, appends_around, kill, wait_until_gone
 from tests.support.service import Service
@@ -115,3 +118,21 @@ def test_doctor_tries_each_subscription_or_names_the_login_that_is_missing(
     claude, chatgpt, *models = checks(code=1)
     assert "auth login" in claude[1] and "nightcrew login openai-codex" in chatgpt[1]
     assert models == [("skipped", None)] * 2
+
+
+@pytest.mark.slow
+def test_an_eval_uses_the_same_program_and_sign_in(scenario, chatgpt, model, tmp_path):
+    chatgpt.sign_in(scenario.cli.home, lasts=5)
+    (tmp_path / "hidden").mkdir()
+    (tmp_path / "hidden/check.sh").write_text("grep 2 app.py")
+    case = task(repo=str(scenario.repo.path), hidden={"files": "hidden", "test": "sh check.sh"})
+    models = {key: scenario.settings[key] for key in ("model", "roles", "test")}
+    model.respond = plays(bash(FIX), SUBMIT)
+
+    found = scenario.cli.json(
+        "eval", write_toml(tmp_path / "eval.toml", models | {"tasks": [case], "floor": 1})
+    )
+
+    assert found["score"]["pass_rate"] == 1 and found["score"]["equivalent_usd"] > 0
+    assert chatgpt.refreshes == 1
+    assert chatgpt_login.load(Home(scenario.cli.home)).refresh_token in chatgpt.valid
