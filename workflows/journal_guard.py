@@ -18,6 +18,7 @@ from activities.bookkeeping import open_run
 from activities.runtime.middleware import Middleware, Proceed
 from activities.runtime.this_worker import this_worker
 from nightcrew.service.client import JOURNAL
+from workflows.signal_metadata import ListSignals
 
 _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
 
@@ -54,14 +55,15 @@ async def _check_journal(ours: str, input: worker.ExecuteActivityInput, proceed:
     )
 
 
-class _Start(worker.WorkflowInboundInterceptor):
+class _Start(ListSignals):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         self._carry = _Carry(outbound)
         super().init(self._carry)
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
-        """`status` reads this worker's journal, which may have another run of the same name."""
-        if input.query == "status" and self._carry.journal not in (None, this_worker().journal.id):
+        """Our queries read this worker's journal, which may have another run of the same name."""
+        built_in = input.query.startswith("__")
+        if not built_in and self._carry.journal not in (None, this_worker().journal.id):
             raise ApplicationError(_mismatch(workflow.info().workflow_id, self._carry.journal))
         return await super().handle_query(input)
 

@@ -31,6 +31,7 @@ from activities.bookkeeping import (
 )
 from activities.effects import perform_effect
 from activities.notifications import notify
+from activities.runtime.queries import Pages
 from nightcrew.core.approvals.commands import WAKE
 from nightcrew.core.planning.plans import JobResult, RunPlan, Searchable, TaskRef
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
@@ -39,6 +40,7 @@ from nightcrew.service import search_attributes
 from nightcrew.views.status import RunView
 from workflows.inbox import Inbox, as_text
 from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
+from workflows.signal_metadata import describe
 from workflows.task import Task
 from workflows.waiting import history_is_long, wait_until
 
@@ -51,6 +53,7 @@ class Run:
     def __init__(self) -> None:
         self._id = workflow.info().workflow_id
         self._inbox = Inbox()
+        self._pages = Pages(self._id)
         self._tasks: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
         self._jobs: dict[str, asyncio.Task[None]] = {}  # Effects, notifications and backoffs.
         self._failures: dict[str, int] = {}  # How often in a row each task's workflow has failed.
@@ -112,23 +115,33 @@ class Run:
         if name != WAKE:
             self._inbox.add(name, as_text(arguments[0]) if arguments else None)
 
-    @workflow.update
+    @workflow.update(description=describe("approve"))
     async def approve(self, decision: RawValue = _NOTHING) -> str:
         return await self._record_update("approve", decision)
 
-    @workflow.update
+    @workflow.update(description=describe("reject"))
     async def reject(self, decision: RawValue = _NOTHING) -> str:
         return await self._record_update("reject", decision)
 
-    @workflow.update
+    @workflow.update(description=describe("answer"))
     async def answer(self, decision: RawValue = _NOTHING) -> str:
         return await self._record_update("answer", decision)
 
-    @workflow.query
+    @workflow.query(description="What `nightcrew status RUN --json` prints.")
     def status(self) -> RunView:
         # A query is never replayed, so it may read the journal, and is as fresh as the CLI.
         with workflow.unsafe.sandbox_unrestricted():
             return current_status(self._id)
+
+    @workflow.query(description="The morning report, as Markdown.")
+    def report(self) -> str:
+        with workflow.unsafe.sandbox_unrestricted():
+            return self._pages.report()
+
+    @workflow.query(description="A request with its evidence, as Markdown. Payload: {request}")
+    def card(self, which: RawValue = _NOTHING) -> str:
+        with workflow.unsafe.sandbox_unrestricted():
+            return self._pages.card(as_text(which))
 
     async def _record_update(self, name: str, payload: RawValue) -> str:
         """Unlike a signal, an update tells its sender if it is refused."""

@@ -1,6 +1,7 @@
 """Starting the run that a schedule has due, or recording why there is none."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import count as count_from
@@ -9,7 +10,9 @@ from activities.runtime import operator_limits
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.redaction import Secrets, in_variables
+from nightcrew.core.schedules.chores import Chores
 from nightcrew.core.schedules.schedule import (
+    DAY,
     TIME_TO_START,
     Schedule,
     ScheduledRun,
@@ -19,9 +22,7 @@ from nightcrew.core.schedules.schedule import (
 from nightcrew.core.schedules.task_selection import Choice, active_run, choose
 from nightcrew.core.state.events import RunScheduled
 from nightcrew.core.state.run import Run
-from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count
-from nightcrew.core.values import GitId
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
 from nightcrew.intake.backlog.sources import with_backlog
@@ -30,11 +31,9 @@ from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.commands import record_command
 from nightcrew.journal.schedules import ScheduleStore, unfinished_runs
 from nightcrew.journal.store import Transaction
+from nightcrew.schedules.earlier_work import NextBase
 from nightcrew.schedules.inputs import read_settings, with_secrets_named
 from nightcrew.service.schedule_variables import variables_key
-from nightcrew.views.metrics.landed import find_landings
-from nightcrew.workspace.git.mirror import Mirror
-from nightcrew.workspace.git.repository import Repository
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +41,8 @@ _log = logging.getLogger(__name__)
 class Launch:
     """One attempt. Until a run has started, a later attempt replaces the record of this one."""
 
-    def __init__(self, name: str, due: float) -> None:
-        self._name, self._due = name, due
+    def __init__(self, name: str, due: float, by_hand: bool = False) -> None:
+        self._name, self._due, self._by_hand = name, due, by_hand
         self._result = partial(ScheduledRun, schedule=name, due=due)
         self.retryable = False
         """Whether what kept the run from starting may be temporary."""
@@ -85,13 +84,15 @@ class Launch:
         return None
 
     def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> ScheduledRun | None:
-        """None if a run that began meanwhile has taken one of the tasks."""
+        """None if a run that began meanwhile has taken one of the tasks, or a person has."""
         journal = this_worker().journal
         if full := this_worker().home.disk_full():
             raise Unavailable(full)
         loaded = _read(schedule, variables)
         ids = journal.run_ids()
-        choice = _choose(schedule, loaded, ids, variables)
+        base = NextBase.of(this_worker().home, journal, loaded, variables)
+        earlier, chores = _earlier(schedule, base, ids), self._chores(schedule, base)
+        choice = choose(loaded.settings.tasks, earlier.values(), base.has_work_of, chores)
         left_out = tuple(choice.left_out.items())
         if not choice.tasks:
             why = "No new or changed task can start." if left_out else "The backlog is empty."
@@ -110,9 +111,18 @@ class Launch:
             newer = map(tx.run, set(journal.run_ids()).difference(ids))
             if any(task.spec.brief in briefs for run in newer for task in run.tasks.values()):
                 return None
+            if any(tx.run(r).tasks[t] != earlier[r].tasks[t] for r, t in choice.taken_over):
+                return None
             _open(tx, schedule, id, pinned, choice)
             scheduled = self._result(outcome="started", detail=detail, run=id, left_out=left_out)
             return self._record(tx, scheduled)
+
+    def _chores(self, schedule: Schedule, base: NextBase) -> Chores | None:
+        if schedule.repeat is None:
+            return None
+        # The last run may have started up to half a day late, and that must not put off the next.
+        begun_by = math.inf if self._by_hand else self._due - (schedule.repeat - 0.5) * DAY
+        return Chores(schedule.name, begun_by, base.has_settled)
 
     def _record(self, tx: Transaction, scheduled: ScheduledRun) -> ScheduledRun:
         store = ScheduleStore(tx.connection)
@@ -140,28 +150,14 @@ def _read(schedule: Schedule, variables: Mapping[str, str]) -> LoadedSettings:
     return with_backlog(loaded, backlog, variables, _log.warning, may_be_empty=True)
 
 
-def _choose(
-    schedule: Schedule, loaded: LoadedSettings, ids: list[str], variables: Mapping[str, str]
-) -> Choice:
+def _earlier(schedule: Schedule, base: NextBase, ids: list[str]) -> dict[str, Run]:
     """Runs that a person started count too, if they are on the same base."""
-    repository = Repository.around(loaded.settings.repo, variables)
-    base, commit = repository.resolve(loaded.settings.base)
-    earlier = (
-        run
+    return {
+        run.id: run
         for run in map(this_worker().journal.run, ids)
-        if not run.fork and run.settings.repo == repository.location
-        if run.pins.base == base or run.schedule == schedule.name
-    )
-    return choose(loaded.settings.tasks, earlier, partial(_is_in_base, repository, commit))
-
-
-def _is_in_base(repository: Repository, commit: GitId, run: Run, task: Task) -> bool:
-    home, alone = this_worker().home, run.but(tasks={task.id: task})
-    landing = find_landings(home, this_worker().journal, [alone])[run.id][task.id]
-    if landing.outcome != "landed" or landing.commit is None:
-        return False
-    # It may have landed upstream, and not have been pulled yet.
-    return Mirror.fetch(home, repository, commit).git.holds(commit, landing.commit)
+        if not run.fork and run.settings.repo == base.repository.location
+        if run.pins.base == base.name or run.schedule == schedule.name
+    }
 
 
 def _pin(

@@ -39,7 +39,7 @@ class LaunchPlan(TolerantValue):
 
 @activity.defn(name="begin_night")
 async def start_scheduled_run(trigger: Trigger) -> LaunchPlan:
-    launch = Launch(trigger.schedule, trigger.due)
+    launch = Launch(trigger.schedule, trigger.due, trigger.by_hand)
     try:
         scheduled = await asyncio.to_thread(launch.attempt)
     except BadInput as error:  # It was removed, or this worker has another journal.

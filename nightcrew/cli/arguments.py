@@ -22,6 +22,17 @@ Config = Annotated[
     Path | None, Option(metavar="FILE", help="The settings file. Default: nightcrew.toml.")
 ]
 Reload = Annotated[bool, Option("--reload-config", help="Read the settings file again first.")]
+Base = Annotated[
+    str | None, Option(metavar="REF", help="Start from this branch, tag or commit, and not `base`.")
+]
+Model = Annotated[
+    str | None,
+    Option(metavar="NAME|FILE", help="Use this model, or the models in this settings file."),
+]
+Again = Annotated[
+    bool,
+    Option("--again", help="Also take the tasks of --tasks that have landed or were answered."),
+]
 Brief = Annotated[
     str | None, Argument(help="What to do. This one task replaces those in the settings.")
 ]

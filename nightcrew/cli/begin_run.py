@@ -8,13 +8,17 @@ from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import say, warn
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.aliases import alias_warnings
-from nightcrew.core.state.pins import Backlog, Pins
+from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state.pins import Backlog, Overrides, Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
+from nightcrew.core.values import Role
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
-from nightcrew.intake.backlog.sources import with_backlog
+from nightcrew.intake.backlog import sources
+from nightcrew.intake.overrides import with_overrides
 from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
+from nightcrew.schedules.earlier_work import already_done
 from nightcrew.service.client import Temporal
 from nightcrew.workspace.git.repository import Repository
 
@@ -43,9 +47,26 @@ def backlog_of(
 
 
 def read_settings(
-    config: Path | None, brief: str | None, backlog: Backlog | None
+    config: Path | None, brief: str | None, backlog: Backlog | None, overrides: Overrides
 ) -> LoadedSettings:
-    return with_backlog(from_file(settings_file(config), brief), backlog, os.environ, warn)
+    loaded = with_overrides(from_file(settings_file(config), brief), overrides)
+    return sources.with_backlog(loaded, backlog, os.environ, warn)
+
+
+def leave_out_done(loaded: LoadedSettings, again: bool) -> tuple[LoadedSettings, dict[str, str]]:
+    """Without the backlog file's tasks that an earlier run saw through. Also returns why."""
+    if not (loaded.backlog and loaded.backlog.file):
+        if again:
+            raise BadInput("--again is read only together with --tasks.")
+        return loaded, {}
+    if again:
+        return loaded, {}
+    session = Session()
+    done = already_done(session.home, session.journal, loaded, os.environ, warn)
+    if done:
+        say(f"Left out, as done already: {count(len(done), 'task')}. --again takes every task.")
+        _list([f"{id}: {why}" for id, why in done.items()])
+    return sources.without_done(loaded, done), done
 
 
 def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
@@ -61,6 +82,8 @@ def begin_run(session: Session, id: str, loaded: LoadedSettings) -> Run:
     session.expect_run(id)
     started = new_run.open_run(session.journal, id, loaded, pinned)
     say(f"Run {id} starts from {pins.base} at {pins.commit[:10]}, in {pins.settings.repo}.")
+    if pins.overrides.model:
+        say(f"Its models: {'; '.join(_models_line(pins, role) for role in pins.models)}.")
     if pins.backlog:
         _list_tasks(loaded)
     if Repository(pins.settings.repo, os.environ).has_uncommitted_work():
@@ -79,12 +102,24 @@ def warn_about_models(pins: Pins) -> None:
     warn(*alias_warnings(pins))
 
 
+def _models_line(pins: Pins, role: Role) -> str:
+    return f"{role} {', or else '.join(model.label for model in pins.models[role])}"
+
+
 def _list_tasks(loaded: LoadedSettings) -> None:
     """So that you see at once if the backlog was misread."""
     tasks = loaded.settings.tasks
     say(f"It has {count(len(tasks), 'task')}:")
-    for task in tasks[:_TASKS_SHOWN]:
-        after = f" (after {', '.join(task.after)})" if task.after else ""
-        say(f"  {task.id}{after}: {one_line(task.brief.strip().splitlines()[0], 60)}", "dim")
-    if len(tasks) > _TASKS_SHOWN:
-        say(f"  and {len(tasks) - _TASKS_SHOWN:,} more", "dim")
+    _list([_task_line(task) for task in tasks])
+
+
+def _task_line(task: TaskSettings) -> str:
+    after = f" (after {', '.join(task.after)})" if task.after else ""
+    return f"{task.id}{after}: {one_line(task.brief.strip().splitlines()[0], 60)}"
+
+
+def _list(lines: list[str]) -> None:
+    for line in lines[:_TASKS_SHOWN]:
+        say(f"  {line}", "dim")
+    if len(lines) > _TASKS_SHOWN:
+        say(f"  and {len(lines) - _TASKS_SHOWN:,} more", "dim")

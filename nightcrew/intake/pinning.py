@@ -50,7 +50,11 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
     if settings.deliver == "pull-request":
         settings = forge_checks.with_repository(settings, variables)
     blobs = [Blob.of(loaded.json), Blob.of(prompts_for(settings))]
-    models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
+    try:
+        models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
+    except BadInput as error:
+        hint = "\n--model also takes a settings file." if loaded.overrides.model else ""
+        raise BadInput(f"{error}{hint}") from None
     _check_usage_limit_settings(settings, models)
     offset = datetime.now(UTC).astimezone(loaded.zone).utcoffset() or timedelta()
     pins = Pins(
@@ -63,6 +67,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         models=models,
         utc_offset=int(offset.total_seconds()),
         backlog=loaded.backlog,
+        overrides=loaded.overrides,
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":

@@ -12,6 +12,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.host.home import Home
 from nightcrew.intake.backlog.sources import reloaded
 from nightcrew.intake.new_run import settings_as_written
+from nightcrew.intake.overrides import overrides_of, with_overrides
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import LoadedSettings, differences, from_file
 from nightcrew.journal.store import Journal, Transaction
@@ -21,9 +22,13 @@ from nightcrew.workspace.git.repository import Repository
 
 
 def reload_settings(
-    journal: Journal, run: Run, config: Path | None, variables: Mapping[str, str]
+    journal: Journal,
+    run: Run,
+    config: Path | None,
+    variables: Mapping[str, str],
+    model: str | None = None,
 ) -> Pinned:
-    """Read and pin the settings file again. The run keeps every task that it has."""
+    """Read and pin the settings file again. The run keeps its flags, and every task it has."""
     run.check_unpruned("changed")
     if run.fork:  # A reload would bring its origin's effects back.
         raise BadInput(
@@ -37,7 +42,10 @@ def reload_settings(
         raise BadInput(f"{source} is gone. If it has moved, name it with --config.")
     # A scheduled run keeps its schedule's time zone, whichever machine reloads it.
     zone = timezone(timedelta(seconds=run.pins.utc_offset)) if run.schedule else None
-    loaded, old = reloaded(from_file(source, zone=zone), run), settings_as_written(journal, run)
+    flags = run.pins.overrides
+    flags = flags if model is None else overrides_of(flags.base, model)
+    loaded = reloaded(with_overrides(from_file(source, zone=zone), flags), run)
+    old = settings_as_written(journal, run)
     if loaded.settings.repo != old.repo:
         _check_moved(run, loaded, variables)
     submitted = any(task.checks.rounds for task in run.tasks.values())

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 
@@ -12,10 +12,11 @@ from nightcrew.core.durations import next_occurrence
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import task_id_for
 from nightcrew.core.settings import MAX_SETTINGS_BYTES, Settings, TaskSettings
-from nightcrew.core.state.pins import Backlog
+from nightcrew.core.state.pins import Backlog, Overrides
 from nightcrew.core.text import one_line
 from nightcrew.core.validation import validate
 from nightcrew.host.home import Home
+from nightcrew.intake.backlog.task_files import named_tasks
 from nightcrew.intake.documents import Document, decode, parse_document, read_document
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository, is_url
@@ -33,6 +34,8 @@ class LoadedSettings:
     backlog: Backlog | None = None
     zone: tzinfo | None = None
     """That of the curfew and the daily budget. None is this machine's."""
+    overrides: Overrides = field(default_factory=Overrides)
+    """Those that `settings` already holds."""
 
     def with_tasks(self, tasks: Iterable[TaskSettings]) -> "LoadedSettings":
         return replace(self, settings=self.settings.but(tasks=tuple(tasks)))
@@ -44,7 +47,7 @@ class LoadedSettings:
 
     @property
     def name(self) -> str:
-        return str(self.source or _INPUT)
+        return " with ".join(filter(None, [str(self.source or _INPUT), self.overrides.flags]))
 
 
 def find_settings(start: Path) -> Path | None:
@@ -85,6 +88,8 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Loade
             "The workflow's input must be a JSON object whose `repo` is an absolute path or a URL. "
             "`nightcrew spec` prints one."
         )
+    if isinstance(tasks := given.get("tasks"), list):
+        given = given | {"tasks": named_tasks(tasks, _INPUT)}
     if {"test", "model"} <= given.keys():
         return _checked(anchored(given, Path(repo)), None)
     if is_url(repo):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.messages import (
@@ -14,17 +13,16 @@ from nightcrew.core.models.messages import (
     encode_message,
     size_of,
 )
-from nightcrew.core.settings import Settings, Text
-from nightcrew.core.settings.models import MainModel, RoleSettings
+from nightcrew.core.settings import Text
 from nightcrew.core.state import events as e
 from nightcrew.core.state.agents import Note
 from nightcrew.core.state.past import Past
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.text import encodable
-from nightcrew.core.validation import validate
 from nightcrew.core.values import Role, Value
+from nightcrew.intake.overrides import overrides_of, with_model
 from nightcrew.intake.pinning import pin
-from nightcrew.intake.settings_file import LoadedSettings, from_file
+from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 
@@ -152,23 +150,16 @@ def _replace(fork: Fork, role: Role, position: int, old: Message, new: Message) 
 
 
 def _amend_model(fork: Fork, model: str, variables: Mapping[str, str]) -> None:
-    settings = fork.pins.settings
-    if model.endswith((".toml", ".json")) and not model.startswith("scripted:"):
-        theirs = from_file(Path(model)).settings
-        settings = settings.but(model=theirs.model, roles=theirs.roles)
-        validate(Settings, settings.model_dump(mode="json"), f"--model {model}")
-    else:
-        if model.startswith("scripted:"):
-            model = f"scripted:{Path(model.removeprefix('scripted:')).absolute()}"
-        named = validate(MainModel, {"name": model}, "--model").over(settings.model)
-        roles = settings.roles.but(coder=RoleSettings())
-        settings = settings.but(model=MainModel(**dict(named)), roles=roles)
+    old = fork.pins.settings
+    alone = old.model.but(fallback=None, on_usage_limit=None)  # The fork is to show this model.
+    settings = with_model(old.but(model=alone), str(overrides_of(model=model).model))
     try:
         only_models = settings.but(base=fork.pins.commit, deliver="branch", prompts=None)
         pinned = pin(LoadedSettings(only_models, None), variables)
     except BadInput as error:
         cause = str(error).partition(": ")[2]
         raise BadInput(f"--model: {cause}\n--model also takes a settings file.") from None
-    fork.pins = fork.pins.but(settings=settings, models=pinned.pins.models)
+    overrides = fork.pins.overrides.but(model=None)
+    fork.pins = fork.pins.but(settings=settings, models=pinned.pins.models, overrides=overrides)
     fork.amended, fork.detail = "model", fork.pins.models["coder"][0].name
     fork.blobs += pinned.blobs

@@ -36,6 +36,7 @@ def new_schedule(
     catch_up: str,
     config: Path | None,
     backlog: Backlog | None,
+    repeat: str | None = None,
 ) -> Schedule:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,49}", name):
         raise BadInput(
@@ -55,6 +56,7 @@ def new_schedule(
         base=repository.resolve(loaded.settings.base)[0],
         queue=task_queue(),
         since=time.time(),
+        repeat=None if repeat is None else _days(repeat),
     )
 
 
@@ -91,6 +93,12 @@ def _catch_up(written: str) -> float:
     if not _CATCH_UP[0] <= seconds <= _CATCH_UP[1]:
         raise BadInput("--catch-up must be from 1m to 12h.")
     return seconds
+
+
+def _days(written: str) -> int:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,2}) ?d(ays?)?", written.strip())):
+        raise BadInput(f"--repeat: `{one_line(written)}` is not 1d to 999d. For weekly, write 7d.")
+    return int(found[1])
 
 
 def _zone(written: str | None) -> str:

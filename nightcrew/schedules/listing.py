@@ -1,5 +1,6 @@
 """The tables that `schedule list` and `schedule now` print."""
 
+from nightcrew.core.text import count
 from nightcrew.schedules.status import ScheduledRunView, ScheduleView
 from nightcrew.views.document import Block, Heading, Paragraph, Table
 
@@ -36,7 +37,8 @@ def _row(view: ScheduleView) -> list[str]:
 
 def _sources(view: ScheduleView) -> str:
     labels = [f"issues labelled {' and '.join(view.labels)}"] if view.labels else []
-    return ", ".join(filter(None, [view.tasks, *labels])) or view.config
+    repeat = f", repeated after {count(view.repeat_days, 'day')}" if view.repeat_days else ""
+    return (", ".join(filter(None, [view.tasks, *labels])) or view.config) + repeat
 
 
 def _left_out(scheduled: ScheduledRunView) -> list[Block]:

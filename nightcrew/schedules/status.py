@@ -36,6 +36,7 @@ class ScheduleView(Value):
     config: str
     tasks: str | None
     labels: tuple[str, ...]
+    repeat_days: int | None
     paused: str | None
     next: datetime | None
     nights: tuple[ScheduledRunView, ...]
@@ -68,6 +69,7 @@ def view_schedule(journal: Journal, schedule: Schedule, now: float) -> ScheduleV
         config=schedule.config,
         tasks=backlog.file if backlog else None,
         labels=backlog.labels if backlog else (),
+        repeat_days=schedule.repeat,
         paused=schedule.paused,
         next=None if schedule.paused else schedule.clock(schedule.next_due(now)),
         nights=tuple(view_scheduled_run(schedule, run) for run in runs_of(journal, schedule, now)),

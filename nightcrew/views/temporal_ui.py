@@ -1,27 +1,54 @@
-"""A run's User Metadata and search attributes, for Temporal's web UI."""
+"""A run's User Metadata, search attributes and pages, for Temporal's web UI and CLI."""
+
+import json
+import shlex
+from dataclasses import replace
 
 from nightcrew.core.planning.plans import Searchable
 from nightcrew.core.state.run import Run
-from nightcrew.core.text import one_line
-from nightcrew.views.document import Block, Commands, Paragraph, as_markdown
-from nightcrew.views.report.cards import signal_line
+from nightcrew.core.text import clip_lines, one_line
+from nightcrew.views.document import Block, Commands, Output, Paragraph, as_markdown
+from nightcrew.views.report.cards import run_argument, signal_line
 from nightcrew.views.report.report import headline
 
 _REQUESTS_SHOWN = 20
+_PAYLOAD_BYTES = 500_000  # A server warns at 512 KB, and refuses 2 MB.
 _LONGEST_KEYWORD = 255  # What a server on Postgres or MySQL can store.
 
 
 def details(run: Run) -> str:
-    page: list[Block] = [Paragraph(headline(run))]
+    page: list[Block] = [Paragraph(headline(run)), Commands([_query_line(run, "report")])]
     for request in run.open_requests[:_REQUESTS_SHOWN]:
         page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))
         page += [Paragraph(f"Flagged: {one_line(flag, 200)}") for flag in request.flags[:3]]
-        page.append(
-            Commands([signal_line(run, request), (f"nightcrew inbox {request.id}", "details")])
-        )
+        page.append(Commands([_query_line(run, "card", request.id), signal_line(run, request)]))
     if more := len(run.open_requests[_REQUESTS_SHOWN:]):
         page.append(Paragraph(f"{more} more are listed by the `status` query."))
     return as_markdown(page)
+
+
+def _query_line(run: Run, name: str, request: str | None = None) -> tuple[str, str]:
+    query = f"temporal workflow query -w {run_argument(run)} --name {name}"
+    query += f" --input {shlex.quote(json.dumps({'request': request}))}" if request else ""
+    return f"{query} -o json | jq -r '.queryResult[0]'", f"read the {name}"
+
+
+def bounded_markdown(page: list[Block], command: str) -> str:
+    """It fits in a payload. Diffs and output are cut first, so that the answers on offer stay."""
+
+    def fits(text: str) -> bool:
+        return len(text) <= _PAYLOAD_BYTES and len(json.dumps(text)) <= _PAYLOAD_BYTES
+
+    if fits(text := as_markdown(page)):
+        return text
+    notice: list[Block] = [Paragraph("This was cut to fit."), Commands([(command, "all of it")])]
+    for most in (200_000, 20_000, 2_000):
+        cut = (
+            replace(b, text=clip_lines(b.text, most)) if isinstance(b, Output) else b for b in page
+        )
+        if fits(text := as_markdown([*notice, *cut])):
+            return text
+    return clip_lines(text, _PAYLOAD_BYTES // 13)  # JSON takes up to twelve bytes a character.
 
 
 def searchable(run: Run) -> Searchable:

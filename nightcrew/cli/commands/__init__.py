@@ -17,7 +17,7 @@ from typer.main import get_group
 PANELS = {
     "start": ["init", "doctor", "run", "spec", "login", "logout", "demo"],
     "follow": ["wait", "status", "report", "diff", "log", "web"],
-    "decide": ["inbox", "approve", "answer", "reject", "top-up", "retry"],
+    "decide": ["inbox", "approve", "answer", "reject", "top-up", "retry", "clean"],
     "interrupt": ["pause", "resume", "steer", "add", "drop", "stop"],
     "investigate": ["trace", "context", "metrics", "audit"],
     "quality": ["eval", "prompts"],

@@ -1,4 +1,7 @@
-"""The commands that a person can send to a run. They are also the signals of the `Run` workflow."""
+"""The commands that a person can send to a run. They are also the signals of the `Run` workflow.
+
+Each one's docstring describes it in the workflow's metadata.
+"""
 
 from typing import Annotated, ClassVar, Self, get_args
 
@@ -25,20 +28,28 @@ class BaseCommand(Value):
 
 
 class Pause(BaseCommand):
+    """Pause after each task's current turn."""
+
     name = "pause"
 
 
 class Stop(BaseCommand):
+    """Interrupt all work now."""
+
     name = "stop"
 
 
 class Steer(BaseCommand):
+    """Message a task's coder, reopening the task if necessary."""
+
     name = "steer"
     task: Name
     message: Text
 
 
 class Add(BaseCommand):
+    """Add a task."""
+
     name = "add"
     id: TaskId | None = None
     brief: Text
@@ -46,20 +57,35 @@ class Add(BaseCommand):
 
 
 class Drop(BaseCommand):
+    """Skip a task until it is retried."""
+
     name = "drop"
     task: Name
 
 
 class Resume(BaseCommand):
+    """Continue a paused or stopped run."""
+
     name = "resume"
 
 
 class Retry(BaseCommand):
+    """Continue a shelved `task` or failed effect, or with `all` every shelved task."""
+
     name = "retry"
-    task: Name
+    task: Name | None = None
+    all: Annotated[bool, Field(strict=True)] | None = None
+
+    @model_validator(mode="after")
+    def _names_one_or_all(self) -> Self:
+        if bool(self.task) == bool(self.all):
+            raise ValueError("give either `task`, or `all` as true")
+        return self
 
 
 class TopUp(BaseCommand, Allowance):
+    """Add to the budget of the run, or to the one that `request` is about."""
+
     name = "top_up"
     request: Name | None = None
     """The budget request that it answers. With none, it is for the run as a whole."""
@@ -76,12 +102,16 @@ class TopUp(BaseCommand, Allowance):
 
 
 class Approve(BaseCommand):
+    """Approve a request, or accept a question's guess."""
+
     name = "approve"
     request: Name
     by: Name
 
 
 class Reject(BaseCommand):
+    """Reject a request. With `final`, its task is shelved and not revised."""
+
     name = "reject"
     request: Name
     by: Name
@@ -90,6 +120,8 @@ class Reject(BaseCommand):
 
 
 class AnswerQuestion(BaseCommand):
+    """Answer a coder's question."""
+
     name = "answer"
     request: Name
     by: Name

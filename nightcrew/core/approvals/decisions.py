@@ -1,5 +1,6 @@
 """The events that a person's command leads to, whether it came by CLI, page, signal or update."""
 
+from graphlib import TopologicalSorter
 from itertools import count
 
 from nightcrew.core.approvals.commands import (
@@ -54,7 +55,7 @@ def decide(run: Run, command: Command) -> list[e.Event]:
         case Drop():
             return _drop(find_task(run, command.task), command)
         case Retry():
-            return _retry(run, command)
+            return _retry(run, command.task, command.by) if command.task else _retry_all(run)
         case TopUp():
             if command.request:
                 return top_up_request(_open_request(run, command.request), command)
@@ -138,19 +139,17 @@ def _drop(task: Task, command: Drop) -> list[e.Event]:
     return [e.TaskDropped(task=task.id, reason=f"Dropped by {command.by or 'a signal'}.")]
 
 
-def _retry(run: Run, command: Retry) -> list[e.Event]:
+def _retry(run: Run, name: str, by: str | None) -> list[e.Event]:
     stuck = [effect.spec.name for effect in run.effects if effect.result in ("failed", "declined")]
-    if command.task in stuck:
+    if name in stuck:
         if any(effect.stage not in ("idle", "asked") for effect in run.effects):
             raise BadInput("An undo is under way or in doubt. Let it end, or answer it, first.")
         undos = [request for request in run.open_requests if request.about == "undo"]
-        return [*withdrawn(undos, f"{command.task} is tried again", command.by), e.EffectsRetried()]
-    if command.task not in run.tasks and command.task in (
-        spec.name for spec in run.settings.effects
-    ):
+        return [*withdrawn(undos, f"{name} is tried again", by), e.EffectsRetried()]
+    if name not in run.tasks and name in (spec.name for spec in run.settings.effects):
         others = f" Name {stuck[0]}, which brings the others back too." if stuck else ""
-        raise BadInput(f"Effect {command.task} has neither failed nor been declined.{others}")
-    task = find_in_backlog(run, command.task)
+        raise BadInput(f"Effect {name} has neither failed nor been declined.{others}")
+    task = find_in_backlog(run, name)
     if task.status not in ("shelved", "skipped"):
         raise BadInput(f"Task {task.id} is {task.status}; only a shelved task can be retried.")
     if failed := failed_predecessor(run, task):
@@ -159,6 +158,30 @@ def _retry(run: Run, command: Retry) -> list[e.Event]:
             f"Task {task.id} is after {failed.id}, which is {failed.status}. "
             f"Retry {failed.id} first; {follows}."
         )
+    return _retried(run, task)
+
+
+def _retry_all(run: Run) -> list[e.Event]:
+    """A dropped task stays dropped, and so holds back those that are after it."""
+    order = TopologicalSorter({task.id: task.spec.after for task in run.backlog}).static_order()
+    held: dict[str, str] = {}
+    for task in (run.tasks[id] for id in order):
+        if task.status == "skipped" and not task.skipped_for:
+            held[task.id] = task.id
+        elif not task.succeeded and (ahead := [id for id in task.spec.after if id in held]):
+            held[task.id] = held[ahead[0]]
+    shelf = [task for task in run.backlog if task.status == "shelved"]
+    if not shelf:
+        raise BadInput(
+            f"Run {run.id} has no shelved task. Retry a dropped one or an effect by name."
+        )
+    if not (free := [task for task in shelf if task.id not in held]):
+        id = shelf[0].id
+        raise BadInput(f"Task {id} is after {held[id]}, which was dropped. Retry {held[id]} first.")
+    return [event for task in free for event in _retried(run, task)]
+
+
+def _retried(run: Run, task: Task) -> list[e.Event]:
     # A tester that was only stopped with its task comes back by itself.
     tester = run.tester_of(task)
     if tester and tester.status == "shelved" and not task.checks.test_runs:

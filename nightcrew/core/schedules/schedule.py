@@ -5,6 +5,8 @@ from datetime import date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
 
+from pydantic import Field
+
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.values import Value
 
@@ -35,6 +37,8 @@ class Schedule(Value):
     """Those among them without which no run starts."""
     urls_env: str | None = None
     """Their `notify.urls_env`, for when the settings cannot be read."""
+    repeat: int | None = Field(default=None, exclude_if=lambda days: days is None)
+    """After how many days each task is taken again. An older worker refuses the field."""
 
     def clock(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, ZoneInfo(self.zone))

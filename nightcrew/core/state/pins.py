@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from pydantic import Field
+
 from nightcrew.core.models.providers import PROVIDERS
-from nightcrew.core.settings import Price, Settings
+from nightcrew.core.settings import Price, Settings, Text
 from nightcrew.core.settings.models import Effort
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
@@ -110,6 +112,21 @@ class Backlog(Value):
     file: str | None = None
     issues: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
+    # Left out when empty, here and below, since an older worker refuses a field it does not know.
+    done: tuple[str, ...] = Field(default=(), exclude_if=lambda digests: not digests)
+    """A digest of each brief in the file that an earlier run had seen through."""
+
+
+class Overrides(Value):
+    """The flags that outrank the settings file, also when that is read again."""
+
+    base: Text | None = None
+    model: Text | None = None
+    """A model's name, or a settings file that names one."""
+
+    @property
+    def flags(self) -> str:
+        return " ".join(f"--{name} {shlex.quote(value)}" for name, value in self if value)
 
 
 class Pins(Value):
@@ -127,6 +144,7 @@ class Pins(Value):
     backlog: Backlog | None = None
     workdir: str = ""
     """The folder of the repository in which the settings' commands run. Empty for its top."""
+    overrides: Overrides = Field(default=Overrides(), exclude_if=lambda given: not given.flags)
 
     def in_workdir(self, command: str) -> str:
         return f"cd {shlex.quote(self.workdir)} || exit; {command}" if self.workdir else command

@@ -9,6 +9,7 @@ from nightcrew.core.settings import MAX_TASKS, TaskSettings, check_backlog
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
+from nightcrew.core.values import digest
 from nightcrew.intake import forge_checks
 from nightcrew.intake.backlog.task_files import Listing, read_listing
 from nightcrew.intake.settings_file import LoadedSettings, within_size
@@ -43,6 +44,23 @@ def with_backlog(
     return _with_checked_tasks(loaded, tasks, backlog)
 
 
+def without_done(loaded: LoadedSettings, done: Collection[str]) -> LoadedSettings:
+    """As if those tasks were ticked off. The backlog remembers them, for `reloaded`."""
+    if not (done and loaded.backlog):
+        return loaded
+    tasks = loaded.settings.tasks
+    left = _open_tasks(Listing([task for task in tasks if task.id not in done], [*done]), kept=())
+    digests = tuple(digest(task.brief) for task in tasks if task.id in done)
+    return replace(loaded.with_tasks(left), backlog=loaded.backlog.but(done=digests))
+
+
+def _with_done_ticked(listing: Listing, run: Run, backlog: Backlog) -> Listing:
+    done = [
+        t.id for t in listing.tasks if t.id not in run.tasks and digest(t.brief) in backlog.done
+    ]
+    return Listing([t for t in listing.tasks if t.id not in done], [*listing.ticked, *done])
+
+
 def reloaded(loaded: LoadedSettings, run: Run) -> LoadedSettings:
     """These settings with the run's tasks, as its backlog file now has them, and any new ones.
 
@@ -56,7 +74,7 @@ def reloaded(loaded: LoadedSettings, run: Run) -> LoadedSettings:
         return loaded
     tasks = {task.id: task for task in run.settings.tasks}
     if backlog.file and Path(backlog.file).is_file():
-        listing = read_listing(Path(backlog.file))
+        listing = _with_done_ticked(read_listing(Path(backlog.file)), run, backlog)
         _check_none_was_renamed(run, listing, backlog.file)
         listed = _open_tasks(listing, kept=run.tasks)
         tasks |= {task.id: task for task in listed if task.id in tasks or task.id not in run.tasks}
@@ -77,7 +95,7 @@ def _with_checked_tasks(
 
 
 def check_same_backlog(run: Run, given: Backlog | None) -> None:
-    if given and given != run.pins.backlog:
+    if given and given != (run.pins.backlog and run.pins.backlog.but(done=())):
         raise BadInput(
             f"Run {run.id} exists, with {_described(run.pins.backlog)}. Give only its --id to "
             "continue it, or another --id to start a new run."

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,13 +50,19 @@ def _structured(text: str, path: Path) -> Listing:
     document = parse(text, str(path))
     whole = {"tasks": document} if isinstance(document, list) else document
     entries = validate(_File, whole, str(path)).tasks
-    _check_count(len(entries), path)
-    tables = [{"brief": entry} if isinstance(entry, str) else entry for entry in entries]
-    for number, table in enumerate(tables, 1):
-        if not isinstance(table, dict):
-            raise BadInput(f"{path}, task {number}: must be a brief, or a table with a `brief`.")
-    named = _with_ids(tables)
+    named = named_tasks(entries, str(path))
     return Listing(_checked({f"{path}, task {n}": table for n, table in enumerate(named, 1)}))
+
+
+def named_tasks(entries: Sequence[object], source: str) -> list[Document]:
+    """Each brief or table as a table that has an id."""
+    _check_count(len(entries), source)
+    tables: list[Document] = []
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, str | dict):
+            raise BadInput(f"{source}, task {number}: must be a brief, or a table with a `brief`.")
+        tables.append({"brief": entry} if isinstance(entry, str) else entry)
+    return _with_ids(tables)
 
 
 def _markdown(text: str, path: Path) -> Listing:
@@ -74,7 +81,7 @@ def _markdown(text: str, path: Path) -> Listing:
     )
 
 
-def _check_count(tasks: int, path: Path) -> None:
+def _check_count(tasks: int, path: Path | str) -> None:
     if tasks > MAX_TASKS:
         raise BadInput(f"{path} has {tasks:,} tasks, which is over the limit of {MAX_TASKS:,}.")
 

@@ -39,6 +39,9 @@ def create(
     catch_up: Annotated[
         str, Option(metavar="DURATION", help="How late a missed run may still start.")
     ] = "30m",
+    repeat: Annotated[
+        str | None, Option(metavar="DAYS", help="Take each task again this often, such as 7d.")
+    ] = None,
     config: Config = None,
     tasks: Tasks = None,
     label: Labels = None,
@@ -47,7 +50,7 @@ def create(
     """Create a schedule. Each day it starts a run for the tasks that are new in the backlog."""
     session = Session()
     backlog = backlog_of(None, tasks, None, label)
-    schedule = new_schedule(name, at, time_zone, catch_up, config, backlog)
+    schedule = new_schedule(name, at, time_zone, catch_up, config, backlog, repeat)
     schedule, waiting = check_schedule(session, schedule)
 
     async def save() -> Schedule:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nightcrew.cli.arguments import By, Checkpoint, Json, RunId
+from nightcrew.cli.arguments import By, Checkpoint, Json, Model, RunId
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, warn
 from nightcrew.core.approvals.commands import BaseCommand
@@ -31,10 +31,7 @@ def command(
     call: Annotated[
         int | None, Option(metavar="K", help="Which call --result is for, if there were several.")
     ] = None,
-    model: Annotated[
-        str | None,
-        Option(metavar="NAME|FILE", help="Use this model, or the models in this settings file."),
-    ] = None,
+    model: Model = None,
     by: By = None,
     as_json: Json = False,
 ) -> None:

@@ -9,21 +9,25 @@ from rich.console import Console
 from rich.text import Text
 from typer import Exit
 
-from nightcrew.cli.arguments import Config, Json
+from nightcrew.cli.arguments import Base, Config, Json, Model
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, progress, say, show
 from nightcrew.core.settings import TaskSettings
+from nightcrew.core.state.pins import Overrides
 from nightcrew.core.text import printable
 from nightcrew.doctor.client import run_doctor
 from nightcrew.doctor.findings import Check, DoctorInput
 from nightcrew.doctor.view import conclusion, view_findings
+from nightcrew.intake.overrides import overrides_of, with_overrides
 from nightcrew.intake.pinning import pin
 from nightcrew.intake.settings_file import from_file, settings_file
 from nightcrew.views.document import Paragraph
 
 
-def command(config: Config = None, as_json: Json = False) -> None:
-    asked = _doctor_input(config)
+def command(
+    config: Config = None, base: Base = None, model: Model = None, as_json: Json = False
+) -> None:
+    asked = _doctor_input(config, overrides_of(base, model))
     pins = asked.pins
     say(f"Checking {pins.source}, on {pins.base} in {pins.settings.repo}.", "dim")
     findings = asyncio.run(run_doctor(Session(), asked, lambda check: _print(check, as_json)))
@@ -34,9 +38,9 @@ def command(config: Config = None, as_json: Json = False) -> None:
     raise Exit(0 if findings.ok else 1)
 
 
-def _doctor_input(config: Path | None) -> DoctorInput:
+def _doctor_input(config: Path | None, overrides: Overrides) -> DoctorInput:
     """The settings as a run would pin them, with one task in place of any backlog."""
-    loaded = from_file(settings_file(config))
+    loaded = with_overrides(from_file(settings_file(config)), overrides)
     pins = pin(loaded.with_tasks([TaskSettings(id="doctor", brief="Check up.")]), os.environ).pins
     return DoctorInput(id=f"doctor-{secrets.token_hex(6)}", pins=pins)
 

@@ -2,10 +2,12 @@
 
 from typer import echo
 
-from nightcrew.cli.arguments import Brief, Config, Issues, Json, Labels, Tasks
-from nightcrew.cli.begin_run import backlog_of, read_settings
+from nightcrew.cli.arguments import Again, Base, Brief, Config, Issues, Json, Labels, Model, Tasks
+from nightcrew.cli.begin_run import backlog_of, leave_out_done, read_settings
 from nightcrew.cli.terminal import warn
+from nightcrew.core.errors import BadInput
 from nightcrew.doctor.preflight import special_spaces
+from nightcrew.intake.overrides import overrides_of
 
 
 def command(
@@ -14,8 +16,14 @@ def command(
     tasks: Tasks = None,
     issue: Issues = None,
     label: Labels = None,
+    again: Again = False,
+    base: Base = None,
+    model: Model = None,
     as_json: Json = True,
 ) -> None:
-    loaded = read_settings(config, brief, backlog_of(brief, tasks, issue, label))
+    backlog, overrides = backlog_of(brief, tasks, issue, label), overrides_of(base, model)
+    loaded, done = leave_out_done(read_settings(config, brief, backlog, overrides), again)
+    if done and not loaded.settings.tasks:
+        raise BadInput("Every task is done, so there is no run to describe.")
     warn(*map(str, special_spaces(loaded.settings)))
     echo(loaded.json.encode())  # JSON is UTF-8, whatever the locale.
