@@ -12,7 +12,8 @@ from nightcrew.intake.reload import reload_settings
 from nightcrew.journal.schedules import ScheduleStore
 from nightcrew.schedules.status import schedule_warnings
 from tests.support.cli import tasks, write_toml
-from tests.support.simulator import PARIS, REQUIRED, TaskDriver
+from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.simulator import DAY, PARIS, REQUIRED, TaskDriver
 
 
 @pytest.fixture
@@ -76,3 +77,30 @@ def test_a_scheduled_run_that_holds_up_the_next_is_pointed_out_until_it_is_pause
     assert trouble.endswith(f"was skipped. Run {monday} was still at work.")
     TaskDriver(sim, monday, "job").command("pause")
     assert not schedule_warnings(session)
+
+
+def test_a_weekly_chore_comes_back_when_it_is_due_and_has_landed(
+    own_scenario, own_cli, repo, model
+):
+    schedule = PARIS.but(config=str(own_scenario.configure()), repeat=7, since=time.time())
+    with launching.this_worker().journal.write() as tx:
+        ScheduleStore(tx.connection).save(schedule)
+
+    def night(days, code=0):
+        due = time.time() + days * DAY  # A start may be early, though never late.
+        scheduled = launching.Launch("nightly", due).attempt()
+        if scheduled.run:
+            own_cli("wait", scheduled.run, code=code)
+        return scheduled.run or dict(scheduled.left_out)["job"]
+
+    model.respond = plays(call("give_up", reason="The registry is down."))
+    failed = night(0, code=1)
+    assert "not due" in night(6)
+    model.respond = plays(bash("date +%N > lock.txt"), SUBMIT)
+    second = night(7)
+    assert own_cli.status(failed)["tasks"][0]["status"] == "skipped"
+    assert f"from run {second}, is not in the base" in night(14)
+
+    repo.git("merge", f"nightcrew/{second}/job")
+    model.respond = plays(call("answer", text="All are up to date."))
+    assert own_cli.status(night(15))["tasks"][0]["status"] == "answered"

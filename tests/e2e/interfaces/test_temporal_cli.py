@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from nightcrew.core.approvals.commands import COMMANDS
 from nightcrew.host.programs import find_program
 from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
@@ -57,6 +58,10 @@ def query(scenario):
     return mended(workflow(scenario, "query", "--name", "status")["queryResult"][0])
 
 
+def page(scenario, name, *input):
+    return workflow(scenario, "query", "--name", name, *input)["queryResult"][0]
+
+
 def signal(scenario, name, *input):
     workflow(scenario, "signal", "--name", name, *input)
 
@@ -92,9 +97,9 @@ def test_a_run_started_from_the_spec_answers_a_query_and_returns_its_status(
 def test_repo_and_tasks_are_enough_where_the_repository_has_settings(scenario, repo, model):
     write_toml(repo.path / "nightcrew.toml", {"test": "test -f new.txt", "model": model.settings()})
 
-    ending = execute(scenario, json.dumps({"repo": str(repo.path), "tasks": tasks("job")}))
+    ending = execute(scenario, json.dumps({"repo": str(repo.path), "tasks": ["Add a file"]}))
 
-    assert ending["tasks"][0]["status"] == "done"
+    assert (ending["tasks"][0]["id"], ending["tasks"][0]["status"]) == ("add-a-file", "done")
     assert scenario.events("change.tested")[0]["result"]["command"] == "test -f new.txt"
 
 
@@ -165,6 +170,13 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_recorded(
     assert status["status"] == "parked"
     assert [ignored["signal"] for ignored in status["ignored"]] == [m[0] for m in malformed]
     assert "approve" in status["ignored"][0]["reason"]
+    assert page(scenario, "report") == scenario.cli("report", scenario.id, "--markdown").stdout
+    card = page(scenario, "card", "--input", json.dumps({"request": request["id"]}))
+    assert card == scenario.cli.json("inbox", request["id"])["card"]
+    listed = workflow(scenario, "metadata")["definition"]["signalDefinitions"]
+    described = {signal["name"]: signal["description"] for signal in listed}
+    assert described.keys() == {*COMMANDS, "wake"}
+    assert "{request, text, by, key?}" in described["answer"]
     signal(scenario, "top_up", "--input", '{"by": "Ada", "turns": 10}')
     assert result(scenario)["tasks"][0]["status"] == "done"
     assert [command["by"] for command in scenario.events("word.heard")] == ["Ada"]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from nightcrew.core.schedules.chores import Chores
 from nightcrew.core.schedules.schedule import ScheduledRun, unrecorded
 from nightcrew.core.schedules.task_selection import choose
 from nightcrew.core.settings import TaskSettings
@@ -14,7 +15,7 @@ from nightcrew.journal.schedules import ScheduleStore, wait_for_other_run
 from nightcrew.schedules.inputs import read_settings
 from tests.support.cli import write_toml
 from tests.support.github_server import GitHubServer
-from tests.support.simulator import PARIS, REQUIRED, outcome
+from tests.support.simulator import PARIS, REQUIRED, at_the_gate, outcome
 
 
 def utc(*parts):
@@ -25,9 +26,9 @@ def spec(id, *after, brief=None):
     return TaskSettings(id=id, brief=brief or id, after=after)
 
 
-def scheduled(sim, id, names=("job",)):
+def scheduled(sim, id, names=("job",), **settings):
     sim.now += 1
-    drivers = sim.start(id, names)
+    drivers = sim.start(id, names, **settings)
     with sim.write() as tx:
         tx.append(id, [e.RunScheduled(schedule="nightly")])
         scheduled_run = ScheduledRun(
@@ -124,6 +125,48 @@ def test_tasks_that_share_a_brief_are_told_apart_by_their_ids(sim):
 
     assert choose([spec("lint"), twin], [run], lambda *_: False).tasks == [twin]
     assert choose([twin], [run], lambda *_: False).tasks == []
+
+
+def repeat(run, brief="job", due=True, settled=False):
+    chores = Chores("nightly", run.started + (1 if due else -1), lambda *_: settled)
+    return choose([spec("job", brief=brief)], [run], lambda *_: False, chores)
+
+
+@pytest.mark.parametrize("status", ["done", "answered", "skipped"])
+def test_a_chore_is_taken_again_once_its_last_copy_is_settled_and_it_is_due(sim, status):
+    run = with_statuses(scheduled(sim, "monday")[0].run, job=status)
+
+    assert repeat(run, settled=True).tasks
+    assert "not due" in repeat(run, due=False, settled=True).left_out["job"]
+    assert repeat(run, brief="Reworded", due=False, settled=True).tasks
+    assert bool(repeat(run).tasks) == (status != "done")
+
+
+def test_a_chore_at_the_gate_is_not_joined_by_a_second_even_if_it_is_reworded(sim):
+    [copy] = scheduled(sim, "monday", deliver="merge")
+    copy.run_step()
+    request = at_the_gate(copy)
+
+    for brief in ("job", "Reworded"):
+        assert repeat(copy.run, brief).left_out == {
+            "job": "Its last copy is waiting in run monday."
+        }
+    copy.command("reject", request=request, reason="Not this week.", final=True)
+    assert repeat(copy.run).tasks
+
+
+def test_a_shelved_chore_is_replaced_unless_a_person_has_steered_it(sim):
+    def shelve():
+        with sim.write() as tx:
+            tx.append("monday", [e.TaskShelved(task="job", reason="Stuck.")])
+
+    [copy] = scheduled(sim, "monday")
+    shelve()
+    assert repeat(copy.run).taken_over == [("monday", "job")]
+
+    copy.command("steer", task="job", message="Leave numpy alone.")
+    shelve()
+    assert "`retry` or `drop`" in repeat(copy.run).left_out["job"]
 
 
 def test_a_resumed_scheduled_run_goes_first_once_the_steps_in_flight_have_ended(sim):
