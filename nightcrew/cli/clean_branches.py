@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from nightcrew.cli.session import Session
 from nightcrew.core.errors import Problem
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.branch_needs import owner_of, why_needed
@@ -15,11 +16,16 @@ from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId, Value
 from nightcrew.forge.registry import INTERACTIVE, open_forge
 from nightcrew.journal.schedules import all_schedules
-from nightcrew.service.session import BaseSession
 from nightcrew.views.metrics.landed import Landing, find_landings
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
-from nightcrew.workspace.git.deletion import delete_branch, is_merged, is_squashed, why_in_use
+from nightcrew.workspace.git.deletion import (
+    as_remote,
+    delete_branch,
+    is_merged,
+    is_squashed,
+    why_in_use,
+)
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
@@ -40,7 +46,7 @@ class Branch(Value):
 
 @dataclass
 class Cleaner:
-    session: BaseSession
+    session: Session
     dry_run: bool
     deleted: list[Branch] = field(default_factory=list)
     kept: list[Branch] = field(default_factory=list)
@@ -120,7 +126,7 @@ class Cleaner:
             return None
         tasks = (task for other in self._runs[branch.repo] for task in other.backlog)
         onto = [p for t in tasks if (p := t.delivery.pull_request) and p.base == branch.branch]
-        held = self.session.send_variables(run.id, run.pins, path=False)
+        held = self.session.variables_of(run.id)
         with open_forge(run.settings.forge, {**held, **os.environ}, INTERACTIVE) as forge:
             pulls = forge.pulls_from(branch.branch)
             pulls += [now for p in onto if (now := forge.pull(p.number)).base == branch.branch]
@@ -140,7 +146,7 @@ class Cleaner:
                 return why
             try:
                 if not self.dry_run:
-                    own = Remote(repository.reaching(scratch.git), repository.location)
+                    own = as_remote(repository, scratch)
                     delete_branch(remote or own, branch.branch, branch.commit)
             except GitError as error:
                 moved = "stale info" in str(error) or "but expected" in str(error)

@@ -2,13 +2,21 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
-from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import (
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+)
 from temporalio.exceptions import ApplicationError
 
+from activities.runtime import queries
+from activities.runtime.this_worker import WorkerContext
 from nightcrew.core.planning.plans import JobResult
 from nightcrew.host.home import Home
+from nightcrew.views.document import Paragraph
 from nightcrew.views.status import view_run
 from tests.workflows.stubs import ended, event, events, run_plan, scheduled, task_plan
 
@@ -186,3 +194,19 @@ async def test_cancelling_records_a_stop_and_leaves_the_run_open(stubs):
 
     assert names_in(await stubs.answer("look_at_run", run_plan())) == ["stop"]
     assert (await stubs.take("open_run")).info.workflow_run_id != run.run_id
+
+
+@pytest.mark.slow
+async def test_a_slow_report_does_not_trip_the_deadlock_detector(stubs, sim, tmp_path, monkeypatch):
+    release = threading.Event()
+    sim.start(stubs.queue)
+    monkeypatch.setattr(queries, "this_worker", lambda: WorkerContext(Home(tmp_path), sim.journal))
+    monkeypatch.setattr(queries, "report", lambda *_: release.wait(30) and [Paragraph("At last")])
+    run = await start(stubs, run_plan())
+
+    with pytest.raises(WorkflowQueryFailedError, match="Ask again"):
+        await run.query("report")
+    release.set()
+
+    assert await run.query("report") == "At last\n"
+    assert await events(run, "workflow_task_failed") == []

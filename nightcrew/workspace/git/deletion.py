@@ -1,6 +1,7 @@
 """Deleting a branch without losing anything that is on it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from nightcrew.core.values import GitId
@@ -28,6 +29,13 @@ def why_in_use(repository: Repository, branch: str) -> str | None:
     except InTheWay as error:
         return str(error)
     return f"It is checked out in {checkouts[0].cwd}." if checkouts else None
+
+
+def as_remote(repository: Repository, scratch: ScratchRepo) -> Remote:
+    """The repository's own hooks run, and not those that the user has for every clone."""
+    git = repository.reaching(scratch.git)
+    git = replace(git, config=(*git.config, "core.hooksPath=/dev/null"))
+    return Remote(git, repository.location)
 
 
 def delete_branch(remote: Remote, branch: str, tip: GitId) -> None:

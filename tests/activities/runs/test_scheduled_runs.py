@@ -13,6 +13,7 @@ from nightcrew.journal.schedules import ScheduleStore
 from nightcrew.schedules.status import schedule_warnings
 from tests.support.cli import tasks, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.pull_requests import ENV, UNGATED, github, with_pull_requests  # noqa: F401
 from tests.support.simulator import DAY, PARIS, REQUIRED, TaskDriver
 
 
@@ -104,3 +105,19 @@ def test_a_weekly_chore_comes_back_when_it_is_due_and_has_landed(
     repo.git("merge", f"nightcrew/{second}/job")
     model.respond = plays(call("answer", text="All are up to date."))
     assert own_cli.status(night(15))["tasks"][0]["status"] == "answered"
+
+
+@pytest.mark.slow
+def test_a_chore_waits_for_its_pull_request_to_be_closed(own_scenario, own_cli, model, github):  # noqa: F811
+    config = own_scenario.configure(**with_pull_requests(github, gate=UNGATED))
+    own_cli("status", env=ENV)
+    with launching.this_worker().journal.write() as tx:
+        ScheduleStore(tx.connection).save(PARIS.but(config=str(config), repeat=7, since=tx.now))
+
+    def now():
+        return launching.Launch("nightly", time.time(), by_hand=True).attempt().run
+
+    own_cli("wait", first := now())
+    assert now() is None
+    github.pull_from(f"nightcrew/{first}/job")["state"] = "closed"
+    assert now()

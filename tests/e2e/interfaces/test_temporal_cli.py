@@ -173,7 +173,7 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_recorded(
     assert page(scenario, "report") == scenario.cli("report", scenario.id, "--markdown").stdout
     card = page(scenario, "card", "--input", json.dumps({"request": request["id"]}))
     assert card == scenario.cli.json("inbox", request["id"])["card"]
-    listed = workflow(scenario, "metadata")["definition"]["signalDefinitions"]
+    listed = workflow(scenario, "metadata")["queryResult"][0]["definition"]["signalDefinitions"]
     described = {signal["name"]: signal["description"] for signal in listed}
     assert described.keys() == {*COMMANDS, "wake"}
     assert "{request, text, by, key?}" in described["answer"]
