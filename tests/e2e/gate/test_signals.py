@@ -96,6 +96,7 @@ def test_a_question_outlives_every_process_and_an_answer_sent_twice_counts_once(
             scenario, "signal", name="answer", request=request["id"], text="Feet.", by="Ada"
         )
         assert sent.returncode == 0, sent.stderr
+    wait_for(lambda: scenario.events("word.ignored"))  # Until then, the journal says parked.
     scenario.wait()
 
     assert scenario.told().count("Feet.") == 1 and len(scenario.events("question.answered")) == 1
