@@ -116,6 +116,7 @@ def test_a_push_that_comes_after_the_checks_is_not_lost(night, monkeypatch):
     assert night.delivered("late.txt") == "late"
 
 
+@pytest.mark.slow
 def test_a_hook_that_refuses_and_a_repository_that_is_gone_are_reported(night):
     night.repo.git("merge", night.branch())
     hook(night.repo.path / ".git", "pre-receive", "echo Branches stay.; exit 1")

@@ -80,6 +80,7 @@ def test_a_scheduled_run_that_holds_up_the_next_is_pointed_out_until_it_is_pause
     assert not schedule_warnings(session)
 
 
+@pytest.mark.slow
 def test_a_weekly_chore_comes_back_when_it_is_due_and_has_landed(
     own_scenario, own_cli, repo, model
 ):
