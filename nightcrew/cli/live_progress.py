@@ -61,7 +61,7 @@ def print_result(session: Session, run: Run, as_json: bool) -> int:
     if as_json:
         print_json(view_run(run, session.home))
     else:
-        show(report(session.journal, run))
+        show(report(session.journal, run, session.home))
     return exit_code(run)
 
 

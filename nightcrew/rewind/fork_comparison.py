@@ -7,7 +7,7 @@ from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import TaskStatus
-from nightcrew.core.text import clip, one_line
+from nightcrew.core.text import one_line
 from nightcrew.core.values import Role, Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
@@ -18,7 +18,6 @@ from nightcrew.views.task_files import task_diff
 from nightcrew.workspace.git.changes import readable
 
 _TURNS_AT_EACH_END = 20
-_DIFF = 200_000
 
 
 class TurnLine(Value):
@@ -71,7 +70,7 @@ def _future(home: Home, journal: Journal, run: Run, fork: e.RunForked, before: S
     task, diff, no_diff = run.tasks[fork.task], None, None
     try:
         run.check_unpruned("compared in full")
-        diff = clip(readable(task_diff(home, journal, run, task)), _DIFF)
+        diff = readable(task_diff(home, journal, run, task))
     except Problem as problem:
         no_diff = str(problem)
     since = {name: amount - vars(before)[name] for name, amount in task.spent}

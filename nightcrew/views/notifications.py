@@ -1,6 +1,7 @@
 """The text of notifications."""
 
 from nightcrew.core.state.run import Notice, Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.links import request_path, run_path, task_path
@@ -19,7 +20,9 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
         case "request":
             asked = run.requests[notice.subject].opened
             what, path = f"has a {asked.about} request", request_path(asked.id)
-            lines = [one_line(asked.summary, 500), f"nightcrew inbox {asked.id}"]
+            guess = asked.question.guess if asked.question else ""
+            going_on = [f"It goes on with this guess: {one_line(guess, 200)}"] if guess else []
+            lines = [one_line(asked.summary, 500), *going_on, f"nightcrew inbox {asked.id}"]
         case "shelf":
             reason = run.tasks[notice.subject].reason or "It has since been retried."
             what, path = f"shelved {notice.subject}", task_path(run.id, notice.subject)
@@ -28,8 +31,13 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
             what, path = "has met a usage limit", run_path(run.id)
             lines = [notice.subject, f"nightcrew status {run_argument(run)}"]
         case "end":
-            tasks = [f"{task.id}: {task.status}" for task in run.backlog][:_TASKS_NAMED]
+            tasks = [_outcome(task) for task in run.backlog[:_TASKS_NAMED]]
+            tasks += [f"and {more:,} more"] if (more := len(run.backlog) - len(tasks)) else []
             alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]
             what, path = "has finished", run_path(run.id)
             lines = [headline(run), *tasks, *alerts, see]
     return f"{title} {what}", "\n".join([*lines, page + path] if page else lines)
+
+
+def _outcome(task: Task) -> str:
+    return f"{task.id}: {task.status}" + (f": {one_line(task.answer, 200)}" if task.answer else "")

@@ -12,6 +12,7 @@ from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import TolerantValue
 from nightcrew.host.home import Home
 from nightcrew.host.retry_causes import retry_cause_of
+from nightcrew.views.shelf import next_step
 
 _TEXT_LIMIT = 400_000
 """Characters for all reasons, all flags and all answers each, so a run fits a Temporal payload."""
@@ -50,6 +51,8 @@ class TaskView(TolerantValue):
     spent: SpendView
     tester: TaskStatus | None = None
     answer: str | None = None
+    next: str | None = None
+    """The command that takes it off the shelf."""
 
 
 class RequestView(TolerantValue):
@@ -144,16 +147,11 @@ def view_task(run: Run, task: Task) -> TaskView:
         after=task.spec.after,
         flags=tuple(one_line(flag, max(room // len(flags), 20)) for flag in flags),
         turns=task.agents.turns,
-        spent=view_spend(run, task.spent),
+        spent=view_spend(run, task.spent if task.writes_tests else run.spent_on(task)),
+        tester=tester.status if (tester := run.tester_of(task)) else None,
+        next=step.command if (step := next_step(run, task)) else None,
         answer=task.answer and clip(task.answer, _TEXT_LIMIT // answers),
     )
-
-
-def _view_with_tester(run: Run, task: Task) -> TaskView:
-    view, tester = view_task(run, task), run.tester_of(task)
-    if tester is None:
-        return view
-    return view.but(tester=tester.status, spent=view_spend(run, run.spent_on(task)))
 
 
 def view_request(run: Run, asked: RequestOpened) -> RequestView:
@@ -193,7 +191,7 @@ def view_run(run: Run, home: Home) -> RunView:
         schedule=run.schedule,
         pruned=bool(run.pruned),
         spent=view_spend(run, run.spent),
-        tasks=tuple(_view_with_tester(run, task) for task in run.backlog),
+        tasks=tuple(view_task(run, task) for task in run.backlog),
         effects=view_effects(run),
         effects_confirmed=sum(effect.stands for effect in run.effects),
         requests=view_requests(run),

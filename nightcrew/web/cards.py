@@ -7,7 +7,10 @@ from nightcrew.core.settings import Allowance
 from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
 from nightcrew.views.document import Block, Heading, Output
+from nightcrew.views.report import revision
 from nightcrew.views.report.cards import answer_lines
+
+_TITLE = 200
 
 
 @dataclass
@@ -16,8 +19,13 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
 
     @property
+    def is_revision(self) -> bool:
+        return self.title == revision.TITLE
+
+    @property
     def is_diff(self) -> bool:
-        return any(isinstance(block, Output) and block.diff for block in self.blocks)
+        diffs = (isinstance(block, Output) and block.diff for block in self.blocks)
+        return any(diffs) and not self.is_revision
 
 
 @dataclass
@@ -30,7 +38,7 @@ class Choices:
     """Those that read a file, and so need a terminal."""
 
 
-def sections(card: list[Block]) -> list[Section]:
+def sections(card: list[Block], request: RequestOpened) -> list[Section]:
     """The first has no title. The page has its own title, and its own way to answer."""
     found = [Section()]
     for block in card:
@@ -38,6 +46,8 @@ def sections(card: list[Block]) -> list[Section]:
             found.append(Section(block.text))
         elif not (isinstance(block, Heading) and block.level == 1):
             found[-1].blocks.append(block)
+    if request.question and len(request.summary) <= _TITLE:  # The page's title says it.
+        del found[0].blocks[0]
     return [section for section in found if section.title != "Answers"]
 
 

@@ -103,9 +103,10 @@ def tokens_by_turn(run: Run, task: Task, series: Sequence[TurnTokens]) -> Column
     """Where one column stands for several turns it shows their jump, or else their largest."""
 
     def datum(turn: TurnTokens) -> Datum:
+        kind = "compaction" if turn.compaction else "jump" if turn.jump else str(turn.role)
         parts: dict[str, float] = {
             "cached": turn.cached_tokens,
-            "jump" if turn.jump else str(turn.role): turn.input_tokens - turn.cached_tokens,
+            kind: turn.input_tokens - turn.cached_tokens,
             "output": turn.output_tokens,
         }
         title = f"Turn {turn.turn}: {turn.input_tokens:,} in, {turn.output_tokens:,} out"

@@ -3,19 +3,21 @@
 The parser is lenient because its input may be cut short or have no file header.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Literal, NamedTuple
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
+from nightcrew.core.values import digest
+from nightcrew.views.patches import FilePatch, split_patch
+
 MOST_LINES = 3_000
+_FEWEST_LINES = 40  # A smaller share of a file is not worth reading.
 _MOST_CHARACTERS = 500_000
 # A slow regular expression in a lexer would hold the GIL and block Stop, so lexers get little text.
 _LONGEST_COLOURED_LINE = 400
@@ -81,68 +83,58 @@ class Line:
 
 @dataclass
 class File:
+    """`added` and `removed` count the whole file, however little of it is in `lines`."""
+
     path: str
-    lines: list[Line] = field(default_factory=list)
-
-    def count(self, kind: Kind) -> int:
-        return sum(line.kind == kind for line in self.lines)
-
-
-class Patch(NamedTuple):
-    files: list[File]
+    added: int
+    removed: int
+    lines: list[Line]
     left_out: int
     """How many lines were past the limit. The page must say so."""
 
-
-def highlight(patch: str) -> Patch:
-    lines = patch.removesuffix("\n").split("\n") if patch else []
-    whole = patch.count("\n", 0, _MOST_CHARACTERS) if len(patch) > _MOST_CHARACTERS else len(lines)
-    shown = lines[: min(whole, MOST_LINES)]
-    files = _parse(shown)
-    for file in files:
-        _mark_changes(file.lines)
-        if language := _LANGUAGES.get(file.path.rpartition(".")[2]):
-            lexer = get_lexer_by_name(language)
-            for _, hunk in groupby(file.lines, lambda line: line.kind == "hunk"):
-                _colour(lexer, list(hunk))
-    return Patch(files, len(lines) - len(shown))
+    @property
+    def id(self) -> str:
+        return digest(self.path, length=8)
 
 
-def _parse(lines: list[str]) -> list[File]:
-    files: list[File] = []
+def highlight(patch: str) -> list[File]:
+    """Every file. The small ones are whole, and the large ones share the room that is left."""
+    patches = split_patch(patch)
+    shown, lines, characters = {}, MOST_LINES, _MOST_CHARACTERS
+    by_size = sorted(range(len(patches)), key=lambda n: len(patches[n].lines))
+    for left, n in zip(range(len(patches), 0, -1), by_size, strict=True):
+        own = patches[n].lines[: min(max(lines // left, _FEWEST_LINES), lines)]
+        shown[n] = [
+            t for t, end in zip(own, accumulate(map(len, own)), strict=True) if end <= characters
+        ]
+        lines, characters = lines - len(shown[n]), characters - sum(map(len, shown[n]))
+    return [_file(whole, shown[n]) for n, whole in enumerate(patches)]
+
+
+def _file(whole: FilePatch, shown: list[str]) -> File:
+    lines = list(_parse(shown))
+    _mark_changes(lines)
+    if lines and (language := _LANGUAGES.get(whole.path.rpartition(".")[2])):
+        lexer = get_lexer_by_name(language)
+        for _, hunk in groupby(lines, lambda line: line.kind == "hunk"):
+            _colour(lexer, list(hunk))
+    return File(whole.path, whole.added, whole.removed, lines, len(whole.lines) - len(shown))
+
+
+def _parse(lines: list[str]) -> Iterator[Line]:
     old = new = 0
     in_hunk = False
     for text in lines:
-        if text.startswith("diff --git "):
-            files.append(File(_path(text)))
-            in_hunk = False
-            continue
-        files = files or [File("")]
         if hunk := _HUNK.match(text):
             old, new, in_hunk = int(hunk[1]), int(hunk[2]), True
-            files[-1].lines.append(Line("hunk", text))
+            yield Line("hunk", text)
         elif in_hunk and (kind := _KINDS.get(text[:1])):
             before, after = kind != "added", kind != "removed"
             numbers = old if before else None, new if after else None
-            files[-1].lines.append(
-                Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r")
-            )
+            yield Line(kind, text[1:].removesuffix("\r"), *numbers, text[-1] == "\r")
             old, new = old + before, new + after
         elif not text.startswith(_HEADERS_HIDDEN):
-            files[-1].lines.append(Line("note", text))
-    return files
-
-
-def _path(header: str) -> str:
-    """The file that a `diff --git` line is about. A name may itself hold ` b/`."""
-    both = header.removeprefix("diff --git ")
-    old, new = both[: len(both) // 2], both[len(both) // 2 + 1 :]
-    if old.replace("a/", "b/", 1) != new:
-        return both
-    if new.startswith('"'):
-        with suppress(ValueError):
-            new = codecs.escape_decode(new[1:-1].encode())[0].decode(errors="replace")
-    return new.removeprefix("b/")
+            yield Line("note", text)
 
 
 def _mark_changes(lines: list[Line]) -> None:

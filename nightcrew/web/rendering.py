@@ -14,20 +14,25 @@ from markupsafe import Markup
 from nightcrew.core.approvals.requests import answer_detail
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.budgets import describe_top_up, exact_duration, limit
-from nightcrew.core.limits.spend import format_amount, format_usd
+from nightcrew.core.limits.spend import Measure, Spend, format_amount, format_usd
 from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state.run import Run
-from nightcrew.core.text import clip, count, one_line, printable
+from nightcrew.core.text import clip, count, listed, one_line, printable
 from nightcrew.core.values import digest
+from nightcrew.views.conflicts.wording import conflict_summary, task_advice
 from nightcrew.views.links import run_path
 from nightcrew.views.metrics.metrics import BudgetUse
 from nightcrew.views.report.bill import cost
 from nightcrew.views.report.cards import run_argument
-from nightcrew.views.status import view_spend, view_task
+from nightcrew.views.report.entries import whereabouts
+from nightcrew.views.report.revision import previous_request
+from nightcrew.views.shelf import next_step
+from nightcrew.views.status import SpendView, spend_as_shown, view_spend, view_task
 from nightcrew.web.charts import compact
 from nightcrew.web.diffs import highlight
 
+_NEAR = 0.8
 STATIC = Path(__file__).with_name("static")
 ASSETS = digest(*(path.read_bytes() for path in sorted(STATIC.iterdir())), length=8)
 """In each asset's URL, so that no browser keeps an old one."""
@@ -46,8 +51,16 @@ def _project(run: Run) -> str:
     return re.split("[/:]", run.settings.repo.rstrip("/"))[-1].removesuffix(".git")
 
 
-def _share(use: BudgetUse) -> float:
-    return use.spent / use.limit if use.limit else 0
+def _worth_showing(uses: dict[Measure, BudgetUse]) -> list[tuple[Measure, BudgetUse]]:
+    """Dollars, or tokens where there is no price, and any other budget that is nearly spent."""
+    main: Measure = "usd" if "usd" in uses else "tokens"
+    near = (m for m, use in uses.items() if m != main and use.spent >= _NEAR * use.limit)
+    return [(measure, uses[measure]) for measure in (main, *near)]
+
+
+def _total(runs: list[Run]) -> SpendView:
+    known = all(view_spend(run, run.spent).usd is not None for run in runs)
+    return spend_as_shown(sum((run.spent for run in runs), Spend()), known)
 
 
 _templates = jinja2.Environment(
@@ -69,12 +82,13 @@ _templates.filters |= {
     "exact_duration": exact_duration,
     "highlight": highlight,
     "kind": lambda block: type(block).__name__,
+    "listed": listed,
     "moment": _moment,
     "number": "{:,}".format,
     "one_line": one_line,
     "path": lambda run: run_path(run if isinstance(run, str) else run.id),
     "project": _project,
-    "tightest": lambda uses: max(uses.items(), key=lambda use: _share(use[1])),
+    "worth_showing": _worth_showing,
     "web_address": lambda url: url if re.match("https?://", url) else "",
     "tally": lambda tasks: Counter(task.status for task in tasks),
     "top_up": describe_top_up,
@@ -87,7 +101,13 @@ _templates.globals |= {
     "branch_is_current": branch_is_current,
     "caveats_of": caveats_of,
     "format_amount": format_amount,
-    "limit": limit,
+    "conflict_summary": conflict_summary,
+    "limit": lambda runs, measure: sum(limit(run, "run", measure) for run in runs),
+    "next_step": next_step,
+    "previous_request": previous_request,
+    "task_advice": task_advice,
+    "total_spend": _total,
+    "whereabouts": whereabouts,
     "new_key": lambda: f"web-{secrets.token_hex(8)}",
     "view_spend": view_spend,
     "view_task": view_task,

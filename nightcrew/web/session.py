@@ -8,6 +8,7 @@ from fastapi import Depends, HTTPException, Request
 
 from nightcrew.core.errors import Problem
 from nightcrew.core.names import safe_name
+from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
@@ -61,20 +62,32 @@ class PageSession(BaseSession):
                 warnings.append(f"Run {id}: {problem}")
         return runs, warnings
 
-    def warnings(self, runs: list[Run]) -> list[str]:
+    def outage(self, runs: list[Run]) -> str | None:
+        """Why none of these runs is working, although their journals say that some are."""
+        starting = self._latest and not self._latest.done()
+        try:
+            running = any(run.status == "running" for run in runs)
+            return self.service_warning() if running and not starting else None
+        except Problem as problem:
+            return str(problem)
+
+    def warnings(self, runs: list[Run], outage: str | None) -> list[str]:
         """What keeps these runs from working, beyond what their journals say."""
         found = [self.home.waiting_for_disk()]
         for run in runs:
             seq, warning = self._warnings.get(run.id, (0, ""))
             found.append(f"Run {run.id}: {warning}" if seq == run.seq else None)
-        starting = self._latest and not self._latest.done()
+        found.append(outage)
         try:
-            if any(run.status == "running" for run in runs) and not starting:
-                found.append(self.service_warning())
             found += schedule_warnings(self)
         except Problem as problem:
             found.append(str(problem))
-        return [warning for warning in found if warning]
+        return [warning for warning in dict.fromkeys(found) if warning]
+
+
+def stopped_schedules(schedules: list[Schedule]) -> list[Schedule]:
+    """Those that Stop all paused, by the reason that `pause_all` gives."""
+    return [each for each in schedules if (each.paused or "").endswith("with `stop --all`")]
 
 
 def session_of(request: Request) -> PageSession:

@@ -110,7 +110,7 @@ def view_context(journal: Journal, run: Run, checkpoint: Checkpoint) -> ContextV
         size=len(raw),
         sha256=hashlib.sha256(raw).hexdigest(),
         settings=body.settings,
-        jumps=tuple(_jumps(conversation, messages)),
+        jumps=tuple(_jumps(calls, conversation, messages)),
         messages=messages,
     )
 
@@ -166,12 +166,17 @@ def _with_tokens(sent: list[SentMessage], calls: list[ModelCall]) -> tuple[Messa
     )
 
 
-def _jumps(calls: list[ModelCall], messages: Sequence[MessageView]) -> Iterator[Jump]:
+def _jumps(
+    calls: list[ModelCall], conversation: list[ModelCall], messages: Sequence[MessageView]
+) -> Iterator[Jump]:
     by_turn = {turn: list(new) for turn, new in groupby(messages, lambda message: message.since)}
     growth = Growth()
     for call in calls:
-        new = by_turn.get(call.turn, [])
-        added, sudden = growth.take(call.intent.step, call.input_tokens or messages[-1].total)
+        if call.turn < conversation[0].turn and call.input_tokens:
+            growth.take(call.intent.step, call.input_tokens, call.intent.role)
+    for call in conversation:
+        new, size = by_turn.get(call.turn, []), call.input_tokens or messages[-1].total
+        added, sudden = growth.take(call.intent.step, size, call.intent.role)
         if added and sudden and new:
             largest = max(new, key=lambda message: message.tokens)
             yield Jump(turn=call.turn, tokens=added, message=largest.number)

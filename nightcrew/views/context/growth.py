@@ -26,6 +26,7 @@ class TurnTokens(Value):
     added: int | None
     """Input tokens over the conversation's call before. None for its first, and for a summary."""
     jump: bool
+    compaction: bool = False
 
 
 class Growth:
@@ -33,17 +34,22 @@ class Growth:
 
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
-        self._steps: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=_TURNS_REMEMBERED))
+        self._steps: dict[Role | None, deque[int]] = defaultdict(
+            lambda: deque(maxlen=_TURNS_REMEMBERED)
+        )
 
-    def take(self, step: str, size: int) -> tuple[int | None, bool]:
-        """What a request of this many tokens adds to its conversation, and if that is a jump."""
+    def take(self, step: str, size: int, role: Role | None = None) -> tuple[int | None, bool]:
+        """What a request of this many tokens adds to its conversation, and if that is a jump.
+
+        What is usual belongs to the role, and so outlasts a compaction.
+        """
         conversation, _, does = step.split(".")
         if does == "compact":
             return None, False
         before, self._sizes[conversation] = self._sizes.get(conversation), size
         if before is None:
             return None, False
-        added, steps = size - before, self._steps[conversation]
+        added, steps = size - before, self._steps[role]
         sudden = _TIMES_USUAL * median(steps) if steps else before / 2
         steps.append(added)
         return added, added >= max(sudden, _LEAST_JUMP)
@@ -56,7 +62,7 @@ def token_series(journal: Journal, run: Run, task: str) -> list[TurnTokens]:
     for record in journal.records(run.id):
         event = record.event
         if isinstance(event, e.ModelReplied | e.Compacted) and event.task == task:
-            added, jump = growth.take(event.step, event.spend.input_tokens)
+            added, jump = growth.take(event.step, event.spend.input_tokens, event.role)
             point = TurnTokens(
                 turn=turn_of(event.step),
                 role=event.role,
@@ -65,6 +71,7 @@ def token_series(journal: Journal, run: Run, task: str) -> list[TurnTokens]:
                 output_tokens=event.spend.output_tokens,
                 added=added,
                 jump=jump,
+                compaction=isinstance(event, e.Compacted),
             )
             series.append(point)
     return series

@@ -16,11 +16,18 @@ from nightcrew.core.limits.budgets import suggested_top_up, with_more
 from nightcrew.core.planning.effects import tally
 from nightcrew.core.state.events import Merged, RequestOpened
 from nightcrew.core.state.run import Request, Run
-from nightcrew.core.text import clip, one_line
+from nightcrew.core.state.task import Task
+from nightcrew.core.text import clip, listed, one_line
+from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
+from nightcrew.views.conflicts.order import conflicts_of
+from nightcrew.views.conflicts.wording import task_advice
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
+from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.bill import invoice
 from nightcrew.views.report.evidence import evidence, last_lines
+from nightcrew.views.report.revision import previous_request, since_last_look
+from nightcrew.views.shelf import amount_options
 from nightcrew.workspace.git.changes import readable
 
 
@@ -30,8 +37,7 @@ def run_argument(run: Run) -> str:
 
 def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, str]]:
     """For each answer on offer, its command line and what it does."""
-    more = suggested_top_up(request.shortfalls).given
-    amounts = " ".join(f"--{measure.replace('_', '-')} {n:.15g}" for measure, n in more.items())
+    amounts = amount_options(suggested_top_up(request.shortfalls))
     arguments: dict[Answer, str] = {
         "inbox": f"inbox {request.id}",
         "approve": f"approve {request.id}",
@@ -53,8 +59,16 @@ def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
     return signal, f"{name} through Temporal{with_more(suggested_top_up(request.shortfalls))}"
 
 
-def card(journal: Journal, run: Run, request: Request) -> list[Block]:
-    opened, closed = request.opened, request.closed
+def pause_notice(run: Run) -> Iterator[Block]:
+    if run.paused:
+        yield Paragraph(f"Run {run.id} is on hold: {run.paused}. No work goes on until you resume.")
+        yield Commands([(f"nightcrew resume {run_argument(run)}", "continue")])
+
+
+def card(journal: Journal, run: Run, request: Request, home: Home | None = None) -> list[Block]:
+    opened, closed, home = request.opened, request.closed, home or Home.from_environment()
+    if opened.round:
+        opened = opened.but(round=as_diffed(journal, run, opened.round))
     page: list[Block] = [
         Heading(f"Request {opened.id}: {opened.about}, in run {run.id}", 1),
         Paragraph(opened.summary),
@@ -68,13 +82,18 @@ def card(journal: Journal, run: Run, request: Request) -> list[Block]:
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
+    if opened.round and opened.task and not closed:
+        advice = task_advice(run, conflicts_of(home, journal, run), opened.task)
+        page += [Heading("Conflicts"), *map(Paragraph, advice)] if advice else []
+    page += since_last_look(home, journal, run, opened)
     for section in (_explanation, _change, _effect, _call, _asked):
         page += section(journal, run, opened)
     if closed:
         return page
     others = [line for answer, line in answer_lines(run, opened).items() if answer != "inbox"]
     commands = Commands([*others, signal_line(run, opened)])
-    return [*page, Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
+    page += [Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
+    return [*page, *pause_notice(run)]
 
 
 def _explanation(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
@@ -92,16 +111,28 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
     task = run.tasks[request.task]
     yield Heading("Why")
     yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
-    for earlier in takewhile(lambda other: other.opened != request, run.requests.values()):
+    previous = previous_request(run, request)  # The card has begun with that one.
+    until = previous.opened.id if previous else request.id
+    for earlier in takewhile(lambda other: other.opened.id != until, run.requests.values()):
         answer = earlier.closed
         if earlier.opened.task == task.id and answer and answer.answer == "rejected":
             by = answer.by or "A person"
             yield Paragraph(f"{by} rejected an earlier request: {clip(answer.reason, 500)}")
+    yield from _settled_questions(task)
     yield Paragraph(f"The coder: {round.summary.strip()}")
     yield Heading("Evidence")
     yield from evidence(journal, task, round)
     yield Heading("The diff")
     yield Output(readable(journal.blob(round.change.diff)), diff=True)
+
+
+def _settled_questions(task: Task) -> Iterator[Block]:
+    for asked in task.questions:
+        if asked.granted:
+            yield Paragraph(f"It was allowed to reach {listed(asked.hosts)}.")
+        elif asked.answer and not asked.hosts:
+            answer = clip(asked.answer, 500)
+            yield Paragraph(f"It asked: {one_line(asked.text, 300)} The answer: {answer}")
 
 
 def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:

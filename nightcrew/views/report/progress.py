@@ -13,10 +13,13 @@ def task_row(run: Run, task: Task) -> list[str]:
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
     state = task.phase if view.status == "working" and not run.paused else worded_status(run, task)
     note = one_line(
-        view.reason or (task.ended and (view.pull_request or view.branch)) or doing, 300
+        view.reason or view.answer or (task.ended and (view.pull_request or view.branch)) or doing,
+        300,
     )
     if task.status == "done" and view.flags:
         note += f" ({count(len(view.flags), 'flag')}: see the report)"
+    if task.writes_tests:
+        note = f"{note} (counted in {task.spec.id} too)".strip()
     return [
         task.id,
         state,

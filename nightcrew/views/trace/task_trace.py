@@ -121,7 +121,7 @@ class TaskTracer:
             )
         if isinstance(event, e.ModelReplied) and self.turn:
             self.calls = list(event.calls)
-            added, jump = self.growth.take(event.step, event.spend.input_tokens)
+            added, jump = self.growth.take(event.step, event.spend.input_tokens, event.role)
             self.turn.facts |= {"added": added, "jump": jump}
         if isinstance(event, e.ToolFinished):
             step.facts["tool"] = event.tool

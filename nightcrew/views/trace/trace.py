@@ -4,6 +4,7 @@ It is built from events alone. No blob is read, so it is fast and still works af
 """
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from nightcrew.core.approvals.decisions import find_task
 from nightcrew.core.limits.spend import Spend
@@ -16,10 +17,20 @@ from nightcrew.views.status import view_spend
 from nightcrew.views.trace.nodes import Node
 from nightcrew.views.trace.task_trace import LONGEST_DETAIL, Draft, TaskTracer, new_draft
 
+_MOST_FOLLOWED = 200
 
-def trace(
-    journal: Journal, run: Run, task: str | None = None, turns: range | int | None = None
-) -> Node:
+
+class Following(NamedTuple):
+    """Each task's `latest` turns as of event `seq`, and then those that have come since."""
+
+    latest: int
+    seq: int
+
+
+Turns = range | int | Following | None
+
+
+def trace(journal: Journal, run: Run, task: str | None = None, turns: Turns = None) -> Node:
     """The run's tree. With `task`, that task is its only child.
 
     `turns` keeps only these turns of each task, or this many of its latest, and what came right
@@ -86,7 +97,7 @@ class _Tracer:
         draft.facts["turn"] = task.turns
         return task.root.children.append(draft)
 
-    def tree(self, only: str | None, turns: range | int | None) -> Node:
+    def tree(self, only: str | None, turns: Turns) -> Node:
         run = self._run
         tasks = [
             self._task_node(task, turns) for task in run.tasks.values() if only in (None, task.id)
@@ -105,9 +116,12 @@ class _Tracer:
             children=(*tasks, *others),
         )
 
-    def _task_node(self, task: Task, turns: range | int | None) -> Node:
+    def _task_node(self, task: Task, turns: Turns) -> Node:
         run, traced = self._run, self._tasks.get(task.id)
         drafts, begun = (traced.root.children, traced.turns) if traced else ([], 0)
+        if isinstance(turns, Following):
+            then = max((d.facts["turn"] for d in drafts if d.seq <= turns.seq), default=0)
+            turns = range(then - turns.latest + 1, then + _MOST_FOLLOWED)
         if turns is not None:
             kept = turns if isinstance(turns, range) else range(begun - turns + 1, begun + 2)
             drafts = [draft for draft in drafts if max(draft.facts["turn"], 1) in kept]

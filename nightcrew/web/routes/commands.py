@@ -11,10 +11,10 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.text import count, one_line
 from nightcrew.intake.commands import submit_command
-from nightcrew.journal.schedules import pause_all
+from nightcrew.journal.schedules import ScheduleStore, pause_all
 from nightcrew.web.auth import local_path, read_form
 from nightcrew.web.rendering import accepts
-from nightcrew.web.session import NamedRun, Session
+from nightcrew.web.session import NamedRun, Session, stopped_schedules
 
 router = APIRouter()
 _CONFIRMATIONS = {
@@ -28,6 +28,12 @@ _CONFIRMATIONS = {
     "resume": "Resumed.",
     "stop": "Stopped.",
 }
+_WORDS = {
+    "reject": ("reason", "Write why you reject it."),
+    "answer": ("text", "Write your answer first."),
+    "steer": ("message", "Write what to tell the coder."),
+}
+"""The field that each cannot do without. A browser takes spaces alone for filled in."""
 _NUMBERS = {"usd": float, "tokens": int, "turns": int, "tool_calls": int}
 
 
@@ -41,6 +47,8 @@ def send_command(
 ) -> Response:
     if command not in _CONFIRMATIONS:
         raise HTTPException(404, f"The page has no command `{one_line(command)}`.")
+    if command in _WORDS and not form.get(_WORDS[command][0], "").strip():
+        raise BadInput(_WORDS[command][1])
     name, fields = command.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
     submit_command(session, run.id, name, fields | {"by": request.state.who})
     message = _CONFIRMATIONS[command]
@@ -56,22 +64,49 @@ def send_command(
 
 @router.post("/stop")
 def stop_all(request: Request, session: Session) -> Response:
-    stopped, paused, problems = 0, [], []
+    paused, problems = [], []
     try:
         paused = pause_all(session.journal, request.state.who)
     except Problem as problem:
         problems.append(str(problem))
-    for id in session.journal.run_ids(finished=0):
-        try:
-            submit_command(session, id, "stop", {"by": request.state.who})
-            stopped += 1
-        except Problem as problem:
-            problems.append(f"Run {id}: {problem}")
-    message = f"Stopped {count(stopped, 'run')}."
+    stopped = _send_to_each(request, session, session.journal.run_ids(finished=0), "stop", problems)
+    message = f"Stopped {count(len(stopped), 'run')}."
     message += f" Paused {count(len(paused), 'schedule')}." if paused else ""
     if problems:
         raise BadInput("\n".join([message, *problems]))
     return _done(request, message if stopped or paused else "No run is unfinished.")
+
+
+@router.post("/resume")
+def resume_all(request: Request, session: Session) -> Response:
+    """Undoes Stop all. What was only paused, one at a time, stays paused."""
+    runs, problems = session.runs(session.journal.run_ids(finished=0))
+    ids = [run.id for run in runs if run.stopped]
+    for id in (resumed := _send_to_each(request, session, ids, "resume", problems)):
+        session.wake_in_background(id, "resume")
+    with session.journal.write() as tx:
+        store = ScheduleStore(tx.connection)
+        for schedule in (schedules := stopped_schedules(store.schedules())):
+            store.set_paused(schedule, None, tx.now)
+    message = f"Resumed {count(len(resumed), 'run')}"
+    message += f" and {count(len(schedules), 'schedule')}." if schedules else "."
+    if problems:
+        raise BadInput("\n".join([message, *problems]))
+    return _done(request, message)
+
+
+def _send_to_each(
+    request: Request, session: Session, ids: list[str], name: str, problems: list[str]
+) -> list[str]:
+    """The runs that took the command. Why the others did not is added to `problems`."""
+    taken = []
+    for id in ids:
+        try:
+            submit_command(session, id, name, {"by": request.state.who})
+            taken.append(id)
+        except Problem as problem:
+            problems.append(f"Run {id}: {problem}")
+    return taken
 
 
 def _typed(field: str, text: str) -> object:

@@ -3,16 +3,16 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from nightcrew.core.errors import BadInput
-from nightcrew.core.review.caveats import caveats_of
-from nightcrew.core.state.run import Run
-from nightcrew.core.state.task import Task
+from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.views.metrics.prometheus import CONTENT_TYPE, prometheus_text
 from nightcrew.views.report.cards import card
 from nightcrew.views.report.evidence import last_lines
+from nightcrew.views.report.revision import interdiff, previous_request
+from nightcrew.views.task_files import UNREADABLE
 from nightcrew.web import charts
 from nightcrew.web.cards import choices, sections
 from nightcrew.web.layout import PageLayout
+from nightcrew.web.morning import Night, shelved
 from nightcrew.web.paging import page_of
 from nightcrew.web.session import RECENT, Session
 
@@ -22,17 +22,17 @@ _ITEMS = 30
 
 @router.get("/")
 def home(layout: PageLayout, session: Session) -> Response:
-    layout.depends_on(*layout.runs)
     if not layout.runs:
+        layout.depends_on()
         return layout.render("no_runs.html")
-    latest = next((run for run in layout.runs if run.status == "running"), layout.runs[0])
-    history = session.history(latest)
-    done = [task for task in latest.backlog if task.status == "done"]
+    night = Night.among(layout.runs)
+    layout.depends_on(*layout.runs, branches_of=night.runs)
+    history = session.history(latest := night.charted)
     return layout.render(
         "morning.html",
+        night=night,
         run=latest,
-        shelf=_shelved(layout.runs),
-        done=sorted(done, key=lambda task: not caveats_of(task)),
+        shelf=shelved(layout.runs),
         history=history,
         lanes=charts.timeline(latest, history),
         curve=charts.spend_over_time(latest, history),
@@ -41,22 +41,24 @@ def home(layout: PageLayout, session: Session) -> Response:
 
 @router.get("/inbox")
 def inbox(layout: PageLayout, page: int = 1) -> Response:
-    layout.depends_on(*(run for run in layout.runs if not run.finished))
-    return layout.render("inbox.html", page=page_of(layout.inbox, page, _ITEMS))
+    asking = [run for run in layout.runs if run.open_requests]
+    layout.depends_on(*(run for run in layout.runs if not run.finished), branches_of=asking)
+    shown = page_of(layout.inbox_in_order, page, _ITEMS)
+    return layout.render("inbox.html", page=shown, asking=asking)
 
 
 @router.get("/inbox/{id}")
 def request(layout: PageLayout, session: Session, id: str) -> Response:
     run = session.journal.run_of_request(id)
-    layout.depends_on(run)
+    layout.depends_on(run, branches_of=[run])
     request = run.requests[id]
     return layout.render(
         "request.html",
         run=run,
         request=request,
-        sections=sections(card(session.journal, run, request)),
+        sections=sections(card(session.journal, run, request, session.home), request.opened),
         choices=choices(run, request.opened),
-        next=next((asked for _, asked in layout.inbox if asked.id != id), None),
+        next=next((asked for _, asked in layout.inbox_in_order if asked.id != id), None),
     )
 
 
@@ -70,10 +72,22 @@ def patch(session: Session, id: str) -> Response:
     return PlainTextResponse(session.journal.blob(round.change.diff))
 
 
+@router.get("/inbox/{id}/interdiff")
+def what_changed(session: Session, id: str) -> Response:
+    run = session.journal.run_of_request(id)
+    if not previous_request(run, run.requests[id].opened):
+        raise BadInput(f"Request {id} is not about a change that has come back.")
+    run.check_unpruned("shown in full")
+    try:
+        return PlainTextResponse(interdiff(session.home, session.journal, run.id, id)[0])
+    except UNREADABLE as error:
+        raise Unavailable(f"The two changes cannot be compared: {error}") from None
+
+
 @router.get("/shelf")
 def shelf(layout: PageLayout, session: Session, page: int = 1) -> Response:
     layout.depends_on(*layout.runs)
-    shown = page_of(_shelved(layout.runs), page, _ITEMS)
+    shown = page_of(shelved(layout.runs), page, _ITEMS)
     items = [(run, t, list(last_lines(session.journal, t.output))) for run, t in shown.items]
     return layout.render("shelf.html", page=shown, items=items)
 
@@ -103,9 +117,3 @@ def spend(layout: PageLayout, session: Session) -> Response:
 @router.get("/metrics")
 def metrics(session: Session) -> Response:
     return Response(prometheus_text(session.metrics.read()), media_type=CONTENT_TYPE)
-
-
-def _shelved(runs: list[Run]) -> list[tuple[Run, Task]]:
-    """A pruned run's tasks cannot be retried, so they are left out."""
-    kept = (run for run in runs if not run.pruned)
-    return [(run, task) for run in kept for task in run.backlog if task.status == "shelved"]

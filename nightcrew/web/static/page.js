@@ -1,5 +1,5 @@
 // Every page works without this. It keeps one up to date, and sends forms without leaving it.
-// `redraw` and `fingerLifted` are from taps.js.
+// `redraw` and `fingerLifted` are from taps.js, and `keepPlace` is from place.js.
 
 const POLL = 1500;
 const TIMEOUT = 60_000;
@@ -11,6 +11,7 @@ const TIMES = {
 const OWN_ATTRIBUTES = ["open", "aria-disabled"];
 const said = document.getElementById("said");
 const lost = document.getElementById("lost");
+const { live } = document.body.dataset;
 let etag = document.body.dataset.etag;
 let asked = 0;
 let fading;
@@ -87,7 +88,7 @@ function morphChildren(old, next) {
 function load() {
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
-    request.open("GET", location.href);
+    request.open("GET", live ? `${location.pathname}?${live}` : location.href);
     request.responseType = "document";
     request.timeout = TIMEOUT;
     request.setRequestHeader("Accept", "text/html");
@@ -116,7 +117,7 @@ function show(request) {
   etag = response.body.dataset.etag;
   document.title = response.title;
   localise(response);
-  morph(document.getElementById("page"), response.getElementById("page"));
+  keepPlace(() => morph(document.getElementById("page"), response.getElementById("page")));
 }
 
 // A page that is slow to make is asked for less often.

@@ -17,6 +17,7 @@ from tests.support.approvals import asked
 from tests.support.cli import wait_for
 from tests.support.model_server import bash, call, plays
 from tests.support.reader import Reader
+from tests.support.simulator import shell
 from tests.support.site import commands_of, served_by_command, served_without_temporal
 
 UNUSED = [
@@ -194,6 +195,10 @@ def test_a_merge_is_read_sent_back_and_approved_and_hostile_text_stays_text(
     assert f"/runs/{fork}/context/job@2" in crawl(site, fork)
     compared = site.get(f"/runs/{fork}/context/job@2?against={scenario.id}+job@2")
     assert hostile("amendment") in compared.text
+    assert hostile("amendment") in site.get(f"/runs/{fork}/context/job@2/diff?against=job@1").body
+    page.goto(f"/runs/{fork}/context/job@2")
+    press(page, "Compare")
+    expect(page.locator("main")).to_contain_text("tokens since job@1")
     site.post(f"/runs/{fork}/stop")
 
     Reader(cli.home)("prune", scenario.id)
@@ -322,3 +327,50 @@ def test_the_amount_that_is_typed_is_the_one_approved_and_a_late_one_is_refused(
 
     expect(phone.get_by_role("status")).to_contain_text("already approved by Ada: $1.00 more")
     assert driver.run.top_ups == {"run": {"usd": 3}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("query", ["", "?task=b"])
+def test_the_turn_that_is_being_read_stays_where_it_is(sim, phone, query):
+    drivers = sim.prepared(names="ab")
+
+    def work(turns):
+        for driver in drivers:
+            for _ in range(turns):
+                assert driver.turn(
+                    shell(f"echo {sim.now}", result=f"{sim.now}", snapshot=f"{sim.now}")
+                )
+
+    work(45)
+    phone.goto(f"/runs/night/trace{query}")
+    turn = phone.locator("#" + phone.locator("#trace-b .turn").nth(1).get_attribute("id"))
+    turn.locator(".n").click()
+    before, stamp = turn.bounding_box(), phone.locator("#trace-b h2").text_content()
+
+    work(10)
+    expect(phone.locator("#trace-b h2")).not_to_have_text(stamp)
+
+    assert turn.count() == 1
+    assert turn.bounding_box() == pytest.approx(before, abs=1)
+
+
+@pytest.mark.slow
+def test_the_line_of_a_live_diff_that_is_being_read_stays_where_it_is(scenario, model, site, page):
+    go_on = threading.Event()
+    steps = plays(
+        bash("seq -f 'line %g' 200 > m.txt"),
+        bash("seq 80 > a.txt; { seq -f 'new %g' 30; cat m.txt; } > t; mv t m.txt"),
+        call("give_up", reason="Enough."),
+    )
+    model.respond = lambda request: (request.turn == 1 and go_on.wait(200), steps(request))[1]
+    scenario.start()
+    page.goto(f"{run_path(scenario.id)}/tasks/job?token={site.token}")
+    line = page.get_by_text("line 100", exact=True)
+    line.scroll_into_view_if_needed()
+    before = line.bounding_box()["y"]
+
+    go_on.set()
+    expect(page.locator("#heading")).to_contain_text("shelved")
+
+    expect(page.locator("#change")).to_contain_text("a.txt")
+    assert line.bounding_box()["y"] == pytest.approx(before, abs=1)

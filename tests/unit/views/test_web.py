@@ -333,9 +333,9 @@ new mode 100755
 
 
 def test_a_diff_keeps_every_character_and_marks_what_changed():
-    [file], left_out = highlight(PATCH)
+    [file] = highlight(PATCH)
 
-    assert (file.path, left_out, file.count("added")) == ("café b/x.py", 0, 2)
+    assert (file.path, file.left_out, file.added) == ("café b/x.py", 0, 2)
     assert [(x.old, x.new, "".join(span.text for span in x.spans)) for x in file.lines] == [
         (None, None, "old mode 100644"),
         (None, None, "new mode 100755"),
@@ -348,10 +348,17 @@ def test_a_diff_keeps_every_character_and_marks_what_changed():
     ]
     assert [line.crlf for line in file.lines[-2:]] == [True, False]
     assert next(file.lines[4].spans) == ('    lines"""', "string")
-    [file], _ = highlight("@@ -1 +1 @@\n-limit = 10\n+limit = 12\n")
+    [file] = highlight("@@ -1 +1 @@\n-limit = 10\n+limit = 12\n")
     assert list(file.lines[-1].spans) == [("limit = 1", ""), ("2", "changed")]
 
 
-def test_a_diff_that_is_too_large_says_how_much_is_missing():
-    assert highlight("@@ -0,0 +1 @@\n" + "+a\n" * (MOST_LINES + 9)).left_out == 10
-    assert highlight(f"@@ -0,0 +1 @@\n+{'a' * 10**6}\n+b\n").left_out == 2
+def test_a_diff_that_is_too_large_names_and_counts_every_file_and_shows_the_small_ones():
+    def added(name, lines):
+        return f"diff --git a/{name} b/{name}\n@@ -0,0 +1 @@\n" + "+a\n" * lines
+
+    files = highlight(added("a", 2 * MOST_LINES) + added("b", MOST_LINES) + added("c", 5))
+
+    assert [(file.path, file.added) for file in files] == [("a", 6_000), ("b", 3_000), ("c", 5)]
+    assert [len(file.lines) for file in files] == [1_497, 1_497, 6]
+    assert [file.left_out for file in files] == [4_504, 1_504, 0]
+    assert highlight(f"@@ -0,0 +1 @@\n+{'a' * 10**6}\n+b\n")[0].left_out == 2

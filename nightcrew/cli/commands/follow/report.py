@@ -18,7 +18,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     session = Session()
-    page = report(session.journal, run := session.journal.run(id))
+    page = report(session.journal, run := session.journal.run(id), session.home)
     session.warn_if_down([run.status])
     if as_json:
         view = view_run(run, session.home).model_dump(mode="json")

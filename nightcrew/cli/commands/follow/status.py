@@ -1,5 +1,6 @@
 """Show the state of a run and its tasks, or list the runs."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,12 +8,15 @@ from typer import Argument, Option
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show, warn
+from nightcrew.core.state.run import Run
 from nightcrew.schedules.status import schedule_warnings
-from nightcrew.views.document import Heading, Paragraph, Table
+from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.report.bill import cost
+from nightcrew.views.report.cards import pause_notice
 from nightcrew.views.report.progress import task_table
-from nightcrew.views.report.report import headline, pause_notice
-from nightcrew.views.status import view_run
+from nightcrew.views.report.report import headline
+from nightcrew.views.shelf import next_step
+from nightcrew.views.status import RunView, view_run
 
 _FINISHED_SHOWN = 20
 
@@ -32,7 +36,8 @@ def command(
         notes += [f"Request {r.id}: {r.summary}\nnightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{each.signal}`: {each.reason}" for each in view.ignored]
         head = Heading(headline(current), 1)
-        return show([head, task_table(current), *pause_notice(current), *map(Paragraph, notes)])
+        page = [head, task_table(current), *pause_notice(current), *map(Paragraph, notes)]
+        return show([*page, *_endings(current)])
     warn(*schedule_warnings(session))
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     views = [view_run(session.journal.run(id), session.home) for id in ids]
@@ -45,7 +50,7 @@ def command(
         [
             view.id,
             view.status,
-            f"{sum(task.status == 'done' for task in view.tasks)}/{len(view.tasks)}",
+            _done(view),
             cost(view.spent),
             f"{view.started.astimezone():%Y-%m-%d %H:%M}",
             view.repo,
@@ -53,3 +58,20 @@ def command(
         for view in views
     ]
     return show([Table(["Run", "Status", "Done", "Cost", "Started", "Repository"], rows)])
+
+
+def _endings(run: Run) -> Iterator[Block]:
+    """What the table has no room for: each answer, and the way off the shelf."""
+    for task in run.backlog:
+        if task.answer:
+            yield Heading(f"The answer of {task.id}", 3)
+            yield Paragraph(task.answer)
+    if steps := [step for task in run.backlog if (step := next_step(run, task))]:
+        yield Heading("To take a task off the shelf", 3)
+        yield Commands([(step.command, step.purpose) for step in steps])
+
+
+def _done(view: RunView) -> str:
+    statuses = [task.status for task in view.tasks]
+    answered = f", {n} answered" if (n := statuses.count("answered")) else ""
+    return f"{statuses.count('done')}/{len(statuses)}{answered}"

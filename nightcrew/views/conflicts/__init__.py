@@ -1,0 +1,1 @@
+"""Which changes of a run conflict with each other, and in which order to take them."""
