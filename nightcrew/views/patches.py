@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from nightcrew.core.state.evidence import Change, Round
+from nightcrew.core.state.evidence import Change
 from nightcrew.core.state.run import Run
 from nightcrew.journal.store import Journal
 
@@ -50,12 +50,10 @@ def _unquoted(name: str) -> str:
     return name
 
 
-def as_diffed(journal: Journal, run: Run, round: Round) -> Round:
+def as_diffed(journal: Journal, run: Run, change: Change) -> Change:
     """With the size of its diff. The stored one counts a rename as a removal and an addition."""
-    change = round.change
-    if run.pruned or len(change.files) < 2:
-        return round
-    return round.but(change=_as_diffed(journal, change))
+    may_rename = len(change.files) > 1 and change.added and change.removed
+    return _as_diffed(journal, change) if may_rename and not run.pruned else change
 
 
 @lru_cache(_SIZES_KEPT)

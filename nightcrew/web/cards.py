@@ -39,13 +39,14 @@ class Choices:
 
 
 def sections(card: list[Block], request: RequestOpened) -> list[Section]:
-    """The first has no title. The page has its own title, and its own way to answer."""
+    """The first has no title. The page has its own title, flags and way to answer."""
     found = [Section()]
     for block in card:
         if isinstance(block, Heading) and block.level == 2:
             found.append(Section(block.text))
         elif not (isinstance(block, Heading) and block.level == 1):
             found[-1].blocks.append(block)
+    del found[0].blocks[1 : 1 + len(request.flags)]
     if request.question and len(request.summary) <= _TITLE:  # The page's title says it.
         del found[0].blocks[0]
     return [section for section in found if section.title != "Answers"]

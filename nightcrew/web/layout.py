@@ -74,7 +74,7 @@ class Layout:
         return self._landings[run.id]
 
     def change(self, run: Run, round: Round) -> Change:
-        return as_diffed(self.session.journal, run, round).change
+        return as_diffed(self.session.journal, run, round.change)
 
     def depends_on(self, *runs: Run, branches_of: Iterable[Run] = ()) -> None:
         """Name the runs that the page shows. Answers 304 if the browser's copy is current.

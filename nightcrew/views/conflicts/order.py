@@ -53,9 +53,9 @@ class Conflicts:
 
 def conflicts_of(home: Home, journal: Journal, run: Run) -> Conflicts:
     tasks = [task for task in run.backlog if task.accepted]
-    if len(tasks) < 2:
-        return Conflicts()
     merged = {task.id: task.delivery.merged for task in tasks if task.delivery.merged}
+    if len(tasks) < 2 or len(merged) == len(tasks):
+        return Conflicts()
     landings = landings_of(home, journal, run)
     merged |= {id: landing.commit for id, landing in landings.items() if landing.commit}
     gone = {id for id, landing in landings.items() if landing.outcome in ("closed", "reverted")}

@@ -67,8 +67,8 @@ def pause_notice(run: Run) -> Iterator[Block]:
 
 def card(journal: Journal, run: Run, request: Request, home: Home | None = None) -> list[Block]:
     opened, closed, home = request.opened, request.closed, home or Home.from_environment()
-    if opened.round:
-        opened = opened.but(round=as_diffed(journal, run, opened.round))
+    if round := opened.round:
+        opened = opened.but(round=round.but(change=as_diffed(journal, run, round.change)))
     page: list[Block] = [
         Heading(f"Request {opened.id}: {opened.about}, in run {run.id}", 1),
         Paragraph(opened.summary),

@@ -104,15 +104,14 @@ class Entries:
             yield Commands([(step.command, step.purpose)])
 
     def _done(self, task: Task) -> Iterator[Block]:
-        run, last = self.run, as_diffed(self.journal, self.run, task.checks.rounds[-1])
+        run, last = self.run, task.checks.rounds[-1]
         yield Heading(f"{task.id}: {one_line(last.subject)}", 3)
         passed = "It passed the tests and the review"
         if last.tests and runs_no_tests(last.tests.command):
             passed = "No tests were run, since the settings have none. It passed the review"
         where, rounds = whereabouts(run, task, self.landings), len(task.checks.rounds)
-        yield Paragraph(
-            f"{where}: {last.change.size}. {passed} after {count(rounds, 'submission')}."
-        )
+        size = as_diffed(self.journal, run, last.change).size
+        yield Paragraph(f"{where}: {size}. {passed} after {count(rounds, 'submission')}.")
         waits = self._waits(task)
         if label := self.conflicts.label(task.id):
             yield Paragraph(f"It {label}.")

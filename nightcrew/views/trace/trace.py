@@ -1,8 +1,10 @@
 """A run as a tree: tasks, turns, steps and attempts, with time, tokens and cost.
 
-It is built from events alone. No blob is read, so it is fast and still works after `prune`.
+It is built from events, so it is fast and still works after `prune`. The only blob that it reads is
+the diff of a submission that may hold a rename.
 """
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
+from nightcrew.views.patches import as_diffed
 from nightcrew.views.status import view_spend
 from nightcrew.views.trace.nodes import Node
 from nightcrew.views.trace.task_trace import LONGEST_DETAIL, Draft, TaskTracer, new_draft
@@ -41,8 +44,14 @@ def trace(journal: Journal, run: Run, task: str | None = None, turns: Turns = No
     for record in journal.records(run.id):
         about = getattr(record.event, "task", None)
         if record.seq <= run.seq and (None in (wanted, about) or wanted == about):
-            tracer.apply(record)
+            tracer.apply(_with_true_size(journal, run, record))
     return tracer.tree(wanted, turns)
+
+
+def _with_true_size(journal: Journal, run: Run, record: e.Record) -> e.Record:
+    if not isinstance(event := record.event, e.Submitted):
+        return record
+    return replace(record, event=event.but(change=as_diffed(journal, run, event.change)))
 
 
 def _sum(spends: list[Spend]) -> Spend:

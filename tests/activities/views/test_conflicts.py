@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from nightcrew.views import merged_by_hand
 from nightcrew.views.conflicts import pairs
 from nightcrew.views.document import as_markdown
 from nightcrew.views.links import run_path
@@ -11,6 +12,7 @@ from nightcrew.views.report.cards import card as card_of
 from tests.support.approvals import asked, card, coders
 from tests.support.cli import tasks
 from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.pull_requests import ENV, with_pull_requests
 from tests.support.site import served_here
 
 LINES = "".join(f"line {n}\n" for n in range(1, 41))
@@ -85,6 +87,31 @@ def test_a_stack_does_not_conflict_with_itself_and_goes_first(own_scenario, mode
     assert "merge base, top, far first, then rival" in report.replace("far, top", "top, far")
     for pair in ("with far", "top conflicts with base", "far conflicts"):
         assert pair not in report
+
+
+@pytest.mark.slow
+def test_a_pull_request_that_conflicts_is_mended_by_the_steer_that_is_advised(
+    own_scenario, model, github, monkeypatch
+):
+    scenario, cli = own_scenario, own_scenario.cli
+    monkeypatch.setattr(merged_by_hand, "_REMOTE_EVERY", 0.001)
+    model.respond = coders(a=["seq 3 > app.py"], b=["echo b > app.py", "seq 4 > app.py"])
+    status = scenario.run(code=3, env=ENV, tasks=tasks("a", "b"), **with_pull_requests(github))
+    shown = card(scenario, asked(status)["b"])
+    assert "merge a first, then b" in shown
+    assert f'nightcrew steer {scenario.id} b "Rebase it"' in shown
+    cli("approve", *asked(status).values())
+    scenario.wait()
+
+    github.git("update-ref", "refs/heads/main", github.tip(scenario.branch("a")))
+    assert "b conflicts with a, which is merged, in app.py" in scenario.report()
+    cli("steer", scenario.id, "b", "Rebase it")
+    again = asked(scenario.wait(code=3))["b"]
+
+    assert "It conflicts with" not in card(scenario, again)
+    cli("approve", again)
+    scenario.wait()
+    github.git("merge-base", "--is-ancestor", "main", scenario.branch("b"))
 
 
 @pytest.mark.slow
@@ -176,7 +203,7 @@ def test_the_report_and_the_page_follow_what_a_person_does_with_the_branches(own
     for shown in (after, task):
         assert shown.partition("The tests passed: echo 7 checks pass")[2].count("7 checks pass")
     # A rename adds and removes no line, wherever it is counted.
-    assert "2 files, +1 -1" in after
+    assert all("2 files, +1 -1" in s for s in (after, scenario.cli("trace", scenario.id).stdout))
     assert "+41" not in morning
     assert "old.txt → new.txt +0 −0" in task
 

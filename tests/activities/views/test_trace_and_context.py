@@ -402,3 +402,24 @@ def test_spans_give_each_of_openais_protocols_as_the_provider_openai(sim, provid
     (span,) = spans_of(driver.run, call.but(model=f"{provider}:gpt-5"))
 
     assert span.attributes["gen_ai.provider.name"] == "openai"
+
+
+@pytest.mark.slow
+def test_steady_growth_is_no_jump_after_a_compaction(scenario, model):
+    def respond(request):
+        if request.role != "coder":
+            return Say(text="So far, so good.") if request.role == "summary" else ACCEPT
+        if (turn := len(model.of("coder"))) > 9:
+            return SUBMIT
+        return bash(f"echo {turn} > n; seq -f 'line %g of part {turn}' 250")
+
+    model.respond = respond
+    scenario.run(limits={"context_tokens": 9_000})
+    reader, [summary, *_] = Reader(scenario.cli.home), scenario.events("conversation.compacted")
+    after = int(summary["step"].split(".")[1]) + 2
+
+    turns = nodes(reader.json("trace", scenario.id), kind="turn")
+
+    assert turns[after - 1]["added"] > 1_000
+    assert not any(turn["jump"] for turn in turns[2:])
+    assert reader.json("context", scenario.id, f"job@{after}")["jumps"] == []

@@ -42,6 +42,7 @@ def finish(driver):
 def test_the_morning_lists_every_task_of_the_night_whatever_ran_later(sim, site):
     [old] = sim.prepared("yesterday")
     finish(old)
+    record(sim, e.RunFinished(), run="yesterday")
     sim.now += DAY
     drivers = sim.prepared(names=[f"t{n}" for n in range(12)])
     for driver in drivers[:6]:
@@ -52,6 +53,7 @@ def test_the_morning_lists_every_task_of_the_night_whatever_ran_later(sim, site)
     sim.now += 9 * 3600
     [later] = sim.prepared("later")
     finish(later)
+    record(sim, e.RunFinished(), run="later")
 
     page = site.get("/")
 
@@ -140,8 +142,8 @@ def test_nothing_is_shown_as_running_while_the_service_is_down(sim, site):
 
 
 def test_a_tasks_cost_includes_its_tester_and_spend_is_in_dollars(sim, site, command):
-    [driver] = sim.prepared(roles={"tester": {}}, budget={"turns": 4, "usd": 100})
-    driver.turn(shell("ls"))
+    [driver] = sim.prepared(budget={"turns": 4, "usd": 100})
+    assert driver.turn(shell("ls"))
     tester = {"task": "job+tester", "role": "tester", "step": "1.1.model", "attempt": 1}
     record(
         sim,
