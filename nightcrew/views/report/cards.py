@@ -66,7 +66,7 @@ def pause_notice(run: Run) -> Iterator[Block]:
 
 
 def card(journal: Journal, run: Run, request: Request, home: Home | None = None) -> list[Block]:
-    opened, closed, home = request.opened, request.closed, home or Home.from_environment()
+    opened, closed = request.opened, request.closed
     if round := opened.round:
         opened = opened.but(round=round.but(change=as_diffed(journal, run, round.change)))
     page: list[Block] = [
@@ -82,10 +82,11 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
-    if opened.round and opened.task and not closed:
-        advice = task_advice(run, conflicts_of(home, journal, run), opened.task)
+    if opened.round and opened.task:
+        home = home or Home.from_environment()
+        advice = [] if closed else task_advice(run, conflicts_of(home, journal, run), opened.task)
         page += [Heading("Conflicts"), *map(Paragraph, advice)] if advice else []
-    page += since_last_look(home, journal, run, opened)
+        page += since_last_look(home, journal, run, opened)
     for section in (_explanation, _change, _effect, _call, _asked):
         page += section(journal, run, opened)
     if closed:

@@ -176,6 +176,7 @@ def test_cards_still_open_without_the_mirror_and_the_repository(own_scenario, mo
     assert "-a +aa" in card(scenario, request)
 
 
+@pytest.mark.slow
 def test_the_report_and_the_page_follow_what_a_person_does_with_the_branches(own_scenario, model):
     scenario, git = own_scenario, own_scenario.repo.git
     scenario.repo.commit({"old.txt": LINES})
@@ -205,7 +206,7 @@ def test_the_report_and_the_page_follow_what_a_person_does_with_the_branches(own
     # A rename adds and removes no line, wherever it is counted.
     assert all("2 files, +1 -1" in s for s in (after, scenario.cli("trace", scenario.id).stdout))
     assert "+41" not in morning
-    assert "old.txt → new.txt +0 −0" in task
+    assert "old.txt → new.txt +0 \N{MINUS SIGN}0" in task
 
     git("branch", "-D", scenario.branch("b"))
     scenario.cli("prune", scenario.id)
