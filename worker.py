@@ -44,6 +44,7 @@ from workflows.doctor import Doctor
 from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
 from workflows.run import Run
+from workflows.signal_metadata import ListSignals
 from workflows.task import Task
 from workflows.versioned_task import PinnedTask
 
@@ -78,6 +79,7 @@ async def serve(embedded: str | None) -> None:
         activities=ACTIVITIES,
         interceptors=[
             JournalGuard(),
+            ListSignals(),
             Middleware(liveness.around_activity),
             Middleware(shutdown.around_activity),
             Middleware(log_step),

@@ -18,7 +18,6 @@ from activities.bookkeeping import open_run
 from activities.runtime.middleware import Middleware, Proceed
 from activities.runtime.this_worker import this_worker
 from nightcrew.service.client import JOURNAL
-from workflows.signal_metadata import ListSignals
 
 _TRIES_TO_OPEN = 10  # A worker that has the journal may take the next one.
 
@@ -55,7 +54,7 @@ async def _check_journal(ours: str, input: worker.ExecuteActivityInput, proceed:
     )
 
 
-class _Start(ListSignals):
+class _Start(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         self._carry = _Carry(outbound)
         super().init(self._carry)

@@ -23,7 +23,14 @@ def describe(name: str) -> str:
     return f"{command.__doc__} Payload: {{{keys}}}"
 
 
-class ListSignals(worker.WorkflowInboundInterceptor):
+class ListSignals(worker.Interceptor):
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        return _Metadata
+
+
+class _Metadata(worker.WorkflowInboundInterceptor):
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         answer = await super().handle_query(input)
         if input.query != _METADATA or workflow.info().workflow_type != "Run":

@@ -61,7 +61,7 @@ def report(journal: Journal, run: Run, home: Home | None = None) -> list[Block]:
             + ("" if run.settings.sandbox.isolated else "\nIt ran with no sandbox.")
         ),
         *_fork_and_pruning(run),
-        *([Paragraph(run.usage_limit)] if run.usage_limit else []),
+        *_usage_limit(run),
         *_needs_you(run, conflicts),
         *_conflicts(run, conflicts),
     ]

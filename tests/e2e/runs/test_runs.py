@@ -133,7 +133,7 @@ def test_the_report_says_what_is_done_what_is_not_and_what_it_cost(finished):
     done, shelf, bill = re.split("On the shelf|The bill", report)
     assert finished.branch("easy") in done
     assert "There is no style guide." in shelf
-    assert f"nightcrew retry {finished.id} stuck" in shelf
+    assert f'nightcrew steer {finished.id} stuck "..."' in shelf
     total = sum(request.input_tokens for request in finished.model.requests)
     assert re.search(f"Total +13 +13 +{total:,} .*price unknown", bill)
 
