@@ -9,6 +9,7 @@ from activities.delivery.stacked_base import base_tip, find_stacked_base
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.testing.baseline import baseline_at
+from activities.testing.checks import as_result, checks_at
 from activities.testing.suite import to_test_result
 from nightcrew.core.errors import Problem
 from nightcrew.core.planning.plans import Step, TaskPlan
@@ -16,11 +17,12 @@ from nightcrew.core.repository.guides import governing, load_guides
 from nightcrew.core.repository.map import repository_map
 from nightcrew.core.state.events import Prepared
 from nightcrew.core.state.evidence import StackedBase
-from nightcrew.core.text import listed
+from nightcrew.core.text import first_line, listed, one_line
 from nightcrew.host.programs import ripgrep
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
+from nightcrew.workspace.git.recent_commits import messages_of, recent_commits
 from nightcrew.workspace.git.texts import read_texts
 
 
@@ -35,15 +37,19 @@ def _prepare(ctx: StepContext) -> Done:
         mirror = ctx.mirror_at(base_tip(ctx))
     if (baseline := baseline_at(ctx, mirror)).stale:
         raise Problem(baseline.stale)
-    start = prepare_on(ctx, mirror, stacked)
-    return Done(
-        start.but(baseline=to_test_result(ctx, baseline.ran, None), litter=tuple(baseline.litter))
+    checks = checks_at(ctx, mirror)
+    start = prepare_on(ctx, mirror, stacked).but(
+        baseline=to_test_result(ctx, baseline.ran, None),
+        checks=tuple(as_result(ctx, run) for run in checks.runs if run.code != 0),
+        litter=tuple(dict.fromkeys([*baseline.litter, *checks.litter])),
     )
+    return Done(start)
 
 
 def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) -> Prepared:
     with ctx.workspaces_on(mirror).open("coder", None, list) as workspace:
-        base, snapshot = workspace.git.tree_of(mirror.commit), workspace.marker.index.origin
+        log, snapshot = recent_commits(workspace.git, mirror.commit), workspace.marker.index.origin
+        base = log[0].tree
         pack = None if snapshot == base else pack_between(workspace.git, base, snapshot)
         absent = workspace.marker.absent + ([] if ripgrep() else ["rg"])
     paths = mirror.git.files_of(mirror.commit)
@@ -57,6 +63,7 @@ def prepare_on(ctx: StepContext, mirror: Mirror, stacked: StackedBase | None) ->
         guide=ctx.keep(guide) if guide else None,
         guides=ctx.keep(json.dumps(guides)) if guides else None,
         listing=ctx.keep(repository_map(paths, ctx.run.pins.workdir) + missing),
+        subjects=tuple(one_line(ctx.redact(first_line(m)), 80) for m in messages_of(log)),
         footing=stacked,
         litter=ctx.task.files.start.litter if ctx.task.files.start else (),
     )

@@ -18,6 +18,7 @@ from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.commits import earlier_attempt
 from nightcrew.workspace.git.merge import InTheWay
 from nightcrew.workspace.git.partial_work import PartialWork
 
@@ -37,8 +38,8 @@ def scratch_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]
 
 
 def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) -> GitId:
-    round = ctx.task.checks.rounds[-1]
-    return scratch.commit(round.change.tree, parents, commit_message(ctx.run, ctx.task), round.at)
+    round, message = ctx.task.checks.rounds[-1], commit_message(ctx.run, ctx.task)
+    return ctx.committer.commit(scratch, round.change.tree, parents, message, round.at)
 
 
 def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
@@ -66,7 +67,11 @@ def _deliver(ctx: StepContext) -> Done | Failure:
         if known and not ctx.repository.fetch(scratch.git, known):
             return Done(Outdated(task=task.id))
         commit = _next_commit(ctx, scratch, known)
-        written = tip and ctx.repository.fetch(scratch.git, tip) and scratch.git.holds(tip, commit)
+        fetched = tip and ctx.repository.fetch(scratch.git, tip)
+        written = fetched and scratch.git.holds(fetched, commit)
+        if fetched and fetched != known and not written:
+            found = earlier_attempt(scratch.git, commit, fetched)
+            commit, written = found, found != commit
         if not written:
             if known and tip != known:  # A person has added to it.
                 return Done(Outdated(task=task.id))

@@ -13,6 +13,7 @@ from nightcrew.core.state.events import Merged, Outdated, TaskFlagged
 from nightcrew.core.text import listed
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.git.commits import earlier_attempt
 from nightcrew.workspace.git.merge import land, update_checkouts
 
 
@@ -29,6 +30,8 @@ def _merge(ctx: StepContext) -> Done | Failure:
     task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
     with scratch_with_change(ctx) as scratch:
         commit = commit_change(ctx, scratch, [scratch.base])
+        if ctx.run.settings.commit.sign and tip != scratch.base:
+            commit = earlier_attempt(scratch.git, commit, tip)
         if not scratch.git.holds(tip, commit):
             branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
             moved = tip != scratch.base or branch not in (task.delivery.tip, None)

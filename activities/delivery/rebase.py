@@ -105,6 +105,8 @@ def _last_known_tip(ctx: StepContext, scratch: ScratchRepo) -> GitId | None:
             continue
         if isinstance(event, e.Submitted | e.Joined | e.Rebased) and event.change:
             submitted = event.change.tree, event.change.pack
+        if isinstance(event, e.Tested) and event.rewrite:
+            submitted = event.rewrite.change.tree, event.rewrite.change.pack
         if isinstance(event, e.Delivered | e.Rebased):
             seen = event.tip_files if isinstance(event, e.Rebased) else submitted
     if seen is None:

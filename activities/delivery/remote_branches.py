@@ -1,6 +1,7 @@
 """Keeping a local repository in step with what people do to its pull requests on the forge."""
 
 from activities.step.context import StepContext
+from nightcrew.core.commit_messages import merge_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.text import listed
@@ -66,5 +67,6 @@ def _merge(
             f"with the local branch, in {listed(conflicts)}. Both are left as "
             "they are. Merge them into the local branch, then use `retry`."
         )
-    message = "Merge what was pushed to the pull request\n"
-    return scratch.commit(tree, [ours, theirs], message, ctx.task.checks.rounds[-1].at)
+    message = merge_message(ctx.run, "what was pushed to the pull request")
+    at = ctx.task.checks.rounds[-1].at
+    return ctx.committer.commit(scratch, tree, [ours, theirs], message, at)

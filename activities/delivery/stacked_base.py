@@ -3,7 +3,7 @@
 from activities.delivery.remote_branches import published_base
 from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
-from nightcrew.core.commit_messages import commit_message
+from nightcrew.core.commit_messages import commit_message, merge_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.state.evidence import Followed, StackedBase
@@ -67,7 +67,9 @@ def _commit_of(ctx: StepContext, scratch: ScratchRepo, task: Task) -> GitId:
     round = task.checks.rounds[-1]
     unpack(scratch.git, [ctx.kept(round.change.pack)], like=scratch.base)
     message = commit_message(ctx.run, task)
-    own = scratch.commit(round.change.tree, [task.files.start.commit], message, round.at)
+    own = ctx.committer.commit(
+        scratch, round.change.tree, [task.files.start.commit], message, round.at
+    )
     if delivered := _delivered(task):
         tip = ctx.repository.tip(branch_name(ctx.run.id, task.id))
         latest = tip if tip and tip != task.delivery.tip else delivered  # A person may amend it.
@@ -93,5 +95,6 @@ def _merge(ctx: StepContext, scratch: ScratchRepo, heads: list[GitId]) -> GitId:
                 "Put one of those tasks `after` the other and use `retry --reload-config`, or "
                 "`steer` one of them."
             )
-        joined = scratch.commit(tree, [joined, head], f"Merge the work of {', '.join(names)}\n", at)
+        message = merge_message(ctx.run, f"the work of {', '.join(names)}")
+        joined = ctx.committer.commit(scratch, tree, [joined, head], message, at)
     return joined

@@ -59,8 +59,20 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
         what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
         yield warning("sandbox", what, "Install ripgrep, and start the worker again.")
     yield from _check_keys(pins, variables)
+    if pins.settings.commit.sign:
+        yield _check_signing(pins, variables)
     yield from map(_check_login, pins.subscriptions)
     yield from map(_check_price, distinct_models(pins))
+
+
+def _check_signing(pins: Pins, variables: Mapping[str, str]) -> Check:
+    try:
+        preflight.check_signing(pins, variables)
+    except Missing as problem:
+        return failed("commit", problem.what, problem.fix)
+    except Problem as problem:
+        return failed("commit", str(problem), "Check that the worker can read `repo`.")
+    return passed("commit", "Git signs without asking for anything.")
 
 
 def _check_sandbox(pins: Pins) -> Check:

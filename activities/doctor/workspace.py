@@ -1,4 +1,4 @@
-"""`doctor`'s checks of `setup` and the tests, in a workspace like a run's."""
+"""`doctor`'s checks of `setup`, the tests and the house rules, in a workspace like a run's."""
 
 import asyncio
 import threading
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from temporalio import activity
 
+from activities.doctor.house_rules import try_checks, try_hook
 from activities.runtime.this_worker import this_worker
 from activities.step.context import workspaces_folder
 from activities.testing.canary import Canary
@@ -15,7 +16,16 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.repository.guides import guide_files
 from nightcrew.core.test_integrity.junit import having
 from nightcrew.core.text import decode_output, listed
-from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, found, passed, warning
+from nightcrew.doctor.findings import (
+    Check,
+    DoctorInput,
+    Findings,
+    end_of,
+    failed,
+    found,
+    passed,
+    warning,
+)
 from nightcrew.doctor.fixes import NO_TEST_RAN, fix_for_setup, fix_for_tests
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import remove_tree
@@ -28,17 +38,20 @@ from nightcrew.workspace.git.texts import read_texts
 from nightcrew.workspace.secrets import secrets_of
 from nightcrew.workspace.setup.recipe import SetupFailed
 
-_SHOWN_LINES, _SHOWN_CHARACTERS = 20, 3_000
-
 
 @activity.defn(name="check_setup")
 async def check_setup(doctor: DoctorInput) -> Findings:
-    return await _in_thread(_check_setup, doctor)
+    return await _in_thread(lambda cancel: [_check_setup(doctor, cancel)])
 
 
 @activity.defn(name="check_tests")
 async def check_tests(doctor: DoctorInput) -> Findings:
-    return await _in_thread(_check_tests, doctor)
+    def check(cancel: threading.Event) -> list[Check]:
+        pins, workspaces = doctor.pins, _workspaces(doctor, cancel)
+        tests = _check_tests(doctor, workspaces)
+        return [tests, *try_checks(pins, workspaces), *try_hook(pins, workspaces)]
+
+    return await _in_thread(check)
 
 
 @activity.defn(name="end_checkup")
@@ -46,14 +59,12 @@ async def clean_up(id: str) -> None:
     await asyncio.to_thread(remove_tree, workspaces_folder(id))
 
 
-async def _in_thread(
-    check: Callable[[DoctorInput, threading.Event], Check], doctor: DoctorInput
-) -> Findings:
+async def _in_thread(check: Callable[[threading.Event], list[Check]]) -> Findings:
     """When it is cancelled, its command is killed and waited for, so that its folder can go."""
     cancel = threading.Event()
-    thread = asyncio.ensure_future(asyncio.to_thread(check, doctor, cancel))
+    thread = asyncio.ensure_future(asyncio.to_thread(check, cancel))
     try:
-        return found(await asyncio.shield(thread))
+        return found(*await asyncio.shield(thread))
     except asyncio.CancelledError:
         cancel.set()
         await asyncio.gather(thread, return_exceptions=True)
@@ -76,7 +87,7 @@ def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
     except SetupFailed as error:
         finished, output = error.finished, decode_output(error.finished.output)
         fix = fix_for_setup(output, finished.end == "timed_out")
-        return failed("setup", f"It {finished.ending}.", fix, _end_of(output))
+        return failed("setup", f"It {finished.ending}.", fix, end_of(output))
     except BadInput as error:
         return failed("setup", str(error), "Correct that setting, or supply what it names.")
     except (GitError, Problem) as error:
@@ -96,8 +107,8 @@ def _unreadable_guides(mirror: Mirror) -> list[str]:
     return sorted({*guides} - read_texts(mirror.git, mirror.commit, guides).keys())
 
 
-def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
-    pins, settings, workspaces = doctor.pins, doctor.pins.settings, _workspaces(doctor, cancel)
+def _check_tests(doctor: DoctorInput, workspaces: Workspaces) -> Check:
+    pins, settings = doctor.pins, doctor.pins.settings
     secrets = secrets_of(pins, this_worker().variables(doctor.id))
     suite = Suite(pins, pins.in_workdir(settings.test), secrets.redact)
     if suite.is_empty:
@@ -108,7 +119,7 @@ def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
     if not trial.passes(base=trial):  # Against itself, every failure that it names is known.
         fix = fix_for_tests(ran.output, ran.timed_out, settings.tests.junit is not None)
         fix = NO_TEST_RAN if trial.ran_nothing else fix
-        return failed("tests", f"On {base}, `test` {ran.ending}.", fix, _end_of(ran.output))
+        return failed("tests", f"On {base}, `test` {ran.ending}.", fix, end_of(ran.output))
     if stale := Canary(suite, workspaces, ran).on_base():
         what, _, fix = stale.rpartition(". ")
         return failed("tests", f"{what}.", fix)
@@ -119,10 +130,6 @@ def _check_tests(doctor: DoctorInput, cancel: threading.Event) -> Check:
     if known := having(trial.outcomes, "failed"):
         what = f"On {base}, {len(known):,} of {len(trial.outcomes or {}):,} fail: {listed(known)}."
         fix = "A run counts only new failures. If these pass for you, see what the sandbox lacks."
-        return warning("tests", what + skips, fix).but(output=_end_of(ran.output))
+        return warning("tests", what + skips, fix).but(output=end_of(ran.output))
     how_many = f"{tally.ran:,}" if tally and tally.ran else "They"
     return passed("tests", f"{how_many} pass on {base}, in {format_duration(ran.seconds)}.{skips}")
-
-
-def _end_of(output: str) -> str | None:
-    return "\n".join(output[-_SHOWN_CHARACTERS:].strip().split("\n")[-_SHOWN_LINES:]) or None

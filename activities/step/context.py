@@ -26,6 +26,7 @@ from nightcrew.journal.attempts import Attempt, Done, for_attempt
 from nightcrew.journal.blobs import Blob
 from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.cache import Workspaces, pack_from
+from nightcrew.workspace.git.commits import Committer
 from nightcrew.workspace.git.mirror import Mirror, mirror_of
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.secrets import secrets_of
@@ -90,7 +91,7 @@ class StepContext:
             tx.append(self.run.id, [for_attempt(self.attempt.intent, sent)])
 
     def packs(self) -> list[bytes]:
-        return [this_worker().journal.blob(pack) for pack in self.task.files.packs]
+        return [self.kept(pack) for pack in self.task.files.packs]
 
     def latest_packs(self) -> list[bytes]:
         """Enough for the first snapshot and the latest, at a cost that does not grow with steps."""
@@ -125,6 +126,10 @@ class StepContext:
             return self.mirror_at(self.run.pins.commit)
         home, journal = this_worker().home, this_worker().journal
         return mirror_of(home, self.repository, self.task.files.start, journal.blob, self.cancel)
+
+    @property
+    def committer(self) -> Committer:
+        return Committer(self.run.settings.commit, self.repository)
 
     def workspaces_on(self, mirror: Mirror) -> Workspaces:
         pins, settings = self.run.pins, self.run.settings

@@ -1,8 +1,10 @@
 """The tests on a base commit. They are run once, for all the tasks that start from it."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +19,7 @@ from nightcrew.core.values import digest
 from nightcrew.host.files import locked
 from nightcrew.workspace.git.mirror import Mirror
 
+T = TypeVar("T")
 _NOTHING = Tally(0, 0, False)
 
 
@@ -31,22 +34,39 @@ class Baseline:
 
 def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseline:
     """`again` names a second run, which shows what differs from one run to the next."""
-    settings, suite, stored = ctx.run.settings, Suite.of(ctx), TypeAdapter(Baseline)
-    inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
-    name = digest(mirror.commit, suite.command, again, *inputs)
-    path = workspaces_folder(ctx.run.id) / f".baseline-{name}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with locked(path.with_suffix(".lock"), ctx.cancel):
-        with suppress(FileNotFoundError, ValidationError):
-            return stored.validate_json(path.read_bytes())
+    settings, suite = ctx.run.settings, Suite.of(ctx)
+
+    def run() -> Baseline:
         with fresh_copy(workspaces := ctx.workspaces_on(mirror)) as workspace:
             ran = suite.run(workspace, max(settings.timeouts.test))
             workspace.snapshots.repair()
             artefacts = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
         stale = None if again else Canary(suite, workspaces, ran).on_base()
-        if not stale:  # Its fix may lie outside the settings, so a retry must look again.
-            path.write_bytes(stored.dump_json(Baseline(ran, artefacts, stale)))
-    return Baseline(ran, artefacts, stale)
+        return Baseline(ran, artefacts, stale)
+
+    inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
+    # The fix for a stale one may lie outside the settings, so a retry must look again.
+    return once_per_run(
+        ctx, (mirror.commit, suite.command, again, *inputs), Baseline, run, lambda b: not b.stale
+    )
+
+
+def once_per_run(
+    ctx: StepContext,
+    inputs: tuple[object, ...],
+    kind: type[T],
+    make: Callable[[], T],
+    lasts: Callable[[T], bool],
+) -> T:
+    """What `make` gives, which the run's other tasks on this host wait for and share."""
+    stored, path = TypeAdapter(kind), workspaces_folder(ctx.run.id) / f".baseline-{digest(*inputs)}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.with_suffix(".lock"), ctx.cancel):
+        with suppress(FileNotFoundError, ValidationError):
+            return stored.validate_json(path.read_bytes())
+        if lasts(made := make()):
+            path.write_bytes(stored.dump_json(made))
+    return made
 
 
 def base_trial(ctx: StepContext) -> Trial:

@@ -10,6 +10,7 @@ from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
 from activities.testing.baseline import base_trial
 from activities.testing.canary import Canary
+from activities.testing.checks import ways_round_checks
 from activities.testing.suite import Suite, SuiteRun, run_on, to_test_result
 from nightcrew.core.errors import Problem
 from nightcrew.core.state.evidence import IntegrityReport, Round, TesterWork, TestResult
@@ -54,6 +55,8 @@ def _of_existing_tests(ctx: StepContext, comparison: "_Comparison") -> Integrity
         tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
         base_tests, edits = base_tests or failed, [*edits, against_tester.suite_edits]
         testers_reason = "" if ways else work.changed_tests
+    ways, failed = ways_round_checks(ctx, comparison.scratch, comparison.snapshot)
+    tampering, base_tests = [*tampering, *ways], base_tests or failed
     if not (tampering or testers_reason or any(round.changed_tests for round in rounds)):
         return IntegrityReport()
     found = (lines for each in edits for lines in changed_assertions(each, ctx.redact))

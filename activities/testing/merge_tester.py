@@ -39,7 +39,7 @@ def _join(ctx: StepContext) -> Done:
             files=theirs.change.files,
             tree=alone,
             pack=ctx.keep(pack_between(scratch.git, nothing, alone)),
-            summary=theirs.summary,
+            summary="\n\n".join(filter(None, [theirs.summary, theirs.notes])),
             changed_tests=theirs.changed_tests,
             findings=(*findings(tester), *[f"{clash} The coder merged them."] * bool(conflicts)),
         )

@@ -1,51 +1,75 @@
 """The message of a delivered commit."""
 
+import re
 import textwrap
 
 from nightcrew.core.forge_escaping import defused
-from nightcrew.core.review.caveats import caveats_of
+from nightcrew.core.settings import CommitSettings
+from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.test_integrity.layout import runs_no_tests
-from nightcrew.core.text import clip, count, one_line, printable
+from nightcrew.core.text import one_line, printable
 
 _SUBJECT_WIDTH = 72
+_TRAILER = re.compile(r"(?:\w+(?:-\w+)+|BREAKING CHANGE): \S.*|[\w-]+: \S+")
+"""A paragraph such as "Note: this is slow" is prose."""
 
 
 def commit_message(run: Run, task: Task) -> str:
-    summary = printable(task.checks.rounds[-1].summary).strip()
-    first, _, rest = summary.partition("\n")
-    subject = one_line(first, _SUBJECT_WIDTH)
-    body = rest.strip() if len(first) <= _SUBJECT_WIDTH else summary
-    command = run.test_command(task)
-    tested = "No tests were run" if runs_no_tests(command) else f"`{one_line(command, 200)}` passed"
-    rounds = count(len(task.checks.rounds), "submission")
-    evidence = f"{tested}, and the reviewer accepted the change after {rounds}."
-    return _message(run, task, subject, _wrapped(body), evidence, *caveats_of(task))
+    round = task.checks.rounds[-1]
+    if not (round.hook and round.hook.message):
+        return message_for(run, task, round.summary)
+    # The hook may have dropped a trailer, and a reload may have asked for a sign-off since.
+    ours = [_origin(run.id, task.id), *_sign_off(run.settings.commit)]
+    return _with_trailers(round.hook.message, ours)
 
 
 def partial_commit_message(run: Run, task: Task) -> str:
     subject = one_line(f"PARTIAL: {task.spec.brief}", _SUBJECT_WIDTH)
     warning = "This work is unfinished. It has not passed the tests and the review."
-    return _message(run, task, subject, "", warning, task.ending or "")
+    return message_for(run, task, f"{subject}\n\n{warning}\n\n{task.ending or ''}")
+
+
+def merge_message(run: Run, what: str) -> str:
+    return _with_trailers(f"Merge {what}", _sign_off(run.settings.commit))
+
+
+def message_for(run: Run, task: Task, summary: str) -> str:
+    # On GitHub, a commit that quotes "fixes #7" closes that issue.
+    on_github = run.settings.deliver == "pull-request" or task.spec.issue
+    return compose(run.pins, run.id, task.id, defused(summary) if on_github else summary)
+
+
+def compose(pins: Pins, run: str, task: str, summary: str) -> str:
+    summary = printable(summary).strip()
+    first, _, rest = summary.partition("\n")
+    body = rest.strip() if len(first) <= _SUBJECT_WIDTH else summary
+    model = f"Nightcrew-Model: {one_line(pins.models['coder'][0].label, 200)}"
+    trailers = [_origin(run, task), model, *_sign_off(pins.settings.commit)]
+    return _with_trailers(f"{one_line(first, _SUBJECT_WIDTH)}\n\n{_wrapped(body)}", trailers)
+
+
+def _origin(run: str, task: str) -> str:
+    """`History` looks for these two lines together."""
+    return f"Nightcrew-Run: {one_line(run, 200)}\nNightcrew-Task: {task}"
+
+
+def _sign_off(settings: CommitSettings) -> list[str]:
+    return ["Signed-off-by: {} <{}>".format(*settings.identity)] * settings.signoff
+
+
+def _with_trailers(message: str, trailers: list[str]) -> str:
+    """Git reads trailers only in the last paragraph, so ours join any that end the message."""
+    message = message.strip()
+    missing = [trailer for trailer in trailers if f"\n{trailer}\n" not in f"{message}\n"]
+    above, _, last = message.rpartition("\n\n")
+    joins = above and all(map(_TRAILER.fullmatch, last.split("\n")))
+    return "\n".join([message, *[""] * bool(missing and not joins), *missing, ""])
 
 
 def _wrapped(body: str) -> str:
     """Models write a paragraph as one line. Indented lines are code, and stay as they are."""
     wrap = textwrap.TextWrapper(_SUBJECT_WIDTH, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(line if line[:1].isspace() else wrap.fill(line) for line in body.split("\n"))
-
-
-def _message(run: Run, task: Task, subject: str, body: str, *remarks: str) -> str:
-    brief = textwrap.indent(printable(clip(task.spec.brief.strip(), 2_000)), "> ", lambda _: True)
-    trailers = (
-        f"Nightcrew-Run: {one_line(run.id, 200)}\n"
-        f"Nightcrew-Task: {task.id}\n"
-        f"Nightcrew-Model: {one_line(run.pins.models['coder'][0].label, 200)}"
+    return "\n".join(
+        line if re.match(r"\s|\w+(-\w+)+: ", line) else wrap.fill(line) for line in body.split("\n")
     )
-    wrapped = [textwrap.fill(printable(remark), _SUBJECT_WIDTH) for remark in remarks]
-    paragraphs = [subject, body, f"The brief:\n{brief}", *wrapped, trailers]
-    message = "\n\n".join(filter(None, paragraphs)) + "\n"
-    # On GitHub, a commit that quotes "fixes #7" closes that issue.
-    on_github = run.settings.deliver == "pull-request" or task.spec.issue
-    return defused(message) if on_github else message

@@ -28,6 +28,17 @@ _INSTALLED_BY_NODE = (
     *(("scripts", key) for key in ("preinstall", "install", "postinstall", "prepare")),
     ("packageManager",),
 )
+_INSTALLED_BY_CARGO = (
+    *((f"{kind}dependencies",) for kind in ("", "dev-", "build-")),
+    *((key,) for key in ("package", "features", "target", "patch", "lib", "bin", "test")),
+    *(("example",), ("bench",), ("workspace", "members"), ("workspace", "dependencies")),
+)
+INSTALLED_BY: dict[str, Sequence[Key]] = {
+    "pyproject.toml": (*_INSTALLED_BY_PYTHON, ("project", "version")),
+    "package.json": (*_INSTALLED_BY_NODE, ("version",)),
+    "Cargo.toml": _INSTALLED_BY_CARGO,
+}
+"""The parts of a manifest that go together with its lock file."""
 
 
 def is_manifest(path: str, setup: str) -> bool:

@@ -18,7 +18,10 @@ Subject = Literal[
     "commands",
     "setup",
     "tests",
+    "checks",
+    "commit",
 ]
+_SHOWN_LINES, _SHOWN_CHARACTERS = 20, 3_000
 
 
 class DoctorInput(TolerantValue):
@@ -74,6 +77,10 @@ def warning(name: Subject, detail: str, fix: str) -> Check:
 
 def skipped(name: Subject, detail: str) -> Check:
     return Check(name=name, status="skipped", detail=detail)
+
+
+def end_of(output: str) -> str | None:
+    return "\n".join(output[-_SHOWN_CHARACTERS:].strip().split("\n")[-_SHOWN_LINES:]) or None
 
 
 def distinct_models(pins: Pins) -> list[Model]:

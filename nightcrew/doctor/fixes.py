@@ -63,6 +63,15 @@ _TEST_SYMPTOMS = {
     ),
     r"Read-only file system|EROFS": "Tests can write only to the workspace, /tmp and their home.",
 }
+_CHECK_SYMPTOMS = {
+    r"no such command: `clippy`|clippy' is not installed": "Run `rustup component add clippy`.",
+    rf"{_NOT_FOUND}|^Executable `.*` not found|No module named|Cannot find (module|package)": (
+        "Have `setup` install what is missing. Your own environment is not copied."
+    ),
+    rf"{_OFFLINE}|(Initializing|Installing) environment for": (
+        "Checks have no network. Download in `setup`, as `pre-commit install-hooks` does."
+    ),
+}
 
 
 def fix_for_setup(output: str, timed_out: bool) -> str:
@@ -84,6 +93,11 @@ def fix_for_tests(output: str, timed_out: bool, junit: bool = False) -> str:
         else "Or name a JUnit report of theirs in `tests.junit`, so that only new failures count."
     )
     return _by_symptom(_TEST_SYMPTOMS, output) or f"Fix the tests, or narrow `test`. {tolerated}"
+
+
+def fix_for_check(output: str) -> str | None:
+    """None unless the sandbox kept it from working."""
+    return _by_symptom(_CHECK_SYMPTOMS, output)
 
 
 def _by_symptom(fixes: dict[str, str], output: str) -> str | None:

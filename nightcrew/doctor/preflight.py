@@ -22,6 +22,7 @@ from nightcrew.host.programs import ripgrep
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
 from nightcrew.intake.projects import Project
+from nightcrew.workspace.git.commits import try_signing
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
 from nightcrew.workspace.sandbox.backend import FOLDERS, check_readable
@@ -45,6 +46,7 @@ def preflight(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     check_keys(pins, variables)
     check_setup_secrets(pins.settings.sandbox, variables)
     read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
+    check_signing(pins, variables)
     checks = list(check_commands(pins, variables))
     if failures := [str(check) for check in checks if check.status == "failed"]:
         raise BadInput("\n".join(failures))
@@ -81,6 +83,12 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
             raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
 
 
+def check_signing(pins: Pins, variables: Mapping[str, str]) -> None:
+    if pins.settings.commit.sign:
+        repository = Repository(pins.settings.repo, pins.without_secrets(variables))
+        try_signing(repository, pins.settings.commit, like=pins.commit)
+
+
 def check_commands(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
     """What is wrong with the commands, as far as that shows without running them."""
     yield from special_spaces(pins.settings)
@@ -102,6 +110,7 @@ def special_spaces(settings: Settings) -> Iterator[Check]:
     """Only a warning, since one inside quotes may be intended."""
     commands = {"`setup`": settings.setup, "`test`": settings.test}
     commands |= {f"`test` of task `{task.id}`": task.test for task in settings.tasks}
+    commands |= {f"`check[{n}]`": check for n, check in enumerate(settings.check)}
     for effect in settings.effects:
         own = {"run": effect.run, "query": effect.query, "undo": effect.undo}
         commands |= {f"`{key}` of effect `{effect.name}`": own[key] for key in own}
@@ -130,6 +139,7 @@ def _first_programs(pins: Pins) -> Iterator[tuple[str, str]]:
         commands = {t.test: f"`test` of task `{t.id}`" for t in settings.tasks if t.test}
         if not all(task.test for task in settings.tasks):
             commands[settings.test] = "`test`"
+        commands |= dict.fromkeys(settings.check, "`check`")
     programs = {first_program(command): setting for command, setting in commands.items()}
     return ((setting, program) for program, setting in programs.items() if program)
 

@@ -36,7 +36,7 @@ class Case:
         """The same on any machine, for as long as the task asks and checks the same."""
         settings = self.pins.settings
         asked = (self.pins.commit, settings.tasks[0].brief, settings.setup, settings.test)
-        return digest(*asked, self.hidden.command, digest(self.hidden.archive))
+        return digest(*asked, self.hidden.command, digest(self.hidden.archive), *settings.check)
 
     def with_settings(self, settings: Settings) -> "Case":
         return replace(self, pinned=replace(self.pinned, pins=self.pins.but(settings=settings)))

@@ -13,6 +13,7 @@ from nightcrew.intake.settings_file import anchored
 
 _NOT_DELIVERED = "an eval delivers nothing"
 _NOT_ALLOWED = {
+    "commit": _NOT_DELIVERED,
     "base": "each task names its `commit`",
     "deliver": _NOT_DELIVERED,
     "effects": _NOT_DELIVERED,

@@ -1,19 +1,20 @@
 """`nightcrew init`: drafting a repository's first settings file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, filterfalse
 from pathlib import Path
 
 import tomlkit
 
 from nightcrew.core.errors import BadInput, Missing
+from nightcrew.core.limits.registries import hosts_for
 from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.settings import Settings
 from nightcrew.core.validation import validate
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake.documents import Document
-from nightcrew.intake.projects import Commands, Project, recognise
+from nightcrew.intake.projects import Commands, Project, recognise, with_linters
 from nightcrew.intake.settings_file import FILE_NAME
 from nightcrew.workspace.git.repository import Repository
 
@@ -35,6 +36,8 @@ class Draft:
     model: str
     others: tuple[Commands, ...]
     """The repository's other languages, which the draft leaves untested."""
+    hosts: tuple[str, ...]
+    """Those of the project's package registry."""
 
     @property
     def document(self) -> Document:
@@ -42,6 +45,7 @@ class Draft:
         env.update(commands.env)
         settings = {
             "setup": commands.setup,
+            "check": list(commands.check),
             "test": commands.test,
             "model": {"name": self.model},
             "tests": commands.junit and {"junit": commands.junit},
@@ -51,7 +55,12 @@ class Draft:
 
     @property
     def text(self) -> str:
-        return f"# `nightcrew doctor` tries these settings.\n{tomlkit.dumps(self.document)}"
+        text = f"# `nightcrew doctor` tries these settings.\n{tomlkit.dumps(self.document)}"
+        if self.hosts:  # The sandbox's table is the last.
+            text += "" if "sandbox" in self.document else "\n[sandbox]\n"
+            text += "# Uncomment this to let agents add dependencies without asking you.\n"
+            text += f"# {tomlkit.dumps({'allow_hosts': list(self.hosts)})}"
+        return text
 
     def write(self, *, overwrite: bool) -> None:
         try:
@@ -71,12 +80,12 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
     for place in (folder, *folder.parents):  # The nearest project, or else the top.
         workdir = repository.folder_in(commit, str(place))
         if workdir or place == repository.path or place == place.parent:
-            found = recognise(Project(repository.git, commit, workdir))
+            found = recognise(project := Project(repository.git, commit, workdir))
             if found or test is not None or not workdir:
                 break
     if test is not None:
         known = found[0] if found else Commands("your command", None, test)
-        found = [Commands(known.tool, known.setup, test, env=known.env)]
+        found = [replace(known, test=test, junit=None, notes=())]
     if not found:
         raise BadInput(
             "The top of the last commit shows no way to run tests with uv, Poetry, pip, pnpm, npm, "
@@ -85,7 +94,9 @@ def draft(folder: Path, model: str | None, test: str | None, variables: Mapping[
     if model is None:
         keyed = (m for m in MODELS if not missing_key(m, variables))
         model = next(chain(keyed, filterfalse(missing_login, SUBSCRIBED)), MODELS[0])
-    made = Draft(Path(repository.location, workdir, FILE_NAME), found[0], model, tuple(found[1:]))
+    path, commands = Path(repository.location, workdir, FILE_NAME), with_linters(project, found[0])
+    hosts = hosts_for(commands.registry.hosts[0], variables) if commands.registry else ()
+    made = Draft(path, commands, model, tuple(found[1:]), hosts)
     validate(Settings, {"test": made.commands.test, "model": {"name": model}}, "nightcrew init")
     return made
 

@@ -19,12 +19,12 @@ _SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide", "may_a
 _TASK = {
     *("role", "brief", "issue", "seal", "criteria", "test", "steering", "conflicts", "tests"),
     *("test_output", "flaky", "tester", "scrutiny", "base_output", "findings", "unmet"),
-    *("rounds_left", "asked", "questions"),
+    *("rounds_left", "asked", "questions", "check", "checks"),
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),
     *("litter", "question", "follows", "submitted", "untested", "test_summary"),
-    *("failures_without", "conclusion", "answers"),
+    *("failures_without", "conclusion", "answers", "notes", "subjects", "known_checks"),
 }
 _GIVEN = {
     **{f"{role}.md": _SYSTEM | {"listing"} for role in get_args(Role)},
@@ -36,7 +36,14 @@ _GIVEN = {
     "summariser_task.md": _TASK | {"transcript"},
 }
 _NOTE = _TASK | _SYSTEM | {"text"}
-_PARTS = ("brief.md", "finding_list.md", "guide.md", "steering.md", "surroundings.md")
+_PARTS = (
+    "brief.md",
+    "check_list.md",
+    "finding_list.md",
+    "guide.md",
+    "steering.md",
+    "surroundings.md",
+)
 """These are only ever included, and have the variables of what includes them."""
 _RECORDS: dict[str, type[BaseModel]] = {
     "tests": TestResult,

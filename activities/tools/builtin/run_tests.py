@@ -1,6 +1,7 @@
-"""`run_tests`: run the test command on a clean copy, as a submission will be tested."""
+"""`run_tests`: run the checks and the tests on a clean copy, as a submission will be tested."""
 
 from activities.testing.baseline import against_base
+from activities.testing.checks import Judged, failures_text, judge_checks
 from activities.testing.suite import run_on
 from activities.tools.context import ToolContext
 from activities.tools.output import command_output
@@ -15,8 +16,24 @@ class Arguments(Value):
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
-    task, limit = ctx.task, min(max(ctx.run.settings.timeouts.test), ctx.time_left)
-    ran, base = against_base(ctx.step, run_on(ctx.step, str(task.files.snapshot), limit))
+    limit = min(max(ctx.run.settings.timeouts.test), ctx.time_left)
+    judged = judge_checks(ctx.step, str(ctx.task.files.snapshot), limit)
+    tests = _test(ctx, judged, limit)
+    if judged.rewritten:
+        ctx.remarks.append(f"When you submit, the checks will rewrite {listed(judged.rewritten)}.")
+    if not judged.failed:
+        known = any(result.outcome == "known" for result in judged.results)
+        verdict = "find nothing that they do not on the base commit" if known else "passed"
+        return f"{tests}\n[The checks {verdict}.]" if judged.results else tests
+    ctx.failed |= not ctx.task.writes_tests
+    with ctx.workspace() as workspace:
+        shown = command_output(ctx, failures_text(ctx.step, judged.failed), workspace)
+    return f"{tests}\n\n{shown}\n[The checks did not pass.]"
+
+
+def _test(ctx: ToolContext, judged: Judged, limit: float) -> str:
+    task, packs = ctx.task, filter(None, [judged.pack])
+    ran, base = against_base(ctx.step, run_on(ctx.step, judged.snapshot, limit, *packs))
     passed = ran.trial.passes(base)
     ctx.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
     if not ran.timed_out:

@@ -8,6 +8,7 @@ from pydantic import Field
 from activities.step.context import StepContext
 from activities.testing.suite import Suite
 from activities.tools.change import describe_change
+from activities.tools.commit_rule import try_message
 from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.placeholders import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
@@ -18,12 +19,14 @@ from nightcrew.core.values import Value
 from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.lfs import check_none_in_lfs
 
-_NO_REASON = re.compile(r"(?i)\W*(none|no|n/?a|null|false|nothing)?\W*")
+_NOTHING = re.compile(r"(?i)\W*(none|no|n/?a|null|false|nothing)?\W*")
 
 
 class Arguments(Value):
     summary: Prose
     changed_tests: Annotated[str, Field(max_length=4_000)] = ""
+    # Left out when empty, so that the calls of earlier runs keep their fingerprints.
+    notes: Annotated[str, Field(max_length=8_000, exclude_if=lambda notes: not notes)] = ""
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
@@ -34,9 +37,13 @@ def run(ctx: ToolContext, args: Arguments) -> str:
             "Held back, because a result above holds instructions that you had not seen. See that "
             "your change follows them, and call `submit` again."
         )
-    reason = "" if _NO_REASON.fullmatch(args.changed_tests) else args.changed_tests.strip()
-    reason = encodable(ctx.step.redact(reason))
-    ctx.events.append(_submission(ctx.step, args.summary).but(changed_tests=reason))
+    reason, notes = (
+        "" if _NOTHING.fullmatch(text) else encodable(ctx.step.redact(text.strip()))
+        for text in (args.changed_tests, args.notes)
+    )
+    submitted = _submission(ctx.step, args.summary)
+    hook = try_message(ctx.step, args.summary)
+    ctx.events.append(submitted.but(changed_tests=reason, notes=notes, hook=hook))
     return "Submitted. It will now be tested and reviewed."
 
 
@@ -52,13 +59,12 @@ def _submission(ctx: StepContext, summary: str) -> Submitted:
             _check_only_tests_are_edited(ctx, changed)
         check_none_in_lfs(scratch.git, scratch.base, changed)
         tree = scratch.deliverable(task.files.start.snapshot, task.files.snapshot)
-        if tree == scratch.git.tree_of(scratch.base):
+        if not (diff := scratch.readable_diff(tree)):
             raise BadInput(
                 "There is nothing to submit: no file that would be delivered has changed. "
                 "If the brief asks only for a finding, call `answer`. If no change is needed, "
                 "call `give_up` and say why."
             )
-        diff = scratch.readable_diff(tree)
         if secret := ctx.secrets.added_by(diff):
             raise BadInput(f"The change holds the secret {secret}. Take it out.")
         check_no_marker_is_added(ctx, scratch, tree, diff)

@@ -16,6 +16,7 @@ from nightcrew.core.state.agents import (
     ToolApprovalStage,
 )
 from nightcrew.core.state.task import Task
+from nightcrew.core.text import listed
 
 
 def apply(task: Task, event: e.TaskEvent) -> Agents:
@@ -79,7 +80,9 @@ def _with_notes(task: Task, agents: Agents, event: e.TaskEvent) -> Agents:
             )
         case e.Tested():
             judgement = judge_tests(task, event)
-            sent_back = judgement in ("tests_failed", "tampered", "not_failing")
+            if event.rewrite:
+                agents = agents.with_note("coder", "rewritten", listed(event.rewrite.files, 20))
+            sent_back = judgement in ("checks_failed", "tests_failed", "tampered", "not_failing")
             return agents.with_note("coder", judgement) if sent_back else agents
         case e.Reviewed() if not event.verdict.accept:
             return agents.with_note(

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from nightcrew.core.state import events as e
-from nightcrew.core.state.evidence import Conclusion, Round, TestResult
+from nightcrew.core.state.evidence import Conclusion, Rewrite, Round, TestResult
 from nightcrew.core.state.task import Checks, Task
 
 TestJudgement = Literal[
     "passed",
     "still_accepted",  # It was only rebased, and keeps its review.
     "tampered",  # It got round tests, and the coder has neither declared it nor been told.
+    "checks_failed",
     "tests_failed",
     "timed_out",
     "tester_done",  # A tester's tests fail on the base, as they must.
@@ -25,6 +26,9 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
             return _with_result(checks, event.baseline).but(baseline=event.baseline)
         case e.TestsTried():
             return _with_trial(checks, event.on, event.passed)
+        case e.ToolFinished(tool="submit", failed=True):
+            calls = tuple(dict.fromkeys([*checks.turned_back, event.call_print]))
+            return checks.but(turned_back=calls[-_TRIALS_KEPT:])
         case e.Submitted():
             untested = bool(checks.rounds) and checks.rounds[-1].tests is None
             earlier = checks.rounds[:-1] if untested else checks.rounds
@@ -34,8 +38,10 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
                 revised=event.revised,
                 at=t,
                 changed_tests=event.changed_tests,
+                notes=event.notes,
+                hook=event.hook,
             )
-            return checks.but(rounds=(*earlier, latest), conclusion=None)
+            return checks.but(rounds=(*earlier, latest), conclusion=None, turned_back=())
         case e.Concluded():
             return checks.but(conclusion=Conclusion(text=event.text))
         case e.Reviewed() if checks.conclusion:
@@ -53,7 +59,7 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
             last = checks.rounds[-1]
             if follows_other_work(task, event) or event.change.patch_id != last.change.patch_id:
                 last = last.but(verdict=None, scrutiny=None)
-            return _with_last(checks, last.but(change=event.change, tests=None))
+            return _with_last(checks, last.but(change=event.change, tests=None, checks=()))
         case _:
             return checks
 
@@ -65,8 +71,9 @@ def judge_tests(task: Task, event: e.Tested) -> TestJudgement:
     if task.writes_tests:
         return "tester_done" if outcome == "failed" else "not_failing"
     if outcome == "failed":
-        return "tests_failed"
-    if task.checks.rounds[-1].verdict:
+        unchecked = any(check.outcome == "failed" for check in event.checks)
+        return "checks_failed" if unchecked else "tests_failed"
+    if task.checks.rounds[-1].verdict and not event.rewrite:
         return "still_accepted"
     return "tampered" if _new_tampering(task.checks, event) else "passed"
 
@@ -75,6 +82,12 @@ def follows_other_work(task: Task, event: e.Rebased) -> bool:
     """Whether the tasks that it comes after have changed since it last started from them."""
     now = event.start.footing.follows if event.start.footing else {}
     return {work.patch_id for work in now.values()} != {w.patch_id for w in task.follows.values()}
+
+
+def rewritten(round: Round, rewrite: Rewrite) -> Round:
+    """It is another change now, so no earlier review or approval covers it."""
+    files = tuple(dict.fromkeys(round.rewritten + rewrite.files))
+    return round.but(change=rewrite.change, rewritten=files, verdict=None, scrutiny=None)
 
 
 def _new_tampering(checks: Checks, event: e.Tested) -> list[str]:
@@ -86,8 +99,10 @@ def _new_tampering(checks: Checks, event: e.Tested) -> list[str]:
 
 def _tested(task: Task, event: e.Tested) -> Checks:
     checks, last, judgement = task.checks, task.checks.rounds[-1], judge_tests(task, event)
-    last = last.but(tests=event.result, scrutiny=event.scrutiny or last.scrutiny)
-    if judgement == "tests_failed":
+    last = rewritten(last, event.rewrite) if event.rewrite else last
+    scrutiny = event.scrutiny or last.scrutiny
+    last = last.but(tests=event.result, scrutiny=scrutiny, checks=event.checks)
+    if judgement in ("checks_failed", "tests_failed"):
         last = last.but(verdict=None, scrutiny=None)
     if judgement == "tampered":
         checks = checks.but(challenged=(*checks.challenged, *_new_tampering(checks, event)))

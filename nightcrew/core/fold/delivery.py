@@ -13,6 +13,8 @@ def apply(task: Task, event: e.TaskEvent) -> Delivery:
         case e.Submitted() if rounds and event.change.tree != rounds[-1].change.tree:
             # An id that an earlier release made ignores where in a file a hunk lies.
             return delivery.but(approval=None, excused=None, on_branch=None)
+        case e.Tested() if event.rewrite:
+            return delivery.but(approval=None, excused=None, on_branch=None)
         case e.Delivered():
             on_branch = rounds[-1].change.patch_id
             return _released(task).but(

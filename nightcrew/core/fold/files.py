@@ -1,6 +1,7 @@
 """The part of the fold that follows a task's snapshots."""
 
 from nightcrew.core.state import events as e
+from nightcrew.core.state.evidence import Rewrite
 from nightcrew.core.state.task import Files, Task
 from nightcrew.core.values import BlobId
 
@@ -19,6 +20,8 @@ def apply(task: Task, event: e.TaskEvent) -> Files:
             return files.but(start=event, snapshot=event.snapshot, packs=packs)
         case e.Submitted():
             return files.but(conflicts=())
+        case e.Tested() if event.rewrite:
+            return with_rewrite(files, event.rewrite)
         case e.Joined():
             packs = _with_pack(files, event.pack)
             return files.but(snapshot=event.snapshot, packs=packs, conflicts=event.conflicts)
@@ -31,6 +34,10 @@ def apply(task: Task, event: e.TaskEvent) -> Files:
             )
         case _:
             return files
+
+
+def with_rewrite(files: Files, rewrite: Rewrite) -> Files:
+    return files.but(snapshot=rewrite.change.snapshot, packs=_with_pack(files, rewrite.pack))
 
 
 def _with_pack(files: Files, pack: BlobId | None) -> tuple[BlobId, ...]:

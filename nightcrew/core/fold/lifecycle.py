@@ -60,7 +60,7 @@ def _after_tests(task: Task, event: e.Tested) -> Phase:
             return "reviewing"
         case "still_accepted":
             return "delivering"
-        case "tests_failed" | "tampered" | "not_failing":
+        case "checks_failed" | "tests_failed" | "tampered" | "not_failing":
             return "coding"
         case "timed_out" | "tester_done":
             return task.phase

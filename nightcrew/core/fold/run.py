@@ -185,7 +185,7 @@ def _surroundings(pins: Pins, task: Task) -> tuple[object, ...]:
     """The settings of which an agent is told."""
     settings, sandbox = pins.settings, pins.settings.sandbox
     commands = (settings.setup, task.spec.test or settings.test, settings.timeouts.command)
-    return (sandbox.kind, sandbox.allow_hosts, sandbox.forward_ports, *commands)
+    return (sandbox.kind, sandbox.allow_hosts, sandbox.forward_ports, settings.check, *commands)
 
 
 def _respecified(task: Task, spec: TaskSettings) -> Task:

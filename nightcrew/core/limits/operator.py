@@ -65,6 +65,7 @@ class WorkerLimits(Value):
     no_sandbox: _Switch = False
     setup: _Switch = False
     effects: _Switch = False
+    sign: _Switch = False
     read: tuple[_Place, ...] = ()
     copy_files: tuple[Text, ...] = ()
     forward_ports: tuple[Annotated[int, Field(strict=True, ge=1, lt=2**16)], ...] = ()
@@ -94,6 +95,8 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
         yield _breach("running with no sandbox", "no_sandbox")
     if settings.setup and not limits.setup:
         yield _breach("a setup command, which has the host's network", "setup")
+    if settings.commit.sign and not limits.sign:
+        yield _breach("signing commits with the worker's key", "sign")
     for path in sandbox.read:
         if not _is_under(path, limits.read, resolve):
             yield _breach(f"reading {path}", "read")

@@ -24,7 +24,7 @@ from nightcrew.core.state.events import (
 )
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.text import count, one_line
+from nightcrew.core.text import count, listed, one_line
 from nightcrew.core.tools.mcp import request_tool_approval
 
 
@@ -108,6 +108,8 @@ def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
         last = f"was rejected: {verdict.findings[0].comment}" if verdict else "failed the tests."
         if task.writes_tests:
             last = "had no test that fails on the base commit."
+        elif failing := [check.command for check in rounds[-1].failed_checks]:
+            last = f"failed the checks: {listed(failing)}"
         elif rounds[-1].tampering and not verdict:
             last = f"got round existing tests: {rounds[-1].tampering[0]}"
         reason = (

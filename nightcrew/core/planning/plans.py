@@ -18,6 +18,8 @@ from nightcrew.core.values import TolerantValue
 _SUITES = 5
 """The most test runs in one step: the change, the base, the base's tests and the tester's tests
 against the change, and the change's tests against the base."""
+CHECK_PASSES = 3
+"""The most times that the checks run on one copy, for their formatters to settle."""
 
 
 class TaskRef(TolerantValue):
@@ -100,18 +102,20 @@ def next_step(run: Run, task: Task) -> Step | None:
     conversation, timeouts = task.conversation, run.settings.timeouts
     turn, name, label = task.agents.turns + 1, str(does), str(does)
     seconds = timeouts.setup  # Any step may find that it must rebuild its workspace.
+    checks = CHECK_PASSES * len(run.settings.check)
+    checking = checks and timeouts.setup + checks * max(timeouts.test)
     match does:
         case "model" | "compact":
             label, seconds = f"{task.role}: {does}", timeouts.model
         case "tool":
             name = f"tool{conversation.answered + 1}"
             label = f"{task.role}: {conversation.calls[conversation.answered]}"
-            seconds += timeouts.setup + timeouts.turn
+            seconds += timeouts.setup + timeouts.turn + 2 * checking
         case "test":
             turn, name = task.agents.turns, f"test{task.checks.test_runs + 1}"
-            seconds += _SUITES * (timeouts.setup + max(timeouts.test))
+            seconds += _SUITES * (timeouts.setup + max(timeouts.test)) + 3 * checking
         case "prepare" | "sync":
-            turn, seconds = task.agents.turns, 3 * timeouts.setup + max(timeouts.test)
+            turn, seconds = task.agents.turns, 3 * timeouts.setup + max(timeouts.test) + checking
         case "connect":
             turn, seconds = task.agents.turns, len(run.settings.mcp) * timeouts.command
         case "deliver" | "bank" | "merge" | "propose" | "join":

@@ -20,8 +20,8 @@ def caveats_of(task: Task) -> tuple[str, ...]:
         of_tools.append(f"The call of {what} was cut off, and may have happened.")
     if task.writes_tests or not (last := current_submission(task)):
         return (*_of_questions(task), *task.flags, *of_tools, *flaky)
-    found = [*_of_tests(task, last), *flaky, *_of_summaries(task), *_of_review(task, last)]
-    return (*_of_questions(task), *task.flags, *of_tools, *found)
+    found = [*_of_tests(task, last), *flaky, *_of_checks(last), *_of_summaries(task)]
+    return (*_of_questions(task), *task.flags, *of_tools, *found, *_of_review(task, last))
 
 
 def _of_questions(task: Task) -> Iterator[str]:
@@ -33,7 +33,8 @@ def _of_questions(task: Task) -> Iterator[str]:
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:
     if round.declared:  # An approval adds nothing: the commit may be on its branch by then.
-        yield f"It changes existing tests, for this reason: {one_line(round.declared, 600)}"
+        what = "existing tests or checks" if round.checks else "existing tests"
+        yield f"It changes {what}, for this reason: {one_line(round.declared, 600)}"
     excused = task.delivery.excused == round.change.patch_id and not round.declared
     yield from (way + " A person accepted that." * excused for way in round.tampering)
     if round.tests and (cases := round.tests.cases) and cases.known:
@@ -45,6 +46,17 @@ def _of_tests(task: Task, round: Round) -> Iterator[str]:
         yield "Its tests pass without the rest of the change, so they do not show that it works."
     if round.scrutiny and (rewritten := round.scrutiny.rewritten):
         yield f"It adds files that running the tests writes: {listed(rewritten)}."
+
+
+def _of_checks(round: Round) -> Iterator[str]:
+    for check in round.checks:
+        if check.outcome == "known":
+            yield (
+                f"The check `{one_line(check.command, 200)}` fails, as on the base commit. It "
+                "reports nothing new, as far as its output shows."
+            )
+    if round.hook and round.hook.trouble:
+        yield f"Your commit-msg hook has not accepted its message: {round.hook.trouble}"
 
 
 def _of_summaries(task: Task) -> Iterator[str]:

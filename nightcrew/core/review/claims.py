@@ -70,11 +70,12 @@ def _contradictions(round: Round, ran_commands: bool, testers: tuple[str, ...]) 
         yield "says that no test was changed, but some were"
     if not ran_commands and any(map(_RAN_TESTS.search, plain)):
         yield "says that the tests were run, but the coder ran no command"
-    if round.tests and (claims := [found for s in plain if (found := _TESTS_PASS.search(s))]):
-        if round.tests.outcome == "failed":
+    tested = round.tests if not round.failed_checks else None
+    if tested and (claims := [found for s in plain if (found := _TESTS_PASS.search(s))]):
+        if tested.outcome == "failed":
             yield "says that the tests pass, but they failed"
-        elif round.tests.cases and round.tests.cases.failed and any(c["all"] for c in claims):
-            yield f"says that all tests pass, but {round.tests.cases.failed:,} still failed"
+        elif tested.cases and tested.cases.failed and any(c["all"] for c in claims):
+            yield f"says that all tests pass, but {tested.cases.failed:,} still failed"
 
 
 def _about_files(round: Round, sentences: list[str], testers: tuple[str, ...]) -> Iterator[str]:

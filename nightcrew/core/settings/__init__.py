@@ -1,5 +1,6 @@
 """The settings of a run: `nightcrew.toml`, and the input of the `Run` workflow."""
 
+from nightcrew.core.settings.commit import CommitSettings
 from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry
@@ -15,6 +16,7 @@ __all__ = [
     "MAX_TASKS",
     "Allowance",
     "Budget",
+    "CommitSettings",
     "Count",
     "Detectors",
     "EffectSettings",

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nightcrew.core.durations import Duration
+from nightcrew.core.settings.commit import CommitSettings
 from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
@@ -74,6 +75,7 @@ class Settings(Value):
     repo: Text = "."
     base: Text | None = None
     setup: Text | None = None
+    check: Annotated[tuple[Text, ...], Field(max_length=20)] = ()
     test: Text
     deliver: Literal["branch", "merge", "pull-request"] = "branch"
     prompts: Text | None = None
@@ -87,6 +89,7 @@ class Settings(Value):
     detectors: Detectors = Detectors()
     gate: Gate = Gate()
     tests: Tests = Tests()
+    commit: CommitSettings = CommitSettings()
     github: ForgeSettings = ForgeSettings()
     retention: Retention = Retention()
     notify: Notify | None = None
@@ -105,6 +108,11 @@ class Settings(Value):
     @classmethod
     def _blank_is_no_setup(cls, command: object) -> object:
         return None if command == "" else command
+
+    @field_validator("check", mode="before")
+    @classmethod
+    def _one_check_needs_no_list(cls, commands: object) -> object:
+        return [commands] * bool(commands) if isinstance(commands, str) else commands
 
     @model_validator(mode="after")
     def _tasks_can_be_ordered(self) -> Self:

@@ -17,10 +17,13 @@ from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
 from nightcrew.core.state.evidence import (
     Change,
+    CheckResult,
+    HookResult,
     IntegrityReport,
     PullRequest,
     Question,
     RemoteCall,
+    Rewrite,
     Round,
     Shortfall,
     StackedBase,
@@ -379,6 +382,8 @@ class Submitted(TaskFact):
     """Lines changed since the submission before."""
     changed_tests: str = ""
     """Why existing tests had to change."""
+    notes: str = ""
+    hook: HookResult | None = None
 
 
 class Concluded(TaskFact):
@@ -500,6 +505,10 @@ class Prepared(StepFact):
     """The tests on `commit`. After a rebase, they are run only if there is need."""
     litter: tuple[str, ...] = ()
     """The build artefacts that the tests leave behind, which snapshots leave out."""
+    checks: tuple[CheckResult, ...] = ()
+    """Those that fail on `commit`. After a rebase, they too are run only if there is need."""
+    subjects: tuple[str, ...] = ()
+    """Those of the latest commits."""
 
 
 class ModelReplied(StepFact):
@@ -571,6 +580,9 @@ class Tested(StepFact):
     flaky: bool = False
     """It passed within the very limit that it had overrun."""
     scrutiny: IntegrityReport | None = None
+    checks: tuple[CheckResult, ...] = ()
+    rewrite: Rewrite | None = None
+    """Set if the checks rewrote the submission. The rest is then about the new change."""
 
 
 class Delivered(StepFact):

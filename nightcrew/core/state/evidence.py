@@ -59,6 +59,36 @@ class TestResult(Value):
     """A digest of the files, command and settings. Two results that share it should agree."""
 
 
+class CheckResult(Value):
+    """How one of the `check` commands ended, once the formatters had settled."""
+
+    command: str
+    outcome: Literal["passed", "failed", "known"]
+    """`known` if it fails on the base commit too, and reports nothing that it does not there."""
+    ending: str = ""
+    output: BlobId | None = None
+    new: tuple[str, ...] = ()
+    """The first few lines that it does not report on the base commit, where it also fails."""
+
+
+class Rewrite(Value):
+    """A submission as the checks left it. It takes the place of what the coder handed in."""
+
+    change: Change
+    pack: BlobId
+    """What its snapshot adds to the task's."""
+    files: tuple[str, ...]
+
+
+class HookResult(Value):
+    """What the user's `commit-msg` hook made of a submission's message."""
+
+    message: str = ""
+    """The whole message, as the hook accepted and left it."""
+    trouble: str = ""
+    """Or else why it could not judge the message."""
+
+
 class ChangedLines(Value):
     """Lines of an existing test, and what a change puts in their place."""
 
@@ -73,7 +103,7 @@ class IntegrityReport(Value):
     test_files: tuple[str, ...] = ()
     """The files of the change that are tests, or that configure their runner."""
     tampering: tuple[str, ...] = ()
-    """Each way in which it gets round the tests that were there before it."""
+    """Each way in which it gets round the tests or checks that were there before it."""
     reason: str = ""
     """Why the coder says that those tests had to change. Empty if it did not declare it."""
     assertions: tuple[ChangedLines, ...] = ()
@@ -148,13 +178,24 @@ class Round(Value):
     revised: int
     at: float
     changed_tests: str = ""
+    notes: str = ""
+    """For the maintainer. They stay out of the commit."""
+    hook: HookResult | None = None
+    checks: tuple[CheckResult, ...] = ()
+    rewritten: tuple[str, ...] = ()
+    """The files that the checks rewrote."""
     tests: TestResult | None = None
+    """If a check failed, no test ran, and this is that failure."""
     scrutiny: IntegrityReport | None = None
     verdict: Verdict | None = None
 
     @property
     def subject(self) -> str:
         return first_line(self.summary)
+
+    @property
+    def failed_checks(self) -> tuple[CheckResult, ...]:
+        return tuple(check for check in self.checks if check.outcome == "failed")
 
     @property
     def tampering(self) -> tuple[str, ...]:

@@ -46,6 +46,8 @@ class Checks(Value):
     flaky: bool = False
     challenged: tuple[str, ...] = ()
     """The tampering for which the coder has been sent back."""
+    turned_back: tuple[str, ...] = ()
+    """The fingerprints of the different calls of `submit` that failed since the last that stood."""
     tester_work: TesterWork | None = None
     conclusion: Conclusion | None = None
     """Set if the latest thing that the coder handed in is a finding."""

@@ -12,7 +12,7 @@ _COMPILES = re.compile(r"\$[({](CC|CXX)[)}]|\$@|\b(g?cc|g\+\+|clang)\b")
 
 def testing_lines(layout: Layout, before: str, after: str) -> tuple[list[str], list[str]]:
     own = _testing_names(layout, before)
-    old, new = ([line for line, names in _lines(text) if names & own] for text in (before, after))
+    old, new = ([line for line, names in lines_of(text) if names & own] for text in (before, after))
     return old, new
 
 
@@ -20,13 +20,13 @@ def with_base_rules(layout: Layout, before: str, after: str) -> str | None:
     old, new = testing_lines(layout, before, after)
     if old == new:
         return None
-    own, lines = _testing_names(layout, before), list(_lines(after))
+    own, lines = _testing_names(layout, before), list(lines_of(after))
     first = next((n for n, (_, names) in enumerate(lines) if names & own), len(lines))
     rest = [line for line, names in lines if not names & own]
     return "\n".join([*rest[:first], *old, *rest[first:]]) + "\n"
 
 
-def _lines(makefile: str) -> Iterator[tuple[str, set[str]]]:
+def lines_of(makefile: str) -> Iterator[tuple[str, set[str]]]:
     """Each line, and the targets or the variable that it is about."""
     names: set[str] = set()
     continued = False
@@ -41,7 +41,7 @@ def _lines(makefile: str) -> Iterator[tuple[str, set[str]]]:
 def _testing_names(layout: Layout, makefile: str) -> set[str]:
     """The targets that the command names, the rules that they test by, and their variables."""
     bodies: dict[str, list[str]] = defaultdict(list)
-    for line, names in _lines(makefile):
+    for line, names in lines_of(makefile):
         for name in names:
             bodies[name].append(line)
     found = [name for name in bodies if name in ("test", "tests", "check", *layout.words)]

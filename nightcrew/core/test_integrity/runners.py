@@ -34,14 +34,14 @@ def with_base_runner(layout: Layout, path: str, before: str, after: str) -> str 
     name = path.rpartition("/")[2]
     if name in MAKEFILES:
         return makefiles.with_base_rules(layout, before, after)
-    load, dump = _format(name)
+    load, dump = format_of(name)
     try:
         old, new = load(before), load(after)
     except (ValueError, RecursionError, configparser.Error):
         return before
     changed = [key for key in _keys(layout, name, old) if value_at(old, key) != value_at(new, key)]
     for key in changed:
-        _set(new, key, value_at(old, key))
+        set_at(new, key, value_at(old, key))
     return dump(new) if changed else None
 
 
@@ -53,7 +53,7 @@ def narrows(layout: Layout, path: str, before: str, after: str) -> bool:
     if kind == "script":
         return _drops_a_step(before.splitlines(), after.splitlines())
     if kind == "shared":
-        load, _ = _format(name)
+        load, _ = format_of(name)
         try:
             trees = load(before), load(after)
         except (ValueError, RecursionError, configparser.Error):
@@ -91,7 +91,7 @@ def _testing_scripts(layout: Layout, scripts: Tree) -> list[str]:
     return found
 
 
-def _format(name: str) -> tuple[Callable[[str], Tree], Callable[[Tree], str]]:
+def format_of(name: str) -> tuple[Callable[[str], Tree], Callable[[Tree], str]]:
     if name.endswith(".toml"):
         import tomlkit
 
@@ -120,7 +120,7 @@ def _dump_ini(tree: Tree) -> str:
     return text.getvalue()
 
 
-def _set(tree: Tree, key: Key, value: object) -> None:
+def set_at(tree: Tree, key: Key, value: object) -> None:
     for part in key[:-1]:
         if not isinstance(tree.get(part), dict):
             tree[part] = {}

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from nightcrew.intake.projects import go_cargo_make, node, python
+from nightcrew.intake.projects.linters import with_linters
 from nightcrew.intake.projects.project import Commands, Project
 
-__all__ = ["Commands", "Project", "recognise"]
+__all__ = ["Commands", "Project", "recognise", "with_linters"]
 
 _Recogniser = Callable[[Project], Commands | None]
 _LANGUAGES: dict[tuple[str, ...], tuple[_Recogniser, ...]] = {

@@ -6,6 +6,7 @@ build all dependencies anew. A base that does not compile is for the tests to re
 
 import re
 
+from nightcrew.core.limits.registries import CRATES, GO
 from nightcrew.intake.projects.project import Commands, Project
 
 
@@ -15,7 +16,7 @@ def go(project: Project) -> Commands | None:
     # In a workspace, `./...` stops at the edge of a module.
     packages = "$(go list -m -f '{{.Path}}/...')" if project.has("go.work") else "./..."
     setup = f"go mod download && (go test -exec true {packages} || true)"
-    return Commands("Go", setup, f"go test {packages}")
+    return Commands("Go", setup, f"go test {packages}", check=(f"go vet {packages}",), registry=GO)
 
 
 def cargo(project: Project) -> Commands | None:
@@ -24,7 +25,11 @@ def cargo(project: Project) -> Commands | None:
     locked = " --locked" if project.has("Cargo.lock") else ""
     members = " --workspace" if "workspace" in project.document("Cargo.toml") else ""
     test = f"cargo test --offline{members}"
-    return Commands("Cargo", f"cargo fetch{locked} && ({test} --no-run || true)", test)
+    # A project that does not use clippy is held only to the lints that are errors by default.
+    uses_clippy = project.has("clippy.toml", ".clippy.toml") or project.mentions("clippy")
+    clippy = f"cargo clippy --offline{members} --all-targets{' -- -D warnings' * uses_clippy}"
+    setup = f"cargo fetch{locked} && ({test} --no-run; {clippy}; true)"
+    return Commands("Cargo", setup, test, check=(clippy,), registry=CRATES)
 
 
 def make(project: Project) -> Commands | None:

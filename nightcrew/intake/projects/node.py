@@ -4,18 +4,19 @@ import re
 import shlex
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.registries import NPM
 from nightcrew.intake.documents import Document
 from nightcrew.intake.projects.project import Commands, Project, strings, table
 
 _ENV = {"CI": "1"}  # Without it, some runners watch for changes and never end.
+_NPM_LOCKS = ("package-lock.json", "npm-shrinkwrap.json")
 _TEST_FILE = re.compile(r"(\.test|(^|/)test/[^/]+)\.[cm]?js$")
 _BUILDS_FIRST = re.compile(r"\b(build|turbo|nx|lerna)\b")
 
 
 def pnpm(project: Project) -> Commands | None:
     root = project.document("package.json")
-    named = str(root.get("packageManager")).startswith("pnpm@")
-    if not (named or project.has("pnpm-lock.yaml", "pnpm-workspace.yaml")):
+    if not _uses_pnpm(project):
         return None
     members = project.members(_pnpm_packages(project), "package.json")
     test = _test(root, members, "pnpm test", "pnpm -r test")
@@ -23,8 +24,7 @@ def pnpm(project: Project) -> Commands | None:
         return None
     if built := _to_build(root, members):
         test = f"pnpm {' '.join(f'--filter {name}' for name in built)} build && {test}"
-    frozen = "--frozen-lockfile" if project.has("pnpm-lock.yaml") else "--no-lockfile"
-    return Commands("pnpm", f"pnpm install {frozen}", test, env=_ENV)
+    return Commands("pnpm", install(project), test, env=_ENV, registry=NPM)
 
 
 def npm(project: Project) -> Commands | None:
@@ -36,14 +36,25 @@ def npm(project: Project) -> Commands | None:
         return None
     if built := _to_build(root, members):
         test = f"npm run build {' '.join(f'-w {name}' for name in built)} && {test}"
-    locked = project.has("package-lock.json", "npm-shrinkwrap.json")
     notes = tuple(
         f"npm does not follow {lock}. To use its own tool, change `setup` and `test`."
         for lock in ("yarn.lock", "bun.lock", "bun.lockb")
-        if project.has(lock) and not locked
+        if project.has(lock) and not project.has(*_NPM_LOCKS)
     )
-    setup = "npm ci" if locked else "npm install --no-package-lock"
-    return Commands("npm", setup, test, env=_ENV, notes=notes)
+    return Commands("npm", install(project), test, env=_ENV, notes=notes, registry=NPM)
+
+
+def install(project: Project) -> str:
+    """The command that installs what package.json names."""
+    if _uses_pnpm(project):
+        frozen = "--frozen-lockfile" if project.has("pnpm-lock.yaml") else "--no-lockfile"
+        return f"pnpm install {frozen}"
+    return "npm ci" if project.has(*_NPM_LOCKS) else "npm install --no-package-lock"
+
+
+def _uses_pnpm(project: Project) -> bool:
+    named = str(project.document("package.json").get("packageManager")).startswith("pnpm@")
+    return named or project.has("pnpm-lock.yaml", "pnpm-workspace.yaml")
 
 
 def loose_tests(project: Project) -> Commands | None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nightcrew.core.limits.registries import Registry
 from nightcrew.core.settings.fields import matcher
 from nightcrew.core.values import GitId
 from nightcrew.intake.documents import Document, decode, parse_document
@@ -23,6 +24,9 @@ class Commands:
     env: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """What the user should know before trusting it."""
+    check: tuple[str, ...] = ()
+    registry: Registry | None = None
+    """Where its dependencies come from."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Project:
 
     def has(self, *paths: str) -> bool:
         return not self.files.isdisjoint(paths)
+
+    def mentions(self, words: str) -> bool:
+        """Whether any file does, such as a Makefile, a guide or a CI workflow."""
+        return self.git.ask("grep", "-qIF", "-e", words, self.commit, "--") is not None
 
     def text(self, path: str) -> str:
         """Empty if there is no such file."""

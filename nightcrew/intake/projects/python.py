@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.registries import PYPI
 from nightcrew.intake.documents import Document
 from nightcrew.intake.projects.project import Commands, Project, strings, table
 
@@ -79,10 +80,10 @@ def loose_tests(project: Project) -> Commands | None:
 def _commands(project: Project, tool: str, *steps: str | None) -> Commands:
     setup = " && ".join(filter(None, steps))
     if "django" in project.text("manage.py") and not _configures_pytest(project):
-        return Commands(tool, setup, ".venv/bin/python manage.py test")
+        return Commands(tool, setup, ".venv/bin/python manage.py test", registry=PYPI)
     notes = () if _has_tests(project) else ("There is no test yet, and pytest fails without one.",)
     test = f".venv/bin/python -m pytest -q --junitxml={_REPORT}"
-    return Commands(tool, setup, test, junit=_REPORT, notes=notes)
+    return Commands(tool, setup, test, junit=_REPORT, notes=notes, registry=PYPI)
 
 
 def _has_tests(project: Project) -> bool:

@@ -87,7 +87,29 @@ def review(round: Round | Conclusion) -> Iterator[Block]:
         yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")
 
 
+def notes(round: Round) -> Iterator[Block]:
+    """What the coder tells the maintainer, and the commit does not hold."""
+    if round.notes:
+        yield Paragraph(f"The coder's notes for you: {round.notes}")
+
+
+def house_rules(round: Round) -> Iterator[Block]:
+    """A check that fails on the base too, and a hook that could not run, are among the caveats."""
+    if passed := [check.command for check in round.checks if check.outcome == "passed"]:
+        yield Paragraph(f"The checks passed: {'; '.join(passed)}")
+    if round.rewritten:
+        yield Paragraph(f"The checks rewrote {listed(round.rewritten)}, before the tests ran.")
+    if round.hook and round.hook.message:
+        yield Paragraph("Your commit-msg hook accepted its message.")
+
+
 def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
+    yield from notes(round)
+    yield from house_rules(round)
+    for check in round.checks:
+        if check.outcome == "known":
+            yield Paragraph(f"As on its base commit, `{check.command}` {check.ending}.")
+            yield from last_lines(journal, check.output)
     if (tests := round.tests) and runs_no_tests(tests.command):
         yield Paragraph("No tests were run, since the settings have none.")
     elif tests:
@@ -96,8 +118,9 @@ def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
     yield from base_state(task)
     yield from changed_assertions(round)
     if round.scrutiny and (before := round.scrutiny.base_tests):
+        what = "checks" if any(c.command == before.command for c in round.checks) else "tests"
         yield Paragraph(
-            f"With the tests as they were before the change, the command {before.ending}:"
+            f"With the {what} as they were before the change, the command {before.ending}:"
         )
         yield from last_lines(journal, before.output)
     yield from new_tests(round)

@@ -1,6 +1,7 @@
 """Turning a snapshot into what is delivered: a tree, a diff, a commit."""
 
 import hashlib
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,6 +35,12 @@ class ScratchRepo:
 
     git: Git
     base: GitId
+
+    @property
+    def mirror_path(self) -> Path:
+        """The folder of the mirror whose objects it reads. It outlasts this directory."""
+        alternates = Path(str(self.git.git_dir), "objects/info/alternates")
+        return Path(os.fsdecode(alternates.read_bytes()).removesuffix("\n")).parent
 
     def deliverable(self, origin: GitId, snapshot: GitId) -> GitId:
         """The base plus only the paths that changed, added as `git add` would add them.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nightcrew.core.errors import Unavailable
+from nightcrew.core.settings.commit import EMAIL, NAME
 
-NAME, EMAIL = "nightcrew", "nightcrew@localhost"
 _TIMEOUT = 20 * 60
 _NO_USER_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,

@@ -10,6 +10,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo
+from nightcrew.workspace.git.commits import Committer
 from nightcrew.workspace.git.repository import Repository
 
 
@@ -44,7 +45,8 @@ class PartialWork:
             repository.fetch(scratch.git, task.delivery.partial) if task.delivery.partial else None
         )
         message = partial_commit_message(self.run, task)
-        commit = scratch.commit(tree, [parent or scratch.base], message, at)
+        committer = Committer(self.run.settings.commit, repository)
+        commit = committer.commit(scratch, tree, [parent or scratch.base], message, at)
         stem = branch_name(self.run.id, task.id)
         tip = repository.tip(stem + PARTIAL_SUFFIX)
         if tip and not scratch.git.holds(commit, tip):  # A person has made that branch their own.

@@ -85,6 +85,7 @@ class Sandbox:
         projects = dict.fromkeys([top / self.workdir, top])
         own = [str(project / folder) for project in projects for folder in _PROJECT_TOOLS]
         home = self.inside(workspace, "home")
+        own.append(f"{home}/.local/bin")  # Where `setup` can put tools that are not the project's.
         last = [self.backend.fixed_paths.get("rg", str(rg.parent))] if (rg := ripgrep()) else []
         return {
             **environment_for(purpose, self.settings, self.variables),

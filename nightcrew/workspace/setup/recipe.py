@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from nightcrew.core.settings.commit import EMAIL, NAME
 from nightcrew.core.values import digest
-from nightcrew.workspace.git.command import EMAIL, NAME, Git, nul_split
+from nightcrew.workspace.git.command import Git, nul_split
 from nightcrew.workspace.git.lfs import fill_large_files, hold_as_pointers
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.submodules import fill_submodules

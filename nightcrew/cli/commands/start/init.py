@@ -46,7 +46,7 @@ def command(
             (f"nightcrew init --force --model {m}", "or use a subscription") for m in SUBSCRIBED
         ]
     steps += [
-        ("nightcrew doctor", "check the model, `setup` and the tests"),
+        ("nightcrew doctor", "check the model, `setup`, the checks and the tests"),
         ('nightcrew run "what to change"', "run your first task"),
     ]
     show([Output(made.text.rstrip()), Heading("Next"), Commands(steps)])
