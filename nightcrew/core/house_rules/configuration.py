@@ -20,13 +20,15 @@ from nightcrew.core.test_integrity.runners import Tree, format_of, set_at
 from nightcrew.core.test_integrity.tampering import Edit
 from nightcrew.core.text import one_line
 
-_SETTINGS = (".*", "*.toml", "*.ini", "*.cfg", "*.conf", "*rc", "*.config.*", "*config*.json")
+_SETTINGS = (".*", "*.toml", "*.ini", "*.cfg", "*.conf", "*.config.*", "*config*.json")
 _DATA = (".json", ".yaml", ".yml", ".xml")
 _SHARED = ("pyproject.toml", "package.json", "Cargo.toml", "setup.cfg", "tox.ini")
 _LAUNCHERS = re.compile(
     r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|env|exec|time|uvx?|poetry|run|source|\."
     r"|npx|p?npm|yarn|bunx?|bundle|cargo|go|make|just|xargs|if|then|do|!)|-.*|\w+=.*|\$.*"
 )
+_PLUMBING = {"git", "test"}
+"""Scripts run these, but `.gitignore` and `test.yml` are not the settings of a check."""
 _HOOK_RUNS = re.compile(r"(?m)\b(?:id|entry): *([^,}\n]+)")
 
 
@@ -43,7 +45,7 @@ class CheckConfiguration:
             return True
         named = name.endswith(_DATA) and self._is_named(name)
         looks = matcher((*_SETTINGS, *MAKEFILES))(path) and not is_manifest(path, "")
-        return named or looks
+        return named or looks or (name.endswith("rc") and "." not in name)
 
     def changes(self, edits: Sequence[Edit]) -> Iterator[str]:
         """Each edit to what certainly configures a check. Whether it weakens it is not asked."""
@@ -76,10 +78,10 @@ class CheckConfiguration:
                 yield from self._tables(name, value, key)
 
     def _is_named(self, name: str) -> bool:
-        """After a program, as `.eslintrc` and `eslintConfig` are, or `ruff` for `ruff-format`."""
+        """After a program that the checks run, as `.eslintrc` and `eslintConfig` are."""
         stem = re.split(r"[.:]", name.lstrip(".").lower())[0]
         stem = re.sub(r"-?(rc|ignore|config)$", "", stem)
-        return any(f"{program}-".startswith(f"{stem}-") for program in self._runs.programs)
+        return stem in self._runs.programs - _PLUMBING
 
     @cached_property
     def _runs(self) -> "_Runs":
@@ -101,7 +103,9 @@ class CheckConfiguration:
                 name = program.rpartition("/")[2]
                 if name == "pre-commit" and name not in runs.programs:
                     waiting += _HOOK_RUNS.findall(texts.get(hooks, ""))
-                runs.programs.add(name)
+                runs.programs.add(
+                    re.sub(r"-(check|format|fmt|fix)$", "", name)
+                )  # As `ruff-format`.
                 paths |= {program, posixpath.normpath(posixpath.join(self.workdir, program))}
             found = self.read(sorted(paths - runs.scripts))
             runs.scripts.update(found)

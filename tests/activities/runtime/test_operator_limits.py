@@ -91,6 +91,7 @@ def endpoints(*more):
             {"endpoints": [ANTHROPIC, GITHUB]},
         ),
         ({"setup": "make"}, "setup", {"setup": True}),
+        ({"commit": {"sign": True}}, "sign", {"sign": True}),
         ({"sandbox": {"kind": "none"}}, "no_sandbox", {"no_sandbox": True}),
         ({"sandbox": {"read": ["/opt/tools/go"]}}, "read", {"read": ["/opt/tools"]}),
         ({"sandbox": {"copy_files": [".env"]}}, "copy_files", {"copy_files": [".env"]}),

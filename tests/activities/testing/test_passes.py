@@ -53,11 +53,10 @@ def test_failures_that_the_shell_hides_are_no_pass(scenario, repo, test, change,
     assert not sign or sign in scenario.told()
 
 
-def test_a_user_who_wants_no_tests_is_told_that_none_ran(scenario, repo):
+def test_a_user_who_wants_no_tests_is_told_that_none_ran(scenario):
     task = scenario.play(bash("echo 1 > new.txt"), SUBMIT, test="true")
     assert (task["status"], task["flags"]) == ("done", [])
     assert "No tests were run" in scenario.report() and "set no tests" in scenario.told("reviewer")
-    assert "No tests were run" in repo.git("log", "-1", "--format=%B", scenario.branch())
 
 
 SITE = "env/lib/site-packages"

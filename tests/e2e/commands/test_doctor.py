@@ -13,6 +13,7 @@ from tests.support.github_server import TOKEN, GitHubServer
 from tests.support.mcp_settings import KEYS, tracker
 from tests.support.model_server import Say, bash, refuse
 from tests.support.processes import HeldReply
+from tests.support.signing import with_ssh_key
 
 KEY = "sk-a-key-for-the-doctor"
 
@@ -266,3 +267,21 @@ def test_doctor_lists_each_servers_tools(scenario, tmp_path):
     assert [status for status, _ in found] == ["ok", "warning", "failed"]
     assert "2 tools, 1 of them gated" in found[0][1] and "not found" in found[2][1]
     assert "good__search" in scenario.model.requests[0].tools, "a provider may refuse its schema"
+
+
+@pytest.mark.slow
+def test_the_checks_the_hook_and_the_signing_key_are_tried(scenario, repo):
+    scenario.model.respond = lambda request: bash("echo ready")
+    with_ssh_key(repo)
+    hook = repo.path / ".git/hooks/commit-msg"
+    hook.write_text('#!/bin/sh\nno-such-linter "$1"\n')
+    hook.chmod(0o755)
+    check = ["true", "echo Untidy; false", "sed -i s/1/2/ app.py", "no-such-linter"]
+
+    findings = doctor(scenario, 1, setup="true", check=check, commit={"sign": True})
+
+    statuses = [check["status"] for check in of(findings, "checks")]
+    assert statuses == ["ok", "warning", "warning", "failed"]
+    signing, rule = of(findings, "commit")
+    assert (signing["status"], rule["status"]) == ("ok", "warning")
+    assert "no-such-linter: not found" in rule["detail"]

@@ -110,7 +110,7 @@ def test_an_accepted_change_is_one_well_described_commit(finished):
     assert log("easy", "%b").startswith("Visitors had none.\n")
     assert log("hard", "%s") == "Make VALUE two\n"
     assert log("hard", "%P") == finished.repo.git("rev-parse", "main")
-    assert "> Keep the tests green." in log("hard", "%b")
+    assert "Keep the tests green." not in log("hard", "%b")
     assert f"Nightcrew-Run: {finished.id}" in log("hard", "%(trailers)")
     assert finished.delivered("app.py", "hard") == "VALUE = 2\n"
 

@@ -1,10 +1,12 @@
 """`init`: which commands it chooses for a repository, and what it does with the file."""
 
 import json
+import os
 
 import pytest
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.registries import PYPI
 from nightcrew.intake.init import draft
 from nightcrew.intake.settings_file import from_file
 from tests.support.cli import Repo
@@ -51,7 +53,7 @@ PROJECTS = {
         TESTED
         | {"pyproject.toml": "[tool.ruff]", "requirements.txt": "", "requirements-dev.txt": ""}
         | {"requirements-mypy.txt": "pytest"},
-        f"{VENV} -r requirements.txt -r requirements-dev.txt pytest",
+        f"{VENV} -r requirements.txt -r requirements-dev.txt pytest && .venv/bin/pip install ruff",
         PYTEST,
     ),
     "Django": (
@@ -116,7 +118,8 @@ PROJECTS = {
     ),
     "Cargo workspace": (
         {"Cargo.toml": "[workspace]", "Cargo.lock": ""},
-        "cargo fetch --locked && (cargo test --offline --workspace --no-run || true)",
+        "cargo fetch --locked && (cargo test --offline --workspace --no-run; "
+        "cargo clippy --offline --workspace --all-targets; true)",
         "cargo test --offline --workspace",
     ),
     "Make": (TESTED | {"Makefile": "test := 1\nlint check: all\n"}, None, "make check"),
@@ -172,3 +175,71 @@ def test_what_cannot_be_drafted_is_refused_with_the_cause(repo, tmp_path):
     repo.commit({"package.json": "{}", "pnpm-workspace.yaml": "packages: [a"})
     with pytest.raises(BadInput, match=r"(?s)pnpm-workspace\.yaml: .* line 1"):
         draft(repo.path, None, None, {})
+
+
+HOOKS = "repos:\n- repo: https://example.invalid/ruff\n  hooks:\n  - id: ruff-format\n"
+ESLINT = {"scripts": {"test": "x", "lint": "eslint src"}, "devDependencies": {"eslint": "9"}}
+LINTED = {
+    "nothing": (TESTED, [], "pytest"),
+    "ruff, at the project's version": (
+        TESTED | {"ruff.toml": "", "requirements-lint.txt": "ruff >= 0.5, <0.6\n"},
+        ["ruff check ."],
+        "pip install 'ruff>=0.5,<0.6'",
+    ),
+    "ruff as the formatter, locked": (
+        {"pyproject.toml": PACKAGE + "[tool.ruff]", "Makefile": "fmt:\n\truff format\n"}
+        | {"uv.lock": '[[package]]\nname = "ruff"\nversion = "0.6.1"\n'},
+        ["ruff format .", "ruff check ."],
+        "uv pip install ruff==0.6.1",
+    ),
+    "pre-commit, which runs ruff": (
+        TESTED | {"ruff.toml": "", ".pre-commit-config.yaml": HOOKS},
+        ["pre-commit run --all-files"],
+        "pytest && .venv/bin/pip install pre-commit && pre-commit install-hooks",
+    ),
+    "ESLint by its script, and Prettier from elsewhere": (
+        {"package.json": json.dumps(ESLINT), "eslint.config.js": "", ".prettierrc": "{}"},
+        ["prettier --write .", "npm run lint"],
+        "--no-package-lock && npm install --global --prefix ~/.local prettier",
+    ),
+    "Go with pre-commit": (
+        {"go.mod": "", ".pre-commit-config.yaml": HOOKS},
+        ["pre-commit run --all-files", "go vet ./..."],
+        "~/.local/bin && pre-commit install-hooks",
+    ),
+    "clippy": (
+        {"Cargo.toml": "[lints.clippy]"},
+        ["cargo clippy --offline --all-targets -- -D warnings"],
+        "-D warnings; true)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "check", "fetches"), LINTED.values(), ids=LINTED)
+def test_linters_are_found_and_setup_fetches_them(tmp_path, files, check, fetches):
+    made = draft(Repo(tmp_path / "repo", files).path, "openai:m", None, os.environ)
+
+    assert made.document.get("check", []) == check
+    assert made.document["setup"].endswith(fetches)
+
+
+@pytest.mark.parametrize(
+    ("files", "variables", "hosts"),
+    [
+        (TESTED, {}, PYPI.hosts),
+        (
+            {"package.json": package(test="x")},
+            {"NPM_CONFIG_REGISTRY": "https://me:secret@npm.example.invalid:8443/all"},
+            ("npm.example.invalid:8443",),
+        ),
+    ],
+)
+def test_the_registry_is_offered_as_a_line_to_uncomment(tmp_path, files, variables, hosts):
+    variables = variables | {"PATH": os.environ["PATH"]}
+    made = draft(Repo(tmp_path / "repo", files).path, "openai:m", None, variables)
+    made.write(overwrite=False)
+    assert from_file(made.path).settings.sandbox.allow_hosts == ()
+
+    made.path.write_text(made.text.replace("# allow_hosts", "allow_hosts"))
+
+    assert from_file(made.path).settings.sandbox.allow_hosts == hosts
