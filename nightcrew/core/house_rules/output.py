@@ -33,15 +33,17 @@ def new_findings(output: str, on_base: str, files: Collection[str]) -> list[str]
     Numbers are not compared, since an edit moves every finding below it.
     """
     names = {path.rpartition("/")[2] for path in files}
-    known = Counter(key for key, _ in _findings(on_base, names))
+    now, before = Counter(_findings(output, names)), Counter(_findings(on_base, names))
+    moved = Counter(key for key, _ in (before - now).elements())
     new = []
-    for key, line in _findings(output, names):
-        known[key] -= 1
-        new += [line] * (known[key] < 0)
+    for key, line in (now - before).elements():
+        moved[key] -= 1
+        new += [line] * (moved[key] < 0)
     return new[:_SHOWN]
 
 
 def _findings(output: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
+    output = re.sub(r"\n *--> ", " --> ", output)  # The place of the finding above it.
     for line in (line.strip()[:500] for line in output.splitlines()):
         words = [word.rstrip(".").rpartition("/")[2] for word in _WORD.findall(line)]
         named = [word for word in words if word in names]

@@ -91,7 +91,7 @@ ESLINT = "/workspace/a.js\n  3:1  error  'x' is not defined  no-undef\n\n✖ 1 p
     ("base", "now", "new"),
     [
         (RUFF, RUFF.replace(":1:", ":12:").replace("x = 1", "open('app.py')"), []),
-        (RUFF, RUFF.replace("`os`", "`re`"), ["F401 `re` imported but unused"]),
+        (RUFF, RUFF.replace("`os`", "`re`"), ["F401 `re` imported but unused --> app.py:1:8"]),
         (RUFF + "\n" + RUFF.replace("1 error", "2 errors"), RUFF, []),
         (
             ESLINT,
