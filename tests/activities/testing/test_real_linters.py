@@ -35,7 +35,8 @@ HOOKS = """repos:
 RULES = {
     ".pre-commit-hooks.yaml": "- {id: subject, name: subject, entry: subject, language: python, "
     "stages: [commit-msg]}\n",
-    "pyproject.toml": '[project]\nname = "subject"\nversion = "1"\nscripts.subject = "subject:main"\n',
+    "pyproject.toml": '[project]\nname = "subject"\nversion = "1"\n'
+    'scripts.subject = "subject:main"\n',
     "subject.py": "import sys\ndef main():\n"
     "    sys.exit(0 if open(sys.argv[1]).read().startswith('feat: ') else 'Start with feat:')\n",
 }

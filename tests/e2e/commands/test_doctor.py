@@ -57,6 +57,7 @@ def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(scenario):
     assert findings["spent"] == {
         "tokens": request.input_tokens + 20,
         "usd": pytest.approx((request.input_tokens * 2 + 20 * 10) / 1e6),
+        "equivalent_usd": 0,
     }
     assert not workspaces(scenario.cli)
     assert scenario.repo.git("status", "--porcelain", "--branch") == "## main\n"
