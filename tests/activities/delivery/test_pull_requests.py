@@ -39,7 +39,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
     number = github.add_issue("Add a greeting", "cc @grace. This also fixes #77.", ["night"])
     summary = "Greet, and fix #78\n\nThanks @grace! Closes acme/other#79 <img src=x>"
     model.respond = plays(
-        *(bash("echo hi > hi.txt"), call("submit", summary=summary)),
+        *(bash("echo hi > hi.txt"), call("submit", summary=summary, notes="Mind the gap.")),
         *(bash("cat theirs.txt >> hi.txt"), call("submit", summary="Greet twice")),
     )
     pushes, branch = Pushes(github.git_dir), scenario.branch(f"issue-{number}")
@@ -58,6 +58,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
     pull = github.pull_from(branch)
     assert pull["draft"] and pull["base"]["ref"] == "main"
     assert pull["title"] == "Greet, and fix issue #78"
+    assert "notes for you: Mind the gap." in pull["body"]
     for evidence in (f"Closes #{number}\n", "No tests were run", "reviewer accepted", "Cost: "):
         assert evidence in pull["body"]
     published = pull["body"] + github.git("log", "-1", "--format=%B", branch)
