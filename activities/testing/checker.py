@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cache
 
 from nightcrew.core.planning.plans import CHECK_PASSES
 from nightcrew.core.state.pins import Pins
@@ -42,11 +43,13 @@ def run_checks(pins: Pins, workspace: Workspace, own: Collection[str], limit: fl
     """`own` are the files of the change. A formatter may fail once, because it rewrote a file."""
     git, own, runs = workspace.git, set(own), dict[str, CheckRun]()
     start = tree = workspace.marker.index.tree
+    files = cache(lambda: set(git.files_of(start)))
     (workspace.path / "tmp" / _OWN).unlink(missing_ok=True)  # `setup` may have left a link there.
     (workspace.path / "tmp" / _OWN).write_bytes(nul_joined(sorted(own)))
 
     def rewritten(old: GitId, new: GitId) -> set[str]:
-        return set() if old == new else set(git.changed(old, new, "M"))
+        """A cache that one pass made and the next updates is no file of the project."""
+        return set() if old == new else {*git.changed(old, new, "M")} & files()
 
     for passes_left in reversed(range(CHECK_PASSES)):
         if own:

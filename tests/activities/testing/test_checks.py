@@ -10,7 +10,7 @@ from tests.support.soak import first_in_ci
 from tests.support.tester import TESTED, team
 
 # Like pre-commit, it sees only tracked files, leaves a cache, and fails if it rewrote a file.
-FORMAT = """mkdir -p .cache; date > .cache/last
+FORMAT = """mkdir -p .cache; git diff --cached --name-only >> .cache/seen
 for file in $(git ls-files '*.txt' 'test_*.sh'); do
   if grep -q ' $' $file; then sed -i 's/ *$//' $file; echo "Fixing $file"; code=1; fi
 done
