@@ -28,6 +28,8 @@ def trace_lines(run: Run, tree: Node) -> Iterator[Line]:
                 f"Of {task.name}'s {count(task.turns or 0, 'turn')}, this shows {some}. "
                 "For others: --turns 1-100, or --turns all"
             )
+    if run.total.equivalent_usd:
+        yield Line("A cost in brackets is a subscription's API equivalent, and not money spent.")
     if run.pruned:
         yield Line("The run was pruned: these figures remain, but what the model saw is gone.")
     elif shown:
@@ -37,9 +39,10 @@ def trace_lines(run: Run, tree: Node) -> Iterator[Line]:
 
 
 def _cost(spent: SpendView) -> str:
-    """Money alone, so a call on a subscription shows none."""
-    if not spent.tokens or (spent.equivalent_usd and spent.usd == 0):
+    if not spent.tokens:
         return ""
+    if spent.equivalent_usd and spent.usd == 0:
+        return f"({format_usd(spent.equivalent_usd)})"
     return "unknown" if spent.usd is None else format_usd(spent.usd)
 
 

@@ -47,9 +47,11 @@ def fill_bottle(journal: Journal, run: Run, task: Task, secrets: Secrets) -> Bot
     renamed: dict[BlobId, BlobId] = {}
     requests: dict[object, tuple[BlobId, str]] = {}  # The latest of each role.
     entries = []
+    retried = {r.t for r in recording.records if r.event == e.TaskRetried(task=task.id)}
     for record in recording.records:
         event = record.event
-        if not (whole or _is_relevant(run, event, task.id, kept)):
+        revives = isinstance(event, e.CommandRecorded) and record.t in retried  # As `--all` does.
+        if not (whole or revives or _is_relevant(run, event, task.id, kept)):
             continue
         if isinstance(event, e.RunStarted | e.RunReconfigured):
             event = event.but(pins=_narrowed(event.pins, None if whole else kept))

@@ -175,12 +175,13 @@ def view_effects(run: Run) -> tuple[EffectView, ...]:
 
 
 def view_run(run: Run, home: Home) -> RunView:
+    limited = run.limited_task
     trouble = retry_cause_of(home, run.id) if run.status == "running" else None
     return RunView(
         id=run.id,
         status=run.status,
         reason=trouble or run.usage_limit or run.paused,
-        resumes_at=datetime.fromtimestamp(int(run.limit_resets), UTC) if run.usage_limit else None,
+        resumes_at=datetime.fromtimestamp(int(limited.held_until), UTC) if limited else None,
         repo=run.settings.repo,
         base=run.pins.base,
         commit=run.pins.commit,

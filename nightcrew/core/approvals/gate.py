@@ -61,7 +61,7 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
         "merge": f"Merge {task.id} into {run.pins.base}",
         "pull-request": f"{publish} {task.id}",
         "paths": f"Write the branch of {task.id}, which changes gated paths",
-        "tests": f"Let {task.id} alter, remove or skip existing tests",
+        "tests": f"Let {task.id} alter, remove or skip existing {round.guards}",
     }
     summary = f"{asked[about]}: {one_line(round.subject)}"
     request = new_request(run, about, task.id, f"gate:{task.id}", summary, round.change.diff)

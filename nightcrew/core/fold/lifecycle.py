@@ -88,7 +88,8 @@ def _with_status(task: Task, event: e.TaskEvent, t: float) -> Task:
         case e.StepFailed():
             return task.but(reason=f"Will retry after: {event.error}" if event.retry_at else None)
         case e.TaskHeld():
-            return task.but(status="working", held=event.cause, reason=event.detail)
+            held = task.but(held=event.cause, held_until=event.until or 0)
+            return held.but(status="working", reason=event.detail)
         case e.TaskBlocked():
             return task.but(status="waiting", request=event.request, held=None, reason=None)
 

@@ -18,6 +18,7 @@ from nightcrew.core.state.run import Notice, Request, Run
 from nightcrew.core.state.task import TESTER, Checks, Files, Task
 
 _IGNORED_KEPT = 10
+_RESETS_KEPT = 50
 _SAME_RESET = 600
 """Seconds. A limit that lasts a little longer than was said is not announced again."""
 
@@ -46,7 +47,7 @@ def apply(run: Run | None, record: e.Record) -> Run:
 
 def _notice_of(run: Run, event: e.Event) -> Notice | None:
     match event:
-        case e.TaskHeld(until=float(until)) if until > run.limit_resets + _SAME_RESET:
+        case e.TaskHeld(until=float(until)) if _is_new_limit(run, until):
             return Notice(about="usage_limit", subject=event.detail)
         case e.RequestOpened():
             return Notice(about="request", subject=event.id)
@@ -56,6 +57,10 @@ def _notice_of(run: Run, event: e.Event) -> Notice | None:
             return Notice(about="end")
         case _:
             return None
+
+
+def _is_new_limit(run: Run, resets: float) -> bool:
+    return all(abs(resets - known) > _SAME_RESET for known in run.announced_resets)
 
 
 def _unfinished(run: Run, t: float) -> Run:
@@ -73,7 +78,7 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     if isinstance(event, e.TaskSkipped) and run.settings.effects:  # It held them back until now.
         return _unfinished(run, t)
     if isinstance(event, e.TaskHeld) and event.until:
-        return run.but(limit_resets=event.until)
+        return run.but(announced_resets=(*run.announced_resets, event.until)[-_RESETS_KEPT:])
     if isinstance(event, e.Merged):
         run = run.but(landed=event.commit)
     if not isinstance(event, e.StepFact):
@@ -119,7 +124,7 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.EffectsPlanned() | e.EffectStarted() | e.EffectEnded():
             return run
         case e.RunResumed():
-            run = run.but(paused=None, stopped=False, resumed=t, limit_resets=0)
+            run = run.but(paused=None, stopped=False, resumed=t, announced_resets=())
             return run.but(curfew=_next_curfew(run.pins, t))
         case e.RunFinished():
             return run.but(finished=True, paused=None, stopped=False, curfew=None)

@@ -111,7 +111,7 @@ def _over_a_limit(run: Run, task: Task) -> TaskShelved | None:
         elif failing := [check.command for check in rounds[-1].failed_checks]:
             last = f"failed the checks: {listed(failing)}"
         elif rounds[-1].tampering and not verdict:
-            last = f"got round existing tests: {rounds[-1].tampering[0]}"
+            last = f"got round existing {rounds[-1].guards}: {rounds[-1].tampering[0]}"
         reason = (
             f"Not accepted in {count(len(rounds), 'round')} (limits.review_rounds). "
             f"The last submission {one_line(last, 300)}"

@@ -33,7 +33,7 @@ def _of_questions(task: Task) -> Iterator[str]:
 
 def _of_tests(task: Task, round: Round) -> Iterator[str]:
     if round.declared:  # An approval adds nothing: the commit may be on its branch by then.
-        what = "existing tests or checks" if round.checks else "existing tests"
+        what = f"existing {round.guards}"
         yield f"It changes {what}, for this reason: {one_line(round.declared, 600)}"
     excused = task.delivery.excused == round.change.patch_id and not round.declared
     yield from (way + " A person accepted that." * excused for way in round.tampering)

@@ -194,6 +194,11 @@ class Round(Value):
         return first_line(self.summary)
 
     @property
+    def guards(self) -> str:
+        """What it could get round, for a sentence."""
+        return "tests or checks" if self.checks else "tests"
+
+    @property
     def failed_checks(self) -> tuple[CheckResult, ...]:
         return tuple(check for check in self.checks if check.outcome == "failed")
 

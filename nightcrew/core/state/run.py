@@ -82,8 +82,8 @@ class Run(Value):
     stopped: bool = False
     resumed: float = 0
     curfew: float | None = None
-    limit_resets: float = 0
-    """When the usage limit that last held a task up resets."""
+    announced_resets: tuple[float, ...] = ()
+    """Of the latest usage limits that held a task up."""
     finished: bool = False
     fresh_start: int = 0
     """The last event by which a person set a task going. What failed before it may work now."""
@@ -140,10 +140,15 @@ class Run(Value):
         return "parked" if idle and self.open_requests else "running"
 
     @property
+    def limited_task(self) -> Task | None:
+        """The one that must wait longest for a usage limit to reset."""
+        held = (task for task in self.tasks.values() if task.held == "usage_limit")
+        return None if self.paused else max(held, key=lambda task: task.held_until, default=None)
+
+    @property
     def usage_limit(self) -> str | None:
-        """What to tell people, while a task waits for one to reset."""
-        held = (task.reason for task in self.tasks.values() if task.held == "usage_limit")
-        return next(held, None) if self.limit_resets and not self.paused else None
+        """What to tell people meanwhile."""
+        return task.reason if (task := self.limited_task) else None
 
     @property
     def over(self) -> bool:

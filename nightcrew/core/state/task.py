@@ -139,6 +139,7 @@ class Task(Value):
     """Set while its partial work is still to be saved."""
     request: str | None = None
     held: str | None = None
+    held_until: float = 0
     dropped: str | None = None
     skipped_for: str | None = None
 

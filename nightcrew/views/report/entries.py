@@ -19,7 +19,16 @@ from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
 from nightcrew.views.metrics.landed import Landing, Landings
 from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.cards import run_argument
-from nightcrew.views.report.evidence import base_state, last_lines, new_tests, review, tally, tester
+from nightcrew.views.report.evidence import (
+    base_state,
+    house_rules,
+    last_lines,
+    new_tests,
+    notes,
+    review,
+    tally,
+    tester,
+)
 from nightcrew.views.shelf import next_step
 from nightcrew.views.status import view_task
 
@@ -121,6 +130,9 @@ class Entries:
             yield Paragraph(f"Its pull request: {task.delivery.pull_request.url}")
         if task.spec.after and waits:
             yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
+        yield Paragraph(f"The brief: {one_line(task.spec.brief, 300)}")
+        yield from notes(last)
+        yield from house_rules(last)
         yield from tests_run(self.journal, run, last, _TEST_LINES)
         yield from new_tests(last)
         yield from tester(task)

@@ -55,7 +55,7 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
         case e.LeftBehind():
             return "A task that it follows changed its work"
         case e.Tested() if (found := event.scrutiny) and found.tampering and not found.reason:
-            return "A submission got round existing tests"
+            return "A submission got round existing tests" + " or checks" * bool(event.checks)
         case e.Tested() if event.result.outcome == "timed_out":
             return "The tests timed out"
         case e.Rebased() if event.conflicts:

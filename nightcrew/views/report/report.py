@@ -87,6 +87,12 @@ def _fork_and_pruning(run: Run) -> Iterator[Block]:
         yield Paragraph("Its conversations, output and files were pruned.")
 
 
+def _usage_limit(run: Run) -> Iterator[Block]:
+    if run.usage_limit:
+        yield Paragraph(run.usage_limit)
+        yield Commands([(f"nightcrew resume {run_argument(run)}", "try before then")])
+
+
 def _needs_you(run: Run, conflicts: Conflicts) -> Iterator[Block]:
     if run.paused or run.open_requests:
         yield Heading("Needs you")

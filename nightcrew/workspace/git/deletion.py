@@ -7,7 +7,7 @@ from functools import partial
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo
 from nightcrew.workspace.git.command import push_with
-from nightcrew.workspace.git.merge import InTheWay, _checkouts_of
+from nightcrew.workspace.git.merge import InTheWay, checkouts_of
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
 
@@ -25,7 +25,7 @@ def is_squashed(scratch: ScratchRepo, tip: GitId, bases: Iterable[GitId]) -> boo
 
 def why_in_use(repository: Repository, branch: str) -> str | None:
     try:
-        checkouts = _checkouts_of(repository, branch)
+        checkouts = checkouts_of(repository, branch)
     except InTheWay as error:
         return str(error)
     return f"It is checked out in {checkouts[0].cwd}." if checkouts else None

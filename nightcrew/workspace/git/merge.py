@@ -38,7 +38,7 @@ def land(repository: Repository, source: Git, old: GitId, new: GitId, base: str)
 
     No file is touched, so there is never anything to roll back. `update_checkouts` comes next.
     """
-    checkouts = _checkouts_of(repository, base)
+    checkouts = checkouts_of(repository, base)
     for checkout in checkouts:
         fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
         checkout(*fetch, "--no-recurse-submodules", "--", str(source.git_dir), new)
@@ -76,7 +76,7 @@ def update_checkouts(repository: Repository, old: GitId, landed: GitId, base: st
     left, git = [], _local(repository)
     notes = list(_notes_folder(git).glob(f"{_UPDATE_PENDING}{landed}-*")) if git else []
     # With no note, a person did the merge, and their checkout is left alone.
-    for checkout in _checkouts_of(repository, base) if notes else ():
+    for checkout in checkouts_of(repository, base) if notes else ():
         new = checkout.line("rev-parse", "HEAD")
         own = set(_own_work(checkout, old, new))
         _switch_files(checkout, old, new, own)
@@ -100,7 +100,7 @@ def _notes_folder(git: Git) -> Path:
     return Path(git.line("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
-def _checkouts_of(repository: Repository, base: str) -> list[Git]:
+def checkouts_of(repository: Repository, base: str) -> list[Git]:
     if not (git := _local(repository)):
         return []
     ref, found = f"refs/heads/{base}", []

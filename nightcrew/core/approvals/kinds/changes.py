@@ -23,7 +23,7 @@ class _Change(Kind):
     def explain(self, run: Run, request: RequestOpened) -> Explanation:
         assert request.round
         text = self._consequence(run, request, request.round.change.size)
-        also = ["You also accept what it does to the existing tests."]
+        also = [f"You also accept what it does to the existing {request.round.guards}."]
         shared = request.round.declared and request.about != "tests"
         return Explanation("What approving does", (text, *also) if shared else (text,))
 
@@ -69,7 +69,9 @@ class GatedPaths(_Change):
 
 class AlteredTests(_Change):
     def _consequence(self, run: Run, request: RequestOpened, size: str) -> str:
+        assert request.round
         return (
-            f"You accept what this change ({size}) does to the existing tests. That is all: if a "
-            "merge or a pull request needs approval, you get a separate request for it."
+            f"You accept what this change ({size}) does to the existing {request.round.guards}. "
+            "That is all: if a merge or a pull request needs approval, you get a separate request "
+            "for it."
         )
