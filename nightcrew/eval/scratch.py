@@ -16,7 +16,7 @@ from pathlib import Path
 from nightcrew.chaos.processes import having, kill
 from nightcrew.host import claude_code
 from nightcrew.host.files import remove_tree
-from nightcrew.host.home import Home
+from nightcrew.host.home import Home, home_path
 from nightcrew.host.python import module_command
 from nightcrew.service.embedded import control
 
@@ -40,8 +40,8 @@ def open_scratch(secrets: Collection[str]) -> Iterator[Scratch]:
     """It changes this process's environment, and does not restore it. `secrets` are kept."""
     scratch = Scratch(Path(tempfile.mkdtemp(prefix="nightcrew-eval-")).resolve())
     scratch.home.mkdir(mode=0o700)
-    # A link, since a copy of a sign-in would spoil the original at its first refresh.
-    (scratch.home / "logins").symlink_to(Home.from_environment().folder("logins"))
+    if (logins := home_path() / "logins").is_dir():
+        (scratch.home / "logins").symlink_to(logins)  # A copy would spoil it at its first refresh.
     cleaner = subprocess.Popen(
         module_command(__name__, str(scratch.folder)),
         stdin=subprocess.PIPE,

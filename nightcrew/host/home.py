@@ -21,6 +21,12 @@ def default_home() -> Path:
     return platformdirs.user_data_path("nightcrew").resolve()
 
 
+def home_path() -> Path:
+    """It may not exist yet."""
+    written = os.environ.get("NIGHTCREW_HOME")
+    return Path(written).expanduser().resolve() if written else default_home()
+
+
 @dataclass(frozen=True)
 class Home:
     path: Path
@@ -30,8 +36,7 @@ class Home:
     @classmethod
     def from_environment(cls) -> "Home":
         shared = JournalUrl(url) if (url := os.environ.get(VARIABLE, "").strip()) else None
-        written = os.environ.get("NIGHTCREW_HOME")
-        path = Path(written).expanduser().resolve() if written else default_home()
+        path = home_path()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
