@@ -237,6 +237,7 @@ def amend_and_collect(repo, branch, *change):
     repo.git("gc", "-q", "--prune=now")
 
 
+@pytest.mark.slow
 def test_what_a_person_amends_out_stays_out_once_git_has_dropped_the_old_commit(
     scenario, repo, model
 ):

@@ -90,6 +90,7 @@ def test_a_guess_that_is_confirmed_costs_no_call(scenario, model, deliver, reply
     assert (task["status"], task["flags"], len(model.requests)) == ("done", [], 4)
 
 
+@pytest.mark.slow
 def test_questions_are_limited_and_a_message_or_a_drop_ends_the_wait(scenario, model):
     model.respond = plays(
         call("ask", question="One?"), call("ask", question="Two?"), write("x"), SUBMIT
@@ -165,6 +166,7 @@ def test_a_finding_is_reviewed_shown_whole_and_passed_to_the_task_after_it(scena
     assert replays(scenario)
 
 
+@pytest.mark.slow
 def test_a_finding_that_is_never_accepted_is_shelved(scenario, model):
     model.respond = plays(call("answer", text="Done."), reviews=(reject("It asks for a change."),))
 

@@ -312,6 +312,7 @@ def test_a_turn_that_runs_out_of_time_is_cut_short_and_the_next_goes_on(scenario
     assert "never" not in scenario.repo.files(scenario.branch())
 
 
+@pytest.mark.slow
 def test_a_task_that_runs_out_of_time_is_shelved_and_a_retry_carries_on(scenario, model):
     model.respond = plays(bash("echo once >> log; sleep 8"), SUBMIT)
 

@@ -102,6 +102,7 @@ FAILURES = [
 
 
 @pytest.mark.parametrize(("failure", "fault"), first_in_ci(FAILURES))
+@pytest.mark.slow
 def test_a_failed_call_is_recorded_as_what_it_is(scenario, claude_code, model, failure, fault):
     usual = plays(EDIT, SUBMIT)
     model.respond = lambda request: failure if len(model.requests) == 2 else usual(request)

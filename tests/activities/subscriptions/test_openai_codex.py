@@ -95,6 +95,7 @@ def test_workers_that_find_the_token_stale_refresh_it_once(scenario, chatgpt):
     assert chatgpt.refreshes == 1 and fresh == {chatgpt.issued[-1]["access_token"]}
 
 
+@pytest.mark.slow
 def test_a_sign_in_that_has_ended_parks_the_run_until_there_is_a_new_one(scenario, chatgpt):
     chatgpt.valid = set()
 
@@ -123,6 +124,7 @@ def test_odd_replies_leave_a_valid_conversation(scenario, model):
     assert_each_request_repeats_the_one_before(model.requests)
 
 
+@pytest.mark.slow
 def test_login_by_device_code_and_logout_leave_the_codex_cli_alone(
     scenario, chatgpt, tmp_path, capfd
 ):

@@ -77,6 +77,7 @@ def test_a_limit_on_one_model_holds_up_no_other(scenario, model):
     assert [request.answer.status for request in model.requests] == [429, 200, 200, 200]
 
 
+@pytest.mark.slow
 def test_pause_waits_for_a_person_and_resume_tries_again(scenario, model, resets):
     resets[0] += 3 * 86_400
     day = datetime.fromtimestamp(resets[0])

@@ -126,6 +126,7 @@ def test_a_run_with_crashes_outages_and_interruptions_replays_whole_and_task_by_
             assert replay(file).difference is None, task.id
 
 
+@pytest.mark.slow
 def test_the_command_exits_1_and_names_the_step(own_cli, tmp_path):
     fields = json.loads(STALL.read_text())
     del fields["sha256"]

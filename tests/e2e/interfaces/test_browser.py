@@ -256,6 +256,7 @@ def said(sim, id="night"):
     return [command for command, _, _ in commands_of(sim, id)]
 
 
+@pytest.mark.slow
 def test_a_double_tap_on_pause_does_not_resume(sim, phone):
     sim.prepared()
     phone.goto("/runs/night")

@@ -57,6 +57,7 @@ def owed(cli, workers="embedded"):
         return [wake.run for wake in journal.ask(lambda c: outbox.pending(c, workers))]
 
 
+@pytest.mark.slow
 def test_a_run_and_its_approval_are_acted_on_though_each_command_was_cut(scenario):
     cut(scenario.cli, "run", "--config", scenario.configure(deliver="merge"), "--id", scenario.id)
     request = wait_for(lambda: asked(scenario.status()))["job"]

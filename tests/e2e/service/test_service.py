@@ -470,6 +470,7 @@ def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, mode
 # --- Somebody's own server
 
 
+@pytest.mark.slow
 def test_temporal_address_uses_that_server_and_worker_py_serves_it(own_scenario, model):
     scenario, cli = own_scenario, own_scenario.cli
     with temporal_server(cli) as address:
