@@ -30,7 +30,7 @@ def _merge(ctx: StepContext) -> Done | Failure:
     task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
     with scratch_with_change(ctx) as scratch:
         commit = commit_change(ctx, scratch, [scratch.base])
-        if ctx.run.settings.commit.sign and tip != scratch.base:
+        if tip != scratch.base:
             commit = earlier_attempt(scratch.git, commit, tip)
         if not scratch.git.holds(tip, commit):
             branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))

@@ -72,11 +72,10 @@ class PromptBuilder:
         shown = _clip(diff, room)
         failing = start.baseline if start.baseline and start.baseline.outcome != "passed" else None
         followed = [other.checks.rounds for other in self.run.followed(task)]
-        answers = [self.run.tasks[id].answer for id in task.spec.after]
         user = self._render(
             "answer_review_task" if conclusion else f"{role}_task",
             conclusion=conclusion.text if conclusion else "",
-            answers=[_clip(answer, self._space // 8) for answer in answers if answer],
+            answers=[_clip(answer, self._space // 8) for answer in task.findings.values()],
             listing=listing,
             summary=None if summary is None else _clip(summary, self._space // 3),
             diff=shown.rstrip("\n"),

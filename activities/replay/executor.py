@@ -28,10 +28,12 @@ from nightcrew.journal.blobs import Blob
 from nightcrew.journal.commands import record_command
 from nightcrew.prompts import load_prompts
 
-_FROM_PEOPLE = ("steered", "rejected", "answered", "new_brief", "reconfigured")
+_FROM_PEOPLE = ("steered", "rejected", "answered", "new_finding", "new_brief", "reconfigured")
 """Notes that can arrive between `Briefed` and its call, and then wait for the next turn."""
 
-_TOOL_EVENTS = e.Submitted | e.Concluded | e.QuestionAsked | e.TestsTried | e.TaskFlagged
+_TOOL_EVENTS = (
+    e.Submitted | e.Concluded | e.MessageRefused | e.QuestionAsked | e.TestsTried | e.TaskFlagged
+)
 
 
 @dataclass

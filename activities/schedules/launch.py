@@ -156,7 +156,7 @@ def _earlier(schedule: Schedule, base: NextBase, ids: list[str]) -> dict[str, Ru
         run.id: run
         for run in map(this_worker().journal.run, ids)
         if not run.fork and run.settings.repo == base.repository.location
-        if run.pins.base == base.name or run.schedule == schedule.name
+        if run.schedule == schedule.name or (run.pins.base == base.name and base.is_project_of(run))
     }
 
 

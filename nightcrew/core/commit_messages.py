@@ -21,7 +21,9 @@ def commit_message(run: Run, task: Task) -> str:
         return message_for(run, task, round.summary)
     # The hook may have dropped a trailer, and a reload may have asked for a sign-off since.
     ours = [_origin(run.id, task.id), *_sign_off(run.settings.commit)]
-    return _with_trailers(round.hook.message, ours)
+    origins = r"(?m)^Nightcrew-(Run|Task): .*\n?"  # A fork inherits the message, with those.
+    message = re.sub(origins, "", round.hook.message) if run.fork else round.hook.message
+    return _with_trailers(message, ours)
 
 
 def partial_commit_message(run: Run, task: Task) -> str:

@@ -34,6 +34,7 @@ class NextBase:
     repository: Repository
     name: str
     commit: GitId
+    workdir: str
 
     @classmethod
     def of(
@@ -41,9 +42,15 @@ class NextBase:
     ) -> "NextBase":
         try:
             repository = Repository.around(loaded.settings.repo, variables)
-            return cls(home, journal, repository, *repository.resolve(loaded.settings.base))
+            name, commit = repository.resolve(loaded.settings.base)
+            workdir = repository.folder_in(commit, loaded.settings.repo)
+            return cls(home, journal, repository, name, commit, workdir)
         except BadInput as error:
             raise BadInput(f"{loaded.name}: {error}") from None
+
+    def is_project_of(self, run: Run) -> bool:
+        """Two projects of one repository may each have a task with the same brief."""
+        return (run.settings.repo, run.pins.workdir) == (self.repository.location, self.workdir)
 
     def landings(self, copies: Iterable[Copy]) -> dict[tuple[str, str], Landing]:
         """Of the done ones, by run and task: in this base, whichever they were made for."""
@@ -89,7 +96,7 @@ def already_done(
         return {}
     base = NextBase.of(home, journal, loaded, variables)
     here = {
-        id: [(run, task) for run, task in copies if run.settings.repo == base.repository.location]
+        id: [(run, task) for run, task in copies if base.is_project_of(run)]
         for id, copies in found.items()
     }
     landings, done = base.landings(c for copies in here.values() for c in copies), {}
@@ -97,7 +104,8 @@ def already_done(
         doubts = []
         for run, task in copies:
             landing = landings.get((run.id, task.id))
-            if task.status == "answered" and run.pins.base == base.name:
+            stands = not (run.fork or any(asked.task == task.id for asked in run.open_requests))
+            if task.status == "answered" and stands and run.pins.base == base.name:
                 done[id] = f"It was answered in run {run.id}."
                 break
             if landing and base.holds(landing):

@@ -16,6 +16,11 @@ def coders(**commands):
     return respond
 
 
+def scripts(**replies):
+    """Each task's coder plays its own replies."""
+    return lambda request: plays(*replies[request.brief])(request)
+
+
 def asked(status):
     """The id of each task's open request."""
     return {request["task"]: request["id"] for request in status["requests"]}

@@ -29,3 +29,15 @@ for url in sys.argv[1:]:
 
 def fetching(*urls):
     return shlex.join(["python3", "-c", CLIENT, *urls])
+
+
+def registry(model):
+    """The host of a server that gives `a package`, and closes with the model's."""
+
+    class Registry(model.handler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"a package")
+
+    return model.listen(Registry).removeprefix("http://")

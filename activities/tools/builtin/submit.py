@@ -12,10 +12,10 @@ from activities.tools.commit_rule import try_message
 from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.placeholders import check_no_marker_is_added
 from nightcrew.core.errors import BadInput
-from nightcrew.core.state.events import Submitted
+from nightcrew.core.state.events import MessageRefused, Submitted
 from nightcrew.core.text import encodable, listed, one_line
 from nightcrew.core.tools.arguments import Prose
-from nightcrew.core.values import Value
+from nightcrew.core.values import Value, digest
 from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.lfs import check_none_in_lfs
 
@@ -42,7 +42,11 @@ def run(ctx: ToolContext, args: Arguments) -> str:
         for text in (args.changed_tests, args.notes)
     )
     submitted = _submission(ctx.step, args.summary)
-    hook = try_message(ctx.step, args.summary)
+    try:
+        hook = try_message(ctx.step, args.summary)
+    except BadInput:
+        ctx.events.append(MessageRefused(task=ctx.task.id, digest=digest(ascii(args.summary))))
+        raise
     ctx.events.append(submitted.but(changed_tests=reason, notes=notes, hook=hook))
     return "Submitted. It will now be tested and reviewed."
 

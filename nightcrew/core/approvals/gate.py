@@ -1,7 +1,7 @@
 """Which accepted changes need a person's approval, and the request that asks for it."""
 
 from nightcrew.core.approvals.requests import block, new_request
-from nightcrew.core.review.caveats import caveats_of
+from nightcrew.core.review.caveats import caveats_of, guesses_of
 from nightcrew.core.state.events import Event, RequestKind, StepKind
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -51,6 +51,8 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
     if not (about := needed_approval(run, task)) or not task.files.start:
         return []
     round, flags = task.checks.rounds[-1], caveats_of(task)
+    for id in task.spec.after:
+        flags += tuple(f"Of {id}, which it follows: {guess}" for guess in guesses_of(run.tasks[id]))
     if gated := gated_paths(run, task):
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
     if earlier := _superseded_approval(run, task):

@@ -16,7 +16,11 @@ def pending_for_questions(run: Run, task: Task) -> list[Event]:
     for number, question in enumerate(task.questions):
         request = asking.get(_subject(task, number))
         if question.answer is not None or task.status == "skipped":
-            why = "the task was skipped" if question.answer is None else "a message took its place"
+            why = (
+                "the task was skipped"
+                if question.answer is None
+                else "it no longer needs an answer"
+            )
             if request:
                 return withdrawn([request], "its guess was approved" if question.answer else why)
         elif request is None and at_rest:
@@ -32,10 +36,10 @@ def answer_to(request: RequestOpened, text: str, *, granted: bool = False) -> Qu
     return QuestionAnswered(task=str(request.task), number=number, text=text, granted=granted)
 
 
-def accept_guesses(run: Run, task: str | None) -> list[Event]:
-    """For the approval of a change, whose card has shown them."""
-    guessed = (r for r in run.open_requests if r.task == task)
-    return [answer_to(r, r.question.guess) for r in guessed if r.question and r.question.guess]
+def settle_guesses(run: Run, task: str | None, *, accepted: bool) -> list[Event]:
+    """For the last word on a change, whose card has shown them."""
+    asked = ((r, r.question.guess) for r in run.open_requests if r.task == task and r.question)
+    return [answer_to(request, guess * accepted) for request, guess in asked if guess]
 
 
 def _subject(task: Task, number: int) -> str:

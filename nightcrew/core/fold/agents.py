@@ -88,6 +88,8 @@ def _with_notes(task: Task, agents: Agents, event: e.TaskEvent) -> Agents:
             return agents.with_note(
                 "coder", "answer_rejected" if task.checks.conclusion else "findings"
             )
+        case e.FindingPassedOn() if agents.coder.number:
+            return agents.with_note("coder", "new_finding", event.text)
         case e.QuestionAnswered():
             is_news = is_awaited(task.questions[event.number]) or overturns_guess(task, event)
             return agents.with_note("coder", "answered", str(event.number)) if is_news else agents

@@ -26,9 +26,9 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
             return _with_result(checks, event.baseline).but(baseline=event.baseline)
         case e.TestsTried():
             return _with_trial(checks, event.on, event.passed)
-        case e.ToolFinished(tool="submit", failed=True):
-            calls = tuple(dict.fromkeys([*checks.turned_back, event.call_print]))
-            return checks.but(turned_back=calls[-_TRIALS_KEPT:])
+        case e.MessageRefused():
+            refused = tuple(dict.fromkeys([*checks.turned_back, event.digest]))
+            return checks.but(turned_back=refused[-_TRIALS_KEPT:])
         case e.Submitted():
             untested = bool(checks.rounds) and checks.rounds[-1].tests is None
             earlier = checks.rounds[:-1] if untested else checks.rounds

@@ -18,6 +18,7 @@ The phase outlasts a stay on the shelf, so a retry carries on where the task sto
 """
 
 from nightcrew.core.fold.checks import judge_tests
+from nightcrew.core.fold.questions import is_awaited
 from nightcrew.core.state import events as e
 from nightcrew.core.state.task import Phase, Task
 
@@ -107,6 +108,8 @@ def _with_status(task: Task, event: e.TaskEvent, t: float) -> Task:
             return task.but(ending=f"The {author} gave up: {event.reason}")
         case e.Submitted() | e.Concluded() | e.TaskReopened():
             return task.but(ending=None)
+        case e.QuestionAnswered() if is_awaited(task.questions[event.number]):
+            return task.but(ending=None)  # It may have given up for want of this answer.
         case e.TaskDeclined() if task.writes_tests:  # It has no branch to save its work on.
             return task.but(status="shelved", reason=event.reason, request=None, held=None)
         case e.TaskDeclined():

@@ -28,7 +28,7 @@ def is_awaited(question: Question) -> bool:
 
 def overturns_guess(task: Task, event: e.QuestionAnswered) -> bool:
     guess = task.questions[event.number].guess
-    return bool(guess) and _words(guess) != _words(event.text)
+    return bool(guess and event.text) and _words(guess) != _words(event.text)
 
 
 def _words(text: str) -> list[str]:

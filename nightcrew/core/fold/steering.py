@@ -16,6 +16,8 @@ def apply(task: Task, event: e.TaskEvent) -> Steering:
             )
         case e.QuestionAnswered() if overturns_guess(task, event):
             return steering.but(pending=True)
+        case e.FindingPassedOn() if task.agents.coder.number:
+            return steering.but(pending=True)
         case e.TaskReopened():
             # The calls of an unfinished turn come first, and one of them may be `submit`.
             mid_turn = task.agents.coder.mid_turn or task.agents.reviewer.mid_turn

@@ -25,11 +25,18 @@ def apply_to_task(task: Task, event: e.TaskEvent, t: float) -> Task:
         delivery=delivery.apply(task, event),
         steering=steering.apply(task, event),
         questions=questions.apply(task, event),
+        findings=_findings(task, event),
         attempts=attempts.apply(task, event),
         usage=usage.apply(task, event),
         spent=task.spent + event.spend if isinstance(event, e.StepFact) else task.spent,
         flags=_flags(task, event),
     )
+
+
+def _findings(task: Task, event: e.TaskEvent) -> dict[str, str]:
+    if isinstance(event, e.FindingPassedOn):
+        return task.findings | {event.source: event.text}
+    return task.findings
 
 
 def _flags(task: Task, event: e.TaskEvent) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ other file that looks like settings may be, and an experiment shows whether it h
 import configparser
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +29,9 @@ _LAUNCHERS = re.compile(
 )
 _PLUMBING = {"git", "test"}
 """Scripts run these, but `.gitignore` and `test.yml` are not the settings of a check."""
+_CD = re.compile(r"\bcd +([\w./-]+)")
+_MODULE = re.compile(r" -m +([\w.]+)")
+_OPTION_VALUE = re.compile(r""" --?\w[\w-]*[ =]+["']?([\w.][\w./-]*)""")
 _HOOK_RUNS = re.compile(r"(?m)\b(?:id|entry): *([^,}\n]+)")
 
 
@@ -41,7 +44,7 @@ class CheckConfiguration:
 
     def may_hold(self, path: str) -> bool:
         name = path.rpartition("/")[2]
-        if name in _SHARED or path in self._runs.scripts:
+        if name in _SHARED or path in self._runs.scripts | self._runs.options:
             return True
         named = name.endswith(_DATA) and self._is_named(name)
         looks = matcher((*_SETTINGS, *MAKEFILES))(path) and not is_manifest(path, "")
@@ -85,7 +88,7 @@ class CheckConfiguration:
 
     @cached_property
     def _runs(self) -> "_Runs":
-        runs = _Runs(set(), set(), {})
+        runs = _Runs(set(), set(), set(), {})
         listings = [posixpath.join(self.workdir, name) for name in ("package.json", *MAKEFILES)]
         hooks = ".pre-commit-config.yaml"
         texts, waiting = self.read([*listings, hooks]), list(self.commands)
@@ -98,7 +101,14 @@ class CheckConfiguration:
                 for word in words_of(text):
                     if (rule := _rule(texts.get(path, ""), word)) and runs.add(path, word):
                         waiting.append(f"make {rule.partition(':')[2]}")
-            paths: set[str] = set()
+            folders = {
+                "",
+                self.workdir,
+                *(posixpath.join(self.workdir, to) for to in _CD.findall(text)),
+            }
+            runs.options.update(_within(folders, _OPTION_VALUE.findall(text)))
+            modules = [module.replace(".", "/") for module in _MODULE.findall(text)]
+            paths = _within(folders, [m + end for m in modules for end in (".py", "/__main__.py")])
             for program in _programs(text):
                 name = program.rpartition("/")[2]
                 if name == "pre-commit" and name not in runs.programs:
@@ -106,7 +116,7 @@ class CheckConfiguration:
                 runs.programs.add(
                     re.sub(r"-(check|format|fmt|fix)$", "", name)
                 )  # As `ruff-format`.
-                paths |= {program, posixpath.normpath(posixpath.join(self.workdir, program))}
+                paths |= _within(folders, [program])
             found = self.read(sorted(paths - runs.scripts))
             runs.scripts.update(found)
             waiting += [found[path] for path in found if _is_shell(path, found[path])]
@@ -119,6 +129,8 @@ class _Runs:
 
     programs: set[str]
     scripts: set[str]
+    options: set[str]
+    """What follows an option, which may be a file of rules or only a file to check."""
     entries: dict[str, list[str]]
     """For a package.json or a Makefile, the scripts or targets."""
 
@@ -153,6 +165,10 @@ def _programs(text: str) -> Iterator[str]:
     for part in re.split(r"[;&|\n()]", re.sub(r"(?m)^\s*(#.*|@)", "", text)):
         if program := next((w for w in words_of(part) if not _LAUNCHERS.fullmatch(w)), None):
             yield program
+
+
+def _within(folders: Collection[str], paths: Sequence[str]) -> set[str]:
+    return {posixpath.normpath(posixpath.join(at, path)) for at in folders for path in paths}
 
 
 def _is_shell(path: str, text: str) -> bool:

@@ -4,7 +4,7 @@ from nightcrew.core.approvals.gate import ask_at_gate
 from nightcrew.core.approvals.questions import pending_for_questions
 from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.durations import format_duration
-from nightcrew.core.planning.dependencies import pending_for_dependencies
+from nightcrew.core.planning.dependencies import handed_down, pending_for_dependencies
 from nightcrew.core.planning.effects import pending_for_effects
 from nightcrew.core.planning.plans import is_full
 from nightcrew.core.planning.stall_detectors import find_stall, is_narrow_rejection, is_polishing
@@ -66,8 +66,8 @@ def pending_for_task(run: Run, task: Task) -> list[Event]:
     if task.steering.pending and (task.ended or not (task.conversation.mid_turn or in_doubt)):
         stale = withdrawn([r for r in own if r.round], "the change is being revised")
         return [*stale, TaskReopened(task=task.id)]
-    if asking := pending_for_questions(run, task):
-        return asking
+    if due := handed_down(run, task) or pending_for_questions(run, task):
+        return due
     if not (in_doubt or (task.active and task.conversation.mid_turn)) and (
         chained := pending_for_dependencies(run, task)
     ):

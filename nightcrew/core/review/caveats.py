@@ -19,14 +19,14 @@ def caveats_of(task: Task) -> tuple[str, ...]:
         what = f"{approval.call.tool} on the MCP server {approval.call.server}"
         of_tools.append(f"The call of {what} was cut off, and may have happened.")
     if task.writes_tests or not (last := current_submission(task)):
-        return (*_of_questions(task), *task.flags, *of_tools, *flaky)
+        return (*guesses_of(task), *task.flags, *of_tools, *flaky)
     found = [*_of_tests(task, last), *flaky, *_of_checks(last), *_of_summaries(task)]
-    return (*_of_questions(task), *task.flags, *of_tools, *found, *_of_review(task, last))
+    return (*guesses_of(task), *task.flags, *of_tools, *found, *_of_review(task, last))
 
 
-def _of_questions(task: Task) -> Iterator[str]:
+def guesses_of(task: Task) -> Iterator[str]:
     for asked in task.questions:
-        if asked.guess and asked.answer is None:
+        if asked.guess and not asked.answer:
             guess = one_line(asked.guess, 300)
             yield f'It rests on a guess. {one_line(asked.text, 300)} It took "{guess}".'
 

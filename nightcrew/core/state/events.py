@@ -393,6 +393,21 @@ class Concluded(TaskFact):
     text: str
 
 
+class FindingPassedOn(TaskFact):
+    """A task that it is after has been answered, perhaps for a second time."""
+
+    kind = "finding.passed_on"
+    source: str
+    text: str
+
+
+class MessageRefused(TaskFact):
+    """The user's `commit-msg` hook has turned a submission back."""
+
+    kind = "change.message_refused"
+    digest: str
+
+
 class QuestionAsked(TaskFact):
     kind = "question.asked"
     question: Question
@@ -666,6 +681,8 @@ TaskEvent = (
     | Briefed
     | Submitted
     | Concluded
+    | FindingPassedOn
+    | MessageRefused
     | QuestionAsked
     | QuestionAnswered
     | GaveUp

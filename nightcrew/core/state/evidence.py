@@ -228,7 +228,7 @@ class Question(Value):
     """What it goes on with meanwhile. Without one, it waits."""
     hosts: tuple[str, ...] = ()
     answer: str | None = None
-    """Empty if the person sent a message instead."""
+    """Empty if it was closed without one."""
     granted: bool = False
     """Whether the hosts are open."""
 

@@ -203,8 +203,12 @@ class Run(Value):
         return own.spent + tester.spent if (tester := self.tester_of(own)) else own.spent
 
     def followed(self, task: Task) -> list[Task]:
-        """Those on whose work it stands. One that was answered has none."""
-        return [self.tasks[id] for id in task.spec.after if self.tasks[id].status != "answered"]
+        """Those on whose work it stands. One that was answered passes on only what it followed."""
+        ids = list(task.spec.after)
+        for id in ids:  # It grows as it is read.
+            if self.tasks[id].status == "answered":
+                ids += [lower for lower in self.tasks[id].spec.after if lower not in ids]
+        return [self.tasks[id] for id in ids if self.tasks[id].status != "answered"]
 
     def awaited(self, task: Task) -> list[Task]:
         """The tasks that it follows, or its tester, which must get further before it can."""

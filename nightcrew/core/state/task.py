@@ -47,7 +47,7 @@ class Checks(Value):
     challenged: tuple[str, ...] = ()
     """The tampering for which the coder has been sent back."""
     turned_back: tuple[str, ...] = ()
-    """The fingerprints of the different calls of `submit` that failed since the last that stood."""
+    """Digests of the messages that the hook has refused since the last submission."""
     tester_work: TesterWork | None = None
     conclusion: Conclusion | None = None
     """Set if the latest thing that the coder handed in is a finding."""
@@ -149,6 +149,8 @@ class Task(Value):
     delivery: Delivery = Delivery()
     steering: Steering = Steering()
     questions: tuple[Question, ...] = ()
+    findings: dict[str, str] = Field(default={})
+    """Those of the tasks that it is after, as it was told them."""
     attempts: Attempts = Attempts()
     usage: LimitUsage = LimitUsage()
     spent: Spend = Spend()

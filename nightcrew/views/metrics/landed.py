@@ -101,12 +101,25 @@ def _tips(repository: Repository, base: str) -> dict[str, GitId]:
 
     Work that began on a tag, or on a branch that is gone, is looked for on the default branch.
     """
-    name, tip = repository.resolve(None) if (at := repository.tip(base)) is None else (base, at)
+    name, tip = (
+        _default_branch(repository, base) if (at := repository.tip(base)) is None else (base, at)
+    )
     if repository.path is None:
         return {name: tip}
     upstream = f"{name}@{{upstream}}"
     ahead = repository.git.ask("rev-parse", "--verify", "-q", "--end-of-options", upstream)
     return {name: tip} | ({upstream: ahead} if ahead and ahead != tip else {})
+
+
+def _default_branch(repository: Repository, base: str) -> tuple[str, GitId]:
+    """Never what a checkout has at HEAD, which may be the very work that is being looked at."""
+    if repository.path is None:
+        return repository.resolve(None)
+    origins = repository.git.ask("symbolic-ref", "-q", "--short", "refs/remotes/origin/HEAD")
+    for name in (base, origins or "main", "main", "master"):
+        if tip := repository.tip(name := name.removeprefix("origin/")):
+            return name, tip
+    raise Problem(f"{base} is not a branch, and the repository has no default one.")
 
 
 def _delivery(journal: Journal, run: Run, task: Task) -> Delivery:

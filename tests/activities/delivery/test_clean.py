@@ -167,3 +167,14 @@ def test_both_copies_go_once_the_pull_request_is_closed(own_scenario, repo, mode
 
     assert why_kept(scenario) is None
     assert not github.tip(branch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [("--detach",), ("-b", "try-it")])
+def test_work_on_a_tag_has_not_landed_because_it_is_checked_out(scenario, model, repo, how):
+    model.respond = coders()
+    repo.git("tag", "v1")
+    scenario.run(base="v1")
+    repo.git("checkout", "-q", *how, scenario.branch())
+
+    assert why_kept(scenario)

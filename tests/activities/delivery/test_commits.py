@@ -153,3 +153,24 @@ def test_a_locked_key_is_refused_before_a_run_starts_and_nothing_asks(scenario, 
 
     assert "`commit.sign`: git could not sign" in refused.stderr
     assert not (tmp_path / "asked").exists()
+
+
+@pytest.mark.slow
+def test_only_the_hooks_own_refusals_count_against_it(scenario, ruled):
+    install(ruled.path / ".git/hooks/commit-msg", RULE)
+    empty = [call("submit", summary=f"feat: nothing {n}") for n in range(3)]
+
+    task = scenario.play(*empty, WORK, SUBMIT, GOOD)
+
+    assert (message(scenario, "%s"), task["flags"]) == ("feat: add it", [])
+
+
+@pytest.mark.slow
+def test_a_fork_that_inherits_a_message_names_itself_in_it(scenario, ruled):
+    install(ruled.path / ".git/hooks/commit-msg", RULE)
+    scenario.play(WORK, GOOD)
+
+    scenario.id = scenario.cli("fork", scenario.id, "job@2").stdout.strip()
+
+    scenario.wait()
+    assert message(scenario, "%(trailers:key=Nightcrew-Run,valueonly)") == scenario.id

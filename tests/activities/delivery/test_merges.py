@@ -2,9 +2,11 @@
 
 import random
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 
+from nightcrew.workspace.git.command import GitError
 from tests.support.approvals import Pushes, asked, card, coders, hook, statuses
 from tests.support.cli import wait_for
 from tests.support.merges import park
@@ -318,3 +320,18 @@ def test_steering_a_merged_task_asks_for_the_revision_alone(scenario, repo, mode
     assert repo.show("main", "new.txt") == "1\n2\n"
     assert mine in repo.git("rev-list", scenario.branch())
     assert pushes.to("main") == (1 if by_hand else 2)
+
+
+@pytest.mark.slow
+def test_a_merge_that_was_cut_off_is_finished_though_its_message_has_changed(scenario, model, repo):
+    model.respond = coders()
+    request = asked(scenario.run(code=3, deliver="merge"))["job"]
+    with patch("activities.delivery.merge.update_checkouts", side_effect=GitError("No space")):
+        scenario.cli("approve", request)
+        scenario.wait(code=1)
+
+    scenario.configure(commit={"signoff": True})
+    scenario.cli("retry", scenario.id, "job", "--reload-config")
+
+    scenario.wait()
+    assert repo.git("status", "--porcelain") == "" and (repo.path / "job.txt").exists()

@@ -5,7 +5,7 @@ import pytest
 from nightcrew.core.limits.registries import hosts_for
 from tests.support.cli import tasks, wait_for
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays, reject
-from tests.support.network import fetching
+from tests.support.network import fetching, registry
 from tests.support.phone import NOTIFY
 
 WHICH = "Which unit?"
@@ -104,8 +104,31 @@ def test_questions_are_limited_and_a_message_or_a_drop_ends_the_wait(scenario, m
     assert "a task may ask 1 time" in scenario.told() and "Use feet." in scenario.told()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("deliver", "kind", "code"), [("merge", "merge", 1), ("branch", "question", 0)]
+)
+def test_a_final_rejection_leaves_no_guess_open(scenario, model, deliver, kind, code):
+    model.respond = plays(GUESS, write("metres"), SUBMIT)
+    [request] = of_kind(scenario.run(code=3, deliver=deliver), kind)
+
+    scenario.cli("reject", request, "--reason", "Never.", "--final")
+
+    assert scenario.wait(code=code)["requests"] == [] and len(model.requests) == 4
+
+
+@pytest.mark.slow
+def test_an_answer_reaches_a_coder_that_asked_and_gave_up_in_one_reply(scenario, model):
+    both = Say([*call("ask", question=WHICH).calls, *call("give_up", reason="I must know.").calls])
+    model.respond = plays(both, write("feet"), SUBMIT)
+
+    scenario.cli("answer", *of_kind(scenario.run(code=3), "question"), "feet")
+
+    assert scenario.wait()["tasks"][0]["status"] == "done"
+
+
 def test_a_host_is_opened_for_the_task_that_asked_and_no_other(scenario, model):
-    host = model.listen(_serving(model.handler)).removeprefix("http://")
+    host = registry(model)
     fetch = bash(fetching(f"tunnel:{host}"))
     ask = call("request_host", host=host, reason="It needs a package.")
     wild = call("request_host", host="*.example.com", reason="All of it.")
@@ -123,16 +146,6 @@ def test_a_host_is_opened_for_the_task_that_asked_and_no_other(scenario, model):
     assert "no `*`" in opened.results[0] and "a package" in opened.results[2]
     assert "a package" not in closed.results[2] and "Do without." in closed.text
     assert replays(scenario)
-
-
-def _serving(handler):
-    class Registry(handler):
-        def do_GET(self):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"a package")
-
-    return Registry
 
 
 def test_a_registry_stands_for_all_of_its_hosts_or_for_the_users_mirror():

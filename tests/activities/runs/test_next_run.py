@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.approvals import coders, statuses
+from tests.support.cli import write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
 
 
@@ -75,3 +76,19 @@ def test_tasks_that_have_landed_or_were_answered_are_not_done_again(
     repo.git("revert", "--no-edit", "HEAD")
     assert "was reverted" in cli("spec", *options).stderr
     assert taken() == ["job"]
+
+
+@pytest.mark.slow
+def test_the_same_brief_in_another_project_of_the_repository_is_not_done(scenario, repo, model):
+    model.respond = coders(update=["echo 1 > api/versions"])
+    repo.commit({"api/TODO.md": "- [ ] update\n", "web/TODO.md": "- [ ] update\n"})
+    settings = {key: scenario.settings[key] for key in scenario.settings.keys() - {"tasks", "repo"}}
+    api, web = repo.path / "api", repo.path / "web"
+    for project in (api, web):
+        write_toml(project / "nightcrew.toml", settings)
+
+    [task] = scenario.cli.json("run", "--tasks", "TODO.md", "--id", scenario.id, cwd=api)["tasks"]
+    repo.git("merge", task["branch"])
+
+    assert scenario.cli.json("run", "--tasks", "TODO.md", cwd=api)["left_out"]
+    assert scenario.cli.json("spec", "--tasks", "TODO.md", cwd=web)["tasks"]

@@ -66,6 +66,22 @@ def test_an_edit_counts_if_the_commands_lead_to_it(path, after, counts):
     assert len(list(configuration.changes(edits))) == counts
 
 
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        ("python3 -B -m tools.lint", "tools/lint.py"),
+        ("cd tools && sh lint.sh", "tools/lint.sh"),
+        ("! git grep -f tools/rules.yaml -- '*.txt'", "tools/rules.yaml"),
+    ],
+)
+def test_a_module_a_folder_and_an_option_lead_to_files_too(command, path):
+    configuration = CheckConfiguration(
+        [command], "", lambda paths: {path: "a"} if path in paths else {}
+    )
+
+    assert configuration.may_hold(path) and not configuration.may_hold("tools/other.py")
+
+
 def test_source_files_are_never_put_back():
     configuration = CheckConfiguration(["mypy app.py"], "", lambda paths: {})
     paths = ["app.py", "src/app.py", "src/data.json", "package-lock.json", "pylintrc", "a/.rules"]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from nightcrew.core.approvals.commands import Reject
 from nightcrew.core.approvals.kinds.protocol import Answer, Explanation, Kind
-from nightcrew.core.approvals.questions import accept_guesses
+from nightcrew.core.approvals.questions import settle_guesses
 from nightcrew.core.approvals.requests import shelved
 from nightcrew.core.names import branch_name
 from nightcrew.core.state.events import Event, RequestOpened, Steered
@@ -28,11 +28,11 @@ class _Change(Kind):
         return Explanation("What approving does", (text, *also) if shared else (text,))
 
     def on_approve(self, run: Run, request: RequestOpened) -> list[Event]:
-        return [] if request.about == "tests" else accept_guesses(run, request.task)
+        return [] if request.about == "tests" else settle_guesses(run, request.task, accepted=True)
 
     def on_reject(self, run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
         if reject.final:
-            return shelved(request, reject)
+            return [*settle_guesses(run, request.task, accepted=False), *shelved(request, reject)]
         return [Steered(task=str(request.task), message=reject.reason, rejection=True)]
 
     @abstractmethod

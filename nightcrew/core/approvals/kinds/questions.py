@@ -36,9 +36,9 @@ class Question(Kind):
         return [answer_to(request, request.question.guess)]
 
     def on_reject(self, run: Run, request: RequestOpened, reject: Reject) -> list[Event]:
-        if reject.final:
-            raise BadInput(f"Request {request.id} is a question. Use `answer`, or `drop` its task.")
-        return [answer_to(request, reject.reason)]
+        if reject.final and request.question and request.question.guess:
+            return [answer_to(request, "")]  # It is closed, and the task stays as it is.
+        return [answer_to(request, reject.reason), *shelved(request, reject) * reject.final]
 
 
 class Host(Kind):
