@@ -5,11 +5,12 @@ import shlex
 from dataclasses import replace
 
 from nightcrew.core.planning.plans import Searchable
+from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
-from nightcrew.core.text import clip_lines, one_line
+from nightcrew.core.text import clip_lines, listed, one_line
 from nightcrew.views.document import Block, Commands, Output, Paragraph, as_markdown
-from nightcrew.views.report.cards import run_argument, signal_line
-from nightcrew.views.report.report import headline
+from nightcrew.views.report.cards import run_argument, signal_lines
+from nightcrew.views.report.report import headline, ignored_signals
 
 _REQUESTS_SHOWN = 20
 _PAYLOAD_BYTES = 500_000  # A server warns at 512 KB, and refuses 2 MB.
@@ -21,10 +22,26 @@ def details(run: Run) -> str:
     for request in run.open_requests[:_REQUESTS_SHOWN]:
         page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))
         page += [Paragraph(f"Flagged: {one_line(flag, 200)}") for flag in request.flags[:3]]
-        page.append(Commands([_query_line(run, "card", request.id), signal_line(run, request)]))
+        if others := _sharing_files(run, request):
+            page.append(
+                Paragraph(f"It may conflict with {listed(others)}. Its card says if it does.")
+            )
+        card = _query_line(run, "card", request.id)
+        page.append(Commands([card, next(signal_lines(run, request))]))
     if more := len(run.open_requests[_REQUESTS_SHOWN:]):
         page.append(Paragraph(f"{more} more are listed by the `status` query."))
-    return as_markdown(page)
+    return as_markdown([*page, *ignored_signals(run)])
+
+
+def _sharing_files(run: Run, request: RequestOpened) -> list[str]:
+    """Only git can tell a conflict, and these details are written too often to ask it."""
+    files = set(request.round.change.files if request.round else ())
+    return [
+        task.id
+        for task in (run.backlog if files else ())
+        if task.id != request.task and task.accepted
+        if not files.isdisjoint(task.checks.rounds[-1].change.files)
+    ]
 
 
 def _query_line(run: Run, name: str, request: str | None = None) -> tuple[str, str]:

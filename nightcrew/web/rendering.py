@@ -18,7 +18,7 @@ from nightcrew.core.limits.spend import Measure, Spend, format_amount, format_us
 from nightcrew.core.review.caveats import caveats_of
 from nightcrew.core.review.submissions import branch_is_current
 from nightcrew.core.state.run import Run
-from nightcrew.core.text import clip, count, listed, one_line, printable
+from nightcrew.core.text import clip, count, first_line, listed, one_line, printable
 from nightcrew.core.values import digest
 from nightcrew.views.conflicts.wording import conflict_summary, task_advice
 from nightcrew.views.links import run_path
@@ -80,6 +80,7 @@ _templates.filters |= {
     "counted": count,
     "duration": format_duration,
     "exact_duration": exact_duration,
+    "first_line": first_line,
     "highlight": highlight,
     "kind": lambda block: type(block).__name__,
     "listed": listed,

@@ -48,7 +48,7 @@ class Conflicts:
         names += f" and {len(rivals) - 3} more" * (len(rivals) > 3)
         if all(rival.merged for rival in rivals):
             return f"conflicts with {names}"
-        return f"conflicts with {names}: take it {'first' if task in self.first else 'later'}"
+        return f"conflicts with {names}: take this one {'first' if task in self.first else 'later'}"
 
 
 def conflicts_of(home: Home, journal: Journal, run: Run) -> Conflicts:

@@ -16,16 +16,15 @@ from nightcrew.core.limits.budgets import suggested_top_up, with_more
 from nightcrew.core.planning.effects import tally
 from nightcrew.core.state.events import Merged, RequestOpened
 from nightcrew.core.state.run import Request, Run
-from nightcrew.core.state.task import Task
-from nightcrew.core.text import clip, listed, one_line
+from nightcrew.core.text import clip, one_line
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.conflicts.order import conflicts_of
+from nightcrew.views.conflicts.order import Conflicts, conflicts_of
 from nightcrew.views.conflicts.wording import task_advice
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
 from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.bill import invoice
-from nightcrew.views.report.evidence import evidence, last_lines
+from nightcrew.views.report.evidence import evidence, last_lines, settled_questions
 from nightcrew.views.report.revision import previous_request, since_last_look
 from nightcrew.views.shelf import amount_options
 from nightcrew.workspace.git.changes import readable
@@ -52,11 +51,18 @@ def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, st
     return {answer: (f"nightcrew {arguments[answer]}", does) for answer, does in offered.items()}
 
 
-def signal_line(run: Run, request: RequestOpened) -> tuple[str, str]:
-    name, more = ("answer", {"text": "..."}) if request.about == "question" else ("approve", {})
-    payload = shlex.quote(json.dumps({"request": request.id, **more, "by": "NAME"}))
-    signal = f"temporal workflow signal -w {run_argument(run)} --name {name} --input {payload}"
-    return signal, f"{name} through Temporal{with_more(suggested_top_up(request.shortfalls))}"
+def signal_lines(run: Run, request: RequestOpened) -> Iterator[tuple[str, str]]:
+    """The same answers for the `temporal` CLI. The usual one is first."""
+    offered = REQUEST_KINDS[request.about].answers(request)
+    signals = {"answer": {"text": "..."}, "approve": {}, "reject": {"reason": "..."}}
+    for name, more in signals.items():
+        if name in offered or (name == "approve" and "answer" not in offered):
+            payload = shlex.quote(json.dumps({"request": request.id, **more, "by": "NAME"}))
+            adds = with_more(suggested_top_up(request.shortfalls)) * (name == "approve")
+            yield (
+                f"temporal workflow signal -w {run_argument(run)} --name {name} --input {payload}",
+                f"{name} through Temporal{adds}",
+            )
 
 
 def pause_notice(run: Run) -> Iterator[Block]:
@@ -82,17 +88,21 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
+    sections = [_explanation, _change, _effect, _call, _asked]
     if opened.round and opened.task:
         home = home or Home.from_environment()
-        advice = [] if closed else task_advice(run, conflicts_of(home, journal, run), opened.task)
+        conflicts = Conflicts() if closed else conflicts_of(home, journal, run)
+        advice = task_advice(run, conflicts, opened.task)
+        if opened.about == "merge" and any(r.merged for r in conflicts.rivals.get(opened.task, [])):
+            sections.remove(_explanation)  # Approving merges nothing, and the advice says so.
         page += [Heading("Conflicts"), *map(Paragraph, advice)] if advice else []
         page += since_last_look(home, journal, run, opened)
-    for section in (_explanation, _change, _effect, _call, _asked):
+    for section in sections:
         page += section(journal, run, opened)
     if closed:
         return page
     others = [line for answer, line in answer_lines(run, opened).items() if answer != "inbox"]
-    commands = Commands([*others, signal_line(run, opened)])
+    commands = Commands([*others, *signal_lines(run, opened)])
     page += [Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
     return [*page, *pause_notice(run)]
 
@@ -119,21 +129,12 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
         if earlier.opened.task == task.id and answer and answer.answer == "rejected":
             by = answer.by or "A person"
             yield Paragraph(f"{by} rejected an earlier request: {clip(answer.reason, 500)}")
-    yield from _settled_questions(task)
+    yield from settled_questions(task)
     yield Paragraph(f"The coder: {round.summary.strip()}")
     yield Heading("Evidence")
     yield from evidence(journal, task, round)
     yield Heading("The diff")
     yield Output(readable(journal.blob(round.change.diff)), diff=True)
-
-
-def _settled_questions(task: Task) -> Iterator[Block]:
-    for asked in task.questions:
-        if asked.granted:
-            yield Paragraph(f"It was allowed to reach {listed(asked.hosts)}.")
-        elif asked.answer and not asked.hosts:
-            answer = clip(asked.answer, 500)
-            yield Paragraph(f"It asked: {one_line(asked.text, 300)} The answer: {answer}")
 
 
 def _effect(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:

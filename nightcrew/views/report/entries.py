@@ -22,10 +22,12 @@ from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.evidence import (
     base_state,
     house_rules,
+    is_told_by_tally,
     last_lines,
     new_tests,
     notes,
     review,
+    settled_questions,
     tally,
     tester,
 )
@@ -41,7 +43,9 @@ def tests_run(journal: Journal, run: Run, round: Round, lines: int) -> Iterator[
     if (tests := round.tests) and not runs_no_tests(tests.command):
         outcome = tests.outcome.replace("_", " ")
         yield Paragraph(f"The tests {outcome}{tally(tests)}: {tests.command}")
-        if not run.pruned and (printed := journal.text(tests.output).strip().splitlines()):
+        if run.pruned or is_told_by_tally(tests):
+            return
+        if printed := journal.text(tests.output).strip().splitlines():
             yield Output(clip("\n".join(printed[-lines:]), 2_000))
 
 
@@ -131,7 +135,8 @@ class Entries:
         if task.spec.after and waits:
             yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
         yield Paragraph(f"The brief: {one_line(task.spec.brief, 300)}")
-        yield from notes(last)
+        yield from settled_questions(task)
+        yield from notes(task, last)
         yield from house_rules(last)
         yield from tests_run(self.journal, run, last, _TEST_LINES)
         yield from new_tests(last)
@@ -176,6 +181,7 @@ class Entries:
 
 def _answered(task: Task) -> Iterator[Block]:
     yield Heading(f"{task.id}: {one_line(first_line(task.spec.brief))}", 3)
+    yield from settled_questions(task)
     yield Output(str(task.answer))
     yield Paragraph("The reviewer accepted this answer.")
     yield from review(task.checks.conclusion) if task.checks.conclusion else ()

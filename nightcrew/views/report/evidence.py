@@ -6,7 +6,7 @@ from itertools import zip_longest
 from nightcrew.core.state.evidence import ChangedLines, Conclusion, Round, TestResult
 from nightcrew.core.state.task import Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
-from nightcrew.core.text import clip, count, listed
+from nightcrew.core.text import clip, count, listed, one_line
 from nightcrew.core.values import BlobId
 from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Output, Paragraph, Table
@@ -28,6 +28,11 @@ def tally(tests: TestResult) -> str:
     if not (cases := tests.cases):
         return ""
     return f" ({cases.passed:,} passed, {cases.failed:,} failed, {cases.skipped:,} skipped)"
+
+
+def is_told_by_tally(tests: TestResult) -> bool:
+    """Then its output would only push the diff down the page."""
+    return tests.outcome == "passed" and tests.cases is not None and not tests.cases.failed
 
 
 def base_state(task: Task) -> Iterator[Block]:
@@ -87,10 +92,21 @@ def review(round: Round | Conclusion) -> Iterator[Block]:
         yield Paragraph(f"The reviewer remarks{where}: {clip(finding.comment, 600)}")
 
 
-def notes(round: Round) -> Iterator[Block]:
+def notes(task: Task, round: Round) -> Iterator[Block]:
     """What the coder tells the maintainer, and the commit does not hold."""
     if round.notes:
         yield Paragraph(f"The coder's notes for you: {round.notes}")
+    elif earlier := [r.notes for r in task.checks.rounds if r.notes and r.at < round.at]:
+        yield Paragraph(f"The coder's notes on an earlier submission: {earlier[-1]}")
+
+
+def settled_questions(task: Task) -> Iterator[Block]:
+    for asked in task.questions:
+        if asked.granted:
+            yield Paragraph(f"It was allowed to reach {listed(asked.hosts)}.")
+        elif asked.answer and not asked.hosts:
+            answer = clip(asked.answer, 500)
+            yield Paragraph(f"It asked: {one_line(asked.text, 300)} The answer: {answer}")
 
 
 def house_rules(round: Round) -> Iterator[Block]:
@@ -104,7 +120,7 @@ def house_rules(round: Round) -> Iterator[Block]:
 
 
 def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
-    yield from notes(round)
+    yield from notes(task, round)
     yield from house_rules(round)
     for check in round.checks:
         if check.outcome == "known":
@@ -114,7 +130,7 @@ def evidence(journal: Journal, task: Task, round: Round) -> Iterator[Block]:
         yield Paragraph("No tests were run, since the settings have none.")
     elif tests:
         yield Paragraph(f"The tests {tests.outcome}{tally(tests)}: {tests.command}")
-        yield from last_lines(journal, tests.output)
+        yield from () if is_told_by_tally(tests) else last_lines(journal, tests.output)
     yield from base_state(task)
     yield from changed_assertions(round)
     if round.scrutiny and (before := round.scrutiny.base_tests):

@@ -108,6 +108,14 @@ def _needs_you(run: Run, conflicts: Conflicts) -> Iterator[Block]:
             lines.append(f"Its guess: {one_line(question.guess, 500)}")
         yield Paragraph("\n".join(lines))
         yield Commands([*answer_lines(run, request).values()])
+    yield from ignored_signals(run)
+
+
+def ignored_signals(run: Run) -> Iterator[Block]:
+    """Temporal tells a signal's sender that it succeeded, so they may think they have answered."""
+    for signal in run.ignored[-3:] if run.open_requests else ():
+        name, why = one_line(signal.name, 60), one_line(signal.reason, 300)
+        yield Paragraph(f"The signal {name} was ignored: {why}")
 
 
 def _conflicts(run: Run, conflicts: Conflicts) -> Iterator[Block]:

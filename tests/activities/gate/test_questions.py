@@ -44,7 +44,8 @@ def test_without_a_guess_it_waits_and_an_answer_counts_once(scenario, model):
 
 
 def test_an_answer_that_differs_from_the_guess_withdraws_the_change(scenario, model, phone):
-    usual = plays(GUESS, write("metres"), SUBMIT, write("feet"), SUBMIT)
+    noted = call("submit", summary="Add it", notes="Mind the gap.")
+    usual = plays(GUESS, write("metres"), noted, write("feet"), SUBMIT)
 
     def respond(request):
         if request.turn == 1:  # People hear of it while the task is still at work.
@@ -65,6 +66,8 @@ def test_an_answer_that_differs_from_the_guess_withdraws_the_change(scenario, mo
     scenario.cli("approve", merge["id"])
     scenario.wait()
     assert scenario.repo.show("main", "unit.txt") == "feet\n"
+    report = scenario.report()
+    assert "The answer: feet" in report and "an earlier submission: Mind the gap." in report
     assert replays(scenario)
 
 

@@ -9,6 +9,7 @@ from nightcrew.views.conflicts import pairs
 from nightcrew.views.document import as_markdown
 from nightcrew.views.links import run_path
 from nightcrew.views.report.cards import card as card_of
+from nightcrew.views.temporal_ui import details
 from tests.support.approvals import asked, card, coders
 from tests.support.cli import tasks
 from tests.support.model_server import SUBMIT, bash, call, plays
@@ -50,11 +51,14 @@ def test_a_conflict_is_marked_and_the_order_that_is_advised_works(own_scenario, 
     for listing in (inbox, pages[0].body, pages[1].body):
         assert listing.index(requests["large"]) < listing.index(requests["small"])
     assert "conflict" not in card(scenario, requests["apart"]).replace(str(scenario.repo.path), "")
+    assert "It may conflict with large, apart." in details(scenario.state())
     monkeypatch.undo()
 
     cli("approve", requests["large"])
     scenario.wait(code=3)
-    assert "conflicts with large, which is merged, in app.txt" in card(scenario, requests["small"])
+    doomed = card(scenario, requests["small"])
+    assert "conflicts with large, which is merged, in app.txt" in doomed
+    assert "fast-forward" not in doomed and "--name reject" in doomed
     cli("approve", requests["small"])
     again = asked(scenario.wait(code=3))["small"]
 

@@ -171,6 +171,7 @@ def test_malformed_signals_are_journalled_as_ignored_and_a_good_one_is_recorded(
     assert [ignored["signal"] for ignored in status["ignored"]] == [m[0] for m in malformed]
     assert "approve" in status["ignored"][0]["reason"]
     assert page(scenario, "report") == scenario.cli("report", scenario.id, "--markdown").stdout
+    assert "The signal pause was ignored" in page(scenario, "report")
     card = page(scenario, "card", "--input", json.dumps({"request": request["id"]}))
     assert card == scenario.cli.json("inbox", request["id"])["card"]
     listed = workflow(scenario, "metadata")["queryResult"][0]["definition"]["signalDefinitions"]
