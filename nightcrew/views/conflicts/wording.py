@@ -58,7 +58,7 @@ def _fate(run: Run, tasks: list[str]) -> str:
     match run.settings.deliver:
         case "merge":
             return (
-                f"Once you approve it, {who} goes back to the coder to resolve the conflict. It "
+                f"Approving {who} sends it back to the coder to resolve the conflict. It "
                 "is tested and reviewed again, and you get a new request."
             )
         case "pull-request":

@@ -152,3 +152,13 @@ def test_a_known_failure_that_keeps_checks_from_running_is_not_excused(scenario,
     settings = PYTEST | {"test": f"{PYTEST['test']} {more}"}
     task = scenario.play(bash("echo 'def (' > new.py"), SUBMIT, GIVE_UP, **settings)
     assert task["status"] == "shelved" and "kept the rest of it from running" in scenario.told()
+
+
+@pytest.mark.slow
+def test_a_tally_takes_the_place_of_passing_output(scenario, repo):
+    repo.commit({"test_app.py": CHECKS})
+
+    scenario.play(bash("echo 1 > new.txt"), SUBMIT, **PYTEST)
+
+    assert "(1 passed, 0 failed, 0 skipped)" in scenario.report()
+    assert "[100%]" not in scenario.report()

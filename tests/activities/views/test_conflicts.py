@@ -40,7 +40,7 @@ def test_a_conflict_is_marked_and_the_order_that_is_advised_works(own_scenario, 
 
     assert rivals(scenario) == {"small": ["large"], "large": ["small"], "apart": []}
     monkeypatch.setattr(pairs, "open_versions", None)  # Git has been asked once, and that will do.
-    order = "approve large first, then small. Once you approve it, small goes back to the coder"
+    order = "approve large first, then small. Approving small sends it back to the coder"
     with served_here(cli.home) as site:
         paths = ("/", "/inbox", run_path(scenario.id), f"/inbox/{requests['small']}")
         pages = [site.get(path) for path in paths]
