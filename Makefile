@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 # Tests also wait, on servers and on timers, so there are more of them at once than cores. A file
 # stays in one process, since its tests may share a run.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 soak: $(INSTALLED)
 	$(BIN)/pytest -m slow

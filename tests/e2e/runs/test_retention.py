@@ -47,7 +47,7 @@ def test_a_run_is_pruned_by_its_setting_and_its_fork_carries_on(own_scenario, mo
 
     wait_for(lambda: scenario.status()["pruned"])
 
-    before["tasks"][0]["branch"] = f"{scenario.branch()}.partial"
+    before["tasks"][0] |= {"branch": f"{scenario.branch()}.partial", "next": None}
     assert scenario.status() == before | {"pruned": True}
     assert "were pruned" in scenario.report()
     assert [entry["word"] for entry in cli.json("audit", scenario.id)] == ["approve"]
