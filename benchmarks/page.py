@@ -57,7 +57,7 @@ def _publish_shared(bench: Bench, latest: dict[str, Findings | None]) -> None:
 
 def _replace(marker: str, figures: str) -> None:
     section = re.compile(rf"(?s)(?<=<!-- {marker} -->\n).*?(?=\n<!-- end -->)")
-    PAGE.write_text(section.sub(lambda _: figures, PAGE.read_text()))
+    PAGE.write_text(section.sub(lambda _: figures, PAGE.read_text(), count=1))
 
 
 def _setting() -> str:
