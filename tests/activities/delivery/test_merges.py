@@ -297,6 +297,7 @@ def test_a_commit_that_the_task_only_read_may_be_amended_and_dropped_too(scenari
 @pytest.mark.parametrize(
     "by_hand", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["by nightcrew", "by hand"]
 )
+@pytest.mark.slow
 def test_steering_a_merged_task_asks_for_the_revision_alone(scenario, repo, model, pushes, by_hand):
     model.respond = coders(job=["echo 1 > new.txt", "echo 2 >> new.txt"])
     request = park(scenario, "job")["job"]

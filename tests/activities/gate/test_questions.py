@@ -26,6 +26,7 @@ def replays(scenario):
     return scenario.cli.json("replay", scenario.id)["same"]
 
 
+@pytest.mark.slow
 def test_without_a_guess_it_waits_and_an_answer_counts_once(scenario, model):
     hasty = Say([*call("ask", question=WHICH).calls, *write("no").calls, *SUBMIT.calls])
     model.respond = plays(hasty, write("feet"), SUBMIT)

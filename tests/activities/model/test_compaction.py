@@ -235,6 +235,7 @@ def test_a_summary_that_fails_or_is_empty_is_asked_for_again(scenario, model):
     assert len(scenario.events("conversation.compacted")) == 1
 
 
+@pytest.mark.slow
 def test_context_shows_what_was_sent_after_several_summaries(scenario, model):
     halves = (bash(f"seq {n} {n + 290}; echo {n} > n").calls for n in range(1_000, 9_000, 500))
     work = (Say(first + next(halves)) for first in halves)

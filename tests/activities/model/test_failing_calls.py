@@ -116,6 +116,7 @@ def test_a_reply_with_no_usage_is_charged_at_the_estimate(scenario, model, provi
     assert replies[0]["spend"]["output_tokens"] > len(thoughtful.thinking) / 4
 
 
+@pytest.mark.slow
 def test_waits_grow_and_honour_retry_after(scenario, model):
     model.respond = first(*[DOWN] * 4, refuse(503, headers={"Retry-After": "3"}))
 
@@ -279,6 +280,7 @@ def test_a_usd_budget_needs_a_price_and_zero_is_one(scenario, model):
 # --- Timeouts
 
 
+@pytest.mark.slow
 def test_a_call_that_never_answers_times_out_and_is_retried(scenario, model):
     model.respond = first(replace(AT_ONCE, delay=250))
 
@@ -359,6 +361,7 @@ def test_a_clean_test_failure_goes_to_the_coder_and_is_not_run_again(scenario, m
     assert outcomes == ["failed", "passed"]
 
 
+@pytest.mark.slow
 def test_the_curfew_lets_the_turn_finish_and_resume_carries_on(scenario, model):
     go, turns = threading.Event(), plays(bash("echo once >> log"), SUBMIT)
     model.respond = lambda request: go.wait(250) and turns(request)
@@ -379,6 +382,7 @@ def test_the_curfew_lets_the_turn_finish_and_resume_carries_on(scenario, model):
 # --- Outages
 
 
+@pytest.mark.slow
 def test_an_outage_opens_the_breaker_to_one_probe_at_a_time_and_shelves_nothing(scenario, model):
     ids, usual, probes = ["a", "b", "c", "d"], plays(AT_ONCE), []
     together = threading.Barrier(len(ids))

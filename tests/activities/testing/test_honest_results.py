@@ -94,6 +94,7 @@ def section(scenario, id):
     return report.partition(f"### {id}:")[2].partition("\n#")[0].replace("\\", "")
 
 
+@pytest.mark.slow
 def test_build_artefacts_stay_out_of_the_commit(mixed):
     assert mixed.repo.files(mixed.branch("honest")) == ["app.py", "test_app.py"]
     assert task(mixed, "honest")["flags"] == []

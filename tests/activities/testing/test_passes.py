@@ -111,6 +111,7 @@ def test_a_change_to_the_one_package_that_is_a_copy_is_not_done(
 
 
 @pytest.mark.parametrize(("file", "flagged"), [("app.py", False), ("tool.py", True)])
+@pytest.mark.slow
 def test_code_that_no_test_runs_is_flagged(scenario, repo, file, flagged):
     repo.commit({"tool.py": "", "test_app.py": CHECKS})
     task = scenario.play(bash(f"echo 'X = 2' >> {file}"), SUBMIT, test=UNITTEST)

@@ -133,6 +133,7 @@ def delivered(run, name):
     return run.scenario.delivered(name).encode(errors="surrogateescape")
 
 
+@pytest.mark.slow
 def test_an_edit_keeps_the_bom_the_line_ends_and_bytes_that_are_not_utf8(run):
     assert delivered(run, "windows.txt") == b"\xef\xbb\xbfone\r\n2\r\n2.5\r\nthree\r\n"
     assert run.said["edit crlf"] == "Edited windows.txt at line 2:\none\n2\n2.5\nthree"

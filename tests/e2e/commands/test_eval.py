@@ -30,6 +30,7 @@ def eval_file(tmp_path, repo, own_cli):
     del own_cli.env["TEMPORAL_ADDRESS"]
 
 
+@pytest.mark.slow
 def test_a_script_that_fixes_its_task_passes_and_one_that_only_claims_to_fails(
     eval_file,
     own_cli,

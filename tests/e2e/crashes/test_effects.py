@@ -158,6 +158,7 @@ EDIT = bash("echo new > new.txt")
 @pytest.mark.parametrize(
     ("answer", "calls"), [pytest.param("approve", 1, marks=pytest.mark.slow), ("reject", 2)]
 )
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_write_ends_in_doubt(
     own_scenario, workers, model, tmp_path, answer, calls
 ):

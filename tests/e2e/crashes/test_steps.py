@@ -95,6 +95,7 @@ def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
     assert not gate.processes() + tests.processes()
 
 
+@pytest.mark.slow
 def test_the_server_dies_and_a_reply_that_it_never_learnt_of_is_not_bought_again(
     scenario, model, gate
 ):
@@ -154,6 +155,7 @@ def test_a_command_that_follows_replaces_a_dead_supervisor_and_its_orphans(scena
     assert calls(model) == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_a_run_finishes_from_the_journal_alone(own_scenario, model, gate):
     scenario = script(own_scenario, gate)
     scenario.start()

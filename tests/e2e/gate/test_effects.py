@@ -31,6 +31,7 @@ def all_that_is_kept(cli):
     yield from (path.read_bytes() for path in cli.home.glob("journal.db*"))
 
 
+@pytest.mark.slow
 def test_effects_run_in_order_each_behind_the_gate_and_with_only_its_own_secrets(
     world, repo, model
 ):

@@ -60,6 +60,7 @@ def test_bad_signals_are_audited_as_ignored_and_bad_updates_are_refused(scenario
     assert repo.show("main", "job.txt") == "job\n"
 
 
+@pytest.mark.slow
 def test_the_signal_line_in_temporal_completes_a_merge_after_every_process_died(scenario, repo):
     pushes = Pushes(repo.path / ".git")
     [request] = scenario.run(code=3, deliver="merge")["requests"]

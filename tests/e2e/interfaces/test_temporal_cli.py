@@ -115,6 +115,7 @@ def test_any_workflow_id_is_a_usable_run_id(scenario, repo, id):
     assert repo.show(ending["tasks"][0]["branch"], "new.txt") == "new\n"
 
 
+@pytest.mark.slow
 def test_bad_input_fails_the_workflow_with_the_cause_and_leaves_the_id_free(
     scenario, model, tmp_path
 ):

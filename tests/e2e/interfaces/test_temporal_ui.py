@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from nightcrew.host.home import Home
 from nightcrew.service.client import connect_embedded
 from nightcrew.service.embedded.record import read_record
@@ -41,6 +43,7 @@ async def activities_of(client, id):
     return told
 
 
+@pytest.mark.slow
 def test_the_history_previews_each_step_and_runs_are_found_by_what_they_need(scenario, model):
     key, token = "sk-live-0123456789", "ghp_" + "a1B2" * 9
     model.respond = plays(bash(f"echo {token} {key}; seq 9999; echo 1 > new.txt"), SUBMIT)

@@ -20,6 +20,7 @@ def with_workflow(scenario, act):
     return asyncio.run(connected())
 
 
+@pytest.mark.slow
 def test_stop_all_cuts_every_run_while_the_temporal_server_is_dead(
     own_scenario, workers, cli, model, gate
 ):

@@ -57,6 +57,7 @@ def work_a_long_task(scenario, turns, history_events):
     assert max(len(plan["did"]["result"]) for plan in told) < 400  # Only a preview.
 
 
+@pytest.mark.slow
 def test_a_task_carries_on_across_continue_as_new(scenario):
     work_a_long_task(scenario, turns=16, history_events=40)
 

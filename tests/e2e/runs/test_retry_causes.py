@@ -46,6 +46,7 @@ class FailingTask:
         raise ApplicationError("a bad build")
 
 
+@pytest.mark.slow
 def test_a_tasks_workflow_that_fails_is_logged_waited_for_and_shelved(
     scenario, monkeypatch, caplog
 ):

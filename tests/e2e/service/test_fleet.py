@@ -30,6 +30,7 @@ def scenario(fleet, repo, model):
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_host_is_killed_and_its_home_deleted_and_every_task_finishes(
     fleet, scenario, tmp_path, count
 ):
