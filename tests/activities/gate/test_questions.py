@@ -131,6 +131,7 @@ def test_an_answer_reaches_a_coder_that_asked_and_gave_up_in_one_reply(scenario,
     assert scenario.wait()["tasks"][0]["status"] == "done"
 
 
+@pytest.mark.slow
 def test_a_host_is_opened_for_the_task_that_asked_and_no_other(scenario, model):
     host = registry(model)
     fetch = bash(fetching(f"tunnel:{host}"))

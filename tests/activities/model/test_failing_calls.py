@@ -66,6 +66,7 @@ def of_kind(events, kind):
 
 
 @pytest.mark.parametrize("provider", ONE_IN_CI[:2])  # The others may be thinking while silent.
+@pytest.mark.slow
 def test_transient_faults_are_retried_and_those_that_cost_are_charged(scenario, model, provider):
     free = [refuse(500), refuse(529, type="overloaded_error"), refuse(408), refuse(429)]
     costly = [

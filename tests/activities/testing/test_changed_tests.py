@@ -31,6 +31,7 @@ def scenario(scenario):
         pytest.param({"gate": {"paths": ["app.sh"]}}, "paths", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_one_card_shows_the_old_and_the_new_assertion(scenario, model, settings, kind):
     base = scenario.repo.git("rev-parse", "main")
     assert scenario.play(TRIPLE, DECLARE, **settings)["status"] == "waiting"

@@ -1,5 +1,7 @@
 """A tester works beside the coder, and their work merges in the same way whoever ends first."""
 
+import pytest
+
 from tests.support.approvals import asked, card, statuses
 from tests.support.cli import wait_for
 from tests.support.model_server import SUBMIT, bash, call
@@ -40,6 +42,7 @@ def tree(scenario, task):
     return scenario.repo.git("rev-parse", f"{scenario.branch(task)}^{{tree}}")
 
 
+@pytest.mark.slow
 def test_a_run_with_a_tester(scenario, model):
     def in_order(request):
         first = {

@@ -108,6 +108,7 @@ def sha256(data):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.slow
 def test_every_call_has_the_hash_of_what_the_server_received(seen, reader, provider):
     scenario = seen.scenarios[provider]
     received = [sha256(request.body) for request in scenario.model.requests]

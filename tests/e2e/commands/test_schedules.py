@@ -42,6 +42,7 @@ def test_a_mistake_shows_when_the_schedule_is_created(own_scenario, flags, setti
         assert all_schedules(journal) == []
 
 
+@pytest.mark.slow
 def test_temporal_starts_a_run_and_the_next_finds_nothing_new(scenario, model):
     cli, model.respond = scenario.cli, plays(bash("touch new.txt"), SUBMIT)
     create = ["schedule", "create", "nightly", "--at", far_from_now()]

@@ -12,7 +12,6 @@ from tests.support.evals import FIX, task
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.processes import HeldReply, appends_around, kill, wait_until_gone
 from tests.support.service import Service
-from tests.support.soak import first_in_ci
 from tests.support.subscriptions import limited
 
 
@@ -28,7 +27,8 @@ def scenario(own_scenario, claude_code, chatgpt, model):
 VICTIMS = ["worker", "program", "worker and program", "worker and guard"]
 
 
-@pytest.mark.parametrize(("victims", "during"), first_in_ci(product(VICTIMS, ["command", "call"])))
+@pytest.mark.parametrize(("victims", "during"), [*product(VICTIMS, ["command", "call"])])
+@pytest.mark.slow
 def test_a_kill_leaves_the_edit_once_no_orphan_and_no_unknown_call(
     scenario, workers, claude_code, model, gate, victims, during
 ):

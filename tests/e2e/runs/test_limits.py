@@ -90,6 +90,7 @@ def test_eight_tasks_in_two_runs_on_two_workers_pass_no_limit(own_scenario, mode
 
 
 @pytest.mark.parametrize("times", [1, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_kills_during_model_calls_leak_no_reservation_and_no_slot(
     own_scenario, workers, model, times
 ):
