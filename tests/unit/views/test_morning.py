@@ -13,20 +13,7 @@ from nightcrew.journal.schedules import ScheduleStore, all_schedules
 from nightcrew.views.context.growth import Growth
 from nightcrew.views.notifications import compose
 from nightcrew.views.shelf import next_step
-from tests.support.reader import Reader
 from tests.support.simulator import DAY, PARIS, Use, shell
-from tests.support.site import served_without_temporal
-
-
-@pytest.fixture
-def site(sim):
-    with served_without_temporal(sim) as client:
-        yield client
-
-
-@pytest.fixture
-def command(tmp_path):
-    return Reader(tmp_path)
 
 
 def record(sim, *events, run="night"):

@@ -21,20 +21,9 @@ from nightcrew.web.diffs import MOST_LINES, highlight
 from tests.support.cli import wait_for
 from tests.support.reader import Reader
 from tests.support.simulator import shell
-from tests.support.site import commands_of, served_without_temporal
+from tests.support.site import commands_of
 
 PUBLIC = "https://crew.example"
-
-
-@pytest.fixture
-def site(sim):
-    with served_without_temporal(sim) as client:
-        yield client
-
-
-@pytest.fixture
-def command(tmp_path):
-    return Reader(tmp_path)
 
 
 def cookie_of(reply):
