@@ -17,6 +17,8 @@ _NOT_ALLOWED = {
     "base": "each task names its `commit`",
     "deliver": _NOT_DELIVERED,
     "effects": _NOT_DELIVERED,
+    "follow": _NOT_DELIVERED,
+    "forge": _NOT_DELIVERED,
     "gate": _NOT_DELIVERED,
     "github": _NOT_DELIVERED,
     "retention": "an eval has a journal of its own",

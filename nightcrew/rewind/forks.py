@@ -102,4 +102,5 @@ def _settings(past: Past) -> Settings:
         deliver="branch" if chained else settings.deliver,
         gate=settings.gate.but(pull_requests=True),
         effects=(),
+        follow=None,
     )

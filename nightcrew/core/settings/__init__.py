@@ -2,6 +2,7 @@
 
 from nightcrew.core.settings.commit import CommitSettings
 from nightcrew.core.settings.fields import MAX_BRIEF_CHARACTERS, Count, TaskId, Text, Variable
+from nightcrew.core.settings.follow import FollowSettings
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Allowance, Budget, Detectors, Limits, Retry
 from nightcrew.core.settings.mcp import McpServer
@@ -20,6 +21,7 @@ __all__ = [
     "Count",
     "Detectors",
     "EffectSettings",
+    "FollowSettings",
     "ForgeSettings",
     "Gate",
     "Issue",

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.commit import CommitSettings
 from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
+from nightcrew.core.settings.follow import FollowSettings
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
 from nightcrew.core.settings.mcp import McpServer, ServerName
@@ -88,6 +89,8 @@ class Settings(Value):
     retry: Retry = Retry()
     detectors: Detectors = Detectors()
     gate: Gate = Gate()
+    # Left out when absent, since an older worker refuses a field that it does not know.
+    follow: FollowSettings | None = Field(default=None, exclude_if=lambda given: given is None)
     tests: Tests = Tests()
     commit: CommitSettings = CommitSettings()
     github: ForgeSettings = ForgeSettings()
@@ -125,6 +128,14 @@ class Settings(Value):
             raise ValueError('`effects` run on the merged work, so they need `deliver = "merge"`')
         if len({effect.name for effect in self.effects}) < len(self.effects):
             raise ValueError("`effects` has a duplicate name; give each its own `name`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_pull_requests_to_follow(self) -> Self:
+        if self.follow and self.deliver != "pull-request":
+            raise ValueError(
+                '`follow` is for pull requests, so it needs `deliver = "pull-request"`'
+            )
         return self
 
     @model_validator(mode="after")

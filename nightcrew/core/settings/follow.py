@@ -1,0 +1,18 @@
+"""`[follow]`: staying with each pull request until it is merged or closed."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from nightcrew.core.durations import Duration
+from nightcrew.core.settings.fields import Count
+from nightcrew.core.values import Value
+
+
+class FollowSettings(Value):
+    checks: Annotated[bool, Field(strict=True)] = True
+    reviews: Annotated[bool, Field(strict=True)] = True
+    rounds: Annotated[Count, Field(le=100)] = 3
+    every: Duration = 120
+    timeout: Duration = 14 * 86_400
+    """From when the pull request was opened, or last revised."""
