@@ -33,7 +33,7 @@ ACTIVITIES: list[Callable[..., object]] = [
     scheduler.start_scheduled_run,
     machine.check_machine,
     model.check_model,
-    machine.check_github,
+    machine.check_forge,
     mcp.check_mcp,
     workspace.check_setup,
     workspace.check_tests,

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError
 
-from activities.doctor.machine import check_github, check_machine
+from activities.doctor.machine import check_forge, check_machine
 from activities.doctor.mcp import check_mcp
 from activities.doctor.model import check_model
 from activities.doctor.workspace import check_setup, check_tests, clean_up
@@ -33,7 +33,7 @@ class Doctor:
         for model in distinct_models(doctor.pins):
             await self._check("model", check_model, doctor, model)
         if doctor.pins.settings.deliver == "pull-request":
-            await self._check("github", check_github, doctor)
+            await self._check(doctor.pins.settings.forge.kind, check_forge, doctor)
         for server in doctor.pins.settings.mcp:
             await self._check("mcp", check_mcp, doctor, server)
         try:

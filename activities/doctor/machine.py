@@ -38,8 +38,8 @@ async def check_machine(doctor: DoctorInput) -> Findings:
 
 
 @activity.defn(name="check_github")
-async def check_github(doctor: DoctorInput) -> Findings:
-    return found(await asyncio.to_thread(_check_github, doctor))
+async def check_forge(doctor: DoctorInput) -> Findings:
+    return found(await asyncio.to_thread(_check_forge, doctor))
 
 
 def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
@@ -129,13 +129,13 @@ def _check_price(model: Model) -> Check:
     return passed("price", f"{model.label}: {input} in and {output} out, per million tokens.")
 
 
-def _check_github(doctor: DoctorInput) -> Check:
-    github = doctor.pins.settings.forge
+def _check_forge(doctor: DoctorInput) -> Check:
+    forge = doctor.pins.settings.forge
     try:
         outage = forge_checks.check_token(doctor.pins, this_worker().variables(doctor.id))
     except Problem as problem:
-        fix = f"{github.token_env} must hold a token that may write pull requests there."
-        return failed("github", f"{github.repository}: {problem}", fix)
+        fix = f"{forge.token_env} must hold a token that may write pull requests there."
+        return failed(forge.kind, f"{forge.repository}: {problem}", fix)
     if outage:
-        return failed("github", " ".join(outage), "Check `github.api_url`, or try again later.")
-    return passed("github", f"{github.token_env} can read {github.repository}.")
+        return failed(forge.kind, " ".join(outage), "Check `forge.api_url`, or try again later.")
+    return passed(forge.kind, f"{forge.token_env} can read {forge.repository}.")

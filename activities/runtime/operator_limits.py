@@ -82,7 +82,7 @@ def check_settings(id: str, settings: Settings, *, reads_issues: bool = False) -
         _refuse(refusal(chain(asked, breaches.in_scripts(allowed, settings, resolved))))
         if reads_issues or settings.deliver == "pull-request":
             settings = forge_checks.with_repository(settings, this_worker().variables(id))
-            _refuse(refusal(breaches.in_github(allowed, settings)))
+            _refuse(refusal(breaches.in_forge(allowed, settings)))
 
 
 def check_pins(id: str, pins: Pins) -> None:

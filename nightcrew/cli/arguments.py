@@ -40,7 +40,7 @@ Tasks = Annotated[
     Path | None, Option(metavar="FILE", help="Read the tasks from a Markdown, TOML or JSON file.")
 ]
 Issues = Annotated[
-    list[int] | None, Option(metavar="N", min=1, help="Work on a GitHub issue. Can be repeated.")
+    list[int] | None, Option(metavar="N", min=1, help="Work on an issue. Can be repeated.")
 ]
 Labels = Annotated[
     list[str] | None, Option(metavar="NAME", help="Work on the open issues that have this label.")

@@ -48,8 +48,9 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
 def _hint(model: type[BaseModel], location: Location) -> str:
     name, table = str(location[-1]), model
     for part in location[:-1]:
-        if isinstance(part, str) and part in table.model_fields:
-            table = _model_in(table.model_fields[part].annotation) or table
+        for key, field in table.model_fields.items():
+            if part in getattr(field.validation_alias, "choices", [key]):
+                table = _model_in(field.annotation) or table
     if table is not model and name in model.model_fields:
         return f"`{name}` belongs at the top level, above the first [table]."
     # A slip of one letter is likelier than a key in the wrong table: [[task]] is not budget.task.

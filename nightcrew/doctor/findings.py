@@ -14,6 +14,8 @@ Subject = Literal[
     "price",
     "model",
     "github",
+    "gitlab",
+    "gitea",
     "mcp",
     "commands",
     "setup",

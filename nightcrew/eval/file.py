@@ -20,7 +20,6 @@ _NOT_ALLOWED = {
     "follow": _NOT_DELIVERED,
     "forge": _NOT_DELIVERED,
     "gate": _NOT_DELIVERED,
-    "github": _NOT_DELIVERED,
     "retention": "an eval has a journal of its own",
 }
 

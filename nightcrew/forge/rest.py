@@ -127,7 +127,7 @@ class RestClient:
         if (url.scheme, url.netloc) != (root.scheme, root.netloc):
             raise ForgeError(
                 f"{root} points on to {url.scheme}://{url.netloc.decode()}, where the token is not "
-                "sent. If that is the API's address, set `github.api_url` to it."
+                "sent. If that is the API's address, set `forge.api_url` to it."
             )
         return url
 
@@ -170,7 +170,7 @@ class RestClient:
         except ValidationError:
             raise Outage(
                 f"The answer from {response.url.copy_with(query=None)} is not what "
-                f"{self._forge}'s API would give. Check `github.api_url`."
+                f"{self._forge}'s API would give. Check `forge.api_url`."
             ) from None
 
     def _error(self, response: httpx2.Response) -> ForgeError:

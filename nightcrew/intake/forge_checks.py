@@ -6,38 +6,75 @@ from contextlib import contextmanager
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.settings import ForgeSettings, Settings
+from nightcrew.core.settings.forge import SET_KIND
+from nightcrew.core.settings.forge_addresses import GitAddress
 from nightcrew.core.state.pins import Pins
+from nightcrew.core.validation import validate
 from nightcrew.forge.errors import Outage, RateLimited
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
 
 
+def with_server(settings: Settings, variables: Mapping[str, str]) -> Settings:
+    """The settings, with the forge's `kind`, `api_url` and `token_env` filled in."""
+    forge = settings.forge
+    if forge.kind_is_known and forge.api_url:
+        return settings
+    addresses = list(filter(None, map(GitAddress.parse, _addresses(settings, variables))))
+    told = [address for address in addresses if address.kind]
+    kind = forge.kind if forge.kind_is_known else next((a.kind for a in told), None)
+    if kind is None:
+        raise BadInput(
+            f"The address of {_where(settings)} does not tell which forge it is. {SET_KIND}, and "
+            "for GitHub Enterprise `forge.api_url`."
+        )
+    table = forge.model_dump(exclude_unset=True) | {"kind": kind}
+    if kind != "github":
+        table["api_url"] = next(filter(None, (a.api_url(kind) for a in told + addresses)), None)
+        if not table["api_url"]:
+            raise BadInput(
+                f"The address of {_where(settings)} does not tell where the forge's API is. Set "
+                "`forge.api_url`."
+            )
+    source = f"[forge], with what the address of {_where(settings)} says"
+    return settings.but(forge=validate(ForgeSettings, table, source))
+
+
 def with_repository(settings: Settings, variables: Mapping[str, str]) -> Settings:
-    """The settings, with the forge's `repository` filled in."""
+    """The same, and with its `repository`."""
+    settings = with_server(settings, variables)
     forge = settings.forge
     if name := forge.repository or _name_of_remote(settings, variables):
-        return settings.but(github=forge.but(repository=name))
-    where = f"the remote `{forge.remote}`" if Repository(settings.repo, {}).path else "`repo`"
+        return settings.but(forge=forge.but(repository=name))
     raise BadInput(
-        f"The address of {where} names no repository of {forge.api_url}. Set "
-        '`github.repository = "OWNER/NAME"`, and for GitHub Enterprise `github.api_url`.'
+        f"The address of {_where(settings)} names no repository of {forge.api_url}. Set "
+        '`forge.repository = "OWNER/NAME"`, and for a server of your own `forge.api_url`.'
     )
 
 
-def _name_of_remote(settings: Settings, variables: Mapping[str, str]) -> str | None:
+def _where(settings: Settings) -> str:
+    local = Repository(settings.repo, {}).path
+    return f"the remote `{settings.forge.remote}`" if local else "`repo`"
+
+
+def _addresses(settings: Settings, variables: Mapping[str, str]) -> list[str]:
     repository = Repository(settings.repo, variables)
     repository.root()
     remote = Remote.of(repository, settings.forge.remote)
-    addresses = remote.addresses() if repository.path else [repository.location]
-    return next(filter(None, map(settings.forge.repository_at, addresses)), None)
+    return remote.addresses() if repository.path else [repository.location]
+
+
+def _name_of_remote(settings: Settings, variables: Mapping[str, str]) -> str | None:
+    names = map(settings.forge.repository_at, _addresses(settings, variables))
+    return next(filter(None, names), None)
 
 
 def check_base_is_published(pins: Pins, variables: Mapping[str, str]) -> None:
     """Otherwise a pull request would publish the user's own commits along with its change."""
     local, base = Repository(pins.settings.repo, variables).path, pins.pull_base
     if not local and pins.settings.forge.remote != ForgeSettings().remote:
-        raise BadInput("`github.remote` means nothing where `repo` is a URL. Take it out.")
+        raise BadInput("`forge.remote` means nothing where `repo` is a URL. Take it out.")
     with _remote(pins, variables) as remote:
         if local:
             remote.addresses()
@@ -73,10 +110,10 @@ def check_token(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     if not variables.get(settings.token_env, "").strip():
         raise BadInput(
             f"Pull requests need a token, and {settings.token_env} is not set. Export it, or name "
-            "another variable in `github.token_env`."
+            "another variable in `forge.token_env`."
         )
     name = str(settings.repository)
-    remote_name = _name_of_remote(pins.settings, variables) or name
+    remote_name = settings.fork or _name_of_remote(pins.settings, variables) or name
     try:
         with open_forge(settings, variables) as forge:
             target = forge.project(name)
@@ -88,7 +125,7 @@ def check_token(pins: Pins, variables: Mapping[str, str]) -> list[str]:
     if pushed_to.name != target.name:
         raise BadInput(
             f"Branches would go to {pushed_to.name}, and pull requests to {target.name}. Forks are "
-            "not supported: make `github.remote` and `github.repository` agree."
+            "not supported: make `forge.remote` and `forge.repository` agree."
         )
     return []
 

@@ -37,7 +37,7 @@ def pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None =
 
 
 def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None) -> Pinned:
-    settings = loaded.settings
+    settings, backlog = loaded.settings, loaded.backlog
     if not settings.tasks:
         raise BadInput(
             "there is no task. Add [[tasks]], name a backlog with --tasks, --issue or --label, or "
@@ -49,6 +49,8 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
         settings = forge_checks.with_repository(settings, variables)
+    elif settings.forge.repository or (backlog and (backlog.issues or backlog.labels)):
+        settings = forge_checks.with_server(settings, variables)
     blobs = [Blob.of(loaded.json), Blob.of(prompts_for(settings))]
     try:
         models = {role: _pin_role(settings, role, blobs, variables) for role in settings.team}
@@ -66,7 +68,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         commit=commit,
         models=models,
         utc_offset=int(offset.total_seconds()),
-        backlog=loaded.backlog,
+        backlog=backlog,
         overrides=loaded.overrides,
         workdir=repository.folder_in(commit, settings.repo),
     )

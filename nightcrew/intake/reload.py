@@ -57,11 +57,12 @@ def reload_settings(
             tasks[task.id] = task
     # The default base is the branch that was checked out at the start, not the one that is now.
     pinned = pin(loaded.with_tasks(tasks.values()), variables, run.pins.base)
-    moved = pinned.pins.settings.forge.repository != run.settings.forge.repository
-    if moved and any(task.delivery.pull_request for task in run.tasks.values()):
-        raise BadInput(
-            f"{source}: `github.repository` cannot change once a pull request was opened."
-        )
+    if any(task.delivery.pull_request for task in run.tasks.values()):
+        for key in ("kind", "repository", "fork"):
+            if getattr(pinned.pins.settings.forge, key) != getattr(run.settings.forge, key):
+                raise BadInput(
+                    f"{source}: `forge.{key}` cannot change once a pull request was opened."
+                )
     workdir = (run.pins if loaded.settings.repo == old.repo else pinned.pins).workdir
     return Pinned(pinned.pins.but(workdir=workdir), pinned.blobs)
 

@@ -98,11 +98,18 @@ def from_input(given: object, home: Home, variables: Mapping[str, str]) -> Loade
         stored = Mirror.fetch(home, repository, commit).git.ask("show", f"{commit}:{FILE_NAME}")
         name = f"{FILE_NAME} in {repo}"
         committed = parse_document(decode(os.fsencode(stored or ""), name), name)
-        return _checked(committed | given, None)
+        return _checked(_overlaid(committed, given), None)
     path = Path(repo, FILE_NAME)
     if not path.exists():
         raise BadInput(f"The workflow's input needs `test` and `model`, as there is no {path}.")
-    return _checked(anchored(read_document(path) | given, path.parent), path)
+    return _checked(anchored(_overlaid(read_document(path), given), path.parent), path)
+
+
+def _overlaid(file: Document, given: Document) -> Document:
+    """The input's table replaces the file's, whichever of its two names each uses."""
+    names = {"forge", "github"}
+    replaced = names if names & given.keys() else set()
+    return {key: value for key, value in file.items() if key not in replaced} | given
 
 
 def _checked(document: Document, source: Path | None, zone: tzinfo | None = None) -> LoadedSettings:
@@ -172,6 +179,8 @@ def _contrast(old: str, new: str) -> str:
 def _comparable(settings: Settings) -> Document:
     document = settings.model_dump(mode="json", exclude_none=True)
     document["tasks"] = {task.pop("id"): task for task in document["tasks"]}
+    document.pop("github", None)
+    document["forge"] = settings.forge.model_dump(exclude_none=True)
     document["roles.tester"] = settings.roles.tester is not None  # Its table may be empty.
     if curfew := settings.timeouts.curfew:  # Its offset moves with summer time.
         document["timeouts"]["curfew"] = curfew.replace(tzinfo=None).isoformat()

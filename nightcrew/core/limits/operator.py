@@ -39,13 +39,14 @@ def _check_url(url: str) -> str:
     return url.strip().rstrip("/")
 
 
-def _check_github_name(name: str) -> str:
-    if not re.fullmatch(r"[\w-]+(/([\w.-]+|\*))?", name.strip()):
+def _check_project(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)*(/\*)?", name.strip()):
         raise ValueError("must be OWNER/NAME, or OWNER for all of theirs")
     return name.strip().removesuffix("/*").lower()
 
 
 _Place = Annotated[Text, AfterValidator(_check_place)]
+_Project = Annotated[Text, AfterValidator(_check_project)]
 _Switch = Annotated[bool, Field(strict=True)]
 
 
@@ -70,7 +71,8 @@ class WorkerLimits(Value):
     copy_files: tuple[Text, ...] = ()
     forward_ports: tuple[Annotated[int, Field(strict=True, ge=1, lt=2**16)], ...] = ()
     allow_hosts: tuple[Annotated[Text, AfterValidator(lambda t: str(Host.parse(t)))], ...] = ()
-    github_repositories: tuple[Annotated[Text, AfterValidator(_check_github_name)], ...] = ()
+    forge_repositories: tuple[_Project, ...] = ()
+    github_repositories: tuple[_Project, ...] = ()
 
 
 def refusal(breaches: Iterable[str]) -> str | None:
@@ -142,7 +144,7 @@ def in_pins(
     # Pinned prompts come from the journal, so their folder is not read again.
     yield from in_settings(limits, pins.settings.but(prompts=None), resolve)
     if pins.settings.deliver == "pull-request":
-        yield from in_github(limits, pins.settings)
+        yield from in_forge(limits, pins.settings)
     for model in pins.all_models:
         sent = model.needs_key or model.api_key_env in variables
         yield from _at_endpoint(limits, model.endpoint, model.api_key_env if sent else None)
@@ -170,14 +172,19 @@ def in_effects(limits: WorkerLimits, effects: Iterable[EffectSettings]) -> Itera
         yield from _in_secrets(limits, effect.secrets)
 
 
-def in_github(limits: WorkerLimits, settings: Settings) -> Iterator[str]:
-    """`github.repository` must have been filled in."""
-    github = settings.forge
-    yield from _at_endpoint(limits, github.api_url, github.token_env)
-    name = str(github.repository).lower()
-    own = name == (github.repository_at(settings.repo) or "").lower()
-    if not own and not {name, name.partition("/")[0]} & set(limits.github_repositories):
-        yield _breach(f"{github.repository} on {github.label}", "github_repositories")
+def in_forge(limits: WorkerLimits, settings: Settings) -> Iterator[str]:
+    """`forge.repository` must have been filled in."""
+    forge = settings.forge
+    yield from _at_endpoint(limits, forge.api_url, forge.token_env)
+    allowed, limit = limits.forge_repositories, "forge_repositories"
+    if forge.kind == "github":
+        allowed += limits.github_repositories
+        limit = limit if limits.forge_repositories else "github_repositories"
+    owners = tuple(f"{entry}/" for entry in allowed)
+    own = (forge.repository_at(settings.repo) or "").lower()
+    for name in filter(None, (forge.repository, forge.fork)):
+        if name.lower() != own and not f"{name.lower()}/".startswith(owners):
+            yield _breach(f"{name} on {forge.label}", limit)
 
 
 def _in_secrets(limits: WorkerLimits, names: Iterable[str]) -> Iterator[str]:

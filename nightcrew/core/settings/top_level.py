@@ -2,9 +2,17 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    AliasChoices,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.commit import CommitSettings
@@ -93,12 +101,37 @@ class Settings(Value):
     follow: FollowSettings | None = Field(default=None, exclude_if=lambda given: given is None)
     tests: Tests = Tests()
     commit: CommitSettings = CommitSettings()
-    github: ForgeSettings = ForgeSettings()
+    forge: ForgeSettings = Field(ForgeSettings(), validation_alias=AliasChoices("forge", "github"))
     retention: Retention = Retention()
     notify: Notify | None = None
     mcp: Annotated[dict[ServerName, McpServer], Field(max_length=20)] = Field(default={})
     effects: Annotated[tuple[EffectSettings, ...], Field(max_length=50)] = ()
     tasks: Annotated[tuple[TaskSettings, ...], Field(max_length=MAX_TASKS)] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _github_is_a_forge_of_that_kind(cls, given: object) -> object:
+        if not (isinstance(given, dict) and "github" in given):
+            return given
+        if "forge" in given:
+            raise ValueError("[forge] and [github] are one table under two names; keep one")
+        if not isinstance(table := given["github"], dict):
+            return given
+        if table.get("kind", "github") != "github":
+            raise ValueError("`kind` belongs in [forge]; rename [github] to that")
+        return given | {"github": table | {"kind": "github"}}
+
+    @model_serializer(mode="wrap")
+    def _with_github_by_its_name(
+        self, dump: SerializerFunctionWrapHandler, info: SerializationInfo
+    ) -> dict[str, Any]:
+        """An older worker knows only [github]. Settings as written leave an untold kind open."""
+        document: dict[str, Any] = dump(self)
+        undecided = info.exclude_unset and not self.forge.kind_is_known
+        if "forge" not in document or self.forge.kind != "github" or undecided:
+            return document
+        document["forge"].pop("kind", None)
+        return {"github" if key == "forge" else key: value for key, value in document.items()}
 
     @field_validator("repo")
     @classmethod
@@ -149,10 +182,6 @@ class Settings(Value):
             if places and role not in self.team:
                 raise ValueError(f"{places[0]} is for a {role}, and there is none; {fix}")
         return self
-
-    @property
-    def forge(self) -> ForgeSettings:
-        return self.github
 
     def gated(self, files: Iterable[str]) -> list[str]:
         """The files that need approval: `gate.paths`, and CI files where a push would run them."""

@@ -33,7 +33,7 @@ class Remote:
         written = self.git.ask("config", "--get", f"remote.{self.name}.url")
         if written is None:
             hint = suggest(self.name, self.git.line("remote").split())
-            raise BadInput(f"`github.remote`: {self.git.cwd} has no remote `{self.name}`. {hint}")
+            raise BadInput(f"`forge.remote`: {self.git.cwd} has no remote `{self.name}`. {hint}")
         return [written, self._run("ls-remote", "--get-url", "--", self.name).strip()]
 
     def branches(self, pattern: str) -> dict[str, GitId]:

@@ -219,7 +219,7 @@ def test_what_would_fail_at_delivery_is_refused_at_the_start(scenario, repo, git
     assert "GITHUB_TOKEN is not set" in refusal(env={})
     assert "Bad credentials" in refusal(env={"GITHUB_TOKEN": "stale"})
     assert "Did you mean `origin`?" in refusal(github=github.settings(remote="orign"))
-    assert "Set `github.repository" in refusal(github={"api_url": github.url})
+    assert "Set `forge.repository" in refusal(github={"api_url": github.url})
 
     repo.commit({"private.txt": "not pushed\n"})
     repo.git("branch", "topic")

@@ -112,7 +112,7 @@ def test_a_public_repository_needs_no_token_and_a_private_one_says_that_it_does(
         (error(404, "Not Found"), Denied, "does not exist, or GITHUB_TOKEN may not see it"),
         (error(410, "Issues are disabled"), ForgeError, "410: Issues are disabled"),
         (Answer(502, "<html>"), Outage, "502: Bad Gateway"),
-        (Answer(200, "Sign in"), Outage, "Check `github.api_url`"),
+        (Answer(200, "Sign in"), Outage, "Check `forge.api_url`"),
         (HANG_UP, Outage, "did not answer"),
         (error(302, "Found", location="/api/v3/loop"), ForgeError, "again and again"),
     ],
