@@ -1,10 +1,15 @@
 """The ways in which a request to a forge can fail, sorted by who must act."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from nightcrew.core.errors import Problem
 
 
 class ForgeError(Problem):
     """The same request would fail in the same way."""
+
+    status: int | None = None
 
 
 class Invalid(ForgeError):
@@ -23,3 +28,14 @@ class RateLimited(ForgeError):
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message)
         self.seconds = seconds
+
+
+@contextmanager
+def if_forbidden(advice: str) -> Iterator[None]:
+    """Adds what the forge's own refusal leaves unsaid."""
+    try:
+        yield
+    except Denied as error:
+        if error.status != 403:
+            raise
+        raise Denied(f"{error} {advice}") from None

@@ -9,6 +9,13 @@ from nightcrew.core.values import GitId
 CommentKind = Literal["comment", "review", "approval", "change_request", "line", "reply"]
 CheckState = Literal["pending", "passed", "failed", "cancelled"]
 """One that was skipped, is neutral or is allowed to fail has passed."""
+REPLY_MARK = "<!-- nightcrew reply "
+"""The last line of each of nightcrew's replies starts with this."""
+
+
+def has_reply_mark(body: str) -> bool:
+    """Anyone can type the mark, so it does not prove who wrote."""
+    return body.rstrip().rpartition("\n")[2].startswith(REPLY_MARK)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Check:
     summary: str
     """What it says of itself, such as a status's description."""
     job: str | None = None
-    """Set if the forge itself ran it, and so has its log."""
+    """Set if the forge itself holds its log, or notes that stand for one."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,10 @@ class Forge(Protocol):
         """Open or not, newest first."""
 
     def pull_comments(self, number: int) -> Iterator[Comment]:
-        """Reviews, then threads, then the conversation. Nothing unsent or dismissed."""
+        """Reviews, then threads, then the conversation. Nothing unsent or dismissed.
+
+        Bots' posts in the conversation are left out, unless they have the `REPLY_MARK`.
+        """
 
     def checks(self, commit: GitId, pull: int | None = None) -> list[Check]:
         """The latest of each name. `pull` is the pull request whose head this commit is."""

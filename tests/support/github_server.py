@@ -4,34 +4,16 @@ It follows GitHub's REST docs, and notes in `broken` each request that goes agai
 """
 
 import itertools
-import json
 import re
-import subprocess
-import threading
-import time
-from contextlib import suppress
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import unquote, urlencode
 
-TOKEN = "a-token-for-the-stand-in"
+from tests.support.forge_stand_in import TOKEN, StandIn, now
+from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, SeenPull, error
+
+__all__ = ["HANG_UP", "TOKEN", "Answer", "GitHubServer", "error"]
 _ID = 1296269
-
-
-@dataclass
-class Answer:
-    status: int
-    body: object = None
-    headers: dict = field(default_factory=dict)
-
-
-HANG_UP = Answer(0)
-
-
-def error(status, message, **headers):
-    return Answer(
-        status, {"message": message}, {k.replace("_", "-"): v for k, v in headers.items()}
-    )
+_VERDICTS = {"change_request": "CHANGES_REQUESTED", "approval": "APPROVED", "review": "COMMENTED"}
+_CONCLUSIONS = {"passed": "success", "failed": "failure", "pending": None}
 
 
 def invalid(**detail):
@@ -39,125 +21,163 @@ def invalid(**detail):
     return Answer(422, {"message": "Validation Failed", "errors": errors})
 
 
-@dataclass
-class Call:
-    method: str
-    path: str
-    query: dict
-    body: dict
-    authorization: str | None
-    at: float
-
-
-class GitHubServer:
-    """`intercept(call, serve)` may answer in its place, before or after `serve()` has acted."""
+class GitHubServer(StandIn):
+    kind, api_path, token_env = "github", "/api/v3", "GITHUB_TOKEN"
+    rate_limit_prefix = "x-ratelimit"
 
     def __init__(self, folder):
-        self.name, self.former_name, self.token = "acme/widgets", None, TOKEN
-        self.private, self.drafts, self.page_size = True, True, 100
+        super().__init__(folder, "acme/widgets")
+        self.drafts, self.is_app = True, False
         self.issues, self.pulls, self.posts = {}, {}, {}
-        self.calls, self.broken = [], []
-        self.intercept = lambda call, serve: serve()
-        self._numbers, self._ids = itertools.count(1), itertools.count(1)
-        self._lock, self._closed_until = threading.Lock(), 0
-        self.git_dir = folder / "github.git"
-        subprocess.run(["git", "init", "-q", "--bare", "-b", "main", self.git_dir], check=True)
-        outer = self
+        self.statuses, self.check_runs, self.workflow_runs = {}, [], []
+        self._numbers, self._resolved = itertools.count(1), set()
 
-        class Handler(BaseHTTPRequestHandler):
-            def respond(self):
-                with suppress(ConnectionError):
-                    outer._respond(self)
-
-            do_GET = do_POST = do_PATCH = respond
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.origin = f"http://127.0.0.1:{self._server.server_port}"
-        self.url = f"{self.origin}/api/v3"
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def settings(self, **more):
-        """The `[github]` table that leads here."""
-        return {"api_url": self.url, "repository": self.name, **more}
-
-    def host(self, repo):
-        """Become the repository's `origin`."""
-        repo.git("remote", "add", "origin", str(self.git_dir))
-        repo.git("push", "-q", "origin", "main")
-
-    def git(self, *args):
-        done = subprocess.run(["git", *args], cwd=self.git_dir, capture_output=True, text=True)
-        return None if done.returncode else done.stdout.strip()
-
-    def tip(self, branch):
-        return self.git("rev-parse", "--verify", "-q", f"refs/heads/{branch}")
-
-    def add_issue(self, title, body=None, labels=(), **more):
+    def add_issue(self, title, body=None, labels=(), by=WRITER, **more):
         number = next(self._numbers)
-        self.issues[number] = self._post(body, f"issues/{number}") | {
-            "number": number,
-            "title": title,
-            "state": "open",
-            "labels": [{"name": name} for name in labels],
-            **more,
-        }
+        fields = {"number": number, "title": title, "state": "open", "labels": [], **more}
+        self.issues[number] = self._post(body, f"issues/{number}", by) | fields
+        for label in labels:
+            self.label(number, label, by)
         return number
 
-    def add_post(self, path, body, /, **more):
+    def label(self, issue, label, by=WRITER):
+        self.issues[issue]["labels"].append({"name": label})
+        self._note_event(issue, "labeled", label, by)
+
+    def unlabel(self, issue, label):
+        self.issues[issue]["labels"].remove({"name": label})
+        self._note_event(issue, "unlabeled", label, WRITER)
+
+    def close_issue(self, issue):
+        self.issues[issue]["state"] = "closed"
+
+    def add_post(self, path, body, /, by=WRITER, **more):
         """A comment or a review, for the list at `path`, such as `pulls/3/reviews`."""
-        id = next(self._ids)
-        post = self._post(body, f"{path}#{id}") | {"id": id, **more}
+        id, time = next(self._ids), "submitted_at" if path.endswith("reviews") else "updated_at"
+        post = self._post(body, f"{path}#{id}", by) | {"id": id, time: now(), **more}
         self.posts.setdefault(path, []).append(post)
         return post
+
+    def comment(self, pull, body, by=WRITER):
+        return self.add_post(f"issues/{pull}/comments", body, by)
+
+    comment_on_issue = comment
+
+    def edit_comment(self, comment, body):
+        comment.update(body=body, updated_at=now())
+
+    def review(self, pull, body, verdict="change_request", by=WRITER):
+        return self.add_post(f"pulls/{pull}/reviews", body, by, state=_VERDICTS[verdict])
+
+    def comment_on_line(self, pull, body, path, line, by=WRITER, **more):
+        review = self.review(pull, "", "review", by)  # Even a lone comment comes in one.
+        more |= {"path": path, "original_line": line, "pull_request_review_id": review["id"]}
+        return self.add_post(f"pulls/{pull}/comments", body, by, diff_hunk="@@ -1 +1 @@", **more)
+
+    def reply(self, pull, thread, body, by=WRITER):
+        place = thread["path"], thread["original_line"]
+        return self.comment_on_line(pull, body, *place, by, in_reply_to_id=thread["id"])
+
+    def resolve(self, pull, thread):
+        self._resolved.add(thread["id"])
+
+    def replies(self, pull):
+        posts = [
+            p for at in ("issues", "pulls") for p in self.posts.get(f"{at}/{pull}/comments", [])
+        ]
+        ours = [p for p in posts if p["user"] == self._user(OURS)]
+        return [post["body"] for post in sorted(ours, key=lambda post: post["id"])]
+
+    def set_status(self, commit, name, state, description=""):
+        self.statuses.setdefault(commit, {})[name] = {
+            "context": name,
+            "state": {"passed": "success", "failed": "failure", "pending": "pending"}[state],
+            "description": description or None,
+            "target_url": f"https://ci.example.test/{next(self._ids)}",
+        }
+
+    def start_workflow(self, commit, workflow, event="pull_request"):
+        """Returns its check suite."""
+        id = next(self._ids)
+        run = {"id": id, "check_suite_id": id, "workflow_id": workflow, "event": event}
+        self.workflow_runs.insert(0, run | {"head_sha": commit})
+        return id
+
+    def run_job(self, commit, name, state, log="", suite=0, app="github-actions", **output):
+        """`state` may also be one of GitHub's conclusions, and `log` None if it has expired."""
+        id, conclusion = next(self._ids), _CONCLUSIONS.get(state, state)
+        self.posts[f"check-runs/{id}/annotations"] = notes = output.pop("annotations", [])
+        self.logs[id] = log
+        self.check_runs.append(
+            {
+                "id": id,
+                "head_sha": commit,
+                "name": name,
+                "status": "completed" if conclusion else "in_progress",
+                "conclusion": conclusion,
+                "html_url": f"{self.origin}/{self.name}/runs/{id}",
+                "output": {"title": None, "annotations_count": len(notes), **output},
+                "app": {"slug": app},
+                "check_suite": {"id": suite},
+            }
+        )
 
     def pull_from(self, branch):
         (pull,) = (pull for pull in self.pulls.values() if pull["head"]["ref"] == branch)
         return self._fresh(pull)
 
-    def writes(self):
-        return [call for call in self.calls if call.method != "GET"]
+    def pulls_of(self, branch):
+        return [
+            SeenPull(
+                *(pull[name] for name in ("number", "title", "body")),
+                base=pull["base"]["ref"],
+                draft=pull["draft"],
+                state="merged" if pull["merged_at"] else pull["state"],
+            )
+            for pull in self.pulls.values()
+            if pull["head"]["ref"] == branch
+        ]
 
-    def _post(self, body, page):
+    def merge(self, pull, squash=False):
+        with self._lock:
+            found = self._fresh(self.pulls[pull])
+            commit = self._merge(found["base"]["ref"], found["head"]["sha"], squash)
+            found.update(state="closed", merged_at=now(), merge_commit_sha=commit)
+        return commit
+
+    def close_pull(self, pull):
+        self._fresh(self.pulls[pull])["state"] = "closed"
+
+    def _user(self, login):
+        is_bot = login == OURS and self.is_app
+        return {"login": f"{login}[bot]" if is_bot else login, "type": "Bot" if is_bot else "User"}
+
+    def _post(self, body, page, by):
         return {
             "body": body,
             "html_url": f"{self.origin}/{self.name}/{page}",
-            "user": {"login": "ada", "type": "User"},
-            "author_association": "OWNER",
+            "user": self._user(by),
+            "author_association": "OWNER" if by == WRITER else "NONE",
         }
 
-    def _respond(self, http):
-        url, raw = urlsplit(http.path), http.rfile.read(int(http.headers["Content-Length"] or 0))
-        query, body = dict(parse_qsl(url.query)), json.loads(raw or "{}")
-        call = Call(http.command, url.path, query, body, http.headers["Authorization"], time.time())
-        self.calls.append(call)
-        if not http.headers["User-Agent"] or http.headers["X-GitHub-Api-Version"] != "2022-11-28":
-            self.broken.append(f"{call.path} lacks a header")
-        if call.at < self._closed_until:
-            self.broken.append(f"{call.path} came while it was rate limited")
-        answer = self.intercept(call, lambda: self._serve(call))
-        if answer is HANG_UP:
-            return
-        if "retry-after" in answer.headers:
-            self._closed_until = time.time() + int(answer.headers["retry-after"])
-        if answer.headers.get("x-ratelimit-remaining") == "0":
-            self._closed_until = int(answer.headers["x-ratelimit-reset"])
-        content = json.dumps(answer.body).encode()
-        http.send_response(answer.status)
-        for name, value in {"Content-Length": len(content), **answer.headers}.items():
-            http.send_header(name, str(value))
-        http.end_headers()
-        http.wfile.write(content)
+    def _note_event(self, issue, event, label, by):
+        self.posts.setdefault(f"issues/{issue}/events", []).append(
+            {"event": event, "label": {"name": label}, "actor": self._user(by), "created_at": now()}
+        )
+
+    def _has_its_headers(self, headers):
+        return headers["User-Agent"] and headers["X-GitHub-Api-Version"] == "2022-11-28"
+
+    def _is_charged(self, call, answer):
+        return answer.status != 304 or not call.authorization
 
     def _serve(self, call):
         if call.authorization not in (None, f"Bearer {self.token}"):
             return error(401, "Bad credentials")
+        if (call.method, call.path) == ("POST", "/api/graphql"):
+            if not call.authorization:
+                return error(401, "This endpoint requires you to be authenticated.")
+            return self._threads(**call.body["variables"])
         found = re.fullmatch(r"/api/v3/(?:repos/([^/]+/[^/]+)|repositories/\d+)/?(.*)", call.path)
         hidden = not call.authorization and (self.private or call.method != "GET")
         if not found or hidden or found[1] not in (None, self.name, self.former_name):
@@ -167,9 +187,11 @@ class GitHubServer:
             location = f"{here}?{urlencode(call.query)}"
             return error(301 if call.method == "GET" else 307, "Moved", location=location)
         with self._lock:
-            result = self._route(call, found[2])
+            result = self._route(call, unquote(found[2]))
         if isinstance(result, list):
-            return self._page(result, here, call.query)
+            return self._page(result, here, call.query, 30)
+        if isinstance(result, tuple):
+            return self._page(result[1], here, call.query, 30, key=result[0])
         return result if isinstance(result, Answer) else Answer(200, result)
 
     def _route(self, call, path):
@@ -184,8 +206,16 @@ class GitHubServer:
                 ]
             case "GET", "issues", number if number in self.issues:
                 return self._issue(self.issues[number])
-            case "GET", "issues" | "pulls", number, "comments" | "reviews" if number in self.issues:
+            case "GET", "issues" | "pulls", number, "comments" | "reviews" | "events" if (
+                number in self.issues
+            ):
                 return self.posts.get(path, [])
+            case "POST", "issues", number, "comments" if number in self.issues:
+                return self._refusal(call.body) or Answer(
+                    201, self.comment(number, call.body["body"], OURS)
+                )
+            case "POST", "pulls", number, "comments", top, "replies":
+                return self._refusal(call.body) or self._reply(number, top, call.body["body"])
             case "GET", "pulls":
                 owner, _, branch = call.query.get("head", "").partition(":")
                 pulls = map(self._fresh, self._listed(self.pulls, call.query))
@@ -197,6 +227,30 @@ class GitHubServer:
                 return self._refusal(call.body) or self._create(**call.body)
             case "PATCH", "pulls", number if number in self.pulls:
                 return self._refusal(call.body) or self._update(self.pulls[number], call.body)
+            case "GET", "git", "ref", "heads", *_ if tip := self.tip(path.split("/", 3)[3]):
+                return {"object": {"sha": tip, "type": "commit"}}
+            case "GET", "collaborators", login, "permission":
+                return self._permission(login)
+            case "GET", *parts:
+                return self._route_checks(call, path, parts)
+        return error(404, "Not Found")
+
+    def _route_checks(self, call, path, parts):
+        """A pair is a list, and the key that each of its pages holds it under."""
+        match parts:
+            case "commits", commit, "status":
+                return "statuses", list(self.statuses.get(commit, {}).values())
+            case "commits", commit, "check-runs":
+                runs = [run for run in self.check_runs if run["head_sha"] == commit]
+                latest = {(run["check_suite"]["id"], run["name"]): run for run in runs}
+                return "check_runs", list(latest.values())[::-1]
+            case "check-runs", _, "annotations" if path in self.posts:
+                return self.posts[path]
+            case "actions", "runs":
+                commit = call.query["head_sha"]
+                return "workflow_runs", [w for w in self.workflow_runs if w["head_sha"] == commit]
+            case "actions", "jobs", job, "logs" if job in self.logs:
+                return error(410, "Gone") if self.logs[job] is None else self._redirect_to_log(job)
         return error(404, "Not Found")
 
     def _listed(self, table, query):
@@ -211,14 +265,35 @@ class GitHubServer:
             pull["head"]["sha"] = self.tip(pull["head"]["ref"])
         return pull
 
-    def _page(self, entries, url, query):
-        size, page = min(int(query.get("per_page", 30)), self.page_size), int(query.get("page", 1))
-        last = -(-len(entries) // size)
-        pages = {"prev": page - 1} if page > 1 else {}
-        pages |= {"next": page + 1, "last": last} if page < last else {}
-        links = [f'<{url}?{urlencode(query | {"page": n})}>; rel="{r}"' for r, n in pages.items()]
-        headers = {"link": ", ".join(links)} if links else {}
-        return Answer(200, entries[(page - 1) * size : page * size], headers)
+    def _permission(self, login):
+        if login not in (WRITER, STRANGER, OURS):
+            return error(404, f"{login} is not a user")
+        if OURS not in self.writers:
+            return error(403, "Must have push access to view collaborator permission.")
+        return {"permission": "write" if login in self.writers else "read"}
+
+    def _reply(self, number, top, body):
+        for post in self.posts.get(f"pulls/{number}/comments", []):
+            if post["id"] == top and not post.get("in_reply_to_id"):
+                return Answer(201, self.reply(number, post, body, OURS))
+        return error(404, "Parent comment not found")
+
+    def _threads(self, number, after, **_):
+        posts = self.posts.get(f"pulls/{number}/comments", [])
+        tops = [post["id"] for post in posts if not post.get("in_reply_to_id")]
+        end = int(after or 0) + self.page_size
+        nodes = [
+            {
+                "isResolved": id in self._resolved,
+                "comments": {"nodes": [{"fullDatabaseId": str(id)}]},
+            }
+            for id in tops[int(after or 0) : end]
+        ]
+        threads = {
+            "nodes": nodes,
+            "pageInfo": {"hasNextPage": end < len(tops), "endCursor": str(end)},
+        }
+        return Answer(200, {"data": {"repository": {"pullRequest": {"reviewThreads": threads}}}})
 
     def _refusal(self, fields):
         for name, most in (("title", 256), ("body", 65_536)):
@@ -238,13 +313,14 @@ class GitHubServer:
             if (pull["state"], pull["head"]["ref"], pull["base"]["ref"]) == ("open", head, base):
                 return invalid(message=f"A pull request already exists for acme:{head}.")
         number = self.add_issue(title, body, pull_request={})
-        self.pulls[number] = self._post(body, f"pull/{number}") | {
+        self.pulls[number] = self._post(body, f"pull/{number}", OURS) | {
             "number": number,
             "title": title,
             "state": "open",
             "draft": draft,
             "merged_at": None,
-            "head": {"ref": head},
+            "merge_commit_sha": "0" * 40,
+            "head": {"ref": head, "repo": {"full_name": self.name}},
             "base": {"ref": base, "sha": self.tip(base)},
         }
         return Answer(201, self._fresh(self.pulls[number]))
