@@ -45,6 +45,7 @@ class GitHub:
     ) -> None:
         self._api = RestClient(_DIALECT, settings, variables, max_wait)
         self._name, self._path = str(settings.repository), f"/repos/{settings.repository}"
+        self._fork = settings.fork
 
     def project(self, name: str) -> Project:
         found = self._api.get(Repository, f"/repos/{name}")
@@ -88,7 +89,7 @@ class GitHub:
         return self._api.get(PullJson, f"{self._path}/pulls/{number}").as_pull()
 
     def pulls_from(self, branch: str) -> list[Pull]:
-        source = self.project(self._name).name  # After a transfer, not what the settings say.
+        source = self._source()
         head = f"{source.partition('/')[0]}:{branch}"
         found = self._api.each(PullJson, f"{self._path}/pulls", head=head, state="all")
         return [
@@ -124,6 +125,9 @@ class GitHub:
 
     def open_draft(self, branch: str, base: str, title: str, body: str) -> Pull:
         fields = {"head": branch, "base": base, "title": title, "body": body, "draft": True}
+        if self._fork:
+            source = self._source()  # `head_repo` tells apart two that have the same owner.
+            fields |= {"head": f"{source.partition('/')[0]}:{branch}", "head_repo": source}
         return self._api.write(PullJson, "POST", f"{self._path}/pulls", fields).as_pull()
 
     def reopen(self, number: int) -> Pull:
@@ -150,6 +154,10 @@ class GitHub:
     def _patch(self, number: int, **fields: str | None) -> Pull:
         given = {name: value for name, value in fields.items() if value is not None}
         return self._api.write(PullJson, "PATCH", f"{self._path}/pulls/{number}", given).as_pull()
+
+    def _source(self) -> str:
+        """What holds the branches. After a transfer, that is not the name in the settings."""
+        return self.project(self._fork or self._name).name
 
     def _find(self, shape: type[T], path: str) -> T | None:
         if (found := self._api.find(shape, f"{self._path}/{path}")) is None:
