@@ -12,6 +12,7 @@ from activities.runtime import keep_awake, operator_limits
 from activities.runtime.this_worker import this_worker
 from activities.step.context import ignore_cleanup_errors, workspaces_folder
 from nightcrew.core.errors import BadInput, JournalAway, Problem
+from nightcrew.core.planning.following import polling_key
 from nightcrew.core.planning.plans import (
     RunPlan,
     TaskPlan,
@@ -187,8 +188,9 @@ def _record_news(news: RunNews) -> Run:
     if not any(map(_may_change_base, run.tasks.values())):
         starts = [t.files.start for t in run.tasks.values() if t.files.start and not t.ended]
         bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
+        keep = set() if run.status == "following" else {run.pins.commit, *bases}  # It may be weeks.
         with ignore_cleanup_errors():
-            discard_pristine(workspaces_folder(run.id), keep={run.pins.commit, *bases})
+            discard_pristine(workspaces_folder(run.id), keep)
     return run
 
 
@@ -209,6 +211,7 @@ def _run_plan(run: Run, can_be_searched: bool) -> RunPlan:
         notices=bool(run.notices),
         curfew_in=max((run.curfew or 0) - this_worker().journal.now(), 0.1) if counting else None,
         finished=run.finished,
+        polling=polling_key(run),
         history_events=limits.history_events,
         details=Secrets().redact(details(run)),
         searchable=searchable(run) if can_be_searched else None,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from activities import bookkeeping, effects, notifications, prepare
 from activities.delivery import branch, merge, pull_request, rebase
 from activities.doctor import machine, mcp, model, workspace
+from activities.follow import poll
 from activities.model import turns
 from activities.schedules import scheduler
 from activities.testing import merge_tester, run_tests
@@ -21,6 +22,7 @@ ACTIVITIES: list[Callable[..., object]] = [
     rebase.rebase,
     merge.merge_branch,
     pull_request.open_pull_request,
+    poll.poll_pull_requests,
     merge_tester.merge_tester_work,
     mcp_tools.list_mcp_tools,
     bookkeeping.open_run,

@@ -70,7 +70,7 @@ BOOKKEEPING = Policy(margin=timedelta(minutes=30), retry=UNTIL_RECORDED)
 """Reading and writing the journal."""
 
 BACKGROUND_JOB = Policy(margin=timedelta(days=1, minutes=30), retry=UNTIL_RECORDED)
-"""An effect or a notification. An effect that was cut off is asked about, never run again blind."""
+"""An effect, a notification or a poll. An effect that was cut off is never run again blind."""
 
 DOCTOR_CHECK = Policy(
     margin=timedelta(days=1),

@@ -38,6 +38,7 @@ from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
 from nightcrew.service import search_attributes
 from nightcrew.views.status import RunView
+from workflows.follower import Follower
 from workflows.inbox import Inbox, as_text
 from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
 from workflows.signal_metadata import describe
@@ -54,8 +55,9 @@ class Run:
         self._id = workflow.info().workflow_id
         self._inbox = Inbox()
         self._pages = Pages(self._id)
+        self._follower = Follower(self._id)
         self._tasks: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
-        self._jobs: dict[str, asyncio.Task[None]] = {}  # Effects, notifications and backoffs.
+        self._jobs: dict[str, asyncio.Task[None]] = {}  # Effects, notifications, polls, backoffs.
         self._failures: dict[str, int] = {}  # How often in a row each task's workflow has failed.
         self._searchable: Searchable | None = None
         self._opened = False
@@ -80,6 +82,7 @@ class Run:
         await self._open(settings)
         while True:
             plan = await self._plan()
+            self._follower.key = plan.polling
             if plan.finished and not plan.notices and not self._busy():
                 status = await execute(close_run, BOOKKEEPING, self._id)
                 if not self._inbox.has_news and not self._busy():
@@ -197,6 +200,10 @@ class Run:
             self._start_job("effect", perform_effect, f"effect {plan.effect}")
         if plan.notices:
             self._start_job("notify", notify, "notify")
+        if plan.polling and "follow" not in self._jobs:
+            self._jobs["follow"] = asyncio.create_task(
+                self._follower.until_news(plan.history_events)
+            )
         if plan.merging:  # Merges go one at a time, and take no slot.
             await self._start_task(plan.merging)
         for task in plan.ready:
@@ -241,6 +248,7 @@ class Run:
 
     async def _wind_down(self) -> None:
         """Continuing as new would terminate the tasks, and forget signals not yet recorded."""
+        self._follower.key = None
         await self._signal_tasks(Task.wind_down)
         while self._busy() or self._inbox.signals:
             await wait_until(self._work_ended_or_command_came)

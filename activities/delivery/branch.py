@@ -59,7 +59,7 @@ def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) ->
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
-    pull_remote_commits(ctx)
+    pull_remote_commits(ctx, ctx.task)
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)
     known = task.delivery.tip if tip else None

@@ -25,7 +25,11 @@ async def rebase(step: Step) -> TaskPlan:
 
 
 def _rebase(ctx: StepContext) -> Done:
-    pull_remote_commits(ctx)
+    unmerged = (
+        t for t in ctx.run.followed(ctx.task) if t.status == "done" and not t.delivery.merged
+    )
+    for pushed_to in (ctx.task, *unmerged):
+        pull_remote_commits(ctx, pushed_to)
     task, newest = ctx.task, base_tip(ctx)
     stack, stacked_base = find_stacked_base(ctx) if ctx.run.followed(task) else (None, None)
     if ctx.run.fork and task.stacked_base:  # A fork stays on the work that it started from.

@@ -4,6 +4,7 @@ from activities.step.context import StepContext
 from nightcrew.core.commit_messages import merge_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
@@ -30,11 +31,11 @@ def published_base(ctx: StepContext) -> GitId | None:
     return tip
 
 
-def pull_remote_commits(ctx: StepContext) -> None:
+def pull_remote_commits(ctx: StepContext, task: Task) -> None:
     """Add to the task's local branch what people pushed to its pull request."""
-    if not (ctx.task.delivery.pull_request and ctx.repository.path):
+    if not (task.delivery.pull_request and ctx.repository.path):
         return
-    remote, branch = remote_of(ctx), branch_name(ctx.run.id, ctx.task.id)
+    remote, branch = remote_of(ctx), branch_name(ctx.run.id, task.id)
     ours, theirs = ctx.repository.tip(branch), remote.tip(branch)
     if theirs is None or theirs == ours:
         return
@@ -45,28 +46,33 @@ def pull_remote_commits(ctx: StepContext) -> None:
         git = scratch.git
         if ours and git.holds(ours, theirs):
             return
-        pushed = ctx.task.delivery.pull_request.commit
+        pushed = task.delivery.pull_request.commit
         pushed = pushed and ctx.repository.fetch(git, pushed)
         # A fast-forward would bring back what a person has taken off the local branch.
         if ours and not (git.holds(theirs, ours) and git.holds(ours, pushed or ours)):
-            theirs = _merge(ctx, scratch, ours, theirs, pushed)
+            theirs = _merge(ctx, task, scratch, ours, theirs, pushed)
         ctx.repository.push(git, theirs, branch)
 
 
 def _merge(
-    ctx: StepContext, scratch: ScratchRepo, ours: GitId, theirs: GitId, pushed: GitId | None
+    ctx: StepContext,
+    task: Task,
+    scratch: ScratchRepo,
+    ours: GitId,
+    theirs: GitId,
+    pushed: GitId | None,
 ) -> GitId:
     shared = scratch.git.ask("merge-base", ours, theirs) or scratch.base
     if pushed and scratch.git.holds(pushed, shared):
         shared = pushed  # If a side rewrote that commit, merge only what the rewrite changed.
     tree, conflicts = scratch.three_way(shared, ours, theirs)
     if conflicts:
-        branch = branch_name(ctx.run.id, ctx.task.id)
+        branch = branch_name(ctx.run.id, task.id)
         raise BadInput(
             f"Commits that were pushed to {branch} on {ctx.run.settings.forge.remote} conflict "
             f"with the local branch, in {listed(conflicts)}. Both are left as "
             "they are. Merge them into the local branch, then use `retry`."
         )
     message = merge_message(ctx.run, "what was pushed to the pull request")
-    at = ctx.task.checks.rounds[-1].at
+    at = task.checks.rounds[-1].at
     return ctx.committer.commit(scratch, tree, [ours, theirs], message, at)

@@ -27,7 +27,9 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     earlier = ctx.run.followed(ctx.task)
     # Merged work is taken from the base, where it may have been changed since.
     unmerged = {task.id: task for task in earlier if not task.delivery.merged}
-    roots = [base_tip(ctx)] if ctx.task.delivery.merged or len(unmerged) < len(earlier) else []
+    seen = ctx.task.following.seen
+    onto_base = ctx.task.delivery.merged or (seen and seen.base == ctx.run.pins.pull_base)
+    roots = [base_tip(ctx)] if onto_base or len(unmerged) < len(earlier) else []
     mirrors = [ctx.mirror, *(_mirror(ctx, task) for task in unmerged.values())]
     roots += [mirror.at_user_commit.commit for mirror in mirrors]
     with open_scratch_repo(ctx.mirror, []) as scratch:

@@ -98,6 +98,8 @@ class PromptBuilder:
         )
         if role != "reviewer" and not (in_system or in_task):  # A user's prompt may not place it.
             user += f"\n\n{listing}"
+        if role in ("coder", "reviewer") and task.following.feedback:
+            user += f"\n\n{self._render('feedback_list', recap=True, text='', **self._environment)}"
         if guides := opening_guides(task):
             user += f"\n\n{render_guides(self.run, task, guides, self._space // 4)}"
         return [self._with_tools(system), User(text=user)]
@@ -177,6 +179,8 @@ class PromptBuilder:
         space = min(_TEST_OUTPUT, self._space // 4)
         output = self._read(tests.output if tests else None, space)
         rejection = verdicts[-1] if verdicts and not verdicts[-1].accept else None
+        feedback = task.following.feedback
+        room = self._space // (2 * len(task.following.in_hand) or 8)
         return self._prompts.render(
             prompt,
             role=task.role,
@@ -190,6 +194,8 @@ class PromptBuilder:
             steering=task.steering.messages,
             asked=list(map(self._reply_text, task.steering.after)),
             questions=task.questions,
+            feedback=[item.but(text=_clip(item.text, room)) for item in feedback],
+            feedback_seal=digest(*(item.title + item.text for item in feedback), length=8),
             conflicts=task.files.conflicts,
             tests=tests,
             test_output=output or "(no output)",
@@ -200,7 +206,7 @@ class PromptBuilder:
             findings=rejection.findings if rejection else (),
             unmet=[j for j in rejection.criteria if not j.met] if rejection else (),
             rounds_left=self.run.settings.limits.review_rounds - len(task.counted_rounds),
-            **values,
+            **{"recap": False} | values,
         )
 
 

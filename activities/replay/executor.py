@@ -32,7 +32,13 @@ _FROM_PEOPLE = ("steered", "rejected", "answered", "new_finding", "new_brief", "
 """Notes that can arrive between `Briefed` and its call, and then wait for the next turn."""
 
 _TOOL_EVENTS = (
-    e.Submitted | e.Concluded | e.MessageRefused | e.QuestionAsked | e.TestsTried | e.TaskFlagged
+    e.Submitted
+    | e.ReplyDrafted
+    | e.Concluded
+    | e.MessageRefused
+    | e.QuestionAsked
+    | e.TestsTried
+    | e.TaskFlagged
 )
 
 

@@ -10,6 +10,7 @@ from activities.replay.executor import ReplayExecutor
 from activities.replay.offline import ReplayJournal
 from nightcrew.core.errors import Problem
 from nightcrew.core.fold.run import apply
+from nightcrew.core.planning.following import FOLLOWING
 from nightcrew.core.state import events as e
 from nightcrew.core.state.run import Run
 from nightcrew.rewind.recordings import FinalState, Recording
@@ -23,6 +24,10 @@ _EXTERNAL = (
     | e.TaskHeld
     | e.EffectEnded
     | e.ToolSent
+    | e.PullSeen
+    | e.FeedbackTaken
+    | e.ReplyPosted
+    | e.FollowingEnded
 )
 _NOT_COMPARED: dict[type[e.Event], set[str]] = {
     e.StepStarted: {"reserved", "long_cache"},  # They depend on prices, and on other tasks.
@@ -131,6 +136,8 @@ class Replayer:
                 return bool(only) or isinstance(event, _EXTERNAL)
 
     def _is_shared(self, request: e.RequestOpened) -> bool:
+        if request.about == "rounds" or request.subject == FOLLOWING:  # A poll opens these.
+            return True
         if only := self._recording.only:
             return request.task != only or request.about == "budget"
         return request.subject.startswith("day:")

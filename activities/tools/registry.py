@@ -17,6 +17,7 @@ from activities.tools.builtin import (
     edit_file,
     give_up,
     read_file,
+    reply,
     request_host,
     run_tests,
     submit,
@@ -64,6 +65,7 @@ TOOLS = {
     "answer": Tool(answer.Arguments, answer.run, ("coder", "subagent"), carries_words=True),
     "ask": Tool(ask.Arguments, ask.run, ("coder",), carries_words=True),
     "request_host": Tool(request_host.Arguments, request_host.run, ("coder",), carries_words=True),
+    "reply": Tool(reply.Arguments, reply.run, ("coder",), carries_words=True),
     "delegate": Tool(delegate.Arguments, delegate.run, ("coder", "subagent"), carries_words=True),
 }
 
@@ -79,6 +81,7 @@ def tools_of(run: Run, task: Task) -> tuple[ToolDefinition, ...]:
         "delegate": run.may_delegate(task),
         "ask": asks,
         "request_host": asks and run.settings.sandbox.isolated,
+        "reply": bool(run.settings.follow and run.settings.follow.reviews),
     }
     names = [name for name in offered(task.role) if allowed.get(name, True)]
     return _prompts(run.pins.prompts).tools(names, task.role)

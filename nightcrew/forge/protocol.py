@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from nightcrew.core.state.following import CheckState as CheckState
 from nightcrew.core.values import GitId
 
 CommentKind = Literal["comment", "review", "approval", "change_request", "line", "reply"]
-CheckState = Literal["pending", "passed", "failed", "cancelled"]
-"""One that was skipped, is neutral or is allowed to fail has passed."""
 REPLY_MARK = "<!-- nightcrew reply "
 """The last line of each of nightcrew's replies starts with this."""
 

@@ -8,7 +8,8 @@ from nightcrew.core.settings import MAX_BRIEF_CHARACTERS
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line, printable
-from nightcrew.forge.protocol import Comment, CommentKind
+from nightcrew.core.values import digest
+from nightcrew.forge.protocol import REPLY_MARK, Comment, CommentKind
 from nightcrew.forge.quoting import author, quoted, visible
 from nightcrew.forge.registry import INTERACTIVE, open_forge
 
@@ -34,8 +35,10 @@ def review_message(run: Run, task: Task, variables: Mapping[str, str]) -> str:
     if not (pull := task.delivery.pull_request):
         raise BadInput(f"Task {task.id} has no pull request. Give your message as TEXT.")
     with open_forge(run.settings.forge, variables, INTERACTIVE) as forge:
-        comments = [_as_text(c) for c in forge.pull_comments(pull.number) if visible(c.body)]
-    new = [text for text in comments if not any(text in sent for sent in task.steering.messages)]
+        found = forge.pull_comments(pull.number)
+        comments = [c for c in found if visible(c.body) and not is_own_reply(c)]
+    handled = task.following.handled
+    new = [as_text(c) for c in comments if c.id not in handled and not was_passed_on(task, c)]
     if not new:
         raise BadInput(f"{pull.url} has no {'new ' if comments else ''}comments to pass on.")
     fit = sum(size <= _ROOM for size in accumulate(len(text) + 2 for text in new))
@@ -44,9 +47,26 @@ def review_message(run: Run, task: Task, variables: Mapping[str, str]) -> str:
     return "\n\n".join([opening, *new[:fit], *rest])
 
 
-def _as_text(comment: Comment) -> str:
-    where = one_line(comment.path, 500) + (f":{comment.line}" if comment.line else "")
-    verb = _VERBS[comment.kind].format(where=where)
+def was_passed_on(task: Task, comment: Comment) -> bool:
+    return any(as_text(comment) in sent for sent in task.steering.messages)
+
+
+def reply_mark(run: Run, task: Task, thread: int) -> str:
+    """The last line of a reply. Nobody who lacks the journal can write it first."""
+    return f"{REPLY_MARK}{digest(run.id, run.started, task.id, thread, length=20)} -->"
+
+
+def is_own_reply(comment: Comment) -> bool:
+    """The token's account may be the maintainer's own, so the author does not tell."""
+    return comment.body.strip().rpartition("\n")[2].startswith(REPLY_MARK)
+
+
+def place_of(comment: Comment) -> str:
+    return one_line(comment.path, 500) + (f":{comment.line}" if comment.line else "")
+
+
+def as_text(comment: Comment) -> str:
+    verb = _VERBS[comment.kind].format(where=place_of(comment))
     hunk = printable(comment.diff_hunk).splitlines() if comment.kind == "line" else []
     code = "".join(f"    {line[:200]}\n" for line in hunk[-_HUNK_LINES:])
     text = clip(quoted(visible(comment.body)), _LONGEST_COMMENT)

@@ -19,7 +19,7 @@ _SYSTEM = {"sealed", "hosts", "ports", "setup", "command_limit", "guide", "may_a
 _TASK = {
     *("role", "brief", "issue", "seal", "criteria", "test", "steering", "conflicts", "tests"),
     *("test_output", "flaky", "tester", "scrutiny", "base_output", "findings", "unmet"),
-    *("rounds_left", "asked", "questions", "check", "checks"),
+    *("rounds_left", "asked", "questions", "check", "checks", "feedback", "feedback_seal", "recap"),
 }
 _OPENING = {
     *("listing", "summary", "diff", "diff_is_cut", "size", "baseline", "baseline_output"),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from nightcrew.core.limits.spend import format_cost
 from nightcrew.core.state import events as e
 from nightcrew.core.text import count, listed, one_line
+from nightcrew.views.report.following import describe_pull
 
 
 def as_json(record: e.Record) -> str:
@@ -73,6 +74,16 @@ def describe_event(event: e.Event) -> str:
             )
         case e.PullRequestOpened():
             return event.pull_request.url
+        case e.PullSeen():
+            return describe_pull(event.pull)
+        case e.FeedbackTaken():
+            return "; ".join(item.title for item in event.feedback)
+        case e.ReplyDrafted():
+            return f"thread {event.thread}: {event.text}"
+        case e.ReplyPosted():
+            return f"thread {event.thread}"
+        case e.RoundsGranted():
+            return count(event.rounds, "more round")
         case e.QuestionAsked():
             return event.question.text
         case e.QuestionAnswered() | e.Concluded():

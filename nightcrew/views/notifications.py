@@ -34,7 +34,8 @@ def compose(journal: Journal, run: Run, notice: Notice, page: str | None) -> tup
             tasks = [_outcome(task) for task in run.backlog[:_TASKS_NAMED]]
             tasks += [f"and {more:,} more"] if (more := len(run.backlog) - len(tasks)) else []
             alerts = [alert.summary for alert in alerts_of(journal, run)][:_ALERTS_NAMED]
-            what, path = "has finished", run_path(run.id)
+            what = "has finished" if run.finished else "is following its pull requests"
+            path = run_path(run.id)
             lines = [headline(run), *tasks, *alerts, see]
     return f"{title} {what}", "\n".join([*lines, page + path] if page else lines)
 

@@ -12,6 +12,7 @@ from nightcrew.core.text import clip, listed, one_line
 from nightcrew.core.values import TolerantValue
 from nightcrew.host.home import Home
 from nightcrew.host.retry_causes import retry_cause_of
+from nightcrew.views.report.following import FollowView, view_following
 from nightcrew.views.shelf import next_step
 
 _TEXT_LIMIT = 400_000
@@ -53,6 +54,7 @@ class TaskView(TolerantValue):
     answer: str | None = None
     next: str | None = None
     """The command that takes it off the shelf."""
+    follow: FollowView | None = None
 
 
 class RequestView(TolerantValue):
@@ -144,6 +146,7 @@ def view_task(run: Run, task: Task) -> TaskView:
         commit=task.delivery.commit,
         merged=task.delivery.merged is not None,
         pull_request=task.delivery.pull_request.url if task.delivery.pull_request else None,
+        follow=view_following(run, task),
         after=task.spec.after,
         flags=tuple(one_line(flag, max(room // len(flags), 20)) for flag in flags),
         turns=task.agents.turns,
@@ -201,7 +204,7 @@ def view_run(run: Run, home: Home) -> RunView:
 
 
 def exit_code(run: Run) -> int:
-    if not run.finished:
+    if run.status not in ("finished", "following"):
         return 3
     effects_done = sum(effect.stands for effect in run.effects) == len(run.settings.effects)
     return 0 if effects_done and all(task.succeeded for task in run.backlog) else 1

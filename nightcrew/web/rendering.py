@@ -26,6 +26,7 @@ from nightcrew.views.metrics.metrics import BudgetUse
 from nightcrew.views.report.bill import cost
 from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.entries import whereabouts
+from nightcrew.views.report.following import pull_request, pull_summary
 from nightcrew.views.report.revision import previous_request
 from nightcrew.views.shelf import next_step
 from nightcrew.views.status import SpendView, spend_as_shown, view_spend, view_task
@@ -106,6 +107,8 @@ _templates.globals |= {
     "limit": lambda runs, measure: sum(limit(run, "run", measure) for run in runs),
     "next_step": next_step,
     "previous_request": previous_request,
+    "pull_request": pull_request,
+    "pull_summary": pull_summary,
     "task_advice": task_advice,
     "total_spend": _total,
     "whereabouts": whereabouts,

@@ -57,7 +57,7 @@ class Add(BaseCommand):
 
 
 class Drop(BaseCommand):
-    """Skip a task until it is retried."""
+    """Skip a task until it is retried, or stop following its pull request."""
 
     name = "drop"
     task: Name

@@ -53,7 +53,7 @@ def decide(run: Run, command: Command) -> list[e.Event]:
         case Add():
             return _add(run, command)
         case Drop():
-            return _drop(find_task(run, command.task), command)
+            return _drop(run, find_task(run, command.task), command)
         case Retry():
             return _retry(run, command.task, command.by) if command.task else _retry_all(run)
         case TopUp():
@@ -131,12 +131,15 @@ def _add(run: Run, command: Add) -> list[e.Event]:
     return [e.TaskAdded(spec=TaskSettings(id=id, brief=command.brief, after=after))]
 
 
-def _drop(task: Task, command: Drop) -> list[e.Event]:
+def _drop(run: Run, task: Task, command: Drop) -> list[e.Event]:
+    reason = f"Dropped by {command.by or 'a signal'}."
+    if task.succeeded and run.is_following(task):
+        return [e.FollowingEnded(task=task.id, reason=reason)]
     if task.succeeded or task.status == "skipped":
         raise BadInput(f"Task {task.id} is {task.status}, so there is nothing to drop.")
     if task.mid_delivery:
         raise BadInput(f"Task {task.id} is being delivered, which may already have happened.")
-    return [e.TaskDropped(task=task.id, reason=f"Dropped by {command.by or 'a signal'}.")]
+    return [e.TaskDropped(task=task.id, reason=reason)]
 
 
 def _retry(run: Run, name: str, by: str | None) -> list[e.Event]:

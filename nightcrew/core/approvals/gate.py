@@ -67,7 +67,9 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
     }
     summary = f"{asked[about]}: {one_line(round.subject)}"
     request = new_request(run, about, task.id, f"gate:{task.id}", summary, round.change.diff)
-    return block(run, task, request.but(round=round, commit=task.files.start.commit, flags=flags))
+    feedback = tuple(item.but(text="") for item in task.following.in_hand)
+    request = request.but(round=round, commit=task.files.start.commit, feedback=feedback)
+    return block(run, task, request.but(flags=flags))
 
 
 def _superseded_approval(run: Run, task: Task) -> str | None:

@@ -101,6 +101,10 @@ def _with_notes(task: Task, agents: Agents, event: e.TaskEvent) -> Agents:
         case e.Steered():
             prompt = "rejected" if event.rejection else "steered"
             return agents.with_note("coder", prompt, event.message)
+        case e.FeedbackTaken() if any(item.about != "base" for item in event.feedback):
+            return agents.with_note("coder", "feedback")
+        case e.PullMerged():
+            return agents.but(coder=agents.coder.but(notes=()), delegates=())
         case e.TaskWarned():
             return _warned(agents.with_note(event.role, "stall", event.detail), event)
         case e.TaskRetried() if task.phase == "coding" and not task.skipped_for:

@@ -60,6 +60,9 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
             if follows_other_work(task, event) or event.change.patch_id != last.change.patch_id:
                 last = last.but(verdict=None, scrutiny=None)
             return _with_last(checks, last.but(change=event.change, tests=None, checks=()))
+        case e.PullMerged() if published := task.following.published:
+            earlier = checks.rounds[: task.following.submissions - 1]
+            return checks.but(rounds=(*earlier, published))
         case _:
             return checks
 

@@ -25,6 +25,10 @@ def apply(task: Task, event: e.TaskEvent) -> Delivery:
         case e.Merged():
             files = tuple(dict.fromkeys(delivery.merged_files + rounds[-1].change.files))
             return _released(task).but(merged=event.commit, commit=event.commit, merged_files=files)
+        case e.PullMerged() if pull := delivery.pull_request:
+            return delivery.but(merged=event.commit, commit=pull.commit, approval=None)
+        case e.ReplyDrafted():  # An approval covers the replies too.
+            return delivery.but(approval=None)
         case e.PartialWorkSaved():
             partial = delivery.partial if event.commit == delivery.commit else event.commit
             return delivery.but(branch=event.branch, commit=event.commit, partial=partial)
@@ -34,7 +38,7 @@ def apply(task: Task, event: e.TaskEvent) -> Delivery:
             return delivery.but(tip=event.tip, merged=None, approval=approval)
         case e.LeftBehind():
             return delivery.but(on_branch=None)
-        case e.TaskReopened():
+        case e.TaskReopened() | e.FeedbackTaken():
             return delivery.but(approval=None, on_branch=None)
         case e.TaskSkipped():  # Dropping a task takes back its approval, so a retry asks again.
             return delivery.but(approval=None)

@@ -6,6 +6,7 @@ from nightcrew.core.fold.task import apply_to_task
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state import events as e
 from nightcrew.core.state.agents import StallState
+from nightcrew.core.state.following import Following
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Delivery, RetryState, Task
 
@@ -46,6 +47,7 @@ def _detached(task: Task) -> Task:
     return lifecycle.after_fork(task).but(
         files=task.files.but(start=start),
         delivery=Delivery(),
+        following=Following(feedback=task.following.feedback),
         questions=tuple(
             q.but(answer=None, granted=False) if q.granted else q for q in task.questions
         ),

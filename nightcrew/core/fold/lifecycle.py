@@ -45,8 +45,10 @@ def next_phase(task: Task, event: e.TaskEvent) -> Phase:
             return "reviewing"
         case e.Reviewed():
             return "delivering" if event.verdict.accept and not task.checks.conclusion else "coding"
-        case e.Outdated() | e.LeftBehind():
+        case e.Outdated() | e.LeftBehind() | e.FeedbackTaken():
             return "syncing"
+        case e.PullMerged():
+            return "delivering"
         case e.Rebased():
             return "testing" if event.change else "coding"
         case e.TaskReopened():
@@ -77,7 +79,7 @@ def _after_steering(task: Task) -> Phase:
 
 def is_requeued(task: Task, event: e.TaskEvent) -> bool:
     """Whether the task comes back after it had ended. Its limits then begin anew."""
-    if isinstance(event, e.TaskReopened | e.LeftBehind):
+    if isinstance(event, e.TaskReopened | e.LeftBehind | e.FeedbackTaken):
         return task.ended
     return isinstance(event, e.TaskRetried)
 
@@ -96,6 +98,8 @@ def _with_status(task: Task, event: e.TaskEvent, t: float) -> Task:
 
         case e.Delivered(onward=False) | e.PullRequestOpened() | e.Merged():
             return task.but(status="done", dropped=None)
+        case e.PullMerged():
+            return _stopped(task).but(status="done", reason=None, output=None, dropped=None)
         case e.Tested() if judge_tests(task, event) == "tester_done":
             return task.but(status="done", dropped=None)
         case e.Reviewed() if event.verdict.accept and task.checks.conclusion:

@@ -32,7 +32,7 @@ def apply(run: Run | None, record: e.Record) -> Run:
     if record.seq != run.seq + 1:
         raise UnreadableJournal(f"The journal of run {run.id} has lost event {run.seq + 1}.")
     run, notice = run.but(seq=record.seq, updated=record.t), _notice_of(run, event)
-    if isinstance(event, e.TaskRetried | e.TaskReopened | e.TaskAdded):
+    if isinstance(event, e.TaskRetried | e.TaskReopened | e.TaskAdded | e.FeedbackTaken):
         run = run.but(fresh_start=run.seq)
     if isinstance(event, e.TaskEvent):
         run = _apply_task_event(run, event, record.t)
@@ -53,7 +53,7 @@ def _notice_of(run: Run, event: e.Event) -> Notice | None:
             return Notice(about="request", subject=event.id)
         case e.TaskShelved() if not event.task.endswith(TESTER):
             return Notice(about="shelf", subject=event.task)
-        case e.RunFinished():
+        case e.RunFollowing() | e.RunFinished():
             return Notice(about="end")
         case _:
             return None
@@ -68,6 +68,8 @@ def _unfinished(run: Run, t: float) -> Run:
 
 
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
+    if isinstance(event, e.PullSeen | e.FeedbackTaken) and run.status in ("following", "parked"):
+        run = run.but(curfew=_next_curfew(run.pins, t))  # One that passed meanwhile is spent.
     task = apply_to_task(run.tasks[event.task], event, t)
     run = run.but(tasks=run.tasks | {task.id: task})
     if isinstance(event, e.TesterCalled):
@@ -116,7 +118,10 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
         case e.RunStopped():
             return run.but(paused=event.reason, stopped=True)
         case e.TaskAdded():
-            return _unfinished(run, t).but(tasks=run.tasks | {event.spec.id: Task(spec=event.spec)})
+            tasks = run.tasks | {event.spec.id: Task(spec=event.spec)}
+            return _unfinished(run, t).but(tasks=tasks, announced_end=False)
+        case e.RunFollowing():
+            return run.but(announced_end=True)
         case e.Notified():
             return run.but(notices=run.notices[event.notices :])
         case e.EffectsRetried():
@@ -127,7 +132,9 @@ def _apply_run_event(run: Run, event: e.RunEvent, t: float) -> Run:
             run = run.but(paused=None, stopped=False, resumed=t, announced_resets=())
             return run.but(curfew=_next_curfew(run.pins, t))
         case e.RunFinished():
-            return run.but(finished=True, paused=None, stopped=False, curfew=None)
+            return run.but(
+                finished=True, paused=None, stopped=False, curfew=None, announced_end=False
+            )
         case e.RunPruned():
             tasks = {id: _pruned(task, event) for id, task in run.tasks.items()}
             effects = tuple(effect.but(output=None) for effect in run.effects)

@@ -22,6 +22,10 @@ def apply(task: Task, event: e.TaskEvent) -> Steering:
             # The calls of an unfinished turn come first, and one of them may be `submit`.
             mid_turn = task.agents.coder.mid_turn or task.agents.reviewer.mid_turn
             return steering.but(pending=mid_turn, revising=True)
+        case e.FeedbackTaken():  # A change of the base alone needs the coder only if it conflicts.
+            return steering.but(revising=any(item.about != "base" for item in event.feedback))
+        case e.PullMerged():
+            return steering.but(pending=False, revising=False)
         case e.Submitted() | e.Concluded():
             return steering.but(revising=False)
         case e.TaskSkipped():

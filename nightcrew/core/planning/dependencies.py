@@ -28,7 +28,8 @@ def pending_for_dependencies(run: Run, task: Task) -> TaskSkipped | TaskRetried 
     if failed and not task.ended:
         reason = f"It is after {failed.id}, which is {failed.status}."
         return TaskSkipped(task=task.id, reason=reason, follows=failed.id)
-    if task.accepted and not task.delivery.merged and (moved := _moved(run, task)):
+    is_over = task.delivery.merged or (task.following.is_closed and not task.following.by_hand)
+    if task.accepted and not is_over and (moved := _moved(run, task)):
         return LeftBehind(task=task.id, reason=f"The work of {', '.join(moved)} has changed.")
     return None
 

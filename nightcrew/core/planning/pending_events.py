@@ -6,6 +6,7 @@ from nightcrew.core.approvals.requests import withdrawn
 from nightcrew.core.durations import format_duration
 from nightcrew.core.planning.dependencies import handed_down, pending_for_dependencies
 from nightcrew.core.planning.effects import pending_for_effects
+from nightcrew.core.planning.following import pending_for_pull, polling_request
 from nightcrew.core.planning.plans import is_full
 from nightcrew.core.planning.stall_detectors import find_stall, is_narrow_rejection, is_polishing
 from nightcrew.core.planning.tester import call_testers, note_missing_tests
@@ -14,6 +15,7 @@ from nightcrew.core.state.events import (
     Event,
     RequestOpened,
     RunFinished,
+    RunFollowing,
     RunPaused,
     RunResumed,
     TaskFlagged,
@@ -34,6 +36,10 @@ def pending_for_run(run: Run, now: float) -> list[Event]:
         return []
     if due := call_testers(run) or pending_for_effects(run):
         return due
+    if not run.open_pulls and (asked := polling_request(run)):
+        return withdrawn(asked, "no pull request is followed any more")
+    if run.over and run.open_pulls:
+        return [] if run.announced_end else [RunFollowing()]
     if run.over:
         return [RunFinished()]
     return pause_at_curfew(run, now)
@@ -48,7 +54,7 @@ def pause_at_curfew(run: Run, now: float) -> list[Event]:
 def next_curfew(run: Run, now: float) -> list[Event]:
     """A curfew that passed while the run was parked must not pause it when a person answers."""
     passed = run.curfew is not None and now >= run.curfew
-    return [RunResumed()] if passed and run.status == "parked" else []
+    return [RunResumed()] if passed and run.status in ("parked", "following") else []
 
 
 def pending_for_task(run: Run, task: Task) -> list[Event]:
@@ -56,6 +62,8 @@ def pending_for_task(run: Run, task: Task) -> list[Event]:
     if task.attempts.current or (task.declined_at and not task.dropped):
         return []
     own = _own_request(run, task)
+    if due := pending_for_pull(run, task, own):
+        return due
     if task.dropped:
         return [
             *withdrawn(own, "the task was dropped"),

@@ -89,6 +89,8 @@ class RunPlan(TolerantValue):
     """Markdown for the Temporal web UI."""
     searchable: Searchable | None = None
     """None if the server lacks the search attributes."""
+    polling: str | None = None
+    """Set while pull requests are to be polled. See `following.polling_key`."""
 
 
 def host_queue(queue: str, host: str) -> str:
@@ -221,6 +223,10 @@ def is_idle(run: Run) -> bool:
     busy = ready_tasks(run) or ready_merge(run) or ready_effect(run) or run.notices
     # A task that is `after` another is skipped or requeued only when `Run` next asks for a plan.
     idle = (t for t in run.tasks.values() if (t.spec.after or t.writes_tests) and not t.active)
-    unsettled = run.status == "parked" and any(pending_for_dependencies(run, task) for task in idle)
-    unsettled |= run.over and not run.finished and not run.stopped
+    unsettled = run.status in ("parked", "following") and any(
+        pending_for_dependencies(run, task) for task in idle
+    )
+    unsettled |= run.over and not (
+        run.finished or run.stopped or (run.open_pulls and run.announced_end)
+    )
     return run.status != "running" and not (busy or unsettled) and not pending_for_effects(run)

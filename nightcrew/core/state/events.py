@@ -31,6 +31,7 @@ from nightcrew.core.state.evidence import (
     TestResult,
     Toolkit,
 )
+from nightcrew.core.state.following import Feedback, PullState
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.tools.arguments import Verdict
 from nightcrew.core.values import BlobId, GitId, Role, Value
@@ -62,6 +63,7 @@ RequestKind = Literal[
     "tool",
     "question",
     "host",
+    "rounds",
 ]
 Ending = Literal["complete", "cut_off", "refused"]
 """Only older journals hold `refused`. A refusal is recorded as a `Fault`."""
@@ -125,6 +127,12 @@ class RunFinished(Fact):
     kind = "run.finished"
 
 
+class RunFollowing(Fact):
+    """Every task has ended, and the run stays open for their pull requests."""
+
+    kind = "run.following"
+
+
 class TaskAdded(Fact):
     kind = "run.task_added"
     spec: TaskSettings
@@ -185,6 +193,8 @@ class RequestOpened(Fact):
     flags: tuple[str, ...] = ()
     call: RemoteCall | None = None
     question: Question | None = None
+    feedback: tuple[Feedback, ...] = ()
+    """What the change is a revision for, with the replies that an approval would post."""
 
 
 class RequestClosed(Fact):
@@ -464,6 +474,51 @@ class Answered(TaskFact):
     reason: str = ""
 
 
+# --- A task's pull request, while it is followed
+
+
+class PullSeen(TaskFact):
+    """A poll has found it changed."""
+
+    kind = "pull.seen"
+    pull: PullState
+
+
+class FeedbackTaken(TaskFact):
+    """A round begins."""
+
+    kind = "pull.feedback_taken"
+    feedback: tuple[Feedback, ...]
+
+
+class ReplyDrafted(TaskFact):
+    kind = "pull.reply_drafted"
+    thread: int
+    text: str
+
+
+class ReplyPosted(TaskFact):
+    kind = "pull.reply_posted"
+    thread: int
+
+
+class RoundsGranted(TaskFact):
+    kind = "pull.rounds_granted"
+    rounds: int
+
+
+class PullMerged(TaskFact):
+    """A person has merged it into the base. A revision that was under way is given up."""
+
+    kind = "pull.merged"
+    commit: GitId
+
+
+class FollowingEnded(TaskFact):
+    kind = "pull.following_ended"
+    reason: str
+
+
 # --- A step: its intent, then one outcome or failure for each attempt
 
 
@@ -664,6 +719,15 @@ Outcome = (
     | Joined
 )
 StepEvent = StepStarted | ModelSent | ToolSent | StepFailed | Outcome
+PullEvent = (
+    PullSeen
+    | FeedbackTaken
+    | ReplyDrafted
+    | ReplyPosted
+    | RoundsGranted
+    | PullMerged
+    | FollowingEnded
+)
 TaskEvent = (
     TaskHeld
     | TaskBlocked
@@ -690,6 +754,7 @@ TaskEvent = (
     | TesterCalled
     | Delegated
     | Answered
+    | PullEvent
     | StepEvent
 )
 EffectEvent = EffectsPlanned | EffectStarted | EffectEnded | EffectsRetried
@@ -704,6 +769,7 @@ RunEvent = (
     | RunPruned
     | Notified
     | EffectEvent
+    | RunFollowing
     | RunFinished
     | CommandRecorded
     | CommandIgnored

@@ -28,6 +28,11 @@ class Change(Value):
     """That diff, with the whole function around each hunk."""
 
     @property
+    def git_id(self) -> str:
+        """Git's own patch id, which does not depend on line numbers."""
+        return self.patch_id.partition("-")[0]
+
+    @property
     def size(self) -> str:
         return f"{count(len(self.files), 'file')}, +{self.added} -{self.removed}"
 

@@ -17,7 +17,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.task import TESTER, Task
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
-RunStatus = Literal["running", "parked", "paused", "stopped", "finished"]
+RunStatus = Literal["running", "parked", "following", "paused", "stopped", "finished"]
 
 
 class Effect(Value):
@@ -85,6 +85,8 @@ class Run(Value):
     announced_resets: tuple[float, ...] = ()
     """Of the latest usage limits that held a task up."""
     finished: bool = False
+    announced_end: bool = False
+    """People have been told that its tasks have ended, though it is still following."""
     fresh_start: int = 0
     """The last event by which a person set a task going. What failed before it may work now."""
     requests: dict[str, Request] = Field(default={})
@@ -137,7 +139,17 @@ class Run(Value):
             return "stopped" if self.stopped else "paused"
         working = any(task.active and not self.awaited(task) for task in self.tasks.values())
         idle = not self.effect_in_hand and not working
-        return "parked" if idle and self.open_requests else "running"
+        if idle and self.open_requests:
+            return "parked"
+        return "following" if idle and self.open_pulls and self.over else "running"
+
+    def is_following(self, task: Task) -> bool:
+        return bool(self.settings.follow and task.following.active and task.status != "skipped")
+
+    @property
+    def open_pulls(self) -> list[Task]:
+        """The tasks whose pull requests are followed."""
+        return list(filter(self.is_following, self.tasks.values())) if self.settings.follow else []
 
     @property
     def limited_task(self) -> Task | None:
@@ -154,7 +166,7 @@ class Run(Value):
     def over(self) -> bool:
         """Whether no task or effect is under way or waits for anyone."""
         settled = all(effect.stage == "idle" for effect in self.effects)
-        settled &= not any(request.question for request in self.open_requests)
+        settled &= not any(r.question or r.about == "rounds" for r in self.open_requests)
         return settled and all(task.ended for task in self.tasks.values())
 
     @property

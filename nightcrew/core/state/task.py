@@ -18,6 +18,7 @@ from nightcrew.core.state.evidence import (
     TesterWork,
     TestResult,
 )
+from nightcrew.core.state.following import Following
 from nightcrew.core.values import BlobId, GitId, Role, Value
 
 TaskStatus = Literal["queued", "working", "waiting", "done", "answered", "shelved", "skipped"]
@@ -147,6 +148,7 @@ class Task(Value):
     agents: Agents = Agents()
     checks: Checks = Checks()
     delivery: Delivery = Delivery()
+    following: Following = Following()
     steering: Steering = Steering()
     questions: tuple[Question, ...] = ()
     findings: dict[str, str] = Field(default={})

@@ -25,6 +25,7 @@ from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
 from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.bill import invoice
 from nightcrew.views.report.evidence import evidence, last_lines, settled_questions
+from nightcrew.views.report.following import pull_request
 from nightcrew.views.report.revision import previous_request, since_last_look
 from nightcrew.views.shelf import amount_options
 from nightcrew.workspace.git.changes import readable
@@ -88,7 +89,7 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
-    sections = [_explanation, _change, _effect, _call, _asked]
+    sections = [_explanation, _change, _effect, _call, _asked, _pull]
     if opened.round and opened.task:
         home = home or Home.from_environment()
         conflicts = Conflicts() if closed else conflicts_of(home, journal, run)
@@ -130,6 +131,9 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
             by = answer.by or "A person"
             yield Paragraph(f"{by} rejected an earlier request: {clip(answer.reason, 500)}")
     yield from settled_questions(task)
+    for item in request.feedback:
+        reply = f"\nApproving posts the coder's reply: {item.reply}" if item.reply else ""
+        yield Paragraph(f"On the pull request: {item.title}{reply}")
     yield Paragraph(f"The coder: {round.summary.strip()}")
     yield Heading("Evidence")
     yield from evidence(journal, task, round)
@@ -169,3 +173,13 @@ def _asked(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block
     if request.question and request.task:
         yield Heading("Why")
         yield Paragraph(f"The brief: {clip(run.tasks[request.task].spec.brief, 2_000)}")
+
+
+def _pull(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+    if request.about == "rounds" and not run.requests[request.id].closed:
+        task = run.tasks[str(request.task)]
+        yield Heading("Why")
+        yield from pull_request(run, task)
+        for remark in task.following.seen.remarks[:20] if task.following.seen else ():
+            yield Paragraph(f"New, from {remark.login}: {remark.excerpt}")
+        yield from (Paragraph(f"Earlier: {item.title}") for item in task.following.feedback[-20:])

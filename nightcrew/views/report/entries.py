@@ -31,6 +31,7 @@ from nightcrew.views.report.evidence import (
     tally,
     tester,
 )
+from nightcrew.views.report.following import pull_request
 from nightcrew.views.shelf import next_step
 from nightcrew.views.status import view_task
 
@@ -130,8 +131,7 @@ class Entries:
             yield Paragraph(f"It {label}.")
         if run.was_added(task) and task.files.start and waits and not task.spec.after:
             yield Paragraph(f"It was added later, and is based on {task.files.start.commit[:10]}.")
-        if task.delivery.pull_request:
-            yield Paragraph(f"Its pull request: {task.delivery.pull_request.url}")
+        yield from pull_request(run, task)
         if task.spec.after and waits:
             yield Paragraph(f"Its branch also holds the work of {', '.join(task.spec.after)}.")
         yield Paragraph(f"The brief: {one_line(task.spec.brief, 300)}")
@@ -149,6 +149,7 @@ class Entries:
         state = "Queued." if task.status == "queued" else progress
         yield Paragraph(view_task(self.run, task).reason or state)
         yield from last_lines(self.journal, task.output)
+        yield from pull_request(self.run, task)
         if task.delivery.branch and not branch_is_current(task):
             yield Paragraph(f"An earlier version is on {task.delivery.branch}.")
         elif branch := task.delivery.branch:
@@ -167,7 +168,9 @@ class Entries:
         if task.status == "done":
             yield f'nightcrew steer {target} "..."', "have it revised"
         if task.status == "done" and self._waits(task):
-            if task.delivery.pull_request:
+            if self.run.is_following(task):
+                yield f"nightcrew drop {target}", "stop following its pull request"
+            elif task.delivery.pull_request:
                 yield f"nightcrew steer {target} --from-pr", "have its review comments addressed"
             elif repo.startswith("/"):
                 yield f"git -C {shlex.quote(repo)} merge {task.delivery.branch}", "merge it"

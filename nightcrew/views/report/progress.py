@@ -5,6 +5,7 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, one_line
 from nightcrew.views.document import Table
 from nightcrew.views.report.bill import cost
+from nightcrew.views.report.following import pull_summary
 from nightcrew.views.status import view_task, worded_status
 
 
@@ -16,6 +17,8 @@ def task_row(run: Run, task: Task) -> list[str]:
         view.reason or view.answer or (task.ended and (view.pull_request or view.branch)) or doing,
         300,
     )
+    if task.status == "done" and (pull := pull_summary(run, task)):
+        note += f" ({pull})"
     if task.status == "done" and view.flags:
         note += f" ({count(len(view.flags), 'flag')}: see the report)"
     if task.writes_tests:

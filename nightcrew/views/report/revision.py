@@ -90,7 +90,7 @@ def _revision(journal: Journal, id: str, request: str) -> _Revision:
         elif versions and isinstance(event, e.TaskFact) and event.task == asked.task:
             between.append(event)
     causes = [_answer(previous), *(_cause(run, event) for event in between)]
-    merged = any(isinstance(event, e.Merged) for event in between)
+    merged = any(isinstance(event, e.Merged | e.PullMerged) for event in between)
     return _Revision(versions[0], versions[1], list(dict.fromkeys(filter(None, causes))), merged)
 
 
@@ -119,6 +119,10 @@ def _cause(run: Run, event: e.Event) -> str | None:
             return "The tests failed on the way, and it went back to the coder."
         case e.LeftBehind():
             return event.reason
+        case e.FeedbackTaken():
+            return (
+                f"It was revised for its pull request: {listed([i.title for i in event.feedback])}"
+            )
         case e.TaskRetried():
             return "It was retried."
         case _:

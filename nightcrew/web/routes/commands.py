@@ -23,6 +23,7 @@ _CONFIRMATIONS = {
     "reject": "Rejected.",
     "top-up": "Added {}.",
     "retry": "It will be retried.",
+    "drop": "Dropped.",
     "steer": "Sent to the coder.",
     "pause": "Paused.",
     "resume": "Resumed.",

@@ -1,4 +1,4 @@
-"""Skip a task. Its work is kept, and `retry` brings it back."""
+"""Skip a task until `retry`, keeping its work. For a done one, stop following its pull request."""
 
 from nightcrew.cli.arguments import By, Json, RunId, TaskId
 from nightcrew.cli.send_command import send_command

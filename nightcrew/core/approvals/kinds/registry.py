@@ -7,6 +7,7 @@ from nightcrew.core.approvals.kinds import (
     in_doubt,
     provider,
     questions,
+    rounds,
     tool,
 )
 from nightcrew.core.approvals.kinds.protocol import Kind
@@ -25,4 +26,5 @@ REQUEST_KINDS: dict[RequestKind, Kind] = {
     "tool": tool.ToolCall(),
     "question": questions.Question(),
     "host": questions.Host(),
+    "rounds": rounds.Rounds(),
 }

@@ -1,0 +1,1 @@
+"""Staying with a pull request until it is merged or closed."""
