@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count as count_from
 
@@ -22,18 +22,21 @@ from nightcrew.core.schedules.schedule import (
 from nightcrew.core.schedules.task_selection import Choice, active_run, choose
 from nightcrew.core.state.events import RunScheduled
 from nightcrew.core.state.run import Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.settings_file import LoadedSettings
+from nightcrew.journal import outbox
 from nightcrew.journal.commands import record_command
 from nightcrew.journal.schedules import ScheduleStore, unfinished_runs
 from nightcrew.journal.store import Transaction
 from nightcrew.schedules.earlier_work import NextBase
 from nightcrew.schedules.inputs import read_settings, with_secrets_named
-from nightcrew.service.schedule_variables import variables_key
+from nightcrew.service.embedded.record import workers_name
+from nightcrew.service.schedule_variables import pass_to_run, variables_key
 
 _log = logging.getLogger(__name__)
 
@@ -47,11 +50,12 @@ class Launch:
         self.retryable = False
         """Whether what kept the run from starting may be temporary."""
         self.blocking_run: str | None = None
+        self.to_wake: list[str] = []
 
     def attempt(self) -> ScheduledRun:
         with this_worker().journal.write() as tx:
             schedule = ScheduleStore(tx.connection).schedule(self._name)
-            if prevented := self._prevented(tx):
+            if prevented := self._obstacle(tx):
                 return self._record(tx, prevented)
         variables = this_worker().variables(variables_key(self._name))
         try:
@@ -67,11 +71,18 @@ class Launch:
         with this_worker().journal.write() as tx:
             return self._record(tx, self._result(outcome="failed", detail=cause))
 
+    def _obstacle(self, tx: Transaction) -> ScheduledRun | None:
+        """The result, if the backlog need not even be read."""
+        return self._prevented(tx)
+
+    def _is_late(self, schedule: Schedule, now: float) -> bool:
+        return now > self._due + schedule.catch_up
+
     def _prevented(self, tx: Transaction, grace: float = 0) -> ScheduledRun | None:
         """The result, if no run may start now."""
         store = ScheduleStore(tx.connection)
         schedule, recorded = store.schedule(self._name), store.find_run(self._name, self._due)
-        late = tx.now > self._due + schedule.catch_up + grace
+        late = self._is_late(schedule, tx.now - grace)
         if recorded and (recorded.run or late):
             return recorded
         if schedule.paused:
@@ -86,19 +97,35 @@ class Launch:
     def _start(self, schedule: Schedule, variables: Mapping[str, str]) -> ScheduledRun | None:
         """None if a run that began meanwhile has taken one of the tasks, or a person has."""
         journal = this_worker().journal
-        if full := this_worker().home.disk_full():
-            raise Unavailable(full)
-        loaded = _read(schedule, variables)
+        refused: dict[str, str] = {}
+        loaded = _read(schedule, variables, refused)
         ids = journal.run_ids()
         base = NextBase.of(this_worker().home, journal, loaded, variables)
         earlier, chores = _earlier(schedule, base, ids), self._chores(schedule, base)
         choice = choose(loaded.settings.tasks, earlier.values(), base.has_work_of, chores)
-        left_out = tuple(choice.left_out.items())
+        choice.left_out |= refused
         if not choice.tasks:
+            left_out = tuple(choice.left_out.items())
             why = "No new or changed task can start." if left_out else "The backlog is empty."
             with journal.write() as tx:
                 scheduled = self._result(outcome="skipped", detail=why, left_out=left_out)
                 return self._record(tx, scheduled)
+        replaced = [(run, earlier[run].tasks[task]) for run, task in choice.taken_over]
+        return self._begin(schedule, loaded, variables, choice, ids, replaced)
+
+    def _begin(
+        self,
+        schedule: Schedule,
+        loaded: LoadedSettings,
+        variables: Mapping[str, str],
+        choice: Choice,
+        ids: Collection[str],
+        replaced: Sequence[tuple[str, Task]] = (),
+    ) -> ScheduledRun | None:
+        """`ids` are the runs that there were, and `replaced` is as it was, when it chose."""
+        journal, left_out = this_worker().journal, tuple(choice.left_out.items())
+        if full := this_worker().home.disk_full():
+            raise Unavailable(full)
         id = next(id for id in _run_ids(schedule, self._due) if id not in ids)
         pinned = _pin(schedule, id, loaded.with_tasks(choice.tasks), variables)
         start = f"{pinned.pins.base} at {pinned.pins.commit[:10]}"
@@ -107,15 +134,25 @@ class Launch:
             # Meanwhile the schedule may have been paused, or another run started.
             if prevented := self._prevented(tx, grace=TIME_TO_START):
                 return self._record(tx, prevented)
-            briefs = {spec.brief for spec in choice.tasks}
+            taken = {spec.issue or spec.brief for spec in choice.tasks}
             newer = map(tx.run, set(journal.run_ids()).difference(ids))
-            if any(task.spec.brief in briefs for run in newer for task in run.tasks.values()):
+            if any((t.spec.issue or t.spec.brief) in taken for run in newer for t in run.backlog):
                 return None
-            if any(tx.run(r).tasks[t] != earlier[r].tasks[t] for r, t in choice.taken_over):
+            if any(tx.run(run).tasks[task.id] != task for run, task in replaced):
                 return None
             _open(tx, schedule, id, pinned, choice)
+            for changed in dict.fromkeys([id, *(run for run, _ in replaced)]):
+                self._changed(tx, changed)
             scheduled = self._result(outcome="started", detail=detail, run=id, left_out=left_out)
             return self._record(tx, scheduled)
+
+    def _changed(self, tx: Transaction, id: str) -> None:
+        """See that the run is woken, even if this worker dies once that is committed."""
+        worker = this_worker()
+        if worker.embedded:
+            pass_to_run(worker.home, self._name, id)
+        outbox.add(tx.connection, id, workers_name(worker.home, embedded=worker.embedded))
+        self.to_wake.append(id)
 
     def _chores(self, schedule: Schedule, base: NextBase) -> Chores | None:
         if schedule.repeat is None:
@@ -141,13 +178,14 @@ def _run_ids(schedule: Schedule, due: float) -> Iterator[str]:
     yield from (f"{stem}-{n}" for n in count_from(2))
 
 
-def _read(schedule: Schedule, variables: Mapping[str, str]) -> LoadedSettings:
+def _read(
+    schedule: Schedule, variables: Mapping[str, str], refused: dict[str, str]
+) -> LoadedSettings:
     loaded, backlog = read_settings(schedule), schedule.backlog
-    reads_issues = bool(backlog and backlog.labels)
     operator_limits.check_settings(
-        variables_key(schedule.name), loaded.settings, reads_issues=reads_issues
+        variables_key(schedule.name), loaded.settings, reads_issues=bool(schedule.labels)
     )
-    return with_backlog(loaded, backlog, variables, _log.warning, may_be_empty=True)
+    return with_backlog(loaded, backlog, variables, _log.warning, refused)
 
 
 def _earlier(schedule: Schedule, base: NextBase, ids: list[str]) -> dict[str, Run]:

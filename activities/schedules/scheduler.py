@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 from activities.runtime.operator_limits import limits
 from activities.runtime.this_worker import this_worker
 from activities.schedules.launch import Launch
+from activities.schedules.look import Look
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import ScheduledRun
 from nightcrew.core.values import TolerantValue
@@ -39,41 +40,37 @@ class LaunchPlan(TolerantValue):
 
 @activity.defn(name="begin_night")
 async def start_scheduled_run(trigger: Trigger) -> LaunchPlan:
-    launch = Launch(trigger.schedule, trigger.due, trigger.by_hand)
     try:
+        launch = await asyncio.to_thread(_launch_for, trigger)
         scheduled = await asyncio.to_thread(launch.attempt)
     except BadInput as error:  # It was removed, or this worker has another journal.
         raise ApplicationError(str(error), type="BadInput", non_retryable=True) from None
     temporal = Temporal(activity.client(), activity.info().task_queue, None)
-    if scheduled.run:
-        for id in await asyncio.to_thread(_to_wake, scheduled.schedule, scheduled.run):
-            await temporal.wake(id, this_worker().journal.id)
-    elif (other := launch.blocking_run) and await temporal.state_of(other) is None:
+    for id in launch.to_wake:
+        await temporal.wake(id, this_worker().journal.id)
+    if (other := launch.blocking_run) and await temporal.state_of(other) is None:
         # Lost by Temporal, it would never end.
         await temporal.wake(other, this_worker().journal.id)
     await asyncio.to_thread(_notify, trigger.schedule)
+    if isinstance(launch, Look):  # Temporal keeps each result, and there are hundreds a day.
+        return LaunchPlan(night=scheduled if trigger.by_hand else scheduled.but(left_out=()))
     retry = launch.retryable and not trigger.by_hand
     return LaunchPlan(night=scheduled, again_in=_TRY_AGAIN if retry else 0)
 
 
-def _to_wake(name: str, id: str) -> list[str]:
-    """The new run, and each earlier one that gave up tasks to it and so may have ended."""
-    if this_worker().embedded:
-        schedule_variables.pass_to_run(this_worker().home, name, id)
-    journal = this_worker().journal
-    new = journal.run(id)
-    return [
-        run.id
-        for run in map(journal.run, journal.run_ids())
-        if run.schedule and run.settings.repo == new.settings.repo and run.updated >= new.started
-    ]
+def _launch_for(trigger: Trigger) -> Launch:
+    journal, name = this_worker().journal, trigger.schedule
+    if journal.ask(lambda connection: ScheduleStore(connection).schedule(name)).every:
+        return Look(name, journal.now(), trigger.by_hand)
+    return Launch(name, trigger.due, trigger.by_hand)
 
 
 async def maintain_schedules(client: Client) -> None:
     """Give Temporal back the schedules that it has lost, and report the runs that never ran."""
     every = await asyncio.to_thread(all_schedules, this_worker().journal)
     for schedule in every:
-        await asyncio.to_thread(_notify, schedule.name)
+        if not schedule.every:  # Only its next look can tell whether a watch still fails.
+            await asyncio.to_thread(_notify, schedule.name)
     await asyncio.gather(*(schedules.ensure(client, schedule) for schedule in every))
 
 

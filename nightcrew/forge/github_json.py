@@ -100,6 +100,7 @@ class IssueJson(Post):
             has_comments=self.comments != 0,
             author=self.user.login if self.user else None,
             labels=tuple(label.name for label in self.labels),
+            updated=self.updated_at.timestamp() if self.updated_at else 0,
         )
 
 

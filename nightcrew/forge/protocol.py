@@ -33,6 +33,8 @@ class Issue:
     has_comments: bool
     author: str | None = None
     labels: tuple[str, ...] = ()
+    updated: float = 0
+    """When anything about it last changed, as when a label was taken off and put back."""
 
 
 @dataclass(frozen=True)

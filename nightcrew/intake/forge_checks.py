@@ -70,6 +70,16 @@ def _name_of_remote(settings: Settings, variables: Mapping[str, str]) -> str | N
     return next(filter(None, names), None)
 
 
+def at_published_base(pins: Pins, variables: Mapping[str, str]) -> Pins:
+    """A watch lives for weeks, while the checkout falls behind or gains commits of the user's."""
+    if Repository(pins.settings.repo, variables).path:
+        with _remote(pins, variables) as remote:
+            if tip := remote.tip(pins.pull_base):
+                remote.fetch(tip)
+                return pins.but(commit=tip)
+    return pins
+
+
 def check_base_is_published(pins: Pins, variables: Mapping[str, str]) -> None:
     """Otherwise a pull request would publish the user's own commits along with its change."""
     local, base = Repository(pins.settings.repo, variables).path, pins.pull_base

@@ -73,6 +73,8 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
+        if backlog and backlog.watched:
+            pins = forge_checks.at_published_base(pins, variables)
         forge_checks.check_base_is_published(pins, variables)
     return Pinned(pins, blobs)
 

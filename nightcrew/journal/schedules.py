@@ -62,9 +62,20 @@ class ScheduleStore:
         body = select(nights.c.body).where(nights.c.schedule == name, nights.c.due == due)
         return _decoded(ScheduledRun, found) if (found := self._connection.scalar(body)) else None
 
-    def record(self, scheduled: ScheduledRun) -> None:
+    def last_idle_look(self, name: str) -> ScheduledRun | None:
+        """The latest record, unless it started a run."""
+        latest = (
+            select(nights.c.body).where(nights.c.schedule == name).order_by(nights.c.due.desc())
+        )
+        found = self._connection.scalar(latest.limit(1))
+        return last if found and not (last := _decoded(ScheduledRun, found)).run else None
+
+    def forget(self, scheduled: ScheduledRun) -> None:
         same = (nights.c.schedule == scheduled.schedule) & (nights.c.due == scheduled.due)
         self._connection.execute(delete(nights).where(same))
+
+    def record(self, scheduled: ScheduledRun) -> None:
+        self.forget(scheduled)
         row = {"schedule": scheduled.schedule, "due": scheduled.due, "run": scheduled.run}
         self._connection.execute(insert(nights), row | {"body": scheduled.model_dump_json()})
 

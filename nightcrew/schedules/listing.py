@@ -1,5 +1,6 @@
 """The tables that `schedule list` and `schedule now` print."""
 
+from nightcrew.core.durations import format_duration
 from nightcrew.core.text import count
 from nightcrew.schedules.status import ScheduledRunView, ScheduleView
 from nightcrew.views.document import Block, Heading, Paragraph, Table
@@ -16,19 +17,24 @@ def scheduled_run_page(scheduled: ScheduledRunView) -> list[Block]:
 
 def schedule_page(view: ScheduleView) -> list[Block]:
     rows = [[f"{n.due:%Y-%m-%d %H:%M}", n.outcome, n.run or "", n.detail] for n in view.nights]
+    when = _interval(view) or f"every day at {view.at}"
     page: list[Block] = [
-        Heading(f"Schedule {view.name}: every day at {view.at}, {view.time_zone}", 1),
+        Heading(f"Schedule {view.name}: {when}, {view.time_zone}", 1),
         Paragraph(f"Settings: {view.config}\nBacklog: {_sources(view)}"),
         Table(["Due", "Outcome", "Run", ""], rows) if rows else Paragraph("No run was due yet."),
     ]
     return page + (_left_out(view.nights[0]) if view.nights else [])
 
 
+def _interval(view: ScheduleView) -> str | None:
+    return f"every {format_duration(view.every)}" if view.every else None
+
+
 def _row(view: ScheduleView) -> list[str]:
-    last = view.nights[0] if view.nights else None
+    last = next((n for n in view.nights if not (view.every and n.outcome == "skipped")), None)
     return [
         view.name,
-        f"{view.at} {view.time_zone}",
+        _interval(view) or f"{view.at} {view.time_zone}",
         f"{view.next:%Y-%m-%d %H:%M}" if view.next else "paused",
         (last.run or last.outcome) if last else "",
         _sources(view),

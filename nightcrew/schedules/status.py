@@ -3,6 +3,8 @@
 from datetime import datetime
 from itertools import takewhile
 
+from pydantic import Field
+
 from nightcrew.core.schedules.schedule import (
     Schedule,
     ScheduledRun,
@@ -30,7 +32,9 @@ class ScheduledRunView(Value):
 
 class ScheduleView(Value):
     name: str
-    at: str
+    at: str | None
+    every: int | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    """The seconds between a watch's looks."""
     time_zone: str
     catch_up: float
     config: str
@@ -63,12 +67,13 @@ def view_schedule(journal: Journal, schedule: Schedule, now: float) -> ScheduleV
     backlog = schedule.backlog
     return ScheduleView(
         name=schedule.name,
-        at=schedule.at.isoformat("minutes"),
+        at=schedule.at.isoformat("minutes") if schedule.at else None,
+        every=schedule.every,
         time_zone=schedule.zone,
         catch_up=schedule.catch_up,
         config=schedule.config,
         tasks=backlog.file if backlog else None,
-        labels=backlog.labels if backlog else (),
+        labels=schedule.labels,
         repeat_days=schedule.repeat,
         paused=schedule.paused,
         next=None if schedule.paused else schedule.clock(schedule.next_due(now)),
@@ -78,6 +83,8 @@ def view_schedule(journal: Journal, schedule: Schedule, now: float) -> ScheduleV
 
 def _why_no_run(schedule: Schedule, scheduled: ScheduledRun) -> str:
     when, detail = schedule.when(scheduled.due), one_line(scheduled.detail, 500)
+    if schedule.every:
+        return f"It has been failing since {when}, and keeps trying. {detail}"
     return f"The run due at {when} {_WORDING[scheduled.outcome]}. {detail}"
 
 
@@ -91,7 +98,7 @@ def schedule_warnings(session: BaseSession) -> list[str]:
             streak = len(list(takewhile(lambda run: run.went_wrong, runs)))
             more = f" That makes {count(streak, 'run')} in a row." if streak > 1 else ""
             found.insert(0, _why_no_run(schedule, runs[0]) + more)
-        elif runs and _is_held_up(session.journal, schedule, runs[0]):
+        elif runs and not schedule.every and _is_held_up(session.journal, schedule, runs[0]):
             found.insert(0, _why_no_run(schedule, runs[0]))
         warnings += [f"Schedule {schedule.name}: {line}" for line in found if line]
     return warnings
@@ -122,4 +129,5 @@ def _obstacle(session: BaseSession, schedule: Schedule) -> str | None:
 def compose_notification(schedule: Schedule, runs: list[ScheduledRun]) -> tuple[str, str]:
     lines = [_why_no_run(schedule, scheduled) for scheduled in runs[-_MAX_NOTIFIED:]]
     see = f"nightcrew schedule list {schedule.name}"
-    return f"nightcrew: schedule {schedule.name} did not run", "\n".join([*lines, see])
+    trouble = "is failing" if schedule.every else "did not run"
+    return f"nightcrew: schedule {schedule.name} {trouble}", "\n".join([*lines, see])

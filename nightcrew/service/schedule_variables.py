@@ -26,8 +26,12 @@ def send_variables(home: Home, schedule: Schedule) -> None:
 
 def send_all_variables(session: BaseSession) -> None:
     """The service loses them when it restarts. Warns of each secret that is still missing."""
+    unfinished = list(map(session.journal.run, session.journal.run_ids(finished=0)))
     for schedule in all_schedules(session.journal):
         send_variables(session.home, schedule)
+        for run in unfinished:
+            if run.schedule == schedule.name:
+                pass_to_run(session.home, schedule.name, run.id)
         has = held_variables(session.home, schedule.name) or {}
         if lacking := [name for name in schedule.needs if name not in has]:
             session.warn(

@@ -17,25 +17,29 @@ def temporal_id(schedule: Schedule) -> str:
 
 async def ensure(client: temporal.Client, schedule: Schedule) -> None:
     """Create it in Temporal, unless it is there."""
-    at, id = schedule.at, temporal_id(schedule)
-    hour, minute = [temporal.ScheduleRange(at.hour)], [temporal.ScheduleRange(at.minute)]
+    id = temporal_id(schedule)
+    if at := schedule.at:
+        hour, minute = [temporal.ScheduleRange(at.hour)], [temporal.ScheduleRange(at.minute)]
+        daily = temporal.ScheduleCalendarSpec(hour=hour, minute=minute)
+        spec = temporal.ScheduleSpec(calendars=[daily], time_zone_name=schedule.zone)
+        # The journal prevents overlap. Here, a run that found no worker would block the next.
+        overlap = temporal.ScheduleOverlapPolicy.ALLOW_ALL
+    else:
+        interval = temporal.ScheduleIntervalSpec(timedelta(seconds=schedule.every or 0))
+        spec = temporal.ScheduleSpec(intervals=[interval])
+        overlap = temporal.ScheduleOverlapPolicy.SKIP  # One look waits for a worker, not hundreds.
     wanted = temporal.Schedule(
         action=temporal.ScheduleActionStartWorkflow(
             WORKFLOW, schedule.name, id=id, task_queue=schedule.queue
         ),
-        spec=temporal.ScheduleSpec(
-            calendars=[temporal.ScheduleCalendarSpec(hour=hour, minute=minute)],
-            time_zone_name=schedule.zone,
-        ),
+        spec=spec,
         policy=temporal.SchedulePolicy(
-            # The journal prevents overlap. Here, a run that found no worker would block the next.
-            overlap=temporal.ScheduleOverlapPolicy.ALLOW_ALL,
-            catchup_window=timedelta(seconds=schedule.catch_up),
+            overlap=overlap, catchup_window=timedelta(seconds=schedule.catch_up)
         ),
     )
     refused = f"Temporal would not take schedule {id}"
     with rpc_errors(refused), suppress(temporal.ScheduleAlreadyRunningError):
-        await client.create_schedule(id, wanted)
+        await client.create_schedule(id, wanted, trigger_immediately=at is None)
 
 
 async def delete(client: temporal.Client, schedule: Schedule) -> None:

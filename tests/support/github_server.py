@@ -161,6 +161,7 @@ class GitHubServer(StandIn):
         }
 
     def _note_event(self, issue, event, label, by):
+        self.issues[issue]["updated_at"] = now()
         self.posts.setdefault(f"issues/{issue}/events", []).append(
             {"event": event, "label": {"name": label}, "actor": self._user(by), "created_at": now()}
         )

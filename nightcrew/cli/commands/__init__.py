@@ -22,7 +22,7 @@ PANELS = {
     "investigate": ["trace", "context", "metrics", "audit"],
     "quality": ["eval", "prompts"],
     "rewind": ["checkout", "fork", "futures", "replay", "bottle"],
-    "operate": ["up", "down", "worker", "builds", "prune", "backup", "chaos", "schedule"],
+    "operate": ["up", "down", "worker", "builds", "prune", "backup", "chaos", "schedule", "watch"],
 }
 _PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names}
 

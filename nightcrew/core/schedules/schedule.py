@@ -15,11 +15,21 @@ HISTORY = 31 * DAY
 """How far back runs are listed, and missed ones looked for."""
 TIME_TO_START = 300
 """A run that began as its window closed may still be reading its backlog."""
+LASTING = 300
+"""A watch tells of a failure that has lasted this long."""
+
+
+class Sighting(Value):
+    """An issue as a watch first saw it with its label. No forge says when a body was edited."""
+
+    labelled: float
+    text: str
 
 
 class Schedule(Value):
     name: str
-    at: time
+    at: time | None
+    """None for a watch, which has `every`."""
     zone: str
     catch_up: float
     """How late a run may still start."""
@@ -39,6 +49,13 @@ class Schedule(Value):
     """Their `notify.urls_env`, for when the settings cannot be read."""
     repeat: int | None = Field(default=None, exclude_if=lambda days: days is None)
     """After how many days each task is taken again. An older worker refuses the field."""
+    every: int | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    sightings: dict[int, Sighting] = Field(default={}, exclude_if=lambda seen: not seen)
+    """Of the issues that are labelled and have no task yet."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.backlog.labels if self.backlog else ()
 
     def clock(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, ZoneInfo(self.zone))
@@ -48,6 +65,8 @@ class Schedule(Value):
 
     def due_on(self, day: date) -> list[float]:
         """As in Temporal, a time that the clocks skip is never due, and a repeated one twice."""
+        if self.at is None:  # So a watch misses nothing.
+            return []
         shown = datetime.combine(day, self.at, ZoneInfo(self.zone))
         moments = sorted({shown.replace(fold=fold).timestamp() for fold in (0, 1)})
         return [moment for moment in moments if self.clock(moment).time() == self.at]
@@ -61,6 +80,8 @@ class Schedule(Value):
         return [moment for moment in moments if start < moment <= end]
 
     def next_due(self, now: float) -> float:
+        if self.every:
+            return (now // self.every + 1) * self.every
         return self.due_between(now, now + 3 * DAY)[0]
 
 
@@ -90,6 +111,15 @@ def missed(schedule: Schedule, due: float) -> ScheduledRun:
 def skipped_for_overlap(schedule: Schedule, due: float, by: str) -> ScheduledRun:
     detail = f"Run {by} was still at work."
     return ScheduledRun(schedule=schedule.name, due=due, outcome="skipped", detail=detail)
+
+
+def after_look(watch: Schedule, last: ScheduledRun | None, look: ScheduledRun) -> ScheduledRun:
+    """What takes the place of `last`. A watch records its runs, and how things stand since."""
+    if last and last.due >= max(watch.since, look.due - HISTORY) and last.outcome == look.outcome:
+        as_before = look.but(due=last.due, tell_at=last.tell_at)
+        if look.went_wrong or as_before == last:
+            return as_before
+    return look.but(tell_at=look.due + LASTING) if look.went_wrong else look
 
 
 def unrecorded(

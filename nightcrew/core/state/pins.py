@@ -115,6 +115,8 @@ class Backlog(Value):
     # Left out when empty, here and below, since an older worker refuses a field it does not know.
     done: tuple[str, ...] = Field(default=(), exclude_if=lambda digests: not digests)
     """A digest of each brief in the file that an earlier run had seen through."""
+    watched: bool = Field(default=False, exclude_if=lambda watched: not watched)
+    """A watch took these issues."""
 
 
 class Overrides(Value):

@@ -20,9 +20,12 @@ def with_backlog(
     backlog: Backlog | None,
     variables: Mapping[str, str],
     warn: Callable[[str], None],
-    may_be_empty: bool = False,
+    refused: dict[str, str] | None = None,
 ) -> LoadedSettings:
-    """`warn` is told of whatever in the file looks like work but is not read as a task."""
+    """`warn` is told of whatever in the file looks like work but is not read as a task.
+
+    A schedule gives `refused`, for the issues that do not count. Its backlog may be empty.
+    """
     if backlog is None:
         return loaded
     if len(backlog.issues) > MAX_TASKS:
@@ -33,10 +36,10 @@ def with_backlog(
         from nightcrew.intake.backlog.issues import read_issues
 
         forge = forge_checks.with_repository(loaded.settings, variables).forge
-        tasks += (issues := read_issues(forge, backlog, variables, may_be_empty))
-        if not issues:
+        tasks += (issues := read_issues(forge, backlog, variables, refused))
+        if not (issues or refused):
             warn(f"No open issue is labelled {' and '.join(backlog.labels)} now.")
-    if not (tasks or may_be_empty):
+    if not tasks and refused is None:
         why = "every task is ticked off" if listing.ticked else "there is no task in it"
         raise BadInput("\n".join([f"{backlog.file}: {why}.", *listing.warnings]))
     for line in listing.warnings if tasks else ():

@@ -203,7 +203,7 @@ def test_a_curfew_is_in_the_schedules_zone_and_a_label_may_have_no_issue(tmp_pat
     def backlog():
         token = {"GITHUB_TOKEN": github.token}
         labelled = Backlog(labels=("night",))
-        found = with_backlog(written, labelled, token, remarks.append, may_be_empty=True)
+        found = with_backlog(written, labelled, token, remarks.append, refused={})
         return [task.id for task in found.settings.tasks]
 
     try:

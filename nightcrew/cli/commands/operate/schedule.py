@@ -1,4 +1,4 @@
-"""Manage schedules, which start a run at the same time every day."""
+"""Manage schedules, which start a run every day or, from `watch`, as issues come."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from nightcrew.cli.arguments import By, Config, Json, Labels, Tasks
 from nightcrew.cli.begin_run import backlog_of
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show, warn
+from nightcrew.core.durations import format_duration
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.schedules.schedule import Schedule, ScheduledRun
 from nightcrew.core.text import count, one_line
@@ -52,30 +53,9 @@ def create(
     backlog = backlog_of(None, tasks, None, label)
     schedule = new_schedule(name, at, time_zone, catch_up, config, backlog, repeat)
     schedule, waiting = check_schedule(session, schedule)
-
-    async def save() -> Schedule:
-        temporal = await _connect(session)
-        saved = schedule.but(queue=temporal.queue, since=time.time())
-        with session.journal.write() as tx:
-            if ScheduleStore(tx.connection).find(name):
-                raise BadInput(
-                    f"Schedule {name} exists. Each run reads the settings again. To change its "
-                    f"time or its sources, first: nightcrew schedule remove {name}"
-                )
-            ScheduleStore(tx.connection).save(saved)
-        try:
-            await schedules.delete(temporal.client, saved)  # One that outlived its journal.
-            await schedules.ensure(temporal.client, saved)
-        except Unavailable:
-            with session.journal.write() as tx:
-                ScheduleStore(tx.connection).remove(name)
-            raise
-        return saved
-
-    schedule = asyncio.run(save())
-    _share_variables(session, schedule)
+    schedule = asyncio.run(save(session, schedule))
     say(f"Its backlog has {count(waiting, 'task')} now, and its base is {schedule.base}.")
-    _print_state(session, schedule, as_json)
+    print_state(session, schedule, as_json)
     say(f"To try it at once: nightcrew schedule now {name}", "dim")
 
 
@@ -135,7 +115,7 @@ def pause(name: Name, by: By = None, as_json: Json = False) -> None:
     """Start no runs until `schedule resume`. A started run goes on. It does not need Temporal."""
     session = Session()
     schedule = _set_paused(session, name, f"paused by {one_line(by or login())}")
-    _print_state(session, schedule, as_json)
+    print_state(session, schedule, as_json)
 
 
 @command.command()
@@ -145,7 +125,7 @@ def resume(name: Name, as_json: Json = False) -> None:
     schedule = _find(session, name)
     asyncio.run(_connect(session))
     _share_variables(session, schedule)
-    _print_state(session, _set_paused(session, name, None), as_json)
+    print_state(session, _set_paused(session, name, None), as_json)
 
 
 @command.command()
@@ -162,6 +142,29 @@ def remove(name: Name) -> None:
 
     asyncio.run(delete())
     say(f"Removed schedule {name}.")
+
+
+async def save(session: Session, schedule: Schedule, may_exist: bool = False) -> Schedule:
+    temporal, name = await _connect(session), schedule.name
+    with session.journal.write() as tx:
+        store = ScheduleStore(tx.connection)
+        if (old := store.find(name)) and not may_exist:
+            raise BadInput(
+                f"Schedule {name} exists. Each run reads the settings again. To change its "
+                f"time or its sources, first: nightcrew schedule remove {name}"
+            )
+        _share_variables(session, schedule)  # First, since a watch looks at once.
+        saved = schedule if old else schedule.but(queue=temporal.queue, since=time.time())
+        store.save(saved)
+    try:
+        await schedules.delete(temporal.client, saved)  # It may have outlived its journal.
+        await schedules.ensure(temporal.client, saved)
+    except Unavailable:
+        with session.journal.write() as tx:
+            store = ScheduleStore(tx.connection)
+            store.save(old) if old else store.remove(name)
+        raise
+    return saved
 
 
 def _find(session: Session, name: str) -> Schedule:
@@ -188,10 +191,12 @@ def _set_paused(session: Session, name: str, paused: str | None) -> Schedule:
         return store.schedule(name)
 
 
-def _print_state(session: Session, schedule: Schedule, as_json: bool) -> None:
+def print_state(session: Session, schedule: Schedule, as_json: bool) -> None:
     name, now = schedule.name, time.time()
     if schedule.paused:
         say(f"Schedule {name} is paused. To resume it: nightcrew schedule resume {name}")
+    elif schedule.every:
+        say(f"It looks every {format_duration(schedule.every)}, and works on one run at a time.")
     else:
         say(f"The next run of {name} starts at {schedule.when(schedule.next_due(now))}.")
     if as_json:
