@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from nightcrew.core.settings import ForgeSettings
+from nightcrew.forge.gitea import Gitea
 from nightcrew.forge.github import GitHub
 from nightcrew.forge.protocol import Forge
 
 FORGES: dict[str, Callable[[ForgeSettings, Mapping[str, str], float], Forge]] = {
     "github": GitHub,
+    "gitea": Gitea,
 }
 INTERACTIVE = 10.0
 """The `max_wait` of a command that a person is waiting for."""

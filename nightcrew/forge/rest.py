@@ -242,7 +242,9 @@ class RestClient:
 
     def _parse(self, shape: type[T], response: httpx2.Response) -> T:
         try:
-            value: T = _adapter(shape).validate_json(response.content)
+            value: T = _adapter(shape).validate_json(
+                b"null" if response.status_code == 204 else response.content
+            )
         except ValidationError:
             raise Outage(
                 f"The answer from {response.url.copy_with(query=None)} is not what "

@@ -31,7 +31,7 @@ class Listener:
                 with suppress(ConnectionError):
                     respond(self)
 
-            do_GET = do_POST = do_PATCH = do_PUT = handle_any
+            do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = handle_any
 
             def log_message(self, *_):
                 pass

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.gitea_server import GiteaServer
 from tests.support.github_server import TOKEN, GitHubServer
 
 ENV = {"GITHUB_TOKEN": TOKEN}
@@ -21,3 +22,10 @@ def github(tmp_path, repo):
         server.host(repo)
         yield server
     assert not server.broken
+
+
+@pytest.fixture
+def gitea(repo):
+    with closing(GiteaServer()) as server:
+        server.host(repo)
+        yield server
