@@ -5,7 +5,7 @@ Every attempt asks the forge and the remote what is there before it acts, and do
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import remote_of
+from activities.delivery.remote_branches import remote_of, upstream_of
 from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
@@ -98,7 +98,7 @@ def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | No
         title=ctx.redact(title(task)),
         description=description(this_worker().journal, run, task, below, ctx.redact),
     )
-    _check_base_is_published(ctx, remote)
+    _check_base_is_published(ctx, upstream_of(run, ctx.repository, remote.git))
     tip = remote.tip(draft.branch)
     pushed = tip is not None and remote.holds(tip, draft.commit)
     shown = task.delivery.pull_request or not ctx.repository.path
@@ -118,8 +118,11 @@ def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | No
 
 
 def _target(ctx: StepContext, remote: Remote, below: list[Task]) -> str:
-    """With several below it, any one of their branches would be given the others' work."""
-    if len(below) != 1:
+    """With several below it, any one of their branches would be given the others' work.
+
+    Nor can a pull request target a fork's branch.
+    """
+    if len(below) != 1 or ctx.run.settings.forge.fork:
         return ctx.run.pins.pull_base
     branch = branch_name(ctx.run.id, below[0].id)
     if remote.tip(branch) is None:

@@ -4,16 +4,23 @@ from activities.step.context import StepContext
 from nightcrew.core.commit_messages import merge_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
+from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.remote import Remote
+from nightcrew.workspace.git.repository import Repository
 
 
 def remote_of(ctx: StepContext, scratch: Git | None = None) -> Remote:
     return Remote.of(ctx.repository, ctx.run.settings.forge.remote, scratch)
+
+
+def upstream_of(run: Run, repository: Repository, scratch: Git | None = None) -> Remote:
+    """The remote that has the base. Unless the branches go to a fork, it has those too."""
+    return Remote.of(repository, run.pins.base_remote, scratch)
 
 
 def must_fetch(ctx: StepContext, scratch: ScratchRepo, commit: GitId) -> None:
@@ -25,7 +32,7 @@ def published_base(ctx: StepContext) -> GitId | None:
     """The base as the forge has it. The local one may lag, or hold unpublished commits."""
     if ctx.run.settings.deliver != "pull-request" or not ctx.repository.path:
         return None
-    remote = remote_of(ctx)
+    remote = upstream_of(ctx.run, ctx.repository)
     if tip := remote.tip(ctx.run.pins.pull_base):
         remote.fetch(tip)
     return tip

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+from activities.delivery.remote_branches import upstream_of
 from activities.runtime.this_worker import this_worker
 from activities.step.context import repository_of
 from nightcrew.core.state.following import PullState
@@ -38,8 +39,9 @@ def _standing(run: Run, head: GitId, base_tip: GitId, merged: list[Task]) -> _St
     repository = repository_of(run)
     mirror = Mirror.fetch(this_worker().home, repository, run.pins.commit)
     with open_scratch_repo(mirror, []) as scratch:
-        git, remote = scratch.git, Remote.of(repository, run.settings.forge.remote, scratch.git)
-        for commit in (base_tip, head):
+        git = scratch.git
+        branches = Remote.of(repository, run.settings.forge.remote, git)
+        for commit, remote in ((base_tip, upstream_of(run, repository, git)), (head, branches)):
             if not remote.has(commit):
                 remote.fetch(commit)
             if repository.path and not repository.fetch(git, commit):

@@ -35,7 +35,8 @@ class Gitea:
 
     def project(self, name: str) -> Project:
         found = self._api.get(Repository, f"/repos/{name}")
-        return Project(found.full_name, found.archived)
+        parents = (found.parent.full_name,) if found.parent else ()
+        return Project(found.full_name, found.archived, parents)
 
     def tip(self, branch: str) -> GitId | None:
         return self._ref(f"refs/heads/{branch}")

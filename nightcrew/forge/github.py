@@ -49,7 +49,8 @@ class GitHub:
 
     def project(self, name: str) -> Project:
         found = self._api.get(Repository, f"/repos/{name}")
-        return Project(found.full_name, found.archived)
+        above = tuple(other.full_name for other in (found.parent, found.source) if other)
+        return Project(found.full_name, found.archived, above)
 
     def tip(self, branch: str) -> GitId | None:
         found = self._find(Ref, f"git/ref/heads/{quote(branch)}")

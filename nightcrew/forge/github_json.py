@@ -11,6 +11,9 @@ from nightcrew.forge.protocol import Comment, CommentKind, Issue, Pull
 class Repository(BaseModel):
     full_name: str
     archived: bool = False
+    parent: "Repository | None" = None
+    source: "Repository | None" = None
+    """The first of a line of forks."""
 
 
 class User(BaseModel):

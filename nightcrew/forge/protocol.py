@@ -21,6 +21,8 @@ def has_reply_mark(body: str) -> bool:
 class Project:
     name: str
     archived: bool
+    forked_from: tuple[str, ...] = ()
+    """The projects to which it can send pull requests as their fork."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
@@ -11,9 +12,10 @@ from nightcrew.core.settings.forge_addresses import GitAddress
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.validation import validate
 from nightcrew.forge.errors import Outage, RateLimited
+from nightcrew.intake.upstream import check_fork, fork_of
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.remote import Remote
-from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.git.repository import Repository, is_url
 
 
 def with_server(settings: Settings, variables: Mapping[str, str]) -> Settings:
@@ -53,6 +55,13 @@ def with_repository(settings: Settings, variables: Mapping[str, str]) -> Setting
     )
 
 
+def with_fork(settings: Settings, variables: Mapping[str, str]) -> Settings:
+    """The same, and with its `fork` if the remote is one."""
+    settings = with_repository(settings, variables)
+    fork = fork_of(settings.forge, _name_of_remote(settings, variables), variables)
+    return settings.but(forge=settings.forge.but(fork=fork))
+
+
 def _where(settings: Settings) -> str:
     local = Repository(settings.repo, {}).path
     return f"the remote `{settings.forge.remote}`" if local else "`repo`"
@@ -71,9 +80,9 @@ def _name_of_remote(settings: Settings, variables: Mapping[str, str]) -> str | N
 
 
 def at_published_base(pins: Pins, variables: Mapping[str, str]) -> Pins:
-    """A watch lives for weeks, while the checkout falls behind or gains commits of the user's."""
+    """A checkout falls behind during the weeks of a watch, and one of a fork usually is behind."""
     if Repository(pins.settings.repo, variables).path:
-        with _remote(pins, variables) as remote:
+        with _remote(pins, pins.base_remote, variables) as remote:
             if tip := remote.tip(pins.pull_base):
                 remote.fetch(tip)
                 return pins.but(commit=tip)
@@ -85,25 +94,25 @@ def check_base_is_published(pins: Pins, variables: Mapping[str, str]) -> None:
     local, base = Repository(pins.settings.repo, variables).path, pins.pull_base
     if not local and pins.settings.forge.remote != ForgeSettings().remote:
         raise BadInput("`forge.remote` means nothing where `repo` is a URL. Take it out.")
-    with _remote(pins, variables) as remote:
-        if local:
-            remote.addresses()
+    with _remote(pins, pins.base_remote, variables) as remote:
         if (tip := remote.tip(base)) is None:
             raise BadInput(
                 f"a pull request needs `base` to be a branch of {remote.name}, and `{base}` is not "
                 "one. Push it, or set `base`."
             )
         if local and not remote.holds(tip, pins.commit):
+            there = f"{'upstream' if is_url(remote.name) else remote.name}/{base}"
+            fix = "Fetch it as a git remote, and" if is_url(remote.name) else "Push them, or"
             raise BadInput(
                 f"{base} has commits that {remote.name} lacks, which every pull request would "
-                f'publish. Push them, or set `base = "{remote.name}/{base}"`.'
+                f'publish. {fix} set `base = "{there}"`.'
             )
 
 
 def check_branches_are_free(id: str, pins: Pins, variables: Mapping[str, str]) -> None:
     if pins.settings.deliver != "pull-request":
         return
-    with _remote(pins, variables) as remote:
+    with _remote(pins, pins.settings.forge.remote, variables) as remote:
         taken = remote.branches(branch_name(id, "*"))
     for branch in (branch_name(id, task.id) for task in pins.settings.tasks):
         if branch in taken:
@@ -123,28 +132,24 @@ def check_token(pins: Pins, variables: Mapping[str, str]) -> list[str]:
             "another variable in `forge.token_env`."
         )
     name = str(settings.repository)
-    remote_name = settings.fork or _name_of_remote(pins.settings, variables) or name
+    source = settings.fork or name
+    names = name, source, _name_of_remote(pins.settings, variables) or source
     try:
         with open_forge(settings, variables) as forge:
-            target = forge.project(name)
-            pushed_to = target if remote_name == name else forge.project(remote_name)
+            target, fork, pushed_to = map(cache(forge.project), names)
     except (Outage, RateLimited) as error:
         return [f"The {settings.label} token could not be tried. {error}"]
     if target.archived:
         raise BadInput(f"{target.name} is archived, and takes no pull request.")
-    if pushed_to.name != target.name:
-        raise BadInput(
-            f"Branches would go to {pushed_to.name}, and pull requests to {target.name}. Forks are "
-            "not supported: make `forge.remote` and `forge.repository` agree."
-        )
+    check_fork(target, fork, pushed_to)
     return []
 
 
 @contextmanager
-def _remote(pins: Pins, variables: Mapping[str, str]) -> Iterator[Remote]:
+def _remote(pins: Pins, name: str, variables: Mapping[str, str]) -> Iterator[Remote]:
     """With the variables that git will have on the worker."""
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
-    remote = Remote.of(repository, pins.settings.forge.remote)
+    remote = Remote.of(repository, name)
     try:
         yield remote
     except GitError as error:

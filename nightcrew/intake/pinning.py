@@ -16,6 +16,7 @@ from nightcrew.intake import forge_checks
 from nightcrew.intake.model_pinning import pin_model
 from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.intake.settings_file import LoadedSettings
+from nightcrew.intake.upstream import upstream_of
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.git.merge import check_can_merge
 from nightcrew.workspace.git.repository import Repository
@@ -48,7 +49,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
     if settings.deliver == "merge":
         check_can_merge(repository, base)
     if settings.deliver == "pull-request":
-        settings = forge_checks.with_repository(settings, variables)
+        settings = forge_checks.with_fork(settings, variables)
     elif settings.forge.repository or (backlog and (backlog.issues or backlog.labels)):
         settings = forge_checks.with_server(settings, variables)
     blobs = [Blob.of(loaded.json), Blob.of(prompts_for(settings))]
@@ -73,9 +74,12 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
+        pins = pins.but(upstream=upstream_of(pins.settings, variables))
         if backlog and backlog.watched:
             pins = forge_checks.at_published_base(pins, variables)
         forge_checks.check_base_is_published(pins, variables)
+        if pins.upstream:
+            pins = forge_checks.at_published_base(pins, variables)
     return Pinned(pins, blobs)
 
 

@@ -147,6 +147,8 @@ class Pins(Value):
     workdir: str = ""
     """The folder of the repository in which the settings' commands run. Empty for its top."""
     overrides: Overrides = Field(default=Overrides(), exclude_if=lambda given: not given.flags)
+    upstream: str | None = Field(default=None, exclude_if=lambda given: given is None)
+    """With a fork, the git remote or the address of the repository that it was forked from."""
 
     def in_workdir(self, command: str) -> str:
         return f"cd {shlex.quote(self.workdir)} || exit; {command}" if self.workdir else command
@@ -164,7 +166,13 @@ class Pins(Value):
     @property
     def pull_base(self) -> str:
         """The branch that pull requests target: `main`, even if the base is `origin/main`."""
-        return self.base.removeprefix(f"{self.settings.forge.remote}/")
+        remotes = (f"{remote}/" for remote in (self.base_remote, self.settings.forge.remote))
+        return self.base.removeprefix(next(filter(self.base.startswith, remotes), ""))
+
+    @property
+    def base_remote(self) -> str:
+        """Where git reads that branch. A fork's own copy of it is usually stale."""
+        return self.upstream or self.settings.forge.remote
 
     @property
     def all_models(self) -> list[Model]:

@@ -42,6 +42,8 @@ class _Base(NamedTuple):
     branch: str
     remote: str | None
     """Set for pull requests from a local repository, which may not have fetched the merge yet."""
+    upstream: str | None = None
+    """Set if that remote is a fork. Work has then landed only once it is here."""
 
 
 def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str, Landings]:
@@ -65,7 +67,7 @@ def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str
 def _base_of(run: Run) -> _Base:
     settings = run.settings
     if settings.deliver == "pull-request" and not is_url(settings.repo):
-        return _Base(settings.repo, run.pins.pull_base, settings.forge.remote)
+        return _Base(settings.repo, run.pins.pull_base, settings.forge.remote, run.pins.upstream)
     return _Base(settings.repo, run.pins.base, None)
 
 
@@ -76,10 +78,13 @@ def _in_base(
     repository.root()  # Raises a clear error if the folder is gone.
     remote = Remote.of(repository, base.remote) if base.remote else None
     branches = (remote or repository).branches("nightcrew/*")
-    tips = _tips(repository, base.branch)
+    tips = {} if base.upstream else _tips(repository, base.branch)
+    remote = Remote.of(repository, base.upstream) if base.upstream else remote
     if remote and (published := remote.tip(base.branch)) and published not in tips.values():
         remote.fetch(published)
         tips = {f"{remote.name}/{base.branch}": published} | tips
+    if not tips:
+        raise Problem(f"{base.branch} is not a branch of {base.upstream}.")
     with ExitStack() as stack:
         histories = {}
         for name, tip in tips.items():

@@ -37,7 +37,9 @@ def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
         here = f"/{run.settings.forge.repository}/issues/{issue.number}".lower()
         yield f"Closes {f'#{issue.number}' if issue.url.lower().endswith(here) else issue.url}\n"
     if pulls := [f"#{pull.number}" for other in below if (pull := other.delivery.pull_request)]:
-        shown = " Until then, their changes show here too." if len(pulls) > 1 else ""
+        whose = "their" if len(pulls) > 1 else "its"
+        targets_the_base = len(pulls) > 1 or run.settings.forge.fork
+        shown = f" Until then, {whose} changes show here too." if targets_the_base else ""
         yield f"It builds on {', '.join(pulls)}, to be merged first.{shown}\n"
 
 

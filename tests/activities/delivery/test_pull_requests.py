@@ -236,7 +236,9 @@ def test_what_would_fail_at_delivery_is_refused_at_the_start(scenario, repo, git
     assert (warnings, pins.pull_base, pins.settings.forge.repository) == ([], "main", github.name)
 
     github.intercept = lambda call, serve: Answer(200, {"full_name": call.path[14:]})
-    assert "Forks are not supported" in refusal(github=github.settings(repository="up/stream"))
+    repo.git("config", "--add", f"url.{github.git_dir}.insteadOf", f"{github.origin}/up/stream.git")
+    unrelated = github.settings(repository="up/stream")
+    assert "not a fork of up/stream" in refusal(base="origin/main", github=unrelated)
     github.intercept = lambda call, serve: Answer(503)
     assert "could not be tried" in start()[0][0]
     github.git("branch", scenario.branch(), "main")
