@@ -4,7 +4,6 @@ A refresh token works once. So the Codex CLI's is never borrowed, and whoever re
 `exclusively` from reading it to saving the next.
 """
 
-import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from nightcrew.core.errors import Missing
 from nightcrew.core.values import Value
 from nightcrew.host.files import locked, write_atomically
 from nightcrew.host.home import Home
+from nightcrew.host.platform import sync_to_disk
 
 SIGN_IN = "Sign in: nightcrew login openai-codex"
 
@@ -54,7 +54,7 @@ def require(home: Home) -> Login:
 def save(home: Home, login: Login) -> None:
     write_atomically(path(home), login.model_dump_json())
     with path(home).open() as file:  # The token before it is spent.
-        os.fsync(file.fileno())
+        sync_to_disk(file.fileno())
 
 
 def remove(home: Home) -> bool:

@@ -4,26 +4,22 @@ import logging
 import os
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import decode_output, one_line
+from nightcrew.host.platform import sleep_inhibitor
 
-_SYSTEMD = ("systemd-inhibit", "--what=idle:sleep", "--who=nightcrew", "--why=A run is at work")
 _log = logging.getLogger(__name__)
 
 
 def inhibitor_command() -> list[str]:
-    """A program that keeps the machine awake while the command after it runs, if there is one."""
+    """The one that NIGHTCREW_KEEP_AWAKE names, or the platform's."""
     if written := os.environ.get("NIGHTCREW_KEEP_AWAKE", "").strip():
         try:
             return [] if written == "off" else shlex.split(written)
         except ValueError as error:
             raise BadInput(f"NIGHTCREW_KEEP_AWAKE must be `off` or a command: {error}.") from None
-    if sys.platform == "darwin":
-        return ["caffeinate", "-i", "-s"]
-    return list(_SYSTEMD) if Path("/run/systemd/system").is_dir() else []
+    return sleep_inhibitor()
 
 
 class Inhibitor:

@@ -17,7 +17,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.test_integrity.canary import is_code
 from nightcrew.core.tools.paths import expanded
 from nightcrew.core.values import GitId, digest
-from nightcrew.host.boot import boot_id
+from nightcrew.host.platform import boot_id
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_split
 from nightcrew.workspace.git.lfs import notice_edits

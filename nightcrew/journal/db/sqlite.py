@@ -100,6 +100,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")  # NORMAL would skip the fsync at each commit.
+    connection.execute("PRAGMA fullfsync=ON")  # On macOS, fsync stops at the drive's cache.
     connection.execute("PRAGMA secure_delete=FAST")  # What is pruned must not linger in a page.
     connection.execute(f"PRAGMA journal_size_limit={8 * 2**20}")
 

@@ -4,19 +4,17 @@ import os
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from pydantic import ConfigDict, Field, ValidationError
 
 from nightcrew.core.values import Value
-from nightcrew.host.boot import boot_id
 from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
+from nightcrew.host.platform import boot_id, socket_path, started_at
 from nightcrew.service.deploys.build import Build
-
-_LONGEST_SOCKET_PATH = 100
 
 
 def task_queue() -> str:
@@ -39,14 +37,13 @@ class _Shared(Value):
 class Process(_Shared):
     pid: int
     born: float
-    """Seconds after boot. It tells this process from a later one with the same id."""
+    """It tells this process from a later one with the same id."""
     boot: str
     """What starts with the machine gets much the same id, at much the same time, at every boot."""
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        born = psutil.Process(pid).create_time() - psutil.boot_time()
-        return cls(pid=pid, born=born, boot=boot_id())
+        return cls(pid=pid, born=started_at(pid), boot=boot_id())
 
     @property
     def alive(self) -> bool:
@@ -117,16 +114,8 @@ def write_record(home: Home, service: Service) -> None:
             old.truncate()
 
 
-@contextmanager
-def socket_address(home: Home, name: str) -> Iterator[str]:
-    """The socket's path or, if that is too long, an alias that lasts as long as the block."""
-    folder = home.folder("service")
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        short = len(bytes(folder / name)) <= _LONGEST_SOCKET_PATH
-        yield f"{folder if short else f'/proc/self/fd/{descriptor}'}/{name}"
-    finally:
-        os.close(descriptor)
+def socket_address(home: Home, name: str) -> AbstractContextManager[str]:
+    return socket_path(home.folder("service") / name)
 
 
 @contextmanager

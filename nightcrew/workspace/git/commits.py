@@ -1,6 +1,5 @@
 """Making the commits that people see, with the author and the signature that `[commit]` asks."""
 
-import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from nightcrew.core.settings import CommitSettings
 from nightcrew.core.values import GitId
 from nightcrew.host.files import locked
+from nightcrew.host.platform import sync_to_disk
 from nightcrew.workspace.git.changes import ScratchRepo
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.git.repository import Repository
@@ -40,7 +40,7 @@ class Committer:
                 with (folder / "new").open("wb") as file:
                     file.write(git("cat-file", "commit", signed))
                     file.flush()
-                    os.fsync(file.fileno())
+                    sync_to_disk(file.fileno())
                 (folder / "new").rename(kept)
         return git.line("hash-object", "-w", "-t", "commit", "--stdin", input=kept.read_bytes())
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nightcrew.core.settings.commit import EMAIL, NAME
 from nightcrew.core.values import digest
+from nightcrew.host.platform import copy_command
 from nightcrew.workspace.git.command import Git, nul_split
 from nightcrew.workspace.git.lfs import fill_large_files, hold_as_pointers
 from nightcrew.workspace.git.mirror import Mirror
@@ -89,7 +90,7 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
 
 
 def copy_trees(folders: Sequence[Path], into: Path, holding: Sequence[int]) -> None:
-    command = ["cp", "-a", "--reflink=auto", "--", *map(str, folders), str(into)]
+    command = [*copy_command(), "--", *map(str, folders), str(into)]
     if (copy := subprocess.run(command, capture_output=True, pass_fds=holding)).returncode:
         raise OSError(copy.stderr.decode(errors="replace")[:500])
 
