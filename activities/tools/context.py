@@ -102,7 +102,6 @@ class ToolContext:
 
     @contextmanager
     def _copy(self, name: str, snapshot: GitId | None) -> Iterator[Workspace]:
-        self.step.workspaces.discard_earlier(name)
         with self.step.workspaces.open(name, snapshot, self.step.packs) as workspace:
             yield workspace
             workspace.keep()

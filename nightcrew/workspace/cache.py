@@ -3,6 +3,9 @@
 Each has a folder of numbered generations. A sandbox holds its generation's lock for as long as
 any of its processes lives, so a lock that can be taken proves that the last attempt is dead. If
 it cannot be taken, the old attempt keeps its folder and the work moves to a new one.
+
+What `setup` made may hold its own path, as a virtualenv does. So where commands see a workspace at
+the host's path, a new generation takes the dead one's number, and gets what `setup` made there.
 """
 
 import fcntl
@@ -25,6 +28,7 @@ from nightcrew.workspace.setup.updates import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 
 Packs = Callable[[], Sequence[bytes]]
+_CODER = "coder"
 _FAILED = ".setup-failed-"
 _LOCK_TRIES, _LOCK_PAUSE = 25, 0.02
 
@@ -45,15 +49,22 @@ class Workspaces:
     def open(
         self, name: str, snapshot: GitId | None, packs: Packs, fresh: bool = False
     ) -> Iterator[Workspace]:
-        """The named workspace, holding `snapshot`, or else the files as `setup` left them."""
-        folder, delivers = self.root / self.task / name, name == "coder"
+        """The named workspace, holding `snapshot`, or else the files as `setup` left them.
+
+        One whose name ends in a number, such as `review-2`, takes the place of `review-1`.
+        """
+        place, _, turn = name.rpartition("-") if "-" in name else (name, "", "")
+        folder, delivers = self.root / self.task / place, name == _CODER
         with _latest(folder) as latest:
-            workspace = self._reuse(*latest, snapshot, packs) if latest and not fresh else None
+            reusable = None if fresh else latest
+            workspace = self._reuse(*reusable, turn, snapshot, packs) if reusable else None
             if workspace and catch_up(workspace, self.recipe, delivers):
                 yield workspace
                 return
         with _new_generation(folder) as (path, lock):
             workspace = self._create(path, lock)
+            workspace.marker.turn = turn
+            workspace.marker.write(path)
             if snapshot and not self._restore(workspace, snapshot, packs):
                 raise GitError(f"snapshot {snapshot} cannot be restored on this file system")
             catch_up(workspace, self.recipe, delivers)
@@ -63,17 +74,11 @@ class Workspaces:
     def discard(self, name: str) -> None:
         sweep(self.root / self.task / name)
 
-    def discard_earlier(self, name: str) -> None:
-        """Remove the workspaces whose names differ from this one only in their last number."""
-        for folder in (self.root / self.task).glob(f"{name.rpartition('-')[0]}-*"):
-            if folder.name != name:
-                sweep(folder)
-
     def _reuse(
-        self, path: Path, lock: int, snapshot: GitId | None, packs: Packs
+        self, path: Path, lock: int, turn: str, snapshot: GitId | None, packs: Packs
     ) -> Workspace | None:
         marker = Marker.read(path, self.recipe.name)
-        if marker is None or not (path / "files").is_dir():
+        if marker is None or marker.turn != turn or not (path / "files").is_dir():
             return None
         workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.cancel)
         with suppress(GitError, OSError):
@@ -96,15 +101,18 @@ class Workspaces:
         return marker.clean
 
     def _create(self, path: Path, lock: int) -> Workspace:
-        if not self.recipe.sandbox.backend.fixed_paths:
-            # At another path, a copy of a virtualenv would still point to the original.
-            return self._build(path, lock)
-        with self._pristine() as (pristine, marker):
-            copy_trees([pristine / part for part in PARTS], path, [lock])
+        if path.parent.name == _CODER and not self._movable:
+            return self._build(path, lock)  # It lasts as long as its task, so no copy is kept.
+        with self._pristine(path, lock) as (pristine, marker):
+            if not (path / "files").exists():
+                copy_trees([pristine / part for part in PARTS], path, [lock])
         workspace = Workspace(path, lock, self.recipe.sandbox, marker, self.cancel)
         workspace.snapshots.adopt_copy()
-        marker.write(path)
         return workspace
+
+    @property
+    def _movable(self) -> bool:
+        return bool(self.recipe.sandbox.backend.fixed_paths)
 
     def _build(self, path: Path, lock: int) -> Workspace:
         """All the tasks of a chain share the `setup` of the user's commit, and go on from there."""
@@ -134,21 +142,28 @@ class Workspaces:
             raise
 
     @contextmanager
-    def _pristine(self) -> Iterator[tuple[Path, Marker]]:
-        """What `setup` made. It is built once for the run, and only ever copied."""
-        folder = self.root / f".pristine-{self.recipe.mirror.commit}-{self.recipe.name}"
+    def _pristine(self, path: Path, lock: int) -> Iterator[tuple[Path, Marker]]:
+        """What `setup` made, which is only ever copied: once for the run, or else for this path."""
+        name = f".pristine-{self.recipe.mirror.commit}-{self.recipe.name}"
+        own = self.root / self.task / f"{name}-{path.parent.name}-{path.name}"
+        folder = self.root / name if self._movable else own
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "in-use").open("w") as in_use:
             fcntl.flock(in_use, fcntl.LOCK_SH)
-            yield self._built(folder)
+            yield self._built(folder, path, lock)
 
-    def _built(self, folder: Path) -> tuple[Path, Marker]:
+    def _built(self, folder: Path, path: Path, lock: int) -> tuple[Path, Marker]:
         with locked(folder / "lock", self.cancel):
-            for path in _generations(folder)[-1:]:
-                if marker := Marker.read(path, self.recipe.name):
-                    return path, marker
-            with _new_generation(folder) as (path, lock):
-                return path, self._build(path, lock).marker
+            for kept in _generations(folder)[-1:]:
+                if marker := Marker.read(kept, self.recipe.name):
+                    return kept, marker
+            with _new_generation(folder) as (kept, held):
+                if self._movable:
+                    return kept, self._build(kept, held).marker
+                marker = self._build(path, lock).marker
+                copy_trees([path / part for part in PARTS], kept, [held, lock])
+                marker.write(kept)
+                return kept, marker
 
 
 def _generations(folder: Path) -> list[Path]:
@@ -171,11 +186,11 @@ def _latest(folder: Path) -> Iterator[tuple[Path, int] | None]:
 
 @contextmanager
 def _new_generation(folder: Path) -> Iterator[tuple[Path, int]]:
+    sweep(folder)
     older = _generations(folder)
     path = folder / str(int(older[-1].name) + 1 if older else 1)
     path.mkdir(parents=True)
     with locked(path / "lock") as lock:
-        sweep(folder)
         yield path, lock
 
 
@@ -199,7 +214,7 @@ def sweep(folder: Path) -> None:
 
 def discard_pristine(root: Path, keep: Collection[GitId]) -> None:
     """Each merge makes a new base, and `setup`'s result on an old one can be large."""
-    for folder in root.glob(".pristine-*"):
+    for folder in [*root.glob(".pristine-*"), *root.glob("*/.pristine-*")]:
         if folder.name.split("-")[1] in keep:
             continue
         if (unused := try_lock(folder / "in-use")) is not None:

@@ -74,6 +74,8 @@ class Marker:
     staging: str = ""
     """The stamp of the agent's own git index when it was last read."""
     ever_staged: list[str] = field(default_factory=list)
+    turn: str = ""
+    """Which of the reviews or subagents that use this place in turn it belongs to."""
 
     @classmethod
     def read(cls, path: Path, recipe: str) -> "Marker | None":

@@ -88,6 +88,24 @@ def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_te
     }
 
 
+@pytest.mark.parametrize(("kind", "runs"), [("bubblewrap", 1), ("none", 3)])
+def test_setup_runs_once_for_each_path_and_every_copy_starts_from_its_result(repo, kind, runs):
+    count = "mkdir -p $GOMODCACHE; echo ran >> $GOMODCACHE/seen"
+    task_files = TaskFiles(repo, f"{count}; mkdir .venv; pwd > .venv/path", kind=kind)
+    look = "[ $(cat .venv/path) = $PWD ] && cat app.py ~/left; rm .venv/path; echo x | tee ~/left"
+    for turn in (1, 2, 3):
+        task_files.bash(f"echo {turn} > app.py")
+        for name in ("test", f"review-{turn}"):
+            with task_files.open(name, fresh=name == "test") as workspace:
+                said = workspace.bash(f"exec 2>/dev/null; {look} >> app.py", PATIENCE)
+                workspace.keep()
+            assert said.output == b"%d\n" % turn
+        task_files.workspaces.discard("test")
+    with task_files.open("review-3") as workspace:
+        assert workspace.bash("cat app.py", PATIENCE).output == b"3\nx\n"
+    assert cached(task_files) == ["ran\n" * runs]
+
+
 def followed(task_files, repo, task, files):
     """Workspaces for a task that stands on these changes, as earlier tasks' work."""
     repo.commit(files)
