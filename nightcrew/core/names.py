@@ -21,6 +21,11 @@ def safe_name(run: str) -> str:
     return f"{stem}-{digest(run, length=8)}"
 
 
+def folded(name: str) -> str:
+    """The same for names that macOS takes for one: it ignores letter case and Unicode form."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
 def branch_name(run: str, task: str) -> str:
     return f"nightcrew/{safe_name(run)}/{task}"
 

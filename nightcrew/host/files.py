@@ -37,6 +37,13 @@ def locked(path: Path, cancel: threading.Event | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
+def ignores_case(existing: Path) -> bool:
+    """Whether the file system that holds it does. Its name must have a letter."""
+    with suppress(OSError):
+        return existing.samefile(existing.with_name(existing.name.swapcase()))
+    return False
+
+
 def keep_private(path: Path) -> None:
     """Remove other users' access, which a copy or a restored backup may have granted."""
     with suppress(OSError):  # It is missing, or on a file system that has no modes.

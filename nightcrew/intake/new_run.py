@@ -12,6 +12,8 @@ from nightcrew.core.settings import Settings
 from nightcrew.core.state.events import Event, RunStarted
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
+from nightcrew.host.files import ignores_case
+from nightcrew.host.home import Home
 from nightcrew.intake import forge_checks
 from nightcrew.intake.pinning import Pinned, pin
 from nightcrew.intake.settings_file import LoadedSettings, differences
@@ -32,13 +34,16 @@ def prepare_run(id: str, loaded: LoadedSettings, variables: Mapping[str, str]) -
     pinned = pin(loaded, variables)
     repository = Repository(pinned.pins.settings.repo, variables)
     folder = branch_name(id, "").removesuffix("/")
+    loose = repository.path is not None and ignores_case(repository.path / ".git")
+    spelled = str.lower if loose else str
     try:
-        taken = repository.branches("nightcrew", folder, f"{folder}/*")
+        patterns = ["*"] if loose else ["nightcrew", folder, f"{folder}/*"]
+        taken = {spelled(branch): branch for branch in repository.branches(*patterns)}
     except GitError as error:
         raise BadInput(f"Cannot list the branches of {repository.location}: {error}") from None
     wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in loaded.settings.tasks)}
-    for branch in sorted(wanted & taken.keys()):
-        fix = "rename it" if branch == "nightcrew" else "rename it, or choose another --id"
+    for branch in sorted(taken[name] for name in map(spelled, wanted) if name in taken):
+        fix = "rename it" if "/" not in branch else "rename it, or choose another --id"
         raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {fix}.")
     forge_checks.check_branches_are_free(id, pinned.pins, variables)
     return pinned
@@ -54,7 +59,17 @@ def open_run(journal: Journal, id: str, loaded: LoadedSettings, pinned: Pinned) 
     return run
 
 
+def check_distinct(tx: Transaction, id: str) -> None:
+    twin = tx.id_in_another_case(id)
+    if twin and ignores_case(Home.from_environment().folder("workspaces")):
+        raise BadInput(
+            f"Run {twin} exists. This file system ignores letter case, so a run {id} would share "
+            "its workspaces and branches. Choose another --id."
+        )
+
+
 def record_start(tx: Transaction, id: str, pinned: Pinned, *also: Event) -> Run:
+    check_distinct(tx, id)
     for blob in pinned.blobs:
         tx.put(blob)
     return tx.append(id, [RunStarted(pins=pinned.pins), *also])

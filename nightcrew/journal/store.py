@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.fold.run import apply
@@ -219,6 +219,10 @@ class Transaction:
 
     def run(self, id: str) -> Run:
         return self.find(id) or self._journal.run(id)
+
+    def id_in_another_case(self, id: str) -> str | None:
+        alike = select(runs.c.id).where(func.lower(runs.c.id) == id.lower(), runs.c.id != id)
+        return self.connection.scalar(alike)
 
     def put(self, blob: Blob) -> BlobId:
         return write_blob(self.connection, blob)

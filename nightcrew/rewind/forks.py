@@ -12,7 +12,7 @@ from nightcrew.core.state import events as e
 from nightcrew.core.state.past import Past
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import listed, one_line
-from nightcrew.intake.new_run import check_id
+from nightcrew.intake.new_run import check_distinct, check_id
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.amendments import Amendment, Fork, amend, check_amendment
@@ -73,6 +73,7 @@ def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:
     events = [e.RunStarted(pins=fork.pins), *_inherited(past), command, *fork.events, forked]
     with journal.write() as tx:
         _check_new(tx.find(id))
+        check_distinct(tx, id)
         tx.run(past.run.id).check_unpruned("forked")  # `prune` may have come since it was read.
         for blob in fork.blobs:
             tx.put(blob)

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from nightcrew.core.values import GitId
@@ -42,6 +44,31 @@ class Files:
         found = self.stat(path)
         holdable = found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
         return holdable and self._is_direct(path)
+
+    def misspelled(self, paths: Iterable[str]) -> list[str]:
+        """Those that their folders do not list letter for letter. macOS finds them all the same."""
+
+        @cache
+        def names(folder: str) -> set[str] | None:
+            with suppress(OSError):
+                return set(os.listdir(f"{self.root}/{folder}"))  # noqa: PTH208
+            return None
+
+        @cache
+        def is_listed(path: str) -> bool:
+            folder, _, name = path.rpartition("/")
+            if folder and not is_listed(folder):
+                return False
+            return (listing := names(folder)) is None or name in listing
+
+        return [path for path in paths if not is_listed(path)]
+
+    def respell(self, path: str) -> None:
+        """Give a file, and the folders that lead to it, exactly these names."""
+        steps = accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}")
+        for step in self.misspelled(steps) if self.is_file(path) else ():
+            target = self.root / step
+            target.rename(target.with_name(uuid.uuid4().hex)).rename(target)
 
     def is_compiled_program(self, path: str) -> bool:
         found = self.stat(path)

@@ -193,7 +193,7 @@ class Workspace:
     def within(self, path: str) -> str:
         """The path from the top of the repository, or empty if it leads elsewhere."""
         inside = posixpath.relpath(posixpath.join(self._root, path), self._root)
-        return "" if inside.partition("/")[0] in ("..", ".git") else inside
+        return "" if inside.partition("/")[0].lower() in ("..", ".git") else inside
 
     def _note_written(self, paths: Iterable[str]) -> None:
         index = self.marker.index

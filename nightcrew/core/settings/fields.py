@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from nightcrew.core.names import is_safe
+from nightcrew.core.names import folded, is_safe
 
 MAX_BRIEF_CHARACTERS = 100_000
 
@@ -56,6 +56,12 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(patterns).match_file
+
+
+def any_case_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """For what is guarded: checked out on a Mac, `Deploy/run.sh` is `deploy/run.sh`."""
+    exact, loose = matcher(patterns), matcher(tuple(map(folded, patterns)))
+    return lambda path: exact(path) or loose(folded(path))
 
 
 def _check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:

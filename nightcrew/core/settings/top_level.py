@@ -16,7 +16,7 @@ from pydantic import (
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.commit import CommitSettings
-from nightcrew.core.settings.fields import Patterns, Text, Variable, matcher
+from nightcrew.core.settings.fields import Patterns, Text, Variable, any_case_matcher
 from nightcrew.core.settings.follow import FollowSettings
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
@@ -187,7 +187,7 @@ class Settings(Value):
         """The files that need approval: `gate.paths`, and CI files where a push would run them."""
         pushes = self.deliver == "pull-request" or not self.repo.startswith("/")
         paths = (*(_CI_FILES if pushes else ()), *self.gate.paths)
-        return list(filter(matcher(paths), files)) if paths else []
+        return list(filter(any_case_matcher(paths), files)) if paths else []
 
     @property
     def team(self) -> tuple[Role, ...]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
-from nightcrew.core.settings.fields import matcher
+from nightcrew.core.settings.fields import any_case_matcher, matcher
 
 Kind = Literal[
     "test",
@@ -54,7 +54,7 @@ class Layout:
 
     def kind(self, path: str) -> Kind | None:
         name = path.rpartition("/")[2]
-        if matcher((*_CONFIGS, *(p for p in self.paths if p.startswith("!"))))(path):
+        if any_case_matcher((*_CONFIGS, *(p for p in self.paths if p.startswith("!"))))(path):
             return "config"
         if name in _SHARED or (name in MAKEFILES and {"make", "just"} & set(self.words)):
             return "shared"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nightcrew.core.test_integrity.tampering import Edit
 from nightcrew.core.values import GitId
-from nightcrew.host.files import remove_tree
+from nightcrew.host.files import ignores_case, remove_tree
 from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between, unpack
@@ -170,9 +170,17 @@ def readable(diff: bytes) -> str:
     return re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(a binary file)\n", text)
 
 
+def _scratch_folder(mirror: Mirror) -> Path:
+    """Paths that a workspace tells apart must not be merged on their way to a commit."""
+    usual = Path(tempfile.gettempdir())
+    if ignores_case(usual) and not ignores_case(mirror.objects):
+        return mirror.home.folder("scratch")
+    return usual
+
+
 @contextmanager
 def open_scratch_repo(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[ScratchRepo]:
-    with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
+    with tempfile.TemporaryDirectory(prefix="nightcrew-", dir=_scratch_folder(mirror)) as folder:
         files = Path(folder, "files")
         files.mkdir()
         git = mirror.new_git_dir(Path(folder, "git"), files)

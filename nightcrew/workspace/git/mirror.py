@@ -22,6 +22,12 @@ _CONFIG = """\
 [gc]
     auto = 0
 """
+# On macOS git would otherwise overlook a rename that changes only case, and rewrite Unicode names.
+_EXACT_NAMES = """\
+[core]
+    ignoreCase = false
+    precomposeUnicode = false
+"""
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,8 @@ class Mirror:
         if (self.path / "shallow").exists():
             shutil.copy(self.path / "shallow", git_dir)
         config = git_dir / "config"
-        config.write_text(config.read_text().replace("bare = true", "bare = false") + _CONFIG)
+        added = _CONFIG if git_dir.name == ".git" else _CONFIG + _EXACT_NAMES
+        config.write_text(config.read_text().replace("bare = true", "bare = false") + added)
         return Git(work_tree, git_dir, holding=holding)
 
     def submodules(self) -> dict[str, GitId]:

@@ -14,9 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nightcrew.core.errors import Missing
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
-from nightcrew.host.files import walk_opening
+from nightcrew.host.files import ignores_case, walk_opening
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.snapshots import selection
@@ -30,6 +31,10 @@ _SHORT_TIMEOUT = 5.0
 """How long git may take before it is suspected of waiting on a FIFO."""
 _LONG_TIMEOUT = 20 * 60
 _LISTED = 20
+_MIND_CASE = (
+    "Rename one of the two, or put NIGHTCREW_HOME on a case-sensitive volume. On macOS, Disk "
+    "Utility adds one: choose the format APFS (Case-sensitive)."
+)
 _STAT_ENTRY = re.compile(r"(?s)([^\0]*)\0.*?mtime: (\d+).*?ino: (\d+).*?flags: \w+\n")
 
 
@@ -65,13 +70,21 @@ class Snapshots:
         self._index = index
         self._timeout: float = _LONG_TIMEOUT
         self._files = Files(git.cwd)
+        self._ignores_case = ignores_case(Path(str(git.git_dir), "HEAD"))
         self.artefacts = Artefacts(git, index.of_tests)
 
     def begin(self, tracked: Iterable[str], submodules: Iterable[str]) -> None:
         """Take the files that `setup` left as the origin."""
         Path(str(self._git.git_dir), "info/attributes").write_text(EXACT_BYTES)
         self.artefacts.begin()
-        self._add([path for path in tracked if self._files.is_file(path)])
+        present = list(filter(self._files.is_file, tracked))
+        if merged := self._misspelled(present):
+            raise Missing(
+                f"{one_line(merged[0], 200)} cannot be checked out under that name. The file "
+                "system of NIGHTCREW_HOME ignores letter case, and takes it for another path.",
+                _MIND_CASE,
+            )
+        self._add(present)
         if inside := tuple(f"{path}/" for path in submodules):
             # If these counted as artefacts, an edit to one would be dropped silently.
             found = [path for path in self._untracked(self._others()) if path.startswith(inside)]
@@ -102,7 +115,7 @@ class Snapshots:
                 nested = ".git" in path.relative_to(self._git.cwd).parts
                 if stat.S_ISREG(mode) and not mode & stat.S_IRUSR:
                     path.chmod(mode | stat.S_IRUSR)
-                elif stat.S_ISFIFO(mode) and (path.name in _RULE_FILES or nested):
+                elif stat.S_ISFIFO(mode) and (path.name.lower() in _RULE_FILES or nested):
                     path.unlink()
 
     def restore(self, tree: GitId) -> bool:
@@ -114,7 +127,10 @@ class Snapshots:
                 return True
             started = time.time()
             self._git("read-tree", "--reset", "-u", tree)
-            self._note_fresh([*index.fresh, *self._git.changed(index.tree, tree, "AMT")], started)
+            written = self._git.changed(index.tree, tree, "AMT")
+            for path in self._misspelled(written):  # Ignored files kept its folder's old name.
+                self._files.respell(path)
+            self._note_fresh([*index.fresh, *written], started)
             index.tree = tree
             index.missing = self._missing()
             self._note_forced(self._ignored_in_index())
@@ -144,11 +160,13 @@ class Snapshots:
         ]
         is_file = self._files.is_file
         gone = {p for p, change in touched.items() if change == "D" or not is_file(p)}
+        if self._ignores_case and listing.result():  # After `mv a A`, git still finds `a`.
+            gone.update(self._misspelled(self._list("ls-files", "-z")))
         identities = self._identities(gone)
         self._forget([*gone, *unseen])
         index.missing += unseen
 
-        returned = list(filter(is_file, index.missing))
+        returned = self._present(index.missing)
         edited = {*touched.keys() - gone, *returned}
         new = self._untracked(self._others() if gone or unseen else listing.result())
         moves = Moves(self._git, {index.origin, index.tree}, {*index.missing, *gone, *large})
@@ -172,6 +190,14 @@ class Snapshots:
         index.left_out, index.looked_at = _named(self._dropped() | left_out), time.time_ns()
         return index.tree
 
+    def _misspelled(self, paths: Sequence[str]) -> list[str]:
+        return self._files.misspelled(paths) if self._ignores_case else []
+
+    def _present(self, paths: Iterable[str]) -> list[str]:
+        found = list(filter(self._files.is_file, paths))
+        misspelled = set(self._misspelled(found))
+        return [path for path in found if path not in misspelled]
+
     def _missing(self) -> list[str]:
         origin, tree = self._index.origin, self._index.tree
         return [] if tree == origin else self._git.changed(origin, tree, "D")
@@ -180,7 +206,7 @@ class Snapshots:
         index = self._index
         if index.staged:
             held = set(self._list("ls-files", "-z"))
-            index.staged = [p for p in index.staged if p not in held and self._files.is_file(p)]
+            index.staged = self._present(p for p in index.staged if p not in held)
         return index.staged
 
     def _identities(self, paths: set[str]) -> dict[int, int]:
@@ -211,10 +237,10 @@ class Snapshots:
 
     def _dropped(self) -> dict[str, str]:
         """The agent's own changes that the index does not hold, each with the reason."""
-        index, is_file = self._index, self._files.is_file
-        index.written = list(filter(is_file, index.written))
+        index = self._index
+        index.written = self._present(index.written)
         strays = index.written and self._list("ls-files", "-z", "--others", "--", *index.written)
-        if untracked := set(filter(is_file, index.unstaged)):
+        if untracked := set(self._present(index.unstaged)):
             # A file that was written anew is meant to stay, unless git ignores it.
             written = set(self._git.changed(index.origin, index.tree))
             untracked -= written.difference(self._ignored_in_index())
