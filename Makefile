@@ -25,6 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python tools/mypy_darwin.py nightcrew activities workflows worker.py
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
