@@ -1,9 +1,12 @@
-"""What can be checked of the Compose installation without a container engine."""
+"""What can be checked of the deployments without a container engine or launchd."""
 
+import plistlib
 import re
+import subprocess
 import tomllib
 
 from nightcrew.service.embedded.server import SEARCH_ATTRIBUTES, TUNING
+from tests.support.files import write
 from tests.support.paths import ROOT
 
 
@@ -28,3 +31,16 @@ def test_the_image_is_given_all_that_it_installs():
 
     assert {f"!{name}" for name in shipped} <= set((ROOT / ".dockerignore").read_text().split())
     assert set(extras) <= project["project"]["optional-dependencies"].keys()
+
+
+def test_the_launchd_agent_runs_up_with_the_keys_of_the_env_file(tmp_path):
+    agent = plistlib.loads((ROOT / "deploy/launchd/nightcrew.plist").read_bytes())
+    (home := tmp_path / "a home").joinpath("Library/Logs").mkdir(parents=True)
+    write(home / ".config/nightcrew/env", "MY_KEY=$(echo secret)\n")
+    write(home / ".local/bin/nightcrew", '#!/bin/sh\necho "$@" "$MY_KEY"; exit 2').chmod(0o700)
+
+    assert subprocess.call(agent["ProgramArguments"], env={"HOME": str(home)}) == 2
+
+    assert (home / "Library/Logs/nightcrew.log").read_text() == "up secret\n"
+    assert (agent["RunAtLoad"], agent["KeepAlive"]) == (True, {"SuccessfulExit": False})
+    assert "EnvironmentVariables" not in agent
