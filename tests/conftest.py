@@ -39,6 +39,20 @@ def pytest_collection(session):
     gc.disable()  # The imports make many objects and little garbage.
 
 
+def pytest_collection_modifyitems(config, items):
+    if sys.platform != "linux":
+        left_out = [item for item in items if needs_linux(item)]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not needs_linux(item)]
+
+
+def needs_linux(item):
+    """The fixture `claude_code` makes a network namespace."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
+    return item.get_closest_marker("linux") or {"claude_code", "bubblewrap"}.intersection(names)
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk all that the imports made.
     gc.enable()

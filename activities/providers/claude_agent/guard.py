@@ -10,7 +10,6 @@ about to make one, or when the worker is gone. The next turn then starts another
 It runs without site-packages, to be small and quick to start.
 """
 
-import ctypes
 import fcntl
 import json
 import os
@@ -23,7 +22,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
 _PROMPT_FILE = "--system-prompt-file="
 
 
@@ -32,8 +30,14 @@ class Guard:
         self._alive = os.open(lock, os.O_RDONLY)
         fcntl.flock(self._alive, fcntl.LOCK_SH)
         self._input, self._output = os.pipe(), os.pipe()
-        self._program = subprocess.Popen(
-            command, stdin=self._input[0], stdout=self._output[1], preexec_fn=_die_with_parent
+        self._program = subprocess.Popen(command, stdin=self._input[0], stdout=self._output[1])
+        # If this process is killed, the watchdog keeps the program's input open until it is dead.
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", f"read -r _; kill -9 {self._program.pid}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[self._input[1]],
         )
         os.close(self._input[0])
         os.close(self._output[1])
@@ -44,7 +48,9 @@ class Guard:
     def end(self) -> None:
         """The lock tells the worker that the program lives."""
         self._program.kill()
+        self._watchdog.kill()  # Before the program's id is free for another process.
         self._program.wait()
+        self._watchdog.wait()
         fcntl.flock(self._alive, fcntl.LOCK_UN)
 
     def pass_input(self) -> None:
@@ -94,7 +100,7 @@ class Guard:
         os.set_blocking(on_signal, False)
         signal.set_wakeup_fd(on_signal)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        if sys.platform == "linux":
+        if hasattr(fcntl, "F_SETSIG"):
             fcntl.fcntl(output, fcntl.F_SETSIG, signal.SIGSTOP)
             fcntl.fcntl(output, fcntl.F_SETOWN, pid)
             fcntl.fcntl(output, fcntl.F_SETFL, os.O_ASYNC)
@@ -111,10 +117,9 @@ class Guard:
                 self._program.send_signal(signal.SIGCONT)
 
     def _has_stopped(self) -> bool:
-        if sys.platform != "linux":
-            return False
-        with suppress(ChildProcessError):
-            return bool(os.waitid(os.P_PID, self._program.pid, os.WSTOPPED | os.WNOHANG))
+        if hasattr(os, "waitid"):
+            with suppress(ChildProcessError):
+                return bool(os.waitid(os.P_PID, self._program.pid, os.WSTOPPED | os.WNOHANG))
         return False
 
 
@@ -136,11 +141,6 @@ def _asks_for_a_reply(message: object) -> bool:
             return not result.get("isError")
         case _:
             return False
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def main(lock: str, *command: str) -> None:

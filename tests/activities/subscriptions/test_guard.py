@@ -19,10 +19,11 @@ def call():
     os.write(1, b'{"type": "system", "status": "requesting"}\\n')
     os.write(calls, b".")
     os.write(1, b'{"event": {"type": "message_stop"}}\\n')
-os.write(1, b"{}\\n")
+os.write(1, b"%d\\n" % os.getpid())
 for line in sys.stdin:
     for _ in range(1 + ("twice" in line)):
         call()
+call()
 time.sleep(200)
 """
 
@@ -36,8 +37,8 @@ def guarded(folder):
     (calls := folder / "calls").touch()
     command = [sys.executable, "-IS", GUARD, calls, sys.executable, "-ISc", PROGRAM, calls]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
-        guard.stdout.readline()
-        [program] = psutil.Process(guard.pid).children()
+        first = guard.stdout.readline()
+        program = psutil.Process(json.loads(first))
         try:
             yield guard, program, calls
         finally:
@@ -49,6 +50,7 @@ def send(guard, message):
     guard.stdin.flush()
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("last", "allowed"),
     [
@@ -72,8 +74,9 @@ def test_a_call_that_the_worker_did_not_ask_for_is_never_made(tmp_path, last, al
 
 @pytest.mark.parametrize("end", [lambda guard: guard.stdin.close(), subprocess.Popen.kill])
 def test_the_program_outlives_neither_the_worker_nor_the_guard(tmp_path, end):
-    with guarded(tmp_path) as (guard, program, _):
+    with guarded(tmp_path) as (guard, program, calls):
         end(guard)
 
         guard.wait(30)
         wait_until_gone([program])
+        assert not calls.read_text()
