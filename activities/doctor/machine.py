@@ -52,6 +52,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
         )
     if this_worker().embedded and (exposed := exposure(read_record(this_worker().home))):
         yield warning("worker", exposed, CLOSE_IT)
+    yield from preflight.check_repository(pins)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
         yield from preflight.check_commands(pins, variables)

@@ -42,7 +42,7 @@ class Liveness:
 
     async def fail_attempts_of_dead_workers(self, client: Client) -> None:
         for folder in self._workers.iterdir():
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, NotADirectoryError):  # Such as `.DS_Store`.
                 if not folder.suffix and (lock := try_lock(folder / "lock")) is not None:
                     files = folder.glob("*.attempt")
                     await asyncio.gather(*(_fail(client, file) for file in files))

@@ -18,6 +18,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Check, failed, warning
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
+from nightcrew.host.platform_fixes import check_home, slow_repository
 from nightcrew.host.programs import ripgrep
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
@@ -42,12 +43,13 @@ def preflight(pins: Pins, variables: Mapping[str, str]) -> list[str]:
 
     Run this where the work will run, with the variables that the worker will have.
     """
+    check_home(Home.from_environment().path)
     check_sandbox(pins)
     check_keys(pins, variables)
     check_setup_secrets(pins.settings.sandbox, variables)
     read_copied(Repository(pins.settings.repo, variables).path, pins.settings.sandbox.copy_files)
     check_signing(pins, variables)
-    checks = list(check_commands(pins, variables))
+    checks = [*check_repository(pins), *check_commands(pins, variables)]
     if failures := [str(check) for check in checks if check.status == "failed"]:
         raise BadInput("\n".join(failures))
     return [*map(str, checks), *forge_checks.check_token(pins, variables)]
@@ -58,6 +60,11 @@ def check_sandbox(pins: Pins) -> None:
     (backend := backend_for(pins.settings.sandbox)).check()
     check_readable(pins.settings.sandbox, Home.from_environment().path, backend.fixed_paths)
     ripgrep()  # A download needs the user's environment.
+
+
+def check_repository(pins: Pins) -> Iterator[Check]:
+    if (path := Repository(pins.settings.repo, {}).path) and (slow := slow_repository(path)):
+        yield warning("worker", *slow)
 
 
 def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
@@ -166,7 +173,7 @@ def _sandbox_finds(program: str, pins: Pins, variables: Mapping[str, str]) -> bo
     if "PATH" in pins.settings.sandbox.env or (files and program.startswith(files)):
         return True  # It may be among the workspace's own files.
     with tempfile.TemporaryDirectory() as scratch:
-        empty = Path(scratch)
+        empty = Path(scratch).resolve()
         for part in FOLDERS:
             (empty / part).mkdir()
         sandbox = Sandbox(pins.settings.sandbox, variables, Home.from_environment().path, empty)

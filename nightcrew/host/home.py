@@ -7,18 +7,17 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.names import safe_name
 from nightcrew.host.files import keep_private, locked, write_atomically
 from nightcrew.host.journal_url import VARIABLE, JournalUrl
+from nightcrew.host.platform import data_folder
 
 _LOW_DISK_BYTES = 64 * 2**20
 
 
 def default_home() -> Path:
-    return platformdirs.user_data_path("nightcrew").resolve()
+    return data_folder().resolve()
 
 
 def home_path() -> Path:

@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import platformdirs
 import psutil
+from platformdirs.unix import Unix
 
 LINUX = sys.platform == "linux"
 MACOS = sys.platform == "darwin"
+UTF8_LOCALE = "en_US.UTF-8" if MACOS else "C.UTF-8"
 PROC = Path("/proc")
 _LONGEST_SOCKET_PATH = 100  # macOS has room for 104 bytes, and Linux for 108.
 _SYSTEMD = ("systemd-inhibit", "--what=idle:sleep", "--who=nightcrew", "--why=A run is at work")
@@ -37,11 +40,18 @@ def boot_id() -> str:
 
 
 def started_at(pid: int) -> float:
-    """When a process began, by a measure that stays the same when the clock is set.
+    """A number for when a process began, which stays the same when the clock is set.
 
-    Linux keeps the time since boot. macOS keeps the date, and moves the date of its boot.
+    On macOS psutil shifts `create_time` then, but not the time from which it makes the hash.
     """
-    return psutil.Process(pid).create_time() - (psutil.boot_time() if LINUX else 0)
+    process = psutil.Process(pid)
+    return process.create_time() - psutil.boot_time() if LINUX else hash(process) % 2**48
+
+
+def data_folder() -> Path:
+    """The same on macOS: its own place has a space in it, which breaks many a project's scripts."""
+    earlier = platformdirs.user_data_path("nightcrew")
+    return earlier if (earlier / "journal.db").exists() else Unix("nightcrew").user_data_path
 
 
 def sleep_inhibitor() -> list[str]:

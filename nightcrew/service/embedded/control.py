@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
+from nightcrew.host.platform_fixes import check_home
 from nightcrew.host.programs import find_program
 from nightcrew.host.python import module_command
 from nightcrew.service.deploys.build import Build, read_build
@@ -122,6 +123,7 @@ def _environment_if_needed(home: Home, build: Build) -> dict[str, str] | None:
 
 
 def _start_supervisor(home: Home, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    check_home(home.path)
     temporal = find_program("temporal")
     if limits := variables.get("NIGHTCREW_LIMITS", "").strip():  # The service has its own folder.
         variables = variables | {"NIGHTCREW_LIMITS": str(Path(limits).absolute())}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.network import Host
+from nightcrew.host.platform_fixes import namespaces_fix
 from nightcrew.host.programs import find_program, ripgrep
 from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
 from nightcrew.workspace.sandbox.backend import (
@@ -30,7 +31,7 @@ _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop
 _NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
 _FIX = (
     "Run nightcrew on Linux, in a VM or container if necessary, with unprivileged user namespaces "
-    "allowed (on Ubuntu: install the bubblewrap package with its AppArmor profile)."
+    "allowed."
 )
 
 
@@ -79,7 +80,8 @@ def find_bwrap() -> Path:
         raise SandboxUnavailable(f"{program}: {why}.", _FIX) from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()
-        raise SandboxUnavailable(said or f"{program} exited with code {done.returncode}.", _FIX)
+        fix = namespaces_fix(program) or _FIX
+        raise SandboxUnavailable(said or f"{program} exited with code {done.returncode}.", fix)
     return program
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from nightcrew.core.errors import BadInput
 from nightcrew.core.redaction import in_urls
 from nightcrew.core.settings import SandboxSettings
+from nightcrew.host.platform import UTF8_LOCALE
 
 Purpose = Literal["command", "file tool", "setup", "setup again"]
 """Why a command runs. Only `setup` runs on the user's own commit, so only it is trusted."""
@@ -26,7 +27,7 @@ NETWORK_VARIABLES = (*CERTIFICATES, *_PROXIES, *_INDEXES)
 """What `setup` is given of the user's environment, so that it can download as they can."""
 
 _NON_INTERACTIVE = {
-    "LANG": "C.UTF-8",
+    "LANG": UTF8_LOCALE,
     "NO_COLOR": "1",
     "PAGER": "cat",
     "GIT_PAGER": "cat",

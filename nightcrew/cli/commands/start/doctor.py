@@ -58,4 +58,4 @@ def _print(check: Check, as_json: bool) -> None:
     for printed in printable(check.output or "").splitlines():
         line(margin, (f"| {printed}", "dim"))
     if check.fix:
-        line(margin, ("Fix: ", "bold"), printable(check.fix))
+        line(margin, ("Fix: ", "bold"), printable(check.fix).replace("\n", f"\n{margin}"))

@@ -1,0 +1,106 @@
+"""The macOS halves that can run on Linux too, and the fixes, on a made-up /proc."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nightcrew.core.errors import Missing
+from nightcrew.host import platform
+from nightcrew.host.platform_fixes import check_home, namespaces_fix, slow_repository
+from nightcrew.workspace.sandbox.bubblewrap import find_bwrap
+from tests.support.files import write
+
+
+@pytest.fixture
+def proc(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "LINUX", True)
+    monkeypatch.setattr(platform, "PROC", tmp_path / "proc")
+    return lambda name, text: write(tmp_path / "proc" / name, f"{text}\n")
+
+
+@pytest.mark.parametrize("linux", [pytest.param(True, marks=pytest.mark.linux), False])
+def test_a_socket_is_reached_however_long_its_path(tmp_path, monkeypatch, linux):
+    monkeypatch.setattr(platform, "LINUX", linux)
+    (folder := tmp_path / ("long " * 30)).mkdir()
+
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        with platform.socket_path(folder / "socket") as first:
+            server.bind(first)
+        server.listen()
+        with platform.socket_path(folder / "socket") as second:
+            client.connect(second)
+
+    assert (folder / "socket").is_socket()
+    assert not Path(second).exists()
+
+
+def test_off_linux_the_start_of_a_process_does_not_move_with_the_clock(monkeypatch):
+    monkeypatch.setattr(platform, "LINUX", False)
+    before = platform.started_at(os.getpid())
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: 1.0)
+
+    assert platform.started_at(os.getpid()) == before != platform.started_at(os.getppid())
+
+
+def test_the_default_home_has_no_space_unless_one_is_there_already(tmp_path, monkeypatch):
+    earlier = tmp_path / "Application Support/nightcrew"
+    monkeypatch.setattr("platformdirs.user_data_path", lambda _: earlier)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+
+    assert platform.data_folder() == tmp_path / "nightcrew"
+    write(earlier / "journal.db", "")
+    assert platform.data_folder() == earlier
+
+
+@pytest.mark.linux
+def test_on_ubuntu_the_refusal_gives_a_profile_for_the_real_bwrap(proc, tmp_path, monkeypatch):
+    (real := write(tmp_path / "it's here/bwrap", "#!/bin/sh\nexit 1")).chmod(0o700)
+    write(tmp_path / "bin/sudo", '#!/bin/sh\necho "$@"; /bin/cat').chmod(0o700)
+    (tmp_path / "bin/bwrap").symlink_to(real)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    proc("sys/kernel/apparmor_restrict_unprivileged_userns", 1)
+
+    with pytest.raises(Missing) as refusal:
+        find_bwrap.__wrapped__()
+
+    typed = "\n".join(line for line in refusal.value.fix.splitlines() if line.startswith("  "))
+    assert subprocess.check_output(["/bin/sh", "-c", typed], input="", text=True).splitlines() == [
+        "tee /etc/apparmor.d/nightcrew-bwrap",
+        f'abi <abi/4.0>, profile nightcrew-bwrap "{real}" flags=(unconfined) {{ userns, }}',
+        "apparmor_parser -r /etc/apparmor.d/nightcrew-bwrap",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fix"),
+    [
+        ("kernel/osrelease", "4.4.0-19041-Microsoft", "wsl --set-version Ubuntu-24.04 2"),
+        ("kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2", "None"),
+        ("kernel/apparmor_restrict_unprivileged_userns", 0, "None"),
+        ("user/max_user_namespaces", 0, "echo user.max_user_namespaces=15000 | sudo tee"),
+    ],
+)
+def test_a_fix_is_given_only_for_a_cause_that_shows(proc, monkeypatch, name, value, fix):
+    monkeypatch.setenv("WSL_DISTRO_NAME", "Ubuntu-24.04")
+    proc(f"sys/{name}", value)
+
+    assert fix in str(namespaces_fix(Path("/usr/bin/bwrap")))
+
+
+@pytest.mark.linux
+def test_under_wsl_a_windows_drive_is_refused_as_a_home_and_slow_for_a_repository(
+    proc, monkeypatch
+):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(platform.PROC))
+    proc("self/mounts", "/dev/sdc / ext4 rw 0 0\nC:\\134 /mnt/c 9p rw,aname=drvfs 0 0")
+    check_home(Path("/mnt/c/crew"))
+    proc("sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2")
+
+    with pytest.raises(Missing, match="export NIGHTCREW_HOME="):
+        check_home(Path("/mnt/c/crew"))
+    assert slow_repository(Path("/mnt/c/my app"))[1].endswith("clone '/mnt/c/my app' ~/'my app'")
+    assert slow_repository(Path("/mnt/cache/app")) is None
