@@ -43,8 +43,8 @@ def _declared(body: Iterable[ast.stmt], platform: str) -> Iterator[tuple[str, in
 
 @cache
 def _names_that_differ(package: str) -> set[str]:
-    places = (f"{_STDLIB}/{package}/**/*.pyi", f"{package}-stubs/**/*.pyi")
-    places += (f"{_STDLIB}/{package}.pyi", f"{_STDLIB}/_{package}.pyi")
+    places = [f"{_STDLIB}/{package}/**/*.pyi", f"{package}-stubs/**/*.pyi"]
+    places += [f"{_STDLIB}/{package}.pyi", f"{_STDLIB}/_{package}.pyi"]
     names = {"platform"} if package == "sys" else set()
     for stub in (stub for place in places for stub in _INSTALLED.glob(place)):
         if "sys.platform" in (text := stub.read_text("utf-8")):

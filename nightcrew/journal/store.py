@@ -222,7 +222,7 @@ class Transaction:
 
     def id_in_another_case(self, id: str) -> str | None:
         alike = select(runs.c.id).where(func.lower(runs.c.id) == id.lower(), runs.c.id != id)
-        return self.connection.scalar(alike)
+        return next(iter(self.connection.scalars(alike)), None)
 
     def put(self, blob: Blob) -> BlobId:
         return write_blob(self.connection, blob)
