@@ -30,6 +30,7 @@ from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
 from nightcrew.workspace.sandbox.backend import SandboxUnavailable
+from nightcrew.workspace.sandbox.registry import backend_for
 
 
 @activity.defn(name="check_machine")
@@ -55,6 +56,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
     yield from preflight.check_repository(pins)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
+        yield from _check_promises(pins)
         yield from preflight.check_commands(pins, variables)
     if not ripgrep():
         what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
@@ -85,8 +87,15 @@ def _check_sandbox(pins: Pins) -> Check:
         return failed("sandbox", str(problem), "Correct `sandbox.read`.")
     if not (sandbox := pins.settings.sandbox).isolated:
         what = "There is none: the agent's commands can do anything that you can."
+        what = " ".join([what, *backend_for(sandbox).gaps.values()])
         return warning("sandbox", what, f'Take out `kind = "{sandbox.kind}"`.')
     return passed("sandbox", f"{sandbox.kind} works.")
+
+
+def _check_promises(pins: Pins) -> Iterator[Check]:
+    if (sandbox := pins.settings.sandbox).isolated:
+        for gap in backend_for(sandbox).gaps.values():
+            yield warning("sandbox", gap, "If that matters, run nightcrew in a Linux VM.")
 
 
 def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:

@@ -19,7 +19,7 @@ from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.retry_causes import clear_retry_cause, note_retry_cause
 from nightcrew.service.client import Temporal
 from nightcrew.service.worker.health import Check
-from nightcrew.workspace.sandbox.registry import backend_for
+from nightcrew.workspace.sandbox.registry import backend_for, for_this_platform
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ def health_checks(temporal: Temporal, is_polling: Callable[[], bool]) -> dict[st
         "disk": lambda: asyncio.to_thread(_check_disk),
     }
     if (allowed := limits()) and not allowed.no_sandbox:  # Then no run can do without one.
-        checks["sandbox"] = lambda: asyncio.to_thread(backend_for(SandboxSettings()).check)
+        backend = backend_for(for_this_platform(SandboxSettings()))
+        checks["sandbox"] = lambda: asyncio.to_thread(backend.check)
     return checks
 
 

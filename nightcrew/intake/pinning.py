@@ -20,6 +20,7 @@ from nightcrew.intake.upstream import upstream_of
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.git.merge import check_can_merge
 from nightcrew.workspace.git.repository import Repository
+from nightcrew.workspace.sandbox.registry import for_this_platform
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
     _check_usage_limit_settings(settings, models)
     offset = datetime.now(UTC).astimezone(loaded.zone).utcoffset() or timedelta()
     pins = Pins(
-        settings=settings.but(repo=repository.location),
+        settings=settings.but(
+            repo=repository.location, sandbox=for_this_platform(settings.sandbox)
+        ),
         written=blobs[0].id,
         prompts=blobs[1].id,
         source=str(loaded.source) if loaded.source else None,

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.files import remove_tree
@@ -21,6 +22,17 @@ from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.setup.recipe import Recipe
 
 PATIENCE = 200
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def program(path, script):
+    write(path, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    return path
 
 
 class TaskFiles:
@@ -104,6 +116,11 @@ def on_disk(root):
                 content = path.read_bytes()
                 found[name] = ("program", content) if mode & stat.S_IXUSR else content
     return found
+
+
+isolating_kinds = pytest.mark.parametrize(
+    "kind", ["bubblewrap", pytest.param("srt", marks=pytest.mark.slow)]
+)
 
 
 class Sleepers:

@@ -26,12 +26,12 @@ _Host = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
 _Port = Annotated[int, Field(strict=True), AfterValidator(_check_port)]
 _Copied = Annotated[Text, AfterValidator(_check_copied)]
 
-_ISOLATING = {"bubblewrap"}
+_ISOLATING = {"bubblewrap", "srt"}
 """A kind that is not listed here counts as no sandbox, and the operator's limits refuse it."""
 
 
 class SandboxSettings(Value):
-    kind: Literal["bubblewrap", "none"] = "bubblewrap"
+    kind: Literal["bubblewrap", "srt", "none"] = "bubblewrap"
     read: tuple[Text, ...] = ()
     env: dict[Variable, Annotated[str, BeforeValidator(number_as_text)]] = Field(default={})
     allow_hosts: Annotated[tuple[_Host, ...], Field(max_length=75)] = ()

@@ -14,7 +14,7 @@ from nightcrew.core.limits.network import LOOPBACK_NAMES, Host
 _TABLES = {"/proc/net/tcp": b"", "/proc/net/tcp6": bytes(10) + b"\xff\xff"}
 """Each table of sockets, and the prefix that an IPv4 address has in it."""
 _READS = 3  # A table that changes while it is read may skip a row.
-_SETUP_OPTIONS = {"--as-pid-1", "--share-net", "/workspace"}
+_SETUP_OPTIONS = {"--as-pid-1", "--share-net", "--new-session"}
 
 
 def is_owner(caller: socket.socket) -> bool:

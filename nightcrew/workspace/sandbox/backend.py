@@ -10,6 +10,7 @@ from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.workspace.sandbox.environment import Purpose
 from nightcrew.workspace.sandbox.processes import Launch
+from nightcrew.workspace.sandbox.promises import Gaps
 from nightcrew.workspace.sandbox.proxy import Guarded
 
 FOLDERS = ("files", "home", "tmp", "outputs")
@@ -59,8 +60,13 @@ class Backend(Protocol):
     `service/embedded/callers.py` must be able to recognise the `setup` of a kind that isolates.
     """
 
-    fixed_paths: Mapping[str, str]
-    """Where commands see `FOLDERS`, `history`, `cache` and `rg`. Empty if at the host's paths."""
+    @property
+    def fixed_paths(self) -> Mapping[str, str]:
+        """Where commands see `FOLDERS`, `history`, `cache` and `rg`. Empty if at the host's."""
+
+    @property
+    def gaps(self) -> Gaps:
+        """The promises that it cannot keep on this platform."""
 
     def check(self) -> None:
         """Raises `SandboxUnavailable` if it does not work on this machine."""

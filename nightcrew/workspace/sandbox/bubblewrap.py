@@ -4,31 +4,28 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from nightcrew.core.errors import BadInput, Unavailable
-from nightcrew.core.limits.network import Host
 from nightcrew.host.platform_fixes import namespaces_fix
+from nightcrew.core.errors import Unavailable
 from nightcrew.host.programs import find_program, ripgrep
 from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
+from nightcrew.workspace.sandbox import host_files
 from nightcrew.workspace.sandbox.backend import (
     FOLDERS,
     Access,
     Command,
     SandboxUnavailable,
-    check_readable,
 )
-from nightcrew.workspace.sandbox.environment import CERTIFICATES, Purpose
-from nightcrew.workspace.sandbox.gateway import INTERPRETER, Gateway
+from nightcrew.workspace.sandbox.gateway import INTERPRETER, gateway_for
 from nightcrew.workspace.sandbox.processes import Launch
-from nightcrew.workspace.sandbox.proxy import Proxy
+from nightcrew.workspace.sandbox.promises import Gaps
 from nightcrew.workspace.setup.downloads import PARTS
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-_NETWORK_FILES = ("/etc/resolv.conf", "/etc/pip.conf", "/etc/xdg/pip")
 _FIX = (
     "Run nightcrew on Linux, in a VM or container if necessary, with unprivileged user namespaces "
     "allowed."
@@ -38,30 +35,40 @@ _FIX = (
 class Bubblewrap:
     fixed_paths: Mapping[str, str] = mounts.PATHS
 
+    @property
+    def gaps(self) -> Gaps:
+        return {}
+
     def check(self) -> None:
         find_bwrap()
 
-    @contextmanager
-    def launch(self, command: Command, access: Access) -> Iterator[Launch]:
-        env, first, fds = dict(command.env), "", [command.lock]
-        with ExitStack() as stack:
-            if gateway := _gateway(access, command.purpose):
-                listen, channel = stack.enter_context(gateway.open())
-                first = f"{shlex.join(listen)} || exit; exec {channel}>&-; "
-                env, fds = gateway.environment() | env, [*fds, channel]
-            # As process 1, this shell cannot be killed from inside, and its exit ends all others.
-            script = f'{first}"$@" {command.lock}>&-; exit $?'
-            init = [command.bash, "-c", script, "sandbox", *command.argv]
-            options = [*_ISOLATION, "--as-pid-1", *_mounts(command, access)]
-            for name in [name for name in env if name.startswith(("LD_", "GCONV_", "GLIBC_"))]:
-                options += ["--setenv", name, env.pop(name)]  # They must not affect bwrap itself.
-            remarks = gateway.proxy.remarks if gateway else []
-            yield Launch([str(find_bwrap()), *options, *init], env, Path("/"), tuple(fds), remarks)
+    def launch(self, command: Command, access: Access) -> AbstractContextManager[Launch]:
+        enter = [str(find_bwrap()), *_ISOLATION, *_mounts(command, access)]
+        return launch_in_namespaces(enter, command, access)
 
     def can_read(self, path: Path, access: Access) -> bool:
         options = pairwise([*mounts.system(), *_user_mounts(access)])
         bound = {Path(source) for option, source in options if option.startswith("--ro-bind")}
         return not bound.isdisjoint((path, *path.parents))
+
+
+@contextmanager
+def launch_in_namespaces(enter: list[str], command: Command, access: Access) -> Iterator[Launch]:
+    """`enter` is `bwrap` with options that give a command its files, and no network."""
+    env, first, fds = dict(command.env), "", [command.lock]
+    with ExitStack() as stack:
+        if gateway := gateway_for(access, command.purpose):
+            listen, channel = stack.enter_context(gateway.open())
+            first = f"{shlex.join(listen)} || exit; exec {channel}>&-; "
+            env, fds = gateway.environment() | env, [*fds, channel]
+        # As process 1, this shell cannot be killed from inside, and its exit ends all others.
+        script = f'{first}"$@" {command.lock}>&-; exit $?'
+        init = [command.bash, "-c", script, "sandbox", *command.argv]
+        options = ["--as-pid-1", *(["--share-net"] if command.purpose == "setup" else [])]
+        for name in [name for name in env if name.startswith(("LD_", "GCONV_", "GLIBC_"))]:
+            options += ["--setenv", name, env.pop(name)]  # They must not affect bwrap itself.
+        remarks = gateway.proxy.remarks if gateway else []
+        yield Launch([*enter, *options, *init], env, Path("/"), tuple(fds), remarks)
 
 
 @cache
@@ -85,13 +92,6 @@ def find_bwrap() -> Path:
     return program
 
 
-def _gateway(access: Access, purpose: Purpose) -> Gateway | None:
-    hosts, ports = access.settings.allow_hosts, access.settings.forward_ports
-    if purpose in ("setup", "file tool") or not (hosts or ports):
-        return None
-    return Gateway(Proxy(list(map(Host.parse, hosts)), access.guarded, access.variables), ports)
-
-
 def _mounts(command: Command, access: Access) -> Iterator[str]:
     workspace, is_setup, paths = command.workspace, command.purpose == "setup", mounts.PATHS
     yield from mounts.system()
@@ -106,20 +106,10 @@ def _mounts(command: Command, access: Access) -> Iterator[str]:
     yield from ("--ro-bind", str(access.history), paths["history"], *_user_mounts(access))
     if rg := ripgrep():
         yield from ("--ro-bind-try", str(rg), f"{paths['rg']}/rg")
-    if is_setup or access.settings.allow_hosts:
-        certificates = [access.variables.get(name, "") for name in CERTIFICATES]
-        for path in {*certificates, *(_NETWORK_FILES if is_setup else ())}:
-            if path.startswith("/") and not path.startswith(("/etc/ssl/certs", "/usr/")):
-                yield from ("--ro-bind-try", path, path)
-    if is_setup:
-        yield "--share-net"
+    for path in map(str, host_files.for_network(access, command.purpose)):
+        yield from ("--ro-bind-try", path, path)
     yield from ("--remount-ro", "/", "--chdir", paths["files"])
 
 
 def _user_mounts(access: Access) -> list[str]:
-    try:
-        check_readable(access.settings, access.state, mounts.PATHS)
-    except BadInput as error:  # Once a run has started, a person must fix this, not the model.
-        raise Unavailable(str(error)) from None
-    interpreter = INTERPRETER if _gateway(access, "command") else ()
-    return mounts.user_files(access.variables, access.settings.read, interpreter, access.state)
+    return mounts.user_files(access, INTERPRETER if gateway_for(access, "command") else ())

@@ -1,18 +1,13 @@
 """Which of the host's files a command can see, as options for bubblewrap."""
 
 import os
-import tempfile
-import time
-from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from nightcrew.workspace.sandbox.toolchains import (
-    TOOLCHAIN_VARIABLES,
-    credentials_in,
-    toolchain_paths,
-    user_home,
-)
+from nightcrew.workspace.sandbox import host_files
+from nightcrew.workspace.sandbox.backend import Access
+from nightcrew.workspace.sandbox.host_files import SYSTEM
+from nightcrew.workspace.sandbox.toolchains import credentials_in, user_home
 
 _WORKSPACE = {
     "files": "/workspace",
@@ -22,72 +17,46 @@ _WORKSPACE = {
 }
 PATHS = _WORKSPACE | {"history": "/history", "cache": "/cache", "rg": "/programs"}
 
-_RESCAN = 60
-"""Seconds after which a newly installed toolchain becomes visible."""
 _EMPTY = ["--dev-bind", "/dev/null"]
 _NO_SETTINGS = Path(__file__).with_name("maven-settings.xml")
 """Maven refuses an empty file."""
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-_ETC = (
-    *("passwd", "group", "hosts", "nsswitch.conf", "alternatives", "ld.so.cache", "localtime"),
-    *("os-release", "services", "protocols", "mime.types", "fonts", "maven", "perl"),
-    *("ssl/certs", "ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates", "pki/ca-trust"),
-    *("pki/tls/certs", "crypto-policies"),
-)
 
 
 def system() -> list[str]:
     """Read-only binds for the operating system's own folders."""
-    return _system(_period())
+    return _system(host_files.period())
 
 
-def user_files(
-    variables: Mapping[str, str], read: Iterable[str], also: tuple[Path, ...], state: Path
-) -> list[str]:
+def user_files(access: Access, also: tuple[Path, ...]) -> list[str]:
     """Read-only binds for toolchains and `sandbox.read`, and covers for what stays hidden."""
-    names = ("HOME", *TOOLCHAIN_VARIABLES)
-    chosen = tuple((name, variables[name]) for name in names if name in variables)
-    return _user_files(chosen, frozenset(map(Path, read)), also, state, _period())
-
-
-def _period() -> float:
-    """Scanning the host takes longer than most commands do, so its result is cached by this."""
-    return time.monotonic() // _RESCAN
+    chosen, asked = host_files.chosen(access.variables), host_files.asked_for(access, PATHS)
+    return _user_files(chosen, asked, also, access.state, host_files.period())
 
 
 @lru_cache(maxsize=1)
 def _system(period: float) -> list[str]:
     options = []
-    for path in map(Path, _SYSTEM):
+    for path in map(Path, SYSTEM):
         if path.is_symlink():
             options += ["--symlink", str(path.readlink()), str(path)]
         elif path.exists():
             options += ["--ro-bind", str(path), str(path)]
-    versioned = [*Path("/etc").glob("java*"), *Path("/etc").glob("python3*")]
-    for path in [*(Path("/etc", name) for name in _ETC), *versioned]:
+    for path in host_files.in_etc():
         options += ["--ro-bind-try", str(path), str(path)]
     return [*options, "--proc", "/proc", "--dev", "/dev"]
 
 
 @lru_cache(maxsize=32)
 def _user_files(
-    variables: tuple[tuple[str, str], ...],
+    variables: host_files.Chosen,
     asked: frozenset[Path],
     also: tuple[Path, ...],
     state: Path,
     period: float,
 ) -> list[str]:
     user = user_home(dict(variables)).resolve()
-    # A socket can be reached through a read-only bind, so a wide folder is bound only if asked for.
-    private = [user / ".local", state, Path("/run"), Path("/var/run"), Path("/etc")]
-    private += map(Path, [tempfile.gettempdir(), *_WORKSPACE.values()])
-    found = {
-        folder
-        for folder in {*toolchain_paths(dict(variables)), *also}
-        if not any(path.is_relative_to(folder) for path in private)
-        and not folder.resolve().is_relative_to(state)
-    }
-    whole = {path for path in map(Path, _SYSTEM) if not path.is_symlink()}
+    found = host_files.toolchains(variables, also, state, _WORKSPACE.values())
+    whole = {path for path in map(Path, SYSTEM) if not path.is_symlink()}
     hidden = [state] if user in map(Path.resolve, asked) else [user, state]
     covers = {
         folder / path.relative_to(folder.resolve())
@@ -95,7 +64,7 @@ def _user_files(
         for path in hidden
         if path.is_relative_to(folder.resolve()) and path.is_dir()
     }
-    visible = dict.fromkeys(map(Path, _SYSTEM), True)
+    visible = dict.fromkeys(map(Path, SYSTEM), True)
     options, read_only = [], []
     # Outer paths come first, so that a toolchain shows through the cover on a home.
     for path in sorted({*found, *asked, *covers}):

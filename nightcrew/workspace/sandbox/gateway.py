@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.core.limits.network import LOOPBACK_NAMES, Host
+from nightcrew.workspace.sandbox.backend import Access
+from nightcrew.workspace.sandbox.environment import Purpose
 from nightcrew.workspace.sandbox.proxy import Proxy
 
 _PYTHON = Path(os.path.realpath(sys.executable))
@@ -57,12 +59,12 @@ class Gateway:
     def _proxy_port(self) -> int:
         return next(p for p in range(_FIRST_PROXY_PORT, 2**16) if p not in self._forwarded)
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, port: int | None = None) -> dict[str, str]:
         if not self.proxy.allowed:
             return {}
         hosts = [host for host in self.proxy.allowed if host.port not in self._forwarded]
         own = ",".join(name for name in LOOPBACK_NAMES if all(h.name != name for h in hosts))
-        url = f"http://{Host('127.0.0.1', self._proxy_port)}"
+        url = f"http://{Host('127.0.0.1', port or self._proxy_port)}"
         env = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
         return env | {k.upper(): v for k, v in env.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
@@ -70,13 +72,25 @@ class Gateway:
     def open(self) -> Iterator[tuple[list[str], int]]:
         """The command that the sandbox must run first, and the descriptor that it needs."""
         ports = [*self._forwarded, *([self._proxy_port] if self.proxy.allowed else [])]
+        with self._serving() as channel:
+            arguments = map(str, [channel.fileno(), *ports])
+            yield [str(_PYTHON), "-IS", "-c", _LISTEN, *arguments], channel.fileno()
+
+    @contextmanager
+    def open_on_host(self) -> Iterator[dict[str, str]]:
+        """The variables for a sandbox that shares the host's loopback, and needs no forwarding."""
+        with socket.create_server(("127.0.0.1", 0)) as listener, self._serving() as channel:
+            socket.send_fds(channel, [b"."], [listener.fileno()])
+            yield self.environment(listener.getsockname()[1])
+
+    @contextmanager
+    def _serving(self) -> Iterator[socket.socket]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             thread = threading.Thread(target=asyncio.run, args=[self._serve(ours)], daemon=True)
             thread.start()
             try:
-                arguments = map(str, [theirs.fileno(), *ports])
-                yield [str(_PYTHON), "-IS", "-c", _LISTEN, *arguments], theirs.fileno()
+                yield theirs
             finally:
                 theirs.shutdown(socket.SHUT_WR)
                 thread.join()
@@ -118,6 +132,13 @@ class Gateway:
                     await self.proxy.forward(port, client)
                 else:
                     await self.proxy.serve(client)
+
+
+def gateway_for(access: Access, purpose: Purpose) -> Gateway | None:
+    hosts, ports = access.settings.allow_hosts, access.settings.forward_ports
+    if purpose in ("setup", "file tool") or not (hosts or ports):
+        return None
+    return Gateway(Proxy(list(map(Host.parse, hosts)), access.guarded, access.variables), ports)
 
 
 async def _readable(source: socket.socket) -> None:

@@ -156,14 +156,14 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def watchdog() -> Iterator[tuple[str, int]]:
+def watchdog(last: str = "kill -9 0") -> Iterator[tuple[str, int]]:
     """Shell code that kills its process group once this block, or this process, has ended.
 
     It waits in the background for the end of a pipe, whose descriptor the shell must be given.
     """
     pipe, held = os.pipe()
     with os.fdopen(pipe), os.fdopen(held, "w"):
-        yield f"(read -r _ <&{pipe}; kill -9 0) >/dev/null 2>&1 &", pipe
+        yield f"(read -r _ <&{pipe}; {last}) >/dev/null 2>&1 &", pipe
 
 
 def marked(mark: str) -> Iterator[psutil.Process]:

@@ -22,7 +22,7 @@ from nightcrew.workspace.sandbox.toolchains import (
     search_path,
     toolchain_environment,
 )
-from nightcrew.workspace.setup.downloads import Downloads
+from nightcrew.workspace.setup.downloads import LINKS, Downloads
 
 _PROJECT_TOOLS = (".venv/bin", "node_modules/.bin")
 
@@ -49,8 +49,12 @@ class Sandbox:
     def downloads(self) -> Downloads:
         """Each kind has a cache of its own, since a command with no sandbox can write to it."""
         name = f"{self.history.parent.name}-{self.settings.kind}"
-        path = Home(self.state).folder("caches") / name
-        return Downloads(path, self.backend.fixed_paths.get("cache", str(path)))
+        return Downloads(Home(self.state).folder("caches") / name)
+
+    def downloads_inside(self, workspace: Path) -> str:
+        """Where commands see the cache. It never changes, as what was installed may point there."""
+        unmounted = workspace / LINKS if self.settings.isolated else self.downloads.path
+        return self.backend.fixed_paths.get("cache", str(unmounted))
 
     @property
     def setup_secrets(self) -> Secrets:
@@ -67,7 +71,9 @@ class Sandbox:
     ) -> AbstractContextManager[Launch]:
         """How to run `argv` so that `lock` is held until the last of its processes is gone."""
         env = self.environment(workspace, purpose)
-        bash = shutil.which("bash", path=env["PATH"]) or "/bin/bash"
+        # It may run outside the sandbox, so it is not looked for among the project's tools.
+        bash = shutil.which("bash", path=os.pathsep.join(map(str, search_path(self.variables))))
+        bash = bash or "/bin/bash"
         return self.backend.launch(Command(argv, env, purpose, workspace, lock, bash), self._access)
 
     def hidden_programs(self, output: bytes) -> list[str]:
@@ -90,7 +96,7 @@ class Sandbox:
         return {
             **environment_for(purpose, self.settings, self.variables),
             **toolchain_environment(self.variables),
-            **self.downloads.environment(home),
+            **self.downloads.environment(home, self.downloads_inside(workspace)),
             "PATH": os.pathsep.join([*own, *map(str, search_path(self.variables)), *last]),
             "HOME": home,
             "TMPDIR": self.inside(workspace, "tmp"),

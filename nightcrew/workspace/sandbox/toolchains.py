@@ -37,7 +37,15 @@ _OWN_NAME = re.compile(r"\d|python|pypy|node|ruby|perl|rust")
 """Tells a prefix such as `~/opt/node-v20` from one such as `~/local`."""
 _PYTHONS = ("lib*/python*", "lib*/pypy*")
 _RUNTIME_PARTS = (
-    *(*_PYTHONS, "lib*/lib*.so*", "lib/node_modules", "lib/ruby", "lib/perl5", "lib/rustlib"),
+    *(
+        *_PYTHONS,
+        "lib*/lib*.so*",
+        "lib/lib*.dylib",
+        "lib/node_modules",
+        "lib/ruby",
+        "lib/perl5",
+        "lib/rustlib",
+    ),
     *("include/node", "include/python*", "include/ruby*"),
 )
 _MANAGER_PARTS = ("shims", "bin", "lib", "libexec", "plugins", "versions", "installs", "version")
@@ -53,6 +61,7 @@ _NOT_FOUND = re.compile(
     rb"([\w.+-]{1,100})\W{0,3}: (?:command not found|not found|No such file)"
     rb"|No such file or directory: '([^'\n\0]{1,200})'"
 )
+_ELF, _MACH_O = b"\x7fELF", (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _MOST_LINKS = 10
 TOOLCHAIN_VARIABLES = ("PATH", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR", "XDG_DATA_HOME", *_CHOICES)
 """What says where the user's toolchains are, and which of them they have chosen."""
@@ -223,16 +232,16 @@ def _is_program(path: Path) -> bool:
     return os.access(path, os.X_OK) and path.is_file()
 
 
-def _starts_with(path: Path, start: bytes) -> bool:
+def _starts_with(path: Path, *starts: bytes) -> bool:
     with suppress(OSError):
         if _is_program(path):
             with path.open("rb") as file:
-                return file.read(len(start)) == start
+                return file.read(max(map(len, starts))).startswith(starts)
     return False
 
 
 def _is_compiled(path: Path) -> bool:
-    return _starts_with(path, b"\x7fELF")
+    return _starts_with(path, _ELF, *_MACH_O)
 
 
 def _is_installed_script(script: Path) -> bool:

@@ -12,6 +12,8 @@ from pathlib import Path
 from nightcrew.host.files import locked
 
 PARTS = ("packages", "modules")
+LINKS = "downloads"
+"""A workspace's folder of links to `PARTS`, for a sandbox that cannot mount them."""
 _VARIABLES = {
     "PIP_CACHE_DIR": "packages/pip",
     "UV_CACHE_DIR": "packages/uv",
@@ -29,8 +31,6 @@ _CARGO_LOCKS = (".package-cache", ".package-cache-mutate")
 @dataclass(frozen=True)
 class Downloads:
     path: Path
-    inside: str
-    """Where commands see it. That never changes, since what was installed may point there."""
 
     def stamp(self) -> str:
         """Create the cache if necessary, and return an id that changes when it is created again."""
@@ -43,16 +43,16 @@ class Downloads:
                     stamp.symlink_to(uuid.uuid4().hex)
         return str(stamp.readlink())
 
-    def environment(self, home: str) -> dict[str, str]:
-        return {name: f"{self.inside}/{folder}" for name, folder in _VARIABLES.items()} | {
+    def environment(self, home: str, inside: str) -> dict[str, str]:
+        return {name: f"{inside}/{folder}" for name, folder in _VARIABLES.items()} | {
             "POETRY_VIRTUALENVS_PATH": f"{home}/.virtualenvs",  # Or they would lie in its cache.
             "UV_LINK_MODE": "copy",
         }
 
-    def configure_home(self, home: Path) -> None:
+    def configure_home(self, home: Path, inside: str) -> None:
         """Configure a new home for the tools whose cache cannot be set by a variable."""
         (home / ".cargo").mkdir()  # CARGO_HOME would move its credentials too.
         for name in (*_CARGO_FOLDERS, *_CARGO_LOCKS):
-            (home / ".cargo" / name).symlink_to(f"{self.inside}/modules/cargo/{name}")
+            (home / ".cargo" / name).symlink_to(f"{inside}/modules/cargo/{name}")
         (home / ".config/pnpm").mkdir(parents=True)  # Until version 11.
-        (home / ".config/pnpm/rc").write_text(f"store-dir={self.inside}/packages/pnpm\n")
+        (home / ".config/pnpm/rc").write_text(f"store-dir={inside}/packages/pnpm\n")

@@ -65,7 +65,7 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     assert mirror.trusted is None
     for part in (*FOLDERS, "cache/packages"):
         (path / part).mkdir(parents=True)
-    sandbox.downloads.configure_home(path / "home")
+    sandbox.downloads.configure_home(path / "home", sandbox.downloads_inside(path))
     mirror.new_git_dir(path / "git", files, holding=(lock,))
     own = _check_out(mirror, files)
     tracked = nul_split(own("ls-files", "-z"))

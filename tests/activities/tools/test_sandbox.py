@@ -23,7 +23,7 @@ def write(path, text):
     return path
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap", "none"])
+@pytest.mark.parametrize("kind", ["bubblewrap", "srt", "none"])
 @pytest.mark.slow
 def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, kind):
     setup = """

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model_server import SUBMIT, Say, bash, plays
+from tests.support.workspaces import program, write
 
 KEY = "sk-made-up-for-this-test"
 
@@ -18,18 +19,8 @@ PYTHON = Path(sys.base_prefix, "bin/python3")
 PATH = f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}"
 
 
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def program(path, script):
-    write(path, f"#!/bin/sh\n{script}\n").chmod(0o755)
-    return path
-
-
-def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp_path):
+@pytest.mark.parametrize("kind", ["bubblewrap", "srt"])
+def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp_path, kind):
     scenario, user = own_scenario, tmp_path / "user"
     note = write(user / "note", PRIVATE)
     tool = program(user / ".cargo/bin/greet", "echo hello from the toolchain")
@@ -66,7 +57,7 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp
     coder = plays(Say(calls), SUBMIT)
     model.respond = lambda r: bash(probe) if (r.role, r.turn) == ("reviewer", 0) else coder(r)
 
-    scenario.run(test=probe, model=model.settings(api_key_env="TEST_KEY"))
+    scenario.run(test=probe, model=model.settings(api_key_env="TEST_KEY"), sandbox={"kind": kind})
 
     probed, tested, shown, *file_tools = model.of("coder")[-1].results
     assert probed == model.of("reviewer")[-1].results[0] == shut.rstrip()

@@ -13,7 +13,7 @@ from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.setup.copied_files import place_copied, read_copied
 from nightcrew.workspace.setup.recipe import SetupFailed
-from tests.support.workspaces import PATIENCE, TaskFiles
+from tests.support.workspaces import PATIENCE, TaskFiles, isolating_kinds
 
 TOKEN = "made-up-1ndex-token"
 INSTALL = "mkdir -p .venv; cp requirements.txt .venv/installed"
@@ -49,14 +49,15 @@ def cached(task_files):
 
 
 @pytest.mark.parametrize("hosts", [(), ("localhost:1",)], ids=["offline", "with hosts"])
-def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts):
-    task_files = trusted_files(repo, spying, allow_hosts=hosts)
+@isolating_kinds
+def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying, hosts, kind):
+    task_files = trusted_files(repo, spying, allow_hosts=hosts, kind=kind)
     assert task_files.bash("cat $GOMODCACHE/seen") == "one\n"
     task_files.bash("mkdir -p $PIP_CACHE_DIR; echo bad > $PIP_CACHE_DIR/seen")
     assert (task_files.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
-    assert in_copy(task_files, "cat $GOMODCACHE/seen") == "one\n"
+    assert set(in_copy(task_files, "cat $GOMODCACHE/seen").split()) == {"one"}
     task_files.lose_workspaces()
-    assert task_files.bash("cat .venv/cached") == "one\none\n"
+    assert task_files.bash("cat .venv/cached") == "one\n" * (3 if kind == "srt" else 2)
 
 
 def test_a_changed_manifest_is_installed_with_no_network_secret_or_shared_cache(repo, spying):
@@ -88,7 +89,7 @@ def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_te
     }
 
 
-@pytest.mark.parametrize(("kind", "runs"), [("bubblewrap", 1), ("none", 3)])
+@pytest.mark.parametrize(("kind", "runs"), [("bubblewrap", 1), ("srt", 3), ("none", 3)])
 def test_setup_runs_once_for_each_path_and_every_copy_starts_from_its_result(repo, kind, runs):
     count = "mkdir -p $GOMODCACHE; echo ran >> $GOMODCACHE/seen"
     task_files = TaskFiles(repo, f"{count}; mkdir .venv; pwd > .venv/path", kind=kind)
