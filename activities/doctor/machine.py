@@ -56,7 +56,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
     yield from preflight.check_repository(pins)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":
-        yield from _check_promises(pins)
+        yield from check_promises(pins)
         yield from preflight.check_commands(pins, variables)
     if not ripgrep():
         what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
@@ -92,7 +92,7 @@ def _check_sandbox(pins: Pins) -> Check:
     return passed("sandbox", f"{sandbox.kind} works.")
 
 
-def _check_promises(pins: Pins) -> Iterator[Check]:
+def check_promises(pins: Pins) -> Iterator[Check]:
     if (sandbox := pins.settings.sandbox).isolated:
         for gap in backend_for(sandbox).gaps.values():
             yield warning("sandbox", gap, "If that matters, run nightcrew in a Linux VM.")

@@ -20,6 +20,7 @@ from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.network import PATH, fetching
 from tests.support.processes import Gate, kill, processes_in
 from tests.support.service import Service
+from tests.support.workspaces import isolating_kinds
 
 NOBODY = 65534
 NAMESPACE = "/api/v1/namespaces/default"
@@ -116,7 +117,8 @@ def test_the_web_ui_takes_an_approval_from_its_own_page_alone(scenario):
     assert [command["by"] for command in scenario.events("word.heard")] == ["the owner"]
 
 
-def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path):
+@isolating_kinds
+def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path, kind):
     service, gate = Service(scenario.cli), Gate(tmp_path / "gates", "setup")
     temporal = find_program("temporal")
     count = f"{temporal} workflow count --address {service.address} --client-connect-timeout 20s"
@@ -124,7 +126,7 @@ def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path)
     scenario.repo.commit({".gitignore": "seen.log\n"})
     scenario.start(
         setup=f"({status_line(service.ui)}; {count}) > seen.log 2>&1; {gate.command}",
-        sandbox={"read": [str(tmp_path / "gates"), str(temporal.parent)]},
+        sandbox={"kind": kind, "read": [str(tmp_path / "gates"), str(temporal.parent)]},
     )
     gate.reached()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model_server import SUBMIT, Say, bash, plays
-from tests.support.workspaces import program, write
+from tests.support.workspaces import isolating_kinds, program, write
 
 KEY = "sk-made-up-for-this-test"
 
@@ -19,7 +19,7 @@ PYTHON = Path(sys.base_prefix, "bin/python3")
 PATH = f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}"
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap", "srt"])
+@isolating_kinds
 def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp_path, kind):
     scenario, user = own_scenario, tmp_path / "user"
     note = write(user / "note", PRIVATE)

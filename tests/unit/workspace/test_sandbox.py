@@ -12,6 +12,8 @@ from nightcrew.workspace.sandbox.sandbox import Sandbox
 from tests.support.workspaces import TaskFiles, isolating_kinds, program, write
 
 PRIVATE = "the user's private note"
+FILES = "find . -type f ! -path '*/job/coder/*' ! -path '*/objects/*'"
+"""Leaves out a command's own workspace and history, which srt shows where they lie."""
 PYTHON = Path(sys.base_prefix, "bin/python3")
 PATH = f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}"
 
@@ -37,7 +39,7 @@ def test_a_shown_folder_still_hides_the_home_and_the_journal_within_it(repo, tmp
     variables = {"HOME": str(wide / "user"), "PATH": f"{tool.parent}{os.pathsep}{PATH}"}
     read = (str(wide), str(wide / "user/data"))
     task_files = TaskFiles(repo, state=wide / "state", variables=variables, read=read, kind=kind)
-    listing = task_files.bash(f"greet; cd {wide}; touch user/x 2>/dev/null; find . -type f | sort")
+    listing = task_files.bash(f"greet; cd {wide}; touch user/x 2>/dev/null; {FILES} | sort")
     assert listing.split() == ["hello", "./open", "./user/.cargo/bin/greet", "./user/data/asked"]
 
 
@@ -48,7 +50,7 @@ def test_a_home_that_is_asked_for_is_shown_without_the_journal(repo, tmp_path, k
     task_files = TaskFiles(
         repo, state=user / "state", variables={"HOME": str(user)}, read=(str(user),), kind=kind
     )
-    assert task_files.bash(f"cd {user}; find . -type f") == "./note\n"
+    assert task_files.bash(f"cd {user}; {FILES}") == "./note\n"
 
 
 @isolating_kinds
