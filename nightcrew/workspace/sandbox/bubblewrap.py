@@ -2,15 +2,15 @@
 
 import shlex
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from nightcrew.host.platform_fixes import namespaces_fix
 from nightcrew.core.errors import Unavailable
+from nightcrew.host import platform
+from nightcrew.host.platform_fixes import namespaces_fix
 from nightcrew.host.programs import find_program, ripgrep
 from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
 from nightcrew.workspace.sandbox import host_files
@@ -74,8 +74,9 @@ def launch_in_namespaces(enter: list[str], command: Command, access: Access) -> 
 @cache
 def find_bwrap() -> Path:
     """A `bwrap` that has been seen to work on this machine."""
-    if sys.platform != "linux":
-        raise SandboxUnavailable("bubblewrap needs Linux.", _FIX)
+    if not platform.LINUX:
+        fix = 'Write `[sandbox]` `kind = "srt"`.' if platform.MACOS else _FIX
+        raise SandboxUnavailable("bubblewrap needs Linux.", fix)
     try:
         program = find_program("bwrap")
         trial = [str(program), *_ISOLATION, "--as-pid-1", *mounts.system(), "/bin/sh", "-c", ":"]
