@@ -39,8 +39,9 @@ def locked(path: Path, cancel: threading.Event | None = None) -> Iterator[int]:
 
 def ignores_case(existing: Path) -> bool:
     """Whether the file system that holds it does. Its name must have a letter."""
-    with suppress(OSError):
-        return existing.samefile(existing.with_name(existing.name.swapcase()))
+    other = existing.with_name(existing.name.swapcase())
+    with suppress(OSError):  # Not by its inode, which may differ from one spelling to the next.
+        return other.exists() and other not in existing.parent.iterdir()
     return False
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,6 +12,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.names import folded
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
+from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.git.repository import Repository
 
@@ -132,12 +132,15 @@ def _own_work(checkout: Git, old: GitId, new: GitId) -> dict[str, str]:
     # Git refuses to overwrite an untracked file, unless it is ignored, as `.env` would be.
     tracked = set(map(Path, nul_split(checkout("ls-files", "-z"))))
     own = {path: path for path in (*_staged(checkout, old), *edited)}
-    removed = {folded(p): checkout.cwd / p for p in checkout.changed(old, new, "D") if p not in own}
+    # Where letter case is ignored, a file that is to be renamed is found under its new name too.
+    removed = {folded(path) for path in checkout.changed(old, new, "D") if path not in own}
+    renamed = (path for path in checkout.changed(old, new, "A") if folded(path) in removed)
+    tracked.update(map(Path, Files(checkout.cwd).misspelled(renamed)))
     own |= {
         added: str(path)
         for added in checkout.changed(old, new, "A")
         for path in _displaced_by(checkout.cwd, Path(added))
-        if path not in tracked and not _is_same(checkout.cwd / path, removed.get(folded(str(path))))
+        if path not in tracked
     }
     due = _staged(checkout, new).intersection(checkout.changed(old, new))
     return {path: own[path] for path in due.intersection(own)}
@@ -172,13 +175,6 @@ def _displaced_by(root: Path, added: Path) -> list[Path]:
         if not _is_folder(root / path):
             return [path] if os.path.lexists(root / path) else []
     return [path.relative_to(root) for path in (root / added).rglob("*") if not _is_folder(path)]
-
-
-def _is_same(path: Path, other: Path | None) -> bool:
-    """Where letter case is ignored, a file that is to be renamed is found under its new name."""
-    with suppress(OSError):
-        return other is not None and os.path.samestat(path.lstat(), other.lstat())
-    return False
 
 
 def _is_folder(path: Path) -> bool:

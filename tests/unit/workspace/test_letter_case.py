@@ -100,11 +100,10 @@ def test_two_runs_do_not_share_a_folder(sim, tmp_path, monkeypatch):
     monkeypatch.setenv("NIGHTCREW_HOME", str(tmp_path))
     sim.start("night")
     pinned = Pinned(pins=sim.journal.run("night").pins, blobs=[])
-    (tmp_path / "workspaces").mkdir()
-    if not (other_case := tmp_path / "WORKSPACES").exists():
+    if not (tmp_path / "JOURNAL.DB").exists():
         with sim.journal.write() as tx:
             record_start(tx, "Night", pinned)
-        other_case.symlink_to("workspaces")
+        monkeypatch.setattr("nightcrew.intake.new_run.ignores_case", lambda _: True)
 
     with pytest.raises(BadInput, match="ignores letter case"), sim.journal.write() as tx:
         record_start(tx, "NIGHT", pinned)
