@@ -47,10 +47,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def needs_linux(item):
-    """The fixture `claude_code` makes a network namespace."""
+    """The fixtures `claude_code` and `cramped` make namespaces."""
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
-    return item.get_closest_marker("linux") or {"claude_code", "bubblewrap"}.intersection(names)
+    needs = {"claude_code", "cramped", "bubblewrap"}.intersection(names)
+    return needs or item.get_closest_marker("linux")
 
 
 def pytest_collection_finish():

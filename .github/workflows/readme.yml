@@ -55,11 +55,13 @@ jobs:
           chmod +x "$RUNNER_TEMP/bin/chromium"
           echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
 
-      - name: Put GNU's tools on PATH
+      - name: Put GNU's tools, and a setsid, on PATH
         if: runner.os == 'macOS'
         run: |
           for formula in gnu-sed coreutils; do
             echo "$(brew --prefix "$formula")/libexec/gnubin" >> "$GITHUB_PATH"
           done
+          printf '#!/usr/bin/perl\nuse POSIX; setsid; exec @ARGV;\n' > "$RUNNER_TEMP/bin/setsid"
+          chmod +x "$RUNNER_TEMP/bin/setsid"
 
       - run: make test

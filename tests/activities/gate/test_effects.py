@@ -86,6 +86,7 @@ def test_the_card_and_the_audit_name_the_command_that_a_request_was_about(sim, u
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_a_timed_out_effect_is_killed_and_query_or_a_person_says_what_came_of_it(world):
     never, late = world.gate("never"), world.gate("late")
     daemon = f"(setsid sh -c '{never.command}' &)"

@@ -498,6 +498,7 @@ def test_reasoning_that_openai_does_not_show_is_waited_out(model, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_a_connection_that_dies_while_the_model_thinks_is_cut():
     """In a network of its own, whose only interface goes down in mid-reply."""
     code = """if True:

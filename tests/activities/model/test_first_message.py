@@ -55,6 +55,7 @@ def test_every_role_gets_the_top_guide_with_its_imports_as_the_user_committed_it
         assert not any(word in request.system for word in ("OUTSIDE", "FORGED", "PKG"))
 
 
+@pytest.mark.linux
 def test_a_folders_guide_is_shown_once_when_a_file_in_it_is_first_touched(run):
     guides = ("PKG", "WEB", "API", "DATABASE", "TERMINAL", "FORGED")
     results = run.model.of("coder", "looks")[1].results

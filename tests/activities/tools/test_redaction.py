@@ -4,6 +4,7 @@ import random
 import string
 from contextlib import suppress
 
+import pytest
 import zstandard
 from sqlalchemy import create_engine, select
 
@@ -28,6 +29,7 @@ def stored(cli):
     engine.dispose()
 
 
+@pytest.mark.linux
 def test_a_run_sees_no_secret_and_still_edits_round_a_fixture(scenario, repo, model):
     copied, index = "c0pied-" + noise(20), "1ndex-" + noise(21)
     repo.commit({"a.py": f'TOKEN = "{GITHUB}"\n', "b.py": f"{'#' * 1990} {GITHUB}\n"})

@@ -53,6 +53,7 @@ def test_sandbox_read_and_env_reach_the_coder_and_the_tests(scenario, model, tmp
     assert (scenario.delivered("copy"), data.read_text()) == ("rows\n3\n", "rows\n")
 
 
+@pytest.mark.linux
 def test_a_bare_command_finds_the_projects_own_tools_first(scenario, model):
     model.respond = plays(bash("command -v python3 > found.txt"), SUBMIT)
 

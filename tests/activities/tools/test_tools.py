@@ -98,6 +98,7 @@ def script(background, bystander):
         "rest of output": bash("grep -hx 10000 /outputs/*"),
         "yes": bash("yes"),
         "kill by name": bash(
+            "[ -d /proc ] || exit;"
             f"{bystander.command} & own=$!; until grep -qa ^sleep /proc/$own/cmdline; do :; done;"
             f"for p in $(grep -lax {bystander.length} -z /proc/[0-9]*/cmdline | cut -d/ -f3); do"
             " [ $(cat /proc/$p/comm) = sleep ] && kill $p && echo killed; done 2>/dev/null; :"
@@ -246,6 +247,7 @@ def test_output_arrives_as_plain_text_with_its_exit_code(run):
     assert run.said["bytes"] == "red \ufffd\ufffd\n[The command exited with code 3.]"
 
 
+@pytest.mark.linux
 def test_long_output_is_cut_in_the_middle_and_the_rest_can_be_read(run):
     assert re.match(r"(?s)1\n2\n.*left out.*\n20000\n.*/outputs/", run.said["long output"])
     assert re.search(r"\n\d{4}\n\[.*left out.*\n\d{5}\n", run.said["long output"])
@@ -267,6 +269,7 @@ def test_endless_output_is_capped_as_it_is_read(repo):
     assert peak < 8 * 2**20
 
 
+@pytest.mark.linux
 def test_killing_by_name_reaches_only_the_agents_own_processes(run):
     assert run.said["kill by name"].count("killed") == 1
     assert run.survived
@@ -278,6 +281,7 @@ def test_the_files_count_as_they_lie_whatever_the_agent_does_with_its_git(run):
     assert run.scenario.repo.git("rev-list", "--count", f"main..{run.scenario.branch()}") == "1\n"
 
 
+@pytest.mark.linux
 def test_a_command_past_its_limit_loses_its_whole_tree_but_not_its_output(scenario, model):
     with Sleepers() as sleepers:
         sleep, left = sleepers.command, []

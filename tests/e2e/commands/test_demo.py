@@ -59,6 +59,7 @@ def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_cli
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_cli, scratch, no_bubblewrap):
     demo = own_cli("demo", env={"TMPDIR": str(scratch)} | no_bubblewrap)
 
@@ -66,6 +67,7 @@ def test_where_bubblewrap_fails_the_demo_runs_without_and_says_so(own_cli, scrat
     assert "No sandbox is available" in demo.stderr
 
 
+@pytest.mark.linux
 def test_where_bubblewrap_fails_a_real_run_refuses_and_says_what_to_do(own_scenario, no_bubblewrap):
     refusal = own_scenario.cli(
         "run", "--config", own_scenario.configure(), code=2, env=no_bubblewrap

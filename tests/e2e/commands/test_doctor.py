@@ -36,6 +36,7 @@ def suite_has_begun(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(scenario):
     model = scenario.model.settings(api_key_env="DOCTORS_KEY", price={"input": 2, "output": 10})
     scenario.model.respond = lambda request: bash("echo ready")

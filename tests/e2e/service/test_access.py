@@ -53,6 +53,7 @@ def send(browser, path, headers, body=None):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as another user.")
+@pytest.mark.linux
 def test_another_user_is_refused_by_the_server_and_its_web_ui(cli):
     service = Service(cli)
 

@@ -138,6 +138,7 @@ def test_rework_returns_to_its_host_and_the_run_is_cleared_from_every_host(fleet
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_a_host_that_lacks_the_repository_leaves_its_tasks_to_one_that_has_it(fleet, scenario):
     hide = f'mount -t tmpfs none {scenario.repo.path.parent}/inner && exec "$@"'
     inner = scenario.repo.path.parent / "inner"
@@ -155,6 +156,7 @@ def test_a_host_that_lacks_the_repository_leaves_its_tasks_to_one_that_has_it(fl
 
 
 @pytest.mark.slow
+@pytest.mark.linux
 def test_an_effect_that_may_be_running_on_another_host_is_never_started_again(
     fleet, scenario, tmp_path
 ):

@@ -83,6 +83,7 @@ def test_commands_reach_no_key_home_journal_or_temporal(own_scenario, model, tmp
         ("built for another machine", "Exec format error"),
     ],
 )
+@pytest.mark.linux
 def test_where_bubblewrap_fails_a_run_refuses_and_says_what_to_do(
     own_scenario, model, tmp_path, bwrap, cause
 ):

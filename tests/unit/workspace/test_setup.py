@@ -138,6 +138,7 @@ def test_a_chain_shares_one_trusted_setup_and_moves_on_from_it(repo, spying):
     assert cached(task_files) == ["one\n"] * 2
 
 
+@pytest.mark.linux
 def test_a_secret_that_setup_writes_down_is_not_left_for_the_agent(repo):
     places = "~/.netrc .npmrc app.py /tmp/log /cache/modules/origin"
     task_files = trusted_files(repo, f"echo token=$INDEX_TOKEN | tee {places}; chmod 400 ~/.netrc")

@@ -23,7 +23,8 @@ CHANGES = {
     "file to repository": f"rm a; git init -q a; cd a; echo x > x; git add x; {COMMIT} -m x",
     "repositories with no commit": "git init -q n; git init -q n/m; echo x | tee n/x n/m/x",
     "file to FIFO": "rm a; mkfifo a",
-    "odd names": r"touch -- -rf '*' ':(top)x' ' a ' 'q\"' é $'new\nline' $'t\tb' $'\xff' '#' '!'",
+    "odd names": r"touch -- -rf '*' ':(top)x' ' a ' 'q\"' é $'new\nline' $'t\tb' '#' '!'"
+    r"; touch $'\xff' || :",  # APFS takes only UTF-8.
     "everything gone": "rm -rf ./* .git",
 }
 
@@ -219,6 +220,7 @@ def save_unreadable_things(folder):
     assert on_disk(task_files.files) == before
 
 
+@pytest.mark.linux
 def test_unreadable_files_and_folders_are_saved_for_a_user_who_is_not_root(tmp_path):
     plain_user = [find_bwrap(), "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
     folder = f"pathlib.Path({str(tmp_path)!r})"
