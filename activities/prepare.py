@@ -12,6 +12,7 @@ from activities.testing.baseline import baseline_at
 from activities.testing.checks import as_result, checks_at
 from activities.testing.suite import to_test_result
 from nightcrew.core.errors import Problem
+from nightcrew.core.limits.resources import remedy
 from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.repository.guides import governing, load_guides
 from nightcrew.core.repository.map import repository_map
@@ -38,6 +39,8 @@ def _prepare(ctx: StepContext) -> Done:
     if (baseline := baseline_at(ctx, mirror)).stale:
         raise Problem(baseline.stale)
     checks = checks_at(ctx, mirror)
+    if stopped := next((run for run in checks.runs if remedy(run.ending)), None):
+        raise Problem(f"On the base commit, `check` {stopped.ending}.")
     start = prepare_on(ctx, mirror, stacked).but(
         baseline=to_test_result(ctx, baseline.ran, None),
         checks=tuple(as_result(ctx, run) for run in checks.runs if run.code != 0),

@@ -8,7 +8,7 @@ from nightcrew.core.commit_messages import compose
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.text import first_line, listed, one_line
 from nightcrew.doctor.findings import Check, end_of, failed, passed, warning
-from nightcrew.doctor.fixes import fix_for_check
+from nightcrew.doctor.fixes import fix_for_check, fix_for_limit
 from nightcrew.workspace.cache import Workspaces
 from nightcrew.workspace.commit_hook import CommitHook
 from nightcrew.workspace.git.recent_commits import messages_of, recent_commits
@@ -31,7 +31,7 @@ def _judge(run: CheckRun, base: str) -> Check:
         return passed("checks", f"{command} passes on {base}.")
     what = f"On {base}, {command} {run.ending}."
     stuck = "Raise `timeouts.test`, or check less." if run.code is None else None
-    if fix := stuck or fix_for_check(run.output):
+    if fix := fix_for_limit(run.ending) or stuck or fix_for_check(run.output):
         return failed("checks", what, fix, end_of(run.output))
     fix = "A run counts only new findings. If it passes for you, see what the sandbox lacks."
     return warning("checks", what, fix).but(output=end_of(run.output))

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping
 
 from temporalio import activity
 
+from activities.runtime.operator_limits import resource_limits
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Missing, Problem
+from nightcrew.core.limits.resources import described
 from nightcrew.core.limits.spend import Spend, format_usd
 from nightcrew.core.models.prices import priced
+from nightcrew.core.sizes import format_size
 from nightcrew.core.state.pins import Model, Pins
 from nightcrew.doctor import preflight
 from nightcrew.doctor.findings import (
@@ -30,6 +33,7 @@ from nightcrew.intake import forge_checks
 from nightcrew.service.embedded.access import CLOSE_IT, exposure
 from nightcrew.service.embedded.record import read_record
 from nightcrew.workspace.sandbox.backend import SandboxUnavailable
+from nightcrew.workspace.sandbox.limits.capacity import Share, capacity
 from nightcrew.workspace.sandbox.registry import backend_for
 
 
@@ -58,6 +62,7 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
     if sandbox.status != "failed":
         yield from check_promises(pins)
         yield from preflight.check_commands(pins, variables)
+    yield _check_limits(pins)
     if not ripgrep():
         what = "Agents have no `rg`: it is not on PATH, and could not be fetched."
         yield warning("sandbox", what, "Install ripgrep, and start the worker again.")
@@ -96,6 +101,20 @@ def check_promises(pins: Pins) -> Iterator[Check]:
     if (sandbox := pins.settings.sandbox).isolated:
         for gap in backend_for(sandbox).gaps.values():
             yield warning("sandbox", gap, "If that matters, run nightcrew in a Linux VM.")
+
+
+def _check_limits(pins: Pins) -> Check:
+    sandbox = pins.settings.sandbox
+    share = Share(pins.settings.limits.concurrency, resource_limits())
+    limits = share.limits(sandbox, this_worker().home.path)
+    amounts = (
+        described(r, n) + " (default)" * (r not in sandbox.limits) for r, n in limits.items()
+    )
+    what = f"A command may use {', '.join(amounts)}. The worker watches it and kills it past that."
+    if limits["memory"] > (memory := capacity()["memory"]):
+        fix = f"Lower `sandbox.memory`: the worker has only {format_size(memory)}."
+        return warning("sandbox", what, fix)
+    return passed("sandbox", what)
 
 
 def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:

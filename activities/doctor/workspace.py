@@ -7,6 +7,7 @@ from collections.abc import Callable
 from temporalio import activity
 
 from activities.doctor.house_rules import try_checks, try_hook
+from activities.runtime.operator_limits import resource_limits
 from activities.runtime.this_worker import this_worker
 from activities.step.context import workspaces_folder
 from activities.testing.canary import Canary
@@ -26,7 +27,7 @@ from nightcrew.doctor.findings import (
     passed,
     warning,
 )
-from nightcrew.doctor.fixes import NO_TEST_RAN, fix_for_setup, fix_for_tests
+from nightcrew.doctor.fixes import NO_TEST_RAN, fix_for_limit, fix_for_setup, fix_for_tests
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import remove_tree
 from nightcrew.service.recipes import recipe_in
@@ -75,7 +76,7 @@ def _workspaces(doctor: DoctorInput, cancel: threading.Event) -> Workspaces:
     pins, variables = doctor.pins, this_worker().variables(doctor.id)
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
     mirror = Mirror.fetch(this_worker().home, repository, pins.commit, cancel)
-    recipe = recipe_in(this_worker().home, pins, variables, mirror)
+    recipe = recipe_in(this_worker().home, pins, variables, mirror, resource_limits())
     return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, cancel)
 
 
@@ -86,7 +87,7 @@ def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:
             took, absent = format_duration(awake() - started), workspace.marker.absent
     except SetupFailed as error:
         finished, output = error.finished, decode_output(error.finished.output)
-        fix = fix_for_setup(output, finished.end == "timed_out")
+        fix = fix_for_limit(finished.ending) or fix_for_setup(output, finished.end == "timed_out")
         return failed("setup", f"It {finished.ending}.", fix, end_of(output))
     except BadInput as error:
         return failed("setup", str(error), "Correct that setting, or supply what it names.")
@@ -118,7 +119,7 @@ def _check_tests(doctor: DoctorInput, workspaces: Workspaces) -> Check:
     base, trial, tally = f"{pins.base} at {pins.commit[:10]}", ran.trial, ran.trial.tally
     if not trial.passes(base=trial):  # Against itself, every failure that it names is known.
         fix = fix_for_tests(ran.output, ran.timed_out, settings.tests.junit is not None)
-        fix = NO_TEST_RAN if trial.ran_nothing else fix
+        fix = NO_TEST_RAN if trial.ran_nothing else fix_for_limit(ran.ending) or fix
         return failed("tests", f"On {base}, `test` {ran.ending}.", fix, end_of(ran.output))
     if stale := Canary(suite, workspaces, ran).on_base():
         what, _, fix = stale.rpartition(". ")

@@ -15,6 +15,7 @@ from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import BadInput
 from nightcrew.core.limits import operator as breaches
 from nightcrew.core.limits.operator import WorkerLimits, refusal
+from nightcrew.core.limits.resources import Amounts
 from nightcrew.core.settings import EffectSettings, Settings
 from nightcrew.core.state.events import RunStopped
 from nightcrew.core.state.pins import Pins
@@ -38,6 +39,10 @@ def limits() -> WorkerLimits | None:
 
 def daily_limit() -> float | None:
     return allowed.usd_per_day if (allowed := limits()) else None
+
+
+def resource_limits() -> Amounts:
+    return allowed.limits if (allowed := limits()) else {}
 
 
 def may_reach(host: str) -> bool:

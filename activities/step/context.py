@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zstandard
 
-from activities.runtime.operator_limits import may_reach
+from activities.runtime.operator_limits import may_reach, resource_limits
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.limits.spend import Spend
@@ -136,7 +136,7 @@ class StepContext:
         if self.task.hosts:
             hosts = tuple(filter(may_reach, self.run.hosts_of(self.task)))
             pins = pins.but(settings=settings.but(sandbox=settings.sandbox.but(allow_hosts=hosts)))
-        recipe = recipe_in(this_worker().home, pins, self.variables, mirror)
+        recipe = recipe_in(this_worker().home, pins, self.variables, mirror, resource_limits())
         occasion = None if self.task.files.start else self.run.fresh_start
         return Workspaces(
             workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, occasion

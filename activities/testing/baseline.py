@@ -29,7 +29,7 @@ class Baseline:
     litter: list[str]
     """The files that the tests write."""
     stale: str | None
-    """Why the tests would not see a change."""
+    """Why the tests would not see a change, or could not judge one."""
 
 
 def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseline:
@@ -41,6 +41,8 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
             ran = suite.run(workspace, max(settings.timeouts.test))
             workspace.snapshots.repair()
             artefacts = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
+        if ran.over_limit:
+            return Baseline(ran, artefacts, f"On the base commit, `test` {ran.ending}.")
         stale = None if again else Canary(suite, workspaces, ran).on_base()
         return Baseline(ran, artefacts, stale)
 

@@ -11,6 +11,7 @@ from activities.testing.suite import fresh_copy
 from activities.tools.change import describe_change
 from nightcrew.core.house_rules.configuration import CheckConfiguration, with_base_settings
 from nightcrew.core.house_rules.output import new_findings
+from nightcrew.core.limits.resources import remedy
 from nightcrew.core.state.evidence import CheckResult, Rewrite, TestResult
 from nightcrew.core.text import encodable, listed, one_line
 from nightcrew.core.values import GitId
@@ -62,9 +63,13 @@ def checks_at(ctx: StepContext, mirror: Mirror) -> BaseChecks:
         settings.sandbox,
         settings.timeouts.test,
     )
-    # A program that is missing may be installed before a retry.
+    # A program that is missing may be installed, and a limit raised, before a retry.
     return once_per_run(
-        ctx, (mirror.commit, *inputs), BaseChecks, run, lambda b: all(r.code != 127 for r in b.runs)
+        ctx,
+        (mirror.commit, *inputs),
+        BaseChecks,
+        run,
+        lambda b: not any(r.code == 127 or remedy(r.ending) for r in b.runs),
     )
 
 
@@ -99,7 +104,7 @@ def _against_base(ctx: StepContext, run: CheckRun, files: Sequence[str]) -> Chec
         ending = f"rewrote {listed(stale)} because of the change, which must include that"
         return CheckResult(command=run.command, outcome="failed", ending=ending)
     result = as_result(ctx, run)
-    if run.code == 0 or run.ending != base.ending:
+    if run.code == 0 or run.ending != base.ending or remedy(run.ending):
         return result
     new = [one_line(ctx.redact(n), 300) for n in new_findings(run.output, base.output, files)]
     return result.but(new=tuple(new)) if new else result.but(outcome="known")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from activities.step.context import StepContext
+from nightcrew.core.limits.resources import Breach
 from nightcrew.core.state.evidence import Cases, TestResult
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.test_integrity.junit import Trial, having, read_reports
@@ -33,6 +34,7 @@ class SuiteRun:
     output: str
     on: str
     seconds: float
+    over_limit: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ class Suite:
         elif trial.cut_short:
             ending += ", and a failure kept the rest of it from running"
         timed_out = finished.end == "timed_out" and not workspace.failed_setup
-        return SuiteRun(trial, timed_out, ending, output, on, awake() - started)
+        if over_limit := isinstance(finished.end, Breach):
+            on = ""  # It says nothing of how these files do, so a later pass is not flaky.
+        return SuiteRun(trial, timed_out, ending, output, on, awake() - started, over_limit)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 
+from nightcrew.core.limits.resources import remedy
 from nightcrew.core.state.events import Fault
 from nightcrew.core.state.pins import Model
 
@@ -72,6 +73,10 @@ _CHECK_SYMPTOMS = {
         "Checks have no network. Download in `setup`, as `pre-commit install-hooks` does."
     ),
 }
+
+
+def fix_for_limit(ending: str) -> str | None:
+    return (fix := remedy(ending)) and f"{fix.capitalize()}."
 
 
 def fix_for_setup(output: str, timed_out: bool) -> str:

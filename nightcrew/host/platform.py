@@ -2,13 +2,18 @@
 
 import fcntl
 import os
+import re
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 import psutil
@@ -19,6 +24,8 @@ MACOS = sys.platform == "darwin"
 UTF8_LOCALE = "en_US.UTF-8" if MACOS else "C.UTF-8"
 PROC = Path("/proc")
 _LONGEST_SOCKET_PATH = 100  # macOS has room for 104 bytes, and Linux for 108.
+_MEMORY_LINE = re.compile(rb"(?m)^(Rss\w+|Pss_\w+|VmSwap|SwapPss|Threads):\s+(\d+)")
+_MEMORY_NAMES = ((b"Pss_Anon", b"RssAnon"), (b"SwapPss", b"VmSwap"), (b"Pss_Shmem", b"RssShmem"))
 _SYSTEMD = ("systemd-inhibit", "--what=idle:sleep", "--who=nightcrew", "--why=A run is at work")
 
 
@@ -90,3 +97,102 @@ def socket_path(path: Path) -> Iterator[str]:
         with tempfile.TemporaryDirectory(prefix="nightcrew-", dir="/tmp") as private:
             Path(private, "to").symlink_to(path.parent)
             yield f"{private}/to/{path.name}"
+
+
+def at_low_priority(nice: int) -> list[str]:
+    """A prefix for a command, which also leaves no core files and is the first to be killed
+    when the kernel runs out of memory. With `preexec_fn`, a process that has threads can hang."""
+    first = "echo 1000 2>/dev/null >/proc/self/oom_score_adj; " if LINUX else ""
+    io = [found, "-t", "-c2", "-n7"] if (found := _program("ionice")) else []
+    lower = [found, "-n", str(nice)] if (found := _program("nice")) else []
+    return ["/bin/sh", "-c", f'{first}ulimit -c 0; exec "$@"', "sh", *lower, *io]
+
+
+@cache
+def _program(name: str) -> str | None:
+    return shutil.which(name, path=os.defpath) or shutil.which(name)
+
+
+def lower_sessions(pids: Iterable[int], nice: int, done: set[int]) -> set[int]:
+    """Linux may share the processor between sessions first, and heed `nice` only inside each."""
+    lowered = set()
+    for pid in pids if LINUX else ():
+        with suppress(OSError):
+            if (session := os.getsid(pid)) not in done and session not in lowered:
+                (PROC / f"{pid}/autogroup").write_text(str(nice))
+                lowered.add(session)
+    return lowered
+
+
+def process_limits() -> list[int]:
+    soft = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    return [soft] if soft > 0 else []
+
+
+def cgroup_limits(controller: str, *files: str, root: Path = Path("/")) -> Iterator[int]:
+    """Those that these files set on this process's cgroup and above it, in version 1 or 2."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers in ("", controller):
+                for group, name in product([Path(path), *Path(path).parents], files):
+                    with suppress(OSError, ValueError):
+                        yield int(
+                            Path(f"{root}/sys/fs/cgroup/{controllers}{group}/{name}").read_text()
+                        )
+
+
+class Memory(NamedTuple):
+    private: int
+    """With what is swapped out, and without the files that it maps, which the kernel can drop."""
+    shared: int
+    threads: int
+
+
+def memory_of(pid: int, exactly: bool) -> Memory:
+    """`exactly` divides each page among the processes that share it, and takes far longer."""
+    with suppress(OSError, psutil.Error):
+        if not LINUX:
+            process = psutil.Process(pid)
+            size = process.memory_info().rss
+            with suppress(psutil.AccessDenied):
+                size = process.memory_full_info().uss if exactly else size
+            return Memory(size, 0, process.num_threads())
+        text = (PROC / f"{pid}/status").read_bytes()
+        with suppress(PermissionError):
+            text += (PROC / f"{pid}/smaps_rollup").read_bytes() if exactly else b""
+        found = {name: int(number) for name, number in _MEMORY_LINE.findall(text)}
+        private, swapped, shared = (
+            1024 * found.get(divided, found.get(whole, 0)) for divided, whole in _MEMORY_NAMES
+        )
+        return Memory(private + swapped, shared, found.get(b"Threads", 0))
+    return Memory(0, 0, 0)
+
+
+class HeldFiles(NamedTuple):
+    in_memory: int
+    on_disk: int
+
+
+def held_files(pids: Iterable[int]) -> HeldFiles:
+    """The bytes that no walk finds: open files with no name, and a sandbox's own /dev/shm."""
+    files: dict[tuple[int, int], tuple[bool, int]] = {}
+    mounts: dict[int, int] = {}
+    for pid in pids if LINUX else ():
+        with suppress(OSError):
+            if (device := (dev := PROC / f"{pid}/root/dev").stat().st_dev) != Path(
+                "/dev"
+            ).stat().st_dev:
+                space = os.statvfs(dev)
+                mounts[device] = (space.f_blocks - space.f_bfree) * space.f_frsize
+            for link in list(os.scandir(PROC / f"{pid}/fd")):
+                with suppress(OSError):
+                    name = os.readlink(link)  # noqa: PTH115
+                    if (in_memory := name.startswith(("/memfd:", "/dev/shm/"))) or name.endswith(
+                        " (deleted)"
+                    ):
+                        about = link.stat()
+                        files[about.st_dev, about.st_ino] = (in_memory, about.st_blocks * 512)
+    sizes = [each for (device, _), each in files.items() if device not in mounts]
+    memory = sum(size for in_memory, size in sizes if in_memory)
+    return HeldFiles(memory + sum(mounts.values()), sum(size for _, size in sizes) - memory)

@@ -8,6 +8,7 @@ import shlex
 from typing import Literal, NamedTuple
 
 from nightcrew.core.limits.budgets import limit, suggested_top_up, with_more
+from nightcrew.core.limits.resources import remedy
 from nightcrew.core.planning.dependencies import failed_predecessor
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state.run import Run
@@ -61,6 +62,8 @@ def next_step(run: Run, task: Task) -> NextStep | None:
         return step._replace(purpose=f"{blocked.id} is after {task.id}: {step.purpose}")
     if budget := re.match(r"The (\w+)'s budget has run out", reason):
         return _after_budget(run, task, budget[1])
+    if stopped := re.match(r"(`setup`|On the base commit, `\w+`) was stopped [^)]*\)", reason):
+        return _step(run, task, "reload", str(remedy(stopped[0])))
     ways = ((way, purpose) for start, way, purpose in _WAYS if re.match(start, reason))
     return _step(run, task, *next(ways))
 

@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nightcrew.core.limits.resources import Breach
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
 from nightcrew.workspace.git.command import Git, GitError
@@ -129,6 +130,7 @@ class Workspaces:
         file = self.root / name
         with suppress(FileNotFoundError, ValueError):
             end, output = json.loads(file.read_bytes())
+            end = Breach(**end) if isinstance(end, dict) else end
             raise SetupFailed(
                 Finished(end=end, output=os.fsencode(output), limit=self.recipe.setup_limit)
             )
@@ -137,7 +139,9 @@ class Workspaces:
         except SetupFailed as failed:
             if self.attempt_group is not None:
                 file.write_text(
-                    json.dumps([failed.finished.end, os.fsdecode(failed.finished.output)])
+                    json.dumps(
+                        [failed.finished.end, os.fsdecode(failed.finished.output)], default=vars
+                    )
                 )
             raise
 

@@ -88,7 +88,7 @@ class CommitHook:
                 left = ""
             return HookRun(left) if left.strip() else HookRun(None, "It left the message empty.")
         lack = lack_in(output, message)
-        if lack or finished.end in (126, 127, "timed_out", "flooded"):
+        if lack or finished.end in (126, 127) or not isinstance(finished.end, int):
             said = one_line(lack or output.rpartition("\n")[2], 300)
             return HookRun(None, output, f"In the sandbox it {finished.ending}. {said}".strip())
         return HookRun(None, output or f"It {finished.ending}, and printed nothing.")

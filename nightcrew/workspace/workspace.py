@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.resources import Breach
 from nightcrew.core.test_integrity.canary import is_code
 from nightcrew.core.tools.paths import expanded
 from nightcrew.core.values import GitId, digest
@@ -24,6 +25,8 @@ from nightcrew.workspace.git.lfs import notice_edits
 from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.sandbox import processes
 from nightcrew.workspace.sandbox.environment import Purpose
+from nightcrew.workspace.sandbox.limits.disk import DiskUse, DiskWatch
+from nightcrew.workspace.sandbox.limits.watch import Watch
 from nightcrew.workspace.sandbox.processes import Finished
 from nightcrew.workspace.sandbox.sandbox import Sandbox
 from nightcrew.workspace.snapshots.snapshots import Index, Snapshots
@@ -44,6 +47,10 @@ mkdir -p -- "$(dirname -- "$1")" && cat > "$1"
 _STAGED = """
 git diff-index --cached -z --name-status --no-renames --ita-invisible-in-index "$1" 2>/dev/null
 """
+_TAKEN_BACK = (
+    b"\n[sandbox: What this command wrote is deleted, and its edits are undone. The disk limit "
+    b"counts the whole workspace, with your home and $TMPDIR, so delete what you no longer need.]"
+)
 _STAGED_BYTES = 2**26
 _WATCHED = 300
 """The latest files that an agent wrote by name. Their paths must fit on a command line."""
@@ -76,12 +83,15 @@ class Marker:
     ever_staged: list[str] = field(default_factory=list)
     turn: str = ""
     """Which of the reviews or subagents that use this place in turn it belongs to."""
+    disk: DiskUse | None = None
+    """None while a command runs, so that one that is cut short has the files measured again."""
 
     @classmethod
     def read(cls, path: Path, recipe: str) -> "Marker | None":
         try:
             stored = json.loads((path / "marker").read_bytes())
-            marker = cls(**stored | {"index": Index(**stored["index"])})
+            disk = stored.get("disk") and DiskUse(**stored["disk"])
+            marker = cls(**stored | {"index": Index(**stored["index"]), "disk": disk})
         except (OSError, ValueError, TypeError, KeyError):
             return None
         return marker if (marker.recipe, marker.boot) == (recipe, _boot()) else None
@@ -112,14 +122,18 @@ class Workspace:
 
     def bash(self, command: str, limit: float, purpose: Purpose = "command") -> Finished:
         """Its output is redacted here, before anything can cut a secret in two."""
+        disk, argv = self._watch_disk(purpose), ["bash", "-c", "--", command]
         self._mark(clean=False)
-        with self._sandbox.launch(
-            self.path, self._lock, ["bash", "-c", "--", command], purpose
-        ) as launch:
-            finished = processes.run(launch, limit, self._cancel)
+        with (
+            self._sandbox.downloads.in_use(),
+            self._sandbox.launch(self.path, self._lock, argv, purpose) as launch,
+            Watch(self._sandbox.limits, disk) as watch,
+        ):
+            finished = processes.run(launch, limit, self._cancel, watch=watch)
         # Without its root, neither git nor the next command could start.
         (files := self.path / "files").mkdir(exist_ok=True)
         files.chmod(files.stat().st_mode | stat.S_IRWXU)
+        finished = self._settle_disk(disk, finished)
         hidden = self._sandbox.hidden_programs(finished.output)
         remarks = "".join(f"\n[sandbox: {remark}]" for remark in [*launch.remarks, *hidden])
         return replace(finished, output=self.redact(finished.output + remarks.encode()))
@@ -194,6 +208,27 @@ class Workspace:
         """The path from the top of the repository, or empty if it leads elsewhere."""
         inside = posixpath.relpath(posixpath.join(self._root, path), self._root)
         return "" if inside.partition("/")[0].lower() in ("..", ".git") else inside
+
+    def _watch_disk(self, purpose: Purpose) -> DiskWatch:
+        sandbox, known, self.marker.disk = self._sandbox, self.marker.disk, None
+        own = [self.path / folder for folder in ("files", "home", "tmp", "cache/modules")]
+        shares = purpose == "setup" or not sandbox.settings.isolated
+        caches = [self.path / "cache/packages", *([sandbox.downloads.path] if shares else [])]
+        known = None if purpose == "setup again" else known  # It may just have been lent modules.
+        return DiskWatch(own, caches, sandbox.limits["disk"], known)
+
+    def _settle_disk(self, disk: DiskWatch, finished: Finished) -> Finished:
+        end = finished.end
+        breach = end if isinstance(end, Breach) and end.resource == "disk" else None
+        if not (breach := breach or disk.last_look(finished.written)):
+            self.marker.disk = disk.use
+            return finished
+        disk.take_back()
+        if disk.cached > breach.used // 2:
+            self._sandbox.downloads.condemn()
+        if self.marker.index.tree:
+            self.restore(self.marker.index.tree)
+        return replace(finished, end=breach, output=finished.output + _TAKEN_BACK)
 
     def _note_written(self, paths: Iterable[str]) -> None:
         index = self.marker.index

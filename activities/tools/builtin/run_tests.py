@@ -36,7 +36,7 @@ def _test(ctx: ToolContext, judged: Judged, limit: float) -> str:
     ran, base = against_base(ctx.step, run_on(ctx.step, judged.snapshot, limit, *packs))
     passed = ran.trial.passes(base)
     ctx.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
-    if not ran.timed_out:
+    if not (ran.timed_out or ran.over_limit):
         ctx.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))
         if task.checks.trials.get(ran.on, passed) != passed:
             ctx.remarks.append("On these same files they ended otherwise before: they are flaky.")

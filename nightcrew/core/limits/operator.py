@@ -8,10 +8,12 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from nightcrew.core.limits.network import Host
+from nightcrew.core.limits.resources import described
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.prices import look_up, priced
 from nightcrew.core.settings import EffectSettings, Price, Settings, Text, Variable
 from nightcrew.core.settings.fields import Usd
+from nightcrew.core.settings.sandbox import ResourceLimits
 from nightcrew.core.state.pins import Model, Pins
 from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
@@ -58,7 +60,7 @@ class Endpoint(Value):
     """The least that a model here may be counted at. Default: its published price."""
 
 
-class WorkerLimits(Value):
+class WorkerLimits(ResourceLimits):
     repositories: tuple[_Place, ...]
     endpoints: tuple[Endpoint, ...]
     secrets: tuple[Variable, ...] = ()
@@ -99,6 +101,9 @@ def in_settings(limits: WorkerLimits, settings: Settings, resolve: Resolve) -> I
         yield _breach("a setup command, which has the host's network", "setup")
     if settings.commit.sign and not limits.sign:
         yield _breach("signing commits with the worker's key", "sign")
+    for resource, asked in sandbox.limits.items():
+        if asked > limits.limits.get(resource, asked):
+            yield _breach(f"{described(resource, asked)} for a command", resource)
     for path in sandbox.read:
         if not _is_under(path, limits.read, resolve):
             yield _breach(f"reading {path}", "read")

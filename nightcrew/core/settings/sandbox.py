@@ -1,11 +1,14 @@
 """The `[sandbox]` table of the settings."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from nightcrew.core.limits.network import Host
+from nightcrew.core.limits.resources import RESOURCES, Amounts
 from nightcrew.core.settings.fields import Text, Variable, number_as_text
+from nightcrew.core.sizes import Size
 from nightcrew.core.values import Value
 
 
@@ -24,13 +27,30 @@ def _check_copied(path: str) -> str:
 
 _Host = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
 _Port = Annotated[int, Field(strict=True), AfterValidator(_check_port)]
+_Processes = Annotated[int, Field(strict=True, ge=16, le=2**22)]
 _Copied = Annotated[Text, AfterValidator(_check_copied)]
 
 _ISOLATING = {"bubblewrap", "srt"}
 """A kind that is not listed here counts as no sandbox, and the operator's limits refuse it."""
 
 
-class SandboxSettings(Value):
+class ResourceLimits(Value):
+    # Left out when unset, since an older worker refuses a field that it does not know.
+    memory: Size | None = Field(default=None, exclude_if=lambda size: size is None)
+    processes: _Processes | None = Field(default=None, exclude_if=lambda count: count is None)
+    disk: Size | None = Field(default=None, exclude_if=lambda size: size is None)
+
+    @property
+    def limits(self) -> Amounts:
+        return {name: limit for name in RESOURCES if (limit := getattr(self, name))}
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, object]]:
+        """Stored digests are made of this text, so it names only the limits that are set."""
+        unset = set(RESOURCES) - self.limits.keys()
+        return (pair for pair in super().__repr_args__() if pair[0] not in unset)
+
+
+class SandboxSettings(ResourceLimits):
     kind: Literal["bubblewrap", "srt", "none"] = "bubblewrap"
     read: tuple[Text, ...] = ()
     env: dict[Variable, Annotated[str, BeforeValidator(number_as_text)]] = Field(default={})

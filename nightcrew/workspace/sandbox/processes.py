@@ -1,12 +1,14 @@
 """Running one command to its end, in bounded time and memory, with nothing left behind."""
 
+import math
 import os
 import select
 import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +17,19 @@ from typing import Literal
 import psutil
 
 from nightcrew.core.durations import format_duration
+from nightcrew.core.limits.resources import Breach
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Cancelled
+from nightcrew.host.platform import at_low_priority
+from nightcrew.workspace.sandbox.limits.tree import MARK as MARK
+from nightcrew.workspace.sandbox.limits.tree import Tree
+from nightcrew.workspace.sandbox.limits.watch import NICE, Watch
 
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
-MARK = "NIGHTCREW_COMMAND"
-"""A variable that finds a command's processes even if they leave its group, as a daemon does."""
 _LONGEST_SECRET = 8_192
+
+End = int | Literal["timed_out", "flooded"] | Breach
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,13 @@ class Launch:
 
 @dataclass(frozen=True)
 class Finished:
-    end: int | Literal["timed_out", "flooded"]
+    end: End
     """The exit code, or why it was killed."""
     output: bytes
     """Both streams, with the middle left out if they were long."""
     limit: float
+    written: int = 0
+    """The bytes that the kernel saw it write to a disk."""
 
     @property
     def ending(self) -> str:
@@ -50,6 +59,8 @@ class Finished:
                 return f"timed out and was killed after {format_duration(self.limit)}"
             case "flooded":
                 return f"was killed for printing more than {FLOOD_BYTES // 2**20} MB"
+            case Breach():
+                return str(self.end)
             case _:
                 return f"exited with code {self.end}"
 
@@ -78,18 +89,39 @@ class _Capture:
         return bytes(head + f"\n[... {missing:,} bytes left out ...]\n".encode() + tail)
 
 
+class _Child:
+    """Unlike `Popen`, it keeps the kernel's account of a process that has ended."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process, self.written = process, 0
+
+    def wait(self, seconds: float) -> int | None:
+        deadline, pause = time.monotonic() + seconds, 0.0002
+        while self._process.returncode is None:
+            pid, status, usage = os.wait4(self._process.pid, os.WNOHANG)
+            if pid:
+                self._process.returncode = os.waitstatus_to_exitcode(status)
+                self.written = usage.ru_oublock * 512
+            elif time.monotonic() >= deadline:
+                return None
+            else:
+                time.sleep(pause := min(2 * pause, 0.02))
+        return self._process.returncode
+
+
 def run(
     launch: Launch,
     limit: float,
     cancel: threading.Event,
     stdin: bytes = b"",
     keep: int = KEPT_BYTES,
+    watch: Watch | None = None,
 ) -> Finished:
     with tempfile.TemporaryFile() as feed:
         feed.write(stdin)
         feed.seek(0)
         process = subprocess.Popen(
-            launch.argv,
+            [*at_low_priority(NICE), *launch.argv],
             env=launch.env,
             cwd=launch.cwd,
             stdin=feed if stdin else subprocess.DEVNULL,
@@ -99,16 +131,23 @@ def run(
             start_new_session=True,
         )
     assert process.stdout
-    capture, pipe = _Capture(keep), process.stdout.fileno()
-    with process.stdout:
+    child, capture, pipe = _Child(process), _Capture(keep), process.stdout.fileno()
+    with process.stdout, Tree(process.pid, launch.env.get(MARK)) as tree:
         try:
-            end = _follow(process, pipe, capture, awake() + limit, cancel)
+            end = _follow(
+                child,
+                pipe,
+                capture,
+                awake() + limit,
+                cancel,
+                lambda: watch.look(tree) if watch else None,
+            )
         finally:
-            _kill_tree(process)
+            _kill_tree(child, tree)
         for _ in range(16):  # What is still in the pipe.
             if not _read(pipe, capture, wait=0):
                 break
-    return Finished(end, capture.kept(), limit)
+    return Finished(end, capture.kept(), limit, child.written)
 
 
 def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
@@ -122,37 +161,34 @@ def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
 
 
 def _follow(
-    process: subprocess.Popen[bytes],
+    child: _Child,
     pipe: int,
     capture: _Capture,
     deadline: float,
     cancel: threading.Event,
-) -> int | Literal["timed_out", "flooded"]:
-    while (code := process.poll()) is None:
+    look: Callable[[], Breach | None],
+) -> End:
+    while (code := child.wait(0)) is None:
         if cancel.is_set():
             raise Cancelled
         if awake() > deadline:
             return "timed_out"
         if capture.total > FLOOD_BYTES:
             return "flooded"
+        if breach := look():
+            return breach
         if _read(pipe, capture, wait=0.05) == b"":
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.05)
+            child.wait(0.05)
     return code
 
 
-def _kill_tree(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
+def _kill_tree(child: _Child, tree: Tree) -> None:
+    if child.wait(0) is None or tree.members.keys() - {tree.root}:
+        tree.kill_descendants()
         # Bubblewrap exits only once its namespace is empty, which confirms that all are gone.
-        with suppress(psutil.Error):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    child.kill()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+        child.wait(2)
+    tree.signal_group(signal.SIGKILL)
+    child.wait(math.inf)
 
 
 @contextmanager

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+from nightcrew.core.limits.resources import Amounts
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.host.home import Home
 from nightcrew.host.programs import ripgrep
 from nightcrew.workspace.sandbox.backend import Access, Backend, Command
 from nightcrew.workspace.sandbox.environment import Purpose, environment_for, logins
+from nightcrew.workspace.sandbox.limits.capacity import Share
 from nightcrew.workspace.sandbox.processes import Launch
 from nightcrew.workspace.sandbox.proxy import Guarded
 from nightcrew.workspace.sandbox.registry import backend_for
@@ -40,6 +42,11 @@ class Sandbox:
     """What is redacted from output."""
     guarded: Guarded = tuple
     workdir: str = ""
+    share: Share = field(default_factory=Share)
+
+    @cached_property
+    def limits(self) -> Amounts:
+        return self.share.limits(self.settings, self.state)
 
     @property
     def backend(self) -> Backend:

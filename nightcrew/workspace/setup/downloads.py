@@ -5,11 +5,18 @@ Cargo build straight from there, and see it read-only or as a copy. `packages` a
 once they are installed.
 """
 
+import fcntl
+import os
+import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightcrew.host.files import locked
+from nightcrew.core.sizes import GB
+from nightcrew.host.files import locked, remove_tree, try_lock
+from nightcrew.workspace.sandbox.limits.disk import size_of
 
 PARTS = ("packages", "modules")
 LINKS = "downloads"
@@ -26,6 +33,8 @@ _VARIABLES = {
 }
 _CARGO_FOLDERS = ("registry", "git")
 _CARGO_LOCKS = (".package-cache", ".package-cache-mutate")
+_HOUR, _DAY = 3_600, 86_400
+_LARGE = 5 * GB
 
 
 @dataclass(frozen=True)
@@ -35,13 +44,28 @@ class Downloads:
     def stamp(self) -> str:
         """Create the cache if necessary, and return an id that changes when it is created again."""
         stamp = self.path / "stamp"
-        if not stamp.is_symlink():
-            for folder in ("packages", *(f"modules/cargo/{name}" for name in _CARGO_FOLDERS)):
-                (self.path / folder).mkdir(parents=True, exist_ok=True)
-            with locked(self.path / "lock"):
-                if not stamp.is_symlink():
-                    stamp.symlink_to(uuid.uuid4().hex)
-        return str(stamp.readlink())
+        with self.in_use():
+            if not stamp.is_symlink():
+                for folder in ("packages", *(f"modules/cargo/{name}" for name in _CARGO_FOLDERS)):
+                    (self.path / folder).mkdir(parents=True, exist_ok=True)
+                with locked(self.path / "lock"):
+                    if not stamp.is_symlink():
+                        stamp.symlink_to(uuid.uuid4().hex)
+            return str(stamp.readlink())
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """It is not trimmed during the block, nor for an hour after it."""
+        with _use_record(self.path).open("a") as record:
+            fcntl.flock(record, fcntl.LOCK_SH)
+            try:
+                yield
+            finally:
+                os.utime(record.fileno())
+
+    def condemn(self) -> None:
+        """A command filled it past the disk limit. Others may be reading it, so it goes later."""
+        (self.path / "condemned").touch()
 
     def environment(self, home: str, inside: str) -> dict[str, str]:
         return {name: f"{inside}/{folder}" for name, folder in _VARIABLES.items()} | {
@@ -56,3 +80,37 @@ class Downloads:
             (home / ".cargo" / name).symlink_to(f"{inside}/modules/cargo/{name}")
         (home / ".config/pnpm").mkdir(parents=True)  # Until version 11.
         (home / ".config/pnpm/rc").write_text(f"store-dir={inside}/packages/pnpm\n")
+
+
+def trim_downloads(caches: Path) -> Iterator[Path]:
+    """Remove the caches that are due. Each goes whole, since Go trusts a module with files missing.
+
+    Its stamp goes too, so a workspace that points into it is made again, and `setup` refills it.
+    """
+    for cache in caches.glob("[!.]*"):
+        if not (record := _use_record(cache)).exists():
+            record.touch()
+        used = record.stat().st_mtime
+        if _is_due(cache, time.time() - used) and (lock := try_lock(record)) is not None:
+            with os.fdopen(lock):
+                if record.stat().st_mtime != used:
+                    continue
+                cache.rename(caches / f".trimmed-{uuid.uuid4().hex}")
+            yield cache
+    for trimmed in caches.glob(".trimmed-*"):
+        remove_tree(trimmed)
+
+
+def _is_due(cache: Path, idle: float) -> bool:
+    if idle < _HOUR:
+        return False
+    if idle > 30 * _DAY or (cache / "condemned").exists():
+        return True
+    # A project may need all of a large cache, and must not download it again each night.
+    stamp = cache / "stamp"
+    is_old = stamp.is_symlink() and time.time() - stamp.lstat().st_mtime > 7 * _DAY
+    return is_old and size_of(cache) > _LARGE
+
+
+def _use_record(cache: Path) -> Path:
+    return cache.with_name(f".{cache.name}.used")

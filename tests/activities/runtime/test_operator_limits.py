@@ -13,7 +13,7 @@ from nightcrew.core.limits.operator import (
     in_settings,
     refusal,
 )
-from nightcrew.core.settings import Issue, Settings
+from nightcrew.core.settings import Issue, SandboxSettings, Settings
 from nightcrew.core.state.events import RunStarted
 from nightcrew.core.validation import validate
 from nightcrew.intake.documents import read_document
@@ -23,6 +23,7 @@ from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal import attempts
 from nightcrew.journal.attempts import Attempt
 from nightcrew.prompts import Prompts
+from nightcrew.workspace.sandbox.limits.capacity import Share
 from tests.support import simulator
 from tests.support.cli import Repo, tasks
 from tests.support.paths import ROOT
@@ -50,6 +51,13 @@ def refused(tmp_path_factory):
         return refusal(in_pins(WorkerLimits(**limits), pins, resolved, variables))
 
     return refused
+
+
+def test_the_operator_caps_what_a_command_may_use_and_the_defaults_too(refused, tmp_path):
+    asked = {"sandbox": {"memory": "8GB"}}
+    assert "8 GB of memory for a command (limit `memory`)" in refused(asked, {"memory": "4GB"})
+    assert not refused(asked, {"memory": "8GB", "disk": "1GB"})
+    assert Share(most={"processes": 20}).limits(SandboxSettings(), tmp_path)["processes"] == 20
 
 
 def endpoints(*more):

@@ -63,6 +63,14 @@ def test_spent_rounds_need_only_a_retry(scenario, model):
 @pytest.mark.parametrize(
     ("settings", "says", "mended"),
     [
+        *(
+            (
+                {key: "fallocate -l 80M x", "sandbox": {"disk": "20MB"}},
+                "raise sandbox.disk",
+                {key: "true", "sandbox": {}},
+            )
+            for key in ("setup", "test")
+        ),
         ({"setup": "false"}, "mend `setup`", {"setup": "true"}),
         ({"limits": {"tokens_per_minute": 10}}, "raise limits.tokens_per_minute", {"limits": {}}),
         (

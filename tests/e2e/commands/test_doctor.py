@@ -52,8 +52,10 @@ def test_a_sound_setup_passes_says_what_it_spent_and_leaves_nothing(scenario):
     )
 
     assert [(check["name"], check["status"]) for check in findings["checks"]] == [
-        (name, "ok") for name in ("worker", "sandbox", "key", "price", "model", "setup", "tests")
+        (name, "ok")
+        for name in ("worker", "sandbox", "sandbox", "key", "price", "model", "setup", "tests")
     ]
+    assert "of memory (default)" in findings["checks"][2]["detail"]
     (request,) = scenario.model.requests  # Both roles have the one model.
     assert request.headers["authorization"] == f"Bearer {KEY}"
     assert findings["spent"] == {

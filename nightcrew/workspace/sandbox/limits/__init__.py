@@ -1,0 +1,1 @@
+"""Holding a command to `sandbox.memory`, `sandbox.processes` and `sandbox.disk`."""
