@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
-from activities.runtime.cleanup import clear_workspaces, prune_expired
+from activities.runtime.cleanup import clear_workspaces, prune_expired, trim_files
 from activities.runtime.keep_awake import KeepAwake
 from activities.runtime.outbox import OutboxReader
 from activities.runtime.this_worker import this_worker
@@ -21,6 +21,7 @@ def background_loops(temporal: Temporal) -> Iterator[Awaitable[None]]:
         yield _repeat("Keeping the machine awake", KeepAwake(command).update, every=1, backoff=60)
     yield _repeat("Reading the outbox", OutboxReader(temporal).wake_runs, every=1, backoff=5)
     yield _repeat("Pruning", partial(asyncio.to_thread, prune_expired), every=5, backoff=600)
+    yield _repeat("Trimming", partial(asyncio.to_thread, trim_files), every=30, backoff=600)
     yield _repeat("Maintaining schedules", partial(maintain_schedules, temporal.client), every=60)
     if this_worker().host:
         yield _repeat("Clearing workspaces", partial(asyncio.to_thread, clear_workspaces), every=5)

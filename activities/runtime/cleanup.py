@@ -1,6 +1,7 @@
-"""Freeing disk space in the background: expired runs, and workspaces that are no longer used."""
+"""Freeing disk space in the background: expired runs, and files that are no longer used."""
 
 import logging
+import time
 import uuid
 from contextlib import suppress
 from functools import partial
@@ -12,13 +13,17 @@ from nightcrew.host.files import remove_tree
 from nightcrew.journal import pruning
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.task_hosts import host_of
+from nightcrew.service.disk_space import trim
 from nightcrew.service.retention import Pruner
+from nightcrew.service.worker.logs import trim_logs
 from nightcrew.workspace.cache import discard_all
 
 _CLEARED = ".cleared-"
 _RETRY_PRUNING = 6 * 3600.0
 _retry_at: dict[str, float] = {}
 """For each run that could not be pruned."""
+_TRIM_EVERY = 3600.0
+_trim_at = time.time() + 60  # Not while the worker starts.
 _log = logging.getLogger(__name__)
 
 
@@ -34,8 +39,20 @@ def prune_expired() -> None:
         _retry_at[id] = now + _RETRY_PRUNING
 
 
+def trim_files() -> None:
+    """By the wall clock, which goes on while a laptop sleeps."""
+    global _trim_at
+    home = this_worker().home
+    trim_logs(home.path / "logs")
+    if time.time() >= _trim_at:
+        _trim_at = time.time() + _TRIM_EVERY
+        clear_workspaces()
+        for path in trim(home, this_worker().journal):
+            _log.info("Trimmed %s", path)
+
+
 def clear_workspaces() -> None:
-    """A task or a run may have ended on another host, which cannot remove its files here."""
+    """A task or a run may have ended on another host, or its worker died before it cleared up."""
     journal, root = this_worker().journal, this_worker().home.folder("workspaces")
     folders = {folder.name: folder for folder in root.iterdir()}
     with suppress(*NOT_NOW):

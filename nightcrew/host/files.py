@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+SCRATCH = "nightcrew-scratch-"
+"""The prefix of temporary folders. A worker removes those that kill -9 has left."""
+
 
 class Cancelled(Exception):
     """The work was told to stop."""

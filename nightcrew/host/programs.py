@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -32,6 +32,17 @@ _SRT = "@anthropic-ai/sandbox-runtime@0.0.84"
 _SRT_SHA512 = (
     "uwaZWMpoaZ8mqIsbCRwtsTMFi1eXcuKSZryjijvej63jb8y934KE3B9VMIAUZkpQOV2YECVjeJWNJccd5yz0Og=="
 )
+
+
+def programs_folder() -> Path:
+    return platformdirs.user_cache_path("nightcrew")
+
+
+def superseded_programs() -> Iterator[Path]:
+    """The fetched versions other than those that are pinned here."""
+    for package, version in (*_PACKAGES.values(), _SRT.partition("/")[2].split("@")):
+        fetched = programs_folder().glob(f"{package}-[0-9]*/")
+        yield from (folder for folder in fetched if folder.name != f"{package}-{version}")
 
 
 def find_program(name: str) -> Path:
@@ -84,7 +95,7 @@ def _from_conda(name: str) -> Path:
 
 
 def _fetched(what: str, source: str, fetch: Callable[[Path], None]) -> Path:
-    prefix = platformdirs.user_cache_path("nightcrew") / what.replace(" ", "-")
+    prefix = programs_folder() / what.replace(" ", "-")
     if not (complete := prefix / "complete").exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with locked(prefix.with_name(f"{prefix.name}.lock")):

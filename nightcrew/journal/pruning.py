@@ -40,6 +40,13 @@ def expired(journal: Journal, now: float) -> list[str]:
         return list(connection.scalars(select(runs.c.id).where(runs.c.expires <= now)))
 
 
+def oldest_start(journal: Journal) -> float | None:
+    """Of the runs that are not pruned."""
+    oldest = select(runs.c.started).where(runs.c.pruned.is_(None)).order_by(runs.c.started).limit(1)
+    with journal.read() as connection:
+        return min(connection.scalars(oldest), default=None)
+
+
 def dry_run(journal: Journal, ids: list[str]) -> Pruning:
     with journal.read() as connection:
         sizes = _References(ids).unreferenced(connection) if ids else {}

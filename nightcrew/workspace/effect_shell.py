@@ -14,7 +14,7 @@ from typing import IO
 import psutil
 
 from nightcrew.host.awake_clock import awake
-from nightcrew.host.files import Cancelled
+from nightcrew.host.files import SCRATCH, Cancelled
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
 from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked, watchdog
@@ -88,7 +88,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 def effect_shell(
     mirror: Mirror, variables: Mapping[str, str], secrets: tuple[str, ...], key: str
 ) -> Iterator[EffectShell]:
-    with tempfile.TemporaryDirectory(prefix="nightcrew-", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, ignore_cleanup_errors=True) as scratch:
         checkout = Path(scratch).resolve()
         git = mirror.new_git_dir(checkout / ".git", checkout)
         git("checkout", "--quiet", "--force", "--detach", mirror.commit)

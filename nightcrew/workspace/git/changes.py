@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nightcrew.core.test_integrity.tampering import Edit
 from nightcrew.core.values import GitId
-from nightcrew.host.files import ignores_case, remove_tree
+from nightcrew.host.files import SCRATCH, ignores_case, remove_tree
 from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between, unpack
@@ -180,7 +180,7 @@ def _scratch_folder(mirror: Mirror) -> Path:
 
 @contextmanager
 def open_scratch_repo(mirror: Mirror, packs: Sequence[bytes]) -> Iterator[ScratchRepo]:
-    with tempfile.TemporaryDirectory(prefix="nightcrew-", dir=_scratch_folder(mirror)) as folder:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=_scratch_folder(mirror)) as folder:
         files = Path(folder, "files")
         files.mkdir()
         git = mirror.new_git_dir(Path(folder, "git"), files)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nightcrew.core.settings import CommitSettings
 from nightcrew.core.values import GitId
-from nightcrew.host.files import locked
+from nightcrew.host.files import SCRATCH, locked
 from nightcrew.host.platform import sync_to_disk
 from nightcrew.workspace.git.changes import ScratchRepo
 from nightcrew.workspace.git.command import Git
@@ -59,7 +59,7 @@ def earlier_attempt(git: Git, commit: GitId, tip: GitId) -> GitId:
 
 def try_signing(repository: Repository, settings: CommitSettings, like: GitId) -> None:
     """Raises `CannotSign` if a delivery would. It writes nothing to the repository."""
-    with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as folder:
         hash = "sha256" if len(like) == 64 else "sha1"
         Git(Path(folder))("init", "--quiet", "--bare", "--template=", f"--object-format={hash}")
         git = Git(Path(folder), Path(folder))

@@ -12,6 +12,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.names import folded
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
+from nightcrew.host.files import SCRATCH
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git, GitError, nul_joined, nul_split
 from nightcrew.workspace.git.repository import Repository
@@ -154,7 +155,7 @@ def _staged(checkout: Git, commit: GitId) -> set[str]:
 def _switch_files(checkout: Git, old: GitId, new: GitId, own: set[str], *options: str) -> None:
     """As `git merge` would, but for `own` and for what the index already holds as `new` does."""
     if spared := own | (set(checkout.changed(old, new)) - _staged(checkout, new)):
-        with tempfile.TemporaryDirectory(prefix="nightcrew-") as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
             aside = replace(checkout, env={**checkout.env, "GIT_INDEX_FILE": f"{scratch}/index"})
             aside("read-tree", "--no-recurse-submodules", old)
             _stage(aside, old, new, spared)

@@ -1,8 +1,10 @@
 """nightcrew's own copy of a repository's history. Every workspace reads its objects."""
 
+import os
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -50,7 +52,7 @@ class Mirror:
     ) -> "Mirror":
         mirror = cls(home, repository, commit)
         kept = f"refs/kept/{commit}"
-        if not (mirror.path / kept).exists():
+        if not _note_use(mirror.path / kept):
             mirror.path.mkdir(exist_ok=True)
             with locked(mirror.path / "fetching", cancel) as lock:
                 if not (mirror.path / kept).exists():
@@ -84,7 +86,7 @@ class Mirror:
     def extended(self, commit: GitId, pack: Callable[[], bytes]) -> "Mirror":
         """This mirror, at a later commit whose objects are in `pack`."""
         kept = f"refs/kept/{commit}"
-        if not (self.path / kept).exists():
+        if not _note_use(self.path / kept):
             with locked(self.path / "fetching") as lock:
                 git = Git(self.path, holding=(lock,))
                 (self.path / f"{kept}.lock").unlink(missing_ok=True)
@@ -132,6 +134,13 @@ class Mirror:
     def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
         return dict(_submodules(self.path, self.commit))
+
+
+def _note_use(ref: Path) -> bool:
+    """False if it is not there. Its time keeps the commit from being trimmed."""
+    with suppress(OSError):
+        os.utime(ref)
+    return ref.exists()
 
 
 @lru_cache(maxsize=64)

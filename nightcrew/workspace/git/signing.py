@@ -7,6 +7,7 @@ from pathlib import Path
 from nightcrew.core.errors import Missing
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.core.values import GitId
+from nightcrew.host.files import SCRATCH
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.sandbox import processes
@@ -41,7 +42,7 @@ def sign(
     env = {name: value for name, value in git.env.items() if name not in _PROMPTS} | env
     env |= {"SSH_ASKPASS_REQUIRE": "never", "GIT_OBJECT_DIRECTORY": f"{scratch.git_dir}/objects"}
     env |= {"GIT_DIR": str(git.git_dir)} if git.git_dir else {}
-    with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as folder:
         config = [*git.config, "i18n.commitEncoding=UTF-8"]
         if not git.ask("config", "--get-regexp", r"^gpg\.(openpgp\.)?program$"):
             (wrapper := Path(folder, "gpg")).write_text(_QUIET_GPG)

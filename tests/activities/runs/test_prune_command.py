@@ -24,6 +24,7 @@ def test_shelved_work_is_on_a_branch_before_it_is_pruned_or_else_is_kept(scenari
     pruned = cli.json("prune", scenario.id)
 
     assert (pruned["runs"], pruned["branches"]) == ([scenario.id], [partial])
+    assert pruned["space"]["journal"] > 0 and pruned["space"]["mirrors"] > 0
     assert repo.show(partial, "work") == "mine\n"
     assert f"work is on {partial}" in " ".join(scenario.report().split())
 

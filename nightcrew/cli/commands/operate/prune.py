@@ -3,6 +3,7 @@
 Unfinished work is saved on a branch first.
 
 With no arguments, it prunes the runs that are older than their `retention.bodies` setting.
+It ends by showing what takes the space.
 """
 
 import shlex
@@ -17,7 +18,9 @@ from nightcrew.cli.terminal import print_json, say
 from nightcrew.core.durations import parse_duration
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count
+from nightcrew.host.programs import programs_folder
 from nightcrew.journal import pruning
+from nightcrew.service.disk_space import space_used
 from nightcrew.service.retention import Pruner
 
 
@@ -57,9 +60,10 @@ def command(
             f"Run {id} is kept. {reason}\nSave a task's files with `nightcrew checkout`, or "
             f"delete them with `nightcrew prune {shlex.quote(id)} --force`."
         )
+    space = space_used(session.home)
     if as_json:
         sizes = {"runs": done.runs, "bodies": done.bodies, "bytes": done.size}
-        print_json(sizes | {"branches": pruner.branches, "kept": pruner.kept})
+        print_json(sizes | {"branches": pruner.branches, "kept": pruner.kept, "space": space})
     elif done.runs:
         print("\n".join(done.runs))
         verb = "Would prune" if dry_run else "Pruned"
@@ -70,6 +74,10 @@ def command(
         say("There is nothing to prune.")
     else:
         say("No run is older than its `retention.bodies`. Name runs, or give --older-than 30d.")
+    if not as_json:
+        say(f"Space used in {session.home.path}, and by programs in {programs_folder()}:")
+        for part in sorted(filter(space.get, space), key=lambda part: -space[part]):
+            say(f"{decimal(space[part]):>10}  {part}")
     if runs and pruner.kept:
         raise Exit(1)
 

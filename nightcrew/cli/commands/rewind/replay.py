@@ -14,6 +14,7 @@ from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, show
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.host.files import SCRATCH
 from nightcrew.host.journal_url import JournalUrl
 from nightcrew.host.python import module_command
 from nightcrew.rewind.replay_results import ReplayInput, ReplayResult, result_page
@@ -43,7 +44,7 @@ def command(
 def _replay_in_subprocess(asked: ReplayInput, shared: JournalUrl | None) -> ReplayResult:
     """It runs the worker's code, in a temporary home and with none of the user's keys."""
     login = shared.variables() if shared and asked.run else {}
-    with tempfile.TemporaryDirectory(prefix="nightcrew-") as home:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as home:
         done = subprocess.run(
             module_command("activities.replay", asked.model_dump_json()),
             env={"NIGHTCREW_HOME": home, "HOME": home, "PATH": os.defpath, **_QUIET, **login},
