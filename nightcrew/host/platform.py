@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -99,18 +98,15 @@ def socket_path(path: Path) -> Iterator[str]:
             yield f"{private}/to/{path.name}"
 
 
-def at_low_priority(nice: int) -> list[str]:
-    """A prefix for a command, which also leaves no core files and is the first to be killed
-    when the kernel runs out of memory. With `preexec_fn`, a process that has threads can hang."""
-    first = "echo 1000 2>/dev/null >/proc/self/oom_score_adj; " if LINUX else ""
-    io = [found, "-t", "-c2", "-n7"] if (found := _program("ionice")) else []
-    lower = [found, "-n", str(nice)] if (found := _program("nice")) else []
-    return ["/bin/sh", "-c", f'{first}ulimit -c 0; exec "$@"', "sh", *lower, *io]
-
-
-@cache
-def _program(name: str) -> str | None:
-    return shutil.which(name, path=os.defpath) or shutil.which(name)
+def lower_priority(pid: int, nice: int) -> None:
+    """For the processor and, on Linux, for the disk and for who is killed when memory runs out."""
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, pid) + nice)
+    if sys.platform == "linux":
+        with suppress(OSError, psutil.Error):
+            psutil.Process(pid).ionice(psutil.IOPRIO_CLASS_BE, 7)
+        with suppress(OSError):
+            (PROC / f"{pid}/oom_score_adj").write_text("1000")
 
 
 def lower_sessions(pids: Iterable[int], nice: int, done: set[int]) -> set[int]:

@@ -20,7 +20,7 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.resources import Breach
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Cancelled
-from nightcrew.host.platform import at_low_priority
+from nightcrew.host.platform import lower_priority
 from nightcrew.workspace.sandbox.limits.tree import MARK as MARK
 from nightcrew.workspace.sandbox.limits.tree import Tree
 from nightcrew.workspace.sandbox.limits.watch import NICE, Watch
@@ -28,6 +28,8 @@ from nightcrew.workspace.sandbox.limits.watch import NICE, Watch
 KEPT_BYTES = 2**20
 FLOOD_BYTES = 256 * 2**20
 _LONGEST_SECRET = 8_192
+_HELD = ("/bin/sh", "-c", 'read -r _ <&2 || exit; ulimit -c 0; exec "$@" 2>&1', "sh")
+"""It waits on standard error, since dash can name no descriptor above 9."""
 
 End = int | Literal["timed_out", "flooded"] | Breach
 
@@ -117,19 +119,7 @@ def run(
     keep: int = KEPT_BYTES,
     watch: Watch | None = None,
 ) -> Finished:
-    with tempfile.TemporaryFile() as feed:
-        feed.write(stdin)
-        feed.seek(0)
-        process = subprocess.Popen(
-            [*at_low_priority(NICE), *launch.argv],
-            env=launch.env,
-            cwd=launch.cwd,
-            stdin=feed if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=launch.fds,
-            start_new_session=True,
-        )
+    process = _start(launch, stdin)
     assert process.stdout
     child, capture, pipe = _Child(process), _Capture(keep), process.stdout.fileno()
     with process.stdout, Tree(process.pid, launch.env.get(MARK)) as tree:
@@ -148,6 +138,27 @@ def run(
             if not _read(pipe, capture, wait=0):
                 break
     return Finished(end, capture.kept(), limit, child.written)
+
+
+def _start(launch: Launch, stdin: bytes) -> subprocess.Popen[bytes]:
+    """A shell holds it until its priority is lowered: among threads, `preexec_fn` can hang."""
+    waiting, release = os.pipe()
+    with os.fdopen(waiting), os.fdopen(release, "w") as go, tempfile.TemporaryFile() as feed:
+        feed.write(stdin)
+        feed.seek(0)
+        process = subprocess.Popen(
+            [*_HELD, *launch.argv],
+            env=launch.env,
+            cwd=launch.cwd,
+            stdin=feed if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=waiting,
+            pass_fds=launch.fds,
+            start_new_session=True,
+        )
+        lower_priority(process.pid, NICE)
+        print(file=go)
+    return process
 
 
 def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
