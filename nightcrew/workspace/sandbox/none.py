@@ -19,7 +19,7 @@ _GAPS: Gaps = {
     "hosts": "They can reach any host.",
     "service": "They can approve their own work.",
     "loopback": "They can reach this machine's ports.",
-    "survivors": "A process that leaves its group and clears its environment outlives them.",
+    "survivors": "A process that leaves its group and clears its environment can outlive them.",
 }
 
 

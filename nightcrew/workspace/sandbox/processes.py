@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import psutil
 
@@ -31,7 +31,7 @@ _LONGEST_SECRET = 8_192
 _HELD = ("/bin/sh", "-c", 'read -r _ <&2 || exit; ulimit -c 0; exec "$@" 2>&1', "sh")
 """It waits on standard error, since dash can name no descriptor above 9."""
 
-End = int | Literal["timed_out", "flooded"] | Breach
+End: TypeAlias = int | Literal["timed_out", "flooded"] | Breach
 
 
 @dataclass(frozen=True)

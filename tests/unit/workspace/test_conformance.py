@@ -163,7 +163,8 @@ def test_what_outlives_a_command_that_ends_or_times_out(repo, kind):
 
         hide = f"setsid env -i sh -c 'touch hid; exec {hiding.command}' &"
         files.bash(f"{hide} until rm hid; do sleep 0.05; done")
-        wait_for(lambda: bool(hiding.alive()) == ("survivors" in BACKENDS[kind].gaps), 30)
+        if "survivors" not in BACKENDS[kind].gaps:  # There it dies only if the watch has seen it.
+            wait_for(lambda: not hiding.alive(), 30)
 
 
 @every_kind
