@@ -6,13 +6,14 @@ import pytest
 
 from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.test_integrity.layout import Layout
-from nightcrew.intake.new_run import record_start
+from nightcrew.intake.new_run import prepare_run, record_start
 from nightcrew.intake.pinning import Pinned
+from nightcrew.intake.settings_file import from_file
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.git.merge import InTheWay, land, update_checkouts
 from nightcrew.workspace.git.repository import Repository
-from tests.support.cli import Repo
+from tests.support.cli import Repo, tasks, write_toml
 from tests.support.soak import first_in_ci
 from tests.support.workspaces import TaskFiles, on_disk
 
@@ -107,3 +108,14 @@ def test_two_runs_do_not_share_a_folder(sim, tmp_path, monkeypatch):
 
     with pytest.raises(BadInput, match="ignores letter case"), sim.journal.write() as tx:
         record_start(tx, "NIGHT", pinned)
+
+
+@pytest.mark.slow
+def test_a_branch_in_another_case_is_in_the_way_where_case_is_ignored(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr("nightcrew.intake.new_run.ignores_case", lambda _: True)
+    model = {"name": "openai-chat:local", "base_url": "http://127.0.0.1:1/v1"}
+    settings = {"repo": str(repo.path), "test": "true", "model": model, "tasks": tasks("job")}
+    repo.git("branch", "nightcrew/Night/JOB")
+
+    with pytest.raises(BadInput, match="`nightcrew/Night/JOB` is in the way"):
+        prepare_run("night", from_file(write_toml(tmp_path / "s.toml", settings)), os.environ)
