@@ -70,9 +70,20 @@ def _may_differ(file: Path) -> bool:
 def main(*roots: str) -> int:
     files = (file for root in map(Path, roots) for file in [root, *root.rglob("*.py")])
     chosen = [file for file in files if file.is_file() and _may_differ(file)]
+    if errors := _errors(chosen, "darwin"):
+        errors -= _errors(chosen, "linux")  # Those come from the imports that were not read.
+    print("\n".join(sorted(errors)) or f"No issues on macOS in {len(chosen)} source files")
+    return bool(errors)
+
+
+def _errors(files: list[Path], platform: str) -> set[str]:
     alone = ("--config-file=", "--follow-imports=skip", "--ignore-missing-imports")
-    options = ("--platform=darwin", f"--cache-dir={os.devnull}", *alone)
-    return subprocess.call([sys.executable, "-m", "mypy", *options, *chosen])
+    quiet = ("--disable-error-code=valid-type", "--no-error-summary", f"--cache-dir={os.devnull}")
+    command = [sys.executable, "-m", "mypy", f"--platform={platform}", *alone, *quiet]
+    done = subprocess.run([*command, *files], stdout=subprocess.PIPE, text=True)
+    if done.returncode not in (0, 1):
+        sys.exit(done.stdout or done.returncode)
+    return set(done.stdout.splitlines())
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Check, failed, warning
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
-from nightcrew.host.platform_fixes import check_home, slow_repository
+from nightcrew.host.platform.fixes import check_home, slow_repository
 from nightcrew.host.programs import ripgrep
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks

@@ -1,7 +1,6 @@
 """Where the embedded server answers, and who can reach it there."""
 
 import subprocess
-import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home, default_home
+from nightcrew.host.platform import LINUX
 from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
 from nightcrew.host.python import module_command
@@ -44,7 +44,7 @@ def relay_command(temporal: Path, folder: Path, service: Service) -> tuple[list[
 
 def _isolation() -> list[str]:
     """It needs less of the machine than an agent's sandbox, so it may work where that does not."""
-    if sys.platform != "linux":
+    if not LINUX:
         raise Unavailable("bubblewrap needs Linux.")
     bwrap = [str(find_program("bwrap")), "--dev-bind", "/", "/", "--unshare-net"]
     trial = subprocess.run([*bwrap, "/bin/sh", "-c", ":"], capture_output=True, timeout=60)

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from nightcrew.core.errors import Unavailable
 from nightcrew.host.files import locked, private_opener
 from nightcrew.host.home import Home
-from nightcrew.host.platform_fixes import check_home
+from nightcrew.host.platform.fixes import check_home
 from nightcrew.host.programs import find_program
 from nightcrew.host.python import module_command
 from nightcrew.service.deploys.build import Build, read_build

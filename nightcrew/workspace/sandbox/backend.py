@@ -8,6 +8,7 @@ from typing import Protocol
 
 from nightcrew.core.errors import BadInput, Missing
 from nightcrew.core.settings import SandboxSettings
+from nightcrew.host.platform import KERNEL_FOLDERS
 from nightcrew.workspace.sandbox.environment import Purpose
 from nightcrew.workspace.sandbox.processes import Launch
 from nightcrew.workspace.sandbox.promises import Gaps
@@ -85,7 +86,7 @@ def check_readable(settings: SandboxSettings, state: Path, fixed_paths: Mapping[
             raise BadInput(f"`sandbox.read`: {path} does not exist.")
         if path.resolve().is_relative_to(state):
             raise BadInput(f"`sandbox.read`: {path} is in NIGHTCREW_HOME, which is never shown.")
-        for own in (*fixed_paths.values(), "/proc", "/dev"):
+        for own in (*fixed_paths.values(), *KERNEL_FOLDERS):
             if Path(own).is_relative_to(path):
                 raise BadInput(
                     f"`sandbox.read`: {path} would cover the sandbox's own {own}. "

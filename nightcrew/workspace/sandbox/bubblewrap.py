@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nightcrew.core.errors import Unavailable
 from nightcrew.host import platform
-from nightcrew.host.platform_fixes import namespaces_fix
+from nightcrew.host.platform.fixes import namespaces_fix
 from nightcrew.host.programs import find_program, ripgrep
 from nightcrew.workspace.sandbox import bubblewrap_mounts as mounts
 from nightcrew.workspace.sandbox import host_files

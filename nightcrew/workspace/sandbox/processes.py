@@ -164,7 +164,7 @@ def _start(launch: Launch, stdin: bytes) -> subprocess.Popen[bytes]:
 def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
     """Some output, b"" at its end, or None if there is none yet."""
     poll = select.poll()
-    poll.register(pipe)
+    poll.register(pipe, select.POLLIN)
     if not poll.poll(wait * 1000):
         return None
     capture.add(chunk := os.read(pipe, 2**16))

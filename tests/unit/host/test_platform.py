@@ -1,6 +1,7 @@
 """The macOS halves that can run on Linux too, and the fixes, on a made-up /proc."""
 
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -10,9 +11,10 @@ import pytest
 
 from nightcrew.core.errors import Missing
 from nightcrew.host import platform
-from nightcrew.host.platform_fixes import check_home, namespaces_fix, slow_repository
+from nightcrew.host.platform.fixes import check_home, namespaces_fix, slow_repository
 from nightcrew.workspace.sandbox.bubblewrap import find_bwrap
 from tests.support.files import write
+from tests.support.paths import ROOT
 
 
 @pytest.fixture
@@ -104,3 +106,17 @@ def test_under_wsl_a_windows_drive_is_refused_as_a_home_and_slow_for_a_repositor
         check_home(Path("/mnt/c/crew"))
     assert slow_repository(Path("/mnt/c/my app"))[1].endswith("clone '/mnt/c/my app' ~/'my app'")
     assert slow_repository(Path("/mnt/cache/app")) is None
+
+
+def test_only_the_platform_package_and_bubblewrap_ask_the_platform_or_name_proc():
+    asks = re.compile(
+        r"sys\.platform|os\.(uname|name)\b|psutil\.(LINUX|MACOS|OSX)|/proc\b"
+        r"|(?m:^ *(import platform\b|from platform |from sys import .*platform))"
+    )
+    packages = ("nightcrew", "activities", "workflows")
+    files = [ROOT / "worker.py", *(f for name in packages for f in (ROOT / name).rglob("*.py"))]
+
+    asking = {file for file in files if asks.search(file.read_text())}
+
+    others = {file for file in asking if file.parent != ROOT / "nightcrew/host/platform"}
+    assert {file.name for file in others} == {"bubblewrap_mounts.py"}

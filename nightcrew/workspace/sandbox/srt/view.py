@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from nightcrew.host.platform import KERNEL_FOLDERS
 from nightcrew.host.programs import ripgrep
 from nightcrew.workspace.sandbox import host_files
 from nightcrew.workspace.sandbox.backend import Access, Command
@@ -14,7 +15,7 @@ from nightcrew.workspace.sandbox.gateway import INTERPRETER
 from nightcrew.workspace.sandbox.toolchains import credentials_in, user_home
 from nightcrew.workspace.setup.downloads import LINKS, PARTS
 
-_LINUX_SYSTEM = (*host_files.SYSTEM, "/proc", "/dev")
+_LINUX_SYSTEM = (*host_files.SYSTEM, *KERNEL_FOLDERS)
 _MACOS_SYSTEM = (
     *(*host_files.SYSTEM, "/dev", "/System", "/Library", "/Applications", "/opt", "/private"),
 )

@@ -1,4 +1,4 @@
-"""What differs between Linux and macOS. No other module asks which it is on, or reads /proc."""
+"""What differs between Linux and macOS. No other package asks which it is on, or reads /proc."""
 
 import fcntl
 import os
@@ -22,6 +22,7 @@ LINUX = sys.platform == "linux"
 MACOS = sys.platform == "darwin"
 UTF8_LOCALE = "en_US.UTF-8" if MACOS else "C.UTF-8"
 PROC = Path("/proc")
+KERNEL_FOLDERS = ("/proc", "/dev") if LINUX else ("/dev",)
 _LONGEST_SOCKET_PATH = 100  # macOS has room for 104 bytes, and Linux for 108.
 _MEMORY_LINE = re.compile(rb"(?m)^(Rss\w+|Pss_\w+|VmSwap|SwapPss|Threads):\s+(\d+)")
 _MEMORY_NAMES = ((b"Pss_Anon", b"RssAnon"), (b"SwapPss", b"VmSwap"), (b"Pss_Shmem", b"RssShmem"))
