@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test soak bench lint install
 
 demo: $(INSTALLED)
-	$(BIN)/nightcrew demo
+	$(BIN)/nightcrew demo $(if $(SANDBOX),--sandbox $(SANDBOX))
 
 # Tests also wait, on servers and on timers, so there are more of them at once than cores. A file
 # stays in one process, since its tests may share a run.

@@ -47,14 +47,16 @@ def assert_it_went_as_told(demo, scratch):
 
 
 @pytest.mark.slow
-def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_cli, scratch):
+@pytest.mark.parametrize("flags", [(), ("--sandbox", "srt")], ids=["default", "srt"])
+def test_the_demo_runs_in_a_sandbox_and_keeps_to_its_own_home_and_server(own_cli, scratch, flags):
     with taken_port() as theirs:
         address = f"127.0.0.1:{theirs.getsockname()[1]}"
-        demo = own_cli("demo", env={"TMPDIR": str(scratch), "TEMPORAL_ADDRESS": address})
+        demo = own_cli("demo", *flags, env={"TMPDIR": str(scratch), "TEMPORAL_ADDRESS": address})
         assert not select.select([theirs], [], [], 0)[0]
 
     assert_it_went_as_told(demo, scratch)
     assert "no sandbox" not in demo.stderr.lower()
+    assert any(scratch.glob(f"*/home/caches/*-{flags[1] if flags else 'bubblewrap'}"))
     assert not own_cli.home.exists()
 
 

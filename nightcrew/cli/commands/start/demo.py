@@ -12,14 +12,17 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from nightcrew.cli.begin_run import begin_run
 from nightcrew.cli.live_progress import follow
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import exit_on_signals, say, show, warn
+from nightcrew.core.settings import SandboxSettings
 from nightcrew.core.state.run import Run
+from nightcrew.core.validation import validate
 from nightcrew.demo import EXPECTED, create_project
 from nightcrew.host.programs import find_program
 from nightcrew.intake.settings_file import from_file
@@ -28,11 +31,17 @@ from nightcrew.views.report.report import report
 from nightcrew.workspace.sandbox.registry import default_or_none
 
 
-def command() -> None:
+def command(
+    kind: Annotated[
+        str | None,
+        Option("--sandbox", metavar="KIND", help="Such as srt. Default: this platform's."),
+    ] = None,
+) -> None:
+    named = validate(SandboxSettings, {"kind": kind}, "--sandbox") if kind else None
     scratch = Path(tempfile.mkdtemp(prefix="nightcrew-demo-")).resolve()
     on_path = shutil.which("nightcrew")
     _isolate(scratch)
-    if not (sandbox := default_or_none()).isolated:
+    if not (sandbox := named or default_or_none()).isolated and not named:
         say("No sandbox is available here, so the demo's scripted commands run without one.")
     session = Session()
     killed: list[int] = []
