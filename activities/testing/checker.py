@@ -63,7 +63,7 @@ def run_checks(pins: Pins, workspace: Workspace, own: Collection[str], limit: fl
                 command=command,
                 code=finished.end if isinstance(finished.end, int) else None,
                 ending=finished.ending,
-                output=decode_output(finished.output),
+                output=workspace.relative(decode_output(finished.output)),
                 rewrote=sorted(others),
                 has_failed=finished.end != 0 or bool(earlier and earlier.has_failed),
             )

@@ -61,7 +61,8 @@ class Suite:
         for stale in _reports(workspace, junit):
             stale.unlink()
         finished = workspace.failed_setup or workspace.bash(prelude + self.command, limit)
-        output, ending = self.redact(decode_output(finished.output)), finished.ending
+        output = self.redact(workspace.relative(decode_output(finished.output)))
+        ending = finished.ending
         outcomes, symptoms = read_reports(path.read_bytes() for path in _reports(workspace, junit))
         trial = Trial(
             code=finished.end if isinstance(finished.end, int) else None,

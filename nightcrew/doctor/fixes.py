@@ -62,7 +62,9 @@ _TEST_SYMPTOMS = {
     r"ECONNREFUSED|[Cc]onnection refused": (
         "If the tests use a server on this machine, name its port in `sandbox.forward_ports`."
     ),
-    r"Read-only file system|EROFS": "Tests can write only to the workspace, /tmp and their home.",
+    r"Read-only file system|EROFS|Operation not permitted": (
+        "Tests can write only to the workspace, $TMPDIR and their home."
+    ),
 }
 _CHECK_SYMPTOMS = {
     r"no such command: `clippy`|clippy' is not installed": "Run `rustup component add clippy`.",

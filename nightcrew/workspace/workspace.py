@@ -138,6 +138,10 @@ class Workspace:
         remarks = "".join(f"\n[sandbox: {remark}]" for remark in [*launch.remarks, *hidden])
         return replace(finished, output=self.redact(finished.output + remarks.encode()))
 
+    def relative(self, output: str) -> str:
+        """Without this copy's own path, which means nothing in the task's other workspaces."""
+        return output.replace(f"{self.path}/files/", "")
+
     def redact(self, content: bytes) -> bytes:
         return os.fsencode(self.secrets.redact(os.fsdecode(content)))
 

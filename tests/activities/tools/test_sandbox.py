@@ -40,6 +40,14 @@ def test_a_virtualenv_made_by_setup_runs_the_code_of_each_copy(scenario, model, 
     assert scenario.repo.files(scenario.branch()) == ["app.py"]
 
 
+def test_failures_name_files_by_paths_that_the_coder_can_use(scenario, model):
+    model.respond = plays(bash("touch bad"), SUBMIT, bash("mv bad good"), SUBMIT)
+
+    scenario.run(test='! ls "$PWD/bad" | sed "s/^/wrong: /" | grep .', sandbox={"kind": "srt"})
+
+    assert "wrong: bad" in model.of("coder")[2].text
+
+
 def test_sandbox_read_and_env_reach_the_coder_and_the_tests(scenario, model, tmp_path):
     data = write(tmp_path / "data/table", "rows\n")
     write(tmp_path / "beside", PRIVATE)

@@ -161,10 +161,15 @@ def test_what_outlives_a_command_that_ends_or_times_out(repo, kind):
         wait_for(lambda: not sleepers.alive(), 30)
         assert not files.rebuilt
 
-        hide = f"setsid env -i sh -c 'touch hid; exec {hiding.command}' &"
-        files.bash(f"{hide} until rm hid; do sleep 0.05; done")
-        if "survivors" not in BACKENDS[kind].gaps:  # There it dies only if the watch has seen it.
-            wait_for(lambda: not hiding.alive(), 30)
+        def one_survives():
+            hide = f"(setsid env -i sh -c 'touch hid; exec {hiding.command}' &)"
+            files.bash(f"{hide}; until rm hid; do sleep 0.05; done; sleep 0.1")
+            return bool(hiding.alive())
+
+        if "survivors" in BACKENDS[kind].gaps:
+            wait_for(one_survives)  # The worker may chance to see one before it hides.
+        else:
+            assert not one_survives()
 
 
 @every_kind
