@@ -72,6 +72,7 @@ def test_a_containers_limits_are_found_in_either_version_of_cgroups(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.linux
 def test_a_command_starts_at_a_low_priority_and_dumps_no_core(repo, kind):
     said = TaskFiles(repo, kind=kind).bash("nice; ionice; ulimit -Hc; cat /proc/self/oom_score_adj")
     assert said.splitlines() == [str(min(os.nice(0) + 10, 19)), "best-effort: prio 7", "0", "1000"]
