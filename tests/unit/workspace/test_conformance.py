@@ -46,6 +46,7 @@ def connect(server):
     return f": <> /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
 
 
+@pytest.mark.linux
 @every_kind
 def test_what_a_command_reaches(repo, tmp_path, model, monkeypatch, kind):
     user, listed, unlisted = tmp_path / "user", registry(model), registry(model)
@@ -137,6 +138,7 @@ def test_a_cut_commands_edit_is_made_once_and_the_sandbox_adds_no_file(repo, kin
     assert files.saved() == edited | {"app.py": b"VALUE = 1\n"}
 
 
+@pytest.mark.linux
 @isolating
 def test_nothing_of_the_workspace_runs_outside_the_sandbox(repo, tmp_path, kind):
     env = {"BASH_ENV": "./hook", "NODE_OPTIONS": "--require ./absent.js", "LD_DEBUG": "files"}
@@ -150,6 +152,7 @@ def test_nothing_of_the_workspace_runs_outside_the_sandbox(repo, tmp_path, kind)
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.linux
 @every_kind
 def test_what_outlives_a_command_that_ends_or_times_out(repo, kind):
     files = TaskFiles(repo, kind=kind)
@@ -172,6 +175,7 @@ def test_what_outlives_a_command_that_ends_or_times_out(repo, kind):
             assert not one_survives()
 
 
+@pytest.mark.linux
 @every_kind
 def test_a_command_and_its_daemon_die_with_a_worker_that_is_killed(repo, kind):
     script = (

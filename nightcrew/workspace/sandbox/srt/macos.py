@@ -19,8 +19,9 @@ GAPS: Gaps = {
     "keychain's own locks guard what is in it.",
     "loopback": "Commands can reach this machine's ports, such as a database's or another task's "
     "proxy, and can listen on its network.",
-    "survivors": "A process that leaves its group and clears its environment outlives its "
-    "command, still in the sandbox.",
+    "survivors": "A process that leaves its group and clears its environment can outlive its "
+    "command, still in the sandbox. So does one that leaves its group and whose environment macOS "
+    "hides, as it may for Apple's own programs.",
 }
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _DEVICES = ("null", "stdout", "stderr", "fd", "dtracehelper", "autofs_nowait")
