@@ -30,19 +30,23 @@ from activities.runtime.middleware import Middleware
 from activities.runtime.monitoring import health_checks, log_step, track_retry_cause
 from activities.runtime.operator_limits import limits
 from activities.runtime.shutdown import GRACE, GracefulShutdown
+from activities.runtime.signature_guard import check_signatures
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem
 from nightcrew.core.planning.plans import host_queue
+from nightcrew.host.platform import MACOS
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
 from nightcrew.service.embedded.record import task_queue
 from nightcrew.service.worker import options
 from nightcrew.service.worker.health import Health
 from nightcrew.service.worker.logs import log_to_stderr
+from nightcrew.service.worker.open_address import check_not_open
 from nightcrew.service.worker.telemetry import start_telemetry
 from workflows.doctor import Doctor
 from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
+from workflows.query_guard import QueryGuard
 from workflows.run import Run
 from workflows.signal_metadata import ListSignals
 from workflows.task import Task
@@ -68,6 +72,8 @@ async def serve(embedded: str | None) -> None:
     else:
         temporal = await Temporal.connect(home)
         await temporal.check_namespace()
+        if MACOS and not temporal.ui:
+            check_not_open(temporal.client.service_client.config)
     this_worker().embedded = bool(embedded or temporal.ui)
     liveness, shutdown = Liveness(home), GracefulShutdown()
     deployment = Deployment(temporal, embedded=this_worker().embedded)
@@ -80,6 +86,8 @@ async def serve(embedded: str | None) -> None:
         interceptors=[
             JournalGuard(),
             ListSignals(),
+            QueryGuard(),
+            Middleware(check_signatures),
             Middleware(liveness.around_activity),
             Middleware(shutdown.around_activity),
             Middleware(log_step),

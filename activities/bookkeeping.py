@@ -213,6 +213,6 @@ def _run_plan(run: Run, can_be_searched: bool) -> RunPlan:
         finished=run.finished,
         polling=polling_key(run),
         history_events=limits.history_events,
-        details=Secrets().redact(details(run)),
+        details=Secrets().redact(details(run, this_worker().home)),
         searchable=searchable(run) if can_be_searched else None,
     )

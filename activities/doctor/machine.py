@@ -30,8 +30,7 @@ from nightcrew.doctor.findings import (
 from nightcrew.host.programs import ripgrep
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
-from nightcrew.service.embedded.access import CLOSE_IT, exposure
-from nightcrew.service.embedded.record import read_record
+from nightcrew.service.embedded.access import exposure
 from nightcrew.workspace.sandbox.backend import SandboxUnavailable
 from nightcrew.workspace.sandbox.limits.capacity import Share, capacity
 from nightcrew.workspace.sandbox.registry import backend_for
@@ -55,8 +54,8 @@ def _check_machine(doctor: DoctorInput) -> Iterator[Check]:
         yield passed(
             "worker", f"A worker is running on {socket.gethostname()} (pid {os.getpid()})."
         )
-    if this_worker().embedded and (exposed := exposure(read_record(this_worker().home))):
-        yield warning("worker", exposed, CLOSE_IT)
+    if this_worker().embedded and (exposed := exposure(this_worker().home)):
+        yield warning("worker", *exposed)
     yield from preflight.check_repository(pins)
     yield (sandbox := _check_sandbox(pins))
     if sandbox.status != "failed":

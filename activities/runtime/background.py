@@ -8,6 +8,7 @@ from functools import partial
 from activities.runtime.cleanup import clear_workspaces, prune_expired, trim_files
 from activities.runtime.keep_awake import KeepAwake
 from activities.runtime.outbox import OutboxReader
+from activities.runtime.revival import revive_runs
 from activities.runtime.this_worker import this_worker
 from activities.schedules.scheduler import maintain_schedules
 from nightcrew.host.keep_awake import inhibitor_command
@@ -23,6 +24,8 @@ def background_loops(temporal: Temporal) -> Iterator[Awaitable[None]]:
     yield _repeat("Pruning", partial(asyncio.to_thread, prune_expired), every=5, backoff=600)
     yield _repeat("Trimming", partial(asyncio.to_thread, trim_files), every=30, backoff=600)
     yield _repeat("Maintaining schedules", partial(maintain_schedules, temporal.client), every=60)
+    if this_worker().embedded:
+        yield _repeat("Reviving runs", partial(revive_runs, temporal), every=5, backoff=10)
     if this_worker().host:
         yield _repeat("Clearing workspaces", partial(asyncio.to_thread, clear_workspaces), every=5)
 

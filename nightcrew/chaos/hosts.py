@@ -93,6 +93,7 @@ def start_hosts(testbed: Testbed) -> dict[str, Host]:
     """Also points the testbed's commands at them."""
     hosts = {"Postgres": _postgres(testbed), "server": _temporal(testbed)}
     testbed.env |= {"NIGHTCREW_JOURNAL": testbed.journal, "TEMPORAL_ADDRESS": testbed.address}
+    testbed.env["NIGHTCREW_ALLOW_OPEN_TEMPORAL"] = "1"  # Its agents only follow a script.
     for name in WORKERS:
         home = testbed.host(name.replace(" ", "-"))
         env = testbed.env | {"NIGHTCREW_HOME": str(home)}

@@ -46,7 +46,7 @@ class Experiment:
 
     def service(self) -> dict[str, psutil.Process]:
         up = json.loads(self.testbed.nightcrew("up", "--json"))
-        self.testbed.address = up["address"]
+        self.testbed.address = up["cli_address"]
         return {n: psutil.Process(up[f"{n}_pid"]) for n in ("supervisor", "server", "worker")}
 
 

@@ -7,11 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.exceptions import TemporalError
+from temporalio.service import HttpConnectProxyConfig
 
 from nightcrew.chaos.evidence import Delivery, Json
 
@@ -106,6 +108,10 @@ def _first(payloads: Payloads) -> Json:
 def _ask(address: str, question: Callable[[Client], Awaitable[T]], seconds: float) -> T:
     async def ask() -> T:
         async with asyncio.timeout(seconds):
+            if address.startswith("unix:"):  # The SDK takes a unix socket only as a proxy.
+                proxy = HttpConnectProxyConfig(unquote(address).replace("//", "", 1))
+                client = await Client.connect("127.0.0.1:7233", http_connect_proxy_config=proxy)
+                return await question(client)
             return await question(await Client.connect(address))
 
     try:

@@ -14,6 +14,7 @@ from nightcrew.doctor.findings import Check, DoctorInput, Findings, failed, foun
 from nightcrew.host.files import remove_tree
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded.control import service_failure
+from nightcrew.service.embedded.open_server import signed_id
 from nightcrew.service.session import BaseSession
 
 _POLL = 0.5
@@ -43,7 +44,7 @@ async def run_doctor(
         if temporal.ui:
             session.send_variables(doctor.id, doctor.pins, path=True)
         if temporal.ui or await _worker_polls(temporal):
-            await _follow(session, temporal, await _start(temporal, doctor), update)
+            await _follow(session, temporal, await _start(session, temporal, doctor), update)
         else:
             fix = "Run `nightcrew worker`, with the same Temporal settings."
             update(found(failed("worker", f"No worker serves `{temporal.queue}`.", fix)))
@@ -64,11 +65,12 @@ async def _worker_polls(temporal: Temporal) -> bool:
     return polls
 
 
-async def _start(temporal: Temporal, doctor: DoctorInput) -> _Handle:
+async def _start(session: BaseSession, temporal: Temporal, doctor: DoctorInput) -> _Handle:
+    seconds = int(_WORKFLOW_TIMEOUT.total_seconds())
     return await temporal.client.start_workflow(
         "Doctor",
         doctor,
-        id=doctor.id,
+        id=signed_id(session.home, doctor.id, "doctor", doctor.model_dump_json(), seconds=seconds),
         task_queue=temporal.queue,
         result_type=Findings,
         execution_timeout=_WORKFLOW_TIMEOUT,
@@ -98,6 +100,6 @@ async def _follow(
         if not result.done():  # A worker that comes later must not spend on it.
             with suppress(RPCError):
                 await handle.terminate(reason="Nobody waits for it.", rpc_timeout=_RPC_WAIT)
-            remove_tree(session.home.folder("workspaces") / handle.id)
+            remove_tree(session.home.folder("workspaces") / handle.id.partition("~")[0])
         result.cancel()
         await asyncio.gather(result, return_exceptions=True)

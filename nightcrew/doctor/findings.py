@@ -30,7 +30,7 @@ class DoctorInput(TolerantValue):
     """The input of the `Doctor` workflow."""
 
     id: str
-    """The workflow's id, under which the embedded service holds its variables."""
+    """The name under which the embedded service holds its variables."""
     pins: Pins
 
 

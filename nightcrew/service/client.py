@@ -22,6 +22,7 @@ from nightcrew.core.errors import Unavailable
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
 from nightcrew.service.embedded import control
+from nightcrew.service.embedded.open_server import is_signing_address
 from nightcrew.service.embedded.record import read_record, socket_address, task_queue
 from nightcrew.service.embedded.relay import SOCKET
 from nightcrew.service.worker.telemetry import runtime
@@ -55,7 +56,9 @@ def external_address(home: Home) -> str | None:
         raise Unavailable(f"Temporal's connection settings cannot be used: {error}") from None
     record = read_record(home)
     ours = (record.address, f"localhost:{record.port}") if record and record.supervisor else ()
-    return address if address and address not in ours else None
+    return (
+        address if address and not (address in ours or is_signing_address(home, address)) else None
+    )
 
 
 async def connect_embedded(address: str, home: Home | None = None) -> Client:

@@ -8,8 +8,9 @@ from nightcrew.core.planning.plans import Searchable
 from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import clip_lines, listed, one_line
+from nightcrew.host.home import Home
 from nightcrew.views.document import Block, Commands, Output, Paragraph, as_markdown
-from nightcrew.views.report.cards import run_argument, signal_lines
+from nightcrew.views.report.cards import run_argument, signal_lines, way_in
 from nightcrew.views.report.report import headline, ignored_signals
 
 _REQUESTS_SHOWN = 20
@@ -17,8 +18,11 @@ _PAYLOAD_BYTES = 500_000  # A server warns at 512 KB, and refuses 2 MB.
 _LONGEST_KEYWORD = 255  # What a server on Postgres or MySQL can store.
 
 
-def details(run: Run) -> str:
-    page: list[Block] = [Paragraph(headline(run)), Commands([_query_line(run, "report")])]
+def details(run: Run, home: Home) -> str:
+    page: list[Block] = [
+        Paragraph(headline(run)),
+        Commands([*way_in(home), _query_line(run, "report")]),
+    ]
     for request in run.open_requests[:_REQUESTS_SHOWN]:
         page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))
         page += [Paragraph(f"Flagged: {one_line(flag, 200)}") for flag in request.flags[:3]]

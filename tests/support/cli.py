@@ -13,6 +13,7 @@ from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.journal.store import Journal
 from nightcrew.service.embedded.control import ask
+from nightcrew.service.embedded.open_server import signing_address
 from nightcrew.service.embedded.record import Question
 from nightcrew.views.log import as_json
 from nightcrew.views.status import view_run
@@ -89,6 +90,7 @@ class Cli:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         self.env |= {"NIGHTCREW_HOME": str(home), "TEMPORAL_CONFIG_FILE": f"{home}.no-profiles"}
         self.env["NIGHTCREW_CLAUDE_CODE"] = f"{home}.no-claude"
+        self.env["NIGHTCREW_ALLOW_OPEN_TEMPORAL"] = "1"  # For the servers that tests start.
 
     def __call__(self, *args, code=0, cwd=None, env=None):
         """Run a command, and require this exit code unless it is None."""
@@ -125,6 +127,7 @@ class Cli:
         """The `temporal` CLI, aimed at this home's server."""
         answer = ask(Home(self.home), Question()) if self.home.exists() else None
         address = answer.ready.address if answer and answer.ready else self.json("up")["address"]
+        address = signing_address(Home(self.home)) or address
         command = [find_program("temporal"), *args, "--address", address]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
 

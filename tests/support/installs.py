@@ -56,7 +56,13 @@ class Release(Cli):
     # Today's code must not touch this home: it might migrate the journal or replace the service.
 
     def temporal(self, *args):
-        command = [find_program("temporal"), *args, "--address", self.json("up")["address"]]
+        up = self.json("up")
+        command = [
+            find_program("temporal"),
+            *args,
+            "--address",
+            up.get("cli_address", up["address"]),
+        ]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=200)
 
     def status(self, run):

@@ -4,12 +4,17 @@ import base64
 import json
 import socket
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 import psutil
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.service import HttpConnectProxyConfig
 
+from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
 from nightcrew.service.client import connect_embedded
+from nightcrew.service.embedded.open_server import signing_address
 from tests.support.cli import wait_for
 from tests.support.launcher import forked_worker
 from tests.support.paths import ROOT
@@ -54,6 +59,17 @@ class Workers:
 
     def crash_with_children(self):
         self.crash(*self.latest.children(recursive=True))
+
+
+async def connect_as_owner(cli):
+    """A client whose commands and queries are obeyed, also where the server is open."""
+    address, home = Service(cli).address, Home(cli.home)
+    if not (signer := signing_address(home)):
+        return await connect_embedded(address)
+    proxy = HttpConnectProxyConfig(unquote(signer).replace("//", "", 1))
+    return await Client.connect(
+        address, http_connect_proxy_config=proxy, data_converter=pydantic_data_converter
+    )
 
 
 def port_of(address):

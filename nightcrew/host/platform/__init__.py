@@ -23,7 +23,7 @@ MACOS = sys.platform == "darwin"
 UTF8_LOCALE = "en_US.UTF-8" if MACOS else "C.UTF-8"
 PROC = Path("/proc")
 KERNEL_FOLDERS = ("/proc", "/dev") if LINUX else ("/dev",)
-_LONGEST_SOCKET_PATH = 100  # macOS has room for 104 bytes, and Linux for 108.
+LONGEST_SOCKET_PATH = 100  # macOS has room for 104 bytes, and Linux for 108.
 _MEMORY_LINE = re.compile(rb"(?m)^(Rss\w+|Pss_\w+|VmSwap|SwapPss|Threads):\s+(\d+)")
 _MEMORY_NAMES = ((b"Pss_Anon", b"RssAnon"), (b"SwapPss", b"VmSwap"), (b"Pss_Shmem", b"RssShmem"))
 _SYSTEMD = ("systemd-inhibit", "--what=idle:sleep", "--who=nightcrew", "--why=A run is at work")
@@ -85,7 +85,7 @@ def copy_command() -> list[str]:
 @contextmanager
 def socket_path(path: Path) -> Iterator[str]:
     """A unix socket's path or, if that is too long, an alias that lasts as long as the block."""
-    if len(bytes(path)) <= _LONGEST_SOCKET_PATH:
+    if len(bytes(path)) <= LONGEST_SOCKET_PATH:
         yield str(path)
     elif LINUX:  # Unlike a link, this needs no room on a disk, and kill -9 leaves nothing of it.
         descriptor = os.open(path.parent, os.O_RDONLY)

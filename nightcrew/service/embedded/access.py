@@ -12,12 +12,9 @@ from nightcrew.host.platform import LINUX
 from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
 from nightcrew.host.python import module_command
-from nightcrew.service.embedded.record import Service
+from nightcrew.service.embedded.open_server import owners_line
+from nightcrew.service.embedded.record import Service, read_record
 
-CLOSE_IT = (
-    "Use a machine that nobody else uses, or allow bubblewrap and run `nightcrew down`, or set "
-    "TEMPORAL_ADDRESS to a server that has access control."
-)
 _USUAL_PORTS = (7233, 8233)
 _UI_WAIT = 15
 
@@ -54,15 +51,17 @@ def _isolation() -> list[str]:
     return bwrap
 
 
-def exposure(service: Service | None) -> str | None:
-    """What is left open, if the server shares this machine's network."""
-    if service is None or (service.relay and service.not_isolated is None):
+def exposure(home: Home) -> tuple[str, str] | None:
+    """What is left open if the server shares this machine's network, and the owner's way in."""
+    if not ((line := owners_line(home)) and (service := read_record(home))):
         return None
     return (
-        "The embedded Temporal server's own ports are open on loopback. Any user or program on "
-        "this machine, and any web page that finds those ports, can read runs, approve them and "
-        "run commands as you. It could not be given a network of its own: "
-        f"{service.not_isolated or 'an older nightcrew started it.'}"
+        "The embedded Temporal server is open on loopback, so nightcrew obeys only what is signed. "
+        "Other users and programs on this machine, agents included, cannot approve, steer or start "
+        "a run. They can read Temporal's histories, with settings and previews of steps, and can "
+        "hold up or interrupt work. It could not be given a network of its own: "
+        f"{service.not_isolated}",
+        f"Before you use the `temporal` CLI, type: {line}",
     )
 
 

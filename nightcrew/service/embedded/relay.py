@@ -2,7 +2,8 @@
 
 The server runs in a network namespace that holds nothing else. The relay stays outside, listens on
 loopback and on a unix socket, and joins each caller that it admits to a connection which
-`service.embedded.server` has opened inside. When any of them dies, the others end.
+`service.embedded.server` has opened inside. When any of them dies, the others end. Where
+there can be no such namespace, the server is open, and the owner comes in through `signer`.
 
 Its arguments are `PORT UI_PORT TEMPORAL FOLDER [BWRAP...]`, and it runs in the folder for the unix
 socket. Like `server`, it imports little, since each start waits for that.
@@ -24,8 +25,9 @@ import h11
 from nightcrew.host.python import module_command
 from nightcrew.service.embedded.callers import is_foreign_request, is_owner
 from nightcrew.service.embedded.server import GRPC, UI
+from nightcrew.service.embedded.signatures import Key
 
-SOCKET = "temporal"
+SOCKET, SIGNING_SOCKET = "temporal", "signer"
 _CHUNK = 2**16
 _LINGER = 1.0
 
@@ -44,9 +46,7 @@ class Relay:
 
     def serve_socket(self, caller: socket.socket) -> None:
         """Only the owner can open it. Temporal's SDK takes a unix socket only as a proxy."""
-        parser = h11.Connection(h11.SERVER)
-        if isinstance(_next_event(parser, caller), h11.Request):
-            caller.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+        if _accept_tunnel(caller):
             self._join(caller, GRPC, _pump)
 
     def _join(self, caller: socket.socket, target: bytes, pump: Pump) -> None:
@@ -61,6 +61,23 @@ class Relay:
             replies.start()
             _forward(pump, caller, server)
             replies.join()
+
+
+def _accept_tunnel(caller: socket.socket) -> bool:
+    if asked := isinstance(_next_event(h11.Connection(h11.SERVER), caller), h11.Request):
+        caller.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+    return asked
+
+
+def _signer(key: Key) -> Callable[[socket.socket], None]:
+    from nightcrew.service.embedded import signer  # Now, since the CLI does not wait for long.
+
+    def serve(caller: socket.socket) -> None:
+        """The `temporal` CLI speaks HTTP/2 at once, and the SDK first asks with CONNECT."""
+        if caller.recv(1, socket.MSG_PEEK) != b"C" or _accept_tunnel(caller):
+            signer.serve(caller, key, Path(SOCKET).absolute())
+
+    return serve
 
 
 def _forward(pump: Pump, source: socket.socket, sink: socket.socket) -> None:
@@ -131,12 +148,15 @@ def main() -> None:
     port, ui_port, temporal, folder, *isolation = sys.argv[1:]
     ours, theirs = socket.socketpair()
     relay = Relay(ours)
-    Path(SOCKET).unlink(missing_ok=True)
-    listeners = {
+    for name in (SOCKET, SIGNING_SOCKET):
+        Path(name).unlink(missing_ok=True)
+    listeners: dict[socket.socket, Callable[[socket.socket], None]] = {
         socket.create_server(SOCKET, family=socket.AF_UNIX): relay.serve_socket,
         socket.create_server(("127.0.0.1", int(port))): partial(relay.serve_port, GRPC),
         socket.create_server(("127.0.0.1", int(ui_port))): partial(relay.serve_port, UI),
     }
+    if key := Key.read(Path.cwd()):
+        listeners[socket.create_server(SIGNING_SOCKET, family=socket.AF_UNIX)] = _signer(key)
     inside = module_command("nightcrew.service.embedded.server", temporal, str(theirs.fileno()))
     with theirs:
         server = subprocess.Popen([*isolation, *inside], cwd=folder, pass_fds=[theirs.fileno()])

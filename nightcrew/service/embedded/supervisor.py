@@ -24,6 +24,7 @@ from nightcrew.host.home import Home
 from nightcrew.service.deploys.build import this_build
 from nightcrew.service.embedded.access import choose_ports, relay_command
 from nightcrew.service.embedded.control import end, end_processes, worker_command
+from nightcrew.service.embedded.open_server import set_open
 from nightcrew.service.embedded.record import (
     Answer,
     Process,
@@ -116,6 +117,7 @@ class Supervisor:
         self._service = self._service.but(port=port, ui_port=ui_port)
         folder = self._home.folder("temporal")
         command, not_isolated = relay_command(self._temporal, folder, self._service)
+        set_open(self._home, not_isolated is not None)
         self._relay = self._spawn(
             "temporal",
             command,

@@ -19,6 +19,7 @@ from nightcrew.core.state.run import Request, Run
 from nightcrew.core.text import clip, one_line
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
+from nightcrew.service.embedded.open_server import owners_line
 from nightcrew.views.conflicts.order import Conflicts, conflicts_of
 from nightcrew.views.conflicts.wording import task_advice
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
@@ -66,6 +67,11 @@ def signal_lines(run: Run, request: RequestOpened) -> Iterator[tuple[str, str]]:
             )
 
 
+def way_in(home: Home) -> Iterator[tuple[str, str]]:
+    if line := owners_line(home):
+        yield line, "first, or Temporal's lines are ignored"
+
+
 def pause_notice(run: Run) -> Iterator[Block]:
     if run.paused:
         yield Paragraph(f"Run {run.id} is on hold: {run.paused}. No work goes on until you resume.")
@@ -103,7 +109,9 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
     if closed:
         return page
     others = [line for answer, line in answer_lines(run, opened).items() if answer != "inbox"]
-    commands = Commands([*others, *signal_lines(run, opened)])
+    commands = Commands(
+        [*others, *way_in(home or Home.from_environment()), *signal_lines(run, opened)]
+    )
     page += [Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
     return [*page, *pause_notice(run)]
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from nightcrew.host.home import Home
 from nightcrew.views import merged_by_hand
 from nightcrew.views.conflicts import pairs
 from nightcrew.views.document import as_markdown
@@ -51,7 +52,9 @@ def test_a_conflict_is_marked_and_the_order_that_is_advised_works(own_scenario, 
     for listing in (inbox, pages[0].body, pages[1].body):
         assert listing.index(requests["large"]) < listing.index(requests["small"])
     assert "conflict" not in card(scenario, requests["apart"]).replace(str(scenario.repo.path), "")
-    assert "It may conflict with large, apart." in details(scenario.state())
+    assert "It may conflict with large, apart." in details(
+        scenario.state(), Home(scenario.cli.home)
+    )
     monkeypatch.undo()
 
     cli("approve", requests["large"])

@@ -11,7 +11,6 @@ from nightcrew.host.programs import find_program
 from tests.support.cli import tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.processes import HeldReply
-from tests.support.service import Service
 from tests.support.soak import first_in_ci
 
 RUN = ("--type", "Run", "--task-queue", "nightcrew")
@@ -20,7 +19,7 @@ WRITE = bash("echo new > new.txt")
 
 @cache
 def address_of(cli):
-    return Service(cli).address
+    return cli.json("up")["cli_address"]
 
 
 def workflow(scenario, verb, *args, succeeds=True):

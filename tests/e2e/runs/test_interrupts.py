@@ -4,19 +4,19 @@ import asyncio
 
 import pytest
 
-from nightcrew.service.client import connect_embedded
+from nightcrew.host.home import Home
+from nightcrew.service.embedded.open_server import key_of
 from tests.support.approvals import faults
 from tests.support.cli import Scenario, wait_for
 from tests.support.processes import appends_around, kill, suspended, wait_until_gone
-from tests.support.service import Service
+from tests.support.service import Service, connect_as_owner
 
 
 def with_workflow(scenario, act):
     async def connected():
-        client = await connect_embedded(address)
+        client = await connect_as_owner(scenario.cli)
         return await act(client.get_workflow_handle(scenario.id))
 
-    address = Service(scenario.cli).address
     return asyncio.run(connected())
 
 
@@ -66,7 +66,8 @@ def test_cancelling_the_workflow_stops_the_run_each_time_and_leaves_it_open(scen
         cancelled, _ = with_workflow(scenario, execution)
         assert scenario.cli.temporal("workflow", "cancel", "-w", scenario.id).returncode == 0
         wait_until_gone(command)
-        wait_for(lambda old=cancelled: with_workflow(scenario, execution)[0] != old)
+        if not key_of(Home(scenario.cli.home)):  # The signer sends `stop` in its place.
+            wait_for(lambda old=cancelled: with_workflow(scenario, execution)[0] != old)
         assert with_workflow(scenario, execution)[1] == "RUNNING"
         assert scenario.state().paused == "stopped by temporal workflow cancel"
         with_workflow(scenario, lambda workflow: workflow.signal("resume"))

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
@@ -22,6 +23,7 @@ from tests.support.processes import Gate, kill, processes_in
 from tests.support.service import Service
 from tests.support.workspaces import isolating_kinds
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux isolates the server.")
 NOBODY = 65534
 NAMESPACE = "/api/v1/namespaces/default"
 FOREIGN = [
@@ -137,24 +139,6 @@ def test_setup_has_the_hosts_network_but_not_temporal(scenario, model, tmp_path,
 
     [seen] = model.of("coder")[1].results
     assert seen.startswith("HTTP/1.1 403\n") and "failed reaching server" in seen
-
-
-@pytest.mark.slow
-def test_with_no_bubblewrap_the_service_starts_and_says_what_is_open(own_scenario, tmp_path):
-    cli, bwrap = own_scenario.cli, tmp_path / "bin/bwrap"
-    bwrap.parent.mkdir()
-    bwrap.write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n")
-    bwrap.chmod(0o755)
-    cli.env["PATH"] = f"{bwrap.parent}{os.pathsep}{cli.env['PATH']}"
-
-    up = cli("up")
-    doctor = cli("doctor", "--config", own_scenario.configure(), code=None)
-
-    for said in (up.stderr, doctor.stdout + doctor.stderr):
-        said = " ".join(said.split())
-        assert "Any user or program on this machine" in said
-        assert "a network of its own: bwrap: No permissions" in said
-    assert cli.temporal("workflow", "count").returncode == 0
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from nightcrew.schedules.listing import schedule_page, scheduled_run_page, sched
 from nightcrew.schedules.status import schedule_warnings, view_schedule, view_scheduled_run
 from nightcrew.service import schedules
 from nightcrew.service.client import Temporal
+from nightcrew.service.embedded.open_server import signed_id
 from nightcrew.service.schedule_variables import send_variables
 from nightcrew.service.session import login
 
@@ -91,6 +92,7 @@ def now(name: Name, as_json: Json = False) -> None:
         temporal = await _connect(session)
         _share_variables(session, schedule)
         id = f"{schedules.temporal_id(schedule)}-by-hand-{time.time_ns()}"
+        id = signed_id(session.home, id, "schedule now", name)
         started: ScheduledRun = await temporal.client.execute_workflow(
             schedules.WORKFLOW, name, id=id, task_queue=schedule.queue, result_type=ScheduledRun
         )

@@ -9,7 +9,8 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.service.client import Temporal, external_address
 from nightcrew.service.embedded import control
-from nightcrew.service.embedded.access import CLOSE_IT, exposure, wait_for_ui
+from nightcrew.service.embedded.access import exposure, wait_for_ui
+from nightcrew.service.embedded.open_server import signing_address
 from nightcrew.service.embedded.record import Question
 from nightcrew.service.schedule_variables import send_all_variables
 from nightcrew.service.session import set_variables, toolchain_variables
@@ -29,14 +30,14 @@ def command(as_json: Json = False) -> None:
     asyncio.run(_start_missing_workflows(session))
     if not wait_for_ui(service):
         say("Temporal's web UI does not answer yet. Runs do not need it.")
-    if exposed := exposure(service):
-        warn(exposed, CLOSE_IT)
+    warn(*exposure(session.home) or ())
+    for_cli = signing_address(session.home) or service.address
     if as_json:
         names = ("supervisor", "server", "worker")
         pids = {f"{name}_pid": getattr(service, name).pid for name in names}
-        print_json({"address": service.address, "ui": service.ui} | pids)
+        print_json({"address": service.address, "cli_address": for_cli, "ui": service.ui} | pids)
     else:
-        print(f"Temporal: {service.address}\nWeb UI:   {service.ui}")
+        print(f"Temporal: {for_cli}\nWeb UI:   {service.ui}")
 
 
 async def _start_missing_workflows(session: Session) -> None:

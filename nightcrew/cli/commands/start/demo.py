@@ -27,6 +27,7 @@ from nightcrew.demo import EXPECTED, create_project
 from nightcrew.host.programs import find_program
 from nightcrew.intake.settings_file import from_file
 from nightcrew.service.embedded import control
+from nightcrew.service.embedded.open_server import signing_address
 from nightcrew.views.report.report import report
 from nightcrew.workspace.sandbox.registry import default_or_none
 
@@ -91,7 +92,8 @@ def _approve_by_signal(session: Session, run: Run) -> None:
     payload = json.dumps({"request": request.id, "by": "the demo"})
     signal = ["workflow", "signal", "-w", run.id, "--name", "approve", "--input", payload]
     say(f"  temporal {shlex.join(signal)}", "bold")
-    address = ["--address", control.up(session.home).address]
+    service = control.up(session.home)
+    address = ["--address", signing_address(session.home) or service.address]
     subprocess.run([find_program("temporal"), *signal, *address], check=True, capture_output=True)
     while not session.journal.run(run.id).requests[request.id].closed:
         time.sleep(0.1)
