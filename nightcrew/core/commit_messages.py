@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from nightcrew.core.forge_escaping import defused
+from nightcrew.core.forge_escaping import defused, defused_for_gitlab
 from nightcrew.core.settings import CommitSettings
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import Run
@@ -37,9 +37,11 @@ def merge_message(run: Run, what: str) -> str:
 
 
 def message_for(run: Run, task: Task, summary: str) -> str:
-    # On GitHub, a commit that quotes "fixes #7" closes that issue.
-    on_github = run.settings.deliver == "pull-request" or task.spec.issue
-    return compose(run.pins, run.id, task.id, defused(summary) if on_github else summary)
+    # On a forge, a commit that quotes "fixes #7" closes that issue.
+    if run.settings.deliver == "pull-request" or task.spec.issue:
+        summary = defused(summary)
+        summary = defused_for_gitlab(summary) if run.settings.forge.kind == "gitlab" else summary
+    return compose(run.pins, run.id, task.id, summary)
 
 
 def compose(pins: Pins, run: str, task: str, summary: str) -> str:

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from pydantic import BaseModel, field_validator
+from pydantic import AliasPath, BaseModel, Field, field_validator
 
 from nightcrew.core.text import clip
 from nightcrew.core.values import GitId
@@ -54,14 +54,16 @@ def _not_superseded(
 ) -> list["_Run"]:
     """A workflow that starts twice on a commit leaves two suites, and only the later one counts."""
     path = f"{repository}/actions/runs"
-    started = list(api.each_in(_Workflows, lambda page: page.workflow_runs, path, head_sha=commit))
-    latest = {(w.workflow_id, w.event): w.id for w in sorted(started, key=lambda w: w.id)}
-    old = {w.check_suite_id for w in started if w.id != latest[w.workflow_id, w.event]}
-    superseded = [run for run in runs if run.check_suite and run.check_suite.id in old]
-    current = [run for run in runs if run not in superseded]
-    # A job that the later start skipped, or has yet to reach, has not passed by that.
-    redone = {run.name for run in current if run.conclusion != "skipped"}
-    return current + [run for run in superseded if run.name not in redone]
+    started = api.each_in(_Workflows, lambda page: page.workflow_runs, path, head_sha=commit)
+    workflows = {start.check_suite_id: (start.workflow_id, start.event) for start in started}
+
+    def job(run: _Run) -> object:
+        return workflows.get(run.suite, run.suite), run.name
+
+    # A job that the later start skipped has not passed by that.
+    ranked = sorted(runs, key=lambda run: (run.conclusion != "skipped", run.suite))
+    counts = {job(run): run.suite for run in ranked}
+    return [run for run in runs if run.suite == counts[job(run)]]
 
 
 class _Output(BaseModel):
@@ -80,10 +82,6 @@ class _App(BaseModel):
     slug: str = ""
 
 
-class _Suite(BaseModel):
-    id: int
-
-
 class _Run(BaseModel):
     id: int
     name: str
@@ -92,7 +90,7 @@ class _Run(BaseModel):
     html_url: str | None = None
     output: _Output = _Output()
     app: _App | None = None
-    check_suite: _Suite | None = None
+    suite: int = Field(default=0, validation_alias=AliasPath("check_suite", "id"))
 
     @property
     def is_job(self) -> bool:

@@ -6,11 +6,13 @@ from contextlib import closing
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.forge.gitea import Gitea
 from nightcrew.forge.github import GitHub
+from nightcrew.forge.gitlab import GitLab
 from nightcrew.forge.protocol import Forge
 
 FORGES: dict[str, Callable[[ForgeSettings, Mapping[str, str], float], Forge]] = {
     "github": GitHub,
     "gitea": Gitea,
+    "gitlab": GitLab,
 }
 INTERACTIVE = 10.0
 """The `max_wait` of a command that a person is waiting for."""

@@ -39,7 +39,7 @@ class Dialect:
     """The query that asks for the largest page."""
     rate_limit_headers: tuple[str, str]
     """How many requests remain, and the Unix time at which that is reset."""
-    permissions_header: str
+    permissions_header: str | None
     """What a refused token would need."""
     error_message: Callable[[httpx2.Response], str]
 
@@ -266,7 +266,7 @@ class RestClient:
             return Denied(f"{said} Export a valid token as {self._variable}.")
         if status == 404:
             return Denied(f"{said} It does not exist, or {self._variable} may not see it.")
-        needs = response.headers.get(self._dialect.permissions_header, "more rights")
+        needs = response.headers.get(self._dialect.permissions_header or "", "more rights")
         return Denied(f"{said} The token in {self._variable} needs {self._masked(needs)}.")
 
     def _masked(self, text: str) -> str:

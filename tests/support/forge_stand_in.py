@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import shutil
 import socket
 import subprocess
 import threading
@@ -20,6 +21,17 @@ _IDENTITY = ["-c", "user.name=Ada", "-c", "user.email=ada@example.test"]
 
 def now():
     return datetime.now(UTC).isoformat()
+
+
+def _tip(git_dir, branch):
+    """From the files, since a process for each poll would take longer than all the rest."""
+    with suppress(OSError):
+        return (git_dir / "refs/heads" / branch).read_text().strip()
+    with suppress(OSError):
+        for line in (git_dir / "packed-refs").read_text().splitlines():
+            if line.endswith(f" refs/heads/{branch}"):
+                return line.split()[0]
+    return None
 
 
 class Listener:
@@ -118,18 +130,28 @@ class StandIn:
         return None if done.returncode else done.stdout.strip()
 
     def tip(self, branch):
-        with suppress(OSError):
-            return (self.git_dir / "refs/heads" / branch).read_text().strip()
-        return self.git("rev-parse", "--verify", "-q", f"refs/heads/{branch}")
+        return _tip(self.git_dir, branch)
 
-    def push(self, branch, files):
-        parent = self.tip(branch) or self.tip("main")
+    def add_fork(self, owner=OURS):
+        name = f"{owner}/widgets"
+        self.forks[name] = self.git_dir.with_name(f"{self.kind}-of-{owner}.git")
+        shutil.copytree(self.git_dir, self.forks[name], ignore=shutil.ignore_patterns("objects"))
+        (self.forks[name] / "objects").symlink_to(self.git_dir / "objects")
+        return name
+
+    def _head(self, project, branch):
+        return _tip(self.forks.get(project, self.git_dir), branch)
+
+    def push(self, branch, files, fork=None):
+        parent = self._head(fork, branch) or self._head(fork, "main")
         script = f"commit refs/heads/{branch}\ncommitter Ada <ada@example.test> now\n"
         script += "data 9\nA commit\n" + (f"from {parent}\n" if parent else "")
         for name, text in files.items():
             script += f"M 100644 inline {name}\ndata {len(text.encode())}\n{text}\n"
-        assert self.git("fast-import", "--quiet", "--date-format=now", input=script) is not None
-        return self.tip(branch)
+        where = ["-C", str(self.forks.get(fork, self.git_dir))]
+        done = self.git(*where, "fast-import", "--quiet", "--date-format=now", input=script)
+        assert done is not None
+        return self._head(fork, branch)
 
     def _merge(self, base, commit, squash):
         tree = self.git("merge-tree", "--write-tree", base, commit)

@@ -77,8 +77,14 @@ class ForgeServer(Protocol):
 
     def tip(self, branch): ...
 
-    def push(self, branch, files):
+    def push(self, branch, files, fork=None):
         """Commits `{name: text}` to a branch, which starts at `main` if new. Returns the commit."""
+
+    def add_fork(self, owner=OURS):
+        """Returns its name."""
+
+    def open_from_fork(self, fork, branch):
+        """Its owner opens a pull request to `main`. Returns the number."""
 
     def revoke_token(self): ...
 

@@ -138,6 +138,9 @@ class GitHubServer(StandIn):
             if pull["head"]["ref"] == branch
         ]
 
+    def open_from_fork(self, fork, branch):
+        return self._create(branch, "main", "Theirs", "", head_repo=fork).body["number"]
+
     def merge(self, pull, squash=False):
         with self._lock:
             found = self._fresh(self.pulls[pull])
@@ -181,6 +184,8 @@ class GitHubServer(StandIn):
             return self._threads(**call.body["variables"])
         found = re.fullmatch(r"/api/v3/(?:repos/([^/]+/[^/]+)|repositories/\d+)/?(.*)", call.path)
         hidden = not call.authorization and (self.private or call.method != "GET")
+        if found and not hidden and found[1] in self.forks and not found[2]:
+            return Answer(200, {"full_name": found[1], "parent": {"full_name": self.name}})
         if not found or hidden or found[1] not in (None, self.name, self.former_name):
             return error(404, "Not Found")
         here = f"{self.url}/repositories/{_ID}/{found[2]}".rstrip("/")
@@ -220,8 +225,12 @@ class GitHubServer(StandIn):
             case "GET", "pulls":
                 owner, _, branch = call.query.get("head", "").partition(":")
                 pulls = map(self._fresh, self._listed(self.pulls, call.query))
-                ours = self.name.startswith(f"{owner}/")
-                return [p for p in pulls if not branch or (ours and p["head"]["ref"] == branch)]
+                return [
+                    pull
+                    for pull in pulls
+                    if pull["head"]["ref"] == branch
+                    and pull["head"]["repo"]["full_name"].startswith(f"{owner}/")
+                ]
             case "GET", "pulls", number if number in self.pulls:
                 return self._fresh(self.pulls[number])
             case "POST", "pulls":
@@ -261,9 +270,12 @@ class GitHubServer(StandIn):
     def _issue(self, issue):
         return issue | {"comments": len(self.posts.get(f"issues/{issue['number']}/comments", []))}
 
+    def _head_of(self, pull):
+        return self._head(pull["head"]["repo"]["full_name"], pull["head"]["ref"])
+
     def _fresh(self, pull):
         if pull["state"] == "open":
-            pull["head"]["sha"] = self.tip(pull["head"]["ref"])
+            pull["head"]["sha"] = self._head_of(pull)
         return pull
 
     def _permission(self, login):
@@ -300,18 +312,22 @@ class GitHubServer(StandIn):
         for name, most in (("title", 256), ("body", 65_536)):
             if len(fields.get(name, "")) > most:
                 return invalid(message=f"{name} is too long (maximum is {most} characters)")
-        for name in ("head", "base"):
-            if name in fields and not self.tip(fields[name]):
-                return invalid(field=name, code="invalid")
+        if "base" in fields and not self.tip(fields["base"]):
+            return invalid(field="base", code="invalid")
         return None
 
-    def _create(self, head, base, title, body, draft=False):
+    def _create(self, head, base, title, body, draft=False, head_repo=None):
+        owner, _, head = head.rpartition(":")
+        source = head_repo or self.name
+        if not (commit := self._head(source, head)) or not source.startswith(owner):
+            return invalid(field="head", code="invalid")
         if draft and not self.drafts:
             return invalid(message="Draft pull requests are not supported in this repository.")
-        if self.git("rev-list", "--count", f"{base}..{head}") == "0":
+        if self.git("rev-list", "--count", f"{base}..{commit}") == "0":
             return invalid(message=f"No commits between {base} and {head}")
         for pull in self.pulls.values():
-            if (pull["state"], pull["head"]["ref"], pull["base"]["ref"]) == ("open", head, base):
+            ends = pull["head"]["repo"]["full_name"], pull["head"]["ref"], pull["base"]["ref"]
+            if pull["state"] == "open" and ends == (source, head, base):
                 return invalid(message=f"A pull request already exists for acme:{head}.")
         number = self.add_issue(title, body, pull_request={})
         self.pulls[number] = self._post(body, f"pull/{number}", OURS) | {
@@ -321,13 +337,13 @@ class GitHubServer(StandIn):
             "draft": draft,
             "merged_at": None,
             "merge_commit_sha": "0" * 40,
-            "head": {"ref": head, "repo": {"full_name": self.name}},
+            "head": {"ref": head, "repo": {"full_name": source}},
             "base": {"ref": base, "sha": self.tip(base)},
         }
         return Answer(201, self._fresh(self.pulls[number]))
 
     def _update(self, pull, fields):
-        if fields.get("state") == "open" and not self.tip(pull["head"]["ref"]):
+        if fields.get("state") == "open" and not self._head_of(pull):
             return invalid(message="state cannot be changed. The branch has been deleted.")
         pull |= {name: fields[name] for name in ("title", "body", "state") if name in fields}
         pull["base"]["ref"] = fields.get("base", pull["base"]["ref"])

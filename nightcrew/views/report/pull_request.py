@@ -33,12 +33,15 @@ def description(
 
 
 def _links(run: Run, task: Task, below: Sequence[Task]) -> Iterator[str]:
+    forge = run.settings.forge
     if issue := task.spec.issue:
-        here = f"/{run.settings.forge.repository}/issues/{issue.number}".lower()
+        pages = ("issues", "-/issues", "-/work_items")
+        here = tuple(f"/{forge.repository}/{page}/{issue.number}".lower() for page in pages)
         yield f"Closes {f'#{issue.number}' if issue.url.lower().endswith(here) else issue.url}\n"
-    if pulls := [f"#{pull.number}" for other in below if (pull := other.delivery.pull_request)]:
+    sign = "!" if forge.kind == "gitlab" else "#"
+    if pulls := [f"{sign}{pull.number}" for low in below if (pull := low.delivery.pull_request)]:
         whose = "their" if len(pulls) > 1 else "its"
-        targets_the_base = len(pulls) > 1 or run.settings.forge.fork
+        targets_the_base = len(pulls) > 1 or forge.fork
         shown = f" Until then, {whose} changes show here too." if targets_the_base else ""
         yield f"It builds on {', '.join(pulls)}, to be merged first.{shown}\n"
 

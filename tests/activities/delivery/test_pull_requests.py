@@ -57,7 +57,7 @@ def test_an_issue_becomes_a_pull_request_that_its_review_improves(scenario, repo
 
     pull = github.pull_from(branch)
     assert pull["draft"] and pull["base"]["ref"] == "main"
-    assert pull["title"] == "Greet, and fix issue #78"
+    assert pull["title"] == "Greet, and fix the issue #78"
     assert "notes for you: Mind the gap." in pull["body"]
     for evidence in (f"Closes #{number}\n", "No tests were run", "reviewer accepted", "Cost: "):
         assert evidence in pull["body"]

@@ -1,31 +1,21 @@
 """Issues come in whole and as mere text, and the client keeps to GitHub's rules."""
 
 import time
-from contextlib import closing
 
 import pytest
 
 from nightcrew.core.errors import BadInput
-from nightcrew.core.forge_escaping import defused
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.task import Delivery, Steering
 from nightcrew.core.validation import validate
-from nightcrew.forge.errors import Denied, ForgeError, Outage, RateLimited
-from nightcrew.forge.registry import open_forge
+from nightcrew.forge.errors import Denied, ForgeError, RateLimited
 from nightcrew.forge.reviews import review_message
 from nightcrew.intake.backlog.issues import read_issues
-from tests.support.github_server import HANG_UP, TOKEN, Answer, GitHubServer, error
+from tests.support.github_server import TOKEN, Answer, error
 
 ENV = {"GITHUB_TOKEN": TOKEN}
-
-
-@pytest.fixture
-def github(tmp_path):
-    with closing(GitHubServer(tmp_path)) as server:
-        yield server
-    assert not server.broken
 
 
 def read(github, env=ENV, **backlog):
@@ -91,15 +81,6 @@ def test_what_cannot_be_a_task_is_refused_by_name(github):
     assert github.calls[-1].query["page"] == "11"
 
 
-def test_a_public_repository_needs_no_token_and_a_private_one_says_that_it_does(github):
-    number = github.add_issue("Bug")
-
-    with pytest.raises(Denied, match="export a token as GITHUB_TOKEN"):
-        read(github, {}, issues=(number,))
-    github.private = False
-    assert read(github, {}, issues=(number,))[0].brief == "Bug"
-
-
 @pytest.mark.parametrize(
     ("answer", "kind", "said"),
     [
@@ -111,9 +92,6 @@ def test_a_public_repository_needs_no_token_and_a_private_one_says_that_it_does(
         ),
         (error(404, "Not Found"), Denied, "does not exist, or GITHUB_TOKEN may not see it"),
         (error(410, "Issues are disabled"), ForgeError, "410: Issues are disabled"),
-        (Answer(502, "<html>"), Outage, "502: Bad Gateway"),
-        (Answer(200, "Sign in"), Outage, "Check `forge.api_url`"),
-        (HANG_UP, Outage, "did not answer"),
         (error(302, "Found", location="/api/v3/loop"), ForgeError, "again and again"),
     ],
 )
@@ -141,55 +119,16 @@ def test_a_token_that_cannot_be_a_header_is_not_quoted(github):
     ],
 )
 def test_a_rate_limit_is_not_pressed(github, status, message, hint, seconds):
-    github.token = f"{status}-{hint}"  # What is known of a token's limits outlives a client.
     headers = {"x-ratelimit-remaining": "7", "x-ratelimit-reset": int(time.time()) + 900}
     headers |= {"reset": {"x-ratelimit-remaining": "0"}, "retry-after": {hint: 432}, None: {}}[hint]
     github.intercept = lambda call, serve: Answer(status, {"message": message}, headers)
 
     for _ in range(2):
         with pytest.raises(RateLimited) as caught:
-            read(github, {"GITHUB_TOKEN": github.token}, issues=(1,))
+            read(github, issues=(1,))
 
     assert seconds - 30 < caught.value.seconds <= seconds
     assert len(github.calls) == 1
-
-
-def test_a_command_sits_out_a_short_rate_limit(github):
-    number, limits = github.add_issue("Bug"), [error(429, "Slow down", retry_after=1)]
-    github.intercept = lambda call, serve: limits.pop() if limits else serve()
-
-    assert read(github, issues=(number,))[0].brief == "Bug"
-
-
-def test_a_repository_that_moved_is_followed_and_writes_are_a_second_apart(github, repo):
-    github.host(repo)
-    repo.commit({"new.txt": "new"})
-    repo.git("push", "-q", "origin", "main:topic")
-    settings = ForgeSettings(**github.settings())
-    github.former_name, github.name = github.name, "globex/gadgets"
-
-    with open_forge(settings, ENV) as forge:
-        pull = forge.open_draft("topic", "main", "Title", "Body")
-        assert forge.pulls_from("topic") == [pull]
-
-    first, second = github.writes()
-    assert second.body == first.body and second.at - first.at >= 1
-
-
-@pytest.mark.parametrize("header", ["location", "link"])
-def test_no_redirect_or_link_takes_the_token_to_another_server(github, tmp_path, header):
-    with closing(GitHubServer(tmp_path / "other")) as other:
-        url = f"{other.url}/repos/acme/widgets/issues"
-        answers = {
-            "location": error(301, "Moved", location=url),
-            "link": Answer(200, [], {"link": f'<{url}>; rel="next"'}),
-        }
-        github.intercept = lambda call, serve: answers[header]
-
-        with pytest.raises(ForgeError, match="where the token is not sent"):
-            read(github, labels=("night",))
-
-    assert not other.calls
 
 
 def test_a_review_is_passed_on_once(github, sim):
@@ -226,20 +165,6 @@ def test_a_review_is_passed_on_once(github, sim):
     assert review_message(driver.run, task, ENV).endswith("(2 more comments did not fit.)")
     with pytest.raises(BadInput, match="has no pull request"):
         review_message(driver.run, driver.task, ENV)
-
-
-@pytest.mark.parametrize(
-    ("text", "inert"),
-    [
-        ("Fixes #12, closes: GH-3", "Fixes issue #12, closes: issue GH-3"),
-        ("RESOLVED\na/b.c#4 fix \\#5", "RESOLVED\nissue a/b.c#4 fix issue \\#5"),
-        ("fixed https://h.test/a/b/issues/9", "fixed issue https://h.test/a/b/issues/9"),
-        ("cc @ada, (@acme/team)", "cc @\u200bada, (@\u200bacme/team)"),
-        ("ada@h.test fixes the bug in #12", "ada@h.test fixes the bug in #12"),
-    ],
-)
-def test_quoted_text_mentions_nobody_and_closes_nothing(text, inert):
-    assert defused(text) == inert == defused(inert)
 
 
 @pytest.mark.parametrize(
