@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import httpx2
 from pydantic import TypeAdapter, ValidationError
@@ -54,6 +55,7 @@ class _Answer:
 _RATE_LIMITS: dict[str, RateLimit] = {}
 _ANSWERS = Cache[_Answer](room=32_000_000)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_parsed_url = lru_cache(maxsize=4_096)(httpx2.URL)
 
 
 class RestClient:
@@ -67,7 +69,8 @@ class RestClient:
         max_wait: float,
     ) -> None:
         self._dialect, self._forge, self._wait_left = dialect, settings.label, max_wait
-        self._root, self._variable = httpx2.URL(settings.api_url), settings.token_env
+        self._root, self._variable = _parsed_url(settings.api_url), settings.token_env
+        self._base = settings.api_url
         self._token = variables.get(self._variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._token):  # The library's error would quote it.
             raise Denied(f"{self._variable} holds a space or a character that no token has.")
@@ -101,7 +104,7 @@ class RestClient:
         self, shape: type[P], entries: Callable[[P], Sequence[T]], path: str, **query: str
     ) -> Iterator[T]:
         """The same, where each page is an object that holds its `entries`."""
-        url = httpx2.URL(f"{self._root}{path}", params=query | self._dialect.page_size)
+        url = self._url(f"{path}?{urlencode(query | self._dialect.page_size)}")
         for page in range(1, _PAGES + 1):
             answer, unchanged = self._read(shape, url)
             yield from (found := entries(answer.value))
@@ -167,7 +170,7 @@ class RestClient:
         return answer, False
 
     def _url(self, path: str) -> httpx2.URL:
-        return httpx2.URL(f"{self._root}{path}")
+        return _parsed_url(f"{self._base}{path}")
 
     def _is_ours(self, url: httpx2.URL) -> bool:
         return (url.scheme, url.netloc) == (self._root.scheme, self._root.netloc)

@@ -37,6 +37,9 @@ def _tls(_trusted: object) -> ssl.SSLContext:
 
 def whole(response: httpx2.Response) -> httpx2.Response:
     """The same answer with its body read."""
+    if response.status_code == 304:  # HTTP gives it no body.
+        response.read()
+        return response
     body = bytearray()
     with closing(response):
         for chunk in _chunks(response):

@@ -39,9 +39,15 @@ class Listener:
 
     def __init__(self, respond):
         class Handler(BaseHTTPRequestHandler):
-            def handle_any(self):
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+            def handle(self):
                 with suppress(ConnectionError):
-                    respond(self)
+                    super().handle()
+
+            def handle_any(self):
+                self.close_connection = True  # Unless `send` gives it an answer.
+                respond(self)
 
             do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = handle_any
 
@@ -72,7 +78,9 @@ def send(http, answer):
     for name, value in {"Content-Length": len(content), **answer.headers}.items():
         http.send_header(name, str(value))
     http.end_headers()
-    http.wfile.write(content)
+    if content:
+        http.wfile.write(content)
+    http.close_connection = False
 
 
 class StandIn:
