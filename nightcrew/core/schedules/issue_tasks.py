@@ -67,14 +67,14 @@ def issue_tasks(run: Run, commands: Sequence[Record]) -> Iterator[IssueTask]:
             blocks=blocks,
             pull=pull.number if pull else None,
             done=task.succeeded,
-            droppable=_is_open_work(task) and not (run.pruned or overruled),
+            droppable=_is_open_work(run, task) and not (run.pruned or overruled),
             relabel_after=relabel_after if task.status == "skipped" and not run.pruned else None,
         )
 
 
-def _is_open_work(task: Task) -> bool:
+def _is_open_work(run: Run, task: Task) -> bool:
     if task.succeeded:
-        return False
+        return run.is_following(task)
     return not (task.status == "skipped" or task.dropped or task.delivery.merged)
 
 

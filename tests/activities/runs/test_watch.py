@@ -8,17 +8,22 @@ import pytest
 from activities.runtime.this_worker import WorkerContext
 from activities.schedules import launch, look, scheduler
 from nightcrew.core.schedules.schedule import DAY, LASTING
+from nightcrew.core.state.events import CommandIgnored, CommandRecorded, PullRequestOpened
+from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
+from nightcrew.forge.registry import open_forge
 from nightcrew.host.home import Home
 from nightcrew.intake import new_run
 from nightcrew.intake.backlog.sources import with_backlog
 from nightcrew.intake.reload import reload_settings
 from nightcrew.intake.settings_file import from_file
+from nightcrew.journal.attempts import Done
 from nightcrew.journal.schedules import ScheduleStore, all_schedules, recent_runs
 from nightcrew.schedules.creation import new_watch
 from nightcrew.schedules.status import runs_of, schedule_warnings
 from tests.support.cli import write_toml
 from tests.support.forges import STRANGER, Answer, error
+from tests.support.pull_requests import UNGATED
 from tests.support.simulator import REQUIRED, TaskDriver
 
 NAME = "watch-ready"
@@ -50,10 +55,6 @@ class Watch:
         """The task of a new issue, whose run has started."""
         number = self.issue()
         return TaskDriver(self.sim, self.look().run, f"issue-{number}")
-
-    def commands(self, run):
-        events = (record.event for record in self.journal.records(run))
-        return [(e.kind, e.name, e.by) for e in events if e.kind.startswith("word.")]
 
 
 @pytest.fixture
@@ -172,6 +173,47 @@ def test_reopening_continues_nothing_and_a_persons_retry_stands(watch, github, m
     driver.command("retry", task="issue-1")
     watch.look()
     assert driver.task.status == "queued"
+
+
+def proposing(watch, github):
+    """A task whose pull request is about to be opened, and the number that this will have."""
+    watch.configure(deliver="pull-request", gate=UNGATED, follow={})
+    driver = watch.task()
+    driver.run_step()
+    driver.round(revised=1, files=0)
+    driver.run_step()
+    github.push("work", {"new.txt": "x"})
+    with open_forge(driver.run.settings.forge, github.env) as forge:
+        pull = forge.open_draft("work", "main", "Mend it", "")
+    proposed = PullRequest(number=pull.number, url=pull.url, base="main", commit=pull.commit)
+    return driver, Done(PullRequestOpened(task=driver.name, pull_request=proposed)), pull.number
+
+
+def test_a_drop_waits_for_a_delivery_and_then_stops_the_following(watch, github):
+    driver, opened, _ = proposing(watch, github)
+    attempt = driver.begin()
+    github.close_issue(1)
+    watch.look()
+    assert not driver.events(CommandIgnored | CommandRecorded)
+
+    driver.finish(attempt, opened)
+    assert driver.run.is_following(driver.task)
+    watch.look()
+    assert (driver.task.status, driver.run.is_following(driver.task)) == ("done", False)
+
+
+@pytest.mark.parametrize("revising", [False, True])
+def test_a_merge_that_closes_the_issue_drops_nothing(watch, github, revising):
+    driver, opened, pull = proposing(watch, github)
+    driver.finish(driver.begin(), opened)
+    if revising:
+        driver.command("steer", task=driver.name, message="More")
+    github.merge(pull)
+    github.close_issue(1)
+    before = driver.run.seq
+
+    assert watch.look().outcome == "skipped"
+    assert driver.run.seq == before
 
 
 def test_a_list_that_fails_or_skips_an_issue_drops_nothing(watch, github):

@@ -67,6 +67,31 @@ def test_labelled_issues_become_pull_requests_until_the_watch_is_removed(
 
 
 @pytest.mark.slow
+def test_on_gitea_a_followed_run_holds_up_no_other_and_a_merge_drops_nothing(
+    own_scenario, model, gitea
+):
+    cli, model.respond = own_scenario.cli, plays(bash("date +%N > new.txt"), SUBMIT)
+    settings = {"forge": gitea.settings(), "gate": UNGATED, "follow": {"every": "1s"}}
+    config = own_scenario.configure(deliver="pull-request", **settings)
+    assert cli.json("watch", "--label", "ready", "--config", config, env=gitea.env)["every"] == 1
+
+    def followed():
+        number = gitea.add_issue("Mend it", labels=["ready"])
+        wait_for(lambda: (f"issue-{number}", "done") in tasks_of(cli))
+        with cli.journal() as journal:
+            run = journal.run(journal.run_ids()[0])
+        return number, run.id, run.backlog[0].delivery.pull_request.number
+
+    (_, merged, pull), (unwanted, dropped, _) = followed(), followed()
+    gitea.merge(pull)
+    gitea.unlabel(unwanted, "ready")
+
+    wait_for(lambda: {cli.status(run)["status"] for run in (merged, dropped)} == {"finished"})
+    assert [len(cli.events(run, "word.heard")) for run in (merged, dropped)] == [0, 1]
+    assert [status for _, status in tasks_of(cli)] == ["done", "done"]
+
+
+@pytest.mark.slow
 def test_a_kill_in_a_look_or_after_it_makes_no_second_task(own_scenario, model, github):
     cli, script = own_scenario.cli, plays(bash("touch new.txt"), SUBMIT)
     config = own_scenario.configure(**with_pull_requests(github, gate=UNGATED))

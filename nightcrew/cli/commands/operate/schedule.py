@@ -154,7 +154,9 @@ async def save(session: Session, schedule: Schedule, may_exist: bool = False) ->
                 f"time or its sources, first: nightcrew schedule remove {name}"
             )
         _share_variables(session, schedule)  # First, since a watch looks at once.
-        saved = schedule if old else schedule.but(queue=temporal.queue, since=time.time())
+        saved = schedule.but(queue=temporal.queue, since=time.time())
+        if old:  # It may have been paused, or have looked, while it was checked.
+            saved = schedule.but(paused=old.paused, since=old.since, sightings=old.sightings)
         store.save(saved)
     try:
         await schedules.delete(temporal.client, saved)  # It may have outlived its journal.

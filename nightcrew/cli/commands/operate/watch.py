@@ -24,7 +24,7 @@ _MOST_SHOWN = 20
 def command(
     label: Annotated[
         list[str],
-        Option(metavar="NAME", help="Take the issues that someone with write access gave this."),
+        Option(metavar="NAME", help="The label. It counts if someone with write access set it."),
     ],
     every: Annotated[
         str | None,
@@ -74,4 +74,4 @@ def _print_issues(found: Survey) -> None:
     if len(lines) > _MOST_SHOWN:
         say(f"  and {len(lines) - _MOST_SHOWN:,} more.")
     for task, gone in found.unwanted:
-        say(f"{task.task} of run {task.run} will be dropped, as it {gone}.")
+        say(f"{task.task} will be dropped from run {task.run}, as the issue {gone}.")
