@@ -66,6 +66,7 @@ class IssueJson(BaseModel):
     user_notes_count: int | None = None
     author: User | None = None
     labels: list[str] = []
+    updated_at: datetime | None = None
 
     def as_issue(self) -> Issue:
         return Issue(
@@ -77,6 +78,7 @@ class IssueJson(BaseModel):
             has_comments=self.user_notes_count != 0,
             author=login_of(self.author),
             labels=tuple(self.labels),
+            updated=self.updated_at.timestamp() if self.updated_at else 0,
         )
 
 
