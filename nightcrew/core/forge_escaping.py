@@ -10,7 +10,7 @@ _ISSUE = (
 )
 # GitLab acts on "fixes issue #1" too. No forge acts on "fixes the issue #1".
 _CLOSING = re.compile(
-    rf"(?i)({_VERB}[*_]*[:\s][:\s*_]*?)(issues? +)?(?=[*_]*(?:\\?[\[<])?(?:{_ISSUE}))"
+    rf"(?i)({_VERB}[*_]*+[:\s][:\s*_]*+)(issues? +)?(?=(?:\\?[\[<])?(?:{_ISSUE}))"
 )
 _CLOSING_IN_JIRA = re.compile(rf"((?i:{_VERB}):?) (?= *(?:issues? +)?[A-Z][A-Z0-9_]+-\d)")
 _COMMAND = re.compile(r"(?m)^([ \t]*)(?=/[\w-]+(?:\s|$))")

@@ -19,6 +19,7 @@ from nightcrew.core.forge_escaping import defused, defused_for_gitlab
         ("cc @ada, (@acme/team) @_x", "cc @\u200bada, (@\u200bacme/team) @\u200b_x"),
         ("cc &#64;all", "cc &#64;\u200ball"),
         ("/merge\n  /Assign me\r/close", "\u200b/merge\n  \u200b/Assign me\n\u200b/close"),
+        pytest.param("fix " + "_" * 8_000, None, id="in linear time"),
         ("ada@h.test fixes the bug in #12", None),
         ("Fix UTF-8 in\n/usr/bin/env, and/or not", None),
     ],
