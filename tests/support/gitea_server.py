@@ -140,8 +140,13 @@ class GiteaServer:
         fields = {"head": f"{owner}:{branch}", "base": "main", "title": "From a fork"}
         return self.api("POST", f"{self.path}/pulls", owner, **fields)["number"]
 
-    def make_private(self):
-        self.api("PATCH", self.path, private=True)
+    @property
+    def private(self):
+        return self.api("GET", self.path)["private"]
+
+    @private.setter
+    def private(self, private):
+        self.api("PATCH", self.path, private=private)
 
     # --- Issues
 

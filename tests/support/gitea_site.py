@@ -44,7 +44,8 @@ class GiteaSite:
         account = {"username": login, "email": f"{login}@example.com", "password": PASSWORD}
         self.api("POST", "/admin/users", **account, must_change_password=False)
 
-    def new_token(self, login, name, scopes=("write:repository", "write:issue")):
+    def new_token(self, login, name, *more_scopes):
+        scopes = ["write:repository", "write:issue", *more_scopes]
         return self.api("POST", f"/users/{login}/tokens", login, name=name, scopes=scopes)["sha1"]
 
     def submit(self, path, by, /, **form):

@@ -4,6 +4,7 @@ import pytest
 
 from nightcrew.forge import github_threads, rate_limit, rest
 from nightcrew.forge.cache import Cache
+from tests.support.gitea_server import GiteaServer
 from tests.support.github_server import GitHubServer
 from tests.support.gitlab_server import GitLabServer
 
@@ -28,3 +29,9 @@ def gitlab(tmp_path):
     with closing(GitLabServer(tmp_path)) as server:
         yield server
     assert not server.broken
+
+
+@pytest.fixture
+def gitea():
+    with closing(GiteaServer()) as server:
+        yield server

@@ -12,7 +12,7 @@ from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, SeenPu
 from tests.unit.forge.clients import client, open_pull, states
 
 
-@pytest.fixture(params=["github", "gitlab"])
+@pytest.fixture(params=["github", "gitlab", "gitea"])
 def server(request):
     return request.getfixturevalue(request.param)
 
@@ -192,7 +192,7 @@ def test_a_retried_job_replaces_the_first_and_a_failed_one_has_its_log(server, f
 
 def test_what_the_token_may_not_see_is_denied_and_never_taken_for_a_no(server):
     commit = server.push("main", {"app.py": "VALUE = 1\n"})
-    (variable,) = server.env
+    (variable,), server.private = server.env, True
     questions = [lambda forge: forge.tip("main"), lambda forge: forge.may_write(WRITER)]
 
     server.revoke_token()

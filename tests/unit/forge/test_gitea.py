@@ -1,17 +1,15 @@
 """Where a real Gitea differs from the other forges."""
 
-from contextlib import closing
+import time
 
 import pytest
 
-from nightcrew.core.settings import ForgeSettings
-from nightcrew.forge import rate_limit
 from nightcrew.forge.errors import Invalid
-from nightcrew.forge.gitea import Gitea
 from nightcrew.forge.protocol import REPLY_MARK
 from tests.support.cli import wait_for
 from tests.support.forges import OURS, STRANGER, WRITER
 from tests.support.gitea_process import ADMIN
+from tests.unit.forge.clients import client, open_pull
 
 BRANCH = "nightcrew/run/job"
 DONE = f"Done.\n\n{REPLY_MARK}1 -->"
@@ -24,20 +22,15 @@ jobs:
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_pause_between_writes(monkeypatch):
-    monkeypatch.setattr(rate_limit.RateLimit, "until_next_write", lambda _: 0)
-
-
-def opened(gitea, token=None, **settings):
-    env = {"GITEA_TOKEN": token} if token else gitea.env
-    return closing(Gitea(ForgeSettings(**gitea.settings(**settings)), env, 0))
-
-
 @pytest.fixture
 def forge(gitea):
-    with opened(gitea) as forge:
+    with client(gitea) as forge:
         yield forge
+
+
+def client_of(gitea, login, scopes=()):
+    token = gitea.site.new_token(login, f"{gitea.name} again", *scopes)
+    return client(gitea, {"GITEA_TOKEN": token})
 
 
 def test_labels_that_gitea_cannot_filter_by_still_select(gitea, forge):
@@ -50,9 +43,12 @@ def test_labels_that_gitea_cannot_filter_by_still_select(gitea, forge):
 
     assert found("unknown") == found("Night", "unknown") == []
     assert (found("shared"), found("night", "a,b")) == ([plain], [both])
+
+    before = forge.issue(both).updated
+    wait_for(lambda: time.time() > before + 1)
     gitea.unlabel(both, "Night")
-    gitea.label(both, "Night", by=STRANGER)
-    assert forge.labelling(both, "night").login == STRANGER
+    gitea.label(both, "Night")
+    assert forge.issue(both).updated > before
 
 
 def test_a_team_that_can_be_assigned_but_cannot_push_may_not_write(gitea, forge):
@@ -74,24 +70,16 @@ def test_a_team_that_can_be_assigned_but_cannot_push_may_not_write(gitea, forge)
     team("triager", code="read", issues="write", pulls="read")
     assert "triager" in [user["login"] for user in gitea.api("GET", f"{gitea.path}/assignees")]
     assert writers(forge) == []
-    scopes = ["read:repository", "read:organization", "read:user"]
-    with opened(gitea, gitea.site.new_token("coder", "wide", scopes)) as member:
+    with client_of(gitea, "coder", ["read:organization", "read:user"]) as member:
         assert writers(member) == [ADMIN, WRITER, "coder"]
 
 
-def test_only_our_own_pull_requests_are_found_with_the_commit_that_they_had(gitea, forge, repo):
-    first = gitea.push(BRANCH, {"a": "1\n"})
-    fork = gitea.add_fork(STRANGER)
-    with opened(gitea, gitea.site.new_token(STRANGER, gitea.name), fork=fork) as stranger:
-        theirs = stranger.open_draft(BRANCH, "main", "Theirs", "")
-        assert forge.pulls_from(BRANCH) == []
-        ours = forge.open_draft(BRANCH, "main", "Ours", "")
-        assert stranger.pulls_from(BRANCH) == [theirs]
-
+def test_a_merged_pull_request_keeps_its_commit_whatever_becomes_of_its_branch(gitea, forge):
+    ours = open_pull(gitea, forge, BRANCH)
     merged_as = gitea.merge(ours.number)
     gitea.delete_branch(BRANCH)
     (found,) = forge.pulls_from(BRANCH)
-    assert (found.number, found.commit, found.merged_as) == (ours.number, first, merged_as)
+    assert (found.number, found.commit, found.merged_as) == (ours.number, ours.commit, merged_as)
     gitea.push(BRANCH, {"b": "2\n"})
     assert forge.pull(ours.number) == found and forge.tip("nightcrew/run") is None
     with pytest.raises(Invalid):
@@ -99,21 +87,20 @@ def test_only_our_own_pull_requests_are_found_with_the_commit_that_they_had(gite
 
 
 def test_threads_on_one_line_stay_apart_and_a_reply_is_made_once(gitea, forge):
-    gitea.push(BRANCH, {"a": "1\n2\n"})
-    number = forge.open_draft(BRANCH, "main", "Ours", "").number
+    number = open_pull(gitea, forge).number
     reviews = f"{gitea.path}/pulls/{number}/reviews"
 
     def leave_unsent(body):
-        form = {"origin": "diff", "side": "proposed", "path": "a", "line": 2, "content": body}
+        form = {"origin": "diff", "side": "proposed", "path": "app.py", "line": 1, "content": body}
         gitea.site.submit(f"/{gitea.name}/pulls/{number}/files/reviews/comments", OURS, **form)
 
     def lines():
         return [c for c in forge.pull_comments(number) if c.path]
 
-    old = gitea.comment_on_line(number, "Old", "a", 2)
+    old = gitea.comment_on_line(number, "Old", "app.py", 1)
     gitea.reply(number, old, "Agreed")
     gitea.resolve(number, old)
-    gitea.comment_on_line(number, "New", "a", 2)
+    gitea.comment_on_line(number, "New", "app.py", 1)
     leave_unsent(DONE)
     forge.reply(number, lines()[-1].thread, DONE)
 
@@ -133,7 +120,7 @@ def test_threads_on_one_line_stay_apart_and_a_reply_is_made_once(gitea, forge):
 
 
 def test_the_log_of_a_real_job_is_read_where_the_token_can_reach_it(gitea, forge):
-    commit, run = gitea.push(BRANCH, {".gitea/workflows/ci.yml": WORKFLOW}), gitea.site.as_runner
+    commit, run = gitea.push("main", {".gitea/workflows/ci.yml": WORKFLOW}), gitea.site.as_runner
     for result in ("RESULT_CANCELLED", "RESULT_FAILURE"):
         task = wait_for(lambda: run("FetchTask").get("task"))["id"]
         run("UpdateLog", taskId=task, rows=[{"content": f"Ends in {result}"}], noMore=True)
@@ -143,7 +130,7 @@ def test_the_log_of_a_real_job_is_read_where_the_token_can_reach_it(gitea, forge
     assert (lint.state, test.state, test.name) == ("cancelled", "failed", "CI / test (push)")
     assert "Ends in RESULT_FAILURE" in forge.log_of(test)
 
-    gitea.make_private()
+    gitea.private = True
     assert forge.log_of(test) == ""
-    with opened(gitea, gitea.site.new_token(ADMIN, gitea.name)) as owner:
+    with client_of(gitea, ADMIN) as owner:
         assert "Ends in RESULT_FAILURE" in owner.log_of(test)
