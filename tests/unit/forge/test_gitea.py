@@ -74,6 +74,7 @@ def test_a_team_that_can_be_assigned_but_cannot_push_may_not_write(gitea, forge)
         assert writers(member) == [ADMIN, WRITER, "coder"]
 
 
+@pytest.mark.slow
 def test_a_merged_pull_request_keeps_its_commit_whatever_becomes_of_its_branch(gitea, forge):
     ours = open_pull(gitea, forge, BRANCH)
     merged_as = gitea.merge(ours.number)
@@ -86,6 +87,7 @@ def test_a_merged_pull_request_keeps_its_commit_whatever_becomes_of_its_branch(g
         forge.reopen(ours.number)
 
 
+@pytest.mark.slow
 def test_threads_on_one_line_stay_apart_and_a_reply_is_made_once(gitea, forge):
     number = open_pull(gitea, forge).number
     reviews = f"{gitea.path}/pulls/{number}/reviews"
@@ -119,6 +121,7 @@ def test_threads_on_one_line_stay_apart_and_a_reply_is_made_once(gitea, forge):
     assert verdicts == ["First"]
 
 
+@pytest.mark.slow
 def test_the_log_of_a_real_job_is_read_where_the_token_can_reach_it(gitea, forge):
     commit, run = gitea.push("main", {".gitea/workflows/ci.yml": WORKFLOW}), gitea.site.as_runner
     for result in ("RESULT_CANCELLED", "RESULT_FAILURE"):
