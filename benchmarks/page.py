@@ -15,7 +15,7 @@ from benchmarks.contenders import APART, EVERYONE
 from nightcrew.host.programs import find_program
 
 PAGE = Path(__file__).parent.parent / "docs/reference/performance.md"
-_OWN_SECTION = {"subscriptions", "tokens"}
+_OWN_SECTION = {"following", "subscriptions", "tokens"}
 
 
 def tables(findings: list[Findings]) -> str:

@@ -3,7 +3,16 @@
 from collections.abc import Callable
 
 from benchmarks.bench import Bench, Findings
-from benchmarks.measures import commands, growth, loops, many, snapshots, subscriptions, tokens
+from benchmarks.measures import (
+    commands,
+    following,
+    growth,
+    loops,
+    many,
+    snapshots,
+    subscriptions,
+    tokens,
+)
 
 MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "short": loops.short,
@@ -14,6 +23,7 @@ MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "crowd": many.crowd,
     "backlog": many.backlog,
     "parked": many.parked,
+    "following": following.following,
     "snapshot": snapshots.snapshot,
     "startup": commands.startup,
     "subscriptions": subscriptions.subscriptions,

@@ -15,7 +15,7 @@ from benchmarks.model import Stalled
 from benchmarks.workload import Workload
 from nightcrew.service.client import connect_embedded
 
-_AT_ONCE = 8
+AT_ONCE = 8
 _SETTLE, _WATCH = 10, 30
 
 
@@ -57,7 +57,7 @@ def crowd(bench: Bench) -> Findings:
 
 def backlog(bench: Bench) -> Findings:
     def a_task(tasks: int) -> float:
-        seconds = _night(bench, Workload(1), tasks, _AT_ONCE).calling / tasks
+        seconds = _night(bench, Workload(1), tasks, AT_ONCE).calling / tasks
         print(f"  {tasks} tasks: {seconds:.2f} s each", file=sys.stderr)
         return seconds
 
@@ -94,26 +94,26 @@ async def _park(bench: Bench, installation: Installation, runs: int) -> None:
     script = bench.model.script(Workload(1))
     settings = installation.settings(script) | {"deliver": "merge"}
     for n in range(runs):
-        script.wait(lambda n=n: script.reviews > n - _AT_ONCE, installation.alive)  # type: ignore[misc]
+        script.wait(lambda n=n: script.reviews > n - AT_ONCE, installation.alive)  # type: ignore[misc]
         await client.start_workflow(
             "Run", settings, id=f"r{n}", task_queue=installation.service.queue
         )
-    _until_all(installation, runs, "parked")
+    until_all(installation, runs, "parked")
 
 
 async def _drop(installation: Installation, runs: int) -> None:
     client = await connect_embedded(installation.service.address)
 
     async def one_by_one(first: int) -> None:
-        for n in range(first, runs, _AT_ONCE):
+        for n in range(first, runs, AT_ONCE):
             await (run := client.get_workflow_handle(f"r{n}")).signal("drop", {"task": "t0"})
             await run.result()
 
-    await asyncio.gather(*map(one_by_one, range(_AT_ONCE)))
-    _until_all(installation, runs, "finished")
+    await asyncio.gather(*map(one_by_one, range(AT_ONCE)))
+    until_all(installation, runs, "finished")
 
 
-def _until_all(installation: Installation, runs: int, status: str) -> None:
+def until_all(installation: Installation, runs: int, status: str) -> None:
     for _ in range(60):
         found = [
             run["status"] for run in json.loads(installation.nightcrew("status", "--all", "--json"))

@@ -13,8 +13,8 @@ def followed(forge, every="0.1s", gate=UNGATED, follow=None, **settings):
 class Followed:
     """One task's pull request."""
 
-    def __init__(self, scenario, forge, task="job"):
-        self.scenario, self.forge, self.id = scenario, forge, task
+    def __init__(self, scenario, forge, task="job", seconds=90):
+        self.scenario, self.forge, self.id, self.seconds = scenario, forge, task, seconds
         self.branch = scenario.branch(task)
 
     @property
@@ -42,7 +42,7 @@ class Followed:
         return int(self.forge.git("rev-list", "--count", f"main..{self.branch}"))
 
     def until(self, condition):
-        return wait_for(lambda: condition(self.task))
+        return wait_for(lambda: condition(self.task), self.seconds)
 
     def revised(self, rounds):
         """Wait until that round is pushed, and its threads have their replies."""

@@ -37,7 +37,7 @@ def polling_key(run: Run) -> str | None:
 def next_poll(run: Run, task: Task, last: float) -> float:
     """The pace halves while nothing happens. Polls fall on one grid, so they share wake-ups."""
     every, following = _settings(run).every, task.following
-    if owed_replies(task):
+    if owed_replies(task) or last < run.resumed:
         return last
     quiet = max(last - following.changed_at, 0) / (every * _POLLS_AT_EACH_PACE)
     pace = every * min(2 ** int(math.log2(quiet + 1)), SLOWEST)

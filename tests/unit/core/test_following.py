@@ -1,0 +1,129 @@
+"""The pace of the polls, when a revision begins, and the part of a log that it is given."""
+
+from itertools import pairwise
+
+import pytest
+
+from nightcrew.core.ci_logs import failing_part
+from nightcrew.core.planning import following as rules
+from nightcrew.core.settings import Settings
+from nightcrew.core.state import events as e
+from nightcrew.core.state.following import Feedback, ForgeCheck, PullState, Remark
+from nightcrew.journal.attempts import record_all_pending_events
+from tests.support.simulator import DAY, REQUIRED
+
+RED, RUNNING = ForgeCheck(name="tests", state="failed"), ForgeCheck(name="docs", state="pending")
+
+
+def remark(id):
+    return Remark(id=id, login="ada", url="", excerpt="Mend it.")
+
+
+def record(job, *events):
+    with job.sim.write() as tx:
+        tx.append(job.id, events)
+        record_all_pending_events(tx, job.id)
+
+
+def see(job, **state):
+    record(job, e.PullSeen(task=job.name, pull=PullState(head="head", base="main", **state)))
+
+
+def ripe_after(job, seconds):
+    return rules.is_ripe(job.run, job.task, job.sim.now + seconds)
+
+
+@pytest.fixture
+def job(sim, request):
+    settings = {"deliver": "pull-request", "gate": {"pull_requests": False}, "follow": {}}
+    (job,) = sim.prepared(**settings, **getattr(request, "param", {}))
+    job.round(revised=1, files=0)
+    job.run_step()
+    job.run_step()
+    record(job)
+    return job
+
+
+def test_the_pace_slows_to_an_eighth_and_any_change_restores_it(job):
+    polls = [job.sim.now]
+    while polls[-1] < job.sim.now + DAY:
+        polls.append(rules.next_poll(job.run, job.task, polls[-1]))
+    waits = [round(later - earlier) for earlier, later in pairwise(polls)]
+
+    assert (waits[1], waits[-1], max(waits)) == (120, 960, 960) and len(polls) < 110
+    job.sim.now = polls[-1]
+    see(job, passed=1)
+    assert rules.next_poll(job.run, job.task, job.sim.now) == job.sim.now + 120
+
+
+def test_comments_are_gathered_until_a_poll_finds_no_new_one(job):
+    see(job, remarks=(remark("1"),))
+    assert not ripe_after(job, 0) and ripe_after(job, 120)
+
+    job.sim.now += 120
+    see(job, remarks=(remark("1"), remark("2")))
+    assert not ripe_after(job, 0)
+
+    job.sim.now += 120
+    see(job, remarks=(remark("1"), remark("2")), ignored=(remark("3"),), checks=(RUNNING,))
+    assert ripe_after(job, 0)
+
+
+@pytest.mark.parametrize("checks", [(RED, RUNNING), (RED.but(on_base="pending"),)])
+def test_a_failure_waits_a_while_for_the_checks_that_still_run(job, checks):
+    see(job, checks=checks)
+
+    assert not ripe_after(job, 1_199) and ripe_after(job, 1_200)
+
+
+@pytest.mark.parametrize("job", [{"timeouts": {"curfew": "07:00"}}], indirect=True)
+def test_a_curfew_that_passed_while_it_followed_does_not_pause_a_revision(job):
+    job.sim.now += 2 * DAY
+    feedback = Feedback(about="thread", keys=("1",), title="Mend it.")
+
+    record(job, e.FeedbackTaken(task=job.name, feedback=(feedback,)))
+
+    assert (job.run.status, job.step.does) == ("running", "sync")
+    job.sim.now += DAY
+    record(job)
+    assert job.run.status == "paused"
+
+
+def test_a_run_that_follows_is_not_pruned_and_tells_of_its_end_once(job):
+    see(job, passed=1)
+    assert (job.run.status, job.run.prunable) == ("following", False)
+    assert len(job.events(e.RunFollowing)) == 1
+
+    see(job, state="merged", merged_as="merge")
+    assert (job.run.status, job.task.delivery.merged) == ("finished", "merge")
+
+
+def test_a_persons_own_steer_outlasts_the_merge(job):
+    job.command("steer", task=job.name, message="One more thing.")
+
+    see(job, state="merged", merged_as="merge")
+
+    assert (job.run.status, job.step.does) == ("running", "sync")
+
+
+def test_follow_needs_pull_requests():
+    with pytest.raises(ValueError, match="needs `deliver"):
+        Settings(**REQUIRED, follow={})
+
+
+def test_a_log_is_cut_to_its_named_failures_and_the_end_of_the_step():
+    log = "\n".join(
+        [
+            "section_start:1:step_script\rExecuting the script",
+            "--- FAIL: TestEarly (0.00s)",
+            *(f"ok  \tpackage/number{n}" for n in range(5_000)),
+            " 10%\r 50%\r100%",
+            "make: *** [test] Error 1\x07",
+            "section_start:2:cleanup_file_variables\rCleaning up",
+        ]
+    )
+
+    part = failing_part(log)
+
+    assert part.startswith("--- FAIL: TestEarly") and len(part) < 2_000
+    assert part.endswith("number4999\n100%\nmake: *** [test] Error 1\\x07")
