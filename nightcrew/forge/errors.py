@@ -38,4 +38,6 @@ def if_forbidden(advice: str) -> Iterator[None]:
     except Denied as error:
         if error.status != 403:
             raise
-        raise Denied(f"{error} {advice}") from None
+        advised = Denied(f"{error} {advice}")
+        advised.status = error.status
+        raise advised from None

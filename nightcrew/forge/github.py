@@ -9,7 +9,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
 from nightcrew.forge import github_checks
-from nightcrew.forge.errors import ForgeError, if_forbidden
+from nightcrew.forge.errors import Denied, ForgeError, if_forbidden
 from nightcrew.forge.github_json import (
     Event,
     IssueJson,
@@ -57,8 +57,15 @@ class GitHub:
         return found.object.sha if found else None
 
     def may_write(self, login: str) -> bool:
-        with if_forbidden("GitHub says who may write only to an account that may push there."):
-            found = self._find(Permission, f"collaborators/{quote(login, safe='')}/permission")
+        try:
+            with if_forbidden("GitHub says who may write only to an account that may push there."):
+                found = self._find(Permission, f"collaborators/{quote(login, safe='')}/permission")
+        except Denied as error:
+            if not (self._fork and error.status == 403):
+                raise
+            # Of those who may push to the base or to the branch, only the owners are then known.
+            names = (self.project(name).name for name in (self._name, self._fork))
+            return login.lower() in (name.partition("/")[0].lower() for name in names)
         return found is not None and found.permission in ("admin", "write")
 
     def issue(self, number: int) -> Issue:

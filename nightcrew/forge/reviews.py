@@ -9,7 +9,7 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line, printable
 from nightcrew.core.values import digest
-from nightcrew.forge.protocol import REPLY_MARK, Comment, CommentKind
+from nightcrew.forge.protocol import REPLY_MARK, Comment, CommentKind, has_reply_mark
 from nightcrew.forge.quoting import author, quoted, visible
 from nightcrew.forge.registry import INTERACTIVE, open_forge
 
@@ -36,7 +36,7 @@ def review_message(run: Run, task: Task, variables: Mapping[str, str]) -> str:
         raise BadInput(f"Task {task.id} has no pull request. Give your message as TEXT.")
     with open_forge(run.settings.forge, variables, INTERACTIVE) as forge:
         found = forge.pull_comments(pull.number)
-        comments = [c for c in found if visible(c.body) and not is_own_reply(c)]
+        comments = [c for c in found if visible(c.body) and not (c.resolved or is_own_reply(c))]
     handled = task.following.handled
     new = [as_text(c) for c in comments if c.id not in handled and not was_passed_on(task, c)]
     if not new:
@@ -58,7 +58,7 @@ def reply_mark(run: Run, task: Task, thread: int) -> str:
 
 def is_own_reply(comment: Comment) -> bool:
     """The token's account may be the maintainer's own, so the author does not tell."""
-    return comment.body.strip().rpartition("\n")[2].startswith(REPLY_MARK)
+    return has_reply_mark(comment.body)
 
 
 def place_of(comment: Comment) -> str:

@@ -11,6 +11,7 @@ from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.task import Delivery, Steering
 from nightcrew.core.validation import validate
 from nightcrew.forge.errors import Denied, ForgeError, RateLimited
+from nightcrew.forge.registry import open_forge
 from nightcrew.forge.reviews import review_message
 from nightcrew.intake.backlog.issues import read_issues
 from tests.support.github_server import TOKEN, Answer, error
@@ -200,3 +201,16 @@ def test_bad_settings_are_refused_and_not_repeated(key, value, cause):
         validate(ForgeSettings, {key: value}, "settings")
 
     assert "secret" not in str(caught.value)
+
+
+def test_from_a_fork_only_the_two_owners_are_known_to_write(github):
+    def intercept(call, serve):
+        if call.path.endswith("/permission"):
+            return error(403, "Must have push access to view collaborator permission.")
+        return Answer(200, {"full_name": call.path.partition("/repos/")[2]})
+
+    github.intercept = intercept
+    with open_forge(ForgeSettings(**github.settings(fork="grace/widgets")), ENV) as forge:
+        assert [forge.may_write(who) for who in ("Acme", "grace", "mallory")] == [True, True, False]
+    with open_forge(ForgeSettings(**github.settings()), ENV) as forge, pytest.raises(Denied):
+        forge.may_write("acme")
