@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PACKAGES := --quiet --constraint constraints.txt --editable '.[dev]'
 PEERS := build/bench/peers
 # The install compiles nothing, so each of the tests' many processes would compile its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -29,10 +30,12 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# uv installs in a quarter of pip's time. It does not read pip.conf, so pip is there to fall back on.
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nightcrew needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --python $(BIN)/python $(PACKAGES) || $(BIN)/pip install --no-compile $(PACKAGES)
 	touch $@
 
 $(PEERS)/installed: benchmarks/apart/requirements.txt
