@@ -30,8 +30,15 @@ os.environ["NIGHTCREW_CLAUDE_CODE"] = "/nonexistent/claude"  # No test may meet 
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    python = launcher.start_servers()
+    for spec in specs:
+        spec.python = python
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    node.workerinput["launchers"] = launcher.start_servers()
+    node.workerinput["launchers"] = launcher.addresses
 
 
 def pytest_collection(session):

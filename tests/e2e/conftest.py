@@ -10,7 +10,7 @@ from tests.support.cli import Cli, Scenario
 from tests.support.service import Service, Workers
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cli(tmp_path_factory):
     """A service that many tests share. Its processes may be killed, and start again."""
     cli = Cli(tmp_path_factory.mktemp("shared") / "home")

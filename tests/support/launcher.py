@@ -2,7 +2,8 @@
 
 A command would spend a second importing, and a worker four. A fork is still a process of its own,
 with its own environment, folder and exit code. Tests that care how a command starts, or that send
-it signals, run the installed script instead. The workers of xdist share the two servers.
+it signals, run the installed script instead. The workers of xdist share the two servers, and
+are forks too, since each would spend ten seconds importing.
 """
 
 import atexit
@@ -11,6 +12,7 @@ import importlib
 import json
 import os
 import pkgutil
+import shlex
 import signal
 import socket
 import socketserver
@@ -24,8 +26,8 @@ from pathlib import Path
 
 import psutil
 
-_COMMAND, _WORKER = "nightcrew.cli", "worker"
-_SECONDS = {_COMMAND: 280, _WORKER: 3600}
+_COMMAND, _WORKER, _PYTHON = "nightcrew.cli", "worker", "python"
+_SECONDS = {_COMMAND: 280, _WORKER: 3600, _PYTHON: 0}
 _PACKAGES = (
     "cli",
     "core",
@@ -44,6 +46,10 @@ _IMPORTED = {
         *("activities.tools.mcp_client", "anyio._backends._asyncio"),
     ),
 }
+_IMPORTED_BY_TESTS = (
+    *(f"activities.providers.{name}" for name in ("anthropic_messages", "claude_agent", "gemini")),
+    *("openai.resources.responses", "nightcrew.web.server", "psycopg", "temporalio.testing"),
+)
 _IMPORTED_LATE = (
     *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite"),
     *("genai_prices.data", "genai_prices.data_units", "pathspec", "encodings.idna"),
@@ -54,7 +60,10 @@ addresses = {}
 
 
 def start_servers():
-    return {module: _address(module) for module in _IMPORTED}
+    """Start them for xdist. Returns the command that it should take for its workers' Python."""
+    _address(_COMMAND)
+    address = _address(_WORKER, *_IMPORTED_BY_TESTS)
+    return shlex.join([sys.executable, "-P", __file__, "python", address])
 
 
 def launch(args, cwd, env):
@@ -81,21 +90,29 @@ def forked_worker(cwd, env, log):
 
 
 @contextmanager
-def _fork(module, args, cwd, env, outputs):
+def _fork(module, args, cwd, env, outputs, input=os.devnull):
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile() as answers:
         connection.connect(_address(module))
-        order = {"module": module, "args": args, "cwd": cwd, "env": env, "outputs": outputs}
+        order = {"module": module, "args": args, "cwd": cwd, "env": env}
+        order |= {"input": input, "outputs": outputs}
         connection.sendall(json.dumps(order, default=str).encode() + b"\n")
         yield int(answers.readline()), answers
 
 
-def _address(module):
+def _python(address, *args):
+    """Be `python -u -c CODE`, by lending this process's pipes to a fork."""
+    addresses[_PYTHON], pipes = address, f"/proc/{os.getpid()}/fd"
+    with _fork(_PYTHON, args, Path.cwd(), dict(os.environ), [f"{pipes}/1"], f"{pipes}/0") as fork:
+        sys.exit(int(fork[1].readline()))
+
+
+def _address(module, *more):
     """The socket listens at once, so a caller waits in its queue while the server imports."""
     if module not in addresses:
         folder = tempfile.TemporaryDirectory()
         addresses[module] = f"{folder.name}/socket"
         with socket.create_server(addresses[module], family=socket.AF_UNIX) as listener:
-            command = [sys.executable, "-P", "-E", __file__, module, str(os.getpid())]
+            command = [sys.executable, "-P", "-E", __file__, module, str(os.getpid()), *more]
             server = subprocess.Popen(command, stdin=listener)
         atexit.register(lambda: (server.kill(), server.wait(), folder.cleanup()))
     return addresses[module]
@@ -113,9 +130,9 @@ class _Order(socketserver.StreamRequestHandler):
         self.wfile.write(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
-def _run(module, args, cwd, env, outputs):
+def _run(module, args, cwd, env, input, outputs):
     signal.alarm(_SECONDS[module])
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(input, os.O_RDONLY), 0)
     for stream, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     os.chdir(cwd)
@@ -124,7 +141,10 @@ def _run(module, args, cwd, env, outputs):
     time.tzset()
     sys.argv = ["nightcrew", *args]
     try:
-        sys.modules[module].main()
+        if module == _PYTHON:
+            _execute(args[-1])
+        else:
+            sys.modules[module].main()
     except SystemExit as exit:
         return int(exit.code or 0)
     except Exception:
@@ -136,16 +156,23 @@ def _run(module, args, cwd, env, outputs):
     return 0
 
 
+def _execute(code):
+    try:
+        exec(code, {"__name__": "__main__"})
+    finally:
+        atexit._run_exitfuncs()  # A fork ends without them, and they stop the tests' servers.
+
+
 class _Server(socketserver.ThreadingMixIn, socketserver.UnixStreamServer):
     def service_actions(self):
         if os.getppid() != self.parent:
             os._exit(0)
 
 
-def _serve(module, parent):
+def _serve(module, parent, *more):
     gc.disable()
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
-    for name in (*_IMPORTED[module], *_IMPORTED_LATE):
+    for name in (*_IMPORTED[module], *_IMPORTED_LATE, *more):
         importlib.import_module(name)
     for name in _PACKAGES:
         package = importlib.import_module(f"nightcrew.{name}")
@@ -165,4 +192,7 @@ def _serve(module, parent):
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    if sys.argv[1] == _PYTHON:
+        _python(*sys.argv[2:])
+    else:
+        _serve(*sys.argv[1:])

@@ -16,7 +16,7 @@ from workflows.run import Run
 from workflows.task import Task
 
 
-@pytest_asyncio.fixture(scope="session")
+@pytest_asyncio.fixture(scope="package")
 async def client():
     os.environ["TEMPORAL_VERSION_CHECK_DISABLED"] = "1"
     tuning = [f"--dynamic-config-value={key}={value}" for key, value in TUNING.items()]
