@@ -143,7 +143,7 @@ class ScratchRepo:
         return Stat([row[2] for row in rows], added, removed)
 
     def pack(self, tree: GitId) -> bytes:
-        return pack_between(self.git, self.git.tree_of(self.base), tree)
+        return pack_between(self.git, self.base, tree)
 
     def commit(self, tree: GitId, parents: Sequence[GitId], message: str, at: float) -> GitId:
         """The same arguments give the same commit, so delivering twice delivers once."""

@@ -20,9 +20,11 @@ _POINTER = re.compile(rb"version https://\S+\noid sha256:([0-9a-f]{64})\nsize \d
 _LISTED = 5
 
 
-def fill_large_files(mirror: Mirror, git: Git) -> tuple[dict[str, str], list[str]]:
+def fill_large_files(
+    mirror: Mirror, git: Git, tracked: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
     """Replace a new checkout's pointers. Returns the hash of each file, and those not found."""
-    pointers = dict(_pointers(git))
+    pointers = dict(_pointers(git, tracked))
     stores = list(_stores(mirror)) if pointers else []
     if not all(_find(stores, hash) for hash in pointers.values()):
         _fetch(mirror)
@@ -84,8 +86,8 @@ def _in_lfs(git: Git, paths: Sequence[str]) -> list[str]:
     return [path for path, value in zip(answers[::3], answers[2::3], strict=True) if value == "lfs"]
 
 
-def _pointers(git: Git) -> Iterator[tuple[str, str]]:
-    for path in _in_lfs(git, nul_split(git("ls-files", "-z"))):
+def _pointers(git: Git, tracked: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for path in _in_lfs(git, tracked):
         file = git.cwd / path
         small = file.is_file() and not file.is_symlink() and file.stat().st_size < 1024
         if small and (pointer := _POINTER.match(file.read_bytes())):

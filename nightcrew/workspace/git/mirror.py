@@ -22,6 +22,7 @@ _CONFIG = """\
 [gc]
     auto = 0
 """
+_MADE_BY_INIT: dict[tuple[int, tuple[str, ...]], dict[Path, bytes | None]] = {}
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,7 @@ class Mirror:
         self, git_dir: Path, work_tree: Path, holding: tuple[int, ...] = (), branch: str = "master"
     ) -> Git:
         """A new git directory that can read the mirror's objects, and writes only its own."""
-        git_dir.mkdir()
-        init = ("init", "--quiet", "--bare", "--template=", f"--initial-branch={branch}")
-        Git(git_dir)(*init, self.object_format)
+        _init(git_dir, f"--initial-branch={branch}", self.object_format)
         (git_dir / "info").mkdir()
         (git_dir / "objects/info/alternates").write_bytes(bytes(self.objects) + b"\n")
         if (self.path / "shallow").exists():
@@ -125,6 +124,23 @@ class Mirror:
     def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
         return dict(_submodules(self.path, self.commit))
+
+
+def _init(git_dir: Path, *options: str) -> None:
+    """Most steps need one, and `git init` makes the same files each time on one file system."""
+    git_dir.mkdir()
+    if made := _MADE_BY_INIT.get(key := (git_dir.stat().st_dev, options)):
+        for name, content in made.items():
+            if content is None:
+                (git_dir / name).mkdir()
+            else:
+                (git_dir / name).write_bytes(content)
+        return
+    Git(git_dir)("init", "--quiet", "--bare", "--template=", *options)
+    _MADE_BY_INIT[key] = {
+        path.relative_to(git_dir): None if path.is_dir() else path.read_bytes()
+        for path in sorted(git_dir.rglob("*"))
+    }
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ _HEADER = struct.Struct(">4sII")
 
 
 def pack_between(git: Git, old: GitId, new: GitId) -> bytes:
-    """What tree `new` adds to tree `old`, as deltas: a line added to a file costs a line."""
+    """What tree `new` adds to the tree or commit `old`, as deltas: a new line costs a line."""
     changes = list(git.changes(old, new, "-t"))
     known = {change.old_id for change in changes}  # So a file that only moved costs nothing.
     wanted = [f"-{old}".encode(), new.encode()]

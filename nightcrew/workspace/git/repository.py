@@ -73,10 +73,10 @@ class Repository:
         if not self.path.is_dir():
             raise BadInput(f"`repo`: {self.path} is not a folder.")
         try:
-            if self.git.line("rev-parse", "--is-bare-repository") == "true":
-                return self.git.line("rev-parse", "--absolute-git-dir")
             return self.git.line("rev-parse", "--show-toplevel")
         except GitError as error:
+            if self.git.ask("rev-parse", "--is-bare-repository") == "true":
+                return self.git.line("rev-parse", "--absolute-git-dir")
             raise BadInput(f"`repo`: {self.path} is not a git repository ({error}).") from None
 
     def folder_in(self, commit: GitId, location: str) -> str:

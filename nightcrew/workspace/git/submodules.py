@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId
-from nightcrew.workspace.git.command import Git, GitError
+from nightcrew.workspace.git.command import Git, GitError, nul_split
 from nightcrew.workspace.git.lfs import fill_large_files
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
@@ -26,7 +26,8 @@ def fill_submodules(mirror: Mirror, files: Path, cancel: threading.Event) -> lis
         git("init", "--quiet", "--template=", inner.object_format)
         git("fetch", "--quiet", "--no-write-fetch-head", "--depth=1", "--", inner.path, commit)
         git("checkout", "--quiet", "--detach", commit)
-        lacking = [*fill_large_files(inner, git)[1], *fill_submodules(inner, git.cwd, cancel)]
+        _, lacking = fill_large_files(inner, git, nul_split(git("ls-files", "-z")))
+        lacking += fill_submodules(inner, git.cwd, cancel)
         absent += [f"{one_line(path)}/{each}" for each in lacking]
     return absent
 

@@ -68,7 +68,7 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     mirror.new_git_dir(path / "git", files, holding=(lock,))
     own = _check_out(mirror, files)
     tracked = nul_split(own("ls-files", "-z"))
-    large, absent = fill_large_files(mirror, own)
+    large, absent = fill_large_files(mirror, own, tracked)
     absent += fill_submodules(mirror, files, cancel)
     place_copied(recipe.copied, files, tracked)
     if history := sandbox.backend.fixed_paths.get("history"):

@@ -57,14 +57,14 @@ class Artefacts:
     def note_setup(self, is_new: Callable[[str], bool] = lambda path: True) -> None:
         """Record the untracked files as the output of `setup`."""
         made = self._made
-        for folder in self._others("--directory", "--no-empty-directory"):
+        for folder in (outermost := self._others("--directory", "--no-empty-directory")):
             installed = Path(folder).name == "node_modules" or self._files.stat(
                 f"{folder}pyvenv.cfg"
             )
             if installed and is_new(folder):
                 made.packages.append(folder)
         self._save(made)
-        found = list(filter(is_new, self._others()))
+        found = list(filter(is_new, self._others())) if outermost else []
         made.packages += [path for path in found if path.endswith("/")]  # Clones.
         made.files |= {path: self._files.stamp(path) for path in found if not path.endswith("/")}
         self._save(made)
