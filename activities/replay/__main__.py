@@ -3,6 +3,11 @@
 It reads a `ReplayInput` from its argument, and prints a `ReplayResult` or exits 2 with the cause.
 """
 
+import gc
+
+if __name__ == "__main__":
+    gc.set_threshold(100_000)  # The imports make many objects and little garbage.
+
 import sys
 from pathlib import Path
 
@@ -32,3 +37,5 @@ if __name__ == "__main__":
     except Problem as problem:
         print(problem)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Skips the garbage collection of every imported module at exit.
