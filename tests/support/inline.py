@@ -26,10 +26,12 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 from activities.runtime.this_worker import this_worker
 from nightcrew.cli import main
+from nightcrew.cli.commands.rewind import replay
 from nightcrew.core.approvals.commands import WAKE
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded import control
 from nightcrew.service.search_attributes import Search
+from tests.support import launcher
 from tests.support.cli import Cli, wait_for
 from workflows.run import Run
 
@@ -99,6 +101,7 @@ class InlineWorker:
         yield patch.object(Search, "is_possible", AsyncMock(return_value=False))
         yield patch.object(Temporal, "connect", connect)
         yield patch.object(control, "begin_starting", lambda home: None)
+        yield patch.object(replay, "module_command", launcher.module_command)
 
     # What the commands call.
 

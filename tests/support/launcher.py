@@ -62,8 +62,19 @@ addresses = {}
 def start_servers():
     """Start them for xdist. Returns the command that it should take for its workers' Python."""
     _address(_COMMAND)
-    address = _address(_WORKER, *_IMPORTED_BY_TESTS)
-    return shlex.join([sys.executable, "-P", __file__, "python", address])
+    _address(_WORKER, *_IMPORTED_BY_TESTS)
+    return shlex.join(_python_command())
+
+
+def module_command(module, *args):
+    """A command like `python -m MODULE ARGS`, whose work is done by a fork."""
+    code = f"import runpy, sys; sys.argv[1:] = {args!r}; "
+    code += f"runpy.run_module({module!r}, run_name='__main__')"
+    return [*_python_command(), "-c", code]
+
+
+def _python_command():
+    return [sys.executable, "-P", __file__, _PYTHON, _address(_WORKER)]
 
 
 def launch(args, cwd, env):
@@ -100,7 +111,7 @@ def _fork(module, args, cwd, env, outputs, input=os.devnull):
 
 
 def _python(address, *args):
-    """Be `python -u -c CODE`, by lending this process's pipes to a fork."""
+    """Be `python -c CODE`, by lending this process's pipes to a fork."""
     addresses[_PYTHON], pipes = address, f"/proc/{os.getpid()}/fd"
     with _fork(_PYTHON, args, Path.cwd(), dict(os.environ), [f"{pipes}/1"], f"{pipes}/0") as fork:
         sys.exit(int(fork[1].readline()))
