@@ -11,7 +11,7 @@ from hypothesis import settings
 from tests.support import launcher
 from tests.support.cli import Repo
 from tests.support.model_server import ModelServer
-from tests.support.simulator import Simulator
+from tests.support.simulator import Simulator, new_journal
 
 pytest_plugins = [  # For their fixtures, and for the messages of their assertions.
     f"tests.support.{name}"
@@ -66,4 +66,4 @@ def model():
 
 @pytest.fixture
 def sim(tmp_path):
-    return Simulator(tmp_path / "journal.db")
+    return Simulator(new_journal(tmp_path))

@@ -53,6 +53,19 @@ def _pins():
         return pin(LoadedSettings(settings, None), {}).pins.but(utc_offset=0)
 
 
+@cache
+def _empty_journal():
+    with tempfile.TemporaryDirectory() as folder:
+        Journal(path := Path(folder, "journal.db")).close()
+        return path.read_bytes()
+
+
+def new_journal(folder):
+    """The path of an empty journal. To migrate a new file takes longer than most tests do."""
+    (path := Path(folder, "journal.db")).write_bytes(_empty_journal())
+    return path
+
+
 @dataclass(frozen=True)
 class Use:
     """A tool call, and what comes of it."""

@@ -5,14 +5,14 @@ from itertools import cycle
 import pytest
 
 from nightcrew.core.state.events import TaskWarned
-from tests.support.simulator import Simulator, Use, shell, submission, verdict
+from tests.support.simulator import Simulator, Use, new_journal, shell, submission, verdict
 
 SLIDE = [(420, 5), (380, 4), (130, 2), (55, 1), (41, 1), (36, 1)]
 
 
 @pytest.fixture
 def sim(tmp_path):
-    return Simulator(tmp_path / "journal.db", alone=True)
+    return Simulator(new_journal(tmp_path), alone=True)
 
 
 @pytest.fixture

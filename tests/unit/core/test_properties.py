@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -22,6 +21,7 @@ from nightcrew.journal.ledger import LEASE
 from tests.support.simulator import (
     MOST_INPUT,
     Simulator,
+    new_journal,
     outcome,
     replied,
     shell,
@@ -230,7 +230,7 @@ class RandomMoves:
 @given(SETTINGS, st.randoms(use_true_random=True))
 def test_the_ledger_balances_and_no_limit_is_passed(chosen, random):
     with tempfile.TemporaryDirectory() as folder:
-        moves = RandomMoves(Simulator(Path(folder, "journal.db"), alone=True), random, chosen)
+        moves = RandomMoves(Simulator(new_journal(folder), alone=True), random, chosen)
         for move in range(200):
             moves.stir()
             moves.check_reservations()

@@ -2,7 +2,6 @@
 
 import tempfile
 from functools import cache
-from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,6 +20,7 @@ from tests.support.simulator import (
     REQUIRED,
     Simulator,
     TaskDriver,
+    new_journal,
     outcome,
     replied,
     shell,
@@ -39,7 +39,7 @@ def pair(sim, **more):
 def merged_state(moves):
     """Each move is a step of one stream, which is finished or is lost with its worker."""
     with tempfile.TemporaryDirectory() as folder:
-        coder, tester = drivers = pair(sim := Simulator(Path(folder, "journal.db"), alone=True))
+        coder, tester = drivers = pair(sim := Simulator(new_journal(folder), alone=True))
         for which, lost in [*moves, *[(0, False), (1, False)] * 8]:
             driver = drivers[which]
             if not driver.step or coder.task.checks.tester_work:

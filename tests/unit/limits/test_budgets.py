@@ -6,7 +6,7 @@ from nightcrew.core.limits import budgets
 from nightcrew.core.limits.rates import WINDOW
 from nightcrew.core.state.events import RequestOpened, TaskHeld
 from nightcrew.journal.attempts import Attempt
-from tests.support.simulator import DAY, Simulator, Use, replied, shell, submission
+from tests.support.simulator import DAY, Simulator, Use, new_journal, replied, shell, submission
 
 # Each leaves room for exactly three of a `TaskDriver`'s turns.
 THREE_TURNS = {"usd": 0.45, "tokens": 450, "turns": 3, "tool_calls": 3, "time": 6}
@@ -14,7 +14,7 @@ THREE_TURNS = {"usd": 0.45, "tokens": 450, "turns": 3, "tool_calls": 3, "time": 
 
 @pytest.fixture
 def sim(tmp_path):
-    return Simulator(tmp_path / "journal.db", alone=True)
+    return Simulator(new_journal(tmp_path), alone=True)
 
 
 @pytest.mark.parametrize("measure", THREE_TURNS)
