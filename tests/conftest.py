@@ -25,7 +25,9 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 # The projects under test run `python3`, which may otherwise be a version manager's slow shim.
-os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.environ["PATH"]])
+# Each sandbox would also mount the parts of pyenv and of Rust, which no test runs.
+_path = [p for p in os.get_exec_path() if "/.pyenv/" not in p and "/.cargo/" not in p]
+os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", *_path])
 os.environ["NIGHTCREW_CLAUDE_CODE"] = "/nonexistent/claude"  # No test may meet a real login.
 
 
