@@ -54,7 +54,8 @@ class Survey:
         for number, task in had.items():
             if number not in listed and task.droppable and task.labels == labels:
                 self._ask(task, partial(self._check_unlisted, task))
-        self.sightings = {n: s for n, s in self.schedule.sightings.items() if n in listed}
+        # An unlisted one stays, or its author could close the issue, rewrite it and reopen it.
+        self.sightings = {n: s for n, s in self.schedule.sightings.items() if n not in had}
         for number, issue in listed.items():
             if why := self._why_not(issues, issue, had.get(number)):
                 self.left_out[task_id(number)] = why
@@ -66,7 +67,6 @@ class Survey:
         about = (issue, task, self.blocking_run, time.time() - issue.updated > _SETTLING)
         if task is None:
             return self._ask(about, partial(self._check_new, issues, issue))
-        self.sightings.pop(issue.number, None)
         if task.relabel_after is None or task.labels != self.schedule.labels:
             return task.state
         return self._ask(about, partial(self._check_relabelled, issues, issue, task))

@@ -51,7 +51,7 @@ class Schedule(Value):
     """After how many days each task is taken again. An older worker refuses the field."""
     every: int | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
     sightings: dict[int, Sighting] = Field(default={}, exclude_if=lambda seen: not seen)
-    """Of the issues that are labelled and have no task yet."""
+    """Of the issues that were labelled and have no task yet."""
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -112,7 +112,9 @@ def test_an_issue_that_a_stranger_rewrites_while_it_waits_is_left_out(watch, git
     first = watch.task()
     github.label(number := github.add_issue("Harmless", by=STRANGER), "ready")
     watch.look()
-    github.issues[number]["body"] = "Something else"
+    github.close_issue(number)  # Its author may do that too, so that a look does not list it.
+    watch.look()
+    github.issues[number] |= {"body": "Something else", "state": "open"}
     first.command("pause")
 
     assert "edited after it was labelled" in dict(watch.look().left_out)[f"issue-{number}"]
