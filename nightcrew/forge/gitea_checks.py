@@ -6,6 +6,7 @@ from urllib.parse import urljoin
 from pydantic import BaseModel
 
 from nightcrew.core.values import GitId
+from nightcrew.forge.checks import worst_of_each_name
 from nightcrew.forge.gitea_api import if_shown
 from nightcrew.forge.gitea_json import Repository
 from nightcrew.forge.protocol import Check, CheckState
@@ -14,6 +15,8 @@ from nightcrew.forge.rest import RestClient
 _STATES: dict[str, CheckState] = {"pending": "pending", "failure": "failed", "error": "failed"}
 _CANCELLED = "Has been cancelled"  # There is no such state, so Actions says it of a failure.
 _JOB_PAGE = re.compile(r"/.+/actions/runs/(\d+)/jobs/(\d+)", re.ASCII)
+_EVENT = re.compile(r" \((push|pull_request\w*)\)$")
+"""With this in its name, a pull request's job would never be found on the base."""
 
 
 class _Status(BaseModel):
@@ -41,13 +44,13 @@ def checks(api: RestClient, api_url: str, path: str, commit: GitId) -> list[Chec
     # The combined status has only the latest, but gives no link to its next page.
     statuses = api.each(_Status, f"{path}/commits/{commit}/statuses", sort="highestindex")
     latest = {status.context: status for status in sorted(statuses, key=lambda s: s.id)}
-    return [_as_check(latest[name], api_url, commit) for name in sorted(latest)]
+    return worst_of_each_name(_as_check(status, api_url, commit) for status in latest.values())
 
 
 def _as_check(status: _Status, api_url: str, commit: GitId) -> Check:
     state, page = _STATES.get(status.status, "passed"), _JOB_PAGE.fullmatch(status.target_url)
     return Check(
-        name=status.context,
+        name=_EVENT.sub("", status.context) if page else status.context,
         state="cancelled" if status.description == _CANCELLED else state,
         url=urljoin(api_url, status.target_url) if page else status.target_url,
         summary=status.description,

@@ -74,6 +74,14 @@ def test_a_team_that_can_be_assigned_but_cannot_push_may_not_write(gitea, forge)
         assert writers(member) == [ADMIN, WRITER, "coder"]
 
 
+def test_a_job_has_one_name_on_a_pull_request_and_on_its_base(gitea, forge):
+    commit, page = gitea.push("main", {"app.py": ""}), f"/{gitea.name}/actions/runs/1/jobs/0"
+    gitea.set_status(commit, "CI / test (3.13) (pull_request)", "failed", url=page)
+    gitea.set_status(commit, "CI / test (3.13) (push)", "passed", url=page)
+
+    assert [(c.name, c.state) for c in forge.checks(commit)] == [("CI / test (3.13)", "failed")]
+
+
 @pytest.mark.slow
 def test_a_merged_pull_request_keeps_its_commit_whatever_becomes_of_its_branch(gitea, forge):
     ours = open_pull(gitea, forge, BRANCH)
@@ -130,7 +138,7 @@ def test_the_log_of_a_real_job_is_read_where_the_token_can_reach_it(gitea, forge
         run("UpdateTask", state={"id": task, "result": result})
 
     lint, test = forge.checks(commit)
-    assert (lint.state, test.state, test.name) == ("cancelled", "failed", "CI / test (push)")
+    assert (lint.state, test.state, test.name) == ("cancelled", "failed", "CI / test")
     assert "Ends in RESULT_FAILURE" in forge.log_of(test)
 
     gitea.private = True
