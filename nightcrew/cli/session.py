@@ -19,7 +19,7 @@ class Session(BaseSession):
 
     def warn_if_down(self, statuses: list[str]) -> None:
         """The journal says `running` even when no worker is up."""
-        if "running" in statuses and (warning := self.service_warning()):
+        if {"running", "following"} & {*statuses} and (warning := self.service_warning()):
             warn(warning)
 
     def variables_of(self, run: str) -> dict[str, str]:

@@ -138,6 +138,17 @@ def restore_on_postgres(key_in, tmp_path):
     assert "Stopped on-postgres" in key_in("nightcrew stop --all")
 
 
+def test_a_run_that_nothing_polls_for_does_not_seem_to_follow(own_cli):
+    own_cli.home.mkdir()
+    settings = {"deliver": "pull-request", "gate": {"pull_requests": False}, "follow": {}}
+    (job,) = Simulator(own_cli.home / "journal.db").prepared(**settings)
+    job.round(revised=1, files=0)
+    job.run_step()
+    job.run_step()
+
+    assert "The service is down" in own_cli("status").stderr
+
+
 def test_a_run_that_nothing_works_on_does_not_look_busy(own_cli):
     own_cli.home.mkdir()
     Simulator(own_cli.home / "journal.db").prepared()
