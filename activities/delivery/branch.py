@@ -1,10 +1,10 @@
 """Writing a task's branch in the user's repository. A branch only ever moves forward."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import pull_remote_commits
+from activities.delivery.remote_branches import ended_meanwhile, pull_remote_commits
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from nightcrew.core.commit_messages import commit_message
@@ -15,6 +15,7 @@ from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Delivered, Outdated, PartialWorkSaved, TaskShelved
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
+from nightcrew.forge.errors import ForgeError
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
@@ -59,6 +60,9 @@ def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) ->
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
+    with suppress(ForgeError):  # The next step asks again, and knows what to do about that.
+        if not ctx.repository.path and (ended := ended_meanwhile(ctx)):
+            return ended
     pull_remote_commits(ctx, ctx.task)
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)

@@ -5,7 +5,7 @@ Every attempt asks the forge and the remote what is there before it acts, and do
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import remote_of, upstream_of
+from activities.delivery.remote_branches import ended_meanwhile, remote_of, upstream_of
 from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
@@ -13,11 +13,10 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
-from nightcrew.core.state.events import Outdated, PullRequestOpened, PullSeen
+from nightcrew.core.state.events import Outdated, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.task import Task
 from nightcrew.forge.errors import Denied, Outage, RateLimited
-from nightcrew.forge.feedback import ended_state
 from nightcrew.forge.protocol import Forge
 from nightcrew.forge.pull_requests import (
     Draft,
@@ -48,12 +47,12 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
     try:
         if not ctx.variables.get(settings.token_env):
             raise _NeedsPerson(f"{settings.token_env} is not set. Export it.")
+        if ended := ended_meanwhile(ctx):
+            return ended
         with (
             open_forge(settings, ctx.variables) as forge,
             open_scratch_repo(ctx.mirror, []) as scratch,
         ):
-            if ended := _ended_meanwhile(ctx, forge):
-                return Done(Outdated(task=ctx.task.id), [ended])
             pull = _publish(ctx, forge, remote_of(ctx, scratch.git))
     except RateLimited as limit:
         return Failure(fault="rate_limit", error=str(limit), retry_after=limit.seconds)
@@ -66,15 +65,6 @@ def _open_pull_request(ctx: StepContext) -> Done | Failure:
     if pull is None:
         return Done(Outdated(task=ctx.task.id))
     return Done(PullRequestOpened(task=ctx.task.id, pull_request=pull))
-
-
-def _ended_meanwhile(ctx: StepContext, forge: Forge) -> PullSeen | None:
-    """A revision that no person asked for neither reopens a pull request nor opens another."""
-    task, known = ctx.task, ctx.task.delivery.pull_request
-    if not (ctx.run.settings.follow and known) or task.following.by_hand:
-        return None
-    pull = forge.pull(known.number)
-    return None if pull.is_open else PullSeen(task=task.id, pull=ended_state(pull))
 
 
 def _may_try_again(ctx: StepContext) -> bool:

@@ -4,10 +4,14 @@ from activities.step.context import StepContext
 from nightcrew.core.commit_messages import merge_message
 from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
+from nightcrew.core.state.events import Outdated, PullSeen
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
+from nightcrew.forge.feedback import ended_state
+from nightcrew.forge.registry import open_forge
+from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.remote import Remote
@@ -21,6 +25,17 @@ def remote_of(ctx: StepContext, scratch: Git | None = None) -> Remote:
 def upstream_of(run: Run, repository: Repository, scratch: Git | None = None) -> Remote:
     """The remote that has the base. Unless the branches go to a fork, it has those too."""
     return Remote.of(repository, run.pins.base_remote, scratch)
+
+
+def ended_meanwhile(ctx: StepContext) -> Done | None:
+    """A revision that no person asked for is not pushed to a pull request that has ended."""
+    task, known = ctx.task, ctx.task.delivery.pull_request
+    if not (ctx.run.settings.follow and known) or task.following.by_hand:
+        return None
+    with open_forge(ctx.run.settings.forge, ctx.variables) as forge:
+        if (pull := forge.pull(known.number)).is_open:
+            return None
+    return Done(Outdated(task=task.id), [PullSeen(task=task.id, pull=ended_state(pull))])
 
 
 def must_fetch(ctx: StepContext, scratch: ScratchRepo, commit: GitId) -> None:

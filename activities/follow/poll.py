@@ -5,6 +5,7 @@ by which the poll after a crash finds it and does not post it again.
 """
 
 import asyncio
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -38,6 +39,7 @@ from nightcrew.views.report.following import reply_body
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.secrets import secrets_of
 
+_log = logging.getLogger(__name__)
 _one_at_a_time = defaultdict[str, threading.Lock](threading.Lock)
 """For each run. An attempt that Temporal has given up on may still be posting a reply."""
 
@@ -76,15 +78,17 @@ class _Attempt:
         if settings is None:
             return PollResult(next=poll, news=True)
         require_repository(self._run)
-        self._record(lambda run: rules.timed_out(run, self._now))
         try:
             self._poll_all()
         except RateLimited as limit:
             return PollResult(next=poll, wait=limit.seconds + 1, news=self._news)
         except JournalAway:
             raise
-        except (Problem, GitError, OSError) as error:
+        except Exception as error:  # Left to Temporal, it would be retried fast and unseen.
+            if not isinstance(error, Problem | GitError | OSError):
+                _log.exception("A poll of run %s failed", poll.run)
             return self._failed(error, settings.every)
+        self._record(lambda run: rules.timed_out(run, self._now))
         upcoming = [rules.next_poll(self._run, t, self._now) for t in rules.to_poll(self._run)]
         wait = max(min(upcoming, default=0) - this_worker().journal.now(), settings.every / 10)
         news = self._news or not upcoming
@@ -97,7 +101,7 @@ class _Attempt:
             summary = clip(
                 self._secrets.redact(f"Pull requests cannot be followed. {error}"), 1_500
             )
-            self._record(lambda run: _ask_once(run, summary))
+            self._record(lambda run: rules.timed_out(run, self._now) or _ask_once(run, summary))
         wait = every * (rules.SLOWEST if rules.polling_request(self._run) else 1)
         return PollResult(next=self._poll.but(failures=failures), wait=wait, news=self._news)
 
@@ -126,7 +130,9 @@ class _Attempt:
             return None
         pull = forge.pull(task.delivery.pull_request.number)
         if not pull.is_open:
-            return self._see(task, ended_state(pull))
+            seen = task.following.seen or PullState(head=pull.commit, base=pull.base)
+            is_over = pull.merged or seen.closing
+            return self._see(task, ended_state(pull) if is_over else seen.but(closing=True))
         if target := self._new_target(forge, task, pull):
             forge.edit(pull.number, None, target)
             pull = forge.pull(pull.number)

@@ -25,7 +25,6 @@ _STATES: dict[str, CheckState] = {
 _NEWEST_STATUSES = 2_000  # A schedule adds pipelines to an idle branch's commit without end.
 _NEWEST_PIPELINES = 20
 _MERGE_REQUEST_REF = re.compile(r"(refs/merge-requests/\d+)/(head|merge|train)")
-_SECTION = re.compile(r"section_(start|end):\d+:[^\r\n]*\r")
 
 
 def checks(
@@ -55,7 +54,7 @@ def log_of(api: RestClient, check: Check) -> str:
     if check.job is None:
         return ""
     project, job = map(int, check.job.split("/"))
-    return _SECTION.sub("", api.log(f"/projects/{project}/jobs/{job}/trace"))
+    return api.log(f"/projects/{project}/jobs/{job}/trace")
 
 
 def _places(

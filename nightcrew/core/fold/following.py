@@ -75,11 +75,11 @@ def _published(task: Task, event: e.PullRequestOpened, t: float) -> Following:
         seen = seen.but(head=head, passed=0, checks=(), conflicts=(), repeats=())
     return old.but(
         since=t,
-        ended=None if old.by_hand else old.ended,
-        seen=seen and seen.but(state="open"),
+        ended=None if old.by_hand or old.is_closed else old.ended,
+        seen=seen and seen.but(state="open", closing=False),
         changed_at=t,
         feedback=tuple(feedback),
         published=round,
         submissions=len(task.checks.rounds),
-        by_hand=False,
+        by_hand=task.steering.pending,
     )

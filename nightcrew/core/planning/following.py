@@ -47,7 +47,8 @@ def next_poll(run: Run, task: Task, last: float) -> float:
 def timed_out(run: Run, now: float) -> list[e.Event]:
     timeout = _settings(run).timeout
     reason = f"It was followed for {format_duration(timeout)} (follow.timeout)."
-    late = (task for task in run.open_pulls if now >= task.following.since + timeout)
+    at_rest = (task for task in run.open_pulls if task.ended and not owed_replies(task))
+    late = (task for task in at_rest if now >= task.following.since + timeout)
     return [e.FollowingEnded(task=task.id, reason=reason) for task in late]
 
 

@@ -43,7 +43,8 @@ class Chores:
 
 def is_replaceable(run: Run, task: Task) -> bool:
     steered = task.steering.messages or any(question.answer for question in task.questions)
-    return _is_on_the_shelf(run, task) and run.schedule is not None and not steered
+    wanted = steered or task.delivery.pull_request
+    return _is_on_the_shelf(run, task) and run.schedule is not None and not wanted
 
 
 def _is_on_the_shelf(run: Run, task: Task) -> bool:

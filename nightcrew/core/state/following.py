@@ -36,6 +36,8 @@ class PullState(Value):
     """A pull request as a poll found it. Nothing in it changes unless something has happened."""
 
     state: Literal["open", "merged", "closed"] = "open"
+    closing: bool = False
+    """One poll has found it closed. People close and reopen one to run its checks again."""
     head: GitId
     base: str
     merged_as: GitId | None = None

@@ -77,6 +77,8 @@ def pull_request(run: Run, task: Task) -> Iterator[Block]:
 
 
 def describe_pull(seen: PullState) -> str:
+    if seen.closing:
+        return "closed, unless the next poll finds it reopened"
     if seen.state != "open":
         return seen.state
     parts = [f"{seen.head[:10]} onto {seen.base}", f"checks: {_tally(seen)}"]
@@ -117,6 +119,8 @@ def _waits_for(run: Run, task: Task, seen: PullState) -> str:
         return "its revision"
     if due := rules.due(run, task):
         lower = [other.id for other in rules.held_up_by(run, task)]
+        if stuck := [id for id in lower if run.tasks[id].status in ("shelved", "skipped")]:
+            return f"you to retry {listed(stuck)}"
         return f"a revision of {listed(lower)}" if lower else f"a revision, since it has {due}"
     if any(check.state == "pending" for check in seen.checks):
         return "its checks"

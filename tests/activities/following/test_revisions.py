@@ -188,6 +188,71 @@ def test_a_pull_request_that_ends_in_mid_revision_is_left_as_it_is(
 
 
 @pytest.mark.slow
+def test_where_the_repo_is_a_url_nothing_is_pushed_after_a_merge(scenario, model, github):
+    model.respond = plays(*WRITE, bash("echo 2 > job.txt"), SUBMIT)
+    pull = start(scenario, github, repo=f"file://{github.git_dir}")
+    number, head, polled = pull.number, pull.head, dict(github.pulls[pull.number])
+
+    def as_the_polls_last_saw_it(call, serve):
+        is_stale = call.path.endswith(f"/pulls/{number}") and pull.task.phase != "delivering"
+        return Answer(200, polled) if is_stale else serve()
+
+    github.intercept = as_the_polls_last_saw_it
+    github.comment(number, "Make it two.")
+    pull.until(lambda task: task.following.rounds)
+    github.merge(number, squash=True)
+
+    assert finished(scenario)["tasks"][0]["merged"] and pull.head == head
+
+
+@pytest.mark.slow
+def test_a_pull_request_that_is_closed_and_reopened_at_once_is_still_followed(
+    scenario, model, github
+):
+    pull = start(scenario, github)
+    number = pull.number
+
+    def closed_for_one_poll(call, serve):
+        if not call.path.endswith(f"/pulls/{number}"):
+            return serve()
+        github.intercept = lambda call, serve: serve()
+        github.review(number, "That set the checks going again.", "approval")
+        return Answer(200, serve().body | {"state": "closed"})
+
+    github.intercept = closed_for_one_poll
+    pull.until(lambda task: task.following.ended or "ada" in pull.view["reviews"])
+
+    assert pull.view["following"]
+    github.close_pull(number)
+    assert finished(scenario)["tasks"][0]["follow"]["state"] == "closed"
+
+
+@pytest.mark.slow
+def test_a_merge_is_found_even_if_the_timeout_passed_during_a_pause(scenario, model, github):
+    pull = start(scenario, github)
+    scenario.cli("stop", scenario.id)
+    scenario.wait(code=3)
+    github.merge(pull.number)
+
+    scenario.configure(follow={"every": "0.1s", "timeout": "0.1s"})
+    scenario.cli("resume", scenario.id, "--reload-config", env=github.env)
+
+    assert finished(scenario)["tasks"][0]["merged"]
+
+
+@pytest.mark.slow
+def test_a_poll_that_fails_in_an_unforeseen_way_asks_a_person(scenario, model, github):
+    pull = start(scenario, github)
+    broken = Answer(200, [], {"link": '<http://127.0.0.1:port/>; rel="next"'})
+
+    github.intercept = lambda call, serve: broken if call.path.endswith("/reviews") else serve()
+
+    (request,) = wait_for(lambda: scenario.status()["requests"], 15)
+    assert "cannot be followed" in request["summary"]
+    scenario.cli("drop", scenario.id, pull.id)
+
+
+@pytest.mark.slow
 def test_a_coder_that_gives_up_says_why_once_and_a_retry_goes_on(scenario, model, github):
     give_up = call("give_up", reason="It cannot be done in Perl.")
     model.respond = plays(*WRITE, give_up, bash("echo 2 > job.txt"), SUBMIT)

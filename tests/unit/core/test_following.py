@@ -6,13 +6,17 @@ import pytest
 
 from nightcrew.core.ci_logs import failing_part
 from nightcrew.core.planning import following as rules
+from nightcrew.core.schedules.chores import is_replaceable
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.following import Feedback, ForgeCheck, PullState, Remark
-from nightcrew.journal.attempts import record_all_pending_events
-from tests.support.simulator import DAY, REQUIRED
+from nightcrew.journal.attempts import Done, record_all_pending_events
+from nightcrew.views.report.following import pull_summary
+from tests.support.simulator import DAY, REQUIRED, outcome
 
 RED, RUNNING = ForgeCheck(name="tests", state="failed"), ForgeCheck(name="docs", state="pending")
+THREAD = Feedback(about="thread", keys=("1",), title="Mend it.")
+FOLLOWED = {"deliver": "pull-request", "gate": {"pull_requests": False}, "follow": {}}
 
 
 def remark(id):
@@ -33,14 +37,31 @@ def ripe_after(job, seconds):
     return rules.is_ripe(job.run, job.task, job.sim.now + seconds)
 
 
-@pytest.fixture
-def job(sim, request):
-    settings = {"deliver": "pull-request", "gate": {"pull_requests": False}, "follow": {}}
-    (job,) = sim.prepared(**settings, **getattr(request, "param", {}))
+def publish(job, meanwhile=lambda: None):
     job.round(revised=1, files=0)
     job.run_step()
-    job.run_step()
+    attempt = job.begin()
+    meanwhile()
+    job.finish(attempt, outcome(attempt))
     record(job)
+
+
+def begin_round(job):
+    record(job, e.FeedbackTaken(task=job.name, feedback=(THREAD,)))
+
+
+def rebase(job):
+    files = job.task.files
+    rebased = e.Rebased(
+        task=job.name, start=files.start, snapshot=files.snapshot, pack=None, tip=None, change=None
+    )
+    job.finish(job.begin(), Done(rebased))
+
+
+@pytest.fixture
+def job(sim, request):
+    (job,) = sim.prepared(**FOLLOWED, **getattr(request, "param", {}))
+    publish(job)
     return job
 
 
@@ -79,9 +100,8 @@ def test_a_failure_waits_a_while_for_the_checks_that_still_run(job, checks):
 @pytest.mark.parametrize("job", [{"timeouts": {"curfew": "07:00"}}], indirect=True)
 def test_a_curfew_that_passed_while_it_followed_does_not_pause_a_revision(job):
     job.sim.now += 2 * DAY
-    feedback = Feedback(about="thread", keys=("1",), title="Mend it.")
 
-    record(job, e.FeedbackTaken(task=job.name, feedback=(feedback,)))
+    begin_round(job)
 
     assert (job.run.status, job.step.does) == ("running", "sync")
     job.sim.now += DAY
@@ -106,6 +126,53 @@ def test_a_persons_own_steer_outlasts_the_merge(job):
     assert (job.run.status, job.step.does) == ("running", "sync")
 
 
+def test_so_does_one_that_came_during_the_push(sim):
+    (job,) = sim.prepared(**FOLLOWED)
+    publish(job, lambda: job.command("steer", task=job.name, message="One more thing."))
+
+    see(job, state="merged", merged_as="merge")
+
+    assert (job.run.status, job.step.does) == ("running", "sync")
+
+
+def test_a_merge_that_is_seen_as_the_push_ends_is_not_forgotten(job):
+    begin_round(job)
+    rebase(job)
+
+    publish(job, lambda: see(job, state="merged", merged_as="merge"))
+
+    assert rules.to_poll(job.run) == [job.task]
+
+
+def test_the_timeout_waits_for_a_revision_and_its_replies(job):
+    begin_round(job)
+    assert not rules.timed_out(job.run, job.sim.now + 15 * DAY)
+
+    record(job, e.TaskShelved(task=job.name, reason="Stuck."))
+    assert not rules.timed_out(job.run, job.sim.now + 15 * DAY)
+
+    record(job, e.ReplyPosted(task=job.name, thread=1))
+    assert rules.timed_out(job.run, job.sim.now + 15 * DAY)
+
+
+def test_a_chore_whose_revision_is_shelved_gets_no_second_pull_request(job):
+    begin_round(job)
+    record(job, e.RunScheduled(schedule="nightly"), e.TaskShelved(task=job.name, reason="Stuck."))
+
+    assert not is_replaceable(job.run, job.task)
+
+
+def test_one_that_is_held_up_by_a_dropped_revision_says_who_must_act(job):
+    begin_round(job)
+    see(job, remarks=(remark("2"),))
+    upper = job.task.but(spec=job.task.spec.but(id="upper", after=("job",)), status="done")
+
+    job.command("drop", task=job.name)
+    record(job)
+
+    assert pull_summary(job.run, upper) == "waits for you to retry job"
+
+
 def test_follow_needs_pull_requests():
     with pytest.raises(ValueError, match="needs `deliver"):
         Settings(**REQUIRED, follow={})
@@ -127,3 +194,9 @@ def test_a_log_is_cut_to_its_named_failures_and_the_end_of_the_step():
 
     assert part.startswith("--- FAIL: TestEarly") and len(part) < 2_000
     assert part.endswith("number4999\n100%\nmake: *** [test] Error 1\\x07")
+
+
+def test_the_steps_that_actions_runs_after_a_failure_are_left_out():
+    failure = "make: *** Error 1\n##[error]Process completed with exit code 2."
+
+    assert failing_part(failure + "\nUploaded bytes 1024" * 50) == failure

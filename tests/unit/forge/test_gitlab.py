@@ -4,10 +4,12 @@ import time
 
 import pytest
 
+from nightcrew.core.ci_logs import failing_part
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.pins import Backlog
 from nightcrew.core.state.task import Delivery
+from nightcrew.core.text import decode_output
 from nightcrew.forge.errors import Denied, ForgeError, Invalid, RateLimited
 from nightcrew.intake.backlog.issues import read_issues
 from nightcrew.views.report.pull_request import _links
@@ -56,13 +58,24 @@ def test_a_failure_is_cleared_only_by_a_later_pipeline_for_the_same_ref(gitlab, 
 
 def test_a_merged_results_pipeline_counts_for_the_commit_that_it_merged(gitlab, forge, pull):
     trial = gitlab.start_merged_results(pull.number)
-    log = "section_start:1700000000:step_script\rFAILED\n"
-    gitlab.run_job(trial["sha"], "test", "failed", log, pipeline=trial)
+    gitlab.run_job(trial["sha"], "test", "failed", "FAILED\n", pipeline=trial)
 
     (check,) = forge.checks(pull.commit, pull.number)
 
     assert (check.summary, forge.log_of(check)) == ("script failure", "FAILED\n")
     assert forge.checks(gitlab.push("topic", {"fix.txt": "1"}), pull.number) == []
+
+
+def test_what_the_runner_prints_after_the_script_does_not_crowd_out_the_fault(gitlab, forge):
+    log = (
+        "section_start:1:step_script\r\x1b[0Kmake: *** Error 1\n"
+        "section_end:2:step_script\r\x1b[0Ksection_start:2:after_script\r\x1b[0K"
+    )
+    gitlab.run_job(COMMIT, "test", "failed", log + "Stopping a container\n" * 50)
+
+    log = decode_output(forge.log_of(*forge.checks(COMMIT)).encode())
+
+    assert failing_part(log) == "make: *** Error 1"
 
 
 def test_a_pipeline_that_ran_in_the_fork_is_read_there(gitlab):
