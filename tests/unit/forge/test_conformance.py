@@ -7,9 +7,9 @@ import pytest
 
 from nightcrew.forge.errors import Denied, ForgeError, Invalid, Outage, RateLimited
 from nightcrew.forge.protocol import REPLY_MARK
+from tests.support.forge_clients import client, open_pull, states
 from tests.support.forge_stand_in import Listener
 from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, SeenPull, error
-from tests.unit.forge.clients import client, open_pull, states
 
 
 @pytest.fixture(params=["github", "gitlab", "gitea"])

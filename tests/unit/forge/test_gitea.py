@@ -7,9 +7,9 @@ import pytest
 from nightcrew.forge.errors import Invalid
 from nightcrew.forge.protocol import REPLY_MARK
 from tests.support.cli import wait_for
+from tests.support.forge_clients import client, open_pull
 from tests.support.forges import OURS, STRANGER, WRITER
 from tests.support.gitea_process import ADMIN
-from tests.unit.forge.clients import client, open_pull
 
 BRANCH = "nightcrew/run/job"
 DONE = f"Done.\n\n{REPLY_MARK}1 -->"

@@ -5,8 +5,8 @@ import pytest
 from nightcrew.forge import github_threads
 from nightcrew.forge.errors import Denied, Outage
 from nightcrew.forge.protocol import REPLY_MARK
+from tests.support.forge_clients import client, states
 from tests.support.forges import OURS, STRANGER, WRITER, Answer, error
-from tests.unit.forge.clients import client, states
 
 COMMIT = "c" * 40
 

@@ -13,8 +13,8 @@ from nightcrew.core.text import decode_output
 from nightcrew.forge.errors import Denied, ForgeError, Invalid, RateLimited
 from nightcrew.intake.backlog.issues import read_issues
 from nightcrew.views.report.pull_request import _links
+from tests.support.forge_clients import client, open_pull, states
 from tests.support.forges import STRANGER, Answer, error
-from tests.unit.forge.clients import client, open_pull, states
 
 COMMIT = "c" * 40
 

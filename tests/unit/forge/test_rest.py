@@ -11,8 +11,8 @@ import pytest
 from nightcrew.forge import rate_limit, rest, transport
 from nightcrew.forge.cache import Cache
 from nightcrew.forge.errors import ForgeError, Outage
+from tests.support.forge_clients import client, open_pull
 from tests.support.forges import Answer, error
-from tests.unit.forge.clients import client, open_pull
 
 COMMIT = "c" * 40
 
