@@ -76,12 +76,12 @@ def offered(role: Role) -> list[str]:
 
 def tools_of(run: Run, task: Task) -> tuple[ToolDefinition, ...]:
     """Those of its role that the settings allow, and that the run's pinned prompts describe."""
-    asks = run.settings.limits.questions > 0
+    asks, follow = run.settings.limits.questions > 0, run.settings.follow
     allowed = {
         "delegate": run.may_delegate(task),
         "ask": asks,
         "request_host": asks and run.settings.sandbox.isolated,
-        "reply": bool(run.settings.follow and run.settings.follow.reviews),
+        "reply": bool((follow and follow.reviews) or task.following.threads),
     }
     names = [name for name in offered(task.role) if allowed.get(name, True)]
     return _prompts(run.pins.prompts).tools(names, task.role)

@@ -17,9 +17,9 @@ class Session(BaseSession):
     def warn(self, message: str) -> None:
         warn(message)
 
-    def warn_if_down(self, statuses: list[str]) -> None:
+    def warn_if_down(self, *runs: Run) -> None:
         """The journal says `running` even when no worker is up."""
-        if {"running", "following"} & {*statuses} and (warning := self.service_warning()):
+        if any(run.needs_worker for run in runs) and (warning := self.service_warning()):
             warn(warning)
 
     def variables_of(self, run: str) -> dict[str, str]:

@@ -66,7 +66,7 @@ class PageSession(BaseSession):
         """Why none of these runs is working, although their journals say that some are."""
         starting = self._latest and not self._latest.done()
         try:
-            running = any(run.status in ("running", "following") for run in runs)
+            running = any(run.needs_worker for run in runs)
             return self.service_warning() if running and not starting else None
         except Problem as problem:
             return str(problem)

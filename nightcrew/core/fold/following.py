@@ -33,7 +33,7 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Following:
         case e.QuestionAnswered() if task.ended and overturns_guess(task, event):
             return following.but(by_hand=True)
         case e.TaskRetried():
-            return following.but(by_hand=following.by_hand or following.is_closed, gave_up="")
+            return following.but(by_hand=following.by_hand or bool(following.ended), gave_up="")
         case e.GaveUp():
             return following.but(gave_up=event.reason)
         case _:

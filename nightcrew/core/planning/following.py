@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from nightcrew.core.approvals.requests import new_request, withdrawn
 from nightcrew.core.durations import format_duration
+from nightcrew.core.names import branch_name
 from nightcrew.core.settings import FollowSettings
 from nightcrew.core.state import events as e
-from nightcrew.core.state.following import ForgeCheck, Remark
+from nightcrew.core.state.following import ForgeCheck, PullState, Remark
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, listed
@@ -72,6 +73,8 @@ class Due:
 def due(run: Run, task: Task) -> Due:
     if not (run.is_following(task) and (seen := task.following.seen)) or task.delivery.merged:
         return Due()
+    if is_aimed_elsewhere(run, seen):
+        return Due()
     settings, handled = _settings(run), task.following.handled
     failed = (c for c in seen.checks if c.is_own_failure and seen.key(c.name) not in handled)
     return Due(
@@ -79,6 +82,11 @@ def due(run: Run, task: Task) -> Due:
         remarks=seen.remarks if settings.reviews else (),
         base=bool(seen.conflicts or seen.repeats) and seen.key() not in handled,
     )
+
+
+def is_aimed_elsewhere(run: Run, pull: PullState) -> bool:
+    """A person has retargeted it. A revision would bring the base's commits to that branch."""
+    return pull.base != run.pins.pull_base and not pull.base.startswith(branch_name(run.id, ""))
 
 
 def held_up_by(run: Run, task: Task) -> list[Task]:

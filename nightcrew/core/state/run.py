@@ -143,6 +143,11 @@ class Run(Value):
             return "parked"
         return "following" if idle and self.open_pulls and self.over else "running"
 
+    @property
+    def needs_worker(self) -> bool:
+        """Whether something fails to happen while no worker is up."""
+        return self.status == "running" or bool(self.open_pulls and not self.paused)
+
     def is_following(self, task: Task) -> bool:
         return bool(self.settings.follow and task.following.active and task.status != "skipped")
 

@@ -117,6 +117,8 @@ def _waits_for(run: Run, task: Task, seen: PullState) -> str:
         return "your answer to a request"
     if task.status != "done":
         return "its revision"
+    if task.following.seen and rules.is_aimed_elsewhere(run, seen):
+        return f"a person, since it now targets {one_line(seen.base)}"
     if due := rules.due(run, task):
         lower = [other.id for other in rules.held_up_by(run, task)]
         if stuck := [id for id in lower if run.tasks[id].status in ("shelved", "skipped")]:

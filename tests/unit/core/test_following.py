@@ -173,6 +173,27 @@ def test_one_that_is_held_up_by_a_dropped_revision_says_who_must_act(job):
     assert pull_summary(job.run, upper) == "waits for you to retry job"
 
 
+def test_one_that_a_person_aims_at_another_branch_is_not_revised(job):
+    elsewhere = PullState(head="head", base="release", checks=(RED,), conflicts=("app.py",))
+
+    record(job, e.PullSeen(task=job.name, pull=elsewhere))
+
+    assert not ripe_after(job, DAY)
+
+
+def test_a_retry_after_the_timeout_follows_again(job):
+    feedback = Feedback(about="base", keys=("1",), title="main has changed")
+    record(job, e.FeedbackTaken(task=job.name, feedback=(feedback,)))
+    record(job, e.TaskShelved(task=job.name, reason="It failed."))
+    record(job, *rules.timed_out(job.run, job.sim.now + 15 * DAY))
+    assert job.run.finished
+
+    job.command("retry", task=job.name)
+    record(job, e.PullRequestOpened(task=job.name, pull_request=job.task.delivery.pull_request))
+
+    assert job.run.status == "following"
+
+
 def test_follow_needs_pull_requests():
     with pytest.raises(ValueError, match="needs `deliver"):
         Settings(**REQUIRED, follow={})

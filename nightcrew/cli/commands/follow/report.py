@@ -19,7 +19,7 @@ def command(
 ) -> None:
     session = Session()
     page = report(session.journal, run := session.journal.run(id), session.home)
-    session.warn_if_down([run.status])
+    session.warn_if_down(run)
     if as_json:
         view = view_run(run, session.home).model_dump(mode="json")
         print_json(view | {"markdown": as_markdown(page)})

@@ -29,7 +29,7 @@ def command(
     session = Session()
     if run is not None:
         view = view_run(current := session.journal.run(run), session.home)
-        session.warn_if_down([view.status])
+        session.warn_if_down(current)
         if as_json:
             return print_json(view)
         notes = [view.reason] if view.reason and not current.paused else []
@@ -40,8 +40,9 @@ def command(
         return show([*page, *_endings(current)])
     warn(*schedule_warnings(session))
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
-    views = [view_run(session.journal.run(id), session.home) for id in ids]
-    session.warn_if_down([view.status for view in views])
+    runs = list(map(session.journal.run, ids))
+    session.warn_if_down(*runs)
+    views = [view_run(each, session.home) for each in runs]
     if as_json:
         return print_json(views)
     if not views:
