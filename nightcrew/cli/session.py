@@ -5,6 +5,7 @@ import os
 from nightcrew.cli.terminal import warn
 from nightcrew.core.state.checkpoints import find_checkpoint
 from nightcrew.core.state.past import Past, rewind
+from nightcrew.core.state.run import Run
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.record import Question
 from nightcrew.service.session import BaseSession
