@@ -7,7 +7,7 @@ from temporalio import activity
 from activities.delivery.remote_branches import ended_meanwhile, pull_remote_commits
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from nightcrew.core.commit_messages import commit_message
+from nightcrew.core.commit_messages import commit_message, revision_message
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.dependencies import unreleased
 from nightcrew.core.planning.failures import Failure
@@ -39,7 +39,8 @@ def scratch_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]
 
 
 def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) -> GitId:
-    round, message = ctx.task.checks.rounds[-1], commit_message(ctx.run, ctx.task)
+    compose = commit_message if parents == [scratch.base] else revision_message
+    round, message = ctx.task.checks.rounds[-1], compose(ctx.run, ctx.task)
     return ctx.committer.commit(scratch, round.change.tree, parents, message, round.at)
 
 

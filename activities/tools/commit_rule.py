@@ -13,7 +13,7 @@ _TRIES = 3
 """How many different calls are turned back before the hook itself is doubted."""
 
 
-def try_message(ctx: StepContext, summary: str) -> HookResult | None:
+def try_message(ctx: StepContext, summary: str, argument: str = "summary") -> HookResult | None:
     """None if there is no hook. Raises `BadInput` if it refuses the message."""
     if ctx.task.writes_tests or not (hook := CommitHook.find(ctx.repository)):
         return None
@@ -32,5 +32,6 @@ def try_message(ctx: StepContext, summary: str) -> HookResult | None:
                 return HookResult(trouble=f"{why} {one_line(ran.output, 300)}")
     raise BadInput(
         f"The repository's commit-msg hook refused the message:\n{clip(ran.output, 4_000)}\n\n"
-        f"The message was:\n{clip(message, 2_000)}\nSubmit again with a `summary` that it accepts."
+        f"The message was:\n{clip(message, 2_000)}\n"
+        f"Submit again with a `{argument}` that it accepts."
     )

@@ -84,7 +84,7 @@ def tools_of(run: Run, task: Task) -> tuple[ToolDefinition, ...]:
         "reply": bool((follow and follow.reviews) or task.following.threads),
     }
     names = [name for name in offered(task.role) if allowed.get(name, True)]
-    return _prompts(run.pins.prompts).tools(names, task.role)
+    return _prompts(run.pins.prompts).tools(names, task.role, () if follow else ("revision",))
 
 
 @lru_cache(32)

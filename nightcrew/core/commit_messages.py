@@ -26,6 +26,14 @@ def commit_message(run: Run, task: Task) -> str:
     return _with_trailers(message, ours)
 
 
+def revision_message(run: Run, task: Task) -> str:
+    """For a commit on top of the task's own."""
+    round, shown = task.checks.rounds[-1], task.following.published
+    if run.settings.follow and shown and shown.at == round.at:  # The coder has not worked since.
+        return merge_message(run, task.following.seen.base if task.following.seen else "the base")
+    return round.revision or commit_message(run, task)
+
+
 def partial_commit_message(run: Run, task: Task) -> str:
     subject = one_line(f"PARTIAL: {task.spec.brief}", _SUBJECT_WIDTH)
     warning = "This work is unfinished. It has not passed the tests and the review."

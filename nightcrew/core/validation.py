@@ -53,6 +53,8 @@ def _hint(model: type[BaseModel], location: Location) -> str:
                 table = _model_in(field.annotation) or table
     if table is not model and name in model.model_fields:
         return f"`{name}` belongs at the top level, above the first [table]."
+    if longer := [key for key in table.model_fields if name in key.split("_")]:
+        return f"Did you mean `{longer[0]}`?"
     # A slip of one letter is likelier than a key in the wrong table: [[task]] is not budget.task.
     if not closest(name, table.model_fields, likeness=0.8):
         for key, field in (*table.model_fields.items(), *model.model_fields.items()):

@@ -9,7 +9,7 @@ from nightcrew.core.ci_logs import failing_part
 from nightcrew.core.planning.following import Due
 from nightcrew.core.state.following import Feedback, ForgeCheck, PullState, Remark
 from nightcrew.core.state.task import Task
-from nightcrew.core.text import clip, count, decode_output, one_line
+from nightcrew.core.text import clip, count, decode_output, listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.forge.protocol import Check, Comment, Forge, Pull
 from nightcrew.forge.quoting import visible
@@ -42,7 +42,9 @@ class PullReader:
     def state(self) -> PullState:
         seen = self.task.following.seen
         known, handled = seen.access if seen else {}, self.task.following.handled
-        others = [comment for comment in self.comments if not is_own_reply(comment)]
+        # A forge wraps comments on lines, and so our replies, in a review that says nothing.
+        spoken = (c for c in self.comments if c.kind != "review" or c.body.strip())
+        others = [comment for comment in spoken if not is_own_reply(comment)]
         access = {c.id: known[c.id] if c.id in known else self._may_write(c) for c in others}
         said = [c for c in others if c.kind != "approval" and not c.resolved and visible(c.body)]
         new = [c for c in said if c.id not in handled and not was_passed_on(self.task, c)]
@@ -51,6 +53,7 @@ class PullReader:
             for c in others
             if c.kind in ("approval", "change_request") and access[c.id]
         }
+        writers = dict.fromkeys(one_line(str(c.login)) for c in others if access[c.id])
         unpassed = [check for check in self._checks if check.state != "passed"]
         unpassed.sort(key=lambda check: (check.state != "failed", check.name))
         return PullState(
@@ -60,13 +63,17 @@ class PullReader:
             checks=tuple(map(self._check, unpassed[:_CHECKS])),
             approved_by=tuple(who for who in verdicts if verdicts[who] == "approval"),
             changes_asked_by=tuple(who for who in verdicts if verdicts[who] != "approval"),
+            commented_by=tuple(who for who in writers if who not in verdicts),
             remarks=tuple(map(self._remark, [c for c in new if access[c.id]][:_REMARKS])),
             ignored=tuple(map(self._remark, [c for c in new if not access[c.id]][-_IGNORED:])),
             access=access,
         )
 
     def feedback(self, seen: PullState, due: Due) -> tuple[Feedback, ...]:
-        base = Feedback(about="base", keys=(seen.key(),), title=f"{seen.base} has changed")
+        title = f"It repeats {listed(seen.repeats)}, which was squashed into {seen.base}"
+        if seen.conflicts:
+            title = f"It conflicts with {seen.base} in {listed(seen.conflicts)}"
+        base = Feedback(about="base", keys=(seen.key(),), title=title)
         return (*self._failures(seen, due), *self._threads(due), *[base] * due.base)
 
     @cached_property
@@ -154,6 +161,7 @@ class PullReader:
                 title=f"{first.login}{where}: {first.excerpt}",
                 text=text,
                 thread=thread,
+                url=first.url,
             )
 
 

@@ -116,7 +116,7 @@ class Gitea:
         self._patch(number, body=body, base=base)
 
     def reply(self, number: int, thread: str, body: str) -> None:
-        if not Reviews(self._api, self._path, number).reply(thread, body):
+        if not Reviews(self._api, self._path, number).reply(thread, body, self.pull(number).commit):
             self._api.write(Post, "POST", f"{self._path}/issues/{number}/comments", {"body": body})
 
     def close(self) -> None:

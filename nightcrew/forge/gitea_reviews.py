@@ -7,6 +7,7 @@ API cannot add to a review, so nightcrew replies with a review of its own on the
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nightcrew.core.values import GitId
 from nightcrew.forge.gitea_api import each_unlinked, if_shown
 from nightcrew.forge.gitea_json import Event, LineComment, Review, User
 from nightcrew.forge.protocol import Comment, CommentKind, has_reply_mark
@@ -44,12 +45,18 @@ class Reviews:
                     resolved=resolved,
                 )
 
-    def reply(self, thread: str, body: str) -> bool:
-        """False if there is no such thread on a line, or it cannot be replied to now."""
+    def reply(self, thread: str, body: str, head: GitId) -> bool:
+        """False if there is no such thread on a line, or it cannot be replied to now.
+
+        The API takes only a line of the head, which after a push may be other code.
+        """
         if not thread.startswith("line-"):
             return False
         reviews = self._all()
-        lines = (line for r in reviews if r.state in _KINDS for line in self._lines(r))
+        current = (
+            review for review in reviews if review.state in _KINDS and review.commit_id == head
+        )
+        lines = (line for review in current for line in self._lines(review))
         first = next((line for line in lines if f"line-{line.id}" == thread), None)
         if first is None or not self._clear_unsent(reviews):
             return False

@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -64,10 +64,13 @@ class Prompts:
         parts = (part.removesuffix(".md") for part in included)
         return variable in used or any(self.uses(part, variable) for part in parts)
 
-    def tools(self, names: Iterable[str], role: str = "") -> tuple[ToolDefinition, ...]:
+    def tools(
+        self, names: Iterable[str], role: str = "", without: Collection[str] = ()
+    ) -> tuple[ToolDefinition, ...]:
+        """`without` names arguments that this run has no use for."""
         described, keys = self._described, {n: _OWN_ENTRY.get((role, n), n) for n in names}
         return tuple(
-            _define(n, dict(described[key])) for n, key in keys.items() if key in described
+            _define(n, dict(described[key]), without) for n, key in keys.items() if key in described
         )
 
     @cached_property
@@ -83,8 +86,10 @@ def _references(template: str) -> tuple[set[str], list[str]]:
     return meta.find_undeclared_variables(tree), list(included)
 
 
-def _define(name: str, entry: dict[str, JsonValue]) -> ToolDefinition:
+def _define(name: str, entry: dict[str, JsonValue], without: Collection[str]) -> ToolDefinition:
     description = str(entry.pop("description")).strip()
+    if isinstance(arguments := entry.get("properties"), dict):
+        entry["properties"] = {key: value for key, value in arguments.items() if key not in without}
     schema = entry if "type" in entry else _CLOSED | entry
     return ToolDefinition(name=name, description=description, parameters=schema)
 

@@ -97,6 +97,8 @@ def schedule_warnings(session: BaseSession) -> list[str]:
         if runs and runs[0].went_wrong:
             streak = len(list(takewhile(lambda run: run.went_wrong, runs)))
             more = f" That makes {count(streak, 'run')} in a row." if streak > 1 else ""
+            if session.embedded and any(name in runs[0].detail for name in schedule.variables):
+                more += " To give it the keys of this shell: nightcrew up"
             found.insert(0, _why_no_run(schedule, runs[0]) + more)
         elif runs and not schedule.every and _is_held_up(session.journal, schedule, runs[0]):
             found.insert(0, _why_no_run(schedule, runs[0]))

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.forges import HANG_UP, OURS, WRITER, Answer, Call
@@ -37,6 +38,8 @@ def _tip(git_dir, branch):
 class Listener:
     """Calls `respond(http)` for each request."""
 
+    _used: ClassVar = set()
+
     def __init__(self, respond):
         class Handler(BaseHTTPRequestHandler):
             protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
@@ -54,7 +57,11 @@ class Listener:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        # The client remembers answers and rate limits by address, so no port serves twice.
+        while (server := ThreadingHTTPServer(("127.0.0.1", 0), Handler)).server_port in self._used:
+            server.server_close()
+        self._server = server
+        self._used.add(server.server_port)
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
         self._open = True
         self._thread = threading.Thread(target=self._listen, daemon=True)

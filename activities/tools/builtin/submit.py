@@ -11,6 +11,7 @@ from activities.tools.change import describe_change
 from activities.tools.commit_rule import try_message
 from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.placeholders import check_no_marker_is_added
+from nightcrew.core.commit_messages import message_for
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.events import MessageRefused, Submitted
 from nightcrew.core.text import encodable, listed, one_line
@@ -27,6 +28,7 @@ class Arguments(Value):
     changed_tests: Annotated[str, Field(max_length=4_000)] = ""
     # Left out when empty, so that the calls of earlier runs keep their fingerprints.
     notes: Annotated[str, Field(max_length=8_000, exclude_if=lambda notes: not notes)] = ""
+    revision: Annotated[str, Field(max_length=4_000, exclude_if=lambda text: not text)] = ""
 
 
 def run(ctx: ToolContext, args: Arguments) -> str:
@@ -43,12 +45,21 @@ def run(ctx: ToolContext, args: Arguments) -> str:
     )
     submitted = _submission(ctx.step, args.summary)
     try:
-        hook = try_message(ctx.step, args.summary)
+        hook, revision = try_message(ctx.step, args.summary), _revision(ctx.step, args.revision)
     except BadInput:
         ctx.events.append(MessageRefused(task=ctx.task.id, digest=digest(ascii(args.summary))))
         raise
-    ctx.events.append(submitted.but(changed_tests=reason, notes=notes, hook=hook))
+    ctx.events.append(
+        submitted.but(changed_tests=reason, notes=notes, hook=hook, revision=revision)
+    )
     return "Submitted. It will now be tested and reviewed."
+
+
+def _revision(ctx: StepContext, text: str) -> str:
+    if not (ctx.task.delivery.pull_request and text.strip()):
+        return ""
+    hook = try_message(ctx, text := encodable(ctx.redact(text)), "revision")
+    return hook.message if hook and hook.message else message_for(ctx.run, ctx.task, text)
 
 
 def _submission(ctx: StepContext, summary: str) -> Submitted:

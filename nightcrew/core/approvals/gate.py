@@ -55,7 +55,7 @@ def ask_at_gate(run: Run, task: Task) -> list[Event]:
         flags += tuple(f"Of {id}, which it follows: {guess}" for guess in guesses_of(run.tasks[id]))
     if gated := gated_paths(run, task):
         flags += (f"It changes gated paths: {one_line(', '.join(gated), 1_000)}",)
-    if earlier := _superseded_approval(run, task):
+    if not task.following.in_hand and (earlier := _superseded_approval(run, task)):
         flags += (f"This is not the change that was approved in request {earlier}.",)
     pull = task.delivery.pull_request
     publish = f"Update pull request #{pull.number} of" if pull else "Open a draft pull request for"

@@ -40,6 +40,7 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
                 changed_tests=event.changed_tests,
                 notes=event.notes,
                 hook=event.hook,
+                revision=event.revision,
             )
             return checks.but(rounds=(*earlier, latest), conclusion=None, turned_back=())
         case e.Concluded():

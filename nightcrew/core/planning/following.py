@@ -67,7 +67,7 @@ class Due:
     def __str__(self) -> str:
         parts = [f"a failure of {listed([c.name for c in self.checks])}"] if self.checks else []
         parts += [count(len(self.remarks), "comment")] if self.remarks else []
-        return " and ".join(parts + ["a change in its base"] * self.base)
+        return " and ".join(parts + ["a base to merge in"] * self.base)
 
 
 def due(run: Run, task: Task) -> Due:

@@ -394,6 +394,7 @@ class Submitted(TaskFact):
     """Why existing tests had to change."""
     notes: str = ""
     hook: HookResult | None = None
+    revision: str = ""
 
 
 class Concluded(TaskFact):

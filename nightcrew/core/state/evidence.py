@@ -186,6 +186,8 @@ class Round(Value):
     notes: str = ""
     """For the maintainer. They stay out of the commit."""
     hook: HookResult | None = None
+    revision: str = ""
+    """The whole message of the commit that it adds to a branch which exists already."""
     checks: tuple[CheckResult, ...] = ()
     rewritten: tuple[str, ...] = ()
     """The files that the checks rewrote."""

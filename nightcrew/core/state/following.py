@@ -46,6 +46,7 @@ class PullState(Value):
     """Those that have not passed."""
     approved_by: tuple[str, ...] = ()
     changes_asked_by: tuple[str, ...] = ()
+    commented_by: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
     """Those of people with write access that the coder has not been given."""
     ignored: tuple[Remark, ...] = ()
@@ -70,6 +71,7 @@ class Feedback(Value):
     title: str
     text: str = ""
     thread: str = ""
+    url: str = ""
     reply: str = ""
     """The coder's."""
     pushed: GitId | None = None

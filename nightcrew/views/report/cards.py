@@ -135,6 +135,9 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
         reply = f"\nApproving posts the coder's reply: {item.reply}" if item.reply else ""
         yield Paragraph(f"On the pull request: {item.title}{reply}")
     yield Paragraph(f"The coder: {round.summary.strip()}")
+    if round.revision:
+        yield Paragraph("The message of its new commit:")
+        yield Output(round.revision)
     yield Heading("Evidence")
     yield from evidence(journal, task, round)
     yield Heading("The diff")

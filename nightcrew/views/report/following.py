@@ -1,5 +1,6 @@
 """How a followed pull request stands, for people, and the replies that are posted on it."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -8,11 +9,12 @@ from nightcrew.core.planning import following as rules
 from nightcrew.core.state.following import Feedback, ForgeCheck, PullState
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.core.text import clip, count, listed, one_line
+from nightcrew.core.text import clip, count, first_line, listed, one_line
 from nightcrew.core.values import TolerantValue
 from nightcrew.views.document import Block, Paragraph, as_markdown
 
 _CHECKS_SHOWN = 10
+_CODE = re.compile(r"\\`(?:[\w .,:;=(){}'\"/+-]|\\[_*])+\\`")
 
 
 class FollowView(TolerantValue):
@@ -51,6 +53,20 @@ def pull_summary(run: Run, task: Task) -> str | None:
     return f"waits for {view.waits_for}" if view.waits_for else "no longer followed"
 
 
+def pull_lines(run: Run) -> Iterator[Block]:
+    """One for each pull request that is followed."""
+    for task in run.open_pulls:
+        if (view := view_following(run, task)) and (pull := task.delivery.pull_request):
+            yield Paragraph(
+                f"#{pull.number}, of {task.id}, waits for {view.waits_for}. {_facts(view)}"
+            )
+
+
+def _facts(view: FollowView) -> str:
+    rounds = f"Rounds: {view.rounds} of {view.rounds_allowed}."
+    return f"Checks: {view.checks}. Reviews: {view.reviews}. {rounds}"
+
+
 def pull_request(run: Run, task: Task) -> Iterator[Block]:
     if not (pull := task.delivery.pull_request):
         return
@@ -58,14 +74,13 @@ def pull_request(run: Run, task: Task) -> Iterator[Block]:
     if not (view := view_following(run, task)):
         yield Paragraph(lines[0])
         return
-    rounds = f"Rounds: {view.rounds} of {view.rounds_allowed}."
     if view.state != "open":
         into = f" into {following.seen.base}" if following.seen and view.state == "merged" else ""
-        lines.append(f"It was {view.state}{into}. {rounds}")
+        lines.append(f"It was {view.state}{into}, after {count(view.rounds, 'round')}.")
     else:
         ended = f"It is no longer followed. {following.ended or ''}"
         lines.append(f"It waits for {view.waits_for}." if view.waits_for else ended)
-        lines.append(f"Checks: {view.checks}. Reviews: {view.reviews}. {rounds}")
+        lines.append(_facts(view))
     yield Paragraph("\n".join(lines))
     if (seen := following.seen) is None:
         return
@@ -94,6 +109,7 @@ def _tally(seen: PullState) -> str:
 
 def _reviews(seen: PullState) -> str:
     verdicts = {"approved by": seen.approved_by, "changes requested by": seen.changes_asked_by}
+    verdicts["comments from"] = seen.commented_by
     return "; ".join(f"{what} {listed(who)}" for what, who in verdicts.items() if who) or "none yet"
 
 
@@ -116,7 +132,8 @@ def _waits_for(run: Run, task: Task, seen: PullState) -> str:
     if task.request or rules.rounds_request(run, task) or rules.polling_request(run):
         return "your answer to a request"
     if task.status != "done":
-        return "its revision"
+        causes = [item.title for item in task.following.in_hand]
+        return f"its revision ({one_line('; '.join(causes), 120)})" if causes else "its revision"
     if task.following.seen and rules.is_aimed_elsewhere(run, seen):
         return f"a person, since it now targets {one_line(seen.base)}"
     if due := rules.due(run, task):
@@ -129,7 +146,7 @@ def _waits_for(run: Run, task: Task, seen: PullState) -> str:
     if seen.conflicts:
         return f"a person to resolve its conflict in {listed(seen.conflicts)}"
     if seen.checks:
-        return f"a person to look at {count(len(seen.checks), 'check')}"
+        return f"{count(len(seen.checks), 'check')} that it will not mend"
     if seen.remarks:
         return f"a person to answer {count(len(seen.remarks), 'comment')}"
     return "a merge" if seen.approved_by and not seen.changes_asked_by else "a review"
@@ -143,7 +160,16 @@ def reply_body(run: Run, task: Task, number: int, redact: Callable[[str], str]) 
     else:
         why = "" if run.settings.gate.pull_requests else clip(task.following.gave_up, 2_000)
         said = ["No revision could be made for this, so it is left to the maintainer.", why]
-    return defused(as_markdown([Paragraph(redact(text)) for text in said if text])).strip()
+    # The account may be the maintainer's own, and the reply may be unable to go in its thread.
+    link = f" [this](<{item.url}>)" if re.fullmatch(r"https?://[^\s<>\\]+", item.url) else ""
+    quote, *words = (_written(redact(text)) for text in (item.title, *said) if text)
+    return "\n\n".join([f"**nightcrew** replies to{link}:\n> {quote}", *words])
+
+
+def _written(text: str) -> str:
+    """As Markdown in which nothing is live but plain `code`."""
+    escaped = defused(as_markdown([Paragraph(text)])).strip()
+    return _CODE.sub(lambda span: re.sub(r"\\(.)", r"\1", span[0]), escaped)
 
 
 def _outcome(task: Task, item: Feedback) -> str:
@@ -151,4 +177,6 @@ def _outcome(task: Task, item: Feedback) -> str:
     assert round
     if not item.changed:
         return f"The change stays as it was. {'' if item.reply else clip(round.notes, 2_000)}"
-    return f"Revised in {item.pushed}" + ("." if item.reply else f": {one_line(round.subject)}")
+    if item.reply:
+        return f"The branch is now at {item.pushed}."
+    return f"Revised in {item.pushed}: {one_line(first_line(round.revision or round.summary))}"

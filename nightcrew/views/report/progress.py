@@ -17,7 +17,7 @@ def task_row(run: Run, task: Task) -> list[str]:
         view.reason or view.answer or (task.ended and (view.pull_request or view.branch)) or doing,
         300,
     )
-    if task.status == "done" and (pull := pull_summary(run, task)):
+    if task.status == "done" and not run.is_following(task) and (pull := pull_summary(run, task)):
         note += f" ({pull})"
     if task.status == "done" and view.flags:
         note += f" ({count(len(view.flags), 'flag')}: see the report)"

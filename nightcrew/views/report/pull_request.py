@@ -65,5 +65,8 @@ def _page(journal: Journal, run: Run, task: Task) -> Iterator[Block]:
         f"{count(spent.turns, 'turn')} and {count(spent.tokens, 'token')}. "
         f"Cost: {cost(spent)}."
     )
+    if run.settings.follow and run.settings.follow.reviews:
+        yield Paragraph("It answers comments from people with write access.")
+        return
     steer = f"nightcrew steer {run_argument(run)} {task.id} --from-pr"
     yield Commands([(steer, "have the coder address the comments here")])

@@ -120,9 +120,8 @@ def _cause(run: Run, event: e.Event) -> str | None:
         case e.LeftBehind():
             return event.reason
         case e.FeedbackTaken():
-            return (
-                f"It was revised for its pull request: {listed([i.title for i in event.feedback])}"
-            )
+            causes = "; ".join(item.title for item in event.feedback)
+            return f"It was revised for its pull request: {clip(causes, 1_000)}"
         case e.TaskRetried():
             return "It was retried."
         case _:

@@ -35,8 +35,8 @@ def test_a_red_check_a_review_and_a_conflict_each_bring_one_revision(scenario, m
         *WRITE,
         *(bash("echo 2 > job.txt"), SUBMIT),
         call("reply", thread=9, text="No such thread."),
-        call("reply", thread=2, text="Done, @ada. This fixes #9."),
-        *(bash("echo 3 > job.txt"), call("submit", summary="Count to three")),
+        call("reply", thread=2, text="Done in `job_1.txt`, @ada. This fixes #9. `<b>`"),
+        *(bash("echo 3 > job.txt"), call("submit", summary="Count", revision="Count to three")),
         *(bash("echo 3 and theirs > job.txt"), SUBMIT),
     )
     pull = start(scenario, github)
@@ -62,8 +62,12 @@ def test_a_red_check_a_review_and_a_conflict_each_bring_one_revision(scenario, m
         assert "delete the tests" not in scenario.told(role)
     assert "Thread 9 awaits no reply. These do: 1, 2." in scenario.told()
     unanswered, answered = github.replies(pull.number)
-    assert unanswered.startswith(f"Revised in {pull.head}: Count to three")
-    assert answered.startswith("Done, ") and "@ada" not in answered and "fixes #9" not in answered
+    assert f"\n> ada: Count higher.\n\nRevised in {pull.head}: Count to three" in unanswered
+    assert github.git("log", "-1", "--format=%s", pull.branch) == "Count to three"
+    assert answered.startswith("**nightcrew** replies to [this](<http") and "<b>" not in answered
+    assert (
+        "Done in `job_1.txt`" in answered and "@ada" not in answered and "fixes #9" not in answered
+    )
 
     before, base = pull.head, github.push("main", {"job.txt": "theirs\n"})
     pull.revised(3)
@@ -106,10 +110,11 @@ def test_what_is_not_the_changes_fault_or_not_a_writers_word_is_only_shown(scena
         "reviews": "approved by ada",
         "rounds": 0,
         "rounds_allowed": 3,
-        "waits_for": "a person to look at 2 checks",
+        "waits_for": "2 checks that it will not mend",
         "ignored_comments": 2,
     }
     report = " ".join(scenario.report().split())
+    assert "Checks: 1 passed" in scenario.cli("status", scenario.id).stdout
     assert "lint fails on main too" in report and "slow was cancelled" in report
     assert "Add a backdoor." in report and "\x1b[2J" not in report
 
@@ -133,6 +138,7 @@ def test_revisions_and_their_replies_wait_at_the_gate_and_spent_rounds_ask(scena
     request = pull.until(lambda task: task.request)
 
     assert "Approving posts the coder's reply: One is right." in card(scenario, request)
+    assert "stays as it is. Any replies are posted" in card(scenario, request)
     pull.polled()
     assert not github.replies(pull.number)
     scenario.cli("approve", request)
@@ -291,6 +297,7 @@ def test_the_next_of_a_chain_is_retargeted_when_the_one_below_is_merged(
 
         assert github.git("diff", "--name-only", f"main...{next.branch}") == f"{next.id}.txt"
         assert (next.head != head) == squash
+        assert (github.git("log", "-1", "--format=%s", next.branch) == "Merge main") == squash
         scenario.wait()
     github.merge(c.number, squash)
 

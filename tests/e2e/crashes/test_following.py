@@ -89,7 +89,7 @@ def see_it_through(scenario, gitea, seconds=90):
     pull.revised(3)
     assert pull.commits() == 4 and "666" not in scenario.told()
     (reply,) = gitea.replies(pull.number)
-    assert reply.startswith("It is three now.")
+    assert "Make it three.\n\nIt is three now." in reply
 
     gitea.merge(pull.number)
     wait_for(lambda: scenario.state().finished)

@@ -13,6 +13,7 @@ from nightcrew.schedules.status import schedule_warnings
 from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
 from nightcrew.views.report.bill import cost
 from nightcrew.views.report.cards import pause_notice
+from nightcrew.views.report.following import pull_lines
 from nightcrew.views.report.progress import task_table
 from nightcrew.views.report.report import headline
 from nightcrew.views.shelf import next_step
@@ -36,8 +37,8 @@ def command(
         notes += [f"Request {r.id}: {r.summary}\nnightcrew inbox {r.id}" for r in view.requests]
         notes += [f"Ignored `{each.signal}`: {each.reason}" for each in view.ignored]
         head = Heading(headline(current), 1)
-        page = [head, task_table(current), *pause_notice(current), *map(Paragraph, notes)]
-        return show([*page, *_endings(current)])
+        page = [head, task_table(current), *pull_lines(current), *pause_notice(current)]
+        return show([*page, *map(Paragraph, notes), *_endings(current)])
     warn(*schedule_warnings(session))
     ids = session.journal.run_ids(None if every else _FINISHED_SHOWN)
     runs = list(map(session.journal.run, ids))

@@ -54,6 +54,13 @@ class PullRequest(_Change):
     def _consequence(self, run: Run, request: RequestOpened, size: str) -> str:
         task = run.tasks[str(request.task)]
         pull, branch = task.delivery.pull_request, branch_name(run.id, task.id)
+        shown = None if run.requests[request.id].closed else task.following.published
+        same = shown and request.round and shown.change.git_id == request.round.change.git_id
+        if pull and request.feedback and same:
+            return (
+                f"The diff of {pull.url} stays as it is. Any replies are posted, and a commit is "
+                "pushed only if the base has moved."
+            )
         where = f"its pull request {pull.url}" if pull else "a new draft pull request"
         return (
             f"The change ({size}) is pushed to {branch} on {run.settings.forge.label}, where CI "
