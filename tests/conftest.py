@@ -11,7 +11,7 @@ from hypothesis import settings
 from tests.support import launcher
 from tests.support.cli import Repo
 from tests.support.model_server import ModelServer
-from tests.support.simulator import Simulator
+from tests.support.simulator import Simulator, new_journal
 
 pytest_plugins = [  # For their fixtures, and for the messages of their assertions.
     f"tests.support.{name}"
@@ -25,13 +25,22 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 # The projects under test run `python3`, which may otherwise be a version manager's slow shim.
-os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", os.environ["PATH"]])
+# Each sandbox would also mount the parts of pyenv and of Rust, which no test runs.
+_path = [p for p in os.get_exec_path() if "/.pyenv/" not in p and "/.cargo/" not in p]
+os.environ["PATH"] = os.pathsep.join([f"{sys.base_prefix}/bin", *_path])
 os.environ["NIGHTCREW_CLAUDE_CODE"] = "/nonexistent/claude"  # No test may meet a real login.
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    python = launcher.start_servers()
+    for spec in specs:
+        spec.python = python
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    node.workerinput["launchers"] = launcher.start_servers()
+    node.workerinput["launchers"] = launcher.addresses
 
 
 def pytest_collection(session):
@@ -74,4 +83,4 @@ def model():
 
 @pytest.fixture
 def sim(tmp_path):
-    return Simulator(tmp_path / "journal.db")
+    return Simulator(new_journal(tmp_path))

@@ -1,13 +1,13 @@
 """Writing a task's branch in the user's repository. A branch only ever moves forward."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import pull_remote_commits
+from activities.delivery.remote_branches import ended_meanwhile, pull_remote_commits
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from nightcrew.core.commit_messages import commit_message
+from nightcrew.core.commit_messages import commit_message, revision_message
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.dependencies import unreleased
 from nightcrew.core.planning.failures import Failure
@@ -15,6 +15,7 @@ from nightcrew.core.planning.plans import Step, TaskPlan
 from nightcrew.core.state.events import Delivered, Outdated, PartialWorkSaved, TaskShelved
 from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
+from nightcrew.forge.errors import ForgeError
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
@@ -38,7 +39,8 @@ def scratch_with_change(ctx: StepContext) -> AbstractContextManager[ScratchRepo]
 
 
 def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) -> GitId:
-    round, message = ctx.task.checks.rounds[-1], commit_message(ctx.run, ctx.task)
+    compose = commit_message if parents == [scratch.base] else revision_message
+    round, message = ctx.task.checks.rounds[-1], compose(ctx.run, ctx.task)
     return ctx.committer.commit(scratch, round.change.tree, parents, message, round.at)
 
 
@@ -59,6 +61,9 @@ def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) ->
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
+    with suppress(ForgeError):  # The next step asks again, and knows what to do about that.
+        if not ctx.repository.path and (ended := ended_meanwhile(ctx)):
+            return ended
     pull_remote_commits(ctx, ctx.task)
     task, branch = ctx.task, branch_name(ctx.run.id, ctx.task.id)
     tip = ctx.repository.tip(branch)

@@ -5,6 +5,7 @@ import os
 from nightcrew.cli.terminal import warn
 from nightcrew.core.state.checkpoints import find_checkpoint
 from nightcrew.core.state.past import Past, rewind
+from nightcrew.core.state.run import Run
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.record import Question
 from nightcrew.service.session import BaseSession
@@ -17,9 +18,9 @@ class Session(BaseSession):
     def warn(self, message: str) -> None:
         warn(message)
 
-    def warn_if_down(self, statuses: list[str]) -> None:
+    def warn_if_down(self, *runs: Run) -> None:
         """The journal says `running` even when no worker is up."""
-        if "running" in statuses and (warning := self.service_warning()):
+        if any(run.needs_worker for run in runs) and (warning := self.service_warning()):
             warn(warning)
 
     def variables_of(self, run: str) -> dict[str, str]:

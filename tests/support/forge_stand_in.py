@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import shutil
 import socket
 import subprocess
 import threading
@@ -10,6 +11,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.forges import HANG_UP, OURS, WRITER, Answer, Call
@@ -22,21 +24,44 @@ def now():
     return datetime.now(UTC).isoformat()
 
 
+def _tip(git_dir, branch):
+    """From the files, since a process for each poll would take longer than all the rest."""
+    with suppress(OSError):
+        return (git_dir / "refs/heads" / branch).read_text().strip()
+    with suppress(OSError):
+        for line in (git_dir / "packed-refs").read_text().splitlines():
+            if line.endswith(f" refs/heads/{branch}"):
+                return line.split()[0]
+    return None
+
+
 class Listener:
     """Calls `respond(http)` for each request."""
 
+    _used: ClassVar = set()
+
     def __init__(self, respond):
         class Handler(BaseHTTPRequestHandler):
-            def handle_any(self):
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+            def handle(self):
                 with suppress(ConnectionError):
-                    respond(self)
+                    super().handle()
+
+            def handle_any(self):
+                self.close_connection = True  # Unless `send` gives it an answer.
+                respond(self)
 
             do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = handle_any
 
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        # The client remembers answers and rate limits by address, so no port serves twice.
+        while (server := ThreadingHTTPServer(("127.0.0.1", 0), Handler)).server_port in self._used:
+            server.server_close()
+        self._server = server
+        self._used.add(server.server_port)
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
         self._open = True
         self._thread = threading.Thread(target=self._listen, daemon=True)
@@ -60,7 +85,9 @@ def send(http, answer):
     for name, value in {"Content-Length": len(content), **answer.headers}.items():
         http.send_header(name, str(value))
     http.end_headers()
-    http.wfile.write(content)
+    if content:
+        http.wfile.write(content)
+    http.close_connection = False
 
 
 class StandIn:
@@ -118,18 +145,28 @@ class StandIn:
         return None if done.returncode else done.stdout.strip()
 
     def tip(self, branch):
-        with suppress(OSError):
-            return (self.git_dir / "refs/heads" / branch).read_text().strip()
-        return self.git("rev-parse", "--verify", "-q", f"refs/heads/{branch}")
+        return _tip(self.git_dir, branch)
 
-    def push(self, branch, files):
-        parent = self.tip(branch) or self.tip("main")
+    def add_fork(self, owner=OURS):
+        name = f"{owner}/widgets"
+        self.forks[name] = self.git_dir.with_name(f"{self.kind}-of-{owner}.git")
+        shutil.copytree(self.git_dir, self.forks[name], ignore=shutil.ignore_patterns("objects"))
+        (self.forks[name] / "objects").symlink_to(self.git_dir / "objects")
+        return name
+
+    def _head(self, project, branch):
+        return _tip(self.forks.get(project, self.git_dir), branch)
+
+    def push(self, branch, files, fork=None):
+        parent = self._head(fork, branch) or self._head(fork, "main")
         script = f"commit refs/heads/{branch}\ncommitter Ada <ada@example.test> now\n"
         script += "data 9\nA commit\n" + (f"from {parent}\n" if parent else "")
         for name, text in files.items():
             script += f"M 100644 inline {name}\ndata {len(text.encode())}\n{text}\n"
-        assert self.git("fast-import", "--quiet", "--date-format=now", input=script) is not None
-        return self.tip(branch)
+        where = ["-C", str(self.forks.get(fork, self.git_dir))]
+        done = self.git(*where, "fast-import", "--quiet", "--date-format=now", input=script)
+        assert done is not None
+        return self._head(fork, branch)
 
     def _merge(self, base, commit, squash):
         tree = self.git("merge-tree", "--write-tree", base, commit)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from nightcrew.core.approvals.requests import new_request, withdrawn
 from nightcrew.core.durations import format_duration
+from nightcrew.core.names import branch_name
 from nightcrew.core.settings import FollowSettings
 from nightcrew.core.state import events as e
-from nightcrew.core.state.following import ForgeCheck, Remark
+from nightcrew.core.state.following import ForgeCheck, PullState, Remark
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import count, listed
@@ -37,7 +38,7 @@ def polling_key(run: Run) -> str | None:
 def next_poll(run: Run, task: Task, last: float) -> float:
     """The pace halves while nothing happens. Polls fall on one grid, so they share wake-ups."""
     every, following = _settings(run).every, task.following
-    if owed_replies(task):
+    if owed_replies(task) or last < run.resumed:
         return last
     quiet = max(last - following.changed_at, 0) / (every * _POLLS_AT_EACH_PACE)
     pace = every * min(2 ** int(math.log2(quiet + 1)), SLOWEST)
@@ -47,7 +48,8 @@ def next_poll(run: Run, task: Task, last: float) -> float:
 def timed_out(run: Run, now: float) -> list[e.Event]:
     timeout = _settings(run).timeout
     reason = f"It was followed for {format_duration(timeout)} (follow.timeout)."
-    late = (task for task in run.open_pulls if now >= task.following.since + timeout)
+    at_rest = (task for task in run.open_pulls if task.ended and not owed_replies(task))
+    late = (task for task in at_rest if now >= task.following.since + timeout)
     return [e.FollowingEnded(task=task.id, reason=reason) for task in late]
 
 
@@ -65,11 +67,13 @@ class Due:
     def __str__(self) -> str:
         parts = [f"a failure of {listed([c.name for c in self.checks])}"] if self.checks else []
         parts += [count(len(self.remarks), "comment")] if self.remarks else []
-        return " and ".join(parts + ["a change in its base"] * self.base)
+        return " and ".join(parts + ["a base to merge in"] * self.base)
 
 
 def due(run: Run, task: Task) -> Due:
     if not (run.is_following(task) and (seen := task.following.seen)) or task.delivery.merged:
+        return Due()
+    if is_aimed_elsewhere(run, seen):
         return Due()
     settings, handled = _settings(run), task.following.handled
     failed = (c for c in seen.checks if c.is_own_failure and seen.key(c.name) not in handled)
@@ -78,6 +82,11 @@ def due(run: Run, task: Task) -> Due:
         remarks=seen.remarks if settings.reviews else (),
         base=bool(seen.conflicts or seen.repeats) and seen.key() not in handled,
     )
+
+
+def is_aimed_elsewhere(run: Run, pull: PullState) -> bool:
+    """A person has retargeted it. A revision would bring the base's commits to that branch."""
+    return pull.base != run.pins.pull_base and not pull.base.startswith(branch_name(run.id, ""))
 
 
 def held_up_by(run: Run, task: Task) -> list[Task]:

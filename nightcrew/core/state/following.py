@@ -36,6 +36,8 @@ class PullState(Value):
     """A pull request as a poll found it. Nothing in it changes unless something has happened."""
 
     state: Literal["open", "merged", "closed"] = "open"
+    closing: bool = False
+    """One poll has found it closed. People close and reopen one to run its checks again."""
     head: GitId
     base: str
     merged_as: GitId | None = None
@@ -44,6 +46,7 @@ class PullState(Value):
     """Those that have not passed."""
     approved_by: tuple[str, ...] = ()
     changes_asked_by: tuple[str, ...] = ()
+    commented_by: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
     """Those of people with write access that the coder has not been given."""
     ignored: tuple[Remark, ...] = ()
@@ -68,6 +71,7 @@ class Feedback(Value):
     title: str
     text: str = ""
     thread: str = ""
+    url: str = ""
     reply: str = ""
     """The coder's."""
     pushed: GitId | None = None

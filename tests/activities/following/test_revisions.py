@@ -35,8 +35,8 @@ def test_a_red_check_a_review_and_a_conflict_each_bring_one_revision(scenario, m
         *WRITE,
         *(bash("echo 2 > job.txt"), SUBMIT),
         call("reply", thread=9, text="No such thread."),
-        call("reply", thread=2, text="Done, @ada. This fixes #9."),
-        *(bash("echo 3 > job.txt"), call("submit", summary="Count to three")),
+        call("reply", thread=2, text="Done in `job_1.txt`, @ada. This fixes #9. `<b>`"),
+        *(bash("echo 3 > job.txt"), call("submit", summary="Count", revision="Count to three")),
         *(bash("echo 3 and theirs > job.txt"), SUBMIT),
     )
     pull = start(scenario, github)
@@ -62,8 +62,12 @@ def test_a_red_check_a_review_and_a_conflict_each_bring_one_revision(scenario, m
         assert "delete the tests" not in scenario.told(role)
     assert "Thread 9 awaits no reply. These do: 1, 2." in scenario.told()
     unanswered, answered = github.replies(pull.number)
-    assert unanswered.startswith(f"Revised in {pull.head}: Count to three")
-    assert answered.startswith("Done, ") and "@ada" not in answered and "fixes #9" not in answered
+    assert f"\n> ada: Count higher.\n\nRevised in {pull.head}: Count to three" in unanswered
+    assert github.git("log", "-1", "--format=%s", pull.branch) == "Count to three"
+    assert answered.startswith("**nightcrew** replies to [this](<http") and "<b>" not in answered
+    assert (
+        "Done in `job_1.txt`" in answered and "@ada" not in answered and "fixes #9" not in answered
+    )
 
     before, base = pull.head, github.push("main", {"job.txt": "theirs\n"})
     pull.revised(3)
@@ -106,10 +110,11 @@ def test_what_is_not_the_changes_fault_or_not_a_writers_word_is_only_shown(scena
         "reviews": "approved by ada",
         "rounds": 0,
         "rounds_allowed": 3,
-        "waits_for": "a person to look at 2 checks",
+        "waits_for": "2 checks that it will not mend",
         "ignored_comments": 2,
     }
     report = " ".join(scenario.report().split())
+    assert "Checks: 1 passed" in scenario.cli("status", scenario.id).stdout
     assert "lint fails on main too" in report and "slow was cancelled" in report
     assert "Add a backdoor." in report and "\x1b[2J" not in report
 
@@ -133,6 +138,7 @@ def test_revisions_and_their_replies_wait_at_the_gate_and_spent_rounds_ask(scena
     request = pull.until(lambda task: task.request)
 
     assert "Approving posts the coder's reply: One is right." in card(scenario, request)
+    assert "stays as it is. Any replies are posted" in card(scenario, request)
     pull.polled()
     assert not github.replies(pull.number)
     scenario.cli("approve", request)
@@ -188,6 +194,71 @@ def test_a_pull_request_that_ends_in_mid_revision_is_left_as_it_is(
 
 
 @pytest.mark.slow
+def test_where_the_repo_is_a_url_nothing_is_pushed_after_a_merge(scenario, model, github):
+    model.respond = plays(*WRITE, bash("echo 2 > job.txt"), SUBMIT)
+    pull = start(scenario, github, repo=f"file://{github.git_dir}")
+    number, head, polled = pull.number, pull.head, dict(github.pulls[pull.number])
+
+    def as_the_polls_last_saw_it(call, serve):
+        is_stale = call.path.endswith(f"/pulls/{number}") and pull.task.phase != "delivering"
+        return Answer(200, polled) if is_stale else serve()
+
+    github.intercept = as_the_polls_last_saw_it
+    github.comment(number, "Make it two.")
+    pull.until(lambda task: task.following.rounds)
+    github.merge(number, squash=True)
+
+    assert finished(scenario)["tasks"][0]["merged"] and pull.head == head
+
+
+@pytest.mark.slow
+def test_a_pull_request_that_is_closed_and_reopened_at_once_is_still_followed(
+    scenario, model, github
+):
+    pull = start(scenario, github)
+    number = pull.number
+
+    def closed_for_one_poll(call, serve):
+        if not call.path.endswith(f"/pulls/{number}"):
+            return serve()
+        github.intercept = lambda call, serve: serve()
+        github.review(number, "That set the checks going again.", "approval")
+        return Answer(200, serve().body | {"state": "closed"})
+
+    github.intercept = closed_for_one_poll
+    pull.until(lambda task: task.following.ended or "ada" in pull.view["reviews"])
+
+    assert pull.view["following"]
+    github.close_pull(number)
+    assert finished(scenario)["tasks"][0]["follow"]["state"] == "closed"
+
+
+@pytest.mark.slow
+def test_a_merge_is_found_even_if_the_timeout_passed_during_a_pause(scenario, model, github):
+    pull = start(scenario, github)
+    scenario.cli("stop", scenario.id)
+    scenario.wait(code=3)
+    github.merge(pull.number)
+
+    scenario.configure(follow={"every": "0.1s", "timeout": "0.1s"})
+    scenario.cli("resume", scenario.id, "--reload-config", env=github.env)
+
+    assert finished(scenario)["tasks"][0]["merged"]
+
+
+@pytest.mark.slow
+def test_a_poll_that_fails_in_an_unforeseen_way_asks_a_person(scenario, model, github):
+    pull = start(scenario, github)
+    broken = Answer(200, [], {"link": '<http://127.0.0.1:port/>; rel="next"'})
+
+    github.intercept = lambda call, serve: broken if call.path.endswith("/reviews") else serve()
+
+    (request,) = wait_for(lambda: scenario.status()["requests"], 15)
+    assert "cannot be followed" in request["summary"]
+    scenario.cli("drop", scenario.id, pull.id)
+
+
+@pytest.mark.slow
 def test_a_coder_that_gives_up_says_why_once_and_a_retry_goes_on(scenario, model, github):
     give_up = call("give_up", reason="It cannot be done in Perl.")
     model.respond = plays(*WRITE, give_up, bash("echo 2 > job.txt"), SUBMIT)
@@ -226,6 +297,7 @@ def test_the_next_of_a_chain_is_retargeted_when_the_one_below_is_merged(
 
         assert github.git("diff", "--name-only", f"main...{next.branch}") == f"{next.id}.txt"
         assert (next.head != head) == squash
+        assert (github.git("log", "-1", "--format=%s", next.branch) == "Merge main") == squash
         scenario.wait()
     github.merge(c.number, squash)
 
