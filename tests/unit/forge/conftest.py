@@ -2,8 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from nightcrew.forge import github_threads, rate_limit, rest
+from nightcrew.forge import rate_limit, rest
 from nightcrew.forge.cache import Cache
+from nightcrew.forge.github import threads
 from tests.support.gitea_server import GiteaServer
 from tests.support.github_server import GitHubServer
 from tests.support.gitlab_server import GitLabServer
@@ -13,7 +14,7 @@ from tests.support.gitlab_server import GitLabServer
 def a_new_process(monkeypatch):
     """What a process knows of a server outlives it, and the next may get its port."""
     monkeypatch.setattr(rest, "_RATE_LIMITS", {})
-    monkeypatch.setattr(github_threads, "_KNOWN", Cache(room=100_000))
+    monkeypatch.setattr(threads, "_KNOWN", Cache(room=100_000))
     monkeypatch.setattr(rate_limit, "BETWEEN_WRITES", 0)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nightcrew.forge import github_threads
 from nightcrew.forge.errors import Denied, Outage
+from nightcrew.forge.github import threads
 from nightcrew.forge.protocol import REPLY_MARK
 from tests.support.forge_clients import client, states
 from tests.support.forges import OURS, STRANGER, WRITER, Answer, error
@@ -97,7 +97,7 @@ def test_threads_are_asked_about_when_a_comment_changes_or_after_a_time(
     assert resolved() == []
     github.resolve(number, second)
     assert resolved() == []
-    monkeypatch.setattr(github_threads, "TRUSTED_FOR", 0)
+    monkeypatch.setattr(threads, "TRUSTED_FOR", 0)
     github.reply(number, second, "c", STRANGER)
     assert resolved() == ["b", "c"]
     github.resolve(number, first)

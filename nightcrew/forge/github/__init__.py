@@ -8,9 +8,9 @@ from urllib.parse import quote
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
-from nightcrew.forge import github_checks
 from nightcrew.forge.errors import Denied, ForgeError, if_forbidden
-from nightcrew.forge.github_json import (
+from nightcrew.forge.github import checks
+from nightcrew.forge.github.payloads import (
     Event,
     IssueJson,
     LineComment,
@@ -22,7 +22,7 @@ from nightcrew.forge.github_json import (
     Review,
     error_message,
 )
-from nightcrew.forge.github_threads import resolved_threads
+from nightcrew.forge.github.threads import resolved_threads
 from nightcrew.forge.protocol import (
     Check,
     Comment,
@@ -126,10 +126,10 @@ class GitHub:
                 yield post.as_comment("comment", "comment")
 
     def checks(self, commit: GitId, pull: int | None = None) -> list[Check]:
-        return github_checks.checks(self._api, self._path, commit)
+        return checks.checks(self._api, self._path, commit)
 
     def log_of(self, check: Check) -> str:
-        return github_checks.log_of(self._api, self._path, check)
+        return checks.log_of(self._api, self._path, check)
 
     def open_draft(self, branch: str, base: str, title: str, body: str) -> Pull:
         fields = {"head": branch, "base": base, "title": title, "body": body, "draft": True}

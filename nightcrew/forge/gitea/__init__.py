@@ -8,12 +8,20 @@ from urllib.parse import quote
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
-from nightcrew.forge import gitea_checks
 from nightcrew.forge.errors import ForgeError, Invalid
-from nightcrew.forge.gitea_api import DIALECT, each_unlinked
-from nightcrew.forge.gitea_json import Event, IssueJson, Post, PullJson, Ref, Repository, login_of
-from nightcrew.forge.gitea_reviews import Reviews
-from nightcrew.forge.gitea_rights import may_push
+from nightcrew.forge.gitea import checks
+from nightcrew.forge.gitea.api import DIALECT, each_unlinked
+from nightcrew.forge.gitea.payloads import (
+    Event,
+    IssueJson,
+    Post,
+    PullJson,
+    Ref,
+    Repository,
+    login_of,
+)
+from nightcrew.forge.gitea.reviews import Reviews
+from nightcrew.forge.gitea.rights import may_push
 from nightcrew.forge.protocol import Check, Comment, Issue, Labelling, Project, Pull, has_reply_mark
 from nightcrew.forge.rest import RestClient
 
@@ -93,10 +101,10 @@ class Gitea:
                 yield post.as_comment("comment", "comment")
 
     def checks(self, commit: GitId, pull: int | None = None) -> list[Check]:
-        return gitea_checks.checks(self._api, self._api_url, self._path, commit)
+        return checks.checks(self._api, self._api_url, self._path, commit)
 
     def log_of(self, check: Check) -> str:
-        return gitea_checks.log_of(self._api, self._path, check)
+        return checks.log_of(self._api, self._path, check)
 
     def open_draft(self, branch: str, base: str, title: str, body: str) -> Pull:
         owner = self._source().full_name.partition("/")[0] if self._fork else None

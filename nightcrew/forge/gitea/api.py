@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from nightcrew.forge.errors import ForgeError
-from nightcrew.forge.gitea_json import Event, Review, error_message
+from nightcrew.forge.gitea.payloads import Event, Review, error_message
 from nightcrew.forge.rest import Dialect, RestClient
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from nightcrew.core.values import GitId
 from nightcrew.forge.checks import worst_of_each_name
 from nightcrew.forge.errors import Denied
-from nightcrew.forge.gitlab_json import Commit, MergeRequest, Pipeline
+from nightcrew.forge.gitlab.payloads import Commit, MergeRequest, Pipeline
 from nightcrew.forge.protocol import Check, CheckState
 from nightcrew.forge.rest import RestClient
 

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from nightcrew.forge.errors import ForgeError
-from nightcrew.forge.gitea_api import if_shown
-from nightcrew.forge.gitea_json import Named, User
+from nightcrew.forge.gitea.api import if_shown
+from nightcrew.forge.gitea.payloads import Named, User
 from nightcrew.forge.rest import RestClient
 
 _WRITING = {"write", "admin", "owner"}

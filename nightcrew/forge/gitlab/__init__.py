@@ -8,9 +8,9 @@ from urllib.parse import quote
 from nightcrew.core.forge_escaping import defused_for_gitlab
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
-from nightcrew.forge import gitlab_checks
 from nightcrew.forge.errors import ForgeError, Invalid, if_forbidden
-from nightcrew.forge.gitlab_json import (
+from nightcrew.forge.gitlab import checks
+from nightcrew.forge.gitlab.payloads import (
     Approvals,
     Branch,
     Discussion,
@@ -116,10 +116,10 @@ class GitLab:
     def checks(self, commit: GitId, pull: int | None = None) -> list[Check]:
         request = self._api.get(MergeRequest, self._request(pull)) if pull else None
         with if_forbidden("Reading pipelines takes the role Reporter."):
-            return gitlab_checks.checks(self._api, self._project.id, commit, request)
+            return checks.checks(self._api, self._project.id, commit, request)
 
     def log_of(self, check: Check) -> str:
-        return gitlab_checks.log_of(self._api, check)
+        return checks.log_of(self._api, check)
 
     def open_draft(self, branch: str, base: str, title: str, body: str) -> Pull:
         fields = {

@@ -7,7 +7,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from nightcrew.forge.cache import Cache
 from nightcrew.forge.errors import Denied, Outage
-from nightcrew.forge.github_json import LineComment
+from nightcrew.forge.github.payloads import LineComment
 from nightcrew.forge.rest import RestClient
 
 TRUSTED_FOR = 30 * 60

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nightcrew.core.values import GitId
-from nightcrew.forge.gitea_api import each_unlinked, if_shown
-from nightcrew.forge.gitea_json import Event, LineComment, Review, User
+from nightcrew.forge.gitea.api import each_unlinked, if_shown
+from nightcrew.forge.gitea.payloads import Event, LineComment, Review, User
 from nightcrew.forge.protocol import Comment, CommentKind, has_reply_mark
 from nightcrew.forge.rest import RestClient
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from nightcrew.core.values import GitId
 from nightcrew.forge.checks import worst_of_each_name
-from nightcrew.forge.gitea_api import if_shown
-from nightcrew.forge.gitea_json import Repository
+from nightcrew.forge.gitea.api import if_shown
+from nightcrew.forge.gitea.payloads import Repository
 from nightcrew.forge.protocol import Check, CheckState
 from nightcrew.forge.rest import RestClient
 
