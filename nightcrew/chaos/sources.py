@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.exceptions import TemporalError
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import HttpConnectProxyConfig
 
 from nightcrew.chaos.evidence import Delivery, Json
@@ -105,12 +107,20 @@ def _first(payloads: Payloads) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+@cache
+def _quiet() -> Runtime:
+    """The default one prints a warning for each connection through a proxy."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
+
+
 def _ask(address: str, question: Callable[[Client], Awaitable[T]], seconds: float) -> T:
     async def ask() -> T:
         async with asyncio.timeout(seconds):
             if address.startswith("unix:"):  # The SDK takes a unix socket only as a proxy.
                 proxy = HttpConnectProxyConfig(unquote(address).replace("//", "", 1))
-                client = await Client.connect("127.0.0.1:7233", http_connect_proxy_config=proxy)
+                client = await Client.connect(
+                    "127.0.0.1:7233", http_connect_proxy_config=proxy, runtime=_quiet()
+                )
                 return await question(client)
             return await question(await Client.connect(address))
 

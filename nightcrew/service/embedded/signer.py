@@ -25,6 +25,7 @@ from nightcrew.core.approvals.commands import WAKE
 from nightcrew.host.platform import socket_path
 from nightcrew.service.embedded import grpc_server
 from nightcrew.service.embedded.signatures import QUERY_HEADER, Key
+from nightcrew.service.worker.telemetry import runtime
 
 _NO_COMMANDS = (WAKE, "nudge", "wind_down")
 _QUERY_SECONDS = 60
@@ -35,7 +36,9 @@ def serve(caller: socket.socket, key: Key, relay: Path) -> None:
 
     async def run(address: str) -> None:
         proxy = HttpConnectProxyConfig(f"unix:{address}")
-        config = ConnectConfig("127.0.0.1:7233", http_connect_proxy_config=proxy, lazy=True)
+        config = ConnectConfig(
+            "127.0.0.1:7233", http_connect_proxy_config=proxy, lazy=True, runtime=runtime()
+        )
         server = await ServiceClient.connect(config)
         await grpc_server.serve(caller, partial(_answer, server, key))
 
