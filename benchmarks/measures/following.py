@@ -9,6 +9,7 @@ import psutil
 from benchmarks.bench import Bench, Figure, Findings
 from benchmarks.installation import Installation
 from benchmarks.measures.many import AT_ONCE, until_all
+from benchmarks.model import Stalled
 from benchmarks.workload import Workload
 from nightcrew.core.planning.following import SLOWEST
 from nightcrew.core.settings import FollowSettings
@@ -19,7 +20,8 @@ from tests.support.github_server import GitHubServer
 _PULLS, _ALLOWANCE = 100, 5_000
 _EVERY = 4
 """Seconds. The default would take over an hour to slow down, so the figures are scaled to it."""
-_SETTLE, _WATCH = 45 * _EVERY, 4 * SLOWEST * _EVERY
+_POLLS = 4
+_SETTLE, _WATCH = 45 * _EVERY, _POLLS * SLOWEST * _EVERY
 
 
 def following(bench: Bench) -> Findings:
@@ -38,13 +40,17 @@ def following(bench: Bench) -> Findings:
             after = (len(github.calls), github.charged, _cpu_seconds(installation))
         finally:
             installation.nightcrew("down")
-    hours = _WATCH * FollowSettings().every / _EVERY / 3_600
+    # By the polls that were made, so that a worker which falls behind does not look cheap.
+    polls = sum(call.path.endswith("/reviews") for call in github.calls[before[0] : after[0]])
+    if not 0 < polls <= _PULLS * (_POLLS + 1):
+        raise Stalled(f"{polls} polls were made, which is not the slowest pace")
+    hours = polls / _PULLS * SLOWEST * FollowSettings().every / 3_600
     sent, charged, cpu = ((now - then) / hours for now, then in zip(after, before, strict=True))
     requests = Figure(
         measure=f"Requests an hour that GitHub counts, for {_PULLS} idle pull requests",
         measured=f"**{charged:,.0f}**, of {sent:,.0f} sent",
         target=f"under {_ALLOWANCE // 10}",
-        met=sent > 0 and charged < _ALLOWANCE / 10,
+        met=charged < _ALLOWANCE / 10,
     )
     core = Figure(
         measure="What their polls cost the worker and Temporal together",
