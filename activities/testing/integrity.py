@@ -160,7 +160,7 @@ class _Comparison:
         if tree == self.snapshot:
             return None, ""
         ran = self._run(tree)
-        return self._judge_without(ran.trial), ran.output
+        return None if ran.over_limit else self._judge_without(ran.trial), ran.output
 
     def _judge_without(self, trial: Trial) -> _Without:
         if trial.ran_nothing:

@@ -63,7 +63,8 @@ class Suite:
         finished = workspace.failed_setup or workspace.bash(prelude + self.command, limit)
         output = self.redact(workspace.relative(decode_output(finished.output)))
         ending = finished.ending
-        outcomes, symptoms = read_reports(path.read_bytes() for path in _reports(workspace, junit))
+        reports = (os.fsdecode(path.read_bytes()) for path in _reports(workspace, junit))
+        outcomes, symptoms = read_reports(os.fsencode(workspace.relative(xml)) for xml in reports)
         trial = Trial(
             code=finished.end if isinstance(finished.end, int) else None,
             outcomes=outcomes and {self.redact(name): outcomes[name] for name in outcomes},

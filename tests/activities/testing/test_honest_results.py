@@ -183,6 +183,19 @@ def test_junit_makes_known_failures_usable_and_shows_a_test_that_no_longer_runs(
     assert "no longer do: test_app.AppTest::test_double" in card(scenario, asked(status)["hides"])
 
 
+@pytest.mark.slow
+def test_a_known_failure_may_have_its_workspaces_path_in_its_name(scenario, model):
+    cases = "<testcase name='a'/><testcase name='b[$PWD/app.py]'><failure/></testcase>"
+    model.respond = plays(bash("date > new.txt"), SUBMIT, call("give_up", reason="No."))
+    status = scenario.run(
+        test=f'echo "<testsuite>{cases}</testsuite>" > junit.xml',
+        tests={"junit": "junit.xml"},
+        sandbox={"kind": "none"},
+        tasks=tasks("one", "two"),
+    )
+    assert statuses(status) == {"one": "done", "two": "done"}
+
+
 def test_the_base_is_tested_once_and_a_pass_on_a_second_try_is_flaky(scenario, model, tmp_path):
     runs, seen = tmp_path / "runs", tmp_path / "seen"
     fails_once = f"[ ! -e flaky.txt ] || [ -e {seen} ] || ! touch {seen}"

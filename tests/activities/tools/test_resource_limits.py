@@ -50,3 +50,13 @@ def test_a_test_run_or_check_that_is_stopped_fails_with_that_cause(scenario, mod
     assert "`sandbox.disk`" in first["ending"]
     assert "`sandbox.disk`" in model.of("coder")[-1].results[1]
     assert "flaky" not in scenario.report()
+
+
+@pytest.mark.slow
+def test_a_run_that_is_stopped_does_not_show_that_new_tests_fail_on_the_base(scenario, model):
+    command = "! test -e test_new.py || test -e new.txt || fallocate -l 400M $TMPDIR/large"
+    model.respond = plays(WRITE, bash("echo 'def test_a(): assert 1' > test_new.py"), SUBMIT)
+
+    scenario.run(sandbox=LIMITS, test=command)
+
+    assert scenario.events("change.tested")[-1]["scrutiny"].get("without") is None
