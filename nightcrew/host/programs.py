@@ -104,6 +104,8 @@ def _fetched(what: str, source: str, fetch: Callable[[Path], None]) -> Path:
                 remove_tree(prefix)
                 fetch(prefix)
                 complete.touch()
+    with suppress(OSError):
+        os.utime(prefix)  # So that a nightcrew which pins another version does not trim it.
     return prefix
 
 

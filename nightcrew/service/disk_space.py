@@ -42,14 +42,22 @@ def trim(home: Home, journal: Journal) -> Iterator[Path]:
     yield from trim_mirrors(home.folder("mirrors"), unused, cache(partial(_commits, journal)))
     runs = set(map(safe_name, journal.run_ids()))
     strays = [folder for folder in home.folder("workspaces").iterdir() if folder.name not in runs]
-    scratch = Path(tempfile.gettempdir()).glob(f"{SCRATCH}*")
-    yield from _remove_idle([*strays, *home.path.glob("hidden/*"), *scratch], now - _WEEK)
+    left = list(filter(_holds_workspaces, [*strays, *home.path.glob("hidden/*")]))
+    for temporary in (Path(tempfile.gettempdir()), home.path / "scratch"):
+        left += temporary.glob(f"{SCRATCH}*")
+    yield from _remove_idle(left, now - _WEEK)
     marks = [*home.path.glob("troubles/*"), *home.path.glob("service/effect-*.lock")]
     yield from _remove_idle([*marks, *superseded_programs()], now - _MONTH)
     for link in Path("/tmp").glob("nightcrew-*"):  # srt's name for a workspace's TMPDIR.
         with suppress(OSError):
             if link.readlink().is_relative_to(home.path) and not link.exists():
                 link.unlink()
+
+
+def _holds_workspaces(folder: Path) -> bool:
+    """The home's folders may be links to places where the user keeps other things too."""
+    signs = (".pristine-*", "*/.pristine-*", "*/coder/[0-9]*/lock")
+    return any(any(folder.glob(sign)) for sign in signs)
 
 
 def _commits(journal: Journal) -> set[GitId]:

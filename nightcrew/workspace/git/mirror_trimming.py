@@ -19,7 +19,7 @@ def trim_mirrors(
     mirrors: Path, before: float, needed: Callable[[], Collection[GitId]]
 ) -> Iterator[Path]:
     """Those that lose a commit last used `before`. One that has none left is removed."""
-    for mirror in mirrors.glob("[!.]*/"):
+    for mirror in mirrors.glob("[0-9a-f]" * 12 + "/"):
         if (lock := try_lock(mirror / "fetching")) is None:
             continue
         with os.fdopen(lock):
