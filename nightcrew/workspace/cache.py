@@ -54,6 +54,13 @@ class Workspaces:
 
         One whose name ends in a number, such as `review-2`, takes the place of `review-1`.
         """
+        with (downloads := self.recipe.sandbox.downloads).in_use():
+            downloads.stamp()
+            yield from self._open(name, snapshot, packs, fresh)
+
+    def _open(
+        self, name: str, snapshot: GitId | None, packs: Packs, fresh: bool
+    ) -> Iterator[Workspace]:
         place, _, turn = name.rpartition("-") if "-" in name else (name, "", "")
         folder, delivers = self.root / self.task / place, name == _CODER
         with _latest(folder) as latest:
@@ -126,8 +133,8 @@ class Workspaces:
 
     @contextmanager
     def _sharing_failure(self) -> Iterator[None]:
-        name = f"{_FAILED}{digest(self.recipe.name, self.recipe.setup_limit, self.attempt_group)}"
-        file = self.root / name
+        name = digest(*self.recipe.inputs, self.recipe.setup_limit, self.attempt_group)
+        file = self.root / f"{_FAILED}{name}"
         with suppress(FileNotFoundError, ValueError):
             end, output = json.loads(file.read_bytes())
             end = Breach(**end) if isinstance(end, dict) else end

@@ -125,7 +125,6 @@ class Workspace:
         disk, argv = self._watch_disk(purpose), ["bash", "-c", "--", command]
         self._mark(clean=False)
         with (
-            self._sandbox.downloads.in_use(),
             self._sandbox.launch(self.path, self._lock, argv, purpose) as launch,
             Watch(self._sandbox.limits, disk) as watch,
         ):
@@ -133,7 +132,7 @@ class Workspace:
         # Without its root, neither git nor the next command could start.
         (files := self.path / "files").mkdir(exist_ok=True)
         files.chmod(files.stat().st_mode | stat.S_IRWXU)
-        finished = self._settle_disk(disk, finished)
+        finished = self._settle_disk(disk, finished, purpose)
         hidden = self._sandbox.hidden_programs(finished.output)
         remarks = "".join(f"\n[sandbox: {remark}]" for remark in [*launch.remarks, *hidden])
         return replace(finished, output=self.redact(finished.output + remarks.encode()))
@@ -216,19 +215,22 @@ class Workspace:
     def _watch_disk(self, purpose: Purpose) -> DiskWatch:
         sandbox, known, self.marker.disk = self._sandbox, self.marker.disk, None
         own = [self.path / folder for folder in ("files", "home", "tmp", "cache/modules")]
-        shares = purpose == "setup" or not sandbox.settings.isolated
-        caches = [self.path / "cache/packages", *([sandbox.downloads.path] if shares else [])]
+        caches = [sandbox.downloads.path if self._shares(purpose) else self.path / "cache/packages"]
         known = None if purpose == "setup again" else known  # It may just have been lent modules.
         return DiskWatch(own, caches, sandbox.limits["disk"], known)
 
-    def _settle_disk(self, disk: DiskWatch, finished: Finished) -> Finished:
+    def _shares(self, purpose: Purpose) -> bool:
+        """Whether it writes to the repository's download cache, and not to a copy."""
+        return purpose == "setup" or not self._sandbox.settings.isolated
+
+    def _settle_disk(self, disk: DiskWatch, finished: Finished, purpose: Purpose) -> Finished:
         end = finished.end
         breach = end if isinstance(end, Breach) and end.resource == "disk" else None
         if not (breach := breach or disk.last_look(finished.written)):
             self.marker.disk = disk.use
             return finished
         disk.take_back()
-        if disk.cached > breach.used // 2:
+        if self._shares(purpose) and disk.cached > breach.used // 2:
             self._sandbox.downloads.condemn()
         if self.marker.index.tree:
             self.restore(self.marker.index.tree)

@@ -9,7 +9,7 @@ import fcntl
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,15 +56,19 @@ class Downloads:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """It is not trimmed during the block, nor for an hour after it."""
-        with _use_record(self.path).open("a") as record:
-            fcntl.flock(record, fcntl.LOCK_SH)
-            try:
-                yield
-            finally:
-                os.utime(record.fileno())
+        try:
+            with _use_record(self.path).open("a") as record:
+                fcntl.flock(record, fcntl.LOCK_SH)
+                try:
+                    yield
+                finally:
+                    os.utime(record.fileno())
+        finally:
+            if (condemned := self.path / "condemned").exists():
+                _remove_unused(self.path, condemned.exists)
 
     def condemn(self) -> None:
-        """A command filled it past the disk limit. Others may be reading it, so it goes later."""
+        """A command filled it past the disk limit. It goes when its last user is done."""
         (self.path / "condemned").touch()
 
     def environment(self, home: str, inside: str) -> dict[str, str]:
@@ -88,17 +92,30 @@ def trim_downloads(caches: Path) -> Iterator[Path]:
     Its stamp goes too, so a workspace that points into it is made again, and `setup` refills it.
     """
     for cache in caches.glob("[!.]*"):
-        if not (record := _use_record(cache)).exists():
-            record.touch()
-        used = record.stat().st_mtime
-        if _is_due(cache, time.time() - used) and (lock := try_lock(record)) is not None:
-            with os.fdopen(lock):
-                if record.stat().st_mtime != used:
-                    continue
-                cache.rename(caches / f".trimmed-{uuid.uuid4().hex}")
+        if (cache / "stamp").is_symlink() and (cache / "packages").is_dir() and _trim(cache):
             yield cache
     for trimmed in caches.glob(".trimmed-*"):
         remove_tree(trimmed)
+
+
+def _trim(cache: Path) -> bool:
+    if not (record := _use_record(cache)).exists():
+        record.touch()
+    used = record.stat().st_mtime
+    return _is_due(cache, time.time() - used) and _remove_unused(
+        cache, lambda: record.stat().st_mtime == used
+    )
+
+
+def _remove_unused(cache: Path, still_due: Callable[[], bool]) -> bool:
+    if (lock := try_lock(_use_record(cache))) is None:
+        return False
+    with os.fdopen(lock):
+        if not still_due():
+            return False
+        trimmed = cache.rename(cache.with_name(f".trimmed-{uuid.uuid4().hex}"))
+    remove_tree(trimmed)
+    return True
 
 
 def _is_due(cache: Path, idle: float) -> bool:
@@ -107,8 +124,7 @@ def _is_due(cache: Path, idle: float) -> bool:
     if idle > 30 * _DAY or (cache / "condemned").exists():
         return True
     # A project may need all of a large cache, and must not download it again each night.
-    stamp = cache / "stamp"
-    is_old = stamp.is_symlink() and time.time() - stamp.lstat().st_mtime > 7 * _DAY
+    is_old = time.time() - (cache / "stamp").lstat().st_mtime > 7 * _DAY
     return is_old and size_of(cache) > _LARGE
 
 

@@ -42,12 +42,16 @@ class Recipe:
     copied: Mapping[str, Copied] = field(default_factory=dict)
 
     @cached_property
-    def name(self) -> str:
-        """It changes whenever a workspace made by this recipe would."""
+    def inputs(self) -> tuple[str, ...]:
         mirror, sandbox = self.mirror, self.sandbox
         copied = [file.content for file in self.copied.values()]
         made_of = (mirror.commit, mirror.trusted, mirror.path, self.setup, sandbox.settings, copied)
-        return digest(*made_of, sandbox.downloads.stamp())
+        return tuple(map(str, made_of))
+
+    @property
+    def name(self) -> str:
+        """It changes whenever a workspace made by this recipe would."""
+        return digest(*self.inputs, self.sandbox.downloads.stamp())
 
     def withheld(self) -> list[bytes]:
         """The secrets of `setup`, except any that the commit or a copied file shows anyway."""

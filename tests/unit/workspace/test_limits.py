@@ -4,7 +4,9 @@ import os
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import psutil
 import pytest
 from pydantic import ValidationError
 
@@ -12,7 +14,7 @@ from nightcrew.core.limits.resources import Breach, default_limit
 from nightcrew.core.settings import SandboxSettings
 from nightcrew.core.sizes import GB, MB
 from nightcrew.host.platform import cgroup_limits
-from nightcrew.workspace.sandbox.limits import disk, watch
+from nightcrew.workspace.sandbox.limits import disk, tree, watch
 from nightcrew.workspace.setup.recipe import SetupFailed
 from tests.support.cli import wait_for
 from tests.support.workspaces import Sleepers, TaskFiles
@@ -167,6 +169,15 @@ def test_a_command_is_stopped_before_the_disk_is_full(repo, monkeypatch):
     assert "machine was running out" in task_files.attempt("head -c 80M /dev/zero > big").ending
 
 
+def test_another_process_may_end_while_it_is_looked_at(monkeypatch):
+    def ended(process):  # As on macOS, where psutil asks the kernel again for this.
+        raise psutil.NoSuchProcess(process.pid)
+
+    monkeypatch.setattr(psutil.Process, "create_time", ended)
+    monkeypatch.setattr(tree, "_census", tree._Census())
+    assert tree.Tree(0, None).processes(within=0) == []
+
+
 def test_a_short_command_does_not_walk_the_workspace(repo, monkeypatch):
     task_files = TaskFiles(repo)
     task_files.bash(":")
@@ -191,7 +202,37 @@ def test_what_setup_downloads_counts(repo):
     with pytest.raises(SetupFailed) as failed:
         TaskFiles(repo, setup="fallocate -l 80M $PIP_CACHE_DIR", **SMALL)
     assert stopped_for(failed.value.finished) == "disk"
-    assert list(repo.path.parent.glob("state/caches/*/condemned"))
+    assert not list(repo.path.parent.glob("state/caches/**/pip"))
+
+
+@slow
+def test_an_overfilled_cache_goes_with_its_last_user_and_the_failure_is_shared(repo, tmp_path):
+    fill = f"echo >> {tmp_path}/fills; fallocate -l 80M $PIP_CACHE_DIR"
+    task_files = TaskFiles(repo, "echo a > $npm_config_cache", kind="none", **SMALL)
+    recipe = replace(task_files.workspaces.recipe, setup=fill)
+
+    def overfill(task):
+        greedy = replace(task_files.workspaces, task=task, recipe=recipe, attempt_group=1)
+        with pytest.raises(SetupFailed), greedy.open("coder", None, list):
+            pass
+
+    with task_files.open() as workspace:
+        overfill("first")
+        assert workspace.bash("cat $npm_config_cache", 30).output == b"a\n"
+    assert task_files.bash("! test -e $PIP_CACHE_DIR && cat $npm_config_cache") == "a\n"
+    overfill("second")
+    assert (tmp_path / "fills").read_text() == "\n"
+
+
+@slow
+def test_filling_a_copy_of_the_cache_spares_the_shared_one(repo):
+    setup = "! test -e requirements.txt || fallocate -l 80M $PIP_CACHE_DIR"
+    task_files = TaskFiles(repo, setup, **SMALL)
+    cache = task_files.workspaces.recipe.sandbox.downloads
+    stamp = cache.stamp()
+    task_files.bash("echo large > requirements.txt")
+    assert stopped_for(task_files.use(lambda workspace: workspace.failed_setup)) == "disk"
+    assert cache.stamp() == stamp and not (cache.path / "condemned").exists()
 
 
 @slow

@@ -7,6 +7,8 @@ import time
 import pytest
 
 from nightcrew.core.sizes import MB
+from nightcrew.core.values import digest
+from nightcrew.host import programs
 from nightcrew.host.files import SCRATCH, locked
 from nightcrew.host.home import Home
 from nightcrew.service.disk_space import trim
@@ -16,7 +18,7 @@ from nightcrew.workspace.git.mirror_trimming import trim_mirrors
 from nightcrew.workspace.git.repository import Repository
 from nightcrew.workspace.setup import downloads
 from nightcrew.workspace.setup.downloads import trim_downloads
-from tests.support.workspaces import TaskFiles
+from tests.support.workspaces import TaskFiles, write
 
 DAY = 86_400
 
@@ -40,7 +42,6 @@ def test_a_large_cache_goes_once_it_is_idle_and_setup_fills_it_again(repo, monke
     aged(1, *caches.glob(".*"))
     assert list(trim_downloads(caches)) == [cache.path] and not cache.path.exists()
 
-    del vars(task_files.workspaces.recipe)["name"]  # Each step has a recipe of its own.
     assert task_files.bash("cat work $GOMODCACHE/one") == "work\nmodule\n"
 
 
@@ -74,18 +75,43 @@ def test_only_what_is_left_over_and_old_is_removed(home, sim):
     run = sim.start()[0].run
     going = ["workspaces/doctor-1", "hidden/case", f"{SCRATCH}1", "cache/nightcrew/ripgrep-1.0"]
     staying = [f"workspaces/{run.id}", "nightcrew-checkout", "cache/nightcrew/ripgrep-15.2.0"]
-    staying += [f"mirrors/one/refs/kept/{run.pins.commit}"]
-    for name in (*going, *staying, "service"):
+    staying += [f"mirrors/{digest(1)}/refs/kept/{run.pins.commit}"]
+    for name in (*going, *staying, "service", *(f"{n}/.pristine-1" for n in going[:2])):
         (home.path / name).mkdir(parents=True)
     locks = [home.path / f"service/effect-{name}.lock" for name in ("ended", "running")]
     locks[0].touch()
     with locked(locks[1]):
         aged(9_000, *locks, *(home.path / name for name in (*going, *staying)))
-        (home.path / "workspaces/doctor-2").mkdir()
+        (home.path / "workspaces/doctor-2/.pristine-1").mkdir(parents=True)
 
         removed = set(trim(home, sim.journal))
 
     assert removed == {locks[0], *(home.path / name for name in going)}
+
+
+@pytest.mark.parametrize("folder", ["workspaces", "hidden", "caches", "mirrors", "logs"])
+def test_the_users_files_stay_in_a_folder_that_the_home_links_to(home, sim, folder):
+    disk = home.path / "another disk"
+    own = [write(disk / name, "mine") for name in ("project/a/b/2024/notes", "notes")]
+    (log := disk / "app.log").write_bytes(bytes(11 * MB))
+    (home.path / folder).symlink_to(disk)
+    before = set(disk.rglob("*"))
+
+    for _ in range(2):
+        aged(9_000, *disk.rglob("*"))
+        trim_logs(home.path / "logs")
+        assert not list(trim(home, sim.journal))
+
+    assert set(disk.rglob("*")) == before >= set(own) and log.stat().st_size == 11 * MB
+
+
+def test_a_program_that_another_version_of_nightcrew_uses_stays(home, sim, monkeypatch):
+    complete = write(programs.programs_folder() / "sandbox-runtime-9.0/complete", "")
+    aged(40, complete, complete.parent)
+    with monkeypatch.context() as other:
+        other.setattr(programs, "_SRT", "@anthropic-ai/sandbox-runtime@9.0")
+        programs.find_srt()
+    assert not list(trim(home, sim.journal))
 
 
 def test_a_log_is_cut_while_its_writer_goes_on(tmp_path):

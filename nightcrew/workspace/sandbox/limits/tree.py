@@ -101,9 +101,15 @@ class _Census:
                 owners[process.pid] = owner
                 if owner:
                     owner.members[process.pid] = process
-                elif time.time() - process.create_time() > _YOUNG:
+                elif _is_old(process):
                     self._strangers.add(process.pid)
         self.taken = time.monotonic()
+
+
+def _is_old(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return time.time() - process.create_time() > _YOUNG
+    return False
 
 
 def _marked(process: psutil.Process, marks: dict[str, Tree]) -> Tree | None:
