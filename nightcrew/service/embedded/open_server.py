@@ -8,11 +8,12 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from nightcrew.core.values import digest
-from nightcrew.host.files import remove_tree, write_atomically
+from nightcrew.host.files import write_atomically
 from nightcrew.host.home import Home
 from nightcrew.host.platform import LONGEST_SOCKET_PATH
 from nightcrew.service.embedded.record import workers_name
 from nightcrew.service.embedded.relay import SIGNING_SOCKET
+from nightcrew.service.embedded.server import DATABASE
 from nightcrew.service.embedded.signatures import HOUR, KEY_FILE, Key
 
 _SCHEME = "unix://"
@@ -47,8 +48,8 @@ def _forget_workflows(home: Home) -> None:
         with journal.write() as tx:
             for run in runs:
                 outbox.add(tx.connection, run, workers_name(home, embedded=True))
-    for entry in home.folder("temporal").iterdir():
-        remove_tree(entry) if entry.is_dir() else entry.unlink()
+    for entry in home.folder("temporal").glob(f"{DATABASE}*"):
+        entry.unlink()
 
 
 def signing_address(home: Home) -> str | None:

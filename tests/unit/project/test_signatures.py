@@ -66,3 +66,12 @@ def test_a_server_on_loopback_needs_credentials_or_consent(address, monkeypatch)
     check_not_open(ConnectConfig("192.0.2.1:7233"))
     monkeypatch.setenv(ALLOW, "1")
     check_not_open(ConnectConfig(address))
+
+
+def test_closing_the_server_deletes_its_database_and_nothing_beside_it(tmp_path):
+    folder = (home := Home(tmp_path)).folder("temporal")
+    for name in ("temporal.db", "temporal.db-wal", "notes"):
+        (folder / name).touch()
+    set_open(home, True)
+    set_open(home, False)
+    assert [path.name for path in folder.iterdir()] == ["notes"]
