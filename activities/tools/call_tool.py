@@ -99,6 +99,7 @@ def _finished(ctx: ToolContext, result: str) -> Done:
         result_print=result_fingerprint(encodable(text) + (ctx.image.base64 if ctx.image else "")),
         invalid=ctx.invalid,
         failed=ctx.failed,
+        stopped=ctx.stopped,
         snapshot=ctx.snapshot,
         pack=step.keep(ctx.pack) if ctx.pack else None,
         left_out=ctx.left_out,

@@ -38,6 +38,7 @@ class ToolContext:
     invalid: bool = False
     """The call could not have run."""
     failed: bool = False
+    stopped: str = ""
     snapshot: GitId | None = None
     pack: bytes | None = None
     left_out: tuple[str, ...] | None = None

@@ -17,7 +17,7 @@ def parse_size(written: object) -> int:
     elif type(written) is int and written >= _LEAST:  # Bytes, as it is stored.
         size = written
     else:
-        raise ValueError(f'{written!r} is not a size; write it with a unit, as "512MB" or "4GB"')
+        raise ValueError(f'{written!r} is not a size; write it like "512MB" or "1.5GB"')
     if not _LEAST <= size <= _MOST:
         raise ValueError(f"must be from {format_size(_LEAST)} to {format_size(_MOST)}")
     return size

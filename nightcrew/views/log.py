@@ -54,6 +54,7 @@ def describe_event(event: e.Event) -> str:
             how = (
                 ", could not run" if event.invalid else ", changed files" if event.snapshot else ""
             )
+            how = f", stopped at the limit on {event.stopped}" if event.stopped else how
             return f"{event.tool} ({event.spend.time:.1f}s{how})"
         case e.StepFailed():
             return f"{event.fault}: {event.error}"

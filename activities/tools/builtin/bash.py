@@ -8,6 +8,7 @@ from pydantic import Field
 from activities.tools.context import ToolContext
 from activities.tools.output import command_output
 from nightcrew.core.errors import BadInput
+from nightcrew.core.limits.resources import Breach
 from nightcrew.core.settings import Text
 from nightcrew.core.test_integrity.layout import Layout
 from nightcrew.core.text import decode_output
@@ -33,6 +34,7 @@ def run(ctx: ToolContext, args: Arguments) -> str:
         started = time.time_ns() - _FILE_CLOCK_LAG
         finished = workspace.bash(args.command, limit)
         ctx.failed |= finished.end != 0
+        ctx.stopped = finished.end.resource if isinstance(finished.end, Breach) else ""
         # A new file that the command names is the coder's own, unless only the tests name it.
         own = Layout(args.command.replace(ctx.task.spec.test or settings.test, " "))
         workspace.note_named(args.command, set(own.words) - {ctx.run.pins.junit}, since=started)

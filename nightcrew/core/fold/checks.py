@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from nightcrew.core.limits.resources import remedy
 from nightcrew.core.state import events as e
 from nightcrew.core.state.evidence import Conclusion, Rewrite, Round, TestResult
 from nightcrew.core.state.task import Checks, Task
@@ -72,7 +73,7 @@ def judge_tests(task: Task, event: e.Tested) -> TestJudgement:
     outcome = event.result.outcome
     if outcome == "timed_out":
         return "timed_out"
-    if task.writes_tests:
+    if task.writes_tests and not remedy(event.result.ending):  # A kill proves nothing.
         return "tester_done" if outcome == "failed" else "not_failing"
     if outcome == "failed":
         unchecked = any(check.outcome == "failed" for check in event.checks)

@@ -612,6 +612,8 @@ class ToolFinished(StepFact):
     invalid: bool = False
     failed: bool = False
     """It ran, and did not do what was asked."""
+    stopped: str = ""
+    """The resource of which its command used too much."""
     snapshot: GitId | None = None
     """Set when the files changed."""
     pack: BlobId | None = None

@@ -69,7 +69,7 @@ def signal_lines(run: Run, request: RequestOpened) -> Iterator[tuple[str, str]]:
 
 def way_in(home: Home) -> Iterator[tuple[str, str]]:
     if line := owners_line(home):
-        yield line, "first, or Temporal's lines are ignored"
+        yield line, "run this first, or the commands below are ignored"
 
 
 def pause_notice(run: Run) -> Iterator[Block]:

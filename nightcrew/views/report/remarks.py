@@ -50,6 +50,8 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
             return f"The {event.role} was warned of a stall ({event.detector})"
         case e.Answered() if not event.message:
             return "A sub-agent stalled, and gave no answer"
+        case e.ToolFinished() if event.stopped:
+            return f"A command was stopped at the limit on {event.stopped}"
         case e.ToolSent():
             return "Made an approved call to an MCP server"
         case e.LeftBehind():

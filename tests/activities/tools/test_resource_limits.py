@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.cli import tasks
 from tests.support.model_server import SUBMIT, bash, call, plays
+from tests.support.tester import TESTED, team
 
 LIMITS = {"memory": "256MB", "processes": 64, "disk": "100MB"}
 # Each would wait for longer than a command may, so only its limit can end it in time.
@@ -24,6 +25,7 @@ def test_each_greedy_command_is_stopped_and_a_second_task_finishes(scenario, rep
     told = model.of("coder", "greedy")[-1].results
     for limit, result in zip(GREEDY, told, strict=False):
         assert f"over the limit of {limit}" in result
+    assert "A command was stopped at the limit on disk." in " ".join(scenario.report().split())
     assert "large" not in repo.files(scenario.branch("greedy"))
     assert scenario.delivered("new.txt", "modest") == "new\n"
 
@@ -60,3 +62,15 @@ def test_a_run_that_is_stopped_does_not_show_that_new_tests_fail_on_the_base(sce
     scenario.run(sandbox=LIMITS, test=command)
 
     assert scenario.events("change.tested")[-1]["scrutiny"].get("without") is None
+
+
+@pytest.mark.slow
+def test_a_testers_tests_do_not_count_as_failing_because_they_were_stopped(scenario, model):
+    greedy = bash("echo 'fallocate -l 400M $TMPDIR/large' > test_new.sh")
+    proper = bash("echo 'test -e new.txt' > test_new.sh")
+    team(scenario, {"job": ([WRITE, SUBMIT], [greedy, TESTED, proper, TESTED])})
+
+    scenario.run(sandbox=LIMITS)
+
+    assert "`sandbox.disk`" in scenario.told("tester")
+    assert scenario.delivered("test_new.sh") == "test -e new.txt\n"

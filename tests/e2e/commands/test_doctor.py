@@ -170,14 +170,15 @@ def test_known_failures_and_an_unread_guide_warn_and_a_bad_github_token_fails(sc
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_the_tests_and_clears_up(scenario):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_ends_the_tests_and_clears_up(scenario, ending):
     cli, config = scenario.cli, scenario.configure(test="touch begun; sleep 600")
     command = [NIGHTCREW, "doctor", "--config", config]
     with subprocess.Popen(command, env=cli.env, stdout=subprocess.DEVNULL) as process:
         try:
             wait_for(lambda: suite_has_begun(cli))
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(ending)
 
     assert process.returncode == 130
     assert not workspaces(cli)

@@ -44,7 +44,7 @@ def test_a_size_is_read_as_people_write_it(written):
 
 @pytest.mark.parametrize("written", [4, "512", "4Gbit", "-1GB", "1KB", True, 4.5, "9999TB"])
 def test_any_other_size_is_refused(written):
-    with pytest.raises(ValidationError, match=r"write it with a unit|must be from 16 MB"):
+    with pytest.raises(ValidationError, match=r"write it like|must be from 16 MB"):
         SandboxSettings(disk=written)
 
 

@@ -73,7 +73,7 @@ def command(
     elif runs or older_than:
         say("There is nothing to prune.")
     else:
-        say("No run is older than its `retention.bodies`. Name runs, or give --older-than 30d.")
+        say("No run is due by a `retention.bodies`. Name runs, or give --older-than 30d.")
     if not as_json:
         say(f"Space used in {session.home.path}, and by programs in {programs_folder()}:")
         for part in sorted(filter(space.get, space), key=lambda part: -space[part]):

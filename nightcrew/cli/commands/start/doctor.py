@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import signal
 from pathlib import Path
 
 from rich.console import Console
@@ -30,6 +31,8 @@ def command(
     asked = _doctor_input(config, overrides_of(base, model))
     pins = asked.pins
     say(f"Checking {pins.source}, on {pins.base} in {pins.settings.repo}.", "dim")
+    say("That runs `setup` and the tests, so it takes as long as they do.", "dim")
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # To clean up.
     findings = asyncio.run(run_doctor(Session(), asked, lambda check: _print(check, as_json)))
     if as_json:
         print_json(view_findings(findings))
