@@ -46,19 +46,23 @@ def boot_id() -> str:
     return kernel_setting("kernel.random.boot_id" if LINUX else "kern.bootsessionuuid")
 
 
-def started_at(pid: int) -> float:
+def started_at(pid: int, boot: str) -> float:
     """A number for when a process began, which stays the same when the clock is set.
 
     On macOS psutil shifts `create_time` then, but not the time from which it makes the hash.
+    Earlier releases recorded no `boot` there, and their services must still be recognised.
     """
     process = psutil.Process(pid)
-    return process.create_time() - psutil.boot_time() if LINUX else hash(process) % 2**48
+    if LINUX or not boot:
+        return process.create_time() - psutil.boot_time()
+    return hash(process) % 2**48
 
 
 def data_folder() -> Path:
     """The same on macOS: its own place has a space in it, which breaks many a project's scripts."""
     earlier = platformdirs.user_data_path("nightcrew")
-    return earlier if (earlier / "journal.db").exists() else Unix("nightcrew").user_data_path
+    is_used = any((earlier / name).exists() for name in ("journal.db", "service"))
+    return earlier if is_used else Unix("nightcrew").user_data_path
 
 
 def sleep_inhibitor() -> list[str]:

@@ -43,14 +43,15 @@ class Process(_Shared):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(pid=pid, born=started_at(pid), boot=boot_id())
+        return cls(pid=pid, born=started_at(pid, boot_id()), boot=boot_id())
 
     @property
     def alive(self) -> bool:
-        if self.boot != boot_id():
+        if self.boot and self.boot != boot_id():
             return False
         try:
-            process, same = psutil.Process(self.pid), abs(self.of(self.pid).born - self.born) < 0.5
+            process = psutil.Process(self.pid)
+            same = abs(started_at(self.pid, self.boot) - self.born) < 0.5
             # A zombie keeps its ports and locks until the last of its threads has gone.
             return same and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
         except psutil.Error:

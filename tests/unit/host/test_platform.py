@@ -12,6 +12,7 @@ import pytest
 from nightcrew.core.errors import Missing
 from nightcrew.host import platform
 from nightcrew.host.platform.fixes import check_home, namespaces_fix, slow_repository
+from nightcrew.service.embedded.record import Process
 from nightcrew.workspace.sandbox.bubblewrap import find_bwrap
 from tests.support.files import write
 from tests.support.paths import ROOT
@@ -42,19 +43,30 @@ def test_a_socket_is_reached_however_long_its_path(tmp_path, monkeypatch, linux)
 
 def test_off_linux_the_start_of_a_process_does_not_move_with_the_clock(monkeypatch):
     monkeypatch.setattr(platform, "LINUX", False)
-    before = platform.started_at(os.getpid())
+    before = platform.started_at(os.getpid(), "boot")
     monkeypatch.setattr(psutil.Process, "create_time", lambda _: 1.0)
 
-    assert platform.started_at(os.getpid()) == before != platform.started_at(os.getppid())
+    assert platform.started_at(os.getpid(), "boot") == before
+    assert platform.started_at(os.getppid(), "boot") != before
 
 
-def test_the_default_home_has_no_space_unless_one_is_there_already(tmp_path, monkeypatch):
+def test_off_linux_a_process_that_an_earlier_release_recorded_is_recognised(monkeypatch):
+    monkeypatch.setattr(platform, "LINUX", False)
+    monkeypatch.setattr("nightcrew.service.embedded.record.boot_id", lambda: "boot")
+    born = psutil.Process().create_time() - psutil.boot_time()
+
+    assert Process(pid=os.getpid(), born=born, boot="").alive
+    assert not Process(pid=os.getpid(), born=born - 1, boot="").alive
+
+
+@pytest.mark.parametrize("left", ["journal.db", "service/host"], ids=["SQLite", "Postgres"])
+def test_the_default_home_has_no_space_unless_one_is_there_already(tmp_path, monkeypatch, left):
     earlier = tmp_path / "Application Support/nightcrew"
     monkeypatch.setattr("platformdirs.user_data_path", lambda _: earlier)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
 
     assert platform.data_folder() == tmp_path / "nightcrew"
-    write(earlier / "journal.db", "")
+    write(earlier / left, "")
     assert platform.data_folder() == earlier
 
 
