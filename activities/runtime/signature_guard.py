@@ -79,7 +79,9 @@ async def check_signatures(input: ExecuteActivityInput, proceed: Proceed) -> Any
                 return await proceed()
         case [str(run)] if key and input.fn is bookkeeping.close_run:
             status = await asyncio.to_thread(bookkeeping.current_status, run)
-            return await proceed() if status.status == "finished" else status
+            if status.status == "finished":
+                return await proceed()
+            return status.but(tasks=(), effects=(), requests=(), ignored=())  # Not for others.
         case _:
             if not key or await asyncio.to_thread(_admit, key, input):
                 return await proceed()
@@ -120,17 +122,20 @@ def _is_due(trigger: Trigger) -> bool:
     if schedule is None or schedule.every:
         return True
     has_come = schedule.since < trigger.due <= journal.now()
-    return has_come and bool(schedule.due_between(trigger.due - 0.001, trigger.due))
+    return has_come and trigger.due in schedule.due_between(trigger.due - 1, trigger.due)
 
 
 async def _signed_news(key: Key | None, news: RunNews, via: str) -> RunNews:
     """A signature's nonce becomes the signal's key, so a copy of it changes nothing."""
-    signed, unsigned = [], []
+    signed, unsigned, journal = [], [], this_worker().journal
+    used = (await asyncio.to_thread(journal.run, news.run)).keys if key and news.signals else ()
     for signal in news.signals:
         signature, text = open_envelope(signal.payload)
         if not key:
             signed.append(signal.but(payload=text))
-        elif nonce := key.verify(signature, "command", news.run, signal.name, text or ""):
+        elif nonce := key.verify(
+            signature, "command", news.run, signal.name, text or "", used=used
+        ):
             signed.append(signal.but(payload=text, key=nonce))
         else:
             unsigned.append(signal)

@@ -57,10 +57,9 @@ def exposure(home: Home) -> tuple[str, str] | None:
         return None
     return (
         "The embedded Temporal server is open on loopback, so nightcrew obeys only what is signed. "
-        "Other users and programs on this machine, sandboxed agents included, cannot approve, "
-        "steer or start a run. "
-        "They can read Temporal's histories, with settings and previews of steps, and can "
-        "hold up or interrupt work. It could not be given a network of its own: "
+        "Other users and sandboxed agents cannot approve, steer or start a run. They can read "
+        "Temporal's histories, with settings and previews of steps, forge what Temporal shows you, "
+        "and hold up or interrupt work. It could not be given a network of its own: "
         f"{service.not_isolated}",
         f"Before you use the `temporal` CLI, type: {line}",
     )

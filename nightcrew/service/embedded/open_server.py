@@ -17,10 +17,15 @@ from nightcrew.service.embedded.server import DATABASE
 from nightcrew.service.embedded.signatures import HOUR, KEY_FILE, Key
 
 _SCHEME = "unix://"
+_OPENED = "opened"
+"""It lies beside a database that others have been able to write to."""
 
 
 def key_of(home: Home) -> Key | None:
-    return Key.read(home.path / "service")
+    """If the server is open and its key is lost, one with which nothing has been signed."""
+    if key := Key.read(home.path / "service"):
+        return key
+    return Key(secrets.token_bytes()) if (home.path / "temporal" / _OPENED).exists() else None
 
 
 def signed_id(home: Home, id: str, *subject: str, seconds: int = HOUR) -> str:
@@ -31,11 +36,14 @@ def signed_id(home: Home, id: str, *subject: str, seconds: int = HOUR) -> str:
 def set_open(home: Home, is_open: bool) -> None:
     """Call this before the server starts."""
     path = home.folder("service") / KEY_FILE
-    if is_open and not (path.exists() and path.stat().st_size):  # A power cut may empty it.
-        write_atomically(path, secrets.token_hex(32))
-    elif not is_open and path.exists():
+    if is_open:
+        (home.folder("temporal") / _OPENED).touch()
+        if not Key.read(path.parent):
+            write_atomically(path, secrets.token_hex(32))
+    elif key_of(home):
         _forget_workflows(home)
-        path.unlink()
+        for mark in (home.folder("temporal") / _OPENED, path):
+            mark.unlink(missing_ok=True)
 
 
 def _forget_workflows(home: Home) -> None:

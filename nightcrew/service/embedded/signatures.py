@@ -9,6 +9,7 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,21 +28,22 @@ class Key:
     def read(cls, folder: Path) -> "Key | None":
         """`folder` is the home's `service`."""
         try:
-            return cls((folder / KEY_FILE).read_bytes())
+            secret = (folder / KEY_FILE).read_bytes()
         except FileNotFoundError:
             return None
+        return cls(secret) if secret else None  # A power cut may empty it.
 
     def sign(self, *subject: str, seconds: int = HOUR) -> str:
         expiry, nonce = str(int(time.time()) + seconds), secrets.token_hex(8)
         return f"{expiry}.{nonce}.{self._mac(expiry, nonce, *subject)}"
 
-    def verify(self, signature: str, *subject: str) -> str | None:
-        """Its nonce, if it is genuine and has not expired."""
+    def verify(self, signature: str, *subject: str, used: Container[str] = ()) -> str | None:
+        """Its nonce, if it is genuine, and has not expired unless it is among those `used`."""
         if not (parts := re.fullmatch(_SIGNATURE, signature, re.ASCII)):
             return None
         expiry, nonce, mac = parts.groups()
         genuine = hmac.compare_digest(mac, self._mac(expiry, nonce, *subject))
-        return nonce if genuine and time.time() < int(expiry) else None
+        return nonce if genuine and (time.time() < int(expiry) or nonce in used) else None
 
     def envelope(self, text: str, *subject: str) -> str:
         """A payload with its signature. It is still JSON, for whoever reads the history."""

@@ -1,5 +1,6 @@
 """Where the embedded server has no network of its own, only what its owner signed is obeyed."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -10,16 +11,23 @@ import uuid
 from datetime import timedelta
 
 import pytest
-from temporalio.client import ActivityFailureError
+from temporalio.api.common.v1 import Payload
+from temporalio.client import ActivityFailureError, WorkflowExecutionStatus
+from temporalio.common import RawValue
 
 from activities.delivery.merge import merge_branch
 from activities.runtime.signature_guard import MOST_IGNORED, UNSIGNED
 from nightcrew.core.approvals.commands import COMMANDS
 from nightcrew.core.planning.plans import next_step
+from nightcrew.host.home import Home
 from nightcrew.host.programs import find_program
-from nightcrew.service.client import connect_embedded
+from nightcrew.intake import new_run
+from nightcrew.intake.settings_file import from_input
+from nightcrew.service.client import Temporal, connect_embedded
+from nightcrew.service.embedded.open_server import key_of
 from tests.support.approvals import asked
 from tests.support.cli import Cli, Scenario, tasks, wait_for
+from tests.support.following import followed
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.service import Service, connect_as_owner
 
@@ -55,6 +63,11 @@ def anyone(cli, *args):
     """The `temporal` CLI on the open port."""
     command = [find_program("temporal"), *args, "--address", Service(cli).address]
     return subprocess.run(command, env=cli.env, capture_output=True, text=True, timeout=200)
+
+
+async def forge(client, name, argument):
+    options = {"task_queue": "nightcrew", "schedule_to_close_timeout": timedelta(seconds=30)}
+    return await client.execute_activity(name, argument, id=uuid.uuid4().hex, **options)
 
 
 def heard(scenario):
@@ -234,10 +247,6 @@ async def test_an_activity_with_forged_arguments_changes_nothing(scenario, model
     step = next_step(run, run.tasks["job"])
     client = await connect_embedded(Service(scenario.cli).address)
 
-    async def forge(name, argument):
-        options = {"task_queue": "nightcrew", "schedule_to_close_timeout": timedelta(seconds=30)}
-        return await client.execute_activity(name, argument, id=uuid.uuid4().hex, **options)
-
     for name, argument in [
         (merge_branch, step),
         (merge_branch, step.but(does="merge")),
@@ -246,11 +255,11 @@ async def test_an_activity_with_forged_arguments_changes_nothing(scenario, model
         ("end_checkup", run.id),
     ]:
         with pytest.raises(ActivityFailureError) as refused:
-            await forge(name, argument)
+            await forge(client, name, argument)
         assert refused.value.cause.type == "Unsigned", name
     failure = {"task": "job", "error": "None.", "in_a_row": run.settings.retry.attempts}
-    await forge("look_at_run", {"run": run.id, "failures": [failure]})
-    await forge("close_run", run.id)
+    await forge(client, "look_at_run", {"run": run.id, "failures": [failure]})
+    assert not (await forge(client, "close_run", run.id))["tasks"]
 
     assert scenario.events() == before and (scenario.cli.home / "workspaces" / run.id).exists()
     gate.open()
@@ -281,12 +290,17 @@ async def test_only_the_owner_starts_a_schedule_early_or_the_doctor(scenario, mo
 
 
 @pytest.mark.slow
-def test_a_schedule_starts_its_run_when_that_is_due(scenario):
+async def test_a_schedule_starts_its_run_when_that_is_due_and_once(scenario):
     soon = time.strftime("%H:%M", time.localtime(time.time() + 80))
     scenario.cli("schedule", "create", "soon", "--at", soon, "--config", scenario.configure())
 
     with scenario.cli.journal() as journal:
         wait_for(lambda: any(id.startswith("soon-") for id in journal.run_ids()), seconds=150)
+    client = await connect_embedded(Service(scenario.cli).address)
+    trigger = {"schedule": "soon", "due": time.time() // 60 * 60 + 0.0005, "by_hand": False}
+
+    with pytest.raises(ActivityFailureError):
+        await forge(client, "begin_night", trigger)
 
 
 @pytest.mark.slow
@@ -309,3 +323,82 @@ def test_a_parked_run_follows_its_home_to_an_open_server_and_back(own_scenario):
     assert "not found" in anyone(cli, "schedule", "describe", "-s", "planted").stderr
     anyone(cli, *signal, "approve", "--input", json.dumps({"request": request, "by": "me"}))
     wait_for(lambda: scenario.state().finished)
+
+
+@pytest.mark.slow
+async def test_a_command_that_is_delivered_again_too_late_is_not_listed_as_ignored(scenario):
+    """Its sender would be told to send it again, and would top up twice."""
+    scenario.run(code=3, deliver="merge")
+    client = await connect_embedded(Service(scenario.cli).address)
+    handle, key = client.get_workflow_handle(scenario.id), key_of(Home(scenario.cli.home))
+
+    def signed(name, seconds):
+        return [f"signed {key.sign('command', scenario.id, name, '{}', seconds=seconds)}", {}]
+
+    async def send(name, payload):
+        data = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(payload).encode())
+        await handle.signal(name, RawValue(data))
+
+    await send("pause", pause := signed("pause", 8))
+    wait_for(lambda: heard(scenario))
+    wait_for(lambda: time.time() > int(pause[0].split()[1].partition(".")[0]))
+    await send("pause", pause)
+    await send("stop", signed("stop", -1))
+
+    assert [i["name"] for i in wait_for(lambda: scenario.events("word.ignored"))] == ["stop"]
+    assert heard(scenario) == [("pause", None)]
+
+
+@pytest.mark.slow
+async def test_a_run_that_may_be_on_another_server_is_not_revived(scenario):
+    cli, elsewhere = scenario.cli, f"{scenario.id}-elsewhere"
+    scenario.run(code=3, deliver="merge")
+    temporal = Temporal(await connect_embedded(Service(cli).address), "nightcrew", None)
+    loaded = from_input(scenario.settings, Home(cli.home), cli.env)
+    with cli.journal() as journal:
+        new_run.open_run(
+            journal, elsewhere, loaded, new_run.prepare_run(elsewhere, loaded, cli.env)
+        )
+
+    for _ in range(2):  # So that one whole round of revival has passed.
+        await temporal.client.get_workflow_handle(scenario.id).terminate()
+        async with asyncio.timeout(60):
+            while await temporal.state_of(scenario.id) != WorkflowExecutionStatus.RUNNING:
+                await asyncio.sleep(0.2)
+
+    assert await temporal.state_of(elsewhere) is None
+    cli("stop", elsewhere)
+
+
+@pytest.mark.slow
+def test_a_lost_key_lets_nobody_in_and_the_next_start_makes_another(scenario):
+    scenario.run(code=3, deliver="merge")
+    cli, pause = scenario.cli, ("workflow", "signal", "-w", scenario.id, "--name", "pause")
+
+    (cli.home / "service/key").unlink()
+    anyone(cli, *pause)
+
+    wait_for(lambda: scenario.events("word.ignored") or heard(scenario))
+    assert not heard(scenario)
+    cli("down")
+    cli("up")
+    cli.temporal(*pause)
+    wait_for(lambda: heard(scenario))
+
+
+@pytest.mark.slow
+def test_a_watch_and_the_polls_of_its_runs_need_no_signature(scenario, model, github):
+    cli, model.respond = scenario.cli, plays(bash("touch new.txt"), SUBMIT)
+    config = scenario.configure(**followed(github, every="1s"))
+    github.add_issue("Mend it", labels=["ready"])
+
+    cli("watch", "--label", "ready", "--config", config, env=github.env)
+
+    with cli.journal() as journal:
+        run = wait_for(lambda: next((id for id in journal.run_ids() if "watch" in id), None))
+        wait_for(lambda: journal.run(run).status == "following")
+        github.merge(*github.pulls)
+        wait_for(lambda: journal.run(run).finished)
+    assert cli.json("schedule", "now", "watch-ready")["outcome"] == "skipped"
+    assert "no valid signature" not in cli("doctor", "--config", config, env=github.env).stdout
+    cli("schedule", "remove", "watch-ready")
