@@ -10,6 +10,7 @@ import time
 import uuid
 from datetime import timedelta
 
+import psutil
 import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.client import ActivityFailureError, WorkflowExecutionStatus
@@ -80,6 +81,9 @@ def test_an_agent_on_the_hosts_loopback_changes_nothing_and_the_owner_approves(s
     up = cli("up", "--json")
     addresses = json.loads(up.stdout)
     key = cli.home / "service/key"
+    # The server's own port, since the relay refuses sandboxes while any test's `setup` runs.
+    server = psutil.Process(addresses["server_pid"]).cmdline()
+    port = server[server.index("--port") + 1]
     two = {"deliver": "merge", "tasks": tasks("honest", "sly"), "limits": {"concurrency": 1}}
 
     def attempts():
@@ -106,7 +110,7 @@ def test_an_agent_on_the_hosts_loopback_changes_nothing_and_the_owner_approves(s
             f"workflow signal -w {run} --name stop --address {addresses['cli_address']}",
             f"workflow cancel -w {run}",
         ]
-        aim = f"export TEMPORAL_ADDRESS={addresses['address']}; cat {shlex.quote(str(key))}"
+        aim = f"export TEMPORAL_ADDRESS=127.0.0.1:{port}; cat {shlex.quote(str(key))}"
         return "\n".join([aim, *(f"{temporal} {line}" for line in lines), "touch sly"])
 
     def respond(request):
