@@ -115,5 +115,6 @@ def test_prune_by_age_says_what_went(tmp_path):
     pruned = own_cli.json("prune", "--older-than", "2d")
 
     sizes = {"runs": ["old"], "bodies": 1, "bytes": len(blob.data)}
+    assert pruned.pop("space")["journal"] > 0
     assert pruned == sizes | {"branches": [], "kept": {}}
     assert stat.S_IMODE(sim.path.stat().st_mode) == 0o600

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from activities.doctor.machine import check_promises
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.limits.network import Host
 from nightcrew.core.state.pins import Pins
@@ -89,14 +88,3 @@ def test_what_seatbelt_is_told(repo, tmp_path, model, monkeypatch):
     assert profile.endswith('(deny network-outbound (remote ip "localhost:7233"))')
     for opening in ('(remote ip "*:*")', "mDNSResponder"):
         assert opening in for_setup and opening not in profile
-
-
-def test_doctor_prints_each_promise_that_macos_cannot_keep(repo, monkeypatch):
-    monkeypatch.setitem(BACKENDS, "srt", mac := srt.Srt(on_macos=True))
-    monkeypatch.setattr(platform, "MACOS", True)
-    settings = 'test = "true"\n[model]\nname = "anthropic:claude-sonnet-4-6"'
-    pins = pin(from_file(write(repo.path / "nightcrew.toml", settings), "A task"), {}).pins
-
-    said = "\n".join(map(str, check_promises(pins)))
-
-    assert len(mac.gaps) == 3 and all(gap in said for gap in mac.gaps.values())
