@@ -416,13 +416,13 @@ def test_a_run_waits_out_a_full_disk_and_says_why(cramped, model, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_agent_that_fills_the_disk_is_shelved_and_holds_nobody_up(cramped, model):
-    model.respond = plays(bash("yes > big"), SUBMIT)
+def test_an_agent_that_fills_the_disk_is_stopped_and_goes_on(cramped, model):
+    model.respond = plays(bash("yes > big"), bash("echo new > new.txt"), SUBMIT)
 
-    [task] = cramped.run(code=1, retry={"attempts": 2, "backoff": "0.1s"})["tasks"]
+    cramped.run()
 
-    assert task["status"] == "shelved"
-    assert "filled the disk" in task["reason"]
+    assert "was stopped for using" in model.of("coder")[-1].results[0]
+    assert cramped.repo.files(cramped.branch()) == ["app.py", "new.txt"]
 
 
 @pytest.mark.slow

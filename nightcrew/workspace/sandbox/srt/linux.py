@@ -4,6 +4,7 @@ import os
 from contextlib import AbstractContextManager
 from itertools import pairwise
 
+from nightcrew.core.errors import Unavailable
 from nightcrew.workspace.sandbox.backend import Access, Command
 from nightcrew.workspace.sandbox.bubblewrap import find_bwrap, launch_in_namespaces
 from nightcrew.workspace.sandbox.processes import Launch
@@ -12,6 +13,8 @@ from nightcrew.workspace.sandbox.srt.wrap import wrap
 
 
 def launch(command: Command, access: Access, view: View) -> AbstractContextManager[Launch]:
+    if command.workspace.is_relative_to("/dev"):
+        raise Unavailable("srt shows nothing under /dev. Put NIGHTCREW_HOME somewhere else.")
     enter = [*entry(view), "--chdir", str(command.workspace / "files")]
     return launch_in_namespaces(enter, command, access)
 
