@@ -5,7 +5,12 @@ Every attempt asks the forge and the remote what is there before it acts, and do
 
 from temporalio import activity
 
-from activities.delivery.remote_branches import ended_meanwhile, remote_of, upstream_of
+from activities.delivery.remote_branches import (
+    ended_meanwhile,
+    is_unasked_revision,
+    remote_of,
+    upstream_of,
+)
 from activities.runtime.this_worker import this_worker
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
@@ -78,7 +83,7 @@ def _needs_a_person(ctx: StepContext, error: Exception) -> Failure:
 
 
 def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | None:
-    """None if a person has added to the branch, and the change must be tested with that."""
+    """None if a person has just added to the branch, or ended the pull request."""
     run, task = ctx.run, ctx.task
     below = unmerged_predecessors(forge, run, task)
     draft = Draft(
@@ -95,7 +100,10 @@ def _publish(ctx: StepContext, forge: Forge, remote: Remote) -> PullRequest | No
     if shown and tip and not pushed and not remote.git.holds(draft.commit, tip):
         return None
     ctx.check_may_continue()
-    pull = find_pull(forge, draft, task.delivery.pull_request)
+    unasked = is_unasked_revision(ctx)
+    pull = find_pull(forge, draft, None if unasked else task.delivery.pull_request)
+    if unasked and not (pull and pull.is_open):
+        return None
     # A closed one shows this same commit, and a person has dealt with it already.
     if pull is None or pull.is_open:
         if not pushed:

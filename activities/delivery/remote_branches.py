@@ -27,10 +27,17 @@ def upstream_of(run: Run, repository: Repository, scratch: Git | None = None) ->
     return Remote.of(repository, run.pins.base_remote, scratch)
 
 
+def is_unasked_revision(ctx: StepContext) -> bool:
+    task = ctx.task
+    return bool(
+        ctx.run.settings.follow and task.delivery.pull_request and not task.following.by_hand
+    )
+
+
 def ended_meanwhile(ctx: StepContext) -> Done | None:
     """A revision that no person asked for is not pushed to a pull request that has ended."""
     task, known = ctx.task, ctx.task.delivery.pull_request
-    if not (ctx.run.settings.follow and known) or task.following.by_hand:
+    if not (known and is_unasked_revision(ctx)):
         return None
     with open_forge(ctx.run.settings.forge, ctx.variables) as forge:
         if (pull := forge.pull(known.number)).is_open:

@@ -249,13 +249,31 @@ def test_a_merge_is_found_even_if_the_timeout_passed_during_a_pause(scenario, mo
 @pytest.mark.slow
 def test_a_poll_that_fails_in_an_unforeseen_way_asks_a_person(scenario, model, github):
     pull = start(scenario, github)
-    broken = Answer(200, [], {"link": '<http://127.0.0.1:port/>; rel="next"'})
+    broken = Answer(200, b"[ ]", {"link": '<http://127.0.0.1:port/>; rel="next"'})
 
     github.intercept = lambda call, serve: broken if call.path.endswith("/reviews") else serve()
 
     (request,) = wait_for(lambda: scenario.status()["requests"], 15)
     assert "cannot be followed" in request["summary"]
     scenario.cli("drop", scenario.id, pull.id)
+
+
+@pytest.mark.slow
+def test_one_that_is_closed_at_the_last_moment_is_not_reopened(scenario, model, github):
+    model.respond = plays(*WRITE, bash("echo 2 > job.txt"), SUBMIT)
+    pull = start(scenario, github)
+    number, head = pull.number, pull.head
+
+    def close_first(call, serve):
+        if call.path.endswith("/pulls"):
+            github.close_pull(number)
+        return serve()
+
+    github.intercept = close_first
+    github.comment(number, "Make it two.")
+
+    assert finished(scenario)["tasks"][0]["status"] == "skipped"
+    assert [seen.state for seen in github.pulls_of(pull.branch)] == ["closed"] and pull.head == head
 
 
 @pytest.mark.slow

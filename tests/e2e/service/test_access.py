@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
@@ -23,7 +22,7 @@ from tests.support.processes import Gate, kill, processes_in
 from tests.support.service import Service
 from tests.support.workspaces import isolating_kinds
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux isolates the server.")
+pytestmark = pytest.mark.linux
 NOBODY = 65534
 NAMESPACE = "/api/v1/namespaces/default"
 FOREIGN = [

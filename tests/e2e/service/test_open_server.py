@@ -40,7 +40,6 @@ for word; do
 done
 exec {real} "${{words[@]}}"
 """
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="It needs bubblewrap.")
 
 
 def open_the_server(cli):
@@ -75,7 +74,7 @@ def heard(scenario):
     return [(command["name"], command["by"]) for command in scenario.events("word.heard")]
 
 
-@linux_only
+@pytest.mark.linux
 def test_an_agent_on_the_hosts_loopback_changes_nothing_and_the_owner_approves(scenario, model):
     cli, run, temporal = scenario.cli, scenario.id, find_program("temporal")
     up = cli("up", "--json")
@@ -308,7 +307,7 @@ async def test_a_schedule_starts_its_run_when_that_is_due_and_once(scenario):
 
 
 @pytest.mark.slow
-@linux_only
+@pytest.mark.linux
 def test_a_parked_run_follows_its_home_to_an_open_server_and_back(own_scenario):
     scenario, cli, isolated = own_scenario, own_scenario.cli, dict(own_scenario.cli.env)
     request = asked(scenario.run(code=3, deliver="merge"))["job"]

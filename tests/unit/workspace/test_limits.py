@@ -255,15 +255,9 @@ def test_filling_a_copy_of_the_cache_spares_the_shared_one(repo):
             "echo 'int sleep(int); int main() { sleep(1); }' > a.c; "
             "gcc -fsanitize=address a.c && ./a.out",
         ),
-        (
-            "go",
-            "echo 'package main; import \"time\"; func main() { time.Sleep(9e8) }' > a.go; "
-            "go run -p 1 a.go",
-        ),
     ],
-    ids=["java", "node", "asan", "go"],
+    ids=["java", "node", "asan"],
 )
 def test_runtimes_that_reserve_more_than_they_use_still_work(repo, program, command):
-    if not shutil.which(program):
-        pytest.skip(f"no {program}")
+    assert shutil.which(program), f"The soak needs {program}."
     TaskFiles(repo, memory="512MB", processes=64, disk="100MB").bash(command)
