@@ -1,7 +1,5 @@
 """Asking git how a pull request stands to its base. Forges say so late, or not for drafts."""
 
-from collections import OrderedDict
-
 from activities.delivery.remote_branches import upstream_of
 from activities.runtime.this_worker import this_worker
 from activities.step.context import repository_of
@@ -9,14 +7,14 @@ from nightcrew.core.state.following import PullState
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId
+from nightcrew.forge.cache import Cache
 from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 
 _Standing = tuple[tuple[str, ...], tuple[str, ...]]
-_known: OrderedDict[tuple[object, ...], _Standing] = OrderedDict()
-_KEPT = 5_000
+_known = Cache[_Standing](room=5_000_000)
 _FILES = 20
 
 
@@ -29,9 +27,8 @@ def with_conflicts(run: Run, task: Task, pull: PullState, base_tip: GitId | None
     merged = [lower for lower in run.followed(task) if lower.delivery.merged]
     key = (run.settings.repo, pull.head, base_tip, *(lower.id for lower in merged))
     if (found := _known.get(key)) is None:
-        found = _known[key] = _standing(run, pull.head, base_tip, merged)
-        if len(_known) > _KEPT:
-            _known.popitem(last=False)
+        found = _standing(run, pull.head, base_tip, merged)
+        _known.put(key, found, len(repr(found)))
     return pull.but(conflicts=found[0], repeats=found[1])
 
 

@@ -186,13 +186,12 @@ class _Attempt:
     def _revise(self, reader: PullReader) -> None:
         run, task = self._run, reader.task
         if not (task.following.seen and rules.is_ripe(run, task, self._now)):
-            return None
-        events: Sequence[e.Event] = []
+            return
         if task.following.rounds >= rules.rounds_allowed(run, task):
-            return self._record(lambda run: rules.ask_for_rounds(run, run.tasks[task.id]))
-        if feedback := reader.feedback(task.following.seen, rules.due(run, task)):
-            events = [e.FeedbackTaken(task=task.id, feedback=feedback)]
-        return self._record(lambda run: events if run.tasks[task.id] == task else [])
+            self._record(lambda run: rules.ask_for_rounds(run, run.tasks[task.id]))
+        elif feedback := reader.feedback(task.following.seen, rules.due(run, task)):
+            taken = e.FeedbackTaken(task=task.id, feedback=feedback)
+            self._record(lambda run: [taken] if run.tasks[task.id] == task else [])
 
     def _record(self, events: Callable[[Run], Sequence[e.Event]]) -> None:
         """Most polls find nothing, and then take no write lock."""

@@ -16,7 +16,7 @@ from nightcrew.intake import forge_checks
 from nightcrew.intake.model_pinning import pin_model
 from nightcrew.intake.prompt_folders import prompts_for
 from nightcrew.intake.settings_file import LoadedSettings
-from nightcrew.intake.upstream import upstream_of
+from nightcrew.intake.upstream import find_upstream
 from nightcrew.journal.blobs import Blob
 from nightcrew.workspace.git.merge import check_can_merge
 from nightcrew.workspace.git.repository import Repository
@@ -77,7 +77,7 @@ def _pin(loaded: LoadedSettings, variables: Mapping[str, str], base: str | None)
         workdir=repository.folder_in(commit, settings.repo),
     )
     if settings.deliver == "pull-request":
-        pins = pins.but(upstream=upstream_of(pins.settings, variables))
+        pins = pins.but(upstream=find_upstream(pins.settings, variables))
         if backlog and backlog.watched:
             pins = forge_checks.at_published_base(pins, variables)
         forge_checks.check_base_is_published(pins, variables)

@@ -33,7 +33,7 @@ def fork_of(
     return pushed_to
 
 
-def upstream_of(settings: Settings, variables: Mapping[str, str]) -> str | None:
+def find_upstream(settings: Settings, variables: Mapping[str, str]) -> str | None:
     """With a fork, the git remote that is `forge.repository`, or else an address for that."""
     forge, repository = settings.forge, Repository(settings.repo, variables)
     if not forge.fork:
