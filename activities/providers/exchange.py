@@ -15,6 +15,7 @@ from typing import Any
 import httpx2
 
 from activities.providers import CompletionRequest
+from nightcrew.host.http_bodies import limit_body
 
 _exchange: ContextVar["Exchange"] = ContextVar("exchange")
 _SERVER_DEADLINE = 3600  # Gemini is told the client's timeout, and gives up after it.
@@ -28,6 +29,8 @@ class Exchange:
         """What `before_send` raised. The SDK would report it as a network fault."""
         self.sent = False
         self.status = 0
+        self.size = 0
+        """The bytes of the response so far, after decompression."""
         self._thinking = thinking
         self._owes_first_byte = opens_at_once
         self._idle: asyncio.Timeout | None = None
@@ -47,7 +50,8 @@ class Exchange:
             self._thinking = thinking
             self.restart_clock()
 
-    def received(self) -> None:
+    def received(self, size: int) -> None:
+        self.size += size
         self._owes_first_byte = False
         self.restart_clock()
 
@@ -91,7 +95,7 @@ class _WatchedBody(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._body:
-            self._exchange.received()
+            self._exchange.received(len(chunk))
             yield chunk
 
     async def aclose(self) -> None:
@@ -119,6 +123,7 @@ async def _on_request(outgoing: httpx2.Request) -> None:
 async def _on_response(incoming: httpx2.Response) -> None:
     exchange = _exchange.get()
     exchange.status = incoming.status_code
+    await limit_body(incoming, streamed=True)
     assert isinstance(incoming.stream, httpx2.AsyncByteStream)
     incoming.stream = _WatchedBody(incoming.stream, exchange)
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ModelResponse
 
-from activities.providers import CallFailed
+from activities.providers import CallFailed, CompletionRequest
 from activities.providers.exchange import Exchange
 from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.state.events import Fault
 from nightcrew.core.text import one_line
+from nightcrew.host.http_bodies import LARGEST_MESSAGE
 
 _BROKEN_OFF = {"error", "abort"}  # As gateways and vLLM end a chat stream that has failed.
 _FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use", "function_call"}
@@ -68,6 +69,12 @@ def classify(error: Exception, opened: bool, exchange: Exchange) -> CallFailed:
     return CallFailed(
         fault, message, billed=billed, retry_after=getattr(error, "retry_after", None)
     )
+
+
+def too_large(why: str, request: CompletionRequest) -> CallFailed:
+    """It is charged as a full-length reply. The provider may charge more, so there is no retry."""
+    request.on_progress(LARGEST_MESSAGE)
+    return CallFailed("permanent", f"the reply was cut off, as {why}.", billed=True)
 
 
 def causes_of(error: BaseException | None) -> Iterator[BaseException]:

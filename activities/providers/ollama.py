@@ -25,6 +25,7 @@ from activities.providers.streaming import NO_KEY, profile_of, stream
 from nightcrew.core.models.messages import Reply, Result, User, as_text
 from nightcrew.core.models.providers import is_ollama_cloud
 from nightcrew.core.state.pins import CONTEXT_SHARE, Model
+from nightcrew.host.http_bodies import limited_client
 
 _DIALECT = Dialect(sends_calls_whole=True)
 _MOST_BYTES_PER_TOKEN = 8  # Twice what code and prose have.
@@ -100,7 +101,7 @@ async def _set_window(request: CompletionRequest) -> _Served | None:
     model, name = request.model, request.model.model
     headers = httpx2.Headers({"Authorization": f"Bearer {request.key or NO_KEY}"})
     headers.update(request.headers)
-    async with httpx2.AsyncClient(
+    async with limited_client(
         base_url=_root(model), headers=headers, timeout=request.idle_limit
     ) as client:
         with suppress(httpx2.HTTPError, ValidationError):

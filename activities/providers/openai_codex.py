@@ -27,6 +27,7 @@ from nightcrew.core.state.pins import Model
 from nightcrew.host import chatgpt_login
 from nightcrew.host.chatgpt_login import SIGN_IN, Login
 from nightcrew.host.home import Home
+from nightcrew.host.http_bodies import limited_client
 
 _DIALECT = Dialect(
     thinking_needs_sequel=True, opens_at_once=True, hides_thinking=True, takes_instructions=True
@@ -51,7 +52,7 @@ class _SharedLogin(OpenAICodexProvider):
             if stored != stale:
                 return stored
             # Not the model's client, which records what it sends in the journal.
-            async with httpx2.AsyncClient(timeout=_REFRESH_TIMEOUT) as client:
+            async with limited_client(timeout=_REFRESH_TIMEOUT) as client:
                 fresh = await super()._refresh_grant(stale, client)
             chatgpt_login.save(home, Login(**asdict(fresh)))
             return fresh

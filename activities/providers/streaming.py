@@ -26,17 +26,19 @@ from activities.providers.conversion import (
     tool_parameters,
 )
 from activities.providers.exchange import Exchange
-from activities.providers.faults import causes_of, check_ending, classify, refusal_in
+from activities.providers.faults import causes_of, check_ending, classify, refusal_in, too_large
 from activities.providers.images import ShownImages
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.capabilities import may_think
 from nightcrew.core.models.messages import Message, Reply
 from nightcrew.core.state import pins
 from nightcrew.core.values import digest
+from nightcrew.host.http_bodies import LARGEST_MESSAGE, Oversized
 
 NO_KEY = "none"
 """The SDKs insist on a key, and a local server ignores it."""
-_LONGEST_REPLY = 8 * 2**20
+_MEASURE_EVERY = 1_000_000
+"""Bytes of the stream, after which the reply so far is measured again."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ async def stream(
     exchange = Exchange(request, thinking=thinking, opens_at_once=dialect.opens_at_once)
     settings = settings | _common_settings(pinned)
     parameters = tool_parameters(request.transcript, dialect)
-    opened, received = False, 0
+    opened, received, measured_at = False, 0, 0
     try:
         history = _convert(request, model, dialect)
         if history.needs_escaping:
@@ -88,18 +90,17 @@ async def stream(
                 if (silent := _may_fall_silent(event, dialect)) is not None:
                     exchange.set_thinking(silent)
                 request.on_progress(received := received + _length(event))
-                if received > _LONGEST_REPLY:
-                    raise CallFailed(
-                        "permanent", "the reply ignores `max_output_tokens`.", billed=True
-                    )
+                if exchange.size > measured_at + _MEASURE_EVERY:
+                    measured_at = exchange.size
+                    _check_size(events.get())
             response = events.get()
-    except CallFailed:
-        raise
     except Exception as error:
         if exchange.unsent:
             raise exchange.unsent from None
         if not exchange.sent:
             raise CallFailed("permanent", f"the request could not be built: {error}") from error
+        if oversized := next((c for c in causes_of(error) if isinstance(c, Oversized)), None):
+            raise too_large(str(oversized), request) from error
         unparsed = any(isinstance(cause, JSONDecodeError) for cause in causes_of(error))
         if not (opened and unparsed and dialect.fails_on_a_cut_call):
             raise classify(error, opened, exchange) from error
@@ -110,6 +111,12 @@ async def stream(
     reply = from_library(response, request.transcript, pinned.name, dialect)
     cut_off = response.finish_reason == "length"
     return Completion(reply, _usage(response), "cut_off" if cut_off else "complete")
+
+
+def _check_size(response: ModelResponse) -> None:
+    """All that is kept counts: signatures, names and empty parts as well as words."""
+    if len(repr(response)) > LARGEST_MESSAGE:
+        raise Oversized("its content", LARGEST_MESSAGE)
 
 
 def _may_think(request: CompletionRequest) -> bool:

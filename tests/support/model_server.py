@@ -58,6 +58,7 @@ class Say:
     explanation: str | None = None
     cost: float | None = None  # As OpenRouter reports it.
     writes_cache: bool = False
+    flood: object = None  # A `Flood`, which makes the body from the stream's events.
 
 
 def call(tool, **arguments):
@@ -144,6 +145,11 @@ def plays(*coder, reviews=(ACCEPT,)):
     return respond
 
 
+def _on_the_wire(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
 class ModelServer:
     """Set `respond` to a function from a `Request` to a `Say`. It may block."""
 
@@ -222,14 +228,15 @@ class ModelServer:
         request.answer = say = self.respond(request)
         self.closing.wait(say.delay)
         request.ended = time.time()
-        if say.status != 200:
+        if say.status != 200 and not say.flood:
             self._send_error(http, protocol, say)
             return
         if say.fault == "hangup":
             return
-        http.send_response(200)
-        http.send_header("Content-Type", "text/event-stream")
-        http.end_headers()
+        if not say.flood:
+            http.send_response(200)
+            http.send_header("Content-Type", "text/event-stream")
+            http.end_headers()
         if say.fault == "silence":
             self.closing.wait(120)
             return
@@ -242,17 +249,18 @@ class ModelServer:
             for tool, args in say.calls
         ]
         events = list(protocol.stream(say, calls, request.input_tokens, self.OUTPUT_TOKENS))
+        if say.flood:
+            say.flood.send(http, say.status, map(_on_the_wire, events))
+            return
         beginning = events[: min(2, len(events) - 1)]
         if say.fault == "error":
             events = [*beginning, error_event(protocol, say.error)]
         if say.fault == "endless":
             events = self._without_end(events, say.text)
         for event in beginning if say.fault == "early" else events:
-            name = f"event: {event['type']}\n" if "type" in event else ""
-            data = event if isinstance(event, str) else json.dumps(event)
-            if say.fault == "pause" and say.until in data:
+            if say.fault == "pause" and say.until.encode() in _on_the_wire(event):
                 self.go_on.wait(120)
-            http.wfile.write(f"{name}data: {data}\n\n".encode())
+            http.wfile.write(_on_the_wire(event))
 
     def _protocol(self, path):
         if re.fullmatch(r"/v1beta/models/[\w.-]+:streamGenerateContent\?alt=sse", path):

@@ -436,7 +436,7 @@ async def through_silence(talk, say, monkeypatch, begun):
     """Whether the call outlives a pause many times its idle limit, on a clock that leaps."""
     loop, chunks = asyncio.get_running_loop(), []
     clock, received = loop.time, Exchange.received
-    monkeypatch.setattr(Exchange, "received", lambda self: (received(self), chunks.append(1)))
+    monkeypatch.setattr(Exchange, "received", lambda *given: (received(*given), chunks.append(1)))
     call = asyncio.ensure_future(talk.complete(replace(say, fault="pause")))
     while not (call.done() or begun(chunks)):
         await asyncio.sleep(0.002)
