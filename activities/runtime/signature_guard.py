@@ -9,6 +9,7 @@ import asyncio
 import logging
 import string
 from collections.abc import Callable
+from secrets import token_hex
 from typing import Any
 
 from temporalio import activity
@@ -31,6 +32,7 @@ from nightcrew.core.state.events import CommandIgnored, StepKind
 from nightcrew.core.text import one_line
 from nightcrew.core.values import digest
 from nightcrew.doctor.findings import DoctorInput, distinct_models
+from nightcrew.host.files import locked, write_atomically
 from nightcrew.journal.schedules import ScheduleStore
 from nightcrew.service.embedded.open_server import key_of
 from nightcrew.service.embedded.signatures import Key, open_envelope
@@ -61,7 +63,6 @@ DO_WHAT_IS_DUE = (
 )
 MOST_IGNORED = 100
 _IGNORED = "unsigned/"
-_first_use: dict[str, object] = {}
 _log = logging.getLogger(__name__)
 
 
@@ -98,10 +99,12 @@ def _admit(key: Key, input: ExecuteActivityInput) -> bool:
             own = [*distinct_models(doctor.pins), *doctor.pins.settings.mcp]
             nonce = key.verify(signature, "doctor", doctor.model_dump_json())
             once = digest(nonce, activity.info().activity_type, *(repr(each) for each in more))
-            return bool(nonce) and all(each in own for each in more) and _is_first(once, object())
+            return (
+                bool(nonce) and all(each in own for each in more) and _is_first(once, token_hex())
+            )
         case [Trigger(by_hand=True) as trigger]:
             nonce = key.verify(signature, "schedule now", trigger.schedule)
-            return nonce is not None and _is_first(nonce, trigger)
+            return nonce is not None and _is_first(nonce, repr(trigger.due))
         case [Trigger() as trigger]:
             return _is_due(trigger)
         case [str(id)] if input.fn is clean_up:
@@ -110,9 +113,13 @@ def _admit(key: Key, input: ExecuteActivityInput) -> bool:
             return input.fn in DO_WHAT_IS_DUE
 
 
-def _is_first(name: str, use: object) -> bool:
+def _is_first(name: str, use: str) -> bool:
     """These cost money, and the journal does not stop a copy from running them again."""
-    return _first_use.setdefault(name, use) == use
+    mark = this_worker().home.folder("service") / f"used-{name}"  # It outlives the worker.
+    with locked(mark.with_name("used.lock")):
+        if not mark.exists():
+            write_atomically(mark, use)
+        return mark.read_text() == use
 
 
 def _is_due(trigger: Trigger) -> bool:

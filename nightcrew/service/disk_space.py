@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from nightcrew.core.names import safe_name
@@ -46,7 +47,7 @@ def trim(home: Home, journal: Journal) -> Iterator[Path]:
     for temporary in (Path(tempfile.gettempdir()), home.path / "scratch"):
         left += temporary.glob(f"{SCRATCH}*")
     yield from _remove_idle(left, now - _WEEK)
-    marks = [*home.path.glob("troubles/*"), *home.path.glob("service/effect-*.lock")]
+    marks = chain(*map(home.path.glob, ("troubles/*", "service/effect-*.lock", "service/used-*")))
     yield from _remove_idle([*marks, *superseded_programs()], now - _MONTH)
     for link in Path("/tmp").glob("nightcrew-*"):  # srt's name for a workspace's TMPDIR.
         with suppress(OSError):

@@ -36,6 +36,7 @@ from nightcrew.service.embedded.record import (
 )
 from nightcrew.service.embedded.upgrade import PreviousService, take_over, watch_install
 
+_LOCK = "supervisor.lock"
 _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
 _LONGEST_PAUSE = 10
@@ -66,12 +67,13 @@ class Supervisor:
     def supervise(self) -> None:
         if not any(self._start_server() for _ in range(_FIRST_START_TRIES)):
             sys.exit("The Temporal server would not start.")
-        while self._home.path.exists():
+        # Without its folder nobody can find the service, and an open server has lost its key.
+        while (self._home.path / "service" / _LOCK).exists():
             try:
                 self._restart_what_died()
             except OSError:  # Out of memory or of disk, which may pass.
                 time.sleep(1)
-        for worker in self._service.retiring:  # The home was deleted.
+        for worker in self._service.retiring:
             worker.kill()
         os.killpg(os.getpid(), signal.SIGKILL)
 
@@ -166,7 +168,7 @@ def _is_dead(process: subprocess.Popen[bytes] | None) -> bool:
 
 def main() -> None:
     home = Home.from_environment()
-    lock, previous = home.folder("service") / "supervisor.lock", None
+    lock, previous = home.folder("service") / _LOCK, None
     if try_lock(lock) is None and not ((previous := take_over(home)) and try_lock(lock)):
         return  # This home has a supervisor already.
     supervisor = Supervisor(home, Path(sys.argv[1]), previous)

@@ -1,22 +1,36 @@
 """Signatures, the rules that check them, and which servers of one's own count as open."""
 
+import runpy
 import socket
+from asyncio import sleep
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args, get_type_hints
 
 import pytest
+from temporalio.exceptions import ApplicationError
 from temporalio.service import ConnectConfig, TLSConfig
+from temporalio.testing import ActivityEnvironment
+from temporalio.worker import ExecuteActivityInput
 
 from activities.bookkeeping import RunInput, RunNews, close_run
 from activities.doctor.workspace import clean_up
 from activities.registry import ACTIVITIES
+from activities.runtime import signature_guard
 from activities.runtime.signature_guard import DO_WHAT_IS_DUE, STEPS
+from activities.runtime.this_worker import WorkerContext
 from activities.schedules.scheduler import Trigger
 from nightcrew.core.errors import BadInput
 from nightcrew.core.state.events import StepKind
 from nightcrew.doctor.findings import DoctorInput
 from nightcrew.host.home import Home
-from nightcrew.service.embedded.open_server import is_signing_address, set_open, signing_address
+from nightcrew.service.embedded.open_server import (
+    is_signing_address,
+    set_open,
+    signed_id,
+    signing_address,
+)
 from nightcrew.service.embedded.signatures import Key, open_envelope
 from nightcrew.service.worker.open_address import ALLOW, check_not_open
 
@@ -75,3 +89,27 @@ def test_closing_the_server_deletes_its_database_and_nothing_beside_it(tmp_path)
     set_open(home, True)
     set_open(home, False)
     assert [path.name for path in folder.iterdir()] == ["notes"]
+
+
+@pytest.mark.parametrize("command", ["doctor", "schedule now"])
+async def test_a_signature_that_costs_money_is_used_once_even_by_a_later_worker(
+    sim, tmp_path, monkeypatch, command
+):
+    set_open(home := Home(tmp_path), True)
+    doctor = DoctorInput(id="doctor-1", pins=sim.start()[0].run.pins)
+    subject = doctor.model_dump_json() if command == "doctor" else "chores"
+    id = signed_id(home, "workflow", command, subject)
+
+    async def deliver(due):
+        guard = runpy.run_path(signature_guard.__file__)  # With nothing in its memory.
+        given = doctor if command == "doctor" else Trigger(schedule="chores", due=due, by_hand=True)
+        environment = ActivityEnvironment()
+        environment.info = replace(environment.info, workflow_id=id)
+        call = ExecuteActivityInput(print, [given], None, {})
+        return await environment.run(guard["check_signatures"], call, partial(sleep, 0, "ran"))
+
+    worker = WorkerContext(home, sim.journal, embedded=True)
+    monkeypatch.setattr("activities.runtime.this_worker.this_worker", lambda: worker)
+    assert await deliver(due=1) == "ran"
+    with pytest.raises(ApplicationError, match="no valid signature"):
+        await deliver(due=2)

@@ -32,6 +32,7 @@ from tests.support.processes import (
     wait_until_gone,
 )
 from tests.support.service import WORKER, Service, port_of, temporal_server
+from tests.support.soak import first_in_ci
 
 SUPERVISOR = "nightcrew.service.embedded.supervisor"
 
@@ -258,10 +259,11 @@ def test_a_follower_says_why_the_worker_cannot_start(own_scenario):
     assert command.returncode == 0
 
 
-def test_deleting_the_home_ends_its_service(own_cli, tmp_path):
+@pytest.mark.parametrize("folder", first_in_ci(["service", "."]))
+def test_deleting_the_home_or_its_service_folder_ends_its_service(own_cli, tmp_path, folder):
     service = Service(own_cli)
 
-    own_cli.home.rename(tmp_path / "trash")
+    (own_cli.home / folder).rename(tmp_path / "trash")
 
     wait_until_gone(service.processes)
 
