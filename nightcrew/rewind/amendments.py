@@ -26,7 +26,7 @@ from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 
-_ACTED_ON = ("delegate", "submit", "give_up", "verdict")
+_ACTED_ON = ("delegate", "submit", "answer", "give_up", "verdict")
 
 
 class Amendment(Value):

@@ -59,7 +59,9 @@ class Tests(Value):
     @classmethod
     def _lies_in_the_repository(cls, pattern: str | None) -> str | None:
         if pattern and (pattern.startswith(("/", "~")) or ".." in pattern.split("/")):
-            raise ValueError('must be relative to the top of the repository, such as "junit.xml"')
+            raise ValueError(
+                'must be a path under the folder where `test` runs, such as "junit.xml"'
+            )
         return pattern and pattern.removeprefix("./")
 
 

@@ -11,7 +11,7 @@ from nightcrew.core.state.past import rewind
 from nightcrew.rewind.amendments import Amendment
 from nightcrew.rewind.forks import plan_fork
 from tests.support.cli import Repo, Scenario, write_toml
-from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, plays
+from tests.support.model_server import ACCEPT, SUBMIT, ModelServer, Say, bash, call, plays
 from tests.support.replays import assert_replays
 
 RULE = "Once notes.txt has both lines, stop checking and submit."
@@ -148,6 +148,14 @@ def test_an_amendment_that_cannot_be_made_is_refused(stalled, checkpoint, amendm
         run = journal.run(stalled.id)
         past = rewind(run, journal.records(run.id), find_checkpoint(run, checkpoint))
         plan_fork(journal, past, Amendment(**amendment), os.environ)
+
+
+def test_the_result_of_a_call_that_hands_in_the_work_cannot_be_replaced(scenario):
+    scenario.play(call("answer", text="Nothing is wrong."))
+
+    refusal = scenario.cli("fork", scenario.id, "job@1", "--result", "No.", code=2).stderr
+
+    assert "`answer` takes effect whatever its result says" in refusal
 
 
 def test_a_fork_inherits_no_approval_or_branch_and_repeats_no_effect(

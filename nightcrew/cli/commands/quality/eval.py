@@ -1,6 +1,7 @@
 """Score a model and its prompts on tasks with hidden tests, and compare with the baseline.
 
-The tasks run in a temporary home. Exits 1 if the pass rate is below the file's `floor`.
+The tasks run in a temporary home. Exits 1 if the pass rate is below the file's `floor`, and 3 if
+some tasks could not be measured.
 """
 
 import os
