@@ -164,6 +164,6 @@ def test_a_run_pins_its_prompts_and_a_user_can_go_back(scenario, model, tmp_path
 
     listed = {one["version"]: one for one in scenario.cli.json("prompts")}
     assert listed[version]["changed"] == ["coder.md"]
-    assert "would do nothing" in scenario.cli("prompts", "--json", "export", folder, code=2).stderr
-    scenario.cli("prompts", "export", folder, "--version", version)
+    exported = scenario.cli("prompts", "--json", "export", folder, "--version", version)
+    assert '"coder.md"' in exported.stdout
     scenario.cli("replay", scenario.id)

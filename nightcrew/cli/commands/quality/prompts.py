@@ -7,7 +7,6 @@ from typer import Context, Option, Typer
 from nightcrew.cli.arguments import EmptyFolder, Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show
-from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count
 from nightcrew.intake import prompt_folders
 from nightcrew.prompts import shipped_files
@@ -21,8 +20,8 @@ def list_versions(context: Context, as_json: Json = False) -> None:
     if not context.invoked_subcommand:
         views = prompt_versions(Session().journal)
         print_json(views) if as_json else show([versions_table(views)])
-    elif as_json:
-        raise BadInput(f"A flag before `{context.invoked_subcommand}` would do nothing.")
+    elif as_json:  # It was given before `export`.
+        context.default_map = {"export": {"as_json": True}}
 
 
 @command.command()
