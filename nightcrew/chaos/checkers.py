@@ -1,4 +1,4 @@
-"""The five invariants, each checked against a run's evidence.
+"""The invariants, each checked against a run's evidence.
 
 Nothing here comes from the product, not even its fold, so a bug there cannot hide itself.
 """
@@ -6,22 +6,28 @@ Nothing here comes from the product, not even its fold, so a bug there cannot hi
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from nightcrew.chaos.evidence import Evidence, Json
+from nightcrew.chaos.evidence import SUBSCRIPTION, Call, Evidence, Json
 
 _ROUNDING = 1e-6
 _FINAL = ("workspace.prepared", "model.replied", "tool.finished", "change.tested", "change.merged")
 # Each time that the base moves, a task takes these again under the same key.
-_OUTCOMES = (*_FINAL, "change.delivered", "change.outdated", "workspace.synced")
+_OUTCOMES = (*_FINAL, "change.delivered", "change.outdated", "workspace.synced", "change.proposed")
+_ENDINGS = {
+    "change.delivered": "done",
+    "change.merged": "done",
+    "change.proposed": "done",
+    "pull.feedback_taken": None,
+    "task.shelved": "shelved",
+}
 
 
 def nothing_doubled(seen: Evidence) -> Iterator[str]:
     for task, text in seen.delivered.items():
         if text != seen.wanted[task]:
             yield f"{task}.txt holds {text.split()}, not {seen.wanted[task].split()}"
-    for what, names in (("merge", seen.commits), ("effect", seen.effects)):
-        for name, times in Counter(names).items():
-            if times > 1:
-                yield f"{what} {name} happened {times} times"
+    for subject, times in Counter(seen.happened).items():
+        if times > 1:
+            yield f"{subject} happened {times} times"
     settled = set()
     for event in seen.of("model.sent", *_FINAL):
         if (step := (event["task"], event["step"])) in settled:
@@ -30,11 +36,15 @@ def nothing_doubled(seen: Evidence) -> Iterator[str]:
             settled.add(step)
     if len(seen.calls) > (sent := len(seen.of("model.sent"))):
         yield f"the model got {len(seen.calls)} requests, and the journal knows of {sent}"
+    bill = Counter((call.task, call.tokens) for call in seen.calls)
+    charged = Counter((event["task"], _tokens([event])) for event in seen.of("model.replied"))
+    for task, tokens in charged - bill:
+        yield f"{task} was charged for a reply of {tokens} tokens more often than it got one"
 
 
 def nothing_unapproved(seen: Evidence) -> Iterator[str]:
     in_time = {approval.subject for approval in seen.approvals if not approval.too_late}
-    for subject in sorted(seen.happened - in_time):
+    for subject in sorted(set(seen.happened) - in_time):
         yield f"{subject} happened with no approval before it"
     asked: dict[str, str | None] = {}
     approved = set()
@@ -82,19 +92,85 @@ def no_orphan(seen: Evidence) -> Iterator[str]:
         yield f"still running: {command}"
 
 
+def each_answer_heard_once(seen: Evidence) -> Iterator[str]:
+    opened = [event for event in seen.of("request.opened") if event["about"] == "question"]
+    stages = {"asked": seen.of("question.asked"), "opened": opened}
+    stages["answered"] = seen.of("question.answered")
+    for task in seen.wanted:
+        wanted = int(task in seen.questions)
+        for stage, events in stages.items():
+            times = sum(event["task"] == task for event in events)
+            if _is_off(times, wanted, seen):
+                yield f"a question of {task} was {stage} {times} times"
+        calls = [call for call in seen.calls if (call.task, call.role) == (task, "coder")]
+        first = min((call.turn for call in calls if call.answers), default=None)
+        if wanted and first is None and seen.finished:
+            yield f"{task}'s coder never got its answer"
+        for call in calls:
+            due = (call.asked and seen.questions.get(task)) or (first and call.turn > first)
+            if (call.answers or due) and list(call.answers) != [task]:
+                yield f"in turn {call.turn}, {task}'s coder had answers for {list(call.answers)}"
+
+
+def usage_limits_waited_out(seen: Evidence) -> Iterator[str]:
+    """A call that began before the journal knew of a limit may still run into it."""
+    begun = [event for event in seen.of("step.started") if event.get("model") == SUBSCRIPTION]
+    sent = {(event["task"], event["attempt"]) for event in seen.of("model.sent")}
+    for event, refused in limits_met(seen):
+        earlier = ((e["task"], e["attempt"]) for e in begun if e["seq"] < event["seq"])
+        excused = Counter(task for task, attempt in earlier if (task, attempt) in sent)
+        arrived = Counter(c.task for c in seen.calls if c.subscribed and c.at < refused.resets)
+        for task in arrived - excused:
+            yield f"{task} called again before the limit of event {event['seq']} had reset"
+        if event.get("counted") or _tokens([event]) or _spent([event], "usd"):
+            yield f"event {event['seq']} makes {event['task']} pay for a call that a limit refused"
+    last_fault: dict[str, str | None] = {}
+    for event in seen.of("step.started", "step.failed", "task.shelved"):
+        if event["kind"] == "task.shelved" and last_fault.get(event["task"]) == "usage_limit":
+            yield f"{event['task']} was shelved for a usage limit"
+        last_fault[event["task"]] = event.get("fault")
+
+
+def one_pull_request_each(seen: Evidence) -> Iterator[str]:
+    wanted = int(seen.events[0]["pins"]["settings"]["deliver"] == "pull-request")
+    for task in seen.wanted:
+        if _is_off(pulls := sum(pull.task == task for pull in seen.pulls), wanted, seen):
+            yield f"{task} has {pulls} pull requests"
+    lost = [event for event in seen.of("step.failed") if event["fault"] == "lost"]
+    for pull in seen.pulls:
+        # An attempt that froze may go on to ask, after the one that took its place.
+        excused = sum(e["task"] == pull.task and "propose" in e["step"] for e in lost)
+        if pull.duplicates > excused:
+            yield f"only the forge's refusal kept {pull.task} from a second pull request"
+        if _is_off(len(pull.replies), len(pull.comments), seen):
+            yield f"the comment on {pull.task}'s pull request has {len(pull.replies)} replies"
+
+
 CHECKERS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "nothing doubled": nothing_doubled,
     "nothing unapproved": nothing_unapproved,
     "no budget passed": no_budget_passed,
     "fold matches workflow": fold_matches_workflow,
     "no orphan": no_orphan,
+    "each answer heard once": each_answer_heard_once,
+    "usage limits waited out": usage_limits_waited_out,
+    "one pull request for each task": one_pull_request_each,
 }
+
+
+def limits_met(seen: Evidence) -> Iterator[tuple[Json, Call]]:
+    """Each record of a usage limit, with the call that was refused."""
+    for event in (event for event in seen.of("step.failed") if event["fault"] == "usage_limit"):
+        refused = [c for c in seen.calls if c.resets and c.task == event["task"]]
+        yield from [(event, call) for call in refused if call.at <= event["t"]][-1:]
 
 
 def subject_of(request: Json) -> str | None:
     """What an approval of it allows to happen."""
     if request["about"] == "effect":
         return f"effect {request['effect']['name']}"
+    if request["about"] == "pull-request":
+        return f"push {request['task']} {request['round']['change']['tree']}"
     return f"merge {request['task']}" if request["about"] == "merge" else None
 
 
@@ -109,13 +185,15 @@ def fold(events: Sequence[Json]) -> Json:
         "finished": any(event["kind"] == "run.finished" for event in events),
         "open requests": sorted(request["id"] for request in open_requests(events)),
         "usd": round(_spent(events, "usd"), 6),
-        "tokens": _spent(events, "input_tokens") + _spent(events, "output_tokens"),
+        "tokens": _tokens(events),
     }
     for task in (spec["id"] for spec in events[0]["pins"]["settings"]["tasks"]):
         own = [event for event in events if event.get("task") == task]
-        endings = filter(None, map(_ending, own))
+        endings = [
+            _ENDINGS[e["kind"]] for e in own if e["kind"] in _ENDINGS and not e.get("onward")
+        ]
         state[f"{task}'s turns"] = sum(event["kind"] == "tool.finished" for event in own)
-        state[f"{task}'s ending"] = next(endings, None)
+        state[f"{task}'s ending"] = endings[-1] if endings else None
     return state
 
 
@@ -156,10 +234,13 @@ def _steps_match(seen: Evidence) -> Iterator[str]:
             yield f"the workflow went past step {d.task} {d.key}, which has no outcome"
 
 
-def _ending(event: Json) -> str | None:
-    if event["kind"] == "change.delivered":
-        return None if event.get("onward") else "done"
-    return {"change.merged": "done", "task.shelved": "shelved"}.get(event["kind"])
+def _is_off(times: int, wanted: int, seen: Evidence) -> bool:
+    """A run that has not finished may yet do the rest."""
+    return times > wanted or (times < wanted and seen.finished)
+
+
+def _tokens(events: Sequence[Json]) -> int:
+    return int(_spent(events, "input_tokens") + _spent(events, "output_tokens"))
 
 
 def _spent(events: Sequence[Json], measure: str) -> float:

@@ -1,10 +1,11 @@
 """What a run left behind, as plain data from independent sources."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
+SUBSCRIPTION = "openai-codex:scripted"
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,42 @@ class Call:
     turn: int
     system: str
     usd: float
+    tokens: int
     fault: str | None = None
+    subscribed: bool = False
+    resets: float = 0
+    """If a usage limit refused it, when that ends."""
+    uses_up: bool = False
+    """It is the first call that the limit refused."""
+    asked: bool = False
+    """Whether its conversation holds the coder's question."""
+    answers: Sequence[str] = ()
+    """For each answer that its conversation holds, the task that it was meant for."""
+
+
+@dataclass
+class Pull:
+    """A pull request, as the forge has it."""
+
+    number: int
+    branch: str
+    body: str
+    is_open: bool = True
+    comments: Sequence[str] = ()
+    """The maintainer's."""
+    replies: list[str] = field(default_factory=list)
+    duplicates: int = 0
+    """How often the forge was asked to open it again, and refused."""
+
+    @property
+    def task(self) -> str:
+        return self.branch.rpartition("/")[2]
 
 
 @dataclass(frozen=True)
 class Approval:
     subject: str
-    """`merge TASK` or `effect NAME`."""
+    """As in `Evidence.happened`."""
     too_late: bool
     """It had happened before anyone said yes."""
 
@@ -53,10 +83,8 @@ class Evidence:
     wanted: Mapping[str, str]
     """Each task's file, as its commands write it when each runs once."""
     delivered: Mapping[str, str]
-    commits: Sequence[str]
-    """The task of each commit that reached the base."""
-    effects: Sequence[str]
-    """The effects' own log: a name for each time that one happened."""
+    happened: Sequence[str]
+    """By git and the effects' own log, each `merge TASK`, `push TASK TREE` and `effect NAME`."""
     approvals: Sequence[Approval]
     grants: Sequence[tuple[float, float]]
     """When, and how many dollars: the budget, then each top-up."""
@@ -66,10 +94,13 @@ class Evidence:
     sightings: Sequence[Sighting]
     commands: Sequence[str]
     """Those of agents, tests and effects that are still in the process table."""
+    questions: Mapping[str, bool]
+    """Each task that is scripted to ask, and whether it then waits."""
+    pulls: Sequence[Pull] = ()
 
     def of(self, *kinds: str) -> list[Json]:
         return [event for event in self.events if event["kind"] in kinds]
 
     @property
-    def happened(self) -> set[str]:
-        return {f"merge {t}" for t in self.commits} | {f"effect {e}" for e in self.effects}
+    def finished(self) -> bool:
+        return bool(self.of("run.finished"))

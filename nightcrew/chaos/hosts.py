@@ -94,8 +94,9 @@ def start_hosts(testbed: Testbed) -> dict[str, Host]:
     hosts = {"Postgres": _postgres(testbed), "server": _temporal(testbed)}
     testbed.env |= {"NIGHTCREW_JOURNAL": testbed.journal, "TEMPORAL_ADDRESS": testbed.address}
     testbed.env["NIGHTCREW_ALLOW_OPEN_TEMPORAL"] = "1"  # Its agents only follow a script.
-    for name in WORKERS:
-        home = testbed.host(name.replace(" ", "-"))
+    homes = {name: testbed.host(name.replace(" ", "-")) for name in WORKERS}
+    testbed.sign_in(*homes.values())
+    for name, home in homes.items():
         env = testbed.env | {"NIGHTCREW_HOME": str(home)}
         hosts[name] = Host(home, testbed.command("worker"), env, hosts["server"].port)
         hosts[name].heal()

@@ -1,4 +1,4 @@
-"""`chaos --faults`: seeded, overlapping faults on run after run. Once healed, all must end."""
+"""`chaos --faults`: seeded, overlapping faults on two runs at a time. Once healed, all must end."""
 
 import time
 from collections import Counter
@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
-from nightcrew.chaos import model
-from nightcrew.chaos.checkers import CHECKERS
-from nightcrew.chaos.evidence import Evidence
+from nightcrew.chaos import forge, model
+from nightcrew.chaos.coverage import verdicts_on
 from nightcrew.chaos.hosts import WORKERS, Host, start_hosts
+from nightcrew.chaos.runs import LONG_FREEZE, STARTERS
 from nightcrew.chaos.scenario import Scenario
 from nightcrew.chaos.sources import Unreachable
-from nightcrew.chaos.testbed import Testbed, expect, wait_for
-from nightcrew.chaos.verdicts import Verdict, check, gather
+from nightcrew.chaos.testbed import CheckFailed, Testbed, expect, wait_for
+from nightcrew.chaos.verdicts import Verdict, gather
 from nightcrew.core.text import count
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ _MIX = {
     ("freeze", "server"): 8,
     ("kill", "Postgres"): 8,
     ("freeze", "Postgres"): 8,
-    ("fail", "provider"): 45,
+    ("fail", "provider"): 39,
+    ("fail", "forge"): 6,  # A run writes to it only a few times.
 }
+_FAILURES = {"provider": model.FAULTS, "forge": forge.FAULTS}
 _BUSY = "a busy worker"
 _AT_WORKERS = (*WORKERS, _BUSY, _BUSY)
 """Left to chance, a fault would seldom fall between a command's two edits."""
-_LONG_FREEZE = 25
-"""Seconds. It outlasts a heartbeat timeout and a lease, so stale attempts report late."""
 _RECOVERY = 300
-"""Seconds that a run may make no progress, and that the last one has to end in."""
+"""Seconds that a run may make no progress, and that the last ones have to end in."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ def draw_faults(seed: int, faults: int) -> Iterator[Fault]:
     for _ in range(faults):
         [(act, target)] = rng.choices(list(_MIX), list(_MIX.values()))
         after = rng.randint(0, 8)
-        if target == "provider":
-            yield Fault(target, rng.choice(model.FAULTS), after)
+        if target in _FAILURES:
+            yield Fault(target, rng.choice(_FAILURES[target]), after)
             continue
         long = act == "freeze" and rng.random() < (0.3 if target == "worker" else 0.1)
-        seconds = _LONG_FREEZE if long else round(rng.uniform(0.2, 3), 1)
+        seconds = LONG_FREEZE if long else round(rng.uniform(0.2, 3), 1)
         yield Fault(act, rng.choice(_AT_WORKERS) if target == "worker" else target, after, seconds)
 
 
@@ -72,12 +72,16 @@ class RandomFaults:
         self._hosts: dict[str, Host] = {}
         self._heal_at: dict[str, float] = {}
         self._scenarios: list[Scenario] = []
+        self._under_way: dict[str, Scenario] = {}
+        """One of each kind, so that a wait in one leaves the machine and the faults some work."""
         self._injected: Counter[str] = Counter()
+        self._pending = {"provider": testbed.model.faults, "forge": testbed.forge.faults}
 
     @property
     def faults(self) -> dict[str, int]:
-        """Those that were injected. A provider's fault counts once a request has met it."""
+        """Those that were injected. A provider's or forge's counts once a request has met it."""
         met = Counter(f"provider {call.fault}" for call in self._testbed.model.calls if call.fault)
+        met.update(f"forge {fault}" for fault in self._testbed.forge.met.elements())
         return dict(sorted((self._injected + met).items()))
 
     def run(self, faults: int) -> list[Verdict]:
@@ -87,28 +91,25 @@ class RandomFaults:
             try:
                 for number, fault in enumerate(draw_faults(self._seed, faults), 1):
                     self._inject(fault)
-                    scenario = self._scenarios[-1]
-                    where = f"run {scenario.id}, event {len(scenario.events)}"
-                    self._report(f"{number}/{faults} {fault} ({where})")
-                self._until(
-                    "a request to meet the last fault", lambda: not self._testbed.model.faults
-                )
+                    where = (f"{s.id} at event {len(s.events)}" for s in self._under_way.values())
+                    self._report(f"{number}/{faults} {fault} ({', '.join(where)})")
+                self._until("the last faults to be met", lambda: not any(self._pending.values()))
             finally:
                 for host in self._hosts.values():
                     host.heal()
-            self._scenarios[-1].finish(_RECOVERY)
+            self._heal_at.clear()
+            wait_for("the last runs to end", lambda: not self._tick(start=False), _RECOVERY)
             injected = count(sum(self.faults.values()), "fault")
             ending.detail = f"{count(len(self._scenarios), 'run')} finished, through {injected}"
         gathered = gather(self._scenarios, ending)
-        details = _coverage(list(gathered.values()))
-        return [ending, *(Verdict(c, details[c], check(c, gathered)) for c in CHECKERS if gathered)]
+        return [ending, *(verdicts_on(gathered) if gathered else ())]
 
     def _inject(self, fault: Fault) -> None:
         """Only while a run is under way, and only at a host that is up."""
         due = self._events() + fault.after
         self._until(f"the run to go on before: {fault}", lambda: self._events() >= due)
-        if fault.act == "provider":
-            self._testbed.model.faults.append(fault.target)
+        if fault.act in self._pending:
+            self._pending[fault.act].append(fault.target)
             return
         name = self._until(f"a moment to {fault}", lambda: self._target_if_up(fault.target))
         (Host.kill if fault.act == "kill" else Host.freeze)(self._hosts[name])
@@ -126,8 +127,8 @@ class RandomFaults:
     def _until(self, what: str, condition: Callable[[], T | None]) -> T:
         return wait_for(what, lambda: condition() if self._tick() else None, _RECOVERY)
 
-    def _tick(self) -> bool:
-        """Heal what is due, answer requests, and start the next run. True if one is under way."""
+    def _tick(self, start: bool = True) -> bool:
+        """Heal what is due, answer requests, and start the next runs. True if one is under way."""
         for name, host in self._hosts.items():
             if name not in self._heal_at:
                 self._restart_if_ended(name, host)
@@ -135,14 +136,13 @@ class RandomFaults:
                 del self._heal_at[name]
                 host.heal()
         up = self._servers_up()
-        if self._hosts["Postgres"].up and self._scenarios:
-            with suppress(Unreachable):
-                self._follow(self._scenarios[-1], up)
-        if self._scenarios and not self._scenarios[-1].find("run.finished"):
-            return True
-        if up and self._journal_answers():
-            self._start_next_run()
-        return False
+        with suppress(Unreachable):
+            for kind in list(self._under_way) if self._hosts["Postgres"].up else ():
+                self._follow(kind, up)
+            # A frozen worker may hold the journal's lock, and nothing is healed during a start.
+            if start and up and not any(host.frozen for host in self._hosts.values()):
+                self._start_runs()
+        return bool(self._under_way)
 
     def _servers_up(self) -> bool:
         return self._hosts["Postgres"].up and self._hosts["server"].up
@@ -155,7 +155,8 @@ class RandomFaults:
                 self._report(f"{name} ended by itself, and is started again")
                 host.heal()
 
-    def _follow(self, scenario: Scenario, up: bool) -> None:
+    def _follow(self, kind: str, up: bool) -> None:
+        scenario = self._under_way[kind]
         before = len(scenario.events)
         news = scenario.read_events()[before:]
         if up and not self._heal_at and any(event["kind"] == "request.opened" for event in news):
@@ -163,53 +164,17 @@ class RandomFaults:
                 scenario.sample_status(seconds=2)
         if up:
             scenario.answer_requests()
+        if scenario.find("run.finished"):
+            scenario.finish()
+            del self._under_way[kind]
+        elif time.time() > scenario.events[-1]["t"] + _RECOVERY:
+            raise CheckFailed(f"run {scenario.id} has stood still for {_RECOVERY}s")
 
-    def _journal_answers(self) -> bool:
-        with suppress(Unreachable):
-            return not self._scenarios or bool(self._scenarios[-1].read_events())
-        return False
-
-    def _start_next_run(self) -> None:
-        if self._scenarios:
-            self._scenarios[-1].finish()
-        id = f"run-{len(self._scenarios) + 1}"
-        rng = Random(f"{self._seed} {id}")
-        tasks = {task: rng.randint(1, 3) for task in ("one", "two", "three")}
-        self._scenarios.append(scenario := Scenario(self._testbed, id, tasks, delay=0.5))
-        scenario.start(
-            replies=rng.randint(4, 8),
-            deliver="merge",
-            effects=[
-                scenario.effect("migrate", "sleep 0.5"),
-                scenario.effect("deploy", "sleep 0.5"),
-                scenario.effect("announce", "sleep 0.5", query=False),
-            ],
-            limits={"concurrency": 3, "history_events": 100},
-            timeouts={"model_idle": 5, "effect": 2 * _LONG_FREEZE},
-            # However unlucky a step is, the shelf would be a correct ending that proves nothing.
-            retry={"backoff": 0.2, "max_backoff": 2}
-            | dict.fromkeys(("attempts", "per_task", "crashes"), 1_000),
-        )
-
-
-def _coverage(runs: list[Evidence]) -> dict[str, str]:
-    """How much each checker had to look at."""
-
-    def total(noun: str, measure: Callable[[Evidence], int]) -> str:
-        return count(sum(map(measure, runs)), noun)
-
-    edits = total("edit", lambda seen: len(" ".join(seen.delivered.values()).split()))
-    merges = total("merge", lambda seen: len(seen.commits))
-    effects = total("effect", lambda seen: len(seen.effects))
-    calls = total("model call", lambda seen: len(seen.calls))
-    top_ups = total("top-up", lambda seen: len(seen.grants) - 1)
-    steps = total("step", lambda seen: len(seen.deliveries))
-    statuses = total("status check", lambda seen: len(seen.sightings))
-    cut = total("lost attempt", lambda s: sum(e.get("fault") == "lost" for e in s.events))
-    return {
-        "nothing doubled": f"{edits}, {merges}, {effects}",
-        "nothing unapproved": total("approval", lambda seen: len(seen.approvals)),
-        "no budget passed": f"{calls}, {top_ups}",
-        "fold matches workflow": f"{steps}, {statuses}",
-        "no orphan": f"after {cut}",
-    }
+    def _start_runs(self) -> None:
+        for kind in (kind for kind in STARTERS if kind not in self._under_way):
+            for earlier in self._scenarios[-1:]:
+                earlier.read_events()  # Postgres listens before it has recovered.
+            id = f"{kind}-{1 + sum(s.id.startswith(kind) for s in self._scenarios)}"
+            scenario = STARTERS[kind](self._testbed, id, Random(f"{self._seed} {id}"))
+            self._scenarios.append(scenario)
+            self._under_way[kind] = scenario

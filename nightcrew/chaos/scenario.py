@@ -12,8 +12,9 @@ import tomlkit
 
 from nightcrew.chaos import processes, sources
 from nightcrew.chaos.checkers import open_requests, subject_of
-from nightcrew.chaos.evidence import Approval, Evidence, Json, Sighting
-from nightcrew.chaos.model import USD_A_REPLY
+from nightcrew.chaos.evidence import SUBSCRIPTION, Approval, Evidence, Json, Sighting
+from nightcrew.chaos.model import USD_A_REPLY, UsageLimit
+from nightcrew.chaos.script import Script, edit
 from nightcrew.chaos.testbed import TIMEOUT, CheckFailed, Testbed, expect, wait_for
 from nightcrew.workspace.git.command import Git
 
@@ -49,18 +50,32 @@ class Scenario:
         self.started = False
         self.events: list[Json] = []
         self._git = Git(self.folder / "repo")
+        self._published = self._git
+        """Where the work ends up."""
+        self._roles: Json = {}
+        self._questions: dict[str, bool] = {}
         self._approvals: list[Approval] = []
         self._grants: dict[str, tuple[float, float]] = {}
         self._sightings: list[Sighting] = []
         self._answered: set[str] = set()
-        for task, turns in tasks.items():
-            script = [_edit(task, turn, f"sleep {delay}") for turn in range(1, turns + 1)]
+        self.scripts = {task: Script(task) for task in tasks}
+        for task, script in self.scripts.items():
             testbed.model.scripts[id, task] = script
+            for _ in range(tasks[task]):
+                script.edit(f"sleep {delay}")
+
+    def ask(self, task: str, turn: int, guess: bool) -> None:
+        self.scripts[task].ask(turn, guess)
+        self._questions[task] = not guess
+
+    def subscribe(self, role: str, limit: UsageLimit) -> None:
+        self._roles[role] = {"model": {"name": SUBSCRIPTION}}
+        self.testbed.model.limits[self.id] = limit
 
     def break_at(self, task: str, turn: int) -> Breakpoint:
         point = Breakpoint(self.testbed.folder / "breakpoints" / f"{self.id}-{task}")
         point.file.touch()
-        self.testbed.model.scripts[self.id, task][turn - 1] = _edit(task, turn, point.command)
+        self.scripts[task].moves[turn - 1] = edit(task, turn, point.command)
         return point
 
     def effect(self, name: str, pause: str = "true", query: bool = True) -> Json:
@@ -71,11 +86,7 @@ class Scenario:
 
     def start(self, replies: int = 100, **settings: object) -> None:
         """The budget pays for so many `replies`."""
-        self._git.cwd.mkdir(parents=True)
-        self._git("init", "--quiet", "--initial-branch=main")
-        (self._git.cwd / "README").write_text("Each task writes a file of its own.\n")
-        self._git("add", "--all")
-        self._git("commit", "--quiet", "--message=Begin")
+        self._create_repository()
         (self.folder / "effects.log").touch()
         self._grants["budget"] = (0, usd := round(replies * USD_A_REPLY, 2))
         config = self.folder / "nightcrew.toml"
@@ -83,18 +94,26 @@ class Scenario:
         self.testbed.nightcrew("run", "--config", str(config), "--id", self.id, "--detach")
         self.started = True
 
+    def _create_repository(self) -> None:
+        self._git.cwd.mkdir(parents=True)
+        self._git("init", "--quiet", "--initial-branch=main")
+        (self._git.cwd / "README").write_text("Each task writes a file of its own.\n")
+        self._git("add", "--all")
+        self._git("commit", "--quiet", "--message=Begin")
+
     def _settings(self, usd: float) -> Json:
         return {
             "repo": "repo",
             "test": "true",
-            "model": self.testbed.model.settings(self.id),
+            "model": self.testbed.model.settings(),
+            "roles": self._roles,
             "sandbox": {
                 "kind": self.testbed.sandbox,
                 "read": [str(self.testbed.folder / "breakpoints")],
                 "env": {processes.MARK: str(self.folder)},
             },
             "budget": {"usd": usd, "task": {"usd": 1_000}, "day": {"usd": 1_000_000}},
-            "tasks": [{"id": task, "brief": f"Write {task}.txt"} for task in self.tasks],
+            "tasks": [{"id": t, "brief": f"Write {t}.txt for {self.id}"} for t in self.tasks],
         }
 
     def read_events(self) -> list[Json]:
@@ -146,10 +165,10 @@ class Scenario:
         if request["about"] == "budget":
             self._grants.setdefault(id, (time.time(), TOP_UP))
             self.signal("top_up", usd=TOP_UP, key=id)
+        elif request["about"] == "question":
+            self.signal("answer", request=id, text=f"The answer to {request['task']}")
         elif subject := subject_of(request):
-            kind, name = subject.split()
-            done = self._effects() if kind == "effect" else self.commits()
-            self._approvals.append(Approval(subject, too_late=name in done))
+            self._approvals.append(Approval(subject, too_late=subject in self.happened()))
             self.signal("approve", request=id)
         elif request["about"] != "in-doubt":
             raise CheckFailed(f"the run asked: {request['summary']}")
@@ -181,10 +200,9 @@ class Scenario:
         with suppress(CheckFailed):
             wait_for("commands to end", lambda: not self._commands(), _EXIT_WAIT)
         return Evidence(
-            wanted={task: _lines(turns) for task, turns in self.tasks.items()},
+            wanted={task: "\n".join(script.lines) for task, script in self.scripts.items()},
             delivered=self._delivered(),
-            commits=self.commits(),
-            effects=self._effects(),
+            happened=self.happened(),
             approvals=self._approvals,
             grants=list(self._grants.values()),
             calls=[call for call in self.testbed.model.calls if call.run == self.id],
@@ -192,16 +210,18 @@ class Scenario:
             events=self.read_events(),
             sightings=self._sightings,
             commands=self._commands(),
+            questions=self._questions,
         )
 
-    def commits(self) -> list[str]:
+    def happened(self) -> list[str]:
         subjects = self._git.line("log", "--format=%s", "main").splitlines()[:-1]
-        return [subject.removeprefix("Write ").removesuffix(".txt") for subject in subjects]
+        merges = [subject.replace("Write", "merge").removesuffix(".txt") for subject in subjects]
+        return [*merges, *(f"effect {name}" for name in self._effects())]
 
     def _delivered(self) -> dict[str, str]:
         merges = self.events[0]["pins"]["settings"]["deliver"] == "merge"
         branches = {t: "main" if merges else f"nightcrew/{self.id}/{t}" for t in self.tasks}
-        files = {t: self._git.ask("show", f"{branch}:{t}.txt") for t, branch in branches.items()}
+        files = {t: self._published.ask("show", f"{ref}:{t}.txt") for t, ref in branches.items()}
         return {task: text for task, text in files.items() if text is not None}
 
     def _effects(self) -> list[str]:
@@ -213,13 +233,3 @@ class Scenario:
             with suppress(psutil.Error):
                 found.append(f"{process.name()} (pid {process.pid})")
         return found
-
-
-def _edit(task: str, turn: int, pause: str) -> str:
-    """Two edits that would show if they were made twice, and a child that would be left behind."""
-    first, second = (f"echo {turn}{half} >> {task}.txt" for half in "ab")
-    return f"sleep 3600 >/dev/null 2>&1 & {first}; {pause}; {second}"
-
-
-def _lines(turns: int) -> str:
-    return "\n".join(f"{turn}{half}" for turn in range(1, turns + 1) for half in "ab")

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,14 +44,32 @@ def _from_sqlite(path: str, values: tuple[str, int]) -> list[Any]:
 def _from_postgres(url: str, values: tuple[str, int]) -> list[Any]:
     import psycopg
 
+    def read() -> list[Any]:
+        return list(_connection(url).execute(_EVENTS.replace("?", "%s"), values))
+
+    with suppress(psycopg.OperationalError):
+        return read()
+    _connection.cache_clear()  # Postgres may have been restarted.
     try:
-        # Left unsaid, these would come from the user's PG* variables.
-        with psycopg.connect(
-            url, hostaddr="127.0.0.1", sslmode="disable", options="", connect_timeout=10
-        ) as database:
-            return database.execute(_EVENTS.replace("?", "%s"), values).fetchall()
+        return read()
     except psycopg.OperationalError as error:
         raise Unreachable(f"the journal cannot be read: {error}") from None
+
+
+@cache
+def _connection(url: str) -> Any:
+    """It is kept, since each new one costs Postgres a process."""
+    import psycopg
+
+    # Left unsaid, these would come from the user's PG* variables.
+    return psycopg.connect(
+        url,
+        hostaddr="127.0.0.1",
+        sslmode="disable",
+        options="",
+        connect_timeout=10,
+        autocommit=True,
+    )
 
 
 def signal(address: str, run: str, name: str, data: Json, seconds: float) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nightcrew.chaos import processes
+from nightcrew.chaos.forge import TOKEN, Forge
 from nightcrew.chaos.model import Model
 from nightcrew.host.files import remove_tree
 from nightcrew.host.programs import find_program
@@ -45,6 +46,7 @@ def wait_for(what: str, condition: Callable[[], T | None], seconds: float = TIME
 class Testbed:
     folder: Path
     model: Model
+    forge: Forge
     sandbox: str
     env: dict[str, str]
     python: str
@@ -59,6 +61,10 @@ class Testbed:
 
     def host(self, name: str) -> Path:
         return self.folder / "hosts" / name
+
+    def sign_in(self, *homes: Path) -> None:
+        """To the model's subscription. Call it before any worker starts."""
+        self.env |= self.model.subscribe(self.folder / "tls", [self.host("home"), *homes])
 
     def command(self, module: str, *arguments: str) -> list[str]:
         return [self.python, *module_command(module, *arguments)[1:]]
@@ -94,8 +100,8 @@ def open_testbed(python: str = sys.executable) -> Iterator[Testbed]:
         stdin=subprocess.PIPE,
         start_new_session=True,  # Out of reach of Ctrl-C, however often it is pressed.
     )
-    with closing(Model()) as model:
-        testbed = Testbed(folder, model, sandbox, _environment(folder), python)
+    with closing(Model()) as model, closing(Forge()) as github:
+        testbed = Testbed(folder, model, github, sandbox, _environment(folder), python)
         try:
             yield testbed
         finally:
@@ -110,4 +116,5 @@ def _environment(folder: Path) -> dict[str, str]:
         "TEMPORAL_CONFIG_FILE": str(folder / "no-profiles.toml"),
         "GIT_CONFIG_GLOBAL": os.devnull,
         "TMPDIR": str(folder / "tmp"),
+        "GITHUB_TOKEN": TOKEN,
     }

@@ -2,15 +2,14 @@
 
 import base64
 import json
-import ssl
 import threading
 import time
 import uuid
 from urllib.parse import parse_qsl
 
+from nightcrew.chaos.loopback import Proxy
 from nightcrew.host import chatgpt_login
 from nightcrew.host.home import Home
-from tests.support.tls import certificate
 
 HOSTS = ("chatgpt.com", "auth.openai.com")
 ACCOUNT, CODE, USER_CODE = "account-1", "the-code", "ABCD-1234"
@@ -28,9 +27,7 @@ class ChatGpt:
     def __init__(self, folder, model):
         self.issued, self.refreshes, self.valid, self.auth_status = [], 0, set(), 200
         self._lock, outer = threading.Lock(), self
-        cert, key = certificate(folder, HOSTS)
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(cert, key)
+        proxy = Proxy(folder, HOSTS)
 
         class Site(model.handler):
             def do_POST(self):
@@ -41,16 +38,11 @@ class ChatGpt:
                 body = self.rfile.read(int(self.headers["Content-Length"])).decode()
                 return model._send_json(self, *outer._answer(self.path, body))
 
-        class Proxy(model.handler):
+        class Entrance(model.handler):
             def do_CONNECT(self):
-                self.send_response(200 if self.path.removesuffix(":443") in HOSTS else 403)
-                self.end_headers()
-                with context.wrap_socket(self.connection.dup(), server_side=True) as tunnel:
-                    Site(tunnel, self.client_address, self.server)
+                proxy.tunnel(self, Site)
 
-        proxy = model.listen(Proxy)
-        self.env = {"HTTPS_PROXY": proxy, "https_proxy": proxy, "SSL_CERT_FILE": str(cert)}
-        self.env |= dict.fromkeys(["NO_PROXY", "no_proxy"], "127.0.0.1,localhost")
+        self.env = proxy.env(model.listen(Entrance))
 
     def sign_in(self, home, lasts=3600):
         home.mkdir(exist_ok=True)

@@ -4,90 +4,21 @@ import hashlib
 import itertools
 import json
 import shutil
-import socket
 import subprocess
 import threading
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import ClassVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from tests.support.forges import HANG_UP, OURS, WRITER, Answer, Call
+from nightcrew.chaos.forge import TOKEN, tip_of
+from nightcrew.chaos.loopback import HANG_UP, Answer, Listener, read_body, send
+from tests.support.forges import OURS, WRITER, Call
 
-TOKEN = "a-token-for-the-stand-in"
 _IDENTITY = ["-c", "user.name=Ada", "-c", "user.email=ada@example.test"]
 
 
 def now():
     return datetime.now(UTC).isoformat()
-
-
-def _tip(git_dir, branch):
-    """From the files, since a process for each poll would take longer than all the rest."""
-    with suppress(OSError):
-        return (git_dir / "refs/heads" / branch).read_text().strip()
-    with suppress(OSError):
-        for line in (git_dir / "packed-refs").read_text().splitlines():
-            if line.endswith(f" refs/heads/{branch}"):
-                return line.split()[0]
-    return None
-
-
-class Listener:
-    """Calls `respond(http)` for each request."""
-
-    _used: ClassVar = set()
-
-    def __init__(self, respond):
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-
-            def handle(self):
-                with suppress(ConnectionError):
-                    super().handle()
-
-            def handle_any(self):
-                self.close_connection = True  # Unless `send` gives it an answer.
-                respond(self)
-
-            do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = handle_any
-
-            def log_message(self, *_):
-                pass
-
-        # The client remembers answers and rate limits by address, so no port serves twice.
-        while (server := ThreadingHTTPServer(("127.0.0.1", 0), Handler)).server_port in self._used:
-            server.server_close()
-        self._server = server
-        self._used.add(server.server_port)
-        self.origin = f"http://127.0.0.1:{self._server.server_port}"
-        self._open = True
-        self._thread = threading.Thread(target=self._listen, daemon=True)
-        self._thread.start()
-
-    def _listen(self):
-        while self._open:
-            self._server.handle_request()
-
-    def close(self):
-        self._open = False
-        with suppress(OSError):  # Wakes it, where `shutdown` would wait for a poll.
-            socket.create_connection(self._server.server_address).close()
-        self._thread.join()
-        self._server.server_close()
-
-
-def send(http, answer):
-    content = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
-    http.send_response(answer.status)
-    for name, value in {"Content-Length": len(content), **answer.headers}.items():
-        http.send_header(name, str(value))
-    http.end_headers()
-    if content:
-        http.wfile.write(content)
-    http.close_connection = False
 
 
 class StandIn:
@@ -145,7 +76,7 @@ class StandIn:
         return None if done.returncode else done.stdout.strip()
 
     def tip(self, branch):
-        return _tip(self.git_dir, branch)
+        return tip_of(self.git_dir, branch)
 
     def add_fork(self, owner=OURS):
         name = f"{owner}/widgets"
@@ -155,7 +86,7 @@ class StandIn:
         return name
 
     def _head(self, project, branch):
-        return _tip(self.forks.get(project, self.git_dir), branch)
+        return tip_of(self.forks.get(project, self.git_dir), branch)
 
     def push(self, branch, files, fork=None):
         parent = self._head(fork, branch) or self._head(fork, "main")
@@ -177,7 +108,7 @@ class StandIn:
         return merged
 
     def _respond(self, http):
-        url, raw = urlsplit(http.path), http.rfile.read(int(http.headers["Content-Length"] or 0))
+        url, raw = urlsplit(http.path), read_body(http)
         query, body = dict(parse_qsl(url.query)), json.loads(raw or "{}")
         call = Call(http.command, url.path, query, body, http.headers["Authorization"], time.time())
         self.calls.append(call)

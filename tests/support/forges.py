@@ -1,7 +1,9 @@
 """What people do on a forge, in the same words for each one that the tests run against."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
+
+from nightcrew.chaos.loopback import Answer
 
 WRITER, STRANGER, OURS = "ada", "mallory", "nightcrew"
 """Accounts: one that may push, one that may only read and comment, and the token's own."""
@@ -15,17 +17,6 @@ class Call:
     body: dict
     authorization: str | None
     at: float
-
-
-@dataclass
-class Answer:
-    status: int
-    body: object = None
-    """Sent as JSON, unless it is bytes."""
-    headers: dict = field(default_factory=dict)
-
-
-HANG_UP = Answer(0)
 
 
 def error(status, message, **headers):

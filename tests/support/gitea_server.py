@@ -14,9 +14,9 @@ from contextlib import closing
 from functools import cache
 from urllib.parse import parse_qsl, urlsplit
 
+from nightcrew.chaos.loopback import HANG_UP, Answer, Listener, send
 from tests.support.cli import wait_for
-from tests.support.forge_stand_in import Listener, send
-from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, Call, SeenPull
+from tests.support.forges import OURS, STRANGER, WRITER, Call, SeenPull
 from tests.support.gitea_process import ADMIN, PASSWORD
 from tests.support.gitea_site import ORGANISATION, GiteaSite
 

@@ -7,8 +7,10 @@ import itertools
 import re
 from urllib.parse import unquote, urlencode
 
-from tests.support.forge_stand_in import TOKEN, StandIn, now
-from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, SeenPull, error
+from nightcrew.chaos.forge import TOKEN
+from nightcrew.chaos.loopback import HANG_UP, Answer
+from tests.support.forge_stand_in import StandIn, now
+from tests.support.forges import OURS, STRANGER, WRITER, SeenPull, error
 
 __all__ = ["HANG_UP", "TOKEN", "Answer", "GitHubServer", "error"]
 _ID = 1296269

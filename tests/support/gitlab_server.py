@@ -8,8 +8,9 @@ import itertools
 import re
 from urllib.parse import unquote, urlencode
 
+from nightcrew.chaos.loopback import Answer
 from tests.support.forge_stand_in import StandIn, now
-from tests.support.forges import OURS, STRANGER, WRITER, Answer, SeenPull, error
+from tests.support.forges import OURS, STRANGER, WRITER, SeenPull, error
 
 _ID = 278964
 _USERS = {WRITER: 1, STRANGER: 2, OURS: 3}

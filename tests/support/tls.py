@@ -2,23 +2,10 @@
 
 import asyncio
 import ssl
-import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
 NAME = "temporal.test"
-
-
-def certificate(folder, names=(NAME,)):
-    """Signed by itself, and good for both ends. Returns its path and its key's."""
-    folder.mkdir()
-    cert, key = folder / "cert.pem", folder / "key.pem"
-    request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={NAME}"
-    hosts = ",".join(f"DNS:{name}" for name in names)
-    extensions = ["-addext", f"subjectAltName={hosts}", "-addext", "basicConstraints=CA:FALSE"]
-    command = ["openssl", *request.split(), *extensions, "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, key
 
 
 class Front:

@@ -2,10 +2,11 @@
 
 import pytest
 
+from nightcrew.chaos.loopback import Answer
 from tests.support.approvals import asked, card, coders
 from tests.support.cli import wait_for
 from tests.support.following import Followed, followed
-from tests.support.forges import STRANGER, Answer
+from tests.support.forges import STRANGER
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.replays import assert_replays
 

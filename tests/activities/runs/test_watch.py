@@ -7,6 +7,7 @@ import pytest
 
 from activities.runtime.this_worker import WorkerContext
 from activities.schedules import launch, look, scheduler
+from nightcrew.chaos.loopback import Answer
 from nightcrew.core.schedules.schedule import DAY, LASTING
 from nightcrew.core.state.events import CommandIgnored, CommandRecorded, PullRequestOpened
 from nightcrew.core.state.evidence import PullRequest
@@ -22,7 +23,7 @@ from nightcrew.journal.schedules import ScheduleStore, all_schedules, recent_run
 from nightcrew.schedules.creation import new_watch
 from nightcrew.schedules.status import runs_of, schedule_warnings
 from tests.support.cli import write_toml
-from tests.support.forges import STRANGER, Answer, error
+from tests.support.forges import STRANGER, error
 from tests.support.pull_requests import UNGATED
 from tests.support.simulator import REQUIRED, TaskDriver
 

@@ -9,7 +9,9 @@ from random import Random
 import pytest
 
 from nightcrew.chaos import injections
+from nightcrew.chaos.model import UsageLimit
 from nightcrew.chaos.processes import kill
+from nightcrew.chaos.pull_requests import PullRequestScenario
 from nightcrew.chaos.testbed import open_testbed
 from nightcrew.service.deploys.build import copy_install
 from tests.support.cli import wait_for
@@ -76,7 +78,7 @@ def test_a_few_random_faults_end_well(own_cli, scratch):
     with chaos(own_cli, scratch, "--faults", 15, "--seed", 1, "--json", env=path) as command:
         report = json.loads(command.communicate()[0])
 
-    assert [result["surprises"] for result in report["results"]] == [[]] * 6
+    assert [result["surprises"] for result in report["results"]] == [[]] * 9
     assert (report["passed"], sum(report["faults"].values()), command.returncode) == (True, 15, 0)
     assert not processes_in(scratch)
 
@@ -118,6 +120,31 @@ def spend_freely(experiment):
     scenario.finish()
 
 
+def ask_a_question(experiment):
+    scenario = experiment.scenario("ask", "job")
+    scenario.ask("job", 1, guess=False)
+    scenario.start()
+    scenario.finish()
+
+
+def meet_a_usage_limit(experiment):
+    experiment.testbed.sign_in()
+    scenario = experiment.scenario("limit", "job")
+    scenario.subscribe("coder", UsageLimit(calls=0, seconds=10))
+    scenario.start()
+    scenario.finish()
+
+
+def lose_the_forges_reply_to_a_comment(experiment):
+    experiment.service()
+    experiment.scenarios.append(run := PullRequestScenario(experiment.testbed, "pull", {"job": 1}))
+    run.start()
+    run.answer(run.wait_for("request.opened", about="pull-request"))
+    run.wait_for("change.proposed")
+    experiment.testbed.forge.faults.extend([None, "lost reply"])  # The description comes first.
+    run.finish()
+
+
 GUARDS = {
     "the restore of a workspace": (
         ("nightcrew/workspace/cache.py", "marker.clean and marker.index", "marker.index"),
@@ -152,6 +179,25 @@ GUARDS = {
         ("nightcrew/workspace/sandbox/bubblewrap.py", '"--die-with-parent", ', ""),
         injections.kill_the_worker,
         "no orphan: run kill: still running",
+    ),
+    "the wait for an answer": (
+        (
+            "nightcrew/core/fold/questions.py",
+            "question.answer is None and not question.guess",
+            "False",
+        ),
+        ask_a_question,
+        "each answer heard once: run ask: in turn 2, job's coder had answers for []",
+    ),
+    "the wait for a reset": (
+        ("nightcrew/journal/admission.py", "if limit and limit.wait(run, tx.now):", "if False:"),
+        meet_a_usage_limit,
+        "usage limits waited out: run limit: job called again before",
+    ),
+    "the search for a reply's mark": (
+        ("activities/follow/poll.py", "if not posted and any(", "if any("),
+        lose_the_forges_reply_to_a_comment,
+        "one pull request for each task: run pull: the comment on job's pull request has 2 replies",
     ),
 }
 

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
+from nightcrew.chaos.loopback import HANG_UP, Answer, Listener, send
 from tests.support.cli import wait_for
 from tests.support.following import Followed, followed
-from tests.support.forge_stand_in import Listener, send
-from tests.support.forges import HANG_UP, STRANGER, Answer
+from tests.support.forges import STRANGER
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.replays import assert_replays
 

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from nightcrew.chaos.loopback import certificate
 from nightcrew.host.programs import find_program
 from tests.support.cli import Cli, Repo, Scenario, tasks, wait_for, write_toml
 from tests.support.model_server import SUBMIT, ModelServer, bash, plays
 from tests.support.processes import Gate, HeldReply, running, taken_port
 from tests.support.service import Service, temporal_server
-from tests.support.tls import NAME, certificate, tls_front
+from tests.support.tls import NAME, tls_front
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -58,7 +59,8 @@ def worker(site, name, *flags, env=None):
 def site(tmp_path_factory):
     """A server behind a TLS front, a model, and one worker with limits."""
     folder = tmp_path_factory.mktemp("site")
-    cli, model, (cert, key) = Cli(folder / "home"), ModelServer(), certificate(folder / "tls")
+    cli, model = Cli(folder / "home"), ModelServer()
+    cert, key = certificate(folder / "tls", [NAME])
     endpoint = {"url": model.settings()["base_url"], "keys": ["MY_KEY"], "price": PRICE}
     limits = {"repositories": [str(folder.parent)], "endpoints": [endpoint], "usd_per_day": 5}
     limits |= {"read": [str(folder / "gates")], "effects": True}

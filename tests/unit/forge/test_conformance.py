@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
+from nightcrew.chaos.loopback import HANG_UP, Answer, Listener
 from nightcrew.forge.errors import Denied, ForgeError, Invalid, Outage, RateLimited
 from nightcrew.forge.protocol import REPLY_MARK
 from tests.support.forge_clients import client, open_pull, states
-from tests.support.forge_stand_in import Listener
-from tests.support.forges import HANG_UP, OURS, STRANGER, WRITER, Answer, SeenPull, error
+from tests.support.forges import OURS, STRANGER, WRITER, SeenPull, error
 
 
 @pytest.fixture(params=["github", "gitlab", "gitea"])

@@ -2,11 +2,12 @@
 
 import pytest
 
+from nightcrew.chaos.loopback import Answer
 from nightcrew.forge.errors import Denied, Outage
 from nightcrew.forge.github import threads
 from nightcrew.forge.protocol import REPLY_MARK
 from tests.support.forge_clients import client, states
-from tests.support.forges import OURS, STRANGER, WRITER, Answer, error
+from tests.support.forges import OURS, STRANGER, WRITER, error
 
 COMMIT = "c" * 40
 

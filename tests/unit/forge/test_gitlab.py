@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from nightcrew.chaos.loopback import Answer
 from nightcrew.core.ci_logs import failing_part
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.state.evidence import PullRequest
@@ -14,7 +15,7 @@ from nightcrew.forge.errors import Denied, ForgeError, Invalid, RateLimited
 from nightcrew.intake.backlog.issues import read_issues
 from nightcrew.views.report.pull_request import _links
 from tests.support.forge_clients import client, open_pull, states
-from tests.support.forges import STRANGER, Answer, error
+from tests.support.forges import STRANGER, error
 
 COMMIT = "c" * 40
 

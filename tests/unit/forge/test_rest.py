@@ -8,11 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from nightcrew.chaos.loopback import Answer
 from nightcrew.forge import rate_limit, rest, transport
 from nightcrew.forge.cache import Cache
 from nightcrew.forge.errors import ForgeError, Outage
 from tests.support.forge_clients import client, open_pull
-from tests.support.forges import Answer, error
+from tests.support.forges import error
 
 COMMIT = "c" * 40
 
