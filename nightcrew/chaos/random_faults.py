@@ -30,9 +30,11 @@ _MIX = {
     ("fail", "forge"): 6,  # A run writes to it only a few times.
 }
 _FAILURES = {"provider": model.FAULTS, "forge": forge.FAULTS}
-_BUSY = "a busy worker"
+_BUSY = "the busier worker"
 _AT_WORKERS = (*WORKERS, _BUSY, _BUSY)
 """Left to chance, a fault would seldom fall between a command's two edits."""
+_PATIENCE = 16
+"""Events to wait for a busy worker. Any longer, and reviews and deliveries would go unharmed."""
 _RECOVERY = 300
 """Seconds that a run may make no progress, and that the last ones have to end in."""
 
@@ -111,15 +113,17 @@ class RandomFaults:
         if fault.act in self._pending:
             self._pending[fault.act].append(fault.target)
             return
-        name = self._until(f"a moment to {fault}", lambda: self._target_if_up(fault.target))
+        name = self._until(f"a moment to {fault}", lambda: self._target_if_up(fault.target, due))
         (Host.kill if fault.act == "kill" else Host.freeze)(self._hosts[name])
         self._heal_at[name] = time.monotonic() + fault.seconds
         self._injected[fault.kind] += 1
 
-    def _target_if_up(self, target: str) -> str | None:
-        if target == _BUSY:
-            return next((name for name in WORKERS if self._hosts[name].busy), None)
-        return target if self._hosts[target].up else None
+    def _target_if_up(self, target: str, due: int) -> str | None:
+        if target != _BUSY:
+            return target if self._hosts[target].up else None
+        any_will_do = self._events() >= due + _PATIENCE
+        up = (name for name in WORKERS if self._hosts[name].up)
+        return next((name for name in up if any_will_do or self._hosts[name].busy), None)
 
     def _events(self) -> int:
         return sum(len(scenario.events) for scenario in self._scenarios)
