@@ -37,6 +37,7 @@ from nightcrew.core.planning.plans import host_queue
 from nightcrew.host.platform import MACOS
 from nightcrew.service.client import Temporal, connect_embedded
 from nightcrew.service.deploys.build import this_build
+from nightcrew.service.embedded import standby
 from nightcrew.service.embedded.record import task_queue
 from nightcrew.service.worker import options
 from nightcrew.service.worker.health import Health
@@ -134,6 +135,8 @@ def _with_host_queue(worker: Worker) -> list[Worker]:
 def main() -> NoReturn:
     embedded = options.take_flags(__doc__)
     os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1")
+    if embedded == standby.FROM_STDIN:
+        embedded = standby.wait_for_promotion()
     gc.freeze()  # Or each full collection would walk all that the imports made.
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()

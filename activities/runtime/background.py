@@ -7,6 +7,7 @@ from functools import partial
 
 from activities.runtime.cleanup import clear_workspaces, prune_expired, trim_files
 from activities.runtime.keep_awake import KeepAwake
+from activities.runtime.lazy_imports import ImportReporter
 from activities.runtime.outbox import OutboxReader
 from activities.runtime.revival import revive_runs
 from activities.runtime.this_worker import this_worker
@@ -26,6 +27,7 @@ def background_loops(temporal: Temporal) -> Iterator[Awaitable[None]]:
     yield _repeat("Maintaining schedules", partial(maintain_schedules, temporal.client), every=60)
     if this_worker().embedded:
         yield _repeat("Reviving runs", partial(revive_runs, temporal), every=5, backoff=10)
+        yield _repeat("Reporting imports", ImportReporter().report, every=1)
     if this_worker().host:
         yield _repeat("Clearing workspaces", partial(asyncio.to_thread, clear_workspaces), every=5)
 

@@ -150,7 +150,7 @@ def recovery(bench: Bench) -> Findings:
     ours, theirs = median(seconds[NIGHTCREW]), median(seconds[LANGGRAPH])
     return Findings(
         rounds=bench.rounds,
-        figures=[ratio(f"Back from kill -9, against {LANGGRAPH}", ours, theirs, "s", 1.25)],
+        figures=[ratio(f"Back from kill -9, against {LANGGRAPH}", ours, theirs, "s", 1)],
         columns={
             "Seconds from kill -9": {name: _spread(its) for name, its in seconds.items()},
             "Times that the edit landed": {name: str(count) for name, count in edits.items()},

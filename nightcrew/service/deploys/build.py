@@ -62,13 +62,16 @@ this_build = cache(read_build)
 """The build that this process runs. Call it early, before an upgrade can change the files."""
 
 
+def library_folders() -> list[str]:
+    return [path for path in sys.path if path.endswith("-packages")]
+
+
 def copy_install(folder: Path) -> Path:
     """A Python that runs a copy of this code, in `folder/code`, on this install's libraries."""
     for name in _PACKAGES:
         shutil.copytree(_ROOT / name, folder / "code" / name)
     shutil.copy2(_ROOT / "worker.py", folder / "code")
     venv.create(folder, symlinks=True)
-    libraries = [path for path in sys.path if path.endswith("-packages")]
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
-    (packages / "copy.pth").write_text("\n".join([str(folder / "code"), *libraries]))
+    (packages / "copy.pth").write_text("\n".join([str(folder / "code"), *library_folders()]))
     return folder / "bin/python"

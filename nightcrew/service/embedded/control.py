@@ -198,8 +198,8 @@ def end_processes(home: Home, service: Service) -> None:
     """The supervisor goes first, so that it restarts nothing."""
     if service.supervisor:
         end([service.supervisor])
-        recorded = filter(None, [service.worker, service.relay, service.server, *service.retiring])
-        end([*recorded, *_group(home, service.supervisor)])
+        recorded = filter(None, [service.worker, service.standby, service.relay, service.server])
+        end([*recorded, *service.retiring, *_group(home, service.supervisor)])
 
 
 def _group(home: Home, supervisor: Process) -> list[Process]:

@@ -77,6 +77,7 @@ class Service(_Shared):
     not_isolated: str | None = None
     """Why the server has no network of its own, if it has none."""
     worker: Process | None = None
+    standby: Process | None = None
     worker_failures: int = 0
     """How many workers in a row have failed by themselves, soon after their start."""
     server_failures: int = 0
@@ -135,6 +136,8 @@ class Question(_Shared):
     """Variables to set."""
     offer: dict[str, str] | None = None
     """Variables to set only where the run has no value yet."""
+    imported: frozenset[str] = frozenset()
+    """Modules that the worker uses, for its standby to import too."""
 
 
 class Answer(_Shared):

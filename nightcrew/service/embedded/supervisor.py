@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from nightcrew.host.files import keep_private, private_opener, try_lock
 from nightcrew.host.home import Home
-from nightcrew.service.deploys.build import this_build
+from nightcrew.service.deploys.build import read_build, this_build
 from nightcrew.service.embedded.access import choose_ports, relay_command
 from nightcrew.service.embedded.control import end, end_processes, worker_command
 from nightcrew.service.embedded.open_server import set_open
@@ -34,6 +34,7 @@ from nightcrew.service.embedded.record import (
     supervisor_socket,
     write_record,
 )
+from nightcrew.service.embedded.standby import Standby
 from nightcrew.service.embedded.upgrade import PreviousService, take_over, watch_install
 
 _LOCK = "supervisor.lock"
@@ -41,6 +42,7 @@ _LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
 _LONGEST_PAUSE = 10
 _SETTLED = 30  # Seconds that a worker must live to count as having started.
+_HEAD_START = 1  # Seconds that a new worker has the processors before its standby is started.
 
 
 class Supervisor:
@@ -49,6 +51,9 @@ class Supervisor:
         self._relay: subprocess.Popen[bytes] | None = None
         self._worker: subprocess.Popen[bytes] | None = None
         self._worker_started = 0.0
+        self._standby: Standby | None = None
+        self._standby_due = 0.0
+        self._imported: frozenset[str] = frozenset()
         self._ready = False
         self._variables = previous.variables if previous else {}  # Secrets, so never on disk.
         last = read_record(home)
@@ -65,7 +70,10 @@ class Supervisor:
         write_record(home, self._service)  # If this fails, `down` could not find the service.
 
     def supervise(self) -> None:
+        self._keep_standby()  # The first worker does its imports while the server starts.
         if not any(self._start_server() for _ in range(_FIRST_START_TRIES)):
+            if self._standby:
+                self._standby.end()
             sys.exit("The Temporal server would not start.")
         # Without its folder nobody can find the service, and an open server has lost its key.
         while (self._home.path / "service" / _LOCK).exists():
@@ -82,6 +90,7 @@ class Supervisor:
             with suppress(OSError, ValidationError), listener.accept()[0] as caller:
                 caller.settimeout(2)
                 question = Question.model_validate_json(caller.makefile("rb").readline())
+                self._imported |= question.imported
                 held = self._variables.get(question.run, {})
                 if question.hand or question.offer:
                     held = (question.offer or {}) | held | (question.hand or {})
@@ -111,6 +120,7 @@ class Supervisor:
             self._ready = True
             if self._service.worker_failures and time.monotonic() - self._worker_started > _SETTLED:
                 self._record(self._service.but(worker_failures=0))
+            self._keep_standby()
             time.sleep(0.1)
 
     def _start_server(self) -> bool:
@@ -120,6 +130,7 @@ class Supervisor:
         folder = self._home.folder("temporal")
         command, not_isolated = relay_command(self._temporal, folder, self._service)
         set_open(self._home, not_isolated is not None)
+        self._rotate_log("temporal")
         self._relay = self._spawn(
             "temporal",
             command,
@@ -142,19 +153,42 @@ class Supervisor:
         if self._worker and self._worker.returncode > 0:
             self._record(self._service.but(worker_failures=self._service.worker_failures + 1))
             time.sleep(1)  # It failed by itself, and may well do so again.
-        # It keeps the user's umask, since it writes to the user's repository.
-        command = worker_command("--embedded", self._service.address)
-        self._worker = self._spawn("worker", command, cwd=self._home.path)
-        self._worker_started = time.monotonic()
-        self._record(self._service.but(worker=Process.of(self._worker.pid)))
+        standby, self._standby, address = self._standby, None, self._service.address
+        if not (worker := standby and standby.promote(address)):
+            self._rotate_log("worker")
+            worker = self._spawn_worker(worker_command("--embedded", address))
+        self._worker, self._worker_started = worker, time.monotonic()
+        self._standby_due = self._worker_started + _HEAD_START
+        self._record(self._service.but(worker=Process.of(worker.pid), standby=None))
+
+    def _keep_standby(self) -> None:
+        """There is none while workers keep failing, or while an upgrade is due."""
+        if self._standby and _is_dead(self._standby.process):
+            self._standby.end()
+            self._standby = None
+            self._record(self._service.but(standby=None))
+        if self._standby:
+            self._standby.preload(self._imported)
+        elif time.monotonic() >= self._standby_due and not self._service.worker_failures:
+            self._standby_due = time.monotonic() + _SETTLED
+            if read_build().id == this_build().id:
+                self._standby = Standby(self._spawn_worker)
+                self._record(self._service.but(standby=Process.of(self._standby.process.pid)))
+
+    def _spawn_worker(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        """It keeps the user's umask, since it writes to the user's repository."""
+        return self._spawn("worker", command, cwd=self._home.path, **options)
 
     def _spawn(self, name: str, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        with open(self._home.folder("logs") / f"{name}.log", "ab", opener=private_opener) as log:
+            options.setdefault("stdout", log)
+            return subprocess.Popen(command, stderr=log, **options)
+
+    def _rotate_log(self, name: str) -> None:
+        """Only while nothing writes to it. A worker at work trims the logs itself."""
         path = self._home.folder("logs") / f"{name}.log"
         if path.exists() and path.stat().st_size > _LOG_BYTES:
             path.replace(path.with_suffix(".old.log"))
-        with open(path, "ab", opener=private_opener) as log:
-            options.setdefault("stdout", log)
-            return subprocess.Popen(command, stderr=log, **options)
 
     def _record(self, service: Service) -> None:
         self._service = service

@@ -45,7 +45,7 @@ def take_over(home: Home) -> PreviousService | None:
     control.end([last.supervisor])
     if now.worker:
         now.worker.send(RETIRE)
-    control.end([process for process in (now.relay, now.server) if process])
+    control.end([process for process in (now.standby, now.relay, now.server) if process])
     retiring = tuple(worker for worker in (*now.retiring, now.worker) if worker and worker.alive)
     return PreviousService(variables, retiring)
 

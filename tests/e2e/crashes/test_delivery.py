@@ -13,7 +13,6 @@ from tests.support.pull_requests import ENV, UNGATED, with_pull_requests
 from tests.support.service import Service
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(
     own_scenario, workers, cli, repo, model, holds
 ):
@@ -97,7 +96,6 @@ def test_steering_a_task_whose_delivery_was_cut_off_builds_on_that_branch(
     assert (scenario.delivered("new.txt"), pushes.to(scenario.branch())) == ("1\n2\n", 2)
 
 
-@pytest.mark.slow
 def test_a_pull_request_is_opened_once_through_a_kill_and_a_lost_response(
     own_scenario, workers, github
 ):

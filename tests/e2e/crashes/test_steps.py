@@ -62,7 +62,6 @@ def assert_each_edit_was_made_once(scenario):
     assert "100755" in tree(scenario)
 
 
-@pytest.mark.slow
 def test_the_worker_dies_in_a_model_call_a_tool_call_and_a_test_run(
     own_scenario, workers, model, gate, tmp_path
 ):
