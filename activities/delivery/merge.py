@@ -1,16 +1,18 @@
-"""Merging an approved change into the base."""
+"""Merging an approved change into the base, alone or in a batch."""
 
 from temporalio import activity
 
+from activities.delivery.batch import has_branch_moved, make_batch, push_batch
 from activities.delivery.branch import commit_change, push_failure, scratch_with_change
 from activities.delivery.stacked_base import base_tip
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
-from nightcrew.core.names import branch_name
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
-from nightcrew.core.state.events import Merged, Outdated, TaskFlagged
+from nightcrew.core.state.batches import BatchPlace
+from nightcrew.core.state.events import Batched, Merged, Outdated, TaskFlagged, Unbatched
 from nightcrew.core.text import listed
+from nightcrew.core.values import GitId
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.commits import earlier_attempt
@@ -27,15 +29,30 @@ def _merge(ctx: StepContext) -> Done | Failure:
 
     An attempt that was given up on may still push, but only that same fast-forward.
     """
-    task, base, tip = ctx.task, ctx.run.pins.base, base_tip(ctx)
+    delivery, tip = ctx.task.delivery, base_tip(ctx)
+    if (place := delivery.sent_in) and ctx.mirror_at(tip).git.holds(tip, place.tip):
+        return _landed(ctx, place.base, place.commit, place)
+    if delivery.batch:
+        pushed = push_batch(ctx, delivery.batch, tip)
+        if isinstance(pushed, BatchPlace):
+            return _landed(ctx, pushed.base, pushed.commit, pushed)
+        return pushed
+    if place:
+        return Done(Unbatched(task=ctx.task.id, reason="The batch did not land."))
+    return _merge_alone(ctx, tip)
+
+
+def _merge_alone(ctx: StepContext, tip: GitId) -> Done | Failure:
+    """Only onto the commit on which it was tested. If the base has moved, it may lead a batch."""
+    task, base = ctx.task, ctx.run.pins.base
     with scratch_with_change(ctx) as scratch:
         commit = commit_change(ctx, scratch, [scratch.base])
         if tip != scratch.base:
             commit = earlier_attempt(scratch.git, commit, tip)
         if not scratch.git.holds(tip, commit):
-            branch = ctx.repository.tip(branch_name(ctx.run.id, task.id))
-            moved = tip != scratch.base or branch not in (task.delivery.tip, None)
-            if moved or task.steering.pending:
+            if tip != scratch.base and (batch := make_batch(ctx, tip)):
+                return Done(Batched(task=task.id, batch=batch))
+            if tip != scratch.base or has_branch_moved(ctx, task) or task.steering.pending:
                 return Done(Outdated(task=task.id))
             ctx.check_may_continue()
             try:
@@ -46,11 +63,19 @@ def _merge(ctx: StepContext) -> Done | Failure:
                     return push_failure(ctx, what, error)
                 if not scratch.git.holds(now, commit):
                     return Done(Outdated(task=task.id))
+    return _landed(ctx, scratch.base, commit)
+
+
+def _landed(
+    ctx: StepContext, old: GitId, commit: GitId, batch: BatchPlace | None = None
+) -> Done | Failure:
+    """The base has moved on from `old`, and holds the task's `commit`."""
+    task, base = ctx.task, ctx.run.pins.base
     try:
-        left = update_checkouts(ctx.repository, scratch.base, commit, base)
+        left = update_checkouts(ctx.repository, old, batch.tip if batch else commit, base)
     except GitError as error:
         what = f"The change is in {base}, but your checkout lacks it until you `retry`."
         return push_failure(ctx, what, error)
     flag = f"What you did while it landed was kept, so these lack the change: {listed(left)}"
     flags = [TaskFlagged(task=task.id, flag=flag)] if left else []
-    return Done(Merged(task=task.id, base=base, commit=commit), flags)
+    return Done(Merged(task=task.id, base=base, commit=commit, batch=batch), flags)

@@ -12,7 +12,7 @@ from nightcrew.core.text import listed
 from nightcrew.core.values import GitId
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.mirror import Mirror, mirror_of
-from nightcrew.workspace.git.packs import unpack
+from nightcrew.workspace.git.packs import pack_commits, unpack
 
 
 def base_tip(ctx: StepContext) -> GitId:
@@ -30,14 +30,13 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     seen = ctx.task.following.seen
     onto_base = ctx.task.delivery.merged or (seen and seen.base == ctx.run.pins.pull_base)
     roots = [base_tip(ctx)] if onto_base or len(unmerged) < len(earlier) else []
-    mirrors = [ctx.mirror, *(_mirror(ctx, task) for task in unmerged.values())]
+    mirrors = [ctx.mirror, *(mirror_for(ctx, task) for task in unmerged.values())]
     roots += [mirror.at_user_commit.commit for mirror in mirrors]
     with open_scratch_repo(ctx.mirror, []) as scratch:
         trusted = _heads(scratch, roots)[0]
         commits = {id: _commit_of(ctx, scratch, task) for id, task in unmerged.items()}
         commit = _merge(ctx, scratch, _heads(scratch, [trusted, *commits.values()]))
-        revisions = f"{commit}\n^{trusted}\n".encode()
-        pack = scratch.git("pack-objects", "--revs", "--stdout", "-q", input=revisions)
+        pack = pack_commits(scratch.git, trusted, commit)
     follows = {
         task.id: Followed(
             patch_id=task.checks.rounds[-1].change.patch_id,
@@ -52,7 +51,7 @@ def find_stacked_base(ctx: StepContext) -> tuple[Mirror, StackedBase]:
     return mirror.extended(commit, lambda: pack), stacked_base
 
 
-def _mirror(ctx: StepContext, task: Task) -> Mirror:
+def mirror_for(ctx: StepContext, task: Task) -> Mirror:
     assert task.files.start
     return mirror_of(
         this_worker().home, ctx.repository, task.files.start, this_worker().journal.blob, ctx.cancel

@@ -24,6 +24,7 @@ _EXTERNAL = (
     | e.TaskHeld
     | e.EffectEnded
     | e.ToolSent
+    | e.BatchSent
     | e.PullSeen
     | e.FeedbackTaken
     | e.ReplyPosted

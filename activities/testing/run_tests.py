@@ -8,6 +8,7 @@ from temporalio import activity
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from activities.testing.baseline import against_base
+from activities.testing.batch import check_and_test_batch
 from activities.testing.checks import as_test_result, judge_checks, take_rewrite
 from activities.testing.integrity import check_integrity
 from activities.testing.suite import Suite, fresh_copy, to_test_result
@@ -28,6 +29,8 @@ async def run_tests(step: Step) -> TaskPlan:
 
 def _check_and_test(ctx: StepContext) -> Done:
     """A rewrite is recorded with the result, so an attempt that dies has changed nothing."""
+    if ctx.task.delivery.batch:
+        return check_and_test_batch(ctx)
     task, limit = ctx.task, max(ctx.run.settings.timeouts.test)
     judged = judge_checks(ctx, task.checks.rounds[-1].change.snapshot, limit)
     taken = take_rewrite(ctx, judged) if judged.rewritten else None

@@ -11,7 +11,16 @@ from nightcrew.chaos.evidence import SUBSCRIPTION, Call, Evidence, Json
 _ROUNDING = 1e-6
 _FINAL = ("workspace.prepared", "model.replied", "tool.finished", "change.tested", "change.merged")
 # Each time that the base moves, a task takes these again under the same key.
-_OUTCOMES = (*_FINAL, "change.delivered", "change.outdated", "workspace.synced", "change.proposed")
+_OUTCOMES = (
+    *_FINAL,
+    "change.delivered",
+    "change.outdated",
+    "workspace.synced",
+    "change.proposed",
+    "batch.made",
+    "batch.tested",
+    "batch.given_up",
+)
 _ENDINGS = {
     "change.delivered": "done",
     "change.merged": "done",

@@ -73,6 +73,13 @@ def describe_event(event: e.Event) -> str:
             return (
                 f"onto {event.start.commit[:10]}; conflicts: {', '.join(event.conflicts) or 'none'}"
             )
+        case e.Batched():
+            return f"onto {event.batch.base[:10]}: {', '.join(event.batch.tasks)}"
+        case e.BatchTested():
+            commands = "; ".join(result.command for result in event.results)
+            return f"failed: {event.failure}" if event.failure else f"passed: {commands}"
+        case e.BatchSent():
+            return f"{event.place.commit[:10]}, with {listed(event.place.others)}"
         case e.PullRequestOpened():
             return event.pull_request.url
         case e.PullSeen():

@@ -21,4 +21,21 @@ def holds(repo, tmp_path):
 
 
 def park(scenario, *ids, **settings):
-    return asked(scenario.run(code=3, deliver="merge", tasks=tasks(*ids), **settings))
+    """The request of each task, in the order of `ids`."""
+    requests = asked(scenario.run(code=3, deliver="merge", tasks=tasks(*ids), **settings))
+    return {id: requests[id] for id in ids if id in requests}
+
+
+def approve_at_once(scenario, requests):
+    """The queue is whole before its first step."""
+    scenario.cli("stop", scenario.id)
+    scenario.cli("approve", *requests.values())
+    scenario.cli("resume", scenario.id)
+
+
+def merged_tasks(repo):
+    return repo.git("log", "--reverse", "--format=%(trailers:key=Nightcrew-Task,valueonly)").split()
+
+
+def batches(scenario):
+    return [[c["task"] for c in e["batch"]["changes"]] for e in scenario.events("batch.made")]

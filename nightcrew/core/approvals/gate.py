@@ -42,6 +42,8 @@ def next_delivery(run: Run, task: Task) -> StepKind | None:
     """None while the change waits at the gate."""
     if needed_approval(run, task):
         return None
+    if task.delivery.tests_batch:
+        return "test"
     if not task.written or run.settings.deliver == "branch":
         return "deliver"
     return "merge" if run.settings.deliver == "merge" else "propose"

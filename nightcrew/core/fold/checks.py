@@ -55,6 +55,8 @@ def apply(task: Task, event: e.TaskEvent, t: float) -> Checks:
             return _with_last(checks, checks.rounds[-1].but(change=event.change))
         case e.Tested():
             return _tested(task, event)
+        case e.BatchTested():
+            return checks.but(test_runs=checks.test_runs + 1)
         case e.Reviewed():
             return _with_last(checks, checks.rounds[-1].but(verdict=event.verdict))
         case e.Rebased() if event.change:

@@ -8,6 +8,38 @@ _RELEASES_KEPT = 50
 
 
 def apply(task: Task, event: e.TaskEvent) -> Delivery:
+    return _with_batch(_apply(task, event), event)
+
+
+def fails_batch(event: e.TaskEvent) -> bool:
+    if isinstance(event, e.BatchTested):
+        return bool(event.failure)
+    return isinstance(event, e.Unbatched) and event.refused
+
+
+def _with_batch(delivery: Delivery, event: e.TaskEvent) -> Delivery:
+    match event:
+        case e.Batched():
+            return delivery.but(batch=event.batch)
+        case e.BatchTested() if not event.failure:
+            return delivery.but(batch_tests=event.results)
+        case e.BatchSent():
+            return delivery.but(sent_in=event.place)
+        case e.BatchTested() | e.TaskShelved():  # A retry must still ask whether it landed.
+            return delivery.but(batch=None, batch_tests=())
+        case e.Merged():
+            return _unbatched(delivery).but(merged_in=event.batch)
+        case e.Unbatched() | e.Outdated() | e.LeftBehind() | e.TaskReopened() | e.TaskSkipped():
+            return _unbatched(delivery)
+        case _:
+            return delivery
+
+
+def _unbatched(delivery: Delivery) -> Delivery:
+    return delivery.but(batch=None, batch_tests=(), sent_in=None)
+
+
+def _apply(task: Task, event: e.TaskEvent) -> Delivery:
     delivery, rounds = task.delivery, task.checks.rounds
     match event:
         case e.Submitted() if rounds and event.change.tree != rounds[-1].change.tree:

@@ -70,6 +70,8 @@ def _unfinished(run: Run, t: float) -> Run:
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     if isinstance(event, e.PullSeen | e.FeedbackTaken) and run.status in ("following", "parked"):
         run = run.but(curfew=_next_curfew(run.pins, t))  # One that passed meanwhile is spent.
+    if delivery.fails_batch(event):
+        run = run.but(failed_batch=run.tasks[event.task].delivery.batch)
     task = apply_to_task(run.tasks[event.task], event, t)
     run = run.but(tasks=run.tasks | {task.id: task})
     if isinstance(event, e.TesterCalled):
@@ -82,7 +84,7 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     if isinstance(event, e.TaskHeld) and event.until:
         return run.but(announced_resets=(*run.announced_resets, event.until)[-_RESETS_KEPT:])
     if isinstance(event, e.Merged):
-        run = run.but(landed=event.commit)
+        run = run.but(landed=event.batch.tip if event.batch else event.commit)
     if not isinstance(event, e.StepFact):
         return run
     by_role = run.by_role

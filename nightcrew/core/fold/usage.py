@@ -9,6 +9,8 @@ def apply(task: Task, event: e.TaskEvent) -> LimitUsage:
     usage, rounds = task.usage, len(task.checks.rounds)
     if is_requeued(task, event):
         return fresh(task, next_phase(task, event))
+    if isinstance(event, e.BatchTested):  # That time is the whole queue's.
+        return usage
     if isinstance(event, e.StepFact) and event.spend.time:
         usage = usage.but(seconds=usage.seconds + event.spend.time)
     match event:

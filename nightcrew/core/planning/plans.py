@@ -116,6 +116,7 @@ def next_step(run: Run, task: Task) -> Step | None:
         case "test":
             turn, name = task.agents.turns, f"test{task.checks.test_runs + 1}"
             seconds += _SUITES * (timeouts.setup + max(timeouts.test)) + 3 * checking
+            seconds *= len(task.delivery.batch.changes) if task.delivery.batch else 1
         case "prepare" | "sync":
             turn, seconds = task.agents.turns, 3 * timeouts.setup + max(timeouts.test) + checking
         case "connect":
@@ -163,17 +164,25 @@ def _is_merging(run: Run, task: Task) -> bool:
     return on_its_way and task.approved and merges and not run.awaited(task)
 
 
-def merging_task(run: Run) -> str | None:
-    """Merges go one at a time, in order of approval, each through its rebase and tests.
+def merge_queue(run: Run) -> list[Task]:
+    """The approved tasks, in order of approval. Only the first takes steps.
 
-    One that comes back from the shelf with an older approval waits for the step in flight.
+    One that comes back from the shelf with an older approval waits for the step in flight, and for
+    the batch that is under way.
     """
-    queue = [
-        (task.attempts.current is None, task.delivery.approval.seq, task.id)
-        for task in run.tasks.values()
-        if task.delivery.approval and _is_merging(run, task)
-    ]
-    return min(queue)[-1] if queue else None
+
+    def place(task: Task) -> tuple[bool, bool, bool, int]:
+        delivery = task.delivery
+        assert delivery.approval
+        idle = task.attempts.current is None
+        return idle, not delivery.batch, not delivery.sent_in, delivery.approval.seq
+
+    approved = (task for task in run.tasks.values() if task.delivery.approval)
+    return sorted((task for task in approved if _is_merging(run, task)), key=place)
+
+
+def merging_task(run: Run) -> str | None:
+    return next((task.id for task in merge_queue(run)), None)
 
 
 def is_full(run: Run, task: Task) -> bool:

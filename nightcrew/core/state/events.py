@@ -15,6 +15,7 @@ from pydantic import Field, JsonValue, ValidationError
 from nightcrew.core.errors import UnreadableJournal
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import Allowance, EffectSettings, TaskSettings
+from nightcrew.core.state.batches import Batch, BatchPlace
 from nightcrew.core.state.evidence import (
     Change,
     CheckResult,
@@ -375,6 +376,13 @@ class LeftBehind(TaskFact):
     reason: str
 
 
+class BatchSent(TaskFact):
+    """A batch that holds its change is about to be pushed, and from here on may have landed."""
+
+    kind = "batch.sent"
+    place: BatchPlace
+
+
 class Briefed(TaskFact):
     """The harness opened a conversation, or added its pending notes to one."""
 
@@ -692,10 +700,36 @@ class Rebased(StepFact):
     """Set if the change goes on to its tests without the coder."""
 
 
+class Batched(StepFact):
+    """The task leads this batch. See `core.planning.batches`."""
+
+    kind = "batch.made"
+    batch: Batch
+
+
+class BatchTested(StepFact):
+    kind = "batch.tested"
+    results: tuple[TestResult, ...]
+    """One for each test command that ran."""
+    checks: tuple[CheckResult, ...] = ()
+    failure: str = ""
+    """Empty if it passed."""
+
+
+class Unbatched(StepFact):
+    """Its batch will not land, and the task keeps its place in the queue."""
+
+    kind = "batch.given_up"
+    reason: str
+    refused: bool = False
+    """By a hook, or for uncommitted work. One of the changes may be the cause."""
+
+
 class Merged(StepFact):
     kind = "change.merged"
     base: str
     commit: GitId
+    batch: BatchPlace | None = None
 
 
 class PartialWorkSaved(StepFact):
@@ -715,6 +749,9 @@ Outcome = (
     | PartialWorkSaved
     | Outdated
     | Rebased
+    | Batched
+    | BatchTested
+    | Unbatched
     | Merged
     | PullRequestOpened
     | ToolAsked
@@ -744,6 +781,7 @@ TaskEvent = (
     | TaskDropped
     | TaskSkipped
     | LeftBehind
+    | BatchSent
     | TestsTried
     | Briefed
     | Submitted

@@ -7,6 +7,7 @@ from pydantic import Field
 from nightcrew.core.errors import Pruned
 from nightcrew.core.limits.spend import Clock, Measure, Spend
 from nightcrew.core.settings import Allowance, EffectSettings, Settings
+from nightcrew.core.state.batches import Batch
 from nightcrew.core.state.events import (
     CommandIgnored,
     RequestClosed,
@@ -99,6 +100,8 @@ class Run(Value):
     by_role: dict[Role, Spend] = Field(default={})
     landed: GitId | None = None
     """The base commit that holds every merged task."""
+    failed_batch: Batch | None = None
+    """The latest that failed its tests, or was refused."""
     effects: tuple[Effect, ...] = ()
     effects_on: GitId | None = None
     notices: tuple[Notice, ...] = ()

@@ -7,6 +7,7 @@ from pydantic import Field
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.agents import Agents, Conversation
+from nightcrew.core.state.batches import Batch, BatchPlace
 from nightcrew.core.state.events import Prepared, StepStarted
 from nightcrew.core.state.evidence import (
     Conclusion,
@@ -76,6 +77,18 @@ class Delivery(Value):
     pull_request: PullRequest | None = None
     merged: GitId | None = None
     merged_files: tuple[str, ...] = ()
+    batch: Batch | None = None
+    """The one that it leads."""
+    batch_tests: tuple[TestResult, ...] = ()
+    """Set once that has passed."""
+    sent_in: BatchPlace | None = None
+    """Set while it is not known whether its batch has landed."""
+    merged_in: BatchPlace | None = None
+    """Set if its latest merge was in a batch."""
+
+    @property
+    def tests_batch(self) -> bool:
+        return bool(self.batch and not self.batch_tests)
 
 
 class Steering(Value):
@@ -231,7 +244,8 @@ class Task(Value):
     @property
     def mid_delivery(self) -> bool:
         """Whether a delivery has begun and has no outcome, and so may have happened."""
-        return self.active and self.phase == "delivering" and self.attempts.retry.begun
+        begun = self.attempts.retry.begun and not self.delivery.tests_batch
+        return self.active and self.phase == "delivering" and bool(begun or self.delivery.sent_in)
 
     @property
     def stacked_base(self) -> StackedBase | None:

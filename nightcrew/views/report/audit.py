@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state import events as e
+from nightcrew.core.state.batches import BatchPlace
 from nightcrew.core.state.run import Request, Run
 from nightcrew.core.values import Value
 from nightcrew.journal.store import Journal
@@ -37,6 +38,22 @@ class Added(Value):
         return f"added {describe_top_up(self.amount)} to {whose}"
 
 
+class MergedInBatch(Value):
+    """The approved change was tested with these others, and landed with them."""
+
+    commit: str
+    tested_at: str
+    others: tuple[str, ...]
+    tests: str
+
+    @property
+    def text(self) -> str:
+        return (
+            f"merged as {self.commit} in one batch with {', '.join(self.others)}; "
+            f"tests {self.tests} at {self.tested_at}"
+        )
+
+
 class Entry(Value):
     t: datetime
     run: str
@@ -48,6 +65,7 @@ class Entry(Value):
     """Why nothing came of it."""
     evidence: Evidence | None = None
     added: tuple[Added, ...] = ()
+    batch: MergedInBatch | None = None
 
 
 def audit(journal: Journal, run: Run) -> list[Entry]:
@@ -61,7 +79,21 @@ def audit(journal: Journal, run: Run) -> list[Entry]:
         elif isinstance(event, e.ToppedUp):  # It follows its command, in the same transaction.
             added = Added(budget=event.account, amount=event.amount)
             entries[-1] = entries[-1].but(added=(*entries[-1].added, added))
+        elif isinstance(event, e.Merged) and event.batch:
+            _note_batch(entries, event.task, event.batch)
     return entries
+
+
+def _note_batch(entries: list[Entry], task: str, place: BatchPlace) -> None:
+    """On the approval that let the task merge, which is its latest."""
+    tests = f"{place.tests.command}: {place.tests.outcome}"
+    batch = MergedInBatch(
+        commit=place.commit, tested_at=place.tip, others=place.others, tests=tests
+    )
+    for index, entry in reversed(list(enumerate(entries))):
+        if (seen := entry.evidence) and (seen.kind, seen.task) == ("merge", task):
+            entries[index] = entry.but(batch=batch)
+            return
 
 
 def _entry(run: Run, event: e.CommandRecorded | e.CommandIgnored, t: datetime) -> Entry:
@@ -102,5 +134,7 @@ def describe_entry(entry: Entry) -> str:
         names = {"commit": "on top of" if seen.patch_id else "at", "patch_id": "patch id"}
         shown = "; ".join(f"{names.get(name, name)} {fact}" for name, fact in facts.items() if fact)
         lines += filter(None, [seen.summary, shown, *(f"flagged: {flag}" for flag in seen.flags)])
+    if entry.batch:
+        lines.append(entry.batch.text)
     # Each on one line, so that no name or reason can pass for another entry.
     return "\n    ".join(" ".join(line.split()) for line in lines)

@@ -21,6 +21,7 @@ from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.evidence import (
     base_state,
+    batch,
     house_rules,
     is_told_by_tally,
     last_lines,
@@ -126,6 +127,7 @@ class Entries:
         where, rounds = whereabouts(run, task, self.landings), len(task.checks.rounds)
         size = as_diffed(self.journal, run, last.change).size
         yield Paragraph(f"{where}: {size}. {passed} after {count(rounds, 'submission')}.")
+        yield from batch(task)
         waits = self._waits(task)
         if label := self.conflicts.label(task.id):
             yield Paragraph(f"It {label}.")
@@ -149,6 +151,9 @@ class Entries:
         state = "Queued." if task.status == "queued" else progress
         yield Paragraph(view_task(self.run, task).reason or state)
         yield from last_lines(self.journal, task.output)
+        if place := task.delivery.sent_in:
+            base, commit = self.run.pins.base, place.commit[:10]
+            yield Paragraph(f"Its batch was being pushed, so it may be in {base} as {commit}.")
         yield from pull_request(self.run, task)
         if task.delivery.branch and not branch_is_current(task):
             yield Paragraph(f"An earlier version is on {task.delivery.branch}.")

@@ -43,6 +43,18 @@ def base_state(task: Task) -> Iterator[Block]:
         )
 
 
+def batch(task: Task) -> Iterator[Block]:
+    if not (place := task.delivery.merged_in):
+        return
+    said = f"It was merged in one batch with {listed(place.others, 50)}."
+    if not runs_no_tests(place.tests.command):
+        where = place.tip[:10] + ", and were not run on its own commit" * (
+            place.commit != place.tip
+        )
+        said += f" The tests passed{tally(place.tests)} on them all together, at {where}."
+    yield Paragraph(said)
+
+
 def new_tests(round: Round) -> Iterator[Block]:
     if not (integrity := round.scrutiny):
         return

@@ -64,6 +64,10 @@ def _remark(run: Run, event: e.Event, known_commits: set[GitId]) -> str | None:
             return "A conflict with newer commits went back to the coder"
         case e.Rebased() if _commits_in(event) - known_commits:
             return "Took in newer commits"
+        case e.BatchTested() if event.failure:
+            return "A batch that it led failed, and was split"
+        case e.Unbatched(refused=True):
+            return "A batch that it led was refused, and was split"
         case e.Merged() if _revised_since(run.tasks[event.task], event):
             return f"An earlier version was merged into {run.pins.base} as {event.commit[:10]}"
         case e.Notified() if event.error:

@@ -151,8 +151,12 @@ def _result(event: e.StepFact) -> tuple[bool, str | None, str]:
             return result.outcome == wanted, result.outcome, result.command
         case e.ToolAsked():
             return True, "asked", "It needs a person's approval."
-        case e.Connected() | e.Joined() | e.PullRequestOpened():
+        case e.Connected() | e.Joined() | e.PullRequestOpened() | e.Batched():
             return True, None, describe_event(event)
+        case e.BatchTested():
+            return not event.failure, None, f"The batch {describe_event(event)}"
+        case e.Unbatched():
+            return not event.refused, "batch given up", event.reason
         case e.Outdated():
             return True, "outdated", "The base or the branch had moved."
         case _:

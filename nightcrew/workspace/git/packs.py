@@ -22,6 +22,11 @@ def pack_between(git: Git, old: GitId, new: GitId) -> bytes:
     return git("pack-objects", "--stdout", "-q", "--threads=1", input=b"\n".join(wanted) + b"\n")
 
 
+def pack_commits(git: Git, old: GitId, new: GitId) -> bytes:
+    """The commits that `new` has and `old` lacks, with their files."""
+    return git("pack-objects", "--revs", "--stdout", "-q", input=f"{new}\n^{old}\n".encode())
+
+
 def unpack(git: Git, packs: Sequence[bytes], like: GitId) -> None:
     """Load a chain of packs with one process, by joining them into one."""
     if not packs:

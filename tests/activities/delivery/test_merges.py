@@ -9,7 +9,7 @@ import pytest
 from nightcrew.workspace.git.command import GitError
 from tests.support.approvals import Pushes, asked, card, coders, hook, statuses
 from tests.support.cli import wait_for
-from tests.support.merges import park
+from tests.support.merges import merged_tasks, park
 from tests.support.processes import HeldReply
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
@@ -44,7 +44,7 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pu
     rework = HeldReply(model, turn=2)
 
     scenario.cli("approve", *(requests[id] for id in order))
-    wait_for(lambda: pushes.to("main") == 9, seconds=400)
+    wait_for(lambda: len(scenario.events("change.merged")) == 9, seconds=400)
     rework.release()
     again = asked(scenario.wait(code=3))
 
@@ -58,9 +58,8 @@ def test_ten_tasks_two_in_conflict_end_as_a_green_base(scenario, repo, model, pu
     assert "Conflict markers remain" in told
     assert repo.show("main", "app.py") == "VALUE = 1\nleft = 1\nright = 1\n"
     assert repo.files("main") == ["app.py", *(f"{id}.txt" for id in ids[2:])]
-    landed = repo.git("log", "--reverse", "--format=%(trailers:key=Nightcrew-Task,valueonly)")
-    assert landed.split() == [*(id for id in order if id != loser), loser]
-    assert (pushes.to("main"), repo.git("status", "--porcelain")) == (10, "")
+    assert merged_tasks(repo) == [*(id for id in order if id != loser), loser]
+    assert pushes.to("main") < 10 and repo.git("status", "--porcelain") == ""
     assert len(model.of("reviewer")) == 11
 
 

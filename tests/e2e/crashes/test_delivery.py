@@ -7,7 +7,7 @@ import pytest
 from tests.support.approvals import Pushes, coders, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.github_server import HANG_UP
-from tests.support.merges import park
+from tests.support.merges import approve_at_once, batches, merged_tasks, park
 from tests.support.processes import Gate, kill, suspended, wait_until_gone
 from tests.support.pull_requests import ENV, UNGATED, with_pull_requests
 from tests.support.service import Service
@@ -74,6 +74,34 @@ def test_a_kill_at_any_point_of_a_merge_leaves_exactly_one(
     workers.start()
     assert_landed_once("afterwards", code=0)
     assert [event["task"] for event in scenario.events("change.merged")] == points
+
+
+@pytest.mark.slow
+def test_kills_in_a_batchs_tests_and_around_its_push_merge_each_change_once(
+    own_scenario, workers, repo, model, holds, gate
+):
+    scenario, (before, after, pushes) = own_scenario, holds
+    model.respond = coders()
+    gate.open()
+    workers.start()
+    requests = park(scenario, *"abc", test=gate.command, sandbox={"read": [str(gate.folder)]})
+    repo.commit({"mine.txt": "mine\n"})
+    for held in (gate, before, after):
+        held.close()
+    approve_at_once(scenario, requests)
+
+    for held, landed in ((gate, []), (before, []), (after, ["a", "b", "c"])):
+        held.reached()
+        kill(workers.latest, *workers.latest.children(recursive=True))
+        assert (merged_tasks(repo), scenario.events("change.merged")) == (landed, [])
+        held.open()
+        workers.start()
+    scenario.wait()
+
+    merged = [event["task"] for event in scenario.events("change.merged")]
+    assert [merged] == [merged_tasks(repo)] == batches(scenario) == [["a", "b", "c"]]
+    assert (pushes.to("main"), len(scenario.events("batch.tested"))) == (1, 1)
+    assert (repo.git("status", "--porcelain"), (repo.path / "c.txt").exists()) == ("", True)
 
 
 @pytest.mark.slow

@@ -45,8 +45,9 @@ class Merge(_Change):
         return (
             f"One commit ({size}) goes onto {base} in {run.settings.repo}, by fast-forward. If "
             f"{base} has moved on from {str(request.commit)[:10]}, the change is first rebased and "
-            "tested again. If its diff stays the same, your approval stands and no model is "
-            "called. If the diff changes, you get a new request."
+            "tested again, in one batch with any other approved changes. If its diff stays the "
+            "same, your approval stands and no model is called. If the diff changes, you get a "
+            "new request."
         )
 
 
