@@ -115,6 +115,10 @@ def _goes_on(attempt: Attempt) -> bool:
 
 
 def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:
-    blob = Blob.after(*transcript.request, body) if transcript.request else Blob.of(body)
+    if transcript.request:
+        quoted = [this_worker().journal.blob(id) for id in transcript.newest]
+        blob = Blob.after(*transcript.request, body, quoted)
+    else:
+        blob = Blob.of(body)
     ctx.record_sending(ModelSent(task=ctx.task.id, request=blob.id), blob)
     transcript.request = (blob.id, body)

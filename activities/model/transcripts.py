@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from activities.runtime.this_worker import this_worker
-from nightcrew.core.models.messages import Message, decode_message
+from nightcrew.core.models.messages import Message, Reply, decode_message
 from nightcrew.core.state.agents import Conversation
 from nightcrew.core.values import BlobId, Role
 
@@ -18,6 +18,17 @@ class Transcript:
     """For the provider: what it made of the earlier messages."""
     request: tuple[BlobId, bytes] | None = None
     """The last one sent. The next is stored as its difference from that."""
+
+    @property
+    def answered(self) -> int:
+        """The count of messages up to the last reply."""
+        counts = range(len(self.messages), 0, -1)
+        return next((n for n in counts if isinstance(self.messages[n - 1], Reply)), 0)
+
+    @property
+    def newest(self) -> tuple[BlobId, ...]:
+        """The last reply, and what has been added since."""
+        return self.ids[max(self.answered - 1, 0) :]
 
 
 _transcripts: dict[tuple[str, str, Role], Transcript] = {}

@@ -30,7 +30,7 @@ from activities.providers.faults import causes_of, check_ending, classify, refus
 from activities.providers.images import ShownImages
 from nightcrew.core.limits.spend import Spend
 from nightcrew.core.models.capabilities import may_think
-from nightcrew.core.models.messages import Message, Reply
+from nightcrew.core.models.messages import Reply
 from nightcrew.core.state import pins
 from nightcrew.core.values import digest
 from nightcrew.host.http_bodies import LARGEST_MESSAGE, Oversized
@@ -165,14 +165,10 @@ def _convert(request: CompletionRequest, model: Model, dialect: Dialect) -> _His
         model,
         converter,
         messages=[*old.messages[:-1], *new],
-        settled=_up_to_the_last_reply(transcript.messages),
+        settled=transcript.answered,
         needs_escaping=old.needs_escaping or model.prepare_messages(new) != new,
     )
     return history
-
-
-def _up_to_the_last_reply(messages: list[Message]) -> int:
-    return next((n for n in range(len(messages), 0, -1) if isinstance(messages[n - 1], Reply)), 0)
 
 
 def _length(event: object) -> int:

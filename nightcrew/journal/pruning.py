@@ -98,15 +98,15 @@ class _References:
                 self.read_to[id] = seq
 
     def unreferenced(self, connection: Connection) -> dict[BlobId, int]:
-        """The size of each blob that is neither named nor the base of one that is needed."""
+        """The size of each blob that is neither named nor a part of one that is needed."""
         self.read_events(connection)
-        size = func.length(blobs.c.data)
-        rows = connection.execute(select(blobs.c.id, blobs.c.base, size).where(size > 0))
-        spare = {id: (base, stored) for id, base, stored in rows}
-        for id in self.named:
-            while id in spare:
-                id = spare.pop(id)[0]
-        return {id: stored for id, (_, stored) in spare.items()}
+        size = func.length(blobs.c.data).label("size")
+        rows = select(blobs.c.id, blobs.c.base, blobs.c.quotes, size).where(size > 0)
+        spare, needed = {row.id: row for row in connection.execute(rows)}, list(self.named)
+        while needed:
+            if row := spare.pop(needed.pop(), None):
+                needed += [row.base, *(row.quotes or "").split()]
+        return {id: row.size for id, row in spare.items()}
 
 
 def _empty(connection: Connection, ids: Iterable[BlobId]) -> None:

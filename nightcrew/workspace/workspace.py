@@ -7,7 +7,7 @@ import stat
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from nightcrew.core.tools.paths import expanded
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.platform import boot_id
 from nightcrew.workspace.files import Files
-from nightcrew.workspace.git.command import Git, GitError, nul_split
+from nightcrew.workspace.git.command import Git, nul_split
 from nightcrew.workspace.git.lfs import notice_edits
 from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.sandbox import processes
@@ -52,8 +52,6 @@ _TAKEN_BACK = (
     b"counts the whole workspace, with your home and $TMPDIR, so delete what you no longer need.]"
 )
 _STAGED_BYTES = 2**26
-_WATCHED = 300
-"""The latest files that an agent wrote by name. Their paths must fit on a command line."""
 
 
 @cache
@@ -97,7 +95,7 @@ class Marker:
         return marker if (marker.recipe, marker.boot) == (recipe, _boot()) else None
 
     def write(self, path: Path) -> None:
-        (path / "marker").write_text(json.dumps(asdict(self) | {"boot": _boot()}))
+        (path / "marker").write_text(json.dumps(vars(self) | {"boot": _boot()}, default=vars))
 
 
 class Workspace:
@@ -153,7 +151,7 @@ class Workspace:
     def write(self, path: str, content: bytes) -> None:
         self._mark(clean=False)
         self._file_tool("write", _WRITE, [path], stdin=content)
-        self._note_written([path])
+        self.snapshots.note_written([self.within(path)])
 
     def note_named(self, command: str, words: Iterable[str], since: int) -> None:
         """Record the files that a command named and wrote as the agent's own work.
@@ -167,10 +165,8 @@ class Workspace:
             for path in paths:
                 start = self._files.head(path).strip().partition(b"\n")[0]
                 if start and start in command.encode() and ("<<" in command or is_code(path)):
-                    self._note_written([path])
-            visible = ("--others", "--exclude-per-directory=.gitignore", "--", *paths)
-            with suppress(GitError, OSError):  # The snapshot will repair what stopped git.
-                self._note_written(nul_split(self.git("ls-files", "-z", *visible, timeout=5)))
+                    self.snapshots.note_written([path])
+            self.snapshots.named |= paths
 
     def expand(self, path: str) -> str:
         """What a shell would take a file tool's path to mean."""
@@ -235,10 +231,6 @@ class Workspace:
         if self.marker.index.tree:
             self.restore(self.marker.index.tree)
         return replace(finished, end=breach, output=finished.output + _TAKEN_BACK)
-
-    def _note_written(self, paths: Iterable[str]) -> None:
-        index = self.marker.index
-        index.written = list(dict.fromkeys([*index.written, *map(self.within, paths)]))[-_WATCHED:]
 
     def _read_staging(self) -> None:
         """`git add -f`, `git mv` and `git rm --cached` say what the files alone cannot."""

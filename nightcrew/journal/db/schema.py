@@ -17,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "4"
+REVISION = "5"
 metadata = MetaData()
 
 
@@ -56,6 +56,7 @@ blobs = Table(
     Column("head", BigInteger),
     Column("tail", BigInteger),
     Column("data", LargeBinary, nullable=False),
+    Column("quotes", Text),
 )
 
 # Schedules. A row of `nights` is a time when one was due, and may have no run.

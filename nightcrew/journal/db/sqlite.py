@@ -62,8 +62,7 @@ def now(connection: Connection) -> float:
 
 def copy_to(connection: Connection, file: Path) -> None:
     """The file gets its name only once it is whole and on disk."""
-    driver = connection.connection.driver_connection
-    assert driver
+    driver = _driver(connection)
     if file.exists():
         raise BadInput(f"{file} exists. Name a new file.")
     try:
@@ -78,8 +77,7 @@ def copy_to(connection: Connection, file: Path) -> None:
 
 def give_back_space(connection: Connection) -> None:
     """Shrink the files, a little at a time so that no writer waits long."""
-    driver = connection.connection.driver_connection
-    assert driver
+    driver = _driver(connection)
     while connection.scalar(text("PRAGMA freelist_count")):
         driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one.
     # This holds up writers while it waits for readers. If it gives up, a later write does it.
@@ -89,11 +87,18 @@ def give_back_space(connection: Connection) -> None:
 
 @contextmanager
 def _waiting_at_most(connection: Connection, seconds: int) -> Iterator[None]:
-    connection.exec_driver_sql(f"PRAGMA busy_timeout={seconds * 1000}").close()
+    driver = _driver(connection)
+    driver.execute(f"PRAGMA busy_timeout={seconds * 1000}").close()
     try:
         yield
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
+        driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -98,7 +98,7 @@ class _Child:
         self._process, self.written = process, 0
 
     def wait(self, seconds: float) -> int | None:
-        deadline, pause = time.monotonic() + seconds, 0.0002
+        deadline, pause = time.monotonic() + seconds, 0.0001
         while self._process.returncode is None:
             pid, status, usage = os.wait4(self._process.pid, os.WNOHANG)
             if pid:
@@ -107,7 +107,7 @@ class _Child:
             elif time.monotonic() >= deadline:
                 return None
             else:
-                time.sleep(pause := min(2 * pause, 0.02))
+                time.sleep(pause := min(1.3 * pause, 0.02))
         return self._process.returncode
 
 

@@ -132,7 +132,8 @@ def missed_programs(
     output: bytes, variables: Mapping[str, str], is_shown: Callable[[Path], bool]
 ) -> Iterator[Path]:
     """The programs on the user's PATH that a command looked for, and that are hidden."""
-    names = {Path(os.fsdecode(a or b)).name for a, b in _NOT_FOUND.findall(output[-20_000:])}
+    lines = [ln for ln in output[-20_000:].split(b"\n") if b"not found" in ln or b"No such" in ln]
+    names = {Path(os.fsdecode(a or b)).name for a, b in _NOT_FOUND.findall(b"\n".join(lines))}
     for name in sorted(names):
         found = [folder / name for folder in search_path(variables)]
         found = [path for path in found if _is_program(path)]

@@ -31,6 +31,8 @@ _SHORT_TIMEOUT = 5.0
 """How long git may take before it is suspected of waiting on a FIFO."""
 _LONG_TIMEOUT = 20 * 60
 _LISTED = 20
+_WATCHED = 300
+"""The latest files that an agent wrote by name. Their paths must fit on a command line."""
 _MIND_CASE = (
     "Rename one of the two, or put NIGHTCREW_HOME on a case-sensitive volume. On macOS, Disk "
     "Utility adds one: choose the format APFS (Case-sensitive)."
@@ -72,6 +74,11 @@ class Snapshots:
         self._files = Files(git.cwd)
         self._ignores_case = ignores_case(Path(str(git.git_dir), "HEAD"))
         self.artefacts = Artefacts(git, index.of_tests)
+        self.named: set[str] = set()
+        """Files that a command named and changed. A new one that git shows counts as written."""
+
+    def note_written(self, paths: Iterable[str]) -> None:
+        self._index.written = list(dict.fromkeys([*self._index.written, *paths]))[-_WATCHED:]
 
     def begin(self, tracked: Iterable[str], submodules: Iterable[str]) -> None:
         """Take the files that `setup` left as the origin."""
@@ -147,6 +154,9 @@ class Snapshots:
         index, started = self._index, time.time()
         with ThreadPoolExecutor(1) as beside:  # Each walks the whole tree.
             listing, touched = beside.submit(self._others), self._touched()
+        if named := self.named - touched.keys():
+            visible = ("--others", "--exclude-per-directory=.gitignore", "--", *named)
+            self.note_written(self._list("ls-files", "-z", *visible))
         if large := [path for path in touched if self._is_large(path)]:
             # These will not be added, so one that was only touched must be told apart here.
             self._git.attempt("update-index", "-q", "--refresh", timeout=self._timeout)
@@ -172,7 +182,7 @@ class Snapshots:
         moves = Moves(self._git, {index.origin, index.tree}, {*index.missing, *gone, *large})
         moved, maybe_moved = self._moved_into_ignored(gone, identities, moves)
         wanted = {*self._still_staged(), *moved}
-        index.written += maybe_moved
+        self.note_written(maybe_moved)
         (chosen := Selection(self._git, self.artefacts, moves)).choose(edited, wanted, new)
         taken, left_out = chosen.taken, chosen.left_out
         if selection.UNREADABLE in left_out.values() and self._timeout != _LONG_TIMEOUT:

@@ -2,14 +2,14 @@
 
 import random
 import string
-from contextlib import suppress
+from contextlib import closing
 
 import pytest
-import zstandard
-from sqlalchemy import create_engine, select
+from sqlalchemy import select
 
 from nightcrew.core.redaction import Secrets
 from nightcrew.journal.db import schema
+from nightcrew.journal.store import Journal
 from tests.support.model_server import SUBMIT, Say, plays
 
 
@@ -21,12 +21,8 @@ GITHUB = "ghp_" + noise(36)
 
 
 def stored(cli):
-    engine = create_engine(f"sqlite:///{cli.home / 'journal.db'}")
-    with engine.connect() as connection:
-        for data in connection.scalars(select(schema.blobs.c.data)):
-            with suppress(zstandard.ZstdError):  # A request is stored as a difference.
-                yield zstandard.decompress(data)
-    engine.dispose()
+    with closing(Journal(cli.home / "journal.db")) as journal, journal.read() as connection:
+        return [journal.blob(id) for id in connection.scalars(select(schema.blobs.c.id))]
 
 
 @pytest.mark.linux

@@ -329,11 +329,16 @@ def test_requests_take_space_in_line_with_the_conversation(sim):
         "UPDATE blobs SET data = 'text' WHERE base IS NULL",
         "UPDATE blobs SET head = head - 1",
         "UPDATE blobs SET base = id",
+        "UPDATE blobs SET quotes = NULL",
+        "UPDATE blobs SET quotes = id",
+        "DELETE FROM blobs WHERE id IN (SELECT quotes FROM blobs)",
     ],
 )
 def test_a_damaged_blob_is_loud(sim, damage):
-    first = Blob.of(b"one two")
-    _, second = put(sim, first, Blob.after(first.id, b"one two", b"one two three"))
+    first, more = Blob.of(b"one two"), random.Random(1).randbytes(100)
+    delta = Blob.after(first.id, b"one two", b"one two " + more, [more])
+    *_, second = put(sim, first, Blob.of(more), delta)
+    assert sim.journal.blob(second) == b"one two " + more
     sql(sim, damage)
 
     with pytest.raises(UnreadableJournal, match="blob"):

@@ -31,9 +31,9 @@ def size_of(sim):
 
 
 def test_only_what_no_other_run_can_reach_is_dropped(sim):
-    own, shared, base = (Blob.of(noise(n)) for n in range(3))
-    delta = Blob.after(base.id, noise(2), noise(2) + b"more")
-    holding(sim, "old", own, shared, base)
+    own, shared, base, quoted = (Blob.of(noise(n)) for n in range(4))
+    delta = Blob.after(base.id, noise(2), noise(2) + noise(3), [noise(3)])
+    holding(sim, "old", own, shared, base, quoted)
     holding(sim, "live", shared, delta, finished=False)
 
     assert pruning.dry_run(sim.journal, ["old"]).bodies == 1
@@ -41,13 +41,13 @@ def test_only_what_no_other_run_can_reach_is_dropped(sim):
     assert pruning.prune(sim.journal, ["old", "live"]) == pruning.Pruning(["old"], 1, len(own.data))
 
     assert sim.journal.blob(shared.id) == noise(1)
-    assert sim.journal.blob(delta.id) == noise(2) + b"more"
+    assert sim.journal.blob(delta.id) == noise(2) + noise(3)
     with pytest.raises(Pruned):
         sim.journal.blob(own.id)
 
     with sim.write() as tx:
         tx.append("live", [e.RunFinished()])
-    assert pruning.prune(sim.journal, ["live"]).bodies == 3
+    assert pruning.prune(sim.journal, ["live"]).bodies == 4
 
 
 def test_a_body_that_was_pruned_can_be_stored_again(sim):
