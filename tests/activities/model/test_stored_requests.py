@@ -4,7 +4,6 @@ import random
 
 from sqlalchemy import func, select
 
-from nightcrew.core.state import events as e
 from nightcrew.journal.db.schema import blobs
 from tests.support.model_server import SUBMIT, bash, plays
 
@@ -17,7 +16,7 @@ def test_a_commands_output_is_stored_once(scenario, model):
 
     scenario.run()
 
-    second = scenario.events(e.ModelSent)[1].request
+    second = scenario.events("model.sent")[1].request
     with scenario.cli.journal() as journal, journal.read() as connection:
         assert words in journal.text(second)
         assert (
