@@ -109,9 +109,7 @@ def long(bench: Bench) -> Findings:
                 ratio(f"A turn, of 600, against {peer}", ms[NIGHTCREW], ms[peer], "ms", 1)
                 for peer in (DBOS, LANGGRAPH, DELTA)
             ),
-            ratio(
-                f"Stored by 600 turns, against {DBOS}", stored[NIGHTCREW], stored[DBOS], "MB", 1.5
-            ),
+            ratio(f"Stored by 600 turns, against {DBOS}", stored[NIGHTCREW], stored[DBOS], "MB", 1),
         ],
         columns={
             "ms a turn, 600 turns": {

@@ -16,7 +16,7 @@ def test_a_commands_output_is_stored_once(scenario, model):
 
     scenario.run()
 
-    second = scenario.events("model.sent")[1].request
+    second = scenario.events("model.sent")[1]["request"]
     with scenario.cli.journal() as journal, journal.read() as connection:
         assert words in journal.text(second)
         assert (
