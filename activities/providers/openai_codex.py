@@ -53,7 +53,10 @@ class _SharedLogin(OpenAICodexProvider):
                 return stored
             # Not the model's client, which records what it sends in the journal.
             async with limited_client(timeout=_REFRESH_TIMEOUT) as client:
-                fresh = await super()._refresh_grant(stale, client)
+                try:
+                    fresh = await super()._refresh_grant(stale, client)
+                except httpx2.HTTPError as error:  # Or it would pass for the model's own fault.
+                    raise CredentialsRefreshError(repr(error), self.name) from None
             chatgpt_login.save(home, Login(**asdict(fresh)))
             return fresh
 

@@ -115,7 +115,7 @@ async def stream(
 
 def _check_size(response: ModelResponse) -> None:
     """All that is kept counts: signatures, names and empty parts as well as words."""
-    if len(repr(response)) > LARGEST_MESSAGE:
+    if sum(len(repr(part)) for part in response.parts) > LARGEST_MESSAGE:
         raise Oversized("its content", LARGEST_MESSAGE)
 
 

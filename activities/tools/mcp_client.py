@@ -2,15 +2,19 @@
 
 import asyncio
 import os
+import sys
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
+import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.oauth import BearerAuth
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, TextContent, TextResourceContents, Tool
 
@@ -19,14 +23,19 @@ from nightcrew.core.errors import Unanswered
 from nightcrew.core.settings import McpServer
 from nightcrew.core.text import decode_output, one_line
 from nightcrew.host.files import Cancelled
+from nightcrew.host.http_bodies import LARGEST_MESSAGE, Oversized, limit_body
 from nightcrew.workspace.effect_shell import host_environment
 
 T = TypeVar("T")
 # The SDK makes it the leader of a process group, which ends with the server or with the worker.
+# The relay ends the group once it has passed on all output, unless a stray child holds that open.
 _WRAPPER = """
 (while kill -0 $PPID; do sleep 0.2; done; kill -9 -- -$$) </dev/null >/dev/null 2>&1 &
-bash -c -- "$0"; kill -9 -- -$$
+{ bash -c -- "$0"; exec >&-; sleep 1; kill -9 -- -$$; } | { "$@"; kill -9 -- -$$; }
 """
+_TIMEOUT = httpx2.Timeout(30, read=300)  # As the SDK's own client has.
+_RELAY = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_relay.py"))]
+_TOO_LARGE = str(Oversized("one message", LARGEST_MESSAGE))
 
 
 @dataclass(frozen=True)
@@ -94,10 +103,10 @@ class Connection:
         secrets = {name: self.variables[name] for name in server.variables}
         if server.url:
             auth = BearerAuth(secrets[server.token_env].strip()) if server.token_env else None
-            return Client(server.url, auth=auth, validate_tool_results=False)
+            return Client(_over_http(server.url, auth), validate_tool_results=False)
         process = StdioServerParameters(
             command="bash",
-            args=["-c", _WRAPPER, str(server.command)],
+            args=["-c", _WRAPPER, str(server.command), *_RELAY, str(LARGEST_MESSAGE), _TOO_LARGE],
             env=host_environment(self.variables) | secrets,
             cwd=self.folder,
         )
@@ -114,6 +123,23 @@ class Connection:
         errors.seek(max(errors.seek(0, os.SEEK_END) - 2_000, 0))
         last_line = decode_output(errors.read()).strip().rpartition("\n")[2]
         return Unanswered(one_line(last_line or str(error) or type(error).__name__, 2_000))
+
+
+@asynccontextmanager
+async def _over_http(url: str, auth: BearerAuth | None) -> AsyncIterator[Any]:
+    async def limit(response: httpx2.Response) -> None:
+        """The SDK limits each event of a stream, and nothing else."""
+        events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        if not (events and response.is_success) or response.request.method == "DELETE":
+            await limit_body(response)
+
+    async with (
+        httpx2.AsyncClient(auth=auth, timeout=_TIMEOUT, event_hooks={"response": [limit]}) as http,
+        streamable_http_client(
+            url, http_client=http, max_sse_event_size=LARGEST_MESSAGE
+        ) as streams,
+    ):
+        yield streams
 
 
 def _as_text(part: object) -> str:

@@ -10,6 +10,7 @@ from benchmarks.measures import (
     loops,
     many,
     merge_queue,
+    oversized,
     snapshots,
     subscriptions,
     tokens,
@@ -29,5 +30,6 @@ MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "snapshot": snapshots.snapshot,
     "startup": commands.startup,
     "subscriptions": subscriptions.subscriptions,
+    "oversized": oversized.oversized,
     "tokens": tokens.tokens,
 }

@@ -35,9 +35,9 @@ def filler(megabytes=50, of="x"):
     return repeat(of.encode() * (MB // len(of.encode())), megabytes)
 
 
-def json_body(start, end='"}}', of="x", **options):
-    """One document, with a string of 50 MB between `start` and `end`."""
-    pieces = [start.encode(), *filler(of=of), end.encode()]
+def json_body(start, end='"}}', of="x", megabytes=50, **options):
+    """One document, with a long string between `start` and `end`."""
+    pieces = [start.encode(), *filler(megabytes, of), end.encode()]
     return Flood(lambda _: pieces, kind="application/json", **options)
 
 

@@ -11,11 +11,13 @@ from mcp_types import ToolAnnotations
 folder, server = Path(sys.argv[1]), MCPServer("tracker", log_level="ERROR")
 
 
-@server.tool()
+@server.tool(structured_output=False)
 def search(query: str) -> str:
     """Find tickets."""
     if query == "hang":
         time.sleep(600)
+    if query.isdigit():
+        return "x" * int(query)
     seen = sorted(name for name in os.environ if name.endswith("_TOKEN"))
     return f"Ticket 7 is about {query}. {seen} {os.environ.get('TRACKER_TOKEN')}"
 
@@ -43,7 +45,7 @@ def close(ticket: int) -> str:
 if port := sys.argv[2:]:
     import uvicorn
 
-    app = server.streamable_http_app()
+    app = server.streamable_http_app(json_response=(folder / "json").exists())
 
     async def guarded(scope, receive, send):
         token = dict(scope.get("headers", [])).get(b"authorization")

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.floods import Flood
 from tests.support.gateway_protocols import Ollama, OpenRouter
 from tests.support.gemini_protocol import Gemini
 from tests.support.protocols import Anthropic, Chat, Malformed, Responses, error_event, require
@@ -58,7 +59,7 @@ class Say:
     explanation: str | None = None
     cost: float | None = None  # As OpenRouter reports it.
     writes_cache: bool = False
-    flood: object = None  # A `Flood`, which makes the body from the stream's events.
+    flood: Flood | None = None  # It makes the body from the stream's events.
 
 
 def call(tool, **arguments):
@@ -292,6 +293,9 @@ class ModelServer:
         self._send_json(http, say.status, error, say.headers)
 
     def _send_json(self, http, status, fields, headers=None):
+        if isinstance(fields, Flood):
+            fields.send(http, status)
+            return
         body = json.dumps(fields).encode()
         http.send_response(status)
         headers = {

@@ -14,6 +14,7 @@ from pydantic_ai.settings import ModelSettings
 from activities.providers import CallFailed, Completion, CompletionRequest
 from activities.providers.claude_agent.sessions import model_on, session_for
 from activities.providers.conversion import Dialect, finish_reason_of
+from activities.providers.faults import too_large
 from activities.providers.streaming import stream
 from nightcrew.core.errors import Missing
 from nightcrew.core.models.messages import Reply, Result
@@ -32,6 +33,7 @@ _DIALECT = Dialect(
 )
 _LARGEST_RESULTS = 45_000
 """Characters. A running process would save more to a file, and show the model only the start."""
+_LINE_TOO_LONG = "JSON message exceeded maximum buffer size"
 _TRUST = 600
 """Seconds for which a check of the version and the login holds."""
 _checked: dict[str, float] = {}
@@ -70,6 +72,8 @@ async def _ask(model: ClaudeAgentModel, request: CompletionRequest) -> Completio
     except CallFailed as failed:
         if failed.fault == "rate_limit" and failed.retry_after is not None:
             failed.fault = "usage_limit"  # Only that comes with the time of its reset.
+        elif failed.billed and _LINE_TOO_LONG in str(failed):
+            raise too_large("one event is over the Agent SDK's limit of 1 MB", request) from None
         elif str(failed).startswith("HTTP 401"):
             _checked.clear()
             raise CallFailed("account", f"{failed} {claude_code.how_to_sign_in()}") from None

@@ -4,7 +4,7 @@
 
 Left alone, the program calls the API by itself: after a reply that is cut off, empty or refused, or
 that names an unknown tool, and again and again once its input is closed. No journal would hold
-those calls. So this stands in its pipes, passes on every line unchanged, and kills it when it is
+those calls. So this stands in its pipes, passes on every line, and kills it when it is
 about to make one, or when the worker is gone. The next turn then starts another.
 
 It runs without site-packages, to be small and quick to start.
@@ -23,6 +23,9 @@ from contextlib import suppress
 from pathlib import Path
 
 _PROMPT_FILE = "--system-prompt-file="
+_LONGEST_LINE = 8_000_000
+"""The SDK takes only 1 MB, so it reports a line that is cut here as too long."""
+_LONGEST_RECAP = 100_000
 
 
 class Guard:
@@ -68,8 +71,11 @@ class Guard:
 
     def pass_output(self) -> None:
         for line in self._lines():
-            if not (may_go_on := self._may_go_on(_parse(line))):
+            message = _parse(line)
+            if not (may_go_on := self._may_go_on(message)):
                 self.end()
+            if len(line) > _LONGEST_RECAP and _is_recap(message):
+                line = json.dumps(json.loads(line, object_hook=_shortened)).encode()
             sys.stdout.buffer.write(line + b"\n")
             sys.stdout.buffer.flush()
             if not may_go_on:
@@ -113,6 +119,10 @@ class Guard:
                     return
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield from lines
+                if len(rest) > _LONGEST_LINE:
+                    self._program.kill()
+                    yield rest
+                    return
             if stopped:
                 self._program.send_signal(signal.SIGCONT)
 
@@ -128,6 +138,15 @@ def _parse(line: bytes) -> object:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
+
+
+def _is_recap(message: object) -> bool:
+    """It repeats in one line what was streamed, or tells of an error. Only its start matters."""
+    return isinstance(message, dict) and message.get("type") in ("assistant", "result")
+
+
+def _shortened(fields: dict[str, object]) -> dict[str, object]:
+    return {k: v[:10_000] if isinstance(v, str) else v for k, v in fields.items()}
 
 
 def _asks_for_a_reply(message: object) -> bool:

@@ -3,9 +3,10 @@
 import pytest
 
 from nightcrew.host.home import Home
-from nightcrew.host.notifications import send
+from nightcrew.host.notifications import UNDELIVERED, send
 from nightcrew.host.web_address import set_public_url
 from tests.support.cli import tasks
+from tests.support.floods import MB, json_body
 from tests.support.model_server import call, plays
 from tests.support.phone import NOTIFY
 
@@ -43,6 +44,14 @@ def test_a_shelved_task_a_request_and_the_end_are_each_announced_once(scenario, 
     assert "has finished" in end["title"]
     assert "1 of 2 tasks done, 1 shelved" in end["message"]
     assert [event["error"] for event in scenario.events("run.notified")] == [None] * 3
+
+
+@pytest.mark.parametrize(("status", "error"), [(200, None), (400, UNDELIVERED)])
+def test_a_huge_answer_is_not_read_and_keeps_its_status(phone, status, error):
+    phone.status, phone.flood = status, json_body('{"said": {"text": "')
+
+    assert send("URLS", {"URLS": phone.url}, "title", "body") == error
+    assert phone.flood.sent < 30 * MB
 
 
 def test_an_exception_from_apprise_is_named_without_its_text(monkeypatch):

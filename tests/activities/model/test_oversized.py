@@ -93,6 +93,17 @@ def test_an_error_that_is_too_large_is_known_by_its_status_and_its_start(talk):
         assert flood.gzip or flood.sent < 30 * MB
 
 
+def test_ollama_is_called_though_it_says_too_much_of_the_model(server, monkeypatch):
+    flood = json_body('{"model_info": {"licence": "')
+    answer = lambda path, _: (200, flood) if path.endswith("/show") else None  # noqa: E731
+    monkeypatch.setattr(server.ollama, "answer", answer)
+
+    completion = Talk(server, "ollama", context_window=9_000).turn(SUBMIT)
+
+    assert completion.reply.calls and "would not set the window" in completion.caveat[0]
+    assert flood.sent < 30 * MB
+
+
 def test_a_connection_still_serves_the_next_call():
     with closing(ModelServer()) as server:
         talk, peers = Talk(server, "openai-chat"), []

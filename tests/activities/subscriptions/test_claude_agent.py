@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.claude_code import TOKEN
 from tests.support.cli import wait_for
+from tests.support.direct import Talk
+from tests.support.floods import WORD, json_body, many_events, one_line
 from tests.support.model_server import SUBMIT, Say, bash, call, plays, refuse
 from tests.support.processes import appends_around, kill
 from tests.support.soak import first_in_ci
@@ -98,6 +100,9 @@ FAILURES = [
     (refuse(529, type="overloaded_error"), "outage"),
     (refuse(429, type="rate_limit_error"), "rate_limit"),
     (refuse(400, "prompt is too long: 9 > 8", type="invalid_request_error"), "overflow"),
+    (Say(text=WORD * 2, flood=one_line()), "permanent"),
+    (Say(status=503, flood=json_body('{"error": {"message": "')), "outage"),
+    (Say(status=429, flood=json_body('{"error": {"message": "', megabytes=2)), "rate_limit"),
 ]
 
 
@@ -122,6 +127,15 @@ def test_a_silent_server_is_cut_off(scenario, claude_code, model):
 
     assert "idle for 5s" in scenario.events("step.failed")[0]["error"]
     assert_the_journal_holds_every_call(scenario, claude_code)
+
+
+@pytest.mark.slow
+def test_a_reply_that_is_longer_than_the_sdks_longest_line_arrives_whole(scenario, model):
+    long = Say(EDIT.calls, text=WORD * 2, flood=many_events(12, "x" * 100_000))
+
+    reply = Talk(model, "claude-agent").turn(long).reply
+
+    assert reply.text == "x" * 1_200_000 + WORD and reply.calls
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from nightcrew.host.home import Home
 from tests.support.chatgpt import CODE, USER_CODE
 from tests.support.cli import wait_for
 from tests.support.direct import Talk
+from tests.support.floods import json_body
 from tests.support.model_server import SUBMIT, Say, bash, plays, refuse
 from tests.support.odd_replies import ODD
 from tests.support.processes import running
@@ -112,6 +113,17 @@ def test_an_outage_of_the_sign_in_server_needs_nobody(scenario, chatgpt, model):
     chatgpt.auth_status = 503
 
     assert Talk(model, "openai-codex").failure(bash("ls")).fault == "outage"
+
+
+def test_a_huge_answer_of_the_sign_in_server_is_an_outage(scenario, chatgpt, model):
+    flood, usual = json_body('{"access_token": {"text": "'), chatgpt._answer
+    chatgpt.valid.discard(chatgpt.issued[-1]["access_token"])
+    chatgpt._answer = lambda path, body: (200, flood) if "oauth" in path else usual(path, body)
+
+    failed = Talk(model, "openai-codex").failure(bash("ls"))
+
+    assert (failed.fault, failed.billed) == ("outage", False)
+    assert "not refreshed" in str(failed) and "limit of 8 MB" in str(failed)
 
 
 def test_odd_replies_leave_a_valid_conversation(scenario, model):

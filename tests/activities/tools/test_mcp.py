@@ -1,12 +1,16 @@
 """Tools on a real MCP server: free if listed as read-only, and otherwise once, after approval."""
 
+import os
 import socket
 import sys
+import threading
+from contextlib import ExitStack
 
 import pytest
 
-from nightcrew.core.errors import BadInput
-from nightcrew.core.settings import Settings
+from activities.tools.mcp_client import Connection
+from nightcrew.core.errors import BadInput, Unanswered
+from nightcrew.core.settings import McpServer, Settings
 from nightcrew.core.tools.mcp import offered_name
 from nightcrew.core.validation import validate
 from tests.support.approvals import asked, card
@@ -18,6 +22,16 @@ from tests.support.replays import assert_replays
 from tests.support.simulator import REQUIRED
 
 EDIT = bash("echo new > new.txt")
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def search(query, **server):
+    connection = Connection(McpServer(**server), os.environ | KEYS, None, 200, threading.Event())
+    return connection.call("search", {"query": query}, lambda: None)
 
 
 def test_a_write_waits_for_approval_and_a_dead_server_leaves_a_hole(scenario, model, tmp_path):
@@ -59,12 +73,8 @@ def test_over_http_with_a_token_a_timeout_and_the_breaker(scenario, model, tmp_p
     searches = Say([("web__search", {"query": query}) for query in ("slugs", "hang", "again")])
     model.respond = plays(searches, EDIT, SUBMIT)
 
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with running(scenario.cli, SERVER, tmp_path, port, program=sys.executable):
-        wait_for(listening)
+        wait_for(lambda: listening(port))
         status = scenario.run(
             env=KEYS,
             mcp={"web": web, "keyless": {"url": web["url"], "roles": ["reviewer"]}},
@@ -77,6 +87,34 @@ def test_over_http_with_a_token_a_timeout_and_the_breaker(scenario, model, tmp_p
     assert "timed out after 5s" in hung and "circuit breaker is open" in refused
     assert "The server keyless is down" in model.of("reviewer")[0].system
     assert len(status["tasks"][0]["flags"]) == 2
+
+
+def test_a_line_without_end_is_cut_off():
+    with pytest.raises(Unanswered, match=r"^one message is over the limit of 8 MB$"):
+        search("slugs", command="cat /dev/zero")
+
+
+def test_a_server_that_ends_is_not_waited_for_though_its_child_holds_its_output():
+    with pytest.raises(Unanswered, match="No licence"):
+        search("slugs", command="sleep 600 & echo 'No licence.' >&2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["stdio", "events", "json"])
+def test_a_result_may_be_large_but_not_too_large(cli, tmp_path, way):
+    (tmp_path / way).touch()
+    with ExitStack() as stack:
+        server = tracker(tmp_path)
+        if way != "stdio":
+            with taken_port() as listener:
+                port = listener.getsockname()[1]
+            stack.enter_context(running(cli, SERVER, tmp_path, port, program=sys.executable))
+            wait_for(lambda: listening(port))
+            server = {"url": f"http://127.0.0.1:{port}/mcp", "token_env": "WEB_TOKEN"}
+
+        assert len(search("7000000", **server)) == 7_000_000
+        with pytest.raises(Unanswered, match=r"limit of 8 MB|8000000 byte limit"):
+            search("9000000", **server)
 
 
 @pytest.mark.parametrize(
