@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from temporalio import activity
 
@@ -77,7 +78,7 @@ def _workspaces(doctor: DoctorInput, cancel: threading.Event) -> Workspaces:
     repository = Repository(pins.settings.repo, pins.without_secrets(variables))
     mirror = Mirror.fetch(this_worker().home, repository, pins.commit, cancel)
     recipe = recipe_in(this_worker().home, pins, variables, mirror, resource_limits())
-    return Workspaces(workspaces_folder(doctor.id), "doctor", recipe, cancel)
+    return Workspaces(workspaces_folder(doctor.id), "doctor", replace(recipe, anew=True), cancel)
 
 
 def _check_setup(doctor: DoctorInput, cancel: threading.Event) -> Check:

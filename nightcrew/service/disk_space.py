@@ -20,6 +20,7 @@ from nightcrew.journal.store import Journal
 from nightcrew.workspace.git.mirror_trimming import trim_mirrors
 from nightcrew.workspace.sandbox.limits.disk import size_of
 from nightcrew.workspace.setup.downloads import trim_downloads
+from nightcrew.workspace.setup.results import trim_results
 
 _WEEK, _MONTH = 7 * 86_400, 30 * 86_400
 _PARTS = ("workspaces", "caches", "mirrors", "temporal", "logs")
@@ -38,6 +39,7 @@ def trim(home: Home, journal: Journal) -> Iterator[Path]:
     """What it has removed or made smaller."""
     now = time.time()
     yield from trim_downloads(home.folder("caches"))
+    yield from trim_results(home.folder("caches"))
     # A run uses its commits after it starts, and so do the submodules that no event names.
     unused = min(now, pruning.oldest_start(journal) or now) - _MONTH
     yield from trim_mirrors(home.folder("mirrors"), unused, cache(partial(_commits, journal)))

@@ -36,4 +36,6 @@ def recipe_in(
         share,
     )
     copied = read_copied(mirror.source.path, settings.sandbox.copy_files)
-    return Recipe(mirror, sandbox, pins.setup, settings.timeouts.setup, copied)
+    return Recipe(
+        mirror, sandbox, pins.setup, settings.timeouts.setup, copied, settings.setup_cache
+    )

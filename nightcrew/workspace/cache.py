@@ -24,7 +24,8 @@ from nightcrew.host.files import locked, remove_tree, try_lock, walk_opening
 from nightcrew.workspace.git.command import Git, GitError
 from nightcrew.workspace.git.packs import pack_between, unpack
 from nightcrew.workspace.sandbox.processes import Finished
-from nightcrew.workspace.setup.recipe import PARTS, Recipe, SetupFailed, build, copy_trees
+from nightcrew.workspace.setup.building import PARTS, build, copy_trees
+from nightcrew.workspace.setup.recipe import Recipe, SetupFailed
 from nightcrew.workspace.setup.updates import advance, catch_up
 from nightcrew.workspace.workspace import Marker, Workspace
 

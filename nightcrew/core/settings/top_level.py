@@ -82,10 +82,14 @@ class Notify(Value):
     """Apprise URLs hold tokens, so the settings only name the variable that holds them."""
 
 
+SetupCache = Literal["auto", "manifests", "off"]
+
+
 class Settings(Value):
     repo: Text = "."
     base: Text | None = None
     setup: Text | None = None
+    setup_cache: SetupCache = Field(default="auto", exclude_if=lambda given: given == "auto")
     check: Annotated[tuple[Text, ...], Field(max_length=20)] = ()
     test: Text
     deliver: Literal["branch", "merge", "pull-request"] = "branch"

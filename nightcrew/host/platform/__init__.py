@@ -86,6 +86,18 @@ def copy_command() -> list[str]:
     return ["/bin/cp", "-a", "-c"] if MACOS else ["cp", "-a", "--reflink=auto"]
 
 
+def names_in(folder: str) -> list[str]:
+    """Where it can, it leaves the access time alone, which shows whether `setup` looked there."""
+    if sys.platform == "linux":
+        with suppress(PermissionError):  # Only its owner may ask that.
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOATIME)
+            try:
+                return os.listdir(descriptor)  # noqa: PTH208
+            finally:
+                os.close(descriptor)
+    return os.listdir(folder)  # noqa: PTH208
+
+
 @contextmanager
 def socket_path(path: Path) -> Iterator[str]:
     """A unix socket's path or, if that is too long, an alias that lasts as long as the block."""

@@ -13,6 +13,9 @@ def task_row(run: Run, task: Task) -> list[str]:
     view, conversation = view_task(run, task), task.conversation
     doing = conversation.calls[conversation.answered] if conversation.mid_turn else ""
     state = task.phase if view.status == "working" and not run.paused else worded_status(run, task)
+    if state == "setup":
+        setup = "running `setup` unless it is cached, then " if run.settings.setup else ""
+        doing = f"{setup}testing the base"
     note = one_line(
         view.reason or view.answer or (task.ended and (view.pull_request or view.branch)) or doing,
         300,

@@ -1,14 +1,24 @@
 """The files of the host that commands are meant to read, whichever kind of sandbox shows them."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.settings import SandboxSettings
+from nightcrew.core.values import digest
 from nightcrew.workspace.sandbox.backend import Access, check_readable
 from nightcrew.workspace.sandbox.environment import CERTIFICATES, Purpose
-from nightcrew.workspace.sandbox.toolchains import TOOLCHAIN_VARIABLES, toolchain_paths, user_home
+from nightcrew.workspace.sandbox.limits.disk import entries_under
+from nightcrew.workspace.sandbox.toolchains import (
+    TOOLCHAIN_VARIABLES,
+    search_path,
+    toolchain_paths,
+    user_home,
+)
 
 Chosen = tuple[tuple[str, str], ...]
 """The variables that say where the user's toolchains are, in a form that can key a cache."""
@@ -72,3 +82,20 @@ def toolchains(
         if not any(path.is_relative_to(folder) for path in private)
         and not folder.resolve().is_relative_to(state)
     }
+
+
+def installed_stamp(settings: SandboxSettings, variables: Mapping[str, str], state: Path) -> str:
+    """It changes when a toolchain or a system library does, or a file in `sandbox.read`."""
+    roots = {*toolchains(chosen(variables), (), state), *search_path(variables)}
+    paths = set(map(str, [*in_etc(), *_NETWORK_FILES, *filter(os.path.isfile, roots)]))
+    for root in roots:
+        with suppress(OSError):
+            paths.update(entry.path for entry in os.scandir(root) if entry.name != "__pycache__")
+    asked = [Path(path).resolve() for path in settings.read]
+    paths.update(path for path, _ in entries_under(asked, opening=False))
+    stamps = []
+    for path in sorted(paths):
+        with suppress(OSError):
+            about = os.stat(path)  # noqa: PTH116
+            stamps.append((path, about.st_size, about.st_mtime_ns))
+    return digest(ascii(stamps))

@@ -15,7 +15,8 @@ from nightcrew.workspace.git.changes import open_scratch_repo
 from nightcrew.workspace.git.command import Git, GitError, nul_joined
 from nightcrew.workspace.git.packs import pack_between, unpack
 from nightcrew.workspace.sandbox.processes import Finished
-from nightcrew.workspace.setup.recipe import Recipe, SetupFailed, copy_trees
+from nightcrew.workspace.setup.building import copy_trees
+from nightcrew.workspace.setup.recipe import Recipe, SetupFailed
 from nightcrew.workspace.setup.scrubbing import scrub
 from nightcrew.workspace.workspace import Workspace
 

@@ -183,7 +183,7 @@ def test_a_short_command_does_not_walk_the_workspace(repo, monkeypatch):
     task_files.bash(":")
     with task_files.open() as workspace:
         workspace.marker.disk.cost = 60  # As for a very large one.
-        monkeypatch.setattr(disk, "_entries", lambda *_: pytest.fail("It was walked."))
+        monkeypatch.setattr(disk, "entries_under", lambda *_: pytest.fail("It was walked."))
         assert workspace.bash("echo a > b", 30).end == 0
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.manifests import is_manifest, requirements
+from nightcrew.host.files import remove_tree
 from nightcrew.workspace.cache import discard_pristine
 from nightcrew.workspace.git.command import Git
 from nightcrew.workspace.setup.copied_files import place_copied, read_copied
@@ -57,6 +58,7 @@ def test_downloads_last_between_runs_and_only_setup_can_change_them(repo, spying
     assert (task_files.attempt("echo bad > $GOMODCACHE/seen").end == 0) == bool(hosts)
     assert set(in_copy(task_files, "cat $GOMODCACHE/seen").split()) == {"one"}
     task_files.lose_workspaces()
+    remove_tree(task_files.home.path / "caches/setups")
     assert task_files.bash("cat .venv/cached") == "one\n" * (3 if kind == "srt" else 2)
 
 
@@ -89,8 +91,8 @@ def test_of_what_setup_writes_again_only_lock_files_are_delivered_and_none_is_te
     }
 
 
-@pytest.mark.parametrize(("kind", "runs"), [("bubblewrap", 1), ("srt", 3), ("none", 3)])
-def test_setup_runs_once_for_each_path_and_every_copy_starts_from_its_result(repo, kind, runs):
+@pytest.mark.parametrize(("kind", "runs"), [("bubblewrap", 1), ("srt", 2), ("none", 2)])
+def test_setup_is_shared_by_the_roles_and_every_copy_starts_from_its_result(repo, kind, runs):
     count = "mkdir -p $GOMODCACHE; echo ran >> $GOMODCACHE/seen"
     task_files = TaskFiles(repo, f"{count}; mkdir .venv; pwd > .venv/path", kind=kind)
     look = "[ $(cat .venv/path) = $PWD ] && cat app.py ~/left; rm .venv/path; echo x | tee ~/left"

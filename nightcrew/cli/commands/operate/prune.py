@@ -22,6 +22,7 @@ from nightcrew.host.programs import programs_folder
 from nightcrew.journal import pruning
 from nightcrew.service.disk_space import space_used
 from nightcrew.service.retention import Pruner
+from nightcrew.workspace.setup.results import kept_results
 
 
 def command(
@@ -34,6 +35,9 @@ def command(
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be pruned.")] = False,
     force: Annotated[
         bool, Option("--force", help="Also delete unfinished work that cannot be put on a branch.")
+    ] = False,
+    setups: Annotated[
+        bool, Option("--setups", help="Also empty the setup cache, so that `setup` runs anew.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -60,6 +64,8 @@ def command(
             f"Run {id} is kept. {reason}\nSave a task's files with `nightcrew checkout`, or "
             f"delete them with `nightcrew prune {shlex.quote(id)} --force`."
         )
+    if setups:
+        _empty_setup_cache(session, dry_run)
     space = space_used(session.home)
     if as_json:
         sizes = {"runs": done.runs, "bodies": done.bodies, "bytes": done.size}
@@ -72,7 +78,7 @@ def command(
         say("Nothing was pruned.")
     elif runs or older_than:
         say("There is nothing to prune.")
-    else:
+    elif not setups:
         say("No run is due by a `retention.bodies`. Name runs, or give --older-than 30d.")
     if not as_json:
         say(f"Space used in {session.home.path}, and by programs in {programs_folder()}:")
@@ -80,6 +86,14 @@ def command(
             say(f"{decimal(space[part]):>10}  {part}")
     if runs and pruner.kept:
         raise Exit(1)
+
+
+def _empty_setup_cache(session: Session, dry_run: bool) -> None:
+    results = kept_results(session.home.folder("caches"))
+    for file in () if dry_run else results:
+        file.unlink(missing_ok=True)
+    verb = "Would delete" if dry_run else "Deleted"
+    say(f"{verb} {count(len(results), 'cached result')} of `setup`.")
 
 
 def _seconds(written: str) -> float:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from nightcrew.core.limits.resources import Breach
 from nightcrew.core.sizes import MB
+from nightcrew.host.platform import names_in
 from nightcrew.workspace.sandbox.limits.capacity import reserve
 
 _BLOCK = 4096
@@ -78,7 +79,7 @@ class DiskWatch:
 
     def take_back(self) -> None:
         """Delete what the command wrote, largest first, until the size is as it was."""
-        found = [each for each in _entries(self._own, opening=True) if self._is_new(each[1])]
+        found = [each for each in entries_under(self._own, opening=True) if self._is_new(each[1])]
         self._measure()
         size = self.use.size
         for path, about in sorted(found, key=_deletion_order):
@@ -126,7 +127,7 @@ class DiskWatch:
     def _walking(self, opening: bool) -> Iterator[None]:
         began, growth, sizes, linked = time.thread_time(), self.use.growth, [0, 0], set()
         for is_cache, roots in enumerate([self._own, self._caches]):
-            for _, about in _entries(roots, opening):
+            for _, about in entries_under(roots, opening):
                 if about.st_ino not in linked and (not is_cache or self._is_new(about)):
                     sizes[is_cache] += _size(about)
                     if about.st_nlink > 1:
@@ -150,7 +151,7 @@ def _deletion_order(entry: tuple[str, os.stat_result]) -> tuple[bool, bool, int]
     return _is_history(path), is_folder, -(len(path) if is_folder else _size(entry[1]))
 
 
-def _entries(roots: Sequence[Path], opening: bool) -> Iterator[tuple[str, os.stat_result]]:
+def entries_under(roots: Sequence[Path], opening: bool) -> Iterator[tuple[str, os.stat_result]]:
     """Without `opening` it passes over closed folders, which a running test may have made so."""
     paths = list(map(str, roots))
     while paths:
@@ -160,10 +161,10 @@ def _entries(roots: Sequence[Path], opening: bool) -> Iterator[tuple[str, os.sta
             if stat.S_ISDIR(about.st_mode):
                 if opening and about.st_mode & 0o500 != 0o500:
                     Path(path).chmod(about.st_mode | stat.S_IRWXU)
-                paths += [entry.path for entry in os.scandir(path)]
+                paths += [f"{path}/{name}" for name in names_in(path)]
         except OSError:
             continue
 
 
 def size_of(*roots: Path) -> int:
-    return sum(about.st_blocks * 512 for _, about in _entries(roots, opening=False))
+    return sum(about.st_blocks * 512 for _, about in entries_under(roots, opening=False))
