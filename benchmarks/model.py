@@ -42,14 +42,19 @@ class Script:
     reviews: int = 0
     news: threading.Condition = field(default_factory=threading.Condition)
 
-    def wait(self, reached: Callable[[], bool], alive: Callable[[], bool] = lambda: True) -> None:
+    def wait(
+        self,
+        reached: Callable[[], bool],
+        alive: Callable[[], bool] = lambda: True,
+        patience: float = _PATIENCE,
+    ) -> None:
         began = time.monotonic()
         while True:
             with self.news:
                 if self.news.wait_for(reached, 0.5):
                     return
             quiet = time.monotonic() - max(began, self.calls[-1].at if self.calls else 0)
-            if (quiet > _PATIENCE or not alive()) and not reached():
+            if (quiet > patience or not alive()) and not reached():
                 raise Stalled(f"stopped at turn {max(self.arrivals, default=0)}")
 
     def reach(self, turn: int, alive: Callable[[], bool] = lambda: True) -> float:
@@ -70,13 +75,16 @@ class Script:
             self.news.notify_all()
         time.sleep(self.workload.latency)
         if role == "reviewer":
-            return _use("verdict", finished, accept=True, findings=[])
+            return use("verdict", finished, accept=True, findings=[])
         if role == "summariser":
             return {"content": f"Carry on after {mark(finished)}."}
+        return self.coders_reply(body, finished)
+
+    def coders_reply(self, body: bytes, finished: int) -> Json:
         if finished < self.workload.turns:
-            return _use("bash", finished, command=self.workload.command(finished + 1))
+            return use("bash", finished, command=self.workload.command(finished + 1))
         if _offers(body, "submit"):
-            return _use("submit", finished, summary="Append the lines")
+            return use("submit", finished, summary="Append the lines")
         return {"content": "Done."}
 
 
@@ -90,10 +98,10 @@ def _role(body: bytes) -> Role:
     return "coder" if _offers(body, "bash") else "summariser"
 
 
-def _use(tool: str, turn: int, **arguments: object) -> Json:
+def use(tool: str, turn: int, **arguments: object) -> Json:
     function = {"name": tool, "arguments": json.dumps(arguments)}
-    use = {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
-    return {"content": None, "tool_calls": [use]}
+    call = {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
+    return {"content": None, "tool_calls": [call]}
 
 
 class Model(ThreadingHTTPServer):
@@ -104,9 +112,11 @@ class Model(ThreadingHTTPServer):
         self.scripts: list[Script] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def script(self, workload: Workload, keep_bodies: bool = False) -> Script:
+    def script(
+        self, workload: Workload, keep_bodies: bool = False, kind: type[Script] = Script
+    ) -> Script:
         url = f"http://127.0.0.1:{self.server_port}/{len(self.scripts)}"
-        self.scripts.append(Script(url, workload, keep_bodies))
+        self.scripts.append(kind(url, workload, keep_bodies))
         return self.scripts[-1]
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from activities.step.context import StepContext, workspaces_folder
 from activities.testing.canary import Canary
+from activities.testing.earlier_runs import note_demand
 from activities.testing.suite import Suite, SuiteRun, fresh_copy
 from nightcrew.core.test_integrity.junit import Trial, having
 from nightcrew.core.test_integrity.named_failures import named_in
@@ -48,9 +49,11 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
 
     inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
     # The fix for a stale one may lie outside the settings, so a retry must look again.
-    return once_per_run(
+    baseline = once_per_run(
         ctx, (mirror.commit, suite.command, again, *inputs), Baseline, run, lambda b: not b.stale
     )
+    note_demand(ctx, suite.command, baseline.ran.demand)
+    return baseline
 
 
 def once_per_run(

@@ -6,7 +6,8 @@ from dataclasses import replace
 from activities.step.context import StepContext
 from activities.testing.baseline import against_base
 from activities.testing.checks import Judged, judge_checks
-from activities.testing.suite import SuiteRun, fresh_copy, run_on, to_test_result
+from activities.testing.job import suite_job
+from activities.testing.suite import SuiteRun, fresh_copy, to_test_result
 from nightcrew.core.state.batches import Batch
 from nightcrew.core.state.events import BatchTested
 from nightcrew.core.state.evidence import TestResult
@@ -33,7 +34,7 @@ def check_and_test_batch(ctx: StepContext) -> Done:
             break
         own, command = _for_task(ctx, task, files), ctx.run.test_command(task)
         if command not in runs:
-            runs[command] = run_on(own, snapshot, limit, pack)
+            runs[command] = suite_job(own, snapshot, limit, pack).run()
         results[command] = result = to_test_result(own, *against_base(own, runs[command]))
         if result.outcome != "passed":
             failure = f"`{command}` {result.ending}."

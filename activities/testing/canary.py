@@ -1,13 +1,15 @@
 """Finding out by experiment whether the tests run the workspace's code, or a copy of the base's."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from activities.testing.job import Job
 from activities.testing.suite import Suite, SuiteRun, fresh_copy
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.test_integrity.canary import (
     CANARY,
     broken,
@@ -45,6 +47,55 @@ class Untested:
 
 
 @dataclass(frozen=True)
+class BrokenRun:
+    """A run of the tests with these files broken. There is none if no file was."""
+
+    sources: list[str]
+    ran: SuiteRun | None
+
+    @property
+    def demand(self) -> Demand:
+        return self.ran.demand if self.ran else Demand()
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.ran and self.ran.stopped)
+
+
+@dataclass(frozen=True)
+class Breakage:
+    """The experiments, which can begin before the result with the files intact is known."""
+
+    suite: Suite
+    workspaces: Workspaces
+    snapshot: GitId | None
+    packs: Packs
+    limit: float
+
+    def of_all(self, sources: list[str]) -> Job[BrokenRun]:
+        return self._job(ascii(sources), lambda workspace: sources)
+
+    def of_lookalikes(self, sources: list[str]) -> Job[BrokenRun] | None:
+        """Only those that `setup` may have copied. One that is seen must not hide the others."""
+
+        def suspects(workspace: Workspace) -> list[str]:
+            made = nul_split(workspace.git("ls-files", "-z", "--others"))
+            found = with_lookalikes(sources, made, _tracked(self.workspaces))
+            return found if found != sources else []
+
+        may_differ = len(sources) > 1 and self.suite.pins.setup
+        return self._job(f"some of {sources!a}", suspects) if may_differ else None
+
+    def _job(self, variant: str, choose: Callable[[Workspace], list[str]]) -> Job[BrokenRun]:
+        def work(workspace: Workspace, limit: float) -> BrokenRun:
+            sources = _break(workspace, choose(workspace))
+            return BrokenRun(sources, self.suite.run(workspace, limit) if sources else None)
+
+        where = (self.workspaces, self.snapshot, self.packs)
+        return Job(BrokenRun, self.suite.command, *where, self.limit, work, variant)
+
+
+@dataclass(frozen=True)
 class Canary:
     suite: Suite
     workspaces: Workspaces
@@ -52,22 +103,21 @@ class Canary:
     """The result with the files intact."""
     snapshot: GitId | None = None
     packs: Packs = list
+    result: Callable[[Job[BrokenRun]], BrokenRun] = Job.run
 
     def on_base(self) -> str | None:
         """Why no change could be tested, if the tests are shown to run a copy."""
-        untested = self._among(self._sources(self._tracked), every=True)
+        sources = self._sources(_tracked(self.workspaces))
+        untested = self._among(self._breakage.of_all(sources), every=True) if sources else None
         return untested.cause if untested else None
 
     def on_change(self, changed: Collection[str], seen: bool) -> Untested | None:
         """`seen` if the tests are known to run some part of the change."""
         sources = self._sources(changed)
-        if len(sources) > 1 and self.suite.pins.setup:  # One that is seen must not hide the others.
-            with self._copy() as workspace:
-                made = nul_split(workspace.git("ls-files", "-z", "--others"))
-            suspects = with_lookalikes(sources, made, self._tracked)
-            if suspects != sources and (untested := self._among(suspects)) and untested.cause:
-                return untested
-        return None if seen else self._among(sources)
+        lookalikes = self._breakage.of_lookalikes(sources)
+        if lookalikes and (untested := self._among(lookalikes)) and untested.cause:
+            return untested
+        return None if seen or not sources else self._among(self._breakage.of_all(sources))
 
     def _sources(self, paths: Collection[str]) -> list[str]:
         pins, trial = self.suite.pins, self.ran.trial
@@ -76,17 +126,18 @@ class Canary:
             return []
         return sources_among(paths, self.suite.layout, pins.setup)
 
-    def _among(self, sources: list[str], every: bool = False) -> Untested | None:
+    def _among(self, job: Job[BrokenRun], every: bool = False) -> Untested | None:
         """Break the files, and see whether the tests notice."""
-        if not sources:
+        tried = self.result(job)
+        if not tried.ran or self._notices(tried.ran):
             return None
-        with self._copy() as workspace:
-            if not (sources := _break(workspace, sources)) or self._notices(workspace):
-                return None
-            if any(source.endswith(".py") for source in sources):
+        sources, checkout, imported = tried.sources, self.suite.pins.settings.repo, []
+        if any(source.endswith(".py") for source in sources):
+            with self._copy() as workspace:
+                _break(workspace, sources)
                 self._run(workspace, prelude=_TRACED)
-            checkout = self.suite.pins.settings.repo
-            copies = copies_among(_imported(workspace), sources, self._tracked, checkout)
+                imported = list(_imported(workspace))
+        copies = copies_among(imported, sources, _tracked(self.workspaces), checkout)
         if copies:
             return Untested(
                 sources,
@@ -111,26 +162,30 @@ class Canary:
                 clean()
             _break(workspace, sources)
             if (again := set_up_offline(workspace, recipe)).end == 0:
-                return self._notices(workspace)
+                return self._notices(self._run(workspace))
         # A compiler also stops at a file that no test runs, and what ran the code built nothing.
         return every and f"Error: {CANARY}".encode() not in again.output
 
     @cached_property
-    def _tracked(self) -> set[str]:
-        mirror = self.workspaces.recipe.mirror
-        return set(mirror.git.files_of(mirror.commit))
+    def _breakage(self) -> Breakage:
+        limit = 2 * self.ran.seconds + _LEEWAY
+        return Breakage(self.suite, self.workspaces, self.snapshot, self.packs, limit)
 
-    def _notices(self, workspace: Workspace) -> bool:
-        ran = self._run(workspace)
+    def _notices(self, ran: SuiteRun) -> bool:
         now, before = ran.trial, self.ran.trial
         same = (now.code, now.outcomes, now.tally) == (before.code, before.outcomes, before.tally)
         return not same or CANARY in ran.output
 
     def _run(self, workspace: Workspace, prelude: str = "") -> SuiteRun:
-        return self.suite.run(workspace, 2 * self.ran.seconds + _LEEWAY, prelude)
+        return self.suite.run(workspace, self._breakage.limit, prelude)
 
     def _copy(self) -> AbstractContextManager[Workspace]:
         return fresh_copy(self.workspaces, self.snapshot, self.packs)
+
+
+def _tracked(workspaces: Workspaces) -> set[str]:
+    mirror = workspaces.recipe.mirror
+    return set(mirror.git.files_of(mirror.commit))
 
 
 def _break(workspace: Workspace, sources: list[str]) -> list[str]:

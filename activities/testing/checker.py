@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.planning.plans import CHECK_PASSES
 from nightcrew.core.state.pins import Pins
 from nightcrew.core.text import decode_output, encodable, listed
@@ -37,12 +38,14 @@ class Checked:
     """All the files as the commands left them."""
     rewritten: list[str]
     """Those of the change that differ there."""
+    demand: Demand
 
 
 def run_checks(pins: Pins, workspace: Workspace, own: Collection[str], limit: float) -> Checked:
     """`own` are the files of the change. A formatter may fail once, because it rewrote a file."""
     git, own, runs = workspace.git, set(own), dict[str, CheckRun]()
     start = tree = workspace.marker.index.tree
+    demand = Demand()
     files = cache(lambda: set(git.files_of(start)))
     (workspace.path / "tmp" / _OWN).unlink(missing_ok=True)  # `setup` may have left a link there.
     (workspace.path / "tmp" / _OWN).write_bytes(nul_joined(sorted(own)))
@@ -57,6 +60,7 @@ def run_checks(pins: Pins, workspace: Workspace, own: Collection[str], limit: fl
         began = tree
         for command in dict.fromkeys(pins.settings.check):
             finished = workspace.bash(pins.in_workdir(command), limit)
+            demand = demand.then(finished.demand)
             wrote, earlier = rewritten(tree, tree := workspace.take()), runs.get(command)
             others = {*map(encodable, wrote - own), *(earlier.rewrote if earlier else ())}
             runs[command] = run = CheckRun(
@@ -73,4 +77,4 @@ def run_checks(pins: Pins, workspace: Workspace, own: Collection[str], limit: fl
         changed, passed = rewritten(began, tree), all(run.code == 0 for run in runs.values())
         if not changed or (passed and changed.isdisjoint(own)):
             break
-    return Checked(list(runs.values()), tree, sorted(rewritten(start, tree) & own))
+    return Checked(list(runs.values()), tree, sorted(rewritten(start, tree) & own), demand)

@@ -1,16 +1,20 @@
 """Judging the `check` commands on a change, and taking in what their formatters rewrite."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from activities.step.context import StepContext
 from activities.testing.baseline import once_per_run
 from activities.testing.checker import CheckRun, run_checks
+from activities.testing.earlier_runs import note_demand, note_pass
+from activities.testing.job import Job
+from activities.testing.scheduler import Scheduler
 from activities.testing.suite import fresh_copy
 from activities.tools.change import describe_change
 from nightcrew.core.house_rules.configuration import CheckConfiguration, with_base_settings
 from nightcrew.core.house_rules.output import new_findings
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.limits.resources import remedy
 from nightcrew.core.state.evidence import CheckResult, Rewrite, TestResult
 from nightcrew.core.text import encodable, listed, one_line
@@ -19,6 +23,7 @@ from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.git.texts import read_texts
+from nightcrew.workspace.workspace import Workspace
 
 _FILES_NAMED = 50
 
@@ -28,6 +33,21 @@ class BaseChecks:
     runs: list[CheckRun]
     litter: list[str]
     """The files that they write."""
+    demand: Demand = field(default_factory=Demand)
+
+
+@dataclass(frozen=True)
+class ChecksRun:
+    """A run of all the checks on a change, before it is judged."""
+
+    runs: list[CheckRun]
+    snapshot: GitId
+    demand: Demand
+    stopped: bool
+    pack: bytes = b""
+    rewritten: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """All those of the snapshot, if a check has failed."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +69,10 @@ def checks_at(ctx: StepContext, mirror: Mirror) -> BaseChecks:
 
     def run() -> BaseChecks:
         with fresh_copy(ctx.workspaces_on(mirror)) as workspace:
-            runs = run_checks(pins, workspace, (), max(settings.timeouts.test)).runs
+            checked = run_checks(pins, workspace, (), max(settings.timeouts.test))
             workspace.git("read-tree", workspace.marker.index.origin)  # Snapshots took them in.
             litter = workspace.snapshots.artefacts.left_by_tests()
-        return BaseChecks(runs, list(map(encodable, litter)))
+        return BaseChecks(checked.runs, list(map(encodable, litter)), checked.demand)
 
     if not settings.check:
         return BaseChecks([], [])
@@ -64,13 +84,19 @@ def checks_at(ctx: StepContext, mirror: Mirror) -> BaseChecks:
         settings.timeouts.test,
     )
     # A program that is missing may be installed, and a limit raised, before a retry.
-    return once_per_run(
+    base = once_per_run(
         ctx,
         (mirror.commit, *inputs),
         BaseChecks,
         run,
         lambda b: not any(r.code == 127 or remedy(r.ending) for r in b.runs),
     )
+    note_demand(ctx, _command(ctx), base.demand)
+    return base
+
+
+def _command(ctx: StepContext) -> str:
+    return "; ".join(ctx.run.settings.check)
 
 
 def as_result(ctx: StepContext, run: CheckRun) -> CheckResult:
@@ -80,20 +106,42 @@ def as_result(ctx: StepContext, run: CheckRun) -> CheckResult:
     return CheckResult(command=run.command, outcome="failed", ending=run.ending, output=output)
 
 
-def judge_checks(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> Judged:
-    if not ctx.run.settings.check:
-        return Judged((), snapshot)
-    with fresh_copy(ctx.workspaces, snapshot, lambda: [*ctx.packs(), *more]) as workspace:
-        if workspace.failed_setup:  # The tests will say so.
-            return Judged((), snapshot)
+def checks_job(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> Job[ChecksRun]:
+    def work(workspace: Workspace, limit: float) -> ChecksRun:
+        if failed := workspace.failed_setup:  # The tests will say so.
+            return ChecksRun([], snapshot, Demand(), stopped=not isinstance(failed.end, int))
         git, origin = workspace.git, workspace.marker.index.origin
         checked = run_checks(ctx.run.pins, workspace, git.changed(origin, snapshot), limit)
-        files, new, pack = git.files_of(snapshot), snapshot, b""
+        runs, new, pack = checked.runs, snapshot, b""
         if checked.rewritten:
             new = ScratchRepo(git, origin).with_paths(snapshot, checked.tree, checked.rewritten)
             pack = pack_between(git, snapshot, new)
-    results = tuple(_against_base(ctx, run, files) for run in checked.runs)
-    return Judged(results, new, pack, tuple(map(encodable, checked.rewritten)))
+        stopped = any(run.code is None for run in runs)
+        files = tuple(git.files_of(snapshot)) if any(run.has_failed for run in runs) else ()
+        rewritten = tuple(map(encodable, checked.rewritten))
+        return ChecksRun(runs, new, checked.demand, stopped, pack, rewritten, files)
+
+    def packs() -> list[bytes]:
+        return [*ctx.packs(), *more]
+
+    return Job(ChecksRun, _command(ctx), ctx.workspaces, snapshot, packs, limit, work)
+
+
+def judge_checks(
+    ctx: StepContext,
+    snapshot: GitId,
+    limit: float,
+    *more: bytes,
+    scheduler: Scheduler | None = None,
+) -> Judged:
+    if not ctx.run.settings.check:
+        return Judged((), snapshot)
+    job = checks_job(ctx, snapshot, limit, *more)
+    ran = scheduler.result(job) if scheduler else job.run()
+    if ran.runs and not (ran.rewritten or ran.stopped or any(r.has_failed for r in ran.runs)):
+        note_pass(ctx, job, ran)
+    results = tuple(_against_base(ctx, run, ran.files) for run in ran.runs)
+    return Judged(results, ran.snapshot, ran.pack, ran.rewritten)
 
 
 def _against_base(ctx: StepContext, run: CheckRun, files: Sequence[str]) -> CheckResult:
@@ -119,8 +167,7 @@ def take_rewrite(ctx: StepContext, judged: Judged) -> Rewrite | CheckResult:
         diff = scratch.readable_diff(tree)
         if not diff or (secret := ctx.secrets.added_by(diff)):
             ending = f"wrote the secret {secret} into it" if diff else "undid the whole change"
-            command = "; ".join(ctx.run.settings.check)
-            return CheckResult(command=command, outcome="failed", ending=ending)
+            return CheckResult(command=_command(ctx), outcome="failed", ending=ending)
         return Rewrite(
             change=describe_change(ctx, scratch, judged.snapshot, tree),
             pack=ctx.keep(pack_between(scratch.git, current, judged.snapshot)),
@@ -144,31 +191,48 @@ def as_test_result(ctx: StepContext, failed: Sequence[CheckResult]) -> TestResul
     )
 
 
-def ways_round_checks(
-    ctx: StepContext, scratch: ScratchRepo, snapshot: GitId
-) -> tuple[list[str], TestResult | None]:
-    """How a change alters the checks, and how they fail on it with the base's configuration."""
+@dataclass(frozen=True)
+class AlteredChecks:
+    ways: list[str]
+    """How a change alters the checks, as far as its text shows."""
+    put_back: list[str] = field(default_factory=list)
+    """Its files that may configure them. Empty if nothing can be learnt by putting them back."""
+    tree: GitId = ""
+    """The change, with those as the base has them."""
+    pack: bytes = b""
+
+
+def altered_checks(ctx: StepContext, scratch: ScratchRepo, snapshot: GitId) -> AlteredChecks:
     pins, start = ctx.run.pins, ctx.task.files.start
     if not (pins.settings.check and start):
-        return [], None
+        return AlteredChecks([])
     read = partial(read_texts, scratch.git, start.snapshot)
     configuration = CheckConfiguration(pins.settings.check, pins.workdir, read)
     edits = scratch.edits(start.snapshot, snapshot, configuration.may_hold)
     ways = list(configuration.changes(edits))
     texts = {e.path: text for e in edits if (text := with_base_settings(e)) is not None}
     if not (edits := [e for e in edits if e.path not in texts or texts[e.path] != e.after]):
-        return ways, None
+        return AlteredChecks(ways)
     put_back = [edit.path for edit in edits]
     texts = {path: texts[path] for path in put_back if path in texts}
     tree = scratch.with_paths(snapshot, start.snapshot, put_back, texts)
     if tree == start.snapshot:
+        return AlteredChecks(ways)
+    return AlteredChecks(ways, put_back, tree, pack_between(scratch.git, snapshot, tree))
+
+
+def ways_round_checks(
+    ctx: StepContext, altered: AlteredChecks, scheduler: Scheduler
+) -> tuple[list[str], TestResult | None]:
+    """How a change alters the checks, and how they fail on it with the base's configuration."""
+    ways, put_back, limit = altered.ways, altered.put_back, max(ctx.run.settings.timeouts.test)
+    if not put_back:
         return ways, None
-    pack = pack_between(scratch.git, snapshot, tree)
-    judged = judge_checks(ctx, tree, max(pins.settings.timeouts.test), pack)
+    judged = judge_checks(ctx, altered.tree, limit, altered.pack, scheduler=scheduler)
     before = f"With {listed(put_back)} as on the base commit"
     if failed := judged.failed:
         commands = listed([f"`{check.command}`" for check in failed])
         return [*ways, f"{before}, it fails {commands}."], as_test_result(ctx, failed)
     if unformatted := [path for path in judged.rewritten if path not in put_back]:
-        ways.append(f"{before}, the checks rewrite {listed(unformatted)}.")
+        return [*ways, f"{before}, the checks rewrite {listed(unformatted)}."], None
     return ways, None

@@ -1,61 +1,91 @@
 """Checking a pass: the old tests run against the new code, and the new tests against the old."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
-from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
 from activities.testing.baseline import base_trial
-from activities.testing.canary import Canary
-from activities.testing.checks import ways_round_checks
-from activities.testing.suite import Suite, SuiteRun, run_on, to_test_result
+from activities.testing.canary import Breakage, Canary
+from activities.testing.checks import altered_checks, checks_job, ways_round_checks
+from activities.testing.job import Job
+from activities.testing.scheduler import Scheduler
+from activities.testing.suite import Suite, SuiteRun, to_test_result
+from activities.testing.variants import Variants
 from nightcrew.core.errors import Problem
-from nightcrew.core.state.evidence import IntegrityReport, Round, TesterWork, TestResult
+from nightcrew.core.state.evidence import IntegrityReport, Round, TestResult
 from nightcrew.core.test_integrity.assertions import changed_assertions
+from nightcrew.core.test_integrity.canary import sources_among
 from nightcrew.core.test_integrity.excerpts import failures_in
 from nightcrew.core.test_integrity.junit import Trial, having, lost_tests, only_misses_the_new_tests
-from nightcrew.core.test_integrity.layout import Layout
-from nightcrew.core.test_integrity.tampering import SuiteEdits, concerns_tests
+from nightcrew.core.test_integrity.summaries import read_summaries
 from nightcrew.core.text import encodable, listed
-from nightcrew.core.values import GitId
-from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
-from nightcrew.workspace.git.packs import pack_between, unpack
+from nightcrew.workspace.git.changes import open_scratch_repo
 
 _KEPT = 20
 _Without = Literal["fail", "pass", "unknown"]
 
 
-def check_integrity(ctx: StepContext, passed: SuiteRun, rewritten: list[str]) -> IntegrityReport:
-    task = ctx.task
-    assert task.files.start
+def integrity_jobs(ctx: StepContext) -> Iterator[Job[Any]]:
+    """What `check_integrity` is likely to ask for, should the tests pass."""
+    limit, work = max(ctx.run.settings.timeouts.test), ctx.task.checks.tester_work
     with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
-        snapshot = task.checks.rounds[-1].change.snapshot
-        comparison = _Comparison(ctx, scratch, task.files.start.snapshot, snapshot, passed.trial)
+        variants = Variants.of(ctx, scratch)
+        jobs: list[Job[Any] | None] = [variants.old_tests()]
+        if work:
+            jobs.append(variants.as_the_tester_wrote(work).old_tests())
+        if (altered := altered_checks(ctx, scratch, variants.snapshot)).put_back:
+            jobs.append(checks_job(ctx, altered.tree, limit, altered.pack))
+        breakage = Breakage(Suite.of(ctx), ctx.workspaces, variants.snapshot, ctx.packs, limit)
+        sources = sources_among(variants.changed, variants.layout, ctx.run.pins.setup)
+        sources = sources if _may_need_a_canary(ctx) else []
+        jobs.append(breakage.of_lookalikes(sources))
+        if new_tests := variants.new_tests():  # If they fail without the code, they run it.
+            jobs.append(replace(new_tests, lets_go_on=lambda ran: ran.trial.passes(None)))
+        if sources:
+            jobs.append(breakage.of_all(sources))
+    yield from filter(None, jobs)
+
+
+def _may_need_a_canary(ctx: StepContext) -> bool:
+    """Only a runner that says what it ran does, or a `setup`. The base shows what to expect."""
+    if not (base := ctx.task.checks.baseline) or Suite.of(ctx).is_empty:
+        return False
+    printed = ctx.kept(base.output).decode(errors="replace")
+    return bool(ctx.run.pins.setup or base.cases or read_summaries(printed))
+
+
+def check_integrity(ctx: StepContext, passed: SuiteRun, scheduler: Scheduler) -> IntegrityReport:
+    with open_scratch_repo(ctx.mirror, ctx.packs()) as scratch:
+        variants = Variants.of(ctx, scratch)
+        comparison = _Comparison(ctx, variants, passed.trial, scheduler)
         report = _of_existing_tests(ctx, comparison)
         without, printed = comparison.without_the_rest()
-        changed = scratch.git.changed(comparison.origin, snapshot, "AM")
+        canary = Canary(
+            Suite.of(ctx), ctx.workspaces, passed, variants.snapshot, ctx.packs, scheduler.result
+        )
         return report.but(
-            test_files=tuple(map(encodable, comparison.suite_edits.files[:_KEPT])),
+            test_files=tuple(map(encodable, variants.suite_edits.files[:_KEPT])),
             without=without,
             failures=ctx.keep(failures_in(printed)) if without == "fail" else None,
-            unseen=_unseen(ctx, passed, changed, seen=without == "fail"),
-            rewritten=tuple(rewritten[:_KEPT]),
+            unseen=_unseen(canary, variants.changed, seen=without == "fail"),
+            rewritten=passed.overwrote[:_KEPT],
         )
 
 
 def _of_existing_tests(ctx: StepContext, comparison: "_Comparison") -> IntegrityReport:
-    rounds, edits, testers_reason = ctx.task.checks.rounds, [comparison.suite_edits], ""
+    variants = comparison.variants
+    rounds, edits, testers_reason = ctx.task.checks.rounds, [variants.suite_edits], ""
     tampering, base_tests = comparison.tampering()
     if work := ctx.task.checks.tester_work:
-        against_tester = _as_the_tester_wrote(comparison, work)
+        against_tester = replace(comparison, variants=variants.as_the_tester_wrote(work))
         ways, failed = against_tester.tampering()
         tampering += [f"Against the tester: {way}" for way in ways if way not in tampering]
-        base_tests, edits = base_tests or failed, [*edits, against_tester.suite_edits]
+        base_tests, edits = base_tests or failed, [*edits, against_tester.variants.suite_edits]
         testers_reason = "" if ways else work.changed_tests
-    ways, failed = ways_round_checks(ctx, comparison.scratch, comparison.snapshot)
+    altered = altered_checks(ctx, variants.scratch, variants.snapshot)
+    ways, failed = ways_round_checks(ctx, altered, comparison.scheduler)
     tampering, base_tests = [*tampering, *ways], base_tests or failed
     if not (tampering or testers_reason or any(round.changed_tests for round in rounds)):
         return IntegrityReport()
@@ -79,87 +109,44 @@ def _coders_reason(rounds: Sequence[Round], tampering: list[str]) -> str:
     return given.changed_tests if given and stands else ""
 
 
-def _unseen(ctx: StepContext, passed: SuiteRun, changed: list[str], seen: bool) -> tuple[str, ...]:
-    snapshot = ctx.task.checks.rounds[-1].change.snapshot
-    canary = Canary(Suite.of(ctx), ctx.workspaces, passed, snapshot, ctx.packs)
+def _unseen(canary: Canary, changed: list[str], seen: bool) -> tuple[str, ...]:
     untested = canary.on_change(changed, seen)
     if untested and untested.cause:
         raise Problem(untested.cause)
     return tuple(map(encodable, untested.sources[:_KEPT])) if untested else ()
 
 
-def _as_the_tester_wrote(comparison: "_Comparison", work: TesterWork) -> "_Comparison":
-    """The same comparison, as though the base had had the tester's tests."""
-    scratch = comparison.scratch
-    unpack(scratch.git, [this_worker().journal.blob(work.pack)], like=work.tree)
-    return replace(
-        comparison,
-        origin=scratch.with_paths(comparison.origin, work.tree, work.files),
-        of_base=False,
-    )
-
-
 @dataclass(frozen=True)
 class _Comparison:
     ctx: StepContext
-    scratch: ScratchRepo
-    origin: GitId
-    snapshot: GitId
+    variants: Variants
     passed: Trial
-    of_base: bool = True
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Suite.of(self.ctx).layout
-
-    @cached_property
-    def suite_edits(self) -> SuiteEdits:
-        wanted = partial(concerns_tests, self.layout)
-        edits = self.scratch.edits(self.origin, self.snapshot, wanted)
-        listing = self.scratch.git.files_of(self.origin) if edits else []
-        tests = [p for p in listing if self.layout.kind(p) in ("test", "script")]
-        return SuiteEdits(self.layout, edits, tests)
+    scheduler: Scheduler
 
     def tampering(self) -> tuple[list[str], TestResult | None]:
         """Each way in which it gets round the base's tests, and their run if that failed."""
-        found = list(self.suite_edits.tampering()) if self._base_has_tests else []
+        variants = self.variants
+        found = list(variants.suite_edits.tampering()) if variants.base_has_tests else []
         if self.ctx.run.settings.tests.junit:
             found += lost_tests(base_trial(self.ctx).outcomes, self.passed.outcomes)
-        if not self._base_has_tests:
+        if not (job := variants.old_tests()):
             return found, None
-        # A new file stays if the command names it, since the command could not run without it.
-        edits = [e for e in self.suite_edits.test_only if e.before or not self.layout.names(e.path)]
-        put_back = [edit.path for edit in edits]
-        tree = self.scratch.with_paths(
-            self.snapshot, self.origin, put_back, self.suite_edits.with_base_runners
-        )
-        known = self.of_base and tree == self.origin and base_trial(self.ctx).passes(None)
-        if tree == self.snapshot or known:
-            return found, None
-        ran = self._run(tree)
+        ran = self.scheduler.result(job)
         missed = ran.trial.ran_nothing or only_misses_the_new_tests(ran.output)
         if missed or ran.trial.passes(self.passed):
             return found, None
         failing = ran.trial.new_failures(self.passed)
         which = f": {listed(failing)}" if failing else ""
-        whose = "they stood before the change" if self.of_base else "it wrote them"
-        found.append(
-            f"The tests as {whose} fail against {'it' if self.of_base else 'the change'}{which}."
-        )
+        whose = "they stood before the change" if variants.of_base else "it wrote them"
+        what = "it" if variants.of_base else "the change"
+        found.append(f"The tests as {whose} fail against {what}{which}.")
         return found, to_test_result(self.ctx, ran, self.passed)
 
     def without_the_rest(self) -> tuple[_Without | None, str]:
         """How the change's tests fare against the base's code, and what they print."""
-        tests = [edit.path for edit in self.suite_edits.test_only]
-        written = (
-            e for e in self.suite_edits.test_only if e.after and self.layout.kind(e.path) == "test"
-        )
-        if not any(written):
+        if not (job := self.variants.new_tests()):
             return None, ""
-        tree = self.scratch.with_paths(self.origin, self.snapshot, tests)
-        if tree == self.snapshot:
-            return None, ""
-        ran = self._run(tree)
+        ran = self.scheduler.result(job)
         return None if ran.over_limit else self._judge_without(ran.trial), ran.output
 
     def _judge_without(self, trial: Trial) -> _Without:
@@ -173,16 +160,3 @@ class _Comparison:
             return "fail" if fixed else "pass"
         alike = (trial.code, trial.hides_failures) == (base.code, base.hides_failures)
         return "unknown" if alike and not trial.new_failures(base) else "fail"
-
-    @cached_property
-    def _base_has_tests(self) -> bool:
-        """A change that brings the first tests, and sets up their runner, gets round nothing."""
-        changed = self.suite_edits
-        had = (
-            e.old.tests or (e.before and e.path in changed.with_base_runners) for e in changed.edits
-        )
-        return bool(changed.tests) or any(had)
-
-    def _run(self, tree: GitId) -> SuiteRun:
-        pack = pack_between(self.scratch.git, self.snapshot, tree)
-        return run_on(self.ctx, tree, max(self.ctx.run.settings.timeouts.test), pack)

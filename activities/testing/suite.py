@@ -4,10 +4,11 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from activities.step.context import StepContext
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.limits.resources import Breach
 from nightcrew.core.state.evidence import Cases, TestResult
 from nightcrew.core.state.pins import Pins
@@ -35,6 +36,13 @@ class SuiteRun:
     on: str
     seconds: float
     over_limit: bool = False
+    demand: Demand = field(default_factory=Demand)
+    overwrote: tuple[str, ...] = ()
+    """The change's new files that it wrote to."""
+
+    @property
+    def stopped(self) -> bool:
+        return self.trial.code is None
 
 
 @dataclass(frozen=True)
@@ -84,23 +92,19 @@ class Suite:
         timed_out = finished.end == "timed_out" and not workspace.failed_setup
         if over_limit := isinstance(finished.end, Breach):
             on = ""  # It says nothing of how these files do, so a later pass is not flaky.
-        return SuiteRun(trial, timed_out, ending, output, on, awake() - started, over_limit)
+        seconds = awake() - started
+        return SuiteRun(trial, timed_out, ending, output, on, seconds, over_limit, finished.demand)
 
 
 @contextmanager
 def fresh_copy(
-    workspaces: Workspaces, snapshot: GitId | None = None, packs: Packs = list
+    workspaces: Workspaces, snapshot: GitId | None = None, packs: Packs = list, place: str = "test"
 ) -> Iterator[Workspace]:
     try:
-        with workspaces.open("test", snapshot, packs, fresh=True) as workspace:
+        with workspaces.open(place, snapshot, packs, fresh=True) as workspace:
             yield workspace
     finally:
-        workspaces.discard("test")
-
-
-def run_on(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> SuiteRun:
-    with fresh_copy(ctx.workspaces, snapshot, lambda: [*ctx.packs(), *more]) as workspace:
-        return Suite.of(ctx).run(workspace, limit)
+        workspaces.discard(place)
 
 
 def to_test_result(ctx: StepContext, ran: SuiteRun, base: Trial | None) -> TestResult:

@@ -13,6 +13,7 @@ from benchmarks.measures import (
     oversized,
     second_night,
     snapshots,
+    submission,
     subscriptions,
     tokens,
 )
@@ -29,6 +30,7 @@ MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "merges": merge_queue.merges,
     "following": following.following,
     "second-night": second_night.second_night,
+    "submit": submission.submit,
     "snapshot": snapshots.snapshot,
     "startup": commands.startup,
     "subscriptions": subscriptions.subscriptions,

@@ -1,8 +1,12 @@
 """`run_tests`: run the checks and the tests on a clean copy, as a submission will be tested."""
 
+from dataclasses import replace
+
 from activities.testing.baseline import against_base
-from activities.testing.checks import Judged, failures_text, judge_checks
-from activities.testing.suite import run_on
+from activities.testing.checks import Judged, checks_job, failures_text, judge_checks
+from activities.testing.earlier_runs import note_pass
+from activities.testing.job import suite_job
+from activities.testing.scheduler import Scheduler
 from activities.tools.context import ToolContext
 from activities.tools.output import command_output
 from nightcrew.core.state.events import TestsTried
@@ -17,8 +21,14 @@ class Arguments(Value):
 
 def run(ctx: ToolContext, args: Arguments) -> str:
     limit = min(max(ctx.run.settings.timeouts.test), ctx.time_left)
-    judged = judge_checks(ctx.step, str(ctx.task.files.snapshot), limit)
-    tests = _test(ctx, judged, limit)
+    # The coder may be asking again to find out whether the tests are flaky.
+    snapshot, scheduler = str(ctx.task.files.snapshot), Scheduler(ctx.step, recall=False)
+    if ctx.run.settings.check:
+        checks = checks_job(ctx.step, snapshot, limit)
+        checks = replace(checks, lets_go_on=lambda ran: not ran.rewritten)
+        scheduler.run_together([checks, suite_job(ctx.step, snapshot, limit)])
+    judged = judge_checks(ctx.step, snapshot, limit, scheduler=scheduler)
+    tests = _test(ctx, judged, limit, scheduler)
     if judged.rewritten:
         ctx.remarks.append(f"When you submit, the checks will rewrite {listed(judged.rewritten)}.")
     if not judged.failed:
@@ -31,10 +41,12 @@ def run(ctx: ToolContext, args: Arguments) -> str:
     return f"{tests}\n\n{shown}\n[The checks did not pass.]"
 
 
-def _test(ctx: ToolContext, judged: Judged, limit: float) -> str:
+def _test(ctx: ToolContext, judged: Judged, limit: float, scheduler: Scheduler) -> str:
     task, packs = ctx.task, filter(None, [judged.pack])
-    ran, base = against_base(ctx.step, run_on(ctx.step, judged.snapshot, limit, *packs))
-    passed = ran.trial.passes(base)
+    unjudged = scheduler.result(job := suite_job(ctx.step, judged.snapshot, limit, *packs))
+    ran, base = against_base(ctx.step, unjudged)
+    if passed := ran.trial.passes(base):
+        note_pass(ctx.step, job, unjudged)
     ctx.failed = passed == task.writes_tests  # A tester's tests are meant to fail.
     if not (ran.timed_out or ran.over_limit):
         ctx.events.append(TestsTried(task=task.id, on=ran.on, passed=passed))

@@ -16,7 +16,7 @@ from pydantic import (
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.commit import CommitSettings
-from nightcrew.core.settings.fields import Patterns, Text, Variable, any_case_matcher
+from nightcrew.core.settings.fields import Count, Patterns, Text, Variable, any_case_matcher
 from nightcrew.core.settings.follow import FollowSettings
 from nightcrew.core.settings.forge import ForgeSettings
 from nightcrew.core.settings.limits import Budget, Detectors, Limits, Retry, Timeouts
@@ -54,6 +54,8 @@ class Gate(Value):
 class Tests(Value):
     junit: Text | None = None
     paths: Patterns = ()
+    # Left out when unset, since an older worker refuses a field that it does not know.
+    concurrency: Count | None = Field(default=None, exclude_if=lambda count: count is None)
 
     @field_validator("junit")
     @classmethod

@@ -144,15 +144,31 @@ def process_limits() -> list[int]:
 
 def cgroup_limits(controller: str, *files: str, root: Path = Path("/")) -> Iterator[int]:
     """Those that these files set on this process's cgroup and above it, in version 1 or 2."""
+    for group, name in product(_cgroups(controller, root), files):
+        with suppress(OSError, ValueError):
+            yield int((group / name).read_text())
+
+
+def usable_cores(root: Path = Path("/")) -> float:
+    """Those that this process may run on, or its cgroup's quota if that is less."""
+    cores: list[float] = [os.cpu_count() or 1]
+    if sys.platform == "linux":
+        cores.append(len(os.sched_getaffinity(0)))
+    versions = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    for group, names in product(_cgroups("cpu", root), versions):
+        with suppress(OSError, ValueError):  # No quota is `max`, or -1.
+            quota, period = (int(n) for name in names for n in (group / name).read_text().split())
+            cores += [quota / period] * (quota > 0)
+    return min(cores)
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers in ("", controller):
-                for group, name in product([Path(path), *Path(path).parents], files):
-                    with suppress(OSError, ValueError):
-                        yield int(
-                            Path(f"{root}/sys/fs/cgroup/{controllers}{group}/{name}").read_text()
-                        )
+            if not controllers or controller in controllers.split(","):
+                for group in (Path(path), *Path(path).parents):
+                    yield Path(f"{root}/sys/fs/cgroup/{controllers}{group}")
 
 
 class Memory(NamedTuple):

@@ -10,13 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import psutil
 
 from nightcrew.core.durations import format_duration
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.limits.resources import Breach
 from nightcrew.host.awake_clock import awake
 from nightcrew.host.files import Cancelled
@@ -53,6 +54,7 @@ class Finished:
     limit: float
     written: int = 0
     """The bytes that the kernel saw it write to a disk."""
+    demand: Demand = field(default_factory=Demand)
 
     @property
     def ending(self) -> str:
@@ -95,7 +97,7 @@ class _Child:
     """Unlike `Popen`, it keeps the kernel's account of a process that has ended."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self._process, self.written = process, 0
+        self._process, self.written, self.cpu_seconds = process, 0, 0.0
 
     def wait(self, seconds: float) -> int | None:
         deadline, pause = time.monotonic() + seconds, 0.0001
@@ -104,6 +106,7 @@ class _Child:
             if pid:
                 self._process.returncode = os.waitstatus_to_exitcode(status)
                 self.written = usage.ru_oublock * 512
+                self.cpu_seconds = usage.ru_utime + usage.ru_stime
             elif time.monotonic() >= deadline:
                 return None
             else:
@@ -119,7 +122,7 @@ def run(
     keep: int = KEPT_BYTES,
     watch: Watch | None = None,
 ) -> Finished:
-    process = _start(launch, stdin)
+    started, process = awake(), _start(launch, stdin)
     assert process.stdout
     child, capture, pipe = _Child(process), _Capture(keep), process.stdout.fileno()
     with process.stdout, Tree(process.pid, launch.env.get(MARK)) as tree:
@@ -137,7 +140,9 @@ def run(
         for _ in range(16):  # What is still in the pipe.
             if not _read(pipe, capture, wait=0):
                 break
-    return Finished(end, capture.kept(), limit, child.written)
+    demand = Demand(awake() - started, child.cpu_seconds)
+    demand = demand.at_least(watch.seen) if watch else demand
+    return Finished(end, capture.kept(), limit, child.written, demand)
 
 
 def _start(launch: Launch, stdin: bytes) -> subprocess.Popen[bytes]:

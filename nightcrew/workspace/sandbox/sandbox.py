@@ -52,6 +52,12 @@ class Sandbox:
     def backend(self) -> Backend:
         return backend_for(self.settings)
 
+    @property
+    def is_sealed(self) -> bool:
+        """Whether a command can reach no file, port or host that another command can change."""
+        shares = {"writes", "loopback"} & self.backend.gaps.keys()
+        return not (shares or self.settings.allow_hosts or self.settings.forward_ports)
+
     @cached_property
     def downloads(self) -> Downloads:
         """Each kind has a cache of its own, since a command with no sandbox can write to it."""

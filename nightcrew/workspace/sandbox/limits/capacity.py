@@ -12,6 +12,8 @@ from nightcrew.core.settings import SandboxSettings
 from nightcrew.core.sizes import GB
 from nightcrew.host.platform import cgroup_limits, process_limits
 
+TOGETHER = 0.8
+"""The part of the machine that all of a worker's commands may take."""
 _MOST_PROCESSES = 8192
 
 

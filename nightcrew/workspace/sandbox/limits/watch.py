@@ -6,12 +6,14 @@ reserve far more of both than they use.
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import psutil
 
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.limits.resources import Amounts, Breach, Resource
 from nightcrew.host import platform
-from nightcrew.workspace.sandbox.limits.capacity import capacity, reserve
+from nightcrew.workspace.sandbox.limits.capacity import TOGETHER, capacity, reserve
 from nightcrew.workspace.sandbox.limits.disk import DiskWatch
 from nightcrew.workspace.sandbox.limits.tree import Tree
 
@@ -22,12 +24,15 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 _PAUSE_PER_COST = 20
 """All the watches together take about a twentieth of one core."""
 _FILES_EVERY = 0.5
-_TOGETHER = 0.8
-"""The part of the machine that all of a worker's commands may take."""
 _SESSIONS_AFTER = 10.0
 """Linux lets a user lower ten sessions a second, so that is kept for the longer commands."""
 
 _running: dict["Watch", Amounts] = {}
+
+
+def in_use(resource: Resource) -> int:
+    """By all of this worker's commands."""
+    return sum(used[resource] for used in _running.copy().values())
 
 
 class Watch:
@@ -37,6 +42,15 @@ class Watch:
         self._due = self._started + _SHORTEST_PAUSE
         self._held = platform.HeldFiles(0, 0)
         self._lowered: set[int] = set()
+        self._peak: Amounts = {"memory": 0, "processes": 0}
+        self._cpu_seconds: dict[int, float] = {}
+        """The kernel's account of a command leaves out the daemons that it started."""
+
+    @property
+    def seen(self) -> Demand:
+        """What the command has taken, as far as the looks have shown."""
+        peak, disk = self._peak, self._disk.use.size + self._disk.use.growth
+        return Demand(0, sum(self._cpu_seconds.values()), peak["memory"], peak["processes"], disk)
 
     def __enter__(self) -> "Watch":
         return self
@@ -54,6 +68,9 @@ class Watch:
         pids = [process.pid for process in processes]
         if now - self._files_seen > _FILES_EVERY:
             self._held, self._files_seen = platform.held_files(pids), now
+            for process in processes:
+                with suppress(psutil.Error):
+                    self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
         if now - self._started > _SESSIONS_AFTER:
             self._lowered |= platform.lower_sessions(pids, NICE, done=self._lowered)
         breach = self._check(pids)
@@ -65,6 +82,7 @@ class Watch:
     def _check(self, pids: Sequence[int]) -> Breach | None:
         """The rough count has a page once for each process that shares it, so it is never less."""
         rough = self._count(pids, exactly=False)
+        self._peak = {name: max(peak, rough[name]) for name, peak in self._peak.items()}
         # Beside others, a count that is far too high could get one of them killed.
         may_mislead = (
             len(_running) > 1 and rough["memory"] > capacity()["memory"] // len(_running) // 2
@@ -98,7 +116,7 @@ class Watch:
         if amounts[self] < max(amounts.values()):
             return False
         machine = capacity()[resource]
-        if sum(amounts.values()) > max(_TOGETHER * machine, self._limits[resource]):
+        if sum(amounts.values()) > max(TOGETHER * machine, self._limits[resource]):
             return True
         if resource != "memory" or amounts[self] < reserve(machine):
             return False

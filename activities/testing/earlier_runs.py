@@ -1,0 +1,59 @@
+"""What a run's tests and checks have shown on this host: what they take, and which files pass.
+
+These files only save time. Without them, everything is run, one thing at a time.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from activities.step.context import StepContext, workspaces_folder
+from activities.testing.job import Job, R
+from nightcrew.core.limits.demand import Demand
+from nightcrew.core.values import digest
+
+T = TypeVar("T")
+
+
+def note_demand(ctx: StepContext, command: str, demand: Demand) -> None:
+    """The most is kept, since a run that fails may end early."""
+    known = demand_of(ctx, command)
+    if (most := demand.at_least(known or demand)) != known:
+        _write(_demand_file(ctx, command), Demand, most)
+
+
+def demand_of(ctx: StepContext, command: str) -> Demand | None:
+    return _read(_demand_file(ctx, command), Demand)
+
+
+def note_pass(ctx: StepContext, job: Job[R], result: R) -> None:
+    """A failure is not kept: if the same files then pass, that shows the tests to be flaky."""
+    note_demand(ctx, job.command, result.demand)
+    if job.workspaces.recipe.sandbox.is_sealed:  # Otherwise the files are not all that it reads.
+        _write(_pass_file(ctx, job), job.kind, result)
+
+
+def earlier_pass(ctx: StepContext, job: Job[R]) -> R | None:
+    return _read(_pass_file(ctx, job), job.kind)
+
+
+def _demand_file(ctx: StepContext, command: str) -> Path:
+    return workspaces_folder(ctx.run.id) / f".demand-{digest(command)}"
+
+
+def _pass_file(ctx: StepContext, job: Job[R]) -> Path:
+    inputs = (ctx.task.id, job.key, job.workspaces.recipe.name, ctx.run.settings.tests)
+    return workspaces_folder(ctx.run.id) / f".passed-{digest(*inputs, length=32)}"
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    with suppress(OSError, ValidationError):  # One that is half written is no JSON.
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    return None
+
+
+def _write(path: Path, kind: type[T], value: T) -> None:
+    with suppress(OSError):
+        path.write_bytes(TypeAdapter(kind).dump_json(value))

@@ -1,0 +1,154 @@
+"""Running a submission's jobs at the same time, where that cannot change how they end.
+
+The code that judges a submission asks for one result after another. `run_together` only gets
+those results ready. A job that it leaves out, or that is stopped in company, is run alone when its
+result is asked for.
+"""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from typing import Any
+
+from activities.step.context import StepContext
+from activities.testing.earlier_runs import demand_of, earlier_pass
+from activities.testing.job import Job, R
+from nightcrew.core.limits.demand import Demand, Spare
+from nightcrew.host.files import Cancelled
+from nightcrew.workspace.git.command import GitError
+from nightcrew.workspace.sandbox.limits.spare import measure_spare
+
+_WORTH_IT = 1.0
+"""The seconds that a job must take for others to be started beside it."""
+_LEEWAY = 30
+_POLL = 0.05
+
+
+@dataclass(eq=False)
+class _Entry:
+    job: Job[Any]
+    demand: Demand
+    place: str = ""
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+_running: set[_Entry] = set()
+"""Of all this worker's tasks. A job that has only just started shows in no measure yet."""
+_admission = threading.Lock()
+
+
+class Scheduler:
+    """One for each attempt at a step. With `recall`, files that have passed are not run again."""
+
+    def __init__(self, ctx: StepContext, recall: bool = True) -> None:
+        self._ctx, self._most = ctx, ctx.run.settings.tests.concurrency
+        steady = not (ctx.task.checks.flaky or ctx.task.usage.test_timeouts)
+        self._recalls, self._overlaps = recall and steady, steady and self._may_overlap()
+        self._results: dict[str, Any] = {}
+        for place in (ctx.workspaces.root / ctx.task.id).glob("test[0-9]*"):
+            ctx.workspaces.discard(place.name)  # What a worker left that was killed.
+
+    def result(self, job: Job[R]) -> R:
+        if (result := self._known(job)) is None:
+            result = job.run()
+            if not result.stopped:
+                self._results[job.key] = result
+        return result
+
+    def run_together(self, jobs: Iterable[Job[Any]]) -> None:
+        """They come in the order in which they are needed. None is running when this returns."""
+        entries = self._to_run(jobs)
+        if not self._overlaps or not (first := next(entries, None)):
+            return
+        if not self._most and first.demand.seconds < _WORTH_IT:
+            return
+        if len(waiting := list(chain([first], entries))) > 1:
+            spare = measure_spare(self._ctx.workspaces.recipe.sandbox.state)
+            self._run(waiting, replace(spare, cores=math.inf) if self._most else spare)
+
+    def _may_overlap(self) -> bool:
+        if self._most:
+            return self._most > 1
+        recipe = self._ctx.workspaces.recipe
+        # Where a workspace cannot be moved, each further folder would cost a run of `setup`.
+        is_cheap = recipe.sandbox.backend.fixed_paths or not recipe.setup
+        return recipe.sandbox.is_sealed and bool(is_cheap)
+
+    def _known(self, job: Job[R]) -> R | None:
+        result: R | None = self._results.get(job.key)
+        if result is None and self._recalls:
+            result = earlier_pass(self._ctx, job)
+        return result if result and result.demand.seconds <= job.limit else None
+
+    def _to_run(self, jobs: Iterable[Job[Any]]) -> Iterator[_Entry]:
+        keys = set()
+        for job in jobs:
+            if (known := self._known(job)) is not None:
+                if not job.lets_go_on(known):
+                    return
+            elif job.key not in keys:
+                keys.add(job.key)
+                if not (demand := demand_of(self._ctx, job.command)) and not self._most:
+                    return
+                yield _Entry(job, demand or Demand(seconds=job.limit))
+
+    def _run(self, entries: list[_Entry], spare: Spare) -> None:
+        waiting, running = entries.copy(), dict[Future[Any], _Entry]()
+        with ThreadPoolExecutor(len(entries), "job") as pool:
+            try:
+                while not self._ctx.cancel.is_set():
+                    while waiting and self._admit(waiting, list(running.values()), spare):
+                        entry = waiting.pop(0)
+                        running[pool.submit(_run_in_company, entry)] = entry
+                    if not running:
+                        return
+                    for future in wait(running, _POLL, FIRST_COMPLETED).done:
+                        entry = running.pop(future)
+                        if not self._take(entry, future):
+                            waiting.clear()
+                            for later in entries[entries.index(entry) :]:
+                                later.cancel.set()
+                raise Cancelled
+            finally:
+                for entry in entries:
+                    entry.cancel.set()
+
+    def _admit(self, waiting: list[_Entry], own: list[_Entry], spare: Spare) -> bool:
+        """Whether the first may start. It never starts to run alone, as it would gain nothing."""
+        joining = waiting[: 1 if own else 2]
+        if not 1 < len(own) + len(joining) <= (self._most or math.inf):
+            return False
+        with _admission:
+            if not spare.holds([entry.demand for entry in (*_running, *joining)]):
+                return False
+            _running.add(waiting[0])
+        places = chain(["test"], (f"test{n}" for n in count(2)))
+        waiting[0].place = next(p for p in places if all(p != entry.place for entry in own))
+        return True
+
+    def _take(self, entry: _Entry, future: Future[Any]) -> bool:
+        """Keep the result if it can be trusted. False if the jobs after it should end."""
+        try:
+            result = future.result()
+        except Cancelled:
+            return False
+        except (OSError, GitError):  # If the company was not the cause, it will be raised again.
+            result = None
+        if result is None or result.stopped:
+            self._overlaps = False
+            return False
+        self._results[entry.job.key] = result
+        return entry.job.lets_go_on(result)
+
+
+def _run_in_company(entry: _Entry) -> object:
+    """One that takes far longer than usual is stopped early, since it must be run alone anyway."""
+    try:
+        patience = 2 * entry.demand.seconds + _LEEWAY
+        return entry.job.stopped_by(entry.cancel, patience).run(entry.place)
+    finally:
+        with _admission:
+            _running.discard(entry)
