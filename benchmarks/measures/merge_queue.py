@@ -1,14 +1,14 @@
 """Many approved merges, with a slow suite."""
 
 import json
-import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from uuid import uuid4
 
 import psutil
 
 from benchmarks.bench import Bench, Figure, Findings
-from benchmarks.installation import COMMAND, Installation, open_installation
+from benchmarks.installation import Installation, open_installation
 from benchmarks.measures.many import until_all
 from benchmarks.model import Stalled
 from benchmarks.workload import Workload
@@ -42,7 +42,6 @@ def merges(bench: Bench) -> Findings:
         began = time.monotonic()
         runs = _approve(installation, [request["id"] for request in requests], str(slow))
         seconds = time.monotonic() - began
-        installation.finish()
         commits = int(Git(installation.repo).line("rev-list", "--count", "main")) - 1
         files = len(list(installation.repo.glob("*.part")))
     if not commits == files == max(runs, default=0) == _MERGES:
@@ -57,16 +56,19 @@ def merges(bench: Bench) -> Findings:
 
 
 def _approve(installation: Installation, requests: list[str], mark: str) -> list[int]:
-    """One command after another. Returns how many changes each run of the suite saw."""
-    script = 'for id; do "$0" approve "$id" || exit; done; "$0" wait merges'
-    person = subprocess.Popen(
-        ["sh", "-c", script, COMMAND, *requests], env=installation.env, stdout=subprocess.DEVNULL
-    )
+    """Returns, once all are merged, how many changes each run of the suite saw."""
+
+    def approve_and_wait() -> None:
+        installation.nightcrew("approve", *requests)
+        installation.finish()
+
     runs: dict[int, int] = {}
-    while person.poll() is None:
-        for process in psutil.process_iter(["cmdline"]):
-            match process.info["cmdline"]:
-                case ["sh", "-c", _, name, changes] if name == mark:
-                    runs[process.pid] = int(changes)
-        time.sleep(0.5)
+    with ThreadPoolExecutor(1) as pool:
+        merging = pool.submit(approve_and_wait)
+        while not wait([merging], timeout=0.5).done:
+            for process in psutil.process_iter(["cmdline"]):
+                match process.info["cmdline"]:
+                    case ["sh", "-c", _, name, changes] if name == mark:
+                        runs[process.pid] = int(changes)
+        merging.result()
     return list(runs.values())

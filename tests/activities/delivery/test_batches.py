@@ -94,6 +94,12 @@ def test_only_the_culprit_goes_back_to_its_coder(scenario, repo, model):
     assert merged_tasks(repo) == list("abdef")
     assert list(asked(status)) == ["c"] and "failed the tests" in model.of("coder", "c")[-1].text
     assert [len(model.of("coder", id)) for id in "abdef"] == [2] * 5
+    assert "A batch that it led failed, and was split, 2 times." in " ".join(
+        scenario.report().split()
+    )
+    for view in ("log", "trace"):
+        shown = " ".join(scenario.cli(view, scenario.id, "--task", "a").stdout.split())
+        assert "a, b, c, d, e, f" in shown and "failed: `! ls mine.txt c.txt`" in shown
     assert_replays(scenario.cli, scenario.id)
 
 
