@@ -458,7 +458,7 @@ def test_a_full_disk_neither_ends_the_supervision_nor_hinders_down(cramped, mode
     successors = wait_for(lambda: set(service.supervisor.children()) - before)
     cli("down")
 
-    assert not any(map(alive, [*service.processes, *successors]))
+    assert not any(map(alive, [*service.processes, *before, *successors]))
     cli.fill()
     up = cli("up", code=None)
     assert up.returncode == 0 or "is full" in up.stderr
