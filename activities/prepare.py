@@ -1,6 +1,7 @@
 """The first step of a task: its workspace, as `setup` leaves it, and how its tests stand."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from temporalio import activity
@@ -36,12 +37,16 @@ def _prepare(ctx: StepContext) -> Done:
     mirror, stacked = find_stacked_base(ctx) if ctx.run.followed(ctx.task) else (ctx.mirror, None)
     if ctx.run.was_added(ctx.task) and not (stacked or ctx.run.fork):
         mirror = ctx.mirror_at(base_tip(ctx))
-    if (baseline := baseline_at(ctx, mirror)).stale:
-        raise Problem(baseline.stale)
-    checks = checks_at(ctx, mirror)
+    with ThreadPoolExecutor(1) as beside:
+        # Where the coder's workspace is only a copy, it is made while the base is tested.
+        is_copy = ctx.workspaces_on(mirror).movable
+        early = beside.submit(prepare_on, ctx, mirror, stacked) if is_copy else None
+        if (baseline := baseline_at(ctx, mirror)).stale:
+            raise Problem(baseline.stale)
+        checks = checks_at(ctx, mirror)
     if stopped := next((run for run in checks.runs if remedy(run.ending)), None):
         raise Problem(f"On the base commit, `check` {stopped.ending}.")
-    start = prepare_on(ctx, mirror, stacked).but(
+    start = (early.result() if early else prepare_on(ctx, mirror, stacked)).but(
         baseline=to_test_result(ctx, baseline.ran, None),
         checks=tuple(as_result(ctx, run) for run in checks.runs if run.code != 0),
         litter=tuple(dict.fromkeys([*baseline.litter, *checks.litter])),

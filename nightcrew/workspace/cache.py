@@ -6,6 +6,7 @@ it cannot be taken, the old attempt keeps its folder and the work moves to a new
 
 What `setup` made may hold its own path, as a virtualenv does. So where commands see a workspace at
 the host's path, a new generation takes the dead one's number, and gets what `setup` made there.
+What outlasts the run is in `setup/results.py`.
 """
 
 import fcntl
@@ -110,7 +111,7 @@ class Workspaces:
         return marker.clean
 
     def _create(self, path: Path, lock: int) -> Workspace:
-        if path.parent.name == _CODER and not self._movable:
+        if path.parent.name == _CODER and not self.movable:
             return self._build(path, lock)  # It lasts as long as its task, so no copy is kept.
         with self._pristine(path, lock) as (pristine, marker):
             if not (path / "files").exists():
@@ -120,7 +121,7 @@ class Workspaces:
         return workspace
 
     @property
-    def _movable(self) -> bool:
+    def movable(self) -> bool:
         return bool(self.recipe.sandbox.backend.fixed_paths)
 
     def _build(self, path: Path, lock: int) -> Workspace:
@@ -158,7 +159,7 @@ class Workspaces:
         """What `setup` made, which is only ever copied: once for the run, or else for this path."""
         name = f".pristine-{self.recipe.mirror.commit}-{self.recipe.name}"
         own = self.root / self.task / f"{name}-{path.parent.name}-{path.name}"
-        folder = self.root / name if self._movable else own
+        folder = self.root / name if self.movable else own
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "in-use").open("w") as in_use:
             fcntl.flock(in_use, fcntl.LOCK_SH)
@@ -170,7 +171,7 @@ class Workspaces:
                 if marker := Marker.read(kept, self.recipe.name):
                     return kept, marker
             with _new_generation(folder) as (kept, held):
-                if self._movable:
+                if self.movable:
                     return kept, self._build(kept, held).marker
                 marker = self._build(path, lock).marker
                 copy_trees([path / part for part in PARTS], kept, [held, lock])
