@@ -54,6 +54,8 @@ class Footprint:
             edited = change.new_mode if (change.path, change.new_mode) in modes else ""
             if is_manifest(change.path, setup) or not self._changed.isdisjoint(steps_to(path)):
                 return change.path
+            if path in self._changed_or_above and edited != _FOLDER:
+                return change.path  # As a link, it could lead the result out of the workspace.
             if only_manifests or edited == _FOLDER:
                 continue
             if path in self._read_or_above or path.endswith("/.gitattributes"):
@@ -85,6 +87,10 @@ class Footprint:
     @cached_property
     def _changed(self) -> set[str]:
         return {*self.written, *self.removed}
+
+    @cached_property
+    def _changed_or_above(self) -> set[str]:
+        return {step for path in self._changed for step in steps_to(path)}
 
     @cached_property
     def _read_or_above(self) -> set[str]:

@@ -153,6 +153,18 @@ def test_a_user_can_say_that_only_the_manifests_matter(repo):
     assert night("cat ~/made .venv/installed", cache="manifests") == "b\ntwo\n"
 
 
+def test_a_result_is_never_unpacked_through_a_link(repo, tmp_path):
+    night = Nights(repo, "echo made > src/made || :")
+    night(cache="manifests")
+    outside = write(tmp_path / "outside/made", "mine")
+    repo.git("rm", "-qr", "src")
+    (repo.path / "src").symlink_to(outside.parent)
+    repo.git("add", "src")
+    repo.commit({"app.py": ""})
+    night(cache="manifests")
+    assert (outside.read_text(), night.setups) == ("mine", 2)
+
+
 def test_a_failure_and_a_setup_that_leaves_no_file_are_not_cached(repo):
     night = Nights(repo, ":")
     night()
