@@ -11,7 +11,7 @@ import pytest
 from tests.support.cli import NIGHTCREW, wait_for
 from tests.support.github_server import TOKEN, GitHubServer
 from tests.support.mcp_settings import KEYS, tracker
-from tests.support.model_server import Say, bash, refuse
+from tests.support.model_server import SUBMIT, Say, bash, refuse
 from tests.support.processes import HeldReply
 from tests.support.signing import with_ssh_key
 
@@ -291,3 +291,15 @@ def test_the_checks_the_hook_and_the_signing_key_are_tried(scenario, repo):
     signing, rule = of(findings, "commit")
     assert (signing["status"], rule["status"]) == ("ok", "warning")
     assert "no-such-linter: not found" in rule["detail"]
+
+
+def test_doctor_always_runs_setup_and_the_next_run_does_not(scenario, model):
+    model.respond = lambda request: bash("echo ready")
+    setup = f"mkdir -p $GOMODCACHE; echo ran | tee made >> $GOMODCACHE/{scenario.id}"
+    for _ in range(2):
+        doctor(scenario, 0, setup=setup)
+
+    assert scenario.play(bash("cp made seen"), SUBMIT)["status"] == "done"
+
+    [log] = scenario.cli.home.glob(f"caches/*/modules/go/{scenario.id}")
+    assert (log.read_text(), scenario.delivered("seen")) == ("ran\n" * 2, "ran\n")
