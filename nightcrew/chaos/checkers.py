@@ -145,7 +145,7 @@ def one_pull_request_each(seen: Evidence) -> Iterator[str]:
     for task in seen.wanted:
         if _is_off(pulls := sum(pull.task == task for pull in seen.pulls), wanted, seen):
             yield f"{task} has {pulls} pull requests"
-    lost = [event for event in seen.of("step.failed") if event["fault"] == "lost"]
+    lost = [event for event in seen.of("step.failed") if event["fault"] in ("lost", "cut")]
     for pull in seen.pulls:
         # An attempt that froze may go on to ask, after the one that took its place.
         excused = sum(e["task"] == pull.task and "propose" in e["step"] for e in lost)
@@ -238,9 +238,12 @@ def _steps_match(seen: Evidence) -> Iterator[str]:
                     f"turns by the journal, and the workflow went on to {step['key']}"
                 )
     settled = {(event["task"], event["step"]) for event in seen.of(*_OUTCOMES)}
+    reopened = Counter(event["task"] for event in seen.of("task.reopened"))
     for d in seen.deliveries:
         if d.next and d.next["key"] != d.key and (d.task, d.key) not in settled:
-            yield f"the workflow went past step {d.task} {d.key}, which has no outcome"
+            reopened[d.task] -= 1  # An answer that sends a task back overtakes one step.
+            if reopened[d.task] < 0:
+                yield f"the workflow went past step {d.task} {d.key}, which has no outcome"
 
 
 def _is_off(times: int, wanted: int, seen: Evidence) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
-from nightcrew.chaos import forge, model
+from nightcrew.chaos import forge, model, sources
 from nightcrew.chaos.coverage import verdicts_on
 from nightcrew.chaos.hosts import WORKERS, Host, start_hosts
 from nightcrew.chaos.runs import LONG_FREEZE, STARTERS
@@ -144,7 +144,7 @@ class RandomFaults:
             for kind in list(self._under_way) if self._hosts["Postgres"].up else ():
                 self._follow(kind, up)
             # A frozen worker may hold the journal's lock, and nothing is healed during a start.
-            if start and up and not any(host.frozen for host in self._hosts.values()):
+            if start and all(host.up for host in self._hosts.values()):
                 self._start_runs()
         return bool(self._under_way)
 
@@ -177,7 +177,8 @@ class RandomFaults:
     def _start_runs(self) -> None:
         for kind in (kind for kind in STARTERS if kind not in self._under_way):
             for earlier in self._scenarios[-1:]:
-                earlier.read_events()  # Postgres listens before it has recovered.
+                earlier.read_events()  # Both servers listen before they can answer.
+                sources.describe(self._testbed.address, earlier.id, seconds=2)
             id = f"{kind}-{1 + sum(s.id.startswith(kind) for s in self._scenarios)}"
             scenario = STARTERS[kind](self._testbed, id, Random(f"{self._seed} {id}"))
             self._scenarios.append(scenario)

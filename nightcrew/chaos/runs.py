@@ -37,7 +37,8 @@ STARTERS: dict[str, Callable[[Testbed, str, Random], Scenario]] = {
 def _start(scenario: Scenario, rng: Random, **settings: object) -> Scenario:
     """One task waits for an answer, and one guesses. One role meets a usage limit."""
     for task, guess in zip(rng.sample(list(scenario.tasks), 2), (False, True), strict=True):
-        scenario.ask(task, rng.randint(1, scenario.tasks[task] + 1), guess)
+        turn = rng.randint(1, scenario.tasks[task] + 1)
+        scenario.ask(task, turn, guess, late=rng.randint(0, 40) if guess else 0)
     limit = UsageLimit(calls=rng.randint(0, 2), seconds=rng.uniform(3, 6))
     scenario.subscribe(rng.choice(["coder", "reviewer"]), limit)
     scenario.start(

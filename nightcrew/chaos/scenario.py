@@ -54,6 +54,7 @@ class Scenario:
         """Where the work ends up."""
         self._roles: Json = {}
         self._questions: dict[str, bool] = {}
+        self._late: dict[str, int] = {}
         self._approvals: list[Approval] = []
         self._grants: dict[str, tuple[float, float]] = {}
         self._sightings: list[Sighting] = []
@@ -64,8 +65,10 @@ class Scenario:
             for _ in range(tasks[task]):
                 script.edit(f"sleep {delay}")
 
-    def ask(self, task: str, turn: int, guess: bool) -> None:
+    def ask(self, task: str, turn: int, guess: bool, late: int = 0) -> None:
+        """The answer comes `late` events after the question, or when the task asks for more."""
         self.scripts[task].ask(turn, guess)
+        self._late[task] = late
         self._questions[task] = not guess
 
     def subscribe(self, role: str, limit: UsageLimit) -> None:
@@ -166,7 +169,11 @@ class Scenario:
             self._grants.setdefault(id, (time.time(), TOP_UP))
             self.signal("top_up", usd=TOP_UP, key=id)
         elif request["about"] == "question":
-            self.signal("answer", request=id, text=f"The answer to {request['task']}")
+            task = request["task"]
+            alone = [r for r in open_requests(self.events) if r["task"] == task] == [request]
+            if alone and len(self.events) < request["seq"] + self._late[task]:
+                return
+            self.signal("answer", request=id, text=f"The answer to {task}")
         elif subject := subject_of(request):
             self._approvals.append(Approval(subject, too_late=subject in self.happened()))
             self.signal("approve", request=id)

@@ -80,6 +80,10 @@ def status(address: str, run: str, seconds: float) -> Json:
     return dict(_ask(address, lambda c: c.get_workflow_handle(run).query("status"), seconds))
 
 
+def describe(address: str, run: str, seconds: float) -> None:
+    _ask(address, lambda client: client.get_workflow_handle(run).describe(), seconds)
+
+
 def result(address: str, run: str, seconds: float) -> Json:
     return dict(_ask(address, lambda c: c.get_workflow_handle(run).result(), seconds))
 

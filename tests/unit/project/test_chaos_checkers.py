@@ -202,6 +202,16 @@ def test_doctored_evidence_fails_its_own_checker_and_no_other(checker, said, evi
     assert said in found[checker][0]
 
 
+def test_a_task_that_is_sent_back_may_skip_one_step_and_no_more():
+    reopened = replace(SOUND, events=journal(JOB | {"kind": "task.reopened"}))
+    skipped = [replace(ASKED, key=key) for key in ("1.1.test1", "1.2.model")]
+
+    assert findings(replace(reopened, deliveries=[*SOUND.deliveries, skipped[0]])) == {}
+    assert findings(replace(reopened, deliveries=[*SOUND.deliveries, *skipped])) == {
+        "fold matches workflow": ["the workflow went past step job 1.2.model, which has no outcome"]
+    }
+
+
 def test_the_summary_counts_what_was_exercised_and_fails_for_what_was_not():
     *_, questions, limits, pulls = verdicts_on({"a": SOUND, "b": PROPOSED, "c": PROPOSED})
 
