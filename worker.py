@@ -45,6 +45,7 @@ from nightcrew.service.worker.logs import log_to_stderr
 from nightcrew.service.worker.open_address import check_not_open
 from nightcrew.service.worker.telemetry import start_telemetry
 from workflows.doctor import Doctor
+from workflows.effect import Effect
 from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
 from workflows.query_guard import QueryGuard
@@ -82,7 +83,7 @@ async def serve(embedded: str | None) -> None:
     worker = Worker(
         temporal.client,
         task_queue=temporal.queue,
-        workflows=[Run, PinnedTask if deployment.config else Task, Doctor, Nightly],
+        workflows=[Run, PinnedTask if deployment.config else Task, Effect, Doctor, Nightly],
         activities=ACTIVITIES,
         interceptors=[
             JournalGuard(),

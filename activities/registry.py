@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from activities import bookkeeping, effects, notifications, prepare
+from activities import bookkeeping, effects, handover, notifications, prepare
 from activities.delivery import branch, merge, pull_request, rebase
 from activities.doctor import machine, mcp, model, workspace
 from activities.follow import poll
@@ -30,6 +30,8 @@ ACTIVITIES: list[Callable[..., object]] = [
     bookkeeping.plan_task,
     bookkeeping.record_update,
     bookkeeping.close_run,
+    handover.wait_for_child,
+    handover.watch_parent,
     effects.perform_effect,
     notifications.notify,
     scheduler.start_scheduled_run,

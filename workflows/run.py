@@ -5,19 +5,13 @@ A person's command (approve, reject, top_up, steer, pause, ...) comes as a signa
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.exceptions import (
-    ActivityError,
-    ApplicationError,
-    CancelledError,
-    FailureError,
-    TerminatedError,
-)
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from activities.bookkeeping import (
     FailedExecution,
@@ -29,16 +23,18 @@ from activities.bookkeeping import (
     plan_run,
     record_update,
 )
-from activities.effects import perform_effect
+from activities.handover import failure_in
 from activities.notifications import notify
 from activities.runtime.queries import Pages
 from nightcrew.core.approvals.commands import WAKE
-from nightcrew.core.planning.plans import JobResult, RunPlan, Searchable, TaskRef
+from nightcrew.core.planning.plans import RunPlan, Searchable, TaskRef
 from nightcrew.core.settings import MAX_SETTINGS_BYTES
 from nightcrew.core.text import one_line
 from nightcrew.service import search_attributes
 from nightcrew.views.status import RunView
+from workflows.effect import EffectRef, perform
 from workflows.follower import Follower
+from workflows.handover import Child, Handover, can_hand_over
 from workflows.inbox import Inbox, as_text
 from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
 from workflows.signal_metadata import describe
@@ -47,6 +43,7 @@ from workflows.waiting import history_is_long, wait_until
 
 _NOTHING = RawValue(Payload())  # With `RawValue | None`, the converter would parse the payload.
 _LONGEST_BACKOFF = 60
+_EFFECT = Child("Effect", "effect")
 
 
 @workflow.defn(name="Run")
@@ -56,11 +53,12 @@ class Run:
         self._inbox = Inbox()
         self._pages = Pages(self._id)
         self._follower = Follower(self._id)
-        self._tasks: dict[str, workflow.ChildWorkflowHandle[Task, None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._jobs: dict[str, asyncio.Task[None]] = {}  # Effects, notifications, polls, backoffs.
         self._failures: dict[str, int] = {}  # How often in a row each task's workflow has failed.
         self._searchable: Searchable | None = None
         self._opened = False
+        self._has_waited = False
         self._cancelled = False
 
     @workflow.run
@@ -73,8 +71,8 @@ class Run:
             self._cancelled = True
             self._inbox.add("stop", '{"by": "temporal workflow cancel"}')
         if (status := await working) is None:
-            await self._wind_down()  # The cancellation may have come as the last wind-down ended.
-            workflow.continue_as_new()
+            await self._wind_down()
+            self._handover().continue_as_new()
         return status
 
     async def _work(self, settings: RawValue) -> RunView | None:
@@ -82,15 +80,17 @@ class Run:
         await self._open(settings)
         while True:
             plan = await self._plan()
-            self._follower.key = plan.polling
+            handing_over = can_hand_over() and self._has_waited and self._needs_new_history(plan)
+            self._follower.key = None if handing_over else plan.polling
             if plan.finished and not plan.notices and not self._busy():
                 status = await execute(close_run, BOOKKEEPING, self._id)
                 if not self._inbox.has_news and not self._busy():
                     return status
                 continue
+            if handing_over and not self._holds_up_handover():
+                return None
             await self._start_work(plan)
-            # An execution can be cancelled only once, so a cancelled one makes way for another.
-            if self._cancelled or history_is_long(limit=plan.history_events):
+            if not can_hand_over() and self._needs_new_history(plan):
                 await self._wind_down()
                 return None
             # The curfew is the time of day at which the next plan pauses the run.
@@ -98,6 +98,7 @@ class Run:
                 await wait_until(self._work_ended_or_command_came, plan.curfew_in)
             else:
                 await self._human_gate(plan)
+            self._has_waited = True  # So each execution gets on, however low the limit.
 
     async def _human_gate(self, plan: RunPlan) -> None:
         """Nothing can go on without a person, so wait for a signal, for days if need be.
@@ -166,13 +167,15 @@ class Run:
         except ActivityError as error:
             raise error.cause or error from None
         self._opened = True
+        self._take_over(Handover.received())
 
     async def _plan(self) -> RunPlan:
         """Record the signals in the journal, and learn from it what should be running now."""
         ended = [task for task, child in self._tasks.items() if child.done()]
         failures = tuple(filter(None, map(self._collect_task, ended)))
         for name in [name for name, job in self._jobs.items() if job.done()]:
-            await self._jobs.pop(name)
+            if error := failure_in(self._jobs.pop(name).exception()):
+                raise error
         had_news = self._inbox.has_news
         news = RunNews(run=self._id, signals=self._inbox.take(), failures=failures)
         plan = await execute(plan_run, BOOKKEEPING, news, summary=news.summary)
@@ -196,11 +199,12 @@ class Run:
     # Tasks and background jobs
 
     async def _start_work(self, plan: RunPlan) -> None:
-        if plan.effect:
-            self._start_job("effect", perform_effect, f"effect {plan.effect}")
-        if plan.notices:
-            self._start_job("notify", notify, "notify")
-        if plan.polling and "follow" not in self._jobs:
+        """One job of each kind at a time, beside the main loop, so that none holds up a signal."""
+        if plan.effect and "effect" not in self._jobs:
+            self._jobs["effect"] = await self._start_effect(plan.effect)
+        if plan.notices and "notify" not in self._jobs:
+            self._jobs["notify"] = asyncio.create_task(self._notify())
+        if self._follower.key and "follow" not in self._jobs:
             self._jobs["follow"] = asyncio.create_task(
                 self._follower.until_news(plan.history_events)
             )
@@ -212,32 +216,22 @@ class Run:
 
     async def _start_task(self, task: str) -> None:
         if task not in self._tasks and f"back off {task}" not in self._jobs:
-            self._tasks[task] = await workflow.start_child_workflow(
-                Task.run,
-                TaskRef(run=self._id, task=task),
-                id=f"{self._id[:200]}/{task}/{workflow.uuid4().hex[:8]}",
-                static_summary=task,
-            )
+            ref = TaskRef(run=self._id, task=task)
+            self._tasks[task] = await Child("Task", task).start(ref, summary=task)
 
-    def _start_job(
-        self, kind: str, activity: Callable[[str], Awaitable[JobResult]], summary: str
-    ) -> None:
-        """One of each kind at a time, beside the main loop, so that none holds up a signal."""
+    async def _start_effect(self, name: str) -> asyncio.Task[None]:
+        ref = EffectRef(run=self._id, effect=name)
+        if can_hand_over():
+            return await _EFFECT.start(ref, summary=f"effect {name}")
+        return asyncio.create_task(perform(ref))
 
-        async def job() -> None:
-            result = await execute(activity, BACKGROUND_JOB, self._id, summary=summary)
-            if result.wait:
-                await workflow.sleep(result.wait)
-
-        if kind not in self._jobs:
-            self._jobs[kind] = asyncio.create_task(job())
+    async def _notify(self) -> None:
+        await execute(notify, BACKGROUND_JOB, self._id)
 
     def _collect_task(self, task: str) -> FailedExecution | None:
         """A `Task` workflow has closed. If it failed, which takes a bug, the next one must wait."""
-        error, in_a_row = self._tasks.pop(task).exception(), self._failures.pop(task, 0) + 1
-        while error and error.__cause__:
-            error = error.__cause__
-        if error is None or isinstance(error, TerminatedError | CancelledError):
+        in_a_row = self._failures.pop(task, 0) + 1
+        if not (error := failure_in(self._tasks.pop(task).exception())):
             return None
         if not workflow.patched("task-backoff"):
             return None
@@ -246,20 +240,14 @@ class Run:
         self._jobs[name] = asyncio.create_task(workflow.sleep(seconds, summary=name))
         return FailedExecution(task=task, error=one_line(str(error), 500), in_a_row=in_a_row)
 
-    async def _wind_down(self) -> None:
-        """Continuing as new would terminate the tasks, and forget signals not yet recorded."""
-        self._follower.key = None
-        await self._signal_tasks(Task.wind_down)
-        while self._busy() or self._inbox.signals:
-            await wait_until(self._work_ended_or_command_came)
-            await self._plan()
-
     async def _signal_tasks(self, signal: Callable[[Task], None]) -> None:
         async def send(child: workflow.ChildWorkflowHandle[Task, None]) -> None:
             with suppress(FailureError):  # It has just ended.
                 await child.signal(signal)
 
-        await asyncio.gather(*(send(child) for child in self._tasks.values() if not child.done()))
+        # An adopted task is winding down already.
+        own = (t for t in self._tasks.values() if isinstance(t, workflow.ChildWorkflowHandle))
+        await asyncio.gather(*(send(child) for child in own if not child.done()))
 
     def _busy(self) -> bool:
         return bool(self._tasks or self._jobs) or not workflow.all_handlers_finished()
@@ -267,3 +255,33 @@ class Run:
     def _work_ended_or_command_came(self) -> bool:
         ended = (work.done() for work in (*self._tasks.values(), *self._jobs.values()))
         return self._inbox.has_news or any(ended)
+
+    # Continuing as new. Tasks and effects carry on through it: see `handover`.
+
+    def _needs_new_history(self, plan: RunPlan) -> bool:
+        """An execution can be cancelled only once, so a cancelled one makes way for another."""
+        return self._cancelled or history_is_long(limit=plan.history_events)
+
+    def _holds_up_handover(self) -> bool:
+        """Signals would be forgotten, and an update, a notification or a poll cut off."""
+        if self._inbox.signals or not workflow.all_handlers_finished():
+            return True
+        return bool(self._jobs.keys() & {"notify", "follow"}) if can_hand_over() else self._busy()
+
+    async def _wind_down(self) -> None:
+        """Record whatever came at the last moment, such as a cancellation."""
+        self._follower.key = None
+        if not can_hand_over():
+            await self._signal_tasks(Task.wind_down)
+        while self._holds_up_handover():
+            await wait_until(self._work_ended_or_command_came)
+            await self._plan()
+
+    def _handover(self) -> Handover:
+        effect = "effect" in self._jobs
+        return Handover(tasks=tuple(self._tasks), effect=effect, failures=self._failures)
+
+    def _take_over(self, handover: Handover) -> None:
+        self._tasks = {task: Child("Task", task).adopt() for task in handover.tasks}
+        self._jobs = {"effect": _EFFECT.adopt()} if handover.effect else {}
+        self._failures = dict(handover.failures)

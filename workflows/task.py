@@ -24,6 +24,7 @@ from activities.testing.run_tests import run_tests
 from activities.tools.call_tool import call_tool
 from activities.tools.mcp_tools import list_mcp_tools
 from nightcrew.core.planning.plans import Step, TaskPlan, TaskRef
+from workflows.handover import outlive_handover
 from workflows.policies import (
     BOOKKEEPING,
     DELIVERY,
@@ -51,6 +52,9 @@ class Task:
 
     @workflow.run
     async def run(self, task: TaskRef) -> None:
+        await outlive_handover(self._work(task), self.wind_down)
+
+    async def _work(self, task: TaskRef) -> None:
         plan = await execute(plan_task, BOOKKEEPING, task)
         was_merging = plan.merging
         while plan.step:
@@ -120,5 +124,5 @@ class Task:
 
     @workflow.signal
     def wind_down(self) -> None:
-        """`Run` is about to continue as new, so return at the end of this turn."""
+        """Return at the end of this turn: `Run` has continued as new, or a new build is waiting."""
         self._winding_down = True

@@ -33,7 +33,7 @@ class Deployment:
         self._build, self._rollout = UNVERSIONED, Rollout(temporal.client, temporal.queue)
         self._live = LiveBuilds()
         self._missed: Counter[str] = Counter()
-        self._winding_down: set[str] = set()
+        self._winding_down: set[str | None] = set()
         self._was_allowed = False
         self.config: WorkerDeploymentConfig | None = None
         if not embedded and self._policy != "off":  # The embedded service has one build at a time.
@@ -90,6 +90,6 @@ class Deployment:
                 reason = f"No worker of build {build} can carry on with it."
                 _log.info("Moving %s. %s", task.workflow.id, reason)
                 await task.workflow.terminate(reason=reason)
-            elif self._policy == "migrate" and task.workflow.id not in self._winding_down:
+            elif self._policy == "migrate" and task.workflow.run_id not in self._winding_down:
                 await task.workflow.signal("wind_down")
-                self._winding_down.add(task.workflow.id)
+                self._winding_down.add(task.workflow.run_id)

@@ -16,7 +16,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ExecuteActivityInput
 
-from activities import bookkeeping, effects, notifications, prepare
+from activities import bookkeeping, effects, handover, notifications, prepare
 from activities.bookkeeping import RunInput, RunNews, Signal
 from activities.delivery import branch, merge, pull_request, rebase
 from activities.doctor.workspace import clean_up
@@ -61,6 +61,7 @@ DO_WHAT_IS_DUE = (
     notifications.notify,
     poll_pull_requests,
 )
+ONLY_WAIT = (handover.wait_for_child, handover.watch_parent)
 MOST_IGNORED = 100
 _IGNORED = "unsigned/"
 _log = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ def _admit(key: Key, input: ExecuteActivityInput) -> bool:
         case [str(id)] if input.fn is clean_up:
             return id.startswith("doctor-") and this_worker().journal.find(id) is None
         case _:
-            return input.fn in DO_WHAT_IS_DUE
+            return input.fn in (*DO_WHAT_IS_DUE, *ONLY_WAIT)
 
 
 def _is_first(name: str, use: str) -> bool:

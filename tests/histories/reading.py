@@ -10,6 +10,7 @@ from temporalio.client import WorkflowHistory
 
 from activities.registry import ACTIVITIES
 from workflows.doctor import Doctor
+from workflows.effect import Effect
 from workflows.nightly import Nightly
 from workflows.run import Run
 from workflows.task import Task
@@ -17,7 +18,8 @@ from workflows.task import Task
 # The SDK has no public way to ask for the names and types that its decorators found.
 _ACTIVITIES = {d.name: d for d in map(activity._Definition.must_from_callable, ACTIVITIES)}
 _WORKFLOWS = {
-    d.name: d for d in map(workflow._Definition.must_from_class, [Run, Task, Doctor, Nightly])
+    d.name: d
+    for d in map(workflow._Definition.must_from_class, [Run, Task, Effect, Doctor, Nightly])
 }
 
 

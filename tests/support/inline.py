@@ -33,7 +33,9 @@ from nightcrew.service.embedded import control
 from nightcrew.service.search_attributes import Search
 from tests.support import launcher
 from tests.support.cli import Cli, wait_for
+from workflows.effect import Effect
 from workflows.run import Run
+from workflows.task import Task
 
 _POLL = 0.02
 _info = ContextVar("info")
@@ -52,7 +54,7 @@ def _on_loop(coroutine):
     return asyncio.run_coroutine_threadsafe(coroutine, _loop()).result()
 
 
-class _Execution(asyncio.Task):
+class _Execution(workflow.ChildWorkflowHandle):
     """A workflow at work. It is also the handle that its parent holds."""
 
     def __init__(self, kind, id, *arguments):
@@ -60,6 +62,7 @@ class _Execution(asyncio.Task):
             workflow_id=id,
             run_id=uuid.uuid4().hex,
             task_queue=InlineWorker.queue,
+            parent=None,
             get_current_history_length=lambda: 0,
             is_continue_as_new_suggested=lambda: False,
         )
@@ -88,6 +91,7 @@ class InlineWorker:
             "sleep": lambda seconds, summary=None: asyncio.sleep(seconds),
             "info": _info.get,
             "uuid4": uuid.uuid4,
+            "memo_value": lambda key, default, type_hint: default,
             "patched": lambda id: True,
             "all_handlers_finished": lambda: True,
             "set_current_details": lambda details: None,
@@ -132,9 +136,8 @@ class InlineWorker:
         pydantic_data_converter.payload_converter.to_payloads([*args, result])  # It must not fail.
         return result
 
-    async def _start_child_workflow(self, run, argument, *, id, **_):
-        kind = getattr(sys.modules[run.__module__], run.__qualname__.partition(".")[0])
-        return self._start(kind, id, argument)
+    async def _start_child_workflow(self, type, argument, *, id, **_):
+        return self._start({"Task": Task, "Effect": Effect}[type], id, argument)
 
     async def _wait_condition(self, condition, *, timeout=None):
         self._conditions.append(condition)

@@ -106,7 +106,7 @@ async def histories_of(address, run):
         for event in runs[-1].events:
             child = event.child_workflow_execution_started_event_attributes.workflow_execution
             if child.workflow_id:
-                child = client.get_workflow_handle(child.workflow_id)
+                child = client.get_workflow_handle(child.workflow_id, run_id=child.run_id)
                 assert (await child.describe()).status == WorkflowExecutionStatus.COMPLETED
                 children.append(await child.fetch_history())
     return runs, children

@@ -1,4 +1,7 @@
-"""The real workflows on a real Temporal server, with the test in the place of every activity."""
+"""The real workflows on a real Temporal server, with the test in the place of their activities.
+
+Only those that wait for another workflow are real.
+"""
 
 import os
 import uuid
@@ -8,9 +11,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from activities.handover import wait_for_child, watch_parent
 from nightcrew.host.programs import find_program
 from nightcrew.service.embedded.server import TUNING
 from tests.workflows.stubs import Stubs
+from workflows.effect import Effect
 from workflows.nightly import Nightly
 from workflows.run import Run
 from workflows.task import Task
@@ -35,8 +40,8 @@ async def stubs(client):
     async with Worker(
         client,
         task_queue=stubs.queue,
-        workflows=[Run, Task, Nightly],
-        activities=[stubs.activity],
+        workflows=[Run, Task, Effect, Nightly],
+        activities=[stubs.activity, wait_for_child, watch_parent],
         workflow_runner=UnsandboxedWorkflowRunner(),
         build_id="test",  # The default hashes every imported module.
     ):

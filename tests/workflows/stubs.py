@@ -33,26 +33,29 @@ class Stubs:
         async with self._called:
             self.calls.append(Call(activity.info(), json.loads(arguments[0].payload.data), result))
             self._called.notify_all()
-        return await result
+        while not (await asyncio.wait([result], timeout=3))[0]:
+            activity.heartbeat()
+        return result.result()
 
     async def start(self, workflow, *arguments):
         return await self.client.start_workflow(
             workflow, args=arguments, id=self.queue, task_queue=self.queue
         )
 
-    async def take(self, name):
-        """The oldest call of that activity, once there is one."""
+    async def take(self, name, task=None):
+        """The oldest call of that activity, for that task if one is given, once there is one."""
 
         def found():
-            return next((call for call in self.calls if call.info.activity_type == name), None)
+            calls = (call for call in self.calls if call.info.activity_type == name)
+            return next((c for c in calls if not task or f"/{task}/" in c.info.workflow_id), None)
 
         async with asyncio.timeout(PATIENCE), self._called:
             self.calls.remove(call := await self._called.wait_for(found))
         return call
 
-    async def answer(self, name, result):
+    async def answer(self, name, result, task=None):
         """Give the activity's result, or raise it there. Returns the call."""
-        call = await self.take(name)
+        call = await self.take(name, task)
         settle = (
             call.result.set_exception if isinstance(result, Exception) else call.result.set_result
         )
@@ -83,6 +86,22 @@ async def scheduled(handle):
 
 async def ended(handle):
     return await asyncio.wait_for(handle.result(), PATIENCE)
+
+
+async def start_run(stubs, plan):
+    run = await stubs.start("Run")
+    await stubs.answer("open_run", "the journal's id")
+    await stubs.answer("look_at_run", plan)
+    return stubs.client.get_workflow_handle(run.id, run_id=run.result_run_id)
+
+
+def names_in(call):
+    return [signal["name"] for signal in call.argument["signals"]]
+
+
+async def children(run):
+    started = await events(run, "start_child_workflow_execution_initiated")
+    return [child.workflow_id.split("/")[1] for child in started]
 
 
 def task_plan(does=None, host=None, **fields):

@@ -20,6 +20,7 @@ from nightcrew.core.state.pins import Model, Pins
 from tests.histories.reading import recorded, typed_payloads, workflow_type
 from tests.support.compatibility import holds
 from workflows.doctor import Doctor
+from workflows.effect import Effect
 from workflows.journal_guard import JournalGuard
 from workflows.nightly import Nightly
 from workflows.policies import BOOKKEEPING, execute
@@ -115,7 +116,7 @@ def replay(task, these):
 
     async def failures():
         replayer = Replayer(
-            workflows=[Run, task, Doctor, Nightly],
+            workflows=[Run, task, Effect, Doctor, Nightly],
             interceptors=[GuardWithNoJournal()],
             data_converter=pydantic_data_converter,
             workflow_runner=UnsandboxedWorkflowRunner(),

@@ -18,30 +18,24 @@ from nightcrew.core.planning.plans import JobResult
 from nightcrew.host.home import Home
 from nightcrew.views.document import Paragraph
 from nightcrew.views.status import view_run
-from tests.workflows.stubs import ended, event, events, run_plan, scheduled, task_plan
+from tests.workflows.stubs import (
+    children,
+    ended,
+    event,
+    events,
+    names_in,
+    run_plan,
+    scheduled,
+    start_run,
+    task_plan,
+)
 
 APPROVAL = {"request": "abc", "by": "Ada"}
 
 
-async def start(stubs, plan):
-    run = await stubs.start("Run")
-    await stubs.answer("open_run", "the journal's id")
-    await stubs.answer("look_at_run", plan)
-    return stubs.client.get_workflow_handle(run.id, run_id=run.result_run_id)
-
-
-def names_in(call):
-    return [signal["name"] for signal in call.argument["signals"]]
-
-
-async def children(run):
-    started = await events(run, "start_child_workflow_execution_initiated")
-    return [child.workflow_id.split("/")[1] for child in started]
-
-
 async def test_a_finished_run_closes_and_returns_its_status(stubs, sim, tmp_path):
     status = view_run(sim.start()[0].run, Home(tmp_path))
-    run = await start(stubs, run_plan(finished=True))
+    run = await start_run(stubs, run_plan(finished=True))
 
     await stubs.answer("close_run", status)
 
@@ -60,7 +54,7 @@ async def test_settings_that_are_refused_fail_the_workflow_with_the_reason(stubs
 
 
 async def test_at_the_human_gate_nothing_runs_until_a_signal_comes(stubs):
-    run = await start(stubs, run_plan(ready=("a",)))
+    run = await start_run(stubs, run_plan(ready=("a",)))
     await stubs.answer("look_at_task", task_plan())
     await stubs.answer("look_at_run", run_plan())
 
@@ -75,7 +69,7 @@ async def test_at_the_human_gate_nothing_runs_until_a_signal_comes(stubs):
 
 
 async def test_wake_asks_for_a_new_plan_and_is_not_a_command(stubs):
-    run = await start(stubs, run_plan())
+    run = await start_run(stubs, run_plan())
 
     await run.signal("wake")
 
@@ -83,7 +77,7 @@ async def test_wake_asks_for_a_new_plan_and_is_not_a_command(stubs):
 
 
 async def test_the_curfew_asks_for_a_new_plan(stubs):
-    run = await start(stubs, run_plan(curfew_in=0.1))
+    run = await start_run(stubs, run_plan(curfew_in=0.1))
 
     await stubs.take("look_at_run")
 
@@ -104,7 +98,7 @@ async def test_signals_of_any_name_and_size_are_recorded_in_order_each_under_its
 
 
 async def test_an_update_tells_its_sender_whether_it_was_recorded(stubs):
-    run = await start(stubs, run_plan())
+    run = await start_run(stubs, run_plan())
 
     accepted = asyncio.create_task(run.execute_update("approve", APPROVAL))
     assert names_in(await stubs.answer("hear_update", None)) == ["approve"]
@@ -120,7 +114,7 @@ async def test_an_update_tells_its_sender_whether_it_was_recorded(stubs):
 
 async def test_tasks_wait_for_a_slot_and_a_merge_does_not(stubs):
     plan = run_plan(ready=("a", "b"), concurrency=1, merging="m")
-    run = await start(stubs, plan)
+    run = await start_run(stubs, plan)
     calls = [await stubs.take("look_at_task") for _ in range(2)]
 
     (a,) = (call for call in calls if call.argument["task"] == "a")
@@ -133,7 +127,7 @@ async def test_tasks_wait_for_a_slot_and_a_merge_does_not(stubs):
 
 
 async def test_an_effect_under_way_holds_up_no_signal_and_is_not_started_twice(stubs):
-    run = await start(stubs, run_plan(effect="deploy"))
+    run = await start_run(stubs, run_plan(effect="deploy"))
     effect = await stubs.take("perform_effect")
 
     await run.signal("pause")
@@ -143,11 +137,11 @@ async def test_an_effect_under_way_holds_up_no_signal_and_is_not_started_twice(s
     effect.result.set_result(JobResult())
 
     await stubs.take("look_at_run")
-    assert (await scheduled(run)).count("perform_effect") == 1
+    assert await children(run) == ["effect"]
 
 
 async def test_a_command_reaches_a_task_that_is_backing_off(stubs):
-    run = await start(stubs, run_plan(ready=("a",)))
+    run = await start_run(stubs, run_plan(ready=("a",)))
     planned = await stubs.answer("look_at_task", task_plan("model", wait=3_600))
     await event(stubs.client.get_workflow_handle(planned.info.workflow_id), "timer_started")
 
@@ -158,7 +152,7 @@ async def test_a_command_reaches_a_task_that_is_backing_off(stubs):
 
 
 async def test_a_task_whose_workflow_fails_is_reported_and_started_again_after_a_backoff(stubs):
-    run = await start(stubs, run_plan(ready=("a",)))
+    run = await start_run(stubs, run_plan(ready=("a",)))
 
     await stubs.answer("look_at_task", ApplicationError("A bug.", non_retryable=True))
 
@@ -170,25 +164,8 @@ async def test_a_task_whose_workflow_fails_is_reported_and_started_again_after_a
     await stubs.take("look_at_task")
 
 
-async def test_with_a_long_history_it_lets_its_task_finish_and_then_continues_as_new(stubs):
-    run = await start(stubs, run_plan(ready=("a",), history_events=1))
-    planning = await stubs.take("look_at_task")
-    assert (
-        await event(run, "signal_external_workflow_execution_initiated")
-    ).signal_name == "wind_down"
-    await event(run, "external_workflow_execution_signaled")
-
-    planning.result.set_result(task_plan("model"))
-    await stubs.answer("call_model", task_plan("model"))
-    await stubs.answer("look_at_run", run_plan(ready=("a",)))
-
-    assert (await stubs.take("open_run")).info.workflow_run_id != run.run_id
-    assert len(await events(run, "child_workflow_execution_completed")) == 1
-    assert await children(run) == ["a"]
-
-
 async def test_cancelling_records_a_stop_and_leaves_the_run_open(stubs):
-    run = await start(stubs, run_plan())
+    run = await start_run(stubs, run_plan())
 
     await run.cancel()
 
@@ -202,7 +179,7 @@ async def test_a_slow_report_does_not_trip_the_deadlock_detector(stubs, sim, tmp
     sim.start(stubs.queue)
     monkeypatch.setattr(queries, "this_worker", lambda: WorkerContext(Home(tmp_path), sim.journal))
     monkeypatch.setattr(queries, "report", lambda *_: release.wait(30) and [Paragraph("At last")])
-    run = await start(stubs, run_plan())
+    run = await start_run(stubs, run_plan())
 
     with pytest.raises(WorkflowQueryFailedError, match="Ask again"):
         await run.query("report")

@@ -27,10 +27,10 @@ def found(scenario, query):
     return ask(scenario, search)
 
 
-async def activities_of(client, id):
+async def activities_of(client, id, run_id=None):
     """The summary and the result of each, in the workflow and its children."""
     summaries, told = {}, []
-    async for event in client.get_workflow_handle(id).fetch_history_events():
+    async for event in client.get_workflow_handle(id, run_id=run_id).fetch_history_events():
         if event.HasField("activity_task_scheduled_event_attributes"):
             summaries[event.event_id] = json.loads(event.user_metadata.summary.data)
         elif event.HasField("activity_task_completed_event_attributes"):
@@ -39,7 +39,7 @@ async def activities_of(client, id):
             told.append((summaries[ended.scheduled_event_id], json.loads(result or "null")))
         elif event.HasField("child_workflow_execution_started_event_attributes"):
             child = event.child_workflow_execution_started_event_attributes.workflow_execution
-            told += await activities_of(client, child.workflow_id)
+            told += await activities_of(client, child.workflow_id, child.run_id)
     return told
 
 

@@ -1,0 +1,70 @@
+"""Waiting for another workflow, which a workflow can do by itself only for its own children."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import (
+    ApplicationError,
+    ApplicationErrorCategory,
+    CancelledError,
+    TerminatedError,
+)
+
+from nightcrew.core.text import one_line
+from nightcrew.core.values import TolerantValue
+from nightcrew.service.client import rpc_errors
+
+_ONE_ATTEMPT = 10
+"""Seconds. A longer wait could keep the worker's last slot from the step that it waits for, or keep
+a worker from retiring. A retry adds nothing to the history."""
+
+
+class Execution(TolerantValue):
+    workflow_id: str
+    run_id: str | None = None
+    """None for the latest."""
+
+
+@activity.defn(name="wait_for_child")
+async def wait_for_child(child: Execution) -> str | None:
+    """Returns once it has closed, with the error if it failed."""
+    with rpc_errors("Temporal does not answer", missing_ok=True):
+        if error := await _closed(_handle(child)):
+            return one_line(str(error), 500)
+    return None
+
+
+@activity.defn(name="watch_parent")
+async def watch_parent(parent: Execution) -> None:
+    """Returns at once unless it has continued as new, and then when its last successor closes."""
+    with rpc_errors("Temporal does not answer", missing_ok=True):
+        if (await _handle(parent).describe()).status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            await _closed(_handle(parent))
+
+
+def failure_in(error: BaseException | None) -> BaseException | None:
+    """The root cause. A workflow that someone terminated or cancelled has not failed."""
+    while error and error.__cause__:
+        error = error.__cause__
+    return None if isinstance(error, TerminatedError | CancelledError) else error
+
+
+def _handle(execution: Execution) -> WorkflowHandle[object, object]:
+    return activity.client().get_workflow_handle(execution.workflow_id, run_id=execution.run_id)
+
+
+async def _closed(workflow: WorkflowHandle[object, object]) -> BaseException | None:
+    try:
+        await asyncio.wait_for(workflow.result(), _ONE_ATTEMPT)
+    except WorkflowFailureError as error:
+        return failure_in(error)
+    except TimeoutError:
+        raise ApplicationError(
+            f"`{workflow.id}` is still at work.",
+            type="StillAtWork",
+            next_retry_delay=timedelta(milliseconds=1),
+            category=ApplicationErrorCategory.BENIGN,
+        ) from None
+    return None
