@@ -5,6 +5,7 @@ from collections.abc import Callable
 from benchmarks.bench import Bench, Findings
 from benchmarks.measures import (
     commands,
+    continue_as_new,
     following,
     growth,
     loops,
@@ -26,6 +27,7 @@ MEASURES: dict[str, Callable[[Bench], Findings]] = {
     "prefix": growth.prefix,
     "crowd": many.crowd,
     "backlog": many.backlog,
+    "continue-as-new": continue_as_new.continue_as_new,
     "parked": many.parked,
     "merges": merge_queue.merges,
     "following": following.following,

@@ -13,12 +13,14 @@ from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
 
 from tests.journals.record import STAGE
 from tests.support import databases
-from tests.support.approvals import asked, coders
+from tests.support.approvals import asked, coders, scripts
 from tests.support.cli import tasks, wait_for
+from tests.support.following import followed
 from tests.support.model_server import ACCEPT, SUBMIT, Say, bash, call, plays, refuse
 from tests.support.processes import HeldReply
 
 EDIT = bash("echo new > new.txt")
+SHORT_HISTORY = {"history_events": 100}
 
 
 def approval(request):
@@ -59,6 +61,12 @@ def waiting_to_retry(stage, id, seconds):
     task = stage.running("Task", f"{id}/")
     stage.wait_until_shown(task, "TIMER_STARTED")
     yield task
+
+
+def outgrow(stage, id):
+    """Signal the run until its history is so long that it continues as new."""
+    run, first = stage.workflow(id), stage.latest(id)
+    wait_for(lambda: stage.call(run.signal("wake")) or stage.latest(id).run_id != first.run_id)
 
 
 def gate_and_effect(stage):
@@ -140,11 +148,89 @@ def retry_waits(stage):
 
 
 def wind_down_in_mid_turn(stage):
-    """Signals make the run's history long, so it continues as new."""
-    with mid_turn(stage, "long", limits={"history_events": 100}) as task:
-        run = stage.workflow("long")
-        wait_for(lambda: stage.call(run.signal("wake")) or stage.shows(task, "wind_down"))
+    with mid_turn(stage, "migrated") as task:
+        stage.call(task.signal("wind_down"))  # As a deploy does.
+    stage.wait("migrated")
+
+
+def handed_over_tasks(stage):
+    """One outlasts two histories and ends its turn. One fails after it has been adopted."""
+    with mid_turn(stage, "long", limits=SHORT_HISTORY):
+        for _ in range(2):
+            outgrow(stage, "long")
     stage.wait("long")
+    with mid_turn(stage, "adopted", limits=SHORT_HISTORY) as task:
+        outgrow(stage, "adopted")
+        stage.fail_activity(task, "call_model")
+        stage.wait_until_closed(task)
+    stage.wait("adopted")
+
+
+def handed_over_effect(stage):
+    stage.model.respond = coders()
+    effect = {"name": "slow", "run": f"until [ -e {STAGE}/go ]; do sleep 0.1; done"}
+    settings = {"tasks": tasks("slow"), "effects": [effect], "limits": SHORT_HISTORY}
+    status = stage.run("deploying", code=3, deliver="merge", **settings)
+    stage.cli("approve", *asked(status).values())
+    stage.cli("approve", *asked(stage.wait("deploying", code=3)).values())
+    stage.running("Effect")
+    outgrow(stage, "deploying")
+    (STAGE / "go").touch()
+    stage.wait("deploying")
+
+
+def terminated_and_reset(stage):
+    """The terminated run's task was adopted. The other is left behind, and the run finds it."""
+    with mid_turn(stage, "terminated", limits=SHORT_HISTORY) as task:
+        outgrow(stage, "terminated")
+        stage.call(stage.workflow("terminated").terminate())
+        stage.wait_until_closed(task)
+        stage.call(
+            stage.client.start_workflow(
+                "Run", id="terminated", task_queue="nightcrew", start_signal="wake"
+            )
+        )
+    stage.wait("terminated")
+    with mid_turn(stage, "reset") as task:
+        way = ("--type", "FirstWorkflowTask", "--reason", "To record it.")
+        stage.cli.temporal("workflow", "reset", "-w", "reset", *way).check_returncode()
+        stage.wait_until_closed(task)
+    stage.wait("reset")
+
+
+def questions(stage):
+    """One is answered by an update. The other has a guess, and is answered by a signal."""
+    ask = {"question": "Which unit?", "options": ["metres", "feet"]}
+    stage.model.respond = scripts(
+        waits=[call("ask", **ask), EDIT, SUBMIT],
+        guesses=[call("ask", **ask, guess="metres"), EDIT, SUBMIT, bash("echo > feet"), SUBMIT],
+    )
+    requests = asked(stage.run("asking", code=3, tasks=tasks("waits", "guesses")))
+    run, feet = stage.workflow("asking"), {"text": "feet"}
+    stage.call(run.signal("answer", approval(requests["guesses"]) | feet))
+    stage.call(run.execute_update("answer", approval(requests["waits"]) | feet))
+    stage.wait("asking")
+
+
+def followed_pull_requests(stage):
+    """Polls, a new history, a revision, a pause and a merge. A second run goes on following."""
+
+    def follow(id, every, **more):
+        stage.run(id, tasks=tasks("job"), **followed(stage.github, every, **more))
+        return stage.github.pulls_of(f"nightcrew/{id}/job")[0].number
+
+    stage.repo.git("push", "-q", "origin", "main")
+    stage.model.respond = coders(job=["echo 1 > job.txt", "echo 2 > job.txt"])
+    pull = follow("followed", "1s", limits=SHORT_HISTORY)
+    outgrow(stage, "followed")
+    stage.github.review(pull, "Count higher.")
+    wait_for(lambda: stage.github.replies(pull))
+    for command in ("pause", "resume"):
+        stage.cli(command, "followed")
+    stage.github.merge(pull)
+    stage.call(stage.workflow("followed").result())
+    follow("still-following", "1h")
+    stage.wait_until_shown(stage.workflow("still-following"), "TIMER_STARTED")
 
 
 def curfew(stage):
@@ -164,12 +250,12 @@ def ended_tasks(stage):
     endings = {
         "task-terminated": lambda task: stage.call(task.terminate()),
         "task-cancelled": lambda task: stage.call(task.cancel()),
-        "task-failed": stage.fail_activity,
+        "task-failed": lambda task: stage.fail_activity(task, "call_model"),
     }
     for id, end in endings.items():
         with mid_turn(stage, id) as task:
             end(task)
-            wait_for(lambda: stage.call(task.describe()).close_time)
+            stage.wait_until_closed(task)
         stage.wait(id)
 
 
@@ -197,7 +283,7 @@ def doctor(stage):
             if interrupted:
                 process.send_signal(signal.SIGINT)
             else:
-                stage.fail_activity(checking)
+                stage.fail_activity(checking, "check_setup")
 
 
 def scheduled_runs(stage):
@@ -259,6 +345,11 @@ SCENARIOS = [
     shelved_and_retried,
     retry_waits,
     wind_down_in_mid_turn,
+    handed_over_tasks,
+    handed_over_effect,
+    terminated_and_reset,
+    questions,
+    followed_pull_requests,
     curfew,
     cancelled_at_work,
     ended_tasks,

@@ -64,6 +64,11 @@ class Stage:
     def workflow(self, id):
         return self.client.get_workflow_handle(id)
 
+    def latest(self, id):
+        """Unlike `workflow`, it stays with that execution when another takes the id."""
+        run_id = self.call(self.workflow(id).describe()).run_id
+        return self.client.get_workflow_handle(id, run_id=run_id)
+
     def histories(self, query=None):
         async def fetch():
             return [found async for found in self.client.list_workflows(query).map_histories()]
@@ -81,9 +86,9 @@ class Stage:
 
         def find():
             listed = self.histories(f"WorkflowType = '{type}' AND ExecutionStatus = 'Running'")
-            own = [self.workflow(h.workflow_id) for h in listed if h.workflow_id.startswith(prefix)]
+            ids = {found.workflow_id for found in listed if found.workflow_id.startswith(prefix)}
             # The list lags behind.
-            return [found for found in own if not self.call(found.describe()).close_time]
+            return [w for w in map(self.latest, ids) if not self.call(w.describe()).close_time]
 
         [workflow] = wait_for(find)
         return workflow
@@ -94,10 +99,14 @@ class Stage:
     def wait_until_shown(self, workflow, text):
         wait_for(lambda: self.shows(workflow, text))
 
-    def fail_activity(self, workflow):
-        """End the activity in hand with an error that Temporal does not retry."""
+    def wait_until_closed(self, workflow):
+        wait_for(lambda: self.call(workflow.describe()).close_time)
+
+    def fail_activity(self, workflow, name):
+        """End that activity with an error that Temporal does not retry."""
         described = self.call(workflow.describe())
-        [pending] = described.raw_description.pending_activities
+        in_hand = described.raw_description.pending_activities
+        [pending] = (each for each in in_hand if each.activity_type.name == name)
         activity = self.client.get_async_activity_handle(
             workflow_id=workflow.id, run_id=described.run_id, activity_id=pending.activity_id
         )
