@@ -1,7 +1,6 @@
 """`doctor`'s checks of the worker's machine. They use what a run uses, and journal nothing."""
 
 import asyncio
-import importlib.util
 import os
 import socket
 from collections.abc import Iterator, Mapping
@@ -27,6 +26,7 @@ from nightcrew.doctor.findings import (
     passed,
     warning,
 )
+from nightcrew.host.extras import has_extra, how_to_add
 from nightcrew.host.programs import ripgrep
 from nightcrew.host.subscriptions import check_subscription
 from nightcrew.intake import forge_checks
@@ -127,9 +127,8 @@ def _check_keys(pins: Pins, variables: Mapping[str, str]) -> Iterator[Check]:
             yield failed("key", f"{name} is not set.", f"Export it {where}.")
     if not pins.variables - optional:
         yield passed("key", "None is needed.")
-    if pins.settings.notify and not importlib.util.find_spec("apprise"):
-        fix = "Install nightcrew with its `notify` extra."
-        yield failed("worker", "`notify` needs apprise.", fix)
+    if pins.settings.notify and not has_extra("notify"):
+        yield failed("worker", "`notify` needs apprise.", how_to_add("notify"))
 
 
 def _check_login(provider: str) -> Check:

@@ -30,7 +30,7 @@ from nightcrew.core.planning.plans import Step, TaskPlan, next_step
 from nightcrew.core.state.events import Briefed, Compacted, ModelReplied
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
-from nightcrew.host.claude_code import INSTALL
+from nightcrew.host.extras import how_to_add
 from nightcrew.journal.admission import CostEstimate
 from nightcrew.journal.attempts import Done, Estimator
 from nightcrew.journal.blobs import Blob
@@ -113,7 +113,8 @@ async def _cannot_begin(error: Exception, ctx: StepContext) -> Failure:
     if not isinstance(error, TemplateError | ImportError):
         raise error
     if "claude-agent" in str(error):  # The library names the extra that is missing.
-        return Failure(fault="account", error=f"The worker lacks the Claude Agent SDK. {INSTALL}")
+        fix = how_to_add("claude")
+        return Failure(fault="account", error=f"The worker lacks the Claude Agent SDK. {fix}")
     if isinstance(error, TemplateError) and ctx.run.settings.prompts:
         fix = "Mend it in `prompts`, then use `retry --reload-config`."
         return Failure(fault="permanent", error=f"A prompt cannot be filled in ({error}). {fix}")

@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -16,6 +15,7 @@ import psutil
 from nightcrew.chaos import processes
 from nightcrew.chaos.testbed import Testbed, expect, wait_for
 from nightcrew.core.errors import Unavailable
+from nightcrew.host.extras import has_extra, how_to_add
 from nightcrew.host.ports import free_ports
 from nightcrew.host.programs import find_program
 from nightcrew.service.embedded.access import relay_command, wait_for_ui
@@ -108,8 +108,8 @@ def postgres_programs() -> Path:
     installed = [*on_path, *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
     if not installed:
         raise Unavailable("--faults starts a Postgres of its own. Put its `initdb` on PATH.")
-    if not find_spec("psycopg"):
-        raise Unavailable("--faults needs the `postgres` extra: pipx install '.[postgres]'")
+    if not has_extra("postgres"):
+        raise Unavailable(f"--faults needs the Postgres driver. {how_to_add('postgres')}")
     return installed[0].parent
 
 

@@ -3,7 +3,6 @@
 `run`, `eval` and schedules call `preflight`. `doctor` reports the same checks one by one.
 """
 
-import importlib.util
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Settings
 from nightcrew.core.state.pins import Pins
 from nightcrew.doctor.findings import Check, failed, warning
+from nightcrew.host.extras import has_extra, how_to_add
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.host.platform.fixes import check_home, slow_repository
@@ -79,13 +79,13 @@ def check_keys(pins: Pins, variables: Mapping[str, str]) -> None:
         if unset := [name for _, name in model.headers_env if not variables.get(name)]:
             raise BadInput(f"`headers_env` of {model.name}: {unset[0]} is not set. Export it.")
     for name, server in pins.settings.mcp.items():
-        if not importlib.util.find_spec("mcp"):
-            raise BadInput("`mcp` needs the MCP SDK. Install nightcrew with its `mcp` extra.")
+        if not has_extra("mcp"):
+            raise BadInput(f"`mcp` needs the MCP SDK. {how_to_add('mcp')}")
         if unset := [variable for variable in server.variables if not variables.get(variable)]:
             raise BadInput(f"`mcp.{name}`: {unset[0]} is not set. Export it.")
     if notify := pins.settings.notify:
-        if not importlib.util.find_spec("apprise"):
-            raise BadInput("`notify` needs apprise. Install nightcrew with its `notify` extra.")
+        if not has_extra("notify"):
+            raise BadInput(f"`notify` needs apprise. {how_to_add('notify')}")
         if not variables.get(notify.urls_env):
             raise BadInput(f"`notify.urls_env`: {notify.urls_env} is not set. Export it.")
 

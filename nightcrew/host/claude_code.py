@@ -13,9 +13,9 @@ from pathlib import Path
 
 from nightcrew.core.errors import Missing
 from nightcrew.core.text import one_line
+from nightcrew.host.extras import how_to_add
 
 VARIABLE = "NIGHTCREW_CLAUDE_CODE"
-INSTALL = "Install nightcrew with its `claude` extra: pipx install --force '.[claude]'"
 _OLDEST = "2.1.248"
 """Before it, an `@path` in a tool's result could pull a file of this machine into a request."""
 _SUBSCRIPTIONS = ("claude.ai", "oauth_token")
@@ -36,7 +36,7 @@ def program() -> str:
     """The one that is named, or the one in the SDK's package, or the one on PATH."""
     sdk = importlib.util.find_spec("claude_agent_sdk")
     if not (sdk and sdk.origin):
-        raise Missing("A `claude-agent:` model needs the Claude Agent SDK.", INSTALL)
+        raise Missing("A `claude-agent:` model needs the Claude Agent SDK.", how_to_add("claude"))
     if named := os.environ.get(VARIABLE):
         if found := shutil.which(Path(named).expanduser()):
             return str(Path(found).absolute())

@@ -8,6 +8,7 @@ from itertools import product
 
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.limits.network import Host
+from nightcrew.host.extras import how_to_add
 
 VARIABLE = "NIGHTCREW_JOURNAL"
 _SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:\d{1,5})?"
@@ -37,7 +38,7 @@ class JournalUrl:
         except ImportError:
             raise Unavailable(
                 f"{VARIABLE} is set, but the Postgres driver is not installed. "
-                "Install nightcrew with its extra: `nightcrew[postgres]`."
+                + how_to_add("postgres")
             ) from None
         with suppress(psycopg.Error, UnicodeError):  # Its message may quote the password.
             return {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(self.secret).items()}

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from nightcrew.core.errors import BadInput, Unavailable
 from nightcrew.core.text import one_line
+from nightcrew.host.extras import how_to_add
 from nightcrew.views.trace.spans import Attribute, Attributes, Span
 
 if TYPE_CHECKING:
@@ -90,8 +91,8 @@ def send(spans: Sequence[Span], url: str) -> None:
         from opentelemetry.sdk.trace.export import SpanExportResult
     except ImportError:
         raise Unavailable(
-            "Sending spans needs the OpenTelemetry SDK: install nightcrew with its `otel` extra. "
-            "`--otlp-file` needs nothing."
+            "Sending spans needs the OpenTelemetry SDK, though `--otlp-file` does not. "
+            + how_to_add("otel")
         ) from None
     # The exporter gives its reasons only to the log.
     log, captured = logging.getLogger(trace_exporter.__name__), BufferingHandler(capacity=1_000)

@@ -4,7 +4,9 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
 import venv
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -52,6 +54,23 @@ def source(tmp_path):
     return source
 
 
+@pytest.mark.slow
+def test_the_sdist_and_its_wheel_hold_the_product_and_nothing_else(source, tmp_path):
+    product = source.git("ls-files", "nightcrew", "activities", "workflows", "worker.py").split()
+    (source.path / "my-keys.txt").write_text("Not for others.")
+
+    subprocess.run(
+        [sys.executable, "-m", "build", "-o", tmp_path / "dist", source.path], check=True
+    )
+
+    [sdist], [built] = tmp_path.glob("dist/*.tar.gz"), tmp_path.glob("dist/*.whl")
+    with tarfile.open(sdist) as packed, zipfile.ZipFile(built) as zipped:
+        in_sdist = {name.partition("/")[2] for name in packed.getnames()}
+        assert {name for name in zipped.namelist() if ".dist-info/" not in name} == set(product)
+    about = {"PKG-INFO", "pyproject.toml", "README.md", "CHANGELOG.md", ".gitignore"}
+    assert in_sdist == {*product, *about}
+
+
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 @pytest.mark.slow
 def test_an_installed_copy_runs_a_task(package, source, own_cli, repo, tmp_path):
@@ -65,6 +84,11 @@ def test_an_installed_copy_runs_a_task(package, source, own_cli, repo, tmp_path)
     pip("--python", environment / "bin/python", *install, package(source))
     shutil.rmtree(source.path)
     write_toml(repo.path / "replies.toml", REPLIES)
+    for name in ("worker", "workflows", "activities"):
+        (repo.path / f"{name}.py").write_text(
+            "raise SystemExit('This is the project of the user.')"
+        )
+    own_cli.env["PYTHONPATH"] = str(repo.path)
     settings = {"test": "test -f new.txt", "model": {"name": "scripted:replies.toml"}}
     write_toml(repo.path / "nightcrew.toml", settings)
 
