@@ -23,6 +23,7 @@ from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.git.texts import read_texts
+from nightcrew.workspace.sandbox.processes import was_killed
 from nightcrew.workspace.workspace import Workspace
 
 _FILES_NAMED = 50
@@ -109,14 +110,15 @@ def as_result(ctx: StepContext, run: CheckRun) -> CheckResult:
 def checks_job(ctx: StepContext, snapshot: GitId, limit: float, *more: bytes) -> Job[ChecksRun]:
     def work(workspace: Workspace, limit: float) -> ChecksRun:
         if failed := workspace.failed_setup:  # The tests will say so.
-            return ChecksRun([], snapshot, Demand(), stopped=not isinstance(failed.end, int))
+            stopped = not isinstance(failed.end, int) or was_killed(failed.end)
+            return ChecksRun([], snapshot, Demand(), stopped)
         git, origin = workspace.git, workspace.marker.index.origin
         checked = run_checks(ctx.run.pins, workspace, git.changed(origin, snapshot), limit)
         runs, new, pack = checked.runs, snapshot, b""
         if checked.rewritten:
             new = ScratchRepo(git, origin).with_paths(snapshot, checked.tree, checked.rewritten)
             pack = pack_between(git, snapshot, new)
-        stopped = any(run.code is None for run in runs)
+        stopped = any(was_killed(run.code) for run in runs)
         files = tuple(git.files_of(snapshot)) if any(run.has_failed for run in runs) else ()
         rewritten = tuple(map(encodable, checked.rewritten))
         return ChecksRun(runs, new, checked.demand, stopped, pack, rewritten, files)

@@ -19,6 +19,7 @@ from nightcrew.core.text import decode_output, one_line
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.awake_clock import awake
 from nightcrew.workspace.cache import Packs, Workspaces
+from nightcrew.workspace.sandbox.processes import was_killed
 from nightcrew.workspace.workspace import Workspace
 
 _REPORT_BYTES = 100 * 2**20
@@ -42,7 +43,7 @@ class SuiteRun:
 
     @property
     def stopped(self) -> bool:
-        return self.trial.code is None
+        return was_killed(self.trial.code)
 
 
 @dataclass(frozen=True)

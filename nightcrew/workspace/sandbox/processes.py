@@ -69,6 +69,11 @@ class Finished:
                 return f"exited with code {self.end}"
 
 
+def was_killed(code: int | None) -> bool:
+    """None is for what nightcrew stopped. The kernel sends signal 9 when memory runs out."""
+    return code in (None, -signal.SIGKILL, 128 + signal.SIGKILL)
+
+
 class _Capture:
     def __init__(self, keep: int) -> None:
         self.total, self._half = 0, keep // 2

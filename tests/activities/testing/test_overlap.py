@@ -112,6 +112,7 @@ def test_the_other_runs_are_ended_once_the_tests_have_failed(scenario, gate, run
     first_in_ci(
         [
             ("for n in $(seq 40); do sleep 60 & done; wait", {"sandbox": NONE | {"processes": 32}}),
+            ("kill -9 $$", {"sandbox": NONE}),
             ("sleep 60", {"sandbox": NONE, "timeouts": {"test": ["5s"]}}),
         ]
     ),
