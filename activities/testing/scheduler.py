@@ -5,13 +5,14 @@ those results ready. A job that it leaves out, or that is stopped in company, is
 result is asked for.
 """
 
+import logging
 import math
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
-from typing import Any
+from typing import Any, Literal
 
 from activities.step.context import StepContext
 from activities.testing.earlier_runs import demand_of, earlier_pass
@@ -25,6 +26,7 @@ _WORTH_IT = 1.0
 """The seconds that a job must take for others to be started beside it."""
 _LEEWAY = 30
 _POLL = 0.05
+_log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -48,8 +50,7 @@ class Scheduler:
         steady = not (ctx.task.checks.flaky or ctx.task.usage.test_timeouts)
         self._recalls, self._overlaps = recall and steady, steady and self._may_overlap()
         self._results: dict[str, Any] = {}
-        for place in (ctx.workspaces.root / ctx.task.id).glob("test[0-9]*"):
-            ctx.workspaces.discard(place.name)  # What a worker left that was killed.
+        self._clear_places()  # A worker that was killed may have left some.
 
     def result(self, job: Job[R]) -> R:
         if (result := self._known(job)) is None:
@@ -67,7 +68,15 @@ class Scheduler:
             return
         if len(waiting := list(chain([first], entries))) > 1:
             spare = measure_spare(self._ctx.workspaces.recipe.sandbox.state)
-            self._run(waiting, replace(spare, cores=math.inf) if self._most else spare)
+            try:
+                self._run(waiting, replace(spare, cores=math.inf) if self._most else spare)
+            finally:  # A process that one job had just forked may have held another's lock.
+                self._clear_places()
+
+    def _clear_places(self) -> None:
+        workspaces = self._ctx.workspaces
+        for place in (workspaces.root / workspaces.task).glob("test*"):
+            workspaces.discard(place.name)
 
     def _may_overlap(self) -> bool:
         if self._most:
@@ -135,13 +144,17 @@ class Scheduler:
             result = future.result()
         except Cancelled:
             return False
-        except (OSError, GitError):  # If the company was not the cause, it will be raised again.
-            result = None
-        if result is None or result.stopped:
-            self._overlaps = False
-            return False
+        except (OSError, GitError) as error:  # If the company was not the cause, it will recur.
+            return self._take_turns(self._ctx.redact(str(error)))
+        if result.stopped:
+            return self._take_turns("one was killed")
         self._results[entry.job.key] = result
         return entry.job.lets_go_on(result)
+
+    def _take_turns(self, why: str) -> Literal[False]:
+        _log.warning("The test runs of %s now take turns: %s", self._ctx.task.id, why)
+        self._overlaps = False
+        return False
 
 
 def _run_in_company(entry: _Entry) -> object:

@@ -69,7 +69,7 @@ class Watch:
         if now - self._files_seen > _FILES_EVERY:
             self._held, self._files_seen = platform.held_files(pids), now
             for process in processes:
-                with suppress(psutil.Error):
+                with suppress(psutil.Error, OSError):
                     self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
         if now - self._started > _SESSIONS_AFTER:
             self._lowered |= platform.lower_sessions(pids, NICE, done=self._lowered)
