@@ -43,8 +43,6 @@ class Figure(Value):
 class Findings(Value):
     figures: list[Figure]
     rounds: int = 1
-    stolen: float = 0
-    """The share of the machine's time that a hypervisor gave to others meanwhile."""
     columns: dict[str, dict[str, str]] = {}  # noqa: RUF012
     """For the side-by-side table: a heading, and a cell for each contender."""
     curves: dict[str, list[tuple[int, float]]] = {}  # noqa: RUF012

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import subprocess
+import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,7 +16,6 @@ from benchmarks.contenders import APART, EVERYONE
 from nightcrew.host.programs import find_program
 
 PAGE = Path(__file__).parent.parent / "docs/reference/performance.md"
-_OWN_SECTION = {"following", "subscriptions", "tokens"}
 
 
 def tables(findings: list[Findings]) -> str:
@@ -31,28 +31,16 @@ def tables(findings: list[Findings]) -> str:
     return "\n\n".join([*beside, *own, table(["Measure", "Measured", "Target", "Met"], targets)])
 
 
-def publish(bench: Bench, latest: dict[str, Findings | None], measured: set[str]) -> None:
-    """Rewrite each section of the page that holds one of the measures just made."""
-    for name in measured & _OWN_SECTION:
-        if found := latest[name]:
-            _replace(f"make bench {name}", tables([found]))
-    if measured - _OWN_SECTION:
-        _publish_shared(bench, {n: found for n, found in latest.items() if n not in _OWN_SECTION})
-
-
-def _publish_shared(bench: Bench, latest: dict[str, Findings | None]) -> None:
-    findings = [found for found in latest.values() if found]
+def publish(bench: Bench, section: str, measured: dict[str, Findings]) -> None:
+    findings = list(measured.values())
     if curves := {name: curve for each in findings for name, curve in each.curves.items()}:
         draw = [bench.peers_python, APART / "chart.py"]
         drawn = subprocess.check_output(draw, input=json.dumps(curves).encode())
         PAGE.with_suffix(".svg").write_bytes(drawn)
-    notes = [_setting()]
-    made = {name: found for name, found in latest.items() if found}
-    rounds = [f"`{name}` {found.rounds}" for name, found in made.items() if found.rounds > 1]
-    notes.append(f"Rounds: {', '.join([*rounds, 'otherwise 1'])}.")
-    if missing := [f"`{name}`" for name, found in latest.items() if not found]:
-        notes.append(f"Not measured: {', '.join(missing)}.")
-    _replace("make bench", f"{tables(findings)}\n\n" + "\n".join(notes))
+    rounds = ", ".join(f"`{name}` {found.rounds}" for name, found in measured.items())
+    note = f"Measured on nightcrew {version('nightcrew')}. Rounds: {rounds}."
+    _replace(f"make bench {section}", f"{tables(findings)}\n\n{textwrap.fill(note, 100)}")
+    _replace("make bench", _setting())
 
 
 def _replace(marker: str, figures: str) -> None:
@@ -70,7 +58,7 @@ def _setting() -> str:
     return (
         f"Hardware: {len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else platform.machine()}"
         f", {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux.\n"
-        f"Versions: nightcrew {version('nightcrew')}, Python {platform.python_version()}, "
+        f"Versions: Python {platform.python_version()}, "
         f"{', '.join(programs)},\n"
         f"{', '.join(f'{name} {pin}' for name, pin in pins if name != 'matplotlib')}."
     )

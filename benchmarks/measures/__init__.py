@@ -19,23 +19,27 @@ from benchmarks.measures import (
     tokens,
 )
 
-MEASURES: dict[str, Callable[[Bench], Findings]] = {
-    "short": loops.short,
-    "long": loops.long,
-    "recovery": loops.recovery,
-    "endurance": growth.endurance,
-    "prefix": growth.prefix,
-    "crowd": many.crowd,
-    "backlog": many.backlog,
-    "continue-as-new": continue_as_new.continue_as_new,
-    "parked": many.parked,
-    "merges": merge_queue.merges,
-    "following": following.following,
-    "second-night": second_night.second_night,
-    "submit": submission.submit,
-    "snapshot": snapshots.snapshot,
-    "startup": commands.startup,
-    "subscriptions": subscriptions.subscriptions,
-    "oversized": oversized.oversized,
-    "tokens": tokens.tokens,
+SECTIONS: dict[str, dict[str, Callable[[Bench], Findings]]] = {
+    "night": {
+        "second-night": second_night.second_night,
+        "submit": submission.submit,
+        "merges": merge_queue.merges,
+        "continue-as-new": continue_as_new.continue_as_new,
+        "oversized": oversized.oversized,
+    },
+    "turns": {"short": loops.short, "long": loops.long, "recovery": loops.recovery},
+    "scale": {
+        "endurance": growth.endurance,
+        "prefix": growth.prefix,
+        "crowd": many.crowd,
+        "backlog": many.backlog,
+        "parked": many.parked,
+        "snapshot": snapshots.snapshot,
+        "startup": commands.startup,
+    },
+    "following": {"following": following.following},
+    "subscriptions": {"subscriptions": subscriptions.subscriptions},
+    "tokens": {"tokens": tokens.tokens},
 }
+"""Those of docs/reference/performance.md."""
+MEASURES = {name: measure for section in SECTIONS.values() for name, measure in section.items()}
