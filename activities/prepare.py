@@ -26,6 +26,7 @@ from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.packs import pack_between
 from nightcrew.workspace.git.recent_commits import messages_of, recent_commits
 from nightcrew.workspace.git.texts import read_texts
+from nightcrew.workspace.setup.results import forget_results
 
 
 @activity.defn(name="prepare")
@@ -51,6 +52,8 @@ def _prepare(ctx: StepContext) -> Done:
         checks=tuple(as_result(ctx, run) for run in checks.runs if run.code != 0),
         litter=tuple(dict.fromkeys([*baseline.litter, *checks.litter])),
     )
+    if not baseline.ran.trial.passes(baseline.ran.trial):
+        forget_results(ctx.workspaces_on(mirror).recipe)
     return Done(start)
 
 

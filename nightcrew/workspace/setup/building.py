@@ -49,7 +49,8 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
     workspace = Workspace(path, lock, sandbox, marker, cancel)
     try:
         if recipe.setup:
-            _set_up(workspace, recipe, Results(recipe, path, lock, digest(tags), absent), cancel)
+            results = Results(recipe, path, lock, digest(tags), absent)
+            _set_up(workspace, own, recipe, results, cancel)
     except DamagedResult:
         for part in PARTS:
             remove_tree(path / part)
@@ -71,7 +72,7 @@ def copy_trees(folders: Sequence[Path], into: Path, holding: Sequence[int]) -> N
 
 
 def _set_up(
-    workspace: Workspace, recipe: Recipe, results: Results, cancel: threading.Event
+    workspace: Workspace, own: Git, recipe: Recipe, results: Results, cancel: threading.Event
 ) -> None:
     check_setup_secrets(recipe.sandbox.settings, recipe.sandbox.variables)
     if not recipe.is_cached:
@@ -80,7 +81,7 @@ def _set_up(
     with results.turn(cancel):
         if results.restore():
             return
-        observer = Observer(workspace.path)
+        observer = Observer(workspace.path, own)
         finished = _run_setup(workspace, recipe)
         footprint = observer.footprint()  # Before the scrubbing, which reads every file.
         _finish(workspace, recipe, finished)

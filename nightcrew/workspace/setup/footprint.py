@@ -23,7 +23,17 @@ from nightcrew.workspace.sandbox.limits.disk import entries_under
 
 _WRITABLE = ("files", "home", "tmp")
 _FILES, _FOLDER = ("100644", "100755"), "040000"
-_INSTALLED = re.compile(r"^(tmp|home/\.cache)(/|$)|/(node_modules|__pycache__|[^/]*\.egg-info)$")
+INDEX = "files/.git/index"
+_APART_FROM_HISTORY = re.compile(r"files/\.git/(index$|config$|hooks(/|$))")
+_INSTALLED = re.compile(
+    r"^(tmp|home/(\.cache|\.local/(share|state)|Library))/|^files/\.git/"
+    r"|/(node_modules|__pycache__|[^/]*\.egg-info|\.husky)/"
+    r"|/(_*version_*\.py|uv\.lock|poetry\.lock|package-lock\.json)$"
+)
+_READS_THROUGH_GIT = (
+    r"git[ \"',]+(archive|cat-file|checkout|clone|diff|grep|show|worktree)|git\+file:"
+)
+_PROSE = (".md", ".rst")
 
 
 @dataclass(frozen=True)
@@ -37,11 +47,28 @@ class Footprint:
     """A new folder stands for all that is in it."""
     removed: list[str]
     only_installs: bool
-    """Whether all that it wrote is installed packages and caches."""
+    """Whether all that it wrote is installed packages, with their caches, locks and versions."""
 
     @property
     def used_git(self) -> bool:
         return any(path.startswith("files/.git/") for path in self.read)
+
+    @property
+    def wrote_history(self) -> bool:
+        inside = (path for path in self._changed if "files/.git" in steps_to(path))
+        return not all(map(_APART_FROM_HISTORY.match, inside))
+
+    def needs_the_commit(self, git: Git, commit: GitId, setup: str) -> bool:
+        """An installer asks git only for a version or a place for hooks, and tests need neither.
+
+        A file that is taken from git's objects shows no read, so the commands for that are sought.
+        """
+        if not self.used_git:
+            return False
+        if not self.only_installs or re.search(r"\bgit\b", setup):
+            return True
+        holders = self._read_and_matching(git, commit, "-E", _READS_THROUGH_GIT.encode())
+        return any(not path.endswith(_PROSE) for path in holders)
 
     def outdated_by(
         self, git: Git, old: GitId, new: GitId, setup: str, workdir: str, only_manifests: bool
@@ -80,9 +107,12 @@ class Footprint:
         if not paths:
             return None
         names = os.fsencode("\n".join(map(posixpath.basename, paths)))
-        found = git.attempt("grep", "-lzF", "-f", "-", commit, input=names)
+        return paths[0] if self._read_and_matching(git, commit, "-F", names) else None
+
+    def _read_and_matching(self, git: Git, commit: GitId, syntax: str, patterns: bytes) -> set[str]:
+        found = git.attempt("grep", "-lz", syntax, "-f", "-", commit, input=patterns)
         holders = {f"files/{each.partition(':')[2]}" for each in nul_split(found.stdout)}
-        return paths[0] if found.returncode > 1 or not holders.isdisjoint(self.read) else None
+        return set(self.read) if found.returncode > 1 else holders.intersection(self.read)
 
     @cached_property
     def _changed(self) -> set[str]:
@@ -105,8 +135,13 @@ class Footprint:
 class Observer:
     """Make it just before `setup` runs, and let nothing else read the files meanwhile."""
 
-    def __init__(self, workspace: Path) -> None:
+    def __init__(self, workspace: Path, own: Git) -> None:
         self._workspace, self._sees_reads = workspace, _keeps_access_times(workspace / "probe")
+        # `git describe --dirty` would read each file that is as new as the index, to the second.
+        for path, about in self._entries():
+            earlier = about.st_mtime_ns - 2 * 10**9
+            os.utime(workspace / path, ns=(earlier, earlier), follow_symlinks=False)
+        own.attempt("update-index", "-q", "--refresh")
         self._before = {}
         for path, about in list(self._entries()):
             # Most file systems note a read only if the last was before the last write.
@@ -129,7 +164,10 @@ class Observer:
             elif used:
                 read[path] = now.st_mtime_ns
         removed = [path for path in self._before if path not in after]
-        installs = all(_INSTALLED.search(p) or f"{p}/pyvenv.cfg" in after for p in written)
+        venvs = tuple(f"{path}/" for path in written if f"{path}/pyvenv.cfg" in after)
+        new = (path for path in after if path not in self._before)
+        made = (path for path in {*written, *new} if not stat.S_ISDIR(after[path].st_mode))
+        installs = all(path.startswith(venvs) or _INSTALLED.search(path) for path in made)
         return Footprint(read, listed, written, removed, installs)
 
     def _entries(self) -> Iterator[tuple[str, os.stat_result]]:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from nightcrew.workspace.files import Files
 from nightcrew.workspace.sandbox.limits.disk import entries_under
+from nightcrew.workspace.setup.footprint import INDEX
 
 # Python corrects the path in its bytecode as it loads it. pytest does not, in its own.
 _BYTECODE = re.compile(r"/__pycache__/[^/]*\.\w+-\d+(\.opt-\d)?\.pyc$")
@@ -44,7 +45,7 @@ def survey(workspace: Path, written: Iterable[str]) -> Survey:
             if b"\0" in content:
                 return Survey("", [])
             holders.append(name)
-        if _INSTALLERS_RECORDS.search(name) or name == "files/.git/index":
+        if _INSTALLERS_RECORDS.search(name) or name == INDEX:
             content = b""
         content = content.replace(own, b"\0")
         hash.update(b"%s\0%d %d\0%s" % (os.fsencode(name), about.st_mode, len(content), content))

@@ -26,8 +26,8 @@ from nightcrew.host.files import locked, remove_tree
 from nightcrew.host.platform import sync_to_disk
 from nightcrew.workspace.git.command import nul_joined
 from nightcrew.workspace.sandbox.host_files import installed_stamp
-from nightcrew.workspace.sandbox.limits.disk import size_of
-from nightcrew.workspace.setup.footprint import Footprint, steps_to
+from nightcrew.workspace.sandbox.limits.disk import entries_under
+from nightcrew.workspace.setup.footprint import INDEX, Footprint, steps_to
 from nightcrew.workspace.setup.recipe import Recipe
 from nightcrew.workspace.setup.relocation import LONGEST_PATH, Survey, relocate, survey
 
@@ -101,7 +101,8 @@ class Results:
         draft = self._file.with_suffix(f".{uuid.uuid4().hex}")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
-            size = size_of(*(self.workspace / path for path in footprint.written))
+            made = entries_under([self.workspace / path for path in footprint.written], False)
+            size = sum(about.st_size for _, about in made)  # An archive fills a sparse file in.
             if size > shutil.disk_usage(draft.parent).free // 4:
                 raise OSError("it would take over a quarter of the free disk")
             with draft.open("wb") as file:
@@ -128,8 +129,13 @@ class Results:
         if not mirror.git.holds(mirror.commit, record.commit):
             return "its result is from a commit that is not in the base's history"
         only_manifests = recipe.cache == "manifests"
-        if footprint.used_git and not only_manifests:
-            return "it reads `.git`, and the commit or its tags have changed"
+        if footprint.wrote_history:
+            return "it changes `.git`, and the commit or its tags have changed"
+        if not only_manifests:
+            if footprint.used_git and record.tags != self.tags:
+                return "it reads `.git`, and the tags have changed"
+            if footprint.needs_the_commit(mirror.git, record.commit, str(recipe.setup)):
+                return "it reads `.git` for more than a version, and the commit has changed"
         where = (str(recipe.setup), recipe.sandbox.workdir)
         path = footprint.outdated_by(
             mirror.git, record.commit, mirror.commit, *where, only_manifests
@@ -140,10 +146,10 @@ class Results:
         mirror, footprint = self.recipe.mirror, record.footprint
         same = self._has_same_history(record)
         for name in footprint.removed + footprint.written:
-            if same or not name.startswith("files/.git/"):
+            if same or name != INDEX:
                 _remove(self.workspace / name)
         os.lseek(file.fileno(), file.tell(), os.SEEK_SET)
-        self._tar("-xp", *([] if same else ["--exclude=files/.git"]), stdin=file)
+        self._tar("-xp", *([] if same else [f"--exclude={INDEX}"]), stdin=file)
         changed = {f"files/{path}" for path in mirror.git.changed(record.commit, mirror.commit)}
         for name, mtime in footprint.read.items():
             if changed.isdisjoint(steps_to(name)):
@@ -204,8 +210,13 @@ class Results:
             sandbox.downloads.stamp(),
             installed_stamp(sandbox.settings, sandbox.variables, sandbox.state),
         )
-        cache = sandbox.downloads.path
-        return cache.parent / _FOLDER / cache.name / f"{digest(_FORMAT, ascii(given))}.result"
+        return _folder(recipe) / f"{digest(_FORMAT, ascii(given))}.result"
+
+
+def forget_results(recipe: Recipe) -> None:
+    """Those of its repository. `setup` may have ended well with half of its work done."""
+    for file in _folder(recipe).glob("*.result"):
+        file.unlink(missing_ok=True)
 
 
 def trim_results(caches: Path) -> Iterator[Path]:
@@ -221,6 +232,11 @@ def trim_results(caches: Path) -> Iterator[Path]:
 
 def kept_results(caches: Path) -> list[Path]:
     return list((caches / _FOLDER).glob(f"*/{'[0-9a-f]' * 12}.*"))
+
+
+def _folder(recipe: Recipe) -> Path:
+    cache = recipe.sandbox.downloads.path
+    return cache.parent / _FOLDER / cache.name
 
 
 def _read_record(file: BufferedReader) -> _Record | None:

@@ -1,11 +1,13 @@
 """When a later run is given what `setup` made for an earlier one."""
 
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,6 +95,65 @@ def test_an_installer_that_only_lists_folders_minds_a_new_package_and_no_other_f
         repo.commit(files)
         night()
         assert night.setups == setups
+
+
+def test_an_installer_that_asks_git_for_a_version_runs_again_only_for_a_tag(repo):
+    script = f"{INSTALL}; touch .venv/pyvenv.cfg; git describe --tags --dirty > src/_version.py"
+    repo.commit({"tools/install.sh": f"{script}; git config core.hooksPath hooks"})
+    repo.git("tag", "v1")
+    night = Nights(repo, "sh tools/install.sh")
+    look = "cat src/_version.py src/a.py; git config core.hooksPath; git status --short -uno"
+    night()
+    repo.commit({"src/a.py": "b\n"})
+    assert (night(look), night.setups) == ("v1\nb\nhooks\n", 1)
+    repo.commit({"app.py": "2\n"})
+    repo.git("tag", "v2")
+    assert night(look) == "v2\nb\nhooks\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "cache", "look"),
+    [
+        ("sh tools/export.sh", "auto", "cat /tmp/src/a.py"),
+        ("git log -p -1 > /tmp/log", "auto", "grep -x +b /tmp/log | tr -d +"),
+        ("git tag built", "manifests", "git show built:src/a.py"),
+    ],
+    ids=["by a script", "by the command", "written"],
+)
+def test_any_other_use_of_git_holds_only_for_its_commit(repo, setup, cache, look):
+    repo.commit({"tools/export.sh": "git archive HEAD | tar -xC /tmp"})
+    night = Nights(repo, setup)
+    night(cache=cache)
+    repo.commit({"src/a.py": "b\n"})
+    assert night(look, cache=cache) == "b\n"
+
+
+def test_odd_names_and_links_that_lead_out_are_kept_as_they_are(repo, tmp_path):
+    outside = write(tmp_path / "outside/private", "made-up-private-text")
+    names = r"""-C $'a\nb' 'a\tb' $'\xff' '*'"""
+    setup = f"touch -- {names}; ln -s {outside.parent} out; echo $TOKEN > ~/token"
+    night = Nights(repo, setup, variables={"TOKEN": "made-up-token-1"}, setup_secrets=("TOKEN",))
+    night()
+    night(f"rm -- {names}; [ -L out ]")
+
+    assert night.setups == 1
+    assert b"made-up" not in kept_results(night.caches)[0].read_bytes()
+
+
+def test_a_sparse_file_counts_at_the_size_that_an_archive_would_give_it(repo, monkeypatch):
+    usage = shutil.disk_usage(repo.path)._replace(free=2**26)
+    monkeypatch.setattr(results, "shutil", SimpleNamespace(disk_usage=lambda path: usage))
+    night = Nights(repo, "truncate -s 32M ~/sparse")
+    night()
+    assert not kept_results(night.caches)
+
+
+def test_without_tar_setup_runs_each_time(repo, monkeypatch):
+    night = Nights(repo, INSTALL)
+    night()
+    monkeypatch.setattr(os, "defpath", str(repo.path))
+    assert (night("cat .venv/installed"), night.setups) == ("one\n", 2)
+    assert not kept_results(night.caches)
 
 
 def test_with_no_access_times_only_the_same_commit_shares_a_result(repo, monkeypatch):

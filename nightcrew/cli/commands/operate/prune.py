@@ -64,11 +64,10 @@ def command(
             f"Run {id} is kept. {reason}\nSave a task's files with `nightcrew checkout`, or "
             f"delete them with `nightcrew prune {shlex.quote(id)} --force`."
         )
-    if setups:
-        _empty_setup_cache(session, dry_run)
+    emptied = _empty_setup_cache(session, dry_run) if setups else 0
     space = space_used(session.home)
     if as_json:
-        sizes = {"runs": done.runs, "bodies": done.bodies, "bytes": done.size}
+        sizes = {"runs": done.runs, "bodies": done.bodies, "bytes": done.size, "setups": emptied}
         print_json(sizes | {"branches": pruner.branches, "kept": pruner.kept, "space": space})
     elif done.runs:
         print("\n".join(done.runs))
@@ -88,12 +87,13 @@ def command(
         raise Exit(1)
 
 
-def _empty_setup_cache(session: Session, dry_run: bool) -> None:
+def _empty_setup_cache(session: Session, dry_run: bool) -> int:
     results = kept_results(session.home.folder("caches"))
     for file in () if dry_run else results:
         file.unlink(missing_ok=True)
     verb = "Would delete" if dry_run else "Deleted"
     say(f"{verb} {count(len(results), 'cached result')} of `setup`.")
+    return len(results)
 
 
 def _seconds(written: str) -> float:
