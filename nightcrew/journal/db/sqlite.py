@@ -92,7 +92,8 @@ def _waiting_at_most(connection: Connection, seconds: int) -> Iterator[None]:
     try:
         yield
     finally:
-        driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
+        if not connection.invalidated:  # SQLAlchemy closes it on Ctrl-C.
+            driver.execute(f"PRAGMA busy_timeout={_LOCK_WAIT * 1000}").close()
 
 
 def _driver(connection: Connection) -> sqlite3.Connection:

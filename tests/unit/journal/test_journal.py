@@ -14,6 +14,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy.event import listens_for
 
 from nightcrew.core.errors import BadInput, Pruned, UnreadableJournal
 from nightcrew.core.planning.failures import Failure
@@ -415,3 +416,15 @@ def test_any_admission_reaps_a_lease_that_was_not_renewed(sim):
     assert isinstance(other.begin(), Attempt)
     assert {call.task for call in sim.reservations()} == {"alive", "job"}
     assert dead.task.spent.tokens == 200
+
+
+def test_ctrl_c_in_the_wait_for_the_write_lock_stays_an_interrupt(tmp_path):
+    engine = open_database(tmp_path / "journal.db")
+
+    @listens_for(engine, "do_execute")
+    def interrupt(cursor, statement, *_):
+        if statement == "BEGIN IMMEDIATE":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), engine.connect() as connection:
+        database.dialect(connection).begin_writing(connection)
