@@ -42,8 +42,12 @@ def make_batch(ctx: StepContext, tip: GitId) -> Batch | None:
 
 def _put_on(ctx: StepContext, scratch: ScratchRepo, task: Task) -> BatchedChange | None:
     """None unless its diff there is the one that was approved."""
-    git, round, written = scratch.git, task.checks.rounds[-1], task.delivery.commit
-    if has_branch_moved(ctx, task) or (written and git.holds(scratch.base, written)):
+    git, round, delivery = scratch.git, task.checks.rounds[-1], task.delivery
+    assert delivery.approval
+    # A branch that is gone may have been squashed in, and amended or reverted. A rebase finds out.
+    if _branch_tip(ctx, task) != delivery.tip:
+        return None
+    if delivery.commit and git.holds(scratch.base, delivery.commit):
         return None
     start = mirror_for(ctx, task).commit
     unpack(git, [ctx.kept(round.change.pack)], like=start)
@@ -52,11 +56,17 @@ def _put_on(ctx: StepContext, scratch: ScratchRepo, task: Task) -> BatchedChange
         return None
     message = commit_message(ctx.run, task)
     commit = ctx.committer.commit(scratch, tree, [scratch.base], message, round.at)
-    return BatchedChange(task=task.id, patch_id=round.change.patch_id, commit=commit)
+    return BatchedChange(
+        task=task.id, patch_id=round.change.patch_id, commit=commit, approval=delivery.approval.seq
+    )
+
+
+def _branch_tip(ctx: StepContext, task: Task) -> GitId | None:
+    return ctx.repository.tip(branch_name(ctx.run.id, task.id))
 
 
 def has_branch_moved(ctx: StepContext, task: Task) -> bool:
-    return ctx.repository.tip(branch_name(ctx.run.id, task.id)) not in (task.delivery.tip, None)
+    return _branch_tip(ctx, task) not in (task.delivery.tip, None)
 
 
 def push_batch(ctx: StepContext, batch: Batch, tip: GitId) -> BatchPlace | Done | Failure:

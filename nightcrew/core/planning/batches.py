@@ -19,7 +19,7 @@ from nightcrew.core.planning.plans import merge_queue
 from nightcrew.core.state.batches import Batch, BatchedChange, BatchPlace
 from nightcrew.core.state.events import BatchSent
 from nightcrew.core.state.run import Run
-from nightcrew.core.state.task import Task
+from nightcrew.core.state.task import Approval, Task
 from nightcrew.core.values import GitId
 
 _LARGEST = 50
@@ -84,7 +84,8 @@ def sending(run: Run, batch: Batch, leader: Task) -> list[BatchSent]:
 
 
 def _is_current(run: Run, change: BatchedChange) -> bool:
-    return run.tasks[change.task].checks.rounds[-1].change.patch_id == change.patch_id
+    approval = Approval(patch_id=change.patch_id, seq=change.approval)
+    return run.tasks[change.task].delivery.approval == approval
 
 
 def _is_cleared(run: Run, task: Task) -> bool:

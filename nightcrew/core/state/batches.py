@@ -8,6 +8,8 @@ class BatchedChange(Value):
     task: str
     patch_id: str
     commit: GitId
+    approval: int = 0
+    """The `seq` of the one that it was made under. A later one may cover another message."""
 
 
 class Batch(Value):

@@ -241,7 +241,7 @@ class Run(Value):
         settings = self.settings
         if task.phase in ("setup", "syncing"):
             return [other for other in earlier if not other.accepted]
-        if task.phase != "delivering":
+        if task.phase != "delivering" or task.delivery.sent_in:  # It may be in the base already.
             return []
         # A pull request may be asked for at once. A merge may not, since its card promises a diff.
         cleared = task.approved or not settings.gate.pull_requests

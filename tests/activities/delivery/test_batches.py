@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.approvals import Pushes, asked, coders, hook, scripts, statuses
-from tests.support.cli import tasks
+from tests.support.cli import tasks, wait_for
 from tests.support.merges import approve_at_once, batches, merged_tasks, park
 from tests.support.model_server import SUBMIT, bash, call
 from tests.support.replays import assert_replays, replay
@@ -153,6 +153,80 @@ def test_what_is_dropped_or_steered_meanwhile_stays_out_and_a_later_approval_joi
     assert (batches(scenario), verdicts(scenario)) == ([list("abcd"), list("ade")], ["passed"] * 2)
     assert (merged_tasks(repo), pushes.to("main")) == (list("ade"), 1)
     assert_replays(scenario.cli, scenario.id)
+
+
+@pytest.mark.slow
+def test_a_change_that_is_reworded_and_approved_again_meanwhile_lands_as_last_approved(
+    scenario, repo, model, gate
+):
+    reworded = call("submit", summary="Say it better")
+    model.respond = scripts(
+        a=[bash("touch a.txt"), SUBMIT], b=[bash("touch b.txt"), SUBMIT, reworded]
+    )
+    only_together = gated(gate) | {"test": f"! ls a.txt b.txt || {gate.command}"}
+    held_in_its_tests(scenario, gate, behind(scenario, *"ab", **only_together), *"ab")
+
+    scenario.cli("steer", scenario.id, "b", "Reword the message.")
+    [again] = wait_for(lambda: scenario.state().open_requests, seconds=150)
+    scenario.cli("approve", again.id)
+    gate.open()
+    scenario.wait()
+
+    assert merged_tasks(repo) == ["a", "b"]
+    assert repo.git("log", "-1", "--format=%s") == "Say it better\n"
+
+
+@pytest.mark.slow
+def test_what_a_person_has_squashed_in_and_reverted_is_not_merged_again(scenario, repo):
+    requests = park(scenario, *"abc")
+    repo.git("merge", "--squash", scenario.branch("b"))
+    repo.git("commit", "-q", "-C", scenario.branch("b"))
+    repo.git("branch", "-D", scenario.branch("b"))
+    repo.git("revert", "--no-edit", "HEAD")
+
+    approve_at_once(scenario, requests)
+    scenario.wait()
+
+    assert "b.txt" not in repo.files("main")
+    assert batches(scenario) == [["a", "c"]]
+
+
+@pytest.mark.slow
+def test_a_task_in_a_pushed_batch_is_merged_though_one_that_it_follows_is_being_revised(
+    scenario, repo, model, holds
+):
+    before, _, _ = holds
+    model.respond = coders(a=["echo 1 > a.txt", "echo 2 >> a.txt"])
+    backlog = [*tasks("a", "b"), {**tasks("after")[0], "after": ["a"]}]
+    scenario.cli("approve", asked(scenario.run(code=3, deliver="merge", tasks=backlog))["a"])
+    requests = asked(scenario.wait(code=3))
+    before.close()
+    approve_at_once(scenario, {id: requests[id] for id in ("b", "after")})
+    before.reached()
+
+    scenario.cli("steer", scenario.id, "a", "Add a line.")
+    before.open()
+    status = scenario.wait(code=3)
+
+    assert (batches(scenario), merged_tasks(repo)) == ([["b", "after"]], ["a", "b", "after"])
+    assert statuses(status) == {"a": "waiting", "b": "done", "after": "done"}
+
+
+@pytest.mark.slow
+def test_approvals_that_come_one_by_one_during_a_run_share_the_next(scenario, repo, gate):
+    first, second, *others = park(scenario, *"abcd", **gated(gate)).values()
+    gate.close()
+    scenario.cli("approve", first)
+    scenario.cli("approve", second)
+    gate.reached()
+
+    for request in others:
+        scenario.cli("approve", request)
+    gate.open()
+    scenario.wait()
+
+    assert (retested(scenario), batches(scenario)) == (["b"], [["c", "d"]])
+    assert merged_tasks(repo) == list("abcd")
 
 
 @pytest.mark.slow
