@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
+from statistics import median
 
 from temporalio.client import WorkflowHistory
 
@@ -56,13 +57,14 @@ def continue_as_new(bench: Bench) -> Findings:
         raise Stalled("`Run` had no need to continue as new, or no approval, during the command")
 
     turns = [t for t in times("step.started", task="busy", does="model") if began < t < ended]
-    pause = max(later - earlier for earlier, later in pairwise([began, *turns, ended]))
+    gaps = [later - earlier for earlier, later in pairwise([began, *turns, ended])]
+    pause = max(gaps)
     approval = min(t for t in times("step.started", task="gated") if t > approved_at) - approved_at
     done = sum(h.events[-1].event_time.ToMilliseconds() / 1000 < ended for h in outgrown)
     figure = Figure(
         measure=f"The longest pause, continuing as new beside a {_COMMAND_SECONDS} s command",
-        measured=f"**{max(pause, approval):.1f} s**: {pause:.1f} between turns, and {approval:.1f} "
-        f"for an approval, over {done} new histories",
+        measured=f"**{max(pause, approval):.1f} s**: {pause:.1f} between turns "
+        f"(median {median(gaps):.2f}), and {approval:.1f} for an approval, over {done} new histories",
         target=f"at most {_TARGET} s",
         met=max(pause, approval) <= _TARGET,
     )
