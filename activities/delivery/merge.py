@@ -31,11 +31,11 @@ def _merge(ctx: StepContext) -> Done | Failure:
     """
     delivery, tip = ctx.task.delivery, base_tip(ctx)
     if (place := delivery.sent_in) and ctx.mirror_at(tip).git.holds(tip, place.tip):
-        return _landed(ctx, place.base, place.commit, place)
+        return _landed(ctx, tip, place.base, place.commit, place)
     if delivery.batch:
         pushed = push_batch(ctx, delivery.batch, tip)
         if isinstance(pushed, BatchPlace):
-            return _landed(ctx, pushed.base, pushed.commit, pushed)
+            return _landed(ctx, tip, pushed.base, pushed.commit, pushed)
         return pushed
     if place:
         return Done(Unbatched(task=ctx.task.id, reason="The batch did not land."))
@@ -63,19 +63,21 @@ def _merge_alone(ctx: StepContext, tip: GitId) -> Done | Failure:
                     return push_failure(ctx, what, error)
                 if not scratch.git.holds(now, commit):
                     return Done(Outdated(task=task.id))
-    return _landed(ctx, scratch.base, commit)
+    return _landed(ctx, tip, scratch.base, commit)
 
 
 def _landed(
-    ctx: StepContext, old: GitId, commit: GitId, batch: BatchPlace | None = None
+    ctx: StepContext, tip: GitId, old: GitId, commit: GitId, batch: BatchPlace | None = None
 ) -> Done | Failure:
-    """The base has moved on from `old`, and holds the task's `commit`."""
-    task, base = ctx.task, ctx.run.pins.base
+    """The base, found at `tip`, has moved on from `old`, and holds the task's `commit`."""
+    task, base, new = ctx.task, ctx.run.pins.base, batch.tip if batch else commit
     try:
-        left = update_checkouts(ctx.repository, old, batch.tip if batch else commit, base)
+        left = update_checkouts(ctx.repository, old, new, base)
     except GitError as error:
         what = f"The change is in {base}, but your checkout lacks it until you `retry`."
         return push_failure(ctx, what, error)
     flag = f"What you did while it landed was kept, so these lack the change: {listed(left)}"
     flags = [TaskFlagged(task=task.id, flag=flag)] if left else []
-    return Done(Merged(task=task.id, base=base, commit=commit, batch=batch), flags)
+    merged, last = Merged(task=task.id, base=base, commit=commit, batch=batch), ctx.run.landed
+    overtaken = last is not None and last != new and ctx.mirror_at(tip).git.holds(last, new)
+    return Done(merged.but(overtaken=overtaken), flags)

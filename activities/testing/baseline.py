@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from activities.step.context import StepContext, workspaces_folder
 from activities.testing.canary import Canary
-from activities.testing.earlier_runs import note_demand
+from activities.testing.earlier_runs import note_demand, trial_of
 from activities.testing.suite import Suite, SuiteRun, fresh_copy
 from nightcrew.core.test_integrity.junit import Trial, having
 from nightcrew.core.test_integrity.named_failures import named_in
@@ -75,8 +75,13 @@ def once_per_run(
 
 
 def base_trial(ctx: StepContext) -> Trial:
-    """After a rebase, or a change of test command, the base is tested only when this is asked."""
-    return baseline_at(ctx, ctx.mirror).ran.trial
+    """After a rebase, or a change of test command, the base is tested only when this is asked.
+
+    One that the run's own merge made has been tested already, as that change or batch.
+    """
+    merged = ctx.mirror.commit == ctx.run.landed
+    known = merged and trial_of(ctx, ctx.mirror.git.tree_of(ctx.mirror.commit))
+    return known or baseline_at(ctx, ctx.mirror).ran.trial
 
 
 def against_base(ctx: StepContext, ran: SuiteRun) -> tuple[SuiteRun, Trial | None]:

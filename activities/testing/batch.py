@@ -6,6 +6,7 @@ from dataclasses import replace
 from activities.step.context import StepContext
 from activities.testing.baseline import against_base
 from activities.testing.checks import Judged, judge_checks
+from activities.testing.earlier_runs import note_trial
 from activities.testing.job import suite_job
 from activities.testing.suite import SuiteRun, fresh_copy, to_test_result
 from nightcrew.core.state.batches import Batch
@@ -24,7 +25,7 @@ def check_and_test_batch(ctx: StepContext) -> Done:
     """Each distinct test command runs once. The first failure ends it."""
     batch, limit = ctx.task.delivery.batch, max(ctx.run.settings.timeouts.test)
     assert batch
-    files, snapshot, pack = _files_of(ctx, batch)
+    files, tree, snapshot, pack = _files_of(ctx, batch)
     tasks = [ctx.run.tasks[id] for id in batch.tasks]
     judged = judge_checks(_for_task(ctx, ctx.task, files), snapshot, limit, pack)
     failure = _failure_of_checks(judged, tasks)
@@ -40,11 +41,13 @@ def check_and_test_batch(ctx: StepContext) -> Done:
             failure = f"`{command}` {result.ending}."
         elif undone := _fixes_undone(ctx, task, runs[command]):
             failure = f"{listed(undone)} failed again, which {task.id} had fixed."
+        else:
+            note_trial(own, tree, runs[command].trial)
     tested = BatchTested(task=ctx.task.id, results=tuple(results.values()), checks=judged.results)
     return Done(tested.but(failure=one_line(failure, 1_000)))
 
 
-def _files_of(ctx: StepContext, batch: Batch) -> tuple[Files, GitId, bytes]:
+def _files_of(ctx: StepContext, batch: Batch) -> tuple[Files, GitId, GitId, bytes]:
     """`setup` has the network on the base alone. For the batch's manifests it runs without."""
     assert ctx.task.files.start
     mirror = ctx.mirror_at(batch.base)
@@ -52,10 +55,10 @@ def _files_of(ctx: StepContext, batch: Batch) -> tuple[Files, GitId, bytes]:
         origin = workspace.marker.index.origin
         set_up = pack_between(workspace.git, mirror.git.tree_of(batch.base), origin)
     with open_scratch_repo(mirror, [set_up, ctx.kept(batch.pack)]) as scratch:
-        snapshot = scratch.as_snapshot(origin, scratch.git.tree_of(batch.tip))
+        snapshot = scratch.as_snapshot(origin, tree := scratch.git.tree_of(batch.tip))
         pack = pack_between(scratch.git, origin, snapshot)
     start = ctx.task.files.start.but(commit=batch.base, snapshot=origin, pack=None, footing=None)
-    return Files(start=start, snapshot=snapshot), snapshot, pack
+    return Files(start=start, snapshot=snapshot), tree, snapshot, pack
 
 
 def _for_task(ctx: StepContext, task: Task, files: Files) -> StepContext:

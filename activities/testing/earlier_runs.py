@@ -12,7 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from activities.step.context import StepContext, workspaces_folder
 from activities.testing.job import Job, R
 from nightcrew.core.limits.demand import Demand
-from nightcrew.core.values import digest
+from nightcrew.core.test_integrity.junit import Trial
+from nightcrew.core.values import GitId, digest
 
 T = TypeVar("T")
 
@@ -37,6 +38,21 @@ def note_pass(ctx: StepContext, job: Job[R], result: R) -> None:
 
 def earlier_pass(ctx: StepContext, job: Job[R]) -> R | None:
     return _read(_pass_file(ctx, job), job.kind)
+
+
+def note_trial(ctx: StepContext, tree: GitId, trial: Trial) -> None:
+    """These files may be merged, and are then the base by which the next change is judged."""
+    _write(_trial_file(ctx, tree), Trial, trial)
+
+
+def trial_of(ctx: StepContext, tree: GitId) -> Trial | None:
+    return _read(_trial_file(ctx, tree), Trial)
+
+
+def _trial_file(ctx: StepContext, tree: GitId) -> Path:
+    settings = ctx.run.settings
+    inputs = (ctx.run.test_command(ctx.task), settings.setup, settings.sandbox, settings.tests)
+    return workspaces_folder(ctx.run.id) / f".trial-{digest(tree, *inputs, length=32)}"
 
 
 def _demand_file(ctx: StepContext, command: str) -> Path:

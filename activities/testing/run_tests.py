@@ -19,7 +19,7 @@ from activities.testing.checks import (
     judge_checks,
     take_rewrite,
 )
-from activities.testing.earlier_runs import note_pass
+from activities.testing.earlier_runs import note_pass, note_trial
 from activities.testing.integrity import check_integrity, integrity_jobs
 from activities.testing.job import Job, suite_job
 from activities.testing.scheduler import Scheduler
@@ -85,6 +85,8 @@ def _test(ctx: StepContext, scheduler: Scheduler) -> Tested:
     result = to_test_result(ctx, *against_base(ctx, ran))
     if result.outcome == "passed":
         note_pass(ctx, job, ran)
+        if ctx.run.settings.deliver == "merge":
+            note_trial(ctx, task.checks.rounds[-1].change.tree, ran.trial)
     if task.writes_tests and ran.trial.ran_nothing:  # That is no test that fails.
         result = result.but(outcome="passed")
     if result.outcome != "passed" or task.writes_tests:

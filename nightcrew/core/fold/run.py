@@ -83,7 +83,7 @@ def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
         return _unfinished(run, t)
     if isinstance(event, e.TaskHeld) and event.until:
         return run.but(announced_resets=(*run.announced_resets, event.until)[-_RESETS_KEPT:])
-    if isinstance(event, e.Merged):
+    if isinstance(event, e.Merged) and not event.overtaken:
         run = run.but(landed=event.batch.tip if event.batch else event.commit)
     if not isinstance(event, e.StepFact):
         return run

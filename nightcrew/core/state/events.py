@@ -730,6 +730,8 @@ class Merged(StepFact):
     base: str
     commit: GitId
     batch: BatchPlace | None = None
+    overtaken: bool = False
+    """The run has merged more between this push and its record."""
 
 
 class PartialWorkSaved(StepFact):

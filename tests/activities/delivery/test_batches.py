@@ -81,6 +81,19 @@ def test_a_batch_is_tested_once_and_lands_in_one_push(scenario, repo, pushes, tm
         assert (found := replay(bottle)).same, found.difference
 
 
+def test_a_base_that_the_run_has_merged_is_not_tested_again(scenario, repo, tmp_path):
+    runs = tmp_path / "runs"
+    requests = park(scenario, *"abcd", test=f"echo *.txt >> {runs}; true", sandbox={"kind": "none"})
+    runs.write_text("")
+
+    approve_at_once(scenario, {id: requests[id] for id in "abc"})
+    scenario.wait(code=3)
+    approve_at_once(scenario, {"d": requests["d"]})
+    scenario.wait()
+
+    assert runs.read_text().splitlines() == ["a.txt b.txt c.txt", "a.txt b.txt c.txt d.txt"]
+
+
 @pytest.mark.slow
 def test_only_the_culprit_goes_back_to_its_coder(scenario, repo, model):
     model.respond = coders(c=["echo c > c.txt", "mv c.txt fixed.txt"])

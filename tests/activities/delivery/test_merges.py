@@ -172,6 +172,29 @@ def test_a_hook_that_refuses_shelves_a_merge_and_a_locked_index_only_delays_it(
     assert (mine.read_text(), repo.git("status", "--porcelain")) == ("the only copy", "")
 
 
+def test_a_merge_that_is_recorded_late_does_not_turn_the_effects_back(scenario, repo, holds):
+    _, after, _ = holds
+    scenario.model.respond = coders()
+    effects = [{"name": "deploy", "run": "true"}]
+    requests = park(scenario, "a", "b", retry={"attempts": 1}, effects=effects)
+    after.close()
+    scenario.cli("approve", requests["a"])
+    after.reached()
+    (lock := repo.path / ".git/index.lock").touch()
+    after.open()
+    assert statuses(scenario.wait(code=3))["a"] == "shelved"
+    assert "a.txt" in repo.files("main")
+    lock.unlink()
+    approve(scenario, requests["b"], code=1)
+
+    scenario.cli("retry", scenario.id, "a")
+    scenario.wait(code=3)
+
+    assert [event["task"] for event in scenario.events("change.merged")] == ["b", "a"]
+    [planned] = scenario.events("effects.planned")
+    assert planned["commit"] == repo.git("rev-parse", "main").strip()
+
+
 def test_a_commit_made_while_a_merge_lands_leaves_the_checkout_clean(scenario, repo, holds):
     before, _, pushes = holds
     request = park(scenario, "job")["job"]
