@@ -64,7 +64,8 @@ def continue_as_new(bench: Bench) -> Findings:
     figure = Figure(
         measure=f"The longest pause, continuing as new beside a {_COMMAND_SECONDS} s command",
         measured=f"**{max(pause, approval):.1f} s**: {pause:.1f} between turns "
-        f"(median {median(gaps):.2f}), and {approval:.1f} for an approval, over {done} new histories",
+        f"(median {median(gaps):.2f}), and {approval:.1f} for an approval, "
+        f"over {done} new histories",
         target=f"at most {_TARGET} s",
         met=max(pause, approval) <= _TARGET,
     )

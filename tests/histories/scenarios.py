@@ -349,7 +349,6 @@ SCENARIOS = [
     handed_over_effect,
     terminated_and_reset,
     questions,
-    followed_pull_requests,
     curfew,
     cancelled_at_work,
     ended_tasks,
@@ -357,5 +356,6 @@ SCENARIOS = [
     doctor,
     scheduled_runs,
     dead_host,
+    followed_pull_requests,  # No scenario can push to the forge after its merge.
     still_open,
 ]
