@@ -38,7 +38,7 @@ class Growth:
             lambda: deque(maxlen=_TURNS_REMEMBERED)
         )
 
-    def take(self, step: str, size: int, role: Role | None = None) -> tuple[int | None, bool]:
+    def take(self, step: str, size: int, role: Role | None) -> tuple[int | None, bool]:
         """What a request of this many tokens adds to its conversation, and if that is a jump.
 
         What is usual belongs to the role, and so outlasts a compaction.

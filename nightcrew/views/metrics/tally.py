@@ -36,7 +36,8 @@ class Tally:
             case e.ModelReplied() | e.Compacted():
                 self.models[self._model[event.task]].append(event.spend.time)
                 self.compactions += isinstance(event, e.Compacted)
-                added, jump = self._growth[event.task].take(event.step, event.spend.input_tokens)
+                growth = self._growth[event.task]
+                added, jump = growth.take(event.step, event.spend.input_tokens, event.role)
                 self.added += [] if added is None else [added]
                 self.jumps += jump
             case e.ToolFinished():

@@ -189,5 +189,22 @@ def test_a_fork_counts_only_what_it_did_itself(sim, reader):
 def test_a_jump_is_growth_that_is_large_and_unusual(sizes, jumps):
     growth = Growth()
 
-    assert [size for size in sizes if growth.take("1.1.model", size)[1]] == jumps
-    assert growth.take("1.2.compact", 99_000) == growth.take("2.3.model", 99_000) == (None, False)
+    assert [size for size in sizes if growth.take("1.1.model", size, "coder")[1]] == jumps
+    for step in ("1.2.compact", "2.3.model"):
+        assert growth.take(step, 99_000, "coder") == (None, False)
+
+
+def test_metrics_and_the_trace_judge_a_jump_by_what_is_usual_for_its_role(sim, reader):
+    [driver] = sim.prepared("night", ["job"], **ROOMY)
+    turn(driver, shell("make", result="1"), 2_000)
+    turn(driver, shell("make", result="2"), 2_100)
+    turn(driver, submission("snapshot"), 2_200)
+    driver.run_step()
+    turn(driver, shell("make", result="3"), 8_000)
+    turn(driver, verdict(0), 10_000)  # Far more than the coder adds, and little for the reviewer.
+
+    turns = nodes(reader.json("trace", "night"), kind="turn")
+
+    assert [(node["role"], node["added"]) for node in turns][-1] == ("reviewer", 2_000)
+    assert not any(node["jump"] for node in turns)
+    assert reader.json("metrics", "--offline")["total"]["jumps"] == 0
