@@ -14,7 +14,8 @@ from temporalio.exceptions import ApplicationError
 from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.text import one_line, suggest
-from nightcrew.views.report.cards import card, run_argument
+from nightcrew.views.links import run_argument
+from nightcrew.views.report.cards import card
 from nightcrew.views.report.report import report
 from nightcrew.views.temporal_ui import bounded_markdown
 
@@ -79,12 +80,13 @@ def _is_fresh(run: str, making: Future[_Page]) -> bool:
 
 
 def _make(id: str, request: str | None) -> _Page:
-    journal = this_worker().journal
+    journal, home = this_worker().journal, this_worker().home
     run = journal.run(id)
     if request is None:
-        page, command = report(journal, run), f"nightcrew report {run_argument(run)}"
+        page, command = report(journal, run, home), f"nightcrew report {run_argument(run)}"
     elif request in run.requests:
-        page, command = card(journal, run, run.requests[request]), f"nightcrew inbox {request}"
+        page = card(journal, run, run.requests[request], home)
+        command = f"nightcrew inbox {request}"
     else:
         waiting = [opened.id for opened in run.open_requests]
         hint = suggest(request, waiting) if waiting else "None is open."

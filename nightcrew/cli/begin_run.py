@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 
 from nightcrew.cli.session import Session
-from nightcrew.cli.terminal import say, warn
+from nightcrew.cli.terminal import say, say_list, warn
 from nightcrew.core.errors import BadInput
 from nightcrew.core.models.aliases import alias_warnings
 from nightcrew.core.settings import TaskSettings
 from nightcrew.core.state.pins import Backlog, Overrides, Pins
 from nightcrew.core.state.run import Run
-from nightcrew.core.text import count, one_line
+from nightcrew.core.text import count, first_line, one_line
 from nightcrew.core.values import Role
 from nightcrew.doctor.preflight import preflight
 from nightcrew.intake import new_run
@@ -65,7 +65,7 @@ def leave_out_done(loaded: LoadedSettings, again: bool) -> tuple[LoadedSettings,
     done = already_done(session.home, session.journal, loaded, os.environ, warn)
     if done:
         say(f"Left out, as done already: {count(len(done), 'task')}. --again takes every task.")
-        _list([f"{id}: {why}" for id, why in done.items()])
+        say_list([f"{id}: {why}" for id, why in done.items()], _TASKS_SHOWN, "dim")
     return sources.without_done(loaded, done), done
 
 
@@ -110,16 +110,9 @@ def _list_tasks(loaded: LoadedSettings) -> None:
     """So that you see at once if the backlog was misread."""
     tasks = loaded.settings.tasks
     say(f"It has {count(len(tasks), 'task')}:")
-    _list([_task_line(task) for task in tasks])
+    say_list([_task_line(task) for task in tasks], _TASKS_SHOWN, "dim")
 
 
 def _task_line(task: TaskSettings) -> str:
     after = f" (after {', '.join(task.after)})" if task.after else ""
-    return f"{task.id}{after}: {one_line(task.brief.strip().splitlines()[0], 60)}"
-
-
-def _list(lines: list[str]) -> None:
-    for line in lines[:_TASKS_SHOWN]:
-        say(f"  {line}", "dim")
-    if len(lines) > _TASKS_SHOWN:
-        say(f"  and {len(lines) - _TASKS_SHOWN:,} more", "dim")
+    return f"{task.id}{after}: {one_line(first_line(task.brief), 60)}"

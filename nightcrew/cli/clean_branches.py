@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nightcrew.cli.session import Session
-from nightcrew.core.errors import Problem
 from nightcrew.core.names import branch_name
 from nightcrew.core.planning.branch_needs import owner_of, why_needed
 from nightcrew.core.redaction import Secrets
@@ -16,7 +15,8 @@ from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId, Value
 from nightcrew.forge.registry import INTERACTIVE, open_forge
 from nightcrew.journal.schedules import all_schedules
-from nightcrew.views.metrics.landed import Landing, find_landings
+from nightcrew.views.landings import Landing, find_landings
+from nightcrew.views.task_files import UNREADABLE
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.deletion import (
@@ -29,8 +29,6 @@ from nightcrew.workspace.git.deletion import (
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
-
-_FAILURES = (GitError, Problem, OSError)
 
 
 class Branch(Value):
@@ -66,7 +64,7 @@ class Cleaner:
             landing = landings.get(branch.run, {}).get(branch.task)
             try:
                 why = self._why_kept(branch, landing) or self._delete(branch, landing)
-            except _FAILURES as error:
+            except UNREADABLE as error:
                 why = f"It could not be checked: {_said(error)}"
             if why:
                 self.kept.append(branch.but(reason=why))
@@ -94,7 +92,7 @@ class Cleaner:
             try:
                 source = Remote.of(repository, remote) if remote else repository
                 self._listings[key] = source.branches("nightcrew/*")
-            except _FAILURES as error:
+            except UNREADABLE as error:
                 self.unreachable[" ".join(filter(None, key))] = _said(error)
         return self._listings[key]
 
@@ -115,10 +113,10 @@ class Cleaner:
         return (
             why_needed(run, task, branch.branch, self._runs[branch.repo])
             or (None if branch.remote else why_in_use(_repository(run), branch.branch))
-            or self._why_proposed(run, branch)
+            or self._why_pull_needs_it(run, branch)
         )
 
-    def _why_proposed(self, run: Run, branch: Branch) -> str | None:
+    def _why_pull_needs_it(self, run: Run, branch: Branch) -> str | None:
         """To delete either branch of an open pull request would close it."""
         if not run.settings.forge.repository or (
             run.settings.deliver != "pull-request" and _repository(run).path

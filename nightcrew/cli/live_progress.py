@@ -20,7 +20,7 @@ from nightcrew.host.retry_causes import retry_cause_of
 from nightcrew.service.client import Temporal
 from nightcrew.service.embedded import control
 from nightcrew.service.embedded.record import read_record
-from nightcrew.views.report.cards import run_argument
+from nightcrew.views.links import run_argument
 from nightcrew.views.report.progress import task_row, task_table
 from nightcrew.views.report.report import headline, report
 from nightcrew.views.status import exit_code, view_run

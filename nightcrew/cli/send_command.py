@@ -12,7 +12,7 @@ from nightcrew.core.text import listed
 from nightcrew.doctor.preflight import check_sandbox
 from nightcrew.intake.commands import submit_command, wake_run
 from nightcrew.intake.reload import reload_settings
-from nightcrew.views.report.cards import run_argument
+from nightcrew.views.links import run_argument
 from nightcrew.views.status import view_run
 
 

@@ -34,6 +34,13 @@ def warn(*messages: str) -> None:
         say(message, "yellow")
 
 
+def say_list(lines: Sequence[str], most: int, style: str = "") -> None:
+    for line in lines[:most]:
+        say(f"  {line}", style)
+    if len(lines) > most:
+        say(f"  and {len(lines) - most:,} more", style)
+
+
 def print_json(data: object) -> None:
     """`data` may hold pydantic models at any depth."""
     print(json.dumps(data, default=lambda model: model.model_dump(mode="json")))

@@ -7,7 +7,7 @@ from nightcrew.core.durations import format_duration, format_latency
 from nightcrew.core.limits.spend import format_usd
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import count, one_line
-from nightcrew.views.report.cards import run_argument
+from nightcrew.views.links import run_argument
 from nightcrew.views.status import SpendView
 from nightcrew.views.trace.nodes import Node
 

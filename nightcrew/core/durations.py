@@ -6,6 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from nightcrew.core.errors import BadInput
+from nightcrew.core.text import one_line
+
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1, "ms": 0.001}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*"
 _YEAR = 365 * 86_400
@@ -20,6 +23,13 @@ def parse_duration(written: object) -> float:
     if re.fullmatch(f"(?:{_PART})+", text):
         return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
     raise ValueError(f'{written!r} is not a duration; write "90s", "10m", "1h30m" or seconds')
+
+
+def parse_duration_option(option: str, written: str) -> float:
+    try:
+        return parse_duration(written)
+    except ValueError as error:
+        raise BadInput(f"{option}: {one_line(str(error), 200)}.") from None
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=_YEAR)]

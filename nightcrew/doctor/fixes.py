@@ -78,9 +78,8 @@ _CHECK_SYMPTOMS = {
 
 
 def fix_for_limit(ending: str) -> str | None:
-    return (
-        fix := remedy(ending)
-    ) and f"{fix.capitalize()}. It was stopped on its way, so it may need much more."
+    fix = remedy(ending)
+    return fix and f"{fix.capitalize()}. It was stopped on its way, so it may need much more."
 
 
 def fix_for_setup(output: str, timed_out: bool) -> str:

@@ -41,3 +41,16 @@ def if_forbidden(advice: str) -> Iterator[None]:
         advised = Denied(f"{error} {advice}")
         advised.status = error.status
         raise advised from None
+
+
+class IgnoreStatus:
+    """Like `contextlib.suppress`, for a forge's refusal with one of these HTTP statuses."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, ForgeError) and error.status in self._statuses

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from nightcrew.core.planning.dependencies import ancestors
 from nightcrew.core.state.evidence import PullRequest
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
@@ -33,19 +34,12 @@ def unmerged_predecessors(forge: Forge, run: Run, task: Task) -> list[Task]:
     """The nearest tasks that it builds on and whose pull requests are yet to be merged."""
     unmerged = [
         other
-        for other in _ancestors(run, task)
+        for other in (run.tasks[id] for id in ancestors(run, task))
         if (pull := other.delivery.pull_request)
         and not (other.delivery.merged or forge.pull(pull.number).merged)
     ]
-    covered = {lower.id for other in unmerged for lower in _ancestors(run, other)}
+    covered = {id for other in unmerged for id in ancestors(run, other)}
     return [other for other in unmerged if other.id not in covered]
-
-
-def _ancestors(run: Run, task: Task) -> list[Task]:
-    ids = list(dict.fromkeys(task.spec.after))
-    for id in ids:  # It grows as it is read.
-        ids += [lower for lower in run.tasks[id].spec.after if lower not in ids]
-    return [run.tasks[id] for id in ids]
 
 
 def find_pull(forge: Forge, draft: Draft, known: PullRequest | None) -> Pull | None:

@@ -20,7 +20,7 @@ from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.text import one_line
 from nightcrew.core.values import digest
 from nightcrew.forge.cache import Cache
-from nightcrew.forge.errors import Denied, ForgeError, Invalid, Outage, RateLimited
+from nightcrew.forge.errors import Denied, ForgeError, IgnoreStatus, Invalid, Outage, RateLimited
 from nightcrew.forge.rate_limit import RateLimit
 from nightcrew.forge.transport import http_client, tail, whole
 
@@ -89,12 +89,9 @@ class RestClient:
 
     def find(self, shape: type[T], path: str) -> T | None:
         """None for a 404, which a forge also gives if the token may not see the repository."""
-        try:
+        with IgnoreStatus(404):
             return self.get(shape, path)
-        except Denied as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def each(self, shape: type[T], path: str, **query: str) -> Iterator[T]:
         """Every entry of a list. A page is fetched when its first entry is needed."""
@@ -129,14 +126,10 @@ class RestClient:
 
     def log(self, path: str) -> str:
         """The end of a text that may be kept on another host. Nothing, if it is gone."""
-        with self._answered():
-            try:
-                response = self._request("GET", self._url(path), may_leave=True)
-            except ForgeError as error:
-                if error.status not in (404, 410):
-                    raise
-                return ""
+        with self._answered(), IgnoreStatus(404, 410):
+            response = self._request("GET", self._url(path), may_leave=True)
             return tail(response) if response.is_success else self._stored_log(response)
+        return ""
 
     def _stored_log(self, response: httpx2.Response) -> str:
         for _ in range(_REDIRECTS):

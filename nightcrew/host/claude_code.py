@@ -24,7 +24,7 @@ _INHERITED = re.compile(
     r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|CLAUDE_CONFIG_DIR"
     r"|CLAUDE_CODE_(OAUTH_TOKEN|CERT_STORE|CLIENT_\w+)"
 )
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def is_inherited(variable: str) -> bool:
@@ -91,7 +91,7 @@ def _ask(*arguments: str) -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Missing(f"Claude Code does not run: {error}", "Install it again.") from None

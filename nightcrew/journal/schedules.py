@@ -17,6 +17,7 @@ from nightcrew.journal.store import Journal, Transaction
 
 Stored = TypeVar("Stored", Schedule, ScheduledRun)
 _RECHECK_AFTER = 2.0
+_BY_STOP_ALL = "with `stop --all`"
 
 
 class ScheduleStore:
@@ -99,8 +100,13 @@ def pause_all(journal: Journal, by: str) -> list[str]:
         store = ScheduleStore(tx.connection)
         active = [schedule for schedule in store.schedules() if not schedule.paused]
         for schedule in active:
-            store.set_paused(schedule, f"paused by {one_line(by)} with `stop --all`", tx.now)
+            store.set_paused(schedule, f"paused by {one_line(by)} {_BY_STOP_ALL}", tx.now)
     return [schedule.name for schedule in active]
+
+
+def stopped_schedules(every: list[Schedule]) -> list[Schedule]:
+    """Those that `pause_all` paused."""
+    return [schedule for schedule in every if (schedule.paused or "").endswith(_BY_STOP_ALL)]
 
 
 def unfinished_runs(tx: Transaction, name: str) -> list[Run]:

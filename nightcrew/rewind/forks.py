@@ -47,9 +47,9 @@ def plan_fork(
 def check_id_is_free(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
     check_id(id)
     _check_new(journal.find(id))
-    repository, branch = Repository(fork.pins.settings.repo, variables), fork.past.task.id
+    repository, task = Repository(fork.pins.settings.repo, variables), fork.past.task.id
     try:
-        taken = repository.branches(branch_name(id, "").removesuffix("/"), branch_name(id, branch))
+        taken = repository.branches(branch_name(id, "").removesuffix("/"), branch_name(id, task))
     except (GitError, OSError) as error:
         raise BadInput(f"A fork needs the repository {repository.location}: {error}") from None
     if taken:
@@ -97,10 +97,10 @@ def _inherited(past: Past) -> Iterator[e.Inherited]:
 def _settings(past: Past) -> Settings:
     """The origin's, less all that could reach beyond a branch without a person's approval."""
     settings, task = past.run.settings, past.task
-    chained = task.stacked_base  # A merge would bring other tasks' work with it.
+    stacked = task.stacked_base  # A merge would bring other tasks' work with it.
     return settings.but(
         tasks=(task.spec.but(after=()),),
-        deliver="branch" if chained else settings.deliver,
+        deliver="branch" if stacked else settings.deliver,
         gate=settings.gate.but(pull_requests=True),
         effects=(),
         follow=None,

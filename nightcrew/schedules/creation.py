@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfoNotFoundError, available_timezones
 
 from tzlocal import get_localzone
 
-from nightcrew.core.durations import parse_duration
+from nightcrew.core.durations import parse_duration_option
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import DAY, Schedule
 from nightcrew.core.settings import TaskSettings
@@ -34,7 +34,7 @@ from nightcrew.service.session import BaseSession
 from nightcrew.workspace.git.repository import Repository
 
 _CATCH_UP = (60, DAY / 2)
-_LATEST_LOOK = 10
+_WATCH_CATCH_UP = 10
 """The shortest catch-up window that Temporal has."""
 
 
@@ -45,7 +45,7 @@ def new_schedule(
     catch_up: str,
     config: Path | None,
     backlog: Backlog | None,
-    repeat: str | None = None,
+    repeat: str | None,
 ) -> Schedule:
     start, zone, seconds = _time_of_day(at), _zone(zone), _catch_up(catch_up)
     schedule = _new(name, from_file(settings_file(config)), backlog, zone, seconds)
@@ -62,10 +62,10 @@ def new_watch(
         raise BadInput("--label cannot hold a comma. To require two labels, give --label twice.")
     loaded = from_file(settings_file(config))
     seconds = (loaded.settings.follow or FollowSettings()).every
-    seconds = min(seconds, DAY) if every is None else _duration("--every", every)
+    seconds = min(seconds, DAY) if every is None else parse_duration_option("--every", every)
     if every is not None and not 1 <= seconds <= DAY:
         raise BadInput("--every must be from 1s to 1d.")
-    watch = _new(name, loaded, backlog.but(watched=True), _local_zone() or "UTC", _LATEST_LOOK)
+    watch = _new(name, loaded, backlog.but(watched=True), _local_zone() or "UTC", _WATCH_CATCH_UP)
     return watch.but(every=math.ceil(seconds))
 
 
@@ -146,15 +146,8 @@ def _time_of_day(written: str) -> time_of_day:
     return time_of_day(int(found[1]), int(found[2]))
 
 
-def _duration(flag: str, written: str) -> float:
-    try:
-        return parse_duration(written)
-    except ValueError as error:
-        raise BadInput(f"{flag}: {one_line(str(error), 200)}.") from None
-
-
 def _catch_up(written: str) -> float:
-    seconds = _duration("--catch-up", written)
+    seconds = parse_duration_option("--catch-up", written)
     if not _CATCH_UP[0] <= seconds <= _CATCH_UP[1]:
         raise BadInput("--catch-up must be from 1m to 12h.")
     return seconds

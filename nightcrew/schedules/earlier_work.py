@@ -13,7 +13,7 @@ from nightcrew.forge.registry import INTERACTIVE, open_forge
 from nightcrew.host.home import Home
 from nightcrew.intake.settings_file import LoadedSettings
 from nightcrew.journal.store import Journal
-from nightcrew.views.metrics.landed import Landing, find_landings
+from nightcrew.views.landings import Landing, find_landings
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
 
@@ -74,10 +74,10 @@ class NextBase:
     def has_settled(self, run: Run, task: Task) -> bool:
         """Whether a done task's work is in, or a person has turned it down."""
         landing = self.landings([(run, task)])[run.id, task.id]
-        if landing.outcome == "open" and (proposed := task.delivery.pull_request):
+        if landing.outcome == "open" and (known := task.delivery.pull_request):
             forge = open_forge(run.settings.forge, self.repository.variables, INTERACTIVE)
             with suppress(Problem), forge as opened:
-                pull = opened.pull(proposed.number)
+                pull = opened.pull(known.number)
                 return not (pull.is_open or pull.merged)
         return landing.outcome in ("reverted", "closed") or self.holds(landing)
 

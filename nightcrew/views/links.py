@@ -1,6 +1,13 @@
-"""The web page's URL paths. None of them holds a token."""
+"""How to point at a run: in a command line, and in the web page's paths, which hold no token."""
+
+import shlex
 
 from nightcrew.core.names import safe_name
+from nightcrew.core.state.run import Run
+
+
+def run_argument(run: Run) -> str:
+    return shlex.quote(run.id)
 
 
 def run_path(run: str) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from nightcrew.core.limits.spend import format_cost
 from nightcrew.core.state import events as e
-from nightcrew.core.text import count, listed, one_line
+from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.views.report.following import describe_pull
 
 
@@ -59,7 +59,7 @@ def describe_event(event: e.Event) -> str:
         case e.StepFailed():
             return f"{event.fault}: {event.error}"
         case e.Submitted():
-            return event.summary.strip().splitlines()[0]
+            return first_line(event.summary)
         case e.Tested():
             return f"{event.result.outcome}: {event.result.command} {event.result.ending}"
         case e.Reviewed():

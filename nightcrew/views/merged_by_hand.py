@@ -8,25 +8,25 @@ from dataclasses import dataclass, field
 from nightcrew.core.state.run import Run
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.metrics.landed import Landings, find_landings
+from nightcrew.views.landings import Landings, find_landings
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.repository import Repository
 
-_PATIENCE = 5.0
-"""Seconds. After that a view goes on with what was last known, and the look goes on without it."""
+_TIMEOUT = 5.0
+"""Seconds. After that a view goes on with what was last known, while the lookup continues."""
 _REMOTE_EVERY = 60
 _RUNS_KEPT = 64
 
 
 @dataclass
-class _Look:
+class _Lookup:
     stamp: object
     found: Landings
-    deadline: float = field(default_factory=lambda: time.monotonic() + _PATIENCE)
+    deadline: float = field(default_factory=lambda: time.monotonic() + _TIMEOUT)
     over: threading.Event = field(default_factory=threading.Event)
 
 
-_looks: dict[tuple[Home, str], _Look] = {}
+_lookups: dict[tuple[Home, str], _Lookup] = {}
 _lock = threading.Lock()
 
 
@@ -38,23 +38,23 @@ def landings_of(home: Home, journal: Journal, run: Run) -> Landings:
     key, commits = (home, run.id), [task.delivery.commit for task in theirs.values()]
     stamp = (commits, _repository_stamp(run))
     with _lock:
-        look = _looks.pop(key, None)
-        if look is None or (look.stamp != stamp and look.over.is_set()):
-            look = _Look(stamp, look.found if look else {})
-            arguments = (look, home, journal, run.but(tasks=theirs))
+        lookup = _lookups.pop(key, None)
+        if lookup is None or (lookup.stamp != stamp and lookup.over.is_set()):
+            lookup = _Lookup(stamp, lookup.found if lookup else {})
+            arguments = (lookup, home, journal, run.but(tasks=theirs))
             threading.Thread(target=_find, args=arguments, daemon=True).start()
-        _looks[key] = look
-        if len(_looks) > _RUNS_KEPT:
-            del _looks[next(iter(_looks))]
-    look.over.wait(look.deadline - time.monotonic())
-    return {id: landing for id, landing in look.found.items() if id in theirs}
+        _lookups[key] = lookup
+        if len(_lookups) > _RUNS_KEPT:
+            del _lookups[next(iter(_lookups))]
+    lookup.over.wait(lookup.deadline - time.monotonic())
+    return {id: landing for id, landing in lookup.found.items() if id in theirs}
 
 
-def _find(look: _Look, home: Home, journal: Journal, run: Run) -> None:
+def _find(lookup: _Lookup, home: Home, journal: Journal, run: Run) -> None:
     try:
-        look.found = find_landings(home, journal, [run])[run.id]
+        lookup.found = find_landings(home, journal, [run])[run.id]
     finally:
-        look.over.set()
+        lookup.over.set()
 
 
 def _repository_stamp(run: Run) -> object:

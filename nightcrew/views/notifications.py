@@ -4,9 +4,8 @@ from nightcrew.core.state.run import Notice, Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.text import one_line
 from nightcrew.journal.store import Journal
-from nightcrew.views.links import request_path, run_path, task_path
+from nightcrew.views.links import request_path, run_argument, run_path, task_path
 from nightcrew.views.metrics.alerts import alerts_of
-from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.report import headline
 
 _TASKS_NAMED = 20

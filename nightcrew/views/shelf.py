@@ -4,7 +4,6 @@ The journal keeps the cause as a sentence. Only its start is read, which the har
 """
 
 import re
-import shlex
 from typing import Literal, NamedTuple
 
 from nightcrew.core.limits.budgets import limit, suggested_top_up, with_more
@@ -13,6 +12,7 @@ from nightcrew.core.planning.dependencies import failed_predecessor
 from nightcrew.core.settings import Allowance
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
+from nightcrew.views.links import run_argument
 
 Way = Literal["retry", "steer", "reload", "top-up"]
 
@@ -88,14 +88,14 @@ def _after_budget(run: Run, task: Task, scope: str) -> NextStep:
         keys = " and ".join(f"budget.{scope}.{each.measure}" for each in short)
         return _step(run, task, "reload", f"raise {keys}")
     more, retry = suggested_top_up(short), _step(run, task, "retry", "").command
-    commands = [f"nightcrew top-up {shlex.quote(run.id)} {amount_options(more)}", retry]
+    commands = [f"nightcrew top-up {run_argument(run)} {amount_options(more)}", retry]
     # A finished run takes no top-up, so the retry must reopen it first.
     command = " && ".join(reversed(commands) if run.finished else commands)
     return NextStep("top-up", task.id, command, f"go on{with_more(more)}")
 
 
 def _step(run: Run, task: Task, way: Way, purpose: str) -> NextStep:
-    target = f"{shlex.quote(run.id)} {task.id}"
+    target = f"{run_argument(run)} {task.id}"
     if way == "steer":
         return NextStep(way, task.id, f'nightcrew steer {target} "..."', purpose)
     if way == "retry":

@@ -179,11 +179,11 @@ def view_effects(run: Run) -> tuple[EffectView, ...]:
 
 def view_run(run: Run, home: Home) -> RunView:
     limited = run.limited_task
-    trouble = retry_cause_of(home, run.id) if run.status == "running" else None
+    retry_cause = retry_cause_of(home, run.id) if run.status == "running" else None
     return RunView(
         id=run.id,
         status=run.status,
-        reason=trouble or run.usage_limit or run.paused,
+        reason=retry_cause or run.usage_limit or run.paused,
         resumes_at=datetime.fromtimestamp(int(limited.held_until), UTC) if limited else None,
         repo=run.settings.repo,
         base=run.pins.base,

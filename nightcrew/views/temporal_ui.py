@@ -10,7 +10,8 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import clip_lines, listed, one_line
 from nightcrew.host.home import Home
 from nightcrew.views.document import Block, Commands, Output, Paragraph, as_markdown
-from nightcrew.views.report.cards import run_argument, signal_lines, way_in
+from nightcrew.views.links import run_argument
+from nightcrew.views.report.cards import export_line, signal_lines
 from nightcrew.views.report.report import headline, ignored_signals
 
 _REQUESTS_SHOWN = 20
@@ -21,7 +22,7 @@ _LONGEST_KEYWORD = 255  # What a server on Postgres or MySQL can store.
 def details(run: Run, home: Home) -> str:
     page: list[Block] = [
         Paragraph(headline(run)),
-        Commands([*way_in(home), _query_line(run, "report")]),
+        Commands([*export_line(home), _query_line(run, "report")]),
     ]
     for request in run.open_requests[:_REQUESTS_SHOWN]:
         page.append(Paragraph(f"Request {request.id}: {one_line(request.summary, 300)}"))

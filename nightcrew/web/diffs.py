@@ -13,6 +13,7 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
+from nightcrew.core.text import shared_ends
 from nightcrew.core.values import digest
 from nightcrew.views.patches import FilePatch, split_patch
 
@@ -143,16 +144,9 @@ def _mark_changes(lines: list[Line]) -> None:
         if (removed[0].kind, added[0].kind, len(removed)) != ("removed", "added", len(added)):
             continue
         for old, new in zip(removed, added, strict=True):
-            head = _shared(old.text, new.text)
-            tail = _shared(old.text[head:][::-1], new.text[head:][::-1])
+            head, tail = shared_ends(old.text, new.text)
             if head + tail > len(new.text) - len(new.text.lstrip()):
                 old.changed, new.changed = ((head, len(x.text) - tail) for x in (old, new))
-
-
-def _shared(a: str, b: str) -> int:
-    """How many characters both begin with."""
-    differing = (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
-    return next(differing, min(len(a), len(b)))
 
 
 def _colour(lexer: Lexer, hunk: list[Line]) -> None:

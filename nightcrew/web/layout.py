@@ -14,13 +14,13 @@ from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.evidence import Change, Round
 from nightcrew.core.state.run import Run
 from nightcrew.core.values import digest
-from nightcrew.journal.schedules import all_schedules
+from nightcrew.journal.schedules import all_schedules, stopped_schedules
 from nightcrew.views.conflicts.order import Conflicts, conflicts_of
+from nightcrew.views.landings import Landings
 from nightcrew.views.merged_by_hand import landings_of
-from nightcrew.views.metrics.landed import Landings
 from nightcrew.views.patches import as_diffed
 from nightcrew.web.rendering import ASSETS, render
-from nightcrew.web.session import RECENT, PageSession, Session, stopped_schedules
+from nightcrew.web.session import RECENT, PageSession, Session
 
 
 @dataclass

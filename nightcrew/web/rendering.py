@@ -21,10 +21,9 @@ from nightcrew.core.state.run import Run
 from nightcrew.core.text import clip, count, first_line, listed, one_line, printable
 from nightcrew.core.values import digest
 from nightcrew.views.conflicts.wording import conflict_summary, task_advice
-from nightcrew.views.links import run_path
+from nightcrew.views.links import run_argument, run_path
 from nightcrew.views.metrics.metrics import BudgetUse
 from nightcrew.views.report.bill import cost
-from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.entries import whereabouts
 from nightcrew.views.report.following import pull_request, pull_summary
 from nightcrew.views.report.revision import previous_request

@@ -8,7 +8,6 @@ from fastapi import Depends, HTTPException, Request
 
 from nightcrew.core.errors import Problem
 from nightcrew.core.names import safe_name
-from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import one_line
 from nightcrew.host.home import Home
@@ -83,11 +82,6 @@ class PageSession(BaseSession):
         except Problem as problem:
             found.append(str(problem))
         return [warning for warning in dict.fromkeys(found) if warning]
-
-
-def stopped_schedules(schedules: list[Schedule]) -> list[Schedule]:
-    """Those that Stop all paused, by the reason that `pause_all` gives."""
-    return [each for each in schedules if (each.paused or "").endswith("with `stop --all`")]
 
 
 def session_of(request: Request) -> PageSession:

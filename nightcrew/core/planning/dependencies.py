@@ -19,6 +19,17 @@ def failed_predecessor(run: Run, task: Task) -> Task | None:
     return next((t for t in run.followed(task) if t.status in ("shelved", "skipped")), None)
 
 
+def ancestors(run: Run, task: Task) -> list[str]:
+    """Every task that it is `after`, however indirectly. The nearest come first."""
+    found: dict[str, None] = {}
+    ahead = list(task.spec.after)
+    for id in ahead:  # It grows as it is read.
+        if id not in found:
+            found[id] = None
+            ahead += run.tasks[id].spec.after
+    return list(found)
+
+
 def pending_for_dependencies(run: Run, task: Task) -> TaskSkipped | TaskRetried | LeftBehind | None:
     if task.writes_tests:
         return pending_for_tester(run, task)

@@ -34,12 +34,9 @@ class Gitea:
     def __init__(
         self, settings: ForgeSettings, variables: Mapping[str, str], max_wait: float
     ) -> None:
-        self._api, self._api_url = (
-            RestClient(DIALECT, settings, variables, max_wait),
-            settings.api_url,
-        )
+        self._api = RestClient(DIALECT, settings, variables, max_wait)
         self._name, self._path = str(settings.repository), f"/repos/{settings.repository}"
-        self._fork = settings.fork
+        self._fork, self._api_url = settings.fork, settings.api_url
 
     def project(self, name: str) -> Project:
         found = self._api.get(Repository, f"/repos/{name}")

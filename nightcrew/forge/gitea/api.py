@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from nightcrew.forge.errors import ForgeError
+from nightcrew.forge.errors import ForgeError, IgnoreStatus
 from nightcrew.forge.gitea.payloads import Event, Review, error_message
 from nightcrew.forge.rest import Dialect, RestClient
 
@@ -35,9 +35,6 @@ def each_unlinked(api: RestClient, shape: type[Entry], path: str) -> Iterator[En
 
 def if_shown(api: RestClient, shape: type[T], path: str) -> T | None:
     """None if it is not there, or is not for this token to see."""
-    try:
+    with IgnoreStatus(403, 404):
         return api.get(shape, path)
-    except ForgeError as error:
-        if error.status not in (403, 404):
-            raise
-        return None
+    return None

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from nightcrew.forge.errors import ForgeError
+from nightcrew.forge.errors import ForgeError, IgnoreStatus
 from nightcrew.forge.gitea.api import if_shown
 from nightcrew.forge.gitea.payloads import Named, User
 from nightcrew.forge.rest import RestClient
@@ -66,13 +66,10 @@ def _is_outside(api: RestClient, organisation: str, login: str) -> bool:
     ours = if_shown(api, list[Named], "/user/orgs?limit=50") or []
     if organisation.lower() not in (each.name.lower() for each in ours):
         return False
-    try:
+    with IgnoreStatus(404):
         api.get(object, f"/orgs/{organisation}/members/{quote(login, safe='')}")
-    except ForgeError as error:
-        if error.status == 404:
-            return True
-        raise
-    return False
+        return False
+    return True
 
 
 def _is_among(login: str, users: list[User]) -> bool:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
-from nightcrew.forge.errors import Denied, ForgeError, if_forbidden
+from nightcrew.forge.errors import Denied, IgnoreStatus, if_forbidden
 from nightcrew.forge.github import checks
 from nightcrew.forge.github.payloads import (
     Event,
@@ -37,6 +37,13 @@ from nightcrew.forge.rest import Dialect, RestClient
 
 T = TypeVar("T")
 _VERDICTS: dict[str, CommentKind] = {"CHANGES_REQUESTED": "change_request", "APPROVED": "approval"}
+_DIALECT = Dialect(
+    headers={"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"},
+    page_size={"per_page": "100"},
+    rate_limit_headers=("x-ratelimit-remaining", "x-ratelimit-reset"),
+    permissions_header="x-accepted-github-permissions",
+    error_message=error_message,
+)
 
 
 class GitHub:
@@ -148,12 +155,9 @@ class GitHub:
         series, _, top = thread.partition("-")
         if series == "line":
             path = f"{self._path}/pulls/{number}/comments/{int(top)}/replies"
-            try:
+            with IgnoreStatus(404, 422):  # The thread may have been deleted.
                 self._api.write(Post, "POST", path, {"body": body})
                 return
-            except ForgeError as error:
-                if error.status not in (404, 422):  # The thread may have been deleted.
-                    raise
         self._api.write(Post, "POST", f"{self._path}/issues/{number}/comments", {"body": body})
 
     def close(self) -> None:
@@ -171,12 +175,3 @@ class GitHub:
         if (found := self._api.find(shape, f"{self._path}/{path}")) is None:
             self.project(self._name)  # Raises if it is the whole repository that is not found.
         return found
-
-
-_DIALECT = Dialect(
-    headers={"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"},
-    page_size={"per_page": "100"},
-    rate_limit_headers=("x-ratelimit-remaining", "x-ratelimit-reset"),
-    permissions_header="x-accepted-github-permissions",
-    error_message=error_message,
-)

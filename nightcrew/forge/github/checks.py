@@ -128,7 +128,6 @@ class _Statuses(BaseModel):
 
 
 class _Workflow(BaseModel):
-    id: int
     workflow_id: int
     event: str
     check_suite_id: int | None = None

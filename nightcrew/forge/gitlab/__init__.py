@@ -8,7 +8,7 @@ from urllib.parse import quote
 from nightcrew.core.forge_escaping import defused_for_gitlab
 from nightcrew.core.settings import ForgeSettings
 from nightcrew.core.values import GitId
-from nightcrew.forge.errors import ForgeError, Invalid, if_forbidden
+from nightcrew.forge.errors import IgnoreStatus, Invalid, if_forbidden
 from nightcrew.forge.gitlab import checks
 from nightcrew.forge.gitlab.payloads import (
     Approvals,
@@ -148,12 +148,9 @@ class GitLab:
         path, fields = self._request(number), {"body": defused_for_gitlab(body)}
         series, _, id = thread.partition("-")
         if series == "discussion":
-            try:
+            with IgnoreStatus(400, 404):  # It takes no replies, or has been deleted.
                 self._write(Note, "POST", f"{path}/discussions/{quote(id, safe='')}/notes", fields)
                 return
-            except ForgeError as error:
-                if error.status not in (400, 404):  # It takes no replies, or has been deleted.
-                    raise
         self._write(Note, "POST", f"{path}/notes", fields)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nightcrew.core.values import GitId
 from nightcrew.forge.checks import worst_of_each_name
-from nightcrew.forge.errors import Denied
+from nightcrew.forge.errors import IgnoreStatus
 from nightcrew.forge.gitlab.payloads import Commit, MergeRequest, Pipeline
 from nightcrew.forge.protocol import Check, CheckState
 from nightcrew.forge.rest import RestClient
@@ -91,7 +91,7 @@ def _check(api: RestClient, status: "_Status", project: int, pipeline: Pipeline 
 def _job(api: RestClient, status: "_Status", project: int) -> "_Job | None":
     """The job with this id or, if it only starts a child pipeline, one that failed in that."""
     root = f"/projects/{project}"
-    try:
+    with IgnoreStatus(403):  # Jobs are forbidden where only a CI outside GitLab is used.
         if (job := api.find(_Job, f"{root}/jobs/{status.id}")) or not status.pipeline_id:
             return job
         for bridge in api.each(_Bridge, f"{root}/pipelines/{status.pipeline_id}/bridges"):
@@ -99,9 +99,6 @@ def _job(api: RestClient, status: "_Status", project: int) -> "_Job | None":
             if bridge.id == status.id and child and child.project_id == project:
                 failed = api.each(_Job, f"{root}/pipelines/{child.id}/jobs", scope="failed")
                 return next((job for job in failed if not job.allow_failure), None)
-    except Denied as error:
-        if error.status != 403:  # As it is where only a CI outside GitLab is used.
-            raise
     return None
 
 

@@ -170,7 +170,6 @@ class MergeRequest(BaseModel):
     description: str | None = None
     state: str
     source_project_id: int | None = None
-    target_project_id: int
     target_branch: str
     sha: str | None = None
     merge_commit_sha: str | None = None

@@ -209,17 +209,15 @@ def held_files(pids: Iterable[int]) -> HeldFiles:
     mounts: dict[int, int] = {}
     for pid in pids if LINUX else ():
         with suppress(OSError):
-            if (device := (dev := PROC / f"{pid}/root/dev").stat().st_dev) != Path(
-                "/dev"
-            ).stat().st_dev:
+            dev = PROC / f"{pid}/root/dev"
+            if (device := dev.stat().st_dev) != Path("/dev").stat().st_dev:
                 space = os.statvfs(dev)
                 mounts[device] = (space.f_blocks - space.f_bfree) * space.f_frsize
             for link in list(os.scandir(PROC / f"{pid}/fd")):
                 with suppress(OSError):
                     name = os.readlink(link)  # noqa: PTH115
-                    if (in_memory := name.startswith(("/memfd:", "/dev/shm/"))) or name.endswith(
-                        " (deleted)"
-                    ):
+                    in_memory = name.startswith(("/memfd:", "/dev/shm/"))
+                    if in_memory or name.endswith(" (deleted)"):
                         about = link.stat()
                         files[about.st_dev, about.st_ino] = (in_memory, about.st_blocks * 512)
     sizes = [each for (device, _), each in files.items() if device not in mounts]

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nightcrew.core.planning.dependencies import ancestors
 from nightcrew.core.state.events import RequestOpened
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
+from nightcrew.core.text import listed
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
-from nightcrew.views.conflicts.pairs import conflicting_pairs, predecessors
+from nightcrew.views.conflicts.pairs import conflicting_pairs
 from nightcrew.views.merged_by_hand import landings_of
 
 
@@ -44,8 +46,7 @@ class Conflicts:
         """A few words for a row of a list. Empty if the task has no conflict."""
         if not (rivals := self.rivals.get(task or "")):
             return ""
-        names = ", ".join(rival.task + " (merged)" * rival.merged for rival in rivals[:3])
-        names += f" and {len(rivals) - 3} more" * (len(rivals) > 3)
+        names = listed([rival.task + " (merged)" * rival.merged for rival in rivals], 3)
         if all(rival.merged for rival in rivals):
             return f"conflicts with {names}"
         return f"conflicts with {names}: take this one {'first' if task in self.first else 'later'}"
@@ -76,7 +77,7 @@ def _order(
     run: Run, waiting: dict[str, Task], rivals: dict[str, list[Rival]]
 ) -> tuple[list[str], list[str]]:
     """Each time, take the change that sends the fewest others back, and else the largest."""
-    under = {id: predecessors(run, task) & waiting.keys() for id, task in waiting.items()}
+    under = {id: waiting.keys() & ancestors(run, task) for id, task in waiting.items()}
     stack = {id: {id, *(other for other in waiting if id in under[other])} for id in waiting}
     displaces = {
         id: {lost for rival in own if not rival.merged for lost in stack[rival.task]}

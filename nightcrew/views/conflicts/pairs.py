@@ -10,6 +10,7 @@ from itertools import combinations
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from nightcrew.core.planning.dependencies import ancestors
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import GitId, digest
@@ -20,8 +21,8 @@ from nightcrew.workspace.git.comparison import Comparison
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.repository import Repository
 
-_PATIENCE = 5.0
-"""Seconds. The pairs that are left stay undecided until the next look."""
+_TIMEOUT = 5.0
+"""Seconds. The pairs that are left stay undecided until the next call."""
 
 
 class Pair(NamedTuple):
@@ -30,16 +31,6 @@ class Pair(NamedTuple):
     files: list[str]
     decided: bool = True
     """If not, `files` are only those that both change."""
-
-
-def predecessors(run: Run, task: Task) -> set[str]:
-    """Every task whose work it stands on, however indirectly."""
-    found, ahead = set[str](), list(task.spec.after)
-    while ahead:
-        if (id := ahead.pop()) not in found and id in run.tasks:
-            found.add(id)
-            ahead += run.tasks[id].spec.after
-    return found
 
 
 def conflicting_pairs(
@@ -78,7 +69,7 @@ def _overlapping(run: Run, tasks: Sequence[Task]) -> Iterator[Pair]:
     for path, owners in files.items():
         for both in combinations(sorted({*owners, *folders.get(path, ())}), 2):
             shared[both].append(path)
-    under = {task.id: predecessors(run, task) for task in tasks} if shared else {}
+    under = {task.id: set(ancestors(run, task)) for task in tasks} if shared else {}
     for (m, n), paths in sorted(shared.items()):
         a, b = tasks[m].id, tasks[n].id
         if a not in under[b] and b not in under[a]:
@@ -95,7 +86,7 @@ def _decide(
 ) -> Iterator[Pair]:
     needed = {id: versions[id] for pair in pairs for id in (pair.a, pair.b)}
     with open_versions(home, journal, run, list(needed.values())) as scratch:
-        comparison, deadline = Comparison(scratch), time.monotonic() + _PATIENCE
+        comparison, deadline = Comparison(scratch), time.monotonic() + _TIMEOUT
         for a, b, _, _ in pairs:
             if time.monotonic() > deadline:
                 return

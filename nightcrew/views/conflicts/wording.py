@@ -1,10 +1,9 @@
 """What cards, the inbox, the report and the page say about conflicts."""
 
-import shlex
-
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import listed
 from nightcrew.views.conflicts.order import Conflicts, Rival
+from nightcrew.views.links import run_argument
 
 _NAMED = 20
 
@@ -62,7 +61,7 @@ def _fate(run: Run, tasks: list[str]) -> str:
                 "is tested and reviewed again, and you get a new request."
             )
         case "pull-request":
-            steer = f"nightcrew steer {shlex.quote(run.id)} {who if len(tasks) == 1 else 'TASK'}"
+            steer = f"nightcrew steer {run_argument(run)} {who if len(tasks) == 1 else 'TASK'}"
             return (
                 f"The pull request of {who} cannot be merged until its conflict is resolved. Once "
                 f'the other is in {run.pins.base}, the coder can do that: {steer} "Rebase it"'

@@ -16,8 +16,8 @@ from nightcrew.core.state.task import Task, TaskStatus
 from nightcrew.core.values import Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
+from nightcrew.views.landings import Landing, Landings, Outcome, find_landings
 from nightcrew.views.metrics.alerts import Alert, find_alerts
-from nightcrew.views.metrics.landed import Landing, Landings, Outcome, find_landings
 from nightcrew.views.metrics.tally import Tally
 from nightcrew.views.status import SpendView, spend_as_shown, view_spend
 

@@ -16,6 +16,7 @@ from nightcrew.core.limits.budgets import suggested_top_up, with_more
 from nightcrew.core.planning.effects import tally
 from nightcrew.core.state.events import Merged, RequestOpened
 from nightcrew.core.state.run import Request, Run
+from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, one_line
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
@@ -23,6 +24,7 @@ from nightcrew.service.embedded.open_server import owners_line
 from nightcrew.views.conflicts.order import Conflicts, conflicts_of
 from nightcrew.views.conflicts.wording import task_advice
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
+from nightcrew.views.links import run_argument
 from nightcrew.views.patches import as_diffed
 from nightcrew.views.report.bill import invoice
 from nightcrew.views.report.evidence import evidence, last_lines, settled_questions
@@ -30,10 +32,6 @@ from nightcrew.views.report.following import pull_request
 from nightcrew.views.report.revision import previous_request, since_last_look
 from nightcrew.views.shelf import amount_options
 from nightcrew.workspace.git.changes import readable
-
-
-def run_argument(run: Run) -> str:
-    return shlex.quote(run.id)
 
 
 def answer_lines(run: Run, request: RequestOpened) -> dict[Answer, tuple[str, str]]:
@@ -67,7 +65,7 @@ def signal_lines(run: Run, request: RequestOpened) -> Iterator[tuple[str, str]]:
             )
 
 
-def way_in(home: Home) -> Iterator[tuple[str, str]]:
+def export_line(home: Home) -> Iterator[tuple[str, str]]:
     if line := owners_line(home):
         yield line, "run this first, or the commands below are ignored"
 
@@ -78,7 +76,7 @@ def pause_notice(run: Run) -> Iterator[Block]:
         yield Commands([(f"nightcrew resume {run_argument(run)}", "continue")])
 
 
-def card(journal: Journal, run: Run, request: Request, home: Home | None = None) -> list[Block]:
+def card(journal: Journal, run: Run, request: Request, home: Home) -> list[Block]:
     opened, closed = request.opened, request.closed
     if round := opened.round:
         opened = opened.but(round=round.but(change=as_diffed(journal, run, round.change)))
@@ -95,9 +93,8 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
         page.append(Paragraph(f"Waiting: {', '.join(waiting)}. Waiting costs nothing."))
     if run.pruned:
         return [*page, Paragraph("Its diff and its output were pruned.")]
-    sections = [_explanation, _change, _effect, _call, _asked, _pull]
+    sections = [_explanation, _change, _effect, _call, _question, _pull]
     if opened.round and opened.task:
-        home = home or Home.from_environment()
         conflicts = Conflicts() if closed else conflicts_of(home, journal, run)
         advice = task_advice(run, conflicts, opened.task)
         if opened.about == "merge" and any(r.merged for r in conflicts.rivals.get(opened.task, [])):
@@ -109,9 +106,7 @@ def card(journal: Journal, run: Run, request: Request, home: Home | None = None)
     if closed:
         return page
     others = [line for answer, line in answer_lines(run, opened).items() if answer != "inbox"]
-    commands = Commands(
-        [*others, *way_in(home or Home.from_environment()), *signal_lines(run, opened)]
-    )
+    commands = Commands([*others, *export_line(home), *signal_lines(run, opened)])
     page += [Heading("Spent so far"), invoice(run), Heading("Answers"), commands]
     return [*page, *pause_notice(run)]
 
@@ -129,8 +124,7 @@ def _change(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Bloc
     if not (round := request.round) or not request.task:
         return
     task = run.tasks[request.task]
-    yield Heading("Why")
-    yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
+    yield from _why(task)
     previous = previous_request(run, request)  # The card has begun with that one.
     until = previous.opened.id if previous else request.id
     for earlier in takewhile(lambda other: other.opened.id != until, run.requests.values()):
@@ -176,14 +170,12 @@ def _call(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]
             f"The server, which is outside the sandbox: {server.url or server.command}\n"
             f"Its secrets: {', '.join(server.variables) or 'none'}. Nightcrew cannot undo a call."
         )
-    yield Heading("Why")
-    yield Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")
+    yield from _why(task)
 
 
-def _asked(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
+def _question(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
     if request.question and request.task:
-        yield Heading("Why")
-        yield Paragraph(f"The brief: {clip(run.tasks[request.task].spec.brief, 2_000)}")
+        yield from _why(run.tasks[request.task])
 
 
 def _pull(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]:
@@ -194,3 +186,7 @@ def _pull(journal: Journal, run: Run, request: RequestOpened) -> Iterator[Block]
         for remark in task.following.seen.remarks[:20] if task.following.seen else ():
             yield Paragraph(f"New, from {remark.login}: {remark.excerpt}")
         yield from (Paragraph(f"Earlier: {item.title}") for item in task.following.feedback[-20:])
+
+
+def _why(task: Task) -> list[Block]:
+    return [Heading("Why"), Paragraph(f"The brief: {clip(task.spec.brief, 2_000)}")]

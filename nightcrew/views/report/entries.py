@@ -12,13 +12,13 @@ from nightcrew.core.state.evidence import Round
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import TESTER, Task
 from nightcrew.core.test_integrity.layout import runs_no_tests
-from nightcrew.core.text import clip, count, first_line, listed, one_line
+from nightcrew.core.text import count, first_line, listed, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.conflicts.order import Conflicts
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph
-from nightcrew.views.metrics.landed import Landing, Landings
+from nightcrew.views.landings import Landing, Landings
+from nightcrew.views.links import run_argument
 from nightcrew.views.patches import as_diffed
-from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.evidence import (
     base_state,
     batch,
@@ -45,10 +45,8 @@ def tests_run(journal: Journal, run: Run, round: Round, lines: int) -> Iterator[
     if (tests := round.tests) and not runs_no_tests(tests.command):
         outcome = tests.outcome.replace("_", " ")
         yield Paragraph(f"The tests {outcome}{tally(tests)}: {tests.command}")
-        if run.pruned or is_told_by_tally(tests):
-            return
-        if printed := journal.text(tests.output).strip().splitlines():
-            yield Output(clip("\n".join(printed[-lines:]), 2_000))
+        if not (run.pruned or is_told_by_tally(tests)):
+            yield from last_lines(journal, tests.output, lines)
 
 
 def whereabouts(run: Run, task: Task, landings: Landings) -> str:

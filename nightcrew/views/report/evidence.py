@@ -19,9 +19,11 @@ _WITHOUT = {
 }
 
 
-def last_lines(journal: Journal, output: BlobId | None) -> Iterator[Block]:
+def last_lines(
+    journal: Journal, output: BlobId | None, most: int = _OUTPUT_LINES
+) -> Iterator[Block]:
     if output and (lines := journal.text(output).strip().splitlines()):
-        yield Output(clip("\n".join(lines[-_OUTPUT_LINES:]), 2_000))
+        yield Output(clip("\n".join(lines[-most:]), 2_000))
 
 
 def tally(tests: TestResult) -> str:
@@ -48,9 +50,8 @@ def batch(task: Task) -> Iterator[Block]:
         return
     said = f"It was merged in one batch with {listed(place.others, 50)}."
     if not runs_no_tests(place.tests.command):
-        where = place.tip[:10] + ", and were not run on its own commit" * (
-            place.commit != place.tip
-        )
+        not_alone = ", and were not run on its own commit" * (place.commit != place.tip)
+        where = place.tip[:10] + not_alone
         said += f" The tests passed{tally(place.tests)} on them all together, at {where}."
     yield Paragraph(said)
 

@@ -85,7 +85,7 @@ def pull_request(run: Run, task: Task) -> Iterator[Block]:
     if (seen := following.seen) is None:
         return
     shown = [check for check in seen.checks if check.state != "pending"][:_CHECKS_SHOWN]
-    yield from (Paragraph(_verdict(run, task, seen, check)) for check in shown)
+    yield from (Paragraph(_verdict(task, seen, check)) for check in shown)
     for remark in seen.ignored:
         why = f"Not acted on, since {remark.login} has no write access"
         yield Paragraph(f"{why}: {remark.excerpt}\n{remark.url}")
@@ -113,7 +113,7 @@ def _reviews(seen: PullState) -> str:
     return "; ".join(f"{what} {listed(who)}" for what, who in verdicts.items() if who) or "none yet"
 
 
-def _verdict(run: Run, task: Task, seen: PullState, check: ForgeCheck) -> str:
+def _verdict(task: Task, seen: PullState, check: ForgeCheck) -> str:
     what = "failed"
     if check.state == "cancelled":
         what = "was cancelled, so it is not worked on"

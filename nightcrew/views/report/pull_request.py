@@ -10,8 +10,8 @@ from nightcrew.core.state.task import Task
 from nightcrew.core.text import clip, count, one_line
 from nightcrew.journal.store import Journal
 from nightcrew.views.document import Block, Commands, Heading, Output, Paragraph, as_markdown
+from nightcrew.views.links import run_argument
 from nightcrew.views.report.bill import cost
-from nightcrew.views.report.cards import run_argument
 from nightcrew.views.report.evidence import evidence
 from nightcrew.views.status import view_spend
 

@@ -14,10 +14,11 @@ from nightcrew.journal.store import Journal
 from nightcrew.views.conflicts.order import Conflicts, conflicts_of
 from nightcrew.views.conflicts.wording import conflict_summary
 from nightcrew.views.document import Block, Commands, Heading, Paragraph, Table
+from nightcrew.views.links import run_argument
 from nightcrew.views.merged_by_hand import landings_of
 from nightcrew.views.metrics.alerts import alerts_of
 from nightcrew.views.report.bill import cost, invoice
-from nightcrew.views.report.cards import answer_lines, pause_notice, run_argument
+from nightcrew.views.report.cards import answer_lines, pause_notice
 from nightcrew.views.report.entries import Entries
 from nightcrew.views.report.evidence import last_lines
 from nightcrew.views.report.remarks import remarks_by_task
@@ -47,9 +48,8 @@ def headline(run: Run) -> str:
     )
 
 
-def report(journal: Journal, run: Run, home: Home | None = None) -> list[Block]:
+def report(journal: Journal, run: Run, home: Home) -> list[Block]:
     pins, remarks = run.pins, remarks_by_task(run, journal.records(run.id))
-    home = home or Home.from_environment()
     landings, conflicts = landings_of(home, journal, run), conflicts_of(home, journal, run)
     entries = Entries(journal, run, remarks, landings, conflicts)
     models = dict.fromkeys(pins.models[role][0].label for role in ("coder", "reviewer"))

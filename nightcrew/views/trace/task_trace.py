@@ -78,10 +78,8 @@ class TaskTracer:
         in_turn = bool(event.model) or event.does == "tool"
         if in_turn and (number := turn_of(event.step)) != self.turns:
             name = f"{event.task}@{number}"
-            self.turn, self.model_attempts = (
-                new_draft("turn", name, record, turn=number, role=event.role),
-                0,
-            )
+            self.turn = new_draft("turn", name, record, turn=number, role=event.role)
+            self.model_attempts = 0
             self.root.children.append(self.turn)
         facts = {"turn": self.turns, "does": event.does, "role": event.role, "model": event.model}
         if event.model and self.turn:

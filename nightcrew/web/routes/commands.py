@@ -11,10 +11,10 @@ from nightcrew.core.errors import BadInput, Problem
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.text import count, one_line
 from nightcrew.intake.commands import submit_command
-from nightcrew.journal.schedules import ScheduleStore, pause_all
+from nightcrew.journal.schedules import ScheduleStore, pause_all, stopped_schedules
 from nightcrew.web.auth import local_path, read_form
 from nightcrew.web.rendering import accepts
-from nightcrew.web.session import NamedRun, Session, stopped_schedules
+from nightcrew.web.session import NamedRun, Session
 
 router = APIRouter()
 _CONFIRMATIONS = {
@@ -29,7 +29,7 @@ _CONFIRMATIONS = {
     "resume": "Resumed.",
     "stop": "Stopped.",
 }
-_WORDS = {
+_REQUIRED_TEXT = {
     "reject": ("reason", "Write why you reject it."),
     "answer": ("text", "Write your answer first."),
     "steer": ("message", "Write what to tell the coder."),
@@ -48,8 +48,8 @@ def send_command(
 ) -> Response:
     if command not in _CONFIRMATIONS:
         raise HTTPException(404, f"The page has no command `{one_line(command)}`.")
-    if command in _WORDS and not form.get(_WORDS[command][0], "").strip():
-        raise BadInput(_WORDS[command][1])
+    if command in _REQUIRED_TEXT and not form.get(_REQUIRED_TEXT[command][0], "").strip():
+        raise BadInput(_REQUIRED_TEXT[command][1])
     name, fields = command.replace("-", "_"), {key: _typed(key, text) for key, text in form.items()}
     submit_command(session, run.id, name, fields | {"by": request.state.who})
     message = _CONFIRMATIONS[command]

@@ -8,6 +8,7 @@ import pytest
 
 from activities import effects
 from nightcrew.core.state.events import EffectEnded, EffectStarted, RequestOpened
+from nightcrew.host.home import Home
 from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.views.document import Output
 from nightcrew.views.report.audit import audit
@@ -80,7 +81,8 @@ def test_the_card_and_the_audit_name_the_command_that_a_request_was_about(sim, u
         expected += [undo, undo]
 
     _, *requests = job.run.requests.values()
-    blocks = [block for request in requests for block in card(sim.journal, job.run, request)]
+    home = Home(sim.path.parent)
+    blocks = [block for request in requests for block in card(sim.journal, job.run, request, home)]
     assert [block for block in blocks if isinstance(block, Output)] == list(map(Output, expected))
     assert [entry.evidence.command for entry in audit(sim.journal, job.run)[1:]] == expected
 

@@ -33,9 +33,9 @@ def test_a_card_that_cannot_be_shown_says_why(driver, payload, cause):
 def test_a_late_page_fails_in_time_and_is_kept_while_it_is_true(driver, monkeypatch, changed):
     report, made, release = queries.report, [], threading.Event()
 
-    def slowly(journal, run):
+    def slowly(*arguments):
         made.append(release.wait(30))
-        return report(journal, run)
+        return report(*arguments)
 
     monkeypatch.setattr(queries, "report", slowly)
     with monkeypatch.context() as hurried:

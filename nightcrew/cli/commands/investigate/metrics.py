@@ -8,8 +8,7 @@ from typer import Argument, Option
 from nightcrew.cli.arguments import Json, refuse_together
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, show
-from nightcrew.core.durations import parse_duration
-from nightcrew.core.errors import BadInput
+from nightcrew.core.durations import parse_duration_option
 from nightcrew.views.metrics.metrics import MetricsReader
 from nightcrew.views.metrics.prometheus import prometheus_text
 from nightcrew.views.metrics.tables import metrics_page
@@ -30,10 +29,7 @@ def command(
 ) -> None:
     refuse_together("--prometheus", prometheus, {"--json": as_json})
     refuse_together("--since", since is not None, {"RUN": bool(runs)})
-    try:
-        earliest = 0 if since is None else time.time() - parse_duration(since)
-    except ValueError as error:
-        raise BadInput(f"`--since`: {error}.") from None
+    earliest = 0 if since is None else time.time() - parse_duration_option("--since", since)
     session = Session()
     reader = MetricsReader(session.journal, session.home)
     found = reader.read(runs or (), since=earliest, landed=not offline)

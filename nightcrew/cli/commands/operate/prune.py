@@ -15,7 +15,7 @@ from typer import Argument, Exit, Option
 from nightcrew.cli.arguments import Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say
-from nightcrew.core.durations import parse_duration
+from nightcrew.core.durations import parse_duration_option
 from nightcrew.core.errors import BadInput
 from nightcrew.core.text import count
 from nightcrew.host.programs import programs_folder
@@ -99,7 +99,4 @@ def _empty_setup_cache(session: Session, dry_run: bool) -> int:
 def _seconds(written: str) -> float:
     if not written.strip()[-1:].isalpha():  # A bare 30 would mean seconds, and prune everything.
         raise BadInput(f'--older-than needs a unit, such as "30d" or "12h". It got {written!r}.')
-    try:
-        return parse_duration(written)
-    except ValueError as error:
-        raise BadInput(f"--older-than: {error}.") from None
+    return parse_duration_option("--older-than", written)

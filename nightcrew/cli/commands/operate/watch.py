@@ -10,7 +10,7 @@ from nightcrew.cli.arguments import Config, Json
 from nightcrew.cli.begin_run import backlog_of
 from nightcrew.cli.commands.operate.schedule import print_state, save
 from nightcrew.cli.session import Session
-from nightcrew.cli.terminal import say
+from nightcrew.cli.terminal import say, say_list
 from nightcrew.core.errors import BadInput
 from nightcrew.core.schedules.schedule import Schedule
 from nightcrew.core.text import count, first_line, one_line
@@ -69,9 +69,6 @@ def _print_issues(found: Survey) -> None:
     lines += [f"{task.task} will go on in run {task.run}." for task, _ in found.relabelled]
     lines += [f"{id}: {one_line(why, 300)}" for id, why in found.left_out.items()]
     say(f"{count(len(lines), 'open issue')} now:" if lines else "No open issue is labelled so now.")
-    for line in lines[:_MOST_SHOWN]:
-        say(f"  {line}")
-    if len(lines) > _MOST_SHOWN:
-        say(f"  and {len(lines) - _MOST_SHOWN:,} more.")
+    say_list(lines, _MOST_SHOWN)
     for task, gone in found.unwanted:
         say(f"{task.task} will be dropped from run {task.run}, as the issue {gone}.")

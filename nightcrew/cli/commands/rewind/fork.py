@@ -15,7 +15,7 @@ from nightcrew.intake.commands import wake_run
 from nightcrew.rewind import forks
 from nightcrew.rewind.amendments import Amendment
 from nightcrew.service.session import login
-from nightcrew.views.report.cards import run_argument
+from nightcrew.views.links import run_argument
 from nightcrew.views.status import view_run
 
 

@@ -65,7 +65,7 @@ def command(
             _approve_by_signal(session, run)
     finally:
         control.down(session.home)
-    show(report(session.journal, run))
+    show(report(session.journal, run, session.home))
     _suggest_commands(session, bool(on_path))
     if not killed or {task.id: task.status for task in run.tasks.values()} != EXPECTED:
         say("The demo did not end as expected. Its logs are in that NIGHTCREW_HOME.", "red")

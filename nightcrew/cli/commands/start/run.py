@@ -24,7 +24,7 @@ from nightcrew.intake.backlog import sources
 from nightcrew.intake.commands import submit_command
 from nightcrew.intake.overrides import check_same_overrides, overrides_of
 from nightcrew.intake.settings_file import find_settings
-from nightcrew.views.report.cards import run_argument
+from nightcrew.views.links import run_argument
 from nightcrew.views.status import view_run
 
 

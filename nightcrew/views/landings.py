@@ -13,8 +13,8 @@ from nightcrew.core.text import one_line
 from nightcrew.core.values import GitId, Value
 from nightcrew.host.home import Home
 from nightcrew.journal.store import Journal
+from nightcrew.views.task_files import UNREADABLE
 from nightcrew.workspace.git.changes import open_scratch_repo
-from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.history import Delivery, History
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
@@ -57,7 +57,7 @@ def find_landings(home: Home, journal: Journal, runs: Iterable[Run]) -> dict[str
     for base, done in bases.items():
         try:
             landings = list(_in_base(home, journal, base, done))
-        except (GitError, Problem, OSError) as error:
+        except UNREADABLE as error:
             landings = [Landing(outcome="unknown", detail=one_line(str(error), 300))] * len(done)
         for (run, task), landing in zip(done, landings, strict=True):
             found[run.id][task.id] = landing
