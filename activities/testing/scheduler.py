@@ -109,8 +109,8 @@ class Scheduler:
         with ThreadPoolExecutor(len(entries), "job") as pool:
             try:
                 while not self._ctx.cancel.is_set():
-                    while waiting and self._admit(waiting, list(running.values()), spare):
-                        entry = waiting.pop(0)
+                    while entry := self._admit(waiting, list(running.values()), spare):
+                        waiting.remove(entry)
                         running[pool.submit(_run_in_company, entry)] = entry
                     if not running:
                         return
@@ -125,18 +125,20 @@ class Scheduler:
                 for entry in entries:
                     entry.cancel.set()
 
-    def _admit(self, waiting: list[_Entry], own: list[_Entry], spare: Spare) -> bool:
-        """Whether the first may start. It never starts to run alone, as it would gain nothing."""
-        joining = waiting[: 1 if own else 2]
-        if not 1 < len(own) + len(joining) <= (self._most or math.inf):
-            return False
+    def _admit(self, waiting: list[_Entry], own: list[_Entry], spare: Spare) -> _Entry | None:
+        """The first that fits. If none is running, that is the very first, and never alone."""
+        if len(own) >= (self._most or math.inf):
+            return None
+        choices = [[each] for each in waiting] if own else [[waiting[0], e] for e in waiting[1:]]
         with _admission:
-            if not spare.holds([entry.demand for entry in (*_running, *joining)]):
-                return False
-            _running.add(waiting[0])
+            taken = [entry.demand for entry in _running]
+            fitting = (c[0] for c in choices if spare.holds([*taken, *(e.demand for e in c)]))
+            if not (entry := next(fitting, None)):
+                return None
+            _running.add(entry)
         places = chain(["test"], (f"test{n}" for n in count(2)))
-        waiting[0].place = next(p for p in places if all(p != entry.place for entry in own))
-        return True
+        entry.place = next(p for p in places if all(p != other.place for other in own))
+        return entry
 
     def _take(self, entry: _Entry, future: Future[Any]) -> bool:
         """Keep the result if it can be trusted. False if the jobs after it should end."""

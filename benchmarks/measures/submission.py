@@ -12,7 +12,7 @@ from benchmarks.workload import Workload, commit_all
 
 _SECONDS = 60
 _TEST = "python3 -B -m unittest"
-_CHECK = """python3 -B -c 'import ast; ast.parse(open("price.py").read())'"""
+_CHECK = "python3 -B -m tabnanny ."
 _CASE = """import time, unittest, price
 
 class Price(unittest.TestCase):

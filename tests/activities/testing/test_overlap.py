@@ -4,7 +4,7 @@ import pytest
 
 from activities.testing import scheduler
 from activities.testing.suite import Suite
-from nightcrew.core.limits.demand import Spare
+from nightcrew.core.limits.demand import Demand, Spare
 from tests.support.cli import wait_for
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.overlap import (
@@ -78,6 +78,21 @@ def test_runs_that_could_clash_or_do_not_fit_take_turns(
 
     assert_judged_by_all_three(scenario)
     assert runs == ["test"] * 4
+
+
+@pytest.mark.slow
+def test_a_check_that_does_not_fit_holds_up_no_run_behind_it(scenario, gate, monkeypatch):
+    demands = {"true": Demand(5, 5)}
+    monkeypatch.setattr(scheduler, "measure_spare", lambda home: Spare(0, {}))
+    monkeypatch.setattr(scheduler, "demand_of", lambda _, c: demands.get(c, Demand(60)))
+    scenario.model.respond = plays(CHANGE, bash("echo 1 > .lintrc"), DECLARE)
+    scenario.start(test=gated_suite(gate), check="true")
+
+    meet(scenario, 3)
+    gate.open()
+    scenario.wait(code=3)
+
+    assert_judged_by_all_three(scenario)
 
 
 @pytest.mark.slow
