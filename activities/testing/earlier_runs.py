@@ -36,6 +36,11 @@ def note_pass(ctx: StepContext, job: Job[R], result: R) -> None:
         _write(_pass_file(ctx, job), job.kind, result)
 
 
+def forget_pass(ctx: StepContext, job: Job[R]) -> None:
+    with suppress(OSError):
+        _pass_file(ctx, job).unlink()
+
+
 def earlier_pass(ctx: StepContext, job: Job[R]) -> R | None:
     return _read(_pass_file(ctx, job), job.kind)
 

@@ -15,7 +15,7 @@ from itertools import chain, count
 from typing import Any, Literal
 
 from activities.step.context import StepContext
-from activities.testing.earlier_runs import demand_of, earlier_pass
+from activities.testing.earlier_runs import demand_of, earlier_pass, forget_pass
 from activities.testing.job import Job, R
 from nightcrew.core.limits.demand import Demand, Spare
 from nightcrew.host.files import Cancelled
@@ -53,6 +53,8 @@ class Scheduler:
         self._clear_places()  # A worker that was killed may have left some.
 
     def result(self, job: Job[R]) -> R:
+        if not self._recalls:  # An earlier pass must not outlive a later failure.
+            forget_pass(self._ctx, job)
         if (result := self._known(job)) is None:
             result = job.run()
             if not result.stopped:

@@ -223,3 +223,18 @@ def test_files_that_passed_and_then_failed_are_tested_again(scenario, model, gat
     scenario.run(code=1, test=f"[ ! -e {gate.folder}/broken ]")
 
     assert scenario.events("change.tested")[0]["result"]["outcome"] == "failed"
+
+
+@pytest.mark.slow
+def test_checks_that_passed_and_then_failed_are_run_again(scenario, model, gate):
+    play = plays(bash("echo 1 > new.txt"), RUN_TESTS, RUN_TESTS, SUBMIT, GIVE_UP)
+
+    def respond(request):
+        if request.turn == 2:
+            (gate.folder / "broken").touch()
+        return play(request)
+
+    model.respond = respond
+    scenario.run(code=1, test=TESTS, check=f"[ ! -e {gate.folder}/broken ]")
+
+    assert scenario.events("change.tested")[0]["checks"][0]["outcome"] == "failed"
