@@ -1,4 +1,4 @@
-"""Waiting for another workflow, which a workflow can do by itself only for its own children."""
+"""Waiting for another workflow, or terminating it, which a workflow cannot do by itself."""
 
 import asyncio
 from datetime import timedelta
@@ -31,9 +31,17 @@ class Execution(TolerantValue):
 async def wait_for_child(child: Execution) -> str | None:
     """Returns once it has closed, with the error if it failed."""
     with rpc_errors("Temporal does not answer", missing_ok=True):
+        await _handle(child).cancel()  # Temporal has asked it already, except after a reset.
         if error := await _closed(_handle(child)):
             return one_line(str(error), 500)
     return None
+
+
+@activity.defn(name="terminate_stray")
+async def terminate_stray(stray: Execution) -> None:
+    """A request to cancel would not do: it may be stuck, or on a task queue that has no worker."""
+    with rpc_errors("Temporal does not answer", missing_ok=True):
+        await _handle(stray).terminate(reason="Its run needs this workflow id.")
 
 
 @activity.defn(name="watch_parent")

@@ -32,6 +32,7 @@ ACTIVITIES: list[Callable[..., object]] = [
     bookkeeping.close_run,
     handover.wait_for_child,
     handover.watch_parent,
+    handover.terminate_stray,
     effects.perform_effect,
     notifications.notify,
     scheduler.start_scheduled_run,

@@ -9,17 +9,16 @@ A child's workflow id follows from its work, so Temporal never lets two do the s
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
-from activities.handover import Execution, wait_for_child, watch_parent
+from activities.handover import Execution, terminate_stray, wait_for_child, watch_parent
 from nightcrew.core.values import TolerantValue, digest
-from workflows.policies import BACKGROUND_JOB, execute
+from workflows.policies import BACKGROUND_JOB, BOOKKEEPING, execute
 from workflows.waiting import wait_until
 
 _MEMO = "nightcrew-handover"  # With a second input, the SDK would try to parse the settings.
@@ -64,9 +63,8 @@ class Child:
                 static_summary=summary,
             )
         except WorkflowAlreadyStartedError:  # A terminate or a reset has left it behind.
-            with suppress(FailureError):  # It has just ended.
-                await workflow.get_external_workflow_handle(self._id()).cancel()
-            return self.adopt()
+            await execute(terminate_stray, BOOKKEEPING, Execution(workflow_id=self._id()))
+            return await self.start(argument, summary)
 
     def adopt(self) -> asyncio.Task[None]:
         async def wait() -> None:

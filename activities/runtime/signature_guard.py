@@ -61,7 +61,8 @@ DO_WHAT_IS_DUE = (
     notifications.notify,
     poll_pull_requests,
 )
-ONLY_WAIT = (handover.wait_for_child, handover.watch_parent)
+ONLY_CALL_TEMPORAL = (handover.wait_for_child, handover.watch_parent, handover.terminate_stray)
+"""They do nothing that whoever reaches the server could not do without them."""
 MOST_IGNORED = 100
 _IGNORED = "unsigned/"
 _log = logging.getLogger(__name__)
@@ -111,7 +112,7 @@ def _admit(key: Key, input: ExecuteActivityInput) -> bool:
         case [str(id)] if input.fn is clean_up:
             return id.startswith("doctor-") and this_worker().journal.find(id) is None
         case _:
-            return input.fn in (*DO_WHAT_IS_DUE, *ONLY_WAIT)
+            return input.fn in (*DO_WHAT_IS_DUE, *ONLY_CALL_TEMPORAL)
 
 
 def _is_first(name: str, use: str) -> bool:

@@ -1,6 +1,6 @@
 """The real workflows on a real Temporal server, with the test in the place of their activities.
 
-Only those that wait for another workflow are real.
+Only those that wait for another workflow, or end one, are real.
 """
 
 import os
@@ -11,7 +11,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from activities.handover import wait_for_child, watch_parent
+from activities.handover import terminate_stray, wait_for_child, watch_parent
 from nightcrew.host.programs import find_program
 from nightcrew.service.embedded.server import TUNING
 from tests.workflows.stubs import Stubs
@@ -41,7 +41,7 @@ async def stubs(client):
         client,
         task_queue=stubs.queue,
         workflows=[Run, Task, Effect, Nightly],
-        activities=[stubs.activity, wait_for_child, watch_parent],
+        activities=[stubs.activity, wait_for_child, watch_parent, terminate_stray],
         workflow_runner=UnsandboxedWorkflowRunner(),
         build_id="test",  # The default hashes every imported module.
     ):

@@ -44,6 +44,22 @@ async def outgrow(stubs, run, plan):
     await stubs.answer("look_at_run", plan.but(history_events=1))
 
 
+async def reset_to_its_start(stubs, run):
+    first = next(
+        event
+        for event in (await run.fetch_history()).events
+        if event.HasField("workflow_task_completed_event_attributes")
+    )
+    await stubs.client.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=stubs.client.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run.id),
+            workflow_task_finish_event_id=first.event_id,
+            request_id="reset",
+        )
+    )
+
+
 async def next_execution(stubs, plan):
     run = workflow_of(stubs, await stubs.answer("open_run", "the journal's id"))
     await stubs.answer("look_at_run", plan)
@@ -193,14 +209,7 @@ async def test_after_a_reset_a_task_has_closed_before_it_is_started_again(stubs)
     run = await start_run(stubs, ONE_TASK)
     left = workflow_of(stubs, await in_a_command(stubs))
 
-    await stubs.client.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace=stubs.client.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run.id),
-            workflow_task_finish_event_id=4,
-            request_id="reset",
-        )
-    )
+    await reset_to_its_start(stubs, run)
 
     async def keep_planning():
         await stubs.answer("open_run", "the journal's id")
@@ -213,18 +222,33 @@ async def test_after_a_reset_a_task_has_closed_before_it_is_started_again(stubs)
     assert (await left.describe()).close_time
 
 
-async def test_a_task_that_the_run_does_not_know_of_is_ended_and_not_joined_by_a_second(stubs):
-    """As when a terminated run starts again before its tasks have heard."""
+async def test_a_task_in_a_long_wait_is_not_left_deaf_by_a_reset_to_before_its_start(stubs):
+    """The reset execution adopts it by its id, in place of the one that was handed over."""
     run = await start_run(stubs, ONE_TASK)
+    slow = await in_a_command(stubs)
+    run = await handed_over(stubs, run, ONE_TASK)
+    slow.result.set_result(task_plan())
+    await stubs.answer("look_at_run", ONE_TASK)
+    waiting = workflow_of(stubs, await stubs.answer("look_at_task", task_plan("model", wait=3_600)))
+    await event(waiting, "timer_started")
+
+    await reset_to_its_start(stubs, run)
+    await next_execution(stubs, ONE_TASK)
+
+    await stubs.answer("look_at_run", ONE_TASK)
+    await stubs.take("look_at_task")
+    assert (await waiting.describe()).close_time
+
+
+async def test_a_workflow_that_holds_a_tasks_id_is_ended_even_if_no_worker_can_run_it(stubs):
+    """As when a run is terminated because its task is stuck, and is then started again."""
+    await start_run(stubs, ONE_TASK)
     id = (await stubs.answer("look_at_task", task_plan())).info.workflow_id
     planning = await stubs.take("look_at_run")
-    await stubs.client.start_workflow(
-        "Task", {"run": run.id, "task": "slow"}, id=id, task_queue=stubs.queue
-    )
-    stray = workflow_of(stubs, await in_a_command(stubs))
+    stray = await stubs.client.start_workflow("Task", id=id, task_queue=f"{stubs.queue}-gone")
 
     planning.result.set_result(ONE_TASK)
 
-    await event(stray, "workflow_execution_canceled")
-    await stubs.answer("look_at_run", ONE_TASK)
     await stubs.take("look_at_task")
+    left = stubs.client.get_workflow_handle(id, run_id=stray.result_run_id)
+    assert await events(left, "workflow_execution_terminated")

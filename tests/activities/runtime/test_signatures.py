@@ -18,7 +18,7 @@ from activities.bookkeeping import RunInput, RunNews, close_run
 from activities.doctor.workspace import clean_up
 from activities.registry import ACTIVITIES
 from activities.runtime import signature_guard
-from activities.runtime.signature_guard import DO_WHAT_IS_DUE, ONLY_WAIT, STEPS
+from activities.runtime.signature_guard import DO_WHAT_IS_DUE, ONLY_CALL_TEMPORAL, STEPS
 from activities.runtime.this_worker import WorkerContext
 from activities.schedules.scheduler import Trigger
 from nightcrew.core.errors import BadInput
@@ -49,7 +49,7 @@ def test_a_signature_is_good_only_for_its_subject_its_key_and_its_time():
 
 
 def test_each_activity_has_a_rule_for_an_open_server():
-    others = set(ACTIVITIES) - {*STEPS, *DO_WHAT_IS_DUE, *ONLY_WAIT, close_run, clean_up}
+    others = set(ACTIVITIES) - {*STEPS, *DO_WHAT_IS_DUE, *ONLY_CALL_TEMPORAL, close_run, clean_up}
     arguments = {next(iter(get_type_hints(activity).values())) for activity in others}
 
     assert arguments == {RunInput, RunNews, DoctorInput, Trigger}
