@@ -80,7 +80,7 @@ class Run:
         await self._open(settings)
         while True:
             plan = await self._plan()
-            handing_over = can_hand_over() and self._has_waited and self._needs_new_history(plan)
+            handing_over = self._handover_is_due(plan)
             self._follower.key = None if handing_over else plan.polling
             if plan.finished and not plan.notices and not self._busy():
                 status = await execute(close_run, BOOKKEEPING, self._id)
@@ -91,14 +91,14 @@ class Run:
                 return None
             await self._start_work(plan)
             if not can_hand_over() and self._needs_new_history(plan):
-                await self._wind_down()
+                await self._wind_down()  # It began under 0.1.0, so its tasks must end first.
                 return None
             # The curfew is the time of day at which the next plan pauses the run.
             if self._tasks or self._jobs:  # An approval may come meanwhile too.
                 await wait_until(self._work_ended_or_command_came, plan.curfew_in)
             else:
                 await self._human_gate(plan)
-            self._has_waited = True  # So each execution gets on, however low the limit.
+            self._has_waited = True
 
     async def _human_gate(self, plan: RunPlan) -> None:
         """Nothing can go on without a person, so wait for a signal, for days if need be.
@@ -261,6 +261,10 @@ class Run:
     def _needs_new_history(self, plan: RunPlan) -> bool:
         """An execution can be cancelled only once, so a cancelled one makes way for another."""
         return self._cancelled or history_is_long(limit=plan.history_events)
+
+    def _handover_is_due(self, plan: RunPlan) -> bool:
+        """Never before the first wait, so that each execution gets on, however low the limit."""
+        return can_hand_over() and self._has_waited and self._needs_new_history(plan)
 
     def _holds_up_handover(self) -> bool:
         """Signals would be forgotten, and an update, a notification or a poll cut off."""
