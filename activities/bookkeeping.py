@@ -187,7 +187,7 @@ def _record_news(news: RunNews) -> Run:
     keep_awake.note_activity(run.id)
     if not any(map(_may_change_base, run.tasks.values())):
         starts = [t.files.start for t in run.tasks.values() if t.files.start and not t.ended]
-        bases = {s.commit for s in starts} | {s.footing.trusted for s in starts if s.footing}
+        bases = {s.commit for s in starts} | {s.user_commit for s in starts}
         bases |= {t.delivery.batch.base for t in run.tasks.values() if t.delivery.batch}
         keep = set() if run.status == "following" else {run.pins.commit, *bases}  # It may be weeks.
         with ignore_cleanup_errors():

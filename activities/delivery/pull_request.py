@@ -134,7 +134,7 @@ def _target(ctx: StepContext, remote: Remote, below: list[Task]) -> str:
 def _check_base_is_published(ctx: StepContext, remote: Remote) -> None:
     start = ctx.task.files.start
     assert start
-    base, commit = ctx.run.pins.pull_base, start.footing.trusted if start.footing else start.commit
+    base, commit = ctx.run.pins.pull_base, start.user_commit
     if not ((tip := remote.tip(base)) and remote.holds(tip, commit)):
         raise _NeedsPerson(
             f"The work stands on {commit[:10]}, which {base} of {remote.name} lacks. Push it, or "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from activities.runtime.this_worker import this_worker
+from activities.step.context import pinned_prompts
 from activities.tools.guides import opening_guides, render_guides
 from activities.tools.mcp_tools import remote_tools
 from activities.tools.parsing import arguments_of
@@ -29,7 +30,7 @@ from nightcrew.core.test_integrity.layout import runs_no_tests
 from nightcrew.core.text import ends_only, one_line
 from nightcrew.core.tools.mcp import is_read_only, servers_for
 from nightcrew.core.values import BlobId, digest
-from nightcrew.prompts import Prompts, load_prompts
+from nightcrew.prompts import Prompts
 from nightcrew.workspace.git.changes import readable
 
 _TEST_OUTPUT = 12_000
@@ -163,18 +164,18 @@ class PromptBuilder:
 
     @cached_property
     def _prompts(self) -> Prompts:
-        return load_prompts(this_worker().journal.text(self.run.pins.prompts))
+        return pinned_prompts(self.run.pins.prompts)
 
     def _read(self, blob: BlobId | None, limit: int) -> str:
         return _clip(this_worker().journal.text(blob).strip(), limit) if blob else ""
 
     def _render(self, prompt: str, **values: object) -> str:
         task = self.task
-        tests = task.checks.rounds[-1].tests if task.checks.rounds else None
+        last = task.checks.rounds[-1] if task.checks.rounds else None
+        tests, integrity = (last.tests, last.scrutiny) if last else (None, None)
         verdicts = [round.verdict for round in task.checks.rounds if round.verdict]
         if (conclusion := task.checks.conclusion) and conclusion.verdict:
             verdicts.append(conclusion.verdict)
-        integrity = task.checks.rounds[-1].scrutiny if task.checks.rounds else None
         base_tests = integrity.base_tests if integrity else None
         space = min(_TEST_OUTPUT, self._space // 4)
         output = self._read(tests.output if tests else None, space)
@@ -190,7 +191,7 @@ class PromptBuilder:
             criteria=criteria_in(task.spec.brief),
             test=self.run.test_command(task),
             check=self.run.settings.check,
-            checks=task.checks.rounds[-1].checks if task.checks.rounds else (),
+            checks=last.checks if last else (),
             steering=task.steering.messages,
             asked=list(map(self._reply_text, task.steering.after)),
             questions=task.questions,

@@ -124,10 +124,10 @@ async def _set_window(request: CompletionRequest) -> _Served | None:
 def _check_nothing_was_dropped(request: CompletionRequest, completion: Completion) -> None:
     """For a server whose window could not be set. Ollama counts the tokens that it kept."""
     messages, least = request.transcript.messages, 0
-    replies = [n for n, message in enumerate(messages) if isinstance(message, Reply)]
+    answered = request.transcript.answered
     # Templates drop old thinking after a user's message, and old images are left out.
-    if replies and not any(isinstance(m, Result) and m.image for m in messages):
-        last, *since = messages[replies[-1] :]
+    if answered and not any(isinstance(m, Result) and m.image for m in messages):
+        last, *since = messages[answered - 1 :]
         assert isinstance(last, Reply)
         counted = counted_input(last, request.model.name)
         if counted and not any(isinstance(message, User) for message in since):

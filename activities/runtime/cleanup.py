@@ -21,7 +21,7 @@ from nightcrew.workspace.cache import discard_all
 _CLEARED = ".cleared-"
 _RETRY_PRUNING = 6 * 3600.0
 _retry_at: dict[str, float] = {}
-"""For each run that could not be pruned."""
+"""When to try again, for each run that could not be pruned."""
 _TRIM_EVERY = 3600.0
 _trim_at = time.time() + 60  # Not while the worker starts.
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def prune_expired() -> None:
 
 
 def trim_files() -> None:
-    """By the wall clock, which goes on while a laptop sleeps."""
+    """It is timed by the wall clock, which goes on while a laptop sleeps."""
     global _trim_at
     home = this_worker().home
     trim_logs(home.path / "logs")

@@ -53,7 +53,7 @@ def _check_disk() -> None:
 
 async def log_step(input: ExecuteActivityInput, proceed: Proceed) -> Any:
     started, result = time.monotonic(), await proceed()
-    # The embedded worker's log is rotated only when it restarts, so it must stay small.
+    # Commands quote the end of the embedded worker's log, where these would bury an error.
     if isinstance(step := input.args[0], Step) and result.did and not this_worker().embedded:
         about = {"run": step.run, "task": step.task, "step": step.key}
         seconds = round(time.monotonic() - started, 3)

@@ -11,6 +11,7 @@ from activities.runtime.this_worker import this_worker
 from nightcrew.core.errors import Problem, Unavailable
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.schedules.chores import Chores
+from nightcrew.core.schedules.issue_tasks import VIA
 from nightcrew.core.schedules.schedule import (
     DAY,
     TIME_TO_START,
@@ -215,4 +216,4 @@ def _open(tx: Transaction, schedule: Schedule, id: str, pinned: Pinned, choice: 
         raise Unavailable(f"Run {id} was started in the meantime.")
     new_run.record_start(tx, id, pinned, RunScheduled(schedule=schedule.name))
     for run, task in reversed(choice.taken_over):  # The last of a chain first.
-        record_command(tx, run, "drop", {"task": task, "by": f"run {id}"}, via="schedule")
+        record_command(tx, run, "drop", {"task": task, "by": f"run {id}"}, via=VIA)

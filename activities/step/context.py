@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import zstandard
@@ -24,6 +24,7 @@ from nightcrew.core.values import BlobId, GitId
 from nightcrew.host.files import Cancelled
 from nightcrew.journal.attempts import Attempt, Done, for_attempt
 from nightcrew.journal.blobs import Blob
+from nightcrew.prompts import Prompts, load_prompts
 from nightcrew.service.recipes import recipe_in
 from nightcrew.workspace.cache import Workspaces, pack_from
 from nightcrew.workspace.git.commits import Committer
@@ -47,6 +48,11 @@ def ignore_cleanup_errors() -> Iterator[None]:
 
 def repository_of(run: Run) -> Repository:
     return Repository(run.settings.repo, run.pins.without_secrets(this_worker().variables(run.id)))
+
+
+@lru_cache(32)
+def pinned_prompts(blob: BlobId) -> Prompts:
+    return load_prompts(this_worker().journal.text(blob))
 
 
 @dataclass
@@ -137,9 +143,9 @@ class StepContext:
             hosts = tuple(filter(may_reach, self.run.hosts_of(self.task)))
             pins = pins.but(settings=settings.but(sandbox=settings.sandbox.but(allow_hosts=hosts)))
         recipe = recipe_in(this_worker().home, pins, self.variables, mirror, resource_limits())
-        occasion = None if self.task.files.start else self.run.fresh_start
+        attempt_group = None if self.task.files.start else self.run.fresh_start
         return Workspaces(
-            workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, occasion
+            workspaces_folder(self.run.id), self.task.id, recipe, self.cancel, attempt_group
         )
 
     @cached_property

@@ -32,7 +32,7 @@ def demand_of(ctx: StepContext, command: str) -> Demand | None:
 def note_pass(ctx: StepContext, job: Job[R], result: R) -> None:
     """A failure is not kept: if the same files then pass, that shows the tests to be flaky."""
     note_demand(ctx, job.command, result.demand)
-    if job.workspaces.recipe.sandbox.is_sealed:  # Otherwise the files are not all that it reads.
+    if job.workspaces.recipe.sandbox.is_hermetic:  # Otherwise the files are not all that it reads.
         _write(_pass_file(ctx, job), job.kind, result)
 
 

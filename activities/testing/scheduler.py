@@ -86,7 +86,7 @@ class Scheduler:
         recipe = self._ctx.workspaces.recipe
         # Where a workspace cannot be moved, each further folder would cost a run of `setup`.
         is_cheap = recipe.sandbox.backend.fixed_paths or not recipe.setup
-        return recipe.sandbox.is_sealed and bool(is_cheap)
+        return recipe.sandbox.is_hermetic and bool(is_cheap)
 
     def _known(self, job: Job[R]) -> R | None:
         result: R | None = self._results.get(job.key)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from activities.runtime.this_worker import this_worker
+from activities.step.context import pinned_prompts
 from nightcrew.core.repository.guides import GUIDE_BYTES, fitting, governing
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.values import BlobId
-from nightcrew.prompts import load_prompts
 
 
 def opening_guides(task: Task) -> list[str]:
@@ -26,8 +26,7 @@ def unseen_guides(task: Task, paths: Iterable[str]) -> list[str]:
 
 def render_guides(run: Run, task: Task, paths: list[str], room: int) -> str:
     guides = fitting(_of(task), paths, min(room, GUIDE_BYTES))
-    prompts = load_prompts(this_worker().journal.text(run.pins.prompts))
-    return prompts.render("folder_guides", guides=guides)
+    return pinned_prompts(run.pins.prompts).render("folder_guides", guides=guides)
 
 
 def _of(task: Task) -> dict[str, str]:

@@ -34,7 +34,7 @@ def parse_call(role: Role, call: Call, names: Collection[str] | None = None) -> 
 
 
 def _matters(tool: Tool, name: str, value: object) -> bool:
-    """Of an unknown argument. One such as `cwd` or `append` asks for what would not be done."""
+    """Whether an unknown argument asks for something, as `cwd` does, and so is an error."""
     return bool(value) and (tool.carries_words or not _COMMENTARY.search(name))
 
 

@@ -5,10 +5,9 @@ To add one, write its module in `builtin/`, list it here, and describe it to the
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Protocol
 
-from activities.runtime.this_worker import this_worker
+from activities.step.context import pinned_prompts
 from activities.tools.builtin import (
     answer,
     ask,
@@ -29,8 +28,7 @@ from nightcrew.core.models.messages import ToolDefinition
 from nightcrew.core.state.run import Run
 from nightcrew.core.state.task import Task
 from nightcrew.core.tools.arguments import Verdict
-from nightcrew.core.values import BlobId, Role, Value
-from nightcrew.prompts import Prompts, load_prompts
+from nightcrew.core.values import Role, Value
 
 
 class Handler(Protocol):
@@ -84,9 +82,4 @@ def tools_of(run: Run, task: Task) -> tuple[ToolDefinition, ...]:
         "reply": bool((follow and follow.reviews) or task.following.threads),
     }
     names = [name for name in offered(task.role) if allowed.get(name, True)]
-    return _prompts(run.pins.prompts).tools(names, task.role, () if follow else ("revision",))
-
-
-@lru_cache(32)
-def _prompts(pinned: BlobId) -> Prompts:
-    return load_prompts(this_worker().journal.text(pinned))
+    return pinned_prompts(run.pins.prompts).tools(names, task.role, () if follow else ("revision",))

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-Key = Sequence[str]
+from nightcrew.core.config_files import Key, value_at
 
 _NAMES = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|(uv|poetry|pdm)\.lock|pylock\..*toml"
@@ -74,10 +74,3 @@ def requirements(path: str, content: bytes) -> object:
 
 def _pick(document: Any, keys: Iterable[Key]) -> list[object]:
     return [value_at(document, key) for key in keys]
-
-
-def value_at(document: Any, key: Key) -> Any:
-    """The value under these nested keys, or None."""
-    for part in key:
-        document = document.get(part) if isinstance(document, dict) else None
-    return document

@@ -38,3 +38,8 @@ class TolerantValue(Value):
 def digest(*parts: object, length: int = 12) -> str:
     """A short, stable name for these values together."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]
+
+
+def hash_name(id: GitId) -> str:
+    """That of the repository which the id is from, as git and hashlib both spell it."""
+    return "sha256" if len(id) == 64 else "sha1"

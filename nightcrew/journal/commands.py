@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
 from nightcrew.core.errors import BadInput
-from nightcrew.core.planning.pending_events import next_curfew
+from nightcrew.core.planning.pending_events import skip_passed_curfew
 from nightcrew.core.state.events import CommandIgnored, CommandRecorded
 from nightcrew.core.text import one_line
 from nightcrew.journal.attempts import record_all_pending_events
@@ -40,6 +40,6 @@ def record_command(
         word=command.model_dump(mode="json", exclude_none=True, exclude={"by", "key"}),
         keys=(*keys, command.key) if command.key else tuple(keys),
     )
-    tx.append(id, [recorded, *next_curfew(tx.run(id), tx.now), *changes])
+    tx.append(id, [recorded, *skip_passed_curfew(tx.run(id), tx.now), *changes])
     record_all_pending_events(tx, id)
     return None

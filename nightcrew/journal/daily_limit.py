@@ -3,10 +3,8 @@
 from datetime import UTC, datetime
 
 from nightcrew.core.limits.rates import POLL, Hold
-from nightcrew.core.limits.spend import Spend, format_usd
+from nightcrew.core.limits.spend import ROUNDING, Spend, format_usd
 from nightcrew.journal.ledger import Ledger
-
-_ROUNDING = 1e-9
 
 
 def utc_day(now: float) -> str:
@@ -21,13 +19,13 @@ def check_daily_limit(
     if usd is None or not worst.usd:
         return None
     spent = ledger.day(utc_day(now)).usd
-    if spent + worst.usd > usd + _ROUNDING:
+    if spent + worst.usd > usd + ROUNDING:
         return (
             f"The worker's limits allow {format_usd(usd)} a day (limit `usd_per_day`). "
             f"{format_usd(spent)} is spent, and the next call may take up to "
             f"{format_usd(worst.usd)}. No top-up raises it, and the day ends at 00:00 UTC."
         )
-    if spent + sum(call.usd for call in ledger.reservations()) + worst.usd > usd + _ROUNDING:
+    if spent + sum(call.usd for call in ledger.reservations()) + worst.usd > usd + ROUNDING:
         detail = "Waiting for calls in flight, which hold the rest of the worker's `usd_per_day`."
         return Hold("budget", detail, POLL)
     return None

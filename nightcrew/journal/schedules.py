@@ -124,7 +124,7 @@ def wait_for_other_run(tx: Transaction, step: Step) -> TaskPlan | None:
     if (other := run_to_wait_for(run, unfinished_runs(tx, run.schedule))) is None:
         return None
     if task.held != "night":
-        detail = f"Waiting for run {other.id}: two nights never work at once."
+        detail = f"Waiting for run {other.id}: a schedule's runs never work at once."
         run = tx.append(run.id, [TaskHeld(task=task.id, cause="night", detail=detail)])
     return plan_for(run, run.tasks[task.id], tx.now, _RECHECK_AFTER)
 

@@ -69,10 +69,9 @@ def _commits(journal: Journal) -> set[GitId]:
     for run in (run for id in journal.run_ids() if not (run := journal.run(id)).pruned):
         commits.add(run.pins.commit)
         for event in (record.event for record in journal.records(run.id)):
-            if isinstance(
-                start := event.start if isinstance(event, e.Rebased) else event, e.Prepared
-            ):
-                commits |= {start.commit, start.footing.trusted if start.footing else start.commit}
+            start = event.start if isinstance(event, e.Rebased) else event
+            if isinstance(start, e.Prepared):
+                commits |= {start.commit, start.user_commit}
     return commits
 
 

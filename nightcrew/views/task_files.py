@@ -69,7 +69,7 @@ def open_versions(
     """It never waits for the network, so the mirror of a URL must be here already."""
     repository = Repository(run.settings.repo, os.environ)
     for start in {version.start.commit: version.start for version in versions}.values():
-        own = start.footing.trusted if start.footing else start.commit
+        own = start.user_commit
         mirror = Mirror(home, repository, own)
         if not (repository.path or (mirror.path / "refs/kept" / own).exists()):
             raise Unavailable(f"This machine has no copy of commit {own[:10]}.")

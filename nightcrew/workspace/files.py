@@ -1,7 +1,8 @@
-"""Reading a workspace's files from outside its sandbox, without following links."""
+"""Reading and editing a workspace's files from outside its sandbox, without following links."""
 
 import hashlib
 import os
+import posixpath
 import stat
 import uuid
 from collections.abc import Callable, Iterable
@@ -11,9 +12,14 @@ from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from nightcrew.core.values import GitId
+from nightcrew.core.values import GitId, hash_name
 
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
+
+
+def steps_to(path: str) -> list[str]:
+    """`a`, `a/b` and `a/b/c`, for `a/b/c`."""
+    return list(accumulate(path.split("/"), posixpath.join))
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,7 @@ class Files:
 
     def respell(self, path: str) -> None:
         """Give a file, and the folders that lead to it, exactly these names."""
-        steps = accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}")
-        for step in self.misspelled(steps) if self.is_file(path) else ():
+        for step in self.misspelled(steps_to(path)) if self.is_file(path) else ():
             target = self.root / step
             target.rename(target.with_name(uuid.uuid4().hex)).rename(target)
 
@@ -84,7 +89,7 @@ class Files:
     def blob_id(self, path: str, like: GitId) -> GitId:
         """The id that git would give its content. Empty if it cannot be read."""
         file = self.root / path
-        hash = hashlib.new("sha256" if len(like) == 64 else "sha1", b"blob %d\0" % self.size(path))
+        hash = hashlib.new(hash_name(like), b"blob %d\0" % self.size(path))
         with suppress(OSError):
             if file.is_symlink():
                 hash.update(bytes(file.readlink()))

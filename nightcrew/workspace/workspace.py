@@ -80,7 +80,7 @@ class Marker:
     """The stamp of the agent's own git index when it was last read."""
     ever_staged: list[str] = field(default_factory=list)
     turn: str = ""
-    """Which of the reviews or subagents that use this place in turn it belongs to."""
+    """The number in its name, such as the 2 of `review-2`. Such workspaces share one folder."""
     disk: DiskUse | None = None
     """None while a command runs, so that one that is cut short has the files measured again."""
 

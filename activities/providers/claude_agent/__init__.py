@@ -6,7 +6,6 @@ one is still a step of ours, in our sandbox. `guard` keeps it from making any ca
 
 import asyncio
 import time
-from itertools import takewhile
 
 from pydantic_ai.models.claude_agent import ClaudeAgentModel
 from pydantic_ai.settings import ModelSettings
@@ -17,7 +16,7 @@ from activities.providers.conversion import Dialect, finish_reason_of
 from activities.providers.faults import too_large
 from activities.providers.streaming import stream
 from nightcrew.core.errors import Missing
-from nightcrew.core.models.messages import Reply, Result
+from nightcrew.core.models.messages import Result
 from nightcrew.host import claude_code
 
 _DIALECT = Dialect(
@@ -61,7 +60,7 @@ def _check() -> None:
 
 
 def _new_results(request: CompletionRequest) -> int:
-    new = takewhile(lambda m: not isinstance(m, Reply), reversed(request.transcript.messages))
+    new = request.transcript.messages[request.transcript.answered :]
     results = [message for message in new if isinstance(message, Result)]
     return sum(len(r.text) + (len(r.image.base64) if r.image else 0) for r in results)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from activities.step.context import StepContext
 from activities.testing.suite import Suite
 from activities.tools.change import describe_change
-from activities.tools.commit_rule import try_message
+from activities.tools.commit_hook import try_message
 from activities.tools.context import ToolContext, not_deliverable
 from activities.tools.placeholders import check_no_marker_is_added
 from nightcrew.core.commit_messages import message_for

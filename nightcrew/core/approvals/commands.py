@@ -5,7 +5,7 @@ Each one's docstring describes it in the workflow's metadata.
 
 from typing import Annotated, ClassVar, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from nightcrew.core.errors import BadInput
 from nightcrew.core.settings import Allowance, TaskId, Text
@@ -74,7 +74,7 @@ class Retry(BaseCommand):
 
     name = "retry"
     task: Name | None = None
-    all: Annotated[bool, Field(strict=True)] | None = None
+    all: StrictBool | None = None
 
     @model_validator(mode="after")
     def _names_one_or_all(self) -> Self:
@@ -116,7 +116,7 @@ class Reject(BaseCommand):
     request: Name
     by: Name
     reason: Prose
-    final: Annotated[bool, Field(strict=True)] = False
+    final: StrictBool = False
 
 
 class AnswerQuestion(BaseCommand):

@@ -169,7 +169,7 @@ def _retry_all(run: Run) -> list[e.Event]:
     order = TopologicalSorter({task.id: task.spec.after for task in run.backlog}).static_order()
     held: dict[str, str] = {}
     for task in (run.tasks[id] for id in order):
-        if task.status == "skipped" and not task.skipped_for:
+        if task.was_dropped:
             held[task.id] = task.id
         elif not task.succeeded and (ahead := [id for id in task.spec.after if id in held]):
             held[task.id] = held[ahead[0]]

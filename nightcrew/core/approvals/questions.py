@@ -12,7 +12,6 @@ def pending_for_questions(run: Run, task: Task) -> list[Event]:
     if not task.questions:
         return []
     asking = {request.subject: request for request in run.open_requests}
-    at_rest = task.ended or not task.conversation.mid_turn
     for number, question in enumerate(task.questions):
         request = asking.get(_subject(task, number))
         if question.answer is not None or task.status == "skipped":
@@ -23,10 +22,10 @@ def pending_for_questions(run: Run, task: Task) -> list[Event]:
             )
             if request:
                 return withdrawn([request], "its guess was approved" if question.answer else why)
-        elif request is None and at_rest:
+        elif request is None and task.at_rest:
             return [_request(run, task, number)]
     for number, question in enumerate(task.questions):
-        if is_awaited(question) and task.active and at_rest:
+        if is_awaited(question) and task.active and task.at_rest:
             return [TaskBlocked(task=task.id, request=asking[_subject(task, number)].id)]
     return []
 
@@ -37,7 +36,7 @@ def answer_to(request: RequestOpened, text: str, *, granted: bool = False) -> Qu
 
 
 def settle_guesses(run: Run, task: str | None, *, accepted: bool) -> list[Event]:
-    """For the last word on a change, whose card has shown them."""
+    """Approving a change, or rejecting it for good, also answers the guesses on its card."""
     asked = ((r, r.question.guess) for r in run.open_requests if r.task == task and r.question)
     return [answer_to(request, guess * accepted) for request, guess in asked if guess]
 

@@ -107,8 +107,8 @@ def _new_tampering(checks: Checks, event: e.Tested) -> list[str]:
 def _tested(task: Task, event: e.Tested) -> Checks:
     checks, last, judgement = task.checks, task.checks.rounds[-1], judge_tests(task, event)
     last = rewritten(last, event.rewrite) if event.rewrite else last
-    scrutiny = event.scrutiny or last.scrutiny
-    last = last.but(tests=event.result, scrutiny=scrutiny, checks=event.checks)
+    report = event.scrutiny or last.scrutiny
+    last = last.but(tests=event.result, scrutiny=report, checks=event.checks)
     if judgement in ("checks_failed", "tests_failed"):
         last = last.but(verdict=None, scrutiny=None)
     if judgement == "tampered":

@@ -69,7 +69,7 @@ def _unfinished(run: Run, t: float) -> Run:
 
 def _apply_task_event(run: Run, event: e.TaskEvent, t: float) -> Run:
     if isinstance(event, e.PullSeen | e.FeedbackTaken) and run.status in ("following", "parked"):
-        run = run.but(curfew=_next_curfew(run.pins, t))  # One that passed meanwhile is spent.
+        run = run.but(curfew=_next_curfew(run.pins, t))  # Skip one that passed meanwhile.
     if delivery.fails_batch(event):
         run = run.but(failed_batch=run.tasks[event.task].delivery.batch)
     task = apply_to_task(run.tasks[event.task], event, t)

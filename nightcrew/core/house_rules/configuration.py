@@ -5,18 +5,17 @@ they run, and a file or a table that is named after one of those is certainly co
 other file that looks like settings may be, and an experiment shows whether it hides a failure.
 """
 
-import configparser
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nightcrew.core.manifests import INSTALLED_BY, Key, is_manifest, value_at
+from nightcrew.core.config_files import Key, Tree, format_config, parse_config, set_at, value_at
+from nightcrew.core.manifests import INSTALLED_BY, is_manifest
 from nightcrew.core.settings.fields import matcher
 from nightcrew.core.test_integrity.layout import MAKEFILES, words_of
 from nightcrew.core.test_integrity.makefiles import lines_of
-from nightcrew.core.test_integrity.runners import Tree, format_of, set_at
 from nightcrew.core.test_integrity.tampering import Edit
 from nightcrew.core.text import one_line
 
@@ -61,7 +60,7 @@ class CheckConfiguration:
     def _read_by_checks(self, path: str, text: str | None) -> object:
         name = path.rpartition("/")[2]
         if name in _SHARED:
-            tree = _load(name, text) or {}
+            tree = parse_config(name, text) or {}
             scripts = [value_at(tree, ("scripts", script)) for script in self._runs.of(path)]
             return scripts, {key: value_at(tree, key) for key in self._tables(name, tree, ())}
         if name in MAKEFILES:
@@ -92,7 +91,7 @@ class CheckConfiguration:
         listings = [posixpath.join(self.workdir, name) for name in ("package.json", *MAKEFILES)]
         hooks = ".pre-commit-config.yaml"
         texts, waiting = self.read([*listings, hooks]), list(self.commands)
-        scripts = value_at(_load("package.json", texts.get(listings[0])), ["scripts"])
+        scripts = value_at(parse_config("package.json", texts.get(listings[0])), ["scripts"])
         for text in waiting:
             for word in words_of(text) if re.search(r"\b(p?npm|yarn|bun|run-.)\b", text) else ():
                 if isinstance(scripts, dict) and word in scripts and runs.add(listings[0], word):
@@ -150,7 +149,7 @@ def with_base_settings(edit: Edit) -> str | None:
     name = edit.path.rpartition("/")[2]
     if name not in INSTALLED_BY or edit.after is None:
         return None
-    old, new = _load(name, edit.before), _load(name, edit.after)
+    old, new = parse_config(name, edit.before), parse_config(name, edit.after)
     if edit.before is None or old is None or new is None:
         return edit.after
     installed = [key for key in INSTALLED_BY[name] if value_at(old, key) != value_at(new, key)]
@@ -158,7 +157,7 @@ def with_base_settings(edit: Edit) -> str | None:
         set_at(old, key, value_at(new, key))
     if old == new:
         return edit.after
-    return format_of(name)[1](old).rstrip() + "\n" if installed else None
+    return format_config(name, old).rstrip() + "\n" if installed else None
 
 
 def _programs(text: str) -> Iterator[str]:
@@ -178,10 +177,3 @@ def _is_shell(path: str, text: str) -> bool:
 def _rule(makefile: str, target: str) -> str:
     lines = [line for line, names in lines_of(makefile) if target in names]
     return "\n".join(lines) if lines and "=" not in lines[0] else ""
-
-
-def _load(name: str, text: str | None) -> Tree | None:
-    try:
-        return format_of(name)[0](text or "")
-    except (ValueError, RecursionError, configparser.Error):
-        return None

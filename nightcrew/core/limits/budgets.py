@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from nightcrew.core.durations import format_duration, parse_duration
-from nightcrew.core.limits.spend import MEASURES, Measure, Spend, format_amount
+from nightcrew.core.limits.spend import MEASURES, ROUNDING, Measure, Spend, format_amount
 from nightcrew.core.settings import Allowance, Budget
 from nightcrew.core.state.evidence import Scope, Shortfall
 from nightcrew.core.state.run import Run
@@ -21,7 +21,6 @@ RUN_DEFAULTS: dict[Measure, float] = {
 _TASK_TURNS = 300
 """A task's turns, unless the settings give a number of turns to the task or the run."""
 RUNS_PER_DAY = 5
-_ROUNDING = 1e-9
 
 
 def account(scope: Scope, task: str, day: str) -> str:
@@ -81,11 +80,11 @@ def fit(run: Run, task: Task, day: str, usages: Sequence[ScopeUsage], wanted: Sp
             most, spent = limit(run, scope, measure, task.spec.id, day), usage.spent.of(measure)
             if spent < most and _is_default_share(run, scope, measure):
                 continue
-            if spent + needed > most + _ROUNDING:
+            if spent + needed > most + ROUNDING:
                 shortfalls.append(
                     Shortfall(scope=scope, measure=measure, limit=most, spent=spent, needed=needed)
                 )
-            elif spent + usage.reserved.get(measure, 0) + needed > most + _ROUNDING:
+            elif spent + usage.reserved.get(measure, 0) + needed > most + ROUNDING:
                 crowded = scope
     return Fit(tuple(shortfalls), crowded)
 

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from nightcrew.core.limits.resources import Amounts
 
 _WAITING = 0.25
-"""Of a core. A command that takes less mostly waits, and so much can be had on a busy machine."""
+"""A share of one core. A command that takes less mostly waits, and fits even on a busy machine."""
 _HEADROOM = 1.5
 """A peak may fall between two looks, and a change may add to it."""
 

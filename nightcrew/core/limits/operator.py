@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 from nightcrew.core.limits.network import Host
 from nightcrew.core.limits.resources import described
-from nightcrew.core.limits.spend import Spend
+from nightcrew.core.limits.spend import ROUNDING, Spend
 from nightcrew.core.models.prices import look_up, priced
 from nightcrew.core.settings import EffectSettings, Price, Settings, Text, Variable
 from nightcrew.core.settings.fields import Usd
-from nightcrew.core.settings.sandbox import ResourceLimits
+from nightcrew.core.settings.sandbox import HostEntry, ResourceLimits
 from nightcrew.core.state.pins import Model, Pins
 from nightcrew.core.text import one_line
 from nightcrew.core.values import Value
@@ -24,7 +24,6 @@ Resolve = Callable[[str], str]
 _SCRIPTED = "scripted"
 # What git or a server could read as leaving the path or URL that a name begins with.
 _TRAVERSAL = re.compile(r"(^|[/:])\.\.(/|$)|://.*[%?#\\]")
-_ROUNDING = 1e-9
 
 
 def _check_place(place: str) -> str:
@@ -49,7 +48,6 @@ def _check_project(name: str) -> str:
 
 _Place = Annotated[Text, AfterValidator(_check_place)]
 _Project = Annotated[Text, AfterValidator(_check_project)]
-_Switch = Annotated[bool, Field(strict=True)]
 
 
 class Endpoint(Value):
@@ -65,14 +63,14 @@ class WorkerLimits(ResourceLimits):
     endpoints: tuple[Endpoint, ...]
     secrets: tuple[Variable, ...] = ()
     usd_per_day: Usd | None = None
-    no_sandbox: _Switch = False
-    setup: _Switch = False
-    effects: _Switch = False
-    sign: _Switch = False
+    no_sandbox: StrictBool = False
+    setup: StrictBool = False
+    effects: StrictBool = False
+    sign: StrictBool = False
     read: tuple[_Place, ...] = ()
     copy_files: tuple[Text, ...] = ()
     forward_ports: tuple[Annotated[int, Field(strict=True, ge=1, lt=2**16)], ...] = ()
-    allow_hosts: tuple[Annotated[Text, AfterValidator(lambda t: str(Host.parse(t)))], ...] = ()
+    allow_hosts: tuple[HostEntry, ...] = ()
     forge_repositories: tuple[_Project, ...] = ()
     github_repositories: tuple[_Project, ...] = ()
 
@@ -224,7 +222,7 @@ def _in_price(model: Model, least: Price | None) -> tuple[str, ...]:
             Spend(input_tokens=size, output_tokens=10 * size),
         )
     ]
-    if all(priced(model, call).usd + _ROUNDING >= priced(true, call).usd for call in calls):
+    if all(priced(model, call).usd + ROUNDING >= priced(true, call).usd for call in calls):
         return ()
     whose = "its endpoint's" if least else "the published one"
     return (_breach(f"a price for {model.name} below {whose}", "usd_per_day"),)

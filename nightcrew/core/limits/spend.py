@@ -9,6 +9,8 @@ from nightcrew.core.values import Value
 
 Measure = Literal["usd", "tokens", "turns", "tool_calls", "time"]
 MEASURES: tuple[Measure, ...] = ("usd", "tokens", "turns", "tool_calls", "time")
+ROUNDING = 1e-9
+"""A sum of floats may pass a limit by this much and still be within it."""
 
 
 class Spend(Value):

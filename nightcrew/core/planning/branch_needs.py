@@ -32,5 +32,4 @@ def why_needed(run: Run, task: Task, branch: str, runs: Iterable[Run]) -> str | 
 
 
 def _is_unfinished(task: Task) -> bool:
-    dropped = task.status == "skipped" and not task.skipped_for
-    return not (task.succeeded or dropped)
+    return not (task.succeeded or task.was_dropped)

@@ -17,7 +17,7 @@ from nightcrew.core.values import digest
 FOLLOWING = "following"
 """The subject of the request that asks a person to mend the polls."""
 OPENING = "opening"
-"""That of the one about a pull request which cannot be opened or updated."""
+"""The subject of the request about a pull request that cannot be opened or updated."""
 SLOWEST = 8
 """Times `follow.every`."""
 _POLLS_AT_EACH_PACE = 5
@@ -48,8 +48,8 @@ def next_poll(run: Run, task: Task, last: float) -> float:
 def timed_out(run: Run, now: float) -> list[e.Event]:
     timeout = _settings(run).timeout
     reason = f"It was followed for {format_duration(timeout)} (follow.timeout)."
-    at_rest = (task for task in run.open_pulls if task.ended and not owed_replies(task))
-    late = (task for task in at_rest if now >= task.following.since + timeout)
+    ended = (task for task in run.open_pulls if task.ended and not owed_replies(task))
+    late = (task for task in ended if now >= task.following.since + timeout)
     return [e.FollowingEnded(task=task.id, reason=reason) for task in late]
 
 
@@ -139,8 +139,7 @@ def pending_for_pull(run: Run, task: Task, own: list[e.RequestOpened]) -> list[e
             return withdrawn(asked, "the pull request no longer needs a revision")
         if following.rounds < rounds_allowed(run, task):
             return withdrawn(asked, "`follow.rounds` was raised")
-    at_rest = task.ended or not task.conversation.mid_turn
-    if seen.state == "open" or following.by_hand or task.delivery.merged or not at_rest:
+    if seen.state == "open" or following.by_hand or task.delivery.merged or not task.at_rest:
         return []
     stale = withdrawn(own, f"the pull request was {seen.state}")
     if seen.state == "merged" and seen.base == run.pins.pull_base:

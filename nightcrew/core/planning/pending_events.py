@@ -51,7 +51,7 @@ def pause_at_curfew(run: Run, now: float) -> list[Event]:
     return [RunPaused(reason="the curfew has passed (timeouts.curfew)")]
 
 
-def next_curfew(run: Run, now: float) -> list[Event]:
+def skip_passed_curfew(run: Run, now: float) -> list[Event]:
     """A curfew that passed while the run was parked must not pause it when a person answers."""
     passed = run.curfew is not None and now >= run.curfew
     return [RunResumed()] if passed and run.status in ("parked", "following") else []

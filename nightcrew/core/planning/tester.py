@@ -61,7 +61,7 @@ def note_missing_tests(run: Run, task: Task) -> list[Event]:
 
 def findings(tester: Task) -> tuple[str, ...]:
     base, tests = tester.checks.baseline, tester.checks.rounds[-1].tests
-    found = []
+    found = list(caveats_of(tester))
     if base and base.outcome != "passed" and not (tests and tests.cases):
         found.append("The base was red already, so its tests may not be what fails there.")
-    return tuple(f"The tester: {finding}" for finding in (*caveats_of(tester), *found))
+    return tuple(f"The tester: {finding}" for finding in found)

@@ -46,12 +46,12 @@ class Schedule(Value):
     needs: tuple[str, ...] = ()
     """Those among them without which no run starts."""
     urls_env: str | None = None
-    """Their `notify.urls_env`, for when the settings cannot be read."""
+    """The `notify.urls_env` of its settings, for when those cannot be read."""
     repeat: int | None = Field(default=None, exclude_if=lambda days: days is None)
     """After how many days each task is taken again. An older worker refuses the field."""
     every: int | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
     sightings: dict[int, Sighting] = Field(default={}, exclude_if=lambda seen: not seen)
-    """Of the issues that were labelled and have no task yet."""
+    """By number, the issues that were labelled and have no task yet."""
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 from nightcrew.core.settings.fields import Text
 from nightcrew.core.values import Value
@@ -21,8 +21,8 @@ def _check_author(author: str) -> str:
 
 class CommitSettings(Value):
     author: Annotated[Text, Field(max_length=200), AfterValidator(_check_author)] | None = None
-    signoff: Annotated[bool, Field(strict=True)] = False
-    sign: Annotated[bool, Field(strict=True)] = False
+    signoff: StrictBool = False
+    sign: StrictBool = False
 
     @property
     def identity(self) -> tuple[str, str]:

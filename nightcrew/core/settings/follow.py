@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from nightcrew.core.durations import Duration
 from nightcrew.core.settings.fields import Count
@@ -10,8 +10,8 @@ from nightcrew.core.values import Value
 
 
 class FollowSettings(Value):
-    checks: Annotated[bool, Field(strict=True)] = True
-    reviews: Annotated[bool, Field(strict=True)] = True
+    checks: StrictBool = True
+    reviews: StrictBool = True
     rounds: Annotated[Count, Field(le=100)] = 3
     every: Duration = 120
     timeout: Duration = 14 * 86_400

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, StrictBool, field_validator
 
 from nightcrew.core.models.providers import PROVIDERS
 from nightcrew.core.redaction import Secrets
@@ -59,7 +59,7 @@ class ModelSettings(Value):
     max_output_tokens: Count | None = None
     price: Price | None = None
     effort: Effort | None = None
-    images: Annotated[bool, Field(strict=True)] | None = None
+    images: StrictBool | None = None
     headers: Annotated[dict[_HeaderName, Text], AfterValidator(_check_public)] | None = None
     headers_env: dict[_HeaderName, Variable] | None = None
 

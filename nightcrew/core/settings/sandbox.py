@@ -25,7 +25,7 @@ def _check_copied(path: str) -> str:
     return "/".join(parts)
 
 
-_Host = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
+HostEntry = Annotated[Text, AfterValidator(lambda text: str(Host.parse(text)))]
 _Port = Annotated[int, Field(strict=True), AfterValidator(_check_port)]
 _Processes = Annotated[int, Field(strict=True, ge=16, le=2**22)]
 _Copied = Annotated[Text, AfterValidator(_check_copied)]
@@ -54,7 +54,7 @@ class SandboxSettings(ResourceLimits):
     kind: Literal["bubblewrap", "srt", "none"] = "bubblewrap"
     read: tuple[Text, ...] = ()
     env: dict[Variable, Annotated[str, BeforeValidator(number_as_text)]] = Field(default={})
-    allow_hosts: Annotated[tuple[_Host, ...], Field(max_length=75)] = ()
+    allow_hosts: Annotated[tuple[HostEntry, ...], Field(max_length=75)] = ()
     forward_ports: Annotated[tuple[_Port, ...], Field(max_length=50)] = ()
     setup_secrets: tuple[Variable, ...] = ()
     copy_files: Annotated[tuple[_Copied, ...], Field(max_length=50)] = ()

@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     SerializationInfo,
     SerializerFunctionWrapHandler,
+    StrictBool,
     field_validator,
     model_serializer,
     model_validator,
@@ -48,7 +49,7 @@ _HOW_TO_ENABLE: dict[Role, str] = {
 
 class Gate(Value):
     paths: Patterns = ()
-    pull_requests: Annotated[bool, Field(strict=True)] = True
+    pull_requests: StrictBool = True
 
 
 class Tests(Value):

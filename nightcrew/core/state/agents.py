@@ -46,7 +46,7 @@ class Conversation(Value):
     refused_by: tuple[int, ...] = ()
     """The models that would not go on with it: 0 for the role's own, and 1 for its fallback."""
     refused: bool = False
-    """No model has replied since the last of those."""
+    """No model has replied since the last refusal."""
     request: BlobId | None = None
     reply: BlobId | None = None
     calls: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Conversation(Value):
     verdicts: int = 0
     """Calls of `verdict`, whether they stood or not."""
     guides: tuple[str, ...] = ()
-    """The paths of those that its results have shown."""
+    """The paths of the guides that its results have shown."""
     unread_guide: bool = False
     """One of them has come since the last reply."""
     stall: StallState = StallState()
@@ -93,7 +93,7 @@ class ToolApproval(Value):
 
 class Agents(Value):
     coder: Conversation = Conversation()
-    """Or the tester's."""
+    """In a tester's task, this is the tester's conversation."""
     reviewer: Conversation = Conversation()
     delegates: tuple[Delegate, ...] = ()
     """A stack: the last goes first."""

@@ -302,7 +302,7 @@ class TaskFact(Fact):
 
 
 class TaskHeld(TaskFact):
-    """The task must wait. Recorded once for each new cause, not for each look."""
+    """The task must wait. Recorded once for each new cause, not for each check."""
 
     kind = "task.held"
     cause: Literal["budget", "in_flight", "rate", "breaker", "night", "failure", "usage_limit"]
@@ -578,23 +578,28 @@ class Prepared(StepFact):
     """The AGENTS.md or CLAUDE.md at the top of the repository."""
     listing: BlobId
     guides: BlobId | None = None
-    """JSON: the text of those in its folders, by path."""
+    """JSON: the text of the guides in its folders, by path."""
     footing: StackedBase | None = None
     baseline: TestResult | None = None
     """The tests on `commit`. After a rebase, they are run only if there is need."""
     litter: tuple[str, ...] = ()
     """The build artefacts that the tests leave behind, which snapshots leave out."""
     checks: tuple[CheckResult, ...] = ()
-    """Those that fail on `commit`. After a rebase, they too are run only if there is need."""
+    """The checks that fail on `commit`. After a rebase, they too are run only if there is need."""
     subjects: tuple[str, ...] = ()
-    """Those of the latest commits."""
+    """The subject lines of the repository's latest commits."""
+
+    @property
+    def user_commit(self) -> GitId:
+        """The last commit up to `commit` that holds no agent's work."""
+        return self.footing.trusted if self.footing else self.commit
 
 
 class ModelReplied(StepFact):
     kind = "model.replied"
     message: BlobId
     calls: tuple[str, ...] = ()
-    """A line about each, for people."""
+    """A line about each tool call, for people."""
     ending: Ending = "complete"
     estimated: bool = False
     """The provider gave no token counts."""
@@ -628,7 +633,7 @@ class ToolFinished(StepFact):
     left_out: tuple[str, ...] | None = None
     """Set when the list of files that no snapshot can hold changed."""
     guides: tuple[str, ...] = ()
-    """The paths of those that the result shows."""
+    """The paths of the guides that the result shows."""
 
 
 class ToolAsked(StepFact):

@@ -40,7 +40,7 @@ class Model(Value):
     """The provider whose published prices apply, where `price` is not set."""
     script: BlobId | None
     images: bool = False
-    """Whether it takes them."""
+    """Whether it takes images."""
     effort: Effort | None = None
     """None leaves it to the provider."""
     headers: tuple[tuple[str, str], ...] = ()
@@ -66,7 +66,7 @@ class Model(Value):
 
     @property
     def subscription(self) -> str | None:
-        """The name of the one that pays for it."""
+        """The name of the subscription that pays for it."""
         return PROVIDERS[self.provider].subscription if self.provider in PROVIDERS else None
 
     @property
@@ -184,7 +184,7 @@ class Pins(Value):
 
     @property
     def subscriptions(self) -> list[str]:
-        """Their providers."""
+        """The providers of the models that are on a subscription."""
         return sorted({model.provider for model in self.all_models if model.subscription})
 
     @property

@@ -77,14 +77,14 @@ class Run(Value):
     updated: float
     pins: Pins
     tasks: dict[str, Task]
-    """Their testers too. See `backlog`."""
+    """Testers included. `backlog` leaves them out."""
     paused: str | None = None
     """Why it is paused or stopped."""
     stopped: bool = False
     resumed: float = 0
     curfew: float | None = None
     announced_resets: tuple[float, ...] = ()
-    """Of the latest usage limits that held a task up."""
+    """When each of the latest usage limits that held a task up resets."""
     finished: bool = False
     announced_end: bool = False
     """People have been told that its tasks have ended, though it is still following."""

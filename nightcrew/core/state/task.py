@@ -78,7 +78,7 @@ class Delivery(Value):
     merged: GitId | None = None
     merged_files: tuple[str, ...] = ()
     batch: Batch | None = None
-    """The one that it leads."""
+    """The batch that it leads."""
     batch_tests: tuple[TestResult, ...] = ()
     """Set once that has passed."""
     sent_in: BatchPlace | None = None
@@ -165,7 +165,7 @@ class Task(Value):
     steering: Steering = Steering()
     questions: tuple[Question, ...] = ()
     findings: dict[str, str] = Field(default={})
-    """Those of the tasks that it is after, as it was told them."""
+    """The findings of the tasks that it is after, as its coder was told them."""
     attempts: Attempts = Attempts()
     usage: LimitUsage = LimitUsage()
     spent: Spend = Spend()
@@ -182,6 +182,16 @@ class Task(Value):
     @property
     def ended(self) -> bool:
         return self.status in ("done", "answered", "shelved", "skipped")
+
+    @property
+    def was_dropped(self) -> bool:
+        """Skipped, and not because of a task that it is after, so it stays so until a retry."""
+        return self.status == "skipped" and not self.skipped_for
+
+    @property
+    def at_rest(self) -> bool:
+        """No call of its agent's still waits for a result."""
+        return self.ended or not self.conversation.mid_turn
 
     @property
     def succeeded(self) -> bool:

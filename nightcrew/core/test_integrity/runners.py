@@ -1,18 +1,12 @@
 """The test runner's configuration, which often shares a file with the project's own."""
 
-import configparser
-import io
 import json
 import re
-import tomllib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-from nightcrew.core.manifests import Key, value_at
+from nightcrew.core.config_files import Key, Tree, format_config, parse_config, set_at, value_at
 from nightcrew.core.test_integrity import makefiles
 from nightcrew.core.test_integrity.layout import MAKEFILES, RUNS_TESTS, Layout
-
-Tree = dict[str, Any]
 
 _HOOKS = re.compile(
     r"collect_ignore|deselect|_exit\(|\bsys\.exit\("
@@ -34,15 +28,13 @@ def with_base_runner(layout: Layout, path: str, before: str, after: str) -> str 
     name = path.rpartition("/")[2]
     if name in MAKEFILES:
         return makefiles.with_base_rules(layout, before, after)
-    load, dump = format_of(name)
-    try:
-        old, new = load(before), load(after)
-    except (ValueError, RecursionError, configparser.Error):
+    old, new = parse_config(name, before), parse_config(name, after)
+    if old is None or new is None:
         return before
     changed = [key for key in _keys(layout, name, old) if value_at(old, key) != value_at(new, key)]
     for key in changed:
         set_at(new, key, value_at(old, key))
-    return dump(new) if changed else None
+    return format_config(name, new) if changed else None
 
 
 def narrows(layout: Layout, path: str, before: str, after: str) -> bool:
@@ -53,13 +45,11 @@ def narrows(layout: Layout, path: str, before: str, after: str) -> bool:
     if kind == "script":
         return _drops_a_step(before.splitlines(), after.splitlines())
     if kind == "shared":
-        load, _ = format_of(name)
-        try:
-            trees = load(before), load(after)
-        except (ValueError, RecursionError, configparser.Error):
+        base, changed = parse_config(name, before), parse_config(name, after)
+        if base is None or changed is None:
             return False  # Whatever reads it will say so.
-        keys = _keys(layout, name, trees[0])
-        before, after = ("\n".join(_outline(tree, key) for key in keys) for tree in trees)
+        keys = _keys(layout, name, base)
+        before, after = ("\n".join(_outline(tree, key) for key in keys) for tree in (base, changed))
     if name.startswith("vite."):
         before, after = ("\n".join(_under(_VITES_TESTS, text)) for text in (before, after))
     selects = _HOOKS if name.endswith(".py") else _SELECTS
@@ -89,46 +79,6 @@ def _testing_scripts(layout: Layout, scripts: Tree) -> list[str]:
         called = set(re.findall(r"[\w:.-]+", str(scripts[name]))) & set(scripts) - set(found)
         found += [other for other in sorted(called) if RUNS_TESTS.search(str(scripts[other]))]
     return found
-
-
-def format_of(name: str) -> tuple[Callable[[str], Tree], Callable[[Tree], str]]:
-    if name.endswith(".toml"):
-        import tomlkit
-
-        return tomllib.loads, tomlkit.dumps
-    if name.endswith(".json"):
-        return _load_json, lambda tree: json.dumps(tree, indent=2)
-    return _load_ini, _dump_ini
-
-
-def _load_json(text: str) -> Tree:
-    if not isinstance(tree := json.loads(text.removeprefix("\ufeff") or "{}"), dict):
-        raise ValueError("not an object")
-    return tree
-
-
-def _load_ini(text: str) -> Tree:
-    parser = configparser.RawConfigParser()
-    parser.read_string(text)
-    return {section: dict(parser[section]) for section in parser.sections()}
-
-
-def _dump_ini(tree: Tree) -> str:
-    parser, text = configparser.RawConfigParser(), io.StringIO()
-    parser.read_dict(tree)
-    parser.write(text)
-    return text.getvalue()
-
-
-def set_at(tree: Tree, key: Key, value: object) -> None:
-    for part in key[:-1]:
-        if not isinstance(tree.get(part), dict):
-            tree[part] = {}
-        tree = tree[part]
-    if value is None:
-        del tree[key[-1]]
-    else:
-        tree[key[-1]] = value
 
 
 def _outline(tree: Tree, key: Key) -> str:

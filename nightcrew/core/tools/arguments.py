@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from nightcrew.core.settings import Text
 from nightcrew.core.values import Value
@@ -20,7 +20,7 @@ class Judgement(Value):
     """On one of the acceptance criteria that the brief lists."""
 
     criterion: Annotated[int, Field(ge=1)]
-    met: Annotated[bool, Field(strict=True)]
+    met: StrictBool
     confidence: Literal["low", "medium", "high"]
     comment: Annotated[str, Field(max_length=2_000)] = ""
     text: str = ""
@@ -28,7 +28,7 @@ class Judgement(Value):
 
 
 class Verdict(Value):
-    accept: Annotated[bool, Field(strict=True)]
+    accept: StrictBool
     findings: Annotated[tuple[Finding, ...], Field(max_length=50)] = ()
     criteria: Annotated[tuple[Judgement, ...], Field(max_length=100)] = ()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightcrew.core.settings import CommitSettings
-from nightcrew.core.values import GitId
+from nightcrew.core.values import GitId, hash_name
 from nightcrew.host.files import SCRATCH, locked
 from nightcrew.host.platform import sync_to_disk
 from nightcrew.workspace.git.changes import ScratchRepo
@@ -60,8 +60,8 @@ def earlier_attempt(git: Git, commit: GitId, tip: GitId) -> GitId:
 def try_signing(repository: Repository, settings: CommitSettings, like: GitId) -> None:
     """Raises `CannotSign` if a delivery would. It writes nothing to the repository."""
     with tempfile.TemporaryDirectory(prefix=SCRATCH) as folder:
-        hash = "sha256" if len(like) == 64 else "sha1"
-        Git(Path(folder))("init", "--quiet", "--bare", "--template=", f"--object-format={hash}")
+        form = f"--object-format={hash_name(like)}"
+        Git(Path(folder))("init", "--quiet", "--bare", "--template=", form)
         git = Git(Path(folder), Path(folder))
         sign(repository, git, [git.line("mktree")], "A trial\n", _identity(settings, 1))
 

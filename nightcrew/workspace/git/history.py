@@ -93,7 +93,7 @@ class History:
         diff = ("diff-tree", "--stdin", "-p", "-M", "--binary", "--", *_paths(delivery))
         patches = self._git(*diff, input="\n".join([*commits, ""]).encode())
         ids = self._git.attempt("patch-id", "--verbatim", input=patches).stdout.decode().split()
-        wanted = delivery.round.change.patch_id.partition("-")[0]
+        wanted = delivery.round.change.git_id
         return dict(zip(ids[::2], ids[1::2], strict=True)).get(wanted)
 
     def _by_content(self, delivery: Delivery) -> GitId | None:

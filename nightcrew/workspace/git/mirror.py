@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from nightcrew.core.state.events import Prepared
-from nightcrew.core.values import BlobId, GitId, digest
+from nightcrew.core.values import BlobId, GitId, digest, hash_name
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
 from nightcrew.workspace.git.command import Git, GitError, nul_split
@@ -106,7 +106,7 @@ class Mirror:
 
     @property
     def object_format(self) -> str:
-        return f"--object-format={'sha256' if len(self.commit) == 64 else 'sha1'}"
+        return f"--object-format={hash_name(self.commit)}"
 
     @property
     def objects(self) -> Path:
@@ -174,8 +174,7 @@ def mirror_of(
     cancel: threading.Event | None = None,
 ) -> Mirror:
     """The mirror at the commit from which a task starts."""
-    stacked = start.footing
-    mirror = Mirror.fetch(home, repository, stacked.trusted if stacked else start.commit, cancel)
-    if stacked and (pack := stacked.pack):
+    mirror = Mirror.fetch(home, repository, start.user_commit, cancel)
+    if start.footing and (pack := start.footing.pack):
         return mirror.extended(start.commit, lambda: blob(pack))
     return mirror

@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Sequence
 
-from nightcrew.core.values import GitId
+from nightcrew.core.values import GitId, hash_name
 from nightcrew.workspace.git.command import Git
 
 _HEADER = struct.Struct(">4sII")
@@ -31,8 +31,9 @@ def unpack(git: Git, packs: Sequence[bytes], like: GitId) -> None:
     """Load a chain of packs with one process, by joining them into one."""
     if not packs:
         return
-    hash = hashlib.sha256 if len(like) == 64 else hashlib.sha1
+    hash = hashlib.new(hash_name(like))
     count = sum(_HEADER.unpack_from(pack)[2] for pack in packs)
-    entries = (pack[_HEADER.size : -hash().digest_size] for pack in packs)
+    entries = (pack[_HEADER.size : -hash.digest_size] for pack in packs)
     joined = _HEADER.pack(b"PACK", 2, count) + b"".join(entries)
-    git("unpack-objects", "-q", input=joined + hash(joined).digest())
+    hash.update(joined)
+    git("unpack-objects", "-q", input=joined + hash.digest())

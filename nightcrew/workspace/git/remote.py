@@ -48,7 +48,7 @@ class Remote:
         self._run("fetch", *quietly, "--no-recurse-submodules", "--", self.name, commit)
 
     def holds(self, tip: GitId, commit: GitId) -> bool:
-        """Whether `commit` is in the history of one of the remote's branches."""
+        """Whether `commit` is in the history of `tip`, which is fetched if necessary."""
         if tip == commit:
             return True
         self.fetch(tip)

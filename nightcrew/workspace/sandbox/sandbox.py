@@ -53,7 +53,7 @@ class Sandbox:
         return backend_for(self.settings)
 
     @property
-    def is_sealed(self) -> bool:
+    def is_hermetic(self) -> bool:
         """Whether a command can reach no file, port or host that another command can change."""
         shares = {"writes", "loopback"} & self.backend.gaps.keys()
         return not (shares or self.settings.allow_hosts or self.settings.forward_ports)

@@ -37,16 +37,9 @@ _OWN_NAME = re.compile(r"\d|python|pypy|node|ruby|perl|rust")
 """Tells a prefix such as `~/opt/node-v20` from one such as `~/local`."""
 _PYTHONS = ("lib*/python*", "lib*/pypy*")
 _RUNTIME_PARTS = (
-    *(
-        *_PYTHONS,
-        "lib*/lib*.so*",
-        "lib/lib*.dylib",
-        "lib/node_modules",
-        "lib/ruby",
-        "lib/perl5",
-        "lib/rustlib",
-    ),
-    *("include/node", "include/python*", "include/ruby*"),
+    *_PYTHONS,
+    *("lib*/lib*.so*", "lib/lib*.dylib", "lib/node_modules", "lib/ruby", "lib/perl5"),
+    *("lib/rustlib", "include/node", "include/python*", "include/ruby*"),
 )
 _MANAGER_PARTS = ("shims", "bin", "lib", "libexec", "plugins", "versions", "installs", "version")
 _CREDENTIALS = (

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 from nightcrew.core.manifests import is_manifest
 from nightcrew.core.values import GitId
 from nightcrew.host.files import remove_tree
+from nightcrew.workspace.files import steps_to
 from nightcrew.workspace.git.command import Git, nul_split
 from nightcrew.workspace.sandbox.limits.disk import entries_under
 
@@ -190,7 +190,3 @@ def _keeps_access_times(probe: Path) -> bool:
         return False
     finally:
         remove_tree(probe)
-
-
-def steps_to(path: str) -> list[str]:
-    return list(accumulate(path.split("/"), posixpath.join))

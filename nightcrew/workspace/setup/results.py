@@ -24,10 +24,11 @@ from typing import Any
 from nightcrew.core.values import GitId, digest
 from nightcrew.host.files import locked, remove_tree
 from nightcrew.host.platform import sync_to_disk
+from nightcrew.workspace.files import steps_to
 from nightcrew.workspace.git.command import nul_joined
 from nightcrew.workspace.sandbox.host_files import installed_stamp
 from nightcrew.workspace.sandbox.limits.disk import entries_under
-from nightcrew.workspace.setup.footprint import INDEX, Footprint, steps_to
+from nightcrew.workspace.setup.footprint import INDEX, Footprint
 from nightcrew.workspace.setup.recipe import Recipe
 from nightcrew.workspace.setup.relocation import LONGEST_PATH, Survey, relocate, survey
 

@@ -53,7 +53,7 @@ class DiskWatch:
         if not known or (known.growth and known.size + known.growth > limit):
             self._measure()
         self._least, self._before = self.use.size, self.use.size + self.use.growth
-        self._ceiling = self.use.size + _SLACK if self.use.size > limit else limit
+        self._allowed = self.use.size + _SLACK if self.use.size > limit else limit
 
     def look(self, unlinked: int) -> Breach | None:
         """A long walk is spread over many looks, so that memory stays watched meanwhile."""
@@ -83,7 +83,7 @@ class DiskWatch:
         self._measure()
         size = self.use.size
         for path, about in sorted(found, key=_deletion_order):
-            goal = self._ceiling if _is_history(path) else self._least
+            goal = self._allowed if _is_history(path) else self._least
             if size > goal and Path(path) not in self._own:
                 with suppress(OSError):
                     if not os.access(folder := Path(path).parent, os.W_OK):
@@ -110,10 +110,10 @@ class DiskWatch:
 
     def _may_be_over(self, unlinked: int = 0) -> bool:
         most = self.use.size + self.use.growth + self.cached + unlinked
-        return most > self._ceiling or self._is_crowding(most - self._before)
+        return most > self._allowed or self._is_crowding(most - self._before)
 
     def _breach(self, unlinked: int = 0) -> Breach | None:
-        if (used := self.use.size + self.cached + unlinked) > self._ceiling:
+        if (used := self.use.size + self.cached + unlinked) > self._allowed:
             return Breach("disk", used, self._limit)
         return Breach("disk", used, None) if self._is_crowding(used - self._before) else None
 

@@ -17,7 +17,8 @@ from nightcrew.workspace.setup.downloads import LINKS, PARTS
 
 _LINUX_SYSTEM = (*host_files.SYSTEM, *KERNEL_FOLDERS)
 _MACOS_SYSTEM = (
-    *(*host_files.SYSTEM, "/dev", "/System", "/Library", "/Applications", "/opt", "/private"),
+    *host_files.SYSTEM,
+    *("/dev", "/System", "/Library", "/Applications", "/opt", "/private"),
 )
 _MACOS_PRIVATE = (
     *("/Users", "/Volumes", "/System/Volumes/Data/Users", "/Library/Keychains", "/private/tmp"),
