@@ -6,13 +6,13 @@ from asyncio import sleep
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args, get_type_hints
 
 import pytest
 from temporalio.exceptions import ApplicationError
 from temporalio.service import ConnectConfig, TLSConfig
 from temporalio.testing import ActivityEnvironment
-from temporalio.worker import ExecuteActivityInput
 
 from activities.bookkeeping import RunInput, RunNews, close_run
 from activities.doctor.workspace import clean_up
@@ -105,7 +105,7 @@ async def test_a_signature_that_costs_money_is_used_once_even_by_a_later_worker(
         given = doctor if command == "doctor" else Trigger(schedule="chores", due=due, by_hand=True)
         environment = ActivityEnvironment()
         environment.info = replace(environment.info, workflow_id=id)
-        call = ExecuteActivityInput(print, [given], None, {})
+        call = SimpleNamespace(fn=print, args=[given])
         return await environment.run(guard["check_signatures"], call, partial(sleep, 0, "ran"))
 
     worker = WorkerContext(home, sim.journal, embedded=True)

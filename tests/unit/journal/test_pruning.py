@@ -116,5 +116,5 @@ def test_prune_by_age_says_what_went(tmp_path):
 
     sizes = {"runs": ["old"], "bodies": 1, "bytes": len(blob.data)}
     assert pruned.pop("space")["journal"] > 0
-    assert pruned == sizes | {"branches": [], "kept": {}}
+    assert pruned == sizes | {"branches": [], "kept": {}, "setups": 0}
     assert stat.S_IMODE(sim.path.stat().st_mode) == 0o600
