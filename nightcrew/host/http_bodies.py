@@ -5,7 +5,7 @@ one token to an event is a hundred times its own size on the wire.
 """
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -53,7 +53,7 @@ class _LimitedBody(httpx2.AsyncByteStream):
         """A second reader goes on from the first. So OpenAI's SDK frees a connection for reuse."""
         return self._chunks
 
-    async def _read(self) -> AsyncIterator[bytes]:
+    async def _read(self) -> AsyncGenerator[bytes]:
         async with aclosing(self._source.aiter_bytes()) as chunks:
             if not self._source.is_success:
                 yield await _start_of_error(chunks)
@@ -73,6 +73,7 @@ class _LimitedBody(httpx2.AsyncByteStream):
                 yield chunk
 
     async def aclose(self) -> None:
+        await self._chunks.aclose()
         await self._source.aclose()
 
 

@@ -111,7 +111,9 @@ def test_a_connection_still_serves_the_next_call():
         class KeptAlive(Flood):
             def send(self, http, status, events):
                 peers.append(http.client_address)
-                head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+                # Left open, it would stay in the shared pool after its event loop has closed.
+                last = b"Connection: close\r\n" * (len(peers) == 2)
+                head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n%s\r\n" % last
                 chunks = (b"%x\r\n%s\r\n" % (len(event), event) for event in [*events, b""])
                 http.wfile.write(b"".join([head, *chunks]))
                 http.close_connection = len(peers) == 2

@@ -68,7 +68,7 @@ def test_a_conflict_is_marked_and_the_order_that_is_advised_works(own_scenario, 
     assert rivals(scenario) == {"small": [], "apart": []}
     run = scenario.state()
     with cli.journal() as journal:
-        shown = as_markdown(card_of(journal, run, run.requests[again]))
+        shown = as_markdown(card_of(journal, run, run.requests[again], Home(cli.home)))
     news = shown.partition("## Since you last looked")[2].partition("## What approving")[0]
     assert "It conflicted with newer commits in app.txt, and went back to the coder." in news
     changed = [line for line in news.splitlines() if line[:1] in ("+", "-")][2:]

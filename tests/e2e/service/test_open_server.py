@@ -123,7 +123,8 @@ def test_an_agent_on_the_hosts_loopback_changes_nothing_and_the_owner_approves(s
     wait_for(lambda: len(scenario.events("word.ignored")) > len(COMMANDS) + 1)
     ignored = [(i["name"], i["via"], i["reason"]) for i in scenario.events("word.ignored")]
     signals = [(name, "signal", UNSIGNED) for name in COMMANDS]
-    assert ignored == [*signals, ("approve", "update", UNSIGNED), ("stop", "signal", UNSIGNED)]
+    others = [("approve", "update", UNSIGNED), ("stop", "signal", UNSIGNED)]
+    assert sorted(ignored) == sorted([*signals, *others])  # An update can overtake a signal.
     assert (heard(scenario), len(scenario.state().open_requests)) == ([], 2)
     [seen] = model.of("coder")[-1].results
     assert seen.count("It has no valid signature") >= 3 and key.read_text() not in seen, seen

@@ -171,7 +171,7 @@ def test_a_missing_driver_is_named(monkeypatch):
     url = databases.url_of("postgres")
     monkeypatch.setitem(sys.modules, "psycopg", None)
 
-    with pytest.raises(Unavailable, match=r"nightcrew\[postgres\]"):
+    with pytest.raises(Unavailable, match=r"`postgres` extra: .*install"):
         Journal(url)
 
 
