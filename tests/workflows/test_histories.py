@@ -37,18 +37,21 @@ FEATURES = {
         tells:nudge tells:wind_down WORKFLOW_EXECUTION_CANCEL_REQUESTED
         CHILD_WORKFLOW_EXECUTION_TERMINATED CHILD_WORKFLOW_EXECUTION_CANCELED
         CHILD_WORKFLOW_EXECUTION_FAILED WORKFLOW_EXECUTION_CONTINUED_AS_NEW
-        WORKFLOW_EXECUTION_COMPLETED WORKFLOW_EXECUTION_FAILED open""",
+        WORKFLOW_EXECUTION_COMPLETED WORKFLOW_EXECUTION_FAILED open
+        patch:handover patch:task-backoff wait_for_child terminate_stray poll_pull_requests
+        signal:answer update:answer""",
     "Task": """
         look_at_task prepare connect call_model compact call_tool join run_tests
         deliver bank sync merge propose TIMER_FIRED TIMER_CANCELED
         signal:nudge signal:wind_down patch:whole-turns host-queue TIMEOUT_TYPE_SCHEDULE_TO_START
-        open""",
+        open patch:handover watch_parent""",
+    "Effect": "perform_effect watch_parent",
     "Doctor": """
         check_machine check_model check_github check_mcp check_setup check_tests end_checkup
         ACTIVITY_TASK_FAILED WORKFLOW_EXECUTION_CANCELED""",
     "Nightly": "begin_night TIMER_FIRED TemporalScheduledStartTime",
 }
-"""What the histories of 0.1.0 must show, for a replay of them to mean much."""
+"""What the recorded histories must show, for a replay of them to mean much."""
 
 
 @workflow.defn(name="Task", sandboxed=False)
@@ -95,7 +98,7 @@ def features(history):
 
 @pytest.mark.parametrize("type", FEATURES)
 def test_the_recorded_histories_take_every_path(type):
-    own = (history for history in recorded("0.1.0") if workflow_type(history) == type)
+    own = (history for history in recorded() if workflow_type(history) == type)
     found = {feature for history in own for feature in features(history)}
 
     assert set(FEATURES[type].split()) - found == set()
