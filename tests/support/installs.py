@@ -9,7 +9,7 @@ from nightcrew.service.deploys.build import copy_install
 from tests.support.cli import Cli
 from tests.support.paths import ROOT
 
-LAST_RELEASE = "b284b40"
+RELEASES = {"0.1.0": "b284b40", "0.2.0": "140f877"}
 
 
 class Install:
@@ -35,7 +35,7 @@ class Install:
 class Release(Cli):
     """A home whose commands, service and workers run the code of a commit, on today's libraries."""
 
-    def __init__(self, home, folder, commit=LAST_RELEASE):
+    def __init__(self, home, folder, commit):
         super().__init__(home)
         self.python, code = copy_install(folder), folder / "code"
         shutil.rmtree(code)

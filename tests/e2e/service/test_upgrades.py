@@ -14,7 +14,7 @@ from nightcrew.service.deploys.build import Build
 from nightcrew.service.embedded.record import read_record
 from tests.support.approvals import asked, coders, statuses
 from tests.support.cli import Scenario, wait_for
-from tests.support.installs import Install, Release
+from tests.support.installs import RELEASES, Install, Release
 from tests.support.model_server import SUBMIT, bash, call, plays
 from tests.support.processes import Gate, HeldReply, alive, kill, processes_in, wait_until_gone
 from tests.support.service import Service
@@ -136,10 +136,12 @@ def test_only_a_later_install_of_other_code_supersedes_one_that_exists(running, 
 @pytest.mark.slow  # It needs the release's commit, which a shallow clone lacks.
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("killed", [True, False], ids=["after kill -9", "while it runs"])
-def test_runs_left_by_the_last_release_finish_with_nothing_done_twice(
-    own_cli, repo, model, tmp_path, killed
+@pytest.mark.parametrize("version", RELEASES)
+def test_runs_left_by_a_release_finish_with_nothing_done_twice(
+    own_cli, repo, model, tmp_path, killed, version
 ):
-    release, gate = Release(own_cli.home, tmp_path / "release"), Gate(tmp_path / "gates", "go")
+    release = Release(own_cli.home, tmp_path / "release", RELEASES[version])
+    gate = Gate(tmp_path / "gates", "go")
     scenarios = [Scenario(release, repo, model) for _ in range(5)]
     parked, paused, shelved, cut, nightly = scenarios
     middles = {
@@ -173,7 +175,8 @@ def test_runs_left_by_the_last_release_finish_with_nothing_done_twice(
     if killed:
         kill(*old.processes, *gate.processes())
     else:
-        Install(tmp_path / "new", own_cli)("up")  # Only a later install takes over.
+        (new := Install(tmp_path / "new", own_cli)).append("worker.py", "# Another build.")
+        new("up")  # Only a later install of other code takes over.
     for scenario in scenarios:
         scenario.cli = own_cli
 
