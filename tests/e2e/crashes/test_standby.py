@@ -27,6 +27,7 @@ def has_imported_openai(process):
     return any("/jiter/" in mapped.path for mapped in process.memory_maps())
 
 
+@pytest.mark.slow
 @pytest.mark.linux
 def test_it_imports_the_provider_takes_over_with_the_keys_and_dies_with_its_supervisor(
     own_scenario, model
