@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from nightcrew.core.state import events as e
+from nightcrew.host.programs import find_program
 from nightcrew.journal.db.schema import REVISION
 from tests.journals.record import FOLDER as JOURNALS
 from tests.journals.record import STAGE
@@ -49,6 +50,9 @@ def test_a_frozen_journal_opens_and_its_parked_run_finishes(format, own_cli, wor
         assert request["kind"] == kind
         cli("approve", request["id"])
     cli("wait", "parked")
+    # Each format's run has this id, so its workflow must close before the worker is ended.
+    result = [find_program("temporal"), "workflow", "result", "-w", "parked"]
+    subprocess.run(result, env=cli.env, check=True, capture_output=True, timeout=60)
     merged = subprocess.check_output(["git", "show", "main:notes.txt"], cwd=tmp_path / "repo")
     assert merged == b"first\nsecond\n"
 
