@@ -1,6 +1,8 @@
 """Waiting for another workflow, or terminating it, which a workflow cannot do by itself."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from temporalio import activity
@@ -30,8 +32,10 @@ class Execution(TolerantValue):
 @activity.defn(name="wait_for_child")
 async def wait_for_child(child: Execution) -> str | None:
     """Returns once it has closed, with the error if it failed."""
-    with rpc_errors("Temporal does not answer", missing_ok=True):
-        await _handle(child).cancel()  # Temporal has asked it already, except after a reset.
+    with _calling_temporal():
+        # Temporal has asked it already, except after a reset. Every attempt asks, since the first
+        # may have died before it could, and Temporal ignores a request that it has had.
+        await _handle(child).cancel()
         if error := await _closed(_handle(child)):
             return one_line(str(error), 500)
     return None
@@ -40,14 +44,14 @@ async def wait_for_child(child: Execution) -> str | None:
 @activity.defn(name="terminate_stray")
 async def terminate_stray(stray: Execution) -> None:
     """A request to cancel would not do: it may be stuck, or on a task queue that has no worker."""
-    with rpc_errors("Temporal does not answer", missing_ok=True):
+    with _calling_temporal():
         await _handle(stray).terminate(reason="Its run needs this workflow id.")
 
 
 @activity.defn(name="watch_parent")
 async def watch_parent(parent: Execution) -> None:
     """Returns at once unless it has continued as new, and then when its last successor closes."""
-    with rpc_errors("Temporal does not answer", missing_ok=True):
+    with _calling_temporal():
         if (await _handle(parent).describe()).status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
             await _closed(_handle(parent))
 
@@ -57,6 +61,20 @@ def failure_in(error: BaseException | None) -> BaseException | None:
     while error and error.__cause__:
         error = error.__cause__
     return None if isinstance(error, TerminatedError | CancelledError) else error
+
+
+@contextmanager
+def _calling_temporal() -> Iterator[None]:
+    """A wait often outlives the execution that began it, which the SDK would log as a failure."""
+    try:
+        with rpc_errors("Temporal does not answer", missing_ok=True):
+            yield
+    except asyncio.CancelledError:
+        if not ((why := activity.cancellation_details()) and why.not_found):
+            raise
+        raise ApplicationError(
+            "Nothing waits for this attempt any more.", category=ApplicationErrorCategory.BENIGN
+        ) from None
 
 
 def _handle(execution: Execution) -> WorkflowHandle[object, object]:

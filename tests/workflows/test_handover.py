@@ -6,6 +6,7 @@ A step is slow for as long as the test leaves it unanswered.
 import asyncio
 
 import pytest
+from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.exceptions import ApplicationError
@@ -14,6 +15,7 @@ from activities import handover
 from activities.follow.poll import Poll, PollResult
 from nightcrew.core.planning.plans import JobResult
 from tests.workflows.stubs import (
+    PATIENCE,
     children,
     ended,
     event,
@@ -88,8 +90,8 @@ async def test_others_go_on_beside_a_slow_command_which_keeps_its_slot(stubs):
     await run.signal("approve", {"request": "abc", "by": "Ada"})
     approved = plan.but(merging="quick", effect="deploy", notices=True)
     assert names_in(await stubs.answer("look_at_run", approved)) == ["approve"]
-    for activity in ("look_at_task", "perform_effect", "notify"):
-        await stubs.take(activity)
+    for name in ("look_at_task", "perform_effect", "notify"):
+        await stubs.take(name)
     assert await children(run) == ["quick", "queued", "effect", "quick"]
 
     slow.result.set_result(task_plan("tool"))
@@ -118,6 +120,29 @@ async def test_one_command_and_one_effect_outlast_many_histories(stubs, monkeypa
         assert await events(workflow_of(stubs, call), "activity_task_cancel_requested") == []
 
 
+async def test_a_wait_that_outlives_its_execution_ends_with_no_warning(stubs, monkeypatch, caplog):
+    closed, waits, gone = handover._closed, asyncio.Queue(), asyncio.Event()
+
+    async def with_a_heartbeat(workflow):  # By which a worker learns that the execution has closed.
+        if activity.info().activity_type == "wait_for_child":
+            waits.put_nowait(asyncio.current_task())
+            await gone.wait()
+            activity.heartbeat()
+        return await closed(workflow)
+
+    monkeypatch.setattr(handover, "_closed", with_a_heartbeat)
+    run = await start_run(stubs, ONE_TASK)
+    await in_a_command(stubs)
+    run = await handed_over(stubs, run, ONE_TASK)
+    wait = await asyncio.wait_for(waits.get(), PATIENCE)
+
+    await handed_over(stubs, run, ONE_TASK)
+    gone.set()
+
+    await asyncio.wait_for(wait, PATIENCE)
+    assert [r.message for r in caplog.records if "wait_for_child" in r.message] == []
+
+
 async def test_a_limit_below_any_history_does_not_make_it_spin(stubs):
     plan = ONE_TASK.but(history_events=1)
     run = await start_run(stubs, plan)
@@ -128,17 +153,17 @@ async def test_a_limit_below_any_history_does_not_make_it_spin(stubs):
 
 
 @pytest.mark.parametrize(
-    ("job", "activity", "result"),
+    ("job", "name", "result"),
     [
         ({"notices": True}, "notify", JobResult()),
         ({"polling": "key"}, "poll_pull_requests", PollResult(next=Poll(run="r"), wait=3_600)),
     ],
 )
 async def test_a_notification_or_a_poll_ends_first_and_tasks_start_meanwhile(
-    stubs, job, activity, result
+    stubs, job, name, result
 ):
     run = await start_run(stubs, run_plan(**job))
-    call = await stubs.take(activity)
+    call = await stubs.take(name)
 
     await outgrow(stubs, run, plan := ONE_TASK.but(**job))
     await stubs.take("look_at_task")
@@ -146,7 +171,7 @@ async def test_a_notification_or_a_poll_ends_first_and_tasks_start_meanwhile(
     await stubs.answer("look_at_run", plan.but(history_events=1))
 
     await stubs.take("open_run")
-    assert (await scheduled(run)).count(activity) == 1
+    assert (await scheduled(run)).count(name) == 1
 
 
 async def test_a_signal_and_an_update_that_come_at_the_last_moment_are_recorded(stubs):
