@@ -116,8 +116,7 @@ def _goes_on(attempt: Attempt) -> bool:
 
 def _record_request(ctx: StepContext, transcript: Transcript, body: bytes) -> None:
     if transcript.request:
-        quoted = [this_worker().journal.blob(id) for id in transcript.newest]
-        blob = Blob.after(*transcript.request, body, quoted)
+        blob = Blob.after(*transcript.request, body, transcript.newest)
     else:
         blob = Blob.of(body)
     ctx.record_sending(ModelSent(task=ctx.task.id, request=blob.id), blob)

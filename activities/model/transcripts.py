@@ -18,17 +18,14 @@ class Transcript:
     """For the provider: what it made of the earlier messages."""
     request: tuple[BlobId, bytes] | None = None
     """The last one sent. The next is stored as its difference from that."""
+    newest: list[bytes] = field(default_factory=list)
+    """The last reply and what has been added since, as they are stored."""
 
     @property
     def answered(self) -> int:
         """The count of messages up to the last reply."""
         counts = range(len(self.messages), 0, -1)
         return next((n for n in counts if isinstance(self.messages[n - 1], Reply)), 0)
-
-    @property
-    def newest(self) -> tuple[BlobId, ...]:
-        """The last reply, and what has been added since."""
-        return self.ids[max(self.answered - 1, 0) :]
 
 
 _transcripts: dict[tuple[str, str, Role], Transcript] = {}
@@ -39,8 +36,9 @@ def load(run: str, task: str, role: Role, conversation: Conversation) -> Transcr
     old = _transcripts.pop((run, task, role), Transcript())
     if ids[: len(old.ids)] != old.ids:
         old = Transcript()
-    added = [decode_message(journal.blob(id)) for id in ids[len(old.ids) :]]
-    new = Transcript(ids, old.messages + added, old.cache, old.request)
+    added = [journal.blob(id) for id in ids[len(old.ids) :]]
+    new = Transcript(ids, [*old.messages, *map(decode_message, added)], old.cache, old.request)
+    new.newest = (old.newest + added)[max(new.answered - 1, 0) - len(ids) :]
     if conversation.request and (new.request is None or new.request[0] != conversation.request):
         new.request = (conversation.request, journal.blob(conversation.request))
     _transcripts[run, task, role] = new
