@@ -99,7 +99,8 @@ def gate_and_effect(stage):
 
 def tester_mcp_and_compaction(stage):
     stage.repo.commit({"test_old.sh": "true\n"})
-    first = {"coder": [bash("seq 3000"), EDIT], "tester": [bash("echo ls new.txt > test_new.sh")]}
+    wordy = [bash(f"seq {start} 3000") for start in range(3)]
+    first = {"coder": [*wordy, EDIT], "tester": [bash("echo ls new.txt > test_new.sh")]}
     then = {"coder": SUBMIT, "tester": SUBMIT, "reviewer": ACCEPT, "summary": Say(text="So far.")}
 
     def respond(request):
@@ -113,6 +114,7 @@ def tester_mcp_and_compaction(stage):
         mcp=mcp(stage),
         limits={"context_tokens": 2000},
     )
+    assert stage.model.of("summary")
 
 
 def pull_request(stage):
