@@ -1,11 +1,11 @@
 """Submitting a command from the CLI or the web page: record it, then wake the run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from nightcrew.core.approvals.commands import parse_command
 from nightcrew.core.approvals.decisions import decide
-from nightcrew.core.errors import BadInput, Unavailable
+from nightcrew.core.errors import BadInput, Problem, Unavailable
 from nightcrew.intake.pinning import Pinned
 from nightcrew.intake.reload import reconfigure
 from nightcrew.journal import outbox
@@ -48,6 +48,20 @@ def submit_command(
     if refusal:
         raise BadInput(refusal)
     return changes
+
+
+def submit_to_each(
+    session: BaseSession, ids: Iterable[str], name: str, by: str, problems: list[str]
+) -> list[str]:
+    """The runs that took the command. Why the others did not is added to `problems`."""
+    taken = []
+    for id in ids:
+        try:
+            submit_command(session, id, name, {"by": by})
+            taken.append(id)
+        except Problem as problem:
+            problems.append(f"Run {id}: {problem}")
+    return taken
 
 
 def wake_run(session: BaseSession, id: str, name: str) -> None:

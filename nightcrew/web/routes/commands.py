@@ -7,11 +7,12 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from nightcrew.core.approvals.commands import TopUp
-from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.errors import BadInput
 from nightcrew.core.limits.budgets import describe_top_up
 from nightcrew.core.text import count, one_line
-from nightcrew.intake.commands import submit_command
-from nightcrew.journal.schedules import ScheduleStore, pause_all, stopped_schedules
+from nightcrew.intake.commands import submit_command, submit_to_each
+from nightcrew.intake.kill_switch import stop_everything
+from nightcrew.journal.schedules import ScheduleStore, stopped_schedules
 from nightcrew.web.auth import local_path, read_form
 from nightcrew.web.rendering import accepts
 from nightcrew.web.session import NamedRun, Session
@@ -65,12 +66,7 @@ def send_command(
 
 @router.post("/stop")
 def stop_all(request: Request, session: Session) -> Response:
-    paused, problems = [], []
-    try:
-        paused = pause_all(session.journal, request.state.who)
-    except Problem as problem:
-        problems.append(str(problem))
-    stopped = _send_to_each(request, session, session.journal.run_ids(finished=0), "stop", problems)
+    paused, stopped, problems = stop_everything(session, request.state.who)
     message = f"Stopped {count(len(stopped), 'run')}."
     message += f" Paused {count(len(paused), 'schedule')}." if paused else ""
     if problems:
@@ -83,7 +79,7 @@ def resume_all(request: Request, session: Session) -> Response:
     """Undoes Stop all. What was only paused, one at a time, stays paused."""
     runs, problems = session.runs(session.journal.run_ids(finished=0))
     ids = [run.id for run in runs if run.stopped]
-    for id in (resumed := _send_to_each(request, session, ids, "resume", problems)):
+    for id in (resumed := submit_to_each(session, ids, "resume", request.state.who, problems)):
         session.wake_in_background(id, "resume")
     with session.journal.write() as tx:
         store = ScheduleStore(tx.connection)
@@ -94,20 +90,6 @@ def resume_all(request: Request, session: Session) -> Response:
     if problems:
         raise BadInput("\n".join([message, *problems]))
     return _done(request, message)
-
-
-def _send_to_each(
-    request: Request, session: Session, ids: list[str], name: str, problems: list[str]
-) -> list[str]:
-    """The runs that took the command. Why the others did not is added to `problems`."""
-    taken = []
-    for id in ids:
-        try:
-            submit_command(session, id, name, {"by": request.state.who})
-            taken.append(id)
-        except Problem as problem:
-            problems.append(f"Run {id}: {problem}")
-    return taken
 
 
 def _typed(field: str, text: str) -> object:

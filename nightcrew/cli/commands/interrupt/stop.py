@@ -10,9 +10,9 @@ from typer import Argument, Option
 from nightcrew.cli.arguments import By, Json
 from nightcrew.cli.session import Session
 from nightcrew.cli.terminal import print_json, say, warn
-from nightcrew.core.errors import BadInput, Problem
+from nightcrew.core.errors import BadInput
 from nightcrew.intake.commands import submit_command
-from nightcrew.journal.schedules import pause_all
+from nightcrew.intake.kill_switch import stop_everything
 from nightcrew.service.session import login
 from nightcrew.views.status import view_run
 
@@ -25,21 +25,19 @@ def command(
 ) -> None:
     if every == (run is not None):
         raise BadInput("Name one run, or give --all.")
-    session, stopped, problems = Session(), [], []
-    try:
-        for name in pause_all(session.journal, by or login()) if every else ():
-            say(f"Paused schedule {name}. To undo that: nightcrew schedule resume {name}")
-    except Problem as problem:
-        problems.append(str(problem))
-    for id in session.journal.run_ids(finished=0) if run is None else [run]:
-        try:  # The run is not woken: workers look for this in the journal twice a second.
-            submit_command(session, id, "stop", {"by": by})
-            stopped.append(view_run(session.journal.run(id), session.home))
-            say(f"Stopped {id}.")
-        except Problem as problem:
-            problems.append(str(problem))
-    if as_json and (every or stopped):
-        print_json(stopped if every else stopped[0])
+    session = Session()
+    if run is None:
+        paused, stopped, problems = stop_everything(session, by or login())
+    else:  # The run is not woken: workers look for this in the journal twice a second.
+        submit_command(session, run, "stop", {"by": by})
+        paused, stopped, problems = [], [run], []
+    for name in paused:
+        say(f"Paused schedule {name}. To undo that: nightcrew schedule resume {name}")
+    for id in stopped:
+        say(f"Stopped {id}.")
+    if as_json:
+        views = [view_run(session.journal.run(id), session.home) for id in stopped]
+        print_json(views if every else views[0])
     if problems:
         raise BadInput("\n".join(problems))
     if stopped:
