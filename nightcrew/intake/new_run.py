@@ -32,21 +32,26 @@ def check_id(id: str) -> None:
 def prepare_run(id: str, loaded: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     check_id(id)
     pinned = pin(loaded, variables)
-    repository = Repository(pinned.pins.settings.repo, variables)
+    check_branches(id, pinned.pins.settings, variables)
+    forge_checks.check_branches_are_free(id, pinned.pins, variables)
+    return pinned
+
+
+def check_branches(id: str, settings: Settings, variables: Mapping[str, str]) -> None:
+    """git cannot make a branch whose name is taken, or whose folder's name is a branch."""
+    repository = Repository(settings.repo, variables)
     folder = branch_name(id, "").removesuffix("/")
     loose = repository.path is not None and ignores_case(repository.path / ".git")
     spelled = str.lower if loose else str
     try:
         patterns = ["*"] if loose else ["nightcrew", folder, f"{folder}/*"]
         taken = {spelled(branch): branch for branch in repository.branches(*patterns)}
-    except GitError as error:
+    except (GitError, OSError) as error:
         raise BadInput(f"Cannot list the branches of {repository.location}: {error}") from None
-    wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in loaded.settings.tasks)}
+    wanted = {"nightcrew", folder, *(branch_name(id, task.id) for task in settings.tasks)}
     for branch in sorted(taken[name] for name in map(spelled, wanted) if name in taken):
         fix = "rename it" if "/" not in branch else "rename it, or choose another --id"
         raise BadInput(f"The branch `{branch}` is in the way of this run's branches: {fix}.")
-    forge_checks.check_branches_are_free(id, pinned.pins, variables)
-    return pinned
 
 
 def open_run(journal: Journal, id: str, loaded: LoadedSettings, pinned: Pinned) -> Run:

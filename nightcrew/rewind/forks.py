@@ -5,19 +5,16 @@ from itertools import count
 
 from nightcrew.core.approvals.decisions import find_in_backlog
 from nightcrew.core.errors import BadInput
-from nightcrew.core.names import branch_name
 from nightcrew.core.planning.dependencies import unreleased
 from nightcrew.core.settings import Settings
 from nightcrew.core.state import events as e
 from nightcrew.core.state.past import Past
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import listed, one_line
-from nightcrew.intake.new_run import check_distinct, check_id
+from nightcrew.intake.new_run import check_branches, check_distinct, check_id
 from nightcrew.journal.blobs import Blob
 from nightcrew.journal.store import Journal
 from nightcrew.rewind.amendments import Amendment, Fork, amend, check_amendment
-from nightcrew.workspace.git.command import GitError
-from nightcrew.workspace.git.repository import Repository
 
 _NOT_INHERITED = e.StepStarted | e.ModelSent | e.TaskHeld | e.TaskBlocked | e.TaskDropped
 
@@ -47,15 +44,7 @@ def plan_fork(
 def check_id_is_free(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
     check_id(id)
     _check_new(journal.find(id))
-    repository, task = Repository(fork.pins.settings.repo, variables), fork.past.task.id
-    try:
-        taken = repository.branches(branch_name(id, "").removesuffix("/"), branch_name(id, task))
-    except (GitError, OSError) as error:
-        raise BadInput(f"A fork needs the repository {repository.location}: {error}") from None
-    if taken:
-        raise BadInput(
-            f"The branch `{min(taken)}` clashes with the fork's: rename it, or choose another --id."
-        )
+    check_branches(id, fork.pins.settings, variables)
 
 
 def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:

@@ -150,6 +150,16 @@ def test_an_amendment_that_cannot_be_made_is_refused(stalled, checkpoint, amendm
         plan_fork(journal, past, Amendment(**amendment), os.environ)
 
 
+def test_a_branch_in_the_way_of_a_forks_is_named(scenario, repo):
+    scenario.play(call("answer", text="Nothing is wrong."))
+
+    for branch in ("nightcrew", "nightcrew/again", "nightcrew/again/job"):
+        repo.git("branch", branch)
+        refusal = scenario.cli("fork", scenario.id, "job@0", "--id", "again", code=2).stderr
+        assert f"`{branch}` is in the way" in refusal
+        repo.git("branch", "-D", branch)
+
+
 def test_the_result_of_a_call_that_hands_in_the_work_cannot_be_replaced(scenario):
     scenario.play(call("answer", text="Nothing is wrong."))
 
