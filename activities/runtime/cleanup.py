@@ -14,8 +14,8 @@ from nightcrew.journal import pruning
 from nightcrew.journal.db.database import NOT_NOW
 from nightcrew.journal.task_hosts import host_of
 from nightcrew.service.disk_space import trim
+from nightcrew.service.embedded.log_files import trim_logs
 from nightcrew.service.retention import Pruner
-from nightcrew.service.worker.logs import trim_logs
 from nightcrew.workspace.cache import discard_all
 
 _CLEARED = ".cleared-"

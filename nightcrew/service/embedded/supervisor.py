@@ -24,6 +24,7 @@ from nightcrew.host.home import Home
 from nightcrew.service.deploys.build import read_build, this_build
 from nightcrew.service.embedded.access import choose_ports, relay_command
 from nightcrew.service.embedded.control import end, end_processes, worker_command
+from nightcrew.service.embedded.log_files import trim_logs
 from nightcrew.service.embedded.open_server import set_open
 from nightcrew.service.embedded.record import (
     Answer,
@@ -38,7 +39,6 @@ from nightcrew.service.embedded.standby import Standby
 from nightcrew.service.embedded.upgrade import PreviousService, take_over, watch_install
 
 _LOCK = "supervisor.lock"
-_LOG_BYTES = 10 * 2**20
 _FIRST_START_TRIES = 3
 _LONGEST_PAUSE = 10
 _SETTLED = 30  # Seconds that a worker must live to count as having started.
@@ -130,7 +130,6 @@ class Supervisor:
         folder = self._home.folder("temporal")
         command, not_isolated = relay_command(self._temporal, folder, self._service)
         set_open(self._home, not_isolated is not None)
-        self._rotate_log("temporal")
         self._relay = self._spawn(
             "temporal",
             command,
@@ -155,7 +154,6 @@ class Supervisor:
             time.sleep(1)  # It failed by itself, and may well do so again.
         standby, self._standby, address = self._standby, None, self._service.address
         if not (worker := standby and standby.promote(address)):
-            self._rotate_log("worker")
             worker = self._spawn_worker(worker_command("--embedded", address))
         self._worker, self._worker_started = worker, time.monotonic()
         self._standby_due = self._worker_started + _HEAD_START
@@ -180,15 +178,12 @@ class Supervisor:
         return self._spawn("worker", command, cwd=self._home.path, **options)
 
     def _spawn(self, name: str, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        with open(self._home.folder("logs") / f"{name}.log", "ab", opener=private_opener) as log:
+        logs = self._home.folder("logs")
+        with suppress(OSError):  # Workers do this too, but not while they keep failing to start.
+            trim_logs(logs)
+        with open(logs / f"{name}.log", "ab", opener=private_opener) as log:
             options.setdefault("stdout", log)
             return subprocess.Popen(command, stderr=log, **options)
-
-    def _rotate_log(self, name: str) -> None:
-        """Only while nothing writes to it. A worker at work trims the logs itself."""
-        path = self._home.folder("logs") / f"{name}.log"
-        if path.exists() and path.stat().st_size > _LOG_BYTES:
-            path.replace(path.with_suffix(".old.log"))
 
     def _record(self, service: Service) -> None:
         self._service = service

@@ -6,18 +6,14 @@ import os
 import re
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 from temporalio import activity
 
 from nightcrew.core.redaction import Secrets, in_variables
 from nightcrew.core.text import printable
-from nightcrew.host.files import private_opener
 
 _FIELDS = ("run", "task", "step", "seconds")
 """What a line may be given in `extra`."""
-_LOGS = ("supervisor", "temporal", "worker")
-_LOG_BYTES = 10 * 2**20
 _SECRET_NAME = re.compile(r"(?i)(KEY|KEY_DATA|TOKEN|SECRET|PASSWORD)$")
 
 
@@ -57,17 +53,3 @@ def log_to_stderr(*, as_json: bool) -> None:
     activity.logger.activity_info_on_message = not as_json
     for chatty in ("alembic", "apprise", "httpx2", "temporalio"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
-
-
-def trim_logs(folder: Path) -> None:
-    """A long log's end becomes NAME.old.log. It is emptied in place, as its writer has it open."""
-    for path in filter(Path.exists, (folder / f"{name}.log" for name in _LOGS)):
-        about = path.stat()
-        # By blocks too, since a writer that does not append leaves a hole after this.
-        if min(about.st_size, about.st_blocks * 512) > _LOG_BYTES:
-            with path.open("r+b") as log:
-                log.seek(-_LOG_BYTES, os.SEEK_END)
-                end = log.read()
-                log.truncate(0)
-            with open(path.with_suffix(".old.log"), "wb", opener=private_opener) as old:
-                old.write(end)

@@ -12,7 +12,7 @@ from nightcrew.host import programs
 from nightcrew.host.files import SCRATCH, locked
 from nightcrew.host.home import Home
 from nightcrew.service.disk_space import trim
-from nightcrew.service.worker.logs import trim_logs
+from nightcrew.service.embedded.log_files import trim_logs
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.mirror_trimming import trim_mirrors
 from nightcrew.workspace.git.repository import Repository
