@@ -10,8 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from typer import Typer
-from typer.core import TyperCommand, TyperGroup
+from typer import Context, Typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 from typer.main import get_group
 
 PANELS = {
@@ -35,6 +35,7 @@ class LazyGroup(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         """Listing the commands reads their docstrings, and imports none of them."""
         self.commands = {name: _help_entry(name, panel) for name, panel in _PANEL_OF.items()}
+        _hide_types_of_flags(self)
         super().format_help(ctx, formatter)
 
 
@@ -46,7 +47,17 @@ class _ImportedOnUse(UserDict[str, Any]):
             parent.add_typer(module.command, name=name, help=module.__doc__)
         else:
             parent.command(name, help=module.__doc__)(module.command)
-        return get_group(parent).commands[name]
+        _hide_types_of_flags(command := get_group(parent).commands[name])
+        return command
+
+
+def _hide_types_of_flags(command: Any) -> None:
+    """Typer's help shows `--json <bool>`, as if the flag took a value."""
+    for parameter in command.get_params(Context(command)):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _hide_types_of_flags(inner)
 
 
 def _help_entry(name: str, panel: str) -> TyperCommand:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from nightcrew.cli import app
 from tests.support.cli import Cli
@@ -28,6 +29,13 @@ def test_every_command_and_flag_has_help():
     for command in with_subcommands(typer.main.get_command(app)):
         assert command.help, command.name
         assert [parameter.name for parameter in command.params if not parameter.help] == []
+
+
+@pytest.mark.parametrize("command", ["", "status", "web token list"])
+def test_help_shows_no_value_for_a_flag(command):
+    shown = CliRunner().invoke(app, [*command.split(), "--help"]).output
+
+    assert "Show this message" in shown and "bool" not in shown.lower()
 
 
 @pytest.mark.parametrize(
