@@ -210,8 +210,9 @@ def test_files_that_passed_run_tests_are_not_tested_again_on_submit(
     assert len(runs) == expected
 
 
-@pytest.mark.slow
-def test_files_that_passed_and_then_failed_are_tested_again(scenario, model, gate):
+@pytest.fixture
+def passes_once(scenario, gate):
+    """A command that passes in the coder's first `run_tests`, and fails from its second on."""
     play = plays(bash("echo 1 > new.txt"), RUN_TESTS, RUN_TESTS, SUBMIT, GIVE_UP)
 
     def respond(request):
@@ -219,22 +220,19 @@ def test_files_that_passed_and_then_failed_are_tested_again(scenario, model, gat
             (gate.folder / "broken").touch()
         return play(request)
 
-    model.respond = respond
-    scenario.run(code=1, test=f"[ ! -e {gate.folder}/broken ]")
+    scenario.model.respond = respond
+    return f"[ ! -e {gate.folder}/broken ]"
+
+
+@pytest.mark.slow
+def test_files_that_passed_and_then_failed_are_tested_again(scenario, passes_once):
+    scenario.run(code=1, test=passes_once)
 
     assert scenario.events("change.tested")[0]["result"]["outcome"] == "failed"
 
 
 @pytest.mark.slow
-def test_checks_that_passed_and_then_failed_are_run_again(scenario, model, gate):
-    play = plays(bash("echo 1 > new.txt"), RUN_TESTS, RUN_TESTS, SUBMIT, GIVE_UP)
-
-    def respond(request):
-        if request.turn == 2:
-            (gate.folder / "broken").touch()
-        return play(request)
-
-    model.respond = respond
-    scenario.run(code=1, test=TESTS, check=f"[ ! -e {gate.folder}/broken ]")
+def test_checks_that_passed_and_then_failed_are_run_again(scenario, passes_once):
+    scenario.run(code=1, test=TESTS, check=passes_once)
 
     assert scenario.events("change.tested")[0]["checks"][0]["outcome"] == "failed"
