@@ -1,26 +1,18 @@
 """The tests on a base commit. They are run once, for all the tasks that start from it."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from activities.step.context import StepContext, workspaces_folder
+from activities.step.context import StepContext
 from activities.testing.canary import Canary
-from activities.testing.earlier_runs import note_demand, trial_of
+from activities.testing.earlier_runs import note_demand, once_per_run, trial_of
 from activities.testing.suite import Suite, SuiteRun, fresh_copy
 from nightcrew.core.test_integrity.junit import Trial, having
 from nightcrew.core.test_integrity.named_failures import named_in
 from nightcrew.core.test_integrity.summaries import Tally
 from nightcrew.core.text import encodable, listed
-from nightcrew.core.values import digest
-from nightcrew.host.files import locked
 from nightcrew.workspace.git.mirror import Mirror
 
-T = TypeVar("T")
 _NOTHING = Tally(0, 0, False)
 
 
@@ -54,24 +46,6 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
     )
     note_demand(ctx, suite.command, baseline.ran.demand)
     return baseline
-
-
-def once_per_run(
-    ctx: StepContext,
-    inputs: tuple[object, ...],
-    kind: type[T],
-    make: Callable[[], T],
-    lasts: Callable[[T], bool],
-) -> T:
-    """What `make` gives, which the run's other tasks on this host wait for and share."""
-    stored, path = TypeAdapter(kind), workspaces_folder(ctx.run.id) / f".baseline-{digest(*inputs)}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with locked(path.with_suffix(".lock"), ctx.cancel):
-        with suppress(FileNotFoundError, ValidationError):
-            return stored.validate_json(path.read_bytes())
-        if lasts(made := make()):
-            path.write_bytes(stored.dump_json(made))
-    return made
 
 
 def base_trial(ctx: StepContext) -> Trial:

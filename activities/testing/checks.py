@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from activities.step.context import StepContext
-from activities.testing.baseline import once_per_run
 from activities.testing.checker import CheckRun, run_checks
-from activities.testing.earlier_runs import note_demand, note_pass
+from activities.testing.earlier_runs import note_demand, note_pass, once_per_run
 from activities.testing.job import Job
 from activities.testing.scheduler import Scheduler
 from activities.testing.suite import fresh_copy

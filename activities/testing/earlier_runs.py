@@ -3,6 +3,7 @@
 These files only save time. Without them, everything is run, one thing at a time.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,8 +15,27 @@ from activities.testing.job import Job, R
 from nightcrew.core.limits.demand import Demand
 from nightcrew.core.test_integrity.junit import Trial
 from nightcrew.core.values import GitId, digest
+from nightcrew.host.files import locked
 
 T = TypeVar("T")
+
+
+def once_per_run(
+    ctx: StepContext,
+    inputs: tuple[object, ...],
+    kind: type[T],
+    make: Callable[[], T],
+    lasts: Callable[[T], bool],
+) -> T:
+    """What `make` gives, which the run's other tasks on this host wait for and share."""
+    path = workspaces_folder(ctx.run.id) / f".baseline-{digest(*inputs)}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.with_suffix(".lock"), ctx.cancel):
+        if (known := _read(path, kind)) is not None:
+            return known
+        if lasts(made := make()):
+            _write(path, kind, made)
+    return made
 
 
 def note_demand(ctx: StepContext, command: str, demand: Demand) -> None:
@@ -46,7 +66,10 @@ def earlier_pass(ctx: StepContext, job: Job[R]) -> R | None:
 
 
 def note_trial(ctx: StepContext, tree: GitId, trial: Trial) -> None:
-    """These files may be merged, and are then the base by which the next change is judged."""
+    """These files may be merged, and are then the base by which the next change is judged.
+
+    That makes no baseline: a task that starts from them also needs their canary and their litter.
+    """
     _write(_trial_file(ctx, tree), Trial, trial)
 
 
