@@ -18,7 +18,6 @@ from nightcrew.intake import new_run
 from nightcrew.intake.backlog import sources
 from nightcrew.intake.overrides import with_overrides
 from nightcrew.intake.settings_file import LoadedSettings, from_file, settings_file
-from nightcrew.schedules.earlier_work import already_done
 from nightcrew.service.client import Temporal
 from nightcrew.workspace.git.repository import Repository
 
@@ -61,6 +60,8 @@ def leave_out_done(loaded: LoadedSettings, again: bool) -> tuple[LoadedSettings,
         return loaded, {}
     if again:
         return loaded, {}
+    from nightcrew.schedules.earlier_work import already_done  # The HTTP client is slow to import.
+
     session = Session()
     done = already_done(session.home, session.journal, loaded, os.environ, warn)
     if done:

@@ -5,9 +5,12 @@ a function, or a `Typer` if it has subcommands.
 """
 
 import ast
+import gc
+import sys
 from collections import UserDict
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from typer import Context, Typer
@@ -41,7 +44,7 @@ class LazyGroup(TyperGroup):
 
 class _ImportedOnUse(UserDict[str, Any]):
     def __getitem__(self, name: str) -> Any:
-        module = import_module(f"{__name__}.{self.data[name]}.{name.replace('-', '_')}")
+        module = _import(f"{__name__}.{self.data[name]}.{name.replace('-', '_')}")
         parent = Typer()
         if isinstance(module.command, Typer):
             parent.add_typer(module.command, name=name, help=module.__doc__)
@@ -58,6 +61,17 @@ def _hide_types_of_flags(command: Any) -> None:
             parameter.metavar = ""
     for inner in getattr(command, "commands", {}).values():
         _hide_types_of_flags(inner)
+
+
+def _import(name: str) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    gc.disable()  # The imports make many objects and little garbage.
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()  # Or the next collection would walk them all.
+        gc.enable()
 
 
 def _help_entry(name: str, panel: str) -> TyperCommand:
