@@ -4,14 +4,25 @@ import re
 from dataclasses import dataclass, replace
 
 from activities.step.context import StepContext
-from activities.testing.canary import Canary
-from activities.testing.earlier_runs import note_demand, once_per_run, trial_of
-from activities.testing.suite import Suite, SuiteRun, fresh_copy
+from activities.testing.canary import Breakage, Canary
+from activities.testing.earlier_runs import (
+    note_demand,
+    note_usual_demand,
+    once_per_run,
+    trial_of,
+    usual_demand,
+)
+from activities.testing.job import Job
+from activities.testing.scheduler import Scheduler
+from activities.testing.suite import Suite, SuiteRun
+from nightcrew.core.limits.demand import Demand
 from nightcrew.core.test_integrity.junit import Trial, having
 from nightcrew.core.test_integrity.named_failures import named_in
 from nightcrew.core.test_integrity.summaries import Tally
 from nightcrew.core.text import encodable, listed
+from nightcrew.workspace.cache import Workspaces
 from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.workspace import Workspace
 
 _NOTHING = Tally(0, 0, False)
 
@@ -21,8 +32,20 @@ class Baseline:
     ran: SuiteRun
     litter: list[str]
     """The files that the tests write."""
-    stale: str | None
+    stale: str | None = None
     """Why the tests would not see a change, or could not judge one."""
+
+    @property
+    def demand(self) -> Demand:
+        return self.ran.demand
+
+    @property
+    def stopped(self) -> bool:
+        return self.ran.stopped
+
+    @property
+    def passed(self) -> bool:
+        return self.ran.trial.passes(None)
 
 
 def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseline:
@@ -30,14 +53,11 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
     settings, suite = ctx.run.settings, Suite.of(ctx)
 
     def run() -> Baseline:
-        with fresh_copy(workspaces := ctx.workspaces_on(mirror)) as workspace:
-            ran = suite.run(workspace, max(settings.timeouts.test))
-            workspace.snapshots.repair()
-            artefacts = list(map(encodable, workspace.snapshots.artefacts.left_by_tests()))
-        if ran.over_limit:
-            return Baseline(ran, artefacts, f"On the base commit, `test` {ran.ending}.")
-        stale = None if again else Canary(suite, workspaces, ran).on_base()
-        return Baseline(ran, artefacts, stale)
+        job = _base_job(suite, ctx.workspaces_on(mirror))
+        baseline = job.run() if again else _with_canary(ctx, suite, job)
+        if baseline.ran.over_limit:
+            return replace(baseline, stale=f"On the base commit, `test` {baseline.ran.ending}.")
+        return baseline
 
     inputs = (settings.setup, settings.sandbox, settings.tests, settings.timeouts.test)
     # The fix for a stale one may lie outside the settings, so a retry must look again.
@@ -46,6 +66,32 @@ def baseline_at(ctx: StepContext, mirror: Mirror, again: bool = False) -> Baseli
     )
     note_demand(ctx, suite.command, baseline.ran.demand)
     return baseline
+
+
+def _base_job(suite: Suite, workspaces: Workspaces) -> Job[Baseline]:
+    def work(workspace: Workspace, limit: float) -> Baseline:
+        ran = suite.run(workspace, limit)
+        workspace.snapshots.repair()
+        return Baseline(ran, list(map(encodable, workspace.snapshots.artefacts.left_by_tests())))
+
+    limit = max(suite.pins.settings.timeouts.test)
+    job = Job(Baseline, suite.command, workspaces, None, list, limit, work)
+    # A failure on the base excuses the same one in a change, so company must not have caused it.
+    return replace(job, stands_in_company=lambda baseline: baseline.passed)
+
+
+def _with_canary(ctx: StepContext, suite: Suite, job: Job[Baseline]) -> Baseline:
+    """The two start together if the repository's last base passed, and showed what they take."""
+    workspaces = job.workspaces
+    scheduler = Scheduler(ctx, recall=False, workspaces=workspaces)
+    if usual := usual_demand(job):
+        note_demand(ctx, job.command, usual)
+        if early := Breakage(suite, workspaces, None, list, job.limit).of_the_base():
+            scheduler.run_together([job, early])
+    baseline = scheduler.result(job)
+    canary = Canary(suite, workspaces, baseline.ran, result=scheduler.result)
+    note_usual_demand(job, baseline.demand if baseline.passed and canary.applies else None)
+    return baseline if baseline.ran.over_limit else replace(baseline, stale=canary.on_base())
 
 
 def base_trial(ctx: StepContext) -> Trial:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -61,6 +61,10 @@ class BrokenRun:
     def stopped(self) -> bool:
         return bool(self.ran and self.ran.stopped)
 
+    @property
+    def names_the_canary(self) -> bool:
+        return bool(self.ran and CANARY in self.ran.output)
+
 
 @dataclass(frozen=True)
 class Breakage:
@@ -74,6 +78,12 @@ class Breakage:
 
     def of_all(self, sources: list[str]) -> Job[BrokenRun]:
         return self._job(ascii(sources), lambda workspace: sources)
+
+    def of_the_base(self) -> Job[BrokenRun] | None:
+        """A failure that company caused must not pass for a sign that the tests run the code."""
+        sources = sources_among(_tracked(self.workspaces), self.suite.layout, self.suite.pins.setup)
+        job = replace(self.of_all(sources), stands_in_company=lambda run: run.names_the_canary)
+        return job if sources else None
 
     def of_lookalikes(self, sources: list[str]) -> Job[BrokenRun] | None:
         """Only those that `setup` may have copied. One that is seen must not hide the others."""
@@ -105,10 +115,17 @@ class Canary:
     packs: Packs = list
     result: Callable[[Job[BrokenRun]], BrokenRun] = Job.run
 
+    @property
+    def applies(self) -> bool:
+        """Whether tests ran to their end, as far as that shows."""
+        trial = self.ran.trial
+        tested = trial.tally.any_ran if trial.tally else self.suite.pins.setup
+        return bool(tested) and trial.code is not None and not self.suite.is_empty
+
     def on_base(self) -> str | None:
         """Why no change could be tested, if the tests are shown to run a copy."""
-        sources = self._sources(_tracked(self.workspaces))
-        untested = self._among(self._breakage.of_all(sources), every=True) if sources else None
+        job = self._breakage.of_the_base() if self.applies else None
+        untested = self._among(job, every=True) if job else None
         return untested.cause if untested else None
 
     def on_change(self, changed: Collection[str], seen: bool) -> Untested | None:
@@ -120,11 +137,8 @@ class Canary:
         return None if seen or not sources else self._among(self._breakage.of_all(sources))
 
     def _sources(self, paths: Collection[str]) -> list[str]:
-        pins, trial = self.suite.pins, self.ran.trial
-        tested = trial.tally.any_ran if trial.tally else pins.setup
-        if trial.code is None or self.suite.is_empty or not tested:
-            return []
-        return sources_among(paths, self.suite.layout, pins.setup)
+        suite = self.suite
+        return sources_among(paths, suite.layout, suite.pins.setup) if self.applies else []
 
     def _among(self, job: Job[BrokenRun], every: bool = False) -> Untested | None:
         """Break the files, and see whether the tests notice."""

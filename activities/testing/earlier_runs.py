@@ -49,6 +49,19 @@ def demand_of(ctx: StepContext, command: str) -> Demand | None:
     return _read(_demand_file(ctx, command), Demand)
 
 
+def note_usual_demand(job: Job[R], demand: Demand | None) -> None:
+    """This one outlasts the run, for the repository's next. None forgets it."""
+    if demand:
+        _write(_usual_demand_file(job), Demand, demand)
+    else:
+        with suppress(OSError):
+            _usual_demand_file(job).unlink()
+
+
+def usual_demand(job: Job[R]) -> Demand | None:
+    return _read(_usual_demand_file(job), Demand)
+
+
 def note_pass(ctx: StepContext, job: Job[R], result: R) -> None:
     """A failure is not kept: if the same files then pass, that shows the tests to be flaky."""
     note_demand(ctx, job.command, result.demand)
@@ -85,6 +98,11 @@ def _trial_file(ctx: StepContext, tree: GitId) -> Path:
 
 def _demand_file(ctx: StepContext, command: str) -> Path:
     return workspaces_folder(ctx.run.id) / f".demand-{digest(command)}"
+
+
+def _usual_demand_file(job: Job[R]) -> Path:
+    sandbox = job.workspaces.recipe.sandbox
+    return sandbox.downloads.path / f"demand-{digest(job.command, sandbox.workdir)}"
 
 
 def _pass_file(ctx: StepContext, job: Job[R]) -> Path:

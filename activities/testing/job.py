@@ -42,6 +42,8 @@ class Job(Generic[R]):
     """What `work` does besides running the command."""
     lets_go_on: Callable[[R], bool] = lambda result: True
     """False for a result that makes the jobs after this one needless."""
+    stands_in_company: Callable[[R], bool] = lambda result: True
+    """False for a result that counts only if the job ran alone."""
 
     @property
     def key(self) -> str:

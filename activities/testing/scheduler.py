@@ -1,8 +1,8 @@
-"""Running a submission's jobs at the same time, where that cannot change how they end.
+"""Running test jobs at the same time, where that cannot change how they end.
 
-The code that judges a submission asks for one result after another. `run_together` only gets
-those results ready. A job that it leaves out, or that is stopped in company, is run alone when its
-result is asked for.
+The code that judges a submission or a base asks for one result after another. `run_together` only
+gets those results ready. A job that it leaves out, or that is stopped in company, is run alone when
+its result is asked for.
 """
 
 import logging
@@ -19,6 +19,7 @@ from activities.testing.earlier_runs import demand_of, earlier_pass, forget_pass
 from activities.testing.job import Job, R
 from nightcrew.core.limits.demand import Demand, Spare
 from nightcrew.host.files import Cancelled
+from nightcrew.workspace.cache import Workspaces
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.sandbox.limits.spare import measure_spare
 
@@ -45,7 +46,10 @@ _admission = threading.Lock()
 class Scheduler:
     """One for each attempt at a step. With `recall`, files that have passed are not run again."""
 
-    def __init__(self, ctx: StepContext, recall: bool = True) -> None:
+    def __init__(
+        self, ctx: StepContext, recall: bool = True, workspaces: Workspaces | None = None
+    ) -> None:
+        self._workspaces = workspaces or ctx.workspaces
         self._ctx, self._most = ctx, ctx.run.settings.tests.concurrency
         steady = not (ctx.task.checks.flaky or ctx.task.usage.test_timeouts)
         self._recalls, self._overlaps = recall and steady, steady and self._may_overlap()
@@ -69,21 +73,21 @@ class Scheduler:
         if not self._most and first.demand.seconds < _WORTH_IT:
             return
         if len(waiting := list(chain([first], entries))) > 1:
-            spare = measure_spare(self._ctx.workspaces.recipe.sandbox.state)
+            spare = measure_spare(self._workspaces.recipe.sandbox.state)
             try:
                 self._run(waiting, replace(spare, cores=math.inf) if self._most else spare)
             finally:  # A process that one job had just forked may have held another's lock.
                 self._clear_places()
 
     def _clear_places(self) -> None:
-        workspaces = self._ctx.workspaces
+        workspaces = self._workspaces
         for place in (workspaces.root / workspaces.task).glob("test*"):
             workspaces.discard(place.name)
 
     def _may_overlap(self) -> bool:
         if self._most:
             return self._most > 1
-        recipe = self._ctx.workspaces.recipe
+        recipe = self._workspaces.recipe
         # Where a workspace cannot be moved, each further folder would cost a run of `setup`.
         is_cheap = recipe.sandbox.backend.fixed_paths or not recipe.setup
         return recipe.sandbox.is_hermetic and bool(is_cheap)
@@ -152,6 +156,8 @@ class Scheduler:
             return self._take_turns(self._ctx.redact(str(error)))
         if result.stopped:
             return self._take_turns("one was killed")
+        if not entry.job.stands_in_company(result):
+            return False
         self._results[entry.job.key] = result
         return entry.job.lets_go_on(result)
 

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from nightcrew.core.limits.resources import Amounts
 
 _WAITING = 0.25
-"""A share of one core. A command that takes less mostly waits, and fits even on a busy machine."""
+"""A share of one core. A command that takes less mostly waits, and two fit on a busy machine."""
 _HEADROOM = 1.5
 """A peak may fall between two looks, and a change may add to it."""
 
@@ -44,7 +44,8 @@ class Spare:
     amounts: Amounts
 
     def holds(self, demands: Collection[Demand]) -> bool:
-        return sum(each.cores for each in demands) <= self.cores + _WAITING and all(
+        cores = max(self.cores, _WAITING) + _WAITING
+        return sum(each.cores for each in demands) <= cores and all(
             _HEADROOM * sum(getattr(each, name) for each in demands) <= free
             for name, free in self.amounts.items()
         )

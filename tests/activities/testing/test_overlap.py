@@ -24,6 +24,8 @@ from tests.support.soak import first_in_ci
 
 GIVE_UP, RUN_TESTS = call("give_up", reason="I cannot."), call("run_tests")
 NONE = {"kind": "none"}
+UNITTEST = "python3 -m unittest"
+TEST_APP = "import unittest, app\nclass T(unittest.TestCase):\n    def test_it(self): pass\n"
 
 
 @pytest.fixture
@@ -236,3 +238,62 @@ def test_checks_that_passed_and_then_failed_are_run_again(scenario, passes_once)
     scenario.run(code=1, test=TESTS, check=passes_once)
 
     assert scenario.events("change.tested")[0]["checks"][0]["outcome"] == "failed"
+
+
+def first_night(scenario, runs, **settings):
+    """It ends once the base is tested. The scenario is then that of the next run."""
+    scenario.repo.commit({"test_app.py": TEST_APP, ".gitignore": "__pycache__\n"})
+    scenario.play(GIVE_UP, **settings)
+    assert set(runs) == {"test"}
+    scenario.id += "-next"
+    runs.clear()
+
+
+@pytest.mark.linux
+def test_the_base_and_its_canary_start_together_on_the_second_night(scenario, gate, runs):
+    second = gate.folder / "second"
+    wait = f"if [ -e {second} ]; then {waits_at(gate)}; elif {IS_BASE}; then sleep 2; fi"
+    first_night(scenario, runs, test=f"{wait}; {UNITTEST}")
+    second.touch()
+    scenario.start()
+
+    meet(scenario, 2)
+    gate.open()
+    scenario.wait(code=1)
+
+    assert sorted(runs) == ["test", "test2"] and not copies(scenario)
+    assert scenario.state().tasks["job"].checks.baseline.outcome == "passed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "concurrency"), [("", 1), ("; exit 1", 2)])
+def test_they_take_turns_if_told_to_or_after_a_base_that_failed(
+    scenario, runs, ending, concurrency
+):
+    first_night(scenario, runs, test=UNITTEST + ending, tests={"concurrency": concurrency})
+    scenario.play(GIVE_UP)
+    assert runs == ["test", "test"]
+
+
+def test_a_base_that_fails_in_company_excuses_nothing(scenario, runs, tmp_path):
+    clash = f"if {IS_BASE} && rmdir {tmp_path}/clash; then exit 1; fi"
+    first_night(scenario, runs, test=f"{clash}; {UNITTEST}", sandbox=NONE, tests={"concurrency": 2})
+    (tmp_path / "clash").mkdir()
+
+    scenario.play(GIVE_UP)
+
+    assert not (tmp_path / "clash").exists()
+    assert scenario.state().tasks["job"].checks.baseline.outcome == "passed"
+
+
+def test_a_canary_that_fails_in_company_does_not_hide_a_stale_build(scenario, runs):
+    scenario.repo.git("rm", "-q", "app.py")
+    scenario.repo.commit({"src/app.py": "VALUE = 1\n"})
+    test = f"case $PWD in */test2/*) exit 1;; esac; PYTHONPATH=out {UNITTEST}"
+    settings = {"setup": "mkdir -p out; cp src/* out", "sandbox": NONE, "tests": {"concurrency": 2}}
+    first_night(scenario, runs, test=test, **settings)
+
+    task = scenario.play(GIVE_UP)
+
+    assert "test2" in runs and "what `setup` made" in task["reason"]
+    assert not scenario.model.requests

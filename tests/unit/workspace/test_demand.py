@@ -12,6 +12,8 @@ from tests.support.workspaces import TaskFiles
     ("demand", "cores", "most"),
     [
         (Demand(60, 1), 0, 8),
+        (Demand(60, 12), 0, 2),
+        (Demand(60, 60), 0, 0),
         (Demand(60, 60), 1.9, 2),
         (Demand(60, 25), 2, 2),
         (Demand(60, 115), 2, 1),
