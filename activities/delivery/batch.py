@@ -1,6 +1,6 @@
 """Making a batch of approved changes, and pushing it. See `nightcrew.core.planning.batches`."""
 
-from activities.delivery.branch import push_failure
+from activities.delivery.push_outcomes import push_failure
 from activities.delivery.stacked_base import base_tip, mirror_for
 from activities.runtime.this_worker import this_worker
 from activities.step.context import StepContext
@@ -19,6 +19,7 @@ from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo, unpl
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.merge import land
 from nightcrew.workspace.git.packs import pack_commits, unpack
+from nightcrew.workspace.git.signing import CannotSign
 
 
 def make_batch(ctx: StepContext, tip: GitId) -> Batch | None:
@@ -30,8 +31,12 @@ def make_batch(ctx: StepContext, tip: GitId) -> Batch | None:
     with open_scratch_repo(ctx.mirror_at(tip), []) as scratch:
         for task in tasks:
             onto = ScratchRepo(scratch.git, changes[-1].commit if changes else tip)
-            if change := _put_on(ctx, onto, task):
-                changes.append(change)
+            try:
+                if change := _put_on(ctx, onto, task):
+                    changes.append(change)
+            except (GitError, CannotSign):  # Any other task meets its error in a step of its own.
+                if task.id == ctx.task.id:
+                    raise
             if not changes or len(changes) == limit:
                 break
         if len(changes) < 2:

@@ -4,7 +4,9 @@ from contextlib import AbstractContextManager, suppress
 
 from temporalio import activity
 
+from activities.delivery.push_outcomes import batch_outcome, push_failure
 from activities.delivery.remote_branches import ended_meanwhile, pull_remote_commits
+from activities.delivery.stacked_base import base_tip
 from activities.step.attempt import in_thread, run_step
 from activities.step.context import StepContext
 from nightcrew.core.commit_messages import commit_message, revision_message
@@ -12,16 +14,23 @@ from nightcrew.core.names import branch_name
 from nightcrew.core.planning.dependencies import unreleased
 from nightcrew.core.planning.failures import Failure
 from nightcrew.core.planning.plans import Step, TaskPlan
-from nightcrew.core.state.events import Delivered, Outdated, PartialWorkSaved, TaskShelved
-from nightcrew.core.text import listed
+from nightcrew.core.state.events import (
+    Delivered,
+    Merged,
+    Outdated,
+    PartialWorkSaved,
+    TaskFlagged,
+    TaskShelved,
+)
+from nightcrew.core.text import encodable, listed, one_line
 from nightcrew.core.values import GitId
 from nightcrew.forge.errors import ForgeError
 from nightcrew.journal.attempts import Done
 from nightcrew.workspace.git.changes import ScratchRepo, open_scratch_repo
 from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.commits import earlier_attempt
-from nightcrew.workspace.git.merge import InTheWay
 from nightcrew.workspace.git.partial_work import PartialWork
+from nightcrew.workspace.git.signing import CannotSign
 
 
 @activity.defn(name="deliver")
@@ -44,13 +53,6 @@ def commit_change(ctx: StepContext, scratch: ScratchRepo, parents: list[GitId]) 
     return ctx.committer.commit(scratch, round.change.tree, parents, message, round.at)
 
 
-def push_failure(ctx: StepContext, what: str, error: GitError) -> Failure:
-    """A refused push is permanent. A lock file or an unreachable remote is worth a retry."""
-    local = ctx.repository.path is not None or isinstance(error, InTheWay)
-    refused = (local or "rejected]" in str(error)) and ".lock': File exists" not in str(error)
-    return Failure(fault="permanent" if refused else "error", error=f"{what} {error}")
-
-
 def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) -> Failure | None:
     ctx.check_may_continue()
     try:
@@ -61,6 +63,25 @@ def _push(ctx: StepContext, scratch: ScratchRepo, commit: GitId, branch: str) ->
 
 
 def _deliver(ctx: StepContext) -> Done | Failure:
+    """A batch may land before a gated task has its branch. The base then says how the task ends."""
+    if not (place := ctx.task.delivery.sent_in):
+        return _write_branch(ctx)
+    try:
+        written = _write_branch(ctx)
+    except (GitError, CannotSign) as error:
+        why = f"Its branch could not be written. {error}"
+    else:
+        if isinstance(written, Done):
+            return written
+        why = written.error
+    result = batch_outcome(ctx, base_tip(ctx), place)
+    if isinstance(result, Done) and isinstance(result.outcome, Merged):
+        flag = TaskFlagged(task=ctx.task.id, flag=one_line(encodable(ctx.redact(why)), 500))
+        return Done(result.outcome, [*result.also, flag])
+    return result
+
+
+def _write_branch(ctx: StepContext) -> Done | Failure:
     with suppress(ForgeError):  # The next step asks again, and knows what to do about that.
         if not ctx.repository.path and (ended := ended_meanwhile(ctx)):
             return ended

@@ -144,6 +144,9 @@ class ReplayExecutor:
                 done = self._tool_result(ctx, recorded, rest)
             case e.PartialWorkSaved():
                 done = Done(recorded, rest[:1])
+            case e.Merged():
+                flags = takewhile(lambda event: isinstance(event, e.TaskFlagged), rest)
+                done = Done(recorded, list(flags))
             case _:
                 done = Done(recorded)
         for blob in ctx.blobs:

@@ -1,12 +1,18 @@
 """Approved changes are tested and merged as one batch, and a batch that fails is bisected."""
 
+import shutil
+
 import pytest
 
+from nightcrew.host.home import Home
+from nightcrew.workspace.git.mirror import Mirror
+from nightcrew.workspace.git.repository import Repository
 from tests.support.approvals import Pushes, asked, coders, hook, scripts, statuses
 from tests.support.cli import tasks, wait_for
 from tests.support.merges import approve_at_once, batches, merged_tasks, park
 from tests.support.model_server import SUBMIT, bash, call
 from tests.support.replays import assert_replays, replay
+from tests.support.workspaces import program
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
 JUNIT = """
@@ -305,6 +311,76 @@ def test_a_hook_that_refuses_one_change_shelves_only_that(scenario, repo):
     assert list(statuses(scenario.wait(code=1)).values()) == ["done", "done", "shelved", "done"]
     assert (batches(scenario), merged_tasks(repo)) == ([list("abcd"), list("ab")], list("abd"))
     assert_replays(scenario.cli, scenario.id)
+
+
+def refuse(repo, *branches):
+    refs = "|".join(f"refs/heads/{branch}" for branch in branches)
+    hook(repo.path / ".git", "pre-receive", f"case $ref in {refs}) echo Not here; exit 1;; esac")
+
+
+def test_a_task_that_has_landed_is_done_though_its_own_branch_is_refused(scenario, repo):
+    requests = behind(scenario, "a", "b", gate={"paths": ["b.txt"]})  # So b has no branch yet.
+    refuse(repo, scenario.branch("b"))
+
+    approve_at_once(scenario, requests)
+    status = scenario.wait(code=None)
+
+    assert (merged_tasks(repo), statuses(status)) == (["a", "b"], {"a": "done", "b": "done"})
+    assert [task["branch"] for task in status["tasks"]] == [scenario.branch("a"), None]
+    report = " ".join(scenario.report().split())
+    assert f"Merged into main as {repo.git('rev-parse', 'main')[:10]}" in report
+    assert f"{scenario.branch('b')} could not be written. remote: Not here" in report
+    assert_replays(scenario.cli, scenario.id)
+
+
+@pytest.mark.slow
+def test_a_task_whose_branch_and_batch_are_both_refused_is_not_in_doubt(scenario, repo):
+    requests = behind(scenario, "a", "b", gate={"paths": ["b.txt"]})
+    refuse(repo, scenario.branch("b"), "main")
+
+    approve_at_once(scenario, requests)
+
+    assert statuses(scenario.wait(code=1)) == {"a": "shelved", "b": "shelved"}
+    assert (batches(scenario), merged_tasks(repo)) == ([["a", "b"]], [])
+    assert "may be in main" not in " ".join(scenario.report().split())
+
+
+@pytest.mark.slow
+def test_a_task_whose_own_base_git_has_lost_fails_alone(scenario, repo):
+    requests = park(scenario, "a", "c", gate={"paths": ["b.txt"]}, retry={"attempts": 2})
+    repo.commit({"regretted.txt": "no\n"})
+    scenario.cli("add", scenario.id, "b")
+    [(added, request)] = asked(scenario.wait(code=3)).items() - requests.items()
+    requests = {"a": requests["a"], added: request, "c": requests["c"]}
+    repo.git("reset", "--hard", "HEAD~")
+    repo.commit({"mine.txt": "mine\n"})
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "--prune=now")
+    mirror = Mirror(
+        Home(scenario.cli.home),
+        Repository(str(repo.path), {}),
+        repo.git("rev-parse", "HEAD").strip(),
+    )
+    shutil.rmtree(mirror.path)  # Another host would have none either.
+
+    approve_at_once(scenario, requests)
+
+    assert statuses(scenario.wait(code=1)) == {"a": "done", added: "shelved", "c": "done"}
+    assert batches(scenario) == [["a", "c"]]
+    assert {event["task"] for event in scenario.events("step.failed")} == {added}
+
+
+@pytest.mark.slow
+def test_a_task_that_cannot_be_signed_fails_alone(scenario, repo, tmp_path):
+    signs = "echo '[GNUPG:] BEGIN\n[GNUPG:] SIG_CREATED ' >&2; echo signature"
+    repo.git("config", "gpg.program", program(tmp_path / "signer", f"cat > /dev/null; {signs}"))
+    requests = behind(scenario, *"abc", commit={"sign": True})
+    program(tmp_path / "signer", f"grep -q 'Task: b' && exit 1; {signs}")
+
+    approve_at_once(scenario, requests)
+
+    assert statuses(scenario.wait(code=1)) == {"a": "done", "b": "shelved", "c": "done"}
+    assert batches(scenario) == [["a", "c"]]
 
 
 @pytest.mark.slow
