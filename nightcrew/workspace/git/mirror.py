@@ -1,9 +1,10 @@
 """nightcrew's own copy of a repository's history. Every workspace reads its objects."""
 
 import os
+import re
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -30,6 +31,11 @@ _EXACT_NAMES = """\
     ignoreCase = false
     precomposeUnicode = false
 """
+_FETCH = (
+    *("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet"),
+    *("--no-auto-gc", "--no-recurse-submodules", "--update-shallow"),
+)
+_TAGS_TIMEOUT = 60
 _MADE_BY_INIT: dict[tuple[int, tuple[str, ...]], dict[Path, bytes | None]] = {}
 
 
@@ -62,16 +68,50 @@ class Mirror:
 
     def _fetch(self, repository: Repository, kept: str, git: Git) -> None:
         repository.check_present()
-        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
-            stale.unlink()
+        self._clear_git_locks()
         git("init", "--quiet", "--bare", "--template=", self.object_format)
-        fetch = ("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet")
-        options = ("--no-auto-gc", "--no-recurse-submodules", "--update-shallow")
         source = ("--", repository.location, f"{self.commit}:{kept}")
         try:
-            repository.reaching(git)(*fetch, *options, *source)
+            repository.reaching(git)(*_FETCH, *source)
         except GitError:  # A partial clone lacks old files, and a sparse one some of today's too.
-            repository.completing(git)(*fetch, *options, *self._depth(repository), *source)
+            repository.completing(git)(*_FETCH, *self._depth(repository), *source)
+
+    def _clear_git_locks(self) -> None:
+        """Their holders are dead, or `fetching` could not have been locked."""
+        for stale in [*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")]:
+            stale.unlink()
+
+    def update_tags(self, cancel: threading.Event | None = None) -> None:
+        """Tag the commits that are here as the repository now does, if that can be reached.
+
+        `fetch` brings tags only along with a new commit, and never moves or deletes one.
+        """
+        with suppress(GitError):
+            self.source.check_present()
+            listing = ("ls-remote", "--tags", "--", self.source.location)
+            theirs = _refs_in(self.source.git(*listing, timeout=_TAGS_TIMEOUT))
+            if not any(self._tag_changes(theirs)):
+                return
+            with locked(self.path / "fetching", cancel) as lock:
+                git, (gone, new) = Git(self.path, holding=(lock,)), self._tag_changes(theirs)
+                self._clear_git_locks()
+                git("update-ref", "--stdin", input=_lines(f"delete {tag}" for tag in gone))
+                if new:
+                    fetch = (*_FETCH, "--no-tags", "--stdin", "--", self.source.location)
+                    refspecs = _lines(f"+{tag}:{tag}" for tag in new)
+                    self.source.reaching(git)(*fetch, input=refspecs, timeout=_TAGS_TIMEOUT)
+
+    def _tag_changes(self, theirs: dict[str, GitId]) -> tuple[list[str], list[str]]:
+        """The tags to delete, and those to fetch. None brings a commit that is not here."""
+        ours = _refs_in(
+            self.git("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags")
+        )
+        differing = (t for t, id in theirs.items() if ours.get(t) != id and not t.endswith("^{}"))
+        commits = {tag: theirs.get(f"{tag}^{{}}", theirs[tag]) for tag in differing}
+        find = ("rev-list", "--no-walk", "--ignore-missing", "--stdin")
+        here = {*self.git.line(*find, input=_lines(commits.values())).split()} if commits else ()
+        new = {tag for tag, commit in commits.items() if commit in here}
+        return [t for t, id in ours.items() if theirs.get(t) != id and t not in new], sorted(new)
 
     def _depth(self, repository: Repository) -> list[str]:
         """As little history as joins `commit` to what is here already."""
@@ -133,6 +173,14 @@ class Mirror:
     def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
         return dict(_submodules(self.path, self.commit))
+
+
+def _refs_in(listing: bytes) -> dict[str, GitId]:
+    return {ref: id for id, ref in re.findall(r"(?m)^(\w+)\t(.+)$", os.fsdecode(listing))}
+
+
+def _lines(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
 def _note_use(ref: Path) -> bool:

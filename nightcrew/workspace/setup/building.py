@@ -36,6 +36,7 @@ def build(path: Path, lock: int, recipe: Recipe, cancel: threading.Event) -> Wor
         (path / part).mkdir(parents=True)
     sandbox.downloads.configure_home(path / "home", sandbox.downloads_inside(path))
     mirror.new_git_dir(path / "git", files, holding=(lock,))
+    mirror.update_tags(cancel)
     tags = _tags(mirror)
     own = _check_out(mirror, files, tags)
     tracked = nul_split(own("ls-files", "-z"))
