@@ -14,10 +14,11 @@ from typing import IO
 import psutil
 
 from nightcrew.host.awake_clock import awake
+from nightcrew.host.capture import KEPT_BYTES
 from nightcrew.host.files import SCRATCH, Cancelled
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.sandbox.environment import NETWORK_VARIABLES
-from nightcrew.workspace.sandbox.processes import KEPT_BYTES, MARK, Finished, kill_marked, watchdog
+from nightcrew.workspace.sandbox.processes import MARK, Finished, kill_marked, watchdog
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK")
 # A command that ends by itself may leave a server running, which must not keep the lock.

@@ -2,7 +2,9 @@
 
 import os
 import re
+import select
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import NamedTuple
 
 from nightcrew.core.errors import Unavailable
 from nightcrew.core.settings.commit import EMAIL, NAME
+from nightcrew.host.capture import FLOOD_BYTES, FLOODED, Capture
 
 _TIMEOUT = 20 * 60
 _NO_USER_CONFIG = {
@@ -73,6 +76,47 @@ def branches_in(listing: str) -> dict[str, str]:
     return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
 
 
+def _communicate(
+    process: subprocess.Popen[bytes], input: bytes, deadline: float
+) -> subprocess.CompletedProcess[bytes]:
+    """As `Popen.communicate`, but stderr is bounded, since a remote can write to it at will."""
+    assert process.stdin and process.stdout and process.stderr
+    output, said, unsent = list[bytes](), Capture(), memoryview(input)
+    readers = {process.stdout.fileno(): output.append, process.stderr.fileno(): said.add}
+    poll = select.poll()
+    for pipe in readers:
+        poll.register(pipe, select.POLLIN)
+    poll.register(process.stdin, select.POLLOUT)
+    os.set_blocking(process.stdin.fileno(), False)
+    while readers or not process.stdin.closed:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise subprocess.TimeoutExpired(process.args, 0)
+        if said.total > FLOOD_BYTES:
+            raise GitError(f"git {FLOODED}")
+        for pipe, _ in poll.poll(left * 1000):
+            if pipe not in readers:
+                if not (unsent := _send(pipe, unsent)):
+                    poll.unregister(pipe)
+                    process.stdin.close()
+            elif chunk := os.read(pipe, 2**16):
+                readers[pipe](chunk)
+            else:
+                poll.unregister(pipe)
+                del readers[pipe]
+    code = process.wait(max(deadline - time.monotonic(), 0))
+    return subprocess.CompletedProcess(process.args, code, b"".join(output), said.kept())
+
+
+def _send(pipe: int, unsent: memoryview) -> memoryview:
+    """What is still to be sent. Git may end without reading all of it."""
+    try:
+        return unsent[os.write(pipe, unsent) :]
+    except BlockingIOError:
+        return unsent
+    except BrokenPipeError:
+        return unsent[:0]
+
+
 class Change(NamedTuple):
     """One path that differs between two trees. An id or mode is all zeros if it is absent."""
 
@@ -104,22 +148,28 @@ class Git:
         where = [] if self.git_dir is None else [f"--git-dir={self.git_dir}", "--work-tree=."]
         config = [arg for setting in self.config for arg in ("-c", setting)]
         try:
-            return subprocess.run(
+            process = subprocess.Popen(
                 ["git", *where, *config, *args],
+                bufsize=0,
                 cwd=self.cwd,
                 env=self.env,
-                input=input,
-                capture_output=True,
-                timeout=timeout,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 pass_fds=self.holding,
                 start_new_session=True,  # With no terminal, ssh cannot stop to ask for anything.
             )
-        except subprocess.TimeoutExpired:
-            raise GitError(f"git {args[0]} did not end within {timeout:g} seconds") from None
         except FileNotFoundError as error:
             if error.filename == "git":
                 raise Unavailable("`git` is not on PATH. Install it.") from None
             raise
+        with process:
+            try:
+                return _communicate(process, input, time.monotonic() + timeout)
+            except subprocess.TimeoutExpired:
+                raise GitError(f"git {args[0]} did not end within {timeout:g} seconds") from None
+            finally:
+                process.kill()
 
     def __call__(self, *args: str | Path, input: bytes = b"", timeout: float = _TIMEOUT) -> bytes:
         done = self.attempt(*args, input=input, timeout=timeout)

@@ -20,15 +20,13 @@ from nightcrew.core.durations import format_duration
 from nightcrew.core.limits.demand import Demand
 from nightcrew.core.limits.resources import Breach
 from nightcrew.host.awake_clock import awake
+from nightcrew.host.capture import FLOOD_BYTES, FLOODED, KEPT_BYTES, Capture
 from nightcrew.host.files import Cancelled
 from nightcrew.host.platform import lower_priority
 from nightcrew.workspace.sandbox.limits.tree import MARK as MARK
 from nightcrew.workspace.sandbox.limits.tree import Tree
 from nightcrew.workspace.sandbox.limits.watch import NICE, Watch
 
-KEPT_BYTES = 2**20
-FLOOD_BYTES = 256 * 2**20
-_LONGEST_SECRET = 8_192
 _HELD = ("/bin/sh", "-c", 'read -r _ <&2 || exit; ulimit -c 0; exec "$@" 2>&1', "sh")
 """It waits on standard error, since dash can name no descriptor above 9."""
 
@@ -62,7 +60,7 @@ class Finished:
             case "timed_out":
                 return f"timed out and was killed after {format_duration(self.limit)}"
             case "flooded":
-                return f"was killed for printing more than {FLOOD_BYTES // 2**20} MB"
+                return FLOODED
             case Breach():
                 return str(self.end)
             case _:
@@ -72,30 +70,6 @@ class Finished:
 def was_killed(code: int | None) -> bool:
     """None is for what nightcrew stopped. The kernel sends signal 9 when memory runs out."""
     return code in (None, -signal.SIGKILL, 128 + signal.SIGKILL)
-
-
-class _Capture:
-    def __init__(self, keep: int) -> None:
-        self.total, self._half = 0, keep // 2
-        self._head, self._tail = bytearray(), bytearray()
-
-    def add(self, chunk: bytes) -> None:
-        self.total += len(chunk)
-        room = self._half - len(self._head)
-        self._head += chunk[:room]
-        self._tail += chunk[room:]
-        del self._tail[: -self._half]
-
-    def kept(self) -> bytes:
-        missing = self.total - len(self._head) - len(self._tail)
-        if not missing:
-            return bytes(self._head + self._tail)
-        # Half of a secret would not be recognised, so the line that is cut goes too.
-        reach = min(_LONGEST_SECRET, self._half // 4)
-        head = self._head[:-reach] + self._head[-reach:].rpartition(b"\n")[0]
-        tail = self._tail[:reach].partition(b"\n")[2] + self._tail[reach:]
-        missing = self.total - len(head) - len(tail)
-        return bytes(head + f"\n[... {missing:,} bytes left out ...]\n".encode() + tail)
 
 
 class _Child:
@@ -129,7 +103,7 @@ def run(
 ) -> Finished:
     started, process = awake(), _start(launch, stdin)
     assert process.stdout
-    child, capture, pipe = _Child(process), _Capture(keep), process.stdout.fileno()
+    child, capture, pipe = _Child(process), Capture(keep), process.stdout.fileno()
     with process.stdout, Tree(process.pid, launch.env.get(MARK)) as tree:
         try:
             end = _follow(
@@ -171,7 +145,7 @@ def _start(launch: Launch, stdin: bytes) -> subprocess.Popen[bytes]:
     return process
 
 
-def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
+def _read(pipe: int, capture: Capture, wait: float) -> bytes | None:
     """Some output, b"" at its end, or None if there is none yet."""
     poll = select.poll()
     poll.register(pipe, select.POLLIN)
@@ -184,7 +158,7 @@ def _read(pipe: int, capture: _Capture, wait: float) -> bytes | None:
 def _follow(
     child: _Child,
     pipe: int,
-    capture: _Capture,
+    capture: Capture,
     deadline: float,
     cancel: threading.Event,
     look: Callable[[], Breach | None],

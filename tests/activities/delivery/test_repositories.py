@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from nightcrew.host.capture import FLOOD_BYTES, KEPT_BYTES
 from nightcrew.host.files import remove_tree
 from nightcrew.host.home import Home
 from nightcrew.workspace.git.changes import open_scratch_repo
@@ -13,7 +14,7 @@ from nightcrew.workspace.git.command import GitError
 from nightcrew.workspace.git.mirror import Mirror
 from nightcrew.workspace.git.remote import Remote
 from nightcrew.workspace.git.repository import Repository
-from tests.support.approvals import asked, coders
+from tests.support.approvals import asked, coders, hook
 from tests.support.cli import Repo, Scenario, tasks
 from tests.support.model_server import SUBMIT, bash, plays
 from tests.support.workspaces import TaskFiles
@@ -230,6 +231,50 @@ def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo
     repo.commit({"second": "x"})
     task_files = TaskFiles(repo, setup="touch made")
     assert task_files.bash("git status --short; git describe --abbrev=0") == "v1\n"
+
+
+def test_a_new_workspace_has_the_tags_as_they_are_now_though_the_base_is_the_same(repo):
+    repo.git("tag", "moved")
+    repo.git("tag", "deleted")
+    repo.commit({"second": "x"})
+    task_files = TaskFiles(repo)
+    repo.git("tag", "-d", "deleted")
+    repo.git("tag", "-f", "moved")
+    repo.git("tag", "-a", "-m", "Two", "v2")
+    repo.commit({"later": "x"})
+    repo.git("tag", "v3")
+    later = repo.git("rev-parse", "v3").strip()
+
+    for _ in ("with the repository", "without it"):
+        task_files.lose_workspaces()
+        assert task_files.bash("git describe; git tag") == "v2\nmoved\nv2\n"
+        assert task_files.bash("git tag --points-at HEAD") == "moved\nv2\n"
+        assert task_files.attempt(f"git cat-file -e {later}").end != 0
+        remove_tree(repo.path)
+
+
+def test_what_a_remote_says_is_bounded_and_keeps_both_ends(repo, tmp_path):
+    repo.git("clone", "-q", "--bare", ".", origin := tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", origin)
+    chatter = f"yes {'x' * 999} | head -c {4 * KEPT_BYTES}"
+    hook(origin, "pre-receive", f"echo First; {chatter}; echo Last; exit 1")
+    repository = Repository(str(repo.path), os.environ)
+
+    with pytest.raises(GitError, match=r"(?s)First.*bytes left out.*Last.*rejected\]") as error:
+        Remote.of(repository, "origin").push(repository.tip("main"), "nightcrew/job")
+
+    assert len(str(error.value)) < KEPT_BYTES + 100
+
+
+@pytest.mark.slow
+def test_a_remote_that_never_stops_talking_is_cut_off(repo, tmp_path):
+    repo.git("clone", "-q", "--bare", ".", origin := tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", origin)
+    hook(origin, "pre-receive", f"yes {'x' * 999} | head -c {2 * FLOOD_BYTES}; exit 1")
+    repository = Repository(str(repo.path), os.environ)
+
+    with pytest.raises(GitError, match="killed for printing more than 256 MB"):
+        Remote.of(repository, "origin").push(repository.tip("main"), "nightcrew/job")
 
 
 def test_a_repository_with_no_commit_is_refused(scenario, repo, tmp_path):

@@ -8,13 +8,13 @@ import pytest
 
 from activities import effects
 from nightcrew.core.state.events import EffectEnded, EffectStarted, RequestOpened
+from nightcrew.host.capture import KEPT_BYTES
 from nightcrew.host.home import Home
 from nightcrew.journal.attempts import record_all_pending_events
 from nightcrew.views.document import Output
 from nightcrew.views.report.audit import audit
 from nightcrew.views.report.cards import card
 from nightcrew.workspace.effect_shell import EffectShell
-from nightcrew.workspace.sandbox.processes import KEPT_BYTES
 from tests.support.effects import statuses
 from tests.support.simulator import at_the_gate
 
