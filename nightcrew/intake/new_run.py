@@ -10,6 +10,7 @@ from nightcrew.core.errors import BadInput
 from nightcrew.core.names import branch_name
 from nightcrew.core.settings import Settings
 from nightcrew.core.state.events import Event, RunStarted
+from nightcrew.core.state.pins import Pins
 from nightcrew.core.state.run import Run
 from nightcrew.core.text import printable
 from nightcrew.host.files import ignores_case
@@ -32,12 +33,16 @@ def check_id(id: str) -> None:
 def prepare_run(id: str, loaded: LoadedSettings, variables: Mapping[str, str]) -> Pinned:
     check_id(id)
     pinned = pin(loaded, variables)
-    check_branches(id, pinned.pins.settings, variables)
-    forge_checks.check_branches_are_free(id, pinned.pins, variables)
+    check_branches(id, pinned.pins, variables)
     return pinned
 
 
-def check_branches(id: str, settings: Settings, variables: Mapping[str, str]) -> None:
+def check_branches(id: str, pins: Pins, variables: Mapping[str, str]) -> None:
+    _check_repository(id, pins.settings, variables)
+    forge_checks.check_branches_are_free(id, pins, variables)
+
+
+def _check_repository(id: str, settings: Settings, variables: Mapping[str, str]) -> None:
     """git cannot make a branch whose name is taken, or whose folder's name is a branch."""
     repository = Repository(settings.repo, variables)
     folder = branch_name(id, "").removesuffix("/")

@@ -44,7 +44,7 @@ def plan_fork(
 def check_id_is_free(journal: Journal, fork: Fork, id: str, variables: Mapping[str, str]) -> None:
     check_id(id)
     _check_new(journal.find(id))
-    check_branches(id, fork.pins.settings, variables)
+    check_branches(id, fork.pins, variables)
 
 
 def open_fork(journal: Journal, id: str, fork: Fork, by: str, via: str) -> Run:

@@ -205,6 +205,17 @@ def test_a_file_amended_out_of_the_local_branch_leaves_the_pull_request(
     assert github.git("show", f"{branch}:job.txt") == "1\n2"
 
 
+def test_a_fork_whose_branch_the_forge_has_is_refused(scenario, model, github):
+    model.respond = plays(call("answer", text="Nothing is wrong."))
+    config = scenario.configure(**with_pull_requests(github))
+    scenario.cli("run", "--config", config, "--id", scenario.id, env=ENV)
+    github.git("branch", "nightcrew/again/job", "main")
+
+    refusal = scenario.cli("fork", scenario.id, "job@0", "--id", "again", code=2).stderr
+
+    assert "has a branch `nightcrew/again/job` already" in refusal
+
+
 def test_what_would_fail_at_delivery_is_refused_at_the_start(scenario, repo, github):
     def start(env=ENV, **settings):
         pins = pin(from_file(scenario.configure(**with_pull_requests(github) | settings)), {}).pins
