@@ -35,6 +35,8 @@ _FETCH = (
     *("--git-dir=.", "-c", "core.hooksPath=/dev/null", "fetch", "--quiet"),
     *("--no-auto-gc", "--no-recurse-submodules", "--update-shallow"),
 )
+_ONLY_NAMED = ("--no-tags", "--no-prune-tags")
+"""The user's `fetch.pruneTags` would fetch every tag, and with it later commits."""
 _TAGS_TIMEOUT = 60
 _MADE_BY_INIT: dict[tuple[int, tuple[str, ...]], dict[Path, bytes | None]] = {}
 
@@ -97,7 +99,7 @@ class Mirror:
                 self._clear_git_locks()
                 git("update-ref", "--stdin", input=_lines(f"delete {tag}" for tag in gone))
                 if new:
-                    fetch = (*_FETCH, "--no-tags", "--stdin", "--", self.source.location)
+                    fetch = (*_FETCH, *_ONLY_NAMED, "--stdin", "--", self.source.location)
                     refspecs = _lines(f"+{tag}:{tag}" for tag in new)
                     self.source.reaching(git)(*fetch, input=refspecs, timeout=_TAGS_TIMEOUT)
 

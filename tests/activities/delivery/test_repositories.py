@@ -233,7 +233,10 @@ def test_the_agent_sees_the_history_and_tags_of_the_base_and_a_clean_status(repo
     assert task_files.bash("git status --short; git describe --abbrev=0") == "v1\n"
 
 
-def test_a_new_workspace_has_the_tags_as_they_are_now_though_the_base_is_the_same(repo):
+def test_a_new_workspace_has_the_tags_as_they_are_now_though_the_base_is_the_same(
+    repo, monkeypatch
+):
+    monkeypatch.setenv("GIT_CONFIG_PARAMETERS", "'fetch.pruneTags=true'")  # It fetches every tag.
     repo.git("tag", "moved")
     repo.git("tag", "deleted")
     repo.commit({"second": "x"})
