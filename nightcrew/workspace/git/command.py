@@ -3,9 +3,11 @@
 import os
 import re
 import select
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from nightcrew.core.settings.commit import EMAIL, NAME
 from nightcrew.host.capture import FLOOD_BYTES, FLOODED, Capture
 
 _TIMEOUT = 20 * 60
+_POLL, _GRACE = 0.2, 2
 _NO_USER_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -79,7 +82,10 @@ def branches_in(listing: str) -> dict[str, str]:
 def _communicate(
     process: subprocess.Popen[bytes], input: bytes, deadline: float
 ) -> subprocess.CompletedProcess[bytes]:
-    """As `Popen.communicate`, but stderr is bounded, since a remote can write to it at will."""
+    """As `Popen.communicate`, but stderr is bounded, since a remote can write to it at will.
+
+    It returns once git has ended, though a process that git left running may still have the pipes.
+    """
     assert process.stdin and process.stdout and process.stderr
     output, said, unsent = list[bytes](), Capture(), memoryview(input)
     readers = {process.stdout.fileno(): output.append, process.stderr.fileno(): said.add}
@@ -93,7 +99,11 @@ def _communicate(
             raise subprocess.TimeoutExpired(process.args, 0)
         if said.total > FLOOD_BYTES:
             raise GitError(f"git {FLOODED}")
-        for pipe, _ in poll.poll(left * 1000):
+        ended = process.poll() is not None  # Asked first, so all that it wrote is in the pipes.
+        ready = poll.poll(0 if ended else min(left, _POLL) * 1000)
+        if ended and not ready:
+            break
+        for pipe, _ in ready:
             if pipe not in readers:
                 if not (unsent := _send(pipe, unsent)):
                     poll.unregister(pipe)
@@ -115,6 +125,16 @@ def _send(pipe: int, unsent: memoryview) -> memoryview:
         return unsent
     except BrokenPipeError:
         return unsent[:0]
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """What git started goes with it, or a stalled transport would keep the locks that git held."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)  # On this one, git removes its lock files.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE)
+        process.kill()
 
 
 class Change(NamedTuple):
@@ -169,7 +189,7 @@ class Git:
             except subprocess.TimeoutExpired:
                 raise GitError(f"git {args[0]} did not end within {timeout:g} seconds") from None
             finally:
-                process.kill()
+                _end(process)
 
     def __call__(self, *args: str | Path, input: bytes = b"", timeout: float = _TIMEOUT) -> bytes:
         done = self.attempt(*args, input=input, timeout=timeout)
