@@ -100,7 +100,8 @@ class Mirror:
                 git("update-ref", "--stdin", input=_lines(f"delete {tag}" for tag in gone))
                 if new:
                     fetch = (*_FETCH, *_ONLY_NAMED, "--stdin", "--", self.source.location)
-                    refspecs = _lines(f"+{tag}:{tag}" for tag in new)
+                    # By id, since a tag may have moved to a later commit since it was listed.
+                    refspecs = _lines(f"+{theirs[tag]}:{tag}" for tag in new)
                     self.source.reaching(git)(*fetch, input=refspecs, timeout=_TAGS_TIMEOUT)
 
     def _tag_changes(self, theirs: dict[str, GitId]) -> tuple[list[str], list[str]]:
