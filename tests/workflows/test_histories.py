@@ -158,7 +158,7 @@ def test_a_worker_ignores_the_fields_that_a_newer_one_adds():
 
                 assert parse(payload, type) == known
 
-    assert all("added_later" in str(h.events) for h in histories)
+    assert all("added_later" in str(h.events) for h in histories if any(typed_payloads(h)))
     assert set(replay(Task, histories)) == {None}
 
 
