@@ -22,8 +22,9 @@ def as_line(record: e.Record) -> str | None:
     if isinstance(event, e.StepStarted | e.ModelSent | e.Briefed | e.Inherited | e.Amendment):
         return None
     when = datetime.fromtimestamp(record.t).strftime("%m-%d %H:%M:%S")
-    task = f"{event.task}: " if isinstance(event, e.TaskFact) else ""
-    return f"{when}  {event.kind:<18} {task}{one_line(describe_event(event), 400)}".rstrip()
+    task = event.task if isinstance(event, e.TaskFact) else None
+    about = ": ".join(filter(None, (task, one_line(describe_event(event), 400))))
+    return f"{when}  {event.kind:<18} {about}".rstrip()
 
 
 def describe_event(event: e.Event) -> str:
