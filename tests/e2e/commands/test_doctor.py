@@ -82,6 +82,7 @@ def test_each_provider_is_called_and_priced(scenario, provider):
     assert (findings["spent"]["usd"] > 0) == (provider != "ollama")
 
 
+@pytest.mark.slow
 def test_a_model_that_rambles_is_told_from_one_that_needs_more_room(scenario):
     answers = {
         "rambler": Say(text="Here is how echo works", finish="length"),
