@@ -66,6 +66,10 @@ def push_with(run: Callable[..., object], *args: str) -> None:
             without += ["-c", off]
 
 
+def line_joined(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
 def nul_joined(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
@@ -74,9 +78,13 @@ def nul_split(output: bytes) -> list[str]:
     return [os.fsdecode(part) for part in output.split(b"\0")[:-1]]
 
 
+def refs_in(listing: str, under: str = "") -> dict[str, str]:
+    """The id of each ref, from what `ls-remote` printed. Its name is what follows `under`."""
+    return {name: id for id, name in re.findall(rf"(?m)^(\w+)\t{under}(.+)$", listing)}
+
+
 def branches_in(listing: str) -> dict[str, str]:
-    """The commit of each branch, from what `ls-remote` printed."""
-    return {name: id for id, name in re.findall(r"(?m)^(\w+)\trefs/heads/(.+)$", listing)}
+    return refs_in(listing, "refs/heads/")
 
 
 def _communicate(

@@ -1,10 +1,9 @@
 """nightcrew's own copy of a repository's history. Every workspace reads its objects."""
 
 import os
-import re
 import shutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -14,7 +13,7 @@ from nightcrew.core.state.events import Prepared
 from nightcrew.core.values import BlobId, GitId, digest, hash_name
 from nightcrew.host.files import locked
 from nightcrew.host.home import Home
-from nightcrew.workspace.git.command import Git, GitError, nul_split
+from nightcrew.workspace.git.command import Git, GitError, line_joined, nul_split, refs_in
 from nightcrew.workspace.git.repository import Repository
 
 _CONFIG = """\
@@ -91,28 +90,30 @@ class Mirror:
         with suppress(GitError):
             self.source.check_present()
             listing = ("ls-remote", "--tags", "--", self.source.location)
-            theirs = _refs_in(self.source.git(*listing, timeout=_TAGS_TIMEOUT))
+            theirs = refs_in(os.fsdecode(self.source.git(*listing, timeout=_TAGS_TIMEOUT)))
             if not any(self._tag_changes(theirs)):
                 return
             with locked(self.path / "fetching", cancel) as lock:
                 git, (gone, new) = Git(self.path, holding=(lock,)), self._tag_changes(theirs)
                 self._clear_git_locks()
-                git("update-ref", "--stdin", input=_lines(f"delete {tag}" for tag in gone))
+                git("update-ref", "--stdin", input=line_joined(f"delete {tag}" for tag in gone))
                 if new:
                     fetch = (*_FETCH, *_ONLY_NAMED, "--stdin", "--", self.source.location)
                     # By id, since a tag may have moved to a later commit since it was listed.
-                    refspecs = _lines(f"+{theirs[tag]}:{tag}" for tag in new)
+                    refspecs = line_joined(f"+{theirs[tag]}:{tag}" for tag in new)
                     self.source.reaching(git)(*fetch, input=refspecs, timeout=_TAGS_TIMEOUT)
 
     def _tag_changes(self, theirs: dict[str, GitId]) -> tuple[list[str], list[str]]:
         """The tags to delete, and those to fetch. None brings a commit that is not here."""
-        ours = _refs_in(
-            self.git("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags")
+        ours = refs_in(
+            self.git.line("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/tags")
         )
         differing = (t for t, id in theirs.items() if ours.get(t) != id and not t.endswith("^{}"))
         commits = {tag: theirs.get(f"{tag}^{{}}", theirs[tag]) for tag in differing}
         find = ("rev-list", "--no-walk", "--ignore-missing", "--stdin")
-        here = {*self.git.line(*find, input=_lines(commits.values())).split()} if commits else ()
+        here = (
+            {*self.git.line(*find, input=line_joined(commits.values())).split()} if commits else ()
+        )
         new = {tag for tag, commit in commits.items() if commit in here}
         return [t for t, id in ours.items() if theirs.get(t) != id and t not in new], sorted(new)
 
@@ -176,14 +177,6 @@ class Mirror:
     def submodules(self) -> dict[str, GitId]:
         """The commit at which each submodule stands."""
         return dict(_submodules(self.path, self.commit))
-
-
-def _refs_in(listing: bytes) -> dict[str, GitId]:
-    return {ref: id for id, ref in re.findall(r"(?m)^(\w+)\t(.+)$", os.fsdecode(listing))}
-
-
-def _lines(lines: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
 def _note_use(ref: Path) -> bool:

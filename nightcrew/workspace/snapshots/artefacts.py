@@ -6,9 +6,8 @@ to the coder, who deletes it or stages it with `git add -f`.
 """
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from nightcrew.core.settings.fields import matcher
 from nightcrew.workspace.files import Files
-from nightcrew.workspace.git.command import Git, nul_split
+from nightcrew.workspace.git.command import Git, line_joined, nul_split
 
 _CACHES = (
     *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/"),
@@ -52,7 +51,7 @@ class Artefacts:
 
     def begin(self) -> None:
         self._save(_SetupOutput())
-        self._files.append(_AGENTS_RULES, _lines([*_CACHES, *_ARTEFACTS]))
+        self._files.append(_AGENTS_RULES, line_joined([*_CACHES, *_ARTEFACTS]))
 
     def note_setup(self, is_new: Callable[[str], bool] = lambda path: True) -> None:
         """Record the untracked files as the output of `setup`."""
@@ -70,7 +69,7 @@ class Artefacts:
         self._save(made)
         unignored = self._others("--exclude-standard") if made.files else []
         visible = filter(made.files.__contains__, unignored)
-        self._files.append(_AGENTS_RULES, _lines(map(_literal, [*made.packages, *visible])))
+        self._files.append(_AGENTS_RULES, line_joined(map(_literal, [*made.packages, *visible])))
 
     @contextmanager
     def setting_up_again(self, spare: Callable[[str], bool]) -> Iterator[None]:
@@ -102,7 +101,7 @@ class Artefacts:
         rules = [*map(_literal, of_tests), *([f"/{reports}"] if reports else [])]
         if rules != self._of_tests:
             self._of_tests[:] = rules
-            self._files.append(_AGENTS_RULES, _lines([*rules, *self._lookalikes()]))
+            self._files.append(_AGENTS_RULES, line_joined([*rules, *self._lookalikes()]))
 
     def is_certain(self, path: str) -> bool:
         return self.is_old(path) or _matches(self._exact(), path)
@@ -139,7 +138,7 @@ class Artefacts:
 
     def _save(self, made: _SetupOutput) -> None:
         self._record.write_text(json.dumps(asdict(made)))
-        self.rules.write_bytes(_lines([*_CACHES, *map(_literal, made.packages)]))
+        self.rules.write_bytes(line_joined([*_CACHES, *map(_literal, made.packages)]))
 
 
 def _matches(rules: Sequence[str], path: str) -> bool:
@@ -149,7 +148,3 @@ def _matches(rules: Sequence[str], path: str) -> bool:
 def _literal(path: str) -> str:
     """The ignore rule that matches this path alone."""
     return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
-
-
-def _lines(rules: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{rule}\n" for rule in rules))
